@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plait/tensor.h"
+
+namespace plait {
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+/// One axis of a model's input or output: a fixed size, a named one, or neither.
+struct Dimension {
+  std::optional<int64_t> size;
+  std::string name;
+};
+
+/// What a model declares about one of its inputs or outputs.
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::Float32;
+  /// Empty when the model does not state the rank.
+  std::optional<std::vector<Dimension>> shape;
+};
+
+/// The measured cost of one kernel launch within a run.
+struct KernelProfile {
+  /// Launches of the same machine code share a name.
+  std::string name;
+  /// The operations fused into the kernel.
+  std::string operations;
+  double seconds = 0;
+  double floating_point_operations = 0;
+  double bytes = 0;
+};
+
+struct LoadOptions {
+  /// "cpu", or "reference" for a slow interpreter to check results against.
+  std::string device = "cpu";
+  /// Unset means PLAIT_THREADS, or else every core that the process may use.
+  std::optional<int> threads = std::nullopt;
+};
+
+/// A compiled model. Copies share it, and any number of threads may call it at once.
+class PLAIT_API Model {
+ public:
+  class Implementation;
+  explicit Model(std::shared_ptr<Implementation> implementation);
+
+  /// Runs the model. The outputs own their memory.
+  NamedTensors operator()(const NamedTensors& inputs) const;
+
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+
+  /// For inputs like these: the kernels, what each fused, why each value is stored, peak memory.
+  std::string explain(const NamedTensors& inputs) const;
+
+  /// Runs the model once and times each kernel, in order of launch.
+  std::vector<KernelProfile> profile(const NamedTensors& inputs) const;
+
+  /// How often the model has been compiled. A new batch size or length does not add to it.
+  int compile_count() const;
+
+ private:
+  std::shared_ptr<Implementation> implementation_;
+};
+
+/// Reads and compiles an ONNX file. The model does not need its files afterwards.
+PLAIT_API Model load(const std::filesystem::path& path, const LoadOptions& options = {});
+
+/// The same for an ONNX model in memory, which cannot have external data.
+PLAIT_API Model load(std::span<const std::byte> bytes, const LoadOptions& options = {});
+
+}  // namespace plait

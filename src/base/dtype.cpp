@@ -1,0 +1,62 @@
+#include "base/dtype.h"
+
+#include <array>
+
+#include "base/text.h"
+
+namespace plait {
+namespace {
+
+enum class Kind : uint8_t { Boolean, Signed, Unsigned, Float };
+
+struct Description {
+  std::string_view name;
+  std::string_view short_name;
+  int bits;
+  Kind kind;
+};
+
+/// In the order of DType.
+constexpr auto descriptions = std::to_array<Description>({
+    {"bool", "bool", 8, Kind::Boolean},
+    {"int8", "i8", 8, Kind::Signed},
+    {"int16", "i16", 16, Kind::Signed},
+    {"int32", "i32", 32, Kind::Signed},
+    {"int64", "i64", 64, Kind::Signed},
+    {"uint8", "u8", 8, Kind::Unsigned},
+    {"uint16", "u16", 16, Kind::Unsigned},
+    {"uint32", "u32", 32, Kind::Unsigned},
+    {"uint64", "u64", 64, Kind::Unsigned},
+    {"float16", "f16", 16, Kind::Float},
+    {"bfloat16", "bf16", 16, Kind::Float},
+    {"float32", "f32", 32, Kind::Float},
+    {"float64", "f64", 64, Kind::Float},
+});
+
+const Description& describe(DType dtype) {
+  const auto position = static_cast<size_t>(dtype);
+  if (position >= descriptions.size()) fail<ArgumentError>("{} is not an element type", position);
+  return descriptions[position];
+}
+
+}  // namespace
+
+std::string_view dtype_name(DType dtype) { return describe(dtype).name; }
+
+DType dtype_from_name(std::string_view name) {
+  for (size_t position = 0; position < descriptions.size(); ++position) {
+    if (descriptions[position].name == name) return static_cast<DType>(position);
+  }
+  fail<UnsupportedError>("the element type {} is not supported", quote(name));
+}
+
+int bit_width(DType dtype) { return describe(dtype).bits; }
+int byte_width(DType dtype) { return bit_width(dtype) / 8; }
+bool is_float(DType dtype) { return describe(dtype).kind == Kind::Float; }
+bool is_half(DType dtype) { return is_float(dtype) && bit_width(dtype) == 16; }
+bool is_integer(DType dtype) { return !is_float(dtype) && dtype != DType::Bool; }
+bool is_signed_integer(DType dtype) { return describe(dtype).kind == Kind::Signed; }
+DType arithmetic_type(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
+std::string to_string(DType dtype) { return std::string(describe(dtype).short_name); }
+
+}  // namespace plait

@@ -1,0 +1,124 @@
+#include "base/scalar.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "base/text.h"
+
+namespace plait {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "elements are copied by their low bytes");
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+/// The layout of a 16-bit float.
+struct HalfFormat {
+  explicit HalfFormat(DType dtype)
+      : fraction_bits(dtype == DType::Float16 ? 10 : 7), bias(dtype == DType::Float16 ? 15 : 127) {}
+
+  int64_t infinity_bits() const { return int64_t{2 * bias + 1} << fraction_bits; }
+
+  int fraction_bits;
+  int bias;
+};
+
+int64_t encode_half(double value, HalfFormat format) {
+  const int64_t sign = std::signbit(value) ? 0x8000 : 0;
+  if (std::isnan(value)) return sign | format.infinity_bits() | (1 << (format.fraction_bits - 1));
+  if (std::isinf(value)) return sign | format.infinity_bits();
+  const int exponent = std::max(std::ilogb(value), 1 - format.bias);
+  const double steps = std::nearbyint(std::ldexp(std::abs(value), format.fraction_bits - exponent));
+  // The leading one of `steps` carries into the exponent field, which also handles rounding up.
+  const int64_t bits =
+      (int64_t{exponent + format.bias - 1} << format.fraction_bits) + static_cast<int64_t>(steps);
+  return sign | std::min(bits, format.infinity_bits());
+}
+
+double decode_half(int64_t bits, HalfFormat format) {
+  const double sign = (bits & 0x8000) != 0 ? -1 : 1;
+  const int64_t magnitude = bits & 0x7fff;
+  if (magnitude > format.infinity_bits()) return std::numeric_limits<double>::quiet_NaN();
+  if (magnitude == format.infinity_bits()) return sign * infinity;
+  const int field = std::max(static_cast<int>(magnitude >> format.fraction_bits), 1);
+  const int64_t steps = magnitude - (int64_t{field - 1} << format.fraction_bits);
+  return sign * std::ldexp(static_cast<double>(steps), field - format.bias - format.fraction_bits);
+}
+
+int64_t wrap(int64_t value, DType dtype) {
+  if (dtype == DType::Bool) return value != 0 ? 1 : 0;
+  const int spare = 64 - bit_width(dtype);
+  const uint64_t raised = static_cast<uint64_t>(value) << spare;
+  return is_signed_integer(dtype) ? static_cast<int64_t>(raised) >> spare
+                                  : static_cast<int64_t>(raised >> spare);
+}
+
+}  // namespace
+
+Scalar Scalar::from_real(double value, DType dtype) {
+  if (dtype == DType::Float64) return {dtype, std::bit_cast<int64_t>(value)};
+  if (dtype == DType::Float32) return {dtype, std::bit_cast<uint32_t>(static_cast<float>(value))};
+  if (is_half(dtype)) return {dtype, encode_half(value, HalfFormat(dtype))};
+  if (dtype == DType::Bool) return {dtype, value != 0 ? 1 : 0};
+  if (std::isnan(value)) return {dtype, 0};
+  if (value <= lowest(dtype).real()) return lowest(dtype);
+  if (value >= highest(dtype).real()) return highest(dtype);
+  if (value < 0) return {dtype, static_cast<int64_t>(value)};
+  return {dtype, static_cast<int64_t>(static_cast<uint64_t>(value))};
+}
+
+Scalar Scalar::from_integer(int64_t value, DType dtype) {
+  return Scalar(DType::Int64, value).cast(dtype);
+}
+
+Scalar Scalar::lowest(DType dtype) {
+  if (is_float(dtype)) return {dtype, from_real(-infinity, dtype).bits_ - 1};
+  return {dtype, is_signed_integer(dtype) ? -highest(dtype).bits_ - 1 : 0};
+}
+
+Scalar Scalar::highest(DType dtype) {
+  if (is_float(dtype)) return {dtype, from_real(infinity, dtype).bits_ - 1};
+  if (!is_signed_integer(dtype)) return {dtype, wrap(-1, dtype)};
+  return {dtype, std::numeric_limits<int64_t>::max() >> (64 - bit_width(dtype))};
+}
+
+Scalar Scalar::load(DType dtype, const std::byte* elements, int64_t position) {
+  int64_t bits = 0;
+  std::memcpy(&bits, elements + position * byte_width(dtype), byte_width(dtype));
+  return {dtype, wrap(bits, dtype)};
+}
+
+void Scalar::store(std::byte* elements, int64_t position) const {
+  std::memcpy(elements + position * byte_width(dtype_), &bits_, byte_width(dtype_));
+}
+
+Scalar Scalar::cast(DType dtype) const {
+  if (is_float(dtype_)) return from_real(real(), dtype);
+  if (!is_float(dtype)) return {dtype, wrap(bits_, dtype)};
+  if (dtype != DType::Float32) return from_real(real(), dtype);
+  // Going through a double would round a large integer twice.
+  return from_real(dtype_ == DType::UInt64 ? static_cast<float>(static_cast<uint64_t>(bits_))
+                                           : static_cast<float>(bits_),
+                   dtype);
+}
+
+double Scalar::real() const {
+  if (dtype_ == DType::Float64) return std::bit_cast<double>(bits_);
+  if (dtype_ == DType::Float32) return std::bit_cast<float>(static_cast<uint32_t>(bits_));
+  if (is_half(dtype_)) return decode_half(bits_, HalfFormat(dtype_));
+  if (dtype_ == DType::UInt64) return static_cast<double>(static_cast<uint64_t>(bits_));
+  return static_cast<double>(bits_);
+}
+
+std::string to_string(const Scalar& scalar) {
+  if (is_float(scalar.dtype())) return text("{}", scalar.real());
+  if (scalar.dtype() == DType::UInt64) {
+    return std::to_string(static_cast<uint64_t>(scalar.integer()));
+  }
+  return std::to_string(scalar.integer());
+}
+
+}  // namespace plait

@@ -1,0 +1,93 @@
+#include "base/shape.h"
+
+#include "base/containers.h"
+#include "base/text.h"
+
+namespace plait {
+
+bool Guard::holds(std::span<const int64_t> symbols) const {
+  const int64_t number = evaluate(value, symbols);
+  if (relation == Relation::Nonnegative) return number >= 0;
+  return (number == 0) == (relation == Relation::Zero);
+}
+
+void check_rank(size_t rank) {
+  if (rank > maximum_rank) {
+    fail<UnsupportedError>("a tensor of rank {} is past the limit of rank {}", rank, maximum_rank);
+  }
+}
+
+Shape to_shape(const Sizes& sizes) { return {sizes.begin(), sizes.end()}; }
+
+Sizes evaluate(const Shape& shape, std::span<const int64_t> symbols) {
+  return map_each(shape, [&](const Expr& size) { return evaluate(size, symbols); });
+}
+
+bool is_static(const Shape& shape) {
+  return std::ranges::all_of(shape, [](const Expr& size) { return size.constant().has_value(); });
+}
+
+Expr element_count(const Shape& shape) {
+  if (contains(shape, 0)) return 0;
+  return std::accumulate(shape.begin(), shape.end(), Expr(1), std::multiplies<>());
+}
+
+Expr byte_count(const TensorType& type) {
+  return element_count(type.shape) * byte_width(type.dtype);
+}
+
+Shape row_major_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (int axis = count(shape) - 1; axis > 0; --axis) {
+    strides[axis - 1] = strides[axis] * shape[axis];
+  }
+  return strides;
+}
+
+Indices identity_indices(const Shape& shape) {
+  return map_each(sequence(0, count(shape)),
+                  [&](int axis) { return Expr::index(axis, shape[axis]); });
+}
+
+Indices substitute_indices(const Indices& values, const Indices& indices) {
+  return map_each(values, [&](const Expr& value) { return substitute_indices(value, indices); });
+}
+
+Expr offset_of(const Indices& indices, const Shape& strides) {
+  return std::inner_product(indices.begin(), indices.end(), strides.begin(), Expr(0));
+}
+
+Expr flatten_index(const Indices& indices, const Shape& shape) {
+  return offset_of(indices, row_major_strides(shape));
+}
+
+Indices unflatten_index(const Expr& position, const Shape& shape) {
+  Indices indices(shape.size());
+  int outermost = 0;
+  while (outermost < count(shape) && shape[outermost] == 1) ++outermost;
+  Expr rest = position;
+  for (int axis = count(shape) - 1; axis >= outermost; --axis) {
+    indices[axis] = axis == outermost ? rest : modulo(rest, shape[axis]);
+    if (axis > outermost) rest = floor_divide(rest, shape[axis]);
+  }
+  return indices;
+}
+
+bool advance(Sizes& position, const Sizes& sizes) {
+  for (int axis = count(sizes) - 1; axis >= 0; --axis) {
+    if (++position[axis] < sizes[axis]) return true;
+    position[axis] = 0;
+  }
+  return false;
+}
+
+std::string to_string(const TensorType& type) {
+  return text("{}[{}]", type.dtype, join(type.shape));
+}
+
+std::string to_string(const Guard& guard) {
+  if (guard.relation == Guard::Relation::Nonnegative) return text("{} >= 0", guard.value);
+  return text("{} {} 0", guard.value, guard.relation == Guard::Relation::Zero ? "==" : "!=");
+}
+
+}  // namespace plait
