@@ -1,0 +1,97 @@
+#include "runtime/array.h"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+
+#include "base/containers.h"
+#include "base/text.h"
+
+namespace plait {
+namespace {
+
+constexpr int64_t huge_page_bytes = int64_t{2} << 20;
+/// From this size on, memory comes straight from the system, and so goes back when it is freed.
+constexpr int64_t mapped_bytes = int64_t{256} << 10;
+/// More than any address space holds, and far enough from overflow to add padding to.
+constexpr int64_t impossible_bytes = int64_t{1} << 56;
+
+[[noreturn]] void out_of_memory(int64_t bytes) {
+  fail<Error>("out of memory: cannot allocate {}", describe_bytes(static_cast<double>(bytes)));
+}
+
+/// Huge pages spare the faults of first use, and the TLB misses of streaming through weights.
+Memory map_pages(int64_t bytes) {
+  const int64_t slack = bytes >= huge_page_bytes ? huge_page_bytes : 0;
+  const auto length = static_cast<size_t>(bytes + slack);
+  void* base = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (base == MAP_FAILED) out_of_memory(bytes);
+  void* start = base;
+  if (slack > 0) {
+    size_t space = length;
+    std::align(huge_page_bytes, bytes, start, space);
+    madvise(start, bytes, MADV_HUGEPAGE);
+  }
+  return {static_cast<std::byte*>(start), [base, length](std::byte*) { munmap(base, length); }};
+}
+
+void check_byte_count(DType dtype, const Sizes& sizes, size_t given) {
+  const int64_t needed = checked_byte_count(dtype, sizes);
+  if (needed != static_cast<int64_t>(given)) {
+    fail<ArgumentError>("{}[{}] takes {} bytes, but {} came", dtype, join(sizes), needed, given);
+  }
+}
+
+}  // namespace
+
+Memory allocate(int64_t bytes) {
+  if (bytes < 0 || bytes >= impossible_bytes) out_of_memory(bytes);
+  if (bytes >= mapped_bytes) return map_pages(bytes);
+  void* block = std::aligned_alloc(buffer_alignment, align_up(std::max<int64_t>(bytes, 1)));
+  if (block == nullptr) out_of_memory(bytes);
+  return {static_cast<std::byte*>(block), std::free};
+}
+
+int64_t checked_byte_count(DType dtype, const Sizes& sizes) {
+  check_rank(sizes.size());
+  int64_t bytes = byte_width(dtype);
+  for (const int64_t size : sizes) {
+    if (size < 0) fail<ArgumentError>("the shape [{}] has a negative size", join(sizes));
+    // An empty axis does not excuse the others: strides are products of them too.
+    if (__builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes) ||
+        bytes >= impossible_bytes) {
+      fail<ArgumentError>("the size of {}[{}] overflows the address space", dtype, join(sizes));
+    }
+  }
+  return contains(sizes, 0) ? 0 : bytes;
+}
+
+Array Array::uninitialized(DType dtype, const Sizes& sizes) {
+  return {dtype, sizes, allocate(checked_byte_count(dtype, sizes))};
+}
+
+Array Array::copy_of(DType dtype, const Sizes& sizes, std::span<const std::byte> bytes) {
+  check_byte_count(dtype, sizes, bytes.size());
+  Array array = uninitialized(dtype, sizes);
+  std::ranges::copy(bytes, array.data());
+  return array;
+}
+
+Array Array::view_of(DType dtype, const Sizes& sizes, std::span<const std::byte> bytes) {
+  // Kernels read aligned elements, and may read the first one of an empty array.
+  if (bytes.empty() || reinterpret_cast<uintptr_t>(bytes.data()) % byte_width(dtype) != 0) {
+    return copy_of(dtype, sizes, bytes);
+  }
+  check_byte_count(dtype, sizes, bytes.size());
+  return {dtype, sizes, Memory(Memory(), const_cast<std::byte*>(bytes.data()))};
+}
+
+int64_t Array::size() const {
+  return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies<>());
+}
+
+std::span<const std::byte> Array::bytes() const {
+  return {data(), static_cast<size_t>(size() * byte_width(dtype))};
+}
+
+}  // namespace plait
