@@ -1,0 +1,64 @@
+#include "graph/assumptions.h"
+
+#include <utility>
+
+#include "base/containers.h"
+
+namespace plait {
+namespace {
+
+thread_local Assumptions* innermost = nullptr;
+
+Guard negated(const Guard& guard) {
+  using enum Guard::Relation;
+  if (guard.relation == Nonnegative) return {-guard.value - 1, Nonnegative};
+  return {guard.value, guard.relation == Zero ? NotZero : Zero};
+}
+
+}  // namespace
+
+Assumptions::Assumptions(std::optional<Sizes> example)
+    : example_(std::move(example)), previous_(std::exchange(innermost, this)) {}
+
+Assumptions::~Assumptions() { innermost = previous_; }
+
+Assumptions& Assumptions::current() {
+  if (innermost == nullptr) throw NeedsExample();
+  return *innermost;
+}
+
+bool Assumptions::decide(const Guard& likely) {
+  const bool holds = !example_ || likely.holds(*example_);
+  const Guard guard = holds ? likely : negated(likely);
+  if (!contains(guards_, guard)) guards_.push_back(guard);
+  return holds;
+}
+
+int64_t Assumptions::specialize(const Expr& value) {
+  if (!example_) throw NeedsExample();
+  const int64_t number = evaluate(value, *example_);
+  decide({value - number, Guard::Relation::Zero});
+  return number;
+}
+
+bool assume_equal(const Expr& left, const Expr& right) {
+  if (left == right) return true;
+  const Expr difference = left - right;
+  if (is_nonnegative(difference - 1) || is_nonnegative(-difference - 1)) return false;
+  return Assumptions::current().decide({difference, Guard::Relation::Zero});
+}
+
+bool assume_at_least(const Expr& left, const Expr& right) {
+  if (left.bounds().low >= right.bounds().high) return true;
+  if (left.bounds().high < right.bounds().low) return false;
+  const Expr difference = left - right;
+  if (is_nonnegative(difference)) return true;
+  if (is_nonnegative(-difference - 1)) return false;
+  return Assumptions::current().decide({difference, Guard::Relation::Nonnegative});
+}
+
+int64_t specialize(const Expr& value) {
+  return value.constant() ? value.offset() : Assumptions::current().specialize(value);
+}
+
+}  // namespace plait

@@ -1,0 +1,165 @@
+#include "graph/primitives.h"
+
+#include <atomic>
+
+#include "base/text.h"
+#include "graph/known_values.h"
+
+namespace plait {
+namespace {
+
+Tensor make(Operation operation, Tensors inputs, TensorType type) {
+  const Tensor tensor = Node::make(std::move(operation), std::move(inputs), {std::move(type)})[0];
+  return fold_known_values(tensor).value_or(tensor);
+}
+
+}  // namespace
+
+Tensor input(std::string name, TensorType type) {
+  return make(Input{std::move(name)}, {}, std::move(type));
+}
+
+Tensor constant(Array array, bool is_releasable) {
+  static std::atomic<uint64_t> next_serial = 0;
+  TensorType type = array.type();
+  auto weight =
+      std::make_shared<Weight>(Weight{next_serial++, is_releasable, std::move(array), {}});
+  return Node::make(Constant{std::move(weight)}, {}, {std::move(type)})[0];
+}
+
+Tensor constant(Scalar value) {
+  Array array = Array::uninitialized(value.dtype(), {});
+  value.store(array.data(), 0);
+  return constant(std::move(array));
+}
+
+Tensor literal(DType dtype, const Sizes& sizes, std::vector<Expr> values) {
+  if (!is_static(values)) {
+    return Node::make(Literal{std::move(values)}, {}, {{dtype, to_shape(sizes)}})[0];
+  }
+  Array array = Array::uninitialized(dtype, sizes);
+  for (int position = 0; position < count(values); ++position) {
+    Scalar::from_integer(values[position].offset(), dtype).store(array.data(), position);
+  }
+  return constant(std::move(array));
+}
+
+Tensor iota(Shape shape, Expr value) {
+  return make(Iota{std::move(value)}, {}, {DType::Int64, std::move(shape)});
+}
+
+Tensor map(MapOp op, Tensors operands, DType result) {
+  if (op == MapOp::Cast && operands[0].dtype() == result) return operands[0];
+  TensorType type{result, shape_of(operands[0])};
+  return make(Map{op}, std::move(operands), std::move(type));
+}
+
+Tensor reindex(const Tensor& source, Shape shape, Indices indices) {
+  if (shape == shape_of(source) && indices == identity_indices(shape)) return source;
+  if (const Reindex* inner = as_view(source)) {
+    Indices composed = substitute_indices(inner->indices, indices);
+    if (!is_too_complex(composed)) {
+      return reindex(input_of(source), std::move(shape), std::move(composed));
+    }
+  }
+  if (const auto* inner = as<Iota>(source)) {
+    const Expr composed = substitute_indices(inner->value, indices);
+    if (!is_too_complex({composed})) return iota(std::move(shape), composed);
+  }
+  return make(Reindex{std::move(indices)}, {source}, {source.dtype(), std::move(shape)});
+}
+
+Tensor reindex_or(const Tensor& source, Shape shape, Indices indices, std::vector<Expr> conditions,
+                  const Tensor& otherwise) {
+  std::erase_if(conditions, is_nonnegative);
+  if (conditions.empty()) return reindex(source, std::move(shape), std::move(indices));
+  return make(Reindex{std::move(indices), std::move(conditions)}, {source, otherwise},
+              {source.dtype(), std::move(shape)});
+}
+
+Tensor concat_pieces(Tensors pieces, int axis) {
+  if (pieces.size() == 1) return pieces[0];
+  TensorType type = type_of(pieces[0]);
+  type.shape[axis] = 0;
+  for (const Tensor& piece : pieces) type.shape[axis] = type.shape[axis] + shape_of(piece)[axis];
+  return make(Concat{axis}, std::move(pieces), std::move(type));
+}
+
+Tensor reduce(MapOp op, const Tensor& source, std::vector<int> axes) {
+  TensorType type = type_of(source);
+  std::erase_if(axes, [&](int axis) { return type.shape[axis] == 1; });
+  if (axes.empty()) return source;
+  std::ranges::sort(axes);
+  for (const int axis : axes) type.shape[axis] = 1;
+  return make(Reduce{op, std::move(axes)}, {source}, std::move(type));
+}
+
+Tensor contract(const Tensor& left, const Tensor& right) {
+  TensorType type = type_of(left);
+  type.shape.back() = shape_of(right).back();
+  return make(Contract{arithmetic_type(type.dtype)}, {left, right}, type);
+}
+
+Tensor gather(const Tensor& source, Indices indices, std::vector<int> axes,
+              const Tensors& positions) {
+  return make(Gather{std::move(indices), std::move(axes)}, joined({source}, positions),
+              {source.dtype(), shape_of(positions[0])});
+}
+
+Tensor scan(MapOp op, const Tensor& source, int axis) {
+  return shape_of(source)[axis] == 1 ? source : make(Scan{op, axis}, {source}, type_of(source));
+}
+
+Function trace(const std::vector<TensorType>& types, const Definition& definition) {
+  const Tensors inputs = map_each(types, [](const TensorType& type) { return input("", type); });
+  return {inputs, definition(inputs)};
+}
+
+Tensors composite(std::string name, std::vector<int64_t> attributes, Tensors operands,
+                  const Definition& definition, std::vector<Function> parts) {
+  Function body = trace(map_each(operands, type_of), definition);
+  std::vector<TensorType> types = map_each(body.outputs, type_of);
+  return Node::make(
+      Composite{std::move(name), std::move(attributes), std::move(body), std::move(parts)},
+      std::move(operands), std::move(types));
+}
+
+const Array& array_of(const Tensor& tensor) {
+  const auto* stored = as<Constant>(tensor);
+  if (stored == nullptr || !stored->weight->array.memory) {
+    fail<ArgumentError>("the elements of this {} have not been computed", type_of(tensor));
+  }
+  return stored->weight->array;
+}
+
+const Reindex* as_view(const Tensor& tensor) {
+  const auto* view = as<Reindex>(tensor);
+  return view != nullptr && view->conditions.empty() ? view : nullptr;
+}
+
+bool is_reshape(const Tensor& tensor) {
+  const Reindex* view = as_view(tensor);
+  if (view == nullptr) return false;
+  const Shape& from = shape_of(input_of(tensor));
+  const Shape& to = shape_of(tensor);
+  return element_count(from) == element_count(to) &&
+         flatten_index(view->indices, from) == flatten_index(identity_indices(to), to);
+}
+
+std::optional<Tensor> repeated_element(const Tensor& tensor) {
+  const Tensor& source = as_view(tensor) != nullptr ? input_of(tensor) : tensor;
+  return element_count(shape_of(source)) == 1 ? std::optional(source) : std::nullopt;
+}
+
+std::optional<Scalar> repeated_constant(const Tensor& tensor) {
+  const std::optional<Tensor> element = repeated_element(tensor);
+  if (!element || as<Constant>(*element) == nullptr) return std::nullopt;
+  return array_of(*element).at(0);
+}
+
+bool is_too_complex(const Indices& indices) {
+  return std::ranges::any_of(
+      indices, [](const Expr& index) { return index.complexity() > index_complexity_limit; });
+}
+
+}  // namespace plait

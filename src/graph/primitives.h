@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "graph/node.h"
+
+// Constructors for the primitives. They expect operands that fit, which src/ops sees to, and keep
+// the graph in a normal form: views are composed, and arithmetic on known integers is folded.
+
+namespace plait {
+
+Tensor input(std::string name, TensorType type);
+Tensor constant(Array array, bool is_releasable = false);
+Tensor constant(Scalar value);
+/// A Literal, or a Constant if no value depends on a symbol.
+Tensor literal(DType dtype, const Sizes& sizes, std::vector<Expr> values);
+Tensor iota(Shape shape, Expr value);
+Tensor map(MapOp op, Tensors operands, DType result);
+Tensor reindex(const Tensor& source, Shape shape, Indices indices);
+Tensor reindex_or(const Tensor& source, Shape shape, Indices indices, std::vector<Expr> conditions,
+                  const Tensor& otherwise);
+Tensor concat_pieces(Tensors pieces, int axis);
+Tensor reduce(MapOp op, const Tensor& source, std::vector<int> axes);
+Tensor contract(const Tensor& left, const Tensor& right);
+Tensor gather(const Tensor& source, Indices indices, std::vector<int> axes,
+              const Tensors& positions);
+Tensor scan(MapOp op, const Tensor& source, int axis);
+
+using Definition = std::function<Tensors(const Tensors&)>;
+
+/// Calls `definition` on placeholders of the given types.
+Function trace(const std::vector<TensorType>& types, const Definition& definition);
+Tensors composite(std::string name, std::vector<int64_t> attributes, Tensors operands,
+                  const Definition& definition, std::vector<Function> parts = {});
+
+/// The elements of a Constant. Throws for any other tensor.
+const Array& array_of(const Tensor& tensor);
+
+/// A Reindex that never falls back on its second input.
+const Reindex* as_view(const Tensor& tensor);
+/// Whether `tensor` is a view that keeps all elements in their row-major order.
+bool is_reshape(const Tensor& tensor);
+/// The one-element tensor that `tensor` repeats, if it does.
+std::optional<Tensor> repeated_element(const Tensor& tensor);
+/// The same, when that element is a constant.
+std::optional<Scalar> repeated_constant(const Tensor& tensor);
+
+/// Composed index maps stop here. Alternate reshapes and transposes would grow exponentially.
+constexpr int64_t index_complexity_limit = 48;
+bool is_too_complex(const Indices& indices);
+
+}  // namespace plait

@@ -1,0 +1,112 @@
+#include "graph/printer.h"
+
+#include "base/text.h"
+#include "graph/known_values.h"
+#include "graph/traversal.h"
+
+namespace plait {
+namespace {
+
+std::string constant_text(const Weight& weight) {
+  const Array& array = weight.array;
+  if (array.size() > known_values_limit) return text("weight {}", weight.serial);
+  return join(map_each(sequence(0, static_cast<int>(array.size())),
+                       [&](int position) { return array.at(position); }));
+}
+
+std::string nested_text(const Function& function) {
+  std::string nested = "\n";
+  for (const char letter : print(function, false)) {
+    if (nested.back() == '\n') nested += "    ";
+    nested += letter;
+  }
+  return nested;
+}
+
+std::string attribute_text(const Operation& operation) {
+  return std::visit(
+      Overloaded{
+          [](const Input& input) { return quote(input.name); },
+          [](const Constant& constant) { return constant_text(*constant.weight); },
+          [](const Literal& literal) { return join(literal.values); },
+          [](const Iota& iota) { return to_string(iota.value); },
+          [](const Map&) { return std::string(); },
+          [](const Reindex& view) {
+            if (view.conditions.empty()) return join(view.indices);
+            return text("{} if {} >= 0", join(view.indices), join(view.conditions));
+          },
+          [](const Concat& concat) { return text("axis {}", concat.axis); },
+          [](const Reduce& reduce) { return text("axes {}", join(reduce.axes)); },
+          [](const Contract& contract) {
+            if (contract.panel_width == 0) return text("in {}", contract.accumulator);
+            return text("in {}, panels of {}", contract.accumulator, contract.panel_width);
+          },
+          [](const Gather& gather) {
+            return text("{} along axes {}", join(gather.indices), join(gather.axes));
+          },
+          [](const Scan& scan) { return text("axis {}", scan.axis); },
+          [](const Composite& composite) {
+            return join(composite.attributes) + join(map_each(composite.parts, nested_text), "");
+          },
+          [](const Group& group) { return join(group.row_axes) + nested_text(group.body); },
+      },
+      operation);
+}
+
+}  // namespace
+
+std::string to_string(Schedule schedule) {
+  switch (schedule) {
+    case Schedule::Rows: return "rows";
+    case Schedule::Contraction: return "contraction";
+    case Schedule::Attention: return "attention";
+    case Schedule::Scan: return "scan";
+    case Schedule::Interpreted: return "interpreted";
+  }
+  return {};
+}
+
+std::string operation_name(const Node& node) {
+  using Name = std::string;
+  return std::visit(Overloaded{
+                        [](const Input&) -> Name { return "input"; },
+                        [](const Constant&) -> Name { return "constant"; },
+                        [](const Literal&) -> Name { return "literal"; },
+                        [](const Iota&) -> Name { return "iota"; },
+                        [](const Map& map) { return to_string(map.op); },
+                        [](const Reindex&) -> Name { return "reindex"; },
+                        [](const Concat&) -> Name { return "concat"; },
+                        [](const Reduce& reduce) { return text("reduce_{}", reduce.op); },
+                        [](const Contract&) -> Name { return "contract"; },
+                        [](const Gather&) -> Name { return "gather"; },
+                        [](const Scan& scan) { return text("scan_{}", scan.op); },
+                        [](const Composite& composite) { return composite.name; },
+                        [](const Group& group) { return to_string(group.schedule); },
+                    },
+                    node.operation);
+}
+
+std::string describe(const Node& node) {
+  const std::string attributes = attribute_text(node.operation);
+  return text("{} = {}{}", join(node.types), operation_name(node),
+              attributes.empty() ? "" : "{" + attributes + "}");
+}
+
+std::string print(const Function& function, bool with_origins) {
+  TensorMap<std::string> names;
+  const auto list = [&](const Tensors& tensors) {
+    return join(map_each(tensors, [&](const Tensor& tensor) { return names.at(tensor); }));
+  };
+  std::string lines;
+  for (const Node* node : topological_order(joined(function.inputs, function.outputs))) {
+    const Tensors results = node->results();
+    for (const Tensor& result : results) names.emplace(result, text("%{}", names.size()));
+    lines += text("{}: {}", list(results), describe(*node));
+    if (!node->inputs.empty()) lines += text("({})", list(node->inputs));
+    if (with_origins && !node->origin.empty()) lines += "  // " + quote(node->origin);
+    lines += '\n';
+  }
+  return lines + text("return {}\n", list(function.outputs));
+}
+
+}  // namespace plait

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "graph/node.h"
+
+namespace plait {
+
+/// A word for what a node does: "add", "reduce_maximum", "attention".
+std::string operation_name(const Node& node);
+
+/// The operation with all its attributes, and its result types. Two nodes with the same description
+/// and the same inputs have the same value, unless they are Inputs.
+std::string describe(const Node& node);
+
+/// One line for each node. Without origins, the text identifies what the function computes.
+std::string print(const Function& function, bool with_origins);
+
+std::string to_string(Schedule schedule);
+
+}  // namespace plait

@@ -1,0 +1,112 @@
+#include "graph/traversal.h"
+
+namespace plait {
+namespace {
+
+bool uses_symbols(const Node& node) {
+  bool found = false;
+  for_each_expression(node, [&](const Expr& value) {
+    for_each_variable(value, [&](const Atom& atom) { found |= atom.kind == Atom::Kind::Symbol; });
+  });
+  return found;
+}
+
+}  // namespace
+
+Nodes topological_order(const Tensors& outputs, const std::function<bool(const Tensor&)>& stop) {
+  Nodes order;
+  std::unordered_set<const Node*> seen;
+  std::vector<std::pair<const Node*, size_t>> path;
+  const auto enter = [&](const Tensor& tensor) {
+    if (stop && stop(tensor)) return;
+    if (seen.insert(&Node::of(tensor)).second) path.emplace_back(&Node::of(tensor), 0);
+  };
+  for (const Tensor& output : outputs) {
+    enter(output);
+    while (!path.empty()) {
+      auto& [node, next_input] = path.back();
+      if (next_input < node->inputs.size()) {
+        enter(node->inputs[next_input++]);
+      } else {
+        order.push_back(node);
+        path.pop_back();
+      }
+    }
+  }
+  return order;
+}
+
+Uses::Uses(const Function& function) : outputs_(function.outputs.begin(), function.outputs.end()) {
+  for (const Node* node : topological_order(function.outputs)) {
+    for (const Tensor& operand : node->inputs) users_[operand].push_back(node);
+  }
+}
+
+const Nodes& Uses::users(const Tensor& tensor) const {
+  static const Nodes none;
+  const auto found = users_.find(tensor);
+  return found == users_.end() ? none : found->second;
+}
+
+int Uses::total(const Tensor& tensor) const {
+  return count(users(tensor)) + (is_output(tensor) ? 1 : 0);
+}
+
+void Renaming::set(const Tensors& from, const Tensors& to) {
+  for (int position = 0; position < count(from); ++position) {
+    renamed_.insert_or_assign(from[position], to[position]);
+  }
+}
+
+Tensor Renaming::operator()(const Tensor& tensor) const {
+  const auto found = renamed_.find(tensor);
+  return found == renamed_.end() ? tensor : found->second;
+}
+
+Tensors Renaming::operator()(const Tensors& tensors) const {
+  return map_each(tensors, [&](const Tensor& tensor) { return (*this)(tensor); });
+}
+
+Function rewrite(const Function& function, const RewriteRule& rule) {
+  Renaming renamed;
+  for (const Node* node : topological_order(function.outputs)) {
+    const OriginScope scope(node->origin);
+    const std::optional<Tensors> replaced = rule(*node, renamed);
+    renamed.set(node->results(), replaced ? *replaced : node->with_inputs(renamed(node->inputs)));
+  }
+  return {function.inputs, renamed(function.outputs)};
+}
+
+Tensors call(const Function& function, const Tensors& arguments) {
+  Renaming renamed;
+  renamed.set(function.inputs, arguments);
+  for (const Node* node : topological_order(function.outputs)) {
+    if (node->inputs.empty()) continue;
+    renamed.set(node->results(), Node::make(node->operation, renamed(node->inputs), node->types));
+  }
+  return renamed(function.outputs);
+}
+
+TensorSet independent_of_inputs(const Function& function, bool allow_symbols) {
+  TensorSet found;
+  const auto is_found = [&](const Tensor& tensor) { return found.contains(tensor); };
+  for (const Node* node : topological_order(function.outputs)) {
+    if (node->as<Input>() != nullptr || !std::ranges::all_of(node->inputs, is_found)) continue;
+    if (!allow_symbols && uses_symbols(*node)) continue;
+    for (const Tensor& result : node->results()) found.insert(result);
+  }
+  return found;
+}
+
+void for_each_expression(const Node& node, const std::function<void(const Expr&)>& visit) {
+  const auto visit_all = [&](const std::vector<Expr>& values) {
+    for (const Expr& value : values) visit(value);
+  };
+  for (const TensorType& type : node.types) visit_all(type.shape);
+  if (const auto* literal = node.as<Literal>()) visit_all(literal->values);
+  if (const auto* iota = node.as<Iota>()) visit(iota->value);
+  if (const auto* view = node.as<Reindex>()) visit_all(joined(view->indices, view->conditions));
+  if (const auto* gather = node.as<Gather>()) visit_all(gather->indices);
+}
+
+}  // namespace plait

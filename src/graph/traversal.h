@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "graph/node.h"
+
+// Walks over graphs. None of them recurses.
+
+namespace plait {
+
+using Nodes = std::vector<const Node*>;
+
+/// The nodes that `outputs` depend on, each after its inputs. The walk does not enter a tensor for
+/// which `stop` is true.
+Nodes topological_order(const Tensors& outputs,
+                        const std::function<bool(const Tensor&)>& stop = nullptr);
+
+/// Who reads each tensor of a function.
+class Uses {
+ public:
+  explicit Uses(const Function& function);
+
+  /// A node appears once for each of its operands that is `tensor`.
+  const Nodes& users(const Tensor& tensor) const;
+  bool is_output(const Tensor& tensor) const { return outputs_.contains(tensor); }
+  /// Being an output counts as one use.
+  int total(const Tensor& tensor) const;
+
+ private:
+  TensorMap<Nodes> users_;
+  TensorSet outputs_;
+};
+
+/// Maps the tensors of a graph to those of a graph that is being built from it.
+class Renaming {
+ public:
+  void set(const Tensors& from, const Tensors& to);
+  /// A tensor that was not renamed stands for itself.
+  Tensor operator()(const Tensor& tensor) const;
+  Tensors operator()(const Tensors& tensors) const;
+
+ private:
+  TensorMap<Tensor> renamed_;
+};
+
+/// Gives the replacements for a node's results, or nothing to keep the node. `renamed` knows what
+/// became of everything before it.
+using RewriteRule = std::function<std::optional<Tensors>(const Node&, const Renaming& renamed)>;
+
+Function rewrite(const Function& function, const RewriteRule& rule);
+
+/// A copy of the function's graph on `arguments`, which have the types of its inputs. The new nodes
+/// get the current origin.
+Tensors call(const Function& function, const Tensors& arguments);
+
+/// The tensors that depend on no input. With `allow_symbols` they may depend on sizes.
+TensorSet independent_of_inputs(const Function& function, bool allow_symbols = false);
+
+/// Calls `visit` for each expression in a node's operation and types, but not in nested functions.
+void for_each_expression(const Node& node, const std::function<void(const Expr&)>& visit);
+
+}  // namespace plait

@@ -1,0 +1,104 @@
+#include "graph/verifier.h"
+
+#include "base/text.h"
+#include "graph/printer.h"
+#include "graph/traversal.h"
+
+namespace plait {
+namespace {
+
+/// Each call says whether the node is well formed.
+struct Checker {
+  const Shape& operand_shape(int position) const { return shape_of(node.inputs[position]); }
+
+  bool reads_within_rank(const Indices& indices) const {
+    bool is_valid = indices.size() == operand_shape(0).size();
+    for (const Expr& index : indices) {
+      for_each_variable(index, [&](const Atom& atom) {
+        is_valid &= atom.kind != Atom::Kind::Index ||
+                    (atom.id < count(type.shape) && atom.left == type.shape[atom.id]);
+      });
+    }
+    return is_valid && node.inputs[0].dtype() == type.dtype;
+  }
+
+  bool matches(const Function& body) const {
+    return map_each(body.inputs, type_of) == map_each(node.inputs, type_of) &&
+           map_each(body.outputs, type_of) == node.types;
+  }
+
+  bool operator()(const Input& /*input*/) const { return inputs.contains(node.result()); }
+  bool operator()(const Constant& constant) const { return constant.weight->array.type() == type; }
+  bool operator()(const Iota& /*iota*/) const { return type.dtype == DType::Int64; }
+  bool operator()(const Reindex& view) const { return reads_within_rank(view.indices); }
+  bool operator()(const Scan& /*scan*/) const { return type_of(node.inputs[0]) == type; }
+  bool operator()(const Composite& composite) const { return matches(composite.body); }
+  bool operator()(const Group& group) const { return matches(group.body); }
+
+  bool operator()(const Literal& literal) const {
+    return element_count(type.shape) == count(literal.values);
+  }
+
+  bool operator()(const Map& map) const {
+    if (count(node.inputs) != arity(map.op)) return false;
+    const DType dtype = node.inputs.back().dtype();
+    for (int position = 0; position < count(node.inputs); ++position) {
+      const DType expected = map.op == MapOp::Select && position == 0 ? DType::Bool : dtype;
+      if (type_of(node.inputs[position]) != TensorType{expected, type.shape}) return false;
+    }
+    return accepts(map.op, dtype) &&
+           (map.op == MapOp::Cast || type.dtype == (is_comparison(map.op) ? DType::Bool : dtype));
+  }
+
+  bool operator()(const Concat& concat) const {
+    return std::ranges::all_of(node.inputs, [&](const Tensor& piece) {
+      TensorType widened = type_of(piece);
+      widened.shape.at(concat.axis) = type.shape[concat.axis];
+      return widened == type;
+    });
+  }
+
+  bool operator()(const Reduce& reduce) const {
+    TensorType reduced = type_of(node.inputs[0]);
+    for (const int axis : reduce.axes) reduced.shape.at(axis) = 1;
+    return reduced == type;
+  }
+
+  bool operator()(const Contract& contract) const {
+    const Shape& left = operand_shape(0);
+    const Shape& right = operand_shape(1);
+    const int rank = count(type.shape);
+    if (count(left) != rank || count(right) != rank + (contract.panel_width > 0 ? 1 : 0)) {
+      return false;
+    }
+    for (int axis = 0; axis < rank - 2; ++axis) {
+      if (right[axis] != 1 && right[axis] != left[axis]) return false;
+    }
+    return left.back() == right[right.size() - 2] &&
+           part(left, 0, rank - 1) == part(type.shape, 0, rank - 1);
+  }
+
+  bool operator()(const Gather& gather) const {
+    for (int position = 1; position < count(node.inputs); ++position) {
+      if (type_of(node.inputs[position]) != TensorType{DType::Int64, type.shape}) return false;
+    }
+    return node.inputs.size() == gather.axes.size() + 1 && reads_within_rank(gather.indices);
+  }
+
+  const Node& node;
+  const TensorType& type;
+  const TensorSet& inputs;
+};
+
+}  // namespace
+
+void verify(const Function& function, std::string_view stage) {
+  const TensorSet inputs(function.inputs.begin(), function.inputs.end());
+  for (const Node* node : topological_order(function.outputs)) {
+    if (std::visit(Checker{*node, node->types[0], inputs}, node->operation)) continue;
+    fail<Error>("internal error: after {}, {} does not fit its operands {} (node {})", stage,
+                describe(*node), join(map_each(node->inputs, type_of)), quote(node->origin));
+  }
+}
+
+}  // namespace plait
