@@ -1,0 +1,26 @@
+#pragma once
+
+#include "graph/traversal.h"
+
+namespace plait {
+
+/// A kernel to be: the values that it stores. It computes everything between them and the values
+/// that other kernels store.
+struct KernelOutline {
+  Schedule schedule = Schedule::Rows;
+  /// The first one comes after the others, and gives the kernel its shape.
+  Tensors results;
+  std::vector<std::string> reasons;
+  std::optional<std::vector<int>> row_axes;
+};
+
+/// Decides which values go to memory, and returns the kernels in an order that they can run in.
+///
+/// A value is computed inside its reader when all reads are alike: from one kernel, at the same
+/// indices, and once for each element. Views and arithmetic on positions are always computed there.
+std::vector<KernelOutline> choose_storage(const Function& function);
+
+/// Whether a tensor's value is written into kernels, and so is never an argument.
+bool is_immediate(const Tensor& tensor);
+
+}  // namespace plait
