@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "kernel/request.h"
+#include "runtime/executable.h"
+
+namespace plait {
+
+/// Receives the intermediate forms of a kernel, each with a file extension. May be empty.
+using DumpSink = std::function<void(std::string_view extension, std::string_view contents)>;
+
+/// A kernel whose code has been decided but not yet compiled.
+class KernelSource {
+ public:
+  virtual ~KernelSource() = default;
+
+  /// The kernel's name is left for the caller to choose.
+  virtual Launch launch() const = 0;
+  /// Text that determines the compiled form, given the build of Plait. Empty if there is none.
+  virtual std::string identity() const = 0;
+  /// The compiled form, as bytes that can be cached. Safe to call from any thread.
+  virtual std::string compile(const DumpSink& dump) const = 0;
+  virtual LoadedKernel load(const std::string& compiled) const = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// Such a backend gets the graph as it was traced, in one Group, and so can check the passes.
+  virtual bool is_interpreter() const { return false; }
+  /// Whether it has a kernel for the whole composite.
+  virtual bool claims(const Composite& /*composite*/) const { return false; }
+  /// Puts operands in the forms that its kernels want.
+  virtual Function lay_out(const Function& function) const { return function; }
+  virtual std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const = 0;
+};
+
+}  // namespace plait

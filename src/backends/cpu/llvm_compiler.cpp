@@ -1,0 +1,100 @@
+#include <llvm/IR/Dominators.h>
+#include <llvm/IR/Instructions.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/Utils/PromoteMemToReg.h>
+
+#include <mutex>
+
+#include "backends/cpu/llvm_emitter.h"
+#include "backends/cpu/machine_code.h"
+#include "base/text.h"
+
+// LLVM only selects instructions and allocates registers. The kernel IR is already vectorised, with
+// common and invariant values hoisted, so no optimisation pipeline runs.
+
+namespace plait::cpu {
+namespace {
+
+void register_targets() {
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
+}
+
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
+  static std::once_flag once;
+  std::call_once(once, register_targets);
+  std::string problem;
+  const llvm::Target* found = llvm::TargetRegistry::lookupTarget(target.triple, problem);
+  if (found == nullptr)
+    fail<UnsupportedError>("cannot generate code for {}: {}", target.triple, problem);
+  return std::unique_ptr<llvm::TargetMachine>(found->createTargetMachine(
+      target.triple, target.processor, target.features, llvm::TargetOptions(), llvm::Reloc::PIC_,
+      llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+}
+
+void promote_variables(llvm::Function& function) {
+  std::vector<llvm::AllocaInst*> variables;
+  for (llvm::Instruction& instruction : function.getEntryBlock()) {
+    auto* variable = llvm::dyn_cast<llvm::AllocaInst>(&instruction);
+    if (variable != nullptr && llvm::isAllocaPromotable(variable)) variables.push_back(variable);
+  }
+  llvm::DominatorTree dominators(function);
+  llvm::PromoteMemToReg(variables, dominators);
+}
+
+void fill_module(llvm::Module& module, const kernel::Kernel& kernel, const Target& target,
+                 const llvm::TargetMachine& machine) {
+  module.setTargetTriple(target.triple);
+  module.setDataLayout(machine.createDataLayout());
+  llvm::Function* function = emit_llvm(kernel, module);
+  // Many processors with AVX-512 are tuned to split its vectors unless told otherwise.
+  function->addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
+  // The code generator aborts on bad IR, so the mistake must be caught here.
+  std::string problems;
+  llvm::raw_string_ostream stream(problems);
+  if (llvm::verifyModule(module, &stream))
+    fail<Error>("internal error: invalid kernel: {}", problems);
+  promote_variables(*function);
+}
+
+std::string generate(const kernel::Kernel& kernel, const Target& target, llvm::CodeGenFileType kind,
+                     const DumpSink& dump) {
+  const std::unique_ptr<llvm::TargetMachine> machine = make_machine(target);
+  llvm::LLVMContext context;
+  llvm::Module module("plait", context);
+  fill_module(module, kernel, target, *machine);
+  if (dump) {
+    std::string listing;
+    llvm::raw_string_ostream(listing) << module;
+    dump("ll", listing);
+  }
+  llvm::SmallString<0> output;
+  llvm::raw_svector_ostream stream(output);
+  llvm::legacy::PassManager passes;
+  if (machine->addPassesToEmitFile(passes, stream, nullptr, kind)) {
+    fail<UnsupportedError>("cannot generate code for {}", target.triple);
+  }
+  passes.run(module);
+  return std::string(output);
+}
+
+}  // namespace
+
+std::string compile_object(const kernel::Kernel& kernel, const Target& target,
+                           const DumpSink& dump) {
+  if (dump) dump("s", generate(kernel, target, llvm::CodeGenFileType::AssemblyFile, dump));
+  return generate(kernel, target, llvm::CodeGenFileType::ObjectFile, nullptr);
+}
+
+}  // namespace plait::cpu

@@ -1,0 +1,354 @@
+#include "backends/cpu/llvm_emitter.h"
+
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/MDBuilder.h>
+#include <llvm/IR/Module.h>
+
+#include <bit>
+
+#include "base/containers.h"
+
+// A one-to-one translation of the kernel IR.
+
+namespace plait::cpu {
+namespace {
+
+using kernel::Instruction;
+using kernel::Opcode;
+using llvm::Value;
+
+/// The parameters of a KernelFunction.
+enum Parameter : uint8_t { Buffers, Symbols, Begin, End, Scratch, Status };
+
+class Emitter {
+ public:
+  Emitter(const kernel::Kernel& kernel, llvm::Module& module)
+      : kernel_(kernel),
+        module_(module),
+        ir_(module.getContext()),
+        values_(kernel.instructions.size()) {}
+
+  llvm::Function* emit() {
+    llvm::Type* pointer = ir_.getPtrTy();
+    llvm::Type* size = ir_.getInt64Ty();
+    function_ = llvm::Function::Create(
+        llvm::FunctionType::get(ir_.getVoidTy(),
+                                {pointer, pointer, size, size, pointer, pointer, pointer}, false),
+        llvm::Function::ExternalLinkage, kernel_symbol, module_);
+    function_->setDoesNotThrow();
+    ir_.SetInsertPoint(new_block());
+    emit_block(kernel_.body);
+    ir_.CreateRetVoid();
+    return function_;
+  }
+
+ private:
+  llvm::BasicBlock* new_block() {
+    return llvm::BasicBlock::Create(ir_.getContext(), "", function_);
+  }
+  Value* operand(const Instruction& instruction, int position) const {
+    return values_[instruction.operands[position]];
+  }
+  kernel::Type operand_type(const Instruction& instruction, int position) const {
+    return kernel_.instructions[instruction.operands[position]].type;
+  }
+
+  llvm::Type* element_type(DType dtype) {
+    if (dtype == DType::Float16) return ir_.getHalfTy();
+    if (dtype == DType::Float32) return ir_.getFloatTy();
+    if (dtype == DType::Float64) return ir_.getDoubleTy();
+    return ir_.getIntNTy(dtype == DType::Bool ? 1 : bit_width(dtype));
+  }
+
+  llvm::Type* type_of(kernel::Type type) {
+    llvm::Type* element = element_type(type.dtype);
+    return type.lanes == 1 ? element : llvm::FixedVectorType::get(element, type.lanes);
+  }
+
+  void emit_block(const std::vector<int>& block) {
+    for (const int id : block) {
+      const Instruction& instruction = kernel_.instructions[id];
+      if (instruction.opcode == Opcode::Loop) {
+        emit_loop(id, instruction);
+      } else if (instruction.opcode == Opcode::If) {
+        emit_if(operand(instruction, 0), nullptr, [&] { emit_block(instruction.body); });
+      } else {
+        values_[id] = emit_instruction(instruction);
+      }
+    }
+  }
+
+  /// Tested at the bottom, which is the form that LLVM's code generator handles best.
+  void emit_loop(int id, const Instruction& loop) {
+    llvm::BasicBlock* before = ir_.GetInsertBlock();
+    llvm::BasicBlock* body = new_block();
+    llvm::BasicBlock* after = new_block();
+    ir_.CreateCondBr(ir_.CreateICmpSLT(operand(loop, 0), operand(loop, 1)), body, after);
+    ir_.SetInsertPoint(body);
+    llvm::PHINode* counter = ir_.CreatePHI(ir_.getInt64Ty(), 2);
+    counter->addIncoming(operand(loop, 0), before);
+    values_[id] = counter;
+    emit_block(loop.body);
+    counter->addIncoming(operand(loop, 2), ir_.GetInsertBlock());
+    ir_.CreateCondBr(ir_.CreateICmpSLT(operand(loop, 2), operand(loop, 1)), body, after);
+    ir_.SetInsertPoint(after);
+  }
+
+  void emit_if(Value* condition, llvm::MDNode* weights, const std::function<void()>& body) {
+    llvm::BasicBlock* taken = new_block();
+    llvm::BasicBlock* after = new_block();
+    ir_.CreateCondBr(condition, taken, after, weights);
+    ir_.SetInsertPoint(taken);
+    body();
+    ir_.CreateBr(after);
+    ir_.SetInsertPoint(after);
+  }
+
+  Value* emit_instruction(const Instruction& instruction) {
+    llvm::Type* type = type_of(instruction.type);
+    const auto first = [&] { return operand(instruction, 0); };
+    switch (instruction.opcode) {
+      case Opcode::Constant: return constant(instruction);
+      case Opcode::Symbol: return argument_entry(Symbols, type, instruction.immediate);
+      case Opcode::Buffer: return argument_entry(Buffers, ir_.getPtrTy(), instruction.immediate);
+      case Opcode::Scratch: return ir_.CreatePtrAdd(function_->getArg(Scratch), first());
+      case Opcode::FirstTask: return function_->getArg(Begin);
+      case Opcode::EndTask: return function_->getArg(End);
+      case Opcode::Select:
+        return ir_.CreateSelect(first(), operand(instruction, 1), operand(instruction, 2));
+      case Opcode::Convert:
+        return convert(first(), operand_type(instruction, 0).dtype, instruction.type);
+      case Opcode::Bitcast: return ir_.CreateBitCast(first(), type);
+      case Opcode::Call: return call(instruction);
+      case Opcode::Broadcast: return ir_.CreateVectorSplat(instruction.type.lanes, first());
+      case Opcode::LaneNumbers: return ir_.CreateStepVector(type);
+      case Opcode::Lanes:
+        return lanes(first(), static_cast<int>(instruction.immediate), instruction.type.lanes);
+      case Opcode::Any: return ir_.CreateOrReduce(first());
+      case Opcode::Load: return load(instruction);
+      case Opcode::Store: store(instruction); return nullptr;
+      case Opcode::Prefetch: return prefetch(ir_.CreatePtrAdd(first(), operand(instruction, 1)));
+      case Opcode::Check:
+        check(first(), operand(instruction, 1), instruction.immediate);
+        return nullptr;
+      case Opcode::Variable: return variable(type);
+      case Opcode::Read: return ir_.CreateLoad(type, first());
+      case Opcode::Write: return ir_.CreateStore(operand(instruction, 1), first());
+      default: break;
+    }
+    const DType dtype = operand_type(instruction, 0).dtype;
+    const auto operands = map_each(instruction.operands, [&](int id) { return values_[id]; });
+    return is_float(dtype)
+               ? float_arithmetic(instruction.opcode, operands)
+               : integer_arithmetic(instruction.opcode, operands, is_signed_integer(dtype));
+  }
+
+  Value* constant(const Instruction& instruction) {
+    llvm::Type* type = type_of(instruction.type);
+    const DType dtype = instruction.type.dtype;
+    if (is_float(dtype))
+      return llvm::ConstantFP::get(type, std::bit_cast<double>(instruction.immediate));
+    return llvm::ConstantInt::get(type, instruction.immediate, is_signed_integer(dtype));
+  }
+
+  Value* argument_entry(Parameter parameter, llvm::Type* type, int64_t position) {
+    return ir_.CreateLoad(type,
+                          ir_.CreateConstGEP1_64(type, function_->getArg(parameter), position));
+  }
+
+  Value* variable(llvm::Type* type) {
+    llvm::BasicBlock& entry = function_->getEntryBlock();
+    return llvm::IRBuilder<>(&entry, entry.begin()).CreateAlloca(type);
+  }
+
+  Value* float_arithmetic(Opcode opcode, const std::vector<Value*>& x) {
+    const auto intrinsic = [&](llvm::Intrinsic::ID id) {
+      return ir_.CreateIntrinsic(id, {x[0]->getType()}, x);
+    };
+    switch (opcode) {
+      case Opcode::Add: return ir_.CreateFAdd(x[0], x[1]);
+      case Opcode::Subtract: return ir_.CreateFSub(x[0], x[1]);
+      case Opcode::Multiply: return ir_.CreateFMul(x[0], x[1]);
+      case Opcode::Divide: return ir_.CreateFDiv(x[0], x[1]);
+      case Opcode::MultiplyAdd: return intrinsic(llvm::Intrinsic::fmuladd);
+      case Opcode::Negate: return ir_.CreateFNeg(x[0]);
+      case Opcode::Abs: return intrinsic(llvm::Intrinsic::fabs);
+      case Opcode::Floor: return intrinsic(llvm::Intrinsic::floor);
+      case Opcode::Ceil: return intrinsic(llvm::Intrinsic::ceil);
+      case Opcode::Round: return intrinsic(llvm::Intrinsic::rint);
+      case Opcode::Sqrt: return intrinsic(llvm::Intrinsic::sqrt);
+      case Opcode::Equal: return ir_.CreateFCmpOEQ(x[0], x[1]);
+      case Opcode::Less: return ir_.CreateFCmpOLT(x[0], x[1]);
+      case Opcode::LessEqual: return ir_.CreateFCmpOLE(x[0], x[1]);
+      default: throw Error("internal error: a kernel applies an integer operation to floats");
+    }
+  }
+
+  Value* integer_arithmetic(Opcode opcode, const std::vector<Value*>& x, bool is_signed) {
+    switch (opcode) {
+      case Opcode::Add: return ir_.CreateAdd(x[0], x[1]);
+      case Opcode::Subtract: return ir_.CreateSub(x[0], x[1]);
+      case Opcode::Multiply: return ir_.CreateMul(x[0], x[1]);
+      case Opcode::Divide:
+        return is_signed ? ir_.CreateSDiv(x[0], x[1]) : ir_.CreateUDiv(x[0], x[1]);
+      case Opcode::Remainder:
+        return is_signed ? ir_.CreateSRem(x[0], x[1]) : ir_.CreateURem(x[0], x[1]);
+      case Opcode::Negate: return ir_.CreateNeg(x[0]);
+      case Opcode::And: return ir_.CreateAnd(x[0], x[1]);
+      case Opcode::Or: return ir_.CreateOr(x[0], x[1]);
+      case Opcode::Xor: return ir_.CreateXor(x[0], x[1]);
+      case Opcode::ShiftLeft: return ir_.CreateShl(x[0], x[1]);
+      case Opcode::ShiftRight:
+        return is_signed ? ir_.CreateAShr(x[0], x[1]) : ir_.CreateLShr(x[0], x[1]);
+      case Opcode::Equal: return ir_.CreateICmpEQ(x[0], x[1]);
+      case Opcode::Less:
+        return is_signed ? ir_.CreateICmpSLT(x[0], x[1]) : ir_.CreateICmpULT(x[0], x[1]);
+      case Opcode::LessEqual:
+        return is_signed ? ir_.CreateICmpSLE(x[0], x[1]) : ir_.CreateICmpULE(x[0], x[1]);
+      default: throw Error("internal error: a kernel applies a float operation to integers");
+    }
+  }
+
+  Value* convert(Value* value, DType from, kernel::Type to) {
+    llvm::Type* type = type_of(to);
+    if (!is_float(from)) {
+      if (!is_float(to.dtype)) return ir_.CreateIntCast(value, type, is_signed_integer(from));
+      return is_signed_integer(from) ? ir_.CreateSIToFP(value, type)
+                                     : ir_.CreateUIToFP(value, type);
+    }
+    if (is_float(to.dtype)) return ir_.CreateFPCast(value, type);
+    const auto id =
+        is_signed_integer(to.dtype) ? llvm::Intrinsic::fptosi_sat : llvm::Intrinsic::fptoui_sat;
+    return ir_.CreateIntrinsic(id, {type, value->getType()}, {value});
+  }
+
+  Value* lanes(Value* vector, int first, int number) {
+    if (number == 1) return ir_.CreateExtractElement(vector, first);
+    return ir_.CreateShuffleVector(vector, sequence(first, first + number));
+  }
+
+  Value* lane(Value* value, int position) {
+    return value->getType()->isVectorTy() ? ir_.CreateExtractElement(value, position) : value;
+  }
+
+  Value* build_lanes(kernel::Type type, const std::function<Value*(int)>& element) {
+    if (type.lanes == 1) return element(0);
+    Value* vector = llvm::PoisonValue::get(type_of(type));
+    for (int n = 0; n < type.lanes; ++n) vector = ir_.CreateInsertElement(vector, element(n), n);
+    return vector;
+  }
+
+  Value* call(const Instruction& instruction) {
+    llvm::Type* element = element_type(instruction.type.dtype);
+    const std::vector<llvm::Type*> parameters(instruction.operands.size(), element);
+    const llvm::FunctionCallee callee = module_.getOrInsertFunction(
+        instruction.name, llvm::FunctionType::get(element, parameters, false));
+    return build_lanes(instruction.type, [&](int n) {
+      return ir_.CreateCall(
+          callee, map_each(instruction.operands, [&](int id) { return lane(values_[id], n); }));
+    });
+  }
+
+  /// What a Load or a Store addresses.
+  struct Place {
+    /// One pointer, or a vector of them.
+    Value* start;
+    Value* stride;
+    Value* mask;
+    llvm::Type* element;
+    llvm::Align alignment;
+    bool is_contiguous;
+  };
+
+  Place place_of(const Instruction& access, size_t mask_position) {
+    llvm::Type* element = element_type(access.type.dtype);
+    Value* start = ir_.CreateGEP(element, operand(access, 0), operand(access, 1));
+    Value* stride = operand(access, 2);
+    return {
+        start,
+        stride,
+        access.operands.size() > mask_position ? values_[access.operands[mask_position]] : nullptr,
+        element,
+        llvm::Align(byte_width(access.type.dtype)),
+        !start->getType()->isVectorTy() && stride == ir_.getInt64(1)};
+  }
+
+  Value* lane_pointer(const Place& place, int n) {
+    if (place.start->getType()->isVectorTy()) return ir_.CreateExtractElement(place.start, n);
+    return ir_.CreateGEP(place.element, place.start, ir_.CreateMul(place.stride, ir_.getInt64(n)));
+  }
+
+  /// Lanes that are masked off are sent to a dummy, which costs less than a branch for each.
+  Value* safe_lane_pointer(const Place& place, int n) {
+    if (place.mask == nullptr) return lane_pointer(place, n);
+    if (dummy_ == nullptr) dummy_ = variable(ir_.getInt64Ty());
+    return ir_.CreateSelect(lane(place.mask, n), lane_pointer(place, n), dummy_);
+  }
+
+  Value* load(const Instruction& access) {
+    const Place place = place_of(access, 3);
+    llvm::Type* type = type_of(access.type);
+    Value* zeros = llvm::Constant::getNullValue(type);
+    if (place.is_contiguous && place.mask == nullptr) {
+      return ir_.CreateAlignedLoad(type, place.start, place.alignment);
+    }
+    if (place.is_contiguous && access.type.lanes > 1) {
+      return ir_.CreateMaskedLoad(type, place.start, place.alignment, place.mask, zeros);
+    }
+    Value* gathered = build_lanes(access.type, [&](int n) {
+      return ir_.CreateAlignedLoad(place.element, safe_lane_pointer(place, n), place.alignment);
+    });
+    return place.mask == nullptr ? gathered : ir_.CreateSelect(place.mask, gathered, zeros);
+  }
+
+  void store(const Instruction& access) {
+    const Place place = place_of(access, 4);
+    Value* value = operand(access, 3);
+    if (place.is_contiguous && place.mask == nullptr) {
+      ir_.CreateAlignedStore(value, place.start, place.alignment);
+    } else if (place.is_contiguous && access.type.lanes > 1) {
+      ir_.CreateMaskedStore(value, place.start, place.alignment, place.mask);
+    } else {
+      for (int n = 0; n < access.type.lanes; ++n) {
+        ir_.CreateAlignedStore(lane(value, n), safe_lane_pointer(place, n), place.alignment);
+      }
+    }
+  }
+
+  Value* prefetch(Value* pointer) {
+    Value* for_reading = ir_.getInt32(0);
+    Value* second_level = ir_.getInt32(2);
+    Value* data = ir_.getInt32(1);
+    return ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {pointer->getType()},
+                               {pointer, for_reading, second_level, data});
+  }
+
+  /// Fills in the KernelStatus.
+  void check(Value* failed, Value* index, int64_t number) {
+    const bool is_vector = failed->getType()->isVectorTy();
+    llvm::MDNode* rarely = llvm::MDBuilder(ir_.getContext()).createBranchWeights(1, 1 << 20);
+    emit_if(is_vector ? ir_.CreateOrReduce(failed) : failed, rarely, [&] {
+      Value* lowest = llvm::ConstantInt::getSigned(index->getType(), INT64_MIN);
+      Value* culprit =
+          is_vector ? ir_.CreateIntMaxReduce(ir_.CreateSelect(failed, index, lowest), true) : index;
+      Value* status = function_->getArg(Status);
+      ir_.CreateStore(ir_.getInt64(number + 1), status);
+      ir_.CreateStore(culprit, ir_.CreateConstGEP1_64(ir_.getInt64Ty(), status, 1));
+    });
+  }
+
+  const kernel::Kernel& kernel_;
+  llvm::Module& module_;
+  llvm::IRBuilder<> ir_;
+  llvm::Function* function_ = nullptr;
+  Value* dummy_ = nullptr;
+  std::vector<Value*> values_;
+};
+
+}  // namespace
+
+llvm::Function* emit_llvm(const kernel::Kernel& kernel, llvm::Module& module) {
+  return Emitter(kernel, module).emit();
+}
+
+}  // namespace plait::cpu

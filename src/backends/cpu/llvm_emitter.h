@@ -1,0 +1,18 @@
+#pragma once
+
+#include "kernel/ir.h"
+
+namespace llvm {
+class Function;
+class Module;
+}  // namespace llvm
+
+namespace plait::cpu {
+
+/// Each object file has one function, so they can all share a name.
+constexpr const char* kernel_symbol = "plait_kernel";
+
+/// Adds the kernel to `module`, with the signature of a KernelFunction. Its variables are allocas.
+llvm::Function* emit_llvm(const kernel::Kernel& kernel, llvm::Module& module);
+
+}  // namespace plait::cpu

@@ -1,0 +1,57 @@
+#include <llvm/ExecutionEngine/Orc/Core.h>
+#include <llvm/ExecutionEngine/Orc/ExecutionUtils.h>
+#include <llvm/ExecutionEngine/Orc/ExecutorProcessControl.h>
+#include <llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h>
+
+#include "backends/cpu/llvm_emitter.h"
+#include "backends/cpu/machine_code.h"
+#include "base/text.h"
+
+namespace plait::cpu {
+namespace {
+
+void check(llvm::Error error) {
+  if (error) fail<Error>("cannot load a kernel: {}", llvm::toString(std::move(error)));
+}
+
+template <class T>
+T checked(llvm::Expected<T> result) {
+  check(result.takeError());
+  return std::move(*result);
+}
+
+/// A linker for one kernel, so that the kernel's memory goes when it does.
+class LinkedObject {
+ public:
+  LinkedObject()
+      : session_(checked(llvm::orc::SelfExecutorProcessControl::Create(
+            nullptr, std::make_unique<llvm::orc::InPlaceTaskDispatcher>()))),
+        linker_(session_) {}
+  ~LinkedObject() { llvm::consumeError(session_.endSession()); }
+  LinkedObject(const LinkedObject&) = delete;
+  LinkedObject& operator=(const LinkedObject&) = delete;
+
+  KernelFunction link(const std::string& object) {
+    llvm::orc::JITDylib& library = session_.createBareJITDylib("kernel");
+    // By name, because a host such as Python loads us without making our dependencies global. The
+    // second has the float16 conversions for processors that lack them.
+    for (const char* name : {"libm.so.6", "libgcc_s.so.1"}) {
+      library.addGenerator(checked(llvm::orc::DynamicLibrarySearchGenerator::Load(name, '\0')));
+    }
+    check(linker_.add(library, llvm::MemoryBuffer::getMemBufferCopy(object)));
+    return checked(session_.lookup({&library}, kernel_symbol)).getAddress().toPtr<KernelFunction>();
+  }
+
+ private:
+  llvm::orc::ExecutionSession session_;
+  llvm::orc::ObjectLinkingLayer linker_;
+};
+
+}  // namespace
+
+LoadedKernel load_object(const std::string& object) {
+  const auto linked = std::make_shared<LinkedObject>();
+  return {linked->link(object), linked};
+}
+
+}  // namespace plait::cpu

@@ -1,0 +1,223 @@
+#include "graph/rows.h"
+
+#include "backends/cpu/row_cache.h"
+#include "backends/cpu/schedules.h"
+#include "kernel/elements.h"
+
+// The rows schedule. A task takes one row, sweeps over it once for each reduction, and once more to
+// store the results. Vectors run along the row if its elements are adjacent in memory, and
+// otherwise across neighbouring rows. Elementwise work is the case of rows with one element.
+
+namespace plait::cpu {
+namespace {
+
+using namespace kernel;
+
+/// How many elements of elementwise work make a task.
+constexpr int elementwise_chunk = 2048;
+/// A lane adds up no more terms than this before they move to a float64 total.
+constexpr int terms_per_block = 256;
+
+Nodes reductions_of(const Function& body) {
+  Nodes reductions = topological_order(body.outputs);
+  std::erase_if(reductions, [](const Node* node) { return node->as<Reduce>() == nullptr; });
+  return reductions;
+}
+
+Expr operation_count(const Function& body) {
+  Expr total = 0;
+  for (const Node* node : topological_order(body.outputs)) {
+    const bool is_arithmetic = node->as<Map>() != nullptr || node->as<Reduce>() != nullptr;
+    if (is_arithmetic && is_float(node->inputs.back().dtype())) {
+      total = total + element_count(shape_of(node->inputs.back()));
+    }
+  }
+  return total;
+}
+
+class ElementwiseWriter : KernelWriter {
+ public:
+  ElementwiseWriter(const Request& request, const Target& target) : KernelWriter(request, target) {}
+
+  /// Runs the axes from `first_merged` on as one, so that short ones still fill vectors.
+  ScheduledKernel write(int first_merged) {
+    const Shape& shape = shape_of(body_.outputs[0]);
+    const Shape merged = part(shape, first_merged, count(shape));
+    const Expr length = element_count(merged);
+    const Indices outer = part(identity_indices(shape), 0, first_merged);
+    const Expr position = space_.variable(length);
+    const Expr chunk = space_.variable(ceil_divide(length, elementwise_chunk));
+    const Indices indices = joined(outer, unflatten_index(position, merged));
+    const int lanes = fit_lanes(target_.lanes(DType::Float32), length);
+    for_each_task(joined(outer, {chunk}), [&] {
+      const Value begin = space_.value(chunk * elementwise_chunk);
+      const Value end = at_most(begin + elementwise_chunk, space_.value(length));
+      space_.for_each_vector(position, begin, end, lanes, [&] {
+        for (int n = 0; n < count(body_.outputs); ++n) evaluator_.store_result(n, indices);
+      });
+    });
+    return finish(operation_count(body_));
+  }
+
+  int lane_by_lane() const { return space_.lane_by_lane(); }
+};
+
+/// Merges as many trailing axes as keeps the accesses contiguous.
+ScheduledKernel schedule_elementwise(const Request& request, const Target& target) {
+  const Shape& shape = shape_of(request.group.body.outputs[0]);
+  std::vector<int> axes = varying_axes(shape);
+  if (axes.empty()) axes.push_back(0);
+  ElementwiseWriter plain(request, target);
+  ScheduledKernel best = plain.write(axes.back());
+  for (axes.pop_back(); !axes.empty() && plain.lane_by_lane() == 0; axes.pop_back()) {
+    ElementwiseWriter wider(request, target);
+    ScheduledKernel candidate = wider.write(axes.back());
+    if (wider.lane_by_lane() > 0) break;
+    best = std::move(candidate);
+  }
+  return best;
+}
+
+class RowsWriter : KernelWriter {
+ public:
+  RowsWriter(const Request& request, const Target& target, Nodes reductions)
+      : KernelWriter(request, target),
+        rows_{shape_of(body_.outputs[0]), request.group.row_axes},
+        reductions_(std::move(reductions)),
+        kept_(choose_kept_values(body_, reductions_)) {}
+
+  ScheduledKernel write() {
+    Indices variables = rows_.row_variables();
+    if (is_row_contiguous()) {
+      for_each_task(variables, [&] { write_row(); });
+      return finish(operation_count(body_));
+    }
+    const Expr across = variables.back();
+    const Expr extent = across.atom()->left;
+    const int lanes = fit_lanes(2 * target_.lanes(DType::Float32), extent);
+    variables.back() = space_.variable(ceil_divide(extent, lanes));
+    for_each_task(variables, [&] {
+      const Value begin = space_.value(variables.back() * lanes);
+      const Value end = at_most(begin + lanes, space_.value(extent));
+      space_.for_each_vector(across, begin, end, lanes, [&] { write_row(); });
+    });
+    return finish(operation_count(body_));
+  }
+
+ private:
+  bool is_row_contiguous() const {
+    const Node& first = *reductions_[0];
+    return first.as<Reduce>()->axes.back() == varying_axes(shape_of(first.inputs[0])).back();
+  }
+
+  /// Twice the register's width gives a reduction two chains of additions to overlap.
+  int lanes_along(const Expr& variable) const {
+    if (!is_row_contiguous()) return 1;
+    return fit_lanes(2 * target_.lanes(DType::Float32), variable.atom()->left);
+  }
+
+  void write_row() {
+    for (int n = 0; n < count(reductions_); ++n) sweep(*reductions_[n], kept_[n]);
+    const auto store_results = [&] {
+      for (int n = 0; n < count(body_.outputs); ++n) {
+        evaluator_.store_result(n, identity_indices(rows_.shape));
+      }
+    };
+    const Indices inner = rows_.inner_variables();
+    if (inner.empty()) return store_results();
+    space_.for_each(part(inner, 0, count(inner) - 1), [&] {
+      space_.for_each_vector(inner.back(), lanes_along(inner.back()), store_results);
+    });
+  }
+
+  void sweep(const Node& reduction, const Tensors& kept) {
+    const MapOp op = reduction.as<Reduce>()->op;
+    const DType dtype = reduction.types[0].dtype;
+    const Indices variables = rows_.sweep_variables(reduction);
+    const Indices at = rows_.sweep_indices(reduction);
+    const int lanes = lanes_along(variables.back());
+    const Value identity = builder_.constant(identity_of(op, dtype));
+    const Value start = broadcast(identity, std::max(lanes, space_.lanes()));
+    const auto combine = [&](Value left, Value right) {
+      return apply_map(op, {left, right}, left.dtype());
+    };
+
+    const Value partial = builder_.variable(start);
+    const std::function<void()> keep = keep_in_scratch(kept, variables, at);
+    const auto accumulate = [&] {
+      keep();
+      const Value term = evaluator_.element(reduction.inputs[0], at);
+      const std::optional<Value> active = space_.active();
+      builder_.write(partial, combine(builder_.read(partial),
+                                      active ? select(*active, term, identity) : term));
+    };
+    const bool is_long_sum =
+        op == MapOp::Add && dtype == DType::Float32 &&
+        element_count(extents_of(variables)).bounds().high > int64_t{terms_per_block} * lanes;
+    Value result;
+    if (is_long_sum) {
+      result = sum_in_blocks(variables, lanes, partial, accumulate);
+    } else {
+      space_.for_each(part(variables, 0, count(variables) - 1),
+                      [&] { space_.for_each_vector(variables.back(), lanes, accumulate); });
+      result = builder_.read(partial);
+    }
+    evaluator_.supply(reduction.result(),
+                      convert(lanes > 1 ? fold_lanes(result, combine) : result, dtype));
+  }
+
+  Value sum_in_blocks(const Indices& variables, int lanes, Value partial,
+                      const IndexSpace::Body& accumulate) {
+    const Value total = builder_.variable(builder_.splat(0, {DType::Float64, partial.lanes()}));
+    const Value extent = space_.value(variables.back().atom()->left);
+    const int block = terms_per_block * lanes;
+    space_.for_each(part(variables, 0, count(variables) - 1), [&] {
+      builder_.loop(builder_.integer(0), extent, block, [&](Value begin) {
+        builder_.write(partial, like(partial, 0));
+        space_.for_each_vector(variables.back(), begin, at_most(begin + block, extent), lanes,
+                               accumulate);
+        const Value block_sum = convert(builder_.read(partial), DType::Float64);
+        builder_.write(total, builder_.read(total) + block_sum);
+      });
+    });
+    return builder_.read(total);
+  }
+
+  /// Returns the code that saves `kept` at one position of a sweep. Later reads get the saved
+  /// values.
+  std::function<void()> keep_in_scratch(const Tensors& kept, const Indices& variables,
+                                        const Indices& at) {
+    if (!is_row_contiguous()) return [] {};
+    const Shape extents = extents_of(variables);
+    const Expr offset = flatten_index(variables, extents);
+    const Values pointers = map_each(kept, [&](const Tensor& tensor) {
+      return reserve_scratch(tensor.dtype(), element_count(extents));
+    });
+    return [this, kept, at, offset, pointers] {
+      for (int n = 0; n < count(kept); ++n) {
+        const DType dtype = kept[n].dtype();
+        const Value pointer = pointers[n];
+        evaluator_.supply(kept[n], [](const Indices&) { return std::nullopt; });
+        space_.store(pointer, offset, to_memory(evaluator_.element(kept[n], at), dtype));
+        evaluator_.supply(kept[n], [=, this](const Indices& asked) -> std::optional<Value> {
+          if (asked != at) return std::nullopt;
+          return from_memory(space_.reload(memory_type(dtype), pointer, offset), dtype);
+        });
+      }
+    };
+  }
+
+  const RowSpace rows_;
+  const Nodes reductions_;
+  const std::vector<Tensors> kept_;
+};
+
+}  // namespace
+
+ScheduledKernel schedule_rows(const Request& request, const Target& target) {
+  Nodes reductions = reductions_of(request.group.body);
+  if (reductions.empty()) return schedule_elementwise(request, target);
+  return RowsWriter(request, target, std::move(reductions)).write();
+}
+
+}  // namespace plait::cpu

@@ -1,0 +1,42 @@
+#include "backends/cpu/schedules.h"
+#include "kernel/elements.h"
+
+// A scan is a plain loop along its axis, with a task for each position on the others.
+
+namespace plait::cpu {
+namespace {
+
+using namespace kernel;
+
+class ScanWriter : KernelWriter {
+ public:
+  ScanWriter(const Request& request, const Target& target) : KernelWriter(request, target) {}
+
+  ScheduledKernel write() {
+    const Tensor& result = body_.outputs[0];
+    const Scan& scan = *as<Scan>(result);
+    const Indices at = identity_indices(shape_of(result));
+    Indices others = at;
+    others.erase(others.begin() + scan.axis);
+    for_each_task(others, [&] {
+      const Value running =
+          builder_.variable(builder_.constant(identity_of(scan.op, result.dtype())));
+      space_.for_each({at[scan.axis]}, [&] {
+        const Value term = evaluator_.element(input_of(result), at);
+        const Value total = apply_map(scan.op, {builder_.read(running), term}, result.dtype());
+        builder_.write(running, total);
+        evaluator_.supply(result, total);
+        evaluator_.store_result(0, at);
+      });
+    });
+    return finish(is_float(result.dtype()) ? element_count(shape_of(result)) : 0);
+  }
+};
+
+}  // namespace
+
+ScheduledKernel schedule_scan(const Request& request, const Target& target) {
+  return ScanWriter(request, target).write();
+}
+
+}  // namespace plait::cpu

@@ -1,0 +1,41 @@
+#include "backends/cpu/schedules.h"
+
+#include <bit>
+
+#include "graph/rows.h"
+
+namespace plait::cpu {
+
+using kernel::Opcode;
+using kernel::Value;
+
+KernelWriter::KernelWriter(const kernel::Request& request, const Target& target)
+    : target_(target), body_(request.group.body), space_(builder_), evaluator_(space_, request) {}
+
+Value KernelWriter::reserve_scratch(DType dtype, const Expr& elements) {
+  const Value pointer = builder_.pure(Opcode::Scratch, {}, {space_.value(launch_.scratch_bytes)});
+  const Expr lines = ceil_divide(elements * byte_width(dtype), buffer_alignment);
+  launch_.scratch_bytes = launch_.scratch_bytes + lines * buffer_alignment;
+  return pointer;
+}
+
+void KernelWriter::for_each_task(const Indices& variables, const kernel::IndexSpace::Body& body) {
+  launch_.tasks = element_count(extents_of(variables));
+  const Value first = builder_.pure(Opcode::FirstTask, {});
+  builder_.loop(first, builder_.pure(Opcode::EndTask, {}), 1, [&](Value task) {
+    space_.bind_all(variables, task);
+    body();
+  });
+}
+
+ScheduledKernel KernelWriter::finish(const Expr& floating_point_operations) {
+  launch_.floating_point_operations = floating_point_operations;
+  return {std::move(builder_).finish(), launch_};
+}
+
+int fit_lanes(int lanes, const Expr& extent) {
+  const int64_t longest = std::clamp<int64_t>(extent.bounds().high, 1, lanes);
+  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(longest)));
+}
+
+}  // namespace plait::cpu

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "backends/cpu/target.h"
+#include "kernel/evaluator.h"
+#include "runtime/plan.h"
+
+// The loop nests that fused groups run in.
+
+namespace plait::cpu {
+
+struct ScheduledKernel {
+  kernel::Kernel code;
+  Launch launch;
+};
+
+ScheduledKernel schedule_rows(const kernel::Request& request, const Target& target);
+ScheduledKernel schedule_contraction(const kernel::Request& request, const Target& target);
+ScheduledKernel schedule_attention(const kernel::Request& request, const Target& target);
+ScheduledKernel schedule_scan(const kernel::Request& request, const Target& target);
+
+/// What every schedule writes with.
+class KernelWriter {
+ protected:
+  KernelWriter(const kernel::Request& request, const Target& target);
+
+  /// A pointer to room for `elements` in each thread's scratch memory.
+  kernel::Value reserve_scratch(DType dtype, const Expr& elements);
+  /// Makes a task of each position of `variables`, and runs `body` with them bound.
+  void for_each_task(const Indices& variables, const kernel::IndexSpace::Body& body);
+  ScheduledKernel finish(const Expr& floating_point_operations);
+
+  const Target& target_;
+  const Function& body_;
+  kernel::Builder builder_;
+  kernel::IndexSpace space_;
+  kernel::Evaluator evaluator_;
+
+ private:
+  Launch launch_;
+};
+
+/// `lanes`, or fewer if the extent is known to be short.
+int fit_lanes(int lanes, const Expr& extent);
+
+}  // namespace plait::cpu

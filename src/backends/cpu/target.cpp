@@ -1,0 +1,34 @@
+#include "backends/cpu/target.h"
+
+#include <llvm/ADT/StringMap.h>
+#include <llvm/TargetParser/Host.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "base/text.h"
+
+namespace plait::cpu {
+
+Target host_target() {
+  Target target;
+  target.triple = llvm::sys::getProcessTriple();
+  target.processor = llvm::sys::getHostCPUName().str();
+  const llvm::StringMap<bool> has = llvm::sys::getHostCPUFeatures();
+  std::vector<std::string> features;
+  for (const auto& entry : has)
+    features.push_back((entry.second ? "+" : "-") + entry.first().str());
+  std::ranges::sort(features);
+  target.features = join(features, ",");
+
+  if (has.lookup("avx")) target.vector_bytes = 32;
+  if (has.lookup("avx512f")) target.vector_bytes = 64;
+  if (has.lookup("avx512f") || target.triple.starts_with("aarch64")) target.vector_registers = 32;
+  // Arm and some virtual machines report no cache sizes.
+  if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.level1_bytes = bytes;
+  if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.level2_bytes = bytes;
+  return target;
+}
+
+}  // namespace plait::cpu

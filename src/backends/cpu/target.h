@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/dtype.h"
+
+namespace plait::cpu {
+
+/// The machine that code is generated for. The schedules read only the numbers, and LLVM only the
+/// names, so any schedule can be run on any host.
+struct Target {
+  int lanes(DType dtype) const { return vector_bytes / std::max(byte_width(dtype), 4); }
+
+  std::string triple;
+  std::string processor;
+  std::string features;
+  int vector_bytes = 16;
+  int vector_registers = 16;
+  int64_t level1_bytes = int64_t{32} << 10;
+  int64_t level2_bytes = int64_t{512} << 10;
+};
+
+/// The only place that reads the host.
+Target host_target();
+
+}  // namespace plait::cpu

@@ -1,0 +1,90 @@
+#include "backends/reference/arithmetic.h"
+
+#include <cmath>
+
+namespace plait::reference {
+namespace {
+
+/// Doubles have more than twice the digits of the narrower floats, so rounding the result again
+/// gives the correctly rounded sum, product, quotient or root.
+double apply_real(MapOp op, double x, double y) {
+  switch (op) {
+    case MapOp::Negate: return -x;
+    case MapOp::Abs: return std::abs(x);
+    case MapOp::Floor: return std::floor(x);
+    case MapOp::Ceil: return std::ceil(x);
+    case MapOp::Round: return std::nearbyint(x);
+    case MapOp::Sqrt: return std::sqrt(x);
+    case MapOp::Exp: return std::exp(x);
+    case MapOp::Log: return std::log(x);
+    case MapOp::Log1p: return std::log1p(x);
+    case MapOp::Tanh: return std::tanh(x);
+    case MapOp::Erf: return std::erf(x);
+    case MapOp::Sin: return std::sin(x);
+    case MapOp::Cos: return std::cos(x);
+    case MapOp::Add: return x + y;
+    case MapOp::Subtract: return x - y;
+    case MapOp::Multiply: return x * y;
+    case MapOp::Divide: return x / y;
+    case MapOp::Remainder: return std::fmod(x, y);
+    case MapOp::Power: return std::pow(x, y);
+    case MapOp::Maximum: return x > y || std::isnan(x) ? x : y;
+    case MapOp::Minimum: return x < y || std::isnan(x) ? x : y;
+    default: return x;
+  }
+}
+
+/// Holds every integer type, and its product with an int64, which has the right low bits.
+__extension__ using Wide = __int128;
+
+Wide widen(Scalar value) {
+  if (value.dtype() == DType::UInt64) return static_cast<uint64_t>(value.integer());
+  return value.integer();
+}
+
+Wide apply_integer(MapOp op, Wide x, Wide y, DType dtype) {
+  const bool is_shift_in_range = y >= 0 && y < bit_width(dtype);
+  switch (op) {
+    case MapOp::Negate: return -x;
+    case MapOp::Abs: return x < 0 ? -x : x;
+    case MapOp::Not: return dtype == DType::Bool ? 1 - x : ~x;
+    case MapOp::Add: return x + y;
+    case MapOp::Subtract: return x - y;
+    case MapOp::Multiply: return x * static_cast<int64_t>(y);
+    case MapOp::Divide: return y == 0 ? 0 : x / y;
+    case MapOp::Remainder: return y == 0 ? 0 : x % y;
+    case MapOp::Maximum: return x > y ? x : y;
+    case MapOp::Minimum: return x < y ? x : y;
+    case MapOp::And: return x & y;
+    case MapOp::Or: return x | y;
+    case MapOp::Xor: return x ^ y;
+    case MapOp::ShiftLeft: return is_shift_in_range ? x << y : 0;
+    case MapOp::ShiftRight: return x >> (is_shift_in_range ? y : 64);
+    default: return x;
+  }
+}
+
+template <class Number>
+bool compare(MapOp op, Number x, Number y) {
+  if (op == MapOp::Equal) return x == y;
+  return op == MapOp::Less ? x < y : x <= y;
+}
+
+}  // namespace
+
+Scalar apply_map(MapOp op, std::span<const Scalar> operands, DType result) {
+  const Scalar x = operands.front();
+  const Scalar y = operands.back();
+  if (op == MapOp::Cast) return x.cast(result);
+  if (op == MapOp::Select) return x.integer() != 0 ? operands[1] : y;
+  const bool is_real = is_float(x.dtype());
+  if (is_comparison(op)) {
+    const bool holds = is_real ? compare(op, x.real(), y.real()) : compare(op, widen(x), widen(y));
+    return Scalar::from_integer(holds ? 1 : 0, result);
+  }
+  if (is_real) return Scalar::from_real(apply_real(op, x.real(), y.real()), result);
+  return Scalar::from_integer(static_cast<int64_t>(apply_integer(op, widen(x), widen(y), result)),
+                              result);
+}
+
+}  // namespace plait::reference

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "graph/node.h"
+
+namespace plait::reference {
+
+/// Computes a function one node and one element at a time. It shares no code with the schedules,
+/// which makes it their oracle.
+std::vector<Array> interpret(const Function& function, std::span<const Array> inputs,
+                             std::span<const int64_t> symbols);
+
+}  // namespace plait::reference

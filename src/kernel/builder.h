@@ -1,0 +1,148 @@
+#pragma once
+
+#include <concepts>
+#include <functional>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "base/scalar.h"
+#include "kernel/ir.h"
+
+namespace plait::kernel {
+
+class Builder;
+
+/// The result of an instruction.
+struct Value {
+  Type type() const;
+  DType dtype() const { return type().dtype; }
+  int lanes() const { return type().lanes; }
+  /// The value of a scalar integer or bool constant.
+  std::optional<int64_t> constant() const;
+
+  Builder* builder = nullptr;
+  int id = -1;
+};
+
+using Values = std::vector<Value>;
+
+/// Where a vector lies: lane n is element offset + n * stride. The offset may be a vector instead.
+struct Address {
+  Value pointer;
+  Value offset;
+  std::optional<Value> stride = std::nullopt;
+};
+
+/// Writes a kernel. A pure instruction is made once, and in the outermost loop that has its
+/// operands, so a schedule can ask for a value where it needs it and pay only where it changes.
+class Builder {
+ public:
+  Builder() : scopes_(1) {}
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+
+  Kernel finish() &&;
+  const Instruction& instruction(Value value) const { return kernel_.instructions[value.id]; }
+  /// How many loops and branches enclose it.
+  int depth(Value value) const { return depths_[value.id]; }
+
+  Value constant(Scalar value);
+  Value integer(int64_t value) { return constant(Scalar::from_integer(value, DType::Int64)); }
+  Value splat(double value, Type type);
+  Value pure(Opcode opcode, Type type, const Values& operands = {}, int64_t immediate = 0,
+             std::string name = {});
+
+  /// From a buffer that the kernel does not write, so the load may move out of loops.
+  Value load(Type type, const Address& address, std::optional<Value> mask = std::nullopt);
+  /// From memory that the kernel has written.
+  Value reload(Type type, const Address& address, std::optional<Value> mask = std::nullopt);
+  void store(const Address& address, Value value, std::optional<Value> mask = std::nullopt);
+  void prefetch(Value pointer, Value byte_offset);
+  void check(int number, Value failed, Value index);
+
+  Value variable(Value initial);
+  Value read(Value variable);
+  void write(Value variable, Value value);
+
+  /// `body` gets the counter and returns its next value.
+  void loop_while_below(Value begin, Value end, const std::function<Value(Value)>& body);
+  void loop(Value begin, Value end, int64_t step, const std::function<void(Value)>& body);
+  void loop(Value end, const std::function<void(Value)>& body) { loop(integer(0), end, 1, body); }
+  void when(Value condition, const std::function<void()>& body);
+
+ private:
+  struct Scope {
+    std::vector<int> body;
+    std::map<Instruction, int> known;
+    /// Memory accesses may not move out past this depth, where a condition guards them.
+    int guarded_depth = 0;
+  };
+
+  int current_depth() const { return static_cast<int>(scopes_.size()) - 1; }
+  Value create(Instruction instruction, int depth);
+  Value append(Instruction instruction);
+  Value hoist(Instruction instruction, int least_depth);
+  Instruction access(Opcode opcode, Type type, const Address& address, const Values& rest,
+                     std::optional<Value> mask);
+  void close_scope(Value owner);
+
+  Kernel kernel_;
+  std::vector<int> depths_;
+  std::vector<Scope> scopes_;
+};
+
+/// A scalar operand of these is repeated to match a vector one.
+Value binary(Opcode opcode, Value left, Value right);
+Value select(Value condition, Value chosen, Value otherwise);
+Value multiply_add(Value left, Value right, Value addend);
+Value call(const std::string& function, Values arguments);
+
+Value unary(Opcode opcode, Value value);
+Value convert(Value value, DType dtype);
+Value bitcast(Value value, DType dtype);
+Value broadcast(Value value, int lanes);
+Value any(Value mask);
+/// Combines the lanes in pairs, down to a scalar.
+Value fold_lanes(Value value, const std::function<Value(Value, Value)>& combine);
+
+/// A number with the element type of `model`.
+Value like(Value model, double number);
+inline Value like(Value /*model*/, Value value) { return value; }
+
+template <class T>
+concept Operand = std::same_as<T, Value> || std::is_arithmetic_v<T>;
+
+template <Operand T>
+Value operand_like(Value model, T operand) {
+  if constexpr (std::integral<T>) {
+    return model.builder->constant(Scalar::from_integer(operand, model.dtype()));
+  } else {
+    return like(model, operand);
+  }
+}
+
+// clang-format off
+Value operator+(Value x, Operand auto y) { return binary(Opcode::Add, x, operand_like(x, y)); }
+Value operator-(Value x, Operand auto y) { return binary(Opcode::Subtract, x, operand_like(x, y)); }
+Value operator*(Value x, Operand auto y) { return binary(Opcode::Multiply, x, operand_like(x, y)); }
+Value operator/(Value x, Operand auto y) { return binary(Opcode::Divide, x, operand_like(x, y)); }
+Value operator%(Value x, Operand auto y) { return binary(Opcode::Remainder, x, operand_like(x, y)); }
+Value operator&(Value x, Operand auto y) { return binary(Opcode::And, x, operand_like(x, y)); }
+Value operator|(Value x, Operand auto y) { return binary(Opcode::Or, x, operand_like(x, y)); }
+Value operator^(Value x, Operand auto y) { return binary(Opcode::Xor, x, operand_like(x, y)); }
+Value operator<<(Value x, Operand auto y) { return binary(Opcode::ShiftLeft, x, operand_like(x, y)); }
+Value operator>>(Value x, Operand auto y) { return binary(Opcode::ShiftRight, x, operand_like(x, y)); }
+Value operator<(Value x, Operand auto y) { return binary(Opcode::Less, x, operand_like(x, y)); }
+Value operator>(Value x, Operand auto y) { return binary(Opcode::Less, operand_like(x, y), x); }
+Value operator>=(Value x, Operand auto y) { return binary(Opcode::LessEqual, operand_like(x, y), x); }
+Value equal(Value x, Operand auto y) { return binary(Opcode::Equal, x, operand_like(x, y)); }
+/// These give `x` when the two do not compare, so a NaN in `x` stays and one in `y` is ignored.
+Value at_least(Value x, Operand auto y) { return select(x < y, operand_like(x, y), x); }
+Value at_most(Value x, Operand auto y) { return select(x > y, operand_like(x, y), x); }
+// clang-format on
+inline Value operator-(Value x) { return unary(Opcode::Negate, x); }
+inline Value operator!(Value x) { return x ^ 1; }
+inline Value is_nan(Value x) { return !equal(x, x); }
+
+}  // namespace plait::kernel

@@ -1,0 +1,124 @@
+#include "kernel/elements.h"
+
+#include "kernel/vector_math.h"
+
+namespace plait::kernel {
+namespace {
+
+/// Rounds toward zero and marks any loss in the last bit, so that rounding again to fewer bits
+/// gives what a single rounding would.
+Value narrow_to_odd(Value wide) {
+  const Value nearest = convert(wide, DType::Float32);
+  const Value back = convert(nearest, DType::Float64);
+  const Value bits = bitcast(nearest, DType::Int32);
+  const Value truncated =
+      select(unary(Opcode::Abs, back) > unary(Opcode::Abs, wide), bits - 1, bits);
+  return select(equal(back, wide), nearest, bitcast(truncated | 1, DType::Float32));
+}
+
+Value cast(Value value, DType dtype) {
+  if (dtype == DType::Bool) return value.dtype() == dtype ? value : !equal(value, 0);
+  if (!is_half(dtype)) return convert(value, dtype);
+  const bool fits_float = value.dtype() == DType::Float32 || bit_width(value.dtype()) <= 16;
+  const Value single =
+      fits_float ? convert(value, DType::Float32) : narrow_to_odd(convert(value, DType::Float64));
+  return from_memory(to_memory(single, dtype), dtype);
+}
+
+/// The hardware traps on a divisor of 0, and on -1 with the lowest dividend.
+Value divide_integers(Opcode opcode, Value dividend, Value divisor) {
+  const Value zero = like(dividend, 0);
+  const Value is_zero = equal(divisor, 0);
+  if (!is_signed_integer(divisor.dtype())) {
+    return select(is_zero, zero, binary(opcode, dividend, at_least(divisor, 1)));
+  }
+  const Value is_minus_one = equal(divisor, -1);
+  const Value result =
+      binary(opcode, dividend, select(is_zero | is_minus_one, like(zero, 1), divisor));
+  if (opcode == Opcode::Remainder) return result;
+  return select(is_zero, zero, select(is_minus_one, -dividend, result));
+}
+
+/// A count that is negative or too large shifts every bit out.
+Value shift(Opcode opcode, Value value, Value count) {
+  const int width = bit_width(value.dtype());
+  const Value is_in_range = equal(count & -width, 0);
+  const bool keeps_sign = opcode == Opcode::ShiftRight && is_signed_integer(value.dtype());
+  const Value emptied = keeps_sign ? value >> (width - 1) : like(value, 0);
+  return select(is_in_range, binary(opcode, value, count & (width - 1)), emptied);
+}
+
+Value extreme(Value left, Value right, Value is_left_beyond) {
+  return select(is_float(left.dtype()) ? is_left_beyond | is_nan(left) : is_left_beyond, left,
+                right);
+}
+
+Value compute(MapOp op, const Values& operands) {
+  const Value x = operands[0];
+  const Value y = operands.back();
+  const bool is_real = is_float(x.dtype());
+  switch (op) {
+    case MapOp::Cast: return x;
+    case MapOp::Negate: return -x;
+    case MapOp::Abs: return is_real ? unary(Opcode::Abs, x) : select(x < 0, -x, x);
+    case MapOp::Not: return x ^ -1;
+    case MapOp::Floor: return unary(Opcode::Floor, x);
+    case MapOp::Ceil: return unary(Opcode::Ceil, x);
+    case MapOp::Round: return unary(Opcode::Round, x);
+    case MapOp::Sqrt: return unary(Opcode::Sqrt, x);
+    case MapOp::Exp: return exp(x);
+    case MapOp::Log: return log(x);
+    case MapOp::Log1p: return call("log1p", operands);
+    case MapOp::Tanh: return tanh(x);
+    case MapOp::Erf: return erf(x);
+    case MapOp::Sin: return call("sin", operands);
+    case MapOp::Cos: return call("cos", operands);
+    case MapOp::Add: return x + y;
+    case MapOp::Subtract: return x - y;
+    case MapOp::Multiply: return x * y;
+    case MapOp::Divide: return is_real ? x / y : divide_integers(Opcode::Divide, x, y);
+    case MapOp::Remainder:
+      return is_real ? call("fmod", operands) : divide_integers(Opcode::Remainder, x, y);
+    case MapOp::Power: return call("pow", operands);
+    case MapOp::Maximum: return extreme(x, y, x > y);
+    case MapOp::Minimum: return extreme(x, y, x < y);
+    case MapOp::And: return x & y;
+    case MapOp::Or: return x | y;
+    case MapOp::Xor: return x ^ y;
+    case MapOp::ShiftLeft: return shift(Opcode::ShiftLeft, x, y);
+    case MapOp::ShiftRight: return shift(Opcode::ShiftRight, x, y);
+    case MapOp::Equal: return equal(x, y);
+    case MapOp::Less: return x < y;
+    case MapOp::LessEqual: return y >= x;
+    case MapOp::Select: return select(x, operands[1], y);
+  }
+  return x;
+}
+
+}  // namespace
+
+DType memory_type(DType dtype) {
+  if (dtype == DType::Bool) return DType::UInt8;
+  return dtype == DType::BFloat16 ? DType::UInt16 : dtype;
+}
+
+Value from_memory(Value stored, DType dtype) {
+  if (dtype == DType::Bool) return !equal(stored, 0);
+  if (dtype == DType::BFloat16)
+    return bitcast(convert(stored, DType::UInt32) << 16, DType::Float32);
+  return convert(stored, arithmetic_type(dtype));
+}
+
+Value to_memory(Value value, DType dtype) {
+  if (dtype != DType::BFloat16) return convert(value, memory_type(dtype));
+  const Value bits = bitcast(value, DType::UInt32);
+  const Value nearest_even = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+  return convert(select(is_nan(value), like(bits, 0x7fc0), nearest_even), DType::UInt16);
+}
+
+Value apply_map(MapOp op, const Values& operands, DType result) {
+  const Value value = compute(op, operands);
+  return op == MapOp::Select ? value : cast(value, result);
+}
+
+}  // namespace plait::kernel

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "base/shape.h"
+#include "kernel/builder.h"
+
+namespace plait::kernel {
+
+/// The point of a loop nest that code is being written for: the value of each index variable, which
+/// of them runs across the vector lanes, and which lanes count. It turns index expressions into
+/// values and into the cheapest memory accesses that they allow.
+class IndexSpace {
+ public:
+  using Body = std::function<void()>;
+
+  explicit IndexSpace(Builder& builder) : builder_(builder) {}
+
+  Builder& builder() const { return builder_; }
+
+  /// A new index variable, distinct from those that name a tensor's axes.
+  Expr variable(const Expr& extent) { return Expr::index(next_id_++, extent); }
+  /// Does nothing for the constant that stands for a variable of extent 1.
+  void bind(const Expr& variable, Value value);
+  /// Binds the variables to their row-major position number `position`.
+  void bind_all(const Indices& variables, Value position);
+  Value value(const Expr& expression);
+
+  /// Runs `body` with `variable` at `first` in lane 0, counting up from there. `first` is a
+  /// multiple of `lanes`. With `may_overrun`, lanes past the variable's extent are switched off.
+  void with_lanes(const Expr& variable, Value first, int lanes, bool may_overrun, const Body& body);
+  /// Loops over whole vectors, and then over a partial one. `begin` is a multiple of `lanes`, and
+  /// so is `end` unless it is the variable's extent.
+  void for_each_vector(const Expr& variable, Value begin, Value end, int lanes, const Body& body);
+  void for_each_vector(const Expr& variable, int lanes, const Body& body);
+  /// A nest of scalar loops.
+  void for_each(const Indices& variables, const Body& body);
+  /// Runs `body` so that it touches no memory, and fails no check, where `condition` is false.
+  void only_where(Value condition, const Body& body);
+
+  /// 1 outside of with_lanes.
+  int lanes() const { return vector_ ? vector_->lanes : 1; }
+  /// The lanes that count, unless all do.
+  std::optional<Value> active() const;
+  /// Tells apart the conditions that code may be written under.
+  int condition_id() const { return condition_ ? condition_->id : -1; }
+
+  /// The result is a scalar if `offset` is the same in all lanes.
+  Value load(DType dtype, Value pointer, const Expr& offset);
+  Value reload(DType dtype, Value pointer, const Expr& offset);
+  void store(Value pointer, const Expr& offset, Value value);
+
+  /// How many accesses and index divisions so far have had to go lane by lane.
+  int lane_by_lane() const { return lane_by_lane_; }
+
+ private:
+  struct Vector {
+    Expr variable;
+    Value first;
+    int lanes;
+    std::optional<Value> in_range;
+  };
+
+  Value atom_value(const Atom& atom);
+  bool varies(const Expr& expression) const;
+  Address address(Value pointer, const Expr& offset);
+  std::optional<Address> strided_address(Value pointer, const Expr& offset, const Expr& lane,
+                                         Value first);
+
+  Builder& builder_;
+  std::map<int, Value> bindings_;
+  std::optional<Vector> vector_;
+  std::optional<Value> condition_;
+  int next_id_ = 4 * maximum_rank;
+  int lane_by_lane_ = 0;
+};
+
+}  // namespace plait::kernel

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+
+// The kernel IR: structured loops over explicit vectors, with nothing left to optimise. Its
+// operations mean what the hardware's do, so an integer division needs a safe divisor, and a shift
+// a count in range.
+
+namespace plait::kernel {
+
+/// The operands of each are in brackets.
+enum class Opcode : uint8_t {
+  Constant,
+  /// The value of symbol number `immediate`.
+  Symbol,
+  /// A pointer to buffer number `immediate`, and one into this thread's scratch [byte offset].
+  Buffer,
+  Scratch,
+  /// The range of tasks to run.
+  FirstTask,
+  EndTask,
+
+  Add,
+  Subtract,
+  Multiply,
+  Divide,
+  Remainder,
+  /// Fused where the target can.
+  MultiplyAdd,
+  Negate,
+  Abs,
+  Floor,
+  Ceil,
+  Round,
+  Sqrt,
+  And,
+  Or,
+  Xor,
+  ShiftLeft,
+  ShiftRight,
+  /// False if an operand is NaN.
+  Equal,
+  Less,
+  LessEqual,
+  Select,
+  /// Keeps the value. From float to integer it saturates.
+  Convert,
+  Bitcast,
+  /// The C library's function `name`, on each lane.
+  Call,
+
+  Broadcast,
+  /// 0, 1, 2, ...
+  LaneNumbers,
+  /// Consecutive lanes from number `immediate`.
+  Lanes,
+  Any,
+
+  /// [pointer, offset, stride, mask?] Offsets and strides count elements. A vector of offsets
+  /// gathers. Lanes that are masked off touch no memory, and read as zero.
+  Load,
+  /// [pointer, offset, stride, value, mask?]
+  Store,
+  /// [pointer, byte offset] Into the second-level cache. Any address will do.
+  Prefetch,
+  /// [failed, index] Reports index check number `immediate` if it failed in any lane.
+  Check,
+
+  /// A mutable value, with [variable] and [variable, value] to read and write it.
+  Variable,
+  Read,
+  Write,
+
+  /// [begin, end, next] Its own value is the counter, and `next` is computed in the body.
+  Loop,
+  /// [condition]
+  If,
+};
+
+struct Type {
+  DType dtype = DType::Int64;
+  /// A power of two. 1 is a scalar.
+  int lanes = 1;
+
+  friend auto operator<=>(const Type&, const Type&) = default;
+};
+
+/// Instructions refer to each other by their position in Kernel::instructions.
+struct Instruction {
+  Opcode opcode = Opcode::Constant;
+  Type type;
+  std::vector<int> operands = {};
+  /// For a Constant, the integer, or the bits of the value as a double.
+  int64_t immediate = 0;
+  std::string name = {};
+  std::vector<int> body = {};
+
+  friend auto operator<=>(const Instruction&, const Instruction&) = default;
+};
+
+struct Kernel {
+  std::vector<Instruction> instructions;
+  std::vector<int> body;
+};
+
+/// The text says everything about the kernel, and holds nothing that a user named.
+std::string to_string(const Kernel& kernel);
+
+}  // namespace plait::kernel

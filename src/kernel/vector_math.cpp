@@ -1,0 +1,121 @@
+#include "kernel/vector_math.h"
+
+#include <limits>
+#include <numbers>
+
+// The polynomials are minimax fits, weighted for the error of the final result, with each
+// coefficient rounded to float32 before the next was fitted.
+
+namespace plait::kernel {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr int fraction_bits = 23;
+constexpr int exponent_bias = 127;
+
+/// The high part has few bits, so its product with an exponent is exact.
+constexpr double ln2_high = 355.0 / 512;
+constexpr double ln2_low = std::numbers::ln2 - ln2_high;
+
+/// Adding this rounds a float to an integer, which can then be read from its low bits.
+constexpr double rounder = 3 << (fraction_bits - 1);
+
+/// The coefficients start with the constant.
+Value polynomial(Value x, std::initializer_list<double> coefficients) {
+  auto coefficient = std::rbegin(coefficients);
+  Value total = like(x, *coefficient);
+  while (++coefficient != std::rend(coefficients)) {
+    total = multiply_add(total, x, like(x, *coefficient));
+  }
+  return total;
+}
+
+Value as_bits(Value x) { return bitcast(x, DType::Int32); }
+Value as_float(Value bits) { return bitcast(bits, DType::Float32); }
+Value power_of_two(Value exponent) { return as_float((exponent + exponent_bias) << fraction_bits); }
+
+Value with_sign_of(Value magnitude, Value x) {
+  return as_float(as_bits(magnitude) | (as_bits(x) & std::numeric_limits<int32_t>::min()));
+}
+
+/// x - n ln 2
+Value remove_powers_of_two(Value x, Value n) {
+  return multiply_add(n, like(x, -ln2_low), multiply_add(n, like(x, -ln2_high), x));
+}
+
+}  // namespace
+
+Value exp(Value x) {
+  if (x.dtype() == DType::Float64) return call("exp", {x});
+  // Lanes that round to zero compute something harmless, because underflow is slow on some CPUs.
+  const Value vanishes = x < -103.98;
+  const Value bounded = select(vanishes, like(x, 0), at_most(x, 89));
+  const Value rounded = multiply_add(bounded, like(x, std::numbers::log2e), like(x, rounder));
+  const Value series =
+      polynomial(remove_powers_of_two(bounded, rounded - rounder),
+                 {1, 1, 0.49999994, 0.16666521, 0.041668262, 0.008368673, 0.0013820995});
+  // Two factors, since 2^n itself may be out of range where the result is not.
+  const Value n = as_bits(rounded) - as_bits(like(x, rounder));
+  const Value half = n >> 1;
+  const Value scaled = series * power_of_two(half);
+  return select(vanishes, like(x, 0), scaled * power_of_two(n - half));
+}
+
+Value exp_nonpositive(Value x) {
+  if (x.dtype() == DType::Float64) return call("exp", {x});
+  const Value biased_rounder = like(x, rounder + exponent_bias);
+  const Value rounded = multiply_add(x, like(x, std::numbers::log2e), biased_rounder);
+  const Value series = polynomial(remove_powers_of_two(x, rounded - biased_rounder),
+                                  {1, 1, 0.4999923, 0.16667116, 0.041890234, 0.008312453});
+  return select(x < -87, like(x, 0), series * as_float(as_bits(rounded) << fraction_bits));
+}
+
+Value log(Value x) {
+  if (x.dtype() == DType::Float64) return call("log", {x});
+  const Value is_subnormal = x < std::numeric_limits<float>::min();
+  const Value bits = as_bits(select(is_subnormal, x * (1 << fraction_bits), x));
+  // x = 2^n (1 + f), with 1 + f between the roots of 1/2 and 2.
+  const Value exponent = (bits - as_bits(like(x, 1 / std::numbers::sqrt2))) >> fraction_bits;
+  const Value f = as_float(bits - (exponent << fraction_bits)) - 1;
+  const Value whole = convert(exponent, DType::Float32);
+  const Value n = select(is_subnormal, whole - fraction_bits, whole);
+  // log(1 + f) = 2 atanh(s) = f - s (f - rest), which leaves the leading term exact.
+  const Value s = f / (f + 2);
+  const Value rest = s * s * polynomial(s * s, {0.66666776, 0.39977577, 0.29871053});
+  const Value small = multiply_add(s, rest - f, n * ln2_low);
+  const Value result = multiply_add(n, like(x, ln2_high), f + small);
+  const Value nan = like(x, std::numeric_limits<double>::quiet_NaN());
+  const Value not_positive = select(equal(x, 0), like(x, -infinity), nan);
+  const Value positive = select(x < infinity, result, x);
+  return select(x > 0, positive, not_positive);
+}
+
+Value tanh(Value x) {
+  if (x.dtype() == DType::Float64) return call("tanh", {x});
+  const Value magnitude = at_most(unary(Opcode::Abs, x), 10);
+  const Value square = magnitude * magnitude;
+  const Value series =
+      polynomial(square, {-0.33333284, 0.13331485, -0.053742997, 0.020649062, -0.005715443});
+  const Value near = multiply_add(series * square, magnitude, magnitude);
+  const Value decay = exp_nonpositive(magnitude * -2);
+  const Value far = like(x, 1) - (decay + decay) / (decay + 1);
+  return with_sign_of(select(magnitude < 0.625, near, far), x);
+}
+
+Value erf(Value x) {
+  if (x.dtype() == DType::Float64) return call("erf", {x});
+  const Value magnitude = at_most(unary(Opcode::Abs, x), 3.95);
+  const Value series =
+      polynomial(magnitude * magnitude,
+                 {0.12837912, -0.37612325, 0.11280175, -0.026711227, 0.004917484, -0.00056312163});
+  const Value near = multiply_add(series, magnitude, magnitude);
+  // The eighth root of erfc is smooth enough for a short polynomial, which saves an exp.
+  const Value root = polynomial(magnitude, {1.0008347, -0.14506055, -0.061426405, -0.011373512,
+                                            0.012925844, -0.0024697275, 0.00014984916});
+  const Value square = root * root;
+  const Value fourth = square * square;
+  const Value far = multiply_add(-fourth, fourth, like(x, 1));
+  return with_sign_of(select(magnitude < 1, near, far), x);
+}
+
+}  // namespace plait::kernel
