@@ -1,0 +1,82 @@
+#include "compiler/compiled_function.h"
+
+#include <mutex>
+
+#include "runtime/float_mode.h"
+
+namespace plait {
+namespace {
+
+/// Past this, the oldest variant is dropped.
+constexpr size_t variant_limit = 64;
+
+bool has_open_rank(const Signature& signature) {
+  return std::ranges::any_of(signature,
+                             [](const Parameter& parameter) { return parameter.has_any_rank; });
+}
+
+}  // namespace
+
+CompiledFunction::CompiledFunction(Signature signature, GraphBuilder build,
+                                   std::shared_ptr<const Backend> backend, int threads)
+    : signature_(std::move(signature)),
+      build_(std::move(build)),
+      pipeline_(std::move(backend), threads) {}
+
+std::shared_ptr<const Executable> CompiledFunction::compile_ahead() {
+  if (has_open_rank(signature_)) return nullptr;
+  const std::unique_lock lock(mutex_);
+  try {
+    return add_variant(signature_, nullptr);
+  } catch (const NeedsExample&) {
+    return nullptr;
+  }
+}
+
+CompiledFunction::Call CompiledFunction::prepare_call(std::span<const Array> inputs) {
+  const Signature with_ranks =
+      has_open_rank(signature_) ? fill_in_ranks(signature_, inputs) : Signature();
+  const Signature& signature = with_ranks.empty() ? signature_ : with_ranks;
+  const Example call{inputs, bind_symbols(signature, inputs)};
+  {
+    const std::shared_lock lock(mutex_);
+    if (auto executable = find_variant(call)) return {executable, call.symbols};
+  }
+  const std::unique_lock lock(mutex_);
+  const std::shared_ptr<const Executable> added_meanwhile = find_variant(call);
+  return {added_meanwhile ? added_meanwhile : add_variant(signature, &call), call.symbols};
+}
+
+std::vector<Array> CompiledFunction::operator()(std::span<const Array> inputs) {
+  const Call call = prepare_call(inputs);
+  return call.executable->run(inputs, call.symbols, {threads()});
+}
+
+std::shared_ptr<const Executable> CompiledFunction::find_variant(const Example& call) const {
+  const auto rank = [](const Array& input) { return count(input.sizes); };
+  const auto holds = [&](const Guard& guard) { return guard.holds(call.symbols); };
+  const auto value_holds = [&](const ValueGuard& guard) {
+    return guard.holds(call.inputs, call.symbols);
+  };
+  for (const Variant& variant : variants_) {
+    if (std::ranges::equal(variant.ranks, call.inputs, {}, {}, rank) &&
+        std::ranges::all_of(variant.executable->plan().guards, holds) &&
+        std::ranges::all_of(variant.value_guards, value_holds)) {
+      return variant.executable;
+    }
+  }
+  return nullptr;
+}
+
+std::shared_ptr<const Executable> CompiledFunction::add_variant(const Signature& signature,
+                                                                const Example* example) {
+  const DefaultFloatMode mode;
+  const Trace trace = trace_graph(signature, build_, example);
+  variants_.push_back({pipeline_.compile(trace.function, trace.guards), trace.value_guards,
+                       map_each(trace.function.inputs, rank_of)});
+  if (variants_.size() > variant_limit) variants_.pop_front();
+  ++compile_count_;
+  return variants_.back().executable;
+}
+
+}  // namespace plait

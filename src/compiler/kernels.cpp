@@ -1,0 +1,78 @@
+#include "compiler/kernels.h"
+
+#include <atomic>
+
+#include "base/text.h"
+#include "compiler/kernel_cache.h"
+#include "graph/printer.h"
+#include "runtime/thread_pool.h"
+
+namespace plait {
+namespace {
+
+std::string request_text(const kernel::Request& request) {
+  const auto strides = map_each(request.strides, [](const Shape& list) { return join(list); });
+  return text("{} {}\n{}\n{}", request.group.schedule, join(request.group.row_axes),
+              join(strides, "; "), print(request.group.body, /*with_origins=*/false));
+}
+
+class KernelCompiler {
+ public:
+  KernelCompiler(const Backend& backend, const Dump& dump) : backend_(backend), dump_(dump) {}
+
+  CompiledKernel compile(const kernel::Request& request) {
+    const std::unique_ptr<KernelSource> source = backend_.schedule(request);
+    const std::string identity = source->identity();
+    Launch launch = source->launch();
+    launch.kernel = text("{}_{}", request.group.schedule, digest(identity).substr(0, 6));
+    if (identity.empty()) return {launch, source->load({})};
+    return {launch,
+            source->load(find_or_compile(*source, KernelCache::key_of(identity), launch.kernel))};
+  }
+
+  void finish() const {
+    if (has_stored_) cache_.trim();
+  }
+
+ private:
+  std::string find_or_compile(const KernelSource& source, const std::string& key,
+                              const std::string& name) {
+    if (dump_.is_enabled()) {
+      return source.compile([&](std::string_view extension, std::string_view contents) {
+        dump_.file(text("{}.{}", name, extension), contents);
+      });
+    }
+    if (std::optional<std::string> found = cache_.find(key)) return *std::move(found);
+    std::string compiled = source.compile(nullptr);
+    cache_.store(key, compiled);
+    has_stored_ = true;
+    return compiled;
+  }
+
+  const Backend& backend_;
+  const Dump& dump_;
+  const KernelCache cache_ = KernelCache::from_environment();
+  std::atomic<bool> has_stored_ = false;
+};
+
+}  // namespace
+
+std::vector<CompiledKernel> compile_kernels(const std::vector<kernel::Request>& requests,
+                                            const Backend& backend, int threads, const Dump& dump) {
+  std::unordered_map<std::string, int> positions;
+  std::vector<const kernel::Request*> distinct;
+  const std::vector<int> chosen = map_each(requests, [&](const kernel::Request& request) {
+    const auto [entry, is_new] = positions.emplace(request_text(request), count(distinct));
+    if (is_new) distinct.push_back(&request);
+    return entry->second;
+  });
+  KernelCompiler compiler(backend, dump);
+  std::vector<CompiledKernel> kernels(distinct.size());
+  parallel_for(count(distinct), 1, threads, [&](int64_t begin, int64_t end, int /*thread*/) {
+    for (int64_t n = begin; n < end; ++n) kernels[n] = compiler.compile(*distinct[n]);
+  });
+  compiler.finish();
+  return map_each(chosen, [&](int position) { return kernels[position]; });
+}
+
+}  // namespace plait

@@ -1,0 +1,216 @@
+#include "compiler/prepare.h"
+
+#include <utility>
+
+#include "base/terms.h"
+#include "base/text.h"
+#include "graph/known_values.h"
+#include "graph/primitives.h"
+#include "graph/printer.h"
+#include "graph/traversal.h"
+#include "ops/linear_algebra.h"
+#include "ops/views.h"
+
+namespace plait {
+namespace {
+
+Weight* weight_of(const Tensor& tensor) {
+  const auto* stored = as<Constant>(tensor);
+  return stored != nullptr ? stored->weight.get() : nullptr;
+}
+
+/// The values that depend only on weights and that the rest of the graph reads. Views cost nothing
+/// and may be much larger than what they show, so the search goes on through them.
+Tensors find_prepared_values(const Function& function) {
+  const TensorSet fixed = independent_of_inputs(function);
+  Tensors found;
+  TensorSet seen;
+  topological_order(function.outputs, [&](const Tensor& tensor) {
+    if (!fixed.contains(tensor) || as<Reindex>(tensor) != nullptr) return false;
+    if (!Node::of(tensor).inputs.empty() && seen.insert(tensor).second) found.push_back(tensor);
+    return true;
+  });
+  return found;
+}
+
+/// `value` arranged as the source of `view`, if the view only reorders axes or adds ones of size 1.
+std::optional<Tensor> undo_view(const Tensor& view, const Tensor& value) {
+  const Shape& source = shape_of(input_of(view));
+  if (element_count(source) != element_count(shape_of(view))) return std::nullopt;
+  Indices inverse(rank_of(view));
+  for (int axis = 0; axis < count(source); ++axis) {
+    if (source[axis] == 1) continue;
+    const Atom* variable = as_view(view)->indices[axis].atom();
+    if (variable == nullptr || variable->kind != Atom::Kind::Index ||
+        variable->left != source[axis] || inverse[variable->id] != 0) {
+      return std::nullopt;
+    }
+    inverse[variable->id] = Expr::index(axis, source[axis]);
+  }
+  return reindex(value, source, inverse);
+}
+
+/// Gives a recipe to each weight that `tensor` holds whole, given that `value` equals `tensor`.
+void record_recipes(const Tensor& tensor, const Tensor& value) {
+  std::vector<std::pair<Tensor, Tensor>> pending{{tensor, value}};
+  while (!pending.empty()) {
+    const auto [packed, copy] = pending.back();
+    pending.pop_back();
+    if (Weight* weight = weight_of(packed); weight != nullptr && weight->is_releasable) {
+      if (weight->array.memory && weight->array.size() > known_values_limit) weight->recipe = copy;
+    } else if (as_composite(packed, ops::pack_panels_name) != nullptr) {
+      pending.emplace_back(input_of(packed),
+                           ops::unpack_panels(copy, shape_of(input_of(packed)).back()));
+    } else if (const auto* concat = as<Concat>(packed)) {
+      const Tensors& pieces = Node::of(packed).inputs;
+      const auto size = [&](const Tensor& piece) { return shape_of(piece)[concat->axis]; };
+      const Tensors copies = ops::split(copy, concat->axis, map_each(pieces, size));
+      for (int n = 0; n < count(pieces); ++n) pending.emplace_back(pieces[n], copies[n]);
+    } else if (const auto source =
+                   as_view(packed) != nullptr ? undo_view(packed, copy) : std::nullopt) {
+      pending.emplace_back(input_of(packed), *source);
+    }
+  }
+}
+
+/// One block for all, so that it can lie on huge pages. Its pages take memory only once written.
+std::vector<Array> allocate_together(const Tensors& values) {
+  const auto room = [](const Tensor& value) {
+    return align_up(byte_count(type_of(value)).offset() + 1);
+  };
+  int64_t total = 0;
+  for (const Tensor& value : values) total = checked_add(total, room(value));
+  const Memory block = allocate(total);
+  std::byte* next = block.get();
+  return map_each(values, [&](const Tensor& value) {
+    const Memory memory(block, std::exchange(next, next + room(value)));
+    return Array{value.dtype(), evaluate(shape_of(value), {}), memory};
+  });
+}
+
+/// Computes `values`, and releases weights along the way.
+class PrepareRun {
+ public:
+  PrepareRun(Tensors values, TensorSet still_needed)
+      : values_(std::move(values)), still_needed_(std::move(still_needed)) {}
+
+  Tensors run(const Preparer::Compile& compile, int threads) {
+    const std::unique_ptr<Executable> executable = compile(with_weights_as_inputs());
+    const Plan& plan = executable->plan();
+    remaining_reads_.resize(plan.buffers.size());
+    for (const Step& step : plan.steps) {
+      for (const int buffer : step.reads) ++remaining_reads_[buffer];
+    }
+    inputs_ = map_each(weights_, array_of);
+    const std::vector<Array> outputs = allocate_together(values_);
+    results_ = map_each(outputs, [](const Array& array) { return constant(array); });
+    executable->run_into(inputs_, outputs, {},
+                         {threads, [&](int step) { release_after(plan, plan.steps[step]); }});
+    return results_;
+  }
+
+ private:
+  /// As inputs they can be dropped while the plan runs, which constants cannot.
+  Function with_weights_as_inputs() {
+    Tensors placeholders;
+    Function function = rewrite(restore_weights({{}, values_}),
+                                [&](const Node& node, const Renaming&) -> std::optional<Tensors> {
+                                  const Weight* weight = weight_of(node.result());
+                                  if (weight == nullptr || weight->array.size() <= 1)
+                                    return std::nullopt;
+                                  weights_.push_back(node.result());
+                                  placeholders.push_back(input("", node.types[0]));
+                                  return Tensors{placeholders.back()};
+                                });
+    function.inputs = placeholders;
+    return function;
+  }
+
+  void release_after(const Plan& plan, const Step& step) {
+    for (const int buffer : step.writes) {
+      const PlanBuffer& written = plan.buffers[buffer];
+      if (written.role != PlanBuffer::Role::Output) continue;
+      record_recipes(values_[written.position], results_[written.position]);
+    }
+    for (const int buffer : step.reads) {
+      const PlanBuffer& read = plan.buffers[buffer];
+      if (--remaining_reads_[buffer] > 0 || read.role != PlanBuffer::Role::Input) continue;
+      const Tensor& original = weights_[read.position];
+      inputs_[read.position].memory.reset();
+      if (Node::is_set(weight_of(original)->recipe) && !still_needed_.contains(original)) {
+        weight_of(original)->array.memory.reset();
+      }
+    }
+  }
+
+  const Tensors values_;
+  const TensorSet still_needed_;
+  Tensors weights_;
+  std::vector<Array> inputs_;
+  std::vector<int> remaining_reads_;
+  Tensors results_;
+};
+
+/// The constants that the function reads by some other way than through `values`.
+TensorSet constants_outside(const Function& function, const Tensors& values) {
+  const TensorSet inside(values.begin(), values.end());
+  TensorSet constants;
+  const auto is_inside = [&](const Tensor& tensor) { return inside.contains(tensor); };
+  for (const Node* node : topological_order(function.outputs, is_inside)) {
+    if (node->as<Constant>() != nullptr) constants.insert(node->result());
+  }
+  return constants;
+}
+
+/// A digest for each node that depends only on weights, of all that it is computed from.
+TensorMap<std::string> digests_of(const Tensors& values) {
+  TensorMap<std::string> digests;
+  for (const Node* node : topological_order(values)) {
+    std::string description = describe(*node);
+    for (const Tensor& operand : node->inputs) description += digests.at(operand);
+    for (int n = 0; n < count(node->types); ++n) {
+      digests.emplace(node->result(n), digest(text("{} {}", n, description)));
+    }
+  }
+  return digests;
+}
+
+}  // namespace
+
+Function Preparer::prepare(const Function& function, const Compile& compile, int threads) {
+  const Tensors values = find_prepared_values(function);
+  const TensorMap<std::string> digests = digests_of(values);
+  std::erase_if(results_, [](const auto& entry) { return entry.second.expired(); });
+  TensorMap<Tensor> prepared;
+  Tensors missing;
+  for (const Tensor& value : values) {
+    const auto found = results_.find(digests.at(value));
+    if (found == results_.end()) {
+      missing.push_back(value);
+    } else {
+      prepared.emplace(value, found->second.lock()->result());
+    }
+  }
+  if (!missing.empty()) {
+    const Tensors results =
+        PrepareRun(missing, constants_outside(function, values)).run(compile, threads);
+    for (int n = 0; n < count(missing); ++n) {
+      prepared.emplace(missing[n], results[n]);
+      results_.emplace(digests.at(missing[n]), Node::of(results[n]).weak_from_this());
+    }
+  }
+  return restore_weights(rewrite(function, [&](const Node& node, const Renaming&) {
+    const auto found = prepared.find(node.result());
+    return found == prepared.end() ? std::nullopt : std::optional(Tensors{found->second});
+  }));
+}
+
+Function restore_weights(const Function& function) {
+  return rewrite(function, [](const Node& node, const Renaming&) -> std::optional<Tensors> {
+    const Weight* weight = weight_of(node.result());
+    if (weight == nullptr || weight->array.memory) return std::nullopt;
+    return Tensors{weight->recipe};
+  });
+}
+
+}  // namespace plait

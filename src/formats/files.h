@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace plait {
+
+/// A regular file, open for reading. Its failures are FormatErrors that name the file.
+class InputFile {
+ public:
+  explicit InputFile(std::filesystem::path path);
+  ~InputFile();
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+
+  int64_t size() const { return size_; }
+  void read(int64_t offset, std::span<std::byte> destination) const;
+  std::string read_all() const;
+
+  /// The whole file, mapped. Only the pages that are looked at take memory.
+  std::string_view map();
+
+ private:
+  [[noreturn]] void fail_reading(std::string_view why) const;
+
+  std::filesystem::path path_;
+  int descriptor_ = -1;
+  int64_t size_ = 0;
+  void* mapping_ = nullptr;
+};
+
+/// Throws a FormatError that says so if `start` is that of a Git LFS pointer.
+void refuse_lfs_pointer(std::string_view start, std::string_view name);
+
+/// Has `write` fill a temporary file, which then takes the place of `path` in one step.
+void replace_file(const std::filesystem::path& path,
+                  const std::function<void(const std::filesystem::path&)>& write);
+
+/// Replaces `path` by a file that holds `pieces`, one after another.
+void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> pieces);
+
+inline std::string_view as_text(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+}  // namespace plait
