@@ -1,0 +1,74 @@
+#include "onnx/call.h"
+
+#include "base/text.h"
+
+namespace plait::onnx {
+
+Call::Call(Inputs inputs, Attributes attributes, int output_count, int64_t opset, Tracer& tracer,
+           GraphImporter import_graph)
+    : inputs_(std::move(inputs)),
+      unread_(std::move(attributes)),
+      output_count_(output_count),
+      opset_(opset),
+      tracer_(tracer),
+      import_graph_(std::move(import_graph)) {}
+
+const Tensor& Call::input(int position) const {
+  if (position < count(inputs_)) {
+    if (const std::optional<Tensor>& given = inputs_[position]) return *given;
+  }
+  fail<FormatError>("input {} is missing", position);
+}
+
+Tensors Call::inputs() const {
+  return map_each(sequence(0, std::max(count(inputs_), 1)),
+                  [&](int position) { return input(position); });
+}
+
+Sizes Call::integers(int position) const { return map_each(sizes(position), specialize); }
+
+Scalar Call::scalar(int position) const {
+  if (!assume_equal(element_count(shape_of(input(position))), 1)) {
+    fail<ArgumentError>("input {} must have one element, but is {}", position,
+                        type_of(input(position)));
+  }
+  return tracer_.value_of(input(position)).at(0);
+}
+
+std::string Call::choice(std::string_view name, const std::vector<std::string>& choices) {
+  std::string chosen = find<std::string>(name).value_or(choices[0]);
+  if (contains(choices, chosen)) return chosen;
+  fail<UnsupportedError>("the attribute {} is {}, and only {} are supported", quote(name),
+                         quote(chosen), join(map_each(choices, quote)));
+}
+
+std::optional<Shape> Call::list(std::string_view name, int position) {
+  if (const std::optional<Sizes> values = find<Sizes>(name)) return to_shape(*values);
+  return has_input(position) ? std::optional(sizes(position)) : std::nullopt;
+}
+
+std::optional<Sizes> Call::axes(int position) {
+  const std::optional<Shape> values = list("axes", position);
+  return values ? std::optional(map_each(*values, specialize)) : std::nullopt;
+}
+
+Tensors Call::import_subgraph(std::string_view name) {
+  return import_graph_(*required<std::shared_ptr<const GraphProto>>(name));
+}
+
+void Call::finish() const {
+  if (unread_.empty()) return;
+  fail<UnsupportedError>("the attribute {} is not supported", quote(unread_.begin()->first));
+}
+
+std::optional<Attribute> Call::take(std::string_view name) {
+  const auto found = unread_.find(name);
+  if (found == unread_.end()) return std::nullopt;
+  return std::move(unread_.extract(found).mapped());
+}
+
+void Call::fail_attribute(std::string_view name, std::string_view problem) {
+  fail<FormatError>("the attribute {} {}", quote(name), problem);
+}
+
+}  // namespace plait::onnx

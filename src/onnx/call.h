@@ -1,0 +1,86 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "compiler/tracer.h"
+#include "onnx/proto.h"
+
+namespace plait::onnx {
+
+/// One node, as the function that translates its operator sees it.
+///
+/// It notes which attributes are asked for. One that is left over would change the result in a way
+/// that the translation does not know of, so finish() refuses it.
+class Call {
+ public:
+  using Inputs = std::vector<std::optional<Tensor>>;
+  using GraphImporter = std::function<Tensors(const GraphProto&)>;
+
+  Call(Inputs inputs, Attributes attributes, int output_count, int64_t opset, Tracer& tracer,
+       GraphImporter import_graph);
+
+  int64_t opset() const { return opset_; }
+  int output_count() const { return output_count_; }
+  Tracer& tracer() const { return tracer_; }
+
+  bool has_input(int position) const { return position < count(inputs_) && inputs_[position]; }
+  const Tensor& input(int position) const;
+  /// All of them, of which there must be at least one.
+  Tensors inputs() const;
+
+  /// The elements of an input that must be known to build the graph.
+  Shape sizes(int position) const { return tracer_.sizes_of(input(position)); }
+  Sizes integers(int position) const;
+  /// The same for an input of one element.
+  Scalar scalar(int position) const;
+
+  template <class T>
+  std::optional<T> find(std::string_view name) {
+    const std::optional<Attribute> value = take(name);
+    if (!value) return std::nullopt;
+    if (!std::holds_alternative<T>(*value)) fail_attribute(name, "has the wrong type");
+    return std::get<T>(*value);
+  }
+
+  template <class T>
+  T required(std::string_view name) {
+    const std::optional<T> value = find<T>(name);
+    if (!value) fail_attribute(name, "is missing");
+    return *value;
+  }
+
+  int64_t integer(std::string_view name, int64_t otherwise) {
+    return find<int64_t>(name).value_or(otherwise);
+  }
+  bool flag(std::string_view name, bool otherwise = false) {
+    return integer(name, otherwise ? 1 : 0) != 0;
+  }
+  double real(std::string_view name, double otherwise) {
+    return find<double>(name).value_or(otherwise);
+  }
+  /// One of `choices`, and the first of them if it is not given.
+  std::string choice(std::string_view name, const std::vector<std::string>& choices);
+  /// A list that was an attribute in older opsets and is an input in newer ones.
+  std::optional<Shape> list(std::string_view name, int position);
+  std::optional<Sizes> axes(int position);
+  /// For an attribute that has no bearing on the result.
+  void ignore(std::string_view name) { take(name); }
+
+  Tensors import_subgraph(std::string_view name);
+
+  void finish() const;
+
+ private:
+  std::optional<Attribute> take(std::string_view name);
+  [[noreturn]] static void fail_attribute(std::string_view name, std::string_view problem);
+
+  Inputs inputs_;
+  Attributes unread_;
+  int output_count_;
+  int64_t opset_;
+  Tracer& tracer_;
+  GraphImporter import_graph_;
+};
+
+}  // namespace plait::onnx

@@ -1,0 +1,91 @@
+#include <cmath>
+
+#include "base/text.h"
+#include "onnx/operators.h"
+#include "ops/creation.h"
+#include "ops/elementwise.h"
+#include "ops/views.h"
+
+namespace plait::onnx {
+namespace {
+
+using namespace ops;
+
+Results translate_constant(Call& call) {
+  if (const auto tensor = call.find<Tensor>("value")) return *tensor;
+  if (const auto number = call.find<int64_t>("value_int")) return size_value(*number);
+  if (const auto numbers = call.find<Sizes>("value_ints")) return size_list(to_shape(*numbers));
+  if (const auto number = call.find<double>("value_float")) {
+    return constant(Scalar::from_real(*number, DType::Float32));
+  }
+  if (const auto numbers = call.find<std::vector<double>>("value_floats")) {
+    return Tensor({count(*numbers)},
+                  map_each(*numbers, [](double x) { return static_cast<float>(x); }));
+  }
+  call.finish();
+  throw FormatError("the value is missing");
+}
+
+Results constant_of_shape(Call& call) {
+  const Tensor zero = constant(Scalar::from_real(0, DType::Float32));
+  return full(call.sizes(0), call.find<Tensor>("value").value_or(zero));
+}
+
+Results shape(Call& call) {
+  const int rank = rank_of(call.input(0));
+  const auto place = [&](int64_t axis) {
+    return static_cast<int>(std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank));
+  };
+  const int start = place(call.integer("start", 0));
+  const int end = std::max(place(call.integer("end", rank)), start);
+  return size_list(part(shape_of(call.input(0)), start, end));
+}
+
+Results float_range(const Call& call) {
+  const Scalar start = call.scalar(0);
+  const Scalar step = call.scalar(2);
+  const DType wide = arithmetic_type(start.dtype());
+  const Scalar distance = Scalar::from_real(call.scalar(1).real() - start.real(), wide);
+  const double steps = std::ceil(Scalar::from_real(distance.real() / step.real(), wide).real());
+  if (!std::isfinite(steps)) throw ArgumentError("the range has no end");
+  const Tensor counts = arange(0, Scalar::from_real(steps, DType::Int64).integer(), 1);
+  return cast(cast(counts, wide) * step.real() + start.real(), start.dtype());
+}
+
+Results range(Call& call) {
+  const DType dtype = call.input(0).dtype();
+  if (call.integer("stash_type", 1) != 1 && is_half(dtype)) {
+    throw UnsupportedError("only stash_type 1 is supported");
+  }
+  if (is_float(dtype)) return float_range(call);
+  const auto single = [&](int position) {
+    return call.tracer().sizes_of(reshape(call.input(position), {}))[0];
+  };
+  return cast(arange(single(0), single(1), specialize(single(2))), dtype);
+}
+
+Results triangle(Call& call) {
+  const Tensor& x = call.input(0);
+  const int row_axis = normalize_axis(-2, rank_of(x), "triangle");
+  const Shape matrix = part(shape_of(x), row_axis, rank_of(x));
+  const Tensor diagonal = positions(matrix, 1) - positions(matrix, 0);
+  const Tensor limit = call.has_input(1) ? reshape(call.input(1), {}) : size_value(0);
+  const Tensor is_kept =
+      call.flag("upper", true) ? less_equal(limit, diagonal) : less_equal(diagonal, limit);
+  return where(is_kept, x, scalar_like(x, 0));
+}
+
+}  // namespace
+
+OperatorTable creation_operators() {
+  return {
+      {"Constant", translate_constant},
+      {"ConstantOfShape", constant_of_shape},
+      {"Range", range},
+      {"Shape", shape},
+      {"Size", [](Call& call) { return size_value(element_count(shape_of(call.input(0)))); }},
+      {"Trilu", triangle},
+  };
+}
+
+}  // namespace plait::onnx

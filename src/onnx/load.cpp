@@ -1,0 +1,34 @@
+#include "base/text.h"
+#include "compiler/model.h"
+#include "onnx/importer.h"
+#include "onnx/reader.h"
+#include "onnx/support.h"
+
+namespace plait {
+namespace {
+
+onnx::ModelProto read_file(const std::filesystem::path& path) {
+  InputFile file(path);
+  return onnx::read_model({file.map(), &file, path.parent_path()}, quote(path.string()));
+}
+
+Model compile(onnx::ModelProto read, const LoadOptions& options) {
+  onnx::check_support(read);
+  const auto model = std::make_shared<const onnx::ModelProto>(std::move(read));
+  const auto build = [model](Tracer& tracer) { return onnx::import_model(*model, tracer); };
+  return Model(std::make_shared<Model::Implementation>(model->graph.inputs, model->graph.outputs,
+                                                       build, options));
+}
+
+}  // namespace
+
+Model load(const std::filesystem::path& path, const LoadOptions& options) {
+  return reporting_exhaustion([&] { return compile(read_file(path), options); });
+}
+
+Model load(std::span<const std::byte> bytes, const LoadOptions& options) {
+  return reporting_exhaustion(
+      [&] { return compile(onnx::read_model({as_text(bytes)}, "the model"), options); });
+}
+
+}  // namespace plait

@@ -1,0 +1,85 @@
+#include "onnx/support.h"
+
+#include "base/text.h"
+#include "onnx/node_order.h"
+#include "onnx/operators.h"
+
+namespace plait::onnx {
+namespace {
+
+constexpr int names_per_operator = 5;
+
+/// What a graph amounts to once its functions are expanded.
+struct Extent {
+  int64_t nodes = 0;
+  int depth = 0;
+};
+
+class SupportChecker {
+ public:
+  explicit SupportChecker(const ModelProto& model) : model_(model) {}
+
+  void check() {
+    measure(model_.graph, model_.opsets, 0);
+    if (unsupported_.empty()) return;
+    std::string message = "the model uses operators that are not supported:";
+    for (const auto& [description, nodes] : unsupported_) {
+      const int shown = std::min(count(nodes), names_per_operator);
+      message += text("\n  {} at {}", description, join(map_each(part(nodes, 0, shown), quote)));
+      if (shown < count(nodes)) message += text(" and {} more", count(nodes) - shown);
+    }
+    throw UnsupportedError(message);
+  }
+
+ private:
+  static void check_depth(int depth) {
+    if (depth <= nesting_limit) return;
+    fail<UnsupportedError>("subgraphs and functions are nested past the limit of {} deep",
+                           nesting_limit);
+  }
+
+  /// Each graph is walked once, however often it is called.
+  Extent measure(const GraphProto& graph, const Opsets& opsets, int depth) {
+    check_depth(depth);
+    if (const auto found = extents_.find(&graph); found != extents_.end()) return found->second;
+    Extent extent{count(graph.nodes), 0};
+    const auto include = [&](const GraphProto& inner, const Opsets& inner_opsets) {
+      const Extent nested = measure(inner, inner_opsets, depth + 1);
+      extent = {extent.nodes + nested.nodes, std::max(extent.depth, nested.depth + 1)};
+      check_depth(depth + extent.depth);
+      if (extent.nodes <= node_limit) return;
+      fail<UnsupportedError>("with its functions expanded, the model is past the limit of {} nodes",
+                             node_limit);
+    };
+    for (const NodeProto& node : graph.nodes) {
+      if (const FunctionProto* function = model_.function_of(node)) {
+        include(function->body, function->opsets.empty() ? model_.opsets : function->opsets);
+      } else if (find_operator(node, opsets) == nullptr) {
+        unsupported_[describe(node, opsets)].push_back(node.label());
+      }
+      for (const GraphProto* subgraph : subgraphs_of(node)) include(*subgraph, opsets);
+    }
+    return extents_[&graph] = extent;
+  }
+
+  static std::string describe(const NodeProto& node, const Opsets& opsets) {
+    const std::string name = quote(node.domain.empty() ? node.type : node.domain + "." + node.type);
+    const auto version = opsets.find(node.domain);
+    if (version == opsets.end()) return name + " (the model imports no opset for it)";
+    if (node.domain.empty() && (version->second < oldest_opset || version->second > newest_opset)) {
+      return text("{} (opset {}, outside {} to {})", name, version->second, oldest_opset,
+                  newest_opset);
+    }
+    return text("{} (opset {})", name, version->second);
+  }
+
+  const ModelProto& model_;
+  std::map<const GraphProto*, Extent> extents_;
+  std::map<std::string, std::vector<std::string>> unsupported_;
+};
+
+}  // namespace
+
+void check_support(const ModelProto& model) { SupportChecker(model).check(); }
+
+}  // namespace plait::onnx

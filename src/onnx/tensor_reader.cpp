@@ -1,0 +1,180 @@
+#include "onnx/tensor_reader.h"
+
+#include <charconv>
+#include <map>
+
+#include "base/containers.h"
+#include "base/text.h"
+#include "onnx/element_types.h"
+
+namespace plait::onnx {
+namespace {
+
+enum TensorField : uint8_t {
+  Dims = 1,
+  DataType = 2,
+  FloatData = 4,
+  Int32Data = 5,
+  Int64Data = 7,
+  Name = 8,
+  RawData = 9,
+  DoubleData = 10,
+  UInt64Data = 11,
+  ExternalData = 13,
+  DataLocation = 14,
+};
+
+class TensorReader {
+ public:
+  TensorReader(Message message, const Source& source) : source_(source) {
+    while (message.next()) read_field(message);
+  }
+
+  NamedArray finish() {
+    try {
+      dtype_ = element_type(type_code_);
+      byte_count_ = checked_byte_count(dtype_, sizes_);
+      if (is_external_) return {name_, from_external_file()};
+      return {name_, raw_ ? from_raw_data(*raw_) : from_numbers()};
+    } catch (const UnsupportedError& error) {
+      fail<UnsupportedError>("tensor {}: {}", quote(name_), error.what());
+    } catch (const Error& error) {
+      fail<FormatError>("tensor {}: {}", quote(name_), error.what());
+    }
+  }
+
+ private:
+  void read_field(Message& message) {
+    switch (message.field()) {
+      case Dims: message.append_to<int64_t>(sizes_); break;
+      case DataType: type_code_ = message.number<int64_t>(); break;
+      case FloatData: message.append_to<float>(floats_); break;
+      case DoubleData: message.append_to<double>(doubles_); break;
+      case Int32Data:
+      case Int64Data:
+      case UInt64Data: message.append_to<int64_t>(integers_); break;
+      case Name: name_ = message.string(); break;
+      case RawData: raw_ = message.bytes(); break;
+      case ExternalData: read_external_entry(message.message()); break;
+      case DataLocation: is_external_ = message.number<int64_t>() == 1; break;
+      default: message.skip();
+    }
+  }
+
+  void read_external_entry(Message entry) {
+    std::map<uint32_t, std::string> strings;
+    while (entry.next()) {
+      const uint32_t field = entry.field();
+      strings[field] = entry.string();
+    }
+    external_[strings[1]] = strings[2];
+  }
+
+  void check_length(int64_t bytes) const {
+    if (bytes == byte_count_) return;
+    fail<FormatError>("its data is {} than its shape: {}[{}] takes {} bytes, but there are {}",
+                      bytes < byte_count_ ? "shorter" : "longer", dtype_, join(sizes_), byte_count_,
+                      bytes);
+  }
+
+  Array from_file(const InputFile& file, int64_t offset) const {
+    Array array = Array::uninitialized(dtype_, sizes_);
+    file.read(offset, {array.data(), static_cast<size_t>(byte_count_)});
+    return array;
+  }
+
+  Array from_bytes(std::span<const std::byte> bytes) const {
+    check_length(static_cast<int64_t>(bytes.size()));
+    return Array::copy_of(dtype_, sizes_, bytes);
+  }
+
+  Array from_raw_data(std::string_view raw) const {
+    if (source_.file == nullptr) return from_bytes(std::as_bytes(std::span(raw)));
+    check_length(static_cast<int64_t>(raw.size()));
+    return from_file(*source_.file, raw.data() - source_.bytes.data());
+  }
+
+  /// The half types are stored as the integers with the same bits.
+  Array from_numbers() const {
+    if (dtype_ == DType::Float32) return from_bytes(std::as_bytes(std::span(floats_)));
+    if (dtype_ == DType::Float64) return from_bytes(std::as_bytes(std::span(doubles_)));
+    check_length(static_cast<int64_t>(integers_.size()) * byte_width(dtype_));
+    Array array = Array::uninitialized(dtype_, sizes_);
+    for (int64_t n = 0; const int64_t value : integers_) {
+      Scalar::from_integer(value, is_half(dtype_) ? DType::UInt16 : dtype_)
+          .store(array.data(), n++);
+    }
+    return array;
+  }
+
+  int64_t external_number(const std::string& key, int64_t otherwise) const {
+    const auto found = external_.find(key);
+    if (found == external_.end()) return otherwise;
+    const std::string& digits = found->second;
+    int64_t number = -1;
+    const char* end = digits.data() + digits.size();
+    if (std::from_chars(digits.data(), end, number).ptr == end && number >= 0) return number;
+    fail<FormatError>("its external data has the {} {}", key, quote(digits));
+  }
+
+  /// Symbolic links are followed, because the caches of model hubs are made of them.
+  std::filesystem::path external_path() {
+    const std::string& location = external_["location"];
+    const std::filesystem::path path(location);
+    if (location.empty()) throw FormatError("its external data has no location");
+    if (path.is_absolute() || contains(path, "..") || location.find('\0') != std::string::npos) {
+      fail<FormatError>(
+          "its external data path {} is absolute or has \"..\", and so could lead out "
+          "of the model's folder",
+          quote(location));
+    }
+    if (!source_.folder) {
+      fail<FormatError>("it has external data in {}, so the model must be loaded by its path",
+                        quote(location));
+    }
+    std::error_code ignored;
+    if (!std::filesystem::exists(*source_.folder / path, ignored)) {
+      fail<FormatError>("its external data file {} is missing",
+                        quote((*source_.folder / path).string()));
+    }
+    return *source_.folder / path;
+  }
+
+  Array from_external_file() {
+    const std::filesystem::path path = external_path();
+    InputFile file(path);
+    refuse_lfs_pointer(file.map(), quote(path.string()));
+    const int64_t offset = external_number("offset", 0);
+    check_length(external_number("length", byte_count_));
+    if (offset > file.size() || byte_count_ > file.size() - offset) {
+      fail<FormatError>(
+          "its external data, {} bytes at offset {}, runs past the end of {}, which has {} "
+          "bytes and may be truncated",
+          byte_count_, offset, quote(path.string()), file.size());
+    }
+    return from_file(file, offset);
+  }
+
+  const Source& source_;
+  std::string name_;
+  Sizes sizes_;
+  int64_t type_code_ = 0;
+  DType dtype_ = DType::Float32;
+  int64_t byte_count_ = 0;
+
+  // The data is in one of these.
+  std::optional<std::string_view> raw_;
+  std::vector<float> floats_;
+  std::vector<double> doubles_;
+  std::vector<int64_t> integers_;
+  bool is_external_ = false;
+  std::map<std::string, std::string> external_;
+};
+
+}  // namespace
+
+NamedArray read_tensor(Message message, const Source& source) {
+  return TensorReader(message, source).finish();
+}
+
+}  // namespace plait::onnx

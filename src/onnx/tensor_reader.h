@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "formats/files.h"
+#include "onnx/wire.h"
+#include "runtime/array.h"
+
+namespace plait::onnx {
+
+/// Where a model's bytes came from.
+struct Source {
+  std::string_view bytes;
+  /// Set if `bytes` is this file's mapping. Weights are then read from the file itself, so that the
+  /// mapping's pages never add to the memory in use.
+  const InputFile* file = nullptr;
+  /// What the paths of external data are relative to.
+  std::optional<std::filesystem::path> folder = std::nullopt;
+};
+
+struct NamedArray {
+  std::string name;
+  Array array;
+};
+
+/// Reads a TensorProto into memory of its own.
+NamedArray read_tensor(Message message, const Source& source);
+
+}  // namespace plait::onnx
