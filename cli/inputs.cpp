@@ -1,0 +1,142 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <random>
+#include <set>
+
+#include "commands.h"
+
+namespace plait::cli {
+namespace {
+
+using DimensionSizes = std::map<std::string, int64_t>;
+
+void add_input(NamedTensors& inputs, const std::string& name, const Tensor& tensor) {
+  if (inputs.emplace(name, tensor).second) return;
+  throw ArgumentError(fmt::format("the input {:?} is given twice", name));
+}
+
+/// Names and paths may both hold "=", so the split is after the longest name that the model has.
+std::optional<size_t> name_length(const Model& model, const std::string& argument) {
+  std::optional<size_t> length;
+  for (const TensorInfo& input : model.inputs()) {
+    if (argument.starts_with(input.name + "="))
+      length = std::max(length.value_or(0), input.name.size());
+  }
+  std::error_code ignored;
+  if (!length && argument.find('=') != std::string::npos &&
+      !std::filesystem::exists(argument, ignored)) {
+    return argument.find('=');
+  }
+  return length;
+}
+
+/// An unnamed dimension goes by its input and axis, as in `x[0]`.
+std::string dimension_name(const TensorInfo& input, const Dimension& dimension, size_t axis) {
+  return dimension.name.empty() ? fmt::format("{}[{}]", input.name, axis) : dimension.name;
+}
+
+/// Every dimension that can vary, at the size that the given inputs have, or else at 1.
+DimensionSizes default_sizes(const Model& model, const NamedTensors& given) {
+  DimensionSizes sizes;
+  for (const TensorInfo& input : model.inputs()) {
+    const std::vector<int64_t> actual =
+        given.contains(input.name) ? given.at(input.name).shape() : std::vector<int64_t>();
+    const std::vector<Dimension> shape = input.shape.value_or(std::vector<Dimension>());
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis].size) continue;
+      int64_t& size = sizes.emplace(dimension_name(input, shape[axis], axis), 1).first->second;
+      if (axis < actual.size()) size = actual[axis];
+    }
+  }
+  return sizes;
+}
+
+void set_size(DimensionSizes& sizes, const std::string& setting) {
+  const size_t split = setting.rfind('=');
+  int64_t size = -1;
+  const char* end = setting.data() + setting.size();
+  if (split == std::string::npos ||
+      std::from_chars(setting.data() + split + 1, end, size).ptr != end || size < 0) {
+    throw ArgumentError(fmt::format("--dim takes NAME=SIZE, not {:?}", setting));
+  }
+  const auto found = sizes.find(setting.substr(0, split));
+  if (found == sizes.end()) {
+    std::vector<std::string> names;
+    for (const auto& entry : sizes) names.push_back(entry.first);
+    throw ArgumentError(
+        fmt::format("the model has no dimension {:?}: it has {}", setting.substr(0, split), names));
+  }
+  found->second = size;
+}
+
+/// Floats are random, of either sign and between 1/2 and 1. Integers are 1, which makes a token id,
+/// a token type and an open mask.
+uint64_t made_up_bits(DType dtype, std::mt19937_64& random) {
+  switch (dtype) {
+    case DType::Float16: return 0x3800 | (random() & 0x83ff);
+    case DType::BFloat16: return 0x3f00 | (random() & 0x807f);
+    case DType::Float32: return 0x3f000000 | (random() & 0x807fffff);
+    case DType::Float64: return 0x3fe0000000000000 | (random() & 0x800fffffffffffff);
+    default: return 1;
+  }
+}
+
+Tensor make_input(const TensorInfo& input, const DimensionSizes& sizes) {
+  if (!input.shape) {
+    throw ArgumentError(
+        fmt::format("the model gives no shape for {:?}, so it must come from a file", input.name));
+  }
+  const size_t width = bit_width(input.dtype) / 8;
+  std::vector<int64_t> shape;
+  size_t byte_count = width;
+  for (const Dimension& dimension : *input.shape) {
+    shape.push_back(dimension.size ? *dimension.size
+                                   : sizes.at(dimension_name(input, dimension, shape.size())));
+    if (__builtin_mul_overflow(byte_count, shape.back(), &byte_count) || byte_count > size_t{1}
+                                                                                          << 40) {
+      throw ArgumentError(fmt::format("the input {:?} would be too large", input.name));
+    }
+  }
+  std::vector<std::byte> bytes(byte_count);
+  std::mt19937_64 random(byte_count);
+  for (size_t at = 0; at < byte_count; at += width) {
+    const uint64_t bits = made_up_bits(input.dtype, random);
+    std::memcpy(&bytes[at], &bits, width);
+  }
+  return {input.dtype, shape, bytes};
+}
+
+}  // namespace
+
+NamedTensors read_inputs(const Model& model, const InputOptions& options) {
+  NamedTensors inputs;
+  for (const std::string& argument : options.files) {
+    if (const std::optional<size_t> length = name_length(model, argument)) {
+      add_input(inputs, argument.substr(0, *length), load_npy(argument.substr(*length + 1)));
+    } else if (argument.ends_with(".npz")) {
+      for (const auto& [name, tensor] : load_npz(argument)) add_input(inputs, name, tensor);
+    } else if (model.inputs().size() == 1) {
+      add_input(inputs, model.inputs()[0].name, load_npy(argument));
+    } else {
+      throw ArgumentError(fmt::format("the model has {} inputs, so write NAME={}",
+                                      model.inputs().size(), argument));
+    }
+  }
+  return inputs;
+}
+
+NamedTensors read_or_make_inputs(const Model& model, const InputOptions& options) {
+  NamedTensors inputs = read_inputs(model, options);
+  DimensionSizes sizes = default_sizes(model, inputs);
+  for (const std::string& setting : options.dimensions) set_size(sizes, setting);
+  for (const TensorInfo& input : model.inputs()) {
+    if (!inputs.contains(input.name)) inputs.emplace(input.name, make_input(input, sizes));
+  }
+  return inputs;
+}
+
+}  // namespace plait::cli
