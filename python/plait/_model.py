@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _core
-from ._tensor import Tensor, borrow
+from ._tensor import Tensor, borrow, numpy_type
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -29,8 +29,8 @@ class Model:
 
     def __init__(self, handle: _core.Model) -> None:
         self._handle = handle
-        self.inputs = tuple(TensorInfo(n, np.dtype(t), shape) for n, t, shape in handle.inputs)
-        self.outputs = tuple(TensorInfo(n, np.dtype(t), shape) for n, t, shape in handle.outputs)
+        self.inputs = tuple(TensorInfo(n, numpy_type(t), shape) for n, t, shape in handle.inputs)
+        self.outputs = tuple(TensorInfo(n, numpy_type(t), shape) for n, t, shape in handle.outputs)
         self._input_types = {info.name: info.dtype for info in self.inputs}
 
     def __call__(
@@ -67,7 +67,7 @@ class Model:
                 raise _core.ArgumentError(f"the input {name!r} is given twice")
             try:
                 tensors[str(name)] = borrow(value, self._input_types.get(name))
-            except (ValueError, OverflowError, _core.Error) as error:
+            except (ValueError, TypeError, OverflowError, _core.Error) as error:
                 raise _core.ArgumentError(f"input {name!r}: {error}") from None
         return tensors
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes  # noqa: F401 - teaches NumPy the name "bfloat16"
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
@@ -21,7 +20,7 @@ class Tensor:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self._handle.dtype)
+        return numpy_type(self._handle.dtype)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         view = to_numpy(self._handle, writable=False)
@@ -31,11 +30,19 @@ class Tensor:
         return f"Tensor({np.array2string(np.asarray(self), prefix='Tensor(')}, dtype={self.dtype})"
 
 
+def numpy_type(name: str) -> np.dtype[Any]:
+    if name != "bfloat16":
+        return np.dtype(name)
+    import ml_dtypes  # It takes longer to import than a model does to load.
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
 def to_numpy(handle: _core.Tensor, *, writable: bool) -> NDArray[Any]:
     """A view of the elements. Only the tensor's sole owner may ask for a writable one."""
     data = handle.data()
     data.flags.writeable = writable
-    return data.view(handle.dtype).reshape(handle.shape)
+    return data.view(numpy_type(handle.dtype)).reshape(handle.shape)
 
 
 def borrow(value: ArrayLike, expected: np.dtype[Any] | None) -> _core.Tensor:
@@ -43,11 +50,13 @@ def borrow(value: ArrayLike, expected: np.dtype[Any] | None) -> _core.Tensor:
     if np.ma.is_masked(value):
         raise ValueError("it has masked elements, whose values are ambiguous")
     array = np.asarray(value)
-    # Python's own numbers have no width, so they take the one that the model wants.
-    is_plain = isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic)
-    if is_plain and expected is not None and (array.dtype.kind != "f" or expected.kind in "fV"):
-        array = np.asarray(value, dtype=expected)
     if array.dtype.kind in "OSUT":
         raise ValueError(f"it holds {array.dtype}, not numbers")
+    # Python's own numbers have no width, so they take the one that the model wants.
+    is_plain = isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic)
+    if is_plain and expected is not None:
+        converted = np.asarray(value, dtype=expected)
+        if expected.kind in "fV" or np.array_equal(converted, array):
+            array = converted
     array = np.asarray(array, dtype=array.dtype.newbyteorder("="), order="C")
     return _core.Tensor.borrow(array.dtype.name, array.shape, array.reshape(-1).view(np.uint8))

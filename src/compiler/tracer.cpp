@@ -52,6 +52,18 @@ Equalities find_equalities(const std::vector<Guard>& guards) {
   return equalities;
 }
 
+/// ", where batch = 2, length = 7"
+std::string describe_sizes(const Signature& signature, const Example& example) {
+  std::vector<std::string> settings;
+  for (const Parameter& parameter : signature) {
+    for (const Expr& size : parameter.type.shape) {
+      const std::string setting = text("{} = {}", size, evaluate(size, example.symbols));
+      if (!size.constant() && !contains(settings, setting)) settings.push_back(setting);
+    }
+  }
+  return settings.empty() ? "" : ", where " + join(settings);
+}
+
 Trace trace_once(const Signature& signature, const GraphBuilder& build, const Example* example,
                  const Equalities& equalities, const Assumptions& assumptions) {
   const Tensors inputs = map_each(signature, [&](const Parameter& parameter) {
@@ -62,9 +74,10 @@ Trace trace_once(const Signature& signature, const GraphBuilder& build, const Ex
   try {
     const Tensors outputs = build(tracer);
     return {{inputs, outputs}, assumptions.guards(), tracer.value_guards()};
-  } catch (const ArgumentError&) {
+  } catch (const ArgumentError& error) {
+    if (example != nullptr) throw ArgumentError(error.what() + describe_sizes(signature, *example));
     // The fault may lie with a guess.
-    if (example == nullptr && !assumptions.guards().empty()) throw NeedsExample();
+    if (!assumptions.guards().empty()) throw NeedsExample();
     throw;
   }
 }

@@ -72,6 +72,14 @@ struct Header {
     return sizes;
   }
 
+  int64_t byte_count() const {
+    try {
+      return checked_byte_count(dtype(), sizes());
+    } catch (const ArgumentError& error) {
+      fail<FormatError>("{}: {}", name, error.what());
+    }
+  }
+
   std::string_view source;
   std::string_view name;
 };
@@ -124,7 +132,7 @@ Array parse_npy(std::string_view contents, std::string_view name) {
 
   const DType dtype = header.dtype();
   const Sizes sizes = header.sizes();
-  const std::string_view data = take(contents, checked_byte_count(dtype, sizes), name);
+  const std::string_view data = take(contents, header.byte_count(), name);
   const Array array = Array::copy_of(dtype, sizes, std::as_bytes(std::span(data)));
   if (header.type_code().starts_with('>')) swap_byte_order(array);
   return header.value_of("fortran_order").starts_with("True") ? from_column_major(array) : array;

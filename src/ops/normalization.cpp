@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/reductions.h"
 #include "ops/views.h"
@@ -29,7 +30,11 @@ Tensor softmax(const Tensor& x, int64_t axis) {
 Tensor log_softmax(const Tensor& x, int64_t axis) {
   return widened(x, [&](const Tensor& wide) {
     const Tensor shifted = wide - max(wide, {axis});
-    return shifted - log(sum(exp(shifted), {axis}));
+    // The largest term is exactly 1. Adding it up with the rest would round a tiny rest away.
+    const Tensor is_largest = equal(shifted, scalar_like(wide, 0));
+    const Tensor ties = sum(cast(is_largest, wide.dtype()), {axis}) + -1;
+    const Tensor rest = sum(where(is_largest, scalar_like(wide, 0), exp(shifted)), {axis});
+    return shifted - elementwise(MapOp::Log1p, {ties + rest});
   });
 }
 

@@ -132,7 +132,7 @@ class RowsWriter : KernelWriter {
 
   void sweep(const Node& reduction, const Tensors& kept) {
     const MapOp op = reduction.as<Reduce>()->op;
-    const DType dtype = reduction.types[0].dtype;
+    const DType dtype = arithmetic_type(reduction.types[0].dtype);
     const Indices variables = rows_.sweep_variables(reduction);
     const Indices at = rows_.sweep_indices(reduction);
     const int lanes = lanes_along(variables.back());

@@ -1,0 +1,76 @@
+# Every target does its own set-up. Only build/ and dist/ are written inside the checkout.
+
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/plait-dev
+BUILD ?= build
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+
+# An environment is named after its requirements, so changing them makes a new one.
+environment = $(CACHE)/$(1)-$(shell cat requirements/$(1).txt | cksum | cut -d' ' -f1)
+VENV := $(call environment,development)
+TORCH_VENV := $(call environment,exporters)
+# Name an interpreter that already has requirements/exporters.txt to skip a 3 GB download.
+TORCH_PYTHON ?= $(TORCH_VENV)/bin/python
+
+CXX_FILES = $(shell find bench cli examples include python src tests -name '*.cpp' -o -name '*.h')
+SITE := $(abspath $(BUILD))/site
+RUN := PYTHONPATH=$(SITE):$(CURDIR)/examples $(VENV)/bin/python
+
+export CCACHE_DIR ?= $(CACHE)/ccache
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
+
+.PHONY: build demo test test-all bench lint format wheel system configure package
+.NOTPARALLEL:
+
+build: package
+	cmake --build $(BUILD) --parallel $(JOBS)
+
+demo: package
+	$(RUN) examples/rank_sentences.py
+
+test: build
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
+	$(RUN) -m pytest $(PYTEST_OPTIONS)
+
+test-all: $(if $(filter $(TORCH_VENV)/%,$(TORCH_PYTHON)),$(TORCH_VENV)/ready)
+	PLAIT_TEST_ALL=1 TORCH_PYTHON=$(TORCH_PYTHON) $(MAKE) test PYTEST_OPTIONS='-m ""'
+
+bench: package
+	cmake --build $(BUILD) --target fma_peak
+	$(RUN) bench/compare.py --fma-peak $(BUILD)/bench/fma_peak $(BENCH_OPTIONS)
+
+lint: build
+	clang-format-19 --dry-run --Werror $(CXX_FILES)
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) clang-tidy-19 -p $(BUILD) --quiet
+
+format: $(VENV)/ready
+	clang-format-19 -i $(CXX_FILES)
+	$(VENV)/bin/ruff format
+
+wheel: $(VENV)/ready
+	$(VENV)/bin/python -m build --wheel
+
+# The importable package, in $(SITE).
+package: configure
+	cmake --build $(BUILD) --parallel $(JOBS) --target plait_command _core
+	cmake --install $(BUILD) --prefix $(SITE) > /dev/null
+
+configure: $(VENV)/ready
+	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING \
+	  -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 \
+	  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CXX_FLAGS='-Xclang -fno-pch-timestamp' \
+	  -DPLAIT_WARNINGS_AS_ERRORS=ON -DPLAIT_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(VENV)/bin/python
+
+system:
+	@tools/setup-system.sh
+
+$(VENV)/ready: REQUIREMENTS := development
+$(TORCH_VENV)/ready: REQUIREMENTS := exporters
+$(VENV)/ready $(TORCH_VENV)/ready: | system
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement requirements/$(REQUIREMENTS).txt
+	touch $@

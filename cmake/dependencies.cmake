@@ -1,0 +1,40 @@
+# Everything but the C and C++ runtimes and zlib is linked statically or is header-only, so the
+# library runs on a machine that has none of these installed.
+
+function(plait_require found what package)
+  if(NOT ${found})
+    message(FATAL_ERROR
+      "Plait needs ${what} (the package ${package} on Debian and Ubuntu). "
+      "tools/setup-system.sh lists all that the build needs, and installs it where it can.")
+  endif()
+endfunction()
+
+find_package(Threads REQUIRED)
+
+find_package(LLVM 19.1 CONFIG QUIET HINTS /usr/lib/llvm-19 /usr/lib64/llvm19)
+plait_require(LLVM_FOUND "LLVM 19 with its static libraries" llvm-19-dev)
+llvm_map_components_to_libnames(llvm_libraries
+  OrcJIT X86CodeGen X86Desc X86Info AArch64CodeGen AArch64Desc AArch64Info)
+
+find_package(ZLIB QUIET)
+plait_require(ZLIB_FOUND zlib zlib1g-dev)
+find_library(MINIZIP_LIBRARY NAMES libminizip.a minizip)
+plait_require(MINIZIP_LIBRARY minizip libminizip-dev)
+find_path(FMT_INCLUDE_DIR fmt/args.h)
+plait_require(FMT_INCLUDE_DIR "fmt 9 or newer" libfmt-dev)
+find_path(XXHASH_INCLUDE_DIR xxhash.h)
+plait_require(XXHASH_INCLUDE_DIR xxHash libxxhash-dev)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
+plait_require(PROTOZERO_INCLUDE_DIR protozero libprotozero-dev)
+find_path(CLI11_INCLUDE_DIR CLI/CLI.hpp)
+plait_require(CLI11_INCLUDE_DIR CLI11 libcli11-dev)
+
+add_library(plait_fmt INTERFACE)
+target_include_directories(plait_fmt SYSTEM INTERFACE ${FMT_INCLUDE_DIR})
+target_compile_definitions(plait_fmt INTERFACE FMT_HEADER_ONLY)
+
+add_library(plait_dependencies INTERFACE)
+target_include_directories(plait_dependencies SYSTEM INTERFACE
+  ${LLVM_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR})
+target_link_libraries(plait_dependencies INTERFACE
+  plait_fmt ${llvm_libraries} ${MINIZIP_LIBRARY} ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,0 +1,137 @@
+#include "base/text.h"
+#include "graph/traversal.h"
+#include "ops/activations.h"
+#include "ops/creation.h"
+#include "ops/elementwise.h"
+#include "ops/linear_algebra.h"
+#include "ops/normalization.h"
+#include "ops/reductions.h"
+#include "ops/views.h"
+#include "passes/passes.h"
+#include "support.h"
+
+namespace plait::testing {
+namespace {
+
+using namespace ops;
+
+const Expr length = Expr::symbol(0, "length");
+const TensorType states{DType::Float32, {2, length, 48}};
+
+Tensor weights(const Sizes& sizes, int seed = 0) {
+  return constant(random_floats(sizes, seed)) * 0.2;
+}
+Tensor linear(const Tensor& x, int64_t width, int seed) {
+  return matmul(x, weights({shape_of(x).back().offset(), width}, seed)) + weights({width}, seed);
+}
+
+/// The schedule of each kernel that `function` of the states compiles to. Its result is checked
+/// too.
+std::string schedules_of(const Definition& function) {
+  CompiledFunction compiled = compile({states}, function);
+  const std::vector<Array> inputs{random_floats({2, 19, 48}, 1)};
+  expect_matches_reference(compiled, {states}, function, inputs, 1e-5);
+  return join(map_each(compiled.prepare_call(inputs).executable->plan().steps,
+                       [](const Step& step) {
+                         return step.launch.kernel.substr(0, step.launch.kernel.find('_'));
+                       }),
+              " ");
+}
+
+std::string schedules_of_one(const std::function<Tensor(const Tensor&)>& function) {
+  return schedules_of([&](const Tensors& inputs) { return Tensors{function(inputs[0])}; });
+}
+
+Tensor spelled_softmax(const Tensor& x) {
+  const Tensor shares = exp(x - max(x, {-1}));
+  return shares / sum(shares, {-1});
+}
+
+Tensor heads(const Tensor& x, int seed) {
+  return swap_axes(reshape(linear(x, 48, seed), {2, length, 3, 16}), 1, 2);
+}
+
+TEST(Fusion, LayerNormIsOneKernel) {
+  EXPECT_EQ(schedules_of_one(
+                [](const Tensor& x) { return standardize(x, {-1}, 1e-5).value * weights({48}); }),
+            "rows");
+  EXPECT_EQ(schedules_of_one([](const Tensor& x) { return standardize(x, {1}, 1e-5).value; }),
+            "rows");
+  EXPECT_EQ(schedules_of_one([](const Tensor& x) {
+              const Tensor centered = x - unsqueeze(squeeze(mean(x, {-1}), {-1}), {-1});
+              return (x - mean(x, {-1})) /
+                     sqrt(mean(power(centered, scalar_like(x, 2)), {-1}) + 1e-5);
+            }),
+            "rows");
+}
+
+TEST(Fusion, SoftmaxIsOneKernel) {
+  EXPECT_EQ(schedules_of_one([](const Tensor& x) { return softmax(x * 0.5 + weights({48}), -1); }),
+            "rows");
+  EXPECT_EQ(schedules_of_one([](const Tensor& x) { return softmax(x, 1); }), "rows");
+  EXPECT_EQ(schedules_of_one(spelled_softmax), "rows");
+  EXPECT_EQ(schedules_of_one([](const Tensor& x) { return exp(x) / sum(exp(x), {-1}); }), "rows");
+}
+
+TEST(Fusion, MatmulBiasAndGeluAreOneKernel) {
+  EXPECT_EQ(schedules_of_one([](const Tensor& x) { return gelu(linear(x, 67, 1)); }),
+            "contraction");
+  EXPECT_EQ(schedules_of_one([](const Tensor& x) {
+              return gelu_tanh(reshape(linear(reshape(x, {-1, 48}), 48, 1), shape_of(x))) + x;
+            }),
+            "contraction");
+}
+
+TEST(Fusion, AGatedUnitKeepsItsEpilogues) {
+  EXPECT_EQ(schedules_of_one(
+                [](const Tensor& x) { return sigmoid(linear(x, 32, 1)) * linear(x, 32, 2); }),
+            "contraction contraction");
+}
+
+TEST(Fusion, AttentionIsOneKernelBetweenMergedProjectionsAndNoCopy) {
+  for (const bool is_spelled_out : {false, true}) {
+    EXPECT_EQ(
+        schedules_of_one([&](const Tensor& x) {
+          const Tensor scores = matmul(heads(x, 1) * 0.5, swap_axes(heads(x, 2), 2, 3) * 0.5);
+          const Tensor shares = is_spelled_out ? spelled_softmax(scores) : softmax(scores, -1);
+          return linear(reshape(swap_axes(matmul(shares, heads(x, 3)), 1, 2), shape_of(x)), 48, 4);
+        }),
+        "contraction attention contraction");
+  }
+}
+
+TEST(Fusion, AttentionIsFoundThroughReshapesOfItsBatchAxes) {
+  EXPECT_EQ(schedules_of_one([](const Tensor& x) {
+              const auto flat = [&](int seed) { return reshape(heads(x, seed), {6, length, 16}); };
+              const Tensor scores =
+                  reshape(matmul(flat(1), swap_axes(flat(2), 1, 2)), {2, 3, length, length});
+              return matmul(reshape(softmax(scores + weights({3, 1, 1}), -1), {6, length, length}),
+                            flat(3));
+            }),
+            "contraction attention");
+}
+
+TEST(Fusion, OneKernelMayStoreSeveralResults) {
+  EXPECT_EQ(schedules_of([](const Tensors& inputs) {
+              const Tensor sum = inputs[0] + weights({48});
+              return Tensors{sum, standardize(sum, {-1}, 1e-5).value};
+            }),
+            "rows");
+}
+
+TEST(Fusion, ACostlyValueThatIsReadManyTimesIsStored) {
+  EXPECT_EQ(schedules_of_one([](const Tensor& x) { return x * exp(narrow(x, 1, 0, 1)); }),
+            "rows rows");
+}
+
+TEST(Graph, DepthOverflowsNoStack) {
+  const Function deep = trace({states}, [](const Tensors& inputs) {
+    Tensor x = inputs[0];
+    for (int n = 0; n < 200'000; ++n) x = map(MapOp::Negate, {x}, x.dtype());
+    return Tensors{x};
+  });
+  EXPECT_GT(topological_order(fuse(simplify(deep)).outputs).size(), 1000U);
+}
+
+}  // namespace
+}  // namespace plait::testing

@@ -1,0 +1,44 @@
+#include "random_graph.h"
+
+#include "base/text.h"
+#include "support.h"
+
+namespace plait::testing {
+namespace {
+
+constexpr int shards = 4;
+
+void check_graph(uint64_t seed) {
+  const std::vector<TensorType> types = random_input_types(seed);
+  const Definition definition = [seed](const Tensors& inputs) {
+    return build_random_graph(seed, inputs);
+  };
+  CompiledFunction function = compile(types, definition, emulated_targets()[seed % 3]);
+  std::vector<Sizes> cases{{17, 3}, {1, 19}, {0, 2}, {16, 1}, {5, 0}};
+  std::rotate(cases.begin(), cases.begin() + static_cast<int>(seed % cases.size()), cases.end());
+  for (const Sizes& symbols : cases) {
+    SCOPED_TRACE(text("seed {}, sizes {}", seed, join(symbols)));
+    const std::vector<Array> inputs = map_each(types, [&](const TensorType& type) {
+      return random_array(type, symbols, /*with_nan=*/symbols[0] >= 16, seed);
+    });
+    try {
+      expect_matches_reference(function, types, definition, inputs, 1e-4);
+    } catch (const Error& error) {
+      ADD_FAILURE() << error.what();
+    }
+  }
+}
+
+class RandomGraphs : public ::testing::TestWithParam<int> {};
+
+/// PLAIT_TEST_SEED picks one graph, to look at under PLAIT_DUMP.
+TEST_P(RandomGraphs, AgreeWithTheReferenceBackend) {
+  if (const char* seed = std::getenv("PLAIT_TEST_SEED")) return check_graph(std::stoull(seed));
+  const int graphs = is_exhaustive() ? 4000 : 400;
+  for (int seed = GetParam(); seed < graphs; seed += shards) check_graph(seed);
+}
+
+INSTANTIATE_TEST_SUITE_P(Shard, RandomGraphs, ::testing::Range(0, shards));
+
+}  // namespace
+}  // namespace plait::testing

@@ -1,0 +1,119 @@
+#include <cfenv>
+#include <thread>
+
+#include "ops/elementwise.h"
+#include "ops/linear_algebra.h"
+#include "ops/normalization.h"
+#include "ops/reductions.h"
+#include "ops/views.h"
+#include "runtime/placement.h"
+#include "runtime/thread_pool.h"
+#include "support.h"
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+namespace plait::testing {
+namespace {
+
+using namespace ops;
+
+const Expr rows = Expr::symbol(0, "rows");
+const std::vector<TensorType> matrix{{DType::Float32, {rows, 96}}};
+
+TEST(ThreadPool, RunsEachTaskOnceForEachOfSeveralCallers) {
+  const auto call_often = [] {
+    for (int tasks = 0; tasks < 500; ++tasks) {
+      std::vector<int> runs(tasks);
+      parallel_for(tasks, 1 + tasks % 3, 1 + tasks % 5,
+                   [&](int64_t begin, int64_t end, int thread) {
+                     EXPECT_LE(thread, tasks % 5);
+                     for (int64_t task = begin; task < end; ++task) ++runs[task];
+                   });
+      EXPECT_EQ(runs, std::vector<int>(tasks, 1));
+    }
+  };
+  const std::array callers{std::jthread(call_often), std::jthread(call_often),
+                           std::jthread(call_often)};
+}
+
+TEST(ThreadPool, PassesOnAFailureAndStaysUsable) {
+  EXPECT_THROW(parallel_for(100, 1, 4, [](int64_t, int64_t, int) { throw Error("failed"); }),
+               Error);
+  std::atomic<int64_t> done = 0;
+  parallel_for(100, 1, 4, [&](int64_t begin, int64_t end, int) { done += end - begin; });
+  EXPECT_EQ(done, 100);
+}
+
+TEST(Arena, HoldsOnlyWhatIsLive) {
+  const Tensor weights = constant(random_floats({96, 96}, 0));
+  CompiledFunction chain = compile(matrix, [&](Tensors x) {
+    for (int layer = 0; layer < 20; ++layer) x[0] = matmul(x[0], weights);
+    return x;
+  });
+  EXPECT_EQ(place(chain.compile_ahead()->plan(), Sizes{10}).temporary_bytes, 2 * 10 * 96 * 4);
+}
+
+void set_flush_to_zero(bool is_on) {
+#if defined(__x86_64__)
+  _mm_setcsr(is_on ? _mm_getcsr() | 0x8040U : _mm_getcsr() & ~0x8040U);
+#else
+  uint64_t control = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(control));
+  asm volatile("msr fpcr, %0" : : "r"(is_on ? control | 1U << 24 : control & ~uint64_t{1U << 24}));
+#endif
+}
+
+bool flushes_to_zero() {
+  const volatile float smallest = std::numeric_limits<float>::min();
+  return smallest / 2 == 0;
+}
+
+TEST(Results, HaveTheSameBitsAtAnyThreadCountAndInAnyFloatMode) {
+  const Tensor weights = constant(random_floats({96, 96}, 0));
+  const Definition definition = [&](const Tensors& x) {
+    const Tensor states = standardize(matmul(x[0], weights), {-1}, 1e-5).value;
+    const Tensor mixed = matmul(softmax(matmul(states, swap_axes(x[0], 0, 1)), -1), states);
+    return Tensors{mixed * 1e-40, sum(mixed, {0})};
+  };
+  const std::vector<Array> inputs{random_floats({301, 96}, 1)};
+  const std::vector<Array> expected = compile(matrix, definition, cpu::host_target(), 1)(inputs);
+  EXPECT_NE(expected[0].at(0).real(), 0);
+  for (const int threads : {1, 2, 3, 8}) {
+    set_flush_to_zero(true);
+    std::fesetround(FE_UPWARD);
+    const std::vector<Array> actual =
+        compile(matrix, definition, cpu::host_target(), threads)(inputs);
+    EXPECT_TRUE(flushes_to_zero());
+    EXPECT_EQ(std::fegetround(), FE_UPWARD);
+    std::fesetround(FE_TONEAREST);
+    set_flush_to_zero(false);
+    for (const int n : {0, 1})
+      EXPECT_TRUE(std::ranges::equal(actual[n].bytes(), expected[n].bytes()));
+  }
+}
+
+TEST(Prepare, ReleasesAPackedWeightAndRebuildsItForAnotherVariant) {
+  const Array original = random_floats({35, 96}, 0);
+  const Tensor weights = constant(original, /*is_releasable=*/true);
+  CompiledFunction function = compile(matrix, [&](const Tensors& x) {
+    return Tensors{assume_at_least(rows, 2) ? matmul(x[0], swap_axes(weights, 0, 1)) : weights};
+  });
+  function(std::vector{random_floats({2, 96}, 1)});
+  EXPECT_EQ(original.memory.use_count(), 1);
+  EXPECT_TRUE(agree(function(std::vector{random_floats({1, 96}, 1)})[0], original, 0));
+  EXPECT_EQ(function.compile_count(), 2);
+}
+
+TEST(Tensor, ChecksWhatItIsGivenAndAskedFor) {
+  const Tensor tensor({2}, std::vector<int32_t>{4, 5});
+  EXPECT_EQ(tensor.values<int32_t>()[1], 5);
+  EXPECT_THROW(tensor.values<float>(), ArgumentError);
+  EXPECT_THROW(Tensor({3}, std::vector<float>{1, 2}), ArgumentError);
+  EXPECT_THROW(Tensor({-1}, std::vector<float>{}), ArgumentError);
+  EXPECT_THROW(Tensor().shape(), ArgumentError);
+}
+
+}  // namespace
+}  // namespace plait::testing

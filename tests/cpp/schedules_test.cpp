@@ -1,0 +1,140 @@
+#include "backends/cpu/backend.h"
+#include "base/text.h"
+#include "compiler/planner.h"
+#include "ops/activations.h"
+#include "ops/attention.h"
+#include "ops/elementwise.h"
+#include "ops/linear_algebra.h"
+#include "ops/reductions.h"
+#include "ops/views.h"
+#include "passes/passes.h"
+#include "support.h"
+
+// Sizes large enough to cross the schedules' block boundaries, which random graphs stay below.
+
+namespace plait::testing {
+namespace {
+
+using namespace ops;
+
+const Expr rows = Expr::symbol(0, "rows");
+const Expr depth = Expr::symbol(1, "depth");
+const Expr columns = Expr::symbol(2, "columns");
+
+void check_on_every_target(const std::vector<TensorType>& types, const Definition& definition,
+                           const std::vector<Sizes>& cases, double tolerance = 1e-5) {
+  for (cpu::Target target : emulated_targets()) {
+    target.level1_bytes = 4096;
+    target.level2_bytes = 16384;
+    CompiledFunction function = compile(types, definition, target);
+    for (const Sizes& symbols : cases) {
+      SCOPED_TRACE(text("{}-byte vectors, sizes {}", target.vector_bytes, join(symbols)));
+      int seed = 0;
+      const std::vector<Array> inputs = map_each(types, [&](const TensorType& type) {
+        const Array floats = random_floats(evaluate(type.shape, symbols), ++seed);
+        Array array = Array::uninitialized(type.dtype, floats.sizes);
+        for (int64_t n = 0; n < array.size(); ++n)
+          floats.at(n).cast(type.dtype).store(array.data(), n);
+        return array;
+      });
+      expect_matches_reference(function, types, definition, inputs, tolerance);
+    }
+  }
+}
+
+TEST(Contraction, CoversEveryCountOfRowsWithPackedWeights) {
+  const Tensor weights = constant(random_floats({101, 35}, 0));
+  std::vector<Sizes> cases{{67}, {130}};
+  for (int64_t count = 0; count <= 26; ++count) cases.push_back({count});
+  check_on_every_target(
+      {{DType::Float32, {rows, 101}}},
+      [&](const Tensors& x) { return Tensors{relu(matmul(x[0], weights))}; }, cases);
+}
+
+TEST(Contraction, PacksARightOperandThatIsAnInput) {
+  for (const DType dtype : {DType::Float32, DType::Float64, DType::Float16, DType::Int32}) {
+    check_on_every_target(
+        {{dtype, {2, rows, depth}}, {dtype, {2, columns, depth}}},
+        [](const Tensors& x) { return Tensors{matmul(x[0], swap_axes(x[1], 1, 2))}; },
+        {{1, 1, 1}, {3, 0, 2}, {31, 131, 33}, {7, 48, 64}}, is_half(dtype) ? 1e-3 : 1e-5);
+  }
+}
+
+TEST(Attention, RunsOverSeveralBlocksOfKeysAndQueries) {
+  for (const DType dtype : {DType::Float32, DType::Float64, DType::BFloat16}) {
+    const Definition definition = [](const Tensors& x) {
+      const auto score = [](const Tensor& products, const Tensors& extras) {
+        return products * 0.5 + extras[0];
+      };
+      return Tensors{attention({x[0], x[1], x[2], {x[3]}}, score, UndefinedRow::NaN)};
+    };
+    check_on_every_target({{dtype, {2, rows, 7}},
+                           {dtype, {2, 7, depth}},
+                           {dtype, {depth, columns}},
+                           {dtype, {rows, depth}}},
+                          definition, {{1, 1, 1}, {2, 0, 3}, {35, 201, 13}, {16, 96, 32}},
+                          is_half(dtype) ? 1e-2 : 1e-5);
+  }
+}
+
+TEST(Rows, SumsLongRowsAndColumnsInBlocks) {
+  check_on_every_target({{DType::Float32, {rows, depth}}},
+                        [](const Tensors& x) {
+                          return Tensors{sum(x[0], {0}), x[0] - mean(x[0], {1}),
+                                         sum(abs(x[0]), {0, 1})};
+                        },
+                        {{3, 9001}, {700, 19}});
+}
+
+std::string assembly_for(const cpu::Target& target) {
+  const std::shared_ptr<const Backend> backend = cpu::make_backend(target);
+  const Function function =
+      trace({{DType::Float32, {rows, 256}}, {DType::Float32, {256, 256}}},
+            [](const Tensors& x) { return Tensors{gelu(matmul(x[0], x[1]))}; });
+  std::string assembly;
+  backend->schedule(draft_plan(fuse(simplify(function))).requests.at(0))
+      ->compile([&](std::string_view extension, std::string_view contents) {
+        if (extension == "s") assembly = contents;
+      });
+  return assembly;
+}
+
+int lines_with(const std::string& assembly, std::string_view instruction,
+               std::string_view operand) {
+  std::istringstream lines(assembly);
+  int found = 0;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find(instruction) != std::string::npos && line.find(operand) != std::string::npos)
+      ++found;
+  }
+  return found;
+}
+
+TEST(Targets, GetTheirOwnVectorInstructionsAndNoCalls) {
+  const std::string avx2 = assembly_for({"x86_64-linux-gnu", "x86-64-v3", "", 32, 16});
+  EXPECT_GE(lines_with(avx2, "vfmadd", "%ymm"), 12 * 4);
+  EXPECT_EQ(lines_with(avx2, "\tcall", ""), 0);
+  const std::string avx512 = assembly_for({"x86_64-linux-gnu", "skylake-avx512", "", 64, 32});
+  EXPECT_GE(lines_with(avx512, "vfmadd", "%zmm"), 24 * 4);
+  EXPECT_EQ(lines_with(avx512, "\tcall", ""), 0);
+  const std::string neon = assembly_for({"aarch64-linux-gnu", "neoverse-n1", "", 16, 32});
+  EXPECT_GE(lines_with(neon, "fmla", ".4s"), 24 * 4);
+  EXPECT_EQ(lines_with(neon, "\tbl\t", ""), 0);
+}
+
+#if defined(__x86_64__)
+TEST(Targets, TheOldestX86Works) {
+  const std::vector<TensorType> types{{DType::Float32, {rows, 19}}};
+  const Definition definition = [](const Tensors& x) {
+    return Tensors{gelu(matmul(x[0], swap_axes(x[0], 0, 1))),
+                   cast(cast(x[0], DType::Float16), DType::Float32),
+                   elementwise(MapOp::Round, {x[0]})};
+  };
+  CompiledFunction function =
+      compile(types, definition, {cpu::host_target().triple, "x86-64", "", 16, 16});
+  expect_matches_reference(function, types, definition, {random_floats({17, 19}, 1)}, 1e-5);
+}
+#endif
+
+}  // namespace
+}  // namespace plait::testing

@@ -1,0 +1,121 @@
+#include "support.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "backends/cpu/backend.h"
+#include "backends/reference/backend.h"
+#include "base/text.h"
+
+namespace plait::testing {
+namespace {
+
+constexpr std::byte sentinel{0xa5};
+
+/// An array that ends where the mapped memory does, so that going past it is a fault.
+class FencedArray {
+ public:
+  FencedArray(DType dtype, const Sizes& sizes) {
+    const int64_t page = sysconf(_SC_PAGESIZE);
+    const int64_t bytes = std::max<int64_t>(checked_byte_count(dtype, sizes), byte_width(dtype));
+    const int64_t length = align_up(bytes, page) + page;
+    auto* base = static_cast<std::byte*>(
+        mmap(nullptr, length + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    mprotect(base + length, page, PROT_NONE);
+    std::fill_n(base, length, sentinel);
+    before_ = {base, base + length - bytes};
+    array = {dtype, sizes,
+             Memory(base + length - bytes, [=](std::byte*) { munmap(base, length + page); })};
+  }
+
+  bool is_intact() const {
+    return std::ranges::all_of(before_, [](std::byte value) { return value == sentinel; });
+  }
+
+  Array array;
+
+ private:
+  std::span<std::byte> before_;
+};
+
+GraphBuilder as_builder(const Definition& definition) {
+  return [definition](Tracer& tracer) { return definition(tracer.inputs()); };
+}
+
+}  // namespace
+
+bool is_exhaustive() { return std::getenv("PLAIT_TEST_ALL") != nullptr; }
+
+std::vector<cpu::Target> emulated_targets() {
+  std::vector<cpu::Target> targets;
+  for (const auto& [bytes, registers] : {std::pair{32, 16}, {64, 32}, {16, 32}}) {
+    targets.push_back(cpu::host_target());
+    targets.back().vector_bytes = bytes;
+    targets.back().vector_registers = registers;
+  }
+  return targets;
+}
+
+Array random_floats(const Sizes& sizes, uint64_t seed) {
+  Array array = Array::uninitialized(DType::Float32, sizes);
+  std::mt19937_64 random(seed);
+  std::normal_distribution<double> normal;
+  for (int64_t n = 0, size = array.size(); n < size; ++n) {
+    Scalar::from_real(normal(random), array.dtype).store(array.data(), n);
+  }
+  return array;
+}
+
+Signature signature_of(const std::vector<TensorType>& types) {
+  return map_each(types, [](const TensorType& type) { return Parameter{"x", type}; });
+}
+
+CompiledFunction compile(const std::vector<TensorType>& types, const Definition& definition,
+                         const cpu::Target& target, int threads) {
+  return {signature_of(types), as_builder(definition), cpu::make_backend(target), threads};
+}
+
+::testing::AssertionResult agree(const Array& actual, const Array& expected, double tolerance) {
+  if (actual.type() != expected.type()) {
+    return ::testing::AssertionFailure() << text("{} is not {}", actual.type(), expected.type());
+  }
+  double scale = 1;
+  for (int64_t n = 0; n < expected.size(); ++n) {
+    if (std::isfinite(expected.at(n).real()))
+      scale = std::max(scale, std::abs(expected.at(n).real()));
+  }
+  for (int64_t n = 0; n < expected.size(); ++n) {
+    const Scalar got = actual.at(n);
+    const Scalar wanted = expected.at(n);
+    if (got.integer() == wanted.integer()) continue;
+    if (is_float(expected.dtype) && std::isnan(got.real()) && std::isnan(wanted.real())) continue;
+    if (is_float(expected.dtype) && std::abs(got.real() - wanted.real()) <= tolerance * scale)
+      continue;
+    return ::testing::AssertionFailure()
+           << text("element {} of {} is {}, not {}", n, expected.type(), got, wanted);
+  }
+  return ::testing::AssertionSuccess();
+}
+
+void expect_matches_reference(CompiledFunction& function, const std::vector<TensorType>& types,
+                              const Definition& definition, const std::vector<Array>& inputs,
+                              double tolerance) {
+  CompiledFunction oracle(signature_of(types), as_builder(definition), reference::make_backend(),
+                          1);
+  const std::vector<Array> expected = oracle(inputs);
+  const auto fence = [](const Array& array) { return FencedArray(array.dtype, array.sizes); };
+  const auto unwrap = [](const FencedArray& fenced) { return fenced.array; };
+  const std::vector<Array> fenced_inputs = map_each(map_each(inputs, fence), unwrap);
+  for (int n = 0; n < count(inputs); ++n)
+    std::ranges::copy(inputs[n].bytes(), fenced_inputs[n].data());
+  const std::vector<FencedArray> outputs = map_each(expected, fence);
+
+  const auto [executable, symbols] = function.prepare_call(inputs);
+  executable->run_into(fenced_inputs, map_each(outputs, unwrap), symbols, {function.threads()});
+  for (int n = 0; n < count(outputs); ++n) {
+    EXPECT_TRUE(agree(outputs[n].array, expected[n], tolerance)) << "output " << n;
+    EXPECT_TRUE(outputs[n].is_intact()) << "output " << n;
+  }
+}
+
+}  // namespace plait::testing

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "backends/cpu/target.h"
+#include "compiler/compiled_function.h"
+#include "graph/primitives.h"
+
+namespace plait::testing {
+
+/// Set by `make test-all`, for which the heavy suites run whole instead of as a sample.
+bool is_exhaustive();
+
+/// The schedules of AVX2, AVX-512 and NEON, all in the host's instructions.
+std::vector<cpu::Target> emulated_targets();
+
+Array random_floats(const Sizes& sizes, uint64_t seed);
+
+Signature signature_of(const std::vector<TensorType>& types);
+CompiledFunction compile(const std::vector<TensorType>& types, const Definition& definition,
+                         const cpu::Target& target = cpu::host_target(), int threads = 2);
+
+/// NaNs and infinities must be in the same places. `tolerance` is relative to the largest element.
+::testing::AssertionResult agree(const Array& actual, const Array& expected, double tolerance);
+
+/// Runs on the CPU with each input and output between sentinels and an unmapped page, and compares
+/// with the reference backend.
+void expect_matches_reference(CompiledFunction& function, const std::vector<TensorType>& types,
+                              const Definition& definition, const std::vector<Array>& inputs,
+                              double tolerance);
+
+}  // namespace plait::testing

@@ -1,0 +1,46 @@
+#!/bin/sh
+# Installs what building and testing need on Debian and Ubuntu. Elsewhere it says what that is.
+set -eu
+
+packages="build-essential ca-certificates ccache clang-19 clang-format-19 clang-tidy-19 cmake git
+  libcli11-dev libfmt-dev libgtest-dev libminizip-dev libprotozero-dev libxxhash-dev libzstd-dev
+  llvm-19-dev ninja-build python3-dev python3-venv zlib1g-dev"
+
+describe_needs() {
+  cat >&2 <<END
+Plait needs Linux with glibc, and:
+  programs   clang++-19, clang-format-19, clang-tidy-19, CMake 3.22 or newer, Ninja, ccache, git,
+             and Python 3.11 or newer with its headers and venv
+  libraries  LLVM 19 with its static libraries, fmt 9 or newer, CLI11, protozero, xxHash, minizip,
+             zlib, zstd and GoogleTest, each with its headers
+END
+}
+
+if ! command -v apt-get >/dev/null; then
+  for program in clang++-19 clang-format-19 clang-tidy-19 cmake ninja ccache git python3; do
+    command -v "$program" >/dev/null && continue
+    echo "$program is missing, and this is not Debian or Ubuntu, so please install by hand." >&2
+    describe_needs
+    exit 1
+  done
+  exit 0 # CMake names any library that is missing.
+fi
+
+missing=""
+for package in $packages; do
+  dpkg-query --show --showformat='${Status}' "$package" 2>/dev/null | grep -q "ok installed" ||
+    missing="$missing $package"
+done
+[ -n "$missing" ] || exit 0
+
+as_root=""
+[ "$(id -u)" = 0 ] || as_root=sudo
+echo "Installing:$missing"
+# The list is meant to split into words.
+# shellcheck disable=SC2086
+if ! { $as_root apt-get update -qq &&
+  $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing; }; then
+  echo "That failed. As root, on Debian 12 or Ubuntu 24.04 or newer: apt-get install$missing" >&2
+  describe_needs
+  exit 1
+fi
