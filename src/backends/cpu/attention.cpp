@@ -4,16 +4,20 @@
 
 #include "backends/cpu/register_tile.h"
 #include "backends/cpu/schedules.h"
+#include "graph/rows.h"
 #include "graph/traversal.h"
 #include "kernel/elements.h"
 #include "kernel/vector_math.h"
 
-// The attention schedule. A task takes as many queries as a tile has lanes, and goes through the
-// keys a block at a time with a running softmax, so the score matrix never exists.
+// The attention schedule. A task takes a few strips of queries, each as wide as a tile, and goes
+// through the keys a block at a time with a running softmax, so the score matrix never exists:
 //
-// Everything is transposed, with one query in each lane. Keys and values are then the scalar
-// operands of the two products and are read where they lie, and the softmax needs no sums across
-// lanes and no masks at the end of a row.
+//   for each block of keys       copied side by side with its values, to stay in the first cache
+//     for each strip of queries
+//       multiply by the keys, score, exponentiate, and mix the values into the strip's results
+//
+// A strip is transposed, with one query in each lane. Keys and values are then the scalar operands
+// of the two products, and the softmax needs no sums across lanes and no masks at the end of a row.
 
 namespace plait::cpu {
 namespace {
@@ -22,7 +26,10 @@ using namespace kernel;
 using ops::UndefinedRow;
 
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
-constexpr int keys_per_block = 96;
+/// Enough to repay copying the keys, and few enough to leave tasks for many cores.
+constexpr int strips_per_task = 4;
+/// A multiple of every tile height.
+constexpr int keys_per_block = 48;
 
 class AttentionWriter : KernelWriter {
  public:
@@ -41,6 +48,8 @@ class AttentionWriter : KernelWriter {
         step_(space_.variable(depth_)),
         key_(space_.variable(keys_)),
         feature_(space_.variable(width_)),
+        part_(space_.variable(ceil_divide(queries_, strips_per_task * tile_.width))),
+        strip_(space_.variable(strips_per_task)),
         lane_(space_.variable(tile_.width)) {
     const Function& score = node_.as<Composite>()->parts[0];
     products_ = score.inputs[0];
@@ -48,24 +57,28 @@ class AttentionWriter : KernelWriter {
   }
 
   ScheduledKernel write() {
-    packed_queries_ = reserve_scratch(type_.dtype, depth_ * tile_.width);
+    const int64_t task_queries = strips_per_task * tile_.width;
+    packed_queries_ = reserve_scratch(type_.dtype, depth_ * task_queries);
+    mixed_ = reserve_scratch(type_.dtype, width_ * task_queries);
+    maxima_ = reserve_scratch(type_.dtype, task_queries);
+    totals_ = reserve_scratch(type_.dtype, task_queries);
+    packed_keys_ = reserve_scratch(type_.dtype, depth_ * keys_per_block);
+    packed_values_ = reserve_scratch(type_.dtype, width_ * keys_per_block);
     weights_ = reserve_scratch(type_.dtype, keys_per_block * tile_.width);
-    mixed_ = reserve_scratch(type_.dtype, width_ * tile_.width);
-    const Expr block = space_.variable(ceil_divide(queries_, tile_.width));
-    for_each_task(joined(batch_, {block}), [&] {
-      first_query_ = space_.value(block * tile_.width);
-      pack_queries();
-      clear(mixed_, width_);
-      maximum_ = builder_.variable(builder_.splat(minus_infinity, type_));
-      total_ = builder_.variable(builder_.splat(0, type_));
+    for_each_task(joined(batch_, {part_}), [&] {
+      for_each_strip([&] { start_strip(); });
       const Value keys = space_.value(keys_);
       builder_.loop(builder_.integer(0), keys, keys_per_block, [&](Value first_key) {
-        const Value block_keys = at_most(keys - first_key, keys_per_block);
-        multiply_by_keys(first_key, block_keys);
-        const Value rescaling = exponentiate(block_keys, score(first_key, block_keys));
-        mix_values(first_key, block_keys, rescaling);
+        first_key_ = first_key;
+        key_count_ = at_most(keys - first_key, keys_per_block);
+        pack_block(node_.inputs[1], {step_, key_}, step_, packed_keys_);
+        pack_block(node_.inputs[2], {key_, feature_}, feature_, packed_values_);
+        for_each_strip([&] {
+          multiply_by_keys();
+          mix_values(exponentiate(score()));
+        });
       });
-      store_results();
+      for_each_strip([&] { store_strip(); });
     });
     return finish(element_count(shape_of(scores_)) * (depth_ + width_) * 2);
   }
@@ -79,14 +92,26 @@ class AttentionWriter : KernelWriter {
     builder_.store({scratch, row * tile_.width}, broadcast(value, tile_.width));
   }
 
-  void clear(Value scratch, const Expr& rows) {
-    builder_.loop(space_.value(rows),
-                  [&](Value row) { set_row(scratch, row, builder_.splat(0, type_)); });
+  /// Where the current strip starts in a scratch area that has `rows` rows for each.
+  Value first_row(const Expr& rows) { return space_.value(strip_ * rows); }
+
+  void for_each_row(const Expr& rows, const std::function<void(Value)>& body) {
+    builder_.loop(space_.value(rows), [&](Value row) { body(first_row(rows) + row); });
+  }
+
+  void for_each_strip(const IndexSpace::Body& body) {
+    const Expr first_strip = part_ * strips_per_task;
+    const Value strips = space_.value(ceil_divide(queries_, tile_.width) - first_strip);
+    builder_.loop(at_most(strips, strips_per_task), [&](Value strip) {
+      space_.bind(strip_, strip);
+      first_query_ = space_.value((first_strip + strip_) * tile_.width);
+      body();
+    });
   }
 
   Value query_count() { return at_most(space_.value(queries_) - first_query_, tile_.width); }
 
-  /// Runs `body` for each query of the block, with vectors along `variable`.
+  /// Runs `body` for each query of the strip, with vectors along `variable`.
   void for_each_query(const Expr& variable, const IndexSpace::Body& body) {
     builder_.loop(query_count(), [&](Value lane) {
       space_.bind(lane_, lane);
@@ -95,37 +120,57 @@ class AttentionWriter : KernelWriter {
     });
   }
 
-  void pack_queries() {
-    builder_.when(query_count() < tile_.width, [&] { clear(packed_queries_, depth_); });
+  void start_strip() {
+    const Value zeros = builder_.splat(0, type_);
+    set_row(maxima_, first_row(1), builder_.splat(minus_infinity, type_));
+    set_row(totals_, first_row(1), zeros);
+    for_each_row(width_, [&](Value row) { set_row(mixed_, row, zeros); });
+    builder_.when(query_count() < tile_.width, [&] {
+      for_each_row(depth_, [&](Value row) { set_row(packed_queries_, row, zeros); });
+    });
     for_each_query(step_, [&] {
       const Value value = evaluator_.element(node_.inputs[0], joined(batch_, {query_, step_}));
-      space_.store(packed_queries_, step_ * tile_.width + lane_, value);
+      space_.store(packed_queries_, (strip_ * depth_ + step_) * tile_.width + lane_, value);
     });
   }
 
-  void multiply_by_keys(Value first_key, Value block_keys) {
-    for_each_tile(tile_, block_keys, [&](Value first, int height) {
+  /// Where they lie, the rows of one head are far apart, and compete for a few sets of the cache.
+  void pack_block(const Tensor& source, const Indices& at, const Expr& column, Value scratch) {
+    const Expr row = space_.variable(keys_per_block);
+    builder_.loop(key_count_, [&](Value position) {
+      space_.bind(row, position);
+      space_.bind(key_, first_key_ + position);
+      space_.for_each_vector(column, target_.lanes(type_.dtype), [&] {
+        const Value value = evaluator_.element(source, joined(batch_, at));
+        space_.store(scratch, row * extents_of({column})[0] + column, value);
+      });
+    });
+  }
+
+  void multiply_by_keys() {
+    const Value depth = space_.value(depth_);
+    for_each_tile(tile_, key_count_, [&](Value first, int height) {
       const auto left = [&](int row, Value step) {
-        space_.bind(key_, first_key + first + row);
-        space_.bind(step_, step);
-        return evaluator_.element(node_.inputs[1], joined(batch_, {step_, key_}));
+        return builder_.reload({type_.dtype}, {packed_keys_, (first + row) * depth + step});
+      };
+      const auto right = [&](Value step) {
+        return row_of(packed_queries_, first_row(depth_) + step);
       };
       const Values products = multiply_tile(
           Values(height, builder_.splat(0, type_)),
-          {builder_.integer(0), space_.value(depth_), modulo(depth_, tile_unrolling) == 0, left,
-           [&](Value step) { return row_of(packed_queries_, step); }});
+          {builder_.integer(0), depth, modulo(depth_, tile_unrolling) == 0, left, right});
       for (int row = 0; row < height; ++row) set_row(weights_, first + row, products[row]);
     });
   }
 
   /// Turns the block's products into scores, and returns the largest score so far. A NaN is passed
   /// over here, and reaches the total instead.
-  Value score(Value first_key, Value block_keys) {
-    const Value largest = builder_.variable(builder_.read(maximum_));
+  Value score() {
+    const Value largest = builder_.variable(row_of(maxima_, first_row(1)));
     const bool may_overrun = modulo(queries_, tile_.width) != 0;
     space_.with_lanes(query_, first_query_, tile_.width, may_overrun, [&] {
-      builder_.loop(block_keys, [&](Value row) {
-        space_.bind(key_, first_key + row);
+      builder_.loop(key_count_, [&](Value row) {
+        space_.bind(key_, first_key_ + row);
         evaluator_.supply(products_,
                           apply_map(MapOp::Cast, {row_of(weights_, row)}, products_.dtype()));
         const Value value = evaluator_.element(scores_, joined(batch_, {query_, key_}));
@@ -144,40 +189,40 @@ class AttentionWriter : KernelWriter {
   }
 
   /// Turns the block's scores into weights, and returns the factor that earlier weights shrink by.
-  Value exponentiate(Value block_keys, Value largest) {
+  Value exponentiate(Value largest) {
     // While all scores are -inf, subtracting their maximum would give NaN.
     const Value shift = select(equal(largest, minus_infinity), like(largest, 0), largest);
-    const Value rescaling = exp_nonpositive(builder_.read(maximum_) - shift);
+    const Value rescaling = exp_nonpositive(row_of(maxima_, first_row(1)) - shift);
+    set_row(maxima_, first_row(1), largest);
     const Value block_total = builder_.variable(builder_.splat(0, type_));
-    builder_.loop(block_keys, [&](Value row) {
+    builder_.loop(key_count_, [&](Value row) {
       const Value weight = exp_nonpositive(row_of(weights_, row) - shift);
       set_row(weights_, row, usable(weight));
       builder_.write(block_total, builder_.read(block_total) + weight);
     });
-    const Value added = builder_.read(block_total);
-    builder_.write(total_, multiply_add(builder_.read(total_), rescaling, added));
-    builder_.write(maximum_, largest);
+    const Value earlier = row_of(totals_, first_row(1));
+    set_row(totals_, first_row(1), multiply_add(earlier, rescaling, builder_.read(block_total)));
     return usable(rescaling);
   }
 
-  void mix_values(Value first_key, Value block_keys, Value rescaling) {
-    for_each_tile(tile_, space_.value(width_), [&](Value first, int height) {
+  void mix_values(Value rescaling) {
+    const Value width = space_.value(width_);
+    for_each_tile(tile_, width, [&](Value first, int height) {
       const auto left = [&](int row, Value step) {
-        space_.bind(feature_, first + row);
-        space_.bind(key_, first_key + step);
-        return evaluator_.element(node_.inputs[2], joined(batch_, {key_, feature_}));
+        return builder_.reload({type_.dtype}, {packed_values_, first + row + step * width});
       };
+      const auto right = [&](Value step) { return row_of(weights_, step); };
+      const Value start = first_row(width_) + first;
       const Values earlier = map_each(
-          sequence(0, height), [&](int row) { return row_of(mixed_, first + row) * rescaling; });
-      const Values sums = multiply_tile(
-          earlier, {builder_.integer(0), block_keys, modulo(keys_, tile_unrolling) == 0, left,
-                    [&](Value step) { return row_of(weights_, step); }});
-      for (int row = 0; row < height; ++row) set_row(mixed_, first + row, sums[row]);
+          sequence(0, height), [&](int row) { return row_of(mixed_, start + row) * rescaling; });
+      const Values sums = multiply_tile(earlier, {builder_.integer(0), key_count_,
+                                                  modulo(keys_, tile_unrolling) == 0, left, right});
+      for (int row = 0; row < height; ++row) set_row(mixed_, start + row, sums[row]);
     });
   }
 
   Value normalizer() {
-    const Value total = builder_.read(total_);
+    const Value total = row_of(totals_, first_row(1));
     Value is_dropped = equal(space_.value(keys_), 0);
     if (undefined_ == UndefinedRow::ZeroIfMasked) is_dropped = equal(total, 0);
     if (undefined_ == UndefinedRow::Zero) is_dropped = !(total > 0);
@@ -185,13 +230,12 @@ class AttentionWriter : KernelWriter {
     return select(is_dropped, like(total, 0), reciprocal);
   }
 
-  void store_results() {
+  void store_strip() {
     const Value factor = normalizer();
-    builder_.loop(space_.value(width_),
-                  [&](Value row) { set_row(mixed_, row, row_of(mixed_, row) * factor); });
+    for_each_row(width_, [&](Value row) { set_row(mixed_, row, row_of(mixed_, row) * factor); });
     for_each_query(feature_, [&] {
-      evaluator_.supply(node_.result(),
-                        space_.reload(type_.dtype, mixed_, feature_ * tile_.width + lane_));
+      const Expr offset = (strip_ * width_ + feature_) * tile_.width + lane_;
+      evaluator_.supply(node_.result(), space_.reload(type_.dtype, mixed_, offset));
       evaluator_.store_result(0, joined(batch_, {query_, feature_}));
     });
   }
@@ -206,26 +250,34 @@ class AttentionWriter : KernelWriter {
   const Expr keys_;
   const Expr width_;
 
-  // Index variables: one for each of those four extents, and a query's place in its block.
+  // Index variables: one for each of those four extents.
   const Expr query_;
   const Expr step_;
   const Expr key_;
   const Expr feature_;
+  // Which task a query is in, which of its strips, and which lane.
+  const Expr part_;
+  const Expr strip_;
   const Expr lane_;
 
   /// The two ends of the score function.
   Tensor products_;
   Tensor scores_;
 
-  // Scratch: [depth, lanes], [keys_per_block, lanes] and [width, lanes].
+  // Scratch with a part for each strip: [depth, lanes], [width, lanes], and the two rows of its
+  // running softmax.
   Value packed_queries_;
-  Value weights_;
   Value mixed_;
+  Value maxima_;
+  Value totals_;
+  // Scratch for the current block: [keys, depth], [keys, width] and [keys, lanes].
+  Value packed_keys_;
+  Value packed_values_;
+  Value weights_;
 
   Value first_query_;
-  /// The variables of the running softmax.
-  Value maximum_;
-  Value total_;
+  Value first_key_;
+  Value key_count_;
 };
 
 }  // namespace
