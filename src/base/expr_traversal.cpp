@@ -139,6 +139,8 @@ int64_t evaluate(const Expr& value, std::span<const int64_t> symbols,
 }
 
 std::string to_string(const Expr& value) {
+  if (value.constant()) return std::to_string(value.offset());
+  if (value.atom() != nullptr) return atom_text(value.terms()[0].factors[0]);
   std::string written;
   for (const Term& term : all_terms(value)) {
     const bool is_negative = term.coefficient < 0;
@@ -149,7 +151,7 @@ std::string to_string(const Expr& value) {
     if (factors.empty() || magnitude != "1") factors.insert(factors.begin(), magnitude);
     written += join(factors, "*");
   }
-  return written.empty() ? "0" : written;
+  return written;
 }
 
 }  // namespace plait

@@ -82,7 +82,7 @@ bool advance(Sizes& position, const Sizes& sizes) {
 }
 
 std::string to_string(const TensorType& type) {
-  return text("{}[{}]", type.dtype, join(type.shape));
+  return to_string(type.dtype) + "[" + join(type.shape) + "]";
 }
 
 std::string to_string(const Guard& guard) {

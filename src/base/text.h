@@ -39,7 +39,9 @@ std::string join(const Range& items, std::string_view separator = ", ") {
   std::string joined;
   std::string_view before;
   for (const auto& item : items) {
-    joined.append(before).append(text("{}", item));
+    const FormatArgument argument = to_format_argument(item);
+    const auto* ready = std::get_if<std::string>(&argument);
+    joined.append(before).append(ready != nullptr ? *ready : format_arguments("{}", {argument}));
     before = separator;
   }
   return joined;

@@ -56,7 +56,7 @@ Value IndexSpace::atom_value(const Atom& atom) {
   const Value right = value(atom.right);
   if (atom.kind == Atom::Kind::Minimum) return at_most(left, right);
   if (atom.kind == Atom::Kind::Maximum) return at_least(left, right);
-  if (left.lanes() > 1) ++lane_by_lane_;
+  if (left.lanes() > 1) ++irregular_steps_;
   return floor_division(atom, left, right);
 }
 
@@ -144,7 +144,7 @@ std::optional<Address> IndexSpace::strided_address(Value pointer, const Expr& of
   if (varies(rest)) return std::nullopt;
   const Expr start = variable(lane.atom()->left);
   bind(start, first);
-  if (*stride != 1) ++lane_by_lane_;
+  if (*stride != 1) ++irregular_steps_;
   return Address{pointer, value(rest + *stride * start), value(*stride)};
 }
 
@@ -152,6 +152,7 @@ Address IndexSpace::address(Value pointer, const Expr& offset) {
   if (!vector_ || !varies(offset)) return {pointer, value(offset)};
   const Vector vector = *vector_;
   if (auto plain = strided_address(pointer, offset, vector.variable, vector.first)) return *plain;
+  ++irregular_steps_;
   // Vectors are aligned, so one may lie within a single piece of a division, such as one head.
   const Expr whole = variable(ceil_divide(vector.variable.atom()->left, vector.lanes));
   const Expr lane = variable(vector.lanes);
@@ -160,7 +161,6 @@ Address IndexSpace::address(Value pointer, const Expr& offset) {
   const Expr split = replace_variable(offset, vector.variable, whole * vector.lanes + lane);
   if (!varies(split)) return {pointer, value(split)};
   if (auto aligned = strided_address(pointer, split, lane, builder_.integer(0))) return *aligned;
-  ++lane_by_lane_;
   return {pointer, value(offset)};
 }
 

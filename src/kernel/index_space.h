@@ -51,8 +51,8 @@ class IndexSpace {
   Value reload(DType dtype, Value pointer, const Expr& offset);
   void store(Value pointer, const Expr& offset, Value value);
 
-  /// How many accesses and index divisions so far have had to go lane by lane.
-  int lane_by_lane() const { return lane_by_lane_; }
+  /// How many accesses so far were not plainly contiguous, or indices divided lane by lane.
+  int irregular_steps() const { return irregular_steps_; }
 
  private:
   struct Vector {
@@ -73,7 +73,7 @@ class IndexSpace {
   std::optional<Vector> vector_;
   std::optional<Value> condition_;
   int next_id_ = 4 * maximum_rank;
-  int lane_by_lane_ = 0;
+  int irregular_steps_ = 0;
 };
 
 }  // namespace plait::kernel

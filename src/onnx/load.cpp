@@ -3,13 +3,14 @@
 #include "onnx/importer.h"
 #include "onnx/reader.h"
 #include "onnx/support.h"
+#include "runtime/cores.h"
 
 namespace plait {
 namespace {
 
-onnx::ModelProto read_file(const std::filesystem::path& path) {
+onnx::ModelProto read_file(const std::filesystem::path& path, int threads) {
   InputFile file(path);
-  return onnx::read_model({file.map(), &file, path.parent_path()}, quote(path.string()));
+  return onnx::read_model({file.map(), &file, path.parent_path(), threads}, quote(path.string()));
 }
 
 Model compile(onnx::ModelProto read, const LoadOptions& options) {
@@ -23,7 +24,8 @@ Model compile(onnx::ModelProto read, const LoadOptions& options) {
 }  // namespace
 
 Model load(const std::filesystem::path& path, const LoadOptions& options) {
-  return reporting_exhaustion([&] { return compile(read_file(path), options); });
+  return reporting_exhaustion(
+      [&] { return compile(read_file(path, choose_thread_count(options.threads)), options); });
 }
 
 Model load(std::span<const std::byte> bytes, const LoadOptions& options) {

@@ -6,9 +6,12 @@
 #include "base/containers.h"
 #include "base/text.h"
 #include "onnx/element_types.h"
+#include "runtime/thread_pool.h"
 
 namespace plait::onnx {
 namespace {
+
+constexpr int64_t smallest_read_bytes = int64_t{128} << 10;
 
 enum TensorField : uint8_t {
   Dims = 1,
@@ -79,7 +82,10 @@ class TensorReader {
 
   Array from_file(const InputFile& file, int64_t offset) const {
     Array array = Array::uninitialized(dtype_, sizes_);
-    file.read(offset, {array.data(), static_cast<size_t>(byte_count_)});
+    parallel_for(byte_count_, smallest_read_bytes, source_.threads,
+                 [&](int64_t begin, int64_t end, int) {
+                   file.read(offset + begin, {array.data() + begin, array.data() + end});
+                 });
     return array;
   }
 

@@ -17,6 +17,8 @@ struct Source {
   const InputFile* file = nullptr;
   /// What the paths of external data are relative to.
   std::optional<std::filesystem::path> folder = std::nullopt;
+  /// For reading files, where most of the time goes into the faults of fresh memory.
+  int threads = 1;
 };
 
 struct NamedArray {

@@ -1,4 +1,3 @@
-#include "base/text.h"
 #include "graph/known_values.h"
 #include "graph/printer.h"
 #include "graph/traversal.h"
@@ -96,7 +95,7 @@ class Simplifier {
     if (node.as<Input>() != nullptr) return tensor;
     std::string key = describe(node);
     for (const Tensor& operand : node.inputs) {
-      key += text(" {}", numbers_.emplace(operand, count(numbers_)).first->second);
+      key += " " + std::to_string(numbers_.emplace(operand, count(numbers_)).first->second);
     }
     return Node::of(seen_.emplace(std::move(key), tensor).first->second)
         .result(Node::result_of(tensor));
