@@ -190,9 +190,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.5, help="for each shape in a round")
     parser.add_argument("--only", choices=parts, action="append")
     options = parser.parse_args()
-    print(
-        f"Cores {sorted(os.sched_getaffinity(0))}. Medians of {options.rounds} rounds, with their range.\n"
-    )
+    cores = sorted(os.sched_getaffinity(0))
+    print(f"Cores {cores}. Medians of {options.rounds} rounds, with their range.\n")
     with tempfile.TemporaryDirectory() as folder:
         for name in options.only or parts:
             parts[name](Race(Path(folder), options))

@@ -1,4 +1,4 @@
-"""Transformer encoders for the demo, the benchmarks and the tests: a real one and generated ones."""
+"""Encoders for the demo, the benchmarks and the tests: a real one, and generated ones."""
 
 from dataclasses import dataclass
 from pathlib import Path

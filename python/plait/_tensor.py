@@ -35,7 +35,8 @@ def numpy_type(name: str) -> np.dtype[Any]:
         return np.dtype(name)
     import ml_dtypes  # It takes longer to import than a model does to load.
 
-    return np.dtype(ml_dtypes.bfloat16)
+    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return bfloat16
 
 
 def to_numpy(handle: _core.Tensor, *, writable: bool) -> NDArray[Any]:

@@ -45,7 +45,8 @@ bool assume_equal(const Expr& left, const Expr& right) {
   if (left == right) return true;
   const Expr difference = left - right;
   if (is_nonnegative(difference - 1) || is_nonnegative(-difference - 1)) return false;
-  return Assumptions::current().decide({difference, Guard::Relation::Zero});
+  // Either way round, it is the same guard.
+  return Assumptions::current().decide({std::max(difference, -difference), Guard::Relation::Zero});
 }
 
 bool assume_at_least(const Expr& left, const Expr& right) {

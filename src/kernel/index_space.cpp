@@ -78,19 +78,28 @@ Value IndexSpace::value(const Expr& expression) {
   return total;
 }
 
-void IndexSpace::with_lanes(const Expr& variable, Value first, int lanes, bool may_overrun,
+void IndexSpace::with_lanes(const Expr& variable, Value first, int lanes, bool is_partial,
                             const Body& body) {
   bind(variable, first);
   if (variable.constant() || lanes == 1) return body();
   bind(variable, first + builder_.pure(Opcode::LaneNumbers, {DType::Int64, lanes}));
   vector_ = {variable, first, lanes, std::nullopt};
-  if (may_overrun) {
+  if (is_partial) {
     const Value remaining = at_most(value(variable.atom()->left) - first, lanes);
     vector_->in_range = builder_.pure(Opcode::LaneNumbers, {DType::Int32, lanes}) <
                         convert(remaining, DType::Int32);
   }
   body();
   vector_.reset();
+}
+
+void IndexSpace::for_one_vector(const Expr& variable, Value first, int lanes, const Body& body) {
+  const Expr extent = extents_of({variable})[0];
+  if (variable.constant() || modulo(extent, lanes) == 0)
+    return with_lanes(variable, first, lanes, false, body);
+  const Value is_partial = value(extent) - first < lanes;
+  builder_.when(!is_partial, [&] { with_lanes(variable, first, lanes, false, body); });
+  builder_.when(is_partial, [&] { with_lanes(variable, first, lanes, true, body); });
 }
 
 void IndexSpace::for_each_vector(const Expr& variable, Value begin, Value end, int lanes,

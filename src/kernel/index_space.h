@@ -28,8 +28,8 @@ class IndexSpace {
   Value value(const Expr& expression);
 
   /// Runs `body` with `variable` at `first` in lane 0, counting up from there. `first` is a
-  /// multiple of `lanes`. With `may_overrun`, lanes past the variable's extent are switched off.
-  void with_lanes(const Expr& variable, Value first, int lanes, bool may_overrun, const Body& body);
+  /// multiple of `lanes`. Lanes past the variable's extent are switched off.
+  void for_one_vector(const Expr& variable, Value first, int lanes, const Body& body);
   /// Loops over whole vectors, and then over a partial one. `begin` is a multiple of `lanes`, and
   /// so is `end` unless it is the variable's extent.
   void for_each_vector(const Expr& variable, Value begin, Value end, int lanes, const Body& body);
@@ -39,7 +39,7 @@ class IndexSpace {
   /// Runs `body` so that it touches no memory, and fails no check, where `condition` is false.
   void only_where(Value condition, const Body& body);
 
-  /// 1 outside of with_lanes.
+  /// 1 in scalar code.
   int lanes() const { return vector_ ? vector_->lanes : 1; }
   /// The lanes that count, unless all do.
   std::optional<Value> active() const;
@@ -62,6 +62,7 @@ class IndexSpace {
     std::optional<Value> in_range;
   };
 
+  void with_lanes(const Expr& variable, Value first, int lanes, bool is_partial, const Body& body);
   Value atom_value(const Atom& atom);
   bool varies(const Expr& expression) const;
   Address address(Value pointer, const Expr& offset);

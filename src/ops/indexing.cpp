@@ -21,7 +21,7 @@ std::optional<Expr> known_position(const Tensor& positions, const Expr& size) {
   const auto values = known_values(positions);
   if (!values || values->size() != 1) return std::nullopt;
   const Expr& value = values->front();
-  const Expr position = assume_at_least(value, 0) ? value : value + size;
+  Expr position = assume_at_least(value, 0) ? value : value + size;
   if (!assume_at_least(position, 0) || !assume_at_least(size - 1, position)) return std::nullopt;
   return position;
 }

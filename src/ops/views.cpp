@@ -258,7 +258,7 @@ Tensor concat(Tensors pieces, int64_t axis) {
   if (pieces.empty()) fail<ArgumentError>("concat: there is nothing to join");
   const int position = normalize_axis(axis, rank_of(pieces[0]), "concat");
   align_pieces(pieces, position);
-  const Tensor first = pieces[0];
+  Tensor first = pieces[0];
   std::erase_if(pieces, [&](const Tensor& piece) { return shape_of(piece)[position] == 0; });
   if (pieces.empty()) return first;
   while (pieces.size() > 1) {

@@ -26,14 +26,49 @@ std::vector<int> reading_order(const Reindex& view) {
   return order;
 }
 
-/// The one view through which a group reads `stored`, if that is all it does with it.
-const Reindex* sole_view(const Node& reader, const Tensor& stored) {
-  const Function& body = reader.as<Group>()->body;
+/// What stands for `stored` in the body of a group that reads it.
+Tensor parameter_for(const Node& reader, const Tensor& stored) {
   const auto argument = std::ranges::find_if(
       reader.inputs, [&](const Tensor& operand) { return same(operand, stored); });
-  const Uses uses(body);
-  const Nodes& users = uses.users(body.inputs[argument - reader.inputs.begin()]);
-  return users.size() == 1 ? as_view(users[0]->result()) : nullptr;
+  return reader.as<Group>()->body.inputs[argument - reader.inputs.begin()];
+}
+
+/// The order of the one view through which a group reads `stored`, if that is all it does with it.
+std::optional<std::vector<int>> order_of_reader(const Tensor& stored, const Node& reader) {
+  const Uses uses(reader.as<Group>()->body);
+  const Nodes& users = uses.users(parameter_for(reader, stored));
+  const Reindex* view = users.size() == 1 ? as_view(users[0]->result()) : nullptr;
+  return view != nullptr ? std::optional(reading_order(*view)) : std::nullopt;
+}
+
+/// The axis of `stored` along which an attention's queries go, if it reads it as a mask or a bias.
+std::optional<int> query_axis(const Node& reader, const Tensor& stored) {
+  const Group& group = *reader.as<Group>();
+  if (group.schedule != Schedule::Attention) return std::nullopt;
+  const Tensor inside = parameter_for(reader, stored);
+  const Tensors& operands = Node::of(group.body.outputs[0]).inputs;
+  const int queries = rank_of(operands[0]) - 2;
+  std::optional<int> found;
+  topological_order(part(operands, 3, count(operands)), [&](const Tensor& tensor) {
+    if (same(tensor, inside)) found = queries;
+    if (const Reindex* view = as_view(tensor); view != nullptr && same(input_of(tensor), inside)) {
+      const auto axis =
+          std::ranges::find(view->indices, Expr::index(queries, shape_of(tensor)[queries]));
+      if (axis != view->indices.end() && *axis != 0) found = axis - view->indices.begin();
+    }
+    return as<Map>(tensor) == nullptr;
+  });
+  return found;
+}
+
+/// Attention has a query in each lane, so it reads its masks down their columns.
+std::optional<std::vector<int>> mask_order(const Tensor& stored, const Nodes& readers) {
+  const std::optional<int> axis = query_axis(*readers[0], stored);
+  const auto agrees = [&](const Node* reader) { return query_axis(*reader, stored) == axis; };
+  if (!axis || !std::ranges::all_of(readers, agrees)) return std::nullopt;
+  std::vector<int> order = sequence(0, rank_of(stored));
+  std::rotate(order.begin() + *axis, order.begin() + *axis + 1, order.end());
+  return order;
 }
 
 }  // namespace
@@ -43,12 +78,14 @@ Layouts::Layouts(const Function& fused) {
   for (const Node* node : topological_order(fused.outputs)) {
     const auto* group = node->as<Group>();
     const Tensor result = node->result();
-    // The other schedules run several axes together as one, which needs them in order.
-    if (group == nullptr || group->schedule != Schedule::Attention || uses.is_output(result))
-      continue;
-    if (const Reindex* view = sole_view(*uses.users(result)[0], result)) {
-      orders_.emplace(result, reading_order(*view));
-    }
+    if (group == nullptr || uses.is_output(result)) continue;
+    const Nodes& readers = uses.users(result);
+    std::optional<std::vector<int>> order;
+    if (group->schedule == Schedule::Attention) order = order_of_reader(result, *readers[0]);
+    // Writing across rows is as slow as reading across them, so it takes several reads to repay.
+    if (group->schedule == Schedule::Rows && readers.size() > 1)
+      order = mask_order(result, readers);
+    if (order) orders_.emplace(result, *order);
   }
 }
 

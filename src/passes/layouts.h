@@ -6,9 +6,9 @@ namespace plait {
 
 /// The order in which each stored value of a fused graph lays out its axes.
 ///
-/// Values are row-major, except that a result that is only read through a transposition is written
-/// in its readers' order. That is how the heads of an attention come to be side by side again
-/// without a copy.
+/// Values are row-major, except around attention. Its result is written in the order that it is
+/// read in, which puts the heads side by side again without a copy. A mask that several layers
+/// share is written in the order that they read it in.
 class Layouts {
  public:
   explicit Layouts(const Function& fused);

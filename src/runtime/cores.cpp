@@ -60,7 +60,7 @@ int choose_thread_count(std::optional<int> requested) {
     fail<ArgumentError>("threads must be from 1 to {}, not {}", maximum_threads, *requested);
   }
   const char* variable = std::getenv("PLAIT_THREADS");
-  const std::string_view setting = variable != nullptr ? variable : "";
+  const std::string setting = variable != nullptr ? variable : "";
   if (setting.empty()) return available_cores();
   int threads = 0;
   const char* end = setting.data() + setting.size();

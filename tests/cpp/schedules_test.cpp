@@ -77,6 +77,24 @@ TEST(Attention, RunsOverSeveralBlocksOfKeysAndQueries) {
   }
 }
 
+TEST(Attention, SharesAMaskThatIsStoredInItsOwnOrder) {
+  const Definition definition = [](const Tensors& x) {
+    const Tensor mask = exp(x[1]);
+    const auto score = [](const Tensor& products, const Tensors& extras) {
+      return products - extras[0];
+    };
+    const Tensor first =
+        attention({x[0], swap_axes(x[0], 1, 2), x[0], {mask}}, score, UndefinedRow::NaN);
+    return Tensors{
+        attention({first, swap_axes(x[0], 1, 2), first, {mask}}, score, UndefinedRow::NaN)};
+  };
+  const std::vector<TensorType> types{{DType::Float32, {2, rows, 5}},
+                                      {DType::Float32, {rows, rows}}};
+  check_on_every_target(types, definition, {{1}, {37}});
+  const Draft draft = draft_plan(fuse(simplify(trace(types, definition))));
+  EXPECT_EQ(join(draft.requests.at(0).strides.back()), "1, rows");
+}
+
 TEST(Rows, SumsLongRowsAndColumnsInBlocks) {
   check_on_every_target({{DType::Float32, {rows, depth}}},
                         [](const Tensors& x) {

@@ -167,8 +167,7 @@ class AttentionWriter : KernelWriter {
   /// over here, and reaches the total instead.
   Value score() {
     const Value largest = builder_.variable(row_of(maxima_, first_row(1)));
-    const bool may_overrun = modulo(queries_, tile_.width) != 0;
-    space_.with_lanes(query_, first_query_, tile_.width, may_overrun, [&] {
+    space_.for_one_vector(query_, first_query_, tile_.width, [&] {
       builder_.loop(key_count_, [&](Value row) {
         space_.bind(key_, first_key_ + row);
         evaluator_.supply(products_,

@@ -106,12 +106,7 @@ class ContractionWriter : KernelWriter {
   }
 
   void for_panel_columns(const IndexSpace::Body& body) {
-    const Value first = space_.value(panel_ * tile_.width);
-    if (modulo(columns_, tile_.width) == 0) {
-      return space_.with_lanes(column_, first, tile_.width, false, body);
-    }
-    const Value end = at_most(first + tile_.width, space_.value(columns_));
-    space_.for_each_vector(column_, first, end, tile_.width, body);
+    space_.for_one_vector(column_, space_.value(panel_ * tile_.width), tile_.width, body);
   }
 
   void pack_slice(Value begin, Value end) {
