@@ -26,8 +26,15 @@ class Tensor:
         view = to_numpy(self._handle, writable=False)
         return np.array(view, dtype=dtype) if copy else np.asarray(view, dtype=dtype)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_numpy, (np.array(self),)
+
     def __repr__(self) -> str:
         return f"Tensor({np.array2string(np.asarray(self), prefix='Tensor(')}, dtype={self.dtype})"
+
+
+def _from_numpy(array: NDArray[Any]) -> Tensor:
+    return Tensor(borrow(array.copy(), None))
 
 
 def numpy_type(name: str) -> np.dtype[Any]:

@@ -35,7 +35,8 @@ class Expr {
  public:
   Expr(int64_t value = 0) : offset_(value) {}  // NOLINT(google-explicit-constructor)
 
-  /// A size that is bound at run time to entry `id` of a list. The name is only for printing.
+  /// A size that is bound at run time to entry `id` of a list. It is printed as `name`, which no
+  /// other symbol of the list may have.
   static Expr symbol(int id, std::string name);
   /// A variable that ranges over [0, extent). It is the constant 0 when the extent is 1.
   static Expr index(int id, const Expr& extent);

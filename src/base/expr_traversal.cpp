@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cctype>
 
 #include "base/containers.h"
 #include "base/expr.h"
@@ -38,23 +37,13 @@ int64_t evaluate_atom(const Atom& atom, std::span<const int64_t> symbols,
   return atom.kind == Atom::Kind::Minimum ? std::min(left, right) : std::max(left, right);
 }
 
-/// Names that could be mistaken for an index, a number or more syntax are quoted.
-std::string symbol_text(const std::string& name) {
-  const auto is_word = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '_';
-  };
-  const bool is_plain = !name.empty() && std::ranges::all_of(name, is_word) &&
-                        std::isdigit(static_cast<unsigned char>(name.front())) == 0;
-  return is_plain ? name : quote(name);
-}
-
 std::string operand_text(const Expr& value) {
   return value.constant() || value.atom() != nullptr ? to_string(value) : text("({})", value);
 }
 
 std::string atom_text(const AtomPointer& atom) {
   switch (atom->kind) {
-    case Atom::Kind::Symbol: return symbol_text(atom->name);
+    case Atom::Kind::Symbol: return atom->name;
     case Atom::Kind::Index: return text("#{}", atom->id);
     case Atom::Kind::FloorDivide:
       return text("({} / {})", operand_text(atom->left), operand_text(atom->right));

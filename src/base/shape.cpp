@@ -53,6 +53,10 @@ Indices substitute_indices(const Indices& values, const Indices& indices) {
   return map_each(values, [&](const Expr& value) { return substitute_indices(value, indices); });
 }
 
+bool uses_index(const Indices& values, int id) {
+  return std::ranges::any_of(values, [&](const Expr& value) { return uses_index(value, id); });
+}
+
 Expr offset_of(const Indices& indices, const Shape& strides) {
   return std::inner_product(indices.begin(), indices.end(), strides.begin(), Expr(0));
 }

@@ -49,6 +49,7 @@ Shape row_major_strides(const Shape& shape);
 /// Index number n for axis n.
 Indices identity_indices(const Shape& shape);
 Indices substitute_indices(const Indices& values, const Indices& indices);
+bool uses_index(const Indices& values, int id);
 Expr offset_of(const Indices& indices, const Shape& strides);
 /// The row-major position of `indices`, and its inverse.
 Expr flatten_index(const Indices& indices, const Shape& shape);

@@ -19,6 +19,13 @@ std::string format_arguments(std::string_view pattern,
 
 std::string quote(std::string_view name) { return fmt::format("{:?}", name); }
 
+std::string quote_unless_plain(std::string_view name) {
+  constexpr std::string_view word =
+      "0123456789_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  const bool is_word = !name.empty() && name.find_first_not_of(word) == std::string_view::npos;
+  return is_word && name.front() > '9' ? std::string(name) : quote(name);
+}
+
 std::string describe_bytes(double bytes) {
   if (bytes < 1e3) return fmt::format("{:.0f} B", bytes);
   if (bytes < 1e6) return fmt::format("{:.1f} kB", bytes / 1e3);

@@ -50,6 +50,9 @@ std::string join(const Range& items, std::string_view separator = ", ") {
 /// A user's name in double quotes, escaped so that it is valid UTF-8 on one line.
 std::string quote(std::string_view name);
 
+/// The name itself if it is one word and could not be taken for a number, and otherwise quoted.
+std::string quote_unless_plain(std::string_view name);
+
 /// A byte count for people: "1.5 MB".
 std::string describe_bytes(double bytes);
 

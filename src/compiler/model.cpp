@@ -24,7 +24,7 @@ Signature signature_of(const std::vector<TensorInfo>& inputs) {
         shape.push_back(axis_symbol(symbols++, input.name, count(shape)));
       } else {
         if (!named.contains(dimension.name))
-          named[dimension.name] = Expr::symbol(symbols++, dimension.name);
+          named[dimension.name] = Expr::symbol(symbols++, quote_unless_plain(dimension.name));
         shape.push_back(named[dimension.name]);
       }
     }

@@ -85,6 +85,7 @@ Trace trace_once(const Signature& signature, const GraphBuilder& build, const Ex
 }  // namespace
 
 bool ValueGuard::holds(std::span<const Array> inputs, const Sizes& symbols) const {
+  check_guard_size(function, symbols);
   const Array actual = reference::interpret(function, inputs, symbols)[0];
   return actual.sizes == expected.sizes && std::ranges::equal(actual.bytes(), expected.bytes());
 }

@@ -19,6 +19,7 @@ std::string last_system_error() { return std::generic_category().message(errno);
 }  // namespace
 
 InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
+  if (path_.native().find('\0') != std::string::npos) fail_reading("the path has a NUL in it");
   struct stat status{};
   if (stat(path_.c_str(), &status) != 0) fail_reading(last_system_error());
   if (S_ISDIR(status.st_mode)) fail_reading("it is a folder, not a file");

@@ -22,6 +22,8 @@ Assumptions::Assumptions(std::optional<Sizes> example)
 
 Assumptions::~Assumptions() { innermost = previous_; }
 
+bool Assumptions::is_active() { return innermost != nullptr; }
+
 Assumptions& Assumptions::current() {
   if (innermost == nullptr) throw NeedsExample();
   return *innermost;

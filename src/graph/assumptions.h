@@ -22,6 +22,7 @@ class Assumptions {
   Assumptions(const Assumptions&) = delete;
   Assumptions& operator=(const Assumptions&) = delete;
 
+  static bool is_active();
   static Assumptions& current();
 
   /// Whether `likely` holds for the example. Without an example it is taken to. Either answer

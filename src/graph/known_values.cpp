@@ -1,5 +1,6 @@
 #include "graph/known_values.h"
 
+#include "base/terms.h"
 #include "graph/assumptions.h"
 #include "graph/primitives.h"
 
@@ -17,9 +18,15 @@ bool can_be_known(const TensorType& type) {
 Expr is_positive(const Expr& value) { return minimum(maximum(value, 0), 1); }
 Expr is_not_zero(const Expr& value) { return is_positive(value) + is_positive(-value); }
 
+/// Passes fold too, but after the trace is over, when it is too late to add a guard.
+bool is_at_least(const Expr& left, const Expr& right) {
+  return Assumptions::is_active() ? assume_at_least(left, right) : is_nonnegative(left - right);
+}
+
 std::optional<Expr> fold_division(MapOp op, const Expr& dividend, const Expr& divisor) {
-  if (!assume_at_least(divisor, 1)) return std::nullopt;
-  const Expr sign = assume_at_least(dividend, 0) ? 1 : -1;
+  if (!is_at_least(divisor, 1)) return std::nullopt;
+  const Expr sign = is_at_least(dividend, 0) ? 1 : -1;
+  if (sign == -1 && !is_at_least(0, dividend)) return std::nullopt;
   return sign * (op == MapOp::Divide ? floor_divide : modulo)(sign * dividend, divisor);
 }
 
@@ -126,9 +133,16 @@ struct Folder {
 
 /// A number wraps when it is stored. An expression cannot, so it must fit.
 bool fits(const Expr& value, DType dtype) {
-  if (value.constant() || dtype == DType::Int64 || dtype == DType::Bool) return true;
-  return assume_at_least(value, Scalar::lowest(dtype).integer()) &&
-         assume_at_least(Scalar::highest(dtype).integer(), value);
+  if (value.constant() || dtype == DType::Bool) return true;
+  if (dtype == DType::Int64) {
+    // Arithmetic on real sizes stays far from overflow. A hash or a sentinel does not.
+    const auto is_modest = [](const Term& term) {
+      return term.coefficient == static_cast<int32_t>(term.coefficient);
+    };
+    return std::ranges::all_of(all_terms(value), is_modest);
+  }
+  return is_at_least(value, Scalar::lowest(dtype).integer()) &&
+         is_at_least(Scalar::highest(dtype).integer(), value);
 }
 
 std::optional<Tensor> fold_elements(Folder& folder, const TensorType& type) {

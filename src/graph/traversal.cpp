@@ -87,12 +87,12 @@ Tensors call(const Function& function, const Tensors& arguments) {
   return renamed(function.outputs);
 }
 
-TensorSet independent_of_inputs(const Function& function, bool allow_symbols) {
+TensorSet independent_of_inputs(const Function& function) {
   TensorSet found;
   const auto is_found = [&](const Tensor& tensor) { return found.contains(tensor); };
   for (const Node* node : topological_order(function.outputs)) {
     if (node->as<Input>() != nullptr || !std::ranges::all_of(node->inputs, is_found)) continue;
-    if (!allow_symbols && uses_symbols(*node)) continue;
+    if (uses_symbols(*node)) continue;
     for (const Tensor& result : node->results()) found.insert(result);
   }
   return found;

@@ -54,8 +54,8 @@ Function rewrite(const Function& function, const RewriteRule& rule);
 /// get the current origin.
 Tensors call(const Function& function, const Tensors& arguments);
 
-/// The tensors that depend on no input. With `allow_symbols` they may depend on sizes.
-TensorSet independent_of_inputs(const Function& function, bool allow_symbols = false);
+/// The tensors that depend on no input, nor on the size of one.
+TensorSet independent_of_inputs(const Function& function);
 
 /// Calls `visit` for each expression in a node's operation and types, but not in nested functions.
 void for_each_expression(const Node& node, const std::function<void(const Expr&)>& visit);

@@ -13,10 +13,13 @@ Call::Call(Inputs inputs, Attributes attributes, int output_count, int64_t opset
       tracer_(tracer),
       import_graph_(std::move(import_graph)) {}
 
+bool Call::has_input(int position) const {
+  known_inputs_ = std::max(known_inputs_, position + 1);
+  return position < count(inputs_) && inputs_[position];
+}
+
 const Tensor& Call::input(int position) const {
-  if (position < count(inputs_)) {
-    if (const std::optional<Tensor>& given = inputs_[position]) return *given;
-  }
+  if (has_input(position)) return *inputs_[position];
   fail<FormatError>("input {} is missing", position);
 }
 
@@ -43,8 +46,10 @@ std::string Call::choice(std::string_view name, const std::vector<std::string>& 
 }
 
 std::optional<Shape> Call::list(std::string_view name, int position) {
-  if (const std::optional<Sizes> values = find<Sizes>(name)) return to_shape(*values);
-  return has_input(position) ? std::optional(sizes(position)) : std::nullopt;
+  const std::optional<Sizes> values = find<Sizes>(name);
+  if (!has_input(position)) return values ? std::optional(to_shape(*values)) : std::nullopt;
+  if (values) fail_attribute(name, "is given as an input too");
+  return sizes(position);
 }
 
 std::optional<Sizes> Call::axes(int position) {
@@ -57,6 +62,9 @@ Tensors Call::import_subgraph(std::string_view name) {
 }
 
 void Call::finish() const {
+  for (int position = known_inputs_; position < count(inputs_); ++position) {
+    if (inputs_[position]) fail<FormatError>("the operator has no input {}", position);
+  }
   if (unread_.empty()) return;
   fail<UnsupportedError>("the attribute {} is not supported", quote(unread_.begin()->first));
 }

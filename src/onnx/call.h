@@ -10,8 +10,8 @@ namespace plait::onnx {
 
 /// One node, as the function that translates its operator sees it.
 ///
-/// It notes which attributes are asked for. One that is left over would change the result in a way
-/// that the translation does not know of, so finish() refuses it.
+/// It notes which inputs and attributes are asked for. One that is left over would change the
+/// result in a way that the translation does not know of, so finish() refuses it.
 class Call {
  public:
   using Inputs = std::vector<std::optional<Tensor>>;
@@ -24,7 +24,7 @@ class Call {
   int output_count() const { return output_count_; }
   Tracer& tracer() const { return tracer_; }
 
-  bool has_input(int position) const { return position < count(inputs_) && inputs_[position]; }
+  bool has_input(int position) const;
   const Tensor& input(int position) const;
   /// All of them, of which there must be at least one.
   Tensors inputs() const;
@@ -76,6 +76,8 @@ class Call {
   [[noreturn]] static void fail_attribute(std::string_view name, std::string_view problem);
 
   Inputs inputs_;
+  /// One more than the highest position asked about.
+  mutable int known_inputs_ = 0;
   Attributes unread_;
   int output_count_;
   int64_t opset_;

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "graph/known_values.h"
 #include "onnx/operators.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
@@ -41,7 +42,28 @@ Results shape(Call& call) {
   return size_list(part(shape_of(call.input(0)), start, end));
 }
 
+/// The value of a float scalar that is a size or a whole number.
+std::optional<Expr> whole_number(const Tensor& tensor) {
+  if (const std::optional<Scalar> number = repeated_constant(tensor)) {
+    const Scalar whole = number->cast(DType::Int32);
+    return whole.real() == number->real() ? std::optional<Expr>(whole.integer()) : std::nullopt;
+  }
+  const std::optional<Tensor> element = repeated_element(tensor);
+  if (!element || !is_map(*element, MapOp::Cast) || is_half(tensor.dtype())) return std::nullopt;
+  const auto values = known_values(input_of(*element));
+  constexpr int64_t exact_limit = 1 << 24;
+  if (!values || !assume_at_least(exact_limit, maximum(values->front(), -values->front())))
+    return std::nullopt;
+  return values->front();
+}
+
 Results float_range(const Call& call) {
+  // Positions for rotary embeddings are counted this way, and must not cost a compile for each
+  // length.
+  const auto wholes = map_each(call.inputs(), whole_number);
+  if (wholes.size() == 3 && wholes[0] && wholes[1] && wholes[2]) {
+    return cast(arange(*wholes[0], *wholes[1], specialize(*wholes[2])), call.input(0).dtype());
+  }
   const Scalar start = call.scalar(0);
   const Scalar step = call.scalar(2);
   const DType wide = arithmetic_type(start.dtype());

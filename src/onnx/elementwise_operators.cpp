@@ -18,6 +18,13 @@ Translation direct(MapOp op) {
   };
 }
 
+Translation logical(MapOp op) {
+  return [op](Call& call) {
+    if (call.input(0).dtype() != DType::Bool) throw ArgumentError("the inputs must be bool");
+    return direct(op)(call);
+  };
+}
+
 Translation unary(Tensor (*function)(const Tensor&)) {
   return [function](Call& call) { return function(call.input(0)); };
 }
@@ -93,7 +100,7 @@ OperatorTable elementwise_operators() {
   return {
       {"Abs", direct(MapOp::Abs)},
       {"Add", direct(MapOp::Add)},
-      {"And", direct(MapOp::And)},
+      {"And", logical(MapOp::And)},
       {"BitShift", shift},
       {"BitwiseAnd", direct(MapOp::And)},
       {"BitwiseNot", direct(MapOp::Not)},
@@ -132,8 +139,8 @@ OperatorTable elementwise_operators() {
       {"Mod", remainder},
       {"Mul", direct(MapOp::Multiply)},
       {"Neg", direct(MapOp::Negate)},
-      {"Not", direct(MapOp::Not)},
-      {"Or", direct(MapOp::Or)},
+      {"Not", logical(MapOp::Not)},
+      {"Or", logical(MapOp::Or)},
       {"Pow", [](Call& call) { return power(call.input(0), call.input(1)); }},
       {"Reciprocal", unary(reciprocal)},
       {"Relu", unary(relu)},
@@ -149,7 +156,7 @@ OperatorTable elementwise_operators() {
        [](Call& call) { return call.input(0) * sigmoid(call.input(0) * call.real("alpha", 1)); }},
       {"Tanh", direct(MapOp::Tanh)},
       {"Where", [](Call& call) { return where(call.input(0), call.input(1), call.input(2)); }},
-      {"Xor", direct(MapOp::Xor)},
+      {"Xor", logical(MapOp::Xor)},
   };
 }
 

@@ -9,7 +9,7 @@ namespace {
 Results translate_if(Call& call) {
   const std::optional<std::vector<Expr>> known = known_values(call.input(0));
   const bool is_true =
-      known && known->size() == 1 ? assume_at_least(known->front(), 1) : call.scalar(0).real() != 0;
+      known && known->size() == 1 ? specialize(known->front()) != 0 : call.scalar(0).real() != 0;
   call.ignore(is_true ? "else_branch" : "then_branch");
   return call.import_subgraph(is_true ? "then_branch" : "else_branch");
 }

@@ -96,7 +96,11 @@ Results translate_split(Call& call) {
     throw FormatError("num_outputs is not the number of outputs");
   }
   const std::optional<Shape> given = call.list("split", 1);
-  if (given && !given->empty()) return split(x, axis, *given);
+  if (given && !given->empty()) {
+    if (count(*given) != call.output_count())
+      throw FormatError("there must be one size for each output");
+    return split(x, axis, *given);
+  }
   const Expr& total = shape_of(x)[axis];
   Shape sizes(call.output_count(), ceil_divide(total, call.output_count()));
   if (call.opset() >= 18) sizes.back() = total - sizes[0] * (call.output_count() - 1);

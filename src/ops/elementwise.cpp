@@ -1,5 +1,7 @@
 #include "ops/elementwise.h"
 
+#include <array>
+
 #include "base/text.h"
 #include "ops/creation.h"
 #include "ops/views.h"
@@ -11,13 +13,11 @@ namespace {
 /// exponent gives the truncated reciprocal.
 Tensor integer_power(const Tensor& base, const Tensor& exponent) {
   const auto number = [&](double value) { return scalar_like(exponent, value); };
-  const std::optional<Scalar> known = repeated_constant(exponent);
-  const bool is_small = known && known->real() >= 0 && known->real() < 16;
   const Tensor one = scalar_like(base, 1);
   const Tensor magnitude = abs(exponent);
   Tensor result = one;
   Tensor square = base;
-  for (int bit = 0; bit < (is_small ? 4 : bit_width(exponent.dtype())); ++bit) {
+  for (int bit = 0; bit < bit_width(exponent.dtype()); ++bit) {
     const Tensor shifted = elementwise(MapOp::ShiftRight, {magnitude, number(bit)});
     result = where(cast(elementwise(MapOp::And, {shifted, number(1)}), DType::Bool),
                    result * square, result);
@@ -66,9 +66,12 @@ Tensor reciprocal(const Tensor& x) { return scalar_like(x, 1) / x; }
 
 Tensor power(const Tensor& base, const Tensor& exponent) {
   const std::optional<Scalar> known = repeated_constant(exponent);
-  if (known && (known->real() == 2 || known->real() == 3)) {
-    return widened(broadcast_together({base, exponent}, "power")[0],
-                   [&](const Tensor& x) { return known->real() == 2 ? x * x : x * x * x; });
+  if (known && contains(std::array{1.0, 2.0, 3.0}, known->real())) {
+    return widened(broadcast_together({base, exponent}, "power")[0], [&](const Tensor& x) {
+      Tensor product = x;
+      for (int factors = 1; factors < known->real(); ++factors) product = product * x;
+      return product;
+    });
   }
   if (is_integer(base.dtype()) && is_integer(exponent.dtype())) {
     return integer_power(base, exponent);

@@ -47,12 +47,13 @@ Tensor mean(const Tensor& x, const Sizes& axes) {
   const Shape sizes = map_each(normalize_axes(axes, rank_of(x), "mean"),
                                [&](int axis) { return shape_of(x)[axis]; });
   const Expr size = element_count(sizes);
-  return widened(x, [&](const Tensor& wide) {
-    const Tensor divisor = size.constant()
-                               ? constant(Scalar::from_integer(size.offset(), wide.dtype()))
-                               : cast(size_value(size), wide.dtype());
-    return sum(wide, axes) / divisor;
-  });
+  check_numbers(MapOp::Add, x, "mean");
+  // The mean fits the element type even where the sum or the count does not.
+  const DType whole = x.dtype() == DType::UInt64 ? DType::UInt64 : DType::Int64;
+  const DType wide = is_float(x.dtype()) ? arithmetic_type(x.dtype()) : whole;
+  const Tensor divisor = size.constant() ? constant(Scalar::from_integer(size.offset(), wide))
+                                         : cast(size_value(size), wide);
+  return cast(sum(cast(x, wide), axes) / divisor, x.dtype());
 }
 
 Tensor norm(const Tensor& x, const Sizes& axes) {

@@ -1,5 +1,6 @@
 #include "ops/views.h"
 
+#include <limits>
 #include <utility>
 
 #include "base/text.h"
@@ -52,10 +53,26 @@ Indices reshape_indices(const Shape& from, const Shape& to) {
   return joined(joined(part(identity, 0, head), middle), part(identity, to_end, count(to)));
 }
 
+/// Each clamp repeats the size inside the new one, so a chain of slices would grow exponentially.
+/// Once a size is no longer simple, a guard says which side holds instead.
+constexpr int64_t simple_size_limit = 6;
+
+Expr at_least(const Expr& value, const Expr& lowest) {
+  Expr clamped = maximum(value, lowest);
+  if (clamped.complexity() <= simple_size_limit) return clamped;
+  return assume_at_least(value, lowest) ? value : lowest;
+}
+
+Expr at_most(const Expr& value, const Expr& highest) {
+  Expr clamped = minimum(value, highest);
+  if (clamped.complexity() <= simple_size_limit) return clamped;
+  return assume_at_least(highest, value) ? value : highest;
+}
+
 Expr clamp_slice_end(const Expr& end, const Expr& size, const Expr& lowest, const Expr& highest) {
   if (end.bounds().low >= far_away) return highest;
-  if (end.bounds().high <= -far_away) return minimum(lowest, highest);
-  return minimum(maximum(assume_at_least(end, 0) ? end : end + size, lowest), highest);
+  if (end.bounds().high <= -far_away) return at_most(lowest, highest);
+  return at_most(at_least(assume_at_least(end, 0) ? end : end + size, lowest), highest);
 }
 
 /// Gives the pieces exactly the same sizes on the other axes.
@@ -233,11 +250,13 @@ Tensor slice(const Tensor& x, int64_t axis, const Expr& start, const Expr& stop,
   const Expr first = clamp_slice_end(start, size, 0, is_forward ? size : size - 1);
   const Expr last =
       is_forward ? clamp_slice_end(stop, size, 0, size) : clamp_slice_end(stop, size, -1, size - 1);
-  const Expr distance = maximum(is_forward ? last - first : first - last, 0);
-  if (step >= far_away || step <= -far_away) {
-    return narrow(x, position, first, minimum(distance, 1));
+  const Expr distance = at_least(is_forward ? last - first : first - last, 0);
+  // A step that would overflow an offset takes one element at most.
+  const int64_t stride = std::abs(std::max(step, -far_away));
+  if (stride > std::numeric_limits<int32_t>::max() && assume_at_least(stride, distance)) {
+    return narrow(x, position, first, at_most(distance, 1));
   }
-  return narrow(x, position, first, ceil_divide(distance, std::abs(step)), step);
+  return narrow(x, position, first, ceil_divide(distance, stride), step);
 }
 
 Tensors split(const Tensor& x, int64_t axis, const Shape& sizes) {

@@ -3,9 +3,7 @@
 #include "graph/traversal.h"
 #include "ops/attention.h"
 #include "ops/creation.h"
-#include "ops/elementwise.h"
 #include "ops/normalization.h"
-#include "ops/views.h"
 #include "passes/passes.h"
 
 namespace plait {
@@ -77,11 +75,9 @@ std::optional<Read> without_nan_filter(const Read& read) {
 /// Matches one attention, walking back from the product of its weights and values.
 class AttentionMatcher {
  public:
-  AttentionMatcher(const Node& mixing, const Uses& uses, const TensorSet& fixed,
-                   const Renaming& renamed)
+  AttentionMatcher(const Node& mixing, const Uses& uses, const Renaming& renamed)
       : mixing_(mixing),
         uses_(uses),
-        fixed_(fixed),
         renamed_(renamed),
         shape_(shape_of(mixing.inputs[0])),
         at_(identity_indices(shape_)) {}
@@ -106,10 +102,6 @@ class AttentionMatcher {
   }
 
  private:
-  bool uses_axis(const Indices& indices, int axis) const {
-    return std::ranges::any_of(indices, [&](const Expr& at) { return uses_index(at, axis); });
-  }
-
   bool is_softmax_over_keys(const Read& read) const {
     const Composite* softmax = as_composite(read.tensor, ops::softmax_name);
     if (softmax == nullptr || !is_float(read.tensor.dtype())) return false;
@@ -117,7 +109,7 @@ class AttentionMatcher {
     Indices others = read.indices;
     others.erase(others.begin() + axis);
     return read.indices[axis] == at_.back() && shape_of(read.tensor)[axis] == shape_.back() &&
-           !uses_axis(others, count(shape_) - 1);
+           !uses_index(others, count(shape_) - 1);
   }
 
   bool is_query_key_product(const Read& read) const {
@@ -127,7 +119,7 @@ class AttentionMatcher {
     }
     const Indices batch = part(read.indices, 0, rank - 2);
     return part(read.indices, rank - 2, rank) == part(at_, count(at_) - 2, count(at_)) &&
-           !uses_axis(batch, count(at_) - 2) && !uses_axis(batch, count(at_) - 1);
+           !uses_index(batch, count(at_) - 2) && !uses_index(batch, count(at_) - 1);
   }
 
   /// The tensor as part of the score function, or nothing if it does not come from the products.
@@ -200,27 +192,10 @@ class AttentionMatcher {
     };
     operands_.query = operand(0, {shape_[batch_rank], depth});
     operands_.key = operand(1, {depth, shape_.back()});
-    move_scale_to_query();
-  }
-
-  /// Keys are read once for every block of queries, so a scale on them would force a stored copy.
-  void move_scale_to_query() {
-    const Shape shape = shape_of(operands_.key);
-    const Read key = through_views({operands_.key, identity_indices(shape)});
-    if (!is_map(key.tensor, MapOp::Multiply)) return;
-    for (const int side : {0, 1}) {
-      const std::optional<Tensor> scale = repeated_element(input_of(key.tensor, side));
-      if (!scale || !fixed_.contains(*scale)) continue;
-      operands_.query =
-          ops::elementwise(MapOp::Multiply, {operands_.query, ops::reshape(*scale, {})});
-      operands_.key = reindex(input_of(key.tensor, 1 - side), shape, key.indices);
-      return;
-    }
   }
 
   const Node& mixing_;
   const Uses& uses_;
-  const TensorSet& fixed_;
   const Renaming& renamed_;
   const Shape shape_;
   const Indices at_;
@@ -237,10 +212,9 @@ class AttentionMatcher {
 Function recognise(const Function& function) {
   const Function with_softmax = rewrite(function, recognise_softmax);
   const Uses uses(with_softmax);
-  const TensorSet fixed = independent_of_inputs(with_softmax, /*allow_symbols=*/true);
   return rewrite(with_softmax, [&](const Node& node, const Renaming& renamed) {
     if (node.as<Contract>() == nullptr) return std::optional<Tensors>();
-    return AttentionMatcher(node, uses, fixed, renamed).match();
+    return AttentionMatcher(node, uses, renamed).match();
   });
 }
 

@@ -54,8 +54,7 @@ std::optional<Tensor> fold_truth(MapOp op, const Tensors& operands) {
 bool varies_along(const Tensor& tensor, int axis) {
   if (const auto* iota = as<Iota>(tensor)) return uses_index(iota->value, axis);
   const Reindex* view = as_view(tensor);
-  return view == nullptr ||
-         std::ranges::any_of(view->indices, [&](const Expr& at) { return uses_index(at, axis); });
+  return view == nullptr || uses_index(view->indices, axis);
 }
 
 class Simplifier {

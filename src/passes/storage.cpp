@@ -20,6 +20,8 @@ struct Access {
   bool is_repeated = false;
   /// Padding, a concatenation or a lookup decides whether or where the read happens.
   bool is_guarded = false;
+  /// A view may leave some elements out.
+  bool is_partial = false;
 
   friend bool operator==(const Access&, const Access&) = default;
 };
@@ -32,13 +34,21 @@ struct Growth {
 
 bool repeats_elements(const Node& node, const Indices& indices) {
   const Shape& shape = node.types[0].shape;
-  const auto is_unused = [&](int axis) {
-    return std::ranges::none_of(indices, [&](const Expr& at) { return uses_index(at, axis); });
-  };
+  const auto is_unused = [&](int axis) { return !uses_index(indices, axis); };
   if (std::ranges::any_of(varying_axes(shape), is_unused)) return true;
   return node.inputs.size() == 1 &&
          element_count(shape) != element_count(shape_of(node.inputs[0])) &&
          is_nonnegative(element_count(shape) - element_count(shape_of(node.inputs[0])));
+}
+
+bool may_skip_elements(const Node& view) {
+  const Shape& source = shape_of(view.inputs[0]);
+  const Indices& indices = view.as<Reindex>()->indices;
+  Shape read = view.types[0].shape;
+  for (int axis = 0; axis < count(read); ++axis) {
+    if (!uses_index(indices, axis)) read[axis] = 1;
+  }
+  return !view.as<Reindex>()->conditions.empty() || element_count(read) != element_count(source);
 }
 
 /// The result's axes that `indices` pick one element of `shape` by, if they do so plainly.
@@ -132,6 +142,8 @@ class StorageChooser {
       if (!any_read(&Access::is_guarded) && join_rows(node, read)) return std::nullopt;
       return "it is a reduction whose rows are not its reader's";
     }
+    if (node.as<Gather>() != nullptr && any_read(&Access::is_partial))
+      return "all its indices must be checked";
     if (node.as<Concat>() != nullptr && any_read(&Access::is_guarded)) return "it is joined again";
     if (!any_read(&Access::is_repeated) || element_count(shape_of(tensor)) == 1)
       return std::nullopt;
@@ -208,7 +220,8 @@ class StorageChooser {
     if (const auto* view = node.as<Reindex>(); view != nullptr && position == 0) {
       return {read.kernel, substitute_indices(view->indices, read.indices),
               read.is_repeated || repeats_elements(node, view->indices),
-              read.is_guarded || !view->conditions.empty()};
+              read.is_guarded || !view->conditions.empty(),
+              read.is_partial || may_skip_elements(node)};
     }
     if (const auto* concat = node.as<Concat>()) {
       for (const Tensor& before : part(node.inputs, 0, position)) {
@@ -221,12 +234,12 @@ class StorageChooser {
       const KernelOutline& kernel = kernels_[read.kernel];
       const RowSpace space{shape_of(kernel.results[0]),
                            kernel.row_axes.value_or(std::vector<int>())};
-      return {read.kernel, space.sweep_indices(node)};
+      return {read.kernel, space.sweep_indices(node), false, false, read.is_partial};
     }
-    // Attention reads each query and each extra once. Its keys and values, like the operands of a
-    // contraction and the table of a lookup, are read again and again.
-    const bool is_read_once = node.as<Composite>() != nullptr && position != 1 && position != 2;
-    return {read.kernel, identity_indices(shape_of(node.inputs[position])), !is_read_once, true};
+    // Attention copies its operands to scratch, so it reads them once in a long while. A
+    // contraction reads its own again and again, and so may a lookup its table.
+    const bool is_reread = node.as<Composite>() == nullptr;
+    return {read.kernel, identity_indices(shape_of(node.inputs[position])), is_reread, is_reread};
   }
 
   const Nodes order_;

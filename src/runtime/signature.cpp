@@ -28,7 +28,7 @@ void check_type_and_rank(const Parameter& parameter, const Array& input) {
 }  // namespace
 
 Expr axis_symbol(int id, const std::string& input, int axis) {
-  return Expr::symbol(id, text("{}[{}]", input, axis));
+  return Expr::symbol(id, text("{}[{}]", quote_unless_plain(input), axis));
 }
 
 Signature fill_in_ranks(Signature signature, std::span<const Array> inputs) {

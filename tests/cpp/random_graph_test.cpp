@@ -1,6 +1,9 @@
 #include "random_graph.h"
 
+#include "backends/cpu/backend.h"
 #include "base/text.h"
+#include "compiler/planner.h"
+#include "passes/passes.h"
 #include "support.h"
 
 namespace plait::testing {
@@ -36,6 +39,22 @@ TEST_P(RandomGraphs, AgreeWithTheReferenceBackend) {
   if (const char* seed = std::getenv("PLAIT_TEST_SEED")) return check_graph(std::stoull(seed));
   const int graphs = is_exhaustive() ? 4000 : 400;
   for (int seed = GetParam(); seed < graphs; seed += shards) check_graph(seed);
+}
+
+/// LLVM aborts on what it cannot select instructions for, and each processor has its own gaps.
+TEST_P(RandomGraphs, CompileForOtherProcessors) {
+  const auto backend = cpu::make_backend(foreign_targets()[GetParam() % 3]);
+  const auto is_claimed = [&](const Composite& whole) { return backend->claims(whole); };
+  for (int seed = GetParam(); seed < (is_exhaustive() ? 600 : 60); seed += shards) {
+    const Assumptions assumptions(Sizes{17, 19});
+    const Function traced = trace(random_input_types(seed), [&](const Tensors& inputs) {
+      return build_random_graph(seed, inputs);
+    });
+    const Function fused = fuse(simplify(decompose(recognise(simplify(traced)), is_claimed)));
+    for (const kernel::Request& request : draft_plan(fused).requests) {
+      EXPECT_TRUE(backend->schedule(request)->compile(nullptr).starts_with("\177ELF")) << seed;
+    }
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Shard, RandomGraphs, ::testing::Range(0, shards));

@@ -129,13 +129,13 @@ int lines_with(const std::string& assembly, std::string_view instruction,
 }
 
 TEST(Targets, GetTheirOwnVectorInstructionsAndNoCalls) {
-  const std::string avx2 = assembly_for({"x86_64-linux-gnu", "x86-64-v3", "", 32, 16});
+  const std::string avx2 = assembly_for(foreign_targets()[0]);
   EXPECT_GE(lines_with(avx2, "vfmadd", "%ymm"), 12 * 4);
   EXPECT_EQ(lines_with(avx2, "\tcall", ""), 0);
-  const std::string avx512 = assembly_for({"x86_64-linux-gnu", "skylake-avx512", "", 64, 32});
+  const std::string avx512 = assembly_for(foreign_targets()[1]);
   EXPECT_GE(lines_with(avx512, "vfmadd", "%zmm"), 24 * 4);
   EXPECT_EQ(lines_with(avx512, "\tcall", ""), 0);
-  const std::string neon = assembly_for({"aarch64-linux-gnu", "neoverse-n1", "", 16, 32});
+  const std::string neon = assembly_for(foreign_targets()[2]);
   EXPECT_GE(lines_with(neon, "fmla", ".4s"), 24 * 4);
   EXPECT_EQ(lines_with(neon, "\tbl\t", ""), 0);
 }

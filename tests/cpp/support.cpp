@@ -56,6 +56,12 @@ std::vector<cpu::Target> emulated_targets() {
   return targets;
 }
 
+std::vector<cpu::Target> foreign_targets() {
+  return {{"x86_64-linux-gnu", "x86-64-v3", "", 32, 16},
+          {"x86_64-linux-gnu", "skylake-avx512", "", 64, 32},
+          {"aarch64-linux-gnu", "neoverse-n1", "", 16, 32}};
+}
+
 Array random_floats(const Sizes& sizes, uint64_t seed) {
   Array array = Array::uninitialized(DType::Float32, sizes);
   std::mt19937_64 random(seed);

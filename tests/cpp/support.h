@@ -16,6 +16,9 @@ bool is_exhaustive();
 /// The schedules of AVX2, AVX-512 and NEON, all in the host's instructions.
 std::vector<cpu::Target> emulated_targets();
 
+/// The same three in their own instructions, to compile for but not to run.
+std::vector<cpu::Target> foreign_targets();
+
 Array random_floats(const Sizes& sizes, uint64_t seed);
 
 Signature signature_of(const std::vector<TensorType>& types);

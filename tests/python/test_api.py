@@ -1,6 +1,7 @@
 """The Python interface, and the inputs that it takes."""
 
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -86,6 +87,7 @@ def test_a_tensor_is_viewed_and_can_be_fed_back(adder):
     assert not np.asarray(tensor).flags.writeable
     assert np.array(tensor).flags.writeable
     assert "22." in repr(tensor)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(tensor)), tensor)
     np.testing.assert_array_equal(run(adder, a=tensor, b=X), 3 * X)
 
 

@@ -57,6 +57,22 @@ def test_an_unknown_attribute_is_refused():
         load(build(lambda op, x: op("Relu", x, slope=0.5), ("x", "f4", [3])))
 
 
+@pytest.mark.parametrize(
+    ("definition", "cause"),
+    [
+        (lambda op, x: op("Add", x, x, x), "no input 2"),
+        (lambda op, x: op("Add", x), "input 1 is missing"),
+        (lambda op, x: op("Split", x, [1, 2]), "one size for each output"),
+        (lambda op, x: op("ReduceSum", x, [0], axes=[0]), "given as an input too"),
+        (lambda op, x: op("Not", x), "must be bool"),
+        (lambda op, x: op("Softmax", x, axis="last"), "wrong type"),
+    ],
+)
+def test_a_malformed_node_is_refused(definition, cause):
+    with pytest.raises(plait.Error, match=cause):
+        load(build(definition, ("x", "i8", [3])))
+
+
 def test_a_shape_error_names_the_operands_and_the_node():
     model = build(
         lambda op, x: op("MatMul", x, np.ones((512, 384), "f4")), ("x", "f4", ["batch", 384])
@@ -86,6 +102,7 @@ def test_a_path_that_is_no_file_says_what_it_is(tmp_path):
     for name, cause in [
         ("", "is a folder"),
         ("absent", "No such file"),
+        ("a\0b", "NUL"),
         ("pipe", "not a regular file"),
     ]:
         with pytest.raises(plait.FormatError, match=cause):

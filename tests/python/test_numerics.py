@@ -217,6 +217,28 @@ def test_half_types_accumulate_in_float32(compute, dtype, count):
     assert (compute(one("CumSum", 1), ones)[:, -1] == count).all()
 
 
+def test_a_long_cumulative_sum_keeps_growing():
+    assert evaluate(one("CumSum", 0), np.ones(20_000_000, np.float32))[-1] == 20_000_000
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"), [(np.int32, 1_000_000), (np.int8, -100), (np.uint8, 255)]
+)
+def test_an_integer_mean_does_not_wrap(compute, dtype, value):
+    assert compute(one("ReduceMean"), np.full(3000, value, dtype)) == value
+
+
+def test_a_scale_on_the_keys_stays_on_the_keys(compute):
+    def definition(op, query, key):
+        scaled = op("Mul", op("Transpose", key), np.float16(1000))
+        return op("MatMul", op("Softmax", op("MatMul", query, scaled)), query)
+
+    query = np.full((3, 4), 100, np.float16)
+    np.testing.assert_allclose(
+        compute(definition, query, np.full((3, 4), 1e-4, np.float16)), query, rtol=1e-3
+    )
+
+
 def test_integer_products_are_exact(compute):
     def definition(op, x, y):
         return op("MatMul", casts("INT32")(op, x), casts("INT32")(op, y))
@@ -231,6 +253,7 @@ def test_empty_tensors_work(compute):
     )
     assert_same(compute(one("ReduceSum", [1]), f32(np.zeros((2, 0)))), f32([[0], [0]]))
     assert compute(one("Softmax"), f32(np.zeros((0, 5)))).shape == (0, 5)
+    assert compute(one("ReduceSum"), np.zeros((2**30, 2**10, 0), np.float32)) == 0
 
 
 def test_unused_lanes_stay_out_of_a_reduction(compute):
@@ -270,6 +293,14 @@ def test_an_index_out_of_range_raises(compute, name, length, index):
         plait.ArgumentError, match=rf"index {index} is out of range.*size 4.*{name}_0"
     ):
         compute(one(name), f32([10, 20, 30, 40]), indices)
+
+
+def test_an_index_is_checked_even_if_its_element_is_sliced_away(compute):
+    def definition(op, x, indices):
+        return op("Slice", op("Neg", op("Gather", x, indices)), [0], [1])
+
+    with pytest.raises(plait.ArgumentError, match="index 9 is out of range"):
+        compute(definition, f32([1, 2, 3]), np.int64([0, 9]))
 
 
 def test_any_index_into_an_empty_axis_raises(compute):

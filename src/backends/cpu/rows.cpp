@@ -139,6 +139,13 @@ class RowsWriter : KernelWriter {
     return fit_lanes(2 * target_.lanes(DType::Float32), variable.atom()->left);
   }
 
+  /// Loops over all variables but the last, unless there is nothing at all to sweep.
+  void for_each_line(const Indices& variables, const IndexSpace::Body& body) {
+    if (variables.size() == 1) return body();
+    builder_.when(space_.value(element_count(extents_of(variables))) > 0,
+                  [&] { space_.for_each(part(variables, 0, count(variables) - 1), body); });
+  }
+
   void write_row() {
     for (int n = 0; n < count(reductions_); ++n) sweep(*reductions_[n], kept_[n]);
     const auto store_results = [&] {
@@ -148,7 +155,7 @@ class RowsWriter : KernelWriter {
     };
     const Indices inner = rows_.inner_variables();
     if (inner.empty()) return store_results();
-    space_.for_each(part(inner, 0, count(inner) - 1), [&] {
+    for_each_line(inner, [&] {
       space_.for_each_vector(inner.back(), lanes_along(inner.back()), store_results);
     });
   }
@@ -181,8 +188,8 @@ class RowsWriter : KernelWriter {
     if (is_long_sum) {
       result = sum_in_blocks(variables, lanes, partial, accumulate);
     } else {
-      space_.for_each(part(variables, 0, count(variables) - 1),
-                      [&] { space_.for_each_vector(variables.back(), lanes, accumulate); });
+      for_each_line(variables,
+                    [&] { space_.for_each_vector(variables.back(), lanes, accumulate); });
       result = builder_.read(partial);
     }
     evaluator_.supply(reduction.result(),
@@ -194,7 +201,7 @@ class RowsWriter : KernelWriter {
     const Value total = builder_.variable(builder_.splat(0, {DType::Float64, partial.lanes()}));
     const Value extent = space_.value(variables.back().atom()->left);
     const int block = terms_per_block * lanes;
-    space_.for_each(part(variables, 0, count(variables) - 1), [&] {
+    for_each_line(variables, [&] {
       builder_.loop(builder_.integer(0), extent, block, [&](Value begin) {
         builder_.write(partial, like(partial, 0));
         space_.for_each_vector(variables.back(), begin, at_most(begin + block, extent), lanes,

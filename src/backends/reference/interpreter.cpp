@@ -1,6 +1,7 @@
 #include "backends/reference/interpreter.h"
 
 #include <array>
+#include <map>
 
 #include "backends/reference/arithmetic.h"
 #include "graph/primitives.h"
@@ -105,11 +106,11 @@ struct ElementRule {
     return element(operands[0], source);
   }
 
-  Scalar operator()(const Scan& scan) const {
-    if (position[scan.axis] == 0) return operands[0].at(offset);
-    Sizes previous = position;
-    --previous[scan.axis];
-    return combine(scan.op, element(result, previous), operands[0].at(offset));
+  Scalar operator()(const Scan& scan) {
+    Sizes line = position;
+    line[scan.axis] = 0;
+    Scalar& total = running_totals.emplace(line, start_of(scan.op, result.dtype)).first->second;
+    return total = combine(scan.op, total, operands[0].at(offset));
   }
 
   template <class Other>
@@ -123,6 +124,8 @@ struct ElementRule {
   Array result;
   Sizes position;
   int64_t offset = 0;
+  /// For a scan, by the position at which each line starts.
+  std::map<Sizes, Scalar> running_totals = {};
 };
 
 std::vector<Array> run_node(const Node& node, const std::vector<Array>& operands,
