@@ -23,8 +23,9 @@ void add_input(NamedTensors& inputs, const std::string& name, const Tensor& tens
 std::optional<size_t> name_length(const Model& model, const std::string& argument) {
   std::optional<size_t> length;
   for (const TensorInfo& input : model.inputs()) {
-    if (argument.starts_with(input.name + "="))
+    if (argument.starts_with(input.name + "=")) {
       length = std::max(length.value_or(0), input.name.size());
+    }
   }
   std::error_code ignored;
   if (!length && argument.find('=') != std::string::npos &&

@@ -50,8 +50,9 @@ int run_command_line(int argc, char** argv) {
     return 0;
   }
   const plait::NamedTensors inputs = read_or_make_inputs(model, arguments.inputs);
-  for (const auto& [name, tensor] : inputs)
+  for (const auto& [name, tensor] : inputs) {
     std::cout << "input " << plait::cli::describe(name, tensor) << '\n';
+  }
   if (bench->parsed()) plait::cli::bench(model, inputs, arguments.seconds);
   if (explain->parsed()) std::cout << model.explain(inputs);
   return 0;

@@ -6,8 +6,9 @@ namespace plait::cli {
 
 std::string describe(const std::string& name, const Tensor& tensor) {
   std::string sizes;
-  for (const int64_t size : tensor.shape())
+  for (const int64_t size : tensor.shape()) {
     sizes += fmt::format("{}{}", sizes.empty() ? "" : ", ", size);
+  }
   return fmt::format("{:?}: {}[{}]", name, dtype_name(tensor.dtype()), sizes);
 }
 

@@ -28,8 +28,9 @@ std::string to_name(nb::handle name) {
 
 plait::NamedTensors to_named_tensors(const nb::dict& inputs) {
   plait::NamedTensors tensors;
-  for (const auto& [name, tensor] : inputs)
+  for (const auto& [name, tensor] : inputs) {
     tensors.emplace(to_name(name), nb::cast<Tensor>(tensor));
+  }
   return tensors;
 }
 
@@ -100,8 +101,9 @@ void bind_model(nb::module_& module) {
              const plait::NamedTensors tensors = to_named_tensors(inputs);
              const plait::NamedTensors named = without_gil([&] { return model(tensors); });
              std::vector<Tensor> outputs;
-             for (const plait::TensorInfo& output : model.outputs())
+             for (const plait::TensorInfo& output : model.outputs()) {
                outputs.push_back(named.at(output.name));
+             }
              return outputs;
            })
       .def("explain", [](const Model& model, const nb::dict& inputs) {

@@ -43,8 +43,9 @@ fs::path setting(const char* name) {
 
 KernelCache KernelCache::from_environment() {
   fs::path base = setting("PLAIT_CACHE_DIR");
-  if (base.empty() && setting("XDG_CACHE_HOME").is_absolute())
+  if (base.empty() && setting("XDG_CACHE_HOME").is_absolute()) {
     base = setting("XDG_CACHE_HOME") / "plait";
+  }
   if (base.empty() && !setting("HOME").empty()) base = setting("HOME") / ".cache" / "plait";
   // A folder of our own keeps users apart, and trimming away from anybody's other files.
   return {base.empty() ? base : base / text("kernels-{}", geteuid()), default_capacity_bytes};

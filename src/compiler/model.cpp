@@ -23,8 +23,9 @@ Signature signature_of(const std::vector<TensorInfo>& inputs) {
       } else if (dimension.name.empty()) {
         shape.push_back(axis_symbol(symbols++, input.name, count(shape)));
       } else {
-        if (!named.contains(dimension.name))
+        if (!named.contains(dimension.name)) {
           named[dimension.name] = Expr::symbol(symbols++, quote_unless_plain(dimension.name));
+        }
         shape.push_back(named[dimension.name]);
       }
     }
@@ -48,8 +49,9 @@ Model::Implementation::Implementation(std::vector<TensorInfo> declared_inputs,
   const std::shared_ptr<const Executable> executable = function.compile_ahead();
   if (!executable) return;
   const Plan& plan = executable->plan();
-  for (int n = 0; n < count(outputs); ++n)
+  for (int n = 0; n < count(outputs); ++n) {
     outputs[n].dtype = plan.buffers[plan.outputs[n]].type.dtype;
+  }
 }
 
 std::vector<Array> Model::Implementation::arrange(const NamedTensors& given) const {

@@ -116,8 +116,9 @@ class PrepareRun {
     Function function = rewrite(restore_weights({{}, values_}),
                                 [&](const Node& node, const Renaming&) -> std::optional<Tensors> {
                                   const Weight* weight = weight_of(node.result());
-                                  if (weight == nullptr || weight->array.size() <= 1)
+                                  if (weight == nullptr || weight->array.size() <= 1) {
                                     return std::nullopt;
+                                  }
                                   weights_.push_back(node.result());
                                   placeholders.push_back(input("", node.types[0]));
                                   return Tensors{placeholders.back()};

@@ -49,8 +49,9 @@ std::string describe_steps(const Plan& plan) {
       text("kernels: {} launched, {} distinct\n", plan.steps.size(), distinct.size());
   if (!plan.guards.empty()) lines += text("valid while: {}\n", join(plan.guards, " and "));
   lines += '\n';
-  for (int position = 0; position < count(plan.steps); ++position)
+  for (int position = 0; position < count(plan.steps); ++position) {
     lines += describe_step(plan, position);
+  }
   return lines;
 }
 

@@ -59,8 +59,9 @@ bool accepts(MapOp op, DType dtype) {
 Scalar identity_of(MapOp op, DType dtype) {
   if (op == MapOp::Add) return Scalar::from_integer(0, dtype);
   if (op == MapOp::Multiply) return Scalar::from_integer(1, dtype);
-  if (!is_float(dtype))
+  if (!is_float(dtype)) {
     return op == MapOp::Maximum ? Scalar::lowest(dtype) : Scalar::highest(dtype);
+  }
   const double infinity = std::numeric_limits<double>::infinity();
   return Scalar::from_real(op == MapOp::Maximum ? -infinity : infinity, dtype);
 }

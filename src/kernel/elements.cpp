@@ -104,8 +104,9 @@ DType memory_type(DType dtype) {
 
 Value from_memory(Value stored, DType dtype) {
   if (dtype == DType::Bool) return !equal(stored, 0);
-  if (dtype == DType::BFloat16)
+  if (dtype == DType::BFloat16) {
     return bitcast(convert(stored, DType::UInt32) << 16, DType::Float32);
+  }
   return convert(stored, arithmetic_type(dtype));
 }
 

@@ -137,8 +137,9 @@ Value Evaluator::look_up(const Node& node, const Indices& indices) {
                    given);
     source[gather.axes[n]] = space_.variable(extent);
     space_.bind(source[gather.axes[n]], select(is_valid, wrapped, builder_.integer(0)));
-    if (extent.bounds().low < 1)
+    if (extent.bounds().low < 1) {
       has_elements = has_elements ? *has_elements & (size > 0) : size > 0;
+    }
   }
   if (!has_elements) return remember(node.inputs[0], source);
   return remember_where(*has_elements, node.inputs[0], source);

@@ -95,8 +95,9 @@ void IndexSpace::with_lanes(const Expr& variable, Value first, int lanes, bool i
 
 void IndexSpace::for_one_vector(const Expr& variable, Value first, int lanes, const Body& body) {
   const Expr extent = extents_of({variable})[0];
-  if (variable.constant() || modulo(extent, lanes) == 0)
+  if (variable.constant() || modulo(extent, lanes) == 0) {
     return with_lanes(variable, first, lanes, false, body);
+  }
   const Value is_partial = value(extent) - first < lanes;
   builder_.when(!is_partial, [&] { with_lanes(variable, first, lanes, false, body); });
   builder_.when(is_partial, [&] { with_lanes(variable, first, lanes, true, body); });

@@ -113,8 +113,9 @@ Tensor intermediate_output(int64_t mode, const AttentionOperands& operands,
   if (mode == 0) return scoring.scaled(products);
   if (mode == 1) return scoring.capped(products);
   if (mode == 2) return scoring(products, operands.extras);
-  if (mode == 3)
+  if (mode == 3) {
     return attention_weights(scoring(products, operands.extras), UndefinedRow::ZeroIfMasked);
+  }
   fail<FormatError>("there is no qk_matmul_output_mode {}", mode);
 }
 

@@ -52,8 +52,9 @@ std::optional<Expr> whole_number(const Tensor& tensor) {
   if (!element || !is_map(*element, MapOp::Cast) || is_half(tensor.dtype())) return std::nullopt;
   const auto values = known_values(input_of(*element));
   constexpr int64_t exact_limit = 1 << 24;
-  if (!values || !assume_at_least(exact_limit, maximum(values->front(), -values->front())))
+  if (!values || !assume_at_least(exact_limit, maximum(values->front(), -values->front()))) {
     return std::nullopt;
+  }
   return values->front();
 }
 

@@ -33,15 +33,19 @@ std::vector<std::vector<int>> find_dependencies(GraphProto& graph, bool may_capt
   std::set<std::string> captures;
   const auto producer_of = [&](const std::string& name, const NodeProto* reader) {
     if (const auto found = producers.find(name); found != producers.end()) return found->second;
-    if (may_capture) return captures.insert(name), given;
+    if (may_capture) {
+      captures.insert(name);
+      return given;
+    }
     if (reader == nullptr) fail<FormatError>("nothing produces the output {}", quote(name));
     fail<FormatError>("nothing produces the value {} (read by node {})", quote(name),
                       quote(reader->label()));
   };
   auto dependencies = map_each(graph.nodes, [&](const NodeProto& node) {
     std::vector<std::string> reads = node.inputs;
-    for (const GraphProto* subgraph : subgraphs_of(node))
+    for (const GraphProto* subgraph : subgraphs_of(node)) {
       reads = joined(std::move(reads), subgraph->captures);
+    }
     std::erase(reads, "");
     std::vector<int> nodes =
         map_each(reads, [&](const std::string& name) { return producer_of(name, &node); });

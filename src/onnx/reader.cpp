@@ -41,8 +41,9 @@ Dimension read_dimension(Message message) {
   }
   // Some exporters write these for "any size", and do not mean the sizes to be equal.
   if (dimension.size < 0) dimension.size.reset();
-  if (dimension.name == "?" || dimension.name == "-1" || dimension.name == "None")
+  if (dimension.name == "?" || dimension.name == "-1" || dimension.name == "None") {
     dimension.name.clear();
+  }
   return dimension;
 }
 
@@ -158,8 +159,9 @@ class ModelReader {
   }
 
   NodeProto read_node(Message message, int depth) {
-    if (++nodes_ > node_limit)
+    if (++nodes_ > node_limit) {
       fail<UnsupportedError>("the model is past the limit of {} nodes", node_limit);
+    }
     NodeProto node;
     while (message.next()) {
       switch (message.field()) {

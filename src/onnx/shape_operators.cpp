@@ -53,8 +53,9 @@ Results transpose(Call& call) {
 
 Results translate_squeeze(Call& call) {
   const Tensor& x = call.input(0);
-  if (const std::optional<Sizes> axes = call.axes(1); axes && !axes->empty())
+  if (const std::optional<Sizes> axes = call.axes(1); axes && !axes->empty()) {
     return squeeze(x, *axes);
+  }
   Sizes axes = all_axes(rank_of(x));
   std::erase_if(axes, [&](int64_t axis) {
     return assume_at_least(shape_of(x)[axis], 2) || !assume_equal(shape_of(x)[axis], 1);
@@ -97,8 +98,9 @@ Results translate_split(Call& call) {
   }
   const std::optional<Shape> given = call.list("split", 1);
   if (given && !given->empty()) {
-    if (count(*given) != call.output_count())
+    if (count(*given) != call.output_count()) {
       throw FormatError("there must be one size for each output");
+    }
     return split(x, axis, *given);
   }
   const Expr& total = shape_of(x)[axis];
@@ -113,8 +115,9 @@ Results translate_pad(Call& call) {
   const Shape counts = required_list(call, "pads", 1);
   const std::vector<int> axes =
       normalize_axes(call.axes(3).value_or(all_axes(rank_of(x))), rank_of(x), "pad");
-  if (counts.size() != 2 * axes.size())
+  if (counts.size() != 2 * axes.size()) {
     throw ArgumentError("pads must have two counts for each axis");
+  }
   Shape before(rank_of(x));
   Shape after(rank_of(x));
   for (int n = 0; n < count(axes); ++n) {

@@ -83,8 +83,9 @@ Layouts::Layouts(const Function& fused) {
     std::optional<std::vector<int>> order;
     if (group->schedule == Schedule::Attention) order = order_of_reader(result, *readers[0]);
     // Writing across rows is as slow as reading across them, so it takes several reads to repay.
-    if (group->schedule == Schedule::Rows && readers.size() > 1)
+    if (group->schedule == Schedule::Rows && readers.size() > 1) {
       order = mask_order(result, readers);
+    }
     if (order) orders_.emplace(result, *order);
   }
 }

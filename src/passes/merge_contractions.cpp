@@ -85,8 +85,9 @@ Function merge_contractions(const Function& function) {
                    if (siblings.size() == 1) return std::nullopt;
                    if (!merged.contains(node.result())) {
                      const Tensors results = multiply_together(renamed(left->second), siblings);
-                     for (int n = 0; n < count(siblings); ++n)
+                     for (int n = 0; n < count(siblings); ++n) {
                        merged.emplace(siblings[n].result, results[n]);
+                     }
                    }
                    return Tensors{merged.at(node.result())};
                  });

@@ -142,11 +142,13 @@ class StorageChooser {
       if (!any_read(&Access::is_guarded) && join_rows(node, read)) return std::nullopt;
       return "it is a reduction whose rows are not its reader's";
     }
-    if (node.as<Gather>() != nullptr && any_read(&Access::is_partial))
+    if (node.as<Gather>() != nullptr && any_read(&Access::is_partial)) {
       return "all its indices must be checked";
+    }
     if (node.as<Concat>() != nullptr && any_read(&Access::is_guarded)) return "it is joined again";
-    if (!any_read(&Access::is_repeated) || element_count(shape_of(tensor)) == 1)
+    if (!any_read(&Access::is_repeated) || element_count(shape_of(tensor)) == 1) {
       return std::nullopt;
+    }
     if (per_row_.contains(tensor) && join_rows(node, read)) return std::nullopt;
     return "each element is read many times";
   }

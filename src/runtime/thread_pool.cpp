@@ -129,8 +129,9 @@ class ThreadPool {
 
   void work(int thread) {
     try {
-      for (int step = 0; step < threads_; ++step)
+      for (int step = 0; step < threads_; ++step) {
         drain(shares_[(thread + step) % threads_], thread);
+      }
     } catch (...) {
       const std::scoped_lock lock(failure_mutex_);
       if (!failure_) failure_ = std::current_exception();

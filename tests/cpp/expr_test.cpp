@@ -52,8 +52,9 @@ Sample random_sample(std::mt19937& random, int depth) {
                   [](int64_t a, int64_t) { return a; });
     case 4: return both(left - right, [](int64_t a, int64_t b) { return a - b; });
     case 5:
-      if (random() % 2 == 0)
+      if (random() % 2 == 0) {
         return both(minimum(left, right), [](int64_t a, int64_t b) { return std::min(a, b); });
+      }
       return both(maximum(left, right), [](int64_t a, int64_t b) { return std::max(a, b); });
     default: return both(left + right, [](int64_t a, int64_t b) { return a + b; });
   }
@@ -76,8 +77,9 @@ TEST(Expr, AgreesWithBruteForce) {
   std::mt19937 random(1);
   for (int trial = 0; trial < (is_exhaustive() ? 100'000 : 10'000) && !HasFailure(); ++trial) {
     const Sample sample = random_sample(random, 1 + trial % 6);
-    for (const Sizes& symbols : {Sizes{1, 1}, Sizes{2, 3}, Sizes{3, 1}, Sizes{1, 5}})
+    for (const Sizes& symbols : {Sizes{1, 1}, Sizes{2, 3}, Sizes{3, 1}, Sizes{1, 5}}) {
       check_everywhere(sample, symbols);
+    }
   }
 }
 

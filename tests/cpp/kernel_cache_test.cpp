@@ -31,8 +31,9 @@ TEST_F(Cache, ReturnsWhatWasStoredAndLeavesNothingElse) {
 }
 
 TEST_F(Cache, MissesOnADamagedOrMisplacedEntry) {
-  for (const char* key : {"flipped", "truncated", "emptied", "source"})
+  for (const char* key : {"flipped", "truncated", "emptied", "source"}) {
     cache.store(key, "some code");
+  }
   std::fstream(entry("flipped")).seekp(-1, std::ios::end).put('!');
   fs::resize_file(entry("truncated"), 35);
   fs::resize_file(entry("emptied"), 0);

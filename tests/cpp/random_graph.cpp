@@ -125,14 +125,11 @@ class GraphGenerator {
     for (const Value& other : values_) {
       if (type_of(other.tensor) == type_of(x.tensor) && dice_.one_in(2)) return other;
     }
-    if (dice_.one_in(3)) return {elementwise_cast(positions(shape, axis_of(x.tensor)), x)};
-    if (dice_.one_in(2))
+    if (dice_.one_in(3)) return {cast(positions(shape, axis_of(x.tensor)), x.tensor.dtype())};
+    if (dice_.one_in(2)) {
       return {max(x.tensor, {axis_of(x.tensor)}), x.is_exact && !is_float(x.tensor.dtype())};
+    }
     return {weights(part(shape, dice_.below(count(shape) + 1), count(shape)), x.tensor.dtype())};
-  }
-
-  static Tensor elementwise_cast(const Tensor& tensor, const Value& like) {
-    return cast(tensor, like.tensor.dtype());
   }
 
   Value combine(const Value& x) {
@@ -178,8 +175,9 @@ class GraphGenerator {
   Value reduce_somehow(const Value& x) {
     const int axis = axis_of(x.tensor);
     Sizes axes{axis};
-    if (const int other = axis_of(x.tensor); other != axis && dice_.one_in(2))
+    if (const int other = axis_of(x.tensor); other != axis && dice_.one_in(2)) {
       axes.push_back(other);
+    }
     const bool is_whole = is_integer(x.tensor.dtype());
     const Tensor summable = is_whole ? x.tensor : tamed(x);
     switch (dice_.below(5)) {

@@ -89,8 +89,9 @@ TEST(Results, HaveTheSameBitsAtAnyThreadCountAndInAnyFloatMode) {
     EXPECT_EQ(std::fegetround(), FE_UPWARD);
     std::fesetround(FE_TONEAREST);
     set_flush_to_zero(false);
-    for (const int n : {0, 1})
+    for (const int n : {0, 1}) {
       EXPECT_TRUE(std::ranges::equal(actual[n].bytes(), expected[n].bytes()));
+    }
   }
 }
 

@@ -33,8 +33,9 @@ void check_on_every_target(const std::vector<TensorType>& types, const Definitio
       const std::vector<Array> inputs = map_each(types, [&](const TensorType& type) {
         const Array floats = random_floats(evaluate(type.shape, symbols), ++seed);
         Array array = Array::uninitialized(type.dtype, floats.sizes);
-        for (int64_t n = 0; n < array.size(); ++n)
+        for (int64_t n = 0; n < array.size(); ++n) {
           floats.at(n).cast(type.dtype).store(array.data(), n);
+        }
         return array;
       });
       expect_matches_reference(function, types, definition, inputs, tolerance);
@@ -122,8 +123,9 @@ int lines_with(const std::string& assembly, std::string_view instruction,
   std::istringstream lines(assembly);
   int found = 0;
   for (std::string line; std::getline(lines, line);) {
-    if (line.find(instruction) != std::string::npos && line.find(operand) != std::string::npos)
+    if (line.find(instruction) != std::string::npos && line.find(operand) != std::string::npos) {
       ++found;
+    }
   }
   return found;
 }

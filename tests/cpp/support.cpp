@@ -87,16 +87,18 @@ CompiledFunction compile(const std::vector<TensorType>& types, const Definition&
   }
   double scale = 1;
   for (int64_t n = 0; n < expected.size(); ++n) {
-    if (std::isfinite(expected.at(n).real()))
+    if (std::isfinite(expected.at(n).real())) {
       scale = std::max(scale, std::abs(expected.at(n).real()));
+    }
   }
   for (int64_t n = 0; n < expected.size(); ++n) {
     const Scalar got = actual.at(n);
     const Scalar wanted = expected.at(n);
     if (got.integer() == wanted.integer()) continue;
     if (is_float(expected.dtype) && std::isnan(got.real()) && std::isnan(wanted.real())) continue;
-    if (is_float(expected.dtype) && std::abs(got.real() - wanted.real()) <= tolerance * scale)
+    if (is_float(expected.dtype) && std::abs(got.real() - wanted.real()) <= tolerance * scale) {
       continue;
+    }
     return ::testing::AssertionFailure()
            << text("element {} of {} is {}, not {}", n, expected.type(), got, wanted);
   }
@@ -112,8 +114,9 @@ void expect_matches_reference(CompiledFunction& function, const std::vector<Tens
   const auto fence = [](const Array& array) { return FencedArray(array.dtype, array.sizes); };
   const auto unwrap = [](const FencedArray& fenced) { return fenced.array; };
   const std::vector<Array> fenced_inputs = map_each(map_each(inputs, fence), unwrap);
-  for (int n = 0; n < count(inputs); ++n)
+  for (int n = 0; n < count(inputs); ++n) {
     std::ranges::copy(inputs[n].bytes(), fenced_inputs[n].data());
+  }
   const std::vector<FencedArray> outputs = map_each(expected, fence);
 
   const auto [executable, symbols] = function.prepare_call(inputs);

@@ -9,8 +9,9 @@ namespace {
 
 double error_in_ulp(float actual, double exact) {
   const auto rounded = static_cast<float>(exact);
-  if (std::isnan(exact) || std::isnan(actual))
+  if (std::isnan(exact) || std::isnan(actual)) {
     return std::isnan(exact) == std::isnan(actual) ? 0 : HUGE_VAL;
+  }
   if (std::isinf(rounded) || std::isinf(actual)) return actual == rounded ? 0 : HUGE_VAL;
   return std::abs(actual - exact) / std::ldexp(1.0, std::max(std::ilogb(exact), -126) - 23);
 }

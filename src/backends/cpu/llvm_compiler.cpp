@@ -36,8 +36,9 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   std::call_once(once, register_targets);
   std::string problem;
   const llvm::Target* found = llvm::TargetRegistry::lookupTarget(target.triple, problem);
-  if (found == nullptr)
+  if (found == nullptr) {
     fail<UnsupportedError>("cannot generate code for {}: {}", target.triple, problem);
+  }
   return std::unique_ptr<llvm::TargetMachine>(found->createTargetMachine(
       target.triple, target.processor, target.features, llvm::TargetOptions(), llvm::Reloc::PIC_,
       llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
@@ -63,8 +64,9 @@ void fill_module(llvm::Module& module, const kernel::Kernel& kernel, const Targe
   // The code generator aborts on bad IR, so the mistake must be caught here.
   std::string problems;
   llvm::raw_string_ostream stream(problems);
-  if (llvm::verifyModule(module, &stream))
+  if (llvm::verifyModule(module, &stream)) {
     fail<Error>("internal error: invalid kernel: {}", problems);
+  }
   promote_variables(*function);
 }
 

@@ -146,8 +146,9 @@ class Emitter {
   Value* constant(const Instruction& instruction) {
     llvm::Type* type = type_of(instruction.type);
     const DType dtype = instruction.type.dtype;
-    if (is_float(dtype))
+    if (is_float(dtype)) {
       return llvm::ConstantFP::get(type, std::bit_cast<double>(instruction.immediate));
+    }
     return llvm::ConstantInt::get(type, instruction.immediate, is_signed_integer(dtype));
   }
 

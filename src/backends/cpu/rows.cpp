@@ -6,15 +6,13 @@
 
 // The rows schedule. A task takes one row, sweeps over it once for each reduction, and once more to
 // store the results. Vectors run along the row if its elements are adjacent in memory, and
-// otherwise across neighbouring rows. Elementwise work is the case of rows with one element.
+// otherwise across neighbouring rows.
 
 namespace plait::cpu {
 namespace {
 
 using namespace kernel;
 
-/// How many elements of elementwise work make a task.
-constexpr int elementwise_chunk = 2048;
 /// A lane adds up no more terms than this before they move to a float64 total.
 constexpr int terms_per_block = 256;
 
@@ -22,83 +20,6 @@ Nodes reductions_of(const Function& body) {
   Nodes reductions = topological_order(body.outputs);
   std::erase_if(reductions, [](const Node* node) { return node->as<Reduce>() == nullptr; });
   return reductions;
-}
-
-Expr operation_count(const Function& body) {
-  Expr total = 0;
-  for (const Node* node : topological_order(body.outputs)) {
-    const bool is_arithmetic = node->as<Map>() != nullptr || node->as<Reduce>() != nullptr;
-    if (is_arithmetic && is_float(node->inputs.back().dtype())) {
-      total = total + element_count(shape_of(node->inputs.back()));
-    }
-  }
-  return total;
-}
-
-class ElementwiseWriter : KernelWriter {
- public:
-  ElementwiseWriter(const Request& request, const Target& target) : KernelWriter(request, target) {}
-
-  /// Runs the axes from `first_merged` on as one, so that short ones still fill vectors.
-  ScheduledKernel write(int first_merged) {
-    const Shape& shape = shape_of(body_.outputs[0]);
-    const Shape merged = part(shape, first_merged, count(shape));
-    const Expr length = element_count(merged);
-    const Indices outer = part(identity_indices(shape), 0, first_merged);
-    const Expr position = space_.variable(length);
-    const Expr chunk = space_.variable(ceil_divide(length, elementwise_chunk));
-    const Indices indices = joined(outer, unflatten_index(position, merged));
-    const int lanes = fit_lanes(target_.lanes(DType::Float32), length);
-    const auto write_chunk = [&] {
-      const Value begin = space_.value(chunk * elementwise_chunk);
-      const Value end = at_most(begin + elementwise_chunk, space_.value(length));
-      space_.for_each_vector(position, begin, end, lanes, [&] {
-        for (int n = 0; n < count(body_.outputs); ++n) evaluator_.store_result(n, indices);
-      });
-    };
-    if (outer.empty()) {
-      for_each_task({chunk}, write_chunk);
-    } else {
-      for_each_row(outer, chunk, elementwise_chunk / std::max<int64_t>(length.bounds().high, 1),
-                   write_chunk);
-    }
-    return finish(operation_count(body_));
-  }
-
-  int irregular_steps() const { return space_.irregular_steps(); }
-
- private:
-  /// Short rows go several to a task, since finding a task's position takes divisions.
-  void for_each_row(Indices outer, const Expr& chunk, int64_t rows_per_task,
-                    const IndexSpace::Body& body) {
-    if (rows_per_task <= 1) return for_each_task(joined(outer, {chunk}), body);
-    const Expr row = outer.back();
-    const Expr rows = extents_of({row})[0];
-    outer.back() = space_.variable(ceil_divide(rows, rows_per_task));
-    for_each_task(joined(outer, {chunk}), [&] {
-      const Value first = space_.value(outer.back() * rows_per_task);
-      builder_.loop(first, at_most(first + rows_per_task, space_.value(rows)), 1, [&](Value at) {
-        space_.bind(row, at);
-        body();
-      });
-    });
-  }
-};
-
-/// Merges as many trailing axes as keeps the accesses contiguous.
-ScheduledKernel schedule_elementwise(const Request& request, const Target& target) {
-  const Shape& shape = shape_of(request.group.body.outputs[0]);
-  std::vector<int> axes = varying_axes(shape);
-  if (axes.empty()) axes.push_back(0);
-  ElementwiseWriter plain(request, target);
-  ScheduledKernel best = plain.write(axes.back());
-  for (axes.pop_back(); !axes.empty() && plain.irregular_steps() == 0; axes.pop_back()) {
-    ElementwiseWriter wider(request, target);
-    ScheduledKernel candidate = wider.write(axes.back());
-    if (wider.irregular_steps() > 0) break;
-    best = std::move(candidate);
-  }
-  return best;
 }
 
 class RowsWriter : KernelWriter {

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "graph/rows.h"
+#include "graph/traversal.h"
 
 namespace plait::cpu {
 
@@ -31,6 +32,17 @@ void KernelWriter::for_each_task(const Indices& variables, const kernel::IndexSp
 ScheduledKernel KernelWriter::finish(const Expr& floating_point_operations) {
   launch_.floating_point_operations = floating_point_operations;
   return {std::move(builder_).finish(), launch_};
+}
+
+Expr operation_count(const Function& body) {
+  Expr total = 0;
+  for (const Node* node : topological_order(body.outputs)) {
+    const bool is_arithmetic = node->as<Map>() != nullptr || node->as<Reduce>() != nullptr;
+    if (is_arithmetic && is_float(node->inputs.back().dtype())) {
+      total = total + element_count(shape_of(node->inputs.back()));
+    }
+  }
+  return total;
 }
 
 int fit_lanes(int lanes, const Expr& extent) {

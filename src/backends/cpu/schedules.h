@@ -14,6 +14,7 @@ struct ScheduledKernel {
 };
 
 ScheduledKernel schedule_rows(const kernel::Request& request, const Target& target);
+ScheduledKernel schedule_elementwise(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_contraction(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_attention(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_scan(const kernel::Request& request, const Target& target);
@@ -38,6 +39,9 @@ class KernelWriter {
  private:
   Launch launch_;
 };
+
+/// One for each element of each float map and reduction.
+Expr operation_count(const Function& body);
 
 /// `lanes`, or fewer if the extent is known to be short.
 int fit_lanes(int lanes, const Expr& extent);

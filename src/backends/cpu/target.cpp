@@ -17,8 +17,9 @@ Target host_target() {
   target.processor = llvm::sys::getHostCPUName().str();
   const llvm::StringMap<bool> has = llvm::sys::getHostCPUFeatures();
   std::vector<std::string> features;
-  for (const auto& entry : has)
+  for (const auto& entry : has) {
     features.push_back((entry.second ? "+" : "-") + entry.first().str());
+  }
   std::ranges::sort(features);
   target.features = join(features, ",");
 
