@@ -17,7 +17,9 @@ constexpr double smallest_piece = 16'000;
 class RangeAllocator {
  public:
   int64_t take(int64_t bytes) {
-    for (const auto [offset, length] : free_) {
+    for (const auto& range : free_) {
+      // A copy, because the range is erased below.
+      const auto [offset, length] = range;
       const bool can_grow = offset + length == size_;
       if (length < bytes && !can_grow) continue;
       free_.erase(offset);
