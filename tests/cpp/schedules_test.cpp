@@ -96,6 +96,20 @@ TEST(Attention, SharesAMaskThatIsStoredInItsOwnOrder) {
   EXPECT_EQ(join(draft.requests.at(0).strides.back()), "1, rows");
 }
 
+TEST(Attention, CompilesToTheSameAmountOfCodeAtAnyWidth) {
+  const auto lines_of_code = [](int64_t width) {
+    const Function function =
+        trace({{DType::Float32, {8, 8}}, {DType::Float32, {8, width}}}, [](const Tensors& x) {
+          const auto score = [](const Tensor& products, const Tensors&) { return products; };
+          return Tensors{attention({x[0], x[0], x[1], {}}, score, UndefinedRow::NaN)};
+        });
+    const auto source =
+        cpu::make_backend(cpu::host_target())->schedule(draft_plan(fuse(function)).requests.at(0));
+    return std::ranges::count(source->identity(), '\n');
+  };
+  EXPECT_LT(lines_of_code(int64_t{3} << 40), 2 * lines_of_code(48));
+}
+
 TEST(Rows, SumsLongRowsAndColumnsInBlocks) {
   check_on_every_target({{DType::Float32, {rows, depth}}},
                         [](const Tensors& x) {

@@ -30,6 +30,8 @@ Value next_height(const std::vector<int>& heights, Value remaining) {
 
 std::set<int64_t> heights_that_occur(const std::vector<int>& heights, Value rows) {
   if (!rows.constant()) return {heights.begin(), heights.end()};
+  // Beyond two full tiles, more of them change nothing.
+  rows = at_most(rows, rows % heights[0] + 2 * heights[0]);
   std::set<int64_t> found;
   while (rows.constant() > 0) {
     const Value height = next_height(heights, rows);
