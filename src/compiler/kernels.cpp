@@ -31,7 +31,7 @@ class KernelCompiler {
   }
 
   void finish() const {
-    if (has_stored_) cache_.trim();
+    if (is_trim_due_) cache_.trim();
   }
 
  private:
@@ -45,14 +45,15 @@ class KernelCompiler {
     if (std::optional<std::string> found = cache_.find(key)) return *std::move(found);
     std::string compiled = source.compile(nullptr);
     cache_.store(key, compiled);
-    has_stored_ = true;
+    // Trimming lists the whole cache, so only one store in 256 pays for it. Keys are hashes.
+    if (key.starts_with("00")) is_trim_due_ = true;
     return compiled;
   }
 
   const Backend& backend_;
   const Dump& dump_;
   const KernelCache cache_ = KernelCache::from_environment();
-  std::atomic<bool> has_stored_ = false;
+  std::atomic<bool> is_trim_due_ = false;
 };
 
 }  // namespace
