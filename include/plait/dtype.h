@@ -1,5 +1,6 @@
 #pragma once
 
+#include <complex>
 #include <cstdint>
 #include <string_view>
 #include <type_traits>
@@ -23,6 +24,11 @@ enum class DType : uint8_t {
   BFloat16,
   Float32,
   Float64,
+  Complex64,
+  Complex128,
+  /// Two to a byte, the earlier one in the low bits.
+  Int4,
+  String,
 };
 
 /// The name that NumPy gives the type, such as "float32".
@@ -37,8 +43,13 @@ PLAIT_API int bit_width(DType dtype);
 /// The element type that stores the C++ type `T`.
 template <class T>
 constexpr DType dtype_of() {
-  static_assert(std::is_arithmetic_v<T> && sizeof(T) <= 8, "no element type stores this type");
-  if constexpr (std::is_same_v<T, bool>) {
+  constexpr bool is_complex =
+      std::is_same_v<T, std::complex<float>> || std::is_same_v<T, std::complex<double>>;
+  static_assert(is_complex || (std::is_arithmetic_v<T> && sizeof(T) <= 8),
+                "no element type stores this type");
+  if constexpr (is_complex) {
+    return sizeof(T) == 8 ? DType::Complex64 : DType::Complex128;
+  } else if constexpr (std::is_same_v<T, bool>) {
     return DType::Bool;
   } else if constexpr (std::is_floating_point_v<T>) {
     return sizeof(T) == 4 ? DType::Float32 : DType::Float64;

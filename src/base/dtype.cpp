@@ -7,7 +7,7 @@
 namespace plait {
 namespace {
 
-enum class Kind : uint8_t { Boolean, Signed, Unsigned, Float };
+enum class Kind : uint8_t { Boolean, Signed, Unsigned, Float, Complex, Text };
 
 struct Description {
   std::string_view name;
@@ -31,6 +31,10 @@ constexpr auto descriptions = std::to_array<Description>({
     {"bfloat16", "bf16", 16, Kind::Float},
     {"float32", "f32", 32, Kind::Float},
     {"float64", "f64", 64, Kind::Float},
+    {"complex64", "c64", 64, Kind::Complex},
+    {"complex128", "c128", 128, Kind::Complex},
+    {"int4", "i4", 4, Kind::Signed},
+    {"string", "string", 64, Kind::Text},
 });
 
 const Description& describe(DType dtype) {
@@ -51,12 +55,22 @@ DType dtype_from_name(std::string_view name) {
 }
 
 int bit_width(DType dtype) { return describe(dtype).bits; }
-int byte_width(DType dtype) { return bit_width(dtype) / 8; }
+int byte_width(DType dtype) { return (bit_width(dtype) + 7) / 8; }
 bool is_float(DType dtype) { return describe(dtype).kind == Kind::Float; }
 bool is_half(DType dtype) { return is_float(dtype) && bit_width(dtype) == 16; }
-bool is_integer(DType dtype) { return !is_float(dtype) && dtype != DType::Bool; }
+bool is_complex(DType dtype) { return describe(dtype).kind == Kind::Complex; }
+bool is_integer(DType dtype) {
+  return is_signed_integer(dtype) || describe(dtype).kind == Kind::Unsigned;
+}
 bool is_signed_integer(DType dtype) { return describe(dtype).kind == Kind::Signed; }
 DType arithmetic_type(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
+DType real_type(DType dtype) {
+  if (!is_complex(dtype)) return dtype;
+  return dtype == DType::Complex64 ? DType::Float32 : DType::Float64;
+}
+DType complex_type(DType dtype) {
+  return real_type(dtype) == DType::Float64 ? DType::Complex128 : DType::Complex64;
+}
 std::string to_string(DType dtype) { return std::string(describe(dtype).short_name); }
 
 }  // namespace plait

@@ -9,10 +9,17 @@ namespace plait {
 
 bool is_float(DType dtype);
 bool is_half(DType dtype);
+bool is_complex(DType dtype);
 /// Whether the type is a signed or unsigned integer. Bool is neither.
 bool is_integer(DType dtype);
 bool is_signed_integer(DType dtype);
+/// For int4 it is 1, the size of the unit that holds an element. `byte_count` knows about packing.
 int byte_width(DType dtype);
+
+/// The type of each part of a complex number, and any other type itself.
+DType real_type(DType dtype);
+/// The narrowest complex type whose parts hold this float type.
+DType complex_type(DType dtype);
 
 /// The type that arithmetic is done in: float32 for the half types, else the type itself.
 DType arithmetic_type(DType dtype);

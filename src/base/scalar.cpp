@@ -41,7 +41,7 @@ int64_t encode_half(double value, HalfFormat format) {
 double decode_half(int64_t bits, HalfFormat format) {
   const double sign = (bits & 0x8000) != 0 ? -1 : 1;
   const int64_t magnitude = bits & 0x7fff;
-  if (magnitude > format.infinity_bits()) return std::numeric_limits<double>::quiet_NaN();
+  if (magnitude > format.infinity_bits()) return std::copysign(std::nan(""), sign);
   if (magnitude == format.infinity_bits()) return sign * infinity;
   const int field = std::max(static_cast<int>(magnitude >> format.fraction_bits), 1);
   const int64_t steps = magnitude - (int64_t{field - 1} << format.fraction_bits);
@@ -63,6 +63,11 @@ Scalar Scalar::from_real(double value, DType dtype) {
   if (dtype == DType::Float32) return {dtype, std::bit_cast<uint32_t>(static_cast<float>(value))};
   if (is_half(dtype)) return {dtype, encode_half(value, HalfFormat(dtype))};
   if (dtype == DType::Bool) return {dtype, value != 0 ? 1 : 0};
+  if (is_complex(dtype)) return from_parts(value, 0, dtype);
+  if (dtype == DType::String) {
+    if (value != 0) fail<ArgumentError>("the number {} cannot stand for a string", value);
+    return {dtype, 0};
+  }
   if (std::isnan(value)) return {dtype, 0};
   if (value <= lowest(dtype).real()) return lowest(dtype);
   if (value >= highest(dtype).real()) return highest(dtype);
@@ -72,6 +77,12 @@ Scalar Scalar::from_real(double value, DType dtype) {
 
 Scalar Scalar::from_integer(int64_t value, DType dtype) {
   return Scalar(DType::Int64, value).cast(dtype);
+}
+
+Scalar Scalar::from_parts(double real, double imaginary, DType dtype) {
+  Scalar number(dtype, from_real(real, real_type(dtype)).bits_);
+  number.imaginary_bits_ = from_real(imaginary, real_type(dtype)).bits_;
+  return number;
 }
 
 Scalar Scalar::lowest(DType dtype) {
@@ -86,17 +97,39 @@ Scalar Scalar::highest(DType dtype) {
 }
 
 Scalar Scalar::load(DType dtype, const std::byte* elements, int64_t position) {
+  if (dtype == DType::Int4) {
+    return {dtype,
+            wrap(std::to_integer<int64_t>(elements[position / 2]) >> (position % 2 * 4), dtype)};
+  }
+  if (is_complex(dtype)) {
+    Scalar number(dtype, load(real_type(dtype), elements, 2 * position).bits_);
+    number.imaginary_bits_ = load(real_type(dtype), elements, 2 * position + 1).bits_;
+    return number;
+  }
   int64_t bits = 0;
   std::memcpy(&bits, elements + position * byte_width(dtype), byte_width(dtype));
   return {dtype, wrap(bits, dtype)};
 }
 
 void Scalar::store(std::byte* elements, int64_t position) const {
-  std::memcpy(elements + position * byte_width(dtype_), &bits_, byte_width(dtype_));
+  if (dtype_ == DType::Int4) {
+    // Elements are stored in order, so an even one clears the half after it, which may be padding.
+    std::byte& pair = elements[position / 2];
+    const auto half = static_cast<std::byte>(bits_ & 15);
+    pair = position % 2 == 0 ? half : (pair & std::byte{15}) | half << 4;
+  } else if (is_complex(dtype_)) {
+    Scalar(real_type(dtype_), bits_).store(elements, 2 * position);
+    Scalar(real_type(dtype_), imaginary_bits_).store(elements, 2 * position + 1);
+  } else {
+    std::memcpy(elements + position * byte_width(dtype_), &bits_, byte_width(dtype_));
+  }
 }
 
 Scalar Scalar::cast(DType dtype) const {
-  if (is_float(dtype_)) return from_real(real(), dtype);
+  if (dtype == dtype_) return *this;
+  if (is_complex(dtype)) return from_parts(cast(real_type(dtype)).real(), imaginary(), dtype);
+  if (dtype == DType::Bool && imaginary() != 0) return {dtype, 1};
+  if (is_float(real_type(dtype_)) || dtype == DType::String) return from_real(real(), dtype);
   if (!is_float(dtype)) return {dtype, wrap(bits_, dtype)};
   if (dtype != DType::Float32) return from_real(real(), dtype);
   // Going through a double would round a large integer twice.
@@ -106,6 +139,7 @@ Scalar Scalar::cast(DType dtype) const {
 }
 
 double Scalar::real() const {
+  if (is_complex(dtype_)) return Scalar(real_type(dtype_), bits_).real();
   if (dtype_ == DType::Float64) return std::bit_cast<double>(bits_);
   if (dtype_ == DType::Float32) return std::bit_cast<float>(static_cast<uint32_t>(bits_));
   if (is_half(dtype_)) return decode_half(bits_, HalfFormat(dtype_));
@@ -113,7 +147,12 @@ double Scalar::real() const {
   return static_cast<double>(bits_);
 }
 
+double Scalar::imaginary() const {
+  return is_complex(dtype_) ? Scalar(real_type(dtype_), imaginary_bits_).real() : 0;
+}
+
 std::string to_string(const Scalar& scalar) {
+  if (is_complex(scalar.dtype())) return text("{}{:+}j", scalar.real(), scalar.imaginary());
   if (is_float(scalar.dtype())) return text("{}", scalar.real());
   if (scalar.dtype() == DType::UInt64) {
     return std::to_string(static_cast<uint64_t>(scalar.integer()));

@@ -10,11 +10,12 @@ namespace plait {
 
 /// One element of any type. Its conversions define what a cast means on every backend: floats round
 /// to nearest even, floats to integers truncate and saturate with NaN as 0, integers wrap, and
-/// anything but zero is true.
+/// anything but zero is true. Zero converts to the empty string, and no other number to any.
 class Scalar {
  public:
   static Scalar from_real(double value, DType dtype);
   static Scalar from_integer(int64_t value, DType dtype);
+  static Scalar from_parts(double real, double imaginary, DType dtype);
   static Scalar lowest(DType dtype);
   static Scalar highest(DType dtype);
   static Scalar load(DType dtype, const std::byte* elements, int64_t position);
@@ -25,6 +26,7 @@ class Scalar {
   DType dtype() const { return dtype_; }
   /// The value as a double, which is exact for every float type.
   double real() const;
+  double imaginary() const;
   /// The value of an integer or a bool. A uint64 keeps its bits.
   int64_t integer() const { return bits_; }
 
@@ -34,6 +36,8 @@ class Scalar {
   DType dtype_;
   /// The stored form, extended to 64 bits by its sign for a signed integer and by zeros otherwise.
   int64_t bits_;
+  /// Of a complex number, whose real part is in `bits_`.
+  int64_t imaginary_bits_ = 0;
 };
 
 /// Keeps every digit.

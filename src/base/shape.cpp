@@ -33,6 +33,7 @@ Expr element_count(const Shape& shape) {
 }
 
 Expr byte_count(const TensorType& type) {
+  if (type.dtype == DType::Int4) return ceil_divide(element_count(type.shape), 2);
   return element_count(type.shape) * byte_width(type.dtype);
 }
 

@@ -27,6 +27,8 @@ constexpr auto type_codes = std::to_array<std::pair<std::string_view, DType>>({
     {"f2", DType::Float16},
     {"f4", DType::Float32},
     {"f8", DType::Float64},
+    {"c8", DType::Complex64},
+    {"c16", DType::Complex128},
 });
 
 /// Reads the header, which is the text of a Python dictionary.
@@ -99,8 +101,8 @@ Array from_column_major(const Array& source) {
 }
 
 void swap_byte_order(const Array& array) {
-  const int64_t width = byte_width(array.dtype);
-  for (int64_t n = 0, size = array.size(); n < size; ++n) {
+  const int64_t width = byte_width(real_type(array.dtype));
+  for (int64_t n = 0, size = std::ssize(array.bytes()) / width; n < size; ++n) {
     std::reverse(array.data() + n * width, array.data() + (n + 1) * width);
   }
 }

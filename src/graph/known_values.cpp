@@ -10,8 +10,8 @@ namespace {
 using Values = std::vector<Expr>;
 
 bool can_be_known(const TensorType& type) {
-  return !is_float(type.dtype) && type.dtype != DType::UInt64 && is_static(type.shape) &&
-         element_count(type.shape).offset() <= known_values_limit;
+  return (is_integer(type.dtype) || type.dtype == DType::Bool) && type.dtype != DType::UInt64 &&
+         is_static(type.shape) && element_count(type.shape).offset() <= known_values_limit;
 }
 
 /// Truth is 1 or 0, so that comparisons of sizes stay within the algebra.
@@ -25,6 +25,8 @@ bool is_at_least(const Expr& left, const Expr& right) {
 
 std::optional<Expr> fold_division(MapOp op, const Expr& dividend, const Expr& divisor) {
   if (!is_at_least(divisor, 1)) return std::nullopt;
+  if (op == MapOp::FloorDivide) return floor_divide(dividend, divisor);
+  if (op == MapOp::Modulo) return modulo(dividend, divisor);
   const Expr sign = is_at_least(dividend, 0) ? 1 : -1;
   if (sign == -1 && !is_at_least(0, dividend)) return std::nullopt;
   return sign * (op == MapOp::Divide ? floor_divide : modulo)(sign * dividend, divisor);
@@ -51,6 +53,8 @@ std::optional<Expr> fold_map(MapOp op, const Values& x, DType result) {
     case MapOp::Add: return x[0] + x[1];
     case MapOp::Subtract: return x[0] - x[1];
     case MapOp::Multiply: return x[0] * x[1];
+    case MapOp::FloorDivide:
+    case MapOp::Modulo:
     case MapOp::Divide:
     case MapOp::Remainder: return fold_division(op, x[0], x[1]);
     case MapOp::Maximum: return maximum(x[0], x[1]);

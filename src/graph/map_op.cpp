@@ -9,8 +9,15 @@ namespace {
 constexpr unsigned bools = 1;
 constexpr unsigned integers = 2;
 constexpr unsigned floats = 4;
-constexpr unsigned numbers = integers | floats;
-constexpr unsigned anything = bools | numbers;
+constexpr unsigned complexes = 8;
+constexpr unsigned strings = 16;
+constexpr unsigned bits = bools | integers;
+constexpr unsigned reals = integers | floats;
+constexpr unsigned inexact = floats | complexes;
+constexpr unsigned numbers = reals | complexes;
+constexpr unsigned ordered = bools | reals;
+
+constexpr bool costly = true;
 
 struct Description {
   std::string_view name;
@@ -21,39 +28,93 @@ struct Description {
 
 /// In the order of MapOp.
 constexpr auto descriptions = std::to_array<Description>({
-    {"cast", 1, anything},        {"negate", 1, numbers},
-    {"abs", 1, numbers},          {"not", 1, bools | integers},
-    {"floor", 1, floats},         {"ceil", 1, floats},
-    {"round", 1, floats},         {"sqrt", 1, floats, true},
-    {"exp", 1, floats, true},     {"log", 1, floats, true},
-    {"log1p", 1, floats, true},   {"tanh", 1, floats, true},
-    {"erf", 1, floats, true},     {"sin", 1, floats, true},
-    {"cos", 1, floats, true},     {"add", 2, numbers},
-    {"subtract", 2, numbers},     {"multiply", 2, numbers},
-    {"divide", 2, numbers, true}, {"remainder", 2, numbers, true},
-    {"power", 2, floats, true},   {"maximum", 2, anything},
-    {"minimum", 2, anything},     {"and", 2, bools | integers},
-    {"or", 2, bools | integers},  {"xor", 2, bools | integers},
-    {"shift_left", 2, integers},  {"shift_right", 2, integers},
-    {"equal", 2, anything},       {"less", 2, anything},
-    {"less_equal", 2, anything},  {"select", 3, anything},
+    {"cast", 1, ordered},
+    {"negate", 1, numbers},
+    {"abs", 1, reals},
+    {"sign", 1, ordered},
+    {"relu", 1, reals},
+    {"not", 1, bits},
+    {"floor", 1, floats},
+    {"ceil", 1, floats},
+    {"trunc", 1, floats},
+    {"round", 1, floats},
+    {"sqrt", 1, inexact, costly},
+    {"cbrt", 1, floats, costly},
+    {"exp", 1, inexact, costly},
+    {"expm1", 1, inexact, costly},
+    {"log", 1, inexact, costly},
+    {"log1p", 1, inexact, costly},
+    {"log2", 1, inexact, costly},
+    {"log10", 1, inexact, costly},
+    {"sigmoid", 1, inexact, costly},
+    {"erf", 1, floats, costly},
+    {"erfc", 1, floats, costly},
+    {"sin", 1, inexact, costly},
+    {"cos", 1, inexact, costly},
+    {"tan", 1, inexact, costly},
+    {"asin", 1, inexact, costly},
+    {"acos", 1, inexact, costly},
+    {"atan", 1, inexact, costly},
+    {"sinh", 1, inexact, costly},
+    {"cosh", 1, inexact, costly},
+    {"tanh", 1, inexact, costly},
+    {"asinh", 1, inexact, costly},
+    {"acosh", 1, inexact, costly},
+    {"atanh", 1, inexact, costly},
+    {"real", 1, complexes},
+    {"imag", 1, complexes},
+    {"complex", 2, floats},
+    {"add", 2, numbers},
+    {"subtract", 2, numbers},
+    {"multiply", 2, numbers},
+    {"divide", 2, numbers, costly},
+    {"remainder", 2, reals, costly},
+    {"floor_divide", 2, integers, costly},
+    {"modulo", 2, reals, costly},
+    {"power", 2, inexact, costly},
+    {"atan2", 2, floats, costly},
+    {"hypot", 2, floats, costly},
+    {"copysign", 2, floats},
+    {"nextafter", 2, floats},
+    {"maximum", 2, ordered},
+    {"minimum", 2, ordered},
+    {"and", 2, bits},
+    {"or", 2, bits},
+    {"xor", 2, bits},
+    {"shift_left", 2, integers},
+    {"shift_right", 2, integers},
+    {"equal", 2, bools | numbers},
+    {"less", 2, ordered},
+    {"less_equal", 2, ordered},
+    {"select", 3, bools | numbers | strings},
+    {"call", 0, floats, costly},
 });
+static_assert(descriptions.size() == static_cast<size_t>(MapOp::Call) + 1);
 
 const Description& describe(MapOp op) { return descriptions[static_cast<size_t>(op)]; }
+
+unsigned kind_of(DType dtype) {
+  if (is_float(dtype)) return floats;
+  if (is_integer(dtype)) return integers;
+  if (is_complex(dtype)) return complexes;
+  return dtype == DType::Bool ? bools : strings;
+}
 
 }  // namespace
 
 int arity(MapOp op) { return describe(op).arity; }
 bool is_costly(MapOp op) { return describe(op).is_costly; }
+bool accepts(MapOp op, DType dtype) { return (describe(op).types & kind_of(dtype)) != 0; }
 std::string to_string(MapOp op) { return std::string(describe(op).name); }
 
 bool is_comparison(MapOp op) {
   return op == MapOp::Equal || op == MapOp::Less || op == MapOp::LessEqual;
 }
 
-bool accepts(MapOp op, DType dtype) {
-  if (dtype == DType::Bool) return (describe(op).types & bools) != 0;
-  return (describe(op).types & (is_float(dtype) ? floats : integers)) != 0;
+DType result_type_of(MapOp op, DType dtype) {
+  if (is_comparison(op)) return DType::Bool;
+  if (op == MapOp::Real || op == MapOp::Imag) return real_type(dtype);
+  return op == MapOp::Complex ? complex_type(dtype) : dtype;
 }
 
 Scalar identity_of(MapOp op, DType dtype) {

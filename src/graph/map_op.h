@@ -13,18 +13,40 @@ enum class MapOp : uint8_t {
   Cast,
   Negate,
   Abs,
+  Sign,
+  Relu,
   Not,
   Floor,
   Ceil,
+  Trunc,
   Round,
   Sqrt,
+  Cbrt,
   Exp,
+  Expm1,
   Log,
   Log1p,
-  Tanh,
+  Log2,
+  Log10,
+  Sigmoid,
   Erf,
+  Erfc,
   Sin,
   Cos,
+  Tan,
+  Asin,
+  Acos,
+  Atan,
+  Sinh,
+  Cosh,
+  Tanh,
+  Asinh,
+  Acosh,
+  Atanh,
+  Real,
+  Imag,
+  /// From a real and an imaginary part.
+  Complex,
   Add,
   Subtract,
   Multiply,
@@ -32,7 +54,14 @@ enum class MapOp : uint8_t {
   Divide,
   /// Has the sign of the dividend.
   Remainder,
+  /// These two round down. The first is for integers.
+  FloorDivide,
+  Modulo,
   Power,
+  Atan2,
+  Hypot,
+  CopySign,
+  NextAfter,
   Maximum,
   Minimum,
   And,
@@ -44,6 +73,8 @@ enum class MapOp : uint8_t {
   Less,
   LessEqual,
   Select,
+  /// A registered scalar function, of any number of operands.
+  Call,
 };
 
 int arity(MapOp op);
@@ -51,6 +82,8 @@ bool is_comparison(MapOp op);
 /// Whether it takes many instructions, so that a result is better kept than computed again.
 bool is_costly(MapOp op);
 bool accepts(MapOp op, DType dtype);
+/// The element type that it gives for operands of type `dtype`. A Cast may give any.
+DType result_type_of(MapOp op, DType dtype);
 std::string to_string(MapOp op);
 
 /// The value that a reduction by Add, Multiply, Maximum or Minimum starts from.

@@ -9,7 +9,8 @@ namespace {
 
 std::string constant_text(const Weight& weight) {
   const Array& array = weight.array;
-  if (array.size() > known_values_limit) return text("weight {}", weight.serial);
+  if (array.size() > known_values_limit || array.dtype == DType::String)
+    return text("weight {}", weight.serial);
   return join(map_each(sequence(0, static_cast<int>(array.size())),
                        [&](int position) { return array.at(position); }));
 }
@@ -23,6 +24,24 @@ std::string nested_text(const Function& function) {
   return nested;
 }
 
+std::string extern_text(const Extern& call) {
+  std::string words = quote(call.name);
+  for (const auto& [name, value] : call.attributes) {
+    const auto written = Overloaded{[](const std::string& string) { return quote(string); },
+                                    [](bool truth) { return text("{}", truth ? "true" : "false"); },
+                                    [](int64_t number) { return text("{}", number); },
+                                    [](double number) { return text("{:#}", number); }};
+    words += text(", {} = {}", quote_unless_plain(name), std::visit(written, value));
+  }
+  return words;
+}
+
+std::string scatter_text(const Scatter& scatter) {
+  const std::string place = text("{} along axes {}", join(scatter.indices), join(scatter.axes));
+  return scatter.conditions.empty() ? place
+                                    : text("{} if {} >= 0", place, join(scatter.conditions));
+}
+
 std::string attribute_text(const Operation& operation) {
   return std::visit(
       Overloaded{
@@ -30,7 +49,7 @@ std::string attribute_text(const Operation& operation) {
           [](const Constant& constant) { return constant_text(*constant.weight); },
           [](const Literal& literal) { return join(literal.values); },
           [](const Iota& iota) { return to_string(iota.value); },
-          [](const Map&) { return std::string(); },
+          [](const Map& map) { return map.op == MapOp::Call ? quote(map.function) : ""; },
           [](const Reindex& view) {
             if (view.conditions.empty()) return join(view.indices);
             return text("{} if {} >= 0", join(view.indices), join(view.conditions));
@@ -45,6 +64,16 @@ std::string attribute_text(const Operation& operation) {
             return text("{} along axes {}", join(gather.indices), join(gather.axes));
           },
           [](const Scan& scan) { return text("axis {}", scan.axis); },
+          [](const Scatter& scatter) { return scatter_text(scatter); },
+          [](const Sort& sort) { return std::string(sort.descending ? "descending" : ""); },
+          [](const Extern& call) { return extern_text(call); },
+          [](const Branch& branch) { return join(map_each(branch.cases, nested_text), ""); },
+          [](const While& loop) {
+            return text("carries {}{}{}{}", loop.carried,
+                        loop.bound ? text(", at most {} rounds", *loop.bound) : "",
+                        nested_text(loop.condition), nested_text(loop.body));
+          },
+          [](const Bind& bind) { return text("symbol {}", bind.symbol); },
           [](const Composite& composite) {
             return join(composite.attributes) + join(map_each(composite.parts, nested_text), "");
           },
@@ -61,6 +90,8 @@ std::string to_string(Schedule schedule) {
     case Schedule::Contraction: return "contraction";
     case Schedule::Attention: return "attention";
     case Schedule::Scan: return "scan";
+    case Schedule::Scatter: return "scatter";
+    case Schedule::Sort: return "sort";
     case Schedule::Interpreted: return "interpreted";
   }
   return {};
@@ -80,6 +111,14 @@ std::string operation_name(const Node& node) {
                         [](const Contract&) -> Name { return "contract"; },
                         [](const Gather&) -> Name { return "gather"; },
                         [](const Scan& scan) { return text("scan_{}", scan.op); },
+                        [](const Scatter& scatter) {
+                          return scatter.op ? text("scatter_{}", *scatter.op) : "scatter";
+                        },
+                        [](const Sort&) -> Name { return "sort"; },
+                        [](const Extern&) -> Name { return "extern"; },
+                        [](const Branch&) -> Name { return "branch"; },
+                        [](const While&) -> Name { return "while"; },
+                        [](const Bind&) -> Name { return "bind"; },
                         [](const Composite& composite) { return composite.name; },
                         [](const Group& group) { return to_string(group.schedule); },
                     },

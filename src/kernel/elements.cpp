@@ -39,6 +39,15 @@ Value divide_integers(Opcode opcode, Value dividend, Value divisor) {
   return select(is_zero, zero, select(is_minus_one, -dividend, result));
 }
 
+Value divide_down(MapOp op, Value dividend, Value divisor) {
+  const Value rest = divide_integers(Opcode::Remainder, dividend, divisor);
+  const Value is_inexact = !equal(rest, 0);
+  const Value rounded_up = is_inexact & ((rest ^ divisor) < 0);
+  if (op == MapOp::Modulo) return select(rounded_up, rest + divisor, rest);
+  const Value quotient = divide_integers(Opcode::Divide, dividend, divisor);
+  return select(rounded_up, quotient - 1, quotient);
+}
+
 /// A count that is negative or too large shifts every bit out.
 Value shift(Opcode opcode, Value value, Value count) {
   const int width = bit_width(value.dtype());
@@ -53,7 +62,28 @@ Value extreme(Value left, Value right, Value is_left_beyond) {
                 right);
 }
 
-Value compute(MapOp op, const Values& operands) {
+Value sign(Value x) {
+  if (x.dtype() == DType::Bool) return x;
+  const Value rest = is_float(x.dtype()) ? x + 0.0 : x;
+  return select(x > 0, like(x, 1), select(x < 0, like(x, -1), rest));
+}
+
+Value modulo_floats(Value dividend, Value divisor) {
+  const Value rest = fmod(dividend, divisor);
+  const Value moved = select((rest < 0) ^ (divisor < 0), rest + divisor, rest);
+  return select(equal(rest, 0), copy_sign(rest, divisor), moved);
+}
+
+/// The floats of one sign are in the order of their bits.
+Value next_after(Value x, Value y, DType dtype) {
+  const Value start = to_memory(select(equal(x, 0), copy_sign(x, y), x), dtype);
+  const Value bits = as_bits(start);
+  const Value is_outward = equal(x, 0) | ((x < y) ^ (x < 0));
+  const Value next = bitcast(select(is_outward, bits + 1, bits - 1), start.dtype());
+  return select((x < y) | (x > y), from_memory(next, dtype), select(is_nan(x), x, y));
+}
+
+Value compute(MapOp op, const Values& operands, DType result) {
   const Value x = operands[0];
   const Value y = operands.back();
   const bool is_real = is_float(x.dtype());
@@ -61,24 +91,28 @@ Value compute(MapOp op, const Values& operands) {
     case MapOp::Cast: return x;
     case MapOp::Negate: return -x;
     case MapOp::Abs: return is_real ? unary(Opcode::Abs, x) : select(x < 0, -x, x);
+    case MapOp::Sign: return sign(x);
+    case MapOp::Relu: return select(like(x, 0) >= x, like(x, 0), x);
     case MapOp::Not: return x ^ -1;
     case MapOp::Floor: return unary(Opcode::Floor, x);
     case MapOp::Ceil: return unary(Opcode::Ceil, x);
+    case MapOp::Trunc: return unary(Opcode::Trunc, x);
     case MapOp::Round: return unary(Opcode::Round, x);
     case MapOp::Sqrt: return unary(Opcode::Sqrt, x);
     case MapOp::Exp: return exp(x);
     case MapOp::Log: return log(x);
-    case MapOp::Log1p: return call("log1p", operands);
+    case MapOp::Sigmoid: return sigmoid(x);
     case MapOp::Tanh: return tanh(x);
     case MapOp::Erf: return erf(x);
-    case MapOp::Sin: return call("sin", operands);
-    case MapOp::Cos: return call("cos", operands);
     case MapOp::Add: return x + y;
     case MapOp::Subtract: return x - y;
     case MapOp::Multiply: return x * y;
     case MapOp::Divide: return is_real ? x / y : divide_integers(Opcode::Divide, x, y);
-    case MapOp::Remainder:
-      return is_real ? call("fmod", operands) : divide_integers(Opcode::Remainder, x, y);
+    case MapOp::Remainder: return is_real ? fmod(x, y) : divide_integers(Opcode::Remainder, x, y);
+    case MapOp::FloorDivide: return divide_down(op, x, y);
+    case MapOp::Modulo: return is_real ? modulo_floats(x, y) : divide_down(op, x, y);
+    case MapOp::CopySign: return copy_sign(x, y);
+    case MapOp::NextAfter: return next_after(x, y, result);
     case MapOp::Power: return call("pow", operands);
     case MapOp::Maximum: return extreme(x, y, x > y);
     case MapOp::Minimum: return extreme(x, y, x < y);
@@ -91,8 +125,9 @@ Value compute(MapOp op, const Values& operands) {
     case MapOp::Less: return x < y;
     case MapOp::LessEqual: return y >= x;
     case MapOp::Select: return select(x, operands[1], y);
+    // The rest have the names that the C library gives them.
+    default: return call(to_string(op), operands);
   }
-  return x;
 }
 
 }  // namespace
@@ -118,7 +153,7 @@ Value to_memory(Value value, DType dtype) {
 }
 
 Value apply_map(MapOp op, const Values& operands, DType result) {
-  const Value value = compute(op, operands);
+  const Value value = compute(op, operands, result);
   return op == MapOp::Select ? value : cast(value, result);
 }
 

@@ -36,6 +36,7 @@ enum class Opcode : uint8_t {
   Abs,
   Floor,
   Ceil,
+  Trunc,
   Round,
   Sqrt,
   And,
@@ -51,7 +52,7 @@ enum class Opcode : uint8_t {
   /// Keeps the value. From float to integer it saturates.
   Convert,
   Bitcast,
-  /// The C library's function `name`, on each lane.
+  /// The C library's function `name`, or a registered one, on each lane.
   Call,
 
   Broadcast,
@@ -59,6 +60,9 @@ enum class Opcode : uint8_t {
   LaneNumbers,
   /// Consecutive lanes from number `immediate`.
   Lanes,
+  /// [first, second] In runs of |`immediate`| lanes: the even runs of both in turn, or the odd ones
+  /// if it is negative.
+  Interleave,
   Any,
 
   /// [pointer, offset, stride, mask?] Offsets and strides count elements. A vector of offsets

@@ -30,7 +30,6 @@ Value polynomial(Value x, std::initializer_list<double> coefficients) {
   return total;
 }
 
-Value as_bits(Value x) { return bitcast(x, DType::Int32); }
 Value as_float(Value bits) { return bitcast(bits, DType::Float32); }
 Value power_of_two(Value exponent) { return as_float((exponent + exponent_bias) << fraction_bits); }
 
@@ -44,6 +43,24 @@ Value remove_powers_of_two(Value x, Value n) {
 }
 
 }  // namespace
+
+Value as_bits(Value x) {
+  const int width = bit_width(x.dtype());
+  return bitcast(x, width == 16 ? DType::Int16 : width == 32 ? DType::Int32 : DType::Int64);
+}
+
+Value copy_sign(Value magnitude, Value sign) {
+  const Value bits = as_bits(sign);
+  const Value top = bits & Scalar::lowest(bits.dtype()).integer();
+  return bitcast(as_bits(unary(Opcode::Abs, magnitude)) | top, sign.dtype());
+}
+
+Value fmod(Value x, Value y) { return call("fmod", {x, y}); }
+
+Value sigmoid(Value x) {
+  const Value small = exp(-unary(Opcode::Abs, x));
+  return select(x < 0, small, like(x, 1)) / (small + 1);
+}
 
 Value exp(Value x) {
   if (x.dtype() == DType::Float64) return call("exp", {x});

@@ -11,6 +11,12 @@ Value exp(Value x);
 Value log(Value x);
 Value tanh(Value x);
 Value erf(Value x);
+Value sigmoid(Value x);
+Value fmod(Value x, Value y);
+Value copy_sign(Value magnitude, Value sign);
+
+/// The same bits as a signed integer.
+Value as_bits(Value x);
 
 /// exp for a softmax, whose argument is at most 0. Results too small to be normal numbers become 0.
 Value exp_nonpositive(Value x);

@@ -2,9 +2,9 @@
 
 #include "onnx/element_types.h"
 #include "onnx/operators.h"
-#include "ops/activations.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
+#include "plait/activations.h"
 
 namespace plait::onnx {
 namespace {
@@ -25,8 +25,13 @@ Translation logical(MapOp op) {
   };
 }
 
-Translation unary(Tensor (*function)(const Tensor&)) {
-  return [function](Call& call) { return function(call.input(0)); };
+const Tensor& float_input(const Call& call) {
+  if (!is_float(call.input(0).dtype())) throw ArgumentError("the input must be a float tensor");
+  return call.input(0);
+}
+
+Translation on_floats(Tensor (*function)(const Tensor&)) {
+  return [function](Call& call) { return function(float_input(call)); };
 }
 
 Tensor fold_inputs(MapOp op, const Call& call) {
@@ -60,8 +65,7 @@ Results clip(Call& call) {
 }
 
 Results is_infinite(Call& call) {
-  const Tensor& x = call.input(0);
-  if (!is_float(x.dtype())) throw ArgumentError("the input must be a float tensor");
+  const Tensor& x = float_input(call);
   // Nothing equals NaN, which switches a side off.
   const auto side = [&](std::string_view name, double sign) {
     const double limit = call.flag(name, true) ? sign * std::numeric_limits<double>::infinity()
@@ -71,9 +75,13 @@ Results is_infinite(Call& call) {
   return elementwise(MapOp::Or, {side("detect_positive", 1), side("detect_negative", -1)});
 }
 
-Results remainder(Call& call) {
-  if (call.flag("fmod")) return elementwise(MapOp::Remainder, {call.input(0), call.input(1)});
-  return floor_remainder(call.input(0), call.input(1));
+Results modulus(Call& call) {
+  return direct(call.flag("fmod") ? MapOp::Remainder : MapOp::Modulo)(call);
+}
+
+Results swish(Call& call) {
+  const Tensor& x = float_input(call);
+  return x * sigmoid(x * call.real("alpha", 1));
 }
 
 Results shift(Call& call) {
@@ -120,42 +128,42 @@ OperatorTable elementwise_operators() {
       {"Floor", direct(MapOp::Floor)},
       {"Gelu",
        [](Call& call) {
-         return (call.choice("approximate", {"none", "tanh"}) == "tanh" ? gelu_tanh
-                                                                        : gelu)(call.input(0));
+         return gelu(float_input(call), call.choice("approximate", {"none", "tanh"}));
        }},
-      {"Greater", [](Call& call) { return less(call.input(1), call.input(0)); }},
-      {"GreaterOrEqual", [](Call& call) { return less_equal(call.input(1), call.input(0)); }},
+      {"Greater",
+       [](Call& call) { return elementwise(MapOp::Less, {call.input(1), call.input(0)}); }},
+      {"GreaterOrEqual",
+       [](Call& call) { return elementwise(MapOp::LessEqual, {call.input(1), call.input(0)}); }},
       {"Identity", [](Call& call) { return call.input(0); }},
       {"IsInf", is_infinite},
-      {"IsNaN", unary(is_nan)},
+      {"IsNaN", on_floats(isnan)},
       {"LeakyRelu",
-       [](Call& call) { return leaky_relu(call.input(0), call.real("alpha", 0.01F)); }},
+       [](Call& call) { return leaky_relu(float_input(call), call.real("alpha", 0.01F)); }},
       {"Less", direct(MapOp::Less)},
       {"LessOrEqual", direct(MapOp::LessEqual)},
       {"Log", direct(MapOp::Log)},
       {"Log1p", direct(MapOp::Log1p)},
       {"Max", variadic(MapOp::Maximum)},
       {"Min", variadic(MapOp::Minimum)},
-      {"Mod", remainder},
+      {"Mod", modulus},
       {"Mul", direct(MapOp::Multiply)},
       {"Neg", direct(MapOp::Negate)},
       {"Not", logical(MapOp::Not)},
       {"Or", logical(MapOp::Or)},
       {"Pow", [](Call& call) { return power(call.input(0), call.input(1)); }},
-      {"Reciprocal", unary(reciprocal)},
-      {"Relu", unary(relu)},
+      {"Reciprocal", on_floats(reciprocal)},
+      {"Relu", direct(MapOp::Relu)},
       {"Round", direct(MapOp::Round)},
-      {"Sigmoid", unary(sigmoid)},
-      {"Sign", unary(sign)},
+      {"Sigmoid", direct(MapOp::Sigmoid)},
+      {"Sign", direct(MapOp::Sign)},
       {"Sin", direct(MapOp::Sin)},
-      {"Softplus", unary(softplus)},
+      {"Softplus", on_floats(softplus)},
       {"Sqrt", direct(MapOp::Sqrt)},
       {"Sub", direct(MapOp::Subtract)},
       {"Sum", variadic(MapOp::Add)},
-      {"Swish",
-       [](Call& call) { return call.input(0) * sigmoid(call.input(0) * call.real("alpha", 1)); }},
+      {"Swish", swish},
       {"Tanh", direct(MapOp::Tanh)},
-      {"Where", [](Call& call) { return where(call.input(0), call.input(1), call.input(2)); }},
+      {"Where", direct(MapOp::Select)},
       {"Xor", logical(MapOp::Xor)},
   };
 }

@@ -63,7 +63,8 @@ int64_t checked_byte_count(DType dtype, const Sizes& sizes) {
       fail<ArgumentError>("the size of {}[{}] overflows the address space", dtype, join(sizes));
     }
   }
-  return contains(sizes, 0) ? 0 : bytes;
+  if (contains(sizes, 0)) return 0;
+  return dtype == DType::Int4 ? (bytes + 1) / 2 : bytes;
 }
 
 Array Array::uninitialized(DType dtype, const Sizes& sizes) {
@@ -79,7 +80,8 @@ Array Array::copy_of(DType dtype, const Sizes& sizes, std::span<const std::byte>
 
 Array Array::view_of(DType dtype, const Sizes& sizes, std::span<const std::byte> bytes) {
   // Kernels read aligned elements, and may read the first one of an empty array.
-  if (bytes.empty() || reinterpret_cast<uintptr_t>(bytes.data()) % byte_width(dtype) != 0) {
+  const int alignment = byte_width(real_type(dtype));
+  if (bytes.empty() || reinterpret_cast<uintptr_t>(bytes.data()) % alignment != 0) {
     return copy_of(dtype, sizes, bytes);
   }
   check_byte_count(dtype, sizes, bytes.size());
@@ -91,7 +93,7 @@ int64_t Array::size() const {
 }
 
 std::span<const std::byte> Array::bytes() const {
-  return {data(), static_cast<size_t>(size() * byte_width(dtype))};
+  return {data(), static_cast<size_t>((size() * bit_width(dtype) + 7) / 8)};
 }
 
 }  // namespace plait

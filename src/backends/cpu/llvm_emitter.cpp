@@ -1,5 +1,6 @@
 #include "backends/cpu/llvm_emitter.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
@@ -7,6 +8,8 @@
 #include <bit>
 
 #include "base/containers.h"
+#include "base/text.h"
+#include "runtime/externs.h"
 
 // A one-to-one translation of the kernel IR.
 
@@ -22,8 +25,9 @@ enum Parameter : uint8_t { Buffers, Symbols, Begin, End, Scratch, Status };
 
 class Emitter {
  public:
-  Emitter(const kernel::Kernel& kernel, llvm::Module& module)
+  Emitter(const kernel::Kernel& kernel, const Target& target, llvm::Module& module)
       : kernel_(kernel),
+        target_(target),
         module_(module),
         ir_(module.getContext()),
         values_(kernel.instructions.size()) {}
@@ -124,6 +128,7 @@ class Emitter {
       case Opcode::LaneNumbers: return ir_.CreateStepVector(type);
       case Opcode::Lanes:
         return lanes(first(), static_cast<int>(instruction.immediate), instruction.type.lanes);
+      case Opcode::Interleave: return interleave(instruction);
       case Opcode::Any: return ir_.CreateOrReduce(first());
       case Opcode::Load: return load(instruction);
       case Opcode::Store: store(instruction); return nullptr;
@@ -176,6 +181,7 @@ class Emitter {
       case Opcode::Abs: return intrinsic(llvm::Intrinsic::fabs);
       case Opcode::Floor: return intrinsic(llvm::Intrinsic::floor);
       case Opcode::Ceil: return intrinsic(llvm::Intrinsic::ceil);
+      case Opcode::Trunc: return intrinsic(llvm::Intrinsic::trunc);
       case Opcode::Round: return intrinsic(llvm::Intrinsic::rint);
       case Opcode::Sqrt: return intrinsic(llvm::Intrinsic::sqrt);
       case Opcode::Equal: return ir_.CreateFCmpOEQ(x[0], x[1]);
@@ -228,6 +234,15 @@ class Emitter {
     return ir_.CreateShuffleVector(vector, sequence(first, first + number));
   }
 
+  Value* interleave(const Instruction& instruction) {
+    const int width = instruction.type.lanes;
+    const auto run = static_cast<int>(std::abs(instruction.immediate));
+    const std::vector<int> sources = map_each(sequence(0, width), [&](int n) {
+      return (n & ~run) + (instruction.immediate < 0 ? run : 0) + ((n & run) != 0 ? width : 0);
+    });
+    return ir_.CreateShuffleVector(operand(instruction, 0), operand(instruction, 1), sources);
+  }
+
   Value* lane(Value* value, int position) {
     return value->getType()->isVectorTy() ? ir_.CreateExtractElement(value, position) : value;
   }
@@ -239,7 +254,54 @@ class Emitter {
     return vector;
   }
 
+  /// The symbol is a ScalarEntry, which starts with the function to enter.
+  Value* call_entry(const Instruction& instruction) {
+    llvm::Type* real = ir_.getDoubleTy();
+    llvm::Type* pointer = ir_.getPtrTy();
+    const int arity = count(instruction.operands);
+    Value* entry = module_.getOrInsertGlobal(instruction.name, pointer);
+    Value* arguments = variable(llvm::ArrayType::get(real, arity));
+    auto* type = llvm::FunctionType::get(real, {pointer, pointer, ir_.getInt64Ty()}, false);
+    return build_lanes(instruction.type, [&](int n) {
+      for (int position = 0; position < arity; ++position) {
+        ir_.CreateStore(lane(operand(instruction, position), n),
+                        ir_.CreateConstGEP1_64(real, arguments, position));
+      }
+      return ir_.CreateCall(type, ir_.CreateLoad(pointer, entry),
+                            {entry, arguments, ir_.getInt64(arity)});
+    });
+  }
+
+  /// A short vector is repeated to fill the library's, so a result is the same in every loop.
+  Value* call_vector_library(const Instruction& instruction) {
+    const auto [dtype, wanted] = instruction.type;
+    const int bytes = target_.library_vector_bytes;
+    const int width = bytes / byte_width(dtype);
+    llvm::Type* type = type_of({dtype, width});
+    const std::vector<llvm::Type*> parameters(instruction.operands.size(), type);
+    const char* instruction_set = bytes == 64 ? "e" : bytes == 32 ? "d" : "b";
+    const llvm::FunctionCallee callee =
+        module_.getOrInsertFunction(text("_ZGV{}N{}{}_{}", instruction_set, width,
+                                         std::string(parameters.size(), 'v'), instruction.name),
+                                    llvm::FunctionType::get(type, parameters, false));
+    std::vector<Value*> pieces;
+    for (int first = 0; first < wanted; first += width) {
+      const auto chosen =
+          map_each(sequence(first, first + width), [&](int n) { return n % wanted; });
+      pieces.push_back(ir_.CreateCall(callee, map_each(instruction.operands, [&](int id) {
+                                        return wanted == 1
+                                                   ? ir_.CreateVectorSplat(width, values_[id])
+                                                   : ir_.CreateShuffleVector(values_[id], chosen);
+                                      })));
+    }
+    return wanted <= width ? lanes(pieces[0], 0, wanted) : llvm::concatenateVectors(ir_, pieces);
+  }
+
   Value* call(const Instruction& instruction) {
+    if (instruction.name.starts_with(scalar_symbol_prefix)) return call_entry(instruction);
+    if (target_.library_vector_bytes > 0 && !instruction.name.starts_with("fmod")) {
+      return call_vector_library(instruction);
+    }
     llvm::Type* element = element_type(instruction.type.dtype);
     const std::vector<llvm::Type*> parameters(instruction.operands.size(), element);
     const llvm::FunctionCallee callee = module_.getOrInsertFunction(
@@ -339,6 +401,7 @@ class Emitter {
   }
 
   const kernel::Kernel& kernel_;
+  const Target& target_;
   llvm::Module& module_;
   llvm::IRBuilder<> ir_;
   llvm::Function* function_ = nullptr;
@@ -348,8 +411,9 @@ class Emitter {
 
 }  // namespace
 
-llvm::Function* emit_llvm(const kernel::Kernel& kernel, llvm::Module& module) {
-  return Emitter(kernel, module).emit();
+llvm::Function* emit_llvm(const kernel::Kernel& kernel, const Target& target,
+                          llvm::Module& module) {
+  return Emitter(kernel, target, module).emit();
 }
 
 }  // namespace plait::cpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/target.h"
 #include "kernel/ir.h"
 
 namespace llvm {
@@ -13,6 +14,6 @@ namespace plait::cpu {
 constexpr const char* kernel_symbol = "plait_kernel";
 
 /// Adds the kernel to `module`, with the signature of a KernelFunction. Its variables are allocas.
-llvm::Function* emit_llvm(const kernel::Kernel& kernel, llvm::Module& module);
+llvm::Function* emit_llvm(const kernel::Kernel& kernel, const Target& target, llvm::Module& module);
 
 }  // namespace plait::cpu

@@ -6,6 +6,7 @@
 #include "backends/cpu/llvm_emitter.h"
 #include "backends/cpu/machine_code.h"
 #include "base/text.h"
+#include "runtime/externs.h"
 
 namespace plait::cpu {
 namespace {
@@ -19,6 +20,23 @@ T checked(llvm::Expected<T> result) {
   check(result.takeError());
   return std::move(*result);
 }
+
+/// Supplies the scalar functions that users have registered.
+class RegisteredScalars : public llvm::orc::DefinitionGenerator {
+ public:
+  llvm::Error tryToGenerate(llvm::orc::LookupState& /*state*/, llvm::orc::LookupKind /*kind*/,
+                            llvm::orc::JITDylib& library, llvm::orc::JITDylibLookupFlags /*flags*/,
+                            const llvm::orc::SymbolLookupSet& wanted) override {
+    llvm::orc::SymbolMap found;
+    for (const auto& [name, flags] : wanted) {
+      if (ScalarEntry* entry = find_scalar_entry((*name).str())) {
+        found[name] = {llvm::orc::ExecutorAddr::fromPtr(entry), llvm::JITSymbolFlags::Exported};
+      }
+    }
+    if (found.empty()) return llvm::Error::success();
+    return library.define(llvm::orc::absoluteSymbols(std::move(found)));
+  }
+};
 
 /// A linker for one kernel, so that the kernel's memory goes when it does.
 class LinkedObject {
@@ -38,6 +56,12 @@ class LinkedObject {
     for (const char* name : {"libm.so.6", "libgcc_s.so.1"}) {
       library.addGenerator(checked(llvm::orc::DynamicLibrarySearchGenerator::Load(name, '\0')));
     }
+    if (auto vectors = llvm::orc::DynamicLibrarySearchGenerator::Load(vector_math_library, '\0')) {
+      library.addGenerator(std::move(*vectors));
+    } else {
+      llvm::consumeError(vectors.takeError());  // Then no kernel calls it.
+    }
+    library.addGenerator(std::make_unique<RegisteredScalars>());
     check(linker_.add(library, llvm::MemoryBuffer::getMemBufferCopy(object)));
     return checked(session_.lookup({&library}, kernel_symbol)).getAddress().toPtr<KernelFunction>();
   }

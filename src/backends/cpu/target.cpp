@@ -1,5 +1,6 @@
 #include "backends/cpu/target.h"
 
+#include <dlfcn.h>
 #include <llvm/ADT/StringMap.h>
 #include <llvm/TargetParser/Host.h>
 #include <unistd.h>
@@ -10,6 +11,15 @@
 #include "base/text.h"
 
 namespace plait::cpu {
+namespace {
+
+/// On x86-64, glibc has had vector forms of all the functions that kernels call since 2.35.
+bool has_vector_math_library() {
+  static void* const library = dlopen(vector_math_library, RTLD_LAZY);
+  return library != nullptr && dlsym(library, "_ZGVbN4v_erfcf") != nullptr;
+}
+
+}  // namespace
 
 Target host_target() {
   Target target;
@@ -26,6 +36,9 @@ Target host_target() {
   if (has.lookup("avx")) target.vector_bytes = 32;
   if (has.lookup("avx512f")) target.vector_bytes = 64;
   if (has.lookup("avx512f") || target.triple.starts_with("aarch64")) target.vector_registers = 32;
+  if (has_vector_math_library()) {
+    target.library_vector_bytes = has.lookup("avx2") ? target.vector_bytes : 16;
+  }
   // Arm and some virtual machines report no cache sizes.
   if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.level1_bytes = bytes;
   if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.level2_bytes = bytes;

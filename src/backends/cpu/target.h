@@ -19,7 +19,11 @@ struct Target {
   int vector_registers = 16;
   int64_t level1_bytes = int64_t{32} << 10;
   int64_t level2_bytes = int64_t{512} << 10;
+  /// The widest vector that glibc's libmvec takes there, or 0 to call libm for each lane.
+  int library_vector_bytes = 0;
 };
+
+constexpr const char* vector_math_library = "libmvec.so.1";
 
 /// The only place that reads the host.
 Target host_target();

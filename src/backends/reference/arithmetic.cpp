@@ -1,9 +1,25 @@
 #include "backends/reference/arithmetic.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace plait::reference {
 namespace {
+
+double modulo(double x, double y) {
+  const double rest = std::fmod(x, y);
+  if (rest == 0) return std::copysign(0, y);
+  return (rest < 0) == (y < 0) ? rest : rest + y;
+}
+
+/// The floats of one sign are in the order of their bits.
+Scalar next_after(Scalar x, Scalar y) {
+  if (std::isnan(x.real())) return x;
+  if (std::isnan(y.real()) || x.real() == y.real()) return y;
+  if (x.real() == 0) x = Scalar::from_real(std::copysign(0, y.real()), x.dtype());
+  const int64_t bits = x.integer() + ((x.real() < y.real()) != std::signbit(x.real()) ? 1 : -1);
+  return Scalar::load(x.dtype(), reinterpret_cast<const std::byte*>(&bits), 0);
+}
 
 /// Doubles have more than twice the digits of the narrower floats, so rounding the result again
 /// gives the correctly rounded sum, product, quotient or root.
@@ -11,6 +27,9 @@ double apply_real(MapOp op, double x, double y) {
   switch (op) {
     case MapOp::Negate: return -x;
     case MapOp::Abs: return std::abs(x);
+    case MapOp::Sign: return x == 0 || std::isnan(x) ? x + 0.0 : std::copysign(1, x);
+    case MapOp::Relu: return x <= 0 ? 0 : x;
+    case MapOp::Trunc: return std::trunc(x);
     case MapOp::Floor: return std::floor(x);
     case MapOp::Ceil: return std::ceil(x);
     case MapOp::Round: return std::nearbyint(x);
@@ -22,6 +41,25 @@ double apply_real(MapOp op, double x, double y) {
     case MapOp::Erf: return std::erf(x);
     case MapOp::Sin: return std::sin(x);
     case MapOp::Cos: return std::cos(x);
+    case MapOp::Tan: return std::tan(x);
+    case MapOp::Asin: return std::asin(x);
+    case MapOp::Acos: return std::acos(x);
+    case MapOp::Atan: return std::atan(x);
+    case MapOp::Sinh: return std::sinh(x);
+    case MapOp::Cosh: return std::cosh(x);
+    case MapOp::Asinh: return std::asinh(x);
+    case MapOp::Acosh: return std::acosh(x);
+    case MapOp::Atanh: return std::atanh(x);
+    case MapOp::Cbrt: return std::cbrt(x);
+    case MapOp::Expm1: return std::expm1(x);
+    case MapOp::Log2: return std::log2(x);
+    case MapOp::Log10: return std::log10(x);
+    case MapOp::Erfc: return std::erfc(x);
+    case MapOp::Sigmoid: return std::exp(std::min(x, 0.0)) / (1 + std::exp(-std::abs(x)));
+    case MapOp::Atan2: return std::atan2(x, y);
+    case MapOp::Hypot: return std::hypot(x, y);
+    case MapOp::CopySign: return std::copysign(x, y);
+    case MapOp::Modulo: return modulo(x, y);
     case MapOp::Add: return x + y;
     case MapOp::Subtract: return x - y;
     case MapOp::Multiply: return x * y;
@@ -47,12 +85,16 @@ Wide apply_integer(MapOp op, Wide x, Wide y, DType dtype) {
   switch (op) {
     case MapOp::Negate: return -x;
     case MapOp::Abs: return x < 0 ? -x : x;
+    case MapOp::Sign: return std::clamp<Wide>(x, -1, 1);
+    case MapOp::Relu: return x < 0 ? 0 : x;
     case MapOp::Not: return dtype == DType::Bool ? 1 - x : ~x;
     case MapOp::Add: return x + y;
     case MapOp::Subtract: return x - y;
     case MapOp::Multiply: return x * static_cast<int64_t>(y);
     case MapOp::Divide: return y == 0 ? 0 : x / y;
     case MapOp::Remainder: return y == 0 ? 0 : x % y;
+    case MapOp::FloorDivide: return y == 0 ? 0 : (x - (x % y + y) % y) / y;
+    case MapOp::Modulo: return y == 0 ? 0 : (x % y + y) % y;
     case MapOp::Maximum: return x > y ? x : y;
     case MapOp::Minimum: return x < y ? x : y;
     case MapOp::And: return x & y;
@@ -77,6 +119,7 @@ Scalar apply_map(MapOp op, std::span<const Scalar> operands, DType result) {
   const Scalar y = operands.back();
   if (op == MapOp::Cast) return x.cast(result);
   if (op == MapOp::Select) return x.integer() != 0 ? operands[1] : y;
+  if (op == MapOp::NextAfter) return next_after(x, y);
   const bool is_real = is_float(x.dtype());
   if (is_comparison(op)) {
     const bool holds = is_real ? compare(op, x.real(), y.real()) : compare(op, widen(x), widen(y));

@@ -1,0 +1,80 @@
+#include "binding.h"
+#include "plait/types.h"
+
+namespace plait::python {
+namespace {
+
+/// The element type of a tensor, or the type itself.
+DType type_named_by(nb::handle value) {
+  if (const std::optional<Tensor> tensor = tensor_from(value)) return tensor->dtype();
+  if (const std::optional<DType> dtype = dtype_from(value)) return *dtype;
+  throw nb::type_error("expected a tensor or an element type");
+}
+
+DType result_type_of(const nb::args& arguments) {
+  std::vector<Operand> operands;
+  for (const nb::handle argument : arguments) {
+    const std::optional<Operand> operand = operand_from(argument);
+    operands.push_back(operand ? *operand : Tensor(type_named_by(argument), {0}, {}));
+  }
+  return result_type(operands);
+}
+
+bool is_of_kind(DType dtype, nb::handle kind) {
+  if (nb::isinstance<nb::str>(kind)) return isdtype(dtype, nb::cast<std::string>(kind));
+  if (!nb::isinstance<nb::tuple>(kind)) return dtype == type_named_by(kind);
+  bool is_any = false;
+  for (const nb::handle one : kind) is_any = is_of_kind(dtype, one) || is_any;
+  return is_any;
+}
+
+void bind_limits(nb::module_& module) {
+  nb::class_<FloatInfo>(module, "FloatInfo", "The limits of a float type.")
+      .def_ro("bits", &FloatInfo::bits)
+      .def_ro("eps", &FloatInfo::eps)
+      .def_ro("max", &FloatInfo::max)
+      .def_ro("min", &FloatInfo::min)
+      .def_ro("smallest_normal", &FloatInfo::smallest_normal)
+      .def_ro("dtype", &FloatInfo::dtype);
+  nb::class_<IntegerInfo>(module, "IntegerInfo", "The limits of an integer type.")
+      .def_ro("bits", &IntegerInfo::bits)
+      .def_ro("max", &IntegerInfo::max)
+      .def_ro("min", &IntegerInfo::min)
+      .def_ro("dtype", &IntegerInfo::dtype);
+  module.def(
+      "finfo", [](nb::handle type) { return finfo(type_named_by(type)); }, "type"_a,
+      "The limits of a float type, or of each part of a complex one.");
+  module.def(
+      "iinfo", [](nb::handle type) { return iinfo(type_named_by(type)); }, "type"_a,
+      "The limits of an integer type.");
+}
+
+}  // namespace
+
+void bind_types(nb::module_& module, TensorClass& tensor) {
+  module.def(
+      "astype",
+      [](const Variable& x, DType dtype, bool copy, nb::handle device) {
+        check_device(device);
+        if (!copy && x.value().dtype() == dtype) return nb::find(x);
+        return to_python(astype(x, dtype));
+      },
+      "x"_a, "dtype"_a, nb::kw_only(), "copy"_a = true, "device"_a = nb::none(),
+      nb::sig("def astype(x: Tensor, dtype: numpy.typing.DTypeLike, *, copy: bool = True, "
+              "device: object = None) -> Tensor"),
+      "Converts each element. Floats round to nearest, and saturate on their way to integers.");
+  tensor.def(
+      "astype", [](const Variable& x, DType dtype) { return astype(x, dtype); }, "dtype"_a,
+      "Converts each element.");
+  module.def("result_type", result_type_of,
+             "The type that these tensors, element types and numbers are promoted to.");
+  module.def(
+      "can_cast", [](nb::handle from, DType to) { return can_cast(type_named_by(from), to); },
+      "from_"_a, "to"_a, "Whether `to` is of the same kind and holds every value of `from_`.");
+  module.def(
+      "isdtype", is_of_kind, "dtype"_a, "kind"_a,
+      R"(Whether `dtype` is of a kind: a name such as "real floating", a type, or a tuple.)");
+  bind_limits(module);
+}
+
+}  // namespace plait::python

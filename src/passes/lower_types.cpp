@@ -1,0 +1,211 @@
+#include "base/text.h"
+#include "graph/printer.h"
+#include "graph/traversal.h"
+#include "ops/elementwise.h"
+#include "passes/complex_parts.h"
+#include "passes/passes.h"
+#include "runtime/strings.h"
+
+// Kernels know nothing of three kinds of element. Each has one form in memory, and one to work in:
+//
+//   complex   a last axis of two reals     two real tensors
+//   int4      uint8, two to a byte         int8, wrapped after each step
+//   string    uint64, an address           the same
+
+namespace plait {
+
+using namespace ops;
+
+namespace {
+
+bool is_special(DType dtype) {
+  return is_complex(dtype) || dtype == DType::Int4 || dtype == DType::String;
+}
+
+bool has_special_type(const Tensor& tensor) { return is_special(tensor.dtype()); }
+
+bool touches_special_types(const Node& node) {
+  return std::ranges::any_of(joined(node.results(), node.inputs), has_special_type);
+}
+
+bool uses_special_types(const Function& function) {
+  const auto uses = [](const Node* node) {
+    const auto* composite = node->as<Composite>();
+    return std::ranges::any_of(node->types, is_special, &TensorType::dtype) ||
+           (composite != nullptr && uses_special_types(composite->body));
+  };
+  return std::ranges::any_of(topological_order(joined(function.inputs, function.outputs)), uses);
+}
+
+DType working_type(DType dtype) {
+  if (dtype == DType::Int4) return DType::Int8;
+  return dtype == DType::String ? DType::UInt64 : real_type(dtype);
+}
+
+TensorType storage_type(const TensorType& type) {
+  if (type.dtype == DType::Int4) return {DType::UInt8, {byte_count(type)}};
+  return {working_type(type.dtype), is_complex(type.dtype) ? joined(type.shape, {2}) : type.shape};
+}
+
+Tensor wrapped_to_int4(const Tensor& x) { return (x << 4) >> 4; }
+Tensor clipped_to_int4(const Tensor& x) { return clip(x, -8, 7); }
+
+Tensors unpack(const Tensor& stored, const TensorType& type) {
+  const Indices at = identity_indices(type.shape);
+  if (is_complex(type.dtype)) {
+    return {reindex(stored, type.shape, joined(at, {0})),
+            reindex(stored, type.shape, joined(at, {1}))};
+  }
+  if (type.dtype != DType::Int4) return {stored};
+  const Expr position = flatten_index(at, type.shape);
+  const Tensor pair = cast(reindex(stored, type.shape, {floor_divide(position, 2)}), DType::Int8);
+  return {where(iota(type.shape, modulo(position, 2)) == 0, pair << 4, pair) >> 4};
+}
+
+Tensor pack(const Tensors& parts, const TensorType& type) {
+  if (is_complex(type.dtype)) {
+    const auto column = [&](const Tensor& part) {
+      return reindex(part, joined(type.shape, {1}), identity_indices(type.shape));
+    };
+    return concat_pieces(map_each(parts, column), count(type.shape));
+  }
+  if (type.dtype != DType::Int4) return parts[0];
+  const Shape bytes = storage_type(type).shape;
+  const Tensor padding = constant(Scalar::from_integer(0, DType::Int8));
+  if (bytes[0] == 0) return cast(reindex(padding, bytes, {}), DType::UInt8);
+  const auto half = [&](int offset) {
+    const Expr position = Expr::index(0, bytes[0]) * 2 + offset;
+    return reindex_or(parts[0], bytes, unflatten_index(position, type.shape),
+                      {element_count(type.shape) - 1 - position}, padding);
+  };
+  return cast((half(0) & 15) | (half(1) << 4), DType::UInt8);
+}
+
+class TypeLowering {
+ public:
+  Function run(const Function& function) {
+    for (const Node* node : topological_order(joined(function.inputs, function.outputs))) {
+      const OriginScope origin(node->origin);
+      lower(*node);
+    }
+    return {stored(function.inputs), stored(function.outputs)};
+  }
+
+ private:
+  Tensors stored(const Tensors& tensors) {
+    return map_each(tensors, [&](const Tensor& tensor) {
+      if (!stored_.contains(tensor)) stored_[tensor] = pack(parts_.at(tensor), type_of(tensor));
+      return stored_.at(tensor);
+    });
+  }
+
+  void set_stored(const Tensors& tensors, const Tensors& forms) {
+    for (int n = 0; n < count(tensors); ++n) {
+      stored_[tensors[n]] = forms[n];
+      parts_[tensors[n]] = unpack(forms[n], type_of(tensors[n]));
+    }
+  }
+
+  /// Part number `part` of each complex operand, and the working form of the others.
+  Tensors operands(const Node& node, int part = 0) const {
+    return map_each(node.inputs, [&](const Tensor& operand) {
+      return parts_.at(operand)[is_complex(operand.dtype()) ? part : 0];
+    });
+  }
+
+  void lower(const Node& node) {
+    if (!touches_special_types(node)) {
+      set_stored(node.results(),
+                 node.inputs.empty() ? node.results() : node.with_inputs(operands(node)));
+    } else if (node.as<Constant>() != nullptr) {
+      set_stored(node.results(), {stored_constant(array_of(node.result()))});
+    } else if (node.as<Input>() != nullptr || is_host_step(node)) {
+      set_stored(node.results(), Node::make(node.operation, stored(node.inputs),
+                                            map_each(node.types, storage_type)));
+    } else if (is_complex(node.types[0].dtype) || node.as<Map>() == nullptr ||
+               !is_complex(node.inputs[0].dtype())) {
+      parts_[node.result()] = in_working_form(node);
+    } else {
+      parts_[node.result()] = {real_from_complex(node)};
+    }
+  }
+
+  static Tensor stored_constant(const Array& array) {
+    const TensorType type = storage_type(array.type());
+    // The addresses may be copied into code or into other constants, which outlive this one.
+    const Array lasting = array.dtype == DType::String ? with_lasting_strings(array) : array;
+    return constant(Array{type.dtype, evaluate(type.shape, {}), lasting.memory});
+  }
+
+  Tensors in_working_form(const Node& node) const {
+    const DType dtype = node.types[0].dtype;
+    if (is_complex(dtype)) return complex_result(node);
+    if (node.as<Sort>() != nullptr && node.inputs[0].dtype() != DType::Int4) refuse(node);
+    const Tensor result = part_of(node, 0);
+    if (dtype != DType::Int4) return {result};
+    const auto* reduction = node.as<Reduce>();
+    const bool saturates =
+        (is_map(node.result(), MapOp::Cast) && is_float(node.inputs[0].dtype())) ||
+        (reduction != nullptr && reduction->op != MapOp::Add && reduction->op != MapOp::Multiply);
+    return {saturates ? clipped_to_int4(result) : wrapped_to_int4(result)};
+  }
+
+  /// The node's own operation, on one part of each operand.
+  Tensor part_of(const Node& node, int part) const {
+    const TensorType type{working_type(node.types[0].dtype), node.types[0].shape};
+    const Tensors inputs = operands(node, part);
+    if (const auto* elementwise = node.as<Map>()) return map(*elementwise, inputs, type.dtype);
+    if (node.as<Contract>() != nullptr) return contract(inputs[0], inputs[1]);
+    return Node::make(node.operation, inputs, {type})[0];
+  }
+
+  Tensors complex_result(const Node& node) const {
+    const Tensors real = operands(node, 0);
+    const Tensors imaginary = operands(node, 1);
+    if (node.as<Contract>() != nullptr) {
+      return {contract(real[0], real[1]) - contract(imaginary[0], imaginary[1]),
+              contract(real[0], imaginary[1]) + contract(imaginary[0], real[1])};
+    }
+    const auto* elementwise = node.as<Map>();
+    if (elementwise == nullptr || elementwise->op == MapOp::Select) {
+      if (combining_op(node).value_or(MapOp::Add) != MapOp::Add) refuse(node);
+      return {part_of(node, 0), part_of(node, 1)};
+    }
+    if (elementwise->op == MapOp::Complex) return real;
+    const ComplexParts result = map_parts(
+        elementwise->op, map_each(sequence(0, count(real)),
+                                  [&](int n) { return ComplexParts{real[n], imaginary[n]}; }));
+    return {result.real, result.imaginary};
+  }
+
+  Tensor real_from_complex(const Node& node) const {
+    const MapOp op = node.as<Map>()->op;
+    if (op == MapOp::Equal) return part_of(node, 0) & part_of(node, 1);
+    if (op != MapOp::Real && op != MapOp::Imag) refuse(node);
+    return operands(node, op == MapOp::Real ? 0 : 1)[0];
+  }
+
+  static std::optional<MapOp> combining_op(const Node& node) {
+    if (const auto* reduction = node.as<Reduce>()) return reduction->op;
+    if (const auto* running = node.as<Scan>()) return running->op;
+    const auto* scatter = node.as<Scatter>();
+    return scatter != nullptr ? scatter->op : std::nullopt;
+  }
+
+  [[noreturn]] static void refuse(const Node& node) {
+    refuse_type(operation_name(node), node.inputs[0].dtype());
+  }
+
+  TensorMap<Tensors> parts_;
+  TensorMap<Tensor> stored_;
+};
+
+}  // namespace
+
+Function lower_types(const Function& function) {
+  if (!uses_special_types(function)) return function;
+  return TypeLowering().run(decompose(
+      function, [](const Composite& composite) { return !uses_special_types(composite.body); }));
+}
+
+}  // namespace plait
