@@ -28,6 +28,13 @@ Tensors Call::inputs() const {
                   [&](int position) { return input(position); });
 }
 
+void Call::check_one_element_type() const {
+  for (const std::optional<Tensor>& other : inputs_) {
+    if (!other || other->dtype() == input(0).dtype()) continue;
+    fail<ArgumentError>("the element types differ: {} and {}", type_of(input(0)), type_of(*other));
+  }
+}
+
 Sizes Call::integers(int position) const { return map_each(sizes(position), specialize); }
 
 Scalar Call::scalar(int position) const {

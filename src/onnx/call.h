@@ -28,6 +28,8 @@ class Call {
   const Tensor& input(int position) const;
   /// All of them, of which there must be at least one.
   Tensors inputs() const;
+  /// For an operator whose Plait form would promote inputs that ONNX wants alike.
+  void check_one_element_type() const;
 
   /// The elements of an input that must be known to build the graph.
   Shape sizes(int position) const { return tracer_.sizes_of(input(position)); }

@@ -63,7 +63,8 @@ Results float_range(const Call& call) {
   // length.
   const auto wholes = map_each(call.inputs(), whole_number);
   if (wholes.size() == 3 && wholes[0] && wholes[1] && wholes[2]) {
-    return cast(arange(*wholes[0], *wholes[1], specialize(*wholes[2])), call.input(0).dtype());
+    return cast(integer_range(*wholes[0], *wholes[1], specialize(*wholes[2])),
+                call.input(0).dtype());
   }
   const Scalar start = call.scalar(0);
   const Scalar step = call.scalar(2);
@@ -71,7 +72,7 @@ Results float_range(const Call& call) {
   const Scalar distance = Scalar::from_real(call.scalar(1).real() - start.real(), wide);
   const double steps = std::ceil(Scalar::from_real(distance.real() / step.real(), wide).real());
   if (!std::isfinite(steps)) throw ArgumentError("the range has no end");
-  const Tensor counts = arange(0, Scalar::from_real(steps, DType::Int64).integer(), 1);
+  const Tensor counts = integer_range(0, Scalar::from_real(steps, DType::Int64).integer(), 1);
   return cast(cast(counts, wide) * step.real() + start.real(), start.dtype());
 }
 
@@ -84,18 +85,13 @@ Results range(Call& call) {
   const auto single = [&](int position) {
     return call.tracer().sizes_of(reshape(call.input(position), {}))[0];
   };
-  return cast(arange(single(0), single(1), specialize(single(2))), dtype);
+  return cast(integer_range(single(0), single(1), specialize(single(2))), dtype);
 }
 
 Results triangle(Call& call) {
   const Tensor& x = call.input(0);
-  const int row_axis = normalize_axis(-2, rank_of(x), "triangle");
-  const Shape matrix = part(shape_of(x), row_axis, rank_of(x));
-  const Tensor diagonal = positions(matrix, 1) - positions(matrix, 0);
-  const Tensor limit = call.has_input(1) ? reshape(call.input(1), {}) : size_value(0);
-  const Tensor is_kept =
-      call.flag("upper", true) ? less_equal(limit, diagonal) : less_equal(diagonal, limit);
-  return where(is_kept, x, scalar_like(x, 0));
+  const Tensor diagonal = call.has_input(1) ? call.input(1) : size_value(0);
+  return call.flag("upper", true) ? triu(x, diagonal) : tril(x, diagonal);
 }
 
 }  // namespace

@@ -15,14 +15,20 @@ Tensor scaled(const Tensor& x, double factor) {
   return is_float(x.dtype()) ? x * factor : cast(cast(x, DType::Float64) * factor, x.dtype());
 }
 
+Results translate_matmul(Call& call) {
+  call.check_one_element_type();
+  return matmul(call.input(0), call.input(1));
+}
+
 Results gemm(Call& call) {
+  call.check_one_element_type();
   const auto operand = [&](int position, std::string_view transposed) {
     const Tensor& matrix = call.input(position);
     const bool may_have_any_rank = position == 0 && call.opset() >= 29;
     if (rank_of(matrix) != 2 && !may_have_any_rank) {
       fail<ArgumentError>("expected a matrix, got {}", type_of(matrix));
     }
-    return call.flag(transposed) && rank_of(matrix) > 1 ? swap_axes(matrix, -1, -2) : matrix;
+    return call.flag(transposed) && rank_of(matrix) > 1 ? swapaxes(matrix, -1, -2) : matrix;
   };
   const Tensor product =
       scaled(matmul(operand(0, "transA"), operand(1, "transB")), call.real("alpha", 1));
@@ -74,7 +80,7 @@ OperatorTable layer_operators() {
       {"Gemm", gemm},
       {"LayerNormalization", layer_norm},
       {"LogSoftmax", along_axis(log_softmax)},
-      {"MatMul", [](Call& call) { return matmul(call.input(0), call.input(1)); }},
+      {"MatMul", translate_matmul},
       {"RMSNormalization", rms_norm},
       {"Softmax", along_axis(softmax)},
   };

@@ -17,8 +17,7 @@ Translation reduction(Tensor (*function)(const Tensor&, const Sizes&)) {
   return [function](Call& call) {
     Sizes axes = call.axes(1).value_or(Sizes());
     if (!call.flag("noop_with_empty_axes") && axes.empty()) {
-      axes.resize(rank_of(call.input(0)));
-      std::iota(axes.begin(), axes.end(), 0);
+      axes = listed_axes({}, rank_of(call.input(0)));
     }
     return drop_axes_unless_kept(call, function(call.input(0), axes), axes);
   };
@@ -41,14 +40,8 @@ Results translate_cumulative_sum(Call& call) {
       normalize_axis(call.scalar(1).cast(DType::Int64).integer(), rank, "cumulative_sum");
   const bool is_reversed = call.flag("reverse");
   Tensor x = is_reversed ? flip(call.input(0), axis) : call.input(0);
-  if (call.flag("exclusive")) {
-    Shape before(rank);
-    Shape after(rank);
-    before[axis] = 1;
-    after[axis] = -1;
-    x = pad(x, before, after, scalar_like(x, 0));
-  }
-  x = cumulative_sum(x, axis);
+  if (call.flag("exclusive")) x = pad_axis(x, axis, 1, -1, scalar_like(x, 0));
+  x = cumulative_sum(x, axis, x.dtype());
   return is_reversed ? flip(x, axis) : x;
 }
 
@@ -56,18 +49,19 @@ Results translate_cumulative_sum(Call& call) {
 
 OperatorTable reduction_operators() {
   return {
-      {"ArgMax", search(argmax)},
-      {"ArgMin", search(argmin)},
+      {"ArgMax", search(argmax_over)},
+      {"ArgMin", search(argmin_over)},
       {"CumSum", translate_cumulative_sum},
-      {"ReduceL1", reduction([](const Tensor& x, const Sizes& axes) { return sum(abs(x), axes); })},
-      {"ReduceL2", reduction(norm)},
-      {"ReduceMax", reduction(max)},
-      {"ReduceMean", reduction(mean)},
-      {"ReduceMin", reduction(min)},
-      {"ReduceProd", reduction(prod)},
-      {"ReduceSum", reduction(sum)},
+      {"ReduceL1",
+       reduction([](const Tensor& x, const Sizes& axes) { return sum_over(abs(x), axes); })},
+      {"ReduceL2", reduction(norm_over)},
+      {"ReduceMax", reduction(max_over)},
+      {"ReduceMean", reduction(mean_over)},
+      {"ReduceMin", reduction(min_over)},
+      {"ReduceProd", reduction(prod_over)},
+      {"ReduceSum", reduction(sum_over)},
       {"ReduceSumSquare", reduction([](const Tensor& x, const Sizes& axes) {
-         return widened(x, [&](const Tensor& wide) { return sum(wide * wide, axes); });
+         return widened(x, [&](const Tensor& wide) { return sum_over(wide * wide, axes); });
        })},
   };
 }

@@ -9,11 +9,6 @@ namespace {
 
 using namespace ops;
 
-Sizes all_axes(int rank) {
-  const std::vector<int> axes = sequence(0, rank);
-  return {axes.begin(), axes.end()};
-}
-
 Shape required_list(Call& call, std::string_view name, int position) {
   const std::optional<Shape> values = call.list(name, position);
   if (!values) fail<FormatError>("the list {} is missing", quote(name));
@@ -36,7 +31,7 @@ Results translate_reshape(Call& call) {
   return reshape(call.input(0), shape);
 }
 
-Results flatten(Call& call) {
+Results translate_flatten(Call& call) {
   const Shape& shape = shape_of(call.input(0));
   const int64_t axis = call.integer("axis", 1);
   const int split =
@@ -46,25 +41,17 @@ Results flatten(Call& call) {
 }
 
 Results transpose(Call& call) {
-  const Sizes forward = all_axes(rank_of(call.input(0)));
-  return permute(call.input(0),
-                 call.find<Sizes>("perm").value_or(Sizes(forward.rbegin(), forward.rend())));
+  const std::optional<Sizes> order = call.find<Sizes>("perm");
+  return permute_dims(call.input(0), order ? Axes(*order) : Axes());
 }
 
 Results translate_squeeze(Call& call) {
-  const Tensor& x = call.input(0);
-  if (const std::optional<Sizes> axes = call.axes(1); axes && !axes->empty()) {
-    return squeeze(x, *axes);
-  }
-  Sizes axes = all_axes(rank_of(x));
-  std::erase_if(axes, [&](int64_t axis) {
-    return assume_at_least(shape_of(x)[axis], 2) || !assume_equal(shape_of(x)[axis], 1);
-  });
-  return squeeze(x, axes);
+  const std::optional<Sizes> axes = call.axes(1);
+  return squeeze(call.input(0), axes && !axes->empty() ? Axes(*axes) : Axes());
 }
 
 Results translate_unsqueeze(Call& call) {
-  return unsqueeze(call.input(0), map_each(required_list(call, "axes", 1), specialize));
+  return expand_dims(call.input(0), map_each(required_list(call, "axes", 1), specialize));
 }
 
 Results expand(Call& call) {
@@ -76,7 +63,7 @@ Results translate_slice(Call& call) {
   Tensor x = call.input(0);
   const Shape starts = required_list(call, "starts", 1);
   const Shape ends = required_list(call, "ends", 2);
-  const Sizes axes = call.axes(3).value_or(all_axes(count(starts)));
+  const Sizes axes = call.axes(3).value_or(listed_axes({}, count(starts)));
   const Sizes steps = call.has_input(4) ? call.integers(4) : Sizes(starts.size(), 1);
   if (ends.size() != starts.size() || axes.size() != starts.size() ||
       steps.size() != starts.size()) {
@@ -101,12 +88,12 @@ Results translate_split(Call& call) {
     if (count(*given) != call.output_count()) {
       throw FormatError("there must be one size for each output");
     }
-    return split(x, axis, *given);
+    return split(x, *given, axis);
   }
   const Expr& total = shape_of(x)[axis];
   Shape sizes(call.output_count(), ceil_divide(total, call.output_count()));
   if (call.opset() >= 18) sizes.back() = total - sizes[0] * (call.output_count() - 1);
-  return split(x, axis, sizes);
+  return split(x, sizes, axis);
 }
 
 Results translate_pad(Call& call) {
@@ -114,7 +101,7 @@ Results translate_pad(Call& call) {
   call.choice("mode", {"constant"});
   const Shape counts = required_list(call, "pads", 1);
   const std::vector<int> axes =
-      normalize_axes(call.axes(3).value_or(all_axes(rank_of(x))), rank_of(x), "pad");
+      normalize_axes(call.axes(3).value_or(listed_axes({}, rank_of(x))), rank_of(x), "pad");
   if (counts.size() != 2 * axes.size()) {
     throw ArgumentError("pads must have two counts for each axis");
   }
@@ -128,7 +115,21 @@ Results translate_pad(Call& call) {
              call.has_input(2) ? call.input(2) : scalar_like(x, call.real("value", 0)));
 }
 
-Translation lookup(Tensor (*function)(const Tensor&, const Tensor&, int64_t),
+Results translate_concat(Call& call) {
+  call.check_one_element_type();
+  return concat(call.inputs(), call.required<int64_t>("axis"));
+}
+
+Results translate_tile(Call& call) {
+  const Shape repeats = call.sizes(1);
+  if (count(repeats) != rank_of(call.input(0))) {
+    fail<ArgumentError>("tile: [{}] is not a count for each axis of {}", join(repeats),
+                        type_of(call.input(0)));
+  }
+  return tile(call.input(0), repeats);
+}
+
+Translation lookup(const std::function<Tensor(const Tensor&, const Tensor&, int64_t)>& function,
                    std::string_view attribute) {
   return [=](Call& call) {
     return function(call.input(0), call.input(1), call.integer(attribute, 0));
@@ -139,18 +140,18 @@ Translation lookup(Tensor (*function)(const Tensor&, const Tensor&, int64_t),
 
 OperatorTable shape_operators() {
   return {
-      {"Concat", [](Call& call) { return concat(call.inputs(), call.required<int64_t>("axis")); }},
+      {"Concat", translate_concat},
       {"Expand", expand},
-      {"Flatten", flatten},
+      {"Flatten", translate_flatten},
       {"Gather", lookup(take, "axis")},
-      {"GatherElements", lookup(take_along_axis, "axis")},
-      {"GatherND", lookup(take_coordinates, "batch_dims")},
+      {"GatherElements", lookup(gather_elements, "axis")},
+      {"GatherND", lookup(gather_nd, "batch_dims")},
       {"Pad", translate_pad},
       {"Reshape", translate_reshape},
       {"Slice", translate_slice},
       {"Split", translate_split},
       {"Squeeze", translate_squeeze},
-      {"Tile", [](Call& call) { return tile(call.input(0), call.sizes(1)); }},
+      {"Tile", translate_tile},
       {"Transpose", transpose},
       {"Unsqueeze", translate_unsqueeze},
   };

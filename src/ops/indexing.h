@@ -1,20 +1,29 @@
 #pragma once
 
-#include "graph/primitives.h"
+#include <string_view>
 
-// Operators that read at positions given by tensors. Negative positions count from the end, and one
-// out of range is an error.
+#include "graph/primitives.h"
+#include "plait/indexing.h"
 
 namespace plait::ops {
 
-/// Replaces `axis` of `x` by the axes of `positions`.
-Tensor take(const Tensor& x, const Tensor& positions, int64_t axis);
+/// Some elements of a tensor, arranged in `shape`, in the terms that Gather and Scatter share: each
+/// is at `indices`, except that `positions[n]` gives its place along `axes[n]`.
+struct Selection {
+  Tensor read(const Tensor& x) const;
+  /// `x` with `values`, of this shape, combined into the elements by `op` or written over them.
+  Tensor write(const Tensor& x, const Tensor& values, std::optional<MapOp> op = {}) const;
+  /// `values` in the element type of `x`, broadcast to this shape.
+  Tensor fit(const Tensor& x, const Operand& values, std::string_view name) const;
 
-/// Has the shape of `positions`, which gives each element's place along `axis`.
-Tensor take_along_axis(const Tensor& x, const Tensor& positions, int64_t axis);
+  Shape shape;
+  Indices indices;
+  std::vector<int> axes = {};
+  Tensors positions = {};
+};
 
-/// The last axis of `positions` holds coordinates into the axes of `x` that follow the first
-/// `batch_rank`, which the two share.
-Tensor take_coordinates(const Tensor& x, const Tensor& positions, int64_t batch_rank);
+/// As ONNX's GatherElements: `take_along_axis`, but off the axis `indices` may be smaller than `x`,
+/// and does not broadcast.
+Tensor gather_elements(const Tensor& x, const Tensor& indices, int64_t axis);
 
 }  // namespace plait::ops

@@ -4,10 +4,14 @@
 #include "graph/assumptions.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
+#include "ops/promotion.h"
 #include "ops/reductions.h"
 #include "ops/views.h"
 
-namespace plait::ops {
+namespace plait {
+
+using namespace ops;
+
 namespace {
 
 [[noreturn]] void fail_matmul(const Tensor& left, const Tensor& right, std::string_view why) {
@@ -19,18 +23,40 @@ Shape batch_of(const Tensor& matrix) { return part(shape_of(matrix), 0, rank_of(
 /// With one column there is nothing to put in a contraction's lanes, but a sum can use them.
 Tensor multiply_column(const Tensor& left, const Tensor& column) {
   return widened(left, [&](const Tensor& wide) {
-    return sum(wide * cast(swap_axes(column, -1, -2), wide.dtype()), {-1});
+    return sum_over(wide * cast(swapaxes(column, -1, -2), wide.dtype()), {-1});
   });
+}
+
+/// Takes operands that fit the Contract primitive, in any type of number.
+Tensor multiply_matrices(const Tensor& left, const Tensor& right) {
+  if (is_complex(left.dtype())) {
+    const Tensor a = real(left);
+    const Tensor b = imag(left);
+    const Tensor c = real(right);
+    const Tensor d = imag(right);
+    return complex(multiply_matrices(a, c) - multiply_matrices(b, d),
+                   multiply_matrices(a, d) + multiply_matrices(b, c));
+  }
+  if (left.dtype() == DType::Int4) {
+    return cast(multiply_matrices(cast(left, DType::Int8), cast(right, DType::Int8)), DType::Int4);
+  }
+  return shape_of(right).back() == 1 ? multiply_column(left, right) : contract(left, right);
+}
+
+Tensors factors_of(const Tensor& left, const Tensor& right, std::string_view name) {
+  Tensors factors = promote({left, right}, name);
+  check_reducible(MapOp::Add, factors[0], name);
+  return factors;
 }
 
 }  // namespace
 
-Tensor matmul(const Tensor& left, const Tensor& right) {
-  if (left.dtype() != right.dtype()) fail_matmul(left, right, "the element types differ");
-  if (left.dtype() == DType::Bool) fail_matmul(left, right, "not defined for bool");
+Tensor matmul(const Tensor& left, const Tensor& right, std::optional<DType> dtype) {
+  if (dtype) return matmul(cast(left, *dtype), cast(right, *dtype));
   if (rank_of(left) == 0 || rank_of(right) == 0) fail_matmul(left, right, "an operand has rank 0");
-  const Tensor rows = rank_of(left) == 1 ? unsqueeze(left, {0}) : left;
-  const Tensor columns = rank_of(right) == 1 ? unsqueeze(right, {1}) : right;
+  const Tensors factors = factors_of(left, right, "matmul");
+  const Tensor rows = rank_of(left) == 1 ? expand_dims(factors[0], 0) : factors[0];
+  const Tensor columns = rank_of(right) == 1 ? expand_dims(factors[1], 1) : factors[1];
   const Expr& depth = shape_of(rows).back();
   if (!assume_equal(depth, shape_of(columns).rbegin()[1])) {
     fail_matmul(left, right, "inner sizes differ");
@@ -45,15 +71,36 @@ Tensor matmul(const Tensor& left, const Tensor& right) {
   const Expr& width = shape_of(columns).back();
   const Tensor first = broadcast_to(rows, joined(*batch, {shape_of(rows).rbegin()[1], depth}));
   const Tensor second = broadcast_to(columns, joined(right_batch, {depth, width}));
-  const Tensor product = width == 1 ? multiply_column(first, second) : contract(first, second);
 
   Sizes promoted;
   if (rank_of(left) == 1) promoted.push_back(-2);
   if (rank_of(right) == 1) promoted.push_back(-1);
-  return squeeze(product, promoted);
+  return squeeze(multiply_matrices(first, second), promoted);
 }
 
-Tensor pack_panels(const Tensor& matrix, int width) {
+Tensor vecdot(const Tensor& left, const Tensor& right, int64_t axis) {
+  const Tensors factors = factors_of(left, right, "vecdot");
+  const Tensor first = moveaxis(factors[0], normalize_axis(axis, rank_of(left), "vecdot"), -1);
+  const Tensor second = moveaxis(factors[1], normalize_axis(axis, rank_of(right), "vecdot"), -1);
+  if (!assume_equal(shape_of(first).back(), shape_of(second).back()) ||
+      !broadcast_shapes(shape_of(first), shape_of(second))) {
+    fail<ArgumentError>("vecdot: {} and {} hold no matching vectors along axis {}", type_of(left),
+                        type_of(right), axis);
+  }
+  return widened(is_complex(first.dtype()) ? conj(first) : first, [&](const Tensor& wide) {
+    return squeeze(sum_over(wide * cast(second, wide.dtype()), {-1}), -1);
+  });
+}
+
+Tensor outer(const Tensor& left, const Tensor& right) {
+  if (rank_of(left) != 1 || rank_of(right) != 1) {
+    fail<ArgumentError>("outer: expected vectors, got {} and {}", type_of(left), type_of(right));
+  }
+  const Tensors factors = factors_of(left, right, "outer");
+  return expand_dims(factors[0], 1) * factors[1];
+}
+
+Tensor ops::pack_panels(const Tensor& matrix, int width) {
   const auto definition = [&](const Tensors& operands) -> Tensors {
     const int axis = rank_of(matrix) - 2;
     const Expr& columns = shape_of(matrix).back();
@@ -67,7 +114,7 @@ Tensor pack_panels(const Tensor& matrix, int width) {
   return composite(std::string(pack_panels_name), {width}, {matrix}, definition)[0];
 }
 
-Tensor unpack_panels(const Tensor& panels, const Expr& columns) {
+Tensor ops::unpack_panels(const Tensor& panels, const Expr& columns) {
   const int axis = rank_of(panels) - 3;
   const Expr& width = shape_of(panels).back();
   const Shape shape =
@@ -78,4 +125,4 @@ Tensor unpack_panels(const Tensor& panels, const Expr& columns) {
                         {floor_divide(at.back(), width), at[axis], modulo(at.back(), width)}));
 }
 
-}  // namespace plait::ops
+}  // namespace plait

@@ -3,11 +3,9 @@
 #include <string_view>
 
 #include "graph/primitives.h"
+#include "plait/linear_algebra.h"
 
 namespace plait::ops {
-
-/// As NumPy's matmul: vectors are promoted, and batch axes broadcast.
-Tensor matmul(const Tensor& left, const Tensor& right);
 
 constexpr std::string_view pack_panels_name = "pack_panels";
 

@@ -1,22 +1,29 @@
 #pragma once
 
-#include "graph/primitives.h"
+#include <string_view>
 
-// Reductions. The reduced axes stay, with size 1.
+#include "graph/primitives.h"
+#include "plait/reductions.h"
 
 namespace plait::ops {
 
-Tensor sum(const Tensor& x, const Sizes& axes);
-Tensor prod(const Tensor& x, const Sizes& axes);
-Tensor max(const Tensor& x, const Sizes& axes);
-Tensor min(const Tensor& x, const Sizes& axes);
-Tensor mean(const Tensor& x, const Sizes& axes);
-Tensor norm(const Tensor& x, const Sizes& axes);
+/// Throws unless Reduce, Scan and Scatter can combine elements of `x` by `op`.
+void check_reducible(MapOp op, const Tensor& x, std::string_view name);
+/// The type that sums and products have by default.
+DType summation_type(DType dtype);
+/// Whether each element differs from zero, or from the empty string.
+Tensor truth_of(const Tensor& x);
+
+/// These keep the element type, and the reduced axes with size 1.
+Tensor sum_over(const Tensor& x, const Sizes& axes);
+Tensor prod_over(const Tensor& x, const Sizes& axes);
+Tensor max_over(const Tensor& x, const Sizes& axes);
+Tensor min_over(const Tensor& x, const Sizes& axes);
+Tensor mean_over(const Tensor& x, const Sizes& axes);
+Tensor norm_over(const Tensor& x, const Sizes& axes);
 
 /// The position of the first NaN, or else of the first extreme element.
-Tensor argmax(const Tensor& x, int64_t axis);
-Tensor argmin(const Tensor& x, int64_t axis);
-
-Tensor cumulative_sum(const Tensor& x, int64_t axis);
+Tensor argmax_over(const Tensor& x, int64_t axis);
+Tensor argmin_over(const Tensor& x, int64_t axis);
 
 }  // namespace plait::ops

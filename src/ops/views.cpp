@@ -5,12 +5,15 @@
 
 #include "base/text.h"
 #include "graph/assumptions.h"
+#include "ops/creation.h"
 
-namespace plait::ops {
+// Operators that change a tensor's shape or the order of its axes, and slices.
+
+namespace plait {
+
+using namespace ops;
+
 namespace {
-
-/// A kernel tests each element against every piece, so longer lists are joined as a tree.
-constexpr int concat_fan_in = 8;
 
 /// No size comes near this, so an end of a slice beyond it means "to the end".
 constexpr int64_t far_away = int64_t{1} << 60;
@@ -28,15 +31,16 @@ std::optional<Expr> broadcast_sizes(const Expr& left, const Expr& right) {
   fail<ArgumentError>("reshape: cannot give {} the shape [{}]: {}", type_of(x), join(shape), why);
 }
 
-void infer_missing_size(const Tensor& x, Shape& shape) {
+Shape with_missing_size(const Tensor& x, const Shape& asked) {
+  Shape shape = asked;
   const auto missing = std::ranges::find(shape, Expr(-1));
-  if (missing == shape.end()) return;
-  const Shape asked = shape;
+  if (missing == shape.end()) return shape;
   *missing = 1;
   if (contains(shape, -1)) fail_reshape(x, asked, "only one size may be -1");
   const Expr known = element_count(shape);
   if (known == 0) fail_reshape(x, asked, "-1 is ambiguous beside a size of 0");
   *missing = floor_divide(element_count(shape_of(x)), known);
+  return shape;
 }
 
 /// Axes that keep their size at either end map straight through, which keeps the indices simple.
@@ -75,44 +79,47 @@ Expr clamp_slice_end(const Expr& end, const Expr& size, const Expr& lowest, cons
   return at_most(at_least(assume_at_least(end, 0) ? end : end + size, lowest), highest);
 }
 
-/// Gives the pieces exactly the same sizes on the other axes.
-void align_pieces(Tensors& pieces, int axis) {
-  const TensorType first = type_of(pieces[0]);
-  for (Tensor& piece : pieces) {
-    Shape shape = first.shape;
-    bool fits = piece.dtype() == first.dtype && rank_of(piece) == count(shape);
-    if (fits) shape[axis] = shape_of(piece)[axis];
-    fits = fits && std::ranges::equal(shape, shape_of(piece), assume_equal);
-    if (!fits) {
-      fail<ArgumentError>("concat: {} and {} may differ only in the size of axis {}", first,
-                          type_of(piece), axis);
-    }
-    piece = reindex(piece, shape, identity_indices(shape));
+/// The positions from `first`, which is clamped already, towards `stop`.
+Span span_from(const Expr& first, const Expr& size, const Expr& stop, int64_t step) {
+  if (step == 0) fail<ArgumentError>("slice: the step is 0");
+  const Expr distance = at_least(step > 0 ? clamp_slice_end(stop, size, 0, size) - first
+                                          : first - clamp_slice_end(stop, size, -1, size - 1),
+                                 0);
+  // A step that would overflow an offset takes one element at most.
+  const int64_t stride = std::abs(std::max(step, -far_away));
+  if (stride > std::numeric_limits<int32_t>::max() && assume_at_least(stride, distance)) {
+    return {first, at_most(distance, 1)};
   }
+  return {first, ceil_divide(distance, stride), step};
 }
 
 }  // namespace
 
-int normalize_axis(int64_t axis, int rank, std::string_view name) {
+int ops::normalize_axis(int64_t axis, int rank, std::string_view name) {
   if (axis < -rank || axis >= rank) {
     fail<ArgumentError>("{}: axis {} is out of range for rank {}", name, axis, rank);
   }
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
-std::vector<int> normalize_axes(const Sizes& axes, int rank, std::string_view name) {
-  std::vector<int> positions;
+std::vector<int> ops::normalize_axes(const Sizes& axes, int rank, std::string_view name) {
+  std::vector<int> found;
   for (const int64_t axis : axes) {
     const int position = normalize_axis(axis, rank, name);
-    if (contains(positions, position)) {
+    if (contains(found, position)) {
       fail<ArgumentError>("{}: the axes [{}] repeat axis {}", name, join(axes), position);
     }
-    positions.push_back(position);
+    found.push_back(position);
   }
-  return positions;
+  return found;
 }
 
-std::optional<Shape> broadcast_shapes(const Shape& left, const Shape& right) {
+Sizes ops::listed_axes(const Axes& axes, int rank) {
+  const std::vector<int> every = sequence(0, rank);
+  return axes.listed().value_or(Sizes(every.begin(), every.end()));
+}
+
+std::optional<Shape> ops::broadcast_shapes(const Shape& left, const Shape& right) {
   Shape shape = joined(Shape(std::max(count(right) - count(left), 0), 1), left);
   for (int back = 0; back < count(right); ++back) {
     const std::optional<Expr> size = broadcast_sizes(shape.rbegin()[back], right.rbegin()[back]);
@@ -122,23 +129,24 @@ std::optional<Shape> broadcast_shapes(const Shape& left, const Shape& right) {
   return shape;
 }
 
-Tensor broadcast_to(const Tensor& x, const Shape& shape) {
-  const int added = count(shape) - rank_of(x);
+Tensor ops::broadcast_operand(const Tensor& x, const Shape& shape, std::string_view name) {
+  const Shape& from = shape_of(x);
+  if (from == shape) return x;
+  const int added = count(shape) - count(from);
   Indices indices;
-  for (int axis = 0; axis < rank_of(x); ++axis) {
-    const Expr& size = shape_of(x)[axis];
-    if (added >= 0 && size != 1 && assume_equal(size, shape[axis + added])) {
+  for (int axis = 0; axis < count(from); ++axis) {
+    if (added >= 0 && from[axis] != 1 && assume_equal(from[axis], shape[axis + added])) {
       indices.push_back(Expr::index(axis + added, shape[axis + added]));
-    } else if (added >= 0 && assume_equal(size, 1)) {
+    } else if (added >= 0 && assume_equal(from[axis], 1)) {
       indices.emplace_back(0);
     } else {
-      fail<ArgumentError>("{} does not broadcast to [{}]", type_of(x), join(shape));
+      fail<ArgumentError>("{}: {} does not broadcast to [{}]", name, type_of(x), join(shape));
     }
   }
   return reindex(x, shape, indices);
 }
 
-Tensors broadcast_together(const Tensors& operands, std::string_view name) {
+Tensors ops::broadcast_together(const Tensors& operands, std::string_view name) {
   Shape shape;
   for (const Tensor& operand : operands) {
     const std::optional<Shape> wider = broadcast_shapes(shape, shape_of(operand));
@@ -148,23 +156,10 @@ Tensors broadcast_together(const Tensors& operands, std::string_view name) {
     }
     shape = *wider;
   }
-  return map_each(operands, [&](const Tensor& operand) { return broadcast_to(operand, shape); });
+  return map_each(operands, [&](const Tensor& x) { return broadcast_operand(x, shape, name); });
 }
 
-Tensor reshape(const Tensor& x, Shape shape) {
-  check_rank(shape.size());
-  const Shape asked = shape;
-  for (const Expr& size : shape) {
-    if (size != -1 && !assume_at_least(size, 0)) fail_reshape(x, asked, "a size is negative");
-  }
-  infer_missing_size(x, shape);
-  if (!assume_equal(element_count(shape), element_count(shape_of(x)))) {
-    fail_reshape(x, asked, "the numbers of elements differ");
-  }
-  return reindex(x, shape, reshape_indices(shape_of(x), shape));
-}
-
-Tensor permute(const Tensor& x, const Sizes& order) {
+Tensor ops::permute(const Tensor& x, const Sizes& order) {
   if (count(order) != rank_of(x)) {
     fail<ArgumentError>("transpose: [{}] is no order of the axes of {}", join(order), type_of(x));
   }
@@ -177,64 +172,17 @@ Tensor permute(const Tensor& x, const Sizes& order) {
   return reindex(x, shape, indices);
 }
 
-Tensor swap_axes(const Tensor& x, int64_t first, int64_t second) {
-  Sizes order(rank_of(x));
-  std::iota(order.begin(), order.end(), 0);
-  std::swap(order[normalize_axis(first, rank_of(x), "transpose")],
-            order[normalize_axis(second, rank_of(x), "transpose")]);
-  return permute(x, order);
-}
-
-Tensor squeeze(const Tensor& x, const Sizes& axes) {
-  const std::vector<int> dropped = normalize_axes(axes, rank_of(x), "squeeze");
-  Shape shape;
-  Indices indices(rank_of(x));
-  for (int axis = 0; axis < rank_of(x); ++axis) {
-    const Expr& size = shape_of(x)[axis];
-    if (!contains(dropped, axis)) {
-      indices[axis] = Expr::index(count(shape), size);
-      shape.push_back(size);
-    } else if (!assume_equal(size, 1)) {
-      fail<ArgumentError>("squeeze: axis {} of {} does not have size 1", axis, type_of(x));
-    }
+Span ops::resolve_slice(const Expr& size, const std::optional<Expr>& start,
+                        const std::optional<Expr>& stop, int64_t step) {
+  if (step > 0) {
+    const Expr first = start ? clamp_slice_end(*start, size, 0, size) : 0;
+    return span_from(first, size, stop.value_or(far_away), step);
   }
-  return reindex(x, shape, indices);
+  const Expr first = start ? clamp_slice_end(*start, size, -1, size - 1) : size - 1;
+  return span_from(first, size, stop.value_or(-far_away), step);
 }
 
-Tensor unsqueeze(const Tensor& x, const Sizes& axes) {
-  check_rank(rank_of(x) + axes.size());
-  Shape shape(rank_of(x) + axes.size(), 1);
-  const std::vector<int> added = normalize_axes(axes, count(shape), "unsqueeze");
-  Indices indices;
-  for (int axis = 0; axis < count(shape); ++axis) {
-    if (contains(added, axis)) continue;
-    shape[axis] = shape_of(x)[indices.size()];
-    indices.push_back(Expr::index(axis, shape[axis]));
-  }
-  return reindex(x, shape, indices);
-}
-
-Tensor flip(const Tensor& x, int64_t axis) {
-  const int position = normalize_axis(axis, rank_of(x), "flip");
-  const Expr& size = shape_of(x)[position];
-  return narrow(x, position, size - 1, size, -1);
-}
-
-Tensor tile(const Tensor& x, const Shape& repeats) {
-  const auto is_count = [](const Expr& repeat) { return assume_at_least(repeat, 0); };
-  if (count(repeats) != rank_of(x) || !std::ranges::all_of(repeats, is_count)) {
-    fail<ArgumentError>("tile: [{}] is not a count for each axis of {}", join(repeats), type_of(x));
-  }
-  Shape shape;
-  Indices indices;
-  for (int axis = 0; axis < rank_of(x); ++axis) {
-    shape.push_back(shape_of(x)[axis] * repeats[axis]);
-    indices.push_back(modulo(Expr::index(axis, shape.back()), shape_of(x)[axis]));
-  }
-  return reindex(x, shape, indices);
-}
-
-Tensor narrow(const Tensor& x, int axis, const Expr& start, const Expr& size, int64_t step) {
+Tensor ops::narrow(const Tensor& x, int axis, const Expr& start, const Expr& size, int64_t step) {
   Shape shape = shape_of(x);
   shape[axis] = size;
   Indices indices = identity_indices(shape);
@@ -242,73 +190,154 @@ Tensor narrow(const Tensor& x, int axis, const Expr& start, const Expr& size, in
   return reindex(x, shape, indices);
 }
 
-Tensor slice(const Tensor& x, int64_t axis, const Expr& start, const Expr& stop, int64_t step) {
-  if (step == 0) fail<ArgumentError>("slice: the step is 0");
-  const int position = normalize_axis(axis, rank_of(x), "slice");
-  const Expr& size = shape_of(x)[position];
-  const bool is_forward = step > 0;
-  const Expr first = clamp_slice_end(start, size, 0, is_forward ? size : size - 1);
-  const Expr last =
-      is_forward ? clamp_slice_end(stop, size, 0, size) : clamp_slice_end(stop, size, -1, size - 1);
-  const Expr distance = at_least(is_forward ? last - first : first - last, 0);
-  // A step that would overflow an offset takes one element at most.
-  const int64_t stride = std::abs(std::max(step, -far_away));
-  if (stride > std::numeric_limits<int32_t>::max() && assume_at_least(stride, distance)) {
-    return narrow(x, position, first, at_most(distance, 1));
-  }
-  return narrow(x, position, first, ceil_divide(distance, stride), step);
+Tensor ops::slice(const Tensor& x, int64_t axis, const Expr& start, const Expr& stop,
+                  int64_t step) {
+  const int along = normalize_axis(axis, rank_of(x), "slice");
+  const Expr& size = shape_of(x)[along];
+  const Expr first = clamp_slice_end(start, size, 0, step > 0 ? size : size - 1);
+  const Span span = span_from(first, size, stop, step);
+  return narrow(x, along, span.start, span.size, span.step);
 }
 
-Tensors split(const Tensor& x, int64_t axis, const Shape& sizes) {
-  const int position = normalize_axis(axis, rank_of(x), "split");
-  const auto is_size = [](const Expr& size) { return assume_at_least(size, 0); };
-  if (!std::ranges::all_of(sizes, is_size) ||
-      !assume_equal(std::accumulate(sizes.begin(), sizes.end(), Expr(0)), shape_of(x)[position])) {
-    fail<ArgumentError>("split: the sizes [{}] do not make up axis {} of {}", join(sizes), position,
-                        type_of(x));
+Tensor reshape(const Tensor& x, const SizeList& shape) {
+  check_rank(shape.size());
+  const Shape asked = to_formulas(shape);
+  for (const Expr& size : asked) {
+    if (size != -1 && !assume_at_least(size, 0)) fail_reshape(x, asked, "a size is negative");
   }
-  Expr start = 0;
-  return map_each(sizes, [&](const Expr& size) {
-    return narrow(x, position, std::exchange(start, start + size), size);
-  });
+  const Shape result = with_missing_size(x, asked);
+  if (!assume_equal(element_count(result), element_count(shape_of(x)))) {
+    fail_reshape(x, asked, "the numbers of elements differ");
+  }
+  return reindex(x, result, reshape_indices(shape_of(x), result));
 }
 
-Tensor concat(Tensors pieces, int64_t axis) {
-  if (pieces.empty()) fail<ArgumentError>("concat: there is nothing to join");
-  const int position = normalize_axis(axis, rank_of(pieces[0]), "concat");
-  align_pieces(pieces, position);
-  Tensor first = pieces[0];
-  std::erase_if(pieces, [&](const Tensor& piece) { return shape_of(piece)[position] == 0; });
-  if (pieces.empty()) return first;
-  while (pieces.size() > 1) {
-    Tensors wider;
-    for (int begin = 0; begin < count(pieces); begin += concat_fan_in) {
-      const int end = std::min(begin + concat_fan_in, count(pieces));
-      wider.push_back(concat_pieces(part(pieces, begin, end), position));
-    }
-    pieces = std::move(wider);
+Tensor flatten(const Tensor& x, int64_t start_axis, int64_t end_axis) {
+  const Shape shape = rank_of(x) == 0 ? Shape{1} : shape_of(x);
+  const int begin = normalize_axis(start_axis, count(shape), "flatten");
+  const int end = normalize_axis(end_axis, count(shape), "flatten") + 1;
+  if (end <= begin) {
+    fail<ArgumentError>("flatten: axis {} comes after axis {}", start_axis, end_axis);
   }
-  return pieces[0];
+  const Shape head = joined(part(shape, 0, begin), {element_count(part(shape, begin, end))});
+  return reshape(x, joined(head, part(shape, end, count(shape))));
 }
 
-Tensor pad(const Tensor& x, const Shape& before, const Shape& after, const Tensor& fill) {
-  if (count(before) != rank_of(x) || count(after) != rank_of(x) || fill.dtype() != x.dtype()) {
-    fail<ArgumentError>("pad: {} needs two counts for each axis and a fill of its own type",
-                        type_of(x));
-  }
-  Shape shape;
+Tensor expand_dims(const Tensor& x, const Axes& axis) {
+  if (!axis.listed()) fail<ArgumentError>("expand_dims: no axis is given");
+  const Sizes axes = listed_axes(axis, 0);
+  check_rank(rank_of(x) + axes.size());
+  Shape shape(rank_of(x) + axes.size(), 1);
+  const std::vector<int> added = normalize_axes(axes, count(shape), "expand_dims");
   Indices indices;
-  std::vector<Expr> conditions;
-  for (int axis = 0; axis < rank_of(x); ++axis) {
-    const Expr& size = shape_of(x)[axis];
-    shape.push_back(before[axis] + size + after[axis]);
-    if (!assume_at_least(shape.back(), 0)) {
-      fail<ArgumentError>("pad: cannot crop axis {} of {} below size 0", axis, type_of(x));
-    }
-    indices.push_back(Expr::index(axis, shape.back()) - before[axis]);
-    conditions.insert(conditions.end(), {indices.back(), size - 1 - indices.back()});
+  for (int position = 0; position < count(shape); ++position) {
+    if (contains(added, position)) continue;
+    shape[position] = shape_of(x)[indices.size()];
+    indices.push_back(Expr::index(position, shape[position]));
   }
-  return reindex_or(x, shape, indices, conditions, reshape(fill, {}));
+  return reindex(x, shape, indices);
 }
 
-}  // namespace plait::ops
+Tensor squeeze(const Tensor& x, const Axes& axis) {
+  const std::vector<int> dropped =
+      normalize_axes(listed_axes(axis, rank_of(x)), rank_of(x), "squeeze");
+  Shape shape;
+  Indices indices(rank_of(x));
+  for (int position = 0; position < rank_of(x); ++position) {
+    const Expr& size = shape_of(x)[position];
+    const bool stays = axis.listed() ? !contains(dropped, position)
+                                     : assume_at_least(size, 2) || !assume_equal(size, 1);
+    if (stays) {
+      indices[position] = Expr::index(count(shape), size);
+      shape.push_back(size);
+    } else if (!assume_equal(size, 1)) {
+      fail<ArgumentError>("squeeze: axis {} of {} does not have size 1", position, type_of(x));
+    }
+  }
+  return reindex(x, shape, indices);
+}
+
+Tensor permute_dims(const Tensor& x, const Axes& axes) {
+  Sizes order = listed_axes(axes, rank_of(x));
+  if (!axes.listed()) std::ranges::reverse(order);
+  return permute(x, order);
+}
+
+Tensor matrix_transpose(const Tensor& x) {
+  if (rank_of(x) < 2) {
+    fail<ArgumentError>("matrix_transpose: expected matrices, got {}", type_of(x));
+  }
+  return swapaxes(x, -1, -2);
+}
+
+Tensor swapaxes(const Tensor& x, int64_t axis1, int64_t axis2) {
+  Sizes order = listed_axes({}, rank_of(x));
+  std::swap(order[normalize_axis(axis1, rank_of(x), "swapaxes")],
+            order[normalize_axis(axis2, rank_of(x), "swapaxes")]);
+  return permute(x, order);
+}
+
+Tensor moveaxis(const Tensor& x, const Axes& source, const Axes& destination) {
+  const int rank = rank_of(x);
+  const std::vector<int> from = normalize_axes(listed_axes(source, rank), rank, "moveaxis");
+  const std::vector<int> to = normalize_axes(listed_axes(destination, rank), rank, "moveaxis");
+  if (from.size() != to.size()) {
+    fail<ArgumentError>("moveaxis: cannot move the axes [{}] to [{}]", join(from), join(to));
+  }
+  Sizes order(rank, -1);
+  for (int n = 0; n < count(from); ++n) order[to[n]] = from[n];
+  for (int axis = 0; axis < rank; ++axis) {
+    if (!contains(from, axis)) *std::ranges::find(order, -1) = axis;
+  }
+  return permute(x, order);
+}
+
+Tensor broadcast_to(const Tensor& x, const SizeList& shape) {
+  return broadcast_operand(x, checked_shape(shape, "broadcast_to"), "broadcast_to");
+}
+
+Tensors broadcast_arrays(const Tensors& arrays) {
+  return broadcast_together(arrays, "broadcast_arrays");
+}
+
+SizeList broadcast_shapes(const std::vector<SizeList>& shapes) {
+  Shape common;
+  for (const SizeList& shape : shapes) {
+    const auto wider = broadcast_shapes(common, checked_shape(shape, "broadcast_shapes"));
+    if (!wider) {
+      fail<ArgumentError>("broadcast_shapes: [{}] and [{}] do not broadcast", join(common),
+                          join(shape));
+    }
+    common = *wider;
+  }
+  return common;
+}
+
+Tensor flip(const Tensor& x, const Axes& axis) {
+  const Shape& shape = shape_of(x);
+  Indices indices = identity_indices(shape);
+  for (const int along : normalize_axes(listed_axes(axis, count(shape)), count(shape), "flip")) {
+    indices[along] = shape[along] - 1 - indices[along];
+  }
+  return reindex(x, shape, indices);
+}
+
+Tensor diagonal(const Tensor& x, int64_t offset, int64_t axis1, int64_t axis2) {
+  const std::vector<int> axes = normalize_axes({axis1, axis2}, rank_of(x), "diagonal");
+  const Shape& from = shape_of(x);
+  Shape shape;
+  Indices indices(from.size());
+  for (int axis = 0; axis < count(from); ++axis) {
+    if (contains(axes, axis)) continue;
+    indices[axis] = Expr::index(count(shape), from[axis]);
+    shape.push_back(from[axis]);
+  }
+  const Expr row = maximum(-Expr(offset), 0);
+  const Expr column = maximum(Expr(offset), 0);
+  const Expr length = maximum(minimum(from[axes[0]] - row, from[axes[1]] - column), 0);
+  indices[axes[0]] = row + Expr::index(count(shape), length);
+  indices[axes[1]] = column + Expr::index(count(shape), length);
+  return reindex(x, joined(shape, {length}), indices);
+}
+
+}  // namespace plait

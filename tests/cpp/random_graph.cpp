@@ -10,6 +10,7 @@
 #include "ops/normalization.h"
 #include "ops/reductions.h"
 #include "ops/views.h"
+#include "plait/sorting.h"
 
 // Two right implementations may round a sum differently, and a comparison or a cast would turn that
 // into a large difference. So each value knows whether it is exact, and only exact ones meet those.
@@ -63,8 +64,8 @@ class GraphGenerator {
   }
 
   Value step(const Value& x) {
-    if (rank_of(x.tensor) == 0) return {unsqueeze(x.tensor, {0}), x.is_exact};
-    switch (dice_.below(8)) {
+    if (rank_of(x.tensor) == 0) return {expand_dims(x.tensor, {0}), x.is_exact};
+    switch (dice_.below(9)) {
       case 0:
       case 1: return {rearrange(x.tensor), x.is_exact};
       case 2: return combine(x);
@@ -72,6 +73,9 @@ class GraphGenerator {
       case 4: return reduce_somehow(x);
       case 5: return {activate(tamed(x)), false};
       case 6: return multiply(x);
+      case 7:
+        if (!x.is_exact || !dice_.one_in(4)) return scatter_somehow(x);
+        return {argsort(x.tensor, axis_of(x.tensor), dice_.one_in(2))};
       default:
         return dice_.one_in(2) ? Value{attend(tamed(x)), false}
                                : Value{look_up(x.tensor), x.is_exact};
@@ -96,7 +100,7 @@ class GraphGenerator {
     Shape shape = shape_of(x);
     Shape counts(shape.size());
     switch (dice_.below(9)) {
-      case 0: return swap_axes(x, axis, axis_of(x));
+      case 0: return swapaxes(x, axis, axis_of(x));
       case 1: return flip(x, axis);
       case 2: {
         const Expr start = dice_.pick<int64_t>({0, 1, -2, 5});
@@ -115,7 +119,7 @@ class GraphGenerator {
         return tile(x, counts);
       default:
         shape.insert(shape.begin() + axis, 3);
-        return broadcast_to(unsqueeze(x, {axis}), shape);
+        return broadcast_to(expand_dims(x, {axis}), shape);
     }
   }
 
@@ -127,7 +131,7 @@ class GraphGenerator {
     }
     if (dice_.one_in(3)) return {cast(positions(shape, axis_of(x.tensor)), x.tensor.dtype())};
     if (dice_.one_in(2)) {
-      return {max(x.tensor, {axis_of(x.tensor)}), x.is_exact && !is_float(x.tensor.dtype())};
+      return {max_over(x.tensor, {axis_of(x.tensor)}), x.is_exact && !is_float(x.tensor.dtype())};
     }
     return {weights(part(shape, dice_.below(count(shape) + 1), count(shape)), x.tensor.dtype())};
   }
@@ -181,14 +185,15 @@ class GraphGenerator {
     const bool is_whole = is_integer(x.tensor.dtype());
     const Tensor summable = is_whole ? x.tensor : tamed(x);
     switch (dice_.below(5)) {
-      case 0: return {sum(summable, axes), is_whole};
-      case 1: return {squeeze(mean(summable, axes), axes), is_whole};
-      case 2: return {cumulative_sum(summable, axis), is_whole};
-      case 3: return {is_whole ? min(summable, axes) : tanh(min(summable, axes)), is_whole};
+      case 0: return {sum_over(summable, axes), is_whole};
+      case 1: return {squeeze(mean_over(summable, axes), axes), is_whole};
+      case 2: return {cumulative_sum(summable, axis, summable.dtype()), is_whole};
+      case 3:
+        return {is_whole ? min_over(summable, axes) : tanh(min_over(summable, axes)), is_whole};
       default: break;
     }
-    if (!x.is_exact) return {prod(summable, axes), false};
-    return {argmax(with_extra_element(x.tensor, axis), axis)};
+    if (!x.is_exact) return {prod_over(summable, axes), false};
+    return {argmax_over(with_extra_element(x.tensor, axis), axis)};
   }
 
   /// For operators that refuse an empty axis.
@@ -207,7 +212,38 @@ class GraphGenerator {
                              ? broadcast_to(weights(shape_of(x), DType::Int64), shape_of(x))
                              : weights({dice_.size()}, DType::Int64);
     const Tensor where = elementwise(MapOp::Remainder, {noise, size});
-    return is_along_axis ? take_along_axis(table, where, axis) : take(table, where, axis);
+    return is_along_axis ? gather_elements(table, where, axis) : take(table, where, axis);
+  }
+
+  /// Writes `x` into a base that is one element longer on some axis: at looked-up positions, or
+  /// through an index map that may land on an element twice or miss the base.
+  Value scatter_somehow(const Value& x) {
+    using enum MapOp;
+    const bool is_whole = is_integer(x.tensor.dtype());
+    std::optional<MapOp> op;
+    if (dice_.one_in(2)) op = dice_.pick<MapOp>({Add, Add, Multiply, Maximum, Minimum});
+    const Tensor updates = op && !is_whole ? tamed(x) : x.tensor;
+    const Shape& shape = shape_of(updates);
+    const int axis = axis_of(updates);
+    const Tensor base = with_extra_element(flip(updates, axis), axis);
+    const Expr& size = shape_of(base)[axis];
+    Scatter where{op, identity_indices(shape), {}};
+    Expr& position = where.indices[axis];
+    Tensors places;
+    if (dice_.one_in(2)) {
+      Shape varying(shape.size(), 1);
+      varying[axis] = shape[axis];
+      const Tensor noise = weights(dice_.one_in(2) ? varying : shape, DType::Int64);
+      places = {broadcast_to(elementwise(Remainder, {noise, size_value(size)}), shape)};
+      where.axes = {axis};
+      position = 0;
+    } else {
+      const Expr other = where.indices[axis_of(updates)];
+      position = dice_.pick<Expr>({position + 1, size - 1 - position, floor_divide(position, 2),
+                                   position * 2 - 1, position + other - 2});
+      where.conditions = {position, size - 1 - position};
+    }
+    return {scatter_into(base, updates, where, places), x.is_exact && (is_whole || !op)};
   }
 
   Value multiply(const Value& x) {
@@ -215,13 +251,12 @@ class GraphGenerator {
     const Tensor left = is_whole ? x.tensor : tamed(x);
     const Expr& depth = shape_of(left).back();
     if (!depth.constant() || dice_.one_in(3)) {
-      const Tensor rows = rank_of(left) == 1 ? unsqueeze(left, {0}) : left;
-      return {matmul(rows, swap_axes(rows, -1, -2)), is_whole};
+      const Tensor rows = rank_of(left) == 1 ? expand_dims(left, {0}) : left;
+      return {matmul(rows, swapaxes(rows, -1, -2)), is_whole};
     }
     const auto project = [&](int64_t width) {
-      const Tensor matrix = dice_.one_in(2)
-                                ? weights({depth, width}, left.dtype())
-                                : swap_axes(weights({width, depth}, left.dtype()), 0, 1);
+      const Tensor matrix = dice_.one_in(2) ? weights({depth, width}, left.dtype())
+                                            : swapaxes(weights({width, depth}, left.dtype()), 0, 1);
       const Tensor product = matmul(left, matrix);
       return dice_.one_in(2) ? product + weights({width}, left.dtype()) : product;
     };
@@ -230,16 +265,16 @@ class GraphGenerator {
   }
 
   Tensor attend(const Tensor& x) {
-    const Tensor query = rank_of(x) == 1 ? unsqueeze(x, {0}) : x;
+    const Tensor query = rank_of(x) == 1 ? expand_dims(x, {0}) : x;
     const Tensor key = dice_.one_in(2) ? query : slice(query, -2, 1, 1000, 1);
-    Tensor scores = matmul(query, swap_axes(key, -1, -2)) * 0.5;
+    Tensor scores = matmul(query, swapaxes(key, -1, -2)) * 0.5;
     const Shape square = part(shape_of(scores), rank_of(scores) - 2, rank_of(scores));
     if (dice_.one_in(2)) {
       const Tensor hidden = scalar_like(x, -std::numeric_limits<double>::infinity());
       scores = where(less(positions(square, 1), positions(square, 0)), scores, hidden);
     }
     Tensor shares = softmax(scores, -1);
-    if (dice_.one_in(2)) shares = where(is_nan(shares), scalar_like(x, 0), shares);
+    if (dice_.one_in(2)) shares = where(isnan(shares), scalar_like(x, 0), shares);
     return matmul(shares, flip(key, -1));
   }
 

@@ -1,0 +1,46 @@
+#include "binding.h"
+#include "plait/random.h"
+
+namespace plait::python {
+
+void bind_random(nb::module_& module, TensorClass& /*tensor*/) {
+  // A draw may wait for another thread's turn at the global state.
+  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  nb::module_ draws = module.def_submodule(
+      "random",
+      "Random numbers. A draw with a key is pure. One without takes its key from state(), and "
+      "advances that, inside jit too.");
+  draws.def("seed", &random::seed, "number"_a, "Restarts the stream of draws that have no key.");
+  draws.def("state", &random::state,
+            "The place in that stream, to save with a checkpoint and to assign to.");
+  draws.def("key", &random::key, "number"_a, "A key, two uint32 elements, from an integer.");
+  draws.def("split", &random::split, "key"_a, "num"_a = 2, "num independent keys, one to a row.");
+  draws.def("uniform", &random::uniform, "shape"_a = nb::tuple(), "low"_a = 0, "high"_a = 1,
+            nb::kw_only(), "dtype"_a = "float32", "key"_a = nb::none(), Unlocked(),
+            "Floats from low up to but not including high, which broadcast to the shape.");
+  draws.def("normal", &random::normal, "shape"_a = nb::tuple(), "mean"_a = 0, "deviation"_a = 1,
+            nb::kw_only(), "dtype"_a = "float32", "key"_a = nb::none(), Unlocked(),
+            "Normally distributed floats. The parameters broadcast to the shape.");
+  draws.def("randint", &random::randint, "shape"_a, "low"_a, "high"_a, nb::kw_only(),
+            "dtype"_a = "int64", "key"_a = nb::none(), Unlocked(),
+            "Integers from low up to but not including high, which broadcast to the shape.");
+  draws.def("bernoulli", &random::bernoulli, "shape"_a, "probability"_a = 0.5, nb::kw_only(),
+            "key"_a = nb::none(), Unlocked(), "Bools that are true with this probability.");
+  draws.def("permutation", &random::permutation, "x"_a, nb::kw_only(), "key"_a = nb::none(),
+            Unlocked(),
+            "Shuffles a tensor along its first axis, or for a number, the integers below it.");
+  draws.def("categorical", &random::categorical, "logits"_a, nb::kw_only(), "axis"_a = -1,
+            "key"_a = nb::none(), Unlocked(),
+            "A position along an axis, with the probabilities softmax(logits).");
+  draws.def(
+      "top_p_sampling",
+      [](const Tensor& probabilities, const Operand& p, const std::optional<Tensor>& key) {
+        const auto [values, indices] = random::top_p_sampling(probabilities, p, key);
+        return std::pair(values, indices);
+      },
+      "probabilities"_a, "p"_a, nb::kw_only(), "key"_a = nb::none(), Unlocked(),
+      "Samples each row among its likeliest elements, as few as have a mass of p. Gives the chosen "
+      "probability and its position.");
+}
+
+}  // namespace plait::python

@@ -1,0 +1,264 @@
+#include "plait/random.h"
+
+#include <array>
+#include <cmath>
+#include <mutex>
+#include <numbers>
+
+#include "base/text.h"
+#include "graph/assumptions.h"
+#include "graph/staging.h"
+#include "ops/creation.h"
+#include "ops/elementwise.h"
+#include "ops/indexing.h"
+#include "ops/promotion.h"
+#include "ops/reductions.h"
+#include "ops/views.h"
+
+namespace plait::random {
+
+using namespace ops;
+
+namespace {
+
+/// A 64-bit number as two uint32 tensors, which fill vector lanes better.
+struct Words {
+  Tensor high;
+  Tensor low;
+};
+
+Tensor integer(int64_t value, DType dtype = DType::UInt32) {
+  return constant(Scalar::from_integer(value, dtype));
+}
+
+Tensor shifted(MapOp direction, const Tensor& x, int bits) {
+  return elementwise(direction, {x, integer(bits, x.dtype())});
+}
+
+Words to_words(const Tensor& number) {
+  return {cast(shifted(MapOp::ShiftRight, number, 32), DType::UInt32), cast(number, DType::UInt32)};
+}
+
+Tensor to_uint64(const Words& words) {
+  return elementwise(MapOp::Or, {shifted(MapOp::ShiftLeft, cast(words.high, DType::UInt64), 32),
+                                 cast(words.low, DType::UInt64)});
+}
+
+/// Threefry-2x32 with 20 rounds, from Salmon, Moraes, Dror and Shaw. The operands are the two words
+/// of the key and the two of the counter.
+Tensors threefry(const Tensors& operands) {
+  constexpr std::array rotations = {13, 15, 26, 6, 17, 29, 16, 24};
+  const auto exclusive_or = [](const Tensor& x, const Tensor& y) {
+    return elementwise(MapOp::Xor, {x, y});
+  };
+  const auto plus = [](const Tensor& x, const Tensor& y) {
+    return elementwise(MapOp::Add, {x, y});
+  };
+  const Tensors keys = {operands[0], operands[1],
+                        exclusive_or(exclusive_or(operands[0], operands[1]), integer(0x1BD11BDA))};
+  Tensor first = plus(operands[2], keys[0]);
+  Tensor second = plus(operands[3], keys[1]);
+  for (int round = 0; round < 20; ++round) {
+    const int rotation = rotations[round % rotations.size()];
+    const Tensor turned =
+        elementwise(MapOp::Or, {shifted(MapOp::ShiftLeft, second, rotation),
+                                shifted(MapOp::ShiftRight, second, 32 - rotation)});
+    first = plus(first, second);
+    second = exclusive_or(turned, first);
+    if (round % 4 != 3) continue;
+    const int injection = round / 4 + 1;
+    first = plus(first, keys[injection % 3]);
+    second = plus(second, plus(keys[(injection + 1) % 3], integer(injection)));
+  }
+  return {first, second};
+}
+
+/// 64 bits for each element, whose counter is its position plus `first`.
+Words generate(const Shape& shape, const Words& key, int64_t first = 0) {
+  const Tensor position = iota(shape, flatten_index(identity_indices(shape), shape));
+  const Words counter = to_words(position);
+  const Tensor high = assume_at_least(int64_t{1} << 32, element_count(shape))
+                          ? integer(first >> 32)
+                          : counter.high + integer(first >> 32);
+  const Tensors words = composite("threefry", {}, {key.high, key.low, high, counter.low}, threefry);
+  return {words[0], words[1]};
+}
+
+/// Successive draws use successive keys, so this spreads the streams of nearby seeds far apart.
+Tensor state_for(int64_t number) {
+  constexpr uint64_t golden_ratio = 0x9E3779B97F4A7C15;
+  return size_value(static_cast<int64_t>((static_cast<uint64_t>(number) + 1) * golden_ratio));
+}
+
+/// The words of a user's key, or else the next ones of the global stream.
+Words key_words(const std::optional<Tensor>& given, std::string_view name) {
+  if (!given) {
+    static std::mutex mutex;
+    const std::scoped_lock lock(mutex);
+    const Tensor current = state().value();
+    state().assign(current + size_value(1));
+    return to_words(current);
+  }
+  if (given->dtype() != DType::UInt32 || rank_of(*given) != 1 ||
+      !assume_equal(shape_of(*given)[0], 2)) {
+    fail<ArgumentError>("{}: a key is u32[2], not {}", name, type_of(*given));
+  }
+  return {reindex(*given, {}, {0}), reindex(*given, {}, {1})};
+}
+
+int significant_bits(DType dtype) {
+  if (is_half(dtype)) return dtype == DType::Float16 ? 11 : 8;
+  return dtype == DType::Float32 ? 24 : 53;
+}
+
+/// The leading `bits` as a fraction in [0, 1). Signed integers convert to floats fastest.
+Tensor fraction(const Words& words, int bits, DType dtype) {
+  const Tensor whole =
+      bits < 32 ? cast(shifted(MapOp::ShiftRight, words.high, 32 - bits), DType::Int32)
+                : cast(shifted(MapOp::ShiftRight, to_uint64(words), 64 - bits), DType::Int64);
+  return cast(whole, dtype) * constant(Scalar::from_real(std::ldexp(1.0, -bits), dtype));
+}
+
+/// A fraction that is neither 0 nor 1, so that it has a logarithm which is not 0.
+Tensor inner_fraction(const Words& words, DType dtype) {
+  const int bits = significant_bits(dtype) - 1;
+  return fraction(words, bits, dtype) + constant(Scalar::from_real(std::ldexp(0.5, -bits), dtype));
+}
+
+/// The type that a distribution of floats is computed in.
+DType working_type(DType dtype, std::string_view name) {
+  if (!is_float(dtype)) fail<ArgumentError>("{}: not defined for {}", name, dtype_name(dtype));
+  return arithmetic_type(dtype);
+}
+
+Tensor parameter(const Operand& value, DType dtype, const Shape& shape, std::string_view name) {
+  return broadcast_operand(to_tensor(value, dtype), shape, name);
+}
+
+/// The position of the largest logit after Gumbel noise is added, with the axis kept.
+Tensor draw_position(const Tensor& logits, int axis, const Words& key) {
+  const Tensor chance = inner_fraction(generate(shape_of(logits), key), logits.dtype());
+  return argmax(logits - log(-log(chance)), axis, true);
+}
+
+}  // namespace
+
+void seed(int64_t number) { state().assign(state_for(number)); }
+
+Variable state() {
+  static const Variable place = global_variable(state_for(0));
+  return place;
+}
+
+Tensor key(const Operand& number) {
+  const Tensor whole = to_tensor(number);
+  if (!is_integer(whole.dtype()) || rank_of(whole) != 0) {
+    fail<ArgumentError>("key: expected one integer, got {}", type_of(whole));
+  }
+  const Words words = to_words(cast(whole, DType::Int64));
+  return stack({words.high, words.low});
+}
+
+Tensor split(const Tensor& key, const Size& num) {
+  const Words words = generate(checked_shape({num}, "split"), key_words(key, "split"));
+  return stack({words.high, words.low}, 1);
+}
+
+Tensor uniform(const SizeList& shape, const Operand& low, const Operand& high, DType dtype,
+               const std::optional<Tensor>& key) {
+  const Shape sizes = checked_shape(shape, "uniform");
+  const DType wide = working_type(dtype, "uniform");
+  const Tensor from = parameter(low, wide, sizes, "uniform");
+  const Tensor to = parameter(high, wide, sizes, "uniform");
+  const Words words = generate(sizes, key_words(key, "uniform"));
+  const Tensor value =
+      cast(from + fraction(words, significant_bits(dtype), wide) * (to - from), dtype);
+  // Rounding can reach the upper end, which is not part of the range.
+  return where(equal(value, cast(to, dtype)), cast(from, dtype), value);
+}
+
+Tensor normal(const SizeList& shape, const Operand& mean, const Operand& deviation, DType dtype,
+              const std::optional<Tensor>& key) {
+  const Shape sizes = checked_shape(shape, "normal");
+  const DType wide = working_type(dtype, "normal");
+  const Tensor center = parameter(mean, wide, sizes, "normal");
+  const Tensor spread = parameter(deviation, wide, sizes, "normal");
+  const Words stream = key_words(key, "normal");
+  // Box and Muller's method takes two fractions. For float64, each needs a whole block.
+  const Words words = generate(sizes, stream);
+  const Words others = wide == DType::Float64 ? generate(sizes, stream, int64_t{1} << 62)
+                                              : Words{words.low, words.high};
+  const Tensor radius = sqrt(log(inner_fraction(words, wide)) * -2.0);
+  const Tensor angle = inner_fraction(others, wide) * std::numbers::pi;
+  return cast(center + radius * elementwise(MapOp::Cos, {angle}) * spread, dtype);
+}
+
+Tensor randint(const SizeList& shape, const Operand& low, const Operand& high, DType dtype,
+               const std::optional<Tensor>& key) {
+  if (!is_integer(dtype)) fail<ArgumentError>("randint: not defined for {}", dtype_name(dtype));
+  const Shape sizes = checked_shape(shape, "randint");
+  const std::optional<Expr> first = plain_integer(low);
+  const std::optional<Expr> end = plain_integer(high);
+  if (first && end && assume_at_least(*first, *end)) {
+    fail<ArgumentError>("randint: there is no integer from {} up to {}", *first, *end);
+  }
+  const int64_t highest =
+      dtype == DType::UInt64 ? Interval().high : Scalar::highest(dtype).integer();
+  if ((first && !assume_at_least(*first, Scalar::lowest(dtype).integer())) ||
+      (end && !assume_at_least(highest, *end - 1))) {
+    fail<ArgumentError>("randint: the range does not fit {}", dtype_name(dtype));
+  }
+  const auto bound = [&](const Operand& value) {
+    const Tensor whole = to_tensor(value);
+    const bool is_widest = whole.dtype() == DType::UInt64;
+    return parameter(is_widest ? whole : as_int64(whole, "randint"), DType::UInt64, sizes,
+                     "randint");
+  };
+  const Tensor from = bound(low);
+  const Tensor width = bound(high) - from;
+  const Tensor bits = to_uint64(generate(sizes, key_words(key, "randint")));
+  return cast(from + elementwise(MapOp::Remainder, {bits, width}), dtype);
+}
+
+Tensor bernoulli(const SizeList& shape, const Operand& probability,
+                 const std::optional<Tensor>& key) {
+  const Shape sizes = checked_shape(shape, "bernoulli");
+  const Tensor chance = parameter(probability, DType::Float32, sizes, "bernoulli");
+  return less(fraction(generate(sizes, key_words(key, "bernoulli")), 24, DType::Float32), chance);
+}
+
+Tensor permutation(const Operand& x, const std::optional<Tensor>& key) {
+  const auto* rows = std::get_if<Tensor>(&x.contents());
+  const bool has_rows = rows != nullptr && rank_of(*rows) > 0;
+  const Size size =
+      has_rows ? rows->size(0) : shape_from_tensor(flatten(as_int64(x, "permutation")))[0];
+  const Shape shape = checked_shape({size}, "permutation");
+  const Tensor order = argsort(to_uint64(generate(shape, key_words(key, "permutation"))));
+  return has_rows ? take(*rows, order, 0) : order;
+}
+
+Tensor categorical(const Tensor& logits, int64_t axis, const std::optional<Tensor>& key) {
+  const int along = normalize_axis(axis, rank_of(logits), "categorical");
+  const Tensor wide = cast(logits, working_type(logits.dtype(), "categorical"));
+  return squeeze(draw_position(wide, along, key_words(key, "categorical")), along);
+}
+
+ValuesAndIndices top_p_sampling(const Tensor& probabilities, const Operand& p,
+                                const std::optional<Tensor>& key) {
+  constexpr std::string_view name = "top_p_sampling";
+  const int last = normalize_axis(-1, rank_of(probabilities), name);
+  const Shape& shape = shape_of(probabilities);
+  const DType wide = working_type(probabilities.dtype(), name);
+  const Tensor enough = expand_dims(parameter(p, wide, part(shape, 0, last), name), -1);
+  const Tensor order = argsort(probabilities, last, true);
+  const Tensor sorted = cast(take_along_axis(probabilities, order), wide);
+  // The likeliest element always stays, even for a `p` of 0.
+  const Tensor mass_before =
+      pad_axis(cumulative_sum(sorted, last), last, 1, -1, scalar_like(sorted, -1));
+  const Tensor kept = where(less(mass_before, enough), sorted, scalar_like(sorted, 0));
+  const Tensor chosen =
+      take_along_axis(order, draw_position(log(kept), last, key_words(key, name)));
+  return {squeeze(take_along_axis(probabilities, chosen), last), squeeze(chosen, last)};
+}
+
+}  // namespace plait::random
