@@ -26,6 +26,8 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h)
 plait_require(XXHASH_INCLUDE_DIR xxHash libxxhash-dev)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
 plait_require(PROTOZERO_INCLUDE_DIR protozero libprotozero-dev)
+find_path(JSON_INCLUDE_DIR nlohmann/json.hpp)
+plait_require(JSON_INCLUDE_DIR "nlohmann-json 3.11 or newer" nlohmann-json3-dev)
 find_path(CLI11_INCLUDE_DIR CLI/CLI.hpp)
 plait_require(CLI11_INCLUDE_DIR CLI11 libcli11-dev)
 
@@ -35,6 +37,6 @@ target_compile_definitions(plait_fmt INTERFACE FMT_HEADER_ONLY)
 
 add_library(plait_dependencies INTERFACE)
 target_include_directories(plait_dependencies SYSTEM INTERFACE
-  ${LLVM_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR})
+  ${LLVM_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR} ${JSON_INCLUDE_DIR})
 target_link_libraries(plait_dependencies INTERFACE
   plait_fmt ${llvm_libraries} ${MINIZIP_LIBRARY} ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})

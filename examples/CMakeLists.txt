@@ -1,2 +1,4 @@
-add_executable(embed embed.cpp)
-target_link_libraries(embed PRIVATE plait::plait plait_warnings)
+foreach(example IN ITEMS digits embed)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE plait::plait plait_warnings)
+endforeach()

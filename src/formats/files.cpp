@@ -16,6 +16,15 @@ namespace {
 
 std::string last_system_error() { return std::generic_category().message(errno); }
 
+/// Waits until a file or a folder is on the disk. On failure it returns false and leaves errno.
+bool sync_to_disk(const std::filesystem::path& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return false;
+  const bool is_synced = fsync(descriptor) == 0;
+  close(descriptor);
+  return is_synced;
+}
+
 }  // namespace
 
 InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
@@ -70,12 +79,21 @@ void refuse_lfs_pointer(std::string_view start, std::string_view name) {
 }
 
 void replace_file(const std::filesystem::path& path,
-                  const std::function<void(const std::filesystem::path&)>& write) {
+                  const std::function<void(const std::filesystem::path&)>& write,
+                  Durability durability) {
+  if (path.native().find('\0') != std::string::npos) {
+    fail<ArgumentError>("cannot write {}: the path has a NUL in it", quote(path.string()));
+  }
+  const bool must_sync = durability == Durability::Synced;
   const std::filesystem::path temporary =
       path.parent_path() / text(".plait-{}-{}.part", getpid(), std::random_device()());
   try {
     write(temporary);
+    if (must_sync && !sync_to_disk(temporary))
+      throw std::system_error(errno, std::generic_category());
     std::filesystem::rename(temporary, path);
+    // The file is whole either way, and some file systems cannot sync a folder.
+    if (must_sync) sync_to_disk(path.parent_path() / ".");
   } catch (const std::system_error& error) {
     unlink(temporary.c_str());
     fail<Error>("cannot write {}: {}", quote(path.string()), error.code().message());
@@ -85,13 +103,15 @@ void replace_file(const std::filesystem::path& path,
   }
 }
 
-void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> pieces) {
-  replace_file(path, [&](const std::filesystem::path& temporary) {
+void write_file(const std::filesystem::path& path, const std::vector<std::string_view>& pieces,
+                Durability durability) {
+  const auto write = [&](const std::filesystem::path& temporary) {
     std::ofstream stream(temporary, std::ios::binary);
     for (const std::string_view piece : pieces) stream << piece;
     stream.close();
     if (!stream) throw std::system_error(errno, std::generic_category());
-  });
+  };
+  replace_file(path, write, durability);
 }
 
 }  // namespace plait

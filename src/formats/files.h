@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace plait {
 
@@ -37,12 +38,18 @@ class InputFile {
 /// Throws a FormatError that says so if `start` is that of a Git LFS pointer.
 void refuse_lfs_pointer(std::string_view start, std::string_view name);
 
+/// Whether a file must survive a crash of the machine. Waiting for the disk is not worth it for one
+/// that can be made again.
+enum class Durability : uint8_t { Synced, Disposable };
+
 /// Has `write` fill a temporary file, which then takes the place of `path` in one step.
 void replace_file(const std::filesystem::path& path,
-                  const std::function<void(const std::filesystem::path&)>& write);
+                  const std::function<void(const std::filesystem::path&)>& write,
+                  Durability durability = Durability::Synced);
 
 /// Replaces `path` by a file that holds `pieces`, one after another.
-void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> pieces);
+void write_file(const std::filesystem::path& path, const std::vector<std::string_view>& pieces,
+                Durability durability = Durability::Synced);
 
 inline std::string_view as_text(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};

@@ -3,14 +3,12 @@
 #include <string_view>
 
 #include "graph/primitives.h"
+#include "plait/layers.h"
 
 namespace plait::ops {
 
+/// The composite that softmax makes. Its one attribute is the axis.
 constexpr std::string_view softmax_name = "softmax";
-
-/// A composite whose one attribute is the axis.
-Tensor softmax(const Tensor& x, int64_t axis);
-Tensor log_softmax(const Tensor& x, int64_t axis);
 
 struct Standardized {
   Tensor value;
@@ -23,5 +21,14 @@ Standardized standardize(const Tensor& x, const Sizes& axes, double epsilon);
 
 /// RMS norm before its scale.
 Tensor rms_normalize(const Tensor& x, const Sizes& axes, double epsilon);
+
+/// log(sum(exp(shifted))) for values whose maximum along `axis` is 0. The axis stays.
+Tensor log_partition(const Tensor& shifted, int axis);
+
+/// Throws, blaming the operator `name`, unless `x` has a float type.
+void check_floats(const Tensor& x, std::string_view name);
+
+/// Throws, blaming `what` of the operator `name`, unless `x` has this shape.
+void check_shape(const Tensor& x, const Shape& shape, std::string_view name, std::string_view what);
 
 }  // namespace plait::ops

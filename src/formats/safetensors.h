@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "runtime/array.h"
+
+// The safetensors format: the length of a JSON header, the header, and the elements of each tensor.
+
+namespace plait {
+
+struct SafetensorsFile {
+  std::map<std::string, Array> arrays;
+  std::map<std::string, std::string> metadata;
+};
+
+SafetensorsFile read_safetensors(const std::filesystem::path& path);
+void write_safetensors(const std::filesystem::path& path, const SafetensorsFile& contents);
+
+}  // namespace plait

@@ -1,0 +1,215 @@
+#include "plait/layers.h"
+
+#include "base/text.h"
+#include "ops/creation.h"
+#include "ops/elementwise.h"
+#include "ops/views.h"
+#include "ops/windows.h"
+#include "plait/attention.h"
+#include "plait/nn.h"
+#include "plait/random.h"
+
+namespace plait::nn {
+
+using namespace ops;
+
+namespace {
+
+constexpr double default_eps = 1e-5;
+
+void check_layer(std::string_view name, const SizeList& sizes, DType dtype) {
+  if (!is_float(dtype)) fail<ArgumentError>("{}: expected a float type, got {}", name, dtype);
+  for (const Size& size : sizes) {
+    if (size < 1) fail<ArgumentError>("{}: the sizes must be positive, got {}", name, join(sizes));
+  }
+}
+
+double checked_dropout(std::string_view name, double p) {
+  if (p >= 0 && p <= 1) return p;
+  fail<ArgumentError>("{}: the probability of dropout must be from 0 to 1, not {}", name, p);
+}
+
+Variable filled(const SizeList& shape, int64_t value, DType dtype) {
+  return Variable(reindex(constant(Scalar::from_integer(value, dtype)), to_formulas(shape), {}));
+}
+
+Variable uniform_within(double bound, const SizeList& shape, DType dtype) {
+  return Variable(random::uniform(shape, -bound, bound, dtype));
+}
+
+/// Both are uniform within 1 / sqrt(fan-in), where that is the size of one slice of the weight.
+void add_weights(const Module& layer, const SizeList& shape, std::optional<int64_t> biases,
+                 DType dtype) {
+  const int64_t fan_in = element_count(part(to_formulas(shape), 1, count(shape))).offset();
+  const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
+  layer.add_parameter("weight", uniform_within(bound, shape, dtype));
+  if (biases) layer.add_parameter("bias", uniform_within(bound, {*biases}, dtype));
+}
+
+void add_scale_and_shift(const Module& layer, std::string_view name, const SizeList& shape,
+                         const NormOptions& options) {
+  check_layer(name, shape, options.dtype);
+  if (!options.affine) return;
+  layer.add_parameter("weight", filled(shape, 1, options.dtype));
+  if (options.bias) layer.add_parameter("bias", filled(shape, 0, options.dtype));
+}
+
+Linear output_projection(int64_t width, int64_t heads, bool bias, DType dtype) {
+  check_layer("MultiheadAttention", {width, heads}, dtype);
+  if (width % heads != 0) {
+    fail<ArgumentError>("MultiheadAttention: {} heads do not divide a width of {}", heads, width);
+  }
+  Linear projection(width, width, false, dtype);
+  if (bias) projection.add_parameter("bias", filled({width}, 0, dtype));
+  return projection;
+}
+
+}  // namespace
+
+Linear::Linear(int64_t in_features, int64_t out_features, bool bias, DType dtype) {
+  check_layer("Linear", {in_features, out_features}, dtype);
+  add_weights(*this, {out_features, in_features}, bias ? std::optional(out_features) : std::nullopt,
+              dtype);
+}
+
+Tensor Linear::operator()(const Tensor& x) const { return linear(x, at("weight"), find("bias")); }
+
+Conv::Conv(Convolution kind, int64_t in_channels, int64_t out_channels, const PerAxis& kernel_size,
+           ConvOptions options, bool bias, DType dtype)
+    : kind_(kind), options_(std::move(options)) {
+  const int64_t groups = options_.groups;
+  check_layer("Conv", {in_channels, out_channels, groups}, dtype);
+  if (in_channels % groups != 0 || out_channels % groups != 0) {
+    fail<ArgumentError>("Conv: {} groups do not divide both {} and {} channels", groups,
+                        in_channels, out_channels);
+  }
+  const Sizes taps = for_each_axis(kernel_size, kind.dimensions, 1, "Conv", "kernel size");
+  make_window(taps, options_.stride, options_.dilation, options_.padding, "Conv");
+  const Sizes channels = kind.is_transposed ? Sizes{in_channels, out_channels / groups}
+                                            : Sizes{out_channels, in_channels / groups};
+  add_weights(*this, joined(channels, taps), bias ? std::optional(out_channels) : std::nullopt,
+              dtype);
+}
+
+Tensor Conv::operator()(const Tensor& x) const {
+  return kind_(x, at("weight"), find("bias"), options_);
+}
+
+Embedding::Embedding(int64_t num_embeddings, int64_t embedding_dim,
+                     std::optional<int64_t> padding_idx, DType dtype)
+    : padding_idx_(padding_idx) {
+  check_layer("Embedding", {num_embeddings, embedding_dim}, dtype);
+  Tensor weight = random::normal({num_embeddings, embedding_dim}, 0, 1, dtype);
+  if (padding_idx) {
+    if (*padding_idx < -num_embeddings || *padding_idx >= num_embeddings) {
+      fail<ArgumentError>("Embedding: padding_idx {} is not one of {} rows", *padding_idx,
+                          num_embeddings);
+    }
+    const int64_t row = (*padding_idx + num_embeddings) % num_embeddings;
+    weight = where(positions(shape_of(weight), 0) == row, 0, weight);
+  }
+  add_parameter("weight", Variable(weight));
+}
+
+Tensor Embedding::operator()(const Tensor& indices) const {
+  return embedding(indices, at("weight"), padding_idx_);
+}
+
+LayerNorm::LayerNorm(SizeList normalized_shape, const NormOptions& options)
+    : shape_(std::move(normalized_shape)), eps_(options.eps.value_or(default_eps)) {
+  add_scale_and_shift(*this, "LayerNorm", shape_, options);
+}
+
+Tensor LayerNorm::operator()(const Tensor& x) const {
+  return layer_norm(x, shape_, find("weight"), find("bias"), eps_);
+}
+
+RMSNorm::RMSNorm(SizeList normalized_shape, const NormOptions& options)
+    : shape_(std::move(normalized_shape)), eps_(options.eps) {
+  add_scale_and_shift(*this, "RMSNorm", shape_,
+                      {.affine = options.affine, .bias = false, .dtype = options.dtype});
+}
+
+Tensor RMSNorm::operator()(const Tensor& x) const {
+  return rms_norm(x, shape_, find("weight"), eps_);
+}
+
+GroupNorm::GroupNorm(int64_t num_groups, int64_t num_channels, const NormOptions& options)
+    : groups_(num_groups), eps_(options.eps.value_or(default_eps)) {
+  if (num_groups < 1 || num_channels % num_groups != 0) {
+    fail<ArgumentError>("GroupNorm: {} groups do not divide {} channels", num_groups, num_channels);
+  }
+  add_scale_and_shift(*this, "GroupNorm", {num_channels}, options);
+}
+
+Tensor GroupNorm::operator()(const Tensor& x) const {
+  return group_norm(x, groups_, find("weight"), find("bias"), eps_);
+}
+
+BatchNorm::BatchNorm(int64_t num_features, double momentum, const NormOptions& options)
+    : momentum_(momentum), eps_(options.eps.value_or(default_eps)) {
+  add_scale_and_shift(*this, "BatchNorm", {num_features}, options);
+  add_buffer("running_mean", filled({num_features}, 0, options.dtype));
+  add_buffer("running_var", filled({num_features}, 1, options.dtype));
+  add_buffer("num_batches_tracked", filled({}, 0, DType::Int64));
+}
+
+Tensor BatchNorm::operator()(const Tensor& x) const {
+  const bool training = is_training();
+  Tensor result = batch_norm(x, at("running_mean"), at("running_var"), find("weight"), find("bias"),
+                             training, momentum_, eps_);
+  const Variable batches = at("num_batches_tracked");
+  if (training) batches.assign(batches + 1);
+  return result;
+}
+
+Dropout::Dropout(double p) : p_(checked_dropout("Dropout", p)) {}
+
+Tensor Dropout::operator()(const Tensor& x) const { return dropout(x, p_, is_training()); }
+
+MultiheadAttention::MultiheadAttention(int64_t embed_dim, int64_t num_heads, double dropout,
+                                       bool bias, DType dtype)
+    : heads_(num_heads),
+      dropout_(checked_dropout("MultiheadAttention", dropout)),
+      out_proj_(add_module("out_proj", output_projection(embed_dim, num_heads, bias, dtype))) {
+  // Glorot's bound: sqrt(6 / (fan-in + fan-out)).
+  const double bound = std::sqrt(6 / (4 * static_cast<double>(embed_dim)));
+  add_parameter("in_proj_weight", uniform_within(bound, {3 * embed_dim, embed_dim}, dtype));
+  if (bias) add_parameter("in_proj_bias", filled({3 * embed_dim}, 0, dtype));
+}
+
+Tensor MultiheadAttention::operator()(const Tensor& query, const std::optional<Tensor>& key,
+                                      const std::optional<Tensor>& value,
+                                      const std::optional<Tensor>& mask, bool is_causal) const {
+  const Tensor weight = at("in_proj_weight");
+  const std::optional<Tensor> bias = find("in_proj_bias");
+  const Expr width = shape_of(weight)[1];
+  const Tensors sources{query, key.value_or(query), value.value_or(key.value_or(query))};
+  // In self-attention, one product gives all three projections.
+  const bool is_self = same(sources[0], sources[1]) && same(sources[0], sources[2]);
+  const Tensor together = is_self ? linear(query, weight, bias) : Tensor();
+  const Tensors by_head = map_each(sequence(0, 3), [&](int which) {
+    const Tensor& x = sources[which];
+    if (rank_of(x) < 2) {
+      fail<ArgumentError>("MultiheadAttention: expected [..., length, {}], got {}", width,
+                          type_of(x));
+    }
+    const auto third = [&](const Tensor& all, int axis) {
+      return narrow(all, axis, width * which, width);
+    };
+    const Tensor projected =
+        is_self ? third(together, rank_of(x) - 1)
+                : linear(x, third(weight, 0), bias ? std::optional(third(*bias, 0)) : std::nullopt);
+    const Shape outer = part(shape_of(x), 0, rank_of(x) - 1);
+    return swap_axes(reshape(projected, joined(outer, {heads_, floor_divide(width, heads_)})), -2,
+                     -3);
+  });
+  const double p = dropout_ > 0 && is_training() ? dropout_ : 0;
+  const Tensor attended = swap_axes(
+      scaled_dot_product_attention(by_head[0], by_head[1], by_head[2], mask, is_causal, {}, p), -2,
+      -3);
+  return out_proj_(
+      reshape(attended, joined(part(shape_of(attended), 0, rank_of(attended) - 2), {width})));
+}
+
+}  // namespace plait::nn

@@ -1,0 +1,308 @@
+#include "plait/convolution.h"
+
+#include "base/text.h"
+#include "graph/assumptions.h"
+#include "ops/creation.h"
+#include "ops/elementwise.h"
+#include "ops/reductions.h"
+#include "ops/views.h"
+#include "ops/windows.h"
+
+// A convolution ties three tensors together: an input, a weight and an output. Given any two, a
+// contraction gives the third or its gradient, so the derivatives of each of those three operators
+// are the other two. All read their patches through views, and none stores a matrix of them.
+
+namespace plait {
+
+using namespace ops;
+
+namespace {
+
+struct Geometry {
+  Window window;
+  int64_t groups = 1;
+};
+
+Expr per_group(const Tensor& x, int axis, int64_t groups) {
+  return floor_divide(shape_of(x)[axis], groups);
+}
+
+/// With one input channel to a group and few outputs, a register tile would be mostly empty.
+bool is_depthwise(const Shape& weight, int64_t groups) {
+  return weight[1] == 1 && is_nonnegative(groups * 2 - weight[0]);
+}
+
+/// [batch, outputs, taps..., counts...]: the windows of the channel that each output reads.
+Tensor depthwise_windows(const Tensor& x, const Geometry& geometry, const Shape& output) {
+  const Shape counts = part(output, 2, count(output));
+  const Tensor windows = windows_of(x, geometry.window, counts, scalar_like(x, 0));
+  Shape shape = shape_of(windows);
+  shape[1] = output[1];
+  Indices at = identity_indices(shape);
+  at[1] = floor_divide(at[1], floor_divide(output[1], geometry.groups));
+  return reindex(windows, shape, at);
+}
+
+Tensor depthwise_output(const Tensor& x, const Tensor& weight, const Geometry& geometry,
+                        const Shape& output) {
+  const int dimensions = count(geometry.window);
+  const Tensor windows = depthwise_windows(x, geometry, output);
+  const Indices at = identity_indices(shape_of(windows));
+  const Tensor factors =
+      reindex(weight, shape_of(windows), joined({at[1], 0}, part(at, 2, 2 + dimensions)));
+  return reshape(sum_over(windows * factors, axis_range(2, dimensions)), output);
+}
+
+/// Weights [outputs, channels * taps] times patches [channels * taps, positions].
+Tensor compute_output(const Tensor& x, const Tensor& weight, const Geometry& geometry,
+                      const Shape& output) {
+  const auto& [window, groups] = geometry;
+  if (is_depthwise(shape_of(weight), groups)) return depthwise_output(x, weight, geometry, output);
+  const Shape counts = part(output, 2, count(output));
+  const Tensor padded = pad_for(x, window, counts, scalar_like(x, 0));
+
+  // Without strides, numbering the positions as the padded input does makes each row of patches
+  // one run of memory. The few positions that wrap around its edge are computed and dropped.
+  const bool is_dense = std::ranges::all_of(window, [](const Slide& s) { return s.stride == 1; });
+  const Shape grid = is_dense ? spatial_shape(padded) : counts;
+  const Indices last = map_each(counts, [](const Expr& size) { return size - 1; });
+  const Shape filter = part(shape_of(weight), 1, rank_of(weight));
+  const Shape shape{output[0], groups, element_count(filter), flatten_index(last, grid) + 1};
+  const Indices at = identity_indices(shape);
+  const Indices term = unflatten_index(at[2], filter);
+  const Indices taps = part(term, 1, count(term));
+  Indices position = padded_position(window, unflatten_index(at[3], grid), taps);
+  if (is_dense) {
+    const Expr shift = flatten_index(padded_position(window, Indices(taps.size()), taps), grid);
+    position = unflatten_index(at[3] + shift, grid);
+  }
+  const Tensor patches =
+      reindex(padded, shape, joined({at[0], at[1] * filter[0] + term[0]}, position));
+
+  const Shape matrices{groups, per_group(weight, 0, groups), shape[2]};
+  const Tensor product =
+      contract(broadcast_to(reshape(weight, matrices), joined({output[0]}, matrices)), patches);
+  const Indices to = identity_indices(output);
+  return reindex(reshape(product, {output[0], output[1], shape[3]}), output,
+                 {to[0], to[1], flatten_index(part(to, 2, count(to)), grid)});
+}
+
+/// The output [outputs, batch * positions] times patches [batch * positions, taps * channels].
+/// Channels come last here, so that the vectors of the contraction lie along them.
+Tensor compute_weight(const Tensor& x, const Tensor& y, const Geometry& geometry,
+                      const Shape& weight) {
+  const auto& [window, groups] = geometry;
+  const int dimensions = count(window);
+  if (is_depthwise(weight, groups)) {
+    const Tensor terms =
+        depthwise_windows(x, geometry, shape_of(y)) * unsqueeze(y, axis_range(2, dimensions));
+    return reshape(sum_over(terms, joined({0}, axis_range(2 + dimensions, dimensions))), weight);
+  }
+  const Tensor channels_last = permute(x, joined(joined({0}, axis_range(2, dimensions)), {1}));
+  const Tensor padded = pad_for(channels_last, window, spatial_shape(y), scalar_like(x, 0), 1);
+  const Shape samples = joined({shape_of(y)[0]}, spatial_shape(y));
+  const Shape filter = joined(taps_of(window), {weight[1]});
+  const Shape shape{groups, element_count(samples), element_count(filter)};
+  const Indices at = identity_indices(shape);
+  const Indices sample = unflatten_index(at[1], samples);
+  const Indices term = unflatten_index(at[2], filter);
+  const Indices position = padded_position(window, part(sample, 1, count(sample)), term);
+  const Tensor patches = reindex(
+      padded, shape, joined(joined({sample[0]}, position), {at[0] * weight[1] + term.back()}));
+
+  const Tensor rows = reshape(swap_axes(y, 0, 1), {groups, per_group(y, 1, groups), shape[1]});
+  return permute(reshape(contract(rows, patches), joined({weight[0]}, filter)),
+                 joined({0, dimensions + 1}, axis_range(1, dimensions)));
+}
+
+/// One axis of a transposed convolution, as a convolution without a stride. The input's positions
+/// that are congruent modulo the stride, a phase, meet the same taps. So each phase becomes a
+/// channel, and no zeros are put between the elements of the output.
+struct Phases {
+  explicit Phases(const Slide& slide)
+      : spread(slide.stride == 1 ? 1 : slide.dilation),
+        span((slide.taps - 1) * spread + 1),
+        count(std::min(slide.stride, span)),
+        first_step(slide.before / slide.stride),
+        reversed{.taps = (span + slide.stride - 1) / slide.stride,
+                 .dilation = slide.dilation / spread} {
+    reversed.before = reversed.span() - 1 - first_step;
+  }
+
+  /// Beside a stride, dilation becomes zeros between the taps, which then cover `span`.
+  int64_t spread;
+  int64_t span;
+  int64_t count;
+  /// The strides that lie wholly in the padding.
+  int64_t first_step;
+  Slide reversed;
+};
+
+/// [channels * phases, outputs / groups, taps...]: the reversed taps that each phase meets.
+Tensor phase_weights(const Tensor& weight, const Geometry& geometry,
+                     const std::vector<Phases>& phases) {
+  const Expr outputs = per_group(weight, 0, geometry.groups);
+  const Shape rows = joined({geometry.groups, shape_of(weight)[1]},
+                            map_each(phases, [](const Phases& axis) { return Expr(axis.count); }));
+  const Shape taps = map_each(phases, [](const Phases& axis) { return Expr(axis.reversed.taps); });
+  const Shape shape = joined({element_count(rows), outputs}, taps);
+  const Indices at = identity_indices(shape);
+  const Indices row = unflatten_index(at[0], rows);
+  Indices source{row[0] * outputs + at[1], row[1]};
+  std::vector<Expr> conditions;
+  for (int axis = 0; axis < count(phases); ++axis) {
+    const Expr tap = row[axis + 2] + (taps[axis] - 1 - at[axis + 2]) * geometry.window[axis].stride;
+    source.push_back(floor_divide(tap, phases[axis].spread));
+    conditions.insert(conditions.end(),
+                      {phases[axis].span - 1 - tap, -modulo(tap, phases[axis].spread)});
+  }
+  return reindex_or(weight, shape, source, conditions, scalar_like(weight, 0));
+}
+
+Tensor compute_input(const Tensor& weight, const Tensor& y, const Geometry& geometry,
+                     const Shape& input) {
+  const std::vector<Phases> phases(geometry.window.begin(), geometry.window.end());
+  const Indices at = identity_indices(input);
+  Expr channel = at[1];
+  Shape counts;
+  Indices steps;
+  std::vector<Expr> conditions;
+  for (int axis = 0; axis < count(phases); ++axis) {
+    const Slide& slide = geometry.window[axis];
+    const Expr position = at[axis + 2] + slide.before % slide.stride;
+    const Expr phase = modulo(position, slide.stride);
+    channel = channel * phases[axis].count + phase;
+    counts.push_back(ceil_divide(input[axis + 2] + slide.before % slide.stride, slide.stride));
+    steps.push_back(floor_divide(position, slide.stride));
+    conditions.push_back(phases[axis].count - 1 - phase);
+  }
+  const Tensor weights = phase_weights(weight, geometry, phases);
+  const Window reversed = map_each(phases, [](const Phases& axis) { return axis.reversed; });
+  const Tensor by_phase = compute_output(y, weights, {reversed, geometry.groups},
+                                         joined({input[0], shape_of(weights)[0]}, counts));
+  return reindex_or(by_phase, input, joined({at[0], channel}, steps), conditions,
+                    scalar_like(y, 0));
+}
+
+enum Role : uint8_t { input_role, weight_role, output_role };
+
+/// Computes the one of `tensors`, an input, a weight and an output, that has the role `wanted`. Of
+/// that one only the type matters.
+Tensor solve_for(Role wanted, Tensors tensors, const Geometry& geometry) {
+  tensors[wanted] = zeros_of(type_of(tensors[wanted]));
+  const auto is_empty = [](const Tensor& tensor) { return contains(shape_of(tensor), 0); };
+  if (std::ranges::any_of(tensors, is_empty)) return tensors[wanted];
+
+  constexpr std::array names{"convolution_input", "convolution_weight", "convolution"};
+  constexpr std::array computations{compute_input, compute_weight, compute_output};
+  const auto definition = [&](Tensors given) -> Tensors {
+    const Shape shape = shape_of(given[wanted]);
+    given.erase(given.begin() + wanted);
+    return {computations[wanted](given[0], given[1], geometry, shape)};
+  };
+  const auto derivative = [wanted, geometry](const Backward& backward) {
+    Tensors known = backward.inputs;
+    known[wanted] = backward.cotangents[0];
+    Tensors cotangents(known.size());
+    for (const Role role : {input_role, weight_role, output_role}) {
+      if (role == wanted || !backward.wanted[role]) continue;
+      cotangents[role] = solve_for(role, known, geometry);
+    }
+    return cotangents;
+  };
+  return composite(names[wanted], joined({geometry.groups}, to_attributes(geometry.window)),
+                   tensors, definition, {}, derivative)[0];
+}
+
+/// The channels of the result, once the operands are known to fit.
+Expr check_operands(const Tensor& x, const Tensor& weight, int64_t groups, bool is_transposed,
+                    std::string_view name) {
+  const auto refuse = [&](std::string_view why) {
+    fail<ArgumentError>("{}: {}: input {}, weight {}, groups {}", name, why, type_of(x),
+                        type_of(weight), groups);
+  };
+  if (x.dtype() != weight.dtype()) refuse("the element types differ");
+  if (!is_float(x.dtype()) && !is_integer(x.dtype())) refuse("expected numbers");
+  if (rank_of(weight) != rank_of(x)) refuse("the weight has the wrong rank");
+  const Shape& shape = shape_of(weight);
+  if (groups < 1 || !assume_equal(modulo(shape[0], groups), 0)) {
+    refuse("the groups do not divide the weight's first axis");
+  }
+  if (!assume_equal(shape_of(x)[1], is_transposed ? shape[0] : shape[1] * groups)) {
+    refuse("the numbers of channels differ");
+  }
+  return is_transposed ? shape[1] * groups : shape[0];
+}
+
+/// Sets the padding of `window` too, if it is to be "same".
+Shape transposed_sizes(const Tensor& x, Window& window, const ConvOptions& options,
+                       std::string_view name) {
+  const Sizes extra =
+      for_each_axis(options.output_padding, count(window), 0, name, "output padding");
+  return map_each(sequence(0, count(window)), [&](int axis) {
+    Slide& slide = window[axis];
+    if (extra[axis] >= std::max(slide.stride, slide.dilation)) {
+      fail<ArgumentError>("{}: the output padding must be less than the stride or the dilation",
+                          name);
+    }
+    if (options.padding.is_same) center(slide, slide.span() + extra[axis] - slide.stride);
+    Expr size = (shape_of(x)[axis + 2] - 1) * slide.stride + slide.span() + extra[axis] -
+                slide.before - slide.after;
+    if (!assume_at_least(size, 1)) {
+      fail<ArgumentError>("{}: the padding leaves nothing of axis {} of {}", name, axis + 2,
+                          type_of(x));
+    }
+    return size;
+  });
+}
+
+Tensor convolve_complex(const Convolution& convolve, const Tensor& x, const Tensor& weight,
+                        const std::optional<Tensor>& bias, const ConvOptions& options) {
+  const auto of_bias = [&](Tensor (*component)(const Tensor&)) {
+    return bias ? std::optional(component(*bias)) : std::nullopt;
+  };
+  return complex(convolve(real(x), real(weight), of_bias(real), options) -
+                     convolve(imag(x), imag(weight), {}, options),
+                 convolve(real(x), imag(weight), of_bias(imag), options) +
+                     convolve(imag(x), real(weight), {}, options));
+}
+
+/// The same elements under a shape that guards have shown to be equal.
+Tensor with_shape(const Tensor& x, const Shape& shape) {
+  return reindex(x, shape, identity_indices(shape));
+}
+
+}  // namespace
+
+Tensor Convolution::operator()(const Tensor& x, const Tensor& weight,
+                               const std::optional<Tensor>& bias,
+                               const ConvOptions& options) const {
+  if (is_complex(x.dtype()) && x.dtype() == weight.dtype()) {
+    return convolve_complex(*this, x, weight, bias, options);
+  }
+  const std::string name = text("conv{}{}d", is_transposed ? "_transpose" : "", dimensions);
+  const Tensor given = with_batch(x, dimensions, name);
+  const int64_t groups = options.groups;
+  const Expr channels = check_operands(given, weight, groups, is_transposed, name);
+  if (bias && (bias->dtype() != x.dtype() || rank_of(*bias) != 1 ||
+               !assume_equal(shape_of(*bias)[0], channels))) {
+    fail<ArgumentError>("{}: expected a bias of {}[{}], got {}", name, x.dtype(), channels,
+                        type_of(*bias));
+  }
+  Window window = make_window(map_each(spatial_shape(weight), specialize), options.stride,
+                              options.dilation, options.padding, name);
+  if (options.padding.is_same && !is_transposed) pad_to_same(window, given);
+  const Shape sizes = is_transposed ? transposed_sizes(given, window, options, name)
+                                    : count_windows(given, window, false, name);
+
+  const DType wide = x.dtype() == DType::Int4 ? DType::Int8 : arithmetic_type(x.dtype());
+  const Shape filters = joined(part(shape_of(weight), 0, 2), taps_of(window));
+  Tensors tensors{cast(given, wide), cast(with_shape(weight, filters), wide),
+                  zeros_of({wide, joined({shape_of(given)[0], channels}, sizes)})};
+  if (is_transposed) std::swap(tensors[input_role], tensors[output_role]);
+  Tensor result = solve_for(is_transposed ? input_role : output_role, tensors, {window, groups});
+  if (bias) result = result + unsqueeze(cast(*bias, wide), axis_range(1, dimensions));
+  return batched_like(cast(result, x.dtype()), x);
+}
+
+}  // namespace plait

@@ -1,0 +1,166 @@
+#include <limits>
+
+#include "base/text.h"
+#include "graph/assumptions.h"
+#include "ops/creation.h"
+#include "ops/elementwise.h"
+#include "ops/normalization.h"
+#include "ops/reductions.h"
+#include "ops/views.h"
+#include "ops/windows.h"
+#include "plait/convolution.h"
+
+namespace plait {
+
+using namespace ops;
+
+namespace {
+
+/// The windows of one call, over an input that has a batch axis.
+struct Pool {
+  Pool(const Tensor& x, int dimensions, const PerAxis& kernel_size, const PoolOptions& options,
+       const std::string& name)
+      : input(with_batch(x, dimensions, name)),
+        window(make_window(for_each_axis(kernel_size, dimensions, 1, name, "kernel size"),
+                           options.stride.empty() ? kernel_size : options.stride, options.dilation,
+                           options.padding, name)) {
+    if (options.padding.is_same) pad_to_same(window, input);
+    for (const Slide& slide : window) {
+      if (std::max(slide.before, slide.after) < slide.span()) continue;
+      fail<ArgumentError>("{}: the padding must be less than the window's span of {}", name,
+                          slide.span());
+    }
+    counts = count_windows(input, window, options.ceil_mode, name);
+  }
+
+  Tensor windows(const Tensor& x, const Tensor& fill) const {
+    return windows_of(x, window, counts, fill);
+  }
+  Sizes tap_axes() const { return axis_range(2, count(window)); }
+
+  Tensor input;
+  Window window;
+  Shape counts;
+};
+
+/// The maxima and their positions. A window whose taps all miss the input has the position -1.
+Tensors find_maxima(const Tensor& x, const Pool& pool) {
+  const Tensor taps = pool.windows(x, constant(identity_of(MapOp::Maximum, x.dtype())));
+  const Tensor largest = max_over(taps, pool.tap_axes());
+
+  const Shape plane = joined({1, 1}, spatial_shape(x));
+  const Tensor nowhere = size_value(std::numeric_limits<int64_t>::max());
+  const Tensor position =
+      pool.windows(iota(plane, flatten_index(identity_indices(plane), plane)), nowhere);
+  // The least key is the first maximum, or the last NaN, whose keys count down from -1.
+  const Tensor key =
+      where(isnan(taps), size_value(-1) - position, where(equal(taps, largest), position, nowhere));
+  const Tensor least = min_over(key, pool.tap_axes());
+  const Tensor found = where(less(least, size_value(0)), size_value(-1) - least, least);
+  return {squeeze(largest, pool.tap_axes()),
+          squeeze(where(equal(found, nowhere), size_value(-1), found), pool.tap_axes())};
+}
+
+Tensors route_to_maxima(const Backward& backward) {
+  const Tensor& x = backward.inputs[0];
+  const Tensor& chosen = backward.results[1];
+  const Tensor& cotangent = backward.cotangents[0];
+  if (!Node::is_set(cotangent)) return {Tensor()};
+  const Shape planes = joined(part(shape_of(x), 0, 2), {element_count(spatial_shape(x))});
+  const Indices at = identity_indices(shape_of(chosen));
+  const Tensor updates = where(less(chosen, size_value(0)), scalar_like(x, 0), cotangent);
+  return {widened(updates, [&](const Tensor& wide) {
+    return reshape(scatter_into(zeros_of({wide.dtype(), planes}), wide,
+                                {MapOp::Add, {at[0], at[1], 0}, {2}}, {chosen}),
+                   shape_of(x));
+  })};
+}
+
+/// How many taps of each window lie within the input, or within its padding too.
+Tensor count_terms(const Pool& pool, bool include_padding) {
+  const Indices at = identity_indices(pool.counts);
+  Expr terms = 1;
+  for (int axis = 0; axis < count(at); ++axis) {
+    const Slide& slide = pool.window[axis];
+    const Expr start = at[axis] * slide.stride - slide.before;
+    const Expr end = shape_of(pool.input)[axis + 2] + (include_padding ? slide.after : 0);
+    const Expr skipped = include_padding ? 0 : maximum(ceil_divide(-start, slide.dilation), 0);
+    terms = terms * (minimum(ceil_divide(end - start, slide.dilation), slide.taps) - skipped);
+  }
+  return terms.has_indices() ? iota(pool.counts, terms) : size_value(terms);
+}
+
+/// Window w of `outputs` covers floor(w * size / outputs) up to ceil((w + 1) * size / outputs).
+Tensor average_adaptively(const Tensor& x, const Shape& outputs) {
+  const Shape sizes = spatial_shape(x);
+  const int dimensions = count(sizes);
+  const Shape taps = map_each(sequence(0, dimensions), [&](int axis) {
+    const bool is_even = modulo(sizes[axis], outputs[axis]) == 0;
+    return floor_divide(sizes[axis], outputs[axis]) + (is_even ? 0 : 2);
+  });
+  const Shape shape = joined(joined(part(shape_of(x), 0, 2), taps), outputs);
+  const Indices at = identity_indices(shape);
+  const auto start = [&](int axis, const Expr& place) {
+    return floor_divide(place * sizes[axis], outputs[axis]);
+  };
+  const auto length = [&](int axis, const Expr& place) {
+    return ceil_divide((place + 1) * sizes[axis], outputs[axis]) - start(axis, place);
+  };
+  Indices source = part(at, 0, 2);
+  std::vector<Expr> conditions;
+  Expr terms = 1;
+  for (int axis = 0; axis < dimensions; ++axis) {
+    const Expr& place = at[2 + dimensions + axis];
+    source.push_back(start(axis, place) + at[2 + axis]);
+    conditions.push_back(length(axis, place) - 1 - at[2 + axis]);
+    terms = terms * length(axis, Expr::index(axis, outputs[axis]));
+  }
+  const Sizes tap_axes = axis_range(2, dimensions);
+  const Tensor windows = reindex_or(x, shape, source, conditions, scalar_like(x, 0));
+  return squeeze(sum_over(windows, tap_axes), tap_axes) / cast(iota(outputs, terms), x.dtype());
+}
+
+}  // namespace
+
+std::pair<Tensor, Tensor> MaxPooling::with_indices(const Tensor& x, const PerAxis& kernel_size,
+                                                   const PoolOptions& options) const {
+  const std::string name = text("max_pool{}d", dimensions);
+  if (!is_float(x.dtype()) && !is_integer(x.dtype())) {
+    fail<ArgumentError>("{}: expected real numbers, got {}", name, type_of(x));
+  }
+  const Pool pool(x, dimensions, kernel_size, options, name);
+  const Tensor operand = x.dtype() == DType::Int4 ? cast(pool.input, DType::Int8) : pool.input;
+  const Tensors results = composite(
+      "max_pool", joined(to_attributes(pool.window), {options.ceil_mode}), {operand},
+      [&](const Tensors& operands) { return find_maxima(operands[0], pool); }, {}, route_to_maxima);
+  return {batched_like(cast(results[0], x.dtype()), x), batched_like(results[1], x)};
+}
+
+Tensor MaxPooling::operator()(const Tensor& x, const PerAxis& kernel_size,
+                              const PoolOptions& options) const {
+  return with_indices(x, kernel_size, options).first;
+}
+
+Tensor AveragePooling::operator()(const Tensor& x, const PerAxis& kernel_size,
+                                  const PoolOptions& options) const {
+  const std::string name = text("avg_pool{}d", dimensions);
+  check_floats(x, name);
+  const Pool pool(x, dimensions, kernel_size, options, name);
+  const auto average = [&](const Tensor& wide) {
+    const Tensor sums = sum_over(pool.windows(wide, scalar_like(wide, 0)), pool.tap_axes());
+    return squeeze(sums, pool.tap_axes()) /
+           cast(count_terms(pool, options.count_include_pad), wide.dtype());
+  };
+  return batched_like(widened(pool.input, average), x);
+}
+
+Tensor AdaptiveAveragePooling::operator()(const Tensor& x, const PerAxis& output_size) const {
+  const std::string name = text("adaptive_avg_pool{}d", dimensions);
+  check_floats(x, name);
+  const Tensor given = with_batch(x, dimensions, name);
+  const Shape outputs = to_shape(for_each_axis(output_size, dimensions, 1, name, "output size"));
+  const auto average = [&](const Tensor& wide) { return average_adaptively(wide, outputs); };
+  return batched_like(widened(given, average), x);
+}
+
+}  // namespace plait

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "graph/primitives.h"
+#include "plait/convolution.h"
+
+// What convolution and pooling share: the geometry of a window that slides over the spatial axes of
+// [batch, channels, spatial...].
+
+namespace plait::ops {
+
+/// Tap t of window number w lies at w * stride + t * dilation - before.
+struct Slide {
+  int64_t span() const { return (taps - 1) * dilation + 1; }
+
+  int64_t taps = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  /// A negative amount crops.
+  int64_t before = 0;
+  int64_t after = 0;
+};
+
+/// A Slide for each spatial axis.
+using Window = std::vector<Slide>;
+
+/// Checks the settings of the operator `name`. "Same" padding is left at 0.
+Window make_window(const Sizes& taps, const PerAxis& stride, const PerAxis& dilation,
+                   const Padding& padding, std::string_view name);
+
+/// The setting `what` for each of `dimensions` axes, which must be at least `lowest`.
+Sizes for_each_axis(const PerAxis& values, int dimensions, int64_t lowest, std::string_view name,
+                    std::string_view what);
+
+/// Shares out `total` elements of padding between the two ends, with an odd one after.
+void center(Slide& slide, int64_t total);
+
+/// Sets the padding that gives ceil(size / stride) windows along each axis of `x`.
+void pad_to_same(Window& window, const Tensor& x);
+
+/// How many windows fit along each spatial axis of `x`. None is an error.
+Shape count_windows(const Tensor& x, const Window& window, bool ceil_mode, std::string_view name);
+
+/// A window as the attributes of a composite.
+Sizes to_attributes(const Window& window);
+Shape taps_of(const Window& window);
+Shape spatial_shape(const Tensor& x);
+
+/// `x` with a batch axis, after checking that it has `dimensions` spatial ones.
+Tensor with_batch(const Tensor& x, int dimensions, std::string_view name);
+/// Takes the batch axis off `result` again if `x` had none.
+Tensor batched_like(const Tensor& result, const Tensor& x);
+
+/// Pads the axes of `x` from `first_axis` on with `fill`, so that each of `counts` windows lies
+/// within the result. Views of it then need no test for each tap.
+Tensor pad_for(const Tensor& x, const Window& window, const Shape& counts, const Tensor& fill,
+               int first_axis = 2);
+
+/// Where the tap `taps` of the window `places` lies in the result of pad_for.
+Indices padded_position(const Window& window, const Indices& places, const Indices& taps);
+
+/// [batch, channels, taps..., counts...]: every tap of every window, as a view of the padded `x`.
+Tensor windows_of(const Tensor& x, const Window& window, const Shape& counts, const Tensor& fill);
+
+/// `count` consecutive axes.
+Sizes axis_range(int first, int count);
+
+}  // namespace plait::ops

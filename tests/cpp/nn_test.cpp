@@ -1,0 +1,53 @@
+#include "plait/nn.h"
+
+#include <gtest/gtest.h>
+
+#include "base/containers.h"
+#include "ops/normalization.h"
+#include "plait/activations.h"
+#include "plait/elementwise.h"
+#include "plait/reductions.h"
+#include "plait/transforms.h"
+
+// What only C++ can reach. The Python tests cover the rest of the layers.
+
+namespace plait::testing {
+namespace {
+
+TEST(Module, NamesItsLayersByPositionAndTiedWeightsOnce) {
+  const nn::Linear first(2, 2, false);
+  const nn::Linear last(2, 2);
+  const nn::Dropout drop(1);
+  const nn::Sequential model(first, relu, drop, last);
+  first.add_parameter("weight", Variable(Tensor({2, 2}, std::vector<float>{1, 0, 0, -1})));
+  last.add_parameter("weight", first.at("weight"));
+  last.at("bias").assign(Tensor({2}, std::vector<float>{10, 20}));
+  EXPECT_EQ(map_each(model.parameters(), [](const auto& named) { return named.first; }),
+            (std::vector<std::string>{"0.weight", "3.bias"}));
+
+  const Tensor x({2}, std::vector<float>{3, 4});
+  EXPECT_EQ(sum(model(x)).item<float>(), 30);
+  model.eval();
+  EXPECT_EQ(sum(model(x)).item<float>(), 33);
+  EXPECT_THROW(first.add_module("loop", model), ArgumentError);
+}
+
+TEST(Standardize, DifferentiatesItsStatisticsToo) {
+  const auto score = [](const Tensor& value, const Tensor& center, const Tensor& factor) {
+    return sum(sin(value) + center * center + 3 * factor);
+  };
+  const auto fused = [&](const Tensors& x) {
+    const auto [value, center, factor] = ops::standardize(x[0], {1}, 0.5);
+    return score(value, center, factor);
+  };
+  const auto spelled_out = [&](const Tensors& x) {
+    const Tensor center = mean(x[0], 1, true);
+    const Tensor factor = 1 / sqrt(mean(square(x[0] - center), 1, true) + 0.5);
+    return score((x[0] - center) * factor, center, factor);
+  };
+  const Tensor x({2, 3}, std::vector<double>{1, -2, 4, 0.5, 3, 2});
+  EXPECT_LT(max(abs(grad(fused)({x})[0] - grad(spelled_out)({x})[0])).item<double>(), 1e-12);
+}
+
+}  // namespace
+}  // namespace plait::testing

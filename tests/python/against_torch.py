@@ -1,0 +1,223 @@
+"""Compares one subject with PyTorch: `against_torch.py operators [rounds [seed]]`, `modules`,
+`optimizers` or `gpt`. It needs an interpreter that has both libraries."""
+
+import random
+import sys
+
+import gpt
+import gpt_torch
+import numpy as np
+import torch
+from torch.nn import functional
+
+import plait as pl
+
+generator = np.random.default_rng(0)
+
+
+def drawn(*shape, dtype=np.float32):
+    return generator.standard_normal(shape).astype(dtype)
+
+
+def assert_matches(actual, expected, label, tolerance=1e-4):
+    actual, expected = np.asarray(actual), expected.detach().numpy()
+    assert actual.shape == expected.shape, (label, actual.shape, expected.shape)
+    error = np.linalg.norm(actual - expected)
+    assert error <= tolerance * max(np.linalg.norm(expected), 0.1), (label, error)
+
+
+def some(count, low, high):
+    return tuple(random.randint(low, high) for _ in range(count))
+
+
+def coin():
+    return random.random() < 0.5
+
+
+def random_convolution(dimensions):
+    groups, inputs, outputs = random.choice([1, 1, 2, 3]), *random.choices([1, 2, 7, 16], k=2)
+    settings = {
+        "stride": some(dimensions, 1, random.choice([1, 3])),
+        "padding": some(dimensions, 0, 3),
+        "dilation": some(dimensions, 1, 2),
+        "groups": groups,
+    }
+    name, channels = f"conv{dimensions}d", (groups * outputs, inputs)
+    if coin():
+        name, channels = f"conv_transpose{dimensions}d", (groups * inputs, outputs)
+        settings["output_padding"] = tuple(random.randrange(step) for step in settings["stride"])
+    x = drawn(random.randint(1, 3), groups * inputs, *some(dimensions, 7, 36 // dimensions))
+    return name, [x, drawn(*channels, *some(dimensions, 1, 4)), drawn(groups * outputs)], settings
+
+
+def random_pool(dimensions):
+    kind = random.choice(["max", "avg", "adaptive_avg"])
+    # Whole numbers make ties, which show where a maximum's gradient goes.
+    x = np.round(drawn(2, 3, *some(dimensions, 7, 36 // dimensions)))
+    kernel = some(dimensions, 1, 4)
+    settings = {
+        "kernel_size": kernel,
+        "stride": some(dimensions, 1, 3),
+        "padding": tuple(random.randint(0, taps // 2) for taps in kernel),
+        "ceil_mode": coin(),
+    }
+    extras = {
+        "max": settings | {"dilation": some(dimensions, 1, 2)},
+        "avg": settings | {"count_include_pad": coin()},
+        "adaptive_avg": {"output_size": some(dimensions, 1, 9)},
+    }
+    return f"{kind}_pool{dimensions}d", [x], extras[kind]
+
+
+def random_norm(dimensions):
+    x = drawn(3, 6, *some(dimensions, 2, 9))
+    affine, last = [drawn(6), drawn(6)], x.shape[-dimensions:]
+    return random.choice(
+        [
+            ("softmax", [x, random.randrange(x.ndim)], {}),
+            ("log_softmax", [x, random.randrange(x.ndim)], {}),
+            ("layer_norm", [x, last, drawn(*last), drawn(*last)], {"eps": 1e-3}),
+            ("rms_norm", [x, last, drawn(*last)], {}),
+            ("group_norm", [x, random.choice([1, 2, 3, 6]), *affine], {}),
+            ("batch_norm", [x, None, None, *affine], {"training": True}),
+        ]
+    )
+
+
+def random_loss(dimensions):
+    x = drawn(5, 7, *some(dimensions - 1, 1, 5))
+    classes = generator.integers(0, 7, (5, *x.shape[2:]))
+    shares = generator.random(x.shape, np.float32)
+    reduction = {"reduction": random.choice(["mean", "sum", "none"])}
+    settings = reduction | {"label_smoothing": random.choice([0, 0.2])}
+    if coin():
+        settings["weight"] = generator.random(7, np.float32)
+    positive = {"pos_weight": generator.random(x.shape[-1], np.float32)}
+    return random.choice(
+        [
+            ("cross_entropy", [x, classes], settings | {"ignore_index": 2}),
+            ("cross_entropy", [x, shares], settings),
+            ("mse_loss", [x, shares], reduction),
+            ("binary_cross_entropy_with_logits", [x, shares], reduction | positive),
+        ]
+    )
+
+
+def compare_operator(name, arguments, settings):
+    label = (name, [getattr(argument, "shape", argument) for argument in arguments], settings)
+    varied = [n for n, value in enumerate(arguments) if getattr(value, "dtype", 0) == np.float32]
+
+    def converted(convert, value):
+        return convert(value) if isinstance(value, np.ndarray) else value
+
+    theirs = [converted(torch.tensor, value) for value in arguments]
+    leaves = [theirs[n].requires_grad_() for n in varied]
+    options = {key: converted(torch.tensor, value) for key, value in settings.items()}
+    expected = getattr(functional, name)(*theirs, **options)
+    cotangent = drawn(*expected.shape)
+
+    def weighted(*ours):
+        return pl.sum(getattr(pl, name)(*ours, **settings) * cotangent)
+
+    assert_matches(getattr(pl, name)(*arguments, **settings), expected, label)
+    gradients = pl.grad(weighted, tuple(varied))(*(converted(pl.asarray, x) for x in arguments))
+    references = torch.autograd.grad(expected, leaves, torch.tensor(cotangent))
+    for position, actual, reference in zip(varied, gradients, references, strict=True):
+        assert_matches(actual, reference, (label, "gradient", position))
+
+
+def operators(rounds=60, seed=0):
+    random.seed(seed)
+    for _ in range(rounds):
+        for draw in (random_convolution, random_pool, random_norm, random_loss):
+            compare_operator(*draw(random.randint(1, 3)))
+
+
+def copy_state(ours, theirs):
+    ours.load_state({name: tensor.numpy() for name, tensor in theirs.state_dict().items()})
+
+
+def modules():
+    image = drawn(3, 4, 6, 5)
+    for name, arguments, x in [
+        ("Linear", (5, 7), image),
+        ("Conv2d", (4, 6, 3, 2, 1, 1, 2), image),
+        ("ConvTranspose2d", (4, 6, 3, 2, 1, 1, 2), image),
+        ("Embedding", (9, 4, 2), np.array([[2, 8, 0]])),
+        ("LayerNorm", ((6, 5),), image),
+        ("RMSNorm", (5,), image),
+        ("GroupNorm", (2, 4), image),
+        ("BatchNorm2d", (4, 1e-3, 0.3), image),
+    ]:
+        ours = getattr(pl.nn, name.replace("Norm2d", "Norm"))(*arguments)
+        theirs = getattr(torch.nn, name)(*arguments)
+        copy_state(ours, theirs)
+        for mode in (True, False):
+            assert_matches(ours.train(mode)(x), theirs.train(mode)(torch.tensor(x)), name)
+        for key, expected in theirs.state_dict().items():
+            assert_matches(ours.state()[key], expected, key)
+
+    ours = pl.nn.MultiheadAttention(8, 2)
+    theirs = torch.nn.MultiheadAttention(8, 2, batch_first=True)
+    torch.nn.init.normal_(theirs.in_proj_bias)
+    copy_state(ours, theirs)
+    operands, mask = [drawn(2, 3, 8), drawn(2, 5, 8), drawn(2, 5, 8)], drawn(3, 5)
+    expected, _ = theirs(*map(torch.tensor, operands), attn_mask=torch.tensor(mask))
+    assert_matches(ours(*operands, mask=mask), expected, "attention")
+
+
+def optimizers():
+    for name, settings in [
+        ("SGD", {}),
+        ("SGD", {"momentum": 0.9, "weight_decay": 0.1}),
+        ("SGD", {"momentum": 0.8, "nesterov": True}),
+        ("AdamW", {}),
+        ("AdamW", {"betas": (0.8, 0.95), "eps": 1e-3, "weight_decay": 0.3}),
+    ]:
+        start = drawn(67)
+        weight, reference = pl.asarray(start), torch.tensor(start, requires_grad=True)
+        ours = getattr(pl.optim, name)({"w": weight}, pl.optim.cosine_schedule(0.1, 20), **settings)
+        theirs = getattr(torch.optim, name)([reference], 0.1, **settings)
+        scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(theirs, 20)
+        for step in range(20):
+            gradient = drawn(67)
+            ours.step(pl.optim.clip_grad_norm({"w": gradient}, 8)[0])
+            reference.grad = torch.tensor(gradient)
+            torch.nn.utils.clip_grad_norm_(reference, 8)
+            theirs.step()
+            scheduler.step()
+            assert_matches(weight, reference, (name, settings, step), 1e-6)
+
+
+def follow_gpt():
+    sizes = {"vocabulary": 100, "context": 32, "width": 64, "heads": 4, "layers": 2}
+    ours, theirs = gpt.Gpt(**sizes), gpt_torch.Gpt(**sizes)
+    copy_state(ours, theirs)
+    optimizer = pl.optim.AdamW(ours.parameters(), 3e-3)
+    reference = torch.optim.AdamW(theirs.parameters(), 3e-3)
+
+    @pl.jit
+    def step(tokens, targets):
+        loss, gradients = pl.value_and_grad(gpt.Gpt.loss)(ours, tokens, targets)
+        optimizer.step(gradients)
+        return loss
+
+    losses = []
+    for _ in range(20):
+        tokens = generator.integers(0, 100, (8, 32))
+        batch = (tokens, (7 * tokens + 1) % 100)
+        reference.zero_grad()
+        expected = theirs.loss(*map(torch.tensor, batch))
+        expected.backward()
+        reference.step()
+        losses.append((float(step(*map(pl.asarray, batch))), expected.item()))
+    gap = np.abs(np.diff(losses)).max()
+    print(f"loss from {losses[0][0]:.3f} to {losses[-1][0]:.3f}, within {gap:.1e} of PyTorch's")
+    assert gap < 1e-3
+    assert losses[-1][0] < losses[0][0] / 2
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    subjects = {"operators": operators, "modules": modules, "optimizers": optimizers}
+    (subjects | {"gpt": follow_gpt})[sys.argv[1]](*map(int, sys.argv[2:]))
