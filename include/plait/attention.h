@@ -9,13 +9,14 @@ namespace plait {
 /// softmax(scale * query x key^T + mask) x value, as PyTorch's function of the same name.
 ///
 /// The operands are [..., queries, depth], [..., keys, depth] and [..., keys, width]. Their batch
-/// axes broadcast, and along axis -3 a group of query heads may share one key and value head. A bool
-/// mask is true where a query sees a key, and any other is added to the scores. `is_causal` hides
-/// the keys after each query's own position. The default scale is 1 / sqrt(depth). A query that sees
-/// no key gets zeros.
+/// axes broadcast, and along axis -3 a group of query heads may share one key and value head. A
+/// bool mask is true where a query sees a key, and any other is added to the scores. `is_causal`
+/// hides the keys after each query's own position. The default scale is 1 / sqrt(depth). A query
+/// that sees no key gets zeros.
 ///
 /// Neither this nor its gradient stores the scores, unless there is dropout or the mask itself is
-/// differentiated. Dropout zeroes each weight with that probability, and needs a random key.
+/// differentiated. Dropout zeroes each weight with that probability, by `random_key` if there is
+/// one.
 PLAIT_API Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key,
                                               const Tensor& value,
                                               const std::optional<Tensor>& mask = {},

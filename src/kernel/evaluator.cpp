@@ -1,10 +1,33 @@
 #include "kernel/evaluator.h"
 
+#include <set>
+
 #include "base/text.h"
 #include "graph/printer.h"
 #include "kernel/elements.h"
+#include "runtime/externs.h"
 
 namespace plait::kernel {
+namespace {
+
+/// For a comparison of positions, an expression that is not negative just where it holds.
+std::optional<Expr> margin_of(const Node& node, const Indices& indices) {
+  const MapOp op = node.as<Map>()->op;
+  if (op != MapOp::Less && op != MapOp::LessEqual) return std::nullopt;
+  const auto* left = as<Iota>(node.inputs[0]);
+  const auto* right = as<Iota>(node.inputs[1]);
+  const auto is_modest = [](const Iota* iota) {
+    return iota != nullptr && iota->value.atom() != nullptr;
+  };
+  if (!is_modest(left) || !is_modest(right)) return std::nullopt;
+  return substitute_indices(right->value - left->value - (op == MapOp::Less ? 1 : 0), indices);
+}
+
+Indices reshaped(const Indices& indices, const Shape& from, const Shape& to) {
+  return from == to ? indices : unflatten_index(flatten_index(indices, from), to);
+}
+
+}  // namespace
 
 Evaluator::Evaluator(IndexSpace& space, const Request& request)
     : space_(space), builder_(space.builder()), request_(request) {
@@ -19,11 +42,70 @@ Value Evaluator::element(const Tensor& tensor, const Indices& indices) {
 }
 
 void Evaluator::store_result(int position, const Indices& indices) {
-  const Tensor& result = request_.group.body.outputs[position];
+  store(position, indices, element(request_.group.body.outputs[position], indices));
+}
+
+void Evaluator::store_results(const Indices& indices) {
+  const Tensors& results = request_.group.body.outputs;
+  const Shape& shape = shape_of(results[0]);
+  std::vector<std::tuple<int, Indices, Value>> found;
+  for (int position = 0; position < count(results); ++position) {
+    const Shape& own = shape_of(results[position]);
+    if (element_count(own) != element_count(shape)) continue;
+    const Indices at = reshaped(indices, shape, own);
+    found.emplace_back(position, at, element(results[position], at));
+  }
+  for (const auto& [position, at, value] : found) store(position, at, value);
+}
+
+std::vector<Evaluator::Read> Evaluator::reads(const Tensor& tensor, const Indices& indices) const {
+  std::vector<Read> found;
+  std::set<std::pair<const Node*, Indices>> seen;
+  std::vector<std::pair<const Node*, Indices>> waiting{{&Node::of(tensor), indices}};
+  while (!waiting.empty()) {
+    const auto [node, at] = waiting.back();
+    waiting.pop_back();
+    if (!seen.emplace(node, at).second) continue;
+    if (const auto input = input_positions_.find(node->result()); input != input_positions_.end()) {
+      found.push_back({input->first, offset_of(at, request_.strides[input->second])});
+    } else if (const auto* view = node->as<Reindex>()) {
+      waiting.emplace_back(&Node::of(node->inputs[0]), substitute_indices(view->indices, at));
+    } else if (node->as<Map>() != nullptr || node->as<Concat>() != nullptr) {
+      for (const Tensor& operand : node->inputs) waiting.emplace_back(&Node::of(operand), at);
+    }
+  }
+  return found;
+}
+
+void Evaluator::store(int position, const Indices& indices, Value value) {
   const int buffer = count(input_positions_) + position;
-  const Value value = to_memory(element(result, indices), result.dtype());
   space_.store(builder_.pure(Opcode::Buffer, {}, {}, buffer),
-               offset_of(indices, request_.strides[buffer]), value);
+               offset_of(indices, request_.strides[buffer]),
+               to_memory(value, request_.group.body.outputs[position].dtype()));
+}
+
+void Evaluator::prefetch(const Read& read) {
+  builder_.prefetch(pointer(read.input),
+                    space_.value(read.offset * byte_width(read.input.dtype())));
+}
+
+void Evaluator::prefetch_results(const Indices& indices) {
+  const Tensors& results = request_.group.body.outputs;
+  std::set<std::pair<int, Expr>> places;
+  for (int position = 0; position < count(results); ++position) {
+    const Indices at = reshaped(indices, shape_of(results[0]), shape_of(results[position]));
+    const int buffer = count(input_positions_) + position;
+    places.emplace(buffer,
+                   offset_of(at, request_.strides[buffer]) * byte_width(results[position].dtype()));
+    for (const auto& [input, offset] : reads(results[position], at)) {
+      // What is smaller is read again and again, and so is in the cache.
+      if (element_count(shape_of(input)) != element_count(shape_of(results[0]))) continue;
+      places.emplace(input_positions_.at(input), offset * byte_width(input.dtype()));
+    }
+  }
+  for (const auto& [buffer, bytes] : places) {
+    builder_.prefetch(builder_.pure(Opcode::Buffer, {}, {}, buffer), space_.value(bytes));
+  }
 }
 
 void Evaluator::supply(const Tensor& tensor, Supplier supplier) {
@@ -61,21 +143,43 @@ Value Evaluator::compute(const Node& node, const Indices& indices) {
     const Expr offset = offset_of(indices, request_.strides[input_positions_.at(node.result())]);
     return from_memory(space_.load(memory_type(dtype), pointer(node.result()), offset), dtype);
   }
-  if (const auto* constant = node.as<Constant>()) {
-    return builder_.constant(constant->weight->array.at(0).cast(arithmetic_type(dtype)));
-  }
+  if (node.as<Constant>() != nullptr) return pick_constant(node, indices);
   if (const auto* iota = node.as<Iota>()) {
     return space_.value(substitute_indices(iota->value, indices));
   }
   if (const auto* map = node.as<Map>()) {
+    if (const std::optional<Expr> margin = margin_of(node, indices)) return space_.holds(*margin);
     const auto operand = [&](const Tensor& tensor) { return remember(tensor, indices); };
-    return apply_map(map->op, map_each(node.inputs, operand), dtype);
+    const Values operands = map_each(node.inputs, operand);
+    if (map->op == MapOp::Call) return call_registered(*map, operands, dtype);
+    return apply_map(map->op, operands, dtype);
   }
   if (node.as<Literal>() != nullptr) return pick_literal(node, indices);
   if (node.as<Reindex>() != nullptr) return read_view(node, indices);
   if (node.as<Concat>() != nullptr) return read_pieces(node, indices);
   if (node.as<Gather>() != nullptr) return look_up(node, indices);
   fail<Error>("internal error: the schedule supplied no value for {}", describe(node));
+}
+
+/// A user's function must not see the leftovers in lanes that do not count.
+Value Evaluator::call_registered(const Map& map, Values operands, DType result) {
+  operands.push_back(space_.active().value_or(builder_.splat(1, {DType::Float64})));
+  for (Value& operand : operands) operand = convert(operand, DType::Float64);
+  return apply_map(MapOp::Cast, {call(scalar_symbol(map.function), operands)}, result);
+}
+
+/// Only a score function brings constants of several elements: the folded masks of tiny shapes.
+Value Evaluator::pick_constant(const Node& node, const Indices& indices) {
+  const Array& array = node.as<Constant>()->weight->array;
+  const auto number = [&](int64_t n) {
+    return builder_.constant(array.at(n).cast(arithmetic_type(array.dtype)));
+  };
+  Value picked = array.size() > 0 ? number(0) : builder_.splat(0, {arithmetic_type(array.dtype)});
+  for (int64_t n = 1; n < array.size(); ++n) {
+    const Value position = space_.value(flatten_index(indices, node.types[0].shape));
+    picked = select(equal(position, n), number(n), picked);
+  }
+  return picked;
 }
 
 Value Evaluator::pick_literal(const Node& node, const Indices& indices) {
@@ -95,7 +199,7 @@ Value Evaluator::read_view(const Node& node, const Indices& indices) {
   std::optional<Value> is_inside;
   for (const Expr& condition : substitute_indices(view.conditions, indices)) {
     if (condition.constant() && condition.offset() >= 0) continue;
-    const Value holds = space_.value(condition) >= 0;
+    const Value holds = space_.holds(condition);
     is_inside = is_inside ? *is_inside & holds : holds;
   }
   if (!is_inside) return remember(node.inputs[0], source);
@@ -109,9 +213,8 @@ Value Evaluator::read_pieces(const Node& node, const Indices& indices) {
   std::optional<Value> result;
   for (const Tensor& piece : node.inputs) {
     const Expr& size = shape_of(piece)[axis];
-    const Value position = space_.value(within[axis]);
-    const Value is_past_start = position >= 0;
-    const Value is_inside = is_past_start & (position < space_.value(size));
+    const Value is_past_start = space_.holds(within[axis]);
+    const Value is_inside = is_past_start & space_.holds(size - 1 - within[axis]);
     const Value value = remember_where(is_inside, piece, within);
     result = result ? select(is_inside, value, *result) : value;
     within[axis] = within[axis] - size;
@@ -119,7 +222,21 @@ Value Evaluator::read_pieces(const Node& node, const Indices& indices) {
   return result.value_or(Value());
 }
 
-/// An index out of range is reported, and replaced so that the kernel can run on safely.
+Expr Evaluator::checked_position(const Node& node, int number, Value given) {
+  const Expr& extent = shape_of(node.inputs[0])[indexed_axes(node)[number]];
+  const Value size = space_.value(extent);
+  const Value wrapped = select(given < 0, given + size, given);
+  const Value unsigned_size = convert(size, DType::UInt64);
+  const Value is_valid = convert(wrapped, DType::UInt64) < unsigned_size;
+  const Value is_invalid = !is_valid;
+  const std::optional<Value> active = space_.active();
+  builder_.check(request_.first_checks.at(&node) + number,
+                 active ? is_invalid & *active : is_invalid, given);
+  Expr position = space_.variable(extent);
+  space_.bind(position, select(is_valid, wrapped, builder_.integer(0)));
+  return position;
+}
+
 Value Evaluator::look_up(const Node& node, const Indices& indices) {
   const Gather& gather = *node.as<Gather>();
   Indices source = substitute_indices(gather.indices, indices);
@@ -127,16 +244,7 @@ Value Evaluator::look_up(const Node& node, const Indices& indices) {
   for (int n = 0; n < count(gather.axes); ++n) {
     const Expr& extent = shape_of(node.inputs[0])[gather.axes[n]];
     const Value size = space_.value(extent);
-    const Value given = remember(node.inputs[n + 1], indices);
-    const Value wrapped = select(given < 0, given + size, given);
-    const Value unsigned_size = convert(size, DType::UInt64);
-    const Value is_valid = convert(wrapped, DType::UInt64) < unsigned_size;
-    const Value is_invalid = !is_valid;
-    const std::optional<Value> active = space_.active();
-    builder_.check(request_.first_checks.at(&node) + n, active ? is_invalid & *active : is_invalid,
-                   given);
-    source[gather.axes[n]] = space_.variable(extent);
-    space_.bind(source[gather.axes[n]], select(is_valid, wrapped, builder_.integer(0)));
+    source[gather.axes[n]] = checked_position(node, n, remember(node.inputs[n + 1], indices));
     if (extent.bounds().low < 1) {
       has_elements = has_elements ? *has_elements & (size > 0) : size > 0;
     }

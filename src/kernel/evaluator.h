@@ -21,6 +21,28 @@ class Evaluator {
   /// Computes result number `position` of the group, and stores it.
   void store_result(int position, const Indices& indices);
 
+  /// Computes all results that are as large as the first, before it stores any, because one may
+  /// take the memory of an input. `indices` are the first's, and the rest may be reshaped.
+  void store_results(const Indices& indices);
+  void store(int position, const Indices& indices, Value value);
+
+  /// A place in one of the group's inputs.
+  struct Read {
+    Tensor input;
+    Expr offset;
+  };
+  /// What an element is computed from, as far as maps and views lead. For the pieces of a
+  /// concatenation only the strides are right.
+  std::vector<Read> reads(const Tensor& tensor, const Indices& indices) const;
+
+  /// An index variable for the position `given` along indexed axis `number` of a Gather or Scatter.
+  /// One out of range is reported, and replaced by 0 so that the kernel can run on safely.
+  Expr checked_position(const Node& node, int number, Value given);
+
+  /// Asks the cache for what `reads` finds, or for the places of all results. In scalar code.
+  void prefetch(const Read& read);
+  void prefetch_results(const Indices& indices);
+
   void supply(const Tensor& tensor, Supplier supplier);
   /// The same value at whatever indices are asked for.
   void supply(const Tensor& tensor, Value value);
@@ -32,6 +54,8 @@ class Evaluator {
   Value remember(const Tensor& tensor, const Indices& indices);
   Value compute(const Node& node, const Indices& indices);
   Value remember_where(Value condition, const Tensor& tensor, const Indices& indices);
+  Value call_registered(const Map& map, Values operands, DType result);
+  Value pick_constant(const Node& node, const Indices& indices);
   Value pick_literal(const Node& node, const Indices& indices);
   Value read_view(const Node& node, const Indices& indices);
   Value read_pieces(const Node& node, const Indices& indices);

@@ -158,17 +158,49 @@ std::optional<Address> IndexSpace::strided_address(Value pointer, const Expr& of
   return Address{pointer, value(rest + *stride * start), value(*stride)};
 }
 
+std::pair<Expr, Expr> IndexSpace::split_lanes(const Expr& expression) {
+  const Vector& vector = vector_.value();
+  const Expr whole = variable(ceil_divide(vector.variable.atom()->left, vector.lanes));
+  const Expr lane = variable(vector.lanes);
+  bind(whole, divide_nonnegative(Opcode::Divide, vector.first, builder_.integer(vector.lanes)));
+  bind(lane, builder_.pure(Opcode::LaneNumbers, {DType::Int64, vector.lanes}));
+  return {replace_variable(expression, vector.variable, whole * vector.lanes + lane), lane};
+}
+
+Value IndexSpace::holds(const Expr& margin) {
+  if (!vector_ || !varies(margin)) return value(margin) >= 0;
+  const int lanes = vector_->lanes;
+  const auto [split, lane] = split_lanes(margin);
+  const Expr stride = stride_of(split, lane.atom()->id).value_or(0);
+  const Expr rest = split - stride * lane;
+  const Interval bounds = stride.bounds();
+  if (varies(rest) || !stride.constant() || bounds.low < -lanes || bounds.high > lanes) {
+    return value(margin) >= 0;
+  }
+  if (!stride_of(margin, vector_->variable.atom()->id)) ++irregular_steps_;
+  if (const Expr coarse = floor_divide(split, lanes); !varies(coarse)) return value(coarse) >= 0;
+  // Lanes of 32 bits compare twice as fast, and give a mask that fits the data.
+  const int reach = lanes * lanes;
+  const Value near = convert(at_least(at_most(value(rest), reach), -reach), DType::Int32);
+  return builder_.pure(Opcode::LaneNumbers, {DType::Int32, lanes}) * -stride.offset() < near + 1;
+}
+
+bool IndexSpace::is_contiguous(const Expr& offset, const Expr& variable, int lanes) {
+  if (variable.constant()) return false;
+  if (stride_of(offset, variable.atom()->id) == 1) return true;
+  const Expr whole = this->variable(ceil_divide(variable.atom()->left, lanes));
+  const Expr lane = this->variable(lanes);
+  return lanes > 1 &&
+         stride_of(replace_variable(offset, variable, whole * lanes + lane), lane.atom()->id) == 1;
+}
+
 Address IndexSpace::address(Value pointer, const Expr& offset) {
   if (!vector_ || !varies(offset)) return {pointer, value(offset)};
   const Vector vector = *vector_;
   if (auto plain = strided_address(pointer, offset, vector.variable, vector.first)) return *plain;
   ++irregular_steps_;
   // Vectors are aligned, so one may lie within a single piece of a division, such as one head.
-  const Expr whole = variable(ceil_divide(vector.variable.atom()->left, vector.lanes));
-  const Expr lane = variable(vector.lanes);
-  bind(whole, divide_nonnegative(Opcode::Divide, vector.first, builder_.integer(vector.lanes)));
-  bind(lane, builder_.pure(Opcode::LaneNumbers, {DType::Int64, vector.lanes}));
-  const Expr split = replace_variable(offset, vector.variable, whole * vector.lanes + lane);
+  const auto [split, lane] = split_lanes(offset);
   if (!varies(split)) return {pointer, value(split)};
   if (auto aligned = strided_address(pointer, split, lane, builder_.integer(0))) return *aligned;
   return {pointer, value(offset)};

@@ -26,6 +26,8 @@ class IndexSpace {
   /// Binds the variables to their row-major position number `position`.
   void bind_all(const Indices& variables, Value position);
   Value value(const Expr& expression);
+  /// Whether `margin` is at least 0. A scalar if all lanes are known to agree.
+  Value holds(const Expr& margin);
 
   /// Runs `body` with `variable` at `first` in lane 0, counting up from there. `first` is a
   /// multiple of `lanes`. Lanes past the variable's extent are switched off.
@@ -51,6 +53,9 @@ class IndexSpace {
   Value reload(DType dtype, Value pointer, const Expr& offset);
   void store(Value pointer, const Expr& offset, Value value);
 
+  /// Whether the elements at `offset` are adjacent in each vector along `variable`.
+  bool is_contiguous(const Expr& offset, const Expr& variable, int lanes);
+
   /// How many accesses so far were not plainly contiguous, or indices divided lane by lane.
   int irregular_steps() const { return irregular_steps_; }
 
@@ -65,6 +70,8 @@ class IndexSpace {
   void with_lanes(const Expr& variable, Value first, int lanes, bool is_partial, const Body& body);
   Value atom_value(const Atom& atom);
   bool varies(const Expr& expression) const;
+  /// The expression in terms of the current vector's number and of a lane, and that lane.
+  std::pair<Expr, Expr> split_lanes(const Expr& expression);
   Address address(Value pointer, const Expr& offset);
   std::optional<Address> strided_address(Value pointer, const Expr& offset, const Expr& lane,
                                          Value first);

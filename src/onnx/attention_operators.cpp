@@ -162,7 +162,7 @@ Results translate_rotary_embedding(Call& call) {
         call.has_input(3) ? take(call.input(position), call.input(3), 0) : call.input(position),
         {1});
   };
-  const Tensors parts = split(x, 3, {rotated, size - rotated});
+  const Tensors parts = split(x, {rotated, size - rotated}, 3);
   const Tensor result = concat(
       {rotary_embedding(parts[0], table(1), table(2), call.flag("interleaved")), parts[1]}, 3);
   return rank_of(call.input(0)) == 3 ? join_heads(result) : result;

@@ -3,10 +3,12 @@
 #include <string_view>
 
 #include "graph/primitives.h"
+#include "plait/attention.h"
 
 namespace plait::ops {
 
 constexpr std::string_view attention_name = "attention";
+constexpr std::string_view attention_backward_name = "attention_backward";
 
 /// What the weights of a row become when its softmax is NaN.
 enum class UndefinedRow : uint8_t {
@@ -21,7 +23,8 @@ enum class UndefinedRow : uint8_t {
 /// The softmax of `scores` over the last axis.
 Tensor attention_weights(const Tensor& scores, UndefinedRow undefined);
 
-/// Turns the products of queries and keys into scores, with elementwise operators alone.
+/// Turns the products of queries and keys into scores, with elementwise operators alone. It may use
+/// the positions of the elements.
 using ScoreFunction = std::function<Tensor(const Tensor& products, const Tensors& extras)>;
 
 struct AttentionOperands {
@@ -36,13 +39,33 @@ struct AttentionOperands {
 };
 
 /// softmax(score(query x key, extras)) x value. The composite's operands are in that order and
-/// fully broadcast, its one attribute is the UndefinedRow, and its one part is the score function.
+/// fully broadcast, its first attribute is the UndefinedRow, and its one part is the score
+/// function.
 Tensor attention(const AttentionOperands& operands, const ScoreFunction& score,
                  UndefinedRow undefined);
 
-/// Rotates pairs of features by angles whose cosines and sines broadcast to the pairs. A pair is
-/// two neighbours if `interleaved`, and otherwise one feature from each half.
-Tensor rotary_embedding(const Tensor& x, const Tensor& cosine, const Tensor& sine,
-                        bool interleaved);
+/// The form of an attention composite that has two more results, a shift and a factor of shape
+/// [batch..., queries, 1], such that each weight is exp(score - shift) * factor. One log-sum-exp
+/// would not do: beside a huge finite mask, the logarithm rounds away.
+Tensors attention_with_statistics(const Composite& attention, const Tensors& operands);
+
+/// What the backward of attention knows about each query, as [batch..., queries, ...].
+struct AttentionRows {
+  Tensor cotangent;
+  Tensor shift;
+  Tensor factor;
+  /// The mean of the cotangents of the row's weights, weighted by those.
+  Tensor baseline;
+};
+
+/// Where the extras start among the operands of the two composites.
+constexpr int first_extra = 3;
+constexpr int first_backward_extra = 7;
+
+/// The cotangents of query, transposed key and value. The composite's operands are those three, the
+/// rows and the extras. Its parts are `score`, and `pulled_score`, which takes the cotangent of the
+/// scores after the same arguments, and gives that of the products.
+Tensors attention_backward(const Tensors& operands, const AttentionRows& rows,
+                           const Function& score, const Function& pulled_score);
 
 }  // namespace plait::ops

@@ -5,6 +5,20 @@
 namespace plait {
 namespace {
 
+Tensor copy_of(const Tensor& tensor) {
+  const OriginScope scope(Node::of(tensor).origin);
+  return Node::make(Reindex{identity_indices(shape_of(tensor))}, {tensor}, {type_of(tensor)})[0];
+}
+
+/// Gives memory to the immediate operands of nodes that can read nothing else.
+std::optional<Tensors> with_stored_operands(const Node& node, const Renaming& renamed) {
+  if (!reads_memory_only(node)) return std::nullopt;
+  return node.with_inputs(map_each(renamed(node.inputs), [&](const Tensor& operand) {
+    const bool is_buffer = is_host_step(node) && as<Constant>(operand) != nullptr;
+    return is_immediate(operand) && !is_buffer ? copy_of(operand) : operand;
+  }));
+}
+
 /// Outputs own their memory, so an input, a constant or a repeat is copied. So is a view that
 /// others read too, since they can do without the stored form.
 Function with_own_outputs(Function function) {
@@ -14,9 +28,7 @@ Function with_own_outputs(Function function) {
     const Node& node = Node::of(output);
     const bool is_shared_view = as_view(output) != nullptr && uses.total(output) > 1;
     if (seen.insert(output).second && !node.inputs.empty() && !is_shared_view) continue;
-    const OriginScope scope(node.origin);
-    output =
-        Node::make(Reindex{identity_indices(shape_of(output))}, {output}, {type_of(output)})[0];
+    output = copy_of(output);
   }
   return function;
 }
@@ -27,6 +39,11 @@ Tensors extract_group(const KernelOutline& kernel, const TensorMap<Tensor>& stor
   const auto is_argument = [&](const Tensor& tensor) {
     return stored.contains(tensor) || (Node::of(tensor).inputs.empty() && !is_immediate(tensor));
   };
+  if (const Node& node = Node::of(kernel.results[0]); is_host_step(node)) {
+    return node.with_inputs(map_each(node.inputs, [&](const Tensor& operand) {
+      return stored.contains(operand) ? stored.at(operand) : operand;
+    }));
+  }
   Tensors arguments;
   Function body;
   TensorSet seen;
@@ -49,7 +66,7 @@ Tensors extract_group(const KernelOutline& kernel, const TensorMap<Tensor>& stor
 }  // namespace
 
 Function fuse(const Function& function) {
-  const Function source = with_own_outputs(function);
+  const Function source = with_own_outputs(rewrite(function, with_stored_operands));
   TensorMap<Tensor> stored;
   for (const KernelOutline& kernel : choose_storage(source)) {
     const Tensors results = extract_group(kernel, stored);

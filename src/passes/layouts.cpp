@@ -2,6 +2,7 @@
 
 #include "graph/primitives.h"
 #include "graph/traversal.h"
+#include "ops/attention.h"
 
 namespace plait {
 namespace {
@@ -48,8 +49,11 @@ std::optional<int> query_axis(const Node& reader, const Tensor& stored) {
   const Tensor inside = parameter_for(reader, stored);
   const Tensors& operands = Node::of(group.body.outputs[0]).inputs;
   const int queries = rank_of(operands[0]) - 2;
+  const bool is_backward =
+      as_composite(group.body.outputs[0], ops::attention_backward_name) != nullptr;
+  const int first_extra = is_backward ? ops::first_backward_extra : ops::first_extra;
   std::optional<int> found;
-  topological_order(part(operands, 3, count(operands)), [&](const Tensor& tensor) {
+  topological_order(part(operands, first_extra, count(operands)), [&](const Tensor& tensor) {
     if (same(tensor, inside)) found = queries;
     if (const Reindex* view = as_view(tensor); view != nullptr && same(input_of(tensor), inside)) {
       const auto axis =
@@ -71,22 +75,30 @@ std::optional<std::vector<int>> mask_order(const Tensor& stored, const Nodes& re
   return order;
 }
 
+std::optional<std::vector<int>> choose_order(const Group& writer, const Tensor& result,
+                                             const Nodes& readers) {
+  const auto wants_row_major = [](const Node* reader) {
+    return is_host_step(*reader) || reader->as<Group>()->schedule == Schedule::Sort;
+  };
+  if (readers.empty() || std::ranges::any_of(readers, wants_row_major)) return std::nullopt;
+  if (writer.schedule == Schedule::Attention) return order_of_reader(result, *readers[0]);
+  // Writing across rows is as slow as reading across them, so it takes several reads to repay.
+  if (writer.schedule == Schedule::Rows && readers.size() > 1) return mask_order(result, readers);
+  return std::nullopt;
+}
+
 }  // namespace
 
 Layouts::Layouts(const Function& fused) {
   const Uses uses(fused);
   for (const Node* node : topological_order(fused.outputs)) {
     const auto* group = node->as<Group>();
-    const Tensor result = node->result();
-    if (group == nullptr || uses.is_output(result)) continue;
-    const Nodes& readers = uses.users(result);
-    std::optional<std::vector<int>> order;
-    if (group->schedule == Schedule::Attention) order = order_of_reader(result, *readers[0]);
-    // Writing across rows is as slow as reading across them, so it takes several reads to repay.
-    if (group->schedule == Schedule::Rows && readers.size() > 1) {
-      order = mask_order(result, readers);
+    if (group == nullptr) continue;
+    for (const Tensor& result : node->results()) {
+      if (uses.is_output(result)) continue;
+      if (auto order = choose_order(*group, result, uses.users(result)))
+        orders_.emplace(result, *order);
     }
-    if (order) orders_.emplace(result, *order);
   }
 }
 

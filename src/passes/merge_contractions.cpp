@@ -49,18 +49,18 @@ std::optional<Projection> as_projection(const Node& node, const Uses& uses,
 
 Tensors multiply_together(const Tensor& left, const std::vector<Projection>& projections) {
   const Tensors weights = map_each(projections, [](const Projection& one) { return one.weights; });
-  Tensor merged = contract(left, ops::concat(weights, -1));
+  Tensor merged = contract(left, concat(weights, -1));
   if (std::ranges::any_of(projections,
                           [](const Projection& one) { return one.bias.has_value(); })) {
     // Adding -0 changes nothing, not even the sign of a zero.
     const Tensor nothing = constant(Scalar::from_real(-0.0, left.dtype()));
     const Tensors biases = map_each(projections, [&](const Projection& one) {
-      return one.bias ? *one.bias : ops::broadcast_to(nothing, {shape_of(one.weights).back()});
+      return one.bias ? *one.bias : broadcast_to(nothing, {shape_of(one.weights).back()});
     });
-    merged = ops::elementwise(MapOp::Add, {merged, ops::concat(biases, 0)});
+    merged = ops::elementwise(MapOp::Add, {merged, concat(biases, 0)});
   }
-  return ops::split(
-      merged, -1, map_each(weights, [](const Tensor& matrix) { return shape_of(matrix).back(); }));
+  return split(merged,
+               map_each(weights, [](const Tensor& matrix) { return shape_of(matrix).back(); }), -1);
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ std::optional<Tensors> recognise_softmax(const Node& node, const Renaming& renam
       repeated_reduction(input_of(shifted, 1), MapOp::Maximum, input_of(shifted)) != axis) {
     return std::nullopt;
   }
-  return Tensors{ops::softmax(renamed(input_of(shifted)), *axis)};
+  return Tensors{softmax(renamed(input_of(shifted)), *axis)};
 }
 
 /// A tensor as it is read from the [batch..., query, key] positions of an attention.
@@ -160,7 +160,7 @@ class AttentionMatcher {
       if (lifted[position]) return *lifted[position];
       return extra(reindex(renamed_(node.inputs[position]), shape_, read.indices));
     });
-    return map(op, operands, read.tensor.dtype());
+    return map(*node.as<Map>(), operands, read.tensor.dtype());
   }
 
   static std::optional<Tensor> reciprocal_of(const Tensor& divisor) {
@@ -210,7 +210,7 @@ class AttentionMatcher {
 }  // namespace
 
 Function recognise(const Function& function) {
-  const Function with_softmax = rewrite(function, recognise_softmax);
+  const Function with_softmax = rewrite(find_contractions(function), recognise_softmax);
   const Uses uses(with_softmax);
   return rewrite(with_softmax, [&](const Node& node, const Renaming& renamed) {
     if (node.as<Contract>() == nullptr) return std::optional<Tensors>();

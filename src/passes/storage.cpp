@@ -1,8 +1,11 @@
 #include "passes/storage.h"
 
+#include <set>
+
 #include "graph/primitives.h"
 #include "graph/rows.h"
 #include "passes/epilogues.h"
+#include "passes/value_traits.h"
 
 namespace plait {
 namespace {
@@ -10,7 +13,8 @@ namespace {
 // These bound the depth of the emitters' recursion, and the time that LLVM spends on one kernel.
 constexpr int kernel_size_limit = 160;
 constexpr int sweep_limit = 8;
-constexpr int free_size_limit = 12;
+/// More kernels than this share a value through memory rather than each computing it.
+constexpr int recomputation_limit = 4;
 
 /// One way in which a kernel reads a value.
 struct Access {
@@ -32,13 +36,16 @@ struct Growth {
   int sweeps = 0;
 };
 
-bool repeats_elements(const Node& node, const Indices& indices) {
-  const Shape& shape = node.types[0].shape;
-  const auto is_unused = [&](int axis) { return !uses_index(indices, axis); };
-  if (std::ranges::any_of(varying_axes(shape), is_unused)) return true;
-  return node.inputs.size() == 1 &&
-         element_count(shape) != element_count(shape_of(node.inputs[0])) &&
-         is_nonnegative(element_count(shape) - element_count(shape_of(node.inputs[0])));
+using Accesses = std::vector<Access>;
+
+bool any_read(const Accesses& reads, bool Access::* flag) {
+  return std::ranges::any_of(reads, [&](const Access& read) { return read.*flag; });
+}
+
+/// Whether it is a few vector instructions, about as cheap as a store and a load.
+bool is_inlined_function(const Node& node) {
+  constexpr std::array functions{MapOp::Exp, MapOp::Tanh, MapOp::Erf, MapOp::Divide};
+  return contains(functions, node.as<Map>()->op) && node.types[0].dtype == DType::Float32;
 }
 
 bool may_skip_elements(const Node& view) {
@@ -49,6 +56,11 @@ bool may_skip_elements(const Node& view) {
     if (!uses_index(indices, axis)) read[axis] = 1;
   }
   return !view.as<Reindex>()->conditions.empty() || element_count(read) != element_count(source);
+}
+
+bool has_own_schedule(const Node& node) {
+  return node.as<Composite>() != nullptr || node.as<Scan>() != nullptr ||
+         node.as<Scatter>() != nullptr || reads_memory_only(node);
 }
 
 /// The result's axes that `indices` pick one element of `shape` by, if they do so plainly.
@@ -71,9 +83,9 @@ class StorageChooser {
   explicit StorageChooser(const Function& function)
       : order_(topological_order(function.outputs)),
         uses_(function),
-        epilogues_(find_epilogues(order_, uses_)) {
+        epilogues_(find_epilogues(order_, uses_)),
+        traits_(order_) {
     for (const auto& [end, rest] : epilogues_) in_epilogue_.insert(rest.begin(), rest.end());
-    for (const Node* node : order_) classify(*node);
   }
 
   std::vector<KernelOutline> choose() && {
@@ -83,77 +95,149 @@ class StorageChooser {
   }
 
  private:
-  void classify(const Node& node) {
-    const Tensor tensor = node.result();
-    const auto* elementwise = node.as<Map>();
-    const bool is_view = as_view(tensor) != nullptr;
-    if (node.as<Reduce>() != nullptr) per_row_.insert(tensor);
-    if (is_immediate(tensor)) free_size_[tensor] = 0;
-    if (elementwise == nullptr && !is_view) return;
-    const Expr elements = element_count(shape_of(tensor));
-    int size = 1;
-    for (const Tensor& operand : node.inputs) {
-      size += free_size_.contains(operand) ? free_size_[operand] : free_size_limit;
-      if (per_row_.contains(operand) && element_count(shape_of(operand)) == elements) {
-        per_row_.insert(tensor);
-      }
-    }
-    if (size <= free_size_limit && (is_view || elements == 1 || !is_costly(elementwise->op))) {
-      free_size_[tensor] = size;
-    }
-  }
-
   void place(const Node& node) {
     const Tensor tensor = node.result();
     if (node.inputs.empty()) return;
-    const std::vector<Access> reads = std::move(accesses_[tensor]);
+    Accesses reads = std::move(accesses_[tensor]);
     accesses_.erase(tensor);
-    const std::optional<std::string> reason = reason_to_store(node, reads);
-    if (reason) {
-      start_kernel(node, uses_.is_output(tensor) ? "it is an output" : *reason);
-    } else if (uses_.is_output(tensor) && !add_result(tensor, reads[0])) {
-      start_kernel(node, "it is an output");
-    } else {
-      for (const Access& read : reads) compute_inside(node, read);
+    if (!in_epilogue_.contains(tensor)) {
+      std::optional<std::string> reason = reason_to_stand_alone(node, reads);
+      if (!reason && !is_computed_by_each(node, reads)) reason = give_to_first_reader(node, reads);
+      if (reason) return start_kernel(node, uses_.is_output(tensor) ? "it is an output" : *reason);
     }
+    for (const Access& read : reads) compute_inside(node, read);
   }
 
-  /// Nothing if the value can be computed by its readers.
-  std::optional<std::string> reason_to_store(const Node& node, const std::vector<Access>& reads) {
-    const Tensor tensor = node.result();
-    if (in_epilogue_.contains(tensor)) return std::nullopt;
+  std::optional<std::string> reason_to_stand_alone(const Node& node, const Accesses& reads) const {
+    if (has_own_schedule(node)) return "it has a schedule of its own";
     if (reads.empty()) return "it is an output";
-    if (epilogues_.contains(tensor)) return "it ends the epilogue of a contraction";
-    if (node.as<Composite>() != nullptr || node.as<Scan>() != nullptr) {
-      return "it has a schedule of its own";
+    const auto needs_memory = [](const Node* user) { return reads_memory_only(*user); };
+    if (std::ranges::any_of(uses_.users(node.result()), needs_memory)) {
+      return "its reader is not generated code";
     }
-    if (auto reason = reason_of_size(reads)) return reason;
-    const bool is_free = as_view(tensor) != nullptr || free_size_.contains(tensor);
-    if (is_free && !uses_.is_output(tensor)) return std::nullopt;
-    const Access& read = reads[0];
-    for (const Access& other : reads) {
-      if (other.kernel != read.kernel) return "several kernels read it";
-      if (other.indices != read.indices) return "it is read at several positions";
-    }
-    const auto any_read = [&](bool Access::* flag) {
-      return std::ranges::any_of(reads, [&](const Access& other) { return other.*flag; });
+    return reason_of_size(reads);
+  }
+
+  /// Whether every kernel that reads the value is better off computing it.
+  bool is_computed_by_each(const Node& node, const Accesses& reads) const {
+    const Tensor tensor = node.result();
+    if (uses_.is_output(tensor) || epilogues_.contains(tensor)) return false;
+    if (as_view(tensor) != nullptr || traits_.is_free(tensor)) return true;
+    const auto is_attention = [&](const Access& read) {
+      return kernels_[read.kernel].schedule == Schedule::Attention;
     };
+    if (any_read(reads, &Access::is_repeated) || std::ranges::any_of(reads, is_attention)) {
+      return false;
+    }
+    return traits_.is_expanded(tensor) || is_cheap_to_repeat(node, reads);
+  }
+
+  /// A backward graph reads many steps of an activation or a norm. Storing the tensor that they all
+  /// come from serves for the lot.
+  bool is_cheap_to_repeat(const Node& node, const Accesses& reads) const {
+    const std::optional<Tensor> source = traits_.sole_source(node.result());
+    std::set<std::pair<int, Indices>> places;
+    std::set<int> readers;
+    for (const Access& read : reads) {
+      places.emplace(read.kernel, read.indices);
+      readers.insert(read.kernel);
+    }
+    if (!source || readers.size() != places.size() || count(readers) == 1 ||
+        count(readers) > recomputation_limit) {
+      return false;
+    }
+    if (is_costly(node.as<Map>()->op))
+      return is_inlined_function(node) && has_stored_ancestor(node);
+    return byte_width(source->dtype()) <= byte_width(node.types[0].dtype) ||
+           has_stored_ancestor(node);
+  }
+
+  /// Whether something on the way from the node's sole source is in memory, or has other readers.
+  bool has_stored_ancestor(const Node& node) const {
+    return std::ranges::any_of(node.inputs, [&](const Tensor& operand) {
+      if (traits_.is_expanded(operand) || traits_.is_free(operand)) return false;
+      return Node::of(operand).inputs.empty() || accesses_.contains(operand) ||
+             (traits_.sole_source(operand) && has_stored_ancestor(Node::of(operand)));
+    });
+  }
+
+  /// Lets the kernel that runs first compute the value, and store it on the way if others need it.
+  /// Keeps only that kernel's reads, or else says why the value needs a kernel of its own.
+  std::optional<std::string> give_to_first_reader(const Node& node, Accesses& reads) {
+    const Tensor tensor = node.result();
+    const int first = std::ranges::max(reads, {}, &Access::kernel).kernel;
+    const bool is_shared =
+        std::erase_if(reads, [&](const Access& read) { return read.kernel != first; }) > 0;
+    const bool is_stored = is_shared || uses_.is_output(tensor);
+    const auto is_elsewhere = [&](const Access& read) { return read.indices != reads[0].indices; };
+    std::optional<std::string> reason;
+    if (std::ranges::any_of(reads, is_elsewhere)) {
+      reason = "it is read at several positions";
+    } else if (epilogues_.contains(tensor)) {
+      if (!extend_epilogue(tensor, reads)) return "it ends the epilogue of a contraction";
+    } else if (is_stored && !can_store(tensor, reads)) {
+      return "several kernels read it";
+    } else {
+      reason = reason_not_to_fuse(node, reads, is_stored);
+    }
+    if (reason) return is_shared ? "several kernels read it" : reason;
+    if (!is_stored) return std::nullopt;
+    kernels_[first].results.push_back(tensor);
+    kernels_[first].reasons.emplace_back(uses_.is_output(tensor) ? "it is an output"
+                                                                 : "several kernels read it");
+    return std::nullopt;
+  }
+
+  /// For reads from one kernel at one position. Nothing if that kernel now computes the value.
+  std::optional<std::string> reason_not_to_fuse(const Node& node, const Accesses& reads,
+                                                bool is_stored) {
+    const Tensor tensor = node.result();
     if (node.as<Reduce>() != nullptr) {
-      if (!any_read(&Access::is_guarded) && join_rows(node, read)) return std::nullopt;
+      if (!any_read(reads, &Access::is_guarded) && join_rows(node, reads[0])) return std::nullopt;
       return "it is a reduction whose rows are not its reader's";
     }
-    if (node.as<Gather>() != nullptr && any_read(&Access::is_partial)) {
+    if (node.as<Gather>() != nullptr && any_read(reads, &Access::is_partial)) {
       return "all its indices must be checked";
     }
-    if (node.as<Concat>() != nullptr && any_read(&Access::is_guarded)) return "it is joined again";
-    if (!any_read(&Access::is_repeated) || element_count(shape_of(tensor)) == 1) {
-      return std::nullopt;
-    }
-    if (per_row_.contains(tensor) && join_rows(node, read)) return std::nullopt;
+    if (node.as<Concat>() != nullptr && any_read(reads, &Access::is_guarded))
+      return "it is joined again";
+    const bool is_once =
+        is_stored ? is_in_step(tensor, reads)
+                  : !any_read(reads, &Access::is_repeated) || element_count(shape_of(tensor)) == 1;
+    if (is_once || (traits_.is_per_row(tensor) && join_rows(node, reads[0]))) return std::nullopt;
     return "each element is read many times";
   }
 
-  std::optional<std::string> reason_of_size(const std::vector<Access>& reads) const {
+  /// Whether the kernel reads each element once, in the order in which it stores its own.
+  bool is_in_step(const Tensor& tensor, const Accesses& reads) const {
+    const KernelOutline& kernel = kernels_[reads[0].kernel];
+    const Shape& shape = shape_of(kernel.results[0]);
+    return !any_read(reads, &Access::is_repeated) && !any_read(reads, &Access::is_guarded) &&
+           element_count(shape) == element_count(shape_of(tensor)) &&
+           flatten_index(reads[0].indices, shape_of(tensor)) ==
+               flatten_index(identity_indices(shape), shape);
+  }
+
+  bool can_store(const Tensor& tensor, const Accesses& reads) const {
+    const KernelOutline& kernel = kernels_[reads[0].kernel];
+    if (kernel.schedule != Schedule::Rows && kernel.schedule != Schedule::Contraction) return false;
+    if (is_in_step(tensor, reads)) return true;
+    // A single row would put the whole kernel on one thread.
+    const Expr elements = element_count(shape_of(tensor));
+    return traits_.is_per_row(tensor) && !any_read(reads, &Access::is_guarded) && elements != 1 &&
+           elements != element_count(shape_of(kernel.results[0]));
+  }
+
+  /// Makes the elementwise kernel that reads the end of an epilogue a part of it.
+  bool extend_epilogue(const Tensor& end, const Accesses& reads) {
+    KernelOutline& kernel = kernels_[reads[0].kernel];
+    if (kernel.schedule != Schedule::Rows || kernel.row_axes || !is_in_step(end, reads))
+      return false;
+    kernel.schedule = Schedule::Contraction;
+    return true;
+  }
+
+  std::optional<std::string> reason_of_size(const Accesses& reads) const {
     for (const Access& read : reads) {
       if (growth_[read.kernel].size >= kernel_size_limit) return "its reader is large enough";
       if (is_too_complex(read.indices)) return "its reader's indices are complex enough";
@@ -179,25 +263,15 @@ class StorageChooser {
     return true;
   }
 
-  /// Lets the one kernel that reads an output store it on the way.
-  bool add_result(const Tensor& tensor, const Access& read) {
-    KernelOutline& kernel = kernels_[read.kernel];
-    const Shape& shape = shape_of(kernel.results[0]);
-    if (kernel.schedule != Schedule::Rows || shape_of(tensor) != shape ||
-        read.indices != identity_indices(shape)) {
-      return false;
-    }
-    kernel.results.push_back(tensor);
-    kernel.reasons.emplace_back("it is an output");
-    return true;
-  }
-
   void start_kernel(const Node& node, const std::string& reason) {
     const Tensor tensor = node.result();
-    KernelOutline kernel{Schedule::Rows, {tensor}, {reason}, std::nullopt};
+    KernelOutline kernel{Schedule::Rows, node.results(), std::vector(node.types.size(), reason),
+                         std::nullopt};
     if (epilogues_.contains(tensor)) kernel.schedule = Schedule::Contraction;
     if (node.as<Composite>() != nullptr) kernel.schedule = Schedule::Attention;
     if (node.as<Scan>() != nullptr) kernel.schedule = Schedule::Scan;
+    if (node.as<Scatter>() != nullptr) kernel.schedule = Schedule::Scatter;
+    if (node.as<Sort>() != nullptr) kernel.schedule = Schedule::Sort;
     if (node.as<Reduce>() != nullptr) kernel.row_axes = varying_axes(shape_of(tensor));
     kernels_.push_back(std::move(kernel));
     growth_.emplace_back();
@@ -211,7 +285,7 @@ class StorageChooser {
       const Tensor& operand = node.inputs[position];
       if (Node::of(operand).inputs.empty()) continue;
       Access access = operand_access(node, position, read);
-      std::vector<Access>& known = accesses_[operand];
+      Accesses& known = accesses_[operand];
       if (known.empty() || known.back() != access) known.push_back(std::move(access));
     }
   }
@@ -221,7 +295,7 @@ class StorageChooser {
     if (node.as<Gather>() != nullptr && position > 0) return read;
     if (const auto* view = node.as<Reindex>(); view != nullptr && position == 0) {
       return {read.kernel, substitute_indices(view->indices, read.indices),
-              read.is_repeated || repeats_elements(node, view->indices),
+              read.is_repeated || repeats_elements(node),
               read.is_guarded || !view->conditions.empty(),
               read.is_partial || may_skip_elements(node)};
     }
@@ -238,26 +312,30 @@ class StorageChooser {
                            kernel.row_axes.value_or(std::vector<int>())};
       return {read.kernel, space.sweep_indices(node), false, false, read.is_partial};
     }
+    if (node.as<Scatter>() != nullptr) {
+      return {read.kernel, identity_indices(shape_of(node.inputs[position])), false, true};
+    }
     // Attention copies its operands to scratch, so it reads them once in a long while. A
     // contraction reads its own again and again, and so may a lookup its table.
-    const bool is_reread = node.as<Composite>() == nullptr;
+    const bool is_reread = !has_own_schedule(node);
     return {read.kernel, identity_indices(shape_of(node.inputs[position])), is_reread, is_reread};
   }
 
   const Nodes order_;
   const Uses uses_;
   const TensorMap<Tensors> epilogues_;
+  const ValueTraits traits_;
   TensorSet in_epilogue_;
-  /// Reductions, and elementwise work on their results.
-  TensorSet per_row_;
-  /// Values that need no memory at all, with the number of operations that they take.
-  TensorMap<int> free_size_;
-  TensorMap<std::vector<Access>> accesses_;
+  TensorMap<Accesses> accesses_;
   std::vector<KernelOutline> kernels_;
   std::vector<Growth> growth_;
 };
 
 }  // namespace
+
+bool reads_memory_only(const Node& node) {
+  return is_host_step(node) || node.as<Sort>() != nullptr;
+}
 
 bool is_immediate(const Tensor& tensor) {
   if (as<Constant>(tensor) != nullptr) return element_count(shape_of(tensor)) == 1;

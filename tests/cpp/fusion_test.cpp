@@ -1,3 +1,4 @@
+#include "autodiff/reverse.h"
 #include "base/text.h"
 #include "graph/traversal.h"
 #include "ops/activations.h"
@@ -43,8 +44,8 @@ std::string schedules_of_one(const std::function<Tensor(const Tensor&)>& functio
 }
 
 Tensor spelled_softmax(const Tensor& x) {
-  const Tensor shares = exp(x - max(x, {-1}));
-  return shares / sum(shares, {-1});
+  const Tensor shares = exp(x - max_over(x, {-1}));
+  return shares / sum_over(shares, {-1});
 }
 
 Tensor heads(const Tensor& x, int seed) {
@@ -58,9 +59,9 @@ TEST(Fusion, LayerNormIsOneKernel) {
   EXPECT_EQ(schedules_of_one([](const Tensor& x) { return standardize(x, {1}, 1e-5).value; }),
             "rows");
   EXPECT_EQ(schedules_of_one([](const Tensor& x) {
-              const Tensor centered = x - unsqueeze(squeeze(mean(x, {-1}), {-1}), {-1});
-              return (x - mean(x, {-1})) /
-                     sqrt(mean(power(centered, scalar_like(x, 2)), {-1}) + 1e-5);
+              const Tensor centered = x - unsqueeze(squeeze(mean_over(x, {-1}), {-1}), {-1});
+              return (x - mean_over(x, {-1})) /
+                     sqrt(mean_over(power(centered, scalar_like(x, 2)), {-1}) + 1e-5);
             }),
             "rows");
 }
@@ -70,14 +71,15 @@ TEST(Fusion, SoftmaxIsOneKernel) {
             "rows");
   EXPECT_EQ(schedules_of_one([](const Tensor& x) { return softmax(x, 1); }), "rows");
   EXPECT_EQ(schedules_of_one(spelled_softmax), "rows");
-  EXPECT_EQ(schedules_of_one([](const Tensor& x) { return exp(x) / sum(exp(x), {-1}); }), "rows");
+  EXPECT_EQ(schedules_of_one([](const Tensor& x) { return exp(x) / sum_over(exp(x), {-1}); }),
+            "rows");
 }
 
 TEST(Fusion, MatmulBiasAndGeluAreOneKernel) {
   EXPECT_EQ(schedules_of_one([](const Tensor& x) { return gelu(linear(x, 67, 1)); }),
             "contraction");
   EXPECT_EQ(schedules_of_one([](const Tensor& x) {
-              return gelu_tanh(reshape(linear(reshape(x, {-1, 48}), 48, 1), shape_of(x))) + x;
+              return gelu(reshape(linear(reshape(x, {-1, 48}), 48, 1), shape_of(x)), "tanh") + x;
             }),
             "contraction");
 }
@@ -122,6 +124,61 @@ TEST(Fusion, OneKernelMayStoreSeveralResults) {
 TEST(Fusion, ACostlyValueThatIsReadManyTimesIsStored) {
   EXPECT_EQ(schedules_of_one([](const Tensor& x) { return x * exp(narrow(x, 1, 0, 1)); }),
             "rows rows");
+}
+
+/// The function's value, and the cotangent of the states given itself as that of the value.
+Definition with_backward(const std::function<Tensor(const Tensor&)>& function) {
+  return [=](const Tensors& inputs) {
+    const Tape tape(trace({states}, [&](const Tensors& x) { return Tensors{function(x[0])}; }),
+                    inputs, {true});
+    return joined(tape.outputs(), tape.pull_back(tape.outputs()));
+  };
+}
+
+TEST(Fusion, AnEpilogueStoresWhatTheBackwardNeeds) {
+  EXPECT_EQ(schedules_of(with_backward(
+                [](const Tensor& x) { return linear(gelu(linear(x, 67, 1)), 48, 2); })),
+            "contraction contraction contraction contraction");
+}
+
+TEST(Fusion, ALayerNormStoresItsStatisticsOnTheWay) {
+  EXPECT_EQ(schedules_of(with_backward(
+                [](const Tensor& x) { return linear(standardize(x, {-1}, 1e-5).value, 48, 2); })),
+            "rows contraction contraction rows");
+}
+
+TEST(Fusion, AnUpdateWithSeveralResultsJoinsItsTransposedGradient) {
+  EXPECT_EQ(schedules_of([](const Tensors& inputs) {
+              const Tensor x = reshape(inputs[0], {-1, 48});
+              const Tensor gradient =
+                  swap_axes(matmul(swap_axes(x, 0, 1), narrow(x, 1, 0, 20)), 0, 1);
+              const Tensor mean = weights({20, 48}, 1) + gradient * 0.1;
+              const Tensor square = abs(weights({20, 48}, 2)) + gradient * gradient;
+              return Tensors{mean, square, weights({20, 48}, 3) - mean / sqrt(square)};
+            }),
+            "contraction");
+}
+
+TEST(Fusion, AValueOverAWholeDomainIsNotStored) {
+  const Definition definition = [](const Tensors& inputs) {
+    const Tensor distance = exp(unsqueeze(inputs[0], {2}) - weights({5, 48}));
+    return Tensors{sum_over(distance, {3}), sum_over(distance, {2})};
+  };
+  EXPECT_EQ(schedules_of(definition), "rows rows");
+  for (const Node* node : topological_order(fuse(simplify(trace({states}, definition))).outputs)) {
+    for (const TensorType& type : node->types) EXPECT_NE(type.shape, (Shape{2, length, 5, 48}));
+  }
+}
+
+TEST(Fusion, ASumOfProductsBecomesAContraction) {
+  EXPECT_EQ(schedules_of_one([](const Tensor& x) {
+              return relu(sum_over(unsqueeze(x, {3}) * weights({48, 19}), {2}));
+            }),
+            "contraction");
+  EXPECT_EQ(schedules_of_one([](const Tensor& x) {
+              return sum_over(unsqueeze(x, {3}) * unsqueeze(x, {2}), {0, 1});
+            }),
+            "contraction");
 }
 
 TEST(Graph, DepthOverflowsNoStack) {

@@ -1,8 +1,10 @@
+#include "autodiff/reverse.h"
 #include "backends/cpu/backend.h"
 #include "base/text.h"
 #include "compiler/planner.h"
 #include "ops/activations.h"
 #include "ops/attention.h"
+#include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/linear_algebra.h"
 #include "ops/reductions.h"
@@ -61,6 +63,56 @@ TEST(Contraction, PacksARightOperandThatIsAnInput) {
   }
 }
 
+TEST(Contraction, PacksALeftOperandThatIsTransposedOrPadded) {
+  const Tensor weights = constant(random_floats({70, 35}, 0));
+  const Definition definition = [&](const Tensors& x) {
+    const Tensor left = swap_axes(x[0], 0, 1);
+    const Tensor padded = pad(narrow(left, 1, 0, 66), {1, 3}, {2, 1}, scalar_like(left, 2));
+    return Tensors{matmul(left, x[1]), matmul(padded, weights)};
+  };
+  check_on_every_target({{DType::Float32, {depth, rows}}, {DType::Float32, {depth, columns}}},
+                        definition, {{1, 66, 1}, {139, 71, 17}, {7, 66, 147}});
+}
+
+TEST(Attention, BackwardRunsOverSeveralBlocksOfKeysAndQueries) {
+  for (const DType dtype : {DType::Float32, DType::Float64, DType::Float16}) {
+    const Definition forward = [](const Tensors& x) {
+      const auto score = [](const Tensor& products, const Tensors& extras) {
+        const Shape& shape = shape_of(products);
+        // The first queries see no key.
+        const Tensor is_seen = less(iota(shape, Expr::index(2, shape[2]) + 1), positions(shape, 1));
+        return where(is_seen, tanh(products * 0.5) + extras[0], scalar_like(products, -INFINITY));
+      };
+      return Tensors{attention({x[0], x[1], x[2], {x[3]}}, score, UndefinedRow::ZeroIfMasked)};
+    };
+    const std::vector<TensorType> types{{dtype, {2, rows, 7}},
+                                        {dtype, {2, 7, depth}},
+                                        {dtype, {2, depth, columns}},
+                                        {dtype, {rows, depth}},
+                                        {dtype, {2, rows, columns}}};
+    const Definition backward = [&](const Tensors& x) {
+      const Function function = trace(part(types, 0, 4), forward);
+      return part(pull_back(function, part(x, 0, 4), {x[4]}, {true, true, true, false}), 0, 3);
+    };
+    check_on_every_target(types, backward, {{1, 1, 1}, {2, 0, 3}, {67, 53, 18}},
+                          is_half(dtype) ? 1e-2 : 1e-5);
+    if (!is_exhaustive()) break;
+  }
+}
+
+TEST(Attention, SkipsTheKeysThatACausalMaskHides) {
+  Array values = random_floats({200, 4}, 1);
+  Scalar::from_real(NAN, DType::Float32).store(values.data(), values.size() - 1);
+  CompiledFunction function = compile({values.type(), values.type()}, [](const Tensors& x) {
+    return Tensors{scaled_dot_product_attention(x[0], x[0], x[1], {}, true)};
+  });
+  const std::vector<Array> inputs{random_floats({200, 4}, 2), values};
+  const auto call = function.prepare_call(inputs);
+  const Array mixed = call.executable->run(inputs, call.symbols, {})[0];
+  EXPECT_FALSE(std::isnan(mixed.at(3).real()));
+  EXPECT_TRUE(std::isnan(mixed.at(mixed.size() - 1).real()));
+}
+
 TEST(Attention, RunsOverSeveralBlocksOfKeysAndQueries) {
   for (const DType dtype : {DType::Float32, DType::Float64, DType::BFloat16}) {
     const Definition definition = [](const Tensors& x) {
@@ -113,10 +165,20 @@ TEST(Attention, CompilesToTheSameAmountOfCodeAtAnyWidth) {
 TEST(Rows, SumsLongRowsAndColumnsInBlocks) {
   check_on_every_target({{DType::Float32, {rows, depth}}},
                         [](const Tensors& x) {
-                          return Tensors{sum(x[0], {0}), x[0] - mean(x[0], {1}),
-                                         sum(abs(x[0]), {0, 1})};
+                          return Tensors{sum_over(x[0], {0}), x[0] - mean_over(x[0], {1}),
+                                         sum_over(abs(x[0]), {0, 1})};
                         },
                         {{3, 9001}, {700, 19}});
+}
+
+TEST(Rows, ReduceALargeTensorInSeveralTasks) {
+  const std::vector<TensorType> types{{DType::Float32, {rows}}, {DType::Float32, {9001, 9}}};
+  const Definition definition = [](const Tensors& x) {
+    return Tensors{sum_over(abs(x[0]), {0}), max_over(x[1], {0, 1}), sum_over(abs(x[1]), {0})};
+  };
+  check_on_every_target(types, definition, {{0}, {17}, {40001}});
+  const Function split = split_reductions(simplify(trace(types, definition)));
+  EXPECT_EQ(draft_plan(fuse(split)).requests.size(), 6U);
 }
 
 std::string assembly_for(const cpu::Target& target) {

@@ -15,6 +15,7 @@ ScheduledKernel schedule_group(const kernel::Request& request, const Target& tar
     case Schedule::Contraction: return schedule_contraction(request, target);
     case Schedule::Attention: return schedule_attention(request, target);
     case Schedule::Scan: return schedule_scan(request, target);
+    case Schedule::Scatter: return schedule_scatter(request, target);
     default: return schedule_rows(request, target);
   }
 }
@@ -27,8 +28,8 @@ class CpuKernel : public KernelSource {
   Launch launch() const override { return scheduled_.launch; }
 
   std::string identity() const override {
-    return text("{} {} {} {}\n{}", target_.triple, target_.processor, target_.features,
-                target_.vector_bytes, scheduled_.code);
+    return text("{} {} {} {} {}\n{}", target_.triple, target_.processor, target_.features,
+                target_.vector_bytes, target_.library_vector_bytes, scheduled_.code);
   }
 
   std::string compile(const DumpSink& dump) const override {
@@ -48,7 +49,7 @@ class CpuBackend : public Backend {
   explicit CpuBackend(Target target) : target_(std::move(target)) {}
 
   bool claims(const Composite& composite) const override {
-    return composite.name == ops::attention_name;
+    return composite.name == ops::attention_name || composite.name == ops::attention_backward_name;
   }
 
   Function lay_out(const Function& function) const override {
@@ -56,6 +57,7 @@ class CpuBackend : public Backend {
   }
 
   std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const override {
+    if (request.group.schedule == Schedule::Sort) return schedule_sort(request);
     return std::make_unique<CpuKernel>(schedule_group(request, target_), target_);
   }
 

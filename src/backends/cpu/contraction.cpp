@@ -1,30 +1,44 @@
+#include "backends/cpu/packing.h"
 #include "backends/cpu/register_tile.h"
 #include "backends/cpu/schedules.h"
+#include "graph/primitives.h"
+#include "graph/rows.h"
 #include "graph/traversal.h"
 #include "kernel/elements.h"
 
-// The contraction schedule. A task multiplies a block of rows by one panel of columns:
+// The contraction schedule. A task multiplies a block of rows by a block of columns:
 //
-//   for each slice of the reduction        the panel's slice stays in the first-level cache
-//     for each tile of rows                the block's rows stay in the second, for the next panel
-//       multiply in registers, and add to the block's sums in scratch
-//       after the last slice, run the epilogue on the tile and store it
+//   for each slice of the reduction     pack the slice of the columns, in panels as wide as a tile
+//     for each strip of rows            pack it, unless its rows are plainly contiguous
+//       for each tile of rows
+//         for each panel                multiply in registers, and add to the sums in scratch
+//         after the last slice, run the epilogue on the tile's rows and store them
 //
-// The left operand is read where it lies. The right one is packed: once and for all if it is a
-// weight, and otherwise a slice at a time.
+// Weights are packed once and for all. They come from main memory, so a block of them is a single
+// panel, whose slice stays in the first-level cache while the next is fetched. Otherwise a block
+// is as wide as repays the packing, and stays in the second.
 
 namespace plait::cpu {
 namespace {
 
 using namespace kernel;
 
-/// More rows would not read the weights noticeably less often, and would leave fewer tasks.
-constexpr int64_t block_row_limit = 256;
+/// A longer side would not read the operands noticeably less often, and would leave fewer tasks.
+constexpr int64_t block_side_limit = 256;
+/// A multiple of every tile height and of the lanes of every register, and of a cache line's.
+constexpr int strip_rows = 48;
 
 const Node& find_contraction(const Function& body) {
   const Nodes nodes = topological_order(body.outputs);
   return **std::ranges::find_if(nodes,
                                 [](const Node* node) { return node->as<Contract>() != nullptr; });
+}
+
+/// The size of equal pieces of at most `most`, so that no short remainder runs at a loss.
+Expr even_share(const Expr& total, int64_t most, int64_t multiple) {
+  const Expr units = maximum(ceil_divide(total, multiple), 1);
+  const Expr pieces = maximum(ceil_divide(units, std::max<int64_t>(most / multiple, 1)), 1);
+  return ceil_divide(units, pieces) * multiple;
 }
 
 class ContractionWriter : KernelWriter {
@@ -33,29 +47,34 @@ class ContractionWriter : KernelWriter {
       : KernelWriter(request, target),
         node_(find_contraction(body_)),
         accumulator_(node_.as<Contract>()->accumulator),
-        is_packed_(node_.as<Contract>()->panel_width > 0),
+        is_prepacked_(node_.as<Contract>()->panel_width > 0),
         tile_(TileShape::of(target, accumulator_)),
         depth_(shape_of(node_.inputs[0]).back()),
         columns_(node_.types[0].shape.back()),
         step_(space_.variable(depth_)),
-        column_(space_.variable(columns_)),
-        panel_(space_.variable(ceil_divide(columns_, tile_.width))) {
+        column_(space_.variable(columns_)) {
     name_axes();
-    choose_blocks();
+    packs_left_ = !is_left_plain();
+    if (streams_weights()) {
+      choose_streaming_blocks();
+    } else {
+      choose_packing_blocks();
+    }
   }
 
   ScheduledKernel write() {
-    sums_ = reserve_scratch(accumulator_, block_rows_ * tile_.width);
-    if (!is_packed_) packed_slice_ = reserve_scratch(accumulator_, slice_depth_ * tile_.width);
-    const Expr block = space_.variable(ceil_divide(rows_, block_rows_));
-    for_each_task(joined(batch_, {block, panel_}), [&] {
-      first_row_ = space_.value(block * block_rows_);
-      row_count_ = rows_.constant() && block.constant()
-                       ? space_.value(rows_)
-                       : at_most(space_.value(rows_) - first_row_, space_.value(block_rows_));
+    reserve_buffers();
+    const Expr row_block = space_.variable(ceil_divide(rows_, block_rows_));
+    const Expr column_block = space_.variable(ceil_divide(columns_, block_columns_));
+    for_each_task(joined(batch_, {row_block, column_block}), [&] {
+      task_rows_ = stretch(row_, row_block, block_rows_, rows_);
+      task_columns_ = stretch(column_, column_block, block_columns_, columns_);
+      const Value depth = space_.value(depth_);
       // An empty reduction still takes one slice, to store its zeros.
-      builder_.loop(builder_.integer(0), at_least(space_.value(depth_), 1), slice_depth_,
-                    [&](Value begin) { write_slice(begin); });
+      builder_.loop(builder_.integer(0), at_least(depth, 1), slice_depth_, [&](Value begin) {
+        slice_ = {step_, begin, at_most(depth - begin, slice_depth_)};
+        write_slice();
+      });
     });
     return finish(element_count(node_.types[0].shape) * depth_ * 2);
   }
@@ -77,72 +96,208 @@ class ContractionWriter : KernelWriter {
     for (int axis = 0; axis < row_axis; ++axis) leading_[axis] = leading_[axis] + batch_[axis];
   }
 
-  /// Both are evened out, so that no short remainder runs at a loss.
-  void choose_blocks() {
-    const int64_t element_bytes = byte_width(accumulator_);
-    slice_depth_ = target_.level1_bytes * 3 / 4 / (tile_.width * element_bytes);
-    if (depth_.constant() && depth_.offset() > 0) {
-      slice_depth_ = ceil_divide(depth_, ceil_divide(depth_, slice_depth_)).offset();
+  Indices left_indices() const { return joined(leading_, {step_}); }
+
+  /// Whether each row of the left operand lies in memory as it is to be multiplied.
+  bool is_left_plain() const {
+    Tensor source = node_.inputs[0];
+    while (as_view(source) != nullptr) source = input_of(source);
+    if (as<Input>(source) == nullptr || (source.dtype() != accumulator_ && !is_prepacked_)) {
+      return false;
     }
-    slice_depth_ = align_up(slice_depth_, tile_unrolling);
+    const Expr offset = evaluator_.reads(node_.inputs[0], left_indices())[0].offset;
+    return step_.constant() || stride_of(offset, step_.atom()->id) == 1;
+  }
+
+  bool streams_weights() const { return is_prepacked_ && !packs_left_; }
+
+  void choose_slices(int64_t deepest, int multiple) {
+    slice_depth_ = even_share(depth_.constant().value_or(deepest), deepest, multiple).offset();
+  }
+
+  void choose_streaming_blocks() {
+    const int64_t element_bytes = byte_width(accumulator_);
+    choose_slices(target_.level1_bytes * 3 / 4 / (tile_.width * element_bytes), tile_unrolling);
     const int64_t row_bytes = std::max(depth_.constant().value_or(0), slice_depth_) * element_bytes;
-    const int64_t fitting = std::min(target_.level2_bytes / 2 / row_bytes, block_row_limit);
-    const int64_t most_tiles = std::max<int64_t>(fitting / tile_.rows, 4);
-    const Expr tiles = maximum(ceil_divide(rows_, tile_.rows), 1);
-    block_rows_ = ceil_divide(tiles, maximum(ceil_divide(tiles, most_tiles), 1)) * tile_.rows;
+    const int64_t fitting = std::min(target_.level2_bytes / 2 / row_bytes, block_side_limit);
+    block_rows_ = even_share(rows_, std::max(fitting, int64_t{4} * tile_.rows), tile_.rows);
+    block_columns_ = tile_.width;
   }
 
-  void write_slice(Value begin) {
-    const Value depth = space_.value(depth_);
-    const Value end = at_most(begin + slice_depth_, depth);
-    if (!is_packed_) pack_slice(begin, end);
-    for_each_tile(
-        tile_, row_count_, [&](Value first, int height) { multiply(first, height, begin, end); },
-        [&](Value first, Value height) {
-          builder_.when(end >= depth, [&] {
-            builder_.loop(first, first + height, 1, [&](Value row) { write_epilogue(row); });
-          });
-        });
+  /// Each operand is packed once for each block along the other's side. So blocks are as large as
+  /// the cache allows, and give way only while there are too few of them to share out.
+  void choose_packing_blocks() {
+    const int lanes = target_.lanes(accumulator_);
+    const int64_t element_bytes = byte_width(accumulator_);
+    choose_slices(std::min(target_.level1_bytes / 32 / element_bytes, block_side_limit), lanes);
+    const int64_t fitting =
+        target_.level2_bytes / (packs_left_ ? 2 : 4) / (slice_depth_ * element_bytes);
+    int64_t rows = block_side_limit;
+    int64_t columns = std::min(fitting, block_side_limit);
+    const auto pieces = [](const Expr& extent, int64_t size) {
+      return std::min((extent.constant().value_or(block_side_limit) + size - 1) / size,
+                      block_side_limit);
+    };
+    const int64_t matrices = pieces(element_count(extents_of(batch_)), 1);
+    for (const int64_t wanted : {6, 6, 4, 4}) {
+      if (matrices * pieces(rows_, rows) * pieces(columns_, columns) >= wanted) break;
+      if (std::max(rows, columns) > block_side_limit / 4) (columns >= rows ? columns : rows) /= 2;
+    }
+    block_rows_ = even_share(rows_, rows, lanes);
+    block_columns_ = even_share(columns_, columns, tile_.width);
   }
 
-  void for_panel_columns(const IndexSpace::Body& body) {
-    space_.for_one_vector(column_, space_.value(panel_ * tile_.width), tile_.width, body);
+  bool has_one_slice() const { return depth_.bounds().high <= slice_depth_; }
+  /// Both are a little longer than they need be, so that they do not compete for sets of the cache.
+  int64_t panel_rows() const { return slice_depth_ + 1; }
+  int64_t strip_stride() const { return align_up(slice_depth_, tile_.width) + tile_.width; }
+
+  void reserve_buffers() {
+    sums_ = reserve_scratch(accumulator_,
+                            (has_one_slice() ? tile_.rows : block_rows_) * block_columns_);
+    if (!is_prepacked_) panels_ = reserve_scratch(accumulator_, panel_rows() * block_columns_);
+    if (packs_left_) strip_ = reserve_scratch(accumulator_, strip_rows * strip_stride());
   }
 
-  void pack_slice(Value begin, Value end) {
-    for_panel_columns([&] {
-      builder_.loop(begin, end, 1, [&](Value step) {
-        space_.bind(step_, step);
-        const Value row = evaluator_.element(node_.inputs[1], joined(batch_, {step_, column_}));
-        builder_.store({packed_slice_, (step - begin) * tile_.width}, broadcast(row, tile_.width));
+  Stretch stretch(const Expr& variable, const Expr& block, const Expr& size, const Expr& extent) {
+    const Value first = space_.value(block * size);
+    if (modulo(extent, size) == 0) return {variable, first, space_.value(size)};
+    return {variable, first, at_most(space_.value(extent) - first, space_.value(size))};
+  }
+
+  void pack(const Patch& patch, const Placing& place) {
+    cpu::pack(space_, evaluator_, patch, target_.lanes(accumulator_), tile_.width, place);
+  }
+
+  void write_slice() {
+    if (!is_prepacked_) {
+      pack({node_.inputs[1], joined(batch_, {step_, column_}), slice_, task_columns_},
+           [&](Value step, Value column) -> Address {
+             const Value panel = (column & -tile_.width) * panel_rows();
+             return {panels_, panel + (column & (tile_.width - 1)) + step * tile_.width};
+           });
+    }
+    if (!packs_left_) return write_strip(builder_.integer(0), task_rows_.count);
+    builder_.loop(builder_.integer(0), task_rows_.count, strip_rows, [&](Value start) {
+      const Stretch rows{row_, task_rows_.first + start,
+                         at_most(task_rows_.count - start, strip_rows)};
+      pack({node_.inputs[0], left_indices(), rows, slice_},
+           [&](Value row, Value step) -> Address { return {strip_, row * strip_stride() + step}; });
+      write_strip(start, rows.count);
+    });
+  }
+
+  /// `body` gets the panel's first column, counted from the block's.
+  void for_each_panel(const std::function<void(Value)>& body) {
+    if (block_columns_ == tile_.width) return body(builder_.integer(0));
+    builder_.loop(builder_.integer(0), task_columns_.count, tile_.width, body);
+  }
+
+  /// A tile's first row, counted from the strip's and from the block's.
+  struct Tile {
+    Value in_strip;
+    Value in_block;
+  };
+
+  void write_strip(Value start, Value rows) {
+    const auto multiply_tile_rows = [&](Value first, int height) {
+      for_each_panel([&](Value panel) {
+        const Tile tile{first, start + first};
+        if (!streams_weights()) {
+          prefetch_operands(tile, panel);
+          prefetch_epilogue(tile, height, panel);
+        }
+        multiply(tile, height, panel);
+      });
+    };
+    for_each_tile(tile_, rows, multiply_tile_rows, [&](Value first, Value height) {
+      builder_.when(is_last_slice(), [&] {
+        builder_.loop(height, [&](Value row) { write_epilogue({first, start + first}, row); });
       });
     });
   }
 
-  Value panel_offset() {
-    const Indices start = joined(batch_, {panel_, 0, 0});
-    return space_.value(flatten_index(start, shape_of(node_.inputs[1])));
+  Value is_last_slice() { return slice_.first + slice_.count >= space_.value(depth_); }
+
+  /// Each product of a tile and a panel fetches its share of the next strip and of the next slice.
+  void prefetch_operands(const Tile& tile, Value panel) {
+    const Value zero = builder_.integer(0);
+    const Value panels = (task_columns_.count + (tile_.width - 1)) / tile_.width;
+    const auto number = [&](Value row) { return (row + (tile_.rows - 1)) / tile_.rows * panels; };
+    const Value next_step = select(is_last_slice(), zero, slice_.first + slice_depth_);
+    const Value depth = builder_.integer(slice_depth_);
+
+    const Value next_strip = tile.in_block - tile.in_strip + strip_rows;
+    const Value has_next = next_strip < task_rows_.count;
+    const Stretch rows{row_, task_rows_.first + select(has_next, next_strip, zero),
+                       builder_.integer(strip_rows)};
+    const Stretch steps{step_, select(has_next, slice_.first, next_step), depth};
+    if (packs_left_) {
+      prefetch(space_, evaluator_, {node_.inputs[0], left_indices(), rows, steps},
+               number(tile.in_strip) + panel / tile_.width, number(rows.count));
+    }
+    if (is_prepacked_) return;
+    Stretch columns = task_columns_;
+    columns.first = columns.first + select(is_last_slice(), columns.count, zero);
+    prefetch(
+        space_, evaluator_,
+        {node_.inputs[1], joined(batch_, {step_, column_}), {step_, next_step, depth}, columns},
+        number(tile.in_block) + panel / tile_.width, number(task_rows_.count));
   }
 
-  Value right_row(Value step, Value begin) {
-    if (!is_packed_) {
+  void prefetch_epilogue(const Tile& tile, int height, Value panel) {
+    builder_.when(is_last_slice(), [&] {
+      space_.bind(column_, task_columns_.first + panel);
+      builder_.loop(builder_.integer(height), [&](Value row) {
+        space_.bind(row_, task_rows_.first + tile.in_block + row);
+        evaluator_.prefetch_results(result_indices());
+      });
+    });
+  }
+
+  Address sums_at(const Tile& tile, Value row, Value panel) {
+    const Value place = has_one_slice() ? row : tile.in_block + row;
+    return {sums_, place * space_.value(block_columns_) + panel};
+  }
+
+  Value left_element(const Tile& tile, int row, Value step) {
+    if (packs_left_) {
+      const Value start = tile.in_strip * strip_stride();
+      return builder_.reload({accumulator_}, {strip_, start + step + row * strip_stride()});
+    }
+    space_.bind(row_, task_rows_.first + tile.in_block + row);
+    space_.bind(step_, slice_.first + step);
+    return evaluator_.element(node_.inputs[0], left_indices());
+  }
+
+  /// Where the current slice of a panel starts in the packed weights.
+  Value weights_offset(Value panel) {
+    const Expr matrix = flatten_index(joined(batch_, {0, 0, 0}), shape_of(node_.inputs[1]));
+    return space_.value(matrix) + slice_.first * tile_.width +
+           (task_columns_.first + panel) * space_.value(depth_);
+  }
+
+  Value right_row(Value panel, Value step) {
+    if (!is_prepacked_) {
       return builder_.reload({accumulator_, tile_.width},
-                             {packed_slice_, (step - begin) * tile_.width});
+                             {panels_, panel * panel_rows() + step * tile_.width});
     }
     const DType dtype = node_.inputs[1].dtype();
-    const Address address{evaluator_.pointer(node_.inputs[1]), panel_offset() + step * tile_.width};
+    const Address address{evaluator_.pointer(node_.inputs[1]),
+                          weights_offset(panel) + step * tile_.width};
     return from_memory(builder_.load({memory_type(dtype), tile_.width}, address), dtype);
   }
 
-  /// Weights come from main memory. The slice after this one lies right behind it, and the tiles
-  /// share out fetching it, so that the memory bus is busy for as long as the multipliers are.
-  std::function<void(Value)> prefetch_next_slice(Value first, Value begin, Value end) {
-    const int row_bytes = tile_.width * byte_width(node_.inputs[1].dtype());
-    const Value slice_end = panel_offset() * byte_width(node_.inputs[1].dtype()) + end * row_bytes;
-    const Value tiles = (row_count_ + (tile_.rows - 1)) / tile_.rows;
+  /// The slice after this one lies right behind it, and the tiles share out fetching it, so that
+  /// the memory bus is busy for as long as the multipliers are.
+  std::function<void(Value)> prefetch_next_slice(const Tile& tile, Value panel) {
+    const int element_bytes = byte_width(node_.inputs[1].dtype());
+    const int row_bytes = tile_.width * element_bytes;
+    const Value slice_end = weights_offset(panel) * element_bytes + slice_.count * row_bytes;
+    const Value tiles = (task_rows_.count + (tile_.rows - 1)) / tile_.rows;
     const Value step_bytes = (tiles + (row_bytes - 1)) / at_least(tiles, 1);
-    const Value tile = (first + (tile_.rows - 1)) / tile_.rows;
-    const Value start = slice_end + (tile * (end - begin) - begin) * step_bytes;
+    const Value number = (tile.in_block + (tile_.rows - 1)) / tile_.rows;
+    const Value start = slice_end + number * slice_.count * step_bytes;
     const int lines =
         std::max(row_bytes * tile_unrolling / 2 / static_cast<int>(buffer_alignment), 1);
     return [=, this](Value step) {
@@ -153,22 +308,18 @@ class ContractionWriter : KernelWriter {
     };
   }
 
-  void multiply(Value first, int height, Value begin, Value end) {
+  void multiply(const Tile& tile, int height, Value panel) {
     const Type type{accumulator_, tile_.width};
-    const auto left = [&](int row, Value step) {
-      space_.bind(row_, first_row_ + first + row);
-      space_.bind(step_, step);
-      return evaluator_.element(node_.inputs[0], joined(leading_, {step_}));
-    };
     const Values products =
         multiply_tile(Values(height, builder_.splat(0, type)),
-                      {begin, end, modulo(depth_, tile_unrolling) == 0, left,
-                       [&](Value step) { return right_row(step, begin); },
-                       is_packed_ ? prefetch_next_slice(first, begin, end) : nullptr});
+                      {builder_.integer(0), slice_.count, modulo(depth_, tile_unrolling) == 0,
+                       [&](int row, Value step) { return left_element(tile, row, step); },
+                       [&](Value step) { return right_row(panel, step); },
+                       streams_weights() ? prefetch_next_slice(tile, panel) : nullptr});
     for (const bool is_first_slice : {true, false}) {
-      builder_.when(is_first_slice ? equal(begin, 0) : begin > 0, [&] {
+      builder_.when(is_first_slice ? equal(slice_.first, 0) : slice_.first > 0, [&] {
         for (int row = 0; row < height; ++row) {
-          const Address sum{sums_, (first + row) * tile_.width};
+          const Address sum = sums_at(tile, builder_.integer(row), panel);
           builder_.store(
               sum, is_first_slice ? products[row] : builder_.reload(type, sum) + products[row]);
         }
@@ -177,39 +328,51 @@ class ContractionWriter : KernelWriter {
   }
 
   /// Any reshapes in the epilogue keep the order of the elements, so position maps to position.
-  void write_epilogue(Value row) {
+  Indices result_indices() const {
     const Shape& shape = node_.types[0].shape;
     const Shape& result_shape = shape_of(body_.outputs[0]);
-    Indices at = joined(leading_, {column_});
-    if (result_shape != shape) at = unflatten_index(flatten_index(at, shape), result_shape);
-    space_.bind(row_, first_row_ + row);
-    const Value sum = builder_.reload({accumulator_, tile_.width}, {sums_, row * tile_.width});
-    evaluator_.supply(node_.result(), apply_map(MapOp::Cast, {sum}, node_.types[0].dtype));
-    for_panel_columns([&] { evaluator_.store_result(0, at); });
+    const Indices at = joined(leading_, {column_});
+    return result_shape == shape ? at : unflatten_index(flatten_index(at, shape), result_shape);
+  }
+
+  void write_epilogue(const Tile& tile, Value row) {
+    space_.bind(row_, task_rows_.first + tile.in_block + row);
+    for_each_panel([&](Value panel) {
+      const Type type{accumulator_, column_.constant() ? 1 : tile_.width};
+      const Value sum = builder_.reload(type, sums_at(tile, row, panel));
+      evaluator_.supply(node_.result(), apply_map(MapOp::Cast, {sum}, node_.types[0].dtype));
+      space_.for_one_vector(column_, task_columns_.first + panel, tile_.width,
+                            [&] { evaluator_.store_results(result_indices()); });
+    });
   }
 
   const Node& node_;
   const DType accumulator_;
-  const bool is_packed_;
+  const bool is_prepacked_;
   const TileShape tile_;
   const Expr depth_;
   const Expr columns_;
   Expr rows_;
+  bool packs_left_ = false;
   int64_t slice_depth_ = 0;
   Expr block_rows_;
+  Expr block_columns_;
 
   // Index variables. `leading_` is the position on all axes of the result but the last.
   const Expr step_;
   const Expr column_;
-  const Expr panel_;
   Expr row_;
   Indices batch_;
   Indices leading_;
 
+  // Scratch: [rows, columns], [panels, steps, lanes] and [rows, steps].
   Value sums_;
-  Value packed_slice_;
-  Value first_row_;
-  Value row_count_;
+  Value panels_;
+  Value strip_;
+
+  Stretch task_rows_;
+  Stretch task_columns_;
+  Stretch slice_;
 };
 
 }  // namespace

@@ -28,9 +28,8 @@ class ElementwiseWriter : KernelWriter {
     const auto write_chunk = [&] {
       const Value begin = space_.value(chunk * elementwise_chunk);
       const Value end = at_most(begin + elementwise_chunk, space_.value(length));
-      space_.for_each_vector(position, begin, end, lanes, [&] {
-        for (int n = 0; n < count(body_.outputs); ++n) evaluator_.store_result(n, indices);
-      });
+      space_.for_each_vector(position, begin, end, lanes,
+                             [&] { evaluator_.store_results(indices); });
     };
     if (outer.empty()) {
       for_each_task({chunk}, write_chunk);

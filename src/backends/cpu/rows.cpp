@@ -22,6 +22,10 @@ Nodes reductions_of(const Function& body) {
   return reductions;
 }
 
+bool is_per_row(const Function& body, const Tensor& result) {
+  return element_count(shape_of(result)) != element_count(shape_of(body.outputs[0]));
+}
+
 class RowsWriter : KernelWriter {
  public:
   RowsWriter(const Request& request, const Target& target, Nodes reductions)
@@ -50,6 +54,7 @@ class RowsWriter : KernelWriter {
 
  private:
   bool is_row_contiguous() const {
+    if (reductions_.empty()) return !contains(rows_.row_axes, varying_axes(rows_.shape).back());
     const Node& first = *reductions_[0];
     return first.as<Reduce>()->axes.back() == varying_axes(shape_of(first.inputs[0])).back();
   }
@@ -69,11 +74,11 @@ class RowsWriter : KernelWriter {
 
   void write_row() {
     for (int n = 0; n < count(reductions_); ++n) sweep(*reductions_[n], kept_[n]);
-    const auto store_results = [&] {
-      for (int n = 0; n < count(body_.outputs); ++n) {
-        evaluator_.store_result(n, identity_indices(rows_.shape));
-      }
-    };
+    for (int n = 0; n < count(body_.outputs); ++n) {
+      if (!is_per_row(body_, body_.outputs[n])) continue;
+      evaluator_.store_result(n, rows_.row_indices(shape_of(body_.outputs[n])));
+    }
+    const auto store_results = [&] { evaluator_.store_results(identity_indices(rows_.shape)); };
     const Indices inner = rows_.inner_variables();
     if (inner.empty()) return store_results();
     for_each_line(inner, [&] {
@@ -166,8 +171,11 @@ class RowsWriter : KernelWriter {
 }  // namespace
 
 ScheduledKernel schedule_rows(const Request& request, const Target& target) {
-  Nodes reductions = reductions_of(request.group.body);
-  if (reductions.empty()) return schedule_elementwise(request, target);
+  const Function& body = request.group.body;
+  Nodes reductions = reductions_of(body);
+  const auto is_small = [&](const Tensor& result) { return is_per_row(body, result); };
+  if (reductions.empty() && std::ranges::none_of(body.outputs, is_small))
+    return schedule_elementwise(request, target);
   return RowsWriter(request, target, std::move(reductions)).write();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/backend.h"
 #include "backends/cpu/target.h"
 #include "kernel/evaluator.h"
 #include "runtime/plan.h"
@@ -17,7 +18,10 @@ ScheduledKernel schedule_rows(const kernel::Request& request, const Target& targ
 ScheduledKernel schedule_elementwise(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_contraction(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_attention(const kernel::Request& request, const Target& target);
+ScheduledKernel schedule_attention_backward(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_scan(const kernel::Request& request, const Target& target);
+ScheduledKernel schedule_scatter(const kernel::Request& request, const Target& target);
+std::unique_ptr<KernelSource> schedule_sort(const kernel::Request& request);
 
 /// What every schedule writes with.
 class KernelWriter {

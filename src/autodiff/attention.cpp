@@ -1,0 +1,65 @@
+#include "ops/attention.h"
+
+#include "autodiff/reverse.h"
+#include "autodiff/rules.h"
+#include "graph/traversal.h"
+#include "ops/creation.h"
+#include "ops/elementwise.h"
+#include "ops/views.h"
+
+namespace plait {
+namespace {
+
+using namespace ops;
+
+/// Takes the arguments of `score` and the cotangent of its result, and gives that of the products.
+Function pulled_back(const Function& score) {
+  const auto types = map_each(joined(score.inputs, score.outputs), type_of);
+  return trace(types, [&](const Tensors& all) -> Tensors {
+    std::vector<bool> wanted(score.inputs.size());
+    wanted[0] = true;
+    const Tensor found = pull_back(score, part(all, 0, count(all) - 1), {all.back()}, wanted)[0];
+    return {Node::is_set(found) ? found : zeros_of(types[0])};
+  });
+}
+
+/// The shift only keeps the exponentials in range, and whatever uses it is the same for any shift.
+/// So it counts as a constant.
+AttentionRows rows_of(const Tensors& results, const Tensors& cotangents) {
+  const Tensor& factor = results[2];
+  const Tensor cotangent =
+      Node::is_set(cotangents[0]) ? cotangents[0] : zeros_of(type_of(results[0]));
+  const Tensor terms = cast(cotangent, factor.dtype()) * cast(results[0], factor.dtype());
+  Tensor baseline = reduce(MapOp::Add, terms, {rank_of(terms) - 1});
+  if (cotangents.size() > 2 && Node::is_set(cotangents[2])) {
+    baseline = baseline + cotangents[2] * factor;
+  }
+  return {cotangent, results[1], factor, baseline};
+}
+
+}  // namespace
+
+Function prepare_attention(const Function& function) {
+  return rewrite(function, [](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+    const Composite* attention = as_composite(node.result(), attention_name);
+    if (attention == nullptr || node.types.size() > 1) return std::nullopt;
+    return Tensors{attention_with_statistics(*attention, renamed(node.inputs))[0]};
+  });
+}
+
+Tensors attention_cotangents(const Composite& attention, const Backward& backward) {
+  // The cotangent of an extra is as large as the scores, so nothing would be saved.
+  if (contains(part(backward.wanted, first_extra, count(backward.wanted)), true)) {
+    return pull_back(attention.body, backward.inputs, backward.cotangents, backward.wanted);
+  }
+  const Tensors results = backward.results.size() > 1
+                              ? backward.results
+                              : attention_with_statistics(attention, backward.inputs);
+  Tensors cotangents = attention_backward(backward.inputs, rows_of(results, backward.cotangents),
+                                          attention.parts[0], pulled_back(attention.parts[0]));
+  cotangents[1] = swap_axes(cotangents[1], -1, -2);
+  cotangents.resize(backward.inputs.size());
+  return cotangents;
+}
+
+}  // namespace plait
