@@ -72,36 +72,39 @@ const void* address_of(const T& coefficient) {
 /// One function for one choice of element types. It is safe to call from several threads.
 class PLAIT_API Kernel {
  public:
-  /// `definition` gets the arrays and then the coefficients.
-  Kernel(TensorFunction definition, DType data, DType result, std::vector<DType> coefficients = {});
+  /// Gets the arrays and then the coefficients.
+  using Formula = Tensor (*)(const Tensors&);
+
+  Kernel(Formula formula, DType data, DType result, std::vector<DType> coefficients = {});
   ~Kernel();
   Kernel(const Kernel&) = delete;
   Kernel& operator=(const Kernel&) = delete;
 
   void operator()(int64_t length, std::initializer_list<const void*> arrays,
-                  std::initializer_list<const void*> coefficients,
-                  std::initializer_list<void*> results, const Context& context) const;
+                  std::initializer_list<const void*> coefficients, void* result,
+                  const Context& context) const;
 
  private:
   class State;
   std::unique_ptr<State> state_;
 };
 
+PLAIT_API void check_apart(int64_t bytes, const void* first, const void* second);
+
 PLAIT_API Tensor cube(const Tensor& x);
 PLAIT_API Tensor normal_cdf(const Tensor& x);
 PLAIT_API Tensor quotient(const Operand& x, const Operand& y);
-PLAIT_API Tensors sine_and_cosine(const Tensors& operands);
-PLAIT_API Tensors raised(const Tensors& operands);
+PLAIT_API Tensor raised(const Tensors& operands);
 /// The sum of each array times its coefficient, or times 1 if it has none.
-PLAIT_API Tensors combination(const Tensors& operands);
+PLAIT_API Tensor combination(const Tensors& operands);
 
 template <Tensor (*Function)(const Tensor&)>
 struct Unary {
   template <class T>
   void operator()(int64_t n, const T* x, T* y, const Context& context = default_context()) const {
-    static const Kernel kernel([](const Tensors& in) { return Tensors{Function(in[0])}; },
-                               element_type<T>(), element_type<T>());
-    kernel(n, {x}, {}, {y}, context);
+    static const Kernel kernel([](const Tensors& in) { return Function(in[0]); }, element_type<T>(),
+                               element_type<T>());
+    kernel(n, {x}, {}, y, context);
   }
 };
 
@@ -110,9 +113,9 @@ struct Binary {
   template <class T>
   void operator()(int64_t n, const T* a, const T* b, std::conditional_t<IsComparison, bool, T>* y,
                   const Context& context = default_context()) const {
-    static const Kernel kernel([](const Tensors& in) { return Tensors{Function(in[0], in[1])}; },
+    static const Kernel kernel([](const Tensors& in) { return Function(in[0], in[1]); },
                                element_type<T>(), IsComparison ? DType::Bool : element_type<T>());
-    kernel(n, {a, b}, {}, {y}, context);
+    kernel(n, {a, b}, {}, y, context);
   }
 };
 
@@ -170,9 +173,11 @@ inline constexpr detail::Binary<plait::greater_equal, true> greater_equal;
 
 template <class T>
 void sincos(int64_t n, const T* x, T* sine, T* cosine, const Context& context = default_context()) {
-  using namespace detail;
-  static const Kernel kernel(sine_and_cosine, element_type<T>(), element_type<T>());
-  kernel(n, {x}, {}, {sine, cosine}, context);
+  detail::check_apart(n * static_cast<int64_t>(sizeof(T)), sine, cosine);
+  // The one that may replace x comes last.
+  if (sine == x) math::cos(n, x, cosine, context);
+  math::sin(n, x, sine, context);
+  if (sine != x) math::cos(n, x, cosine, context);
 }
 
 // Below, a coefficient is a number of any type or a pointer to one. It is read before anything is
@@ -183,9 +188,9 @@ void sincos(int64_t n, const T* x, T* sine, T* cosine, const Context& context = 
 template <class T, class A>
 void fill(int64_t n, A value, T* y, const Context& context = default_context()) {
   using namespace detail;
-  static const Kernel kernel([](const Tensors& in) { return in; }, element_type<T>(),
+  static const Kernel kernel([](const Tensors& in) { return in[0]; }, element_type<T>(),
                              element_type<T>(), {element_type<Pointee<A>>()});
-  kernel(n, {}, {address_of(value)}, {y}, context);
+  kernel(n, {}, {address_of(value)}, y, context);
 }
 
 /// y = x ^ exponent
@@ -198,7 +203,7 @@ void pow(int64_t n, const T* x, A exponent, T* y, const Context& context = defau
   }
   static const Kernel kernel(raised, element_type<T>(), element_type<T>(),
                              {element_type<Pointee<A>>()});
-  kernel(n, {x}, {address_of(exponent)}, {y}, context);
+  kernel(n, {x}, {address_of(exponent)}, y, context);
 }
 
 /// y = a x
@@ -207,7 +212,7 @@ void scale(int64_t n, A a, const T* x, T* y, const Context& context = default_co
   using namespace detail;
   static const Kernel kernel(combination, element_type<T>(), element_type<T>(),
                              {element_type<Pointee<A>>()});
-  kernel(n, {x}, {address_of(a)}, {y}, context);
+  kernel(n, {x}, {address_of(a)}, y, context);
 }
 
 /// y = a x + y
@@ -216,7 +221,7 @@ void axpy(int64_t n, A a, const T* x, T* y, const Context& context = default_con
   using namespace detail;
   static const Kernel kernel(combination, element_type<T>(), element_type<T>(),
                              {element_type<Pointee<A>>()});
-  kernel(n, {x, y}, {address_of(a)}, {y}, context);
+  kernel(n, {x, y}, {address_of(a)}, y, context);
 }
 
 /// y = a x + b y
@@ -225,7 +230,7 @@ void axpby(int64_t n, A a, const T* x, B b, T* y, const Context& context = defau
   using namespace detail;
   static const Kernel kernel(combination, element_type<T>(), element_type<T>(),
                              {element_type<Pointee<A>>(), element_type<Pointee<B>>()});
-  kernel(n, {x, y}, {address_of(a), address_of(b)}, {y}, context);
+  kernel(n, {x, y}, {address_of(a), address_of(b)}, y, context);
 }
 
 }  // namespace plait::math

@@ -33,10 +33,6 @@ Value polynomial(Value x, std::initializer_list<double> coefficients) {
 Value as_float(Value bits) { return bitcast(bits, DType::Float32); }
 Value power_of_two(Value exponent) { return as_float((exponent + exponent_bias) << fraction_bits); }
 
-Value with_sign_of(Value magnitude, Value x) {
-  return as_float(as_bits(magnitude) | (as_bits(x) & std::numeric_limits<int32_t>::min()));
-}
-
 /// x - n ln 2
 Value remove_powers_of_two(Value x, Value n) {
   return multiply_add(n, like(x, -ln2_low), multiply_add(n, like(x, -ln2_high), x));
@@ -55,7 +51,20 @@ Value copy_sign(Value magnitude, Value sign) {
   return bitcast(as_bits(unary(Opcode::Abs, magnitude)) | top, sign.dtype());
 }
 
-Value fmod(Value x, Value y) { return call("fmod", {x, y}); }
+Value fmod(Value x, Value y) {
+  if (x.dtype() == DType::Float64) return call("fmod", {x, y});
+  // While the quotient has under 28 bits, float64 finds its whole part and the rest exactly.
+  const Value dividend = convert(x, DType::Float64);
+  const Value divisor = convert(y, DType::Float64);
+  const Value quotient = unary(Opcode::Trunc, dividend / divisor);
+  const Value rest = copy_sign(convert(dividend - quotient * divisor, DType::Float32), x);
+  const Value is_exact = (unary(Opcode::Abs, quotient) < 0x1p27) & !is_nan(rest);
+  Builder& builder = *x.builder;
+  const Value result = builder.variable(broadcast(x, rest.lanes()));
+  builder.when(any(!is_exact),
+               [&] { builder.write(result, call("fmod", {builder.read(result), y})); });
+  return select(is_exact, rest, builder.read(result));
+}
 
 Value sigmoid(Value x) {
   const Value small = exp(-unary(Opcode::Abs, x));
@@ -116,7 +125,7 @@ Value tanh(Value x) {
   const Value near = multiply_add(series * square, magnitude, magnitude);
   const Value decay = exp_nonpositive(magnitude * -2);
   const Value far = like(x, 1) - (decay + decay) / (decay + 1);
-  return with_sign_of(select(magnitude < 0.625, near, far), x);
+  return copy_sign(select(magnitude < 0.625, near, far), x);
 }
 
 Value erf(Value x) {
@@ -132,7 +141,7 @@ Value erf(Value x) {
   const Value square = root * root;
   const Value fourth = square * square;
   const Value far = multiply_add(-fourth, fourth, like(x, 1));
-  return with_sign_of(select(magnitude < 1, near, far), x);
+  return copy_sign(select(magnitude < 1, near, far), x);
 }
 
 }  // namespace plait::kernel

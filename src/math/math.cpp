@@ -1,13 +1,14 @@
 #include "plait/math.h"
 
 #include <atomic>
-#include <cstring>
 #include <numbers>
 
+#include "backends/cpu/backend.h"
 #include "base/text.h"
 #include "compiler/pipeline.h"
 #include "ops/elementwise.h"
 #include "ops/promotion.h"
+#include "ops/views.h"
 #include "runtime/cores.h"
 #include "runtime/float_mode.h"
 #include "runtime/thread_pool.h"
@@ -24,11 +25,15 @@ constexpr int argument_limit = 5;
 /// Fewer elements are not worth handing to another thread.
 constexpr int64_t elements_per_thread = 16384;
 
-/// The addresses of the arrays, the coefficients and the results, in this order.
+/// The addresses of the arrays, the coefficients and the result, in this order.
 using Arguments = std::array<std::byte*, argument_limit>;
 
 std::byte* as_bytes(const void* pointer) {
   return static_cast<std::byte*>(const_cast<void*>(pointer));
+}
+
+int64_t distance(const void* from, const void* to) {
+  return reinterpret_cast<intptr_t>(to) - reinterpret_cast<intptr_t>(from);
 }
 
 size_t device_number(std::string_view device) {
@@ -43,12 +48,22 @@ DType working_type(DType data, const std::vector<DType>& coefficients) {
   return needs_fractions ? DType::Float64 : arithmetic_type(data);
 }
 
+/// Schedules take a register of float32 at a step. With one element type throughout, a step can
+/// fill registers with narrower ones, and take two so that their latencies overlap.
+std::shared_ptr<const Backend> backend_for_flat_arrays(std::string_view device, DType dtype) {
+  if (device != "cpu") return backend_for(device);
+  cpu::Target target = cpu::host_target();
+  target.vector_bytes *= byte_width(dtype) == 1 ? 4 : 2;
+  return cpu::make_backend(std::move(target));
+}
+
 /// A function compiled for one device.
 class Program {
  public:
   Program(const Function& function, std::string_view device)
       : inputs_(map_each(function.inputs, type_of)),
-        executable_(Pipeline(backend_for(device), 1).compile(function, {})) {
+        executable_(
+            Pipeline(backend_for_flat_arrays(device, inputs_[0].dtype), 1).compile(function, {})) {
     const Plan& plan = executable_->plan();
     // The parts of a complex number are stored one at a time, so they cannot be replaced in place.
     if (device != "cpu" || plan.steps.size() != 1 || is_complex(inputs_[0].dtype)) return;
@@ -80,16 +95,15 @@ class Program {
   }
 
  private:
-  /// The results get memory of their own first, since a later step may still read an operand.
+  /// The result gets memory of its own first, since a later step may still read an operand.
   void run_plan(int64_t length, const Arguments& arguments, int threads) const {
     const Sizes symbols{length};
     const auto* argument = arguments.begin();
     const std::vector<Array> inputs = map_each(inputs_, [&](const TensorType& type) {
       return Array{type.dtype, evaluate(type.shape, symbols), Memory(Memory(), *argument++)};
     });
-    for (const Array& result : executable_->run(inputs, symbols, {.threads = threads})) {
-      std::ranges::copy(result.bytes(), *argument++);
-    }
+    const Array result = executable_->run(inputs, symbols, {.threads = threads})[0];
+    std::ranges::copy(result.bytes(), *argument);
   }
 
   std::vector<TensorType> inputs_;
@@ -119,25 +133,23 @@ namespace detail {
 
 class Kernel::State {
  public:
-  State(TensorFunction definition, DType data, DType result, std::vector<DType> coefficients)
-      : definition_(std::move(definition)),
+  State(Formula formula, DType data, DType result, std::vector<DType> coefficients)
+      : formula_(formula),
         data_(data),
         result_(result),
         working_(working_type(data, coefficients)),
         coefficients_(std::move(coefficients)) {}
 
   void call(int64_t length, std::span<const void* const> arrays,
-            std::span<const void* const> coefficients, std::span<void* const> results,
-            const Context& context) {
+            std::span<const void* const> coefficients, void* result, const Context& context) {
     if (length < 0 || length > (int64_t{1} << 56)) {
       fail<ArgumentError>("math: {} is not the length of an array", length);
     }
     if (length == 0) return;
-    if (contains(arrays, nullptr) || contains(coefficients, nullptr) ||
-        contains(results, nullptr)) {
+    if (contains(arrays, nullptr) || contains(coefficients, nullptr) || result == nullptr) {
       fail<ArgumentError>("math: a pointer is null, though the length is {}", length);
     }
-    check_overlaps(length, arrays, results);
+    for (const void* array : arrays) check_overlap(length, array, result);
     Arguments arguments{};
     auto* next = std::ranges::transform(arrays, arguments.begin(), as_bytes).out;
     std::array<std::complex<double>, coefficient_limit> copies;
@@ -147,28 +159,17 @@ class Kernel::State {
       const DType dtype = arrays.empty() ? result_ : working_;
       Scalar::load(coefficients_[n], as_bytes(coefficients[n]), 0).cast(dtype).store(*next++, 0);
     }
-    std::ranges::transform(results, next, as_bytes);
+    *next = as_bytes(result);
     program(context.device(), count(arrays)).run(length, arguments, context.threads());
   }
 
  private:
-  void check_overlaps(int64_t length, std::span<const void* const> arrays,
-                      std::span<void* const> results) const {
+  void check_overlap(int64_t length, const void* array, const void* result) const {
     const int64_t written = length * byte_width(result_);
     const int64_t read = length * byte_width(data_);
-    const auto distance = [](const void* from, const void* to) {
-      return reinterpret_cast<intptr_t>(to) - reinterpret_cast<intptr_t>(from);
-    };
-    for (const void* result : results) {
-      for (const void* array : arrays) {
-        const int64_t gap = distance(array, result);
-        if (gap >= read || -gap >= written || (gap == 0 && read == written)) continue;
-        throw ArgumentError("math: a result overlaps an operand without replacing it exactly");
-      }
-    }
-    if (results.size() == 2 && std::abs(distance(results[0], results[1])) < written) {
-      throw ArgumentError("math: the two results overlap");
-    }
+    const int64_t gap = distance(array, result);
+    if (gap >= read || -gap >= written || (gap == 0 && read == written)) return;
+    throw ArgumentError("math: the result overlaps an operand without replacing it exactly");
   }
 
   const Program& program(std::string_view device, int arrays) {
@@ -186,18 +187,15 @@ class Kernel::State {
     std::vector<TensorType> types(arrays, {data_, shape});
     types.resize(arrays + coefficients_.size(), {arrays == 0 ? result_ : working_, {}});
     return trace(types, [&](const Tensors& inputs) {
-      return map_each(definition_(inputs), [&](const Tensor& result) {
-        if (coefficients_.empty() && is_float(result.dtype()) && !is_float(data_) &&
-            !is_complex(data_)) {
-          fail<ArgumentError>("math: this function has no {} results", dtype_name(data_));
-        }
-        const Indices at = rank_of(result) == 0 ? Indices() : identity_indices(shape);
-        return reindex(ops::cast(result, result_), shape, at);
-      });
+      const Tensor result = formula_(inputs);
+      if (coefficients_.empty() && is_float(result.dtype()) && !is_float(real_type(data_))) {
+        fail<ArgumentError>("math: this function has no {} results", dtype_name(data_));
+      }
+      return Tensors{broadcast_to(ops::cast(result, result_), shape)};
     });
   }
 
-  const TensorFunction definition_;
+  const Formula formula_;
   const DType data_;
   const DType result_;
   const DType working_;
@@ -207,16 +205,19 @@ class Kernel::State {
   std::array<std::unique_ptr<Program>, devices.size()> programs_;
 };
 
-Kernel::Kernel(TensorFunction definition, DType data, DType result, std::vector<DType> coefficients)
-    : state_(
-          std::make_unique<State>(std::move(definition), data, result, std::move(coefficients))) {}
+Kernel::Kernel(Formula formula, DType data, DType result, std::vector<DType> coefficients)
+    : state_(std::make_unique<State>(formula, data, result, std::move(coefficients))) {}
 
 Kernel::~Kernel() = default;
 
 void Kernel::operator()(int64_t length, std::initializer_list<const void*> arrays,
-                        std::initializer_list<const void*> coefficients,
-                        std::initializer_list<void*> results, const Context& context) const {
-  state_->call(length, arrays, coefficients, results, context);
+                        std::initializer_list<const void*> coefficients, void* result,
+                        const Context& context) const {
+  state_->call(length, arrays, coefficients, result, context);
+}
+
+void check_apart(int64_t bytes, const void* first, const void* second) {
+  if (std::abs(distance(first, second)) < bytes) throw ArgumentError("math: the results overlap");
 }
 
 Tensor cube(const Tensor& x) { return plait::pow(x, 3); }
@@ -231,18 +232,14 @@ Tensor quotient(const Operand& x, const Operand& y) {
   return ops::elementwise(MapOp::Divide, ops::promote({x, y}, "divide"));
 }
 
-Tensors sine_and_cosine(const Tensors& operands) {
-  return {plait::sin(operands[0]), plait::cos(operands[0])};
-}
+Tensor raised(const Tensors& operands) { return plait::pow(operands[0], operands[1]); }
 
-Tensors raised(const Tensors& operands) { return {plait::pow(operands[0], operands[1])}; }
-
-Tensors combination(const Tensors& operands) {
+Tensor combination(const Tensors& operands) {
   const auto arrays = std::ranges::count(operands, 1, rank_of);
   const auto term = [&](int n) {
     return arrays + n < count(operands) ? operands[n] * operands[arrays + n] : operands[n];
   };
-  return {arrays == 1 ? term(0) : term(0) + term(1)};
+  return arrays == 1 ? term(0) : term(0) + term(1);
 }
 
 }  // namespace detail

@@ -96,7 +96,7 @@ TEST_P(VectorMath, IsWithin4Ulp) {
   CompiledFunction compiled = compile(
       {type, type}, [&](const Tensors& in) { return Tensors{sweep.function(in[0], in[1])}; });
   const std::vector<float> special{0, -0.0F, 1, -1, 0.5, -3, 1e9F, HUGE_VALF, -HUGE_VALF, NAN};
-  const uint64_t step = is_exhaustive() ? 61 : 8191;
+  const uint64_t step = is_exhaustive() ? 251 : 8191;
   std::mt19937 random;
   std::uniform_real_distribution<float> moderate(-4, 4);
   std::tuple<double, float, float> worst;

@@ -6,8 +6,10 @@
 #include <llvm/IR/Module.h>
 
 #include <bit>
+#include <cmath>
 
 #include "base/containers.h"
+#include "base/scalar.h"
 #include "base/text.h"
 #include "runtime/externs.h"
 
@@ -224,9 +226,21 @@ class Emitter {
                                      : ir_.CreateUIToFP(value, type);
     }
     if (is_float(to.dtype)) return ir_.CreateFPCast(value, type);
-    const auto id =
-        is_signed_integer(to.dtype) ? llvm::Intrinsic::fptosi_sat : llvm::Intrinsic::fptoui_sat;
-    return ir_.CreateIntrinsic(id, {type, value->getType()}, {value});
+    return saturated(value, to);
+  }
+
+  /// Spelled out, because LLVM takes a vector apart for its own saturating conversion.
+  Value* saturated(Value* value, kernel::Type to) {
+    llvm::Type* type = type_of(to);
+    const bool is_signed = is_signed_integer(to.dtype);
+    const double end = std::ldexp(1.0, bit_width(to.dtype) - (is_signed ? 1 : 0));
+    Value* low = llvm::ConstantFP::get(value->getType(), is_signed ? -end : 0);
+    Value* raised = ir_.CreateSelect(ir_.CreateFCmpOGT(value, low), value, low);
+    Value* whole = is_signed ? ir_.CreateFPToSI(raised, type) : ir_.CreateFPToUI(raised, type);
+    Value* highest = llvm::ConstantInt::get(type, Scalar::highest(to.dtype).integer());
+    Value* is_beyond = ir_.CreateFCmpOGE(value, llvm::ConstantFP::get(value->getType(), end));
+    return ir_.CreateSelect(ir_.CreateFCmpUNO(value, value), llvm::Constant::getNullValue(type),
+                            ir_.CreateSelect(is_beyond, highest, whole));
   }
 
   Value* lanes(Value* vector, int first, int number) {
