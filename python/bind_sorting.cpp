@@ -18,7 +18,7 @@ void bind_unique(nb::module_& module, const char* name, const char* type_name,
         const Unique unique = without_gil([&] { return unique_all(x); });
         Tensors members;
         for (const Field& field : fields) members.push_back(unique.*field.second);
-        return nb::tuple(result_type.attr("_make")(members));
+        return nb::borrow<nb::tuple>(result_type.attr("_make")(members));
       },
       "x"_a, doc);
 }

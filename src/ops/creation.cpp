@@ -43,7 +43,10 @@ Expr range_length(const Tensor& first, const Tensor& end, const Tensor& step) {
   const Tensor steps = is_float(step.dtype())
                            ? elementwise(MapOp::Ceil, {(end - first) / step})
                            : -elementwise(MapOp::FloorDivide, {first - end, step});
-  return size_of_value(maximum(cast(steps, DType::Int64), size_value(0)));
+  Expr length = size_of_value(where(equal(step, scalar_like(step, 0)), size_value(-1),
+                                    maximum(cast(steps, DType::Int64), size_value(0))));
+  if (!assume_at_least(length, 0)) fail<ArgumentError>("arange: the step is 0");
+  return length;
 }
 
 std::optional<double> plain_real(const Operand& operand) {
@@ -75,10 +78,13 @@ Tensor diagonal_numbers(const Shape& matrix) { return positions(matrix, 1) - pos
 
 Tensor triangle(const Tensor& x, const Operand& k, bool is_upper, std::string_view name) {
   if (rank_of(x) < 2) fail<ArgumentError>("{}: expected matrices, got {}", name, type_of(x));
-  const Tensor above = diagonal_numbers(part(shape_of(x), rank_of(x) - 2, rank_of(x)));
-  const Tensor limit = single_element(as_int64(k, name), name);
-  return where(is_upper ? less_equal(limit, above) : less_equal(above, limit), x,
-               zeros_of({x.dtype(), {}}));
+  const Shape matrix = part(shape_of(x), rank_of(x) - 2, rank_of(x));
+  // Kernels understand a plain comparison of positions best, and it is the usual causal mask.
+  const bool is_main = plain_integer(k) == Expr(0);
+  const Tensor place = is_main ? positions(matrix, 1) : diagonal_numbers(matrix);
+  const Tensor limit = is_main ? positions(matrix, 0) : single_element(as_int64(k, name), name);
+  return where(is_upper ? less_equal(limit, place) : less_equal(place, limit), x,
+               zeros({}, x.dtype()));
 }
 
 }  // namespace

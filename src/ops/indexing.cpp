@@ -121,6 +121,10 @@ Tensor Selection::write(const Tensor& x, const Tensor& values, std::optional<Map
   if (axes.empty() && shape == shape_of(x) && indices == identity_indices(shape)) {
     return op ? elementwise(*op, {x, values}) : values;
   }
+  // No kernel runs for an empty result, so none would notice.
+  if (element_count(shape_of(x)) == 0 && !assume_equal(element_count(shape), 0)) {
+    fail<ArgumentError>("index: every position is out of range for {}", type_of(x));
+  }
   const DType wide = op ? arithmetic_type(x.dtype()) : x.dtype();
   return cast(scatter_into(cast(x, wide), cast(values, wide), {op, indices, axes}, positions),
               x.dtype());

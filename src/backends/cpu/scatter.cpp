@@ -165,11 +165,8 @@ class ScatterWriter : KernelWriter {
 
   void write_vector() {
     where_all_hold(substitute_indices(scatter_.conditions, update_), [&] {
-      const Indices at =
-          map_each(sequence(0, count(place_)), [&](int axis) { return position_along(axis); });
-      // A position that was out of range has become 0, which an empty axis does not have.
-      const auto last_position = [&](int axis) { return node_.types[0].shape[axis] - 1; };
-      where_all_hold(map_each(scatter_.axes, last_position), [&] { combine_at(at); });
+      combine_at(
+          map_each(sequence(0, count(place_)), [&](int axis) { return position_along(axis); }));
     });
   }
 

@@ -57,12 +57,9 @@ class SortKernel : public KernelSource {
             Rows{input_of(result).dtype(), shape_.back(), as<Sort>(result)->descending})) {}
 
   Launch launch() const override {
-    // The cost tells the runtime that even a few rows are worth sharing out.
-    constexpr int cost_of_element = 1000;
     return {.kernel = {},
             .tasks = element_count(part(shape_, 0, count(shape_) - 1)),
-            .scratch_bytes = shape_.back() * sizeof(Entry),
-            .floating_point_operations = element_count(shape_) * cost_of_element};
+            .scratch_bytes = shape_.back() * sizeof(Entry)};
   }
 
   std::string identity() const override { return {}; }

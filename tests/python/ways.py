@@ -1,0 +1,36 @@
+"""Runs a function of tensors in each of the ways that must agree."""
+
+import numpy as np
+import pytest
+
+import plait as pl
+
+LENGTHS = (1, 17, 67)
+
+
+def as_arrays(results):
+    return tuple(map(np.asarray, results)) if isinstance(results, tuple) else np.asarray(results)
+
+
+def results_of(function, *arrays):
+    """Eagerly, under `jit` and on the reference device."""
+    tensors = [pl.asarray(array) for array in arrays]
+    yield as_arrays(function(*tensors))
+    yield as_arrays(pl.jit(function)(*tensors))
+    with pl.use_device("reference"):
+        result = as_arrays(function(*tensors))
+    yield result
+
+
+def assert_gives(expected, function, *arrays):
+    for result in results_of(function, *arrays):
+        assert np.shape(result) == np.shape(expected)
+        np.testing.assert_array_equal(result, expected)
+
+
+def assert_refused(message, function, *arrays):
+    """Whether it is noticed when the operator is built or when it runs."""
+    tensors = [pl.asarray(array) for array in arrays]
+    for device, call in [("cpu", function), ("cpu", pl.jit(function)), ("reference", function)]:
+        with pl.use_device(device), pytest.raises(pl.ArgumentError, match=message):
+            as_arrays(call(*tensors))
