@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "plait/jit.h"
 #include "plait/tensor.h"
 
 namespace plait {
@@ -30,17 +31,6 @@ struct TensorInfo {
   std::optional<std::vector<Dimension>> shape;
 };
 
-/// The measured cost of one kernel launch within a run.
-struct KernelProfile {
-  /// Launches of the same machine code share a name.
-  std::string name;
-  /// The operations fused into the kernel.
-  std::string operations;
-  double seconds = 0;
-  double floating_point_operations = 0;
-  double bytes = 0;
-};
-
 struct LoadOptions {
   /// "cpu", or "reference" for a slow interpreter to check results against.
   std::string device = "cpu";
@@ -54,7 +44,7 @@ class PLAIT_API Model {
   class Implementation;
   explicit Model(std::shared_ptr<Implementation> implementation);
 
-  /// Runs the model. The outputs own their memory.
+  /// Runs the model. The outputs own their memory. On traced tensors, it becomes part of the trace.
   NamedTensors operator()(const NamedTensors& inputs) const;
 
   const std::vector<TensorInfo>& inputs() const;

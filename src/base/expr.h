@@ -110,6 +110,12 @@ Expr substitute_indices(const Expr& value, std::span<const Expr> indices);
 void for_each_variable(const Expr& value, const std::function<void(const Atom&)>& visit);
 bool uses_index(const Expr& value, int id);
 
+/// One more than the highest id of a symbol in `value`.
+int symbols_needed(const Expr& value);
+
+/// The highest or lowest value over the ranges of the indices, in terms of symbols alone.
+std::optional<Expr> index_free_bound(const Expr& value, bool upper);
+
 /// The `c` for which `value` is c * index + (something without that index), if there is one.
 std::optional<Expr> stride_of(const Expr& value, int index_id);
 

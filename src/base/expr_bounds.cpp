@@ -53,9 +53,7 @@ Interval below(const Expr& limit) {
   return {0, high == plus_infinity ? high : std::max<int64_t>(high, 1) - 1};
 }
 
-std::optional<Expr> index_free_bound(const Expr& value, bool upper);
-
-std::optional<Expr> index_free_bound(const AtomPointer& atom, bool upper) {
+std::optional<Expr> bound_of_atom(const AtomPointer& atom, bool upper) {
   if (atom->kind == Atom::Kind::Index) return upper ? atom->left - 1 : 0;
   if (!atom->left.has_indices() && !atom->right.has_indices()) return Expr::sum_of({{1, {atom}}});
   if (atom->right.has_indices()) return std::nullopt;
@@ -65,25 +63,6 @@ std::optional<Expr> index_free_bound(const AtomPointer& atom, bool upper) {
   if (atom->kind == Atom::Kind::FloorDivide) return floor_divide(*left, atom->right);
   return atom->kind == Atom::Kind::Minimum ? minimum(*left, atom->right)
                                            : maximum(*left, atom->right);
-}
-
-/// A bound in terms of symbols alone, found by moving each index to the proper end of its range.
-std::optional<Expr> index_free_bound(const Expr& value, bool upper) {
-  if (!value.has_indices()) return value;
-  Expr total = value.offset();
-  for (const Term& term : value.terms()) {
-    Expr product = term.coefficient;
-    for (const AtomPointer& atom : term.factors) {
-      const bool is_product = term.factors.size() > 1;
-      if (is_product && bounds_of(*atom).low < 0) return std::nullopt;
-      const bool wants_upper = upper == (term.coefficient > 0);
-      const std::optional<Expr> bound = index_free_bound(atom, wants_upper);
-      if (!bound || (is_product && !wants_upper && bound->bounds().low < 0)) return std::nullopt;
-      product = product * *bound;
-    }
-    total = total + product;
-  }
-  return total;
 }
 
 bool prove_nonnegative(const Expr& value, int depth);
@@ -157,6 +136,25 @@ Interval bounds_of(std::span<const Term> terms, int64_t offset) {
     }
     total = {add_or(total.low, product.low, minus_infinity),
              add_or(total.high, product.high, plus_infinity)};
+  }
+  return total;
+}
+
+/// Found by moving each index to the proper end of its range.
+std::optional<Expr> index_free_bound(const Expr& value, bool upper) {
+  if (!value.has_indices()) return value;
+  Expr total = value.offset();
+  for (const Term& term : value.terms()) {
+    Expr product = term.coefficient;
+    for (const AtomPointer& atom : term.factors) {
+      const bool is_product = term.factors.size() > 1;
+      if (is_product && bounds_of(*atom).low < 0) return std::nullopt;
+      const bool wants_upper = upper == (term.coefficient > 0);
+      const std::optional<Expr> bound = bound_of_atom(atom, wants_upper);
+      if (!bound || (is_product && !wants_upper && bound->bounds().low < 0)) return std::nullopt;
+      product = product * *bound;
+    }
+    total = total + product;
   }
   return total;
 }

@@ -4,6 +4,7 @@
 #include "base/expr.h"
 #include "base/terms.h"
 #include "base/text.h"
+#include "plait/error.h"
 
 // Walks over an expression: substitution, evaluation and printing.
 
@@ -26,7 +27,10 @@ Expr substitute_atom(const AtomPointer& atom, const Replacement& replacement) {
 
 int64_t evaluate_atom(const Atom& atom, std::span<const int64_t> symbols,
                       std::span<const int64_t> indices) {
-  if (atom.kind == Atom::Kind::Symbol) return symbols[atom.id];
+  if (atom.kind == Atom::Kind::Symbol) {
+    if (atom.id < count(symbols)) return symbols[atom.id];
+    fail<ArgumentError>("the size {} is used outside the trace that it belongs to", atom.name);
+  }
   if (atom.kind == Atom::Kind::Index) return indices[atom.id];
   const int64_t left = evaluate(atom.left, symbols, indices);
   const int64_t right = evaluate(atom.right, symbols, indices);
@@ -97,6 +101,14 @@ bool uses_index(const Expr& value, int id) {
     found = found || (variable.kind == Atom::Kind::Index && variable.id == id);
   });
   return found;
+}
+
+int symbols_needed(const Expr& value) {
+  int needed = 0;
+  for_each_variable(value, [&](const Atom& variable) {
+    if (variable.kind == Atom::Kind::Symbol) needed = std::max(needed, variable.id + 1);
+  });
+  return needed;
 }
 
 std::optional<Expr> stride_of(const Expr& value, int index_id) {

@@ -2,6 +2,9 @@
 
 #include <mutex>
 
+#include "base/text.h"
+#include "graph/staging.h"
+#include "graph/traversal.h"
 #include "runtime/float_mode.h"
 
 namespace plait {
@@ -13,6 +16,27 @@ constexpr size_t variant_limit = 64;
 bool has_open_rank(const Signature& signature) {
   return std::ranges::any_of(signature,
                              [](const Parameter& parameter) { return parameter.has_any_rank; });
+}
+
+void check_argument(const Parameter& parameter, const Tensor& argument) {
+  const auto fits = [](const Expr& declared, const Expr& given) {
+    return !declared.constant() || assume_equal(declared, given);
+  };
+  if (argument.dtype() != parameter.type.dtype ||
+      !(parameter.has_any_rank ||
+        std::ranges::equal(parameter.type.shape, shape_of(argument), fits))) {
+    fail<ArgumentError>("input {}: expected {}, got {}", quote(parameter.name), parameter.type,
+                        type_of(argument));
+  }
+}
+
+/// Another program must not release a model's weights, nor lose them when the model does.
+Function with_shared_weights(const Function& function) {
+  return rewrite(restore_weights(function),
+                 [](const Node& node, const Renaming&) -> std::optional<Tensors> {
+                   if (node.as<Constant>() == nullptr) return std::nullopt;
+                   return Tensors{constant(array_of(node.result()))};
+                 });
 }
 
 }  // namespace
@@ -50,6 +74,19 @@ CompiledFunction::Call CompiledFunction::prepare_call(std::span<const Array> inp
 std::vector<Array> CompiledFunction::operator()(std::span<const Array> inputs) {
   const Call call = prepare_call(inputs);
   return call.executable->run(inputs, call.symbols, {threads()});
+}
+
+Tensors CompiledFunction::call_inline(const Tensors& arguments) {
+  for (int n = 0; n < count(arguments); ++n) check_argument(signature_[n], arguments[n]);
+  const std::shared_lock lock(mutex_);
+  Tracer tracer(placeholders_like(arguments), nullptr);
+  try {
+    return call(with_shared_weights({tracer.inputs(), build_(tracer)}), arguments);
+  } catch (const NeedsExample&) {
+    throw UnsupportedError(
+        "the values of this model's inputs decide a shape or a branch, so it cannot be called on "
+        "traced tensors");
+  }
 }
 
 std::shared_ptr<const Executable> CompiledFunction::find_variant(const Example& call) const {

@@ -29,6 +29,9 @@ class CompiledFunction {
   Call prepare_call(std::span<const Array> inputs);
   std::vector<Array> operator()(std::span<const Array> inputs);
 
+  /// Builds the function's graph on `arguments`, as part of the trace that is running.
+  Tensors call_inline(const Tensors& arguments);
+
   int threads() const { return pipeline_.threads(); }
   int compile_count() const { return compile_count_; }
 

@@ -29,7 +29,7 @@ void Dump::stage(std::string_view name, const Function& function) {
 }
 
 void Dump::file(const std::string& name, std::string_view contents) const {
-  if (folder_) write_file(*folder_ / name, {contents});
+  if (folder_) write_file(*folder_ / name, {contents}, Durability::Disposable);
 }
 
 }  // namespace plait

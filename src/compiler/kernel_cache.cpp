@@ -84,7 +84,8 @@ std::optional<std::string> KernelCache::find(const std::string& key) const {
 void KernelCache::store(const std::string& key, std::string_view compiled) const {
   if (folder_.empty()) return;
   try {
-    write_file(folder_ / (key + std::string(extension)), {checksum(key, compiled), compiled});
+    write_file(folder_ / (key + std::string(extension)), {checksum(key, compiled), compiled},
+               Durability::Disposable);
   } catch (const Error&) {
     return;  // The next process compiles it again.
   }

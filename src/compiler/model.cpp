@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "compiler/report.h"
-#include "graph/primitives.h"
+#include "graph/staging.h"
 #include "runtime/cores.h"
 
 namespace plait {
@@ -55,6 +55,12 @@ Model::Implementation::Implementation(std::vector<TensorInfo> declared_inputs,
 }
 
 std::vector<Array> Model::Implementation::arrange(const NamedTensors& given) const {
+  const Tensors tensors = order(given);
+  eval(tensors);
+  return map_each(tensors, array_of);
+}
+
+Tensors Model::Implementation::order(const NamedTensors& given) const {
   for (const auto& entry : given) {
     if (std::ranges::find(inputs, entry.first, &TensorInfo::name) != inputs.end()) continue;
     fail<ArgumentError>("the model has no input {}: its inputs are {}", quote(entry.first),
@@ -62,7 +68,7 @@ std::vector<Array> Model::Implementation::arrange(const NamedTensors& given) con
   }
   return map_each(inputs, [&](const TensorInfo& input) {
     const auto found = given.find(input.name);
-    if (found != given.end()) return array_of(found->second);
+    if (found != given.end()) return found->second;
     fail<ArgumentError>("the input {} is missing: the model takes {}", quote(input.name),
                         list_names(inputs));
   });
@@ -77,9 +83,13 @@ int Model::compile_count() const { return implementation_->function.compile_coun
 
 NamedTensors Model::operator()(const NamedTensors& inputs) const {
   return reporting_exhaustion([&] {
-    const std::vector<Array> results = implementation_->function(implementation_->arrange(inputs));
+    CompiledFunction& function = implementation_->function;
+    const Tensors results = is_staging()
+                                ? function.call_inline(implementation_->order(inputs))
+                                : map_each(function(implementation_->arrange(inputs)),
+                                           [](const Array& array) { return constant(array); });
     NamedTensors named;
-    for (int n = 0; n < count(results); ++n) named.emplace(outputs()[n].name, constant(results[n]));
+    for (int n = 0; n < count(results); ++n) named.emplace(outputs()[n].name, results[n]);
     return named;
   });
 }
@@ -88,8 +98,7 @@ std::string Model::explain(const NamedTensors& inputs) const {
   return reporting_exhaustion([&] {
     CompiledFunction& function = implementation_->function;
     const auto [executable, symbols] = function.prepare_call(implementation_->arrange(inputs));
-    return text("{}\n{}", describe_steps(executable->plan()),
-                describe_memory(executable->plan(), symbols, function.threads()));
+    return describe(*executable, symbols, function.threads());
   });
 }
 

@@ -11,22 +11,13 @@ class Model::Implementation {
   Implementation(std::vector<TensorInfo> declared_inputs, std::vector<TensorInfo> declared_outputs,
                  GraphBuilder build, const LoadOptions& options);
 
-  /// The arrays in the order of `inputs`.
+  /// The tensors in the order of `inputs`, and the same once computed.
+  Tensors order(const NamedTensors& given) const;
   std::vector<Array> arrange(const NamedTensors& given) const;
 
   const std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
   CompiledFunction function;
 };
-
-/// Runs `action`, and reports a failed allocation as an Error.
-template <class Action>
-auto reporting_exhaustion(const Action& action) {
-  try {
-    return action();
-  } catch (const std::bad_alloc&) {
-    throw Error("out of memory");
-  }
-}
 
 }  // namespace plait

@@ -1,6 +1,7 @@
 #include "plait/numpy_files.h"
 
 #include "base/text.h"
+#include "compiler/lazy.h"
 #include "formats/files.h"
 #include "formats/npy.h"
 #include "formats/npz.h"
@@ -21,12 +22,12 @@ NamedTensors load_npz(const std::filesystem::path& path) {
 }
 
 void save_npy(const std::filesystem::path& path, const Tensor& tensor) {
-  write_file(path, {npy_header(array_of(tensor)), as_text(tensor.bytes())});
+  write_file(path, {npy_header(elements_of(tensor)), as_text(tensor.bytes())});
 }
 
 void save_npz(const std::filesystem::path& path, const NamedTensors& tensors) {
   std::map<std::string, Array> arrays;
-  for (const auto& [name, tensor] : tensors) arrays.emplace(name, array_of(tensor));
+  for (const auto& [name, tensor] : tensors) arrays.emplace(name, elements_of(tensor));
   write_npz(path, arrays);
 }
 

@@ -6,45 +6,66 @@
 #include "compiler/kernels.h"
 #include "compiler/planner.h"
 #include "compiler/report.h"
+#include "graph/pending.h"
 #include "graph/primitives.h"
-#include "graph/traversal.h"
 #include "graph/verifier.h"
 #include "passes/passes.h"
+#include "runtime/float_mode.h"
 
 namespace plait {
 namespace {
 
-/// The whole graph as one step, untouched by any pass.
-Function as_one_group(const Function& function) {
-  if (function.outputs.empty()) return function;
-  const std::vector<std::string> reasons(function.outputs.size(), "it is an output");
-  return {function.inputs, Node::make(Group{Schedule::Interpreted, function, {}, reasons},
-                                      function.inputs, map_each(function.outputs, type_of))};
+/// Extern functions see their operands in the types that the user gave them, not in storage form.
+Function with_declared_types(const Function& function) {
+  return rewrite(function, [](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+    if (node.as<Extern>() == nullptr || !node.as<Extern>()->declared.empty()) return std::nullopt;
+    Extern call = *node.as<Extern>();
+    call.declared = joined(map_each(node.inputs, type_of), node.types);
+    return Node::make(std::move(call), renamed(node.inputs), node.types);
+  });
+}
+
+bool holds_host_steps(const Composite& composite) {
+  return std::ranges::any_of(topological_order(composite.body.outputs), [](const Node* node) {
+    const auto* inner = node->as<Composite>();
+    return is_host_step(*node) || (inner != nullptr && holds_host_steps(*inner));
+  });
 }
 
 /// One trip from a graph to an executable.
 class Compilation {
  public:
-  Compilation(const Backend& backend, int threads) : backend_(backend), threads_(threads) {}
+  Compilation(const Backend& backend, int threads, Preparer& preparer, CompileOptions options)
+      : backend_(backend), threads_(threads), preparer_(preparer), options_(std::move(options)) {}
 
-  std::unique_ptr<Executable> run(Function graph, const std::vector<Guard>& guards,
-                                  Preparer& preparer) {
-    graph = stage("traced", graph);
-    if (backend_.is_interpreter()) return build(as_one_group(graph), guards, "plan");
-    const auto compile_prepare_plan = [&](const Function& work) {
-      return build(stage("prepare", fuse(lower(work))), {}, "prepare-plan");
-    };
-    graph = stage("simplified", simplify(graph));
-    graph = stage("recognised", recognise(graph));
-    graph = stage("decomposed", lower(graph));
-    graph = stage("merged", simplify(merge_contractions(graph)));
-    graph = stage("laid-out", simplify(backend_.lay_out(graph)));
-    graph = stage("prepared", preparer.prepare(graph, compile_prepare_plan, threads_));
-    graph = stage("fused", fuse(graph));
-    return build(graph, guards, "plan");
+  std::unique_ptr<Executable> run(const Function& traced, const std::vector<Guard>& guards) {
+    Function graph = stage("traced", traced);
+    graph = decompose(graph, [](const Composite& whole) { return !holds_host_steps(whole); });
+    graph = with_declared_types(lower_types(with_declared_types(graph)));
+    graph = backend_.is_interpreter() ? divide_at_host_steps(graph) : optimise(graph);
+    Draft draft = draft_plan(graph, options_.updates, options_.requirements);
+    draft.plan.guards = guards;
+    draft.plan.output_types = map_each(traced.outputs, type_of);
+    return build(std::move(draft), "plan");
   }
 
  private:
+  Function optimise(Function graph) {
+    graph = stage("simplified", simplify(graph));
+    graph = stage("recognised", recognise(graph));
+    graph = stage("decomposed", lower(graph));
+    graph = stage("arranged", split_reductions(orient_contractions(graph)));
+    if (options_.prepares_weights) {
+      const auto compile_prepare_plan = [&](const Function& work) {
+        return build(draft_plan(stage("prepare", fuse(lower(work)))), "prepare-plan");
+      };
+      graph = stage("merged", simplify(merge_contractions(graph)));
+      graph = stage("laid-out", simplify(backend_.lay_out(graph)));
+      graph = stage("prepared", preparer_.prepare(graph, compile_prepare_plan, threads_));
+    }
+    return stage("fused", fuse(graph));
+  }
+
   Function stage(std::string_view name, Function function) {
     dump_.stage(name, function);
     verify(function, name);
@@ -57,37 +78,54 @@ class Compilation {
         decompose(function, [&](const Composite& whole) { return backend_.claims(whole); }));
   }
 
-  std::unique_ptr<Executable> build(const Function& fused, const std::vector<Guard>& guards,
-                                    std::string_view name) {
-    Draft draft = draft_plan(fused);
-    draft.plan.guards = guards;
-    std::vector<LoadedKernel> code;
-    for (CompiledKernel& kernel : compile_kernels(draft.requests, backend_, threads_, dump_)) {
-      draft.plan.steps[code.size()].launch = std::move(kernel.launch);
-      code.push_back(std::move(kernel.code));
+  std::unique_ptr<Executable> build(Draft draft, std::string_view name) {
+    std::vector<CompiledKernel> kernels =
+        compile_kernels(draft.requests, backend_, threads_, dump_);
+    auto kernel = kernels.begin();
+    std::vector<StepCode> code;
+    for (Step& step : draft.plan.steps) {
+      const std::vector<Function>& nested = draft.nested[code.size()];
+      code.push_back(
+          {{}, map_each(nested, [&](const Function& body) { return compile_nested(body); })});
+      if (step.host) continue;
+      step.launch = std::move(kernel->launch);
+      code.back().kernel = std::move(kernel++->code);
     }
-    if (dump_.is_enabled()) dump_.stage(name, describe_steps(draft.plan));
-    return std::make_unique<Executable>(std::move(draft.plan), std::move(code),
-                                        std::move(draft.constants));
+    auto executable = std::make_unique<Executable>(std::move(draft.plan), std::move(code),
+                                                   std::move(draft.constants));
+    if (dump_.is_enabled()) dump_.stage(name, describe_steps(*executable));
+    return executable;
+  }
+
+  /// Work that is prepared ahead would run, and could fail, even if its branch is never taken.
+  std::shared_ptr<const Executable> compile_nested(const Function& body) const {
+    const CompileOptions options{.requirements = options_.requirements, .prepares_weights = false};
+    return Compilation(backend_, threads_, preparer_, options).run(body, {});
   }
 
   const Backend& backend_;
   const int threads_;
+  Preparer& preparer_;
+  const CompileOptions options_;
   Dump dump_;
 };
 
 }  // namespace
 
 std::shared_ptr<const Backend> backend_for(std::string_view device) {
-  if (device == "cpu") return cpu::make_backend(cpu::host_target());
+  static const std::shared_ptr<const Backend> host = cpu::make_backend(cpu::host_target());
+  if (device == "cpu") return host;
   if (device == "reference") return reference::make_backend();
   fail<ArgumentError>(R"(there is no device {}: the devices are "cpu" and "reference")",
                       quote(device));
 }
 
 std::unique_ptr<Executable> Pipeline::compile(const Function& traced,
-                                              const std::vector<Guard>& guards) {
-  return Compilation(*backend_, threads_).run(traced, guards, preparer_);
+                                              const std::vector<Guard>& guards,
+                                              const CompileOptions& options) {
+  const DefaultFloatMode mode;
+  const BacklogAllowed allowed;
+  return Compilation(*backend_, threads_, preparer_, options).run(traced, guards);
 }
 
 }  // namespace plait

@@ -11,13 +11,23 @@ namespace plait {
 /// Throws ArgumentError for a device that is not there.
 std::shared_ptr<const Backend> backend_for(std::string_view device);
 
+struct CompileOptions {
+  /// Guards on the symbols that the program binds itself, which are tested as it does.
+  std::vector<Guard> requirements = {};
+  /// The outputs that would like the memory of an input.
+  std::vector<Update> updates = {};
+  /// Whether work that depends on no input is done once, and its results are kept.
+  bool prepares_weights = true;
+};
+
 /// Takes graphs to executables. Those that one Pipeline makes share their prepared weights.
 class Pipeline {
  public:
   Pipeline(std::shared_ptr<const Backend> backend, int threads)
       : backend_(std::move(backend)), threads_(threads) {}
 
-  std::unique_ptr<Executable> compile(const Function& traced, const std::vector<Guard>& guards);
+  std::unique_ptr<Executable> compile(const Function& traced, const std::vector<Guard>& guards,
+                                      const CompileOptions& options = {});
 
   int threads() const { return threads_; }
 
@@ -26,5 +36,15 @@ class Pipeline {
   int threads_;
   Preparer preparer_;
 };
+
+/// Runs `action`, and reports a failed allocation as an Error.
+template <class Action>
+auto reporting_exhaustion(const Action& action) {
+  try {
+    return action();
+  } catch (const std::bad_alloc&) {
+    throw Error("out of memory");
+  }
+}
 
 }  // namespace plait

@@ -1,6 +1,7 @@
 #include "compiler/planner.h"
 
 #include "base/text.h"
+#include "compiler/step_order.h"
 #include "graph/primitives.h"
 #include "graph/printer.h"
 #include "graph/traversal.h"
@@ -36,15 +37,21 @@ std::vector<std::string> origins_of(const Nodes& nodes) {
 
 class Planner {
  public:
-  explicit Planner(const Function& fused) : layouts_(fused) {
+  Planner(const Function& fused, const std::vector<Update>& updates,
+          const std::vector<Guard>& requirements)
+      : layouts_(fused), requirements_(requirements) {
+    const Nodes order = order_steps(fused, updates);
+    draft_.plan.updates_in_place = updates_in_place(fused, order, updates);
+    draft_.plan.output_types = map_each(fused.outputs, type_of);
     for (int n = 0; n < count(fused.inputs); ++n) {
       add_buffer(fused.inputs[n], PlanBuffer::Role::Input, n);
     }
     for (int n = 0; n < count(fused.outputs); ++n) {
       draft_.plan.outputs.push_back(add_buffer(fused.outputs[n], PlanBuffer::Role::Output, n));
     }
-    for (const Node* node : topological_order(fused.outputs)) {
-      if (node->as<Group>() != nullptr) add_step(*node);
+    for (const Node* node : order) {
+      if (node->as<Group>() != nullptr) add_kernel(*node);
+      if (is_host_step(*node)) add_host_step(*node);
       if (node->as<Constant>() == nullptr) continue;
       add_buffer(node->result(), PlanBuffer::Role::Constant, count(draft_.constants));
       draft_.constants.push_back(array_of(node->result()));
@@ -61,38 +68,69 @@ class Planner {
     return entry->second;
   }
 
-  void add_step(const Node& node) {
-    const Group& group = *node.as<Group>();
-    const Nodes inside = topological_order(group.body.outputs);
-    Step step{{}, {}, {}, {}, summarize(inside), origins_of(inside)};
-    kernel::Request request{group, {}, {}};
+  /// `inside` are the nodes that it computes.
+  Step& add_step(const Node& node, const Nodes& inside, const std::vector<std::string>& reasons) {
+    Step& step =
+        draft_.plan.steps.emplace_back(Step{{}, {}, {}, {}, summarize(inside), origins_of(inside)});
     for (const Tensor& operand : node.inputs) step.reads.push_back(buffers_.at(operand));
     for (int n = 0; n < count(node.types); ++n) {
       step.writes.push_back(add_buffer(node.result(n), PlanBuffer::Role::Temporary, 0));
-      draft_.plan.buffers[step.writes.back()].reason = group.reasons[n];
+      draft_.plan.buffers[step.writes.back()].reason = reasons[n];
     }
+    draft_.nested.push_back(
+        map_each(nested_functions(node), [](const Function* body) { return *body; }));
+    return step;
+  }
+
+  void add_kernel(const Node& node) {
+    const Group& group = *node.as<Group>();
+    const Nodes inside = topological_order(group.body.outputs);
+    Step& step = add_step(node, inside, group.reasons);
+    kernel::Request request{group, {}, {}};
     for (const Tensor& stored : joined(node.inputs, node.results())) {
       request.strides.push_back(layouts_.strides(stored));
     }
     for (const Node* member : inside) {
-      const auto* gather = member->as<Gather>();
-      if (gather == nullptr) continue;
-      request.first_checks.emplace(member, count(step.checks));
-      for (const int axis : gather->axes) {
+      if (is_map(member->result(), MapOp::Call))
+        step.scalar_functions.push_back(member->as<Map>()->function);
+      for (const int axis : indexed_axes(*member)) {
+        request.first_checks.emplace(member, count(step.checks));
         step.checks.push_back({shape_of(member->inputs[0])[axis], member->origin});
       }
     }
-    draft_.plan.steps.push_back(std::move(step));
     draft_.requests.push_back(std::move(request));
   }
 
+  void add_host_step(const Node& node) {
+    Step& step = add_step(node, {&node},
+                          std::vector<std::string>(node.types.size(), "the runtime makes it"));
+    step.launch.kernel = "host";
+    if (const auto* call = node.as<Extern>()) {
+      step.host = ExternStep{call->name, call->attributes, call->declared};
+      step.operations = "extern " + quote(call->name);
+    } else if (const auto* loop = node.as<While>()) {
+      step.host = WhileStep{loop->carried, loop->bound};
+    } else if (const auto* bind = node.as<Bind>()) {
+      std::vector<Guard> due = requirements_;
+      std::erase_if(
+          due, [&](const Guard& guard) { return symbols_needed(guard.value) != bind->symbol + 1; });
+      step.host = BindStep{bind->symbol, std::move(due)};
+    } else {
+      step.host = BranchStep();
+    }
+  }
+
   const Layouts layouts_;
+  const std::vector<Guard>& requirements_;
   TensorMap<int> buffers_;
   Draft draft_;
 };
 
 }  // namespace
 
-Draft draft_plan(const Function& fused) { return Planner(fused).finish(); }
+Draft draft_plan(const Function& fused, const std::vector<Update>& updates,
+                 const std::vector<Guard>& requirements) {
+  return Planner(fused, updates, requirements).finish();
+}
 
 }  // namespace plait

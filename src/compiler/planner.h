@@ -8,12 +8,15 @@ namespace plait {
 /// A plan whose steps still lack their launches, with what it takes to finish and to run it.
 struct Draft {
   Plan plan;
-  /// One for each step.
+  /// One for each step that has a kernel.
   std::vector<kernel::Request> requests;
+  /// For each step, the functions nested in it.
+  std::vector<std::vector<Function>> nested;
   std::vector<Array> constants;
 };
 
-/// Gives each value of a fused graph a buffer, and each Group a step.
-Draft draft_plan(const Function& fused);
+/// Gives each value of a fused graph a buffer, and each of its nodes a step.
+Draft draft_plan(const Function& fused, const std::vector<Update>& updates = {},
+                 const std::vector<Guard>& requirements = {});
 
 }  // namespace plait

@@ -64,7 +64,7 @@ void record_recipes(const Tensor& tensor, const Tensor& value) {
     } else if (const auto* concat = as<Concat>(packed)) {
       const Tensors& pieces = Node::of(packed).inputs;
       const auto size = [&](const Tensor& piece) { return shape_of(piece)[concat->axis]; };
-      const Tensors copies = ops::split(copy, concat->axis, map_each(pieces, size));
+      const Tensors copies = split(copy, map_each(pieces, size), concat->axis);
       for (int n = 0; n < count(pieces); ++n) pending.emplace_back(pieces[n], copies[n]);
     } else if (const auto source =
                    as_view(packed) != nullptr ? undo_view(packed, copy) : std::nullopt) {
@@ -102,7 +102,7 @@ class PrepareRun {
       for (const int buffer : step.reads) ++remaining_reads_[buffer];
     }
     inputs_ = map_each(weights_, array_of);
-    const std::vector<Array> outputs = allocate_together(values_);
+    std::vector<Array> outputs = allocate_together(values_);
     results_ = map_each(outputs, [](const Array& array) { return constant(array); });
     executable->run_into(inputs_, outputs, {},
                          {threads, [&](int step) { release_after(plan, plan.steps[step]); }});

@@ -40,21 +40,6 @@ std::string describe_step(const Plan& plan, int position) {
   return lines;
 }
 
-}  // namespace
-
-std::string describe_steps(const Plan& plan) {
-  std::set<std::string> distinct;
-  for (const Step& step : plan.steps) distinct.insert(step.launch.kernel);
-  std::string lines =
-      text("kernels: {} launched, {} distinct\n", plan.steps.size(), distinct.size());
-  if (!plan.guards.empty()) lines += text("valid while: {}\n", join(plan.guards, " and "));
-  lines += '\n';
-  for (int position = 0; position < count(plan.steps); ++position) {
-    lines += describe_step(plan, position);
-  }
-  return lines;
-}
-
 std::string describe_memory(const Plan& plan, const Sizes& symbols, int threads) {
   using enum PlanBuffer::Role;
   const Placement placement = place(plan, symbols);
@@ -70,11 +55,47 @@ std::string describe_memory(const Plan& plan, const Sizes& symbols, int threads)
               describe_bytes(bytes[Output]));
 }
 
+std::string indented(std::string_view lines) {
+  std::string result;
+  for (const char letter : lines) {
+    if (letter != '\n' && (result.empty() || result.back() == '\n')) result += "      | ";
+    result += letter;
+  }
+  return result;
+}
+
+}  // namespace
+
+std::string describe_steps(const Executable& executable) {
+  const Plan& plan = executable.plan();
+  std::set<std::string> distinct;
+  for (const Step& step : plan.steps) distinct.insert(step.launch.kernel);
+  std::string lines =
+      text("kernels: {} launched, {} distinct\n", plan.steps.size(), distinct.size());
+  if (!plan.guards.empty()) lines += text("valid while: {}\n", join(plan.guards, " and "));
+  lines += '\n';
+  for (int position = 0; position < count(plan.steps); ++position) {
+    lines += describe_step(plan, position);
+    for (const auto& nested : executable.nested(position))
+      lines += indented(describe_steps(*nested));
+  }
+  return lines;
+}
+
+std::string describe(const Executable& executable, const Sizes& symbols, int threads) {
+  const Plan& plan = executable.plan();
+  return text("{}\n{}", describe_steps(executable),
+              binds_symbols(plan) ? "peak memory: depends on the data\n"
+                                  : describe_memory(plan, symbols, threads));
+}
+
 std::vector<KernelProfile> profile_steps(const Executable& executable,
                                          std::span<const Array> inputs, const Sizes& symbols,
                                          int threads) {
   using Clock = std::chrono::steady_clock;
   const Plan& plan = executable.plan();
+  if (binds_symbols(plan))
+    throw UnsupportedError("a program whose sizes depend on data cannot be profiled");
   const Placement placement = place(plan, symbols);
   std::vector<KernelProfile> profiles = map_each(plan.steps, [&](const Step& step) {
     const auto operations =

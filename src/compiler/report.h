@@ -3,15 +3,17 @@
 #include <string>
 #include <vector>
 
-#include "plait/model.h"
+#include "plait/jit.h"
 #include "runtime/executable.h"
 
 // What a plan does and what it costs, for people.
 
 namespace plait {
 
-std::string describe_steps(const Plan& plan);
-std::string describe_memory(const Plan& plan, const Sizes& symbols, int threads);
+std::string describe_steps(const Executable& executable);
+
+/// The steps, and the memory that they take.
+std::string describe(const Executable& executable, const Sizes& symbols, int threads);
 
 /// Runs once, and times each step.
 std::vector<KernelProfile> profile_steps(const Executable& executable,

@@ -30,7 +30,7 @@ Assumptions& Assumptions::current() {
 }
 
 bool Assumptions::decide(const Guard& likely) {
-  const bool holds = !example_ || likely.holds(*example_);
+  const bool holds = !example_ || depends_on_data(likely.value) || likely.holds(*example_);
   const Guard guard = holds ? likely : negated(likely);
   if (!contains(guards_, guard)) guards_.push_back(guard);
   return holds;
@@ -38,9 +38,22 @@ bool Assumptions::decide(const Guard& likely) {
 
 int64_t Assumptions::specialize(const Expr& value) {
   if (!example_) throw NeedsExample();
+  if (depends_on_data(value)) {
+    throw ArgumentError("a size that depends on data has no value while it is traced");
+  }
   const int64_t number = evaluate(value, *example_);
   decide({value - number, Guard::Relation::Zero});
   return number;
+}
+
+Expr Assumptions::new_symbol() {
+  if (!example_) throw NeedsExample();
+  const int number = late_symbols_++;
+  return Expr::symbol(count(*example_) + number, "count" + std::to_string(number));
+}
+
+bool Assumptions::depends_on_data(const Expr& value) const {
+  return example_ && symbols_needed(value) > count(*example_);
 }
 
 bool assume_equal(const Expr& left, const Expr& right) {

@@ -25,18 +25,23 @@ class Assumptions {
   static bool is_active();
   static Assumptions& current();
 
-  /// Whether `likely` holds for the example. Without an example it is taken to. Either answer
-  /// becomes a guard.
+  /// Whether `likely` holds for the example. Without an example it is taken to, and so it is if it
+  /// depends on data. Either answer becomes a guard.
   bool decide(const Guard& likely);
 
   /// The value in the example, which becomes a guard.
   int64_t specialize(const Expr& value);
+
+  /// Symbols past those of the example are bound while the plan runs.
+  Expr new_symbol();
+  bool depends_on_data(const Expr& value) const;
 
   const std::vector<Guard>& guards() const { return guards_; }
 
  private:
   std::optional<Sizes> example_;
   std::vector<Guard> guards_;
+  int late_symbols_ = 0;
   Assumptions* previous_;
 };
 

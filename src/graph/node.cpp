@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "base/text.h"
+#include "graph/pending.h"
+#include "graph/traversal.h"
 
 namespace plait {
 namespace {
@@ -27,13 +29,37 @@ Tensors Node::make(Operation operation, Tensors inputs, std::vector<TensorType> 
   node->operation = std::move(operation);
   node->inputs = std::move(inputs);
   node->types = std::move(types);
-  node->origin = current_origin;
+  node->is_watched = watcher() != nullptr;
+  node->origin = node->is_watched && current_origin.empty() ? watcher()() : current_origin;
+  node->serial = next_serial();
+  for (const Tensor& operand : node->inputs) {
+    node->is_traced |= of(operand).is_traced;
+    node->backlog = std::max(node->backlog.load(), of(operand).backlog + 1);
+  }
+  if (const auto* stored = node->as<Constant>()) {
+    node->backlog = backlog_of(stored->weight->array);
+  } else if (!node->is_traced) {
+    node->is_traced = node->as<Input>() != nullptr || uses_symbols(*node);
+  }
   return node->results();
 }
 
 const Node& Node::of(const Tensor& tensor) {
   if (!tensor.node_) fail<ArgumentError>("the tensor has not been given a value");
-  return *tensor.node_;
+  const Node& node = *tensor.node_;
+  return node.is_computed.load(std::memory_order_acquire) ? *node.values[tensor.result_].node_
+                                                          : node;
+}
+
+bool Node::is_sole_owner(const Tensor& tensor) {
+  const Node& node = *tensor.node_;
+  return tensor.node_.use_count() == 1 &&
+         (!node.is_computed || is_sole_owner(node.values[tensor.result_]));
+}
+
+uint64_t Node::next_serial() {
+  static std::atomic<uint64_t> clock = 1;
+  return clock.fetch_add(1, std::memory_order_relaxed);
 }
 
 /// The outermost destructor releases the whole chain in a loop, since recursion would overflow the
@@ -67,6 +93,21 @@ Tensors Node::with_inputs(Tensors replacements) const {
   if (std::ranges::equal(inputs, replacements, same)) return results();
   const OriginScope scope(origin);
   return make(operation, std::move(replacements), types);
+}
+
+std::function<std::string()>& watcher() {
+  thread_local std::function<std::string()> locate;
+  return locate;
+}
+
+std::vector<int> indexed_axes(const Node& node) {
+  if (const auto* gather = node.as<Gather>()) return gather->axes;
+  return node.as<Scatter>() != nullptr ? node.as<Scatter>()->axes : std::vector<int>();
+}
+
+bool is_host_step(const Node& node) {
+  return node.as<Extern>() != nullptr || node.as<Branch>() != nullptr ||
+         node.as<While>() != nullptr || node.as<Bind>() != nullptr;
 }
 
 bool is_map(const Tensor& tensor, MapOp op) {

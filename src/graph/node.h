@@ -1,6 +1,9 @@
 #pragma once
 
+#include <atomic>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -10,6 +13,7 @@
 #include "base/containers.h"
 #include "base/shape.h"
 #include "graph/map_op.h"
+#include "plait/attributes.h"
 #include "plait/tensor.h"
 #include "runtime/array.h"
 
@@ -17,8 +21,6 @@
 // below, index number n stands for the position along axis n of the result.
 
 namespace plait {
-
-using Tensors = std::vector<Tensor>;
 
 /// A graph with its boundary. Each input is an Input node.
 struct Function {
@@ -35,10 +37,14 @@ struct Weight {
   /// Once released, the array has no memory, and `recipe` rebuilds it from the packed copy.
   Array array;
   Tensor recipe;
+  /// Whether the memory belongs to a user, and so is never written.
+  bool is_borrowed = false;
 };
 
 struct Input {
   std::string name;
+  /// The value that it stands for, where a transform has one to show to code that asks.
+  Tensor known = {};
 };
 
 struct Constant {
@@ -58,6 +64,8 @@ struct Iota {
 /// Elementwise. All inputs have the result's shape.
 struct Map {
   MapOp op;
+  /// The name that a Call is registered under.
+  std::string function = {};
 };
 
 /// Any view: reads input 0 at `indices`. Where one of `conditions` is negative, the element is the
@@ -98,6 +106,63 @@ struct Scan {
   int axis;
 };
 
+/// Input 0, with each element of input 1 combined into it by `op`, or written over it if there is
+/// none, in row-major order. Here index number n stands for axis n of input 1. An element goes to
+/// `indices`, except that its position along `axes[n]` is the value of input n + 2, as for a
+/// Gather. One for which a condition is negative goes nowhere.
+struct Scatter {
+  std::optional<MapOp> op;
+  Indices indices;
+  std::vector<int> axes;
+  std::vector<Expr> conditions = {};
+};
+
+/// The int64 positions that sort the last axis. It is stable, and NaN counts as the largest value.
+struct Sort {
+  bool descending;
+};
+
+/// A registered function on whole tensors.
+struct Extern {
+  std::string name;
+  Attributes attributes = {};
+  /// The types in which the function sees its inputs and results, once they are in storage form.
+  std::vector<TensorType> declared = {};
+};
+
+/// Runs the case that input 0, an int64 of rank 0, names, on the other inputs.
+struct Branch {
+  std::vector<Function> cases;
+};
+
+/// Replaces its first `carried` inputs by the first results of `body`, for as long as `condition`
+/// gives true, but at most `bound` times. Both take all inputs. Any further result of the body is
+/// stacked along a new axis of size `bound`, with zeros after the last round.
+struct While {
+  Function condition;
+  Function body;
+  int carried;
+  std::optional<int64_t> bound;
+};
+
+/// Gives the symbol the value of its input, an int64 of rank 0, which is also its result.
+struct Bind {
+  int symbol;
+};
+
+/// What a reverse derivative rule is given. All but `wanted` may be used as operands.
+struct Backward {
+  Tensors inputs;
+  Tensors results;
+  /// One for each result, unset where it is zero.
+  Tensors cotangents;
+  /// For each input, whether its cotangent will be used.
+  std::vector<bool> wanted;
+};
+
+/// Gives a cotangent for each input, and may leave it unset if it is zero or not wanted.
+using Derivative = std::function<Tensors(const Backward&)>;
+
 /// A named operator that keeps its definition until a backend has had the chance to claim it.
 struct Composite {
   std::string name;
@@ -105,9 +170,11 @@ struct Composite {
   Function body;
   /// Functions that it takes as parameters, such as attention's map from products to scores.
   std::vector<Function> parts = {};
+  /// Without one, the body is differentiated. It captures attributes, and never tensors or shapes.
+  Derivative derivative = nullptr;
 };
 
-enum class Schedule : uint8_t { Rows, Contraction, Attention, Scan, Interpreted };
+enum class Schedule : uint8_t { Rows, Contraction, Attention, Scan, Scatter, Sort, Interpreted };
 
 /// Operations that run as one kernel. Its inputs and results are in memory, and nothing else is.
 struct Group {
@@ -119,15 +186,25 @@ struct Group {
   std::vector<std::string> reasons = {};
 };
 
-using Operation = std::variant<Input, Constant, Literal, Iota, Map, Reindex, Concat, Reduce,
-                               Contract, Gather, Scan, Composite, Group>;
+using Operation =
+    std::variant<Input, Constant, Literal, Iota, Map, Reindex, Concat, Reduce, Contract, Gather,
+                 Scan, Scatter, Sort, Extern, Branch, While, Bind, Composite, Group>;
 
 struct Node : std::enable_shared_from_this<Node> {
   /// Makes a node exactly as given, with the current origin.
   static Tensors make(Operation operation, Tensors inputs, std::vector<TensorType> types);
+  /// A tensor that has been computed is its Constant from then on.
   static const Node& of(const Tensor& tensor);
-  static int result_of(const Tensor& tensor) { return tensor.result_; }
+  static int result_of(const Tensor& tensor) {
+    return &of(tensor) == tensor.node_.get() ? tensor.result_ : 0;
+  }
   static bool is_set(const Tensor& tensor) { return tensor.node_ != nullptr; }
+
+  /// Whether `tensor` is the only way to reach its node.
+  static bool is_sole_owner(const Tensor& tensor);
+
+  /// Counts the nodes of all threads, so it tells what was made before what.
+  static uint64_t next_serial();
 
   Node() = default;
   Node(const Node&) = delete;
@@ -145,10 +222,22 @@ struct Node : std::enable_shared_from_this<Node> {
   }
 
   Operation operation;
-  Tensors inputs;
+  /// Emptied once the node is computed, which only src/graph/pending.cpp does.
+  mutable Tensors inputs;
   std::vector<TensorType> types;
   /// What the user calls this node, for messages and reports.
   std::string origin;
+  uint64_t serial = 0;
+  /// Whether it depends on an Input or a symbol. Any other node can be computed on request.
+  bool is_traced = false;
+  /// Whether it was made under a NanCheck.
+  bool is_watched = false;
+
+  /// Once `is_computed`, a Constant for each result.
+  mutable Tensors values;
+  mutable std::atomic<bool> is_computed = false;
+  /// An estimate of what the uncomputed graph behind this node holds on to.
+  mutable std::atomic<int64_t> backlog = 0;
 };
 
 /// Gives its name to the nodes that this thread makes while it lives.
@@ -162,6 +251,15 @@ class OriginScope {
  private:
   std::string previous_;
 };
+
+/// Set during a NanCheck. It names the nodes that this thread makes outside any OriginScope.
+std::function<std::string()>& watcher();
+
+/// The axes of input 0 along which a Gather or Scatter takes its positions from tensors.
+std::vector<int> indexed_axes(const Node& node);
+
+/// Whether the runtime carries the node out itself, on operands that are in memory.
+bool is_host_step(const Node& node);
 
 inline const TensorType& type_of(const Tensor& tensor) {
   return Node::of(tensor).types[Node::result_of(tensor)];

@@ -3,17 +3,25 @@
 #include <atomic>
 
 #include "base/text.h"
+#include "graph/assumptions.h"
 #include "graph/known_values.h"
+#include "graph/pending.h"
 
 namespace plait {
 namespace {
 
 Tensor make(Operation operation, Tensors inputs, TensorType type) {
-  const Tensor tensor = Node::make(std::move(operation), std::move(inputs), {std::move(type)})[0];
-  return fold_known_values(tensor).value_or(tensor);
+  Tensor tensor = Node::make(std::move(operation), std::move(inputs), {std::move(type)})[0];
+  if (std::optional<Tensor> folded = fold_known_values(tensor)) return *folded;
+  limit_backlog(tensor);
+  return tensor;
 }
 
 }  // namespace
+
+Shape to_formulas(const SizeList& sizes) {
+  return map_each(sizes, [](const Size& size) { return size.formula(); });
+}
 
 Tensor input(std::string name, TensorType type) {
   return make(Input{std::move(name)}, {}, std::move(type));
@@ -49,13 +57,18 @@ Tensor iota(Shape shape, Expr value) {
 }
 
 Tensor map(MapOp op, Tensors operands, DType result) {
-  if (op == MapOp::Cast && operands[0].dtype() == result) return operands[0];
+  return map(Map{op}, std::move(operands), result);
+}
+
+Tensor map(const Map& operation, Tensors operands, DType result) {
+  if (operation.op == MapOp::Cast && operands[0].dtype() == result) return operands[0];
   TensorType type{result, shape_of(operands[0])};
-  return make(Map{op}, std::move(operands), std::move(type));
+  return make(operation, std::move(operands), std::move(type));
 }
 
 Tensor reindex(const Tensor& source, Shape shape, Indices indices) {
   if (shape == shape_of(source) && indices == identity_indices(shape)) return source;
+  const auto lock = hold_still(source);
   if (const Reindex* inner = as_view(source)) {
     Indices composed = substitute_indices(inner->indices, indices);
     if (!is_too_complex(composed)) {
@@ -75,6 +88,20 @@ Tensor reindex_or(const Tensor& source, Shape shape, Indices indices, std::vecto
   if (conditions.empty()) return reindex(source, std::move(shape), std::move(indices));
   return make(Reindex{std::move(indices), std::move(conditions)}, {source, otherwise},
               {source.dtype(), std::move(shape)});
+}
+
+Tensor condition_mask(const Shape& shape, const std::vector<Expr>& conditions) {
+  const auto truth = [](int value) { return constant(Scalar::from_integer(value, DType::Bool)); };
+  return reindex_or(truth(1), shape, {}, conditions, truth(0));
+}
+
+Tensor in_type_of(const Tensor& value, const Tensor& model, std::string_view what) {
+  if (type_of(value) == type_of(model)) return value;
+  const Shape& shape = shape_of(model);
+  if (value.dtype() != model.dtype() || !std::ranges::equal(shape_of(value), shape, assume_equal)) {
+    fail<ArgumentError>("{} must be {}, not {}", what, type_of(model), type_of(value));
+  }
+  return reindex(value, shape, identity_indices(shape));
 }
 
 Tensor concat_pieces(Tensors pieces, int axis) {
@@ -110,18 +137,42 @@ Tensor scan(MapOp op, const Tensor& source, int axis) {
   return shape_of(source)[axis] == 1 ? source : make(Scan{op, axis}, {source}, type_of(source));
 }
 
+Tensor scatter_into(const Tensor& base, const Tensor& updates, Scatter where,
+                    const Tensors& positions) {
+  std::erase_if(where.conditions, is_nonnegative);
+  return make(std::move(where), joined({base, updates}, positions), type_of(base));
+}
+
+Tensor sorting_positions(const Tensor& source, bool descending) {
+  return make(Sort{descending}, {source}, {DType::Int64, shape_of(source)});
+}
+
+Tensors branch(const Tensor& selector, std::vector<Function> cases, const Tensors& operands) {
+  std::vector<TensorType> types = map_each(cases[0].outputs, type_of);
+  return Node::make(Branch{std::move(cases)}, joined({selector}, operands), std::move(types));
+}
+
+Tensors repeat_while(While loop, Tensors operands) {
+  std::vector<TensorType> types = map_each(loop.body.outputs, type_of);
+  for (int stacked = loop.carried; stacked < count(types); ++stacked) {
+    types[stacked].shape.insert(types[stacked].shape.begin(), *loop.bound);
+  }
+  return Node::make(std::move(loop), std::move(operands), std::move(types));
+}
+
 Function trace(const std::vector<TensorType>& types, const Definition& definition) {
   const Tensors inputs = map_each(types, [](const TensorType& type) { return input("", type); });
   return {inputs, definition(inputs)};
 }
 
 Tensors composite(std::string name, std::vector<int64_t> attributes, Tensors operands,
-                  const Definition& definition, std::vector<Function> parts) {
+                  const Definition& definition, std::vector<Function> parts,
+                  Derivative derivative) {
   Function body = trace(map_each(operands, type_of), definition);
   std::vector<TensorType> types = map_each(body.outputs, type_of);
-  return Node::make(
-      Composite{std::move(name), std::move(attributes), std::move(body), std::move(parts)},
-      std::move(operands), std::move(types));
+  return Node::make(Composite{std::move(name), std::move(attributes), std::move(body),
+                              std::move(parts), std::move(derivative)},
+                    std::move(operands), std::move(types));
 }
 
 const Array& array_of(const Tensor& tensor) {
@@ -147,6 +198,7 @@ bool is_reshape(const Tensor& tensor) {
 }
 
 std::optional<Tensor> repeated_element(const Tensor& tensor) {
+  const auto lock = hold_still(tensor);
   const Tensor& source = as_view(tensor) != nullptr ? input_of(tensor) : tensor;
   return element_count(shape_of(source)) == 1 ? std::optional(source) : std::nullopt;
 }
@@ -154,6 +206,7 @@ std::optional<Tensor> repeated_element(const Tensor& tensor) {
 std::optional<Scalar> repeated_constant(const Tensor& tensor) {
   const std::optional<Tensor> element = repeated_element(tensor);
   if (!element || as<Constant>(*element) == nullptr) return std::nullopt;
+  if (is_complex(tensor.dtype()) || tensor.dtype() == DType::String) return std::nullopt;
   return array_of(*element).at(0);
 }
 

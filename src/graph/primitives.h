@@ -10,6 +10,8 @@
 
 namespace plait {
 
+Shape to_formulas(const SizeList& sizes);
+
 Tensor input(std::string name, TensorType type);
 Tensor constant(Array array, bool is_releasable = false);
 Tensor constant(Scalar value);
@@ -17,22 +19,39 @@ Tensor constant(Scalar value);
 Tensor literal(DType dtype, const Sizes& sizes, std::vector<Expr> values);
 Tensor iota(Shape shape, Expr value);
 Tensor map(MapOp op, Tensors operands, DType result);
+Tensor map(const Map& operation, Tensors operands, DType result);
 Tensor reindex(const Tensor& source, Shape shape, Indices indices);
 Tensor reindex_or(const Tensor& source, Shape shape, Indices indices, std::vector<Expr> conditions,
                   const Tensor& otherwise);
+/// True where all the conditions hold.
+Tensor condition_mask(const Shape& shape, const std::vector<Expr>& conditions);
+/// `value` in exactly the type of `model`, whose sizes it must have. `what` is the one to blame.
+Tensor in_type_of(const Tensor& value, const Tensor& model, std::string_view what);
 Tensor concat_pieces(Tensors pieces, int axis);
 Tensor reduce(MapOp op, const Tensor& source, std::vector<int> axes);
 Tensor contract(const Tensor& left, const Tensor& right);
 Tensor gather(const Tensor& source, Indices indices, std::vector<int> axes,
               const Tensors& positions);
 Tensor scan(MapOp op, const Tensor& source, int axis);
+Tensor scatter_into(const Tensor& base, const Tensor& updates, Scatter where,
+                    const Tensors& positions = {});
+Tensor sorting_positions(const Tensor& source, bool descending);
 
-using Definition = std::function<Tensors(const Tensors&)>;
+/// `operands` follow the selector.
+Tensors branch(const Tensor& selector, std::vector<Function> cases, const Tensors& operands);
+Tensors repeat_while(While loop, Tensors operands);
+
+using Definition = TensorFunction;
 
 /// Calls `definition` on placeholders of the given types.
 Function trace(const std::vector<TensorType>& types, const Definition& definition);
+/// The name, attributes, parts and operand types must determine the body, which captures no tensor.
 Tensors composite(std::string name, std::vector<int64_t> attributes, Tensors operands,
-                  const Definition& definition, std::vector<Function> parts = {});
+                  const Definition& definition, std::vector<Function> parts = {},
+                  Derivative derivative = nullptr);
+
+/// The name of a composite that has a user's derivative.
+constexpr std::string_view custom_name = "custom";
 
 /// The elements of a Constant. Throws for any other tensor.
 const Array& array_of(const Tensor& tensor);

@@ -1,29 +1,62 @@
 #include "plait/tensor.h"
 
 #include "base/text.h"
+#include "graph/assumptions.h"
 #include "graph/primitives.h"
 
-// The public face of a tensor.
+// The public face of a tensor. What computes one is in src/compiler/lazy.cpp.
 
 namespace plait {
+namespace {
 
-Tensor::Tensor(DType dtype, const std::vector<int64_t>& shape, std::span<const std::byte> bytes)
-    : Tensor(constant(Array::copy_of(dtype, shape, bytes))) {}
+void refuse_strings(DType dtype) {
+  if (dtype == DType::String) throw ArgumentError("a string tensor cannot be made from bytes");
+}
+
+}  // namespace
+
+Tensor::Tensor(DType dtype, const std::vector<int64_t>& shape, std::span<const std::byte> bytes) {
+  refuse_strings(dtype);
+  *this = constant(Array::copy_of(dtype, shape, bytes));
+}
 
 Tensor Tensor::borrow(DType dtype, const std::vector<int64_t>& shape,
-                      std::span<const std::byte> bytes) {
-  return constant(Array::view_of(dtype, shape, bytes));
+                      std::span<const std::byte> bytes, const std::shared_ptr<const void>& owner) {
+  refuse_strings(dtype);
+  Array array = Array::view_of(dtype, shape, bytes);
+  if (array.data() == bytes.data()) array.memory = Memory(owner, array.data());
+  Tensor tensor = constant(std::move(array));
+  as<Constant>(tensor)->weight->is_borrowed = true;
+  return tensor;
 }
 
 DType Tensor::dtype() const { return type_of(*this).dtype; }
-std::vector<int64_t> Tensor::shape() const { return array_of(*this).sizes; }
-std::span<const std::byte> Tensor::bytes() const { return array_of(*this).bytes(); }
+int Tensor::ndim() const { return rank_of(*this); }
+bool Tensor::is_traced() const { return Node::of(*this).is_traced; }
+SizeList Tensor::sizes() const { return shape_of(*this); }
+
+std::vector<int64_t> Tensor::shape() const {
+  return map_each(shape_of(*this), [](const Expr& size) { return specialize(size); });
+}
+
+Size Tensor::size(int64_t axis) const {
+  if (axis < -ndim() || axis >= ndim()) {
+    fail<ArgumentError>("{} has no axis {}", type_of(*this), axis);
+  }
+  return shape_of(*this)[axis < 0 ? axis + ndim() : axis];
+}
 
 std::span<const std::byte> Tensor::bytes_as(DType expected) const {
   if (dtype() != expected) {
     fail<ArgumentError>("the tensor holds {}, not {}", dtype_name(dtype()), dtype_name(expected));
   }
   return bytes();
+}
+
+void Tensor::check_single() const {
+  if (element_count(shape_of(*this)) != 1) {
+    fail<ArgumentError>("{} does not have exactly one element", type_of(*this));
+  }
 }
 
 }  // namespace plait

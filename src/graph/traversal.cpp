@@ -1,7 +1,6 @@
 #include "graph/traversal.h"
 
 namespace plait {
-namespace {
 
 bool uses_symbols(const Node& node) {
   bool found = false;
@@ -10,8 +9,6 @@ bool uses_symbols(const Node& node) {
   });
   return found;
 }
-
-}  // namespace
 
 Nodes topological_order(const Tensors& outputs, const std::function<bool(const Tensor&)>& stop) {
   Nodes order;
@@ -92,10 +89,18 @@ TensorSet independent_of_inputs(const Function& function) {
   const auto is_found = [&](const Tensor& tensor) { return found.contains(tensor); };
   for (const Node* node : topological_order(function.outputs)) {
     if (node->as<Input>() != nullptr || !std::ranges::all_of(node->inputs, is_found)) continue;
-    if (uses_symbols(*node)) continue;
+    if (uses_symbols(*node) || is_host_step(*node)) continue;
     for (const Tensor& result : node->results()) found.insert(result);
   }
   return found;
+}
+
+std::vector<const Function*> nested_functions(const Node& node) {
+  const auto address = [](const Function& function) { return &function; };
+  if (const auto* branch = node.as<Branch>()) return map_each(branch->cases, address);
+  if (const auto* loop = node.as<While>()) return {&loop->condition, &loop->body};
+  if (const auto* composite = node.as<Composite>()) return {&composite->body};
+  return {};
 }
 
 void for_each_expression(const Node& node, const std::function<void(const Expr&)>& visit) {
@@ -107,6 +112,9 @@ void for_each_expression(const Node& node, const std::function<void(const Expr&)
   if (const auto* iota = node.as<Iota>()) visit(iota->value);
   if (const auto* view = node.as<Reindex>()) visit_all(joined(view->indices, view->conditions));
   if (const auto* gather = node.as<Gather>()) visit_all(gather->indices);
+  if (const auto* scatter = node.as<Scatter>()) {
+    visit_all(joined(scatter->indices, scatter->conditions));
+  }
 }
 
 }  // namespace plait

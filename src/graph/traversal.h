@@ -54,8 +54,13 @@ Function rewrite(const Function& function, const RewriteRule& rule);
 /// get the current origin.
 Tensors call(const Function& function, const Tensors& arguments);
 
-/// The tensors that depend on no input, nor on the size of one.
+/// The tensors that depend on no input, nor on the size of one, and that kernels compute.
 TensorSet independent_of_inputs(const Function& function);
+
+/// The cases of a Branch, the condition and body of a While, or the body of a Composite.
+std::vector<const Function*> nested_functions(const Node& node);
+
+bool uses_symbols(const Node& node);
 
 /// Calls `visit` for each expression in a node's operation and types, but not in nested functions.
 void for_each_expression(const Node& node, const std::function<void(const Expr&)>& visit);

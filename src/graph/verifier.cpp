@@ -35,19 +35,49 @@ struct Checker {
   bool operator()(const Composite& composite) const { return matches(composite.body); }
   bool operator()(const Group& group) const { return matches(group.body); }
 
+  bool operator()(const Sort& /*sort*/) const { return operand_shape(0) == type.shape; }
+  bool operator()(const Extern& /*call*/) const { return true; }
+  bool operator()(const Bind& /*bind*/) const { return type == TensorType{DType::Int64, {}}; }
+
+  bool operator()(const Branch& branch) const {
+    return std::ranges::all_of(branch.cases, [&](const Function& body) {
+      return map_each(body.inputs, type_of) ==
+                 map_each(part(node.inputs, 1, count(node.inputs)), type_of) &&
+             map_each(body.outputs, type_of) == node.types;
+    });
+  }
+
+  bool operator()(const While& loop) const {
+    const auto carried = [&](const Tensors& all) {
+      return map_each(part(all, 0, loop.carried), type_of);
+    };
+    return map_each(loop.body.inputs, type_of) == map_each(node.inputs, type_of) &&
+           carried(loop.body.outputs) == carried(node.inputs) &&
+           (loop.bound || loop.carried == count(node.types));
+  }
+
+  bool operator()(const Scatter& scatter) const {
+    for (int position = 2; position < count(node.inputs); ++position) {
+      if (type_of(node.inputs[position]) != TensorType{DType::Int64, operand_shape(1)})
+        return false;
+    }
+    return node.inputs.size() == scatter.axes.size() + 2 && type_of(node.inputs[0]) == type &&
+           node.inputs[1].dtype() == type.dtype && scatter.indices.size() == type.shape.size();
+  }
+
   bool operator()(const Literal& literal) const {
     return element_count(type.shape) == count(literal.values);
   }
 
   bool operator()(const Map& map) const {
-    if (count(node.inputs) != arity(map.op)) return false;
+    if (map.op != MapOp::Call && count(node.inputs) != arity(map.op)) return false;
     const DType dtype = node.inputs.back().dtype();
     for (int position = 0; position < count(node.inputs); ++position) {
       const DType expected = map.op == MapOp::Select && position == 0 ? DType::Bool : dtype;
       if (type_of(node.inputs[position]) != TensorType{expected, type.shape}) return false;
     }
     return accepts(map.op, dtype) &&
-           (map.op == MapOp::Cast || type.dtype == (is_comparison(map.op) ? DType::Bool : dtype));
+           (map.op == MapOp::Cast || type.dtype == result_type_of(map.op, dtype));
   }
 
   bool operator()(const Concat& concat) const {

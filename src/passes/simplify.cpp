@@ -1,6 +1,7 @@
-#include "graph/known_values.h"
+#include "graph/formulas.h"
 #include "graph/printer.h"
 #include "graph/traversal.h"
+#include "ops/creation.h"
 #include "ops/views.h"
 #include "passes/passes.h"
 
@@ -11,30 +12,46 @@ Tensor filled(const TensorType& type, int64_t value) {
   return reindex(constant(Scalar::from_integer(value, type.dtype)), type.shape, {});
 }
 
-/// Each element of an int64 tensor as an expression of its position, if there is one.
-std::optional<Expr> index_expression(const Tensor& tensor) {
-  if (tensor.dtype() != DType::Int64) return std::nullopt;
-  if (const auto* iota = as<Iota>(tensor)) return iota->value;
-  const std::optional<Scalar> number = repeated_constant(tensor);
-  const bool is_modest = number && std::abs(number->real()) < 1e9;
-  return is_modest ? std::optional<Expr>(number->integer()) : std::nullopt;
-}
-
-/// Exporters build masks from tests such as `arange(n) >= 0`. Deciding them lets the rest of the
-/// mask lose that axis.
+/// Keeps arithmetic on positions within the algebra. Exporters build masks from tests such as
+/// `arange(n) >= 0`, and deciding them lets the rest of the mask lose that axis.
 std::optional<Tensor> fold_positions(MapOp op, const Tensors& operands, const TensorType& type) {
-  if (op != MapOp::Add && op != MapOp::Less && op != MapOp::LessEqual) return std::nullopt;
-  const std::optional<Expr> left = index_expression(operands[0]);
-  const std::optional<Expr> right = index_expression(operands[1]);
-  if (!left || !right || is_too_complex({*left, *right})) return std::nullopt;
-  if (op == MapOp::Add) {
-    return left->constant() == right->constant() ? std::nullopt
-                                                 : std::optional(iota(type.shape, *left + *right));
+  std::vector<Expr> formulas;
+  for (const Tensor& operand : operands) {
+    const std::optional<Expr> formula = formula_of(operand);
+    if (!formula) return std::nullopt;
+    formulas.push_back(*formula);
   }
-  const Expr margin = *right - *left - (op == MapOp::Less ? 1 : 0);
+  if (op != MapOp::Less && op != MapOp::LessEqual) {
+    const std::optional<Expr> result = combine_formulas(op, formulas);
+    if (!result || result->has_indices())
+      return result ? std::optional(iota(type.shape, *result)) : std::nullopt;
+    return reindex(ops::size_value(*result), type.shape, {});
+  }
+  const std::optional<Expr> gap = combine_formulas(MapOp::Subtract, {formulas[1], formulas[0]});
+  if (!gap) return std::nullopt;
+  const Expr margin = *gap - (op == MapOp::Less ? 1 : 0);
   if (is_nonnegative(margin)) return filled(type, 1);
   if (is_nonnegative(-margin - 1)) return filled(type, 0);
   return std::nullopt;
+}
+
+/// A lookup is a view along each axis whose positions are a formula that stays in range.
+Tensor simplify_gather(Gather lookup, const Tensors& operands, const Shape& shape) {
+  std::vector<int> axes;
+  Tensors positions;
+  for (int n = 0; n < count(lookup.axes); ++n) {
+    const int axis = lookup.axes[n];
+    const std::optional<Expr> index = formula_of(operands[n + 1]);
+    if (index && is_nonnegative(*index) &&
+        is_nonnegative(shape_of(operands[0])[axis] - 1 - *index)) {
+      lookup.indices[axis] = *index;
+    } else {
+      axes.push_back(axis);
+      positions.push_back(operands[n + 1]);
+    }
+  }
+  if (axes.empty()) return reindex(operands[0], shape, lookup.indices);
+  return gather(operands[0], lookup.indices, axes, positions);
 }
 
 std::optional<Tensor> fold_truth(MapOp op, const Tensors& operands) {
@@ -63,20 +80,22 @@ class Simplifier {
     if (node.as<Input>() != nullptr) return node.results();
     const Tensors operands = renamed(node.inputs);
     const TensorType& type = node.types[0];
-    if (node.types.size() == 1 && contains(type.shape, 0)) return {filled(type, 0)};
+    if (node.types.size() == 1 && contains(type.shape, 0)) return {ops::zeros_of(type)};
     if (const Reindex* view = as_view(node.result())) {
       return {unique(reindex(operands[0], type.shape, view->indices))};
     }
     if (const auto* elementwise = node.as<Map>()) {
-      return {unique(simplify_map(elementwise->op, operands, type))};
+      return {unique(simplify_map(*elementwise, operands, type))};
     }
+    if (const auto* lookup = node.as<Gather>())
+      return {unique(simplify_gather(*lookup, operands, type.shape))};
     return Node::of(unique(node.with_inputs(operands)[0])).results();
   }
 
  private:
-  Tensor simplify_map(MapOp op, const Tensors& operands, const TensorType& type) {
-    if (auto folded = fold_positions(op, operands, type)) return *folded;
-    if (auto folded = fold_truth(op, operands)) return *folded;
+  Tensor simplify_map(const Map& operation, const Tensors& operands, const TensorType& type) {
+    if (auto folded = fold_positions(operation.op, operands, type)) return *folded;
+    if (auto folded = fold_truth(operation.op, operands)) return *folded;
     Shape core = type.shape;
     for (int axis = 0; axis < count(core); ++axis) {
       const auto varies = [&](const Tensor& operand) { return varies_along(operand, axis); };
@@ -85,7 +104,7 @@ class Simplifier {
     const Indices at = identity_indices(core);
     const Tensors cores = map_each(
         operands, [&](const Tensor& operand) { return unique(reindex(operand, core, at)); });
-    return ops::broadcast_to(unique(map(op, cores, type.dtype)), type.shape);
+    return broadcast_to(unique(map(operation, cores, type.dtype)), type.shape);
   }
 
   /// The first tensor seen that has the same operation on the same operands.

@@ -1,114 +1,82 @@
 #include "runtime/executable.h"
 
 #include "base/containers.h"
-#include "base/terms.h"
-#include "base/text.h"
 #include "runtime/float_mode.h"
-#include "runtime/placement.h"
-#include "runtime/thread_pool.h"
+#include "runtime/host_steps.h"
+#include "runtime/recycling.h"
+#include "runtime/strings.h"
 
 namespace plait {
 
-/// The working memory of one call. It keeps its placement while the sizes stay the same.
-class Executable::Arena {
- public:
-  void fit(const Plan& plan, const Sizes& symbols, int threads) {
-    if (memory_ && symbols == symbols_ && threads == count(statuses_)) return;
-    placement_ = place(plan, symbols);
-    const int64_t bytes = checked_add(
-        placement_.temporary_bytes, checked_multiply(placement_.scratch_bytes_per_thread, threads));
-    if (!memory_ || bytes > capacity_) {
-      memory_.reset();
-      memory_ = allocate(bytes);
-      capacity_ = bytes;
-    }
-    symbols_ = symbols;
-    statuses_.resize(threads);
-  }
-
-  std::byte* temporary(int buffer) const { return memory_.get() + placement_.offsets[buffer]; }
-
-  void launch(int position, const LoadedKernel& kernel, std::byte* const* arguments) {
-    const auto [tasks, grain] = placement_.work[position];
-    const auto run = [&](int64_t begin, int64_t end, int thread) {
-      std::byte* scratch =
-          memory_.get() + placement_.temporary_bytes + thread * placement_.scratch_bytes_per_thread;
-      kernel.function(arguments, symbols_.data(), begin, end, scratch, &statuses_[thread],
-                      kernel.context.get());
-    };
-    parallel_for(tasks, grain, count(statuses_), std::cref(run));
-  }
-
-  void raise_failed_check(const Step& step) const {
-    for (const KernelStatus& status : statuses_) {
-      if (status.failed_check == 0) continue;
-      const IndexCheck& check = step.checks[status.failed_check - 1];
-      fail_index(status.index, evaluate(check.extent, symbols_), check.origin);
-    }
-  }
-
- private:
-  Sizes symbols_;
-  Placement placement_;
-  Memory memory_;
-  int64_t capacity_ = 0;
-  /// One for each thread.
-  std::vector<KernelStatus> statuses_;
-};
-
-Executable::Executable(Plan plan, std::vector<LoadedKernel> kernels, std::vector<Array> constants)
-    : plan_(std::move(plan)), kernels_(std::move(kernels)), constants_(std::move(constants)) {}
-
-Executable::~Executable() = default;
+Executable::Executable(Plan plan, std::vector<StepCode> code, std::vector<Array> constants)
+    : plan_(std::move(plan)), code_(std::move(code)), constants_(std::move(constants)) {}
 
 std::vector<Array> Executable::run(std::span<const Array> inputs, const Sizes& symbols,
-                                   const RunOptions& options) const {
-  std::vector<Array> outputs = map_each(plan_.outputs, [&](int buffer) {
-    const TensorType& type = plan_.buffers[buffer].type;
-    return Array::uninitialized(type.dtype, evaluate(type.shape, symbols));
-  });
+                                   const RunOptions& options, std::vector<Array> outputs) const {
+  const StringScope strings;
+  outputs.resize(plan_.outputs.size());
   run_into(inputs, outputs, symbols, options);
+  for (Array& output : outputs) {
+    if (output.dtype == DType::String) output = with_own_strings(output);
+  }
   return outputs;
 }
 
-void Executable::run_into(std::span<const Array> inputs, std::span<const Array> outputs,
+void Executable::run_into(std::span<const Array> inputs, std::span<Array> outputs,
                           const Sizes& symbols, const RunOptions& options) const {
   const DefaultFloatMode mode;
-  // A call that fails drops its arena, so no later call sees what it left there.
-  std::unique_ptr<Arena> arena = take_arena();
-  arena->fit(plan_, symbols, options.threads);
+  // A call that fails drops its workspace, so no later call sees what it left there.
+  std::unique_ptr<Workspace> workspace = take_workspace();
+  workspace->start(symbols, options.threads);
+  // Running out of memory must not come between two updates in place.
+  if (!plan_.updates_in_place.empty()) allocate_outputs(outputs, plan_.outputs, symbols);
   const auto address = [&](int buffer) {
     const PlanBuffer& entry = plan_.buffers[buffer];
     if (entry.role == PlanBuffer::Role::Input) return inputs[entry.position].data();
     if (entry.role == PlanBuffer::Role::Constant) return constants_[entry.position].data();
     if (entry.role == PlanBuffer::Role::Output) return outputs[entry.position].data();
-    return arena->temporary(buffer);
+    return workspace->temporary(buffer);
   };
-  std::vector<std::byte*> arguments;
+  std::vector<std::byte*>& arguments = workspace->arguments;
   for (int position = 0; position < count(plan_.steps); ++position) {
     const Step& step = plan_.steps[position];
+    workspace->enter(position);
+    allocate_outputs(outputs, step.writes, workspace->symbols());
     arguments.clear();
     for (const int buffer : step.reads) arguments.push_back(address(buffer));
     for (const int buffer : step.writes) arguments.push_back(address(buffer));
-    arena->launch(position, kernels_[position], arguments.data());
-    if (!step.checks.empty()) arena->raise_failed_check(step);
+    if (step.host) {
+      run_host_step(*this, position, *workspace, options);
+    } else {
+      workspace->launch(position, kernel(position), arguments.data());
+    }
+    workspace->leave(position);
     if (options.after_step) options.after_step(position);
   }
+  if (!options.keeps_memory) workspace->release_memory();
   const std::scoped_lock lock(mutex_);
-  idle_arenas_.push_back(std::move(arena));
+  idle_workspaces_.push_back(std::move(workspace));
 }
 
-std::unique_ptr<Executable::Arena> Executable::take_arena() const {
-  const std::scoped_lock lock(mutex_);
-  if (idle_arenas_.empty()) return std::make_unique<Arena>();
-  std::unique_ptr<Arena> arena = std::move(idle_arenas_.back());
-  idle_arenas_.pop_back();
-  return arena;
+void Executable::allocate_outputs(std::span<Array> outputs, std::span<const int> buffers,
+                                  const Sizes& symbols) const {
+  for (const int buffer : buffers) {
+    const PlanBuffer& entry = plan_.buffers[buffer];
+    if (entry.role != PlanBuffer::Role::Output || outputs[entry.position].data() != nullptr)
+      continue;
+    const TensorType& type = plan_.output_types[entry.position];
+    Sizes sizes = evaluate(type.shape, symbols);
+    const int64_t bytes = checked_byte_count(type.dtype, sizes);
+    outputs[entry.position] = {type.dtype, std::move(sizes), allocate_recycled(bytes)};
+  }
 }
 
-void fail_index(int64_t index, int64_t extent, const std::string& origin) {
-  fail<ArgumentError>("gather: index {} is out of range for an axis of size {}{}", index, extent,
-                      origin.empty() ? "" : text(" (node {})", quote(origin)));
+std::unique_ptr<Workspace> Executable::take_workspace() const {
+  const std::scoped_lock lock(mutex_);
+  if (idle_workspaces_.empty()) return std::make_unique<Workspace>(plan_);
+  std::unique_ptr<Workspace> workspace = std::move(idle_workspaces_.back());
+  idle_workspaces_.pop_back();
+  return workspace;
 }
 
 }  // namespace plait

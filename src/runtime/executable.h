@@ -6,52 +6,55 @@
 #include <span>
 #include <vector>
 
-#include "runtime/array.h"
-#include "runtime/plan.h"
+#include "runtime/workspace.h"
 
 namespace plait {
 
-/// A kernel that is ready to call. `context` keeps it alive and is passed to it.
-struct LoadedKernel {
-  KernelFunction function = nullptr;
-  std::shared_ptr<const void> context;
+class Executable;
+
+/// What a step runs: a kernel, or for a branch or a loop the plans nested in it.
+struct StepCode {
+  LoadedKernel kernel;
+  std::vector<std::shared_ptr<const Executable>> nested = {};
 };
 
 struct RunOptions {
   int threads = 1;
   /// Called with each step's position once it has finished.
   std::function<void(int)> after_step = nullptr;
+  /// Whether the working memory waits for the next call.
+  bool keeps_memory = true;
 };
 
 /// A plan with its code and constants. Any number of threads may run it at once.
 class Executable {
  public:
-  /// There is one kernel for each step.
-  Executable(Plan plan, std::vector<LoadedKernel> kernels, std::vector<Array> constants);
-  ~Executable();
+  Executable(Plan plan, std::vector<StepCode> code, std::vector<Array> constants);
 
   const Plan& plan() const { return plan_; }
+  const LoadedKernel& kernel(int step) const { return code_[step].kernel; }
+  const std::vector<std::shared_ptr<const Executable>>& nested(int step) const {
+    return code_[step].nested;
+  }
 
+  /// Those of `outputs` that have memory are written to, and the rest are allocated.
   std::vector<Array> run(std::span<const Array> inputs, const Sizes& symbols,
-                         const RunOptions& options) const;
+                         const RunOptions& options, std::vector<Array> outputs = {}) const;
 
-  /// The same, into arrays that have the types of the outputs.
-  void run_into(std::span<const Array> inputs, std::span<const Array> outputs, const Sizes& symbols,
+  /// The same in place, and without giving strings to the outputs that refer to them.
+  void run_into(std::span<const Array> inputs, std::span<Array> outputs, const Sizes& symbols,
                 const RunOptions& options) const;
 
  private:
-  class Arena;
-
-  std::unique_ptr<Arena> take_arena() const;
+  std::unique_ptr<Workspace> take_workspace() const;
+  void allocate_outputs(std::span<Array> outputs, std::span<const int> buffers,
+                        const Sizes& symbols) const;
 
   Plan plan_;
-  std::vector<LoadedKernel> kernels_;
+  std::vector<StepCode> code_;
   std::vector<Array> constants_;
   mutable std::mutex mutex_;
-  mutable std::vector<std::unique_ptr<Arena>> idle_arenas_;
+  mutable std::vector<std::unique_ptr<Workspace>> idle_workspaces_;
 };
-
-/// The error for an index that a gather found out of range.
-[[noreturn]] void fail_index(int64_t index, int64_t extent, const std::string& origin);
 
 }  // namespace plait

@@ -78,6 +78,8 @@ void place_temporaries(const Plan& plan, Placement& placement) {
   placement.temporary_bytes = arena.size();
 }
 
+}  // namespace
+
 Placement::Work divide_work(const Step& step, const Placement& placement,
                             std::span<const int64_t> symbols) {
   const auto is_empty = [&](int buffer) { return placement.bytes[buffer] == 0; };
@@ -89,7 +91,11 @@ Placement::Work divide_work(const Step& step, const Placement& placement,
   return {tasks, 1 + static_cast<int64_t>(static_cast<double>(tasks) * smallest_piece / effort)};
 }
 
-}  // namespace
+bool binds_symbols(const Plan& plan) {
+  return std::ranges::any_of(plan.steps, [](const Step& step) {
+    return step.host && std::holds_alternative<BindStep>(*step.host);
+  });
+}
 
 Placement place(const Plan& plan, std::span<const int64_t> symbols) {
   Placement placement;

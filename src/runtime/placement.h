@@ -25,8 +25,15 @@ struct Placement {
   int64_t scratch_bytes_per_thread = 0;
 };
 
+/// Such a plan cannot be placed before it runs.
+bool binds_symbols(const Plan& plan);
+
 /// Temporaries that are not live at the same time share memory.
 Placement place(const Plan& plan, std::span<const int64_t> symbols);
+
+/// Needs only the bytes of the step's own buffers.
+Placement::Work divide_work(const Step& step, const Placement& placement,
+                            std::span<const int64_t> symbols);
 
 /// The size of everything that a step reads and writes.
 double bytes_touched(const Step& step, const Placement& placement);

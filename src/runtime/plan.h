@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "base/shape.h"
+#include "plait/attributes.h"
 
 // A compiled program as plain data. Nothing here points at code or at a graph.
 
@@ -37,6 +40,31 @@ struct IndexCheck {
   std::string origin;
 };
 
+/// Steps that the runtime carries out itself. They mean what the primitives of their names do.
+struct ExternStep {
+  std::string name;
+  Attributes attributes;
+  /// Of what it reads and then of what it writes.
+  std::vector<TensorType> types;
+};
+
+/// Its nested plans are the cases.
+struct BranchStep {};
+
+/// Its nested plans are the condition and the body.
+struct WhileStep {
+  int carried = 0;
+  std::optional<int64_t> bound;
+};
+
+struct BindStep {
+  int symbol = 0;
+  /// What the program has taken for granted about the symbol.
+  std::vector<Guard> requirements = {};
+};
+
+using HostStep = std::variant<ExternStep, BranchStep, WhileStep, BindStep>;
+
 struct Step {
   Launch launch;
   /// The kernel's arguments: what it reads, then what it writes.
@@ -46,6 +74,16 @@ struct Step {
   /// What was fused, and the source nodes that it came from.
   std::string operations;
   std::vector<std::string> origins;
+  /// The registered scalar functions that the kernel calls.
+  std::vector<std::string> scalar_functions = {};
+  /// Then there is no kernel.
+  std::optional<HostStep> host = std::nullopt;
+};
+
+/// An output that replaces an input.
+struct Update {
+  int input = 0;
+  int output = 0;
 };
 
 struct Plan {
@@ -53,6 +91,11 @@ struct Plan {
   std::vector<Step> steps;
   /// The buffer of each output, in order.
   std::vector<int> outputs;
+  /// As the caller sees them. A buffer has the form in which kernels store its type.
+  std::vector<TensorType> output_types;
+  /// These outputs may be given the memory of their inputs: nothing reads the old elements once
+  /// they are overwritten, and nothing can fail after that.
+  std::vector<Update> updates_in_place;
   /// The plan may only run with symbols that satisfy these.
   std::vector<Guard> guards;
 };

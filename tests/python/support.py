@@ -50,9 +50,13 @@ def evaluate(definition, *arrays, given="symbolic", device="cpu"):
     return run(load(build(definition, *declarations), device=device), **feed)
 
 
+def schedules(report):
+    """The schedule of each kernel in what `explain` gave."""
+    return re.findall(r"^ +\d+  ([a-z]+)_", report, re.MULTILINE)
+
+
 def kernels(model, feed):
-    """The schedule of each kernel that a call launches."""
-    return re.findall(r"^ +\d+  ([a-z]+)_", model.explain(feed), re.MULTILINE)
+    return schedules(model.explain(feed))
 
 
 def relative_error(actual, expected):

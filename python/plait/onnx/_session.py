@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._core import ArgumentError
 from .._model import ModelSource, TensorInfo, load
-from .._tensor import to_numpy
+from .._arrays import to_numpy
 
 _ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
 
@@ -63,5 +63,5 @@ class InferenceSession:
         for name in output_names or ():
             if name not in known:
                 raise ArgumentError(f"the model has no output {name!r}: its outputs are {known}")
-        results = self._model._run(input_feed, {})
+        results = self._model(input_feed)
         return [to_numpy(results[name], writable=True) for name in output_names or known]

@@ -7,12 +7,13 @@
 #include "graph/primitives.h"
 #include "graph/traversal.h"
 #include "runtime/executable.h"
+#include "runtime/externs.h"
 #include "runtime/float_mode.h"
 
 namespace plait::reference {
 namespace {
 
-Scalar element(const Array& array, const Sizes& position) {
+int64_t offset_in(const Array& array, const Sizes& position) {
   int64_t offset = 0;
   for (int axis = 0; axis < count(position); ++axis) {
     if (position[axis] < 0 || position[axis] >= array.sizes[axis]) {
@@ -20,7 +21,11 @@ Scalar element(const Array& array, const Sizes& position) {
     }
     offset = offset * array.sizes[axis] + position[axis];
   }
-  return array.at(offset);
+  return offset;
+}
+
+Scalar element(const Array& array, const Sizes& position) {
+  return array.at(offset_in(array, position));
 }
 
 Scalar combine(MapOp op, Scalar left, Scalar right) {
@@ -38,6 +43,19 @@ struct ElementRule {
     return map_each(indices, [&](const Expr& index) { return evaluate(index, symbols, position); });
   }
 
+  /// The position in operand 0 of a Gather or Scatter, whose last operands say where to go.
+  Sizes looked_up(const Indices& indices) const {
+    const std::vector<int> axes = indexed_axes(node);
+    Sizes place = at(indices);
+    for (int n = 0; n < count(axes); ++n) {
+      const int64_t index = operands[count(operands) - count(axes) + n].at(offset).integer();
+      const int64_t extent = operands[0].sizes[axes[n]];
+      if (index < -extent || index >= extent) fail_index(index, extent, node.origin);
+      place[axes[n]] = index < 0 ? index + extent : index;
+    }
+    return place;
+  }
+
   Scalar operator()(const Literal& literal) const {
     return Scalar::from_integer(evaluate(literal.values[offset], symbols), result.dtype);
   }
@@ -47,6 +65,10 @@ struct ElementRule {
   }
 
   Scalar operator()(const Map& map) const {
+    if (map.op == MapOp::Call) {
+      const auto number = [&](const Array& array) { return array.at(offset).real(); };
+      return Scalar::from_real(call_scalar(map.function, map_each(operands, number)), result.dtype);
+    }
     return apply_map(map.op,
                      map_each(operands, [&](const Array& array) { return array.at(offset); }),
                      result.dtype);
@@ -96,14 +118,7 @@ struct ElementRule {
   }
 
   Scalar operator()(const Gather& gather) const {
-    Sizes source = at(gather.indices);
-    for (int n = 0; n < count(gather.axes); ++n) {
-      const int64_t index = operands[n + 1].at(offset).integer();
-      const int64_t extent = operands[0].sizes[gather.axes[n]];
-      if (index < -extent || index >= extent) fail_index(index, extent, node.origin);
-      source[gather.axes[n]] = index < 0 ? index + extent : index;
-    }
-    return element(operands[0], source);
+    return element(operands[0], looked_up(gather.indices));
   }
 
   Scalar operator()(const Scan& scan) {
@@ -128,6 +143,45 @@ struct ElementRule {
   std::map<Sizes, Scalar> running_totals = {};
 };
 
+Array run_scatter(const Node& node, const std::vector<Array>& operands,
+                  std::span<const int64_t> symbols) {
+  const Scatter& scatter = *node.as<Scatter>();
+  const Array& updates = operands[1];
+  ElementRule rule{node, operands, symbols,
+                   Array::copy_of(updates.dtype, operands[0].sizes, operands[0].bytes()),
+                   Sizes(updates.sizes.size())};
+  for (; rule.offset < updates.size(); ++rule.offset, advance(rule.position, updates.sizes)) {
+    if (std::ranges::any_of(rule.at(scatter.conditions), [](int64_t value) { return value < 0; }))
+      continue;
+    const int64_t place = offset_in(rule.result, rule.looked_up(scatter.indices));
+    const Scalar update = updates.at(rule.offset);
+    (scatter.op ? combine(*scatter.op, rule.result.at(place), update) : update)
+        .store(rule.result.data(), place);
+  }
+  return rule.result;
+}
+
+Array run_sort(const Sort& sort, const Array& keys) {
+  const auto holds = [](MapOp op, Scalar left, Scalar right) {
+    return apply_map(op, std::array{left, right}, DType::Bool).integer() != 0;
+  };
+  const auto is_smaller = [&](int64_t left, int64_t right) {
+    const Scalar first = keys.at(sort.descending ? right : left);
+    const Scalar second = keys.at(sort.descending ? left : right);
+    return holds(MapOp::Less, first, second) ||
+           (holds(MapOp::Equal, first, first) && !holds(MapOp::Equal, second, second));
+  };
+  Array result = Array::uninitialized(DType::Int64, keys.sizes);
+  const int64_t length = keys.sizes.back();
+  for (int64_t start = 0; start < keys.size(); start += length) {
+    const std::span row(reinterpret_cast<int64_t*>(result.data()) + start, length);
+    std::iota(row.begin(), row.end(), 0);
+    std::ranges::stable_sort(
+        row, [&](int64_t left, int64_t right) { return is_smaller(start + left, start + right); });
+  }
+  return result;
+}
+
 std::vector<Array> run_node(const Node& node, const std::vector<Array>& operands,
                             std::span<const int64_t> symbols) {
   if (const auto* composite = node.as<Composite>()) {
@@ -138,6 +192,8 @@ std::vector<Array> run_node(const Node& node, const std::vector<Array>& operands
     if (weight.array.memory) return {weight.array};
     return interpret({{}, {weight.recipe}}, {}, symbols);
   }
+  if (node.as<Scatter>() != nullptr) return {run_scatter(node, operands, symbols)};
+  if (const auto* sort = node.as<Sort>()) return {run_sort(*sort, operands[0])};
   const Sizes sizes = evaluate(node.types[0].shape, symbols);
   ElementRule rule{node, operands, symbols, Array::uninitialized(node.types[0].dtype, sizes),
                    Sizes(sizes.size())};

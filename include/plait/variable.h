@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "plait/tensor.h"
+
+namespace plait {
+
+/// State: a place that holds a tensor. Copies refer to the same place.
+///
+/// A compiled function reads the variables that it uses afresh on each call, and writes those that
+/// it assigns once the call has succeeded, into the same memory if nothing else refers to it.
+class PLAIT_API Variable {
+ public:
+  struct Cell;
+
+  explicit Variable(Tensor value);
+
+  Tensor value() const;
+  operator Tensor() const { return value(); }  // NOLINT(google-explicit-constructor)
+
+  /// The new value must have the element type and shape of the old.
+  void assign(const Tensor& value) const;
+
+  /// Whether the two are the same place.
+  bool is(const Variable& other) const { return cell_ == other.cell_; }
+
+ private:
+  friend struct Cell;
+
+  std::shared_ptr<Cell> cell_;
+};
+
+/// A choice that shapes a program, such as whether a model is training. Copies share it. A compiled
+/// function that has read it keeps a variant for each value.
+class PLAIT_API Setting {
+ public:
+  struct Cell;
+
+  explicit Setting(int64_t value);
+
+  int64_t get() const;
+  void set(int64_t value) const;
+
+ private:
+  friend struct Cell;
+
+  std::shared_ptr<Cell> cell_;
+};
+
+using Variables = std::vector<Variable>;
+using NamedVariables = std::map<std::string, Variable>;
+
+/// Assigns all or none. Outside a traced function, the values are computed first, together.
+PLAIT_API void assign(const Variables& variables, const Tensors& values);
+
+}  // namespace plait

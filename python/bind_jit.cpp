@@ -1,0 +1,201 @@
+#include <nanobind/stl/function.h>
+
+#include "internal.h"
+#include "plait/debug.h"
+#include "plait/jit.h"
+
+// The parts of `jit` that run on every call. What runs only while tracing is in _jit.py.
+
+namespace plait::python {
+namespace {
+
+/// Larger integers are no sizes.
+constexpr int64_t size_limit = int64_t{1} << 40;
+
+bool is_size(nb::handle value) {
+  int64_t number = 0;
+  return PyLong_CheckExact(value.ptr()) && nb::try_cast(value, number) && number >= 0 &&
+         number < size_limit;
+}
+
+bool is_plain(nb::handle value) {
+  PyObject* object = value.ptr();
+  return value.is_none() || PyLong_Check(object) || PyUnicode_Check(object) ||
+         PyBytes_Check(object) || PyComplex_Check(object);
+}
+
+/// Splits the arguments of a call into the leaves that may change without compiling again, and a
+/// key for everything else. It walks them in the order of _trees.py.
+struct CallDescription {
+  void add(nb::handle value, int depth = 0) {
+    PyObject* object = value.ptr();
+    if (depth > 200)
+      throw ArgumentError("jit: the arguments are nested too deeply, or contain themselves");
+    key.append(value.type());
+    if (nb::isinstance<Variable>(value) || PyFloat_Check(object) || is_size(value))
+      return leaves.append(value);
+    if (PyList_Check(object) || PyTuple_Check(object)) {
+      key.append(nb::len(value));
+      for (const nb::handle item : value) add(item, depth + 1);
+    } else if (PyDict_Check(object)) {
+      key.append(nb::len(value));
+      for (const auto& [name, item] : nb::borrow<nb::dict>(value)) {
+        key.append(name);
+        add(item, depth + 1);
+      }
+    } else if (is_numpy(value)) {
+      leaves.append(value);
+    } else if (is_plain(value)) {
+      key.append(value);
+    } else {
+      key.append(reinterpret_cast<uintptr_t>(object));
+    }
+  }
+
+  nb::list leaves;
+  nb::list key;
+};
+
+/// An integer travels as the size of an empty tensor, so it too turns symbolic once it changes.
+Tensor to_argument(nb::handle leaf) {
+  if (PyLong_CheckExact(leaf.ptr())) return {DType::Bool, {nb::cast<int64_t>(leaf), 0}, {}};
+  if (PyFloat_Check(leaf.ptr())) return {{}, std::vector{nb::cast<double>(leaf)}};
+  return to_tensor(leaf);
+}
+
+/// A Compiled that borrows its Python function for each call. Owning it would hide a reference from
+/// the garbage collector, and a model that holds its own compiled step would never be freed.
+class Program {
+ public:
+  Program(std::optional<std::string> device, std::optional<int> threads)
+      : compiled_(jit(trace, {std::move(device), threads})) {}
+
+  template <class Result>
+  Result with_arguments(Result (Compiled::*method)(const Tensors&) const, nb::handle function,
+                        const nb::list& leaves) const {
+    Tensors arguments;
+    arguments.reserve(leaves.size());
+    for (const nb::handle leaf : leaves) arguments.push_back(to_argument(leaf));
+    const nb::gil_scoped_release released;
+    borrowed = function;
+    return (compiled_.*method)(arguments);
+  }
+
+  /// The last result says which trace served the call.
+  nb::tuple call(nb::handle function, const nb::list& leaves) const {
+    Tensors results = with_arguments(&Compiled::operator(), function, leaves);
+    const auto trace_number = results.back().item<int64_t>();
+    results.pop_back();
+    return nb::make_tuple(trace_number, std::move(results));
+  }
+
+  const Compiled& compiled() const { return compiled_; }
+
+ private:
+  static Tensors trace(const Tensors& arguments) {
+    const nb::gil_scoped_acquire acquired;
+    const nb::handle function = borrowed;
+    Tensors results = nb::cast<Tensors>(function(arguments));
+    // The function may have called others.
+    borrowed = function;
+    return results;
+  }
+
+  static inline thread_local nb::handle borrowed;
+  Compiled compiled_;
+};
+
+/// Each watch is a container, a key and what was found there. See _captures.py.
+bool is_unchanged(const nb::list& watches) {
+  for (const nb::handle watch : watches) {
+    PyObject* place = PyTuple_GET_ITEM(watch.ptr(), 0);
+    PyObject* key = PyTuple_GET_ITEM(watch.ptr(), 1);
+    PyObject* expected = PyTuple_GET_ITEM(watch.ptr(), 2);
+    bool holds = true;
+    if (PyCell_Check(place)) {
+      holds = PyCell_GET(place) == expected;
+    } else if (key == Py_Ellipsis) {
+      holds = PyObject_Size(place) == PyLong_AsSsize_t(expected);
+    } else if (PyDict_Check(place)) {
+      holds = PyDict_GetItem(place, key) == expected;
+    } else if (PyList_Check(place)) {
+      const Py_ssize_t position = PyLong_AsSsize_t(key);
+      holds = position < PyList_GET_SIZE(place) && PyList_GET_ITEM(place, position) == expected;
+    } else if (Py_IS_TYPE(place, &PyDictProxy_Type)) {
+      holds = nb::handle(place).attr("get")(nb::handle(key)).is(expected);
+    } else if (!PyTuple_Check(place)) {
+      holds = nb::handle(place).attr("tobytes")().equal(nb::handle(expected));
+    }
+    if (!holds) return false;
+  }
+  return true;
+}
+
+nb::list describe(const std::vector<KernelProfile>& kernels) {
+  nb::list rows;
+  for (const auto& [name, operations, seconds, floating_point_operations, bytes] : kernels) {
+    rows.append(nb::make_tuple(name, operations, seconds, floating_point_operations, bytes));
+  }
+  return rows;
+}
+
+/// Binds a C++ scope as an object with `close`, for a context manager to hold.
+template <class Scope, class Argument>
+void bind_scope(nb::module_& module, const char* name) {
+  using Holder = std::optional<Scope>;
+  struct Open {
+    Holder scope;
+  };
+  nb::class_<Open>(module, name)
+      .def("__init__",
+           [](Open* self, const Argument& argument) {
+             new (self) Open{Holder(std::in_place, argument)};
+           })
+      .def("close", [](Open& self) { self.scope.reset(); });
+}
+
+}  // namespace
+
+void bind_jit(nb::module_& module) {
+  nb::class_<Program>(module, "_Program")
+      .def(nb::init<std::optional<std::string>, std::optional<int>>(), "device"_a.none(),
+           "threads"_a.none())
+      .def("call", &Program::call,
+           nb::sig("def call(self, function: object, leaves: list[typing.Any], /) -> tuple[int, "
+                   "list[Tensor]]"))
+      .def("explain",
+           [](const Program& self, nb::handle function, const nb::list& leaves) {
+             return self.with_arguments(&Compiled::explain, function, leaves);
+           })
+      .def("profile",
+           [](const Program& self, nb::handle function, const nb::list& leaves) {
+             return describe(self.with_arguments(&Compiled::profile, function, leaves));
+           })
+      .def("redirect", [](const Program& self, const Variable& from,
+                          const Variable& to) { self.compiled().redirect(from, to); })
+      .def_prop_ro("compile_count",
+                   [](const Program& self) { return self.compiled().compile_count(); });
+  module.def("_describe_call", [](nb::handle arguments, nb::handle named) {
+    CallDescription description;
+    description.add(arguments);
+    if (nb::len(named) > 0) description.add(named);
+    return nb::make_tuple(description.leaves, nb::tuple(description.key));
+  });
+  module.def("_is_size", &is_size, "value"_a.none());
+  module.def("_is_unchanged", &is_unchanged);
+  module.def("_runs_inline", &runs_inline);
+  bind_scope<DeviceScope, std::string>(module, "_DeviceScope");
+  bind_scope<NanCheck, std::function<std::string()>>(module, "_NanCheck");
+
+  module.def("_eval", [](const Tensors& tensors) { without_gil([&] { eval(tensors); }); });
+  module.def("_explain",
+             [](const Tensors& tensors) { return without_gil([&] { return explain(tensors); }); });
+  module.def("_lower", &lower);
+  module.def("_inspect", &inspect);
+  module.def("compile_count", &compile_count,
+             "How many programs this process has compiled for `jit` and for lazy tensors.");
+  module.def("primitives", &primitives,
+             "The names of the primitives that every operator comes down to.");
+}
+
+}  // namespace plait::python

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+
+#include "plait/operand.h"
+
+// What the files of the extension share: how Plait's argument types cross to and from Python.
+
+namespace nb = nanobind;
+
+namespace plait::python {
+
+using namespace nb::literals;
+
+/// Python's tensors can be assigned to, so each is a Variable.
+using TensorClass = nb::class_<Variable>;
+
+/// Anything that `asarray` takes.
+Tensor to_tensor(nb::handle value);
+
+/// For a `device=` argument, which may be None.
+void check_device(nb::handle device);
+
+/// The interpreter's lock must not be held while computing or waiting: other threads of the same
+/// program may call back into Python.
+template <class Action>
+auto without_gil(const Action& action) {
+  const nb::gil_scoped_release released;
+  return action();
+}
+
+/// Each gives nothing if `value` is not of its kind.
+std::optional<Tensor> tensor_from(nb::handle value);
+std::optional<Operand> operand_from(nb::handle value);
+std::optional<Size> size_from(nb::handle value);
+std::optional<SizeList> size_list_from(nb::handle value);
+std::optional<Axes> axes_from(nb::handle value);
+std::optional<DType> dtype_from(nb::handle value);
+
+nb::object to_python(const Tensor& tensor);
+nb::object to_python(const Operand& operand);
+nb::object to_python(const Size& size);
+nb::object to_python(const SizeList& sizes);
+nb::object to_python(const Axes& axes);
+nb::object to_python(DType dtype);
+
+void bind_elementwise(nb::module_& module, TensorClass& tensor);
+void bind_types(nb::module_& module, TensorClass& tensor);
+void bind_creation(nb::module_& module, TensorClass& tensor);
+void bind_manipulation(nb::module_& module, TensorClass& tensor);
+void bind_indexing(nb::module_& module, TensorClass& tensor);
+void bind_reductions(nb::module_& module, TensorClass& tensor);
+void bind_sorting(nb::module_& module, TensorClass& tensor);
+void bind_linear_algebra(nb::module_& module, TensorClass& tensor);
+void bind_random(nb::module_& module, TensorClass& tensor);
+void bind_attention(nb::module_& module, TensorClass& tensor);
+void bind_layers(nb::module_& module, TensorClass& tensor);
+void bind_training(nb::module_& module, TensorClass& tensor);
+
+/// A type caster made of one of the functions above and `to_python`.
+template <class T, std::optional<T> (*From)(nb::handle)>
+struct Caster {
+  using Value = T;
+  template <class U>
+  using Cast = nb::detail::movable_cast_t<U>;
+  template <class U>
+  static constexpr bool can_cast() {
+    return true;
+  }
+
+  bool from_python(nb::handle source, uint32_t /*flags*/,
+                   nb::detail::cleanup_list* /*cleanup*/) noexcept {
+    try {
+      value = From(source);
+    } catch (const std::exception&) {
+      return false;
+    }
+    return value.has_value();
+  }
+
+  static nb::handle from_cpp(const T& source, nb::rv_policy /*policy*/,
+                             nb::detail::cleanup_list* /*cleanup*/) noexcept {
+    try {
+      return to_python(source).release();
+    } catch (const std::exception&) {
+      return {};
+    }
+  }
+
+  explicit operator T*() { return &*value; }
+  explicit operator T&() { return *value; }
+  explicit operator T&&() { return std::move(*value); }
+
+  std::optional<T> value;
+};
+
+}  // namespace plait::python
+
+#define PLAIT_CASTER(Type, from, accepted, returned)              \
+  template <>                                                     \
+  struct nb::detail::type_caster<plait::Type>                     \
+      : plait::python::Caster<plait::Type, plait::python::from> { \
+    static constexpr auto Name = io_name(accepted, returned);     \
+  }
+
+PLAIT_CASTER(Tensor, tensor_from, "TensorLike", "Tensor");
+PLAIT_CASTER(Operand, operand_from, "TensorLike | complex", "Tensor");
+PLAIT_CASTER(Size, size_from, "typing.SupportsIndex", "int");
+PLAIT_CASTER(SizeList, size_list_from, "ShapeLike", "tuple[int, ...]");
+PLAIT_CASTER(Axes, axes_from, "int | collections.abc.Sequence[int]", "tuple[int, ...]");
+PLAIT_CASTER(DType, dtype_from, "numpy.typing.DTypeLike", "numpy.dtype[typing.Any]");

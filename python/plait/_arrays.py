@@ -1,0 +1,226 @@
+"""The way of tensors to and from NumPy, DLPack and Python's own values."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import _core
+from ._core import ArgumentError, Tensor
+from ._dtypes import numpy_type, type_name
+from ._numbers import Number, Size
+
+NUMPY_TYPES = (np.ndarray, np.generic)
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+
+
+def asarray(
+    obj: Any, /, *, dtype: DTypeLike | None = None, device: Any = None, copy: bool | None = None
+) -> Tensor:
+    """A tensor with the value of an array, a number, or nested lists of them.
+
+    Python's floats become float32 and its integers int64. An array keeps its element type, and is
+    copied, so that changing it later changes no tensor. With `copy=False` its memory is shared
+    instead, and it is an error if that cannot be.
+    """
+    _core._check_device(device)
+    if isinstance(obj, Tensor):
+        if dtype is None or type_name(dtype) == type_name(obj.dtype):
+            return obj if copy is False else _core._value(obj)
+        _refuse_copy(copy, "the element type changes")
+        return _core.astype(obj, dtype)
+    if type(obj) is Number:
+        return _core.astype(obj.tensor, float if dtype is None else dtype)
+    if type(obj) is Size:
+        return _core.full((), obj, dtype=dtype)
+    if isinstance(obj, list | tuple) and _holds_tensors(obj):
+        _refuse_copy(copy, "it is a list")
+        return _core.stack([asarray(item, dtype=dtype) for item in obj])
+    if isinstance(obj, list | tuple | int | float | complex | str) and not isinstance(
+        obj, np.generic
+    ):
+        _refuse_copy(copy, "it is no array")
+        return from_numpy(_from_python(obj, dtype), copy=True)
+    is_foreign = hasattr(obj, "__dlpack__") and not isinstance(obj, np.ndarray)
+    tensor = from_numpy(_view_dlpack(obj) if is_foreign else obj, copy=copy is not False)
+    return asarray(tensor, dtype=dtype, copy=copy)
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
+    """A tensor that shares the memory of another library's array, if its layout allows.
+
+    The array must not change while the tensor, or one still to be computed from it, is in use.
+    """
+    _core._check_device(device)
+    return from_numpy(_view_dlpack(x), copy=copy)
+
+
+def _refuse_copy(copy: bool | None, why: str) -> None:
+    if copy is False:
+        raise ValueError(f"copy=False cannot be met: {why}")
+
+
+def _holds_tensors(items: list[Any] | tuple[Any, ...]) -> bool:
+    kinds = set(map(type, items))
+    if kinds & {Tensor, Number, Size}:
+        return True
+    return bool(kinds & {list, tuple}) and any(
+        _holds_tensors(item) for item in items if isinstance(item, list | tuple)
+    )
+
+
+def _from_python(value: Any, dtype: DTypeLike | None) -> NDArray[Any]:
+    try:
+        array = np.asarray(value, dtype=None if dtype is None else numpy_type(type_name(dtype)))
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ArgumentError(f"asarray: {error}") from None
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    if dtype is not None or isinstance(value, NUMPY_TYPES):
+        return array
+    narrower = {"float64": np.float32, "complex128": np.complex64}
+    return array.astype(narrower.get(array.dtype.name, array.dtype), copy=False)
+
+
+def _view_dlpack(source: Any) -> NDArray[Any]:
+    try:
+        array, is_bfloat16 = _core._import_dlpack(source)
+    except TypeError:
+        raise ArgumentError(
+            f"this {type(source).__name__} gives no DLPack array in the CPU's memory "
+            "(a PyTorch tensor that requires a gradient must be detached first)"
+        ) from None
+    view: NDArray[Any] = array.view(numpy_type("bfloat16")) if is_bfloat16 else array
+    return view
+
+
+def to_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """The elements as Plait stores them: in place, if they already lie that way."""
+    flat = np.asarray(array, dtype=array.dtype.newbyteorder("="), order="C").reshape(-1)
+    if array.dtype.name != "int4":
+        return flat.view(np.uint8)
+    nibbles = np.pad(flat.view(np.uint8) & 15, (0, flat.size % 2))
+    packed: NDArray[np.uint8] = nibbles[::2] | nibbles[1::2] << 4
+    return packed
+
+
+def from_numpy(value: Any, *, copy: bool | None) -> Tensor:
+    """With `copy=None`, it shares the memory if it can."""
+    if np.ma.is_masked(value):
+        raise ArgumentError("it has masked elements, whose values are ambiguous")
+    array = np.asarray(value)
+    is_text = array.dtype.kind == "O" and all(isinstance(item, str) for item in array.flat)
+    if is_text or array.dtype.kind in "UT":
+        _refuse_copy(copy, "it holds strings")
+        return _core._from_strings(array.shape, array.reshape(-1).tolist())
+    try:
+        _core.can_cast(array.dtype, array.dtype)
+    except TypeError:
+        raise ArgumentError(f"it holds {array.dtype}, which is no element type of Plait") from None
+    data = to_bytes(array)
+    if array.size > 0 and not (array.flags.aligned and np.may_share_memory(data, array)):
+        _refuse_copy(copy, "its elements are not contiguous, aligned and in native form")
+    return _core._from_bytes(array.dtype, array.shape, data, bool(copy))
+
+
+def to_numpy(tensor: Tensor, *, writable: bool = False) -> NDArray[Any]:
+    """A view of the elements. Only the tensor's sole owner may ask for a writable one."""
+    dtype = tensor.dtype
+    if dtype.kind == "T":
+        return np.array(_core._strings(tensor), dtype).reshape(tensor.shape)
+    data = _core._bytes(tensor)
+    if dtype.name == "int4":
+        data = np.stack([data & 15, data >> 4], axis=-1).reshape(-1)[: tensor.size]
+    data.flags.writeable = writable
+    view: NDArray[Any] = data.view(dtype).reshape(tensor.shape)
+    return view
+
+
+# The rest are methods of Tensor.
+
+
+def as_numpy(
+    tensor: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None
+) -> NDArray[Any]:
+    return np.array(to_numpy(tensor), dtype=dtype, copy=copy)
+
+
+def to_dlpack(tensor: Tensor, *, copy: bool | None = None, **options: Any) -> Any:
+    source = from_numpy(to_numpy(tensor), copy=True) if copy else tensor
+    exported: Any = _core._export_dlpack(source)
+    return exported.__dlpack__(**options)
+
+
+def namespace(tensor: Tensor, *, api_version: str | None = None) -> Any:
+    if api_version not in (None, *API_VERSIONS):
+        raise ValueError(f"version {api_version!r} of the array API is not one of {API_VERSIONS}")
+    return sys.modules["plait"]
+
+
+def _printable(tensor: Tensor) -> NDArray[Any] | None:
+    if _core._is_traced(tensor) and _core._summary(tensor).endswith("(traced)"):
+        return None
+    array = to_numpy(tensor)
+    wider = {"bfloat16": np.float32, "int4": np.int8}
+    return array.astype(wider.get(array.dtype.name, array.dtype), copy=False)
+
+
+def show(tensor: Tensor) -> str:
+    array = _printable(tensor)
+    return _core._summary(tensor) if array is None else str(array)
+
+
+def represent(tensor: Tensor) -> str:
+    array = _printable(tensor)
+    if array is None:
+        return f"Tensor({_core._summary(tensor)})"
+    elements = np.array2string(array, separator=", ", prefix="Tensor(")
+    is_unclear = (array.size == 0 and array.ndim > 1) or array.size > np.get_printoptions()[
+        "threshold"
+    ]
+    shape = f", shape={array.shape}" if is_unclear else ""
+    return f"Tensor({elements}{shape}, dtype={type_name(tensor.dtype)})"
+
+
+def format_tensor(tensor: Tensor, specification: str) -> str:
+    return format(item(tensor), specification) if specification else show(tensor)
+
+
+def reduce(tensor: Tensor) -> tuple[Any, ...]:
+    return asarray, (np.array(tensor),)
+
+
+def item(tensor: Tensor) -> Any:
+    array = to_numpy(tensor)
+    if array.size != 1:
+        raise ArgumentError(
+            f"a tensor of shape {array.shape} is not one value: use any, all or an index"
+        )
+    return array.item()
+
+
+def to_list(tensor: Tensor) -> Any:
+    return to_numpy(tensor).tolist()
+
+
+def to_bool(tensor: Tensor) -> bool:
+    return bool(item(tensor))
+
+
+def to_int(tensor: Tensor) -> int:
+    return int(item(tensor))
+
+
+def to_float(tensor: Tensor) -> float:
+    return float(item(tensor))
+
+
+def to_complex(tensor: Tensor) -> complex:
+    return complex(item(tensor))
+
+
+def to_index(tensor: Tensor) -> int:
+    if tensor.ndim != 0 or not _core.isdtype(tensor.dtype, "integral"):
+        raise TypeError("only an integer tensor of rank 0 is an index")
+    return to_int(tensor)

@@ -1,0 +1,98 @@
+"""Ways to run a program and to see what it does."""
+
+import builtins
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from . import _core
+from ._dtypes import STANDARD, numpy_type
+from ._trees import FlatFunction, split
+
+_PACKAGE = str(Path(__file__).parent)
+
+
+def eval(*values: Any) -> None:
+    """Computes all the tensors in `values` now, as one program."""
+    _core._eval(split(values)[0])
+
+
+def explain(*values: Any) -> str:
+    """The kernels that computing these tensors would run, and why each value would be stored."""
+    return _core._explain(split(values)[0])
+
+
+def lower(function: Callable[..., Any], /, *args: Any) -> str:
+    """The graph of `function` for such arguments, in `primitives()` alone, one to a line."""
+    tensors, arguments = split(args)
+    return _core._lower(FlatFunction(function, arguments), tensors)
+
+
+def print(*values: Any, **options: Any) -> None:
+    """Python's `print`, but inside `jit` it prints on each call, with the values of that call."""
+    tensors, structure = split(values, _is_shown)
+    _core._inspect(tensors, lambda known: builtins.print(*structure.build(known), **options))
+
+
+def _is_shown(value: Any) -> bool:
+    return isinstance(value, _core.Tensor) or type(value) is not value.__class__
+
+
+@contextlib.contextmanager
+def use_device(device: str) -> Iterator[None]:
+    """Has this thread compute on "cpu", or on "reference", a slow interpreter to check against."""
+    with contextlib.closing(_core._DeviceScope(device)):
+        yield
+
+
+def _users_line() -> str:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return "" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+@contextlib.contextmanager
+def debug_nans() -> Iterator[None]:
+    """Makes a NaN in any tensor built meanwhile an error that names the line that first made it.
+
+    A NaN that a `where` discards is no error. Compiled functions run as plain ones meanwhile.
+    """
+    with contextlib.closing(_core._NanCheck(_users_line)):
+        yield
+
+
+class _NamespaceInfo:
+    """What the array API standard lets a program ask about a library."""
+
+    def capabilities(self) -> dict[str, Any]:
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 16}
+
+    def default_device(self) -> str:
+        return "cpu"
+
+    def devices(self) -> tuple[str, ...]:
+        return ("cpu",)
+
+    def default_dtypes(self, *, device: Any = None) -> dict[str, Any]:
+        _core._check_device(device)
+        kinds = {
+            "real floating": "float32",
+            "complex floating": "complex64",
+            "integral": "int64",
+            "indexing": "int64",
+        }
+        return {kind: numpy_type(name) for kind, name in kinds.items()}
+
+    def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, Any]:
+        _core._check_device(device)
+        return {
+            name: numpy_type(name) for name in STANDARD if kind is None or _core.isdtype(name, kind)
+        }
+
+
+def __array_namespace_info__() -> _NamespaceInfo:  # noqa: N807
+    return _NamespaceInfo()

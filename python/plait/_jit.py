@@ -1,0 +1,245 @@
+"""Compiling functions of nested tensors."""
+
+import functools
+import struct
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from . import _captures, _core
+from ._arrays import asarray
+from ._core import Tensor
+from ._numbers import Number, Size
+from ._trees import Structure, is_array
+
+# Past this many, the form of call that was compiled first is forgotten.
+_FORM_LIMIT = 64
+
+
+class KernelProfile(NamedTuple):
+    """The measured cost of one kernel launch. Launches of the same code share a name."""
+
+    name: str
+    operations: str
+    seconds: float
+    floating_point_operations: float
+    bytes: float
+
+
+def _is_argument(value: Any) -> bool:
+    return is_array(value) or isinstance(value, float) or _core._is_size(value)
+
+
+def _is_result(value: Any) -> bool:
+    return is_array(value) or type(value) in (Size, Number)
+
+
+class _FloatsNeededError(Exception):
+    """The function has looked at these float arguments, so it needs a program for each value."""
+
+    def __init__(self, positions: set[int]) -> None:
+        self.positions = positions
+
+
+class _Trace(NamedTuple):
+    """How the outputs of one trace become the call's result."""
+
+    result: Structure
+    # The outputs that stand for Python numbers.
+    numbers: list[int]
+    # The arguments that the function updates in place. Their new values are the last outputs.
+    updated: list[int]
+
+
+class _Form:
+    """The programs for the calls that differ only in tensors and numbers."""
+
+    def __init__(self, others: list[Any]) -> None:
+        # The other objects among the arguments. The key has their addresses, so they must live on.
+        self.others = others
+        self.watches: list[_captures.Watch] = []
+        # The positions of the float arguments that the function looks at.
+        self.pinned: list[int] = []
+        # By the values of those.
+        self.programs: dict[bytes, _core._Program] = {}
+        self.traces: list[_Trace] = []
+
+
+class Compiled:
+    """A function that `jit` has wrapped."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(
+        self, function: Callable[..., Any], device: str | None, threads: int | None
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._options = (device, threads)
+        _core._Program(device, threads)  # Bad options fail here rather than at the first call.
+        self._forms: dict[tuple[Any, ...], _Form] = {}
+        self._scribbled: set[tuple[int, Any]] = set()
+        self._retired_count = 0
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if _core._runs_inline():
+            return self.__wrapped__(*args, **kwargs)
+        form, leaves, (number, outputs) = self._dispatch(_core._Program.call, args, kwargs)
+        result, numbers, updated = form.traces[number]
+        for position in updated:
+            _core._assign(leaves[position], outputs.pop())
+        for position in numbers:
+            outputs[position] = outputs[position].item()
+        return result.build(outputs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def explain(self, *args: Any, **kwargs: Any) -> str:
+        """For such arguments: the kernels, what each fused, why values are stored, and peak memory."""
+        return str(self._dispatch(_core._Program.explain, args, kwargs)[2])
+
+    def profile(self, *args: Any, **kwargs: Any) -> list[KernelProfile]:
+        """Runs once, without updating any state, and times each kernel."""
+        return [
+            KernelProfile(*row) for row in self._dispatch(_core._Program.profile, args, kwargs)[2]
+        ]
+
+    @property
+    def compile_count(self) -> int:
+        """How often the function has been compiled."""
+        programs = (program for form in self._forms.values() for program in form.programs.values())
+        return self._retired_count + sum(program.compile_count for program in programs)
+
+    def _dispatch(
+        self, method: Callable[..., Any], args: Any, kwargs: Any
+    ) -> tuple[_Form, list[Any], Any]:
+        leaves, key = _core._describe_call(args, kwargs)
+        form = self._forms.get(key) or self._add_form(key, args, kwargs)
+        if not _core._is_unchanged(form.watches):
+            self._catch_up(form)
+        while True:
+            values = form.pinned and b"".join(struct.pack("d", leaves[n]) for n in form.pinned)
+            program = form.programs.get(values or b"") or self._add_program(form, values or b"")
+            try:
+                return (
+                    form,
+                    leaves,
+                    method(
+                        program, lambda tensors: self._trace(form, args, kwargs, tensors), leaves
+                    ),
+                )
+            except _FloatsNeededError as needed:
+                form.pinned = sorted({*form.pinned, *needed.positions})
+
+    def _add_form(self, key: tuple[Any, ...], args: Any, kwargs: Any) -> _Form:
+        others: list[Any] = []
+        Structure((args, kwargs), lambda value: not _is_argument(value), others)
+        if len(self._forms) >= _FORM_LIMIT:
+            self._retire(self._forms.pop(next(iter(self._forms))))
+        return self._forms.setdefault(key, _Form(others))
+
+    def _add_program(self, form: _Form, values: bytes) -> _core._Program:
+        if len(form.programs) >= _FORM_LIMIT:
+            self._retire(form)
+        return form.programs.setdefault(values, _core._Program(*self._options))
+
+    def _retire(self, form: _Form) -> None:
+        self._retired_count += sum(program.compile_count for program in form.programs.values())
+        form.programs = {}
+
+    def _watches(self, form: _Form) -> list[_captures.Watch]:
+        found = _captures.find_watches([self.__wrapped__, *form.others])
+        return [
+            watch
+            for watch in found
+            if (id(watch.place), ...) not in self._scribbled
+            and (id(watch.place), _hashable(watch.key)) not in self._scribbled
+        ]
+
+    def _catch_up(self, form: _Form) -> None:
+        """A tensor that has taken the place of one like it needs no new program."""
+        watches = self._watches(form)
+        replaced = _captures.replacements(form.watches, watches)
+        if replaced is None:
+            self._retire(form)
+        else:
+            # By way of fresh places, since two tensors may have swapped.
+            steps = [(old, _core._value(old), new) for old, new in replaced]
+            for program in form.programs.values():
+                for old, between, _ in steps:
+                    program.redirect(old, between)
+                for _, between, new in steps:
+                    program.redirect(between, new)
+        form.watches = watches
+
+    def _trace(self, form: _Form, args: Any, kwargs: Any, tensors: list[Tensor]) -> list[Tensor]:
+        given: list[Any] = []
+        arguments = Structure((args, kwargs), _is_argument, given)
+        needed: set[int] = set()
+        leaves = [
+            value
+            if position in form.pinned
+            else _stand_in(value, tensor, functools.partial(needed.add, position))
+            for position, (value, tensor) in enumerate(zip(given, tensors, strict=True))
+        ]
+        originals = [_core._value(tensor) for tensor in tensors]
+        inner_args, inner_kwargs = arguments.build(leaves)
+        before = self._watches(form)
+        try:
+            returned = self.__wrapped__(*inner_args, **inner_kwargs)
+        except TypeError:
+            # Some function may take nothing but a real float.
+            floats = {position for position, leaf in enumerate(leaves) if type(leaf) is Number}
+            if not floats:
+                raise
+            raise _FloatsNeededError(floats) from None
+        finally:
+            self._scribbled |= _captures.undo_escapes(before)
+        if needed:
+            raise _FloatsNeededError(needed)
+        form.watches = self._watches(form)
+
+        results: list[Any] = []
+        result = Structure(returned, _is_result, results)
+        numbers = [position for position, value in enumerate(results) if not is_array(value)]
+        updated = [
+            position
+            for position, value in enumerate(given)
+            if isinstance(value, Tensor)
+            and not _core._same_value(tensors[position], originals[position])
+        ]
+        form.traces.append(_Trace(result, numbers, updated))
+        outputs = [value.tensor if type(value) is Number else asarray(value) for value in results]
+        return [*outputs, *(tensors[n] for n in reversed(updated)), asarray(len(form.traces) - 1)]
+
+
+def _hashable(key: Any) -> Any:
+    return key if isinstance(key, int | str) or key is ... else None
+
+
+def _stand_in(value: Any, tensor: Tensor, note_use: Callable[[], None]) -> Any:
+    """What the function sees for an argument, given the tensor that the program gets for it."""
+    if isinstance(value, float):
+
+        def real_value() -> float:
+            note_use()
+            return value
+
+        return Number(tensor, real_value)
+    return tensor.shape[0] if isinstance(value, int) else tensor
+
+
+def jit(
+    function: Callable[..., Any], /, *, device: str | None = None, threads: int | None = None
+) -> Compiled:
+    """Compiles a function of tensors, in any nesting of lists, tuples and dicts, when it is called.
+
+    A size or an integer argument that changes becomes symbolic, so two compiles serve all of them,
+    and a float argument is an input from the start. Where Python itself needs such a value, the
+    program is tied to it. The function may read the tensors around it and update them in place.
+
+    `threads` defaults to PLAIT_THREADS, or else to every core that the process may use.
+    """
+    if not callable(function):
+        raise _core.ArgumentError(f"jit: expected a function, got {type(function).__name__}")
+    return Compiled(function, device, threads)

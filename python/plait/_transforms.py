@@ -1,0 +1,215 @@
+"""Derivatives and batching of functions of nested tensors."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from . import _core
+from ._arrays import asarray
+from ._captures import is_module
+from ._core import ArgumentError, Tensor
+from ._trees import FlatFunction, Structure, is_array, is_numeric, map_tree, split, tensors_like
+
+Function = Callable[..., Any]
+
+
+def _is_differentiable(value: Any) -> bool:
+    return is_array(value) or isinstance(value, float | complex)
+
+
+def vjp(function: Function, /, *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """The result of `function(*primals)`, and a function from its cotangent to theirs.
+
+    A cotangent has the form of its value, with None for zero. That of a module is a dict with the
+    names of its `parameters()`.
+    """
+    leaves: list[Any] = []
+    form = Structure(primals, lambda value: _is_differentiable(value) or is_module(value), leaves)
+    tensors, arguments = split(primals, _is_differentiable)
+    parameters = [leaf.parameters() for leaf in leaves if is_module(leaf)]
+    flat = FlatFunction(function, arguments, _is_differentiable)
+    results, pull_back = _core._vjp(
+        flat, tensors, [tensor for named in parameters for tensor in named.values()]
+    )
+
+    def cotangents_of(cotangent: Any) -> tuple[Any, ...]:
+        found = pull_back(tensors_like(flat.result.leaves_of(cotangent, "the cotangent"), results))
+        own, theirs, names = iter(found), iter(found[len(tensors) :]), iter(parameters)
+        gradients = [
+            {name: next(theirs) for name in next(names)} if is_module(leaf) else next(own)
+            for leaf in leaves
+        ]
+        return tuple(form.build(gradients, keep_others=False))
+
+    return flat.result.build(results), cotangents_of
+
+
+def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any], /) -> tuple[Any, Any]:
+    """The result of `function(*primals)`, and its derivative in the direction of `tangents`."""
+    if not isinstance(primals, list | tuple):
+        raise ArgumentError(
+            "jvp: the primals and the tangents are tuples, with one for each argument"
+        )
+    tensors, arguments = split(primals, _is_differentiable)
+    flat = FlatFunction(function, arguments, _is_differentiable)
+    results, derivatives = _core._jvp(
+        flat, tensors, tensors_like(arguments.leaves_of(tangents, "the tangents"), tensors)
+    )
+    return flat.result.build(results), flat.result.build(derivatives, keep_others=False)
+
+
+def _check_primals(primals: Sequence[Any]) -> None:
+    for primal in primals:
+        if is_numeric(primal) and not _core.isdtype(
+            asarray(primal).dtype, ("real floating", "complex floating")
+        ):
+            raise ArgumentError(
+                f"grad: cannot differentiate for an argument of {asarray(primal).dtype}"
+            )
+
+
+def _unit_cotangent(result: Any, has_aux: bool) -> Any:
+    if has_aux and not (isinstance(result, tuple) and len(result) == 2):
+        raise ArgumentError("grad: with has_aux, the function must return a pair")
+    value = result[0] if has_aux else result
+    if (
+        not isinstance(value, Tensor)
+        or not _core.isdtype(value.dtype, "real floating")
+        or value.size != 1
+    ):
+        came = (
+            f"{value.dtype}{list(value.shape)}"
+            if isinstance(value, Tensor)
+            else type(value).__name__
+        )
+        raise ArgumentError(f"grad: the function must return one real number, not {came}")
+    return (
+        (_core.ones_like(value), map_tree(lambda _: None, result[1]))
+        if has_aux
+        else _core.ones_like(value)
+    )
+
+
+def value_and_grad(
+    function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Function:
+    """A function that returns the value of `function`, which is one real number, and its gradient.
+
+    The gradient has the form of argument number `argnums`, or is a tuple for several. That of a
+    module is a dict with the names of its `parameters()`. With `has_aux`, `function` returns a
+    pair, whose second part is passed on with the value.
+    """
+    positions = [argnums] if isinstance(argnums, int) else list(argnums)
+
+    @functools.wraps(function, updated=())
+    def with_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        if not all(-len(args) <= position < len(args) for position in positions):
+            raise ArgumentError(
+                f"grad: argnums is {argnums}, but {len(args)} positional arguments came"
+            )
+        chosen = [position % len(args) for position in positions]
+        if len(set(chosen)) < len(chosen):
+            raise ArgumentError(f"grad: argnums {argnums} repeats an argument")
+
+        def of_chosen(*primals: Any) -> Any:
+            replaced = dict(zip(chosen, primals, strict=True))
+            return function(
+                *(replaced.get(n, argument) for n, argument in enumerate(args)), **kwargs
+            )
+
+        _check_primals([args[position] for position in chosen])
+        result, pull_back = vjp(of_chosen, *(args[position] for position in chosen))
+        gradients = pull_back(_unit_cotangent(result, has_aux))
+        return result, gradients[0] if isinstance(argnums, int) else gradients
+
+    return with_gradient
+
+
+def grad(
+    function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Function:
+    """As `value_and_grad`, for the gradient alone, or with `has_aux` for it and the second result."""
+    both = value_and_grad(function, argnums, has_aux=has_aux)
+
+    @functools.wraps(function, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        result, gradients = both(*args, **kwargs)
+        return (gradients, result[1]) if has_aux else gradients
+
+    return gradient
+
+
+def _spread_axes(axes: Any, tree: Any, what: str) -> list[int | None]:
+    """An axis for each tensor of `tree`. A number or None stands for all of its subtree."""
+    given: list[Any] = []
+    subtrees = Structure(axes, lambda _: True, given).leaves_of(tree, what)
+    return [axis for axis, subtree in zip(given, subtrees, strict=True) for _ in split(subtree)[0]]
+
+
+def _in_order_of(axes: Any, tree: Any) -> Any:
+    if isinstance(axes, dict) and isinstance(tree, dict) and axes.keys() == tree.keys():
+        return {key: _in_order_of(axes[key], child) for key, child in tree.items()}
+    if isinstance(axes, list | tuple) and isinstance(tree, list | tuple) and len(axes) == len(tree):
+        return [_in_order_of(axis, child) for axis, child in zip(axes, tree, strict=True)]
+    return axes
+
+
+def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+    """Maps `function` over an axis of its positional arguments, as one batched computation.
+
+    `in_axes` is an axis, None for an argument to pass whole, or a tuple with one of those for each
+    argument, nested as deeply as you like. `out_axes` says where the new axis goes in the results.
+    """
+
+    @functools.wraps(function, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        tensors, arguments = split(args)
+        flat = FlatFunction(functools.partial(function, **kwargs), arguments, is_numeric)
+        results = _core._vmap(
+            flat, tensors, _spread_axes(_in_order_of(in_axes, args), args, "vmap: in_axes")
+        )
+        tree = flat.result.build(results)
+        places = _spread_axes(_in_order_of(out_axes, tree), tree, "vmap: out_axes")
+        if None in places:
+            raise ArgumentError("vmap: out_axes must be numbers")
+        return flat.result.build(
+            _core.moveaxis(result, 0, place or 0)
+            for result, place in zip(results, places, strict=True)
+        )
+
+    return mapped
+
+
+def stop_gradient(x: Any, /) -> Any:
+    """The same tensor, or tree of them, through which no derivative passes."""
+    tensors, structure = split(x)
+    return structure.build(map(_core._stop_gradient, tensors))
+
+
+def custom_vjp(
+    function: Function, backward: Callable[[tuple[Any, ...], Any, Any], Sequence[Any]], /
+) -> Function:
+    """`function`, differentiated by `backward(arguments, result, cotangent)`.
+
+    That returns a cotangent for each positional argument, or None for zero.
+    """
+
+    @functools.wraps(function, updated=())
+    def custom(*args: Any) -> Any:
+        tensors, arguments = split(args)
+        flat = FlatFunction(function, arguments)
+
+        def rule(
+            inputs: list[Tensor], results: list[Tensor], cotangents: list[Tensor]
+        ) -> list[Any]:
+            given = backward(
+                arguments.build(inputs), flat.result.build(results), flat.result.build(cotangents)
+            )
+            if len(args) == 1 and is_array(given):
+                given = (given,)
+            return tensors_like(arguments.leaves_of(given, "custom_vjp: the cotangents"), inputs)
+
+        results = _core._custom_vjp(flat, rule, tensors)
+        return flat.result.build(results)
+
+    return custom

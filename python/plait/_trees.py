@@ -1,0 +1,123 @@
+"""Nested lists, tuples and dicts, taken apart into their leaves and put together again."""
+
+import collections
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from ._arrays import NUMPY_TYPES, asarray
+from ._core import ArgumentError, Tensor
+
+_LEAF = object()
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, (Tensor, *NUMPY_TYPES))
+
+
+def is_numeric(value: Any) -> bool:
+    return is_array(value) or isinstance(value, int | float | complex)
+
+
+def _like(model: Any, items: Iterable[Any]) -> Any:
+    """A container of the type of `model`, with these items, or for a dict these values."""
+    if isinstance(model, collections.defaultdict):
+        return type(model)(model.default_factory, zip(model, items, strict=True))
+    if isinstance(model, dict):
+        return type(model)(dict(zip(model, items, strict=True)))
+    return type(model)(*items) if hasattr(model, "_fields") else type(model)(items)
+
+
+def map_tree(function: Callable[[Any], Any], tree: Any) -> Any:
+    if not isinstance(tree, list | tuple | dict):
+        return function(tree)
+    children = tree.values() if isinstance(tree, dict) else tree
+    return _like(tree, [map_tree(function, child) for child in children])
+
+
+class Structure:
+    """A tree without its leaves. Whatever is neither a leaf nor a container stays in it."""
+
+    def __init__(self, tree: Any, is_leaf: Callable[[Any], bool], leaves: list[Any]) -> None:
+        """Appends the leaves to `leaves`."""
+
+        def take(value: Any) -> Any:
+            if not is_leaf(value):
+                return value
+            leaves.append(value)
+            return _LEAF
+
+        self._skeleton = map_tree(take, tree)
+
+    def build(self, leaves: Iterable[Any], *, keep_others: bool = True) -> Any:
+        """Without `keep_others`, None takes the place of all that is not a leaf."""
+        supply = iter(leaves)
+        if self._skeleton is _LEAF:
+            return next(supply)
+        return map_tree(
+            lambda part: next(supply) if part is _LEAF else part if keep_others else None,
+            self._skeleton,
+        )
+
+    def leaves_of(self, tree: Any, what: str, *, same_others: bool = False) -> list[Any]:
+        """What another tree has in the places of the leaves. The order of its dicts is free."""
+        return list(_match(self._skeleton, tree, what, same_others))
+
+
+def _match(skeleton: Any, tree: Any, what: str, same_others: bool) -> Iterator[Any]:
+    if skeleton is _LEAF:
+        yield tree
+    elif isinstance(skeleton, dict):
+        if not isinstance(tree, dict) or tree.keys() != skeleton.keys():
+            raise ArgumentError(
+                f"{what}: expected a dict with the keys {list(skeleton)}, got {_name(tree)}"
+            )
+        for key, child in skeleton.items():
+            yield from _match(child, tree[key], what, same_others)
+    elif isinstance(skeleton, list | tuple):
+        if not isinstance(tree, list | tuple) or len(tree) != len(skeleton):
+            raise ArgumentError(f"{what}: expected {_name(skeleton)}, got {_name(tree)}")
+        for child, other in zip(skeleton, tree, strict=True):
+            yield from _match(child, other, what, same_others)
+    elif same_others and tree is not skeleton and (is_array(tree) or tree != skeleton):
+        raise ArgumentError(f"{what}: expected {skeleton!r}, got {_name(tree)}")
+
+
+def _name(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"one with {list(value)}"
+    size = f" of {len(value)}" if isinstance(value, list | tuple) else ""
+    return f"a {type(value).__name__}{size}"
+
+
+def split(tree: Any, is_leaf: Callable[[Any], bool] = is_array) -> tuple[list[Tensor], Structure]:
+    """The leaves as tensors, and the rest."""
+    leaves: list[Any] = []
+    structure = Structure(tree, is_leaf, leaves)
+    return [asarray(leaf) for leaf in leaves], structure
+
+
+def tensors_like(values: Sequence[Any], models: Sequence[Tensor]) -> list[Any]:
+    """Python's numbers take the element types of the models. None stays."""
+    return [
+        value if value is None else asarray(value, dtype=None if is_array(value) else model.dtype)
+        for value, model in zip(values, models, strict=True)
+    ]
+
+
+class FlatFunction:
+    """A function of trees as one of lists of tensors. Once called, it knows its result's form."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arguments: Structure,
+        is_leaf: Callable[[Any], bool] = is_array,
+    ) -> None:
+        self._function = function
+        self._arguments = arguments
+        self._is_leaf = is_leaf
+        self.result: Structure
+
+    def __call__(self, tensors: list[Tensor]) -> list[Tensor]:
+        results, self.result = split(self._function(*self._arguments.build(tensors)), self._is_leaf)
+        return results

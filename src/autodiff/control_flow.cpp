@@ -1,0 +1,129 @@
+#include "autodiff/reverse.h"
+#include "autodiff/rules.h"
+#include "graph/traversal.h"
+#include "ops/creation.h"
+#include "ops/elementwise.h"
+#include "plait/indexing.h"
+
+// The reverse derivatives of branches and loops. Each runs its forward work again, inside a branch
+// or a loop of its own.
+
+namespace plait {
+namespace {
+
+using namespace ops;
+
+void refuse_late_sizes(const Function& function) {
+  for (const Node* node : topological_order(function.outputs)) {
+    if (node->as<Bind>() == nullptr) continue;
+    throw UnsupportedError(
+        "a branch or a loop with a size that depends on data cannot be differentiated in reverse");
+  }
+}
+
+/// The positions of the flags that are set.
+std::vector<int> positions_of(const std::vector<bool>& flags) {
+  std::vector<int> positions = sequence(0, count(flags));
+  std::erase_if(positions, [&](int position) { return !flags[position]; });
+  return positions;
+}
+
+Tensors pick(const Tensors& tensors, const std::vector<int>& positions) {
+  return map_each(positions, [&](int position) { return tensors[position]; });
+}
+
+/// The inverse of `pick`, with the other places unset.
+Tensors spread(const Tensors& tensors, const std::vector<int>& positions, int size) {
+  Tensors all(size);
+  for (int n = 0; n < count(positions); ++n) all[positions[n]] = tensors[n];
+  return all;
+}
+
+Function trace_like(const Tensors& models, const Definition& definition) {
+  return trace(map_each(models, type_of), definition);
+}
+
+/// The loop again, giving the number of its rounds and then what it carried into each.
+Tensors record_rounds(const While& loop, const Tensors& operands) {
+  const Tensors counted = joined({size_value(0)}, operands);
+  const auto own = [](const Tensors& all) { return part(all, 1, count(all)); };
+  const auto condition = [&](const Tensors& all) { return call(loop.condition, own(all)); };
+  const auto body = [&](const Tensors& all) {
+    Tensors results = joined({all[0] + 1}, part(call(loop.body, own(all)), 0, loop.carried));
+    for (const Tensor& value : part(own(all), 0, loop.carried)) {
+      // Rounds of int4 would not start on a byte.
+      results.push_back(value.dtype() == DType::Int4 ? cast(value, DType::Int8) : value);
+    }
+    return results;
+  };
+  const Tensors results = repeat_while(
+      {trace_like(counted, condition), trace_like(counted, body), loop.carried + 1, loop.bound},
+      counted);
+  return joined({results[0]}, part(results, loop.carried + 1, count(results)));
+}
+
+}  // namespace
+
+Tensors branch_cotangents(const Branch& node, const Backward& backward) {
+  const Tensors operands = part(backward.inputs, 1, count(backward.inputs));
+  const std::vector<bool> wanted = part(backward.wanted, 1, count(backward.wanted));
+  const std::vector<int> given = positions_of(map_each(backward.cotangents, Node::is_set));
+  const Tensors all = joined(operands, pick(backward.cotangents, given));
+  const auto backward_case = [&](const Function& forward) {
+    refuse_late_sizes(forward);
+    return trace_like(all, [&](const Tensors& inside) {
+      const Tensors arguments = part(inside, 0, count(operands));
+      const Tensors cotangents =
+          spread(part(inside, count(operands), count(inside)), given, count(forward.outputs));
+      return pick(
+          or_zeros(pull_back(recognised(forward), arguments, cotangents, wanted), arguments),
+          positions_of(wanted));
+    });
+  };
+  const Tensors results = branch(backward.inputs[0], map_each(node.cases, backward_case), all);
+  return joined({Tensor()}, spread(results, positions_of(wanted), count(operands)));
+}
+
+/// A loop down the rounds. It carries the round's number and a cotangent for each operand: that of
+/// a carried one is replaced in each round, and that of any other adds up.
+Tensors while_cotangents(const While& loop, const Backward& backward) {
+  if (!loop.bound) {
+    throw UnsupportedError(
+        "while_loop cannot be differentiated in reverse without max_iterations, which bounds the "
+        "memory for its rounds: give one, or use jvp");
+  }
+  refuse_late_sizes(loop.body);
+  const int operands = count(backward.inputs);
+  std::vector<bool> wanted = backward.wanted;
+  for (int n = 0; n < loop.carried; ++n) wanted[n] = is_inexact(backward.inputs[n].dtype());
+  const std::vector<int> tracked = positions_of(wanted);
+  const Tensors recorded = record_rounds(loop, backward.inputs);
+  const Tensors state =
+      joined({recorded[0]},
+             pick(or_zeros(part(backward.cotangents, 0, loop.carried), backward.inputs), tracked));
+  // The operands of each round, and then the cotangents of what the rounds stacked.
+  const Tensors outside = joined(
+      joined(part(recorded, 1, count(recorded)), part(backward.inputs, loop.carried, operands)),
+      part(or_zeros(backward.cotangents, backward.results), loop.carried, count(backward.results)));
+
+  const auto condition = [](const Tensors& all) -> Tensors { return {all[0] > 0}; };
+  const auto body = [&](const Tensors& all) {
+    const Tensor round = all[0] - 1;
+    const Tensors sums = spread(part(all, 1, count(state)), tracked, operands);
+    Tensors arguments = part(all, count(state), count(state) + operands);
+    for (int n = 0; n < loop.carried; ++n)
+      arguments[n] = cast(take(arguments[n], round, 0), backward.inputs[n].dtype());
+    Tensors cotangents = part(sums, 0, loop.carried);
+    for (const Tensor& stack : part(all, count(state) + operands, count(all)))
+      cotangents.push_back(take(stack, round, 0));
+    Tensors next = pull_back(recognised(loop.body), arguments, cotangents, wanted);
+    for (int n = loop.carried; n < operands; ++n) next[n] = accumulate(sums[n], next[n]);
+    return joined({round}, pick(or_zeros(next, arguments), tracked));
+  };
+  const Tensors all = joined(state, outside);
+  const Tensors results = repeat_while(
+      {trace_like(all, condition), trace_like(all, body), count(state), loop.bound}, all);
+  return spread(part(results, 1, count(results)), tracked, operands);
+}
+
+}  // namespace plait

@@ -1,0 +1,80 @@
+#include "autodiff/reverse.h"
+
+#include "autodiff/rules.h"
+#include "graph/pending.h"
+#include "ops/attention.h"
+#include "ops/creation.h"
+#include "ops/elementwise.h"
+#include "passes/passes.h"
+
+namespace plait {
+
+using namespace ops;
+
+Tape::Tape(const Function& function, const Tensors& arguments, const std::vector<bool>& wanted)
+    : function_(prepare_attention(decompose(function, [](const Composite& whole) {
+        return whole.derivative != nullptr || whole.name == attention_name;
+      }))) {
+  for (int n = 0; n < count(wanted); ++n) {
+    if (wanted[n] && is_inexact(arguments[n].dtype())) active_.insert(function_.inputs[n]);
+  }
+  Renaming values;
+  values.set(function_.inputs, arguments);
+  const auto is_active = [&](const Tensor& tensor) { return active_.contains(tensor); };
+  for (const Node* node : topological_order(function_.outputs)) {
+    if (node->inputs.empty()) continue;
+    Tensors inputs = values(node->inputs);
+    Tensors results = node->with_inputs(inputs);
+    values.set(node->results(), results);
+    if (std::ranges::none_of(node->inputs, is_active)) continue;
+    for (const Tensor& result : node->results()) {
+      if (is_inexact(result.dtype())) active_.insert(result);
+    }
+    entries_.push_back({node, std::move(inputs), std::move(results)});
+  }
+  outputs_ = values(function_.outputs);
+}
+
+Tensors Tape::pull_back(const Tensors& cotangents) const {
+  const BacklogAllowed allowed;
+  TensorMap<Tensor> sums;
+  const auto add_all = [&](const Tensors& tensors, const Tensors& terms) {
+    for (int n = 0; n < count(terms); ++n) {
+      if (active_.contains(tensors[n])) sums[tensors[n]] = accumulate(sums[tensors[n]], terms[n]);
+    }
+  };
+  const auto sum_for = [&](const Tensor& tensor) { return sums[tensor]; };
+  add_all(function_.outputs, cotangents);
+  for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
+    const Node& node = *entry->node;
+    const Backward backward{
+        entry->inputs, entry->results, map_each(node.results(), sum_for),
+        map_each(node.inputs, [&](const Tensor& operand) { return active_.contains(operand); })};
+    if (std::ranges::none_of(backward.cotangents, Node::is_set)) continue;
+    const OriginScope scope(node.origin);
+    add_all(node.inputs, cotangents_of(node, backward));
+  }
+  return map_each(function_.inputs, sum_for);
+}
+
+Tensors pull_back(const Function& function, const Tensors& arguments, const Tensors& cotangents,
+                  const std::vector<bool>& wanted) {
+  return Tape(function, arguments, wanted).pull_back(cotangents);
+}
+
+Tensor accumulate(const Tensor& total, const Tensor& term) {
+  if (!Node::is_set(term)) return total;
+  return Node::is_set(total) ? total + term : term;
+}
+
+Tensors or_zeros(Tensors tensors, const Tensors& models) {
+  tensors.resize(models.size());
+  for (int n = 0; n < count(tensors); ++n) {
+    if (!Node::is_set(tensors[n])) tensors[n] = zeros_of(type_of(models[n]));
+  }
+  return tensors;
+}
+
+Function recognised(const Function& function) { return recognise(simplify(function)); }
+
+}  // namespace plait

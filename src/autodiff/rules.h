@@ -1,0 +1,32 @@
+#pragma once
+
+#include "graph/primitives.h"
+
+// The reverse derivative of each kind of node. Rules are written with differentiable operators, so
+// they serve to any order. An unset tensor stands for zero throughout.
+
+namespace plait {
+
+/// The cotangents of a node's inputs.
+Tensors cotangents_of(const Node& node, const Backward& backward);
+
+/// That of operand number `position` of an elementwise operation.
+Tensor map_cotangent(const Map& map, const Tensors& operands, const Tensor& result, int position,
+                     const Tensor& cotangent);
+
+/// Sums the elements of `cotangent` into the places of a tensor of shape `source` that `view` read
+/// them from.
+Tensor transpose_view(const Reindex& view, const Shape& source, const Tensor& cotangent);
+
+Tensors branch_cotangents(const Branch& branch, const Backward& backward);
+Tensors while_cotangents(const While& loop, const Backward& backward);
+
+/// Swaps each attention for the form that keeps what its backward needs.
+Function prepare_attention(const Function& function);
+Tensors attention_cotangents(const Composite& attention, const Backward& backward);
+
+/// By the rules that were registered with them.
+Tensors scalar_call_cotangents(const Map& call, const Backward& backward);
+Tensors extern_cotangents(const Extern& call, const Backward& backward);
+
+}  // namespace plait

@@ -1,0 +1,171 @@
+#include "plait/jit.h"
+
+#include <deque>
+#include <map>
+
+#include "base/text.h"
+#include "compiler/jit_variant.h"
+#include "compiler/lazy.h"
+#include "compiler/report.h"
+#include "graph/staging.h"
+#include "runtime/cores.h"
+
+namespace plait {
+namespace {
+
+/// Past this, the oldest variant is dropped.
+constexpr size_t variant_limit = 64;
+
+/// The size of each axis of each argument, or nothing once it has changed.
+using SizeHistory = std::vector<std::optional<int64_t>>;
+
+Signature generalize(SizeHistory& history, std::span<const Array> arguments) {
+  Signature signature;
+  int axes = 0;
+  int symbols = 0;
+  for (const Array& argument : arguments) {
+    Parameter parameter{text("argument{}", signature.size()), {argument.dtype, {}}};
+    Shape& shape = parameter.type.shape;
+    for (const int64_t size : argument.sizes) {
+      if (axes == count(history)) history.emplace_back(size);
+      std::optional<int64_t>& seen = history[axes++];
+      if (seen != size) seen.reset();
+      shape.push_back(seen ? size : axis_symbol(symbols++, parameter.name, count(shape)));
+    }
+    signature.push_back(std::move(parameter));
+  }
+  return signature;
+}
+
+}  // namespace
+
+class Compiled::Implementation {
+ public:
+  struct Call {
+    std::shared_ptr<const JitVariant> variant;
+    Sizes symbols;
+  };
+
+  Implementation(TensorFunction source, const JitOptions& options)
+      : function(std::move(source)),
+        threads(choose_thread_count(options.threads)),
+        device_(options.device) {
+    if (device_) backend_for(*device_);
+  }
+
+  Call prepare_call(const Tensors& arguments) {
+    eval(arguments);
+    const std::string& device = device_ ? *device_ : current_device();
+    if (std::optional<Call> call = find(device, arguments)) return *std::move(call);
+    const std::scoped_lock compiling(compile_mutex_);
+    if (std::optional<Call> added_meanwhile = find(device, arguments))
+      return *std::move(added_meanwhile);
+    std::shared_ptr<const JitVariant> variant = compile(device, map_each(arguments, array_of));
+    std::optional<Sizes> symbols = variant->match(arguments);
+    if (!symbols)
+      throw ArgumentError("a compiled function must not change a setting that it reads");
+    return {std::move(variant), *std::move(symbols)};
+  }
+
+  /// Variants are replaced rather than changed, since other threads may be running them.
+  void redirect(const Variable& from, const Variable& to) {
+    const std::scoped_lock lock(mutex_);
+    for (auto& [device, variant] : variants_) {
+      auto redirected = std::make_shared<JitVariant>(*variant);
+      redirected->redirect(from, to);
+      variant = std::move(redirected);
+    }
+  }
+
+  const TensorFunction function;
+  const int threads;
+  std::atomic<int> compile_count = 0;
+
+ private:
+  std::optional<Call> find(const std::string& device, const Tensors& arguments) {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [its_device, variant] : variants_) {
+      if (its_device != device) continue;
+      if (std::optional<Sizes> symbols = variant->match(arguments))
+        return Call{variant, *std::move(symbols)};
+    }
+    return std::nullopt;
+  }
+
+  std::shared_ptr<const JitVariant> compile(const std::string& device,
+                                            const std::vector<Array>& arguments) {
+    const std::string kinds = join(map_each(arguments, [](const Array& argument) {
+      return text("{} {}", argument.dtype, argument.sizes.size());
+    }));
+    // A call that fails says nothing about which sizes change.
+    SizeHistory history = histories_[kinds];
+    Pipeline& pipeline = pipelines_.try_emplace(device, backend_for(device), threads).first->second;
+    auto variant = std::make_shared<const JitVariant>(function, generalize(history, arguments),
+                                                      arguments, pipeline);
+    histories_[kinds] = std::move(history);
+    ++compile_count;
+    count_compilation();
+    const std::scoped_lock lock(mutex_);
+    variants_.emplace_back(device, variant);
+    if (variants_.size() > variant_limit) variants_.pop_front();
+    return variant;
+  }
+
+  const std::optional<std::string> device_;
+  std::mutex mutex_;
+  std::deque<std::pair<std::string, std::shared_ptr<const JitVariant>>> variants_;
+  /// Held while compiling, which calls with other sizes need not wait for.
+  std::mutex compile_mutex_;
+  std::map<std::string, SizeHistory> histories_;
+  std::map<std::string, Pipeline> pipelines_;
+};
+
+Compiled::Compiled(std::shared_ptr<Implementation> implementation)
+    : implementation_(std::move(implementation)) {}
+
+Compiled jit(TensorFunction function, const JitOptions& options) {
+  if (!function) throw ArgumentError("jit: the function is empty");
+  return Compiled(std::make_shared<Compiled::Implementation>(std::move(function), options));
+}
+
+bool runs_inline() { return is_staging() || watcher() != nullptr; }
+
+Tensors Compiled::operator()(const Tensors& arguments) const {
+  return reporting_exhaustion([&] {
+    if (runs_inline()) {
+      Tensors results = implementation_->function(arguments);
+      if (!is_staging()) eval(results);
+      return results;
+    }
+    const auto [variant, symbols] = implementation_->prepare_call(arguments);
+    return variant->run(arguments, symbols, implementation_->threads);
+  });
+}
+
+std::string Compiled::explain(const Tensors& arguments) const {
+  return reporting_exhaustion([&] {
+    const auto [variant, symbols] = implementation_->prepare_call(arguments);
+    return describe(variant->executable(), symbols, implementation_->threads);
+  });
+}
+
+std::vector<KernelProfile> Compiled::profile(const Tensors& arguments) const {
+  return reporting_exhaustion([&] {
+    const auto [variant, symbols] = implementation_->prepare_call(arguments);
+    const Tensors operands = variant->operands(arguments);
+    return profile_steps(variant->executable(), map_each(operands, array_of), symbols,
+                         implementation_->threads);
+  });
+}
+
+int Compiled::compile_count() const { return implementation_->compile_count; }
+
+void Compiled::redirect(const Variable& from, const Variable& to) const {
+  if (type_of(from.value()) != type_of(to.value())) {
+    fail<ArgumentError>("redirect: {} cannot stand in for {}", type_of(to.value()),
+                        type_of(from.value()));
+  }
+  implementation_->redirect(from, to);
+}
+
+}  // namespace plait

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+
+#include "compiler/pipeline.h"
+#include "compiler/tracer.h"
+#include "plait/variable.h"
+
+namespace plait {
+
+/// One compiled form of a user's function, with what it takes to tell the calls that it serves, and
+/// to move state in and out.
+class JitVariant {
+ public:
+  /// Traces `function` for a call with `arguments`, whose sizes are symbolic where `signature`
+  /// says.
+  JitVariant(const TensorFunction& function, Signature signature, std::span<const Array> arguments,
+             Pipeline& pipeline);
+
+  /// The values of the symbols, if it serves this call.
+  std::optional<Sizes> match(const Tensors& arguments) const;
+
+  Tensors run(const Tensors& arguments, const Sizes& symbols, int threads) const;
+
+  const Executable& executable() const { return *executable_; }
+  /// The arguments, the state and the strings that the function holds.
+  Tensors operands(const Tensors& arguments) const;
+
+  void redirect(const Variable& from, const Variable& to);
+
+ private:
+  /// Where a result or a new state comes from. Only new values take a step.
+  struct Source {
+    enum class Kind : uint8_t { Output, Operand, Fixed };
+
+    Kind kind;
+    int position = 0;
+    Tensor fixed = {};
+  };
+
+  Function route_outputs(const Function& function, int effect_count);
+
+  Signature signature_;
+  int symbol_count_ = 0;
+  std::vector<std::pair<Setting, int64_t>> settings_;
+  Variables read_;
+  Tensors strings_;
+  /// For each result, and then for each of `assigned_`.
+  std::vector<Source> sources_;
+  Variables assigned_;
+  std::shared_ptr<const Executable> executable_;
+};
+
+}  // namespace plait

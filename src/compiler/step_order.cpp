@@ -1,0 +1,185 @@
+#include "compiler/step_order.h"
+
+namespace plait {
+namespace {
+
+/// Stands in for each symbol when sizes are compared.
+constexpr int64_t typical_size = 64;
+
+bool is_step(const Node& node) { return node.as<Group>() != nullptr || is_host_step(node); }
+
+bool group_has(const Node& step, const std::function<bool(const Node&)>& test) {
+  const auto* group = step.as<Group>();
+  return group != nullptr && std::ranges::any_of(topological_order(group->body.outputs),
+                                                 [&](const Node* node) { return test(*node); });
+}
+
+bool may_fail(const Node& step) {
+  return group_has(step, [](const Node& node) { return !indexed_axes(node).empty(); });
+}
+
+/// A user's code could look at the state while it is half written.
+bool runs_foreign_code(const Node& step) {
+  return is_host_step(step) ||
+         group_has(step, [](const Node& node) { return is_map(node.result(), MapOp::Call); });
+}
+
+double estimated_bytes(const Tensor& tensor) {
+  double bytes = bit_width(tensor.dtype()) / 8.0;
+  for (const Expr& size : shape_of(tensor)) {
+    bytes *= static_cast<double>(evaluate(size, Sizes(symbols_needed(size), typical_size)));
+  }
+  return bytes;
+}
+
+class StepOrderer {
+ public:
+  StepOrderer(const Function& fused, const std::vector<Update>& updates) : uses_(fused) {
+    for (const Update& update : updates) {
+      replaced_[&Node::of(fused.outputs[update.output])].push_back(fused.inputs[update.input]);
+    }
+    Tensors outputs = fused.outputs;
+    std::ranges::stable_partition(
+        outputs, [&](const Tensor& output) { return !replaced_.contains(&Node::of(output)); });
+    // What an update is computed from comes before the first update, even where it cannot move up.
+    Tensors sources;
+    for (const Tensor& output : outputs) {
+      if (!replaced_.contains(&Node::of(output))) sources.push_back(output);
+    }
+    for (const Tensor& output : outputs) {
+      for (const Tensor& operand : Node::of(output).inputs) {
+        if (!replaced_.contains(&Node::of(operand))) sources.push_back(operand);
+      }
+    }
+    plain_ = topological_order(joined(sources, outputs));
+    for (const Node* node : plain_) {
+      if (may_fail(*node)) may_yet_fail_.insert(node);
+    }
+  }
+
+  Nodes order() && {
+    for (const Node* node : plain_) {
+      if (!is_step(*node)) place(node);
+    }
+    for (const Node* node : plain_) {
+      for (Nodes due{node}; !due.empty();) {
+        const Node* next = due.back();
+        due.pop_back();
+        if (done_.contains(next)) continue;
+        place(next);
+        add_urgent_neighbours(*next, due);
+      }
+    }
+    return std::move(order_);
+  }
+
+ private:
+  void place(const Node* node) {
+    order_.push_back(node);
+    done_.insert(node);
+    may_yet_fail_.erase(node);
+  }
+
+  /// The steps that read what `step` made, or that waited for it to read a state.
+  void add_urgent_neighbours(const Node& step, Nodes& due) const {
+    Tensors shared = step.results();
+    for (const Tensor& operand : step.inputs) {
+      if (as<Input>(operand) != nullptr && !replaced_.empty()) shared.push_back(operand);
+    }
+    for (const Tensor& tensor : shared) {
+      for (const Node* user : uses_.users(tensor)) {
+        if (!done_.contains(user) && is_ready(*user) && shrinks(*user)) due.push_back(user);
+      }
+    }
+  }
+
+  bool is_ready(const Node& step) const {
+    const auto is_done = [&](const Tensor& operand) { return done_.contains(&Node::of(operand)); };
+    if (!std::ranges::all_of(step.inputs, is_done)) return false;
+    const auto replaced = replaced_.find(&step);
+    if (replaced == replaced_.end()) return true;
+    for (const Tensor& old : replaced->second) {
+      for (const Node* reader : uses_.users(old)) {
+        if (reader != &step && !done_.contains(reader)) return false;
+      }
+    }
+    return may_yet_fail_.empty();
+  }
+
+  /// Whether it reads at least as much working memory as it takes.
+  bool shrinks(const Node& step) const {
+    double balance = 0;
+    for (const Tensor& operand : step.inputs) {
+      if (is_step(Node::of(operand))) balance += estimated_bytes(operand);
+    }
+    for (const Tensor& result : step.results()) {
+      if (!uses_.is_output(result)) balance -= estimated_bytes(result);
+    }
+    return balance >= 0;
+  }
+
+  const Uses uses_;
+  /// For each step that makes new states, the old ones.
+  std::unordered_map<const Node*, Tensors> replaced_;
+  Nodes plain_;
+  Nodes order_;
+  std::unordered_set<const Node*> done_;
+  std::unordered_set<const Node*> may_yet_fail_;
+};
+
+/// Whether a step reads each element of `old` only to compute the same position of its results.
+bool reads_in_step_with_writes(const Node& step, const Tensor& old) {
+  const Group& group = *step.as<Group>();
+  if (group.schedule == Schedule::Interpreted) return false;
+  TensorSet derived;
+  for (int n = 0; n < count(step.inputs); ++n) {
+    if (same(step.inputs[n], old)) derived.insert(group.body.inputs[n]);
+  }
+  if (derived.empty()) return true;
+  const auto is_derived = [&](const Tensor& tensor) { return derived.contains(tensor); };
+  for (const Node* node : topological_order(group.body.outputs)) {
+    if (node->as<Reduce>() != nullptr && step.types.size() > 1) return false;
+    if (std::ranges::none_of(node->inputs, is_derived)) continue;
+    if (node->as<Map>() == nullptr) return false;
+    derived.insert(node->result());
+  }
+  const auto is_alike = [&](const TensorType& type) { return type.shape == shape_of(old); };
+  return (group.schedule == Schedule::Rows || group.schedule == Schedule::Contraction) &&
+         std::ranges::all_of(step.types, is_alike);
+}
+
+}  // namespace
+
+Nodes order_steps(const Function& fused, const std::vector<Update>& updates) {
+  Nodes plain = topological_order(fused.outputs);
+  // Effects and late symbols rely on the order of the outputs.
+  if (std::ranges::any_of(plain, [](const Node* node) { return is_host_step(*node); }))
+    return plain;
+  return StepOrderer(fused, updates).order();
+}
+
+std::vector<Update> updates_in_place(const Function& fused, const Nodes& order,
+                                     std::vector<Update> updates) {
+  if (updates.empty()) return {};
+  std::unordered_map<const Node*, int> positions;
+  int last_to_fail = -1;
+  for (const Node* node : order) {
+    if (runs_foreign_code(*node)) return {};
+    if (may_fail(*node)) last_to_fail = count(positions);
+    positions.emplace(node, count(positions));
+  }
+  const Uses uses(fused);
+  std::erase_if(updates, [&](const Update& update) {
+    const Tensor& old = fused.inputs[update.input];
+    const Node& writer = Node::of(fused.outputs[update.output]);
+    const auto comes_later = [&](const Node* reader) {
+      return positions[reader] > positions[&writer];
+    };
+    return positions[&writer] <= last_to_fail ||
+           std::ranges::any_of(uses.users(old), comes_later) ||
+           !reads_in_step_with_writes(writer, old);
+  });
+  return updates;
+}
+
+}  // namespace plait

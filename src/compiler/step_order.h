@@ -1,0 +1,18 @@
+#pragma once
+
+#include "graph/traversal.h"
+#include "runtime/plan.h"
+
+// The order of a fused graph's steps, which decides its peak memory and what it can do in place.
+
+namespace plait {
+
+/// The nodes of `fused`, each after its inputs. A step that frees more than it stores runs as soon
+/// as it can, and one that makes a new state waits until nothing needs the old.
+Nodes order_steps(const Function& fused, const std::vector<Update>& updates);
+
+/// Those of `updates` that can share one buffer when the steps run in `order`.
+std::vector<Update> updates_in_place(const Function& fused, const Nodes& order,
+                                     std::vector<Update> updates);
+
+}  // namespace plait

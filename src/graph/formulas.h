@@ -1,0 +1,16 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/node.h"
+
+namespace plait {
+
+/// What an elementwise operation makes of int64 operands that are formulas of a position, if the
+/// algebra can say it, in a form that is short and far from overflow.
+std::optional<Expr> combine_formulas(MapOp op, const std::vector<Expr>& operands);
+
+/// Each element of an int64 tensor as a formula of its position, if it is an Iota or one number.
+std::optional<Expr> formula_of(const Tensor& tensor);
+
+}  // namespace plait

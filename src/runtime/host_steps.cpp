@@ -1,0 +1,105 @@
+#include "runtime/host_steps.h"
+
+#include "base/containers.h"
+#include "base/text.h"
+#include "runtime/externs.h"
+#include "runtime/recycling.h"
+
+namespace plait {
+namespace {
+
+using Arrays = std::vector<Array>;
+
+struct HostStepRunner {
+  void operator()(const ExternStep& call) const {
+    Arrays all = joined(reads, writes);
+    for (int n = 0; n < count(all); ++n) {
+      all[n].dtype = call.types[n].dtype;
+      all[n].sizes = evaluate(call.types[n].shape, workspace.symbols());
+    }
+    const std::span<const Array> span(all);
+    find_host_function(call.name)(span.first(reads.size()), span.last(writes.size()),
+                                  call.attributes);
+  }
+
+  void operator()(const BranchStep& /*branch*/) {
+    const int64_t chosen = reads[0].at(0).integer();
+    if (chosen < 0 || chosen >= count(nested)) fail_index(chosen, count(nested), "");
+    nested[chosen]->run_into(std::span(reads).subspan(1), writes, workspace.symbols(), options);
+  }
+
+  /// Each round reads one set of buffers and writes the other.
+  void operator()(const WhileStep& loop) const {
+    Arrays spare = part(writes, 0, loop.carried);
+    for (Array& array : spare) array.memory = allocate_recycled(std::ssize(array.bytes()));
+    for (const Array& stack : part(writes, loop.carried, count(writes))) {
+      std::fill_n(stack.data(), stack.bytes().size(), std::byte{0});
+    }
+    Arrays current = reads;
+    Arrays next = writes;
+    for (int64_t round = 0; round != loop.bound && holds(current); ++round) {
+      for (int n = 0; n < count(writes); ++n) {
+        next[n] = n >= loop.carried ? slice(writes[n], round)
+                  : round % 2 == 0  ? writes[n]
+                                    : spare[n];
+      }
+      nested[1]->run_into(current, next, workspace.symbols(), options);
+      std::copy_n(next.begin(), loop.carried, current.begin());
+    }
+    for (int n = 0; n < loop.carried; ++n) {
+      if (current[n].data() != writes[n].data())
+        std::ranges::copy(current[n].bytes(), writes[n].data());
+    }
+  }
+
+  void operator()(const BindStep& bind) const {
+    const int64_t size = reads[0].at(0).integer();
+    if (size < 0) fail<ArgumentError>("a size that was computed from data is negative: {}", size);
+    workspace.bind(bind.symbol, size);
+    reads[0].at(0).store(writes[0].data(), 0);
+    for (const Guard& requirement : bind.requirements) {
+      if (requirement.holds(workspace.symbols())) continue;
+      fail<ArgumentError>("a size that depends on data came out as {}, but the program needs {}",
+                          size, requirement);
+    }
+  }
+
+  bool holds(const Arrays& state) const {
+    std::byte truth{};
+    Array result{DType::Bool, {}, Memory(Memory(), &truth)};
+    nested[0]->run_into(state, {&result, 1}, workspace.symbols(), options);
+    return truth != std::byte{0};
+  }
+
+  static Array slice(const Array& stack, int64_t position) {
+    const int64_t bytes = std::ssize(stack.bytes()) / stack.sizes[0];
+    return {stack.dtype, {}, Memory(Memory(), stack.data() + position * bytes)};
+  }
+
+  const std::vector<std::shared_ptr<const Executable>>& nested;
+  Workspace& workspace;
+  RunOptions options;
+  Arrays reads;
+  Arrays writes;
+};
+
+}  // namespace
+
+void run_host_step(const Executable& executable, int position, Workspace& workspace,
+                   const RunOptions& options) {
+  const Step& step = executable.plan().steps[position];
+  auto argument = workspace.arguments.begin();
+  const auto view = [&](int buffer) {
+    const TensorType& type = executable.plan().buffers[buffer].type;
+    return Array{type.dtype, evaluate(type.shape, workspace.symbols()),
+                 Memory(Memory(), *argument++)};
+  };
+  HostStepRunner runner{executable.nested(position),
+                        workspace,
+                        {options.threads},
+                        map_each(step.reads, view),
+                        map_each(step.writes, view)};
+  std::visit(runner, *step.host);
+}
+
+}  // namespace plait

@@ -1,0 +1,103 @@
+#include "runtime/workspace.h"
+
+#include "base/containers.h"
+#include "base/terms.h"
+#include "base/text.h"
+#include "runtime/externs.h"
+#include "runtime/recycling.h"
+#include "runtime/thread_pool.h"
+
+namespace plait {
+
+Workspace::Workspace(const Plan& plan) : plan_(plan), binds_symbols_(binds_symbols(plan)) {
+  if (!binds_symbols_) return;
+  loose_.resize(plan.buffers.size());
+  last_uses_.resize(plan.buffers.size());
+  placement_.bytes.resize(plan.buffers.size());
+  placement_.work.resize(plan.steps.size());
+  for (int step = 0; step < count(plan.steps); ++step) {
+    for (const int buffer : joined(plan.steps[step].reads, plan.steps[step].writes)) {
+      last_uses_[buffer] = step;
+    }
+  }
+}
+
+void Workspace::start(const Sizes& symbols, int threads) {
+  if (symbols != symbols_ || statuses_.empty()) {
+    if (!binds_symbols_) placement_ = place(plan_, symbols);
+    symbols_ = symbols;
+  }
+  statuses_.resize(threads);
+  reserve(threads);
+}
+
+void Workspace::reserve(int threads) {
+  const int64_t bytes = checked_add(placement_.temporary_bytes,
+                                    checked_multiply(placement_.scratch_bytes_per_thread, threads));
+  if (arena_ && bytes <= capacity_) return;
+  arena_.reset();
+  arena_ = allocate_recycled(bytes);
+  capacity_ = bytes;
+}
+
+void Workspace::enter(int position) {
+  if (!binds_symbols_) return;
+  const Step& step = plan_.steps[position];
+  for (const int buffer : joined(step.reads, step.writes)) {
+    const TensorType& type = plan_.buffers[buffer].type;
+    placement_.bytes[buffer] = checked_byte_count(type.dtype, evaluate(type.shape, symbols_));
+  }
+  for (const int buffer : step.writes) {
+    if (plan_.buffers[buffer].role != PlanBuffer::Role::Temporary) continue;
+    loose_[buffer] = allocate_recycled(placement_.bytes[buffer]);
+  }
+  placement_.work[position] = divide_work(step, placement_, symbols_);
+  if (placement_.work[position].tasks == 0) return;
+  placement_.scratch_bytes_per_thread = align_up(evaluate(step.launch.scratch_bytes, symbols_));
+  reserve(count(statuses_));
+}
+
+void Workspace::leave(int position) {
+  if (!binds_symbols_) return;
+  for (const int buffer : joined(plan_.steps[position].reads, plan_.steps[position].writes)) {
+    if (last_uses_[buffer] == position) loose_[buffer].reset();
+  }
+}
+
+void Workspace::bind(int symbol, int64_t value) {
+  // Those in between belong to branches. No size is negative, so using one by mistake fails.
+  symbols_.resize(std::max(count(symbols_), symbol + 1), -1);
+  symbols_[symbol] = value;
+}
+
+std::byte* Workspace::temporary(int buffer) const {
+  return binds_symbols_ ? loose_[buffer].get() : arena_.get() + placement_.offsets[buffer];
+}
+
+void Workspace::launch(int position, const LoadedKernel& kernel, std::byte* const* buffers) {
+  const auto [tasks, grain] = placement_.work[position];
+  const auto run = [&](int64_t begin, int64_t end, int thread) {
+    std::byte* scratch =
+        arena_.get() + placement_.temporary_bytes + thread * placement_.scratch_bytes_per_thread;
+    kernel.function(buffers, symbols_.data(), begin, end, scratch, &statuses_[thread],
+                    kernel.context.get());
+  };
+  const Step& step = plan_.steps[position];
+  parallel_for(tasks, grain, may_run_in_parallel(step.scalar_functions) ? count(statuses_) : 1,
+               std::cref(run));
+
+  rethrow_scalar_failure(step.scalar_functions);
+  if (step.checks.empty()) return;
+  for (const KernelStatus& status : statuses_) {
+    if (status.failed_check == 0) continue;
+    const IndexCheck& check = step.checks[status.failed_check - 1];
+    fail_index(status.index, evaluate(check.extent, symbols_), check.origin);
+  }
+}
+
+void fail_index(int64_t index, int64_t extent, const std::string& origin) {
+  fail<ArgumentError>("index {} is out of range for an axis of size {}{}", index, extent,
+                      origin.empty() ? "" : text(" (node {})", quote(origin)));
+}
+
+}  // namespace plait

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "runtime/array.h"
+#include "runtime/placement.h"
+
+namespace plait {
+
+/// A kernel that is ready to call. `context` keeps it alive and is passed to it.
+struct LoadedKernel {
+  KernelFunction function = nullptr;
+  std::shared_ptr<const void> context;
+};
+
+/// The working memory of one call of a plan, and the values of its symbols.
+///
+/// Temporaries lie in one arena, whose placement is kept while the sizes stay the same. But in a
+/// plan that binds symbols on its way, each is allocated when its step comes.
+class Workspace {
+ public:
+  explicit Workspace(const Plan& plan);
+
+  void start(const Sizes& symbols, int threads);
+  /// Around each step.
+  void enter(int step);
+  void leave(int step);
+
+  const Sizes& symbols() const { return symbols_; }
+  void bind(int symbol, int64_t value);
+  std::byte* temporary(int buffer) const;
+
+  /// Runs the kernel of a step on all threads, and throws if one of its checks failed.
+  void launch(int step, const LoadedKernel& kernel, std::byte* const* arguments);
+
+  void release_memory() { arena_.reset(); }
+
+  /// Kept here so that a call need not allocate it.
+  std::vector<std::byte*> arguments;
+
+ private:
+  void reserve(int threads);
+
+  const Plan& plan_;
+  const bool binds_symbols_;
+  Sizes symbols_;
+  Placement placement_;
+  Memory arena_;
+  int64_t capacity_ = 0;
+  /// One for each thread.
+  std::vector<KernelStatus> statuses_;
+  /// Only with late symbols: for each buffer, its memory and the last step that uses it.
+  std::vector<Memory> loose_;
+  std::vector<int> last_uses_;
+};
+
+/// The error for an index that a kernel found out of range.
+[[noreturn]] void fail_index(int64_t index, int64_t extent, const std::string& origin);
+
+}  // namespace plait
