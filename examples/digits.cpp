@@ -10,7 +10,7 @@ namespace {
 
 using namespace plait;
 
-constexpr int epochs = 12;
+constexpr int epochs = 8;
 constexpr int batch = 32;
 
 struct Classifier : nn::Module {

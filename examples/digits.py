@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 import plait as pl
 from plait import nn, optim
 
-EPOCHS = 12
+EPOCHS = 8
 BATCH = 32
 
 

@@ -1,5 +1,8 @@
 """The model of gpt.py in PyTorch, with the same names for its weights, to compare against."""
 
+# PyTorch is not there when types are checked.
+# mypy: disable-error-code="misc"
+
 from torch import Tensor, nn
 from torch.nn import functional
 

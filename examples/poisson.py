@@ -9,7 +9,7 @@ from collections.abc import Callable
 import plait as pl
 from plait import nn, optim
 
-STEPS = 1000
+STEPS = 600
 POINTS = 128
 
 Field = Callable[[pl.Tensor], pl.Tensor]

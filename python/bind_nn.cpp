@@ -81,6 +81,10 @@ class Mirror {
   std::set<PyObject*> ancestors_;
 };
 
+nb::object call_forward(ModuleHandle self, const nb::args& args, const nb::kwargs& kwargs) {
+  return self.attr("forward")(*args, **kwargs);
+}
+
 nb::object set_training(ModuleHandle self, bool mode) {
   Mirror::of(self).train(mode);
   return nb::borrow(self);
@@ -99,13 +103,9 @@ void bind_module(nb::module_& module) {
       "Modules and Tensors among the attributes belong to it, also inside lists, tuples and dicts. "
       "A Tensor of floats is a parameter, and any other a buffer.")
       .def(nb::init<>())
-      .def(
-          "__call__",
-          [](ModuleHandle self, const nb::args& args, const nb::kwargs& kwargs) {
-            return self.attr("forward")(*args, **kwargs);
-          },
-          nb::sig("def __call__(self, *args: typing.Any, **kwargs: typing.Any) -> typing.Any"),
-          "Calls `forward`.")
+      .def("__call__", call_forward,
+           nb::sig("def __call__(self, *args: typing.Any, **kwargs: typing.Any) -> typing.Any"),
+           "Calls `forward`.")
       .def(
           "parameters", [](ModuleHandle self) { return Mirror::of(self).parameters(); },
           "The tensors that training changes, by dotted name. A tied one appears once.")
@@ -173,6 +173,8 @@ nb::class_<Layer, Module> bind_layer(nb::module_& module, const char* name,
       "forward",
       [](const Layer& self, const Tensor& x) { return without_gil([&] { return self(x); }); },
       "x"_a, "Applies the layer.");
+  layer.def("__call__", call_forward, nb::sig("def __call__(self, x: TensorLike) -> Tensor"),
+            "Calls `forward`.");
   add_properties(layer, variables);
   return layer;
 }
@@ -264,6 +266,11 @@ void bind_multihead_attention(nb::module_& module) {
            "The key is by default the query, and the value the key.\n\n"
            "A bool mask is true where a query sees a key, and any other is added to the scores. It "
            "broadcasts to [batch..., heads, queries, keys].")
+      .def("__call__", call_forward,
+           nb::sig("def __call__(self, query: TensorLike, key: TensorLike | None = None, value: "
+                   "TensorLike | None = None, *, mask: TensorLike | None = None, is_causal: bool = "
+                   "False) -> Tensor"),
+           "Calls `forward`.")
       .def_prop_ro("out_proj", &Attention::out_proj, "The Linear that mixes the heads.");
   add_properties(layer, {"in_proj_weight", "in_proj_bias"});
 }
@@ -302,6 +309,8 @@ void bind_sequential(nb::module_& module) {
             return x;
           },
           "x"_a, nb::sig("def forward(self, x: typing.Any) -> typing.Any"), "Applies the layers.")
+      .def("__call__", call_forward, nb::sig("def __call__(self, x: TensorLike) -> Tensor"),
+           "Calls `forward`.")
       .def("__len__", [](Self self) { return layers_of(self).size(); })
       .def(
           "__getitem__",

@@ -33,8 +33,8 @@ Tensor as_identifiers(const Tensor& x, std::string_view name) {
 
 /// The rows of `table` that `rows` name. A lookup would let a negative one count from the end, so
 /// those are first moved out of its range.
-Tensor look_up(const Tensor& table, const Tensor& rows, const std::string& origin) {
-  const OriginScope scope(origin);
+Tensor look_up(const Tensor& table, const Tensor& rows, std::string_view name) {
+  const OriginScope scope(text("{}; any negative index is refused, and shown less the size", name));
   const Tensor checked = where(rows < 0, rows - size_value(shape_of(table)[0]), rows);
   const Shape shape = joined(shape_of(rows), part(shape_of(table), 1, rank_of(table)));
   const Indices at = identity_indices(shape);
@@ -117,9 +117,9 @@ Tensor loss_for_classes(const Classification& problem, const Tensor& target,
   const Tensor given = broadcast_to(as_identifiers(target, "cross_entropy"), shape);
   const Tensor is_counted = unsqueeze(given != options.ignore_index, {problem.axis});
   // The gradient reads these too, so a bad target is found even if the loss goes unused.
-  const Tensor classes = look_up(
-      positions({problem.classes}, 0), where(is_counted, unsqueeze(given, {problem.axis}), 0),
-      "cross_entropy, whose targets are classes from 0 up, or ignore_index");
+  const Tensor classes =
+      look_up(positions({problem.classes}, 0),
+              where(is_counted, unsqueeze(given, {problem.axis}), 0), "cross_entropy");
 
   Tensor losses = negative_log_likelihood(problem.logits, classes, problem.axis);
   Tensor shares = cast(is_counted, losses.dtype());
@@ -158,7 +158,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int6
     fail<ArgumentError>("embedding: expected a matrix of weights, got {}", type_of(weight));
   }
   const Tensor rows = as_identifiers(indices, "embedding");
-  Tensor vectors = look_up(weight, rows, "embedding, whose indices are rows from 0 up");
+  Tensor vectors = look_up(weight, rows, "embedding");
   if (!padding_idx) return vectors;
   const Expr& size = shape_of(weight)[0];
   const Expr padding = *padding_idx < 0 ? size + *padding_idx : *padding_idx;

@@ -48,17 +48,18 @@ Tensors find_maxima(const Tensor& x, const Pool& pool) {
   const Tensor taps = pool.windows(x, constant(identity_of(MapOp::Maximum, x.dtype())));
   const Tensor largest = max_over(taps, pool.tap_axes());
 
+  // Narrow positions fill a vector as the elements do.
   const Shape plane = joined({1, 1}, spatial_shape(x));
-  const Tensor nowhere = size_value(std::numeric_limits<int64_t>::max());
-  const Tensor position =
-      pool.windows(iota(plane, flatten_index(identity_indices(plane), plane)), nowhere);
+  const bool is_small = assume_at_least(std::numeric_limits<int32_t>::max(), element_count(plane));
+  const DType dtype = is_small ? DType::Int32 : DType::Int64;
+  const Tensor nowhere = constant(Scalar::highest(dtype));
+  const Tensor position = pool.windows(
+      cast(iota(plane, flatten_index(identity_indices(plane), plane)), dtype), nowhere);
   // The least key is the first maximum, or the last NaN, whose keys count down from -1.
-  const Tensor key =
-      where(isnan(taps), size_value(-1) - position, where(equal(taps, largest), position, nowhere));
+  const Tensor key = where(isnan(taps), -1 - position, where(taps == largest, position, nowhere));
   const Tensor least = min_over(key, pool.tap_axes());
-  const Tensor found = where(less(least, size_value(0)), size_value(-1) - least, least);
-  return {squeeze(largest, pool.tap_axes()),
-          squeeze(where(equal(found, nowhere), size_value(-1), found), pool.tap_axes())};
+  const Tensor found = where(least < 0, -1 - least, where(least == nowhere, -1, least));
+  return {squeeze(largest, pool.tap_axes()), squeeze(cast(found, DType::Int64), pool.tap_axes())};
 }
 
 Tensors route_to_maxima(const Backward& backward) {
@@ -68,7 +69,7 @@ Tensors route_to_maxima(const Backward& backward) {
   if (!Node::is_set(cotangent)) return {Tensor()};
   const Shape planes = joined(part(shape_of(x), 0, 2), {element_count(spatial_shape(x))});
   const Indices at = identity_indices(shape_of(chosen));
-  const Tensor updates = where(less(chosen, size_value(0)), scalar_like(x, 0), cotangent);
+  const Tensor updates = where(chosen < 0, 0, cotangent);
   return {widened(updates, [&](const Tensor& wide) {
     return reshape(scatter_into(zeros_of({wide.dtype(), planes}), wide,
                                 {MapOp::Add, {at[0], at[1], 0}, {2}}, {chosen}),
