@@ -169,15 +169,10 @@ void bind_operators(TensorClass& tensor) {
 void bind_comparisons(nb::module_& module, TensorClass& tensor) {
   for (const Comparison& entry : comparisons) {
     const Binary apply = entry.function;
-    const auto with_text = [apply](const Variable& x, const nb::str& y) {
-      return apply(x, to_tensor(y));
-    };
     module.def(entry.name, apply, "x1"_a, "x2"_a, entry.description);
-    module.def(entry.name, with_text, "x1"_a, "x2"_a, entry.description);
     tensor.def(
         entry.method, [apply](const Variable& x, const Operand& y) { return apply(x, y); },
         nb::is_operator());
-    tensor.def(entry.method, with_text, nb::is_operator());
   }
 }
 

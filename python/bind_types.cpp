@@ -1,4 +1,5 @@
 #include "binding.h"
+#include "plait/creation.h"
 #include "plait/types.h"
 
 namespace plait::python {
@@ -14,8 +15,10 @@ DType type_named_by(nb::handle value) {
 DType result_type_of(const nb::args& arguments) {
   std::vector<Operand> operands;
   for (const nb::handle argument : arguments) {
-    const std::optional<Operand> operand = operand_from(argument);
-    operands.push_back(operand ? *operand : Tensor(type_named_by(argument), {0}, {}));
+    // Here a string is the name of a type.
+    const std::optional<Operand> operand =
+        nb::isinstance<nb::str>(argument) ? std::nullopt : operand_from(argument);
+    operands.push_back(operand ? *operand : zeros({}, type_named_by(argument)));
   }
   return result_type(operands);
 }

@@ -71,7 +71,7 @@ constexpr auto descriptions = std::to_array<Description>({
     {"remainder", 2, reals, costly},
     {"floor_divide", 2, integers, costly},
     {"modulo", 2, reals, costly},
-    {"power", 2, inexact, costly},
+    {"power", 2, numbers, costly},
     {"atan2", 2, floats, costly},
     {"hypot", 2, floats, costly},
     {"copysign", 2, floats},

@@ -62,6 +62,28 @@ Value extreme(Value left, Value right, Value is_left_beyond) {
                 right);
 }
 
+/// By squaring, for as long as any lane has bits of its exponent left. A negative exponent gives
+/// the truncated reciprocal.
+Value integer_power(Value base, Value exponent) {
+  Builder& builder = *base.builder;
+  const int lanes = std::max(base.lanes(), exponent.lanes());
+  const Value is_negative = exponent < 0;
+  const Value product = builder.variable(broadcast(like(base, 1), lanes));
+  const Value factor = builder.variable(base);
+  const Value rest = builder.variable(select(is_negative, exponent & 1, exponent));
+  builder.loop_while_below(builder.integer(0), builder.integer(1), [&](Value /*counter*/) {
+    const Value so_far = builder.read(product);
+    const Value square = builder.read(factor);
+    const Value bits = builder.read(rest);
+    builder.write(product, select(equal(bits & 1, 0), so_far, so_far * square));
+    builder.write(factor, square * square);
+    builder.write(rest, bits >> 1);
+    return convert(!any(bits > 1), DType::Int64);
+  });
+  const Value is_unit = equal(base, 1) | equal(base, -1);
+  return select(is_negative & !is_unit, like(base, 0), builder.read(product));
+}
+
 Value sign(Value x) {
   if (x.dtype() == DType::Bool) return x;
   const Value rest = is_float(x.dtype()) ? x + 0.0 : x;
@@ -99,6 +121,7 @@ Value compute(MapOp op, const Values& operands, DType result) {
     case MapOp::Trunc: return unary(Opcode::Trunc, x);
     case MapOp::Round: return unary(Opcode::Round, x);
     case MapOp::Sqrt: return unary(Opcode::Sqrt, x);
+    case MapOp::Cbrt: return cbrt(x);
     case MapOp::Exp: return exp(x);
     case MapOp::Log: return log(x);
     case MapOp::Sigmoid: return sigmoid(x);
@@ -113,7 +136,7 @@ Value compute(MapOp op, const Values& operands, DType result) {
     case MapOp::Modulo: return is_real ? modulo_floats(x, y) : divide_down(op, x, y);
     case MapOp::CopySign: return copy_sign(x, y);
     case MapOp::NextAfter: return next_after(x, y, result);
-    case MapOp::Power: return call("pow", operands);
+    case MapOp::Power: return is_real ? call("pow", operands) : integer_power(x, y);
     case MapOp::Maximum: return extreme(x, y, x > y);
     case MapOp::Minimum: return extreme(x, y, x < y);
     case MapOp::And: return x & y;

@@ -66,6 +66,15 @@ Value fmod(Value x, Value y) {
   return select(is_exact, rest, builder.read(result));
 }
 
+/// libmvec's root of 27 is not 3. One step of Newton's method on the exact residual mends that.
+Value cbrt(Value x) {
+  const Value root = call("cbrt", {x});
+  const Value square = root * root;
+  const Value lost = multiply_add(root, root, -square);
+  const Value step = multiply_add(lost, root, multiply_add(square, root, -x)) / (square * 3);
+  return select(unary(Opcode::Abs, step) < infinity, root - step, root);
+}
+
 Value sigmoid(Value x) {
   const Value small = exp(-unary(Opcode::Abs, x));
   return select(x < 0, small, like(x, 1)) / (small + 1);

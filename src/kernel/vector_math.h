@@ -12,6 +12,7 @@ Value log(Value x);
 Value tanh(Value x);
 Value erf(Value x);
 Value sigmoid(Value x);
+Value cbrt(Value x);
 Value fmod(Value x, Value y);
 Value copy_sign(Value magnitude, Value sign);
 

@@ -1,5 +1,6 @@
 #include "plait/math.h"
 
+#include <array>
 #include <atomic>
 #include <numbers>
 

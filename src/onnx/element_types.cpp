@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/containers.h"
+#include "base/dtype.h"
 #include "base/text.h"
 
 namespace plait::onnx {
@@ -40,7 +41,11 @@ DType element_type(int64_t code) {
   if (code < 0 || code >= count(names)) {
     fail<UnsupportedError>("the element type number {} is not supported", code);
   }
-  return dtype_from_name(names[code]);
+  const DType dtype = dtype_from_name(names[code]);
+  if (is_complex(dtype) || dtype == DType::Int4 || dtype == DType::String) {
+    fail<UnsupportedError>("the element type {} is not supported", quote(names[code]));
+  }
+  return dtype;
 }
 
 }  // namespace plait::onnx

@@ -41,19 +41,6 @@ Tensor on_strings(std::string_view function, const Tensors& operands, DType resu
   return Node::make(Extern{std::string(function)}, operands, {{result, shape_of(operands[0])}})[0];
 }
 
-/// By squaring, over the bits of the exponent, so that the result is exact or wraps. A negative
-/// exponent gives the truncated reciprocal.
-Tensor integer_power(const Tensor& base, const Tensor& exponent) {
-  const Tensor magnitude = abs(exponent);
-  Tensor result = to_tensor(1, base.dtype());
-  Tensor factor = base;
-  for (int bit = 0; bit < bit_width(exponent.dtype()); ++bit) {
-    result = where(((magnitude >> bit) & 1) != 0, result * factor, result);
-    factor = factor * factor;
-  }
-  return where((exponent < 0) & (abs(base) != 1), 0, result);
-}
-
 /// Dividing first and rounding afterwards would make 1 // 0.1 ten.
 Tensor floor_divide_floats(const Tensor& x, const Tensor& y) {
   const Tensor rest = fmod(x, y);
@@ -117,11 +104,10 @@ Tensor ops::power(const Tensor& base, const Tensor& exponent) {
     return widened(broadcast_together({base, exponent}, "pow")[0],
                    [&](const Tensor& x) { return known->real() == 2 ? x * x : x * x * x; });
   }
-  if (is_integer(base.dtype()) && is_integer(exponent.dtype())) {
-    const Tensors operands = broadcast_together({base, exponent}, "pow");
-    return integer_power(operands[0], operands[1]);
+  DType common = base.dtype() == exponent.dtype() ? base.dtype() : DType::Float64;
+  if (common == DType::Float64 && is_integer(base.dtype()) && is_integer(exponent.dtype())) {
+    common = is_signed_integer(exponent.dtype()) ? DType::Int64 : DType::UInt64;
   }
-  const DType common = base.dtype() == exponent.dtype() ? base.dtype() : DType::Float64;
   return cast(elementwise(MapOp::Power, {cast(base, common), cast(exponent, common)}, "pow"),
               base.dtype());
 }

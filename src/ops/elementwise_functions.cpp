@@ -21,20 +21,42 @@ Tensor function_of(MapOp op, const Operand& x, const Operand& y) {
   return elementwise(op, promote_inexact({x, y}, to_string(op)));
 }
 
-/// Starts from a closed form that is right to three digits, and triples them with each step of
-/// Halley's method.
-Tensor inverse_error(const Tensor& x) {
+/// The coefficients start with the constant.
+Tensor polynomial(const Tensor& x, const std::vector<double>& coefficients) {
+  Tensor total = to_tensor(coefficients.back(), x.dtype());
+  for (int n = count(coefficients) - 2; n >= 0; --n) total = total * x + coefficients[n];
+  return total;
+}
+
+/// erfinv(x) / x is smooth in this depth, and further out in its root.
+Tensor depth_in_tail(const Tensor& x) { return -log((1 - x) * (1 + x)); }
+
+/// Least-squares fits for the relative error, over the depths that a float32 can reach.
+Tensor inverse_error_float32(const Tensor& x) {
+  const Tensor depth = depth_in_tail(x);
+  const Tensor near =
+      polynomial(depth - 1, {1.1273744, 0.24783285, 0.0042504827, -0.0023762395, 0.000100573496,
+                             3.7877602e-05, -4.4700882e-06, -3.3570535e-07, 6.89644e-08});
+  const Tensor far = polynomial(
+      sqrt(depth) - 3, {2.8329768, 1.0016749, 0.0094452435, -0.007636487, 0.0056846337,
+                        -0.0035980472, 0.0014958511, -6.290532e-05, -0.0003211089, 0.0001249151});
+  return x * where(depth < 4, near, where(isinf(depth), depth, far));
+}
+
+/// Starts from Winitzki's closed form, which is right to three digits, and triples them with each
+/// step of Halley's method.
+Tensor inverse_error_float64(const Tensor& x) {
   constexpr double shape = 0.147;
-  const Tensor target = abs(cast(x, DType::Float64));
-  const Tensor logarithm = log((1 - target) * (1 + target));
-  const Tensor middle = logarithm * 0.5 + 2 / (std::numbers::pi * shape);
-  Tensor root = sqrt(sqrt(middle * middle - logarithm * (1 / shape)) - middle);
-  for (int step = 0; step < (x.dtype() == DType::Float64 ? 3 : 2); ++step) {
+  const Tensor target = abs(x);
+  const Tensor depth = depth_in_tail(x);
+  const Tensor middle = 2 / (std::numbers::pi * shape) - depth * 0.5;
+  Tensor root = sqrt(sqrt(middle * middle + depth * (1 / shape)) - middle);
+  for (int step = 0; step < 3; ++step) {
     const Tensor excess = where(target < 0.5, erf(root) - target, (1 - target) - erfc(root));
     const Tensor newton = excess * half_root_pi * exp(root * root);
     root -= newton / (1 + root * newton);
   }
-  return copysign(cast(where(target == 1, -logarithm, root), x.dtype()), x);
+  return copysign(where(target == 1, depth, root), x);
 }
 
 Tensors log_of_summed_exponentials(const Tensors& x) {
@@ -98,7 +120,8 @@ Tensor rsqrt(const Tensor& x) {
 }
 
 Tensor erfinv(const Tensor& x) {
-  return with_slope("erfinv", x, inverse_error, [](const Tensor& /*x*/, const Tensor& result) {
+  const auto value = x.dtype() == DType::Float64 ? inverse_error_float64 : inverse_error_float32;
+  return with_slope("erfinv", x, value, [](const Tensor& /*x*/, const Tensor& result) {
     return exp(result * result) * half_root_pi;
   });
 }

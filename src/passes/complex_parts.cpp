@@ -70,16 +70,16 @@ Number evaluate(MapOp op, std::span<const double> parts) {
 
 ComplexParts call_library(MapOp op, const std::vector<ComplexParts>& operands) {
   Tensors arguments;
-  for (const auto& [real, imaginary] : operands)
+  for (const auto& [real, imaginary] : operands) {
     arguments.insert(arguments.end(), {real, imaginary});
+  }
   const auto part = [&](bool is_real) {
     const std::string name = text("plait.{}.{}", op, is_real ? "real" : "imag");
-    if (find_scalar_entry(scalar_symbol(name)) == nullptr) {
-      register_scalar_body(name, [op, is_real](std::span<const double> parts) {
-        const Number result = evaluate(op, parts);
-        return is_real ? result.real() : result.imag();
-      });
-    }
+    const auto body = [op, is_real](std::span<const double> parts) {
+      const Number result = evaluate(op, parts);
+      return is_real ? result.real() : result.imag();
+    };
+    if (find_scalar_entry(scalar_symbol(name)) == nullptr) register_scalar_body(name, body, true);
     return map(Map{MapOp::Call, name}, arguments, arguments[0].dtype());
   };
   return {part(true), part(false)};

@@ -81,6 +81,21 @@ Tensor pack(const Tensors& parts, const TensorType& type) {
   return cast((half(0) & 15) | (half(1) << 4), DType::UInt8);
 }
 
+/// An input or a host step, for operands and results in their storage form.
+Operation on_stored_values(const Node& node) {
+  Operation operation = node.operation;
+  if (auto* branch = std::get_if<Branch>(&operation)) {
+    branch->cases = map_each(branch->cases, lower_types);
+  } else if (auto* loop = std::get_if<While>(&operation)) {
+    loop->condition = lower_types(loop->condition);
+    loop->body = lower_types(loop->body);
+  } else if (auto* call = std::get_if<Extern>(&operation);
+             call != nullptr && call->declared.empty()) {
+    call->declared = joined(map_each(node.inputs, type_of), node.types);
+  }
+  return operation;
+}
+
 class TypeLowering {
  public:
   Function run(const Function& function) {
@@ -120,7 +135,7 @@ class TypeLowering {
     } else if (node.as<Constant>() != nullptr) {
       set_stored(node.results(), {stored_constant(array_of(node.result()))});
     } else if (node.as<Input>() != nullptr || is_host_step(node)) {
-      set_stored(node.results(), Node::make(node.operation, stored(node.inputs),
+      set_stored(node.results(), Node::make(on_stored_values(node), stored(node.inputs),
                                             map_each(node.types, storage_type)));
     } else if (is_complex(node.types[0].dtype) || node.as<Map>() == nullptr ||
                !is_complex(node.inputs[0].dtype())) {
@@ -171,7 +186,7 @@ class TypeLowering {
       if (combining_op(node).value_or(MapOp::Add) != MapOp::Add) refuse(node);
       return {part_of(node, 0), part_of(node, 1)};
     }
-    if (elementwise->op == MapOp::Complex) return real;
+    if (elementwise->op == MapOp::Complex) return operands(node);
     const ComplexParts result = map_parts(
         elementwise->op, map_each(sequence(0, count(real)),
                                   [&](int n) { return ComplexParts{real[n], imaginary[n]}; }));

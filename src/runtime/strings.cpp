@@ -1,5 +1,6 @@
 #include "runtime/strings.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <forward_list>
@@ -98,7 +99,7 @@ std::string written(const Scalar& value) {
   if (is_integer(dtype)) return to_string(value);
   const std::string real = shortest_digits(value.real(), real_type(dtype));
   if (is_float(dtype)) return real.find_first_of(".en") == std::string::npos ? real + ".0" : real;
-  const std::string imaginary = shortest_digits(value.imaginary(), real_type(dtype)) + "j";
+  std::string imaginary = shortest_digits(value.imaginary(), real_type(dtype)) + "j";
   if (real == "0") return imaginary;
   return text("({}{}{})", real, imaginary.starts_with('-') ? "" : "+", imaginary);
 }

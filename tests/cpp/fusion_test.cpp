@@ -1,7 +1,6 @@
 #include "autodiff/reverse.h"
 #include "base/text.h"
 #include "graph/traversal.h"
-#include "ops/activations.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/linear_algebra.h"
@@ -9,6 +8,7 @@
 #include "ops/reductions.h"
 #include "ops/views.h"
 #include "passes/passes.h"
+#include "plait/activations.h"
 #include "support.h"
 
 namespace plait::testing {

@@ -2,7 +2,6 @@
 
 #include <random>
 
-#include "ops/activations.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
@@ -10,6 +9,7 @@
 #include "ops/normalization.h"
 #include "ops/reductions.h"
 #include "ops/views.h"
+#include "plait/activations.h"
 #include "plait/sorting.h"
 
 // Two right implementations may round a sum differently, and a comparison or a cast would turn that

@@ -2,7 +2,6 @@
 #include "backends/cpu/backend.h"
 #include "base/text.h"
 #include "compiler/planner.h"
-#include "ops/activations.h"
 #include "ops/attention.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
@@ -10,6 +9,7 @@
 #include "ops/reductions.h"
 #include "ops/views.h"
 #include "passes/passes.h"
+#include "plait/activations.h"
 #include "support.h"
 
 // Sizes large enough to cross the schedules' block boundaries, which random graphs stay below.

@@ -147,5 +147,18 @@ TEST(VectorLibrary, IsCalledOnlyWhereTheTargetHasIt) {
   EXPECT_TRUE(calls(target, "_ZGVeN16v_cbrtf"));
 }
 
+TEST(VectorLibrary, ItsNarrowestFormAndPlainLibmAgreeWithTheReference) {
+  const std::vector<TensorType> types{{DType::Float32, {67}}};
+  const Definition definition = [](const Tensors& x) {
+    return Tensors{atan2(sin(x[0]), cbrt(x[0])), tanh(astype(x[0], DType::Float64))};
+  };
+  for (const int bytes : {0, 16}) {
+    cpu::Target target = cpu::host_target();
+    target.library_vector_bytes = std::min(bytes, target.library_vector_bytes);
+    CompiledFunction compiled = compile(types, definition, target);
+    expect_matches_reference(compiled, types, definition, {random_floats({67}, 1)}, 1e-6);
+  }
+}
+
 }  // namespace
 }  // namespace plait::testing

@@ -6,7 +6,7 @@ import operator
 import ml_dtypes
 import numpy as np
 import pytest
-from cases import numpy_type
+from cases import Drawn, numpy_type
 from scipy import special
 
 import plait as pl
@@ -80,6 +80,7 @@ def quiet_numpy():
         (pl.log10, [f32(1, 10, 100, 1000, 1e6)], f32(0, 1, 2, 3, 6)),
         (pl.log10, [np.float64([1, 10, 1000, 1e15])], np.float64([0, 1, 3, 15])),
         (pl.cbrt, [f32(27, -8, 1000, 1)], f32(3, -2, 10, 1)),
+        (pl.cbrt, [np.arange(-50.0, 50) ** 3], np.arange(-50.0, 50)),
         (pl.hypot, [f32(3, 5, 8), f32(4, 12, 15)], f32(5, 13, 17)),
         (pl.cos, [f32(0)], f32(1)),
         (pl.cosh, [f32(0)], f32(1)),
@@ -307,3 +308,19 @@ def test_complex_edge_cases():
     check(pl.sign, [np.complex64([0, -2j])], np.complex64([0, -1j]), 1e-30)
     tiny = np.complex128([1e-20 + 1e-20j])
     check(lambda z: pl.log1p(pl.expm1(z)), [tiny], tiny, 1e-15)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "int4", "string"])
+@pytest.mark.parametrize("shape", [(3, 5), (1, 1), (2, 0)])
+def test_lowered_types_pass_through_views_and_control_flow(dtype, shape):
+    def rearranged(x):
+        twice = pl.concat([x, pl.flip(x, axis=1)]).T
+        return pl.cond(pl.all(x == x), lambda y: pl.flip(y, axis=0), lambda y: y, twice)
+
+    x = Drawn(shape).draw(dtype, np.random.default_rng(0))
+    expected = np.concatenate([x, x[:, ::-1]]).T[::-1].tolist()
+    for device, function in itertools.product(
+        ["cpu", "reference"], [rearranged, pl.jit(rearranged)]
+    ):
+        with pl.use_device(device):
+            assert np.asarray(function(pl.asarray(x))).tolist() == expected

@@ -50,7 +50,8 @@ double apply_real(MapOp op, double x, double y) {
     case MapOp::Asinh: return std::asinh(x);
     case MapOp::Acosh: return std::acosh(x);
     case MapOp::Atanh: return std::atanh(x);
-    case MapOp::Cbrt: return std::cbrt(x);
+    // In float64, glibc misses the roots of some whole cubes.
+    case MapOp::Cbrt: return static_cast<double>(std::cbrt(static_cast<long double>(x)));
     case MapOp::Expm1: return std::expm1(x);
     case MapOp::Log2: return std::log2(x);
     case MapOp::Log10: return std::log10(x);
@@ -80,6 +81,13 @@ Wide widen(Scalar value) {
   return value.integer();
 }
 
+uint64_t integer_power(Wide base, Wide exponent) {
+  if (exponent < 0) return base == 1 || base == -1 ? integer_power(base, -exponent) : 0;
+  if (exponent == 0) return 1;
+  const uint64_t root = integer_power(base, exponent / 2);
+  return root * root * (exponent % 2 == 1 ? static_cast<uint64_t>(base) : 1);
+}
+
 Wide apply_integer(MapOp op, Wide x, Wide y, DType dtype) {
   const bool is_shift_in_range = y >= 0 && y < bit_width(dtype);
   switch (op) {
@@ -95,6 +103,7 @@ Wide apply_integer(MapOp op, Wide x, Wide y, DType dtype) {
     case MapOp::Remainder: return y == 0 ? 0 : x % y;
     case MapOp::FloorDivide: return y == 0 ? 0 : (x - (x % y + y) % y) / y;
     case MapOp::Modulo: return y == 0 ? 0 : (x % y + y) % y;
+    case MapOp::Power: return integer_power(x, y);
     case MapOp::Maximum: return x > y ? x : y;
     case MapOp::Minimum: return x < y ? x : y;
     case MapOp::And: return x & y;

@@ -1,4 +1,0 @@
-#pragma once
-
-#include "graph/primitives.h"
-#include "plait/activations.h"
