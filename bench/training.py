@@ -39,7 +39,8 @@ class Contender:
         self.first = self.run(0)
 
     def run(self, seconds: float) -> Figures:
-        assert self.process.stdin and self.process.stdout
+        assert self.process.stdin
+        assert self.process.stdout
         time.sleep(SETTLING_SECONDS)
         print(seconds, file=self.process.stdin, flush=True)
         figures: Figures = json.loads(

@@ -26,11 +26,12 @@ GPT_SIZES = {"vocabulary": 256, "context": 128, "width": 256, "heads": 4, "layer
 GPT_BATCH = 8
 PRODUCT_SIZE = 1024
 LEARNING_RATE = 3e-4
-# With too few to go round, the loss would vanish, and gradients would be denormal.
+# Too few could be learnt by heart, and gradients would shrink to denormal numbers.
 BATCHES = 16
 
 
 def batches(model: str) -> list[tuple[Any, Any]]:
+    """Only half of the classes occur, so there is something to learn."""
     random = np.random.default_rng(0)
     if model == "mlp":
         x = random.standard_normal((MLP_BATCH, MLP_WIDTHS[0]), np.float32)
@@ -48,13 +49,15 @@ def in_turn(step: Callable[[Any, Any], Any], data: list[tuple[Any, Any]]) -> Ste
     return next_step
 
 
-def mlp_of(nn: Any) -> Any:
-    layers = [part for pair in pairwise(MLP_WIDTHS) for part in (nn.Linear(*pair), nn.ReLU())]
+def mlp_of(nn: Any, activation: Any) -> Any:
+    layers = [part for pair in pairwise(MLP_WIDTHS) for part in (nn.Linear(*pair), activation)]
     return nn.Sequential(*layers[:-1])
 
 
 def plait_step(pl: Any, name: str) -> Step:
-    model = mlp_of(pl.nn) if name == "mlp" else importlib.import_module("gpt").Gpt(**GPT_SIZES)
+    model = (
+        mlp_of(pl.nn, pl.relu) if name == "mlp" else importlib.import_module("gpt").Gpt(**GPT_SIZES)
+    )
     optimizer = pl.optim.AdamW(model.parameters(), LEARNING_RATE)
 
     def loss_of(model: Any, x: Any, y: Any) -> Any:
@@ -65,13 +68,14 @@ def plait_step(pl: Any, name: str) -> Step:
         optimizer.step(gradients)
         return loss
 
-    return in_turn(pl.jit(step), [(pl.asarray(x), pl.asarray(y)) for x, y in batches(name)])
+    data = [(pl.asarray(x, copy=False), pl.asarray(y, copy=False)) for x, y in batches(name)]
+    return in_turn(pl.jit(step), data)
 
 
 def torch_step(torch: Any, name: str, is_compiled: bool) -> Step:
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     if name == "mlp":
-        model = mlp_of(torch.nn)
+        model = mlp_of(torch.nn, torch.nn.ReLU())
     else:
         model = importlib.import_module("gpt_torch").Gpt(**GPT_SIZES)
     optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, fused=True)

@@ -141,7 +141,9 @@ Value Evaluator::compute(const Node& node, const Indices& indices) {
   const DType dtype = node.types[0].dtype;
   if (node.as<Input>() != nullptr) {
     const Expr offset = offset_of(indices, request_.strides[input_positions_.at(node.result())]);
-    return from_memory(space_.load(memory_type(dtype), pointer(node.result()), offset), dtype);
+    const Expr elements = element_count(node.types[0].shape);
+    return from_memory(space_.load(memory_type(dtype), pointer(node.result()), offset, elements),
+                       dtype);
   }
   if (node.as<Constant>() != nullptr) return pick_constant(node, indices);
   if (const auto* iota = node.as<Iota>()) {

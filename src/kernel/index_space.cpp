@@ -178,6 +178,7 @@ Value IndexSpace::holds(const Expr& margin) {
     return value(margin) >= 0;
   }
   if (!stride_of(margin, vector_->variable.atom()->id)) ++irregular_steps_;
+  if (stride == 0) return value(split) >= 0;
   if (const Expr coarse = floor_divide(split, lanes); !varies(coarse)) return value(coarse) >= 0;
   // Lanes of 32 bits compare twice as fast, and give a mask that fits the data.
   const int reach = lanes * lanes;
@@ -206,8 +207,14 @@ Address IndexSpace::address(Value pointer, const Expr& offset) {
   return {pointer, value(offset)};
 }
 
-Value IndexSpace::load(DType dtype, Value pointer, const Expr& offset) {
+Value IndexSpace::load(DType dtype, Value pointer, const Expr& offset, const Expr& elements) {
   const Address place = address(pointer, offset);
+  // A load that is masked off altogether is slow, so it reads the start of the buffer instead.
+  if (place.stride && place.stride->constant() == 1 && condition_ && active()->lanes() == 1 &&
+      elements.bounds().low >= lanes()) {
+    return builder_.load({dtype, lanes()},
+                         {pointer, select(*condition_, place.offset, builder_.integer(0))});
+  }
   if (place.stride || place.offset.lanes() > 1) {
     return builder_.load({dtype, lanes()}, place, active());
   }

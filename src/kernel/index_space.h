@@ -48,8 +48,8 @@ class IndexSpace {
   /// Tells apart the conditions that code may be written under.
   int condition_id() const { return condition_ ? condition_->id : -1; }
 
-  /// The result is a scalar if `offset` is the same in all lanes.
-  Value load(DType dtype, Value pointer, const Expr& offset);
+  /// The result is a scalar if `offset` is the same in all lanes. The buffer has `elements`.
+  Value load(DType dtype, Value pointer, const Expr& offset, const Expr& elements);
   Value reload(DType dtype, Value pointer, const Expr& offset);
   void store(Value pointer, const Expr& offset, Value value);
 

@@ -11,7 +11,8 @@ namespace plait {
 namespace {
 
 // These bound the depth of the emitters' recursion, and the time that LLVM spends on one kernel.
-constexpr int kernel_size_limit = 160;
+// A random draw alone takes about 160 nodes.
+constexpr int kernel_size_limit = 400;
 constexpr int sweep_limit = 8;
 /// More kernels than this share a value through memory rather than each computing it.
 constexpr int recomputation_limit = 4;

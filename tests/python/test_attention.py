@@ -1,7 +1,8 @@
 import numpy as np
-import plait as pl
 import pytest
 from cases.attention import attend
+
+import plait as pl
 
 attention = pl.scaled_dot_product_attention
 

@@ -129,7 +129,8 @@ class ContractionWriter : KernelWriter {
   void choose_packing_blocks() {
     const int lanes = target_.lanes(accumulator_);
     const int64_t element_bytes = byte_width(accumulator_);
-    choose_slices(std::min(target_.level1_bytes / 32 / element_bytes, block_side_limit), lanes);
+    choose_slices(std::min(target_.level1_bytes / 32 / element_bytes, block_side_limit),
+                  tile_.width);
     const int64_t fitting =
         target_.level2_bytes / (packs_left_ ? 2 : 4) / (slice_depth_ * element_bytes);
     int64_t rows = block_side_limit;

@@ -1,6 +1,6 @@
 import numpy as np
-import plait as pl
 
+import plait as pl
 from cases import Case, Drawn
 
 
