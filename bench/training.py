@@ -23,17 +23,14 @@ class Contender:
 
     def __init__(self, python: str, runtime: str, workload: str, cache: str) -> None:
         script = Path(__file__).with_name("training_contender.py")
-        settings = {
-            "PLAIT_CACHE_DIR": cache,
-            "TORCHINDUCTOR_CACHE_DIR": cache,
-            "OPENBLAS_NUM_THREADS": "1",
-        }
+        # NumPy's own threads would otherwise spin on the cores while a contender starts.
+        settings = {"PLAIT_CACHE_DIR": cache, "OPENBLAS_NUM_THREADS": "1"}
         self.name = f"{runtime} on {workload}"
         self.process = subprocess.Popen(
             [python, str(script), runtime, workload],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | settings,
+            env={"TORCHINDUCTOR_CACHE_DIR": cache} | os.environ | settings,
             text=True,
         )
         self.first = self.run(0)
@@ -71,6 +68,8 @@ def speed_ratios(ours: list[Figures], theirs: list[Figures]) -> list[float]:
 def compare_step(model: str, options: argparse.Namespace, cache: str) -> float:
     """Prints a table, and returns the speed ratio to the faster peer."""
     print(f"== {MODELS[model]}", flush=True)
+    cold = Contender(sys.executable, "plait", model, cache)
+    cold.process.communicate()
     contenders = {"Plait": Contender(sys.executable, "plait", model, cache)}
     for runtime, name in PEERS.items():
         contenders[name] = Contender(options.torch_python, runtime, model, cache)
@@ -88,7 +87,11 @@ def compare_step(model: str, options: argparse.Namespace, cache: str) -> float:
             f"{spread(ratio, '.2f') if name != 'Plait' else '':24}"
             f"{first['seconds']:10.2f} s{runs[-1]['peak memory']:11.0f} MB"
         )
-    print(flush=True)
+    print(
+        f"{'Plait, with an empty kernel cache':68}"
+        f"{cold.first['seconds']:10.2f} s{cold.first['peak memory']:11.0f} MB\n",
+        flush=True,
+    )
     return min(ratios[1:])
 
 

@@ -74,6 +74,12 @@ TEST(Contraction, PacksALeftOperandThatIsTransposedOrPadded) {
                         definition, {{1, 66, 1}, {139, 71, 17}, {7, 66, 147}});
 }
 
+TEST(Contraction, StartsEverySliceOfAPackedOperandOnAWholeVector) {
+  const std::vector<TensorType> types{{DType::Float16, {7, 48}}, {DType::Float16, {48, 5}}};
+  const Definition definition = [](const Tensors& x) { return Tensors{matmul(x[0], x[1])}; };
+  check_on_every_target(types, definition, {Sizes()}, 1e-3);
+}
+
 TEST(Attention, BackwardRunsOverSeveralBlocksOfKeysAndQueries) {
   for (const DType dtype : {DType::Float32, DType::Float64, DType::Float16}) {
     const Definition forward = [](const Tensors& x) {
@@ -169,6 +175,11 @@ TEST(Rows, SumsLongRowsAndColumnsInBlocks) {
                                          sum_over(abs(x[0]), {0, 1})};
                         },
                         {{3, 9001}, {700, 19}});
+}
+
+TEST(Rows, SumsWideColumnsSeveralVectorsAtATime) {
+  check_on_every_target({{DType::Float32, {rows, 1031}}},
+                        [](const Tensors& x) { return Tensors{sum_over(x[0], {0})}; }, {{0}, {9}});
 }
 
 TEST(Rows, ReduceALargeTensorInSeveralTasks) {

@@ -127,7 +127,6 @@ class ContractionWriter : KernelWriter {
   /// Each operand is packed once for each block along the other's side. So blocks are as large as
   /// the cache allows, and give way only while there are too few of them to share out.
   void choose_packing_blocks() {
-    const int lanes = target_.lanes(accumulator_);
     const int64_t element_bytes = byte_width(accumulator_);
     choose_slices(std::min(target_.level1_bytes / 32 / element_bytes, block_side_limit),
                   tile_.width);
@@ -144,7 +143,7 @@ class ContractionWriter : KernelWriter {
       if (matrices * pieces(rows_, rows) * pieces(columns_, columns) >= wanted) break;
       if (std::max(rows, columns) > block_side_limit / 4) (columns >= rows ? columns : rows) /= 2;
     }
-    block_rows_ = even_share(rows_, rows, lanes);
+    block_rows_ = even_share(rows_, rows, target_.lanes(accumulator_));
     block_columns_ = even_share(columns_, columns, tile_.width);
   }
 

@@ -42,7 +42,7 @@ class RowsWriter : KernelWriter {
     }
     const Expr across = variables.back();
     const Expr extent = across.atom()->left;
-    const int lanes = fit_lanes(2 * target_.lanes(DType::Float32), extent);
+    const int lanes = lanes_across(extent);
     variables.back() = space_.variable(ceil_divide(extent, lanes));
     for_each_task(variables, [&] {
       const Value begin = space_.value(variables.back() * lanes);
@@ -63,6 +63,16 @@ class RowsWriter : KernelWriter {
   int lanes_along(const Expr& variable) const {
     if (!is_row_contiguous()) return 1;
     return fit_lanes(2 * target_.lanes(DType::Float32), variable.atom()->left);
+  }
+
+  /// A sweep down the columns jumps through memory, so a lone one takes several cache lines at each
+  /// stop, as long as that leaves enough tasks.
+  int lanes_across(const Expr& extent) const {
+    const int narrowest = 2 * target_.lanes(DType::Float32);
+    const int widest = reductions_.size() == 1 ? 4 * narrowest : narrowest;
+    int lanes = narrowest;
+    while (lanes < widest && extent.bounds().low / lanes >= 16) lanes *= 2;
+    return fit_lanes(lanes, extent);
   }
 
   /// Loops over all variables but the last, unless there is nothing at all to sweep.
