@@ -52,7 +52,7 @@ void bind_pools(nb::module_& module, int dimensions) {
                    const std::optional<Numbers>& stride, const PaddingArgument& padding,
                    const Numbers& dilation, bool ceil_mode,
                    bool return_indices) -> std::variant<Tensor, std::pair<Tensor, Tensor>> {
-        const auto found = MaxPooling{dimensions}.with_indices(
+        auto found = MaxPooling{dimensions}.with_indices(
             x, per_axis(kernel_size),
             {per_axis(stride.value_or(kernel_size)), to_padding(padding), per_axis(dilation),
              ceil_mode});

@@ -116,6 +116,13 @@ def test_same_padding_puts_the_odd_element_after():
     )
 
 
+def test_a_weight_gradient_over_several_slices_of_positions():
+    x, weight, cotangent = drawn(3, 16, 20, 18), drawn(2, 16, 3, 3), drawn(3, 2, 18, 16)
+    gradient = pl.grad(lambda w: pl.sum(pl.conv2d(x, w) * cotangent))(pl.asarray(weight))
+    expected = oracles.conv(x.swapaxes(0, 1), cotangent.swapaxes(0, 1)).swapaxes(0, 1)
+    assert_allclose(gradient, expected, atol=1e-3)
+
+
 def test_empty_operands(device):
     def total(x, weight):
         return pl.sum(
