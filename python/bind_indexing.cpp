@@ -8,15 +8,20 @@ namespace {
 
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
-/// As in Python's own slices, an integer too large for int64 means "past the end".
+/// A plain integer or a symbolic size. As in Python's own slices, one beyond int64 saturates.
+std::optional<Size> plain_size(nb::handle value) {
+  if (PyLong_Check(value.ptr()) != 0) return PyNumber_AsSsize_t(value.ptr(), nullptr);
+  return nb::isinstance<Variable>(value) ? std::nullopt : size_from(value);
+}
+
 std::optional<Size> slice_part(nb::handle value) {
   if (value.is_none()) return std::nullopt;
-  if (PyLong_Check(value.ptr()) != 0) return PyNumber_AsSsize_t(value.ptr(), nullptr);
-  if (const std::optional<Tensor> tensor = tensor_from(value); tensor && tensor->ndim() == 0) {
-    return without_gil([&] { return shape_from_tensor(flatten(*tensor))[0]; });
+  if (std::optional<Size> size = plain_size(value)) return size;
+  if (!nb::isinstance<Variable>(value) || to_tensor(value).ndim() != 0) {
+    throw nb::type_error("the parts of a slice must be integers or None");
   }
-  if (std::optional<Size> size = size_from(value)) return size;
-  throw nb::type_error("the parts of a slice must be integers or None");
+  const Tensor number = flatten(to_tensor(value));
+  return without_gil([&] { return shape_from_tensor(number)[0]; });
 }
 
 Index to_index(nb::handle entry) {
@@ -27,12 +32,11 @@ Index to_index(nb::handle entry) {
                  slice_part(entry.attr("step")).value_or(1).value()};
   }
   if (PyBool_Check(entry.ptr())) return to_tensor(entry);
-  if (PyLong_Check(entry.ptr()) != 0) return Size(PyNumber_AsSsize_t(entry.ptr(), nullptr));
-  if (const std::optional<Tensor> tensor = tensor_from(entry)) return *tensor;
-  if (const std::optional<Size> size = size_from(entry)) return *size;
+  if (const std::optional<Size> size = plain_size(entry)) return *size;
   const Tensor listed = to_tensor(entry);
   // An empty list has no element to tell that it is one of integers.
-  return listed.ndim() > 0 && listed.size(-1) == 0 ? zeros_like(listed, DType::Int64) : listed;
+  const bool is_empty_list = nb::isinstance<nb::list>(entry) && listed.size(-1) == 0;
+  return is_empty_list ? zeros_like(listed, DType::Int64) : listed;
 }
 
 std::vector<Index> to_indices(nb::handle key) {

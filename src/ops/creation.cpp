@@ -106,7 +106,7 @@ Shape ops::checked_shape(const SizeList& sizes, std::string_view name) {
   check_rank(sizes.size());
   Shape shape = to_formulas(sizes);
   for (const Expr& size : shape) {
-    if (assume_at_least(size, 0)) continue;
+    if (is_valid_size(size)) continue;
     fail<ArgumentError>("{}: the shape [{}] has a negative size", name, join(shape));
   }
   return shape;

@@ -73,14 +73,15 @@ Tensors threefry(const Tensors& operands) {
   return {first, second};
 }
 
-/// 64 bits for each element, whose counter is its position plus `first`.
-Words generate(const Shape& shape, const Words& key, int64_t first = 0) {
-  const Tensor position = iota(shape, flatten_index(identity_indices(shape), shape));
-  const Words counter = to_words(position);
-  const Tensor high = assume_at_least(int64_t{1} << 32, element_count(shape))
-                          ? integer(first >> 32)
-                          : counter.high + integer(first >> 32);
-  const Tensors words = composite("threefry", {}, {key.high, key.low, high, counter.low}, threefry);
+/// 64 bits for each element, whose position is its counter. Streams lie 2^62 counts apart.
+Words generate(const Shape& shape, const Words& key, int stream = 0) {
+  constexpr int64_t word = int64_t{1} << 32;
+  const Expr position = flatten_index(identity_indices(shape), shape);
+  const Expr carry = assume_at_least(word, element_count(shape)) ? 0 : floor_divide(position, word);
+  const Tensor high =
+      cast(iota(carry == 0 ? Shape() : shape, carry + (stream << 30)), DType::UInt32);
+  const Tensor low = cast(iota(shape, position), DType::UInt32);
+  const Tensors words = composite("threefry", {}, {key.high, key.low, high, low}, threefry);
   return {words[0], words[1]};
 }
 
@@ -135,6 +136,13 @@ Tensor parameter(const Operand& value, DType dtype, const Shape& shape, std::str
   return broadcast_operand(to_tensor(value, dtype), shape, name);
 }
 
+/// Any integer, signed or not, modulo 2^64.
+Tensor integer_bits(const Operand& value, std::string_view name) {
+  const bool is_widest =
+      std::holds_alternative<uint64_t>(value.contents()) || result_type({value}) == DType::UInt64;
+  return to_tensor(is_widest ? value : as_int64(value, name), DType::UInt64);
+}
+
 /// The position of the largest logit after Gumbel noise is added, with the axis kept.
 Tensor draw_position(const Tensor& logits, int axis, const Words& key) {
   const Tensor chance = inner_fraction(generate(shape_of(logits), key), logits.dtype());
@@ -151,11 +159,9 @@ Variable state() {
 }
 
 Tensor key(const Operand& number) {
-  const Tensor whole = to_tensor(number);
-  if (!is_integer(whole.dtype()) || rank_of(whole) != 0) {
-    fail<ArgumentError>("key: expected one integer, got {}", type_of(whole));
-  }
-  const Words words = to_words(cast(whole, DType::Int64));
+  const Tensor whole = integer_bits(number, "key");
+  if (rank_of(whole) != 0) fail<ArgumentError>("key: expected one integer, got {}", type_of(whole));
+  const Words words = to_words(whole);
   return stack({words.high, words.low});
 }
 
@@ -183,11 +189,11 @@ Tensor normal(const SizeList& shape, const Operand& mean, const Operand& deviati
   const DType wide = working_type(dtype, "normal");
   const Tensor center = parameter(mean, wide, sizes, "normal");
   const Tensor spread = parameter(deviation, wide, sizes, "normal");
-  const Words stream = key_words(key, "normal");
+  const Words chosen = key_words(key, "normal");
   // Box and Muller's method takes two fractions. For float64, each needs a whole block.
-  const Words words = generate(sizes, stream);
-  const Words others = wide == DType::Float64 ? generate(sizes, stream, int64_t{1} << 62)
-                                              : Words{words.low, words.high};
+  const Words words = generate(sizes, chosen);
+  const Words others =
+      wide == DType::Float64 ? generate(sizes, chosen, 1) : Words{words.low, words.high};
   const Tensor radius = sqrt(log(inner_fraction(words, wide)) * -2.0);
   const Tensor angle = inner_fraction(others, wide) * std::numbers::pi;
   return cast(center + radius * elementwise(MapOp::Cos, {angle}) * spread, dtype);
@@ -209,10 +215,7 @@ Tensor randint(const SizeList& shape, const Operand& low, const Operand& high, D
     fail<ArgumentError>("randint: the range does not fit {}", dtype_name(dtype));
   }
   const auto bound = [&](const Operand& value) {
-    const Tensor whole = to_tensor(value);
-    const bool is_widest = whole.dtype() == DType::UInt64;
-    return parameter(is_widest ? whole : as_int64(whole, "randint"), DType::UInt64, sizes,
-                     "randint");
+    return broadcast_operand(integer_bits(value, "randint"), sizes, "randint");
   };
   const Tensor from = bound(low);
   const Tensor width = bound(high) - from;

@@ -114,6 +114,10 @@ std::vector<int> ops::normalize_axes(const Sizes& axes, int rank, std::string_vi
   return found;
 }
 
+bool ops::is_valid_size(const Expr& size) {
+  return Assumptions::is_active() ? assume_at_least(size, 0) : size.bounds().high >= 0;
+}
+
 Sizes ops::listed_axes(const Axes& axes, int rank) {
   const std::vector<int> every = sequence(0, rank);
   return axes.listed().value_or(Sizes(every.begin(), every.end()));
@@ -203,7 +207,7 @@ Tensor reshape(const Tensor& x, const SizeList& shape) {
   check_rank(shape.size());
   const Shape asked = to_formulas(shape);
   for (const Expr& size : asked) {
-    if (size != -1 && !assume_at_least(size, 0)) fail_reshape(x, asked, "a size is negative");
+    if (size != -1 && !is_valid_size(size)) fail_reshape(x, asked, "a size is negative");
   }
   const Shape result = with_missing_size(x, asked);
   if (!assume_equal(element_count(result), element_count(shape_of(x)))) {

@@ -14,6 +14,9 @@ int normalize_axis(int64_t axis, int rank, std::string_view name);
 /// The same for a list, which must not repeat an axis.
 std::vector<int> normalize_axes(const Sizes& axes, int rank, std::string_view name);
 
+/// Whether `size` is not negative. Passes ask too, when it is too late for a guard.
+bool is_valid_size(const Expr& size);
+
 /// The axes as given, or all of them.
 Sizes listed_axes(const Axes& axes, int rank);
 

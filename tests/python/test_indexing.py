@@ -93,6 +93,13 @@ def test_a_plain_integer_out_of_range_is_an_error_at_once():
     assert isinstance(error.value, pl.ArgumentError)
 
 
+def test_sizes_and_tensors_serve_as_integers():
+    assert_gives(BOX[3, :4], lambda x: x[x.shape[0] - 1, : x.shape[1] - 1], BOX)
+    assert_gives(BOX[1:3], lambda x, start: x[start : start + 2], BOX, np.array(1))
+    with pytest.raises(IndexError):
+        pl.asarray(BOX)[np.int32(4)]
+
+
 def test_lists_index_and_iteration_stops():
     x = pl.asarray(BOX)
     np.testing.assert_array_equal(x[[0, 2], [1, 1]], BOX[[0, 2], [1, 1]])

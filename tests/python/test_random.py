@@ -27,8 +27,10 @@ def test_the_generator_gives_the_known_answers_of_random123(key, counter, expect
 
 
 def test_a_counter_has_64_bits():
-    late = pl.random.split(pl.random.key(5 << 32 | 9), 2**40)[7 << 32 | 3]
-    np.testing.assert_array_equal(late, np.concatenate(threefry(KEY, 7, 3)))
+    start = 7 << 32
+    draw = pl.jit(lambda key: pl.random.uniform(2**40, key=key)[start : start + 17] * 2**24)
+    late = draw(pl.random.key(5 << 32 | 9))
+    np.testing.assert_array_equal(late, threefry(KEY, 7, range(17))[0] >> 8)
 
 
 def test_the_stream_is_the_same_eagerly_and_under_jit_and_resumes():
@@ -88,6 +90,23 @@ def test_integers_follow_their_laws():
     assert sorted(np.asarray(pl.random.permutation(67, key=KEY))) == list(range(67))
 
 
+def test_integers_reach_the_ends_of_64_bits():
+    assert_gives([2**64 - 2], lambda: pl.random.randint(1, 2**64 - 2, 2**64 - 1, dtype=pl.uint64))
+    assert_gives([-(2**63)], lambda: pl.random.randint(1, -(2**63), 1 - 2**63))
+    np.testing.assert_array_equal(pl.random.key(2**64 - 1), pl.random.key(-1))
+
+
+def test_a_draw_fuses_with_its_readers():
+    def noisy(x, key):
+        return pl.where(
+            pl.random.bernoulli(x.shape, key=key), x, pl.random.normal(x.shape, key=key)
+        )
+
+    kernels = pl.jit(noisy).profile(pl.ones((8, 1000)), pl.asarray(KEY))
+    (large,) = [kernel for kernel in kernels if kernel.bytes > 1000]
+    assert large.bytes < 2.1 * 8000 * 4
+
+
 def test_parameters_have_gradients():
     noise = np.asarray(pl.random.normal(17, key=KEY))
     slope = pl.grad(lambda deviation: pl.sum(pl.random.normal(17, 0, deviation, key=KEY)))
@@ -102,7 +121,7 @@ def test_parameters_have_gradients():
         ("normal: .* does not broadcast", lambda: pl.random.normal(3, pl.zeros(2))),
         ("randint: there is no integer", lambda: pl.random.randint(3, 2, 2)),
         ("randint: the range does not fit", lambda: pl.random.randint(3, 0, 257, dtype=pl.uint8)),
-        ("key: expected one integer", lambda: pl.random.key(0.5)),
+        ("key: expected integers", lambda: pl.random.key(0.5)),
     ],
 )
 def test_bad_arguments_are_named(message, function):

@@ -25,7 +25,7 @@ CASES = [
         lambda x: pl.full(x.shape, 3, dtype=x.dtype),
         lambda x: np.full_like(x, 3),
         dtypes=NUMBERS + BOOL,
-        covers="full full_int_array",
+        covers="full full_int_array Set",
     ),
     Case(
         "full(shape_from_tensor(sizes), value)",
