@@ -46,23 +46,39 @@ void bind_convolutions(nb::module_& module, int dimensions) {
 
 void bind_pools(nb::module_& module, int dimensions) {
   const std::string suffix = std::to_string(dimensions) + "d";
+  const auto find_maxima = [dimensions](const Tensor& x, const Numbers& kernel_size,
+                                        const std::optional<Numbers>& stride,
+                                        const PaddingArgument& padding, const Numbers& dilation,
+                                        bool ceil_mode) {
+    return MaxPooling{dimensions}.with_indices(
+        x, per_axis(kernel_size),
+        {per_axis(stride.value_or(kernel_size)), to_padding(padding), per_axis(dilation),
+         ceil_mode});
+  };
+  // Two overloads, so that type checkers know that the plain call gives one tensor.
   module.def(
       ("max_pool" + suffix).c_str(),
-      [dimensions](const Tensor& x, const Numbers& kernel_size,
-                   const std::optional<Numbers>& stride, const PaddingArgument& padding,
-                   const Numbers& dilation, bool ceil_mode,
-                   bool return_indices) -> std::variant<Tensor, std::pair<Tensor, Tensor>> {
-        auto found = MaxPooling{dimensions}.with_indices(
-            x, per_axis(kernel_size),
-            {per_axis(stride.value_or(kernel_size)), to_padding(padding), per_axis(dilation),
-             ceil_mode});
+      [find_maxima](const Tensor& x, const Numbers& kernel_size,
+                    const std::optional<Numbers>& stride, const PaddingArgument& padding,
+                    const Numbers& dilation, bool ceil_mode) {
+        return find_maxima(x, kernel_size, stride, padding, dilation, ceil_mode).first;
+      },
+      "x"_a, "kernel_size"_a, "stride"_a = nb::none(), "padding"_a = 0, "dilation"_a = 1,
+      "ceil_mode"_a = false,
+      "The largest element of each window of [batch, channels, spatial...], or NaN if it has one.");
+  module.def(
+      ("max_pool" + suffix).c_str(),
+      [find_maxima](const Tensor& x, const Numbers& kernel_size,
+                    const std::optional<Numbers>& stride, const PaddingArgument& padding,
+                    const Numbers& dilation, bool ceil_mode,
+                    bool return_indices) -> std::variant<Tensor, std::pair<Tensor, Tensor>> {
+        auto found = find_maxima(x, kernel_size, stride, padding, dilation, ceil_mode);
         if (return_indices) return found;
         return found.first;
       },
       "x"_a, "kernel_size"_a, "stride"_a = nb::none(), "padding"_a = 0, "dilation"_a = 1,
-      "ceil_mode"_a = false, "return_indices"_a = false,
-      "The largest element of each window of [batch, channels, spatial...], or NaN if it has one."
-      "\n\n`return_indices` adds the row-major position, within its channel, of the first maximum "
+      "ceil_mode"_a = false, nb::kw_only(), "return_indices"_a,
+      "`return_indices` adds the row-major position, within its channel, of the first maximum "
       "or the last NaN. That element gets the gradient.");
   module.def(("avg_pool" + suffix).c_str(),
              [dimensions](const Tensor& x, const Numbers& kernel_size,

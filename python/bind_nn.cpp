@@ -301,7 +301,8 @@ void bind_sequential(nb::module_& module) {
             }
             new (self.p) Sequential();
           },
-          "layers"_a)
+          "layers"_a,
+          nb::sig("def __init__(self, *layers: collections.abc.Callable[..., typing.Any]) -> None"))
       .def(
           "forward",
           [](Self self, nb::object x) {
