@@ -1,7 +1,6 @@
 #include "graph/primitives.h"
 #include "graph/rows.h"
 #include "graph/traversal.h"
-#include "ops/views.h"
 #include "passes/passes.h"
 
 namespace plait {
@@ -41,7 +40,9 @@ Tensor reduce_in_blocks(const Node& node, const Tensor& source, int axis, int64_
     if (reduced <= axis) outer.push_back(reduced);
   }
   const Tensor total = reduce(whole.op, reduce(whole.op, divided, inner), outer);
-  return reshape(total, node.types[0].shape);
+  Indices at = identity_indices(node.types[0].shape);
+  at.insert(at.begin() + axis, 0);
+  return reindex(total, node.types[0].shape, at);
 }
 
 }  // namespace

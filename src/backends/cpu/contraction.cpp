@@ -226,13 +226,12 @@ class ContractionWriter : KernelWriter {
     const auto number = [&](Value row) { return (row + (tile_.rows - 1)) / tile_.rows * panels; };
     const Value next_step = select(is_last_slice(), zero, slice_.first + slice_depth_);
     const Value depth = builder_.integer(slice_depth_);
-
-    const Value next_strip = tile.in_block - tile.in_strip + strip_rows;
-    const Value has_next = next_strip < task_rows_.count;
-    const Stretch rows{row_, task_rows_.first + select(has_next, next_strip, zero),
-                       builder_.integer(strip_rows)};
-    const Stretch steps{step_, select(has_next, slice_.first, next_step), depth};
     if (packs_left_) {
+      const Value next_strip = tile.in_block - tile.in_strip + strip_rows;
+      const Value has_next = next_strip < task_rows_.count;
+      const Stretch rows{row_, task_rows_.first + select(has_next, next_strip, zero),
+                         builder_.integer(strip_rows)};
+      const Stretch steps{step_, select(has_next, slice_.first, next_step), depth};
       prefetch(space_, evaluator_, {node_.inputs[0], left_indices(), rows, steps},
                number(tile.in_strip) + panel / tile_.width, number(rows.count));
     }
