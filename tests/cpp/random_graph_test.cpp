@@ -52,6 +52,7 @@ TEST_P(RandomGraphs, CompileForOtherProcessors) {
     });
     const Function fused = fuse(simplify(decompose(recognise(simplify(traced)), is_claimed)));
     for (const kernel::Request& request : draft_plan(fused).requests) {
+      if (request.group.schedule == Schedule::Sort) continue;  // It is part of the library.
       EXPECT_TRUE(backend->schedule(request)->compile(nullptr).starts_with("\177ELF")) << seed;
     }
   }
