@@ -14,13 +14,14 @@ TORCH_PYTHON ?= $(TORCH_VENV)/bin/python
 
 CXX_FILES = $(shell find bench cli examples include python src tests -name '*.cpp' -o -name '*.h')
 SITE := $(abspath $(BUILD))/site
-RUN := PYTHONPATH=$(SITE):$(CURDIR)/examples $(VENV)/bin/python
+RUN := PYTHONPATH=$(SITE):$(CURDIR)/examples:$(CURDIR)/tests/python $(VENV)/bin/python
 
 export CCACHE_DIR ?= $(CACHE)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 
-.PHONY: build demo test test-all bench lint format wheel system configure package
+.PHONY: build demo test test-all lint format wheel system configure package torch
+.PHONY: bench bench-inference bench-training bench-calls
 .NOTPARALLEL:
 
 build: package
@@ -31,14 +32,24 @@ demo: package
 
 test: build
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
-	$(RUN) -m pytest $(PYTEST_OPTIONS)
+	PLAIT_EXAMPLES=$(abspath $(BUILD))/examples $(RUN) -m pytest $(PYTEST_OPTIONS)
 
-test-all: $(if $(filter $(TORCH_VENV)/%,$(TORCH_PYTHON)),$(TORCH_VENV)/ready)
+test-all: torch
 	PLAIT_TEST_ALL=1 TORCH_PYTHON=$(TORCH_PYTHON) $(MAKE) test PYTEST_OPTIONS='-m ""'
 
-bench: package
+bench: bench-inference bench-training bench-calls
+
+bench-inference: package
 	cmake --build $(BUILD) --target fma_peak
 	$(RUN) bench/compare.py --fma-peak $(BUILD)/bench/fma_peak $(BENCH_OPTIONS)
+
+bench-training: package torch
+	$(RUN) bench/training.py --torch-python $(TORCH_PYTHON) $(BENCH_OPTIONS)
+
+bench-calls: package torch
+	cmake --build $(BUILD) --target math_calls
+	$(RUN) bench/calls.py
+	$(RUN) bench/flat_math.py --math-calls $(BUILD)/bench/math_calls --torch-python $(TORCH_PYTHON) $(BENCH_OPTIONS)
 
 lint: build
 	clang-format-19 --dry-run --Werror $(CXX_FILES)
@@ -47,7 +58,8 @@ lint: build
 	$(VENV)/bin/mypy
 	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) clang-tidy-19 -p $(BUILD) --quiet
 
-format: $(VENV)/ready
+format: package
+	$(RUN) tools/generate.py
 	clang-format-19 -i $(CXX_FILES)
 	$(VENV)/bin/ruff format
 
@@ -64,6 +76,8 @@ configure: $(VENV)/ready
 	  -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 \
 	  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CXX_FLAGS='-Xclang -fno-pch-timestamp' \
 	  -DPLAIT_WARNINGS_AS_ERRORS=ON -DPLAIT_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(VENV)/bin/python
+
+torch: $(if $(filter $(TORCH_VENV)/%,$(TORCH_PYTHON)),$(TORCH_VENV)/ready)
 
 system:
 	@tools/setup-system.sh

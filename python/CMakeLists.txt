@@ -4,7 +4,9 @@ execute_process(
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS core.cpp)
+file(GLOB bindings CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${bindings})
+target_precompile_headers(_core PRIVATE ../cmake/standard_headers.h binding.h)
 target_link_libraries(_core PRIVATE plait plait_warnings)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
 

@@ -24,6 +24,11 @@ bool is_plain(nb::handle value) {
          PyBytes_Check(object) || PyComplex_Check(object);
 }
 
+bool is_record(nb::handle value) {
+  return nb::hasattr(value.type(), "__dataclass_fields__") &&
+         !nb::cast<bool>(from_package("_trees", "is_module")(value));
+}
+
 /// Splits the arguments of a call into the leaves that may change without compiling again, and a
 /// key for everything else. It walks them in the order of _trees.py.
 struct CallDescription {
@@ -47,6 +52,10 @@ struct CallDescription {
       leaves.append(value);
     } else if (is_plain(value)) {
       key.append(value);
+    } else if (is_record(value)) {
+      for (const nb::handle name : value.type().attr("__dataclass_fields__")) {
+        add(nb::getattr(value, name, nb::none()), depth + 1);
+      }
     } else {
       key.append(reinterpret_cast<uintptr_t>(object));
     }

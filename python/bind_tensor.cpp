@@ -3,7 +3,6 @@
 #include "internal.h"
 #include "plait/debug.h"
 #include "plait/jit.h"
-#include "plait/manipulation.h"
 
 // The Tensor class, and its memory. Arrays cross as plain bytes, so NumPy is handled in Python.
 
@@ -133,6 +132,10 @@ void bind_protocols(TensorClass& tensor) {
   delegate(tensor, "__index__", "to_index", "def __index__(self) -> int");
   delegate(tensor, "__float__", "to_float", "def __float__(self) -> float");
   delegate(tensor, "__complex__", "to_complex", "def __complex__(self) -> complex");
+  delegate(tensor, "__round__", "to_rounded",
+           "def __round__(self, digits: int | None = None, /) -> typing.Any");
+  delegate(tensor, "__contains__", "contains",
+           "def __contains__(self, value: TensorLike, /) -> bool");
   delegate(tensor, "item", "item", "def item(self) -> typing.Any",
            "The only element, as a Python value.");
   delegate(tensor, "tolist", "to_list", "def tolist(self) -> typing.Any",
@@ -143,9 +146,9 @@ void bind_protocols(TensorClass& tensor) {
   tensor.attr("__array_priority__") = 100;
 }
 
-Size leading_size(const Variable& self) {
+int64_t length_of(const Variable& self) {
   if (self.value().ndim() == 0) throw nb::type_error("a tensor of rank 0 has no length");
-  return self.value().size(0);
+  return self.value().size(0).value();
 }
 
 }  // namespace
@@ -156,7 +159,6 @@ TensorClass bind_tensor(nb::module_& module) {
       "A lazy array. Operators record what to compute, and reading elements computes it.\n\n"
       "`x += y` and `x[i] = y` give this object a new value. Tensors that were made from it,\n"
       "and NumPy's views of it, keep the old one.");
-  tensor.attr("__module__") = "plait";
   tensor
       .def_prop_ro(
           "dtype", [](const Variable& self) { return self.value().dtype(); },
@@ -182,14 +184,7 @@ TensorClass bind_tensor(nb::module_& module) {
             return self.value();
           },
           "device"_a, nb::kw_only(), "stream"_a = nb::none(), "The same value on `device`.")
-      .def("__len__", [](const Variable& self) { return leading_size(self).value(); })
-      .def(
-          "__iter__",
-          [](const Variable& self) {
-            leading_size(self);
-            return nb::iter(nb::cast(unstack(self.value())));
-          },
-          nb::sig("def __iter__(self) -> collections.abc.Iterator[Tensor]"));
+      .def("__len__", &length_of);
   bind_protocols(tensor);
   bind_memory(module);
   bind_formula(module);

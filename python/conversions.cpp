@@ -53,8 +53,11 @@ void check_device(nb::handle device) {
 }
 
 std::optional<Tensor> tensor_from(nb::handle value) {
-  const bool is_tensor = nb::isinstance<Variable>(value) || PyFloat_Check(value.ptr()) ||
-                         value.type().is(number_class()) || is_numpy(value);
+  PyObject* object = value.ptr();
+  const bool is_tensor = nb::isinstance<Variable>(value) || PyFloat_Check(object) ||
+                         PyLong_Check(object) || PyComplex_Check(object) ||
+                         value.type().is(number_class()) || value.type().is(size_class()) ||
+                         is_numpy(value);
   return is_tensor ? std::optional(to_tensor(value)) : std::nullopt;
 }
 

@@ -31,4 +31,5 @@ NB_MODULE(_core, module) {
   bind_model(module);
   bind_jit(module);
   bind_transforms(module);
+  tensor.attr("__module__") = "plait";
 }

@@ -1,50 +1,66 @@
 """Plait compiles neural networks and array programs to native code, inside your process."""
 
 import sys as _sys
-from math import e, inf, nan, pi
+from math import e as e, inf as inf, nan as nan, pi as pi
 from typing import Any as _Any
 
-from . import _core, _dtypes, onnx
-from ._arrays import asarray, from_dlpack
-from ._compute import compute, register_function, register_scalar_function, reindex, reindex_reduce
-from ._control_flow import cond, while_loop
+# First, so that an environment's own C++ runtime is loaded rather than the system's older one.
+import numpy as _np
+
+from . import _core, _dtypes, onnx as onnx
+from ._arrays import asarray as asarray, from_dlpack as from_dlpack
+from ._compute import (
+    compute as compute,
+    register_function as register_function,
+    register_scalar_function as register_scalar_function,
+    reindex as reindex,
+    reindex_reduce as reindex_reduce,
+)
+from ._control_flow import cond as cond, while_loop as while_loop
 from ._core import *  # noqa: F403
 from ._inspection import (
-    __array_namespace_info__,
-    debug_nans,
-    eval,
-    explain,
-    lower,
-    print,
-    use_device,
+    __array_namespace_info__ as __array_namespace_info__,
+    debug_nans as debug_nans,
+    eval as eval,
+    explain as explain,
+    lower as lower,
+    print as print,
+    use_device as use_device,
 )
-from ._jit import Compiled, KernelProfile, jit
-from ._model import Model, TensorInfo, load
-from ._transforms import custom_vjp, grad, jvp, stop_gradient, value_and_grad, vjp, vmap
+from ._jit import Compiled as Compiled, KernelProfile as KernelProfile, jit as jit
+from ._model import Model as Model, TensorInfo as TensorInfo, load as load
+from ._transforms import (
+    custom_vjp as custom_vjp,
+    grad as grad,
+    jvp as jvp,
+    stop_gradient as stop_gradient,
+    value_and_grad as value_and_grad,
+    vjp as vjp,
+    vmap as vmap,
+)
 
 __array_api_version__ = "2025.12"
 newaxis = None
 
-bool = _dtypes.numpy_type("bool")
-int8 = _dtypes.numpy_type("int8")
-int16 = _dtypes.numpy_type("int16")
-int32 = _dtypes.numpy_type("int32")
-int64 = _dtypes.numpy_type("int64")
-uint8 = _dtypes.numpy_type("uint8")
-uint16 = _dtypes.numpy_type("uint16")
-uint32 = _dtypes.numpy_type("uint32")
-uint64 = _dtypes.numpy_type("uint64")
-float16 = _dtypes.numpy_type("float16")
-float32 = _dtypes.numpy_type("float32")
-float64 = _dtypes.numpy_type("float64")
-complex64 = _dtypes.numpy_type("complex64")
-complex128 = _dtypes.numpy_type("complex128")
+bool = _np.dtype("bool")
+int8 = _np.dtype("int8")
+int16 = _np.dtype("int16")
+int32 = _np.dtype("int32")
+int64 = _np.dtype("int64")
+uint8 = _np.dtype("uint8")
+uint16 = _np.dtype("uint16")
+uint32 = _np.dtype("uint32")
+uint64 = _np.dtype("uint64")
+float16 = _np.dtype("float16")
+float32 = _np.dtype("float32")
+float64 = _np.dtype("float64")
+complex64 = _np.dtype("complex64")
+complex128 = _np.dtype("complex128")
 string = _dtypes.numpy_type("string")
 
 # So that `import plait.nn` and `from plait.optim import AdamW` work too.
 for _name in ("nn", "optim", "random"):
-    if hasattr(_core, _name):
-        _sys.modules[f"plait.{_name}"] = getattr(_core, _name)
+    _sys.modules[f"plait.{_name}"] = getattr(_core, _name)
 
 
 def __getattr__(name: str) -> _Any:

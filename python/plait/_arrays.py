@@ -1,7 +1,7 @@
 """The way of tensors to and from NumPy, DLPack and Python's own values."""
 
 import sys
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -33,7 +33,7 @@ def asarray(
     if type(obj) is Number:
         return _core.astype(obj.tensor, float if dtype is None else dtype)
     if type(obj) is Size:
-        return _core.full((), obj, dtype=dtype)
+        return _core.full((), cast(int, obj), dtype=dtype)
     if isinstance(obj, list | tuple) and _holds_tensors(obj):
         _refuse_copy(copy, "it is a list")
         return _core.stack([asarray(item, dtype=dtype) for item in obj])
@@ -218,6 +218,14 @@ def to_float(tensor: Tensor) -> float:
 
 def to_complex(tensor: Tensor) -> complex:
     return complex(item(tensor))
+
+
+def to_rounded(tensor: Tensor, digits: int | None = None) -> Any:
+    return round(item(tensor), digits)
+
+
+def contains(tensor: Tensor, value: Any) -> bool:
+    return bool(_core.any(tensor == value))
 
 
 def to_index(tensor: Tensor) -> int:

@@ -16,6 +16,7 @@ import numpy as np
 
 from . import _core
 from ._core import Tensor
+from ._trees import is_module
 
 _LIBRARY_FOLDERS = (
     *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")},
@@ -47,10 +48,6 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _names_in(constant)
-
-
-def is_module(value: Any) -> bool:
-    return callable(getattr(type(value), "parameters", None))
 
 
 def _holds_parameters(value: Any) -> bool:
@@ -113,7 +110,6 @@ class _Search:
             except ValueError:
                 continue  # It has no value yet.
         self._pending += [function.__defaults__, function.__kwdefaults__]
-        # A library's own module classes name the attributes that they use, too.
         names = dict.fromkeys(_names_in(function.__code__))
         self._names.update(names)
         if not _is_library(function):
@@ -128,27 +124,21 @@ class _Search:
         if "__wrapped__" in attributes:
             self._pending.append(attributes["__wrapped__"])
             return
+        kind = type(value)
+        # Plait's own objects use their attributes from C++, where no code names them.
+        is_ours = kind.__module__.startswith("plait.")
+        is_record = kind.__name__.endswith("Namespace") or hasattr(kind, "__dataclass_fields__")
+        if _is_library(kind) and not (is_ours or is_record or is_module(value)):
+            return
         followed = set()
-        if is_module(value):
+        if is_ours or is_module(value):
             self.watches.append(Watch(attributes, ..., len(attributes)))
             for name, item in attributes.items():
-                if _holds_parameters(item) or (
-                    _is_library(type(value)) and not name.startswith("__")
-                ):
+                if is_ours or _holds_parameters(item):
                     followed.add(name)
                     self._follow(attributes, name, item)
-        elif (
-            _is_library(type(value))
-            and not hasattr(value, "__dataclass_fields__")
-            and not _is_namespace(value)
-        ):
-            return
         self._namespaces.append((attributes, followed))
-        self._pending.append(type(value))
-
-
-def _is_namespace(value: Any) -> bool:
-    return type(value).__name__.endswith("Namespace")
+        self._pending.append(kind)
 
 
 def find_watches(roots: Iterable[Any]) -> list[Watch]:
@@ -165,7 +155,7 @@ def _is_equivalent(old: Any, new: Any) -> bool:
         return bool(old.dtype == new.dtype and old.shape == new.shape)
     if isinstance(old, _PLAIN):
         return bool(old == new and (isinstance(old, bytes) or repr(old) == repr(new)))
-    return isinstance(old, list | tuple | dict | np.ndarray) and getattr(old, "dtype", "") != object
+    return isinstance(old, list | tuple | dict | np.ndarray) and getattr(old, "dtype", None) != "O"
 
 
 def replacements(old: list[Watch], new: list[Watch]) -> list[tuple[Tensor, Tensor]] | None:
@@ -209,6 +199,8 @@ def undo_escapes(before: list[Watch]) -> set[tuple[int, Any]]:
     escaped = []
     for watch in before:
         now = _current(watch)
+        is_new_attribute = watch.key is ... and isinstance(watch.place, dict)
+        is_count = type(watch.value) is int and type(now) is int and not is_new_attribute
         if (
             isinstance(watch.value, Tensor)
             and isinstance(now, Tensor)
@@ -220,12 +212,12 @@ def undo_escapes(before: list[Watch]) -> set[tuple[int, Any]]:
             else:
                 watch.place[watch.key] = watch.value
             escaped.append(repr(watch.key) if watch.key is not None else "a nonlocal name")
-        elif type(watch.value) is int and type(now) is int and now != watch.value:
-            if not (watch.key is ... and isinstance(watch.place, dict)):
-                scribbled.add((id(watch.place), watch.key))
+        elif is_count and now != watch.value:
+            scribbled.add((id(watch.place), watch.key))
     if escaped:
         raise _core.ArgumentError(
             f"jit: the function binds {', '.join(escaped)} to a new tensor, which only its first "
-            "call would do. Update the old one in place, as in `w -= step` or `w[...] = new`, or return it"
+            "call would do. Update the old one in place, as in `w -= step` or `w[...] = new`, "
+            "or return it"
         )
     return scribbled

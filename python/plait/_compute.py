@@ -2,7 +2,7 @@
 
 import ctypes
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ Attribute = bool | int | float | str
 _native_functions: list[Any] = []
 
 
-def _call_with_indices(function: Callable[..., Any], indices: list[Tensor]) -> Any:
+def _call_with_indices(function: Callable[..., Any], indices: Sequence[Tensor]) -> Any:
     """A function with one parameter gets several indices as a tuple."""
     parameters = inspect.signature(function).parameters.values()
     kinds = [parameter.kind for parameter in parameters if parameter.default is parameter.empty]
@@ -42,8 +42,8 @@ def compute(shape: Shape, element: Callable[..., Any], /, *, name: str = "") -> 
     )
 
 
-def _index_map(function: Callable[..., Any]) -> Callable[[list[Tensor]], list[Tensor]]:
-    def position(indices: list[Tensor]) -> list[Tensor]:
+def _index_map(function: Callable[..., Any]) -> Callable[[Sequence[Tensor]], list[Tensor]]:
+    def position(indices: Sequence[Tensor]) -> list[Tensor]:
         found = _call_with_indices(function, indices)
         return [asarray(index) for index in _as_sequence(found)]
 
@@ -55,7 +55,7 @@ def _as_sequence(value: Any) -> Sequence[Any]:
 
 
 def reindex(x: Any, shape: Shape, index_map: Callable[..., Any], /, *, fill: Any = 0) -> Tensor:
-    """Reads `x` at `index_map` of each position of `shape`, and `fill` where that is out of range."""
+    """Reads `x` at `index_map` of each position of `shape`, or gives `fill` if out of range."""
     return _core._reindex(asarray(x), shape, _index_map(index_map), fill)
 
 
@@ -110,7 +110,7 @@ def register_function(
     """
 
     def run(
-        inputs: list[Tensor], expected: list[Any], attributes: dict[str, Attribute]
+        inputs: Sequence[Tensor], expected: Sequence[Any], attributes: Mapping[str, Attribute]
     ) -> list[Any]:
         returned = function(*map(to_numpy, inputs), **attributes)
         results = [

@@ -1,6 +1,6 @@
 """Branches and loops inside compiled programs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _core
@@ -20,11 +20,11 @@ def cond(
     first = FlatFunction(if_true, arguments, is_numeric)
     models: list[Tensor] = []
 
-    def trace_first(inside: list[Tensor]) -> list[Tensor]:
+    def trace_first(inside: Sequence[Tensor]) -> list[Tensor]:
         models[:] = first(inside)
         return models
 
-    def trace_second(inside: list[Tensor]) -> list[Tensor]:
+    def trace_second(inside: Sequence[Tensor]) -> list[Tensor]:
         returned = if_false(*arguments.build(inside))
         return _leaves_like(first.result, returned, models, "cond: the second branch")
 
@@ -48,7 +48,7 @@ def while_loop(
     *,
     max_iterations: int | None = None,
 ) -> Any:
-    """Replaces `initial`, a tensor or a tree of them, by `body` of it while `condition` of it holds.
+    """Replaces `initial`, a tensor or a tree of them, by `body` of it while `condition` holds.
 
     The body keeps the form, element types and shapes. With `max_iterations`, the loop stops after
     that many rounds, and can be differentiated in reverse.

@@ -4,13 +4,15 @@ import functools
 import struct
 import types
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from . import _captures, _core
 from ._arrays import asarray
 from ._core import Tensor
 from ._numbers import Number, Size
 from ._trees import Structure, is_array
+
+Result = TypeVar("Result")
 
 # Past this many, the form of call that was compiled first is forgotten.
 _FORM_LIMIT = 64
@@ -65,13 +67,13 @@ class _Form:
         self.traces: list[_Trace] = []
 
 
-class Compiled:
+class Compiled(Generic[Result]):
     """A function that `jit` has wrapped."""
 
-    __wrapped__: Callable[..., Any]
+    __wrapped__: Callable[..., Result]
 
     def __init__(
-        self, function: Callable[..., Any], device: str | None, threads: int | None
+        self, function: Callable[..., Result], device: str | None, threads: int | None
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._options = (device, threads)
@@ -80,7 +82,7 @@ class Compiled:
         self._scribbled: set[tuple[int, Any]] = set()
         self._retired_count = 0
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: Any) -> Result:
         if _core._runs_inline():
             return self.__wrapped__(*args, **kwargs)
         form, leaves, (number, outputs) = self._dispatch(_core._Program.call, args, kwargs)
@@ -89,13 +91,14 @@ class Compiled:
             _core._assign(leaves[position], outputs.pop())
         for position in numbers:
             outputs[position] = outputs[position].item()
-        return result.build(outputs)
+        built: Result = result.build(outputs)
+        return built
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
-        """For such arguments: the kernels, what each fused, why values are stored, and peak memory."""
+        """For such arguments: the kernels, what each fused, why values are stored, peak memory."""
         return str(self._dispatch(_core._Program.explain, args, kwargs)[2])
 
     def profile(self, *args: Any, **kwargs: Any) -> list[KernelProfile]:
@@ -230,8 +233,8 @@ def _stand_in(value: Any, tensor: Tensor, note_use: Callable[[], None]) -> Any:
 
 
 def jit(
-    function: Callable[..., Any], /, *, device: str | None = None, threads: int | None = None
-) -> Compiled:
+    function: Callable[..., Result], /, *, device: str | None = None, threads: int | None = None
+) -> Compiled[Result]:
     """Compiles a function of tensors, in any nesting of lists, tuples and dicts, when it is called.
 
     A size or an integer argument that changes becomes symbolic, so two compiles serve all of them,

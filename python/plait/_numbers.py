@@ -5,6 +5,7 @@ program is tied to that value.
 """
 
 import operator
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -44,10 +45,12 @@ class _StandIn:
         return getattr(self.value(), name)
 
 
-for _name in (
-    "abs bool ceil divmod eq float floor floordiv format ge gt hash int le lt mod ne pos pow rdivmod "
-    "rfloordiv rmod round rpow rtruediv truediv trunc and or xor lshift rshift rand ror rxor rlshift rrshift"
-).split():
+_BY_VALUE = """
+    abs bool ceil float floor format hash int pos round trunc eq ne ge gt le lt
+    divmod floordiv mod pow truediv and or xor lshift rshift
+    rdivmod rfloordiv rmod rpow rtruediv rand ror rxor rlshift rrshift
+"""
+for _name in _BY_VALUE.split():
     setattr(_StandIn, f"__{_name}__", _by_value(f"__{_name}__"))
 
 
@@ -61,7 +64,7 @@ def _on_sizes(symbol: str, name: str, *, reflected: bool = False) -> _Method:
                 if isinstance(other, _core.Tensor)
                 else _with_value(self, name, other)
             )
-        other = other if type(other) is Size else int(other)
+        other = int(other) if isinstance(other, np.integer) else other
         return _core._combine_sizes(symbol, *((other, self) if reflected else (self, other)))
 
     return method
@@ -90,7 +93,7 @@ class Size(_StandIn):
         self.formula = formula
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         """Code that asks `isinstance(size, int)` must not change its mind on the second call."""
         return int
 
@@ -98,10 +101,15 @@ class Size(_StandIn):
         return self.formula.value()
 
     def as_number(self) -> "Number":
-        return Number(_core.full((), self, dtype="float64"), lambda: float(self.value()))
+        return Number(
+            _core.full((), typing.cast(int, self), dtype="float64"), lambda: float(self.value())
+        )
 
     def __repr__(self) -> str:
-        return str(self.formula)
+        try:
+            return repr(self.value())
+        except _core.ArgumentError:
+            return str(self.formula)  # It depends on data.
 
     def __neg__(self) -> Any:
         return self * -1
@@ -158,7 +166,7 @@ class Number(_StandIn):
         self._find_value = find_value
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return float
 
     def value(self) -> float:

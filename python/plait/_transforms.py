@@ -6,9 +6,17 @@ from typing import Any
 
 from . import _core
 from ._arrays import asarray
-from ._captures import is_module
 from ._core import ArgumentError, Tensor
-from ._trees import FlatFunction, Structure, is_array, is_numeric, map_tree, split, tensors_like
+from ._trees import (
+    FlatFunction,
+    Structure,
+    is_array,
+    is_module,
+    is_numeric,
+    map_tree,
+    split,
+    tensors_like,
+)
 
 Function = Callable[..., Any]
 
@@ -60,6 +68,11 @@ def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any], /) 
 
 def _check_primals(primals: Sequence[Any]) -> None:
     for primal in primals:
+        is_opaque = not isinstance(primal, list | tuple | dict | None) and not is_module(primal)
+        if is_opaque and not split(primal, is_numeric)[0]:
+            raise ArgumentError(
+                f"grad: a {type(primal).__name__} holds nothing to differentiate for"
+            )
         if is_numeric(primal) and not _core.isdtype(
             asarray(primal).dtype, ("real floating", "complex floating")
         ):
@@ -128,7 +141,7 @@ def value_and_grad(
 def grad(
     function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Function:
-    """As `value_and_grad`, for the gradient alone, or with `has_aux` for it and the second result."""
+    """As `value_and_grad`, for the gradient alone, or with `has_aux` for it and the aux part."""
     both = value_and_grad(function, argnums, has_aux=has_aux)
 
     @functools.wraps(function, updated=())
@@ -200,7 +213,7 @@ def custom_vjp(
         flat = FlatFunction(function, arguments)
 
         def rule(
-            inputs: list[Tensor], results: list[Tensor], cotangents: list[Tensor]
+            inputs: Sequence[Tensor], results: Sequence[Tensor], cotangents: Sequence[Tensor]
         ) -> list[Any]:
             given = backward(
                 arguments.build(inputs), flat.result.build(results), flat.result.build(cotangents)

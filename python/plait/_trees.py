@@ -1,6 +1,7 @@
-"""Nested lists, tuples and dicts, taken apart into their leaves and put together again."""
+"""Nested lists, tuples, dicts and dataclasses, taken apart into leaves and put together again."""
 
 import collections
+import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,18 @@ def is_numeric(value: Any) -> bool:
     return is_array(value) or isinstance(value, int | float | complex)
 
 
+def _is_record(value: Any) -> bool:
+    return hasattr(type(value), "__dataclass_fields__") and not is_module(value)
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    return {name: getattr(record, name, None) for name in type(record).__dataclass_fields__}
+
+
+def is_module(value: Any) -> bool:
+    return callable(getattr(type(value), "parameters", None))
+
+
 def _like(model: Any, items: Iterable[Any]) -> Any:
     """A container of the type of `model`, with these items, or for a dict these values."""
     if isinstance(model, collections.defaultdict):
@@ -28,6 +41,12 @@ def _like(model: Any, items: Iterable[Any]) -> Any:
 
 
 def map_tree(function: Callable[[Any], Any], tree: Any) -> Any:
+    if _is_record(tree):
+        # Not through its constructor, which may look at the values.
+        record = copy.copy(tree)
+        for name, child in map_tree(function, _fields(tree)).items():
+            object.__setattr__(record, name, child)
+        return record
     if not isinstance(tree, list | tuple | dict):
         return function(tree)
     children = tree.values() if isinstance(tree, dict) else tree
@@ -66,6 +85,10 @@ class Structure:
 def _match(skeleton: Any, tree: Any, what: str, same_others: bool) -> Iterator[Any]:
     if skeleton is _LEAF:
         yield tree
+    elif _is_record(skeleton) and type(tree) is type(skeleton):
+        yield from _match(_fields(skeleton), _fields(tree), what, same_others)
+    elif _is_record(skeleton):
+        raise ArgumentError(f"{what}: expected {_name(skeleton)}, got {_name(tree)}")
     elif isinstance(skeleton, dict):
         if not isinstance(tree, dict) or tree.keys() != skeleton.keys():
             raise ArgumentError(
@@ -118,6 +141,6 @@ class FlatFunction:
         self._is_leaf = is_leaf
         self.result: Structure
 
-    def __call__(self, tensors: list[Tensor]) -> list[Tensor]:
+    def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         results, self.result = split(self._function(*self._arguments.build(tensors)), self._is_leaf)
         return results

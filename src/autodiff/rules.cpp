@@ -130,7 +130,8 @@ struct Rule {
 
   Tensors operator()(const Contract& /*contract*/) const {
     return each_wanted(2, [&](int position) {
-      return position == 0 ? matmul(cotangent(), matrix_transpose(operand(1))) : right_cotangent();
+      return position == 0 ? matmul(cotangent(), matrix_transpose(conj(operand(1))))
+                           : right_cotangent();
     });
   }
 
@@ -149,7 +150,7 @@ struct Rule {
                             {element_count(part(shape, count(own), row_axis + 1)), shape.back()}));
     };
     return reshape(
-        matmul(matrix_transpose(with_rows_merged(operand(0))), with_rows_merged(cotangent())),
+        matmul(matrix_transpose(with_rows_merged(conj(operand(0)))), with_rows_merged(cotangent())),
         right);
   }
 

@@ -15,7 +15,7 @@
 namespace plait {
 namespace {
 
-/// Extern functions see their operands in the types that the user gave them, not in storage form.
+/// For the externs whose operands had no other type before they were lowered.
 Function with_declared_types(const Function& function) {
   return rewrite(function, [](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
     if (node.as<Extern>() == nullptr || !node.as<Extern>()->declared.empty()) return std::nullopt;
@@ -41,7 +41,7 @@ class Compilation {
   std::unique_ptr<Executable> run(const Function& traced, const std::vector<Guard>& guards) {
     Function graph = stage("traced", traced);
     graph = decompose(graph, [](const Composite& whole) { return !holds_host_steps(whole); });
-    graph = with_declared_types(lower_types(with_declared_types(graph)));
+    graph = with_declared_types(lower_types(graph));
     graph = backend_.is_interpreter() ? divide_at_host_steps(graph) : optimise(graph);
     Draft draft = draft_plan(graph, options_.updates, options_.requirements);
     draft.plan.guards = guards;

@@ -27,6 +27,8 @@ Tensors find_prepared_values(const Function& function) {
   TensorSet seen;
   topological_order(function.outputs, [&](const Tensor& tensor) {
     if (!fixed.contains(tensor) || as<Reindex>(tensor) != nullptr) return false;
+    // Counting is cheaper than reading the counts.
+    if (is_map(tensor, MapOp::Cast) && as<Iota>(input_of(tensor)) != nullptr) return false;
     if (!Node::of(tensor).inputs.empty() && seen.insert(tensor).second) found.push_back(tensor);
     return true;
   });

@@ -1,5 +1,9 @@
 #include "compiler/step_order.h"
 
+#include <utility>
+
+#include "compiler/failing_steps.h"
+
 namespace plait {
 namespace {
 
@@ -8,20 +12,12 @@ constexpr int64_t typical_size = 64;
 
 bool is_step(const Node& node) { return node.as<Group>() != nullptr || is_host_step(node); }
 
-bool group_has(const Node& step, const std::function<bool(const Node&)>& test) {
-  const auto* group = step.as<Group>();
-  return group != nullptr && std::ranges::any_of(topological_order(group->body.outputs),
-                                                 [&](const Node* node) { return test(*node); });
-}
-
-bool may_fail(const Node& step) {
-  return group_has(step, [](const Node& node) { return !indexed_axes(node).empty(); });
-}
-
 /// A user's code could look at the state while it is half written.
 bool runs_foreign_code(const Node& step) {
+  const auto is_call = [](const Node* node) { return is_map(node->result(), MapOp::Call); };
+  const auto* group = step.as<Group>();
   return is_host_step(step) ||
-         group_has(step, [](const Node& node) { return is_map(node.result(), MapOp::Call); });
+         (group != nullptr && std::ranges::any_of(topological_order(group->body.outputs), is_call));
 }
 
 double estimated_bytes(const Tensor& tensor) {
@@ -52,9 +48,7 @@ class StepOrderer {
       }
     }
     plain_ = topological_order(joined(sources, outputs));
-    for (const Node* node : plain_) {
-      if (may_fail(*node)) may_yet_fail_.insert(node);
-    }
+    may_yet_fail_ = steps_that_may_fail(plain_);
   }
 
   Nodes order() && {
@@ -68,6 +62,7 @@ class StepOrderer {
         if (done_.contains(next)) continue;
         place(next);
         add_urgent_neighbours(*next, due);
+        if (may_yet_fail_.empty() && !std::exchange(may_update_, true)) add_scalar_steps(due);
       }
     }
     return std::move(order_);
@@ -78,6 +73,14 @@ class StepOrderer {
     order_.push_back(node);
     done_.insert(node);
     may_yet_fail_.erase(node);
+  }
+
+  /// Updates wait for numbers such as the step's size, which cost nothing to have early.
+  void add_scalar_steps(Nodes& due) const {
+    const auto is_scalar = [](const TensorType& type) { return element_count(type.shape) == 1; };
+    for (const Node* step : plain_) {
+      if (std::ranges::all_of(step->types, is_scalar) && is_ready(*step)) due.push_back(step);
+    }
   }
 
   /// The steps that read what `step` made, or that waited for it to read a state.
@@ -125,6 +128,7 @@ class StepOrderer {
   Nodes order_;
   std::unordered_set<const Node*> done_;
   std::unordered_set<const Node*> may_yet_fail_;
+  bool may_update_ = false;
 };
 
 /// Whether a step reads each element of `old` only to compute the same position of its results.
@@ -162,10 +166,11 @@ std::vector<Update> updates_in_place(const Function& fused, const Nodes& order,
                                      std::vector<Update> updates) {
   if (updates.empty()) return {};
   std::unordered_map<const Node*, int> positions;
+  const std::unordered_set<const Node*> may_fail = steps_that_may_fail(order);
   int last_to_fail = -1;
   for (const Node* node : order) {
     if (runs_foreign_code(*node)) return {};
-    if (may_fail(*node)) last_to_fail = count(positions);
+    if (may_fail.contains(node)) last_to_fail = count(positions);
     positions.emplace(node, count(positions));
   }
   const Uses uses(fused);

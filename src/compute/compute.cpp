@@ -5,6 +5,7 @@
 #include "compute/axes.h"
 #include "graph/formulas.h"
 #include "graph/pending.h"
+#include "graph/staging.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/promotion.h"
@@ -94,6 +95,7 @@ Tensor compute(const SizeList& shape, const ElementFunction& element, const std:
   std::optional<OriginScope> scope;
   if (!name.empty()) scope.emplace(name);
   const Tensors indices = map_each(checked_shape(shape, "compute"), make_axis);
+  const PlaceholderScope tracing;
   Tensor result = element(indices);
   for (auto index = indices.rbegin(); index != indices.rend(); ++index)
     result = bind_axis(result, *index, std::nullopt);

@@ -1,7 +1,10 @@
 #include "graph/formulas.h"
 
 #include "base/terms.h"
+#include "graph/known_values.h"
+#include "graph/pending.h"
 #include "graph/primitives.h"
+#include "graph/rows.h"
 
 namespace plait {
 namespace {
@@ -29,6 +32,24 @@ std::optional<Expr> combine(MapOp op, const Expr& x, const Expr& y) {
   }
 }
 
+/// A short Iota is folded into its values as soon as it is made. This finds its formula again.
+std::optional<Expr> fit_line(const Tensor& tensor) {
+  const std::optional<std::vector<Expr>> values = known_values(tensor);
+  if (!values || values->empty() || !std::ranges::all_of(*values, is_modest)) return std::nullopt;
+  const Shape& shape = shape_of(tensor);
+  const Shape strides = row_major_strides(shape);
+  Expr line = values->front();
+  for (const int axis : varying_axes(shape)) {
+    line = line +
+           ((*values)[strides[axis].offset()] - values->front()) * Expr::index(axis, shape[axis]);
+  }
+  for (int position = 0; position < count(*values); ++position) {
+    if (substitute_indices(line, unflatten_index(position, shape)) != (*values)[position])
+      return std::nullopt;
+  }
+  return line;
+}
+
 }  // namespace
 
 std::optional<Expr> combine_formulas(MapOp op, const std::vector<Expr>& operands) {
@@ -39,12 +60,11 @@ std::optional<Expr> combine_formulas(MapOp op, const std::vector<Expr>& operands
 
 std::optional<Expr> formula_of(const Tensor& tensor) {
   if (tensor.dtype() != DType::Int64) return std::nullopt;
+  const auto lock = hold_still(tensor);
   if (const auto* positions = as<Iota>(tensor)) return positions->value;
-  const std::optional<Tensor> element = repeated_element(tensor);
-  if (element && as<Literal>(*element) != nullptr) return as<Literal>(*element)->values[0];
-  const std::optional<Scalar> number = repeated_constant(tensor);
-  return number && is_modest(number->integer()) ? std::optional<Expr>(number->integer())
-                                                : std::nullopt;
+  const Reindex* view = as_view(tensor);
+  const std::optional<Expr> formula = fit_line(view != nullptr ? input_of(tensor) : tensor);
+  return formula && view != nullptr ? substitute_indices(*formula, view->indices) : formula;
 }
 
 }  // namespace plait

@@ -10,7 +10,8 @@ namespace plait {
 /// algebra can say it, in a form that is short and far from overflow.
 std::optional<Expr> combine_formulas(MapOp op, const std::vector<Expr>& operands);
 
-/// Each element of an int64 tensor as a formula of its position, if it is an Iota or one number.
+/// Each element of an int64 tensor as a formula of its position, if it is an Iota, or known
+/// values that are evenly spaced.
 std::optional<Expr> formula_of(const Tensor& tensor);
 
 }  // namespace plait

@@ -11,6 +11,9 @@ namespace {
 
 thread_local std::string current_origin;
 
+/// The estimate counts a shared operand once for each path, so it can double with each node.
+constexpr int64_t largest_backlog = int64_t{1} << 40;
+
 }  // namespace
 
 OriginScope::OriginScope(std::string origin)
@@ -34,7 +37,7 @@ Tensors Node::make(Operation operation, Tensors inputs, std::vector<TensorType> 
   node->serial = next_serial();
   for (const Tensor& operand : node->inputs) {
     node->is_traced |= of(operand).is_traced;
-    node->backlog = std::max(node->backlog.load(), of(operand).backlog + 1);
+    node->backlog = std::min(node->backlog + of(operand).backlog + 1, largest_backlog);
   }
   if (const auto* stored = node->as<Constant>()) {
     node->backlog = backlog_of(stored->weight->array);

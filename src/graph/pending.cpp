@@ -8,8 +8,10 @@ namespace plait {
 namespace {
 
 /// A graph is looked at when its estimate passes this, and computed if half of it is real.
-constexpr int64_t backlog_limit = 512;
-constexpr int64_t bytes_per_unit = int64_t{64} << 10;
+constexpr int64_t backlog_limit = 2048;
+constexpr int64_t bytes_per_unit = int64_t{32} << 10;
+
+constexpr int64_t small_elements = 4096;
 
 thread_local int allowances = 0;
 
@@ -49,26 +51,26 @@ Counts largest_sources(const Nodes& order) {
   return largest;
 }
 
+/// An outer product on its way to a sum may not even fit in memory.
+bool is_expansion(const Node& node, const Counts& largest) {
+  return elements_of(node) > std::max(largest.at(&node), small_elements);
+}
+
 bool is_stored_form(const Node& node) {
   return !node.inputs.empty() && node.as<Reindex>() == nullptr && !node.is_traced;
 }
 
-/// Estimates go stale as parts of a graph are computed, and count arrays that are in use anyway.
+/// Estimates go stale as parts of a graph are computed. They count shared nodes many times, and
+/// arrays that are in use anyway.
 void measure_backlog(const Nodes& order, const Tensor& tensor) {
   const auto held = held_outside(order, {tensor});
+  int64_t total = 0;
   for (const Node* node : order) {
-    if (node->inputs.empty()) continue;
-    int64_t deepest = 0;
-    int64_t arrays = 0;
-    for (const Tensor& operand : node->inputs) {
-      const Node& source = Node::of(operand);
-      if (source.as<Constant>() == nullptr) {
-        deepest = std::max(deepest, source.backlog.load());
-      } else if (!held.contains(&source)) {
-        arrays += source.backlog;
-      }
+    if (node->as<Constant>() == nullptr) {
+      node->backlog = ++total;
+    } else if (!held.contains(node)) {
+      total += node->backlog;
     }
-    node->backlog = deepest + arrays + 1;
   }
 }
 
@@ -85,13 +87,11 @@ std::unique_lock<std::recursive_mutex> hold_still(const Tensor& tensor) {
 
 Nodes worth_keeping(const Nodes& order, const Tensors& requested) {
   const auto held = held_outside(order, requested);
-  Counts largest = largest_sources(order);
+  const Counts largest = largest_sources(order);
   Nodes kept;
   for (const Node* node : order) {
     if (!held.contains(node) || !is_stored_form(*node)) continue;
-    // An outer product on its way to a sum may not even fit in memory.
-    const bool is_expansion = elements_of(*node) > largest[node];
-    if (!is_expansion) kept.push_back(node);
+    if (!is_expansion(*node, largest)) kept.push_back(node);
   }
   return kept;
 }
@@ -118,8 +118,13 @@ void limit_backlog(const Tensor& tensor) {
     const auto lock = hold_all_still();
     const Nodes order = topological_order({tensor});
     measure_backlog(order, tensor);
-    const bool is_expansion = elements_of(node) > largest_sources(order)[&node];
-    if (node.backlog < (is_expansion ? 4 * backlog_limit : backlog_limit / 2)) return;
+    const int64_t tolerated =
+        is_expansion(node, largest_sources(order)) ? 4 * backlog_limit : backlog_limit / 2;
+    if (node.backlog < tolerated) {
+      // The next look comes only after as many nodes again.
+      node.backlog = std::min(node.backlog.load(), backlog_limit / 2);
+      return;
+    }
   }
   eval({tensor});
 }

@@ -33,6 +33,7 @@ struct Frame {
 };
 
 thread_local Frame* innermost = nullptr;
+thread_local int placeholder_scopes = 0;
 
 Frame::Frame(const StagingOptions& chosen)
     : options(chosen), outer(std::exchange(innermost, this)) {}
@@ -52,10 +53,12 @@ Tensor value_within(const Variable& variable, Frame* frame) {
 }
 
 Tensor value_around(const Variable& variable, Frame* frame) {
-  if (!frame->options.reads_variables_afresh) return value_within(variable, frame->outer);
+  Tensor outside = value_within(variable, frame->outer);
+  // A reduce axis that was declared out there has no value to read.
+  if (!frame->options.reads_variables_afresh || outside.is_traced()) return outside;
   Tensor& placeholder = frame->reads[&Variable::Cell::of(variable)];
   if (!Node::is_set(placeholder)) {
-    placeholder = input("", type_of(value_within(variable, nullptr)));
+    placeholder = input("", type_of(outside));
     frame->read.push_back(variable);
   }
   return placeholder;
@@ -125,7 +128,10 @@ Tensors Staged::commit(const Tensors& outputs) const {
   return part(outputs, effect_count, first_update);
 }
 
-bool is_staging() { return innermost != nullptr; }
+PlaceholderScope::PlaceholderScope() { ++placeholder_scopes; }
+PlaceholderScope::~PlaceholderScope() { --placeholder_scopes; }
+
+bool is_staging() { return innermost != nullptr || placeholder_scopes > 0; }
 
 bool runs_once() {
   for (const Frame* frame = innermost; frame != nullptr; frame = frame->outer) {

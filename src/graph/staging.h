@@ -41,7 +41,16 @@ struct Staged {
 Staged stage(const Tensors& placeholders, const Definition& definition,
              const StagingOptions& options = {});
 
-/// Whether this thread is inside `stage`.
+/// Marks code that works on placeholders without `stage`, as the formula of a `compute` does.
+class PlaceholderScope {
+ public:
+  PlaceholderScope();
+  ~PlaceholderScope();
+  PlaceholderScope(const PlaceholderScope&) = delete;
+  PlaceholderScope& operator=(const PlaceholderScope&) = delete;
+};
+
+/// Whether this thread is inside `stage` or a PlaceholderScope.
 bool is_staging();
 
 /// Has `token`, of rank 0, computed even though nothing reads it, after all earlier effects.

@@ -7,6 +7,10 @@
 namespace plait {
 namespace {
 
+bool fit(const Tensors& inside, const std::vector<TensorType>& outside) {
+  return map_each(inside, type_of) == outside;
+}
+
 /// Each call says whether the node is well formed.
 struct Checker {
   const Shape& operand_shape(int position) const { return shape_of(node.inputs[position]); }
@@ -23,8 +27,7 @@ struct Checker {
   }
 
   bool matches(const Function& body) const {
-    return map_each(body.inputs, type_of) == map_each(node.inputs, type_of) &&
-           map_each(body.outputs, type_of) == node.types;
+    return fit(body.inputs, map_each(node.inputs, type_of)) && fit(body.outputs, node.types);
   }
 
   bool operator()(const Input& /*input*/) const { return inputs.contains(node.result()); }
@@ -40,19 +43,16 @@ struct Checker {
   bool operator()(const Bind& /*bind*/) const { return type == TensorType{DType::Int64, {}}; }
 
   bool operator()(const Branch& branch) const {
+    const Tensors operands = part(node.inputs, 1, count(node.inputs));
     return std::ranges::all_of(branch.cases, [&](const Function& body) {
-      return map_each(body.inputs, type_of) ==
-                 map_each(part(node.inputs, 1, count(node.inputs)), type_of) &&
-             map_each(body.outputs, type_of) == node.types;
+      return fit(body.inputs, map_each(operands, type_of)) && fit(body.outputs, node.types);
     });
   }
 
   bool operator()(const While& loop) const {
-    const auto carried = [&](const Tensors& all) {
-      return map_each(part(all, 0, loop.carried), type_of);
-    };
-    return map_each(loop.body.inputs, type_of) == map_each(node.inputs, type_of) &&
-           carried(loop.body.outputs) == carried(node.inputs) &&
+    const std::vector<TensorType> operands = map_each(node.inputs, type_of);
+    return fit(loop.condition.inputs, operands) && fit(loop.body.inputs, operands) &&
+           fit(part(loop.body.outputs, 0, loop.carried), part(operands, 0, loop.carried)) &&
            (loop.bound || loop.carried == count(node.types));
   }
 

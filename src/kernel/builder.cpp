@@ -235,6 +235,18 @@ Value any(Value mask) {
   return mask.lanes() == 1 ? mask : mask.builder->pure(Opcode::Any, {DType::Bool}, {mask});
 }
 
+Values transpose(Values square) {
+  for (int run = 1; run < count(square); run *= 2) {
+    for (int row = 0; row < count(square); ++row) {
+      if ((row & run) != 0) continue;
+      const Values pair{square[row], square[row + run]};
+      square[row] = pair[0].builder->pure(Opcode::Interleave, pair[0].type(), pair, run);
+      square[row + run] = pair[0].builder->pure(Opcode::Interleave, pair[0].type(), pair, -run);
+    }
+  }
+  return square;
+}
+
 Value fold_lanes(Value value, const std::function<Value(Value, Value)>& combine) {
   while (value.lanes() > 1) {
     const Type half{value.dtype(), value.lanes() / 2};

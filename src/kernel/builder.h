@@ -103,6 +103,8 @@ Value convert(Value value, DType dtype);
 Value bitcast(Value value, DType dtype);
 Value broadcast(Value value, int lanes);
 Value any(Value mask);
+/// Of as many vectors as each has lanes.
+Values transpose(Values square);
 /// Combines the lanes in pairs, down to a scalar.
 Value fold_lanes(Value value, const std::function<Value(Value, Value)>& combine);
 

@@ -12,7 +12,7 @@ struct Request {
   Group group;
   /// In elements, for each input and then each result.
   std::vector<Shape> strides;
-  /// For each Gather, the number under which it reports its first axis.
+  /// For each Gather and Scatter, the number under which it reports its first axis.
   std::unordered_map<const Node*, int> first_checks;
 };
 

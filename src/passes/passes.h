@@ -8,11 +8,25 @@
 
 namespace plait {
 
+/// The same function on the same memory, without complex, int4 or string values.
+Function lower_types(const Function& function);
+
 /// Merges equal nodes, composes views, and moves broadcasts after the arithmetic.
 Function simplify(const Function& function);
 
-/// Turns softmax, and then attention, into their composites, however they were spelled.
+/// Finds contractions, and turns softmax and then attention into their composites, however they
+/// were spelled.
 Function recognise(const Function& function);
+
+/// Turns each sum of products whose factors both lack an axis of the other into a contraction.
+Function find_contractions(const Function& function);
+
+/// Swaps the operands of a contraction that is only read transposed, as a weight's gradient is.
+Function orient_contractions(const Function& function);
+
+/// Reduces in two stages where there are too few results to share among threads. The blocks depend
+/// on the shape alone.
+Function split_reductions(const Function& function);
 
 /// Replaces each composite by its body, unless `keep` wants it whole.
 Function decompose(const Function& function, const std::function<bool(const Composite&)>& keep);
@@ -23,6 +37,10 @@ Function merge_contractions(const Function& function);
 
 /// Packs the constant right operands of contractions in panels of `panel_width` columns.
 Function pack_weights(const Function& function, const std::function<int(DType)>& panel_width);
+
+/// Groups for an interpreter: one for the whole graph, or if the runtime has steps of its own to
+/// take in between, one for each node.
+Function divide_at_host_steps(const Function& function);
 
 /// Divides the graph into Groups. Every output becomes a distinct result of one.
 Function fuse(const Function& function);

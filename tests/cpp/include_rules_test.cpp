@@ -15,9 +15,13 @@ using Prefixes = std::vector<std::string>;
 /// For each folder, what the paths that it includes may start with.
 std::map<std::string, Prefixes> include_rules() {
   const Prefixes base{"base/", "plait/error.h", "plait/dtype.h"};
-  const Prefixes runtime = joined(base, {"runtime/"});
-  const Prefixes graph = joined(base, {"graph/", "runtime/array.h", "plait/tensor.h"});
-  const Prefixes ops = joined(graph, {"ops/"});
+  const Prefixes runtime = joined(base, {"runtime/", "plait/attributes.h"});
+  const Prefixes graph = joined(base, {"graph/", "runtime/array.h", "plait/attributes.h",
+                                       "plait/size.h", "plait/tensor.h", "plait/variable.h"});
+  // The public headers declare the operators.
+  const Prefixes ops = joined(graph, {"ops/", "plait/", "runtime/externs.h", "runtime/strings.h"});
+  const Prefixes autodiff = joined(ops, {"passes/", "autodiff/"});
+  const Prefixes libraries = joined(autodiff, {"runtime/", "formats/", "compiler/"});
   const Prefixes backends = joined(ops, {"passes/", "kernel/", "runtime/", "backends/backend.h"});
   return {
       {"include/plait", {"plait/"}},
@@ -27,15 +31,19 @@ std::map<std::string, Prefixes> include_rules() {
       {"src/graph", graph},
       {"src/ops", ops},
       {"src/passes", joined(ops, {"passes/"})},
-      {"src/kernel", joined(graph, {"kernel/"})},
+      {"src/autodiff", autodiff},
+      {"src/compute", joined(autodiff, {"compute/"})},
+      {"src/kernel", joined(graph, {"kernel/", "runtime/externs.h"})},
       {"src/backends", backends},
       {"src/backends/cpu", joined(backends, {"backends/cpu/"})},
       {"src/backends/reference",
        joined(graph, {"runtime/", "backends/backend.h", "backends/reference/"})},
-      {"src/compiler", joined(backends, {"backends/", "formats/", "compiler/", "plait/"})},
-      {"src/onnx", joined(ops, {"runtime/", "formats/", "compiler/", "onnx/", "plait/"})},
+      {"src/compiler", joined(backends, {"backends/", "formats/", "autodiff/", "compiler/"})},
+      {"src/onnx", joined(libraries, {"onnx/"})},
+      {"src/nn", joined(libraries, {"nn/"})},
+      {"src/math", joined(libraries, {"backends/cpu/backend.h"})},
       {"cli", {"plait/", "commands.h"}},
-      {"python", {"plait/"}},
+      {"python", {"plait/", "binding.h", "internal.h", "layer_arguments.h"}},
       {"examples", {"plait/"}},
       {"bench", {"plait/"}},
   };

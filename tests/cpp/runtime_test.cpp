@@ -75,7 +75,7 @@ TEST(Results, HaveTheSameBitsAtAnyThreadCountAndInAnyFloatMode) {
   const Definition definition = [&](const Tensors& x) {
     const Tensor states = standardize(matmul(x[0], weights), {-1}, 1e-5).value;
     const Tensor mixed = matmul(softmax(matmul(states, swap_axes(x[0], 0, 1)), -1), states);
-    return Tensors{mixed * 1e-40, sum(mixed, {0})};
+    return Tensors{mixed * 1e-40, sum_over(mixed, {0})};
   };
   const std::vector<Array> inputs{random_floats({301, 96}, 1)};
   const std::vector<Array> expected = compile(matrix, definition, cpu::host_target(), 1)(inputs);

@@ -120,7 +120,8 @@ void expect_matches_reference(CompiledFunction& function, const std::vector<Tens
   const std::vector<FencedArray> outputs = map_each(expected, fence);
 
   const auto [executable, symbols] = function.prepare_call(inputs);
-  executable->run_into(fenced_inputs, map_each(outputs, unwrap), symbols, {function.threads()});
+  std::vector<Array> fenced_outputs = map_each(outputs, unwrap);
+  executable->run_into(fenced_inputs, fenced_outputs, symbols, {function.threads()});
   for (int n = 0; n < count(outputs); ++n) {
     EXPECT_TRUE(agree(outputs[n].array, expected[n], tolerance)) << "output " << n;
     EXPECT_TRUE(outputs[n].is_intact()) << "output " << n;

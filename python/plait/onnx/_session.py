@@ -6,9 +6,9 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
+from .._arrays import to_numpy
 from .._core import ArgumentError
 from .._model import ModelSource, TensorInfo, load
-from .._arrays import to_numpy
 
 _ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
 

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "graph/traversal.h"
+
+namespace plait {
+
+/// The steps that are the first to check some indices. The scatter of a lookup's gradient comes at
+/// the end of a backward pass, but cannot fail once the lookup has not.
+std::unordered_set<const Node*> steps_that_may_fail(const Nodes& order);
+
+}  // namespace plait
