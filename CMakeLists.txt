@@ -3,6 +3,7 @@ project(plait VERSION 0.1.0 LANGUAGES C CXX)
 
 option(PLAIT_BUILD_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
 option(PLAIT_BUILD_PYTHON "Build the Python extension" OFF)
+option(PLAIT_UNITY_BUILD "Compile each folder as one unit" ON)
 option(PLAIT_WARNINGS_AS_ERRORS "Stop at any compiler warning" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -27,9 +28,25 @@ target_compile_options(plait_warnings INTERFACE
   # Clang reports what libstdc++ 12's own stable_sort calls.
   $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 
+# Each folder is one translation unit, since most of the time for a small file goes on the templates
+# of the standard library. So private names must differ within a folder.
+function(plait_group_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${PLAIT_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+  get_target_property(files ${target} SOURCES)
+  foreach(file IN LISTS files)
+    cmake_path(GET file PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    if(file MATCHES "/llvm_|/target.cpp")
+      set(group llvm)
+    endif()
+    set_source_files_properties(${file} PROPERTIES UNITY_GROUP "folder_${group}")
+  endforeach()
+endfunction()
+
 # The tests link these objects directly, to reach what the shared library hides.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(plait_objects OBJECT ${sources})
+plait_group_by_folder(plait_objects)
 target_include_directories(plait_objects PUBLIC include src)
 target_link_libraries(plait_objects PUBLIC plait_dependencies PRIVATE plait_warnings)
 # Constants must fold to the same bits on every machine.

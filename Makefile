@@ -56,7 +56,7 @@ lint: build
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
-	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) clang-tidy-19 -p $(BUILD) --quiet
+	run-clang-tidy-19 -quiet -p $(BUILD) -j $(JOBS) -config-file .clang-tidy '/Unity/|$(CURDIR)/(bench|examples)/'
 
 format: package
 	$(RUN) tools/generate.py

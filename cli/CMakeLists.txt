@@ -1,4 +1,5 @@
 add_executable(plait_command main.cpp inputs.cpp run.cpp bench.cpp)
+plait_group_by_folder(plait_command)
 set_target_properties(plait_command PROPERTIES
   OUTPUT_NAME plait RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH $ORIGIN)
 target_include_directories(plait_command SYSTEM PRIVATE ${CLI11_INCLUDE_DIR})

@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB bindings CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${bindings})
-target_precompile_headers(_core PRIVATE ../cmake/standard_headers.h binding.h)
+plait_group_by_folder(_core)
 target_link_libraries(_core PRIVATE plait plait_warnings)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
 

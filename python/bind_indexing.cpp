@@ -6,8 +6,6 @@
 namespace plait::python {
 namespace {
 
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
-
 /// A plain integer or a symbolic size. As in Python's own slices, one beyond int64 saturates.
 std::optional<Size> plain_size(nb::handle value) {
   if (PyLong_Check(value.ptr()) != 0) return PyNumber_AsSsize_t(value.ptr(), nullptr);

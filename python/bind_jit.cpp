@@ -72,6 +72,9 @@ Tensor to_argument(nb::handle leaf) {
   return to_tensor(leaf);
 }
 
+/// Thrown when a program that was given no function to trace needs one.
+struct NotCompiled {};
+
 /// A Compiled that borrows its Python function for each call. Owning it would hide a reference from
 /// the garbage collector, and a model that holds its own compiled step would never be freed.
 class Program {
@@ -90,18 +93,19 @@ class Program {
     return (compiled_.*method)(arguments);
   }
 
-  /// The last result says which trace served the call.
-  nb::tuple call(nb::handle function, const nb::list& leaves) const {
+  /// The last result says which trace served the call, and so which of `finishers` makes its value.
+  nb::object call(nb::handle function, const nb::list& leaves, const nb::list& finishers) const {
     Tensors results = with_arguments(&Compiled::operator(), function, leaves);
     const auto trace_number = results.back().item<int64_t>();
     results.pop_back();
-    return nb::make_tuple(trace_number, std::move(results));
+    return finishers[trace_number](std::move(results), leaves);
   }
 
   const Compiled& compiled() const { return compiled_; }
 
  private:
   static Tensors trace(const Tensors& arguments) {
+    if (!borrowed) throw NotCompiled();
     const nb::gil_scoped_acquire acquired;
     const nb::handle function = borrowed;
     Tensors results = nb::cast<Tensors>(function(arguments));
@@ -140,6 +144,30 @@ bool is_unchanged(const nb::list& watches) {
   return true;
 }
 
+CallDescription describe_call(nb::handle arguments, nb::handle named) {
+  CallDescription description;
+  description.add(arguments);
+  if (nb::len(named) > 0) description.add(named);
+  return description;
+}
+
+/// The usual call, which finds its program ready. Any other gets NotImplemented.
+nb::object call_if_ready(const nb::dict& forms, nb::handle arguments, nb::handle named) {
+  static const nb::handle shortcut_name = PyUnicode_InternFromString("shortcut");
+  if (runs_inline()) return nb::not_implemented();
+  const CallDescription description = describe_call(arguments, named);
+  const nb::handle form = PyDict_GetItem(forms.ptr(), nb::tuple(description.key).ptr());
+  const nb::object shortcut = form ? nb::getattr(form, shortcut_name) : nb::none();
+  if (shortcut.is_none() || !is_unchanged(nb::borrow<nb::list>(shortcut[0])))
+    return nb::not_implemented();
+  try {
+    return nb::cast<const Program&>(shortcut[1])
+        .call({}, description.leaves, nb::borrow<nb::list>(shortcut[2]));
+  } catch (const NotCompiled&) {
+    return nb::not_implemented();
+  }
+}
+
 nb::list describe(const std::vector<KernelProfile>& kernels) {
   nb::list rows;
   for (const auto& [name, operations, seconds, floating_point_operations, bytes] : kernels) {
@@ -169,9 +197,7 @@ void bind_jit(nb::module_& module) {
   nb::class_<Program>(module, "_Program")
       .def(nb::init<std::optional<std::string>, std::optional<int>>(), "device"_a.none(),
            "threads"_a.none())
-      .def("call", &Program::call,
-           nb::sig("def call(self, function: object, leaves: list[typing.Any], /) -> tuple[int, "
-                   "list[Tensor]]"))
+      .def("call", &Program::call)
       .def("explain",
            [](const Program& self, nb::handle function, const nb::list& leaves) {
              return self.with_arguments(&Compiled::explain, function, leaves);
@@ -185,11 +211,10 @@ void bind_jit(nb::module_& module) {
       .def_prop_ro("compile_count",
                    [](const Program& self) { return self.compiled().compile_count(); });
   module.def("_describe_call", [](nb::handle arguments, nb::handle named) {
-    CallDescription description;
-    description.add(arguments);
-    if (nb::len(named) > 0) description.add(named);
+    const CallDescription description = describe_call(arguments, named);
     return nb::make_tuple(description.leaves, nb::tuple(description.key));
   });
+  module.def("_call_if_ready", &call_if_ready);
   module.def("_is_size", &is_size, "value"_a.none());
   module.def("_is_unchanged", &is_unchanged);
   module.def("_runs_inline", &runs_inline);

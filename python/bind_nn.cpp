@@ -214,7 +214,7 @@ void bind_convolutions(nb::module_& module) {
           "dtype"_a = "float32");
 }
 
-void bind_norms(nb::module_& module) {
+void bind_norm_layers(nb::module_& module) {
   bind_layer<nn::LayerNorm>(module, "LayerNorm", {"weight", "bias"},
                             "Gives the last axes mean 0 and variance 1, then scales and shifts.")
       .def(
@@ -335,7 +335,7 @@ void bind_nn(nb::module_ module) {
   bind_convolutions<1>(module);
   bind_convolutions<2>(module);
   bind_convolutions<3>(module);
-  bind_norms(module);
+  bind_norm_layers(module);
   bind_multihead_attention(module);
   bind_sequential(module);
 }

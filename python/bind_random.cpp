@@ -5,7 +5,6 @@ namespace plait::python {
 
 void bind_random(nb::module_& module, TensorClass& /*tensor*/) {
   // A draw may wait for another thread's turn at the global state.
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::module_ draws = module.def_submodule(
       "random",
       "Random numbers. A draw with a key is pure. One without takes its key from state(), and "

@@ -1,5 +1,8 @@
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
+#include <numeric>
+
 #include "internal.h"
 #include "plait/debug.h"
 #include "plait/jit.h"

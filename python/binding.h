@@ -38,6 +38,9 @@ auto without_gil(const Action& action) {
   return action();
 }
 
+/// The same for a whole bound function.
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
 /// Each gives nothing if `value` is not of its kind.
 std::optional<Tensor> tensor_from(nb::handle value);
 std::optional<Operand> operand_from(nb::handle value);

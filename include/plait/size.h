@@ -67,7 +67,7 @@ class SizeList : public std::vector<Size> {
 class Axes {
  public:
   Axes() = default;
-  Axes(std::integral auto axis) : listed_({static_cast<int64_t>(axis)}) {}
+  Axes(std::integral auto axis) : listed_(std::vector{static_cast<int64_t>(axis)}) {}
   Axes(std::initializer_list<int64_t> axes) : listed_(axes) {}
   Axes(std::vector<int64_t> axes) : listed_(std::move(axes)) {}
 

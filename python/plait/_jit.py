@@ -43,14 +43,22 @@ class _FloatsNeededError(Exception):
         self.positions = positions
 
 
-class _Trace(NamedTuple):
-    """How the outputs of one trace become the call's result."""
+def _finisher(result: Structure, numbers: list[int], updated: list[int]) -> Callable[..., Any]:
+    """What makes the value of a call from the outputs of one trace.
 
-    result: Structure
-    # The outputs that stand for Python numbers.
-    numbers: list[int]
-    # The arguments that the function updates in place. Their new values are the last outputs.
-    updated: list[int]
+    The outputs at `numbers` stand for Python numbers. The last ones are the new values of the
+    arguments at `updated`.
+    """
+    build = result.builder()
+
+    def finish(outputs: list[Any], leaves: list[Any]) -> Any:
+        for position in updated:
+            _core._assign(leaves[position], outputs.pop())
+        for position in numbers:
+            outputs[position] = outputs[position].item()
+        return build(outputs)
+
+    return finish if numbers or updated else lambda outputs, _: build(outputs)
 
 
 class _Form:
@@ -64,7 +72,9 @@ class _Form:
         self.pinned: list[int] = []
         # By the values of those.
         self.programs: dict[bytes, _core._Program] = {}
-        self.traces: list[_Trace] = []
+        self.finishers: list[Callable[..., Any]] = []
+        # All that the extension needs to serve a call by itself: watches, a program and finishers.
+        self.shortcut: tuple[Any, ...] | None = None
 
 
 class Compiled(Generic[Result]):
@@ -83,29 +93,23 @@ class Compiled(Generic[Result]):
         self._retired_count = 0
 
     def __call__(self, *args: Any, **kwargs: Any) -> Result:
-        if _core._runs_inline():
-            return self.__wrapped__(*args, **kwargs)
-        form, leaves, (number, outputs) = self._dispatch(_core._Program.call, args, kwargs)
-        result, numbers, updated = form.traces[number]
-        for position in updated:
-            _core._assign(leaves[position], outputs.pop())
-        for position in numbers:
-            outputs[position] = outputs[position].item()
-        built: Result = result.build(outputs)
-        return built
+        result: Any = _core._call_if_ready(self._forms, args, kwargs)
+        if result is NotImplemented:
+            if _core._runs_inline():
+                return self.__wrapped__(*args, **kwargs)
+            result = self._dispatch("call", args, kwargs)
+        return result  # type: ignore[no-any-return]
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """For such arguments: the kernels, what each fused, why values are stored, peak memory."""
-        return str(self._dispatch(_core._Program.explain, args, kwargs)[2])
+        return str(self._dispatch("explain", args, kwargs))
 
     def profile(self, *args: Any, **kwargs: Any) -> list[KernelProfile]:
         """Runs once, without updating any state, and times each kernel."""
-        return [
-            KernelProfile(*row) for row in self._dispatch(_core._Program.profile, args, kwargs)[2]
-        ]
+        return [KernelProfile(*row) for row in self._dispatch("profile", args, kwargs)]
 
     @property
     def compile_count(self) -> int:
@@ -113,26 +117,25 @@ class Compiled(Generic[Result]):
         programs = (program for form in self._forms.values() for program in form.programs.values())
         return self._retired_count + sum(program.compile_count for program in programs)
 
-    def _dispatch(
-        self, method: Callable[..., Any], args: Any, kwargs: Any
-    ) -> tuple[_Form, list[Any], Any]:
+    def _dispatch(self, method: str, args: Any, kwargs: Any) -> Any:
         leaves, key = _core._describe_call(args, kwargs)
         form = self._forms.get(key) or self._add_form(key, args, kwargs)
         if not _core._is_unchanged(form.watches):
             self._catch_up(form)
+        trace = functools.partial(self._trace, form, args, kwargs)
+        rest = (leaves, form.finishers) if method == "call" else (leaves,)
         while True:
-            values = form.pinned and b"".join(struct.pack("d", leaves[n]) for n in form.pinned)
-            program = form.programs.get(values or b"") or self._add_program(form, values or b"")
+            values = b"".join(struct.pack("d", leaves[position]) for position in form.pinned)
+            program = form.programs.get(values) or self._add_program(form, values)
             try:
-                return (
-                    form,
-                    leaves,
-                    method(
-                        program, lambda tensors: self._trace(form, args, kwargs, tensors), leaves
-                    ),
-                )
+                result = getattr(program, method)(trace, *rest)
             except _FloatsNeededError as needed:
                 form.pinned = sorted({*form.pinned, *needed.positions})
+                form.shortcut = None
+                continue
+            if not form.pinned:
+                form.shortcut = (form.watches, program, form.finishers)
+            return result
 
     def _add_form(self, key: tuple[Any, ...], args: Any, kwargs: Any) -> _Form:
         others: list[Any] = []
@@ -149,6 +152,7 @@ class Compiled(Generic[Result]):
     def _retire(self, form: _Form) -> None:
         self._retired_count += sum(program.compile_count for program in form.programs.values())
         form.programs = {}
+        form.shortcut = None
 
     def _watches(self, form: _Form) -> list[_captures.Watch]:
         found = _captures.find_watches([self.__wrapped__, *form.others])
@@ -174,6 +178,7 @@ class Compiled(Generic[Result]):
                 for _, between, new in steps:
                     program.redirect(between, new)
         form.watches = watches
+        form.shortcut = None
 
     def _trace(self, form: _Form, args: Any, kwargs: Any, tensors: list[Tensor]) -> list[Tensor]:
         given: list[Any] = []
@@ -211,9 +216,13 @@ class Compiled(Generic[Result]):
             if isinstance(value, Tensor)
             and not _core._same_value(tensors[position], originals[position])
         ]
-        form.traces.append(_Trace(result, numbers, updated))
+        form.finishers.append(_finisher(result, numbers, updated))
         outputs = [value.tensor if type(value) is Number else asarray(value) for value in results]
-        return [*outputs, *(tensors[n] for n in reversed(updated)), asarray(len(form.traces) - 1)]
+        return [
+            *outputs,
+            *(tensors[n] for n in reversed(updated)),
+            asarray(len(form.finishers) - 1),
+        ]
 
 
 def _hashable(key: Any) -> Any:

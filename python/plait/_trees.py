@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -70,12 +71,18 @@ class Structure:
     def build(self, leaves: Iterable[Any], *, keep_others: bool = True) -> Any:
         """Without `keep_others`, None takes the place of all that is not a leaf."""
         supply = iter(leaves)
-        if self._skeleton is _LEAF:
-            return next(supply)
         return map_tree(
             lambda part: next(supply) if part is _LEAF else part if keep_others else None,
             self._skeleton,
         )
+
+    def builder(self) -> Callable[[list[Any]], Any]:
+        """As `build`, but quick for the usual results: one leaf, or a tuple or list of them."""
+        if self._skeleton is _LEAF:
+            return operator.itemgetter(0)
+        if type(self._skeleton) in (tuple, list) and all(part is _LEAF for part in self._skeleton):
+            return type(self._skeleton)
+        return self.build
 
     def leaves_of(self, tree: Any, what: str, *, same_others: bool = False) -> list[Any]:
         """What another tree has in the places of the leaves. The order of its dicts is free."""

@@ -57,7 +57,7 @@ Tensors attention_cotangents(const Composite& attention, const Backward& backwar
                               : attention_with_statistics(attention, backward.inputs);
   Tensors cotangents = attention_backward(backward.inputs, rows_of(results, backward.cotangents),
                                           attention.parts[0], pulled_back(attention.parts[0]));
-  cotangents[1] = swap_axes(cotangents[1], -1, -2);
+  cotangents[1] = swapaxes(cotangents[1], -1, -2);
   cotangents.resize(backward.inputs.size());
   return cotangents;
 }

@@ -67,7 +67,7 @@ Derivative batched_derivative(const Composite& plain, const Expr& size) {
 }
 
 /// Each call gives the results of a node of which some operand is batched.
-struct Rule {
+struct BatchingRule {
   bool is_batched(int position) const {
     return rank_of(operands[position]) > rank_of(node.inputs[position]);
   }
@@ -120,7 +120,8 @@ struct Rule {
   }
 
   Tensors operator()(const Contract& /*contract*/) const {
-    return {contract(all_batched()[0], is_batched(1) ? operands[1] : unsqueeze(operands[1], {0}))};
+    return {
+        contract(all_batched()[0], is_batched(1) ? operands[1] : expand_dims(operands[1], {0}))};
   }
 
   Tensors operator()(const Gather& lookup) const {
@@ -207,7 +208,7 @@ struct Rule {
     const std::vector<TensorType> types = map_each(all, type_of);
     Tensors results =
         repeat_while({trace(types, condition), trace(types, body), loop.carried, loop.bound}, all);
-    for (int n = loop.carried; n < count(results); ++n) results[n] = swap_axes(results[n], 0, 1);
+    for (int n = loop.carried; n < count(results); ++n) results[n] = swapaxes(results[n], 0, 1);
     return results;
   }
 
@@ -248,9 +249,9 @@ Tensors batch(const Function& function, const Tensors& arguments, const Expr& si
     const Tensors operands = values(node->inputs);
     const bool is_plain = std::ranges::equal(operands, node->inputs, {}, rank_of, rank_of);
     const OriginScope scope(node->origin);
-    values.set(node->results(), is_plain
-                                    ? node->with_inputs(operands)
-                                    : std::visit(Rule{*node, operands, size}, node->operation));
+    values.set(node->results(),
+               is_plain ? node->with_inputs(operands)
+                        : std::visit(BatchingRule{*node, operands, size}, node->operation));
   }
   return values(function.outputs);
 }

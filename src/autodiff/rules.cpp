@@ -72,7 +72,7 @@ struct Places {
 };
 
 /// Each call gives the cotangents of the node's first inputs.
-struct Rule {
+struct ReverseRule {
   const Tensor& operand(int position = 0) const { return backward.inputs[position]; }
   const Tensor& result() const { return backward.results[0]; }
   const Tensor& cotangent() const { return backward.cotangents[0]; }
@@ -228,7 +228,7 @@ struct Rule {
 }  // namespace
 
 Tensors cotangents_of(const Node& node, const Backward& backward) {
-  Tensors cotangents = std::visit(Rule{node, backward}, node.operation);
+  Tensors cotangents = std::visit(ReverseRule{node, backward}, node.operation);
   cotangents.resize(node.inputs.size());
   for (int n = 0; n < count(cotangents); ++n) {
     if (!backward.wanted[n]) cotangents[n] = {};

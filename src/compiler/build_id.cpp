@@ -2,6 +2,7 @@
 
 #include <link.h>
 
+#include <algorithm>
 #include <span>
 
 #include "runtime/array.h"

@@ -14,7 +14,7 @@ namespace plait {
 namespace {
 
 /// Past this, the oldest variant is dropped.
-constexpr size_t variant_limit = 64;
+constexpr size_t jit_variant_limit = 64;
 
 /// The size of each axis of each argument, or nothing once it has changed.
 using SizeHistory = std::vector<std::optional<int64_t>>;
@@ -107,7 +107,7 @@ class Compiled::Implementation {
     count_compilation();
     const std::scoped_lock lock(mutex_);
     variants_.emplace_back(device, variant);
-    if (variants_.size() > variant_limit) variants_.pop_front();
+    if (variants_.size() > jit_variant_limit) variants_.pop_front();
     return variant;
   }
 

@@ -23,13 +23,16 @@ int64_t elements_of(const Node& node) { return element_count(node.types[0].shape
 std::unordered_set<const Node*> held_outside(const Nodes& order, const Tensors& requested) {
   Counts inside;
   for (const Tensor& tensor : requested) ++inside[&Node::of(tensor)];
+  const Counts about_to_settle = inside;
   for (const Node* node : order) {
     for (const Tensor& operand : node->inputs) ++inside[&Node::of(operand)];
   }
   std::unordered_set<const Node*> held;
   for (auto node = order.rbegin(); node != order.rend(); ++node) {
     if ((*node)->weak_from_this().use_count() > inside[*node]) held.insert(*node);
-    if (held.contains(*node) && (*node)->as<Reindex>() != nullptr) {
+    // A view that is about to be computed will not need its source.
+    if (held.contains(*node) && (*node)->as<Reindex>() != nullptr &&
+        !about_to_settle.contains(*node)) {
       held.insert(&Node::of((*node)->inputs[0]));
     }
   }

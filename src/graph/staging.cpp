@@ -32,12 +32,12 @@ struct Frame {
   std::vector<std::pair<Setting, int64_t>> settings;
 };
 
-thread_local Frame* innermost = nullptr;
+thread_local Frame* innermost_frame = nullptr;
 thread_local int placeholder_scopes = 0;
 
 Frame::Frame(const StagingOptions& chosen)
-    : options(chosen), outer(std::exchange(innermost, this)) {}
-Frame::~Frame() { innermost = outer; }
+    : options(chosen), outer(std::exchange(innermost_frame, this)) {}
+Frame::~Frame() { innermost_frame = outer; }
 
 /// What the code of `frame` would have read before it assigned anything.
 Tensor value_around(const Variable& variable, Frame* frame);
@@ -131,18 +131,18 @@ Tensors Staged::commit(const Tensors& outputs) const {
 PlaceholderScope::PlaceholderScope() { ++placeholder_scopes; }
 PlaceholderScope::~PlaceholderScope() { --placeholder_scopes; }
 
-bool is_staging() { return innermost != nullptr || placeholder_scopes > 0; }
+bool is_staging() { return innermost_frame != nullptr || placeholder_scopes > 0; }
 
 bool runs_once() {
-  for (const Frame* frame = innermost; frame != nullptr; frame = frame->outer) {
+  for (const Frame* frame = innermost_frame; frame != nullptr; frame = frame->outer) {
     if (!frame->options.runs_once) return false;
   }
   return true;
 }
 
 void add_effect(const Tensor& token) {
-  if (innermost == nullptr) return eval({token});
-  innermost->effects.push_back(token);
+  if (innermost_frame == nullptr) return eval({token});
+  innermost_frame->effects.push_back(token);
 }
 
 std::optional<Tensor> with_known_inputs(const Tensor& tensor) {
@@ -202,21 +202,21 @@ Variable global_variable(Tensor value) {
   return variable;
 }
 
-Tensor Variable::value() const { return value_within(*this, innermost); }
+Tensor Variable::value() const { return value_within(*this, innermost_frame); }
 
 void Variable::assign(const Tensor& value) const {
   Tensor old = this->value();
   Tensor replacement = fitted(value, old);
-  if (innermost != nullptr && innermost->is_outside(*this)) {
-    if (innermost->writes.insert_or_assign(cell_.get(), replacement).second) {
-      innermost->written.push_back(*this);
+  if (innermost_frame != nullptr && innermost_frame->is_outside(*this)) {
+    if (innermost_frame->writes.insert_or_assign(cell_.get(), replacement).second) {
+      innermost_frame->written.push_back(*this);
     }
     return;
   }
   // A variable that is updated again and again is in a loop, whose rounds should not pile up.
   const bool builds_on_old =
       Node::of(replacement).serial > Node::of(old).serial && as<Constant>(replacement) == nullptr;
-  if (innermost == nullptr && cell_->was_assigned && builds_on_old && !old.is_traced()) {
+  if (innermost_frame == nullptr && cell_->was_assigned && builds_on_old && !old.is_traced()) {
     try {
       eval({old});
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
@@ -241,7 +241,7 @@ Setting::Setting(int64_t value) : cell_(std::make_shared<Cell>()) { cell_->value
 
 int64_t Setting::get() const {
   const int64_t value = cell_->value;
-  for (Frame* frame = innermost; frame != nullptr; frame = frame->outer) {
+  for (Frame* frame = innermost_frame; frame != nullptr; frame = frame->outer) {
     const auto is_this = [&](const auto& entry) { return entry.first.cell_ == cell_; };
     if (frame->options.reads_variables_afresh && std::ranges::none_of(frame->settings, is_this)) {
       frame->settings.emplace_back(*this, value);

@@ -201,11 +201,11 @@ Tensor MultiheadAttention::operator()(const Tensor& query, const std::optional<T
         is_self ? third(together, rank_of(x) - 1)
                 : linear(x, third(weight, 0), bias ? std::optional(third(*bias, 0)) : std::nullopt);
     const Shape outer = part(shape_of(x), 0, rank_of(x) - 1);
-    return swap_axes(reshape(projected, joined(outer, {heads_, floor_divide(width, heads_)})), -2,
-                     -3);
+    return swapaxes(reshape(projected, joined(outer, {heads_, floor_divide(width, heads_)})), -2,
+                    -3);
   });
   const double p = dropout_ > 0 && is_training() ? dropout_ : 0;
-  const Tensor attended = swap_axes(
+  const Tensor attended = swapaxes(
       scaled_dot_product_attention(by_head[0], by_head[1], by_head[2], mask, is_causal, {}, p), -2,
       -3);
   return out_proj_(

@@ -23,12 +23,12 @@ Tensor split_heads(const Tensor& x, std::optional<int64_t> heads) {
     fail<ArgumentError>("{} must have rank 4, or rank 3 and a number of heads", type_of(x));
   }
   const Shape& shape = shape_of(x);
-  return swap_axes(reshape(x, {shape[0], shape[1], *heads, floor_divide(shape[2], *heads)}), 1, 2);
+  return swapaxes(reshape(x, {shape[0], shape[1], *heads, floor_divide(shape[2], *heads)}), 1, 2);
 }
 
 Tensor join_heads(const Tensor& x) {
   const Shape& shape = shape_of(x);
-  return reshape(swap_axes(x, 1, 2), {shape[0], shape[2], shape[1] * shape[3]});
+  return reshape(swapaxes(x, 1, 2), {shape[0], shape[2], shape[1] * shape[3]});
 }
 
 /// A view in which each key or value head appears once for each query head of its group.
@@ -139,7 +139,7 @@ Results translate_attention(Call& call) {
   const Expr& keys = shape_of(key)[2];
   const Expr& heads = shape_of(query)[1];
   const AttentionOperands operands{
-      query, swap_axes(repeat_heads(cast(key, wide), heads), 2, 3),
+      query, swapaxes(repeat_heads(cast(key, wide), heads), 2, 3),
       repeat_heads(cast(value, wide), heads),
       AttentionBias(call, query, keys - shape_of(new_key)[2], keys).total()};
   const std::optional<double> scale = call.find<double>("scale");
@@ -158,7 +158,7 @@ Results translate_rotary_embedding(Call& call) {
   const int64_t asked = call.integer("rotary_embedding_dim", 0);
   const Expr rotated = asked == 0 ? size : asked;
   const auto table = [&](int position) {
-    return unsqueeze(
+    return expand_dims(
         call.has_input(3) ? take(call.input(position), call.input(3), 0) : call.input(position),
         {1});
   };

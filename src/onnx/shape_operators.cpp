@@ -83,12 +83,12 @@ Results translate_split(Call& call) {
       call.output_count() == 0) {
     throw FormatError("num_outputs is not the number of outputs");
   }
-  const std::optional<Shape> given = call.list("split", 1);
-  if (given && !given->empty()) {
-    if (count(*given) != call.output_count()) {
+  const std::optional<Shape> listed = call.list("split", 1);
+  if (listed && !listed->empty()) {
+    if (count(*listed) != call.output_count()) {
       throw FormatError("there must be one size for each output");
     }
-    return split(x, *given, axis);
+    return split(x, *listed, axis);
   }
   const Expr& total = shape_of(x)[axis];
   Shape sizes(call.output_count(), ceil_divide(total, call.output_count()));

@@ -24,7 +24,7 @@ Tensor hidden_score(const Tensor& like) {
 }
 
 Tensor wide(const Tensor& x) { return cast(x, arithmetic_type(x.dtype())); }
-Tensor transposed(const Tensor& x) { return swap_axes(x, -1, -2); }
+Tensor transposed(const Tensor& x) { return swapaxes(x, -1, -2); }
 
 struct RowStatistics {
   Tensor shift;
@@ -142,7 +142,7 @@ class DotProductOperands {
 
   Tensor shared(const Tensor& x) const {
     if (groups_ == 0) return x;
-    return heads_of(x) == heads_of(query_) ? grouped(x) : unsqueeze(x, {-3});
+    return heads_of(x) == heads_of(query_) ? grouped(x) : expand_dims(x, {-3});
   }
 
   Tensor query_;
@@ -280,7 +280,7 @@ Tensor rotary_embedding(const Tensor& x, const Tensor& cosine, const Tensor& sin
       fail<ArgumentError>("rotary_embedding: {} does not broadcast to the pairs of {}",
                           type_of(factor), type_of(x));
     }
-    return unsqueeze(broadcast_to(cast(factor, pairs.dtype()), shape), {pair_axis});
+    return expand_dims(broadcast_to(cast(factor, pairs.dtype()), shape), {pair_axis});
   };
   const Tensor is_first =
       equal(positions(shape_of(pairs), rank_of(pairs) + (interleaved ? -1 : -2)), size_value(0));

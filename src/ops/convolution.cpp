@@ -95,7 +95,7 @@ Tensor compute_weight(const Tensor& x, const Tensor& y, const Geometry& geometry
   const int dimensions = count(window);
   if (is_depthwise(weight, groups)) {
     const Tensor terms =
-        depthwise_windows(x, geometry, shape_of(y)) * unsqueeze(y, axis_range(2, dimensions));
+        depthwise_windows(x, geometry, shape_of(y)) * expand_dims(y, axis_range(2, dimensions));
     return reshape(sum_over(terms, joined({0}, axis_range(2 + dimensions, dimensions))), weight);
   }
   const Tensor channels_last = permute(x, joined(joined({0}, axis_range(2, dimensions)), {1}));
@@ -110,7 +110,7 @@ Tensor compute_weight(const Tensor& x, const Tensor& y, const Geometry& geometry
   const Tensor patches = reindex(
       padded, shape, joined(joined({sample[0]}, position), {at[0] * weight[1] + term.back()}));
 
-  const Tensor rows = reshape(swap_axes(y, 0, 1), {groups, per_group(y, 1, groups), shape[1]});
+  const Tensor rows = reshape(swapaxes(y, 0, 1), {groups, per_group(y, 1, groups), shape[1]});
   return permute(reshape(contract(rows, patches), joined({weight[0]}, filter)),
                  joined({0, dimensions + 1}, axis_range(1, dimensions)));
 }
@@ -301,7 +301,7 @@ Tensor Convolution::operator()(const Tensor& x, const Tensor& weight,
                   zeros_of({wide, joined({shape_of(given)[0], channels}, sizes)})};
   if (is_transposed) std::swap(tensors[input_role], tensors[output_role]);
   Tensor result = solve_for(is_transposed ? input_role : output_role, tensors, {window, groups});
-  if (bias) result = result + unsqueeze(cast(*bias, wide), axis_range(1, dimensions));
+  if (bias) result = result + expand_dims(cast(*bias, wide), axis_range(1, dimensions));
   return batched_like(cast(result, x.dtype()), x);
 }
 

@@ -34,7 +34,7 @@ Tensor single_element(const Tensor& value, std::string_view name) {
 }
 
 /// The element type that operands give together.
-DType common_type(const std::vector<Operand>& operands, std::string_view name) {
+DType range_type(const std::vector<Operand>& operands, std::string_view name) {
   return promote(operands, name)[0].dtype();
 }
 
@@ -176,7 +176,7 @@ Tensor arange(const Operand& start, const std::optional<Operand>& stop, const Op
               std::optional<DType> dtype) {
   const Operand from = stop ? start : Operand(0);
   const Operand& to = stop ? *stop : start;
-  const DType common = common_type({from, to, step}, "arange");
+  const DType common = range_type({from, to, step}, "arange");
   if (!is_float(common) && !is_integer(common)) {
     fail<ArgumentError>("arange: not defined for {}", dtype_name(common));
   }
@@ -194,7 +194,7 @@ Tensor arange(const Operand& start, const std::optional<Operand>& stop, const Op
 
 Tensor linspace(const Operand& start, const Operand& stop, const Size& num,
                 std::optional<DType> dtype, bool endpoint) {
-  const DType result = dtype ? *dtype : common_type({start, stop, 0.0}, "linspace");
+  const DType result = dtype ? *dtype : range_type({start, stop, 0.0}, "linspace");
   const DType wide = is_complex(result) ? DType::Complex128 : DType::Float64;
   const Tensor first = single_element(to_tensor(start, wide), "linspace");
   const Tensor last = single_element(to_tensor(stop, wide), "linspace");

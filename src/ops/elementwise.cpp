@@ -16,8 +16,6 @@ using namespace ops;
 
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
-
 Tensor promoted(MapOp op, const Operand& x, const Operand& y, std::string_view name) {
   return elementwise(op, promote({x, y}, name), name);
 }

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <limits>
+
 #include "graph/primitives.h"
 #include "plait/elementwise.h"
 
 // What the elementwise operators are built from.
 
 namespace plait::ops {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// The operands broadcast, and must have one element type. `name` is the operator to blame.
 Tensor elementwise(MapOp op, const Tensors& operands, std::string_view name = {});

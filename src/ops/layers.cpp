@@ -115,11 +115,11 @@ Tensor loss_for_classes(const Classification& problem, const Tensor& target,
   shape.erase(shape.begin() + problem.axis);
   check_shape(target, shape, "cross_entropy", "target");
   const Tensor given = broadcast_to(as_identifiers(target, "cross_entropy"), shape);
-  const Tensor is_counted = unsqueeze(given != options.ignore_index, {problem.axis});
+  const Tensor is_counted = expand_dims(given != options.ignore_index, {problem.axis});
   // The gradient reads these too, so a bad target is found even if the loss goes unused.
   const Tensor classes =
       look_up(positions({problem.classes}, 0),
-              where(is_counted, unsqueeze(given, {problem.axis}), 0), "cross_entropy");
+              where(is_counted, expand_dims(given, {problem.axis}), 0), "cross_entropy");
 
   Tensor losses = negative_log_likelihood(problem.logits, classes, problem.axis);
   Tensor shares = cast(is_counted, losses.dtype());
@@ -142,7 +142,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
     fail<ArgumentError>("linear: expected [..., in] and [out, in] of one type, got {} and {}",
                         type_of(x), type_of(weight));
   }
-  if (!bias) return matmul(x, swap_axes(weight, 0, 1));
+  if (!bias) return matmul(x, swapaxes(weight, 0, 1));
   check_shape(*bias, {shape_of(weight)[0]}, "linear", "bias");
   if (bias->dtype() != x.dtype()) {
     fail<ArgumentError>("linear: the types of {} and the bias {} differ", type_of(x),
@@ -165,7 +165,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int6
   if (!assume_at_least(padding, 0) || !assume_at_least(size - 1, padding)) {
     fail<ArgumentError>("embedding: padding_idx {} is no row of {}", *padding_idx, type_of(weight));
   }
-  return where(unsqueeze(rows == size_value(padding), {-1}), stop_gradient(vectors), vectors);
+  return where(expand_dims(rows == size_value(padding), {-1}), stop_gradient(vectors), vectors);
 }
 
 Tensor dropout(const Tensor& x, double p, bool training, const std::optional<Tensor>& key) {

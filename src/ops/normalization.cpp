@@ -73,7 +73,7 @@ struct Affine {
   Tensor spread(const Tensor& parameter, const Tensor& value, std::string_view what) const {
     check_floats(parameter, name);
     check_shape(parameter, shape, name, what);
-    return unsqueeze(cast(parameter, value.dtype()), axis_range(count(shape), trailing));
+    return expand_dims(cast(parameter, value.dtype()), axis_range(count(shape), trailing));
   }
 
   Tensor operator()(Tensor value, const std::optional<Tensor>& weight,

@@ -17,8 +17,6 @@ using namespace ops;
 
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
-
 /// A user's choice of axes, checked.
 struct Reduction {
   Reduction(const Tensor& x, const Axes& axis, bool keepdims, std::string_view name)

@@ -27,10 +27,6 @@ Tensors broadcast_together(const Tensors& operands, std::string_view name);
 Tensor broadcast_operand(const Tensor& x, const Shape& shape, std::string_view name);
 
 Tensor permute(const Tensor& x, const Sizes& order);
-inline Tensor swap_axes(const Tensor& x, int64_t first, int64_t second) {
-  return swapaxes(x, first, second);
-}
-inline Tensor unsqueeze(const Tensor& x, const Sizes& axes) { return expand_dims(x, axes); }
 
 /// `size` positions from `start`, `step` apart.
 struct Span {

@@ -86,7 +86,7 @@ Shape spatial_shape(const Tensor& x) { return part(shape_of(x), 2, rank_of(x)); 
 Tensor with_batch(const Tensor& x, int dimensions, std::string_view name) {
   if (dimensions < 1) fail<ArgumentError>("{}: there must be a spatial axis", name);
   if (rank_of(x) == dimensions + 2) return x;
-  if (rank_of(x) == dimensions + 1) return unsqueeze(x, {0});
+  if (rank_of(x) == dimensions + 1) return expand_dims(x, {0});
   fail<ArgumentError>("{}: expected [batch, channels] and {} more axes, got {}", name, dimensions,
                       type_of(x));
 }

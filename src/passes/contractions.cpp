@@ -9,7 +9,7 @@ namespace {
 
 using AxisList = std::vector<int>;
 
-bool varies_along(const Tensor& factor, int axis) {
+bool factor_varies(const Tensor& factor, int axis) {
   const auto* view = as<Reindex>(factor);
   return view == nullptr || uses_index(joined(view->indices, view->conditions), axis);
 }
@@ -57,8 +57,8 @@ std::optional<Tensors> as_contraction(const Node& node, const Renaming& renamed)
   Tensors factors = Node::of(node.inputs[0]).inputs;
   AxisRoles roles{shape_of(node.inputs[0])};
   for (const int axis : varying_axes(node.types[0].shape)) {
-    const bool is_left = varies_along(factors[0], axis);
-    const bool is_right = varies_along(factors[1], axis);
+    const bool is_left = factor_varies(factors[0], axis);
+    const bool is_right = factor_varies(factors[1], axis);
     AxisList& role = is_left ? roles.rows : roles.columns;
     (is_left == is_right ? roles.batch : role).push_back(axis);
   }
@@ -103,8 +103,8 @@ Function orient_contractions(const Function& function) {
         const auto batch = [](const Tensor& x) { return part(shape_of(x), 0, rank_of(x) - 2); };
         if (fixed.contains(operands[1]) || batch(operands[0]) != batch(operands[1]))
           return std::nullopt;
-        const Tensor product = contract(ops::swap_axes(renamed(operands[1]), -1, -2),
-                                        ops::swap_axes(renamed(operands[0]), -1, -2));
+        const Tensor product = contract(swapaxes(renamed(operands[1]), -1, -2),
+                                        swapaxes(renamed(operands[0]), -1, -2));
         Indices indices = view->indices;
         std::swap(indices.back(), indices.rbegin()[1]);
         return Tensors{reindex(product, node.types[0].shape, indices)};

@@ -116,7 +116,7 @@ class StorageChooser {
     if (std::ranges::any_of(uses_.users(node.result()), needs_memory)) {
       return "its reader is not generated code";
     }
-    return reason_of_size(reads);
+    return reason_of_size(node, reads);
   }
 
   /// Whether every kernel that reads the value is better off computing it.
@@ -238,9 +238,13 @@ class StorageChooser {
     return true;
   }
 
-  std::optional<std::string> reason_of_size(const Accesses& reads) const {
+  std::optional<std::string> reason_of_size(const Node& node, const Accesses& reads) const {
+    // A view adds no work, and may be far larger than what it shows.
+    const bool adds_work = as_view(node.result()) == nullptr;
     for (const Access& read : reads) {
-      if (growth_[read.kernel].size >= kernel_size_limit) return "its reader is large enough";
+      if (adds_work && growth_[read.kernel].size >= kernel_size_limit) {
+        return "its reader is large enough";
+      }
       if (is_too_complex(read.indices)) return "its reader's indices are complex enough";
     }
     return std::nullopt;

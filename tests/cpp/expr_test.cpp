@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "support.h"
 
-namespace plait::testing {
+namespace plait::testing::expr_test {
 namespace {
 
 const Expr batch = Expr::symbol(0, "batch");
@@ -119,4 +119,4 @@ TEST(Expr, RefusesOverflow) {
 }
 
 }  // namespace
-}  // namespace plait::testing
+}  // namespace plait::testing::expr_test

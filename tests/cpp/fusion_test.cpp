@@ -11,7 +11,7 @@
 #include "plait/activations.h"
 #include "support.h"
 
-namespace plait::testing {
+namespace plait::testing::fusion_test {
 namespace {
 
 using namespace ops;
@@ -49,7 +49,7 @@ Tensor spelled_softmax(const Tensor& x) {
 }
 
 Tensor heads(const Tensor& x, int seed) {
-  return swap_axes(reshape(linear(x, 48, seed), {2, length, 3, 16}), 1, 2);
+  return swapaxes(reshape(linear(x, 48, seed), {2, length, 3, 16}), 1, 2);
 }
 
 TEST(Fusion, LayerNormIsOneKernel) {
@@ -59,7 +59,7 @@ TEST(Fusion, LayerNormIsOneKernel) {
   EXPECT_EQ(schedules_of_one([](const Tensor& x) { return standardize(x, {1}, 1e-5).value; }),
             "rows");
   EXPECT_EQ(schedules_of_one([](const Tensor& x) {
-              const Tensor centered = x - unsqueeze(squeeze(mean_over(x, {-1}), {-1}), {-1});
+              const Tensor centered = x - expand_dims(squeeze(mean_over(x, {-1}), {-1}), {-1});
               return (x - mean_over(x, {-1})) /
                      sqrt(mean_over(power(centered, scalar_like(x, 2)), {-1}) + 1e-5);
             }),
@@ -94,9 +94,9 @@ TEST(Fusion, AttentionIsOneKernelBetweenMergedProjectionsAndNoCopy) {
   for (const bool is_spelled_out : {false, true}) {
     EXPECT_EQ(
         schedules_of_one([&](const Tensor& x) {
-          const Tensor scores = matmul(heads(x, 1) * 0.5, swap_axes(heads(x, 2), 2, 3) * 0.5);
+          const Tensor scores = matmul(heads(x, 1) * 0.5, swapaxes(heads(x, 2), 2, 3) * 0.5);
           const Tensor shares = is_spelled_out ? spelled_softmax(scores) : softmax(scores, -1);
-          return linear(reshape(swap_axes(matmul(shares, heads(x, 3)), 1, 2), shape_of(x)), 48, 4);
+          return linear(reshape(swapaxes(matmul(shares, heads(x, 3)), 1, 2), shape_of(x)), 48, 4);
         }),
         "contraction attention contraction");
   }
@@ -106,7 +106,7 @@ TEST(Fusion, AttentionIsFoundThroughReshapesOfItsBatchAxes) {
   EXPECT_EQ(schedules_of_one([](const Tensor& x) {
               const auto flat = [&](int seed) { return reshape(heads(x, seed), {6, length, 16}); };
               const Tensor scores =
-                  reshape(matmul(flat(1), swap_axes(flat(2), 1, 2)), {2, 3, length, length});
+                  reshape(matmul(flat(1), swapaxes(flat(2), 1, 2)), {2, 3, length, length});
               return matmul(reshape(softmax(scores + weights({3, 1, 1}), -1), {6, length, length}),
                             flat(3));
             }),
@@ -151,7 +151,7 @@ TEST(Fusion, AnUpdateWithSeveralResultsJoinsItsTransposedGradient) {
   EXPECT_EQ(schedules_of([](const Tensors& inputs) {
               const Tensor x = reshape(inputs[0], {-1, 48});
               const Tensor gradient =
-                  swap_axes(matmul(swap_axes(x, 0, 1), narrow(x, 1, 0, 20)), 0, 1);
+                  swapaxes(matmul(swapaxes(x, 0, 1), narrow(x, 1, 0, 20)), 0, 1);
               const Tensor mean = weights({20, 48}, 1) + gradient * 0.1;
               const Tensor square = abs(weights({20, 48}, 2)) + gradient * gradient;
               return Tensors{mean, square, weights({20, 48}, 3) - mean / sqrt(square)};
@@ -161,7 +161,7 @@ TEST(Fusion, AnUpdateWithSeveralResultsJoinsItsTransposedGradient) {
 
 TEST(Fusion, AValueOverAWholeDomainIsNotStored) {
   const Definition definition = [](const Tensors& inputs) {
-    const Tensor distance = exp(unsqueeze(inputs[0], {2}) - weights({5, 48}));
+    const Tensor distance = exp(expand_dims(inputs[0], {2}) - weights({5, 48}));
     return Tensors{sum_over(distance, {3}), sum_over(distance, {2})};
   };
   EXPECT_EQ(schedules_of(definition), "rows rows");
@@ -172,11 +172,11 @@ TEST(Fusion, AValueOverAWholeDomainIsNotStored) {
 
 TEST(Fusion, ASumOfProductsBecomesAContraction) {
   EXPECT_EQ(schedules_of_one([](const Tensor& x) {
-              return relu(sum_over(unsqueeze(x, {3}) * weights({48, 19}), {2}));
+              return relu(sum_over(expand_dims(x, {3}) * weights({48, 19}), {2}));
             }),
             "contraction");
   EXPECT_EQ(schedules_of_one([](const Tensor& x) {
-              return sum_over(unsqueeze(x, {3}) * unsqueeze(x, {2}), {0, 1});
+              return sum_over(expand_dims(x, {3}) * expand_dims(x, {2}), {0, 1});
             }),
             "contraction");
 }
@@ -187,8 +187,9 @@ TEST(Graph, DepthOverflowsNoStack) {
     for (int n = 0; n < 200'000; ++n) x = map(MapOp::Negate, {x}, x.dtype());
     return Tensors{x};
   });
-  EXPECT_GT(topological_order(fuse(simplify(deep)).outputs).size(), 1000U);
+  // A kernel takes at most 400 nodes.
+  EXPECT_GE(topological_order(fuse(simplify(deep)).outputs).size(), 500U);
 }
 
 }  // namespace
-}  // namespace plait::testing
+}  // namespace plait::testing::fusion_test

@@ -14,7 +14,7 @@
 #include <xmmintrin.h>
 #endif
 
-namespace plait::testing {
+namespace plait::testing::runtime_test {
 namespace {
 
 using namespace ops;
@@ -74,7 +74,7 @@ TEST(Results, HaveTheSameBitsAtAnyThreadCountAndInAnyFloatMode) {
   const Tensor weights = constant(random_floats({96, 96}, 0));
   const Definition definition = [&](const Tensors& x) {
     const Tensor states = standardize(matmul(x[0], weights), {-1}, 1e-5).value;
-    const Tensor mixed = matmul(softmax(matmul(states, swap_axes(x[0], 0, 1)), -1), states);
+    const Tensor mixed = matmul(softmax(matmul(states, swapaxes(x[0], 0, 1)), -1), states);
     return Tensors{mixed * 1e-40, sum_over(mixed, {0})};
   };
   const std::vector<Array> inputs{random_floats({301, 96}, 1)};
@@ -99,7 +99,7 @@ TEST(Prepare, ReleasesAPackedWeightAndRebuildsItForAnotherVariant) {
   const Array original = random_floats({35, 96}, 0);
   const Tensor weights = constant(original, /*is_releasable=*/true);
   CompiledFunction function = compile(matrix, [&](const Tensors& x) {
-    return Tensors{assume_at_least(rows, 2) ? matmul(x[0], swap_axes(weights, 0, 1)) : weights};
+    return Tensors{assume_at_least(rows, 2) ? matmul(x[0], swapaxes(weights, 0, 1)) : weights};
   });
   function(std::vector{random_floats({2, 96}, 1)});
   EXPECT_EQ(original.memory.use_count(), 1);
@@ -117,4 +117,4 @@ TEST(Tensor, ChecksWhatItIsGivenAndAskedFor) {
 }
 
 }  // namespace
-}  // namespace plait::testing
+}  // namespace plait::testing::runtime_test

@@ -14,7 +14,7 @@
 
 // Sizes large enough to cross the schedules' block boundaries, which random graphs stay below.
 
-namespace plait::testing {
+namespace plait::testing::schedules_test {
 namespace {
 
 using namespace ops;
@@ -58,7 +58,7 @@ TEST(Contraction, PacksARightOperandThatIsAnInput) {
   for (const DType dtype : {DType::Float32, DType::Float64, DType::Float16, DType::Int32}) {
     check_on_every_target(
         {{dtype, {2, rows, depth}}, {dtype, {2, columns, depth}}},
-        [](const Tensors& x) { return Tensors{matmul(x[0], swap_axes(x[1], 1, 2))}; },
+        [](const Tensors& x) { return Tensors{matmul(x[0], swapaxes(x[1], 1, 2))}; },
         {{1, 1, 1}, {3, 0, 2}, {31, 131, 33}, {7, 48, 64}}, is_half(dtype) ? 1e-3 : 1e-5);
   }
 }
@@ -66,7 +66,7 @@ TEST(Contraction, PacksARightOperandThatIsAnInput) {
 TEST(Contraction, PacksALeftOperandThatIsTransposedOrPadded) {
   const Tensor weights = constant(random_floats({70, 35}, 0));
   const Definition definition = [&](const Tensors& x) {
-    const Tensor left = swap_axes(x[0], 0, 1);
+    const Tensor left = swapaxes(x[0], 0, 1);
     const Tensor padded = pad(narrow(left, 1, 0, 66), {1, 3}, {2, 1}, scalar_like(left, 2));
     return Tensors{matmul(left, x[1]), matmul(padded, weights)};
   };
@@ -143,9 +143,9 @@ TEST(Attention, SharesAMaskThatIsStoredInItsOwnOrder) {
       return products - extras[0];
     };
     const Tensor first =
-        attention({x[0], swap_axes(x[0], 1, 2), x[0], {mask}}, score, UndefinedRow::NaN);
+        attention({x[0], swapaxes(x[0], 1, 2), x[0], {mask}}, score, UndefinedRow::NaN);
     return Tensors{
-        attention({first, swap_axes(x[0], 1, 2), first, {mask}}, score, UndefinedRow::NaN)};
+        attention({first, swapaxes(x[0], 1, 2), first, {mask}}, score, UndefinedRow::NaN)};
   };
   const std::vector<TensorType> types{{DType::Float32, {2, rows, 5}},
                                       {DType::Float32, {rows, rows}}};
@@ -233,7 +233,7 @@ TEST(Targets, GetTheirOwnVectorInstructionsAndNoCalls) {
 TEST(Targets, TheOldestX86Works) {
   const std::vector<TensorType> types{{DType::Float32, {rows, 19}}};
   const Definition definition = [](const Tensors& x) {
-    return Tensors{gelu(matmul(x[0], swap_axes(x[0], 0, 1))),
+    return Tensors{gelu(matmul(x[0], swapaxes(x[0], 0, 1))),
                    cast(cast(x[0], DType::Float16), DType::Float32),
                    elementwise(MapOp::Round, {x[0]})};
   };
@@ -244,4 +244,4 @@ TEST(Targets, TheOldestX86Works) {
 #endif
 
 }  // namespace
-}  // namespace plait::testing
+}  // namespace plait::testing::schedules_test

@@ -161,6 +161,12 @@ def test_an_intermediate_that_is_held_is_not_expanded():
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 200_000
 
 
+def test_a_slice_computes_only_what_it_shows():
+    scaled = pl.register_scalar_function("counted", lambda x: seen.append(x) or 2 * x)
+    seen = []
+    assert (scaled(pl.asarray(np.arange(1000.0)))[5:7].tolist(), seen) == ([10, 12], [5, 6])
+
+
 def compiles_after_warming_up(step, rounds=30, warm=3):
     for number in range(warm):
         step(number)
