@@ -36,33 +36,42 @@ struct CallDescription {
     PyObject* object = value.ptr();
     if (depth > 200)
       throw ArgumentError("jit: the arguments are nested too deeply, or contain themselves");
-    key.append(value.type());
+    key.push_back(nb::borrow(value.type()));
     if (nb::isinstance<Variable>(value) || PyFloat_Check(object) || is_size(value))
       return leaves.append(value);
     if (PyList_Check(object) || PyTuple_Check(object)) {
-      key.append(nb::len(value));
-      for (const nb::handle item : value) add(item, depth + 1);
+      key.push_back(nb::int_(Py_SIZE(object)));
+      for (Py_ssize_t n = 0; n < Py_SIZE(object); ++n)
+        add(PySequence_Fast_GET_ITEM(object, n), depth + 1);
     } else if (PyDict_Check(object)) {
-      key.append(nb::len(value));
+      key.push_back(nb::int_(nb::len(value)));
       for (const auto& [name, item] : nb::borrow<nb::dict>(value)) {
-        key.append(name);
+        key.push_back(nb::borrow(name));
         add(item, depth + 1);
       }
     } else if (is_numpy(value)) {
       leaves.append(value);
     } else if (is_plain(value)) {
-      key.append(value);
+      key.push_back(nb::borrow(value));
     } else if (is_record(value)) {
       for (const nb::handle name : value.type().attr("__dataclass_fields__")) {
         add(nb::getattr(value, name, nb::none()), depth + 1);
       }
     } else {
-      key.append(reinterpret_cast<uintptr_t>(object));
+      key.push_back(nb::int_(reinterpret_cast<uintptr_t>(object)));
     }
   }
 
+  nb::tuple take_key() {
+    auto tuple = nb::steal<nb::tuple>(PyTuple_New(std::ssize(key)));
+    if (!tuple.is_valid()) throw nb::python_error();
+    for (size_t n = 0; n < key.size(); ++n)
+      PyTuple_SET_ITEM(tuple.ptr(), n, key[n].release().ptr());
+    return tuple;
+  }
+
   nb::list leaves;
-  nb::list key;
+  std::vector<nb::object> key;
 };
 
 /// An integer travels as the size of an empty tensor, so it too turns symbolic once it changes.
@@ -94,11 +103,16 @@ class Program {
   }
 
   /// The last result says which trace served the call, and so which of `finishers` makes its value.
+  /// None stands for the one tensor itself, and the type `tuple` for a tuple of all.
   nb::object call(nb::handle function, const nb::list& leaves, const nb::list& finishers) const {
     Tensors results = with_arguments(&Compiled::operator(), function, leaves);
     const auto trace_number = results.back().item<int64_t>();
     results.pop_back();
-    return finishers[trace_number](std::move(results), leaves);
+    const nb::object finisher = finishers[trace_number];
+    if (finisher.is_none()) return to_python(results[0]);
+    if (!finisher.is(reinterpret_cast<PyObject*>(&PyTuple_Type)))
+      return finisher(std::move(results), leaves);
+    return nb::tuple(nb::cast(std::move(results)));
   }
 
   const Compiled& compiled() const { return compiled_; }
@@ -146,6 +160,7 @@ bool is_unchanged(const nb::list& watches) {
 
 CallDescription describe_call(nb::handle arguments, nb::handle named) {
   CallDescription description;
+  description.key.reserve(16);
   description.add(arguments);
   if (nb::len(named) > 0) description.add(named);
   return description;
@@ -155,14 +170,15 @@ CallDescription describe_call(nb::handle arguments, nb::handle named) {
 nb::object call_if_ready(const nb::dict& forms, nb::handle arguments, nb::handle named) {
   static const nb::handle shortcut_name = PyUnicode_InternFromString("shortcut");
   if (runs_inline()) return nb::not_implemented();
-  const CallDescription description = describe_call(arguments, named);
-  const nb::handle form = PyDict_GetItem(forms.ptr(), nb::tuple(description.key).ptr());
+  CallDescription description = describe_call(arguments, named);
+  const nb::handle form = PyDict_GetItem(forms.ptr(), description.take_key().ptr());
   const nb::object shortcut = form ? nb::getattr(form, shortcut_name) : nb::none();
-  if (shortcut.is_none() || !is_unchanged(nb::borrow<nb::list>(shortcut[0])))
+  const auto part = [&](int n) { return nb::handle(PyTuple_GET_ITEM(shortcut.ptr(), n)); };
+  if (shortcut.is_none() || !is_unchanged(nb::borrow<nb::list>(part(0))))
     return nb::not_implemented();
   try {
-    return nb::cast<const Program&>(shortcut[1])
-        .call({}, description.leaves, nb::borrow<nb::list>(shortcut[2]));
+    return nb::cast<const Program&>(part(1)).call({}, description.leaves,
+                                                  nb::borrow<nb::list>(part(2)));
   } catch (const NotCompiled&) {
     return nb::not_implemented();
   }
@@ -211,8 +227,8 @@ void bind_jit(nb::module_& module) {
       .def_prop_ro("compile_count",
                    [](const Program& self) { return self.compiled().compile_count(); });
   module.def("_describe_call", [](nb::handle arguments, nb::handle named) {
-    const CallDescription description = describe_call(arguments, named);
-    return nb::make_tuple(description.leaves, nb::tuple(description.key));
+    CallDescription description = describe_call(arguments, named);
+    return nb::make_tuple(description.leaves, description.take_key());
   });
   module.def("_call_if_ready", &call_if_ready);
   module.def("_is_size", &is_size, "value"_a.none());

@@ -43,22 +43,24 @@ class _FloatsNeededError(Exception):
         self.positions = positions
 
 
-def _finisher(result: Structure, numbers: list[int], updated: list[int]) -> Callable[..., Any]:
+def _finisher(result: Structure, numbers: list[int], updated: list[int]) -> Any:
     """What makes the value of a call from the outputs of one trace.
 
     The outputs at `numbers` stand for Python numbers. The last ones are the new values of the
     arguments at `updated`.
     """
-    build = result.builder()
+    if not numbers and not updated and (result.is_leaf() or result.is_flat_tuple()):
+        # The extension makes these two itself.
+        return None if result.is_leaf() else tuple
 
     def finish(outputs: list[Any], leaves: list[Any]) -> Any:
         for position in updated:
             _core._assign(leaves[position], outputs.pop())
         for position in numbers:
             outputs[position] = outputs[position].item()
-        return build(outputs)
+        return result.build(outputs)
 
-    return finish if numbers or updated else lambda outputs, _: build(outputs)
+    return finish
 
 
 class _Form:
@@ -72,7 +74,7 @@ class _Form:
         self.pinned: list[int] = []
         # By the values of those.
         self.programs: dict[bytes, _core._Program] = {}
-        self.finishers: list[Callable[..., Any]] = []
+        self.finishers: list[Any] = []
         # All that the extension needs to serve a call by itself: watches, a program and finishers.
         self.shortcut: tuple[Any, ...] | None = None
 

@@ -2,7 +2,6 @@
 
 import collections
 import copy
-import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -76,13 +75,11 @@ class Structure:
             self._skeleton,
         )
 
-    def builder(self) -> Callable[[list[Any]], Any]:
-        """As `build`, but quick for the usual results: one leaf, or a tuple or list of them."""
-        if self._skeleton is _LEAF:
-            return operator.itemgetter(0)
-        if type(self._skeleton) in (tuple, list) and all(part is _LEAF for part in self._skeleton):
-            return type(self._skeleton)
-        return self.build
+    def is_leaf(self) -> bool:
+        return self._skeleton is _LEAF
+
+    def is_flat_tuple(self) -> bool:
+        return type(self._skeleton) is tuple and all(part is _LEAF for part in self._skeleton)
 
     def leaves_of(self, tree: Any, what: str, *, same_others: bool = False) -> list[Any]:
         """What another tree has in the places of the leaves. The order of its dicts is free."""

@@ -14,11 +14,11 @@ Tensors cotangents_of(const Node& node, const Backward& backward);
 Tensor map_cotangent(const Map& map, const Tensors& operands, const Tensor& result, int position,
                      const Tensor& cotangent);
 
-/// Sums the elements of `cotangent` into the places of a tensor of shape `source` that `view` read
+/// Sums the elements of `given` into the places of a tensor of shape `source` that the view read
 /// them from.
-Tensor transpose_view(const Reindex& view, const Shape& source, const Tensor& cotangent);
+Tensor transpose_view(const Reindex& original, const Shape& source, const Tensor& given);
 
-Tensors branch_cotangents(const Branch& branch, const Backward& backward);
+Tensors branch_cotangents(const Branch& node, const Backward& backward);
 Tensors while_cotangents(const While& loop, const Backward& backward);
 
 /// Swaps each attention for the form that keeps what its backward needs.

@@ -152,7 +152,7 @@ std::optional<Tensor> invert(const Reindex& view, const Indices& equations, cons
   std::erase_if(conditions, is_nonnegative);
   // The algebra takes divisors to be positive, which those of an empty view are not.
   if (!conditions.empty()) conditions.push_back(element_count(shape_of(cotangent)) - 1);
-  const Tensor terms =
+  Tensor terms =
       reindex_or(cotangent, solver.domain, solution, conditions, zeros_of({cotangent.dtype(), {}}));
   const std::vector<int> free = sequence(count(source), count(solver.domain));
   if (free.empty()) return terms;

@@ -23,6 +23,7 @@ OriginScope::~OriginScope() { current_origin = std::move(previous_); }
 
 Tensors Node::make(Operation operation, Tensors inputs, std::vector<TensorType> types) {
   for (const TensorType& type : types) {
+    if (std::holds_alternative<Constant>(operation)) break;
     // Refuses absurd sizes here, before anything is allocated for them.
     checked_byte_count(type.dtype, map_each(type.shape, [](const Expr& size) {
                          return size.constant().value_or(1);
@@ -89,7 +90,10 @@ Tensor Node::result(int position) const {
 }
 
 Tensors Node::results() const {
-  return map_each(sequence(0, count(types)), [&](int position) { return result(position); });
+  Tensors all;
+  all.reserve(types.size());
+  for (int position = 0; position < count(types); ++position) all.push_back(result(position));
+  return all;
 }
 
 Tensors Node::with_inputs(Tensors replacements) const {

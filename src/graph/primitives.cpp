@@ -29,10 +29,11 @@ Tensor input(std::string name, TensorType type) {
 
 Tensor constant(Array array, bool is_releasable) {
   static std::atomic<uint64_t> next_serial = 0;
-  TensorType type = array.type();
+  std::vector<TensorType> types;
+  types.push_back(array.type());
   auto weight =
       std::make_shared<Weight>(Weight{next_serial++, is_releasable, std::move(array), {}});
-  return Node::make(Constant{std::move(weight)}, {}, {std::move(type)})[0];
+  return Node::make(Constant{std::move(weight)}, {}, std::move(types))[0];
 }
 
 Tensor constant(Scalar value) {

@@ -7,7 +7,7 @@ namespace plait {
 namespace {
 
 /// A guard is tested before a call, when a size that depends on data is not known yet.
-const Expr& known_before_call(const Expr& value) {
+Expr known_before_call(const Expr& value) {
   if (Assumptions::is_active() && Assumptions::current().depends_on_data(value)) {
     throw ArgumentError("a size that depends on data cannot be compared while it is traced");
   }

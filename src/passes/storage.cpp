@@ -172,10 +172,13 @@ class StorageChooser {
     const bool is_stored = is_shared || uses_.is_output(tensor);
     const auto is_elsewhere = [&](const Access& read) { return read.indices != reads[0].indices; };
     std::optional<std::string> reason;
-    if (std::ranges::any_of(reads, is_elsewhere)) {
+    const bool is_scattered = std::ranges::any_of(reads, is_elsewhere);
+    if (epilogues_.contains(tensor)) {
+      if (is_scattered || !extend_epilogue(tensor, reads)) {
+        return "it ends the epilogue of a contraction";
+      }
+    } else if (is_scattered) {
       reason = "it is read at several positions";
-    } else if (epilogues_.contains(tensor)) {
-      if (!extend_epilogue(tensor, reads)) return "it ends the epilogue of a contraction";
     } else if (is_stored && !can_store(tensor, reads)) {
       return "several kernels read it";
     } else {

@@ -47,9 +47,17 @@ void check_byte_count(DType dtype, const Sizes& sizes, size_t given) {
 Memory allocate(int64_t bytes) {
   if (bytes < 0 || bytes >= impossible_bytes) out_of_memory(bytes);
   if (bytes >= mapped_bytes) return map_pages(bytes);
-  void* block = std::aligned_alloc(buffer_alignment, align_up(std::max<int64_t>(bytes, 1)));
-  if (block == nullptr) out_of_memory(bytes);
-  return {static_cast<std::byte*>(block), std::free};
+  // Aligning by hand is several times as fast as the C library's way, and saves a second block for
+  // the count of references.
+  const int64_t room = align_up(std::max<int64_t>(bytes, 1));
+  size_t space = room + buffer_alignment;
+  try {
+    const auto block = std::make_shared_for_overwrite<std::byte[]>(space);
+    void* start = block.get();
+    return {block, static_cast<std::byte*>(std::align(buffer_alignment, room, start, space))};
+  } catch (const std::bad_alloc&) {
+    out_of_memory(bytes);
+  }
 }
 
 int64_t checked_byte_count(DType dtype, const Sizes& sizes) {

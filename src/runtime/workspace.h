@@ -21,15 +21,15 @@ class Workspace {
 
   void start(const Sizes& symbols, int threads);
   /// Around each step.
-  void enter(int step);
-  void leave(int step);
+  void enter(int position);
+  void leave(int position);
 
   const Sizes& symbols() const { return symbols_; }
   void bind(int symbol, int64_t value);
   std::byte* temporary(int buffer) const;
 
   /// Runs the kernel of a step on all threads, and throws if one of its checks failed.
-  void launch(int step, const LoadedKernel& kernel, std::byte* const* arguments);
+  void launch(int position, const LoadedKernel& kernel, std::byte* const* buffers);
 
   void release_memory() { arena_.reset(); }
 

@@ -55,7 +55,7 @@ def test_every_form_of_npy_is_read(negation, tmp_path, array, version):
         ("x.npy", lambda data: data[:20], "truncated"),
         ("x.npy", lambda data: b"1,2,3\n", "not a .npy file"),
         ("x.npy", lambda data: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
-        ("x.npy", lambda data: data.replace(b"<f4", b"<c8"), 'element type "<c8"'),
+        ("x.npy", lambda data: data.replace(b"<f4", b"<m8"), 'element type "<m8"'),
         ("x.npy", lambda data: data.replace(b"shape", b"shope"), "malformed"),
         (
             "x.npy",
