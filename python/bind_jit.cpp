@@ -54,9 +54,7 @@ struct CallDescription {
     } else if (is_plain(value)) {
       key.push_back(nb::borrow(value));
     } else if (is_record(value)) {
-      for (const nb::handle name : value.type().attr("__dataclass_fields__")) {
-        add(nb::getattr(value, name, nb::none()), depth + 1);
-      }
+      add(from_package("_trees", "fields_of")(value), depth + 1);
     } else {
       key.push_back(nb::int_(reinterpret_cast<uintptr_t>(object)));
     }
@@ -150,6 +148,8 @@ bool is_unchanged(const nb::list& watches) {
       holds = position < PyList_GET_SIZE(place) && PyList_GET_ITEM(place, position) == expected;
     } else if (Py_IS_TYPE(place, &PyDictProxy_Type)) {
       holds = nb::handle(place).attr("get")(nb::handle(key)).is(expected);
+    } else if (key == Py_None) {
+      holds = nb::cast<bool>(from_package("_captures", "still_holds")(watch));
     } else if (!PyTuple_Check(place)) {
       holds = nb::handle(place).attr("tobytes")().equal(nb::handle(expected));
     }

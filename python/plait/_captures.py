@@ -4,11 +4,14 @@ The search follows closures, the globals and attributes that the code names, con
 that a module holds. It stays out of libraries, which are taken not to change.
 """
 
+import collections
+import dis
 import functools
+import operator
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,10 +27,15 @@ _LIBRARY_FOLDERS = (
     "<frozen",
 )
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic)
+_SPECIAL_METHODS = """
+    __call__ __getitem__ __getattr__ __iter__ __next__ __len__ __contains__
+    __bool__ __int__ __float__ __index__ __add__ __sub__ __mul__ __matmul__
+"""
+_WRAPPERS = (collections.UserDict, collections.UserList)
 
 
 class Watch(NamedTuple):
-    """`place[key]` was `value`. The key `...` stands for the length of the place."""
+    """`place[key]` was `value`. The key `...` stands for the length, and None for the contents."""
 
     place: Any
     key: Any
@@ -43,11 +51,22 @@ def _is_library(source: Any) -> bool:
     return (getattr(module, "__file__", None) or "<frozen").startswith(_LIBRARY_FOLDERS)
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """The names that the code only calls, and the others, strings for `getattr` included."""
+    called: set[str] = set()
+    read: set[str] = set()
+    for instruction in dis.get_instructions(code):
+        value = instruction.argval
+        if isinstance(value, types.CodeType):
+            inner_called, inner_read = _names_in(value)
+            called |= inner_called
+            read |= inner_read
+        elif isinstance(value, str) and instruction.opcode in (*dis.hasname, *dis.hasconst):
+            # From Python 3.12 on, a method's load is marked by the "self" that it pushes.
+            is_call = instruction.opname == "LOAD_METHOD" or "NULL|self" in instruction.argrepr
+            (called if is_call else read).add(value)
+    return frozenset(called), frozenset(read)
 
 
 def _holds_parameters(value: Any) -> bool:
@@ -60,7 +79,9 @@ class _Search:
     def __init__(self, roots: Iterable[Any]) -> None:
         self.watches: list[Watch] = []
         self._seen: dict[int, Any] = {}
-        self._names = {"__call__", "__getitem__", "forward"}
+        self._names = {"forward", *_SPECIAL_METHODS.split()}
+        # A number is not what `optimizer.step()` refers to, even under the name `step`.
+        self._called: set[str] = set()
         # Namespaces, with the names in each that have been followed.
         self._namespaces: list[tuple[Any, set[str]]] = []
         self._pending = list(roots)
@@ -68,9 +89,14 @@ class _Search:
             while self._pending:
                 self._visit(self._pending.pop())
             for namespace, followed in self._namespaces:
-                for name in sorted((self._names - followed) & namespace.keys()):
-                    followed.add(name)
-                    self._follow(namespace, name, namespace[name])
+                for name in sorted((self._names | self._called) & (namespace.keys() - followed)):
+                    if (
+                        name in self._names
+                        or callable(namespace[name])
+                        or isinstance(namespace[name], classmethod)
+                    ):
+                        followed.add(name)
+                        self._follow(namespace, name, namespace[name])
 
     def _follow(self, place: Any, key: Any, value: Any) -> None:
         self.watches.append(Watch(place, key, value))
@@ -85,6 +111,10 @@ class _Search:
             self.watches.append(Watch(value, ..., len(value)))
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 self._follow(value, key, item)
+        elif isinstance(value, set | collections.deque):
+            self._follow(value, None, tuple(value))
+        elif isinstance(value, _WRAPPERS):
+            self._follow(vars(value), "data", value.data)
         elif isinstance(value, np.ndarray):
             if value.dtype.kind not in "OT":
                 self.watches.append(Watch(value, (value.dtype, value.shape), value.tobytes()))
@@ -110,10 +140,11 @@ class _Search:
             except ValueError:
                 continue  # It has no value yet.
         self._pending += [function.__defaults__, function.__kwdefaults__]
-        names = dict.fromkeys(_names_in(function.__code__))
-        self._names.update(names)
+        called, read = _names_in(function.__code__)
+        self._called |= called
+        self._names |= read
         if not _is_library(function):
-            for name in names:
+            for name in sorted(read):
                 if name in function.__globals__:
                     self._follow(function.__globals__, name, function.__globals__[name])
 
@@ -131,8 +162,9 @@ class _Search:
         if _is_library(kind) and not (is_ours or is_record or is_module(value)):
             return
         followed = set()
+        # A new attribute may hide one of the class.
+        self.watches.append(Watch(attributes, ..., len(attributes)))
         if is_ours or is_module(value):
-            self.watches.append(Watch(attributes, ..., len(attributes)))
             for name, item in attributes.items():
                 if is_ours or _holds_parameters(item):
                     followed.add(name)
@@ -143,6 +175,20 @@ class _Search:
 
 def find_watches(roots: Iterable[Any]) -> list[Watch]:
     return _Search(roots).watches
+
+
+def still_holds(watch: Watch) -> bool:
+    """For a set or a deque. The extension checks the other kinds itself."""
+    now = tuple(watch.place)
+    return len(now) == len(watch.value) and all(map(operator.is_, now, watch.value))
+
+
+def traced_among(watches: list[Watch]) -> set[int]:
+    return {
+        id(value)
+        for _, _, value in watches
+        if isinstance(value, Tensor) and _core._is_traced(value)
+    }
 
 
 def _is_equivalent(old: Any, new: Any) -> bool:
@@ -190,7 +236,7 @@ def _current(watch: Watch) -> Any:
     return place.get(key) if isinstance(place, dict) else value
 
 
-def undo_escapes(before: list[Watch]) -> set[tuple[int, Any]]:
+def undo_escapes(before: list[Watch], name: str) -> set[tuple[int, Any]]:
     """Looks at what a trace itself did to the places that it could reach.
 
     Returns those that it only counts or logs in, which are not worth watching.
@@ -201,12 +247,7 @@ def undo_escapes(before: list[Watch]) -> set[tuple[int, Any]]:
         now = _current(watch)
         is_new_attribute = watch.key is ... and isinstance(watch.place, dict)
         is_count = type(watch.value) is int and type(now) is int and not is_new_attribute
-        if (
-            isinstance(watch.value, Tensor)
-            and isinstance(now, Tensor)
-            and _core._is_traced(now)
-            and now is not watch.value
-        ):
+        if isinstance(watch.value, Tensor) and isinstance(now, Tensor) and now is not watch.value:
             if isinstance(watch.place, types.CellType):
                 watch.place.cell_contents = watch.value
             else:
@@ -216,8 +257,8 @@ def undo_escapes(before: list[Watch]) -> set[tuple[int, Any]]:
             scribbled.add((id(watch.place), watch.key))
     if escaped:
         raise _core.ArgumentError(
-            f"jit: the function binds {', '.join(escaped)} to a new tensor, which only its first "
-            "call would do. Update the old one in place, as in `w -= step` or `w[...] = new`, "
-            "or return it"
+            f"{name}: the function binds {', '.join(escaped)} to a new tensor, which would "
+            "happen only while it is traced. Update the old one in place, as in `w -= step` or "
+            "`w[...] = new`, or return it"
         )
     return scribbled

@@ -1,12 +1,37 @@
 """Branches and loops inside compiled programs."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from . import _core
+from . import _captures, _core
 from ._arrays import asarray
 from ._core import Tensor
 from ._trees import FlatFunction, is_numeric, split, tensors_like
+
+
+@contextlib.contextmanager
+def _refusing_rebinding(name: str, *functions: Callable[..., Any]) -> Iterator[None]:
+    """Python's own assignments happen once, while tracing, however often the code then runs."""
+    watches = _captures.find_watches(functions)
+    try:
+        yield
+    finally:
+        _captures.undo_escapes(watches, name)
+
+
+def _leaving_unchanged(branch: Callable[[Sequence[Tensor]], list[Tensor]]) -> Callable[..., Any]:
+    def checked(operands: Sequence[Tensor]) -> list[Tensor]:
+        originals = [_core._value(operand) for operand in operands]
+        results = branch(operands)
+        if not all(map(_core._same_value, operands, originals)):
+            raise _core.ArgumentError(
+                "cond: a branch updates an operand in place: return the new value, or have the "
+                "branch use the tensor directly"
+            )
+        return results
+
+    return checked
 
 
 def cond(
@@ -28,7 +53,13 @@ def cond(
         returned = if_false(*arguments.build(inside))
         return _leaves_like(first.result, returned, models, "cond: the second branch")
 
-    results = _core._cond(asarray(condition), trace_first, trace_second, tensors)
+    with _refusing_rebinding("cond", if_true, if_false):
+        results = _core._cond(
+            asarray(condition),
+            _leaving_unchanged(trace_first),
+            _leaving_unchanged(trace_second),
+            tensors,
+        )
     return first.result.build(results)
 
 
@@ -54,12 +85,13 @@ def while_loop(
     that many rounds, and can be differentiated in reverse.
     """
     tensors, state = split(initial, is_numeric)
-    results = _core._while_loop(
-        lambda inside: asarray(condition(state.build(inside))),
-        lambda inside: _leaves_like(
-            state, body(state.build(inside)), tensors, "while_loop: the body"
-        ),
-        tensors,
-        max_iterations,
-    )
+    with _refusing_rebinding("while_loop", condition, body):
+        results = _core._while_loop(
+            lambda inside: asarray(condition(state.build(inside))),
+            lambda inside: _leaves_like(
+                state, body(state.build(inside)), tensors, "while_loop: the body"
+            ),
+            tensors,
+            max_iterations,
+        )
     return state.build(results)

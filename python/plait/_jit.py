@@ -46,8 +46,8 @@ class _FloatsNeededError(Exception):
 def _finisher(result: Structure, numbers: list[int], updated: list[int]) -> Any:
     """What makes the value of a call from the outputs of one trace.
 
-    The outputs at `numbers` stand for Python numbers. The last ones are the new values of the
-    arguments at `updated`.
+    The outputs at `numbers` stand for Python numbers. The last ones are the new and the old
+    values of the arguments at `updated`.
     """
     if not numbers and not updated and (result.is_leaf() or result.is_flat_tuple()):
         # The extension makes these two itself.
@@ -55,6 +55,11 @@ def _finisher(result: Structure, numbers: list[int], updated: list[int]) -> Any:
 
     def finish(outputs: list[Any], leaves: list[Any]) -> Any:
         for position in updated:
+            if not _core._same_value(outputs.pop(), leaves[position]):
+                raise _core.ArgumentError(
+                    "jit: the function updates an argument in place, and the same tensor also "
+                    "under another name, so one update would be lost: reach it in one way only"
+                )
             _core._assign(leaves[position], outputs.pop())
         for position in numbers:
             outputs[position] = outputs[position].item()
@@ -70,6 +75,7 @@ class _Form:
         # The other objects among the arguments. The key has their addresses, so they must live on.
         self.others = others
         self.watches: list[_captures.Watch] = []
+        self.was_retraced = False
         # The positions of the float arguments that the function looks at.
         self.pinned: list[int] = []
         # By the values of those.
@@ -165,6 +171,9 @@ class Compiled(Generic[Result]):
             and (id(watch.place), _hashable(watch.key)) not in self._scribbled
         ]
 
+    def _traced_within_reach(self, form: _Form) -> set[int]:
+        return _captures.traced_among(_captures.find_watches([self.__wrapped__, *form.others]))
+
     def _catch_up(self, form: _Form) -> None:
         """A tensor that has taken the place of one like it needs no new program."""
         watches = self._watches(form)
@@ -195,6 +204,7 @@ class Compiled(Generic[Result]):
         originals = [_core._value(tensor) for tensor in tensors]
         inner_args, inner_kwargs = arguments.build(leaves)
         before = self._watches(form)
+        left_before = self._traced_within_reach(form)
         try:
             returned = self.__wrapped__(*inner_args, **inner_kwargs)
         except TypeError:
@@ -204,10 +214,15 @@ class Compiled(Generic[Result]):
                 raise
             raise _FloatsNeededError(floats) from None
         finally:
-            self._scribbled |= _captures.undo_escapes(before)
+            self._scribbled |= _captures.undo_escapes(before, "jit")
         if needed:
             raise _FloatsNeededError(needed)
         form.watches = self._watches(form)
+        if not form.was_retraced and self._traced_within_reach(form) - left_before:
+            # It has left a traced tensor behind. If it reads that next time, as a cache of its own
+            # would, the program is not right for later calls, and tracing again says so.
+            form.was_retraced = True
+            form.watches = [_captures.Watch([], ..., -1)]
 
         results: list[Any] = []
         result = Structure(returned, _is_result, results)
@@ -222,7 +237,7 @@ class Compiled(Generic[Result]):
         outputs = [value.tensor if type(value) is Number else asarray(value) for value in results]
         return [
             *outputs,
-            *(tensors[n] for n in reversed(updated)),
+            *(tensor for n in reversed(updated) for tensor in (tensors[n], originals[n])),
             asarray(len(form.finishers) - 1),
         ]
 

@@ -25,6 +25,18 @@ def _is_differentiable(value: Any) -> bool:
     return is_array(value) or isinstance(value, float | complex)
 
 
+def _positions_among(variables: list[Tensor], named: dict[str, Tensor]) -> dict[str, int]:
+    """Adds a module's parameters to `variables`, but for those that it shares with earlier ones."""
+    earlier = list(enumerate(variables))
+    positions = {}
+    for name, tensor in named.items():
+        shared = (position for position, other in earlier if _core._same_place(tensor, other))
+        positions[name] = next(shared, len(variables))
+        if positions[name] == len(variables):
+            variables.append(tensor)
+    return positions
+
+
 def vjp(function: Function, /, *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """The result of `function(*primals)`, and a function from its cotangent to theirs.
 
@@ -34,17 +46,20 @@ def vjp(function: Function, /, *primals: Any) -> tuple[Any, Callable[[Any], tupl
     leaves: list[Any] = []
     form = Structure(primals, lambda value: _is_differentiable(value) or is_module(value), leaves)
     tensors, arguments = split(primals, _is_differentiable)
-    parameters = [leaf.parameters() for leaf in leaves if is_module(leaf)]
+    variables: list[Tensor] = []
+    parameters = [
+        _positions_among(variables, leaf.parameters()) for leaf in leaves if is_module(leaf)
+    ]
     flat = FlatFunction(function, arguments, _is_differentiable)
-    results, pull_back = _core._vjp(
-        flat, tensors, [tensor for named in parameters for tensor in named.values()]
-    )
+    results, pull_back = _core._vjp(flat, tensors, variables)
 
     def cotangents_of(cotangent: Any) -> tuple[Any, ...]:
         found = pull_back(tensors_like(flat.result.leaves_of(cotangent, "the cotangent"), results))
-        own, theirs, names = iter(found), iter(found[len(tensors) :]), iter(parameters)
+        own, theirs, names = iter(found), found[len(tensors) :], iter(parameters)
         gradients = [
-            {name: next(theirs) for name in next(names)} if is_module(leaf) else next(own)
+            {name: theirs[position] for name, position in next(names).items()}
+            if is_module(leaf)
+            else next(own)
             for leaf in leaves
         ]
         return tuple(form.build(gradients, keep_others=False))

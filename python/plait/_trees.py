@@ -23,8 +23,9 @@ def _is_record(value: Any) -> bool:
     return hasattr(type(value), "__dataclass_fields__") and not is_module(value)
 
 
-def _fields(record: Any) -> dict[str, Any]:
-    return {name: getattr(record, name, None) for name in type(record).__dataclass_fields__}
+def fields_of(record: Any) -> dict[str, Any]:
+    declared = {name: getattr(record, name, None) for name in type(record).__dataclass_fields__}
+    return declared | getattr(record, "__dict__", {})
 
 
 def is_module(value: Any) -> bool:
@@ -44,7 +45,7 @@ def map_tree(function: Callable[[Any], Any], tree: Any) -> Any:
     if _is_record(tree):
         # Not through its constructor, which may look at the values.
         record = copy.copy(tree)
-        for name, child in map_tree(function, _fields(tree)).items():
+        for name, child in map_tree(function, fields_of(tree)).items():
             object.__setattr__(record, name, child)
         return record
     if not isinstance(tree, list | tuple | dict):
@@ -90,7 +91,7 @@ def _match(skeleton: Any, tree: Any, what: str, same_others: bool) -> Iterator[A
     if skeleton is _LEAF:
         yield tree
     elif _is_record(skeleton) and type(tree) is type(skeleton):
-        yield from _match(_fields(skeleton), _fields(tree), what, same_others)
+        yield from _match(fields_of(skeleton), fields_of(tree), what, same_others)
     elif _is_record(skeleton):
         raise ArgumentError(f"{what}: expected {_name(skeleton)}, got {_name(tree)}")
     elif isinstance(skeleton, dict):
@@ -123,10 +124,22 @@ def split(tree: Any, is_leaf: Callable[[Any], bool] = is_array) -> tuple[list[Te
     return [asarray(leaf) for leaf in leaves], structure
 
 
+def _tensor_like(value: Any, model: Tensor) -> Tensor:
+    """A Python number takes the element type of the model, unless that is of a lower kind."""
+    kinds = "bifc"
+    tensor = asarray(value)
+    model_kind = {"u": "i", "V": "f" if model.dtype.itemsize > 1 else "i"}.get(
+        model.dtype.kind, model.dtype.kind
+    )
+    if is_array(value) or kinds.find(tensor.dtype.kind) > kinds.find(model_kind):
+        return tensor
+    return asarray(value, dtype=model.dtype)
+
+
 def tensors_like(values: Sequence[Any], models: Sequence[Tensor]) -> list[Any]:
-    """Python's numbers take the element types of the models. None stays."""
+    """None stays."""
     return [
-        value if value is None else asarray(value, dtype=None if is_array(value) else model.dtype)
+        value if value is None else _tensor_like(value, model)
         for value, model in zip(values, models, strict=True)
     ]
 

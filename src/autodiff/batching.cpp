@@ -159,32 +159,46 @@ struct BatchingRule {
                      static_cast<UndefinedRow>(whole.attributes[0]));
   }
 
-  /// Where positions disagree, all cases run. Those not taken must not spoil a gradient.
+  /// Where positions disagree, each case runs that some position takes.
   Tensors operator()(const Branch& choice) const {
     const Tensors arguments = part(operands, 1, count(operands));
     if (!is_batched(0)) {
-      return branch(
-          operands[0],
-          map_each(choice.cases,
-                   [&](const Function& body) { return batched_function(body, arguments, size); }),
-          arguments);
+      const auto batched = [&](const Function& body) {
+        return batched_function(body, arguments, size);
+      };
+      return branch(operands[0], map_each(choice.cases, batched), arguments);
     }
     Tensors results;
     for (int number = 0; number < count(choice.cases); ++number) {
       const Function& body = choice.cases[number];
-      const Tensor is_taken = equal(operands[0], number);
-      Tensors shielded = arguments;
-      for (int n = 0; n < count(shielded); ++n) {
-        if (!is_inexact(shielded[n].dtype())) continue;
-        const Tensor value = repeated(shielded[n], body.inputs[n], size);
-        shielded[n] = choose(is_taken, value, stop_gradient(value));
-      }
-      const Tensors outputs = batch_all(body, shielded, size);
+      const Tensors all = joined({equal(operands[0], number)}, arguments);
+      const Function taken = trace(map_each(all, type_of), [&](const Tensors& inside) {
+        return batch_where(inside[0], body, part(inside, 1, count(inside)));
+      });
+      const Function skipped{taken.inputs, or_zeros({}, taken.outputs)};
+      const Tensors outputs = branch(cast(is_any(all[0]), DType::Int64), {skipped, taken}, all);
       if (number == 0) results = outputs;
-      for (int n = 0; n < count(results) && number > 0; ++n)
-        results[n] = choose(is_taken, outputs[n], results[n]);
+      for (int n = 0; n < count(results) && number > 0; ++n) {
+        results[n] = choose(all[0], outputs[n], results[n]);
+      }
     }
     return results;
+  }
+
+  static Tensor is_any(const Tensor& flags) {
+    return reshape(reduce(MapOp::Maximum, flags, {0}), {});
+  }
+
+  /// Positions whose flag is not set repeat the work of one that is. On their own values they might
+  /// read out of range, loop for ever or spoil a gradient.
+  Tensors batch_where(const Tensor& flags, const Function& body, Tensors arguments) const {
+    const Tensor numbers = where(flags, positions({size}, 0), 0);
+    const Tensor active = reduce(MapOp::Maximum, numbers, {0});
+    for (int n = 0; n < count(arguments); ++n) {
+      if (rank_of(arguments[n]) == rank_of(body.inputs[n])) continue;
+      arguments[n] = choose(flags, arguments[n], stop_gradient(take(arguments[n], active, 0)));
+    }
+    return batch_all(body, arguments, size);
   }
 
   /// The loop runs until all positions are done, and those that are keep their values.
@@ -195,11 +209,11 @@ struct BatchingRule {
       return batch_all(loop.condition, inside, size)[0];
     };
     const auto condition = [&](const Tensors& inside) -> Tensors {
-      return {reshape(max_over(goes_on(inside), {0}), {})};
+      return {is_any(goes_on(inside))};
     };
     const auto body = [&](const Tensors& inside) {
       const Tensor flags = goes_on(inside);
-      Tensors next = batch_all(loop.body, inside, size);
+      Tensors next = batch_where(flags, loop.body, inside);
       for (int n = 0; n < count(next); ++n) {
         next[n] = choose(flags, next[n], n < loop.carried ? inside[n] : zeros_of(type_of(next[n])));
       }

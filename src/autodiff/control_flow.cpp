@@ -62,6 +62,22 @@ Tensors record_rounds(const While& loop, const Tensors& operands) {
   return joined({results[0]}, part(results, loop.carried + 1, count(results)));
 }
 
+/// Which carried values the given cotangents reach, in however many rounds. Any other would get a
+/// cotangent of zeros, and zero times an infinite slope is NaN.
+std::vector<bool> reached_carries(const While& loop, const Tensors& cotangents) {
+  std::vector<bool> is_reached = map_each(cotangents, Node::is_set);
+  const auto is_exact = [](const Tensor& tensor) { return !is_inexact(tensor.dtype()); };
+  for (std::vector<bool> before; before != is_reached;) {
+    before = is_reached;
+    const Nodes sources =
+        topological_order(pick(loop.body.outputs, positions_of(before)), is_exact);
+    for (int n = 0; n < loop.carried; ++n) {
+      if (contains(sources, &Node::of(loop.body.inputs[n]))) is_reached[n] = true;
+    }
+  }
+  return part(is_reached, 0, loop.carried);
+}
+
 }  // namespace
 
 Tensors branch_cotangents(const Branch& node, const Backward& backward) {
@@ -94,8 +110,8 @@ Tensors while_cotangents(const While& loop, const Backward& backward) {
   }
   refuse_late_sizes(loop.body);
   const int operands = count(backward.inputs);
-  std::vector<bool> wanted = backward.wanted;
-  for (int n = 0; n < loop.carried; ++n) wanted[n] = is_inexact(backward.inputs[n].dtype());
+  const std::vector<bool> wanted = joined(reached_carries(loop, backward.cotangents),
+                                          part(backward.wanted, loop.carried, operands));
   const std::vector<int> tracked = positions_of(wanted);
   const Tensors recorded = record_rounds(loop, backward.inputs);
   const Tensors state =
@@ -114,8 +130,10 @@ Tensors while_cotangents(const While& loop, const Backward& backward) {
     for (int n = 0; n < loop.carried; ++n)
       arguments[n] = cast(take(arguments[n], round, 0), backward.inputs[n].dtype());
     Tensors cotangents = part(sums, 0, loop.carried);
-    for (const Tensor& stack : part(all, count(state) + operands, count(all)))
-      cotangents.push_back(take(stack, round, 0));
+    for (const Tensor& stack : part(all, count(state) + operands, count(all))) {
+      const bool is_given = Node::is_set(backward.cotangents[cotangents.size()]);
+      cotangents.push_back(is_given ? take(stack, round, 0) : Tensor());
+    }
     Tensors next = pull_back(recognised(loop.body), arguments, cotangents, wanted);
     for (int n = loop.carried; n < operands; ++n) next[n] = accumulate(sums[n], next[n]);
     return joined({round}, pick(or_zeros(next, arguments), tracked));

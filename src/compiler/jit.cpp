@@ -63,7 +63,7 @@ class Compiled::Implementation {
     std::shared_ptr<const JitVariant> variant = compile(device, map_each(arguments, array_of));
     std::optional<Sizes> symbols = variant->match(arguments);
     if (!symbols)
-      throw ArgumentError("a compiled function must not change a setting that it reads");
+      throw ArgumentError("a setting changed while a function that reads it was being compiled");
     return {std::move(variant), *std::move(symbols)};
   }
 

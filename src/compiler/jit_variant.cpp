@@ -46,6 +46,7 @@ JitVariant::JitVariant(const TensorFunction& function, Signature signature,
     (symbols_needed(guard.value) > symbol_count_ ? options.requirements : guards).push_back(guard);
   }
   settings_ = staged.settings;
+  changed_settings_ = staged.changed_settings;
   read_ = staged.read;
   assigned_ = staged.assigned;
 
@@ -170,6 +171,7 @@ Tensors JitVariant::run(const Tensors& arguments, const Sizes& symbols, int thre
     const std::scoped_lock lock(cell.mutex);
     std::swap(cell.value, values[result_count + n]);
   }
+  for (const auto& [setting, value] : changed_settings_) setting.set(value);
   values.resize(result_count);
   return values;
 }

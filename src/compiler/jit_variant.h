@@ -4,7 +4,7 @@
 
 #include "compiler/pipeline.h"
 #include "compiler/tracer.h"
-#include "plait/variable.h"
+#include "graph/staging.h"
 
 namespace plait {
 
@@ -42,7 +42,8 @@ class JitVariant {
 
   Signature signature_;
   int symbol_count_ = 0;
-  std::vector<std::pair<Setting, int64_t>> settings_;
+  SettingValues settings_;
+  SettingValues changed_settings_;
   Variables read_;
   Tensors strings_;
   /// For each result, and then for each of `assigned_`.

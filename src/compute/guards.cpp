@@ -43,17 +43,24 @@ class ReadGuard {
     const Premises& premises = premises_[&node];
     std::vector<Expr> facts;
     for (const Premise& premise : premises) add_facts(premise.condition, premise.is_true, facts);
+    const auto where_needed = [&](Tensor value) {
+      const Tensor zero = zeros_of({value.dtype(), {}});
+      for (const auto& [condition, is_true] : premises) {
+        value = where(renamed(condition), is_true ? value : zero, is_true ? zero : value);
+      }
+      return value;
+    };
     Tensor source = renamed(node.inputs[0]);
     Tensors places = renamed(part(node.inputs, 1, count(node.inputs)));
     for (int n = 0; n < count(places); ++n) {
       const std::optional<Expr> index = formula(node.inputs[n + 1]);
       if (index && open_window(source, lookup->axes[n], *index, facts, places[n])) continue;
-      for (const auto& [condition, is_true] : premises) {
-        places[n] = is_true ? where(renamed(condition), places[n], 0)
-                            : where(renamed(condition), 0, places[n]);
-      }
+      places[n] = where_needed(places[n]);
     }
-    return Tensors{gather(source, lookup->indices, lookup->axes, places)};
+    // Arithmetic on a discarded element may give a NaN, which must not flow back into the source.
+    const Tensor element = gather(source, lookup->indices, lookup->axes, places);
+    return Tensors{is_float(element.dtype()) || is_complex(element.dtype()) ? where_needed(element)
+                                                                            : element};
   }
 
  private:

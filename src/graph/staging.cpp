@@ -29,7 +29,8 @@ struct Frame {
   Variables read;
   Variables written;
   Tensors effects;
-  std::vector<std::pair<Setting, int64_t>> settings;
+  SettingValues settings;
+  SettingValues changed_settings;
 };
 
 thread_local Frame* innermost_frame = nullptr;
@@ -62,6 +63,21 @@ Tensor value_around(const Variable& variable, Frame* frame) {
     frame->read.push_back(variable);
   }
   return placeholder;
+}
+
+/// The trace of a `jit`, if this thread is inside one.
+Frame* compiled_frame() {
+  Frame* frame = innermost_frame;
+  while (frame != nullptr && !frame->options.reads_variables_afresh) frame = frame->outer;
+  return frame;
+}
+
+/// Null if `values` has none for it.
+int64_t* value_among(SettingValues& values, const Setting& setting) {
+  for (auto& [listed, value] : values) {
+    if (&Setting::Cell::of(listed) == &Setting::Cell::of(setting)) return &value;
+  }
+  return nullptr;
 }
 
 Tensor fitted(const Tensor& value, const Tensor& old) {
@@ -114,6 +130,7 @@ Staged stage(const Tensors& placeholders, const Definition& definition,
   }
   staged.read = frame.read;
   staged.settings = frame.settings;
+  staged.changed_settings = frame.changed_settings;
   staged.function.inputs = joined(placeholders, map_each(frame.read, [&](const Variable& variable) {
                                     return value_around(variable, &frame);
                                   }));
@@ -240,16 +257,22 @@ void assign(const Variables& variables, const Tensors& values) {
 Setting::Setting(int64_t value) : cell_(std::make_shared<Cell>()) { cell_->value = value; }
 
 int64_t Setting::get() const {
-  const int64_t value = cell_->value;
-  for (Frame* frame = innermost_frame; frame != nullptr; frame = frame->outer) {
-    const auto is_this = [&](const auto& entry) { return entry.first.cell_ == cell_; };
-    if (frame->options.reads_variables_afresh && std::ranges::none_of(frame->settings, is_this)) {
-      frame->settings.emplace_back(*this, value);
-    }
-  }
-  return value;
+  Frame* frame = compiled_frame();
+  if (frame == nullptr) return cell_->value;
+  if (const int64_t* changed = value_among(frame->changed_settings, *this)) return *changed;
+  if (const int64_t* read = value_among(frame->settings, *this)) return *read;
+  return frame->settings.emplace_back(*this, cell_->value).second;
 }
 
-void Setting::set(int64_t value) const { cell_->value = value; }
+void Setting::set(int64_t value) const {
+  Frame* frame = compiled_frame();
+  if (frame == nullptr) {
+    cell_->value = value;
+  } else if (int64_t* changed = value_among(frame->changed_settings, *this)) {
+    *changed = value;
+  } else {
+    frame->changed_settings.emplace_back(*this, value);
+  }
+}
 
 }  // namespace plait

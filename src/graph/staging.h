@@ -20,6 +20,8 @@ struct StagingOptions {
   bool runs_once = false;
 };
 
+using SettingValues = std::vector<std::pair<Setting, int64_t>>;
+
 struct Staged {
   /// `outputs` are those of a call of `function`. Assigns the variables, passes the effects on to
   /// the enclosing trace, and returns the user's own results.
@@ -34,7 +36,9 @@ struct Staged {
   int result_count = 0;
   Variables assigned;
   /// The settings that decided the graph, with their values. Kept only with `read`.
-  std::vector<std::pair<Setting, int64_t>> settings;
+  SettingValues settings;
+  /// Those that it set, which each call must do too.
+  SettingValues changed_settings;
 };
 
 /// Calls `definition` on `placeholders`, which are Inputs. No variable changes meanwhile.

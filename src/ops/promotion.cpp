@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "graph/assumptions.h"
 #include "ops/elementwise.h"
 
 namespace plait {
@@ -59,6 +60,12 @@ DType own_type(const Operand& operand) {
       operand.contents());
 }
 
+bool holds_size(DType dtype, const Expr& size) {
+  if (!is_integer(dtype) || dtype == DType::Int64) return true;
+  return assume_at_least(size, Scalar::lowest(dtype).integer()) &&
+         (dtype == DType::UInt64 || assume_at_least(Scalar::highest(dtype).integer(), size));
+}
+
 [[noreturn]] void refuse_mixture(const std::vector<DType>& types, std::string_view name) {
   fail<ArgumentError>("{}: no element type holds both {}; convert one with astype", name,
                       join(map_each(types, dtype_name), " and "));
@@ -112,8 +119,10 @@ Tensor converted(const Operand& operand, DType dtype, std::string_view name) {
             return number(Scalar::from_parts(value.real(), value.imag(), DType::Complex128));
           },
           [&](const Size& size) {
-            if (!size.is_symbolic())
+            // One that does not fit is refused as the plain number would be.
+            if (!size.is_symbolic() || !holds_size(dtype, size.formula())) {
               return number(Scalar::from_integer(size.value(), DType::Int64));
+            }
             return cast(literal(DType::Int64, {}, {size.formula()}), dtype);
           },
           [&](const Operand::Deferred& deferred) { return cast(deferred.value, dtype); }},

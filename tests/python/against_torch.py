@@ -1,5 +1,5 @@
 """Compares one subject with PyTorch: `against_torch.py operators [rounds [seed]]`, `modules`,
-`optimizers` or `gpt`. It needs an interpreter that has both libraries."""
+`optimizers`, `gpt` or `sharing`. It needs an interpreter that has both libraries."""
 
 import random
 import sys
@@ -217,7 +217,16 @@ def follow_gpt():
     assert losses[-1][0] < losses[0][0] / 2
 
 
+def sharing():
+    for dtype in (torch.float32, torch.bfloat16, torch.int64, torch.bool, torch.complex64):
+        source = torch.arange(6).reshape(2, 3).to(dtype)
+        back = torch.from_dlpack(pl.from_dlpack(source))
+        assert (back.data_ptr(), back.dtype) == (source.data_ptr(), dtype)
+        assert torch.from_dlpack(pl.asarray(source)).data_ptr() != source.data_ptr()
+        assert torch.equal(torch.from_dlpack(pl.from_dlpack(source.T).T), source)
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
     subjects = {"operators": operators, "modules": modules, "optimizers": optimizers}
-    (subjects | {"gpt": follow_gpt})[sys.argv[1]](*map(int, sys.argv[2:]))
+    (subjects | {"gpt": follow_gpt, "sharing": sharing})[sys.argv[1]](*map(int, sys.argv[2:]))

@@ -87,6 +87,13 @@ def test_conditions_guard_the_borders(wrap):
         close(gradient(x), 2 * matrix.T @ (matrix @ x))
 
 
+def test_a_discarded_element_does_not_spoil_the_gradient(wrap):
+    def ratios(x):
+        return pl.sum(pl.compute(3, lambda i: pl.where(i > 0, x[i] / x[i - 1], 0)))
+
+    close(wrap(pl.grad(ratios))(pl.asarray([1.0, 2.0, 4.0])), [-2, 0, 0.5])
+
+
 def test_the_gradient_of_a_window_needs_no_scatter_and_no_check():
     gradient = pl.jit(pl.grad(lambda x, w: pl.sum(smoothed(x, w) ** 2), (0, 1)))
     for size in (40, 50):

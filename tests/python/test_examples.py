@@ -51,7 +51,7 @@ def test_custom_operator():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("subject", ["operators", "modules", "optimizers", "gpt"])
+@pytest.mark.parametrize("subject", ["operators", "modules", "optimizers", "gpt", "sharing"])
 def test_against_pytorch(subject):
     script = Path(__file__).with_name("against_torch.py")
     subprocess.run([os.environ["TORCH_PYTHON"], script, subject], check=True)

@@ -424,3 +424,108 @@ def test_an_encoder_differentiates(small_encoder):
     assert [float(value) / 2, float(gradient)] == pytest.approx(
         [float(pl.sum(expected**2))] * 2, rel=1e-4
     )
+
+
+def test_every_way_of_reaching_a_value_is_watched():
+    class Settings:
+        scale = 1.0
+
+        def __init__(self):
+            self.items = [1.0]
+
+        def __iter__(self):
+            return iter(self.items)
+
+    settings, flags, queue = Settings(), set(), collections.deque([1.0])
+    table = collections.UserDict(w=1.0)
+
+    @pl.jit
+    def function(x):
+        x = x * settings.scale * getattr(settings, "extra", 1.0) * sum(settings)
+        return x * queue[-1] * table["w"] * (2 if "double" in flags else 1)
+
+    changes = [
+        lambda: setattr(settings, "scale", 2.0),
+        lambda: setattr(settings, "extra", 2.0),
+        lambda: setattr(settings, "extra", 4.0),
+        lambda: settings.items.append(1.0),
+        lambda: flags.add("double"),
+        lambda: queue.append(2.0),
+        lambda: table.update(w=2.0),
+    ]
+    for doublings, change in enumerate(changes):
+        assert float(function(pl.ones(()))) == 2**doublings
+        change()
+    assert float(function(pl.ones(()))) == 2 ** len(changes)
+
+
+def test_a_dataclass_brings_what_it_derived():
+    @dataclasses.dataclass
+    class Scaled:
+        given: float
+
+        def __post_init__(self):
+            self.double = 2 * self.given
+
+    function = pl.jit(lambda scaled: pl.ones(()) * scaled.double)
+    assert [float(function(Scaled(n))) for n in (1.0, 5.0)] == [2, 10]
+
+
+def test_a_counter_named_like_a_method_causes_no_compile():
+    class Trainer:
+        def __init__(self):
+            self.weights = {"w": pl.ones(2)}
+            self.optimizer = pl.optim.SGD(self.weights, 0.1)
+            self.step = 0
+
+        def update(self):
+            self.optimizer.step(self.weights)
+
+    trainer = Trainer()
+    update = pl.jit(trainer.update)
+    for trainer.step in range(4):
+        update()
+    assert update.compile_count == 1
+
+
+def test_a_cache_of_traced_tensors_does_not_freeze():
+    cache = []
+
+    @pl.jit
+    def function(x):
+        cache.append(x)
+        return sum(cache)
+
+    function(pl.ones(2))
+    with pytest.raises(pl.ArgumentError, match="escaped"):
+        function(pl.ones(2))
+
+
+def test_two_updates_to_one_tensor_are_not_lost_silently():
+    def add(first, second):
+        first += 1
+        second += 10
+
+    tensor = pl.ones(2)
+    with pytest.raises(pl.ArgumentError, match="one update would be lost"):
+        pl.jit(add)(tensor, tensor)
+
+
+def test_a_symbolic_integer_must_fit_as_a_plain_one_must():
+    add = pl.jit(lambda x, n: x + n)
+    assert [int(add(pl.zeros((), dtype=pl.int8), n)) for n in (1, 2, 127)] == [1, 2, 127]
+    with pytest.raises(pl.ArgumentError, match="300"):
+        add(pl.zeros((), dtype=pl.int8), 300)
+
+
+def test_a_compiled_function_may_switch_a_mode():
+    model = pl.nn.Dropout(0.9)
+
+    @pl.jit
+    def validate(x):
+        return model.eval()(x)
+
+    for _ in range(2):
+        model.train()
+        assert (validate(pl.ones(9)).tolist(), model.training) == ([1] * 9, False)
+    assert validate.compile_count == 1

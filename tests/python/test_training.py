@@ -1,5 +1,6 @@
 """Modules, optimisers and schedules. against_torch.py compares them with PyTorch's."""
 
+import gpt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -228,3 +229,22 @@ class Forgetful(nn.Linear):
 def test_bad_arguments(build, cause):
     with pytest.raises(pl.ArgumentError, match=cause):
         build()
+
+
+def test_training_gives_the_same_bits_on_any_number_of_threads():
+    def train(threads):
+        pl.random.seed(0)
+        model = gpt.Gpt(vocabulary=50, context=64, width=64, heads=2, layers=1)
+        optimizer = pl.optim.AdamW(model.parameters())
+        tokens = pl.random.randint((16, 64), 0, 50)
+
+        def step():
+            gradients = pl.grad(gpt.Gpt.loss)(model, tokens, pl.roll(tokens, 1))
+            optimizer.step(pl.optim.clip_grad_norm(gradients, 0.1)[0])
+
+        compiled = pl.jit(step, threads=threads)
+        for _ in range(2):
+            compiled()
+        return [np.asarray(tensor).tobytes() for tensor in model.state().values()]
+
+    assert train(1) == train(2) == train(5)

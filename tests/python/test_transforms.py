@@ -311,3 +311,66 @@ def test_eager_control_flow_compiles_once():
     before = pl.compile_count()
     assert [run(limit) for limit in (2.0, 8.0)] == [2, 8]
     assert pl.compile_count() == before
+
+
+def test_positions_that_are_done_or_elsewhere_do_no_harm(wrap):
+    table = pl.asarray([1.0, 2.0, 4.0])
+
+    def rest(start):
+        return pl.while_loop(
+            lambda s: s[0] < 3, lambda s: (s[0] + 1, s[1] + table[s[0]]), (start, 0.0)
+        )[1]
+
+    def count_down(n):
+        return pl.cond(
+            n >= 0, lambda: pl.while_loop(lambda m: m != 0, lambda m: m - 1, n), lambda: n
+        )
+
+    def roots(x):
+        return pl.while_loop(lambda c: c > 0, lambda c: pl.sqrt(c) - 2, x, max_iterations=5)
+
+    assert wrap(pl.vmap(rest))(pl.asarray([0, 2])).tolist() == [7, 4]
+    assert wrap(pl.vmap(count_down))(pl.asarray([2, -1])).tolist() == [0, -1]
+    look_up = wrap(pl.vmap(lambda n: pl.cond(n < 3, lambda: table[n], lambda: -1.0)))
+    assert [look_up(pl.asarray(places)).tolist() for places in ([1, 5], [7, 5])] == [
+        [2, -1],
+        [-1, -1],
+    ]
+    x = pl.asarray([100.0, 1.0])
+    close(wrap(pl.grad(lambda x: pl.sum(pl.vmap(roots)(x))))(x), [pl.grad(roots)(one) for one in x])
+
+
+def test_a_stopping_test_does_not_spoil_the_gradient(wrap):
+    def root(a):
+        def improve(state):
+            better = (state[0] + a / state[0]) / 2
+            return better, pl.sqrt((better - state[0]) ** 2)
+
+        return pl.while_loop(lambda state: state[1] > 0, improve, (a, 1.0), max_iterations=20)[0]
+
+    close(wrap(pl.grad(root))(pl.asarray(4.0)), 0.25)
+
+
+def test_control_flow_refuses_what_it_would_lose():
+    state = {"total": pl.zeros(())}
+
+    def body(n):
+        state["total"] = state["total"] + 1
+        return n + 1
+
+    with pytest.raises(pl.ArgumentError, match="while_loop: the function binds 'total'"):
+        pl.while_loop(lambda n: n < 3, body, 0)
+    assert float(state["total"]) == 0
+    with pytest.raises(pl.ArgumentError, match="updates an operand in place"):
+        pl.cond(True, lambda x: x.__iadd__(1), lambda x: x, pl.ones(2))
+    with pytest.raises(pl.ArgumentError, match=r"must be i64\[\], not f32"):
+        pl.cond(False, lambda: 0, lambda: 2.5)
+
+
+def test_modules_that_share_a_weight_each_get_its_gradient():
+    first, second = pl.nn.Linear(2, 2, bias=False), pl.nn.Linear(2, 2, bias=False)
+    second.weight = first.weight
+    gradients = pl.grad(lambda a, b: pl.sum(a(pl.ones(2)) + 2 * b(pl.ones(2))), (0, 1))(
+        first, second
+    )
+    assert [gradient["weight"].tolist() for gradient in gradients] == [[[3, 3]] * 2] * 2
