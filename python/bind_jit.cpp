@@ -34,15 +34,18 @@ bool is_record(nb::handle value) {
 struct CallDescription {
   void add(nb::handle value, int depth = 0) {
     PyObject* object = value.ptr();
-    if (depth > 200)
+    if (depth > 200) {
       throw ArgumentError("jit: the arguments are nested too deeply, or contain themselves");
+    }
     key.push_back(nb::borrow(value.type()));
-    if (nb::isinstance<Variable>(value) || PyFloat_Check(object) || is_size(value))
+    if (nb::isinstance<Variable>(value) || PyFloat_Check(object) || is_size(value)) {
       return leaves.append(value);
+    }
     if (PyList_Check(object) || PyTuple_Check(object)) {
       key.push_back(nb::int_(Py_SIZE(object)));
-      for (Py_ssize_t n = 0; n < Py_SIZE(object); ++n)
+      for (Py_ssize_t n = 0; n < Py_SIZE(object); ++n) {
         add(PySequence_Fast_GET_ITEM(object, n), depth + 1);
+      }
     } else if (PyDict_Check(object)) {
       key.push_back(nb::int_(nb::len(value)));
       for (const auto& [name, item] : nb::borrow<nb::dict>(value)) {
@@ -63,8 +66,9 @@ struct CallDescription {
   nb::tuple take_key() {
     auto tuple = nb::steal<nb::tuple>(PyTuple_New(std::ssize(key)));
     if (!tuple.is_valid()) throw nb::python_error();
-    for (size_t n = 0; n < key.size(); ++n)
+    for (size_t n = 0; n < key.size(); ++n) {
       PyTuple_SET_ITEM(tuple.ptr(), n, key[n].release().ptr());
+    }
     return tuple;
   }
 
@@ -108,8 +112,9 @@ class Program {
     results.pop_back();
     const nb::object finisher = finishers[trace_number];
     if (finisher.is_none()) return to_python(results[0]);
-    if (!finisher.is(reinterpret_cast<PyObject*>(&PyTuple_Type)))
+    if (!finisher.is(reinterpret_cast<PyObject*>(&PyTuple_Type))) {
       return finisher(std::move(results), leaves);
+    }
     return nb::tuple(nb::cast(std::move(results)));
   }
 
@@ -174,8 +179,9 @@ nb::object call_if_ready(const nb::dict& forms, nb::handle arguments, nb::handle
   const nb::handle form = PyDict_GetItem(forms.ptr(), description.take_key().ptr());
   const nb::object shortcut = form ? nb::getattr(form, shortcut_name) : nb::none();
   const auto part = [&](int n) { return nb::handle(PyTuple_GET_ITEM(shortcut.ptr(), n)); };
-  if (shortcut.is_none() || !is_unchanged(nb::borrow<nb::list>(part(0))))
+  if (shortcut.is_none() || !is_unchanged(nb::borrow<nb::list>(part(0)))) {
     return nb::not_implemented();
+  }
   try {
     return nb::cast<const Program&>(part(1)).call({}, description.leaves,
                                                   nb::borrow<nb::list>(part(2)));

@@ -60,8 +60,9 @@ void bind_reduction(nb::module_& module, const char* name,
                                   const std::variant<Variable, Variables>& axis) {
     const Variables axes = axis.index() == 0 ? Variables{std::get<0>(axis)} : std::get<1>(axis);
     Tensor result = term;
-    for (auto next = axes.rbegin(); next != axes.rend(); ++next)
+    for (auto next = axes.rbegin(); next != axes.rend(); ++next) {
       result = reduce(result, ReduceAxis(next->value()));
+    }
     return result;
   };
   module.def(name, over_axes, "x"_a, "axis"_a,
@@ -87,8 +88,9 @@ using ScalarFunctionBody = std::function<double(std::span<const double>)>;
 /// A C function of doubles, at this address.
 ScalarFunctionBody native_function(uintptr_t address, size_t arity) {
   return [address, arity](std::span<const double> x) {
-    if (x.size() != arity)
+    if (x.size() != arity) {
       throw ArgumentError("a C function got another number of arguments than it takes");
+    }
     // NOLINTBEGIN(performance-no-int-to-ptr): ctypes gives addresses as integers.
     if (arity == 1) return reinterpret_cast<double (*)(double)>(address)(x[0]);
     if (arity == 2) return reinterpret_cast<double (*)(double, double)>(address)(x[0], x[1]);
@@ -110,15 +112,17 @@ void register_python_function(
   ExternFunction function;
   function.shape_rule = [shape_rule](const Tensors& inputs, const Attributes& attributes) {
     std::vector<TensorSpec> specs;
-    for (const auto& [dtype, shape] : shape_rule(inputs, attributes))
+    for (const auto& [dtype, shape] : shape_rule(inputs, attributes)) {
       specs.push_back({dtype, shape});
+    }
     return specs;
   };
   function.run = [run](const Tensors& inputs, const std::vector<OutputBuffer>& outputs,
                        const Attributes& attributes) {
     Tensors copies;
-    for (const Tensor& input : inputs)
+    for (const Tensor& input : inputs) {
       copies.emplace_back(input.dtype(), input.shape(), input.bytes());
+    }
     Specs specs;
     for (const OutputBuffer& output : outputs) specs.emplace_back(output.dtype, output.shape);
     const std::vector<Memory> results = run(copies, specs, attributes);

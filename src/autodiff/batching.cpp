@@ -59,8 +59,9 @@ Derivative batched_derivative(const Composite& plain, const Expr& size) {
     for (int n = 0; n < inputs; ++n) {
       if (!backward.wanted[n]) continue;
       cotangents[n] = repeated(cotangents[n], body.inputs[n], size);
-      if (rank_of(backward.inputs[n]) == rank_of(body.inputs[n]))
+      if (rank_of(backward.inputs[n]) == rank_of(body.inputs[n])) {
         cotangents[n] = squeeze(sum_over(cotangents[n], {0}), 0);
+      }
     }
     return cotangents;
   };

@@ -127,8 +127,9 @@ Tensors while_cotangents(const While& loop, const Backward& backward) {
     const Tensor round = all[0] - 1;
     const Tensors sums = spread(part(all, 1, count(state)), tracked, operands);
     Tensors arguments = part(all, count(state), count(state) + operands);
-    for (int n = 0; n < loop.carried; ++n)
+    for (int n = 0; n < loop.carried; ++n) {
       arguments[n] = cast(take(arguments[n], round, 0), backward.inputs[n].dtype());
+    }
     Tensors cotangents = part(sums, 0, loop.carried);
     for (const Tensor& stack : part(all, count(state) + operands, count(all))) {
       const bool is_given = Node::is_set(backward.cotangents[cotangents.size()]);

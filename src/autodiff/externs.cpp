@@ -48,8 +48,9 @@ class Registry {
 constexpr std::string_view user_prefix = "user ";
 
 void refuse_strings(const TensorType& type, const std::string& name) {
-  if (type.dtype == DType::String)
+  if (type.dtype == DType::String) {
     fail<ArgumentError>("the function {} cannot take or give strings", quote(name));
+  }
 }
 
 [[noreturn]] void fail_derivative(const std::string& name) {
@@ -116,16 +117,19 @@ Tensors call_function(const std::string& name, const Tensors& inputs,
       map_each(function->shape_rule(inputs, attributes), [&](const TensorSpec& spec) {
         return TensorType{spec.dtype, checked_shape(spec.shape, name)};
       });
-  if (types.empty() || inputs.empty())
+  if (types.empty() || inputs.empty()) {
     fail<ArgumentError>("the function {} needs an input and a result", quote(name));
-  for (const TensorType& type : joined(map_each(inputs, type_of), types))
+  }
+  for (const TensorType& type : joined(map_each(inputs, type_of), types)) {
     refuse_strings(type, name);
+  }
   return Node::make(Extern{std::string(user_prefix) + name, attributes}, inputs, types);
 }
 
 Tensors extern_cotangents(const Extern& call, const Backward& backward) {
-  if (!call.name.starts_with(user_prefix))
+  if (!call.name.starts_with(user_prefix)) {
     fail<UnsupportedError>("{} has no derivative", call.name);
+  }
   const std::string name = call.name.substr(user_prefix.size());
   const auto function = Registry<ExternFunction>::get().find(name);
   if (!function->backward) fail_derivative(name);

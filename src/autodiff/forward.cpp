@@ -14,8 +14,9 @@ namespace {
 bool is_linear(const Node& node) {
   if (const auto* reduction = node.as<Reduce>()) return reduction->op == MapOp::Add;
   if (const auto* running = node.as<Scan>()) return running->op == MapOp::Add;
-  if (const auto* scatter = node.as<Scatter>())
+  if (const auto* scatter = node.as<Scatter>()) {
     return scatter->op.value_or(MapOp::Add) == MapOp::Add;
+  }
   return node.as<Reindex>() != nullptr || node.as<Concat>() != nullptr ||
          node.as<Gather>() != nullptr;
 }

@@ -53,8 +53,9 @@ struct Places {
 
   /// Gives zero for an update that goes nowhere.
   Tensor read(const Tensor& x) const {
-    if (positions.empty())
+    if (positions.empty()) {
       return reindex_or(x, shape, scatter.indices, scatter.conditions, zero_like(x));
+    }
     if (scatter.conditions.empty()) return gather(x, scatter.indices, scatter.axes, positions);
     const Tensor lands = condition_mask(shape, scatter.conditions);
     Indices within = scatter.indices;
@@ -105,8 +106,9 @@ struct ReverseRule {
   /// Ties share equally.
   Tensors operator()(const Reduce& reduction) const {
     if (reduction.op == MapOp::Add) return {broadcast_to(cotangent(), shape_of(operand()))};
-    if (reduction.op == MapOp::Multiply)
+    if (reduction.op == MapOp::Multiply) {
       return {cotangent() * product_of_others(operand(), reduction.axes)};
+    }
     const Tensor is_extreme = reaches(operand(), result());
     const Tensor ties = widened(
         is_extreme, [&](const Tensor& wide) { return reduce(MapOp::Add, wide, reduction.axes); });
@@ -115,8 +117,9 @@ struct ReverseRule {
 
   Tensors operator()(const Scan& running) const {
     const int axis = running.axis;
-    if (running.op == MapOp::Add)
+    if (running.op == MapOp::Add) {
       return {flip(scan(MapOp::Add, flip(cotangent(), axis), axis), axis)};
+    }
     if (running.op != MapOp::Multiply) return refuse();
     // Solves later[i] = cotangent[i] + x[i + 1] later[i + 1] by doubling, which never divides.
     Tensor later = cotangent();

@@ -34,8 +34,9 @@ TensorFunction with_variables_as_arguments(const TensorFunction& function,
     const int first = count(all) - count(variables);
     const Tensors before = map_each(variables, std::mem_fn(&Variable::value));
     for (int n = 0; n < count(variables); ++n) {
-      if (!same(variables[n].value(), before[n]))
+      if (!same(variables[n].value(), before[n])) {
         throw ArgumentError("a variable to differentiate is listed twice");
+      }
       variables[n].assign(all[first + n]);
     }
     Tensors results = function(part(all, 0, first));

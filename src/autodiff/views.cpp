@@ -186,8 +186,9 @@ Tensor transpose_view(const Reindex& original, const Shape& source, const Tensor
   }
   split_divided_axes(view, cotangent);
   if (auto inverse = invert(view, view.indices, targets, source, cotangent)) return *inverse;
-  if (auto inverse = invert(whole, {offset}, {flatten_index(targets, source)}, source, summed))
+  if (auto inverse = invert(whole, {offset}, {flatten_index(targets, source)}, source, summed)) {
     return *inverse;
+  }
   return widened(summed, [&](const Tensor& wide) {
     return scatter_into(zeros_of({wide.dtype(), source}), wide,
                         {MapOp::Add, whole.indices, {}, whole.conditions});

@@ -54,8 +54,9 @@ std::vector<std::string> primitives() {
   std::vector<std::string> names{"input",  "constant", "literal", "iota",    "reindex",
                                  "concat", "contract", "gather",  "scatter", "sort",
                                  "extern", "branch",   "while",   "bind"};
-  for (int op = 0; op <= static_cast<int>(MapOp::Call); ++op)
+  for (int op = 0; op <= static_cast<int>(MapOp::Call); ++op) {
     names.push_back(to_string(static_cast<MapOp>(op)));
+  }
   for (const char* kind : {"reduce", "scan", "scatter"}) {
     for (const MapOp op : {MapOp::Add, MapOp::Multiply, MapOp::Maximum, MapOp::Minimum}) {
       names.push_back(text("{}_{}", kind, op));
@@ -102,8 +103,9 @@ std::string to_string(const Tensor& tensor) {
   if (!with_known_inputs(tensor)) return text("{} (traced)", type_of(tensor));
   const Array& array = elements_of(tensor);
   std::vector<std::string> elements;
-  for (int64_t n = 0; n < std::min(array.size(), shown_elements); ++n)
+  for (int64_t n = 0; n < std::min(array.size(), shown_elements); ++n) {
     elements.push_back(element_text(array, n));
+  }
   if (array.size() > shown_elements) elements.emplace_back("...");
   return text("{} {{{}}}", type_of(tensor), join(elements));
 }

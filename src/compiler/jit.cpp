@@ -58,12 +58,14 @@ class Compiled::Implementation {
     const std::string& device = device_ ? *device_ : current_device();
     if (std::optional<Call> call = find(device, arguments)) return *std::move(call);
     const std::scoped_lock compiling(compile_mutex_);
-    if (std::optional<Call> added_meanwhile = find(device, arguments))
+    if (std::optional<Call> added_meanwhile = find(device, arguments)) {
       return *std::move(added_meanwhile);
+    }
     std::shared_ptr<const JitVariant> variant = compile(device, map_each(arguments, array_of));
     std::optional<Sizes> symbols = variant->match(arguments);
-    if (!symbols)
+    if (!symbols) {
       throw ArgumentError("a setting changed while a function that reads it was being compiled");
+    }
     return {std::move(variant), *std::move(symbols)};
   }
 
@@ -86,8 +88,9 @@ class Compiled::Implementation {
     const std::scoped_lock lock(mutex_);
     for (const auto& [its_device, variant] : variants_) {
       if (its_device != device) continue;
-      if (std::optional<Sizes> symbols = variant->match(arguments))
+      if (std::optional<Sizes> symbols = variant->match(arguments)) {
         return Call{variant, *std::move(symbols)};
+      }
     }
     return std::nullopt;
   }

@@ -94,8 +94,9 @@ Function JitVariant::route_outputs(const Function& function, int effect_count) {
     known.emplace(function.inputs[n], Source{Source::Kind::Operand, n});
   }
   for (const Tensor& output : part(function.outputs, effect_count, count(function.outputs))) {
-    if (as<Constant>(output) != nullptr)
+    if (as<Constant>(output) != nullptr) {
       known.emplace(output, Source{Source::Kind::Fixed, 0, output});
+    }
     const auto [entry, is_new] =
         known.emplace(output, Source{Source::Kind::Output, count(routed.outputs)});
     if (is_new) routed.outputs.push_back(output);
@@ -110,8 +111,9 @@ std::optional<Sizes> JitVariant::match(const Tensors& arguments) const {
   for (int n = 0; n < count(arguments); ++n) {
     const TensorType& given = type_of(arguments[n]);
     const TensorType& expected = signature_[n].type;
-    if (given.dtype != expected.dtype || given.shape.size() != expected.shape.size())
+    if (given.dtype != expected.dtype || given.shape.size() != expected.shape.size()) {
       return std::nullopt;
+    }
     for (int axis = 0; axis < count(given.shape); ++axis) {
       if (const Atom* symbol = expected.shape[axis].atom()) {
         symbols[symbol->id] = given.shape[axis].offset();

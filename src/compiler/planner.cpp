@@ -91,8 +91,9 @@ class Planner {
       request.strides.push_back(layouts_.strides(stored));
     }
     for (const Node* member : inside) {
-      if (is_map(member->result(), MapOp::Call))
+      if (is_map(member->result(), MapOp::Call)) {
         step.scalar_functions.push_back(member->as<Map>()->function);
+      }
       for (const int axis : indexed_axes(*member)) {
         request.first_checks.emplace(member, count(step.checks));
         step.checks.push_back({shape_of(member->inputs[0])[axis], member->origin});

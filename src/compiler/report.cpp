@@ -76,8 +76,9 @@ std::string describe_steps(const Executable& executable) {
   lines += '\n';
   for (int position = 0; position < count(plan.steps); ++position) {
     lines += describe_step(plan, position);
-    for (const auto& nested : executable.nested(position))
+    for (const auto& nested : executable.nested(position)) {
       lines += indented(describe_steps(*nested));
+    }
   }
   return lines;
 }
@@ -94,8 +95,9 @@ std::vector<KernelProfile> profile_steps(const Executable& executable,
                                          int threads) {
   using Clock = std::chrono::steady_clock;
   const Plan& plan = executable.plan();
-  if (binds_symbols(plan))
+  if (binds_symbols(plan)) {
     throw UnsupportedError("a program whose sizes depend on data cannot be profiled");
+  }
   const Placement placement = place(plan, symbols);
   std::vector<KernelProfile> profiles = map_each(plan.steps, [&](const Step& step) {
     const auto operations =

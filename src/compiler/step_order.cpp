@@ -157,8 +157,9 @@ bool reads_in_step_with_writes(const Node& step, const Tensor& old) {
 Nodes order_steps(const Function& fused, const std::vector<Update>& updates) {
   Nodes plain = topological_order(fused.outputs);
   // Effects and late symbols rely on the order of the outputs.
-  if (std::ranges::any_of(plain, [](const Node* node) { return is_host_step(*node); }))
+  if (std::ranges::any_of(plain, [](const Node* node) { return is_host_step(*node); })) {
     return plain;
+  }
   return StepOrderer(fused, updates).order();
 }
 

@@ -18,12 +18,14 @@ namespace {
 using namespace ops;
 
 Tensor reduce_over(MapOp op, const Tensor& term, const ReduceAxis& axis, std::string_view name) {
-  if (!extent_of_axis(axis))
+  if (!extent_of_axis(axis)) {
     fail<ArgumentError>("{}: the axis is a {}, not a reduce axis", name, type_of(axis));
+  }
   const bool is_counted = op == MapOp::Add || op == MapOp::Multiply;
   const Tensor value = is_counted && term.dtype() == DType::Bool ? cast(term, DType::Int64) : term;
-  if (!accepts(op, value.dtype()) && !(is_counted && is_complex(value.dtype())))
+  if (!accepts(op, value.dtype()) && !(is_counted && is_complex(value.dtype()))) {
     refuse_type(name, value.dtype());
+  }
   return bind_axis(value, axis, op);
 }
 
@@ -97,8 +99,9 @@ Tensor compute(const SizeList& shape, const ElementFunction& element, const std:
   const Tensors indices = map_each(checked_shape(shape, "compute"), make_axis);
   const PlaceholderScope tracing;
   Tensor result = element(indices);
-  for (auto index = indices.rbegin(); index != indices.rend(); ++index)
+  for (auto index = indices.rbegin(); index != indices.rend(); ++index) {
     result = bind_axis(result, *index, std::nullopt);
+  }
   return result;
 }
 
@@ -114,8 +117,9 @@ Tensor reindex_reduce(const Tensor& x, const SizeList& shape, const IndexMap& ma
                       const std::string& reduction) {
   const BacklogAllowed allowed;
   const MapOp op = reduction_named(reduction);
-  if (!accepts(op, x.dtype()) && !(op == MapOp::Add && is_complex(x.dtype())))
+  if (!accepts(op, x.dtype()) && !(op == MapOp::Add && is_complex(x.dtype()))) {
     refuse_type("reindex_reduce", x.dtype());
+  }
   const Shape target = checked_shape(shape, "reindex_reduce");
   const auto over_x = [&](const std::function<Tensor(const Destination&)>& part_of) {
     return compute(x.sizes(), [&](const Tensors& indices) {

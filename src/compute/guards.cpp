@@ -72,8 +72,9 @@ class ReadGuard {
   void find_formula(const Tensor& tensor) {
     if (type_of(tensor) != TensorType{DType::Int64, {}}) return;
     std::optional<Expr> value = formula_of(tensor);
-    if (const std::optional<Expr> extent = extent_of_axis(tensor))
+    if (const std::optional<Expr> extent = extent_of_axis(tensor)) {
       value = Expr::index(count(formulas_), *extent);
+    }
     if (const auto* arithmetic = as<Map>(tensor)) {
       std::vector<Expr> operands;
       for (const Tensor& operand : Node::of(tensor).inputs) {
@@ -150,8 +151,9 @@ class ReadGuard {
   }
 
   static bool holds_before_call(const Expr& margin) {
-    if (Assumptions::is_active() && Assumptions::current().depends_on_data(margin))
+    if (Assumptions::is_active() && Assumptions::current().depends_on_data(margin)) {
       return is_nonnegative(margin);
+    }
     return assume_at_least(margin, 0);
   }
 

@@ -89,8 +89,9 @@ void replace_file(const std::filesystem::path& path,
       path.parent_path() / text(".plait-{}-{}.part", getpid(), std::random_device()());
   try {
     write(temporary);
-    if (must_sync && !sync_to_disk(temporary))
+    if (must_sync && !sync_to_disk(temporary)) {
       throw std::system_error(errno, std::generic_category());
+    }
     std::filesystem::rename(temporary, path);
     // The file is whole either way, and some file systems cannot sync a folder.
     if (must_sync) sync_to_disk(path.parent_path() / ".");

@@ -44,8 +44,9 @@ std::optional<Expr> fit_line(const Tensor& tensor) {
            ((*values)[strides[axis].offset()] - values->front()) * Expr::index(axis, shape[axis]);
   }
   for (int position = 0; position < count(*values); ++position) {
-    if (substitute_indices(line, unflatten_index(position, shape)) != (*values)[position])
+    if (substitute_indices(line, unflatten_index(position, shape)) != (*values)[position]) {
       return std::nullopt;
+    }
   }
   return line;
 }

@@ -156,8 +156,9 @@ Tensors branch(const Tensor& selector, std::vector<Function> cases, const Tensor
 Tensors repeat_while(While loop, Tensors operands) {
   std::vector<TensorType> types = map_each(loop.body.outputs, type_of);
   for (int stacked = loop.carried; stacked < count(types); ++stacked) {
-    if (types[stacked].dtype == DType::Int4)
+    if (types[stacked].dtype == DType::Int4) {
       throw UnsupportedError("a loop cannot stack int4 values");
+    }
     types[stacked].shape.insert(types[stacked].shape.begin(), *loop.bound);
   }
   return Node::make(std::move(loop), std::move(operands), std::move(types));

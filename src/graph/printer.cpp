@@ -9,8 +9,9 @@ namespace {
 
 std::string constant_text(const Weight& weight) {
   const Array& array = weight.array;
-  if (array.size() > known_values_limit || array.dtype == DType::String)
+  if (array.size() > known_values_limit || array.dtype == DType::String) {
     return text("weight {}", weight.serial);
+  }
   return join(map_each(sequence(0, static_cast<int>(array.size())),
                        [&](int position) { return array.at(position); }));
 }

@@ -58,8 +58,9 @@ struct Checker {
 
   bool operator()(const Scatter& scatter) const {
     for (int position = 2; position < count(node.inputs); ++position) {
-      if (type_of(node.inputs[position]) != TensorType{DType::Int64, operand_shape(1)})
+      if (type_of(node.inputs[position]) != TensorType{DType::Int64, operand_shape(1)}) {
         return false;
+      }
     }
     return node.inputs.size() == scatter.axes.size() + 2 && type_of(node.inputs[0]) == type &&
            node.inputs[1].dtype() == type.dtype && scatter.indices.size() == type.shape.size();

@@ -100,8 +100,9 @@ ClippedGradients clip_grad_norm(const NamedTensors& gradients, double max_norm) 
 NamedTensors clip_grad_value(const NamedTensors& gradients, double limit) {
   check_amount(limit, "clip_grad_value: the limit");
   NamedTensors clipped;
-  for (const auto& [name, gradient] : gradients)
+  for (const auto& [name, gradient] : gradients) {
     clipped.emplace(name, clip(gradient, -limit, limit));
+  }
   return clipped;
 }
 
@@ -170,8 +171,9 @@ SGD::SGD(NamedVariables parameters, const LearningRate& learning_rate, const SGD
       options_(options) {
   check_amount(options.momentum, "SGD: momentum");
   check_amount(options.weight_decay, "SGD: weight_decay");
-  if (options.nesterov && options.momentum == 0)
+  if (options.nesterov && options.momentum == 0) {
     fail<ArgumentError>("SGD: nesterov needs momentum");
+  }
 }
 
 Optimizer::Update SGD::prepare(const Tensor& rate, const Tensor& /*number*/) const {

@@ -119,8 +119,9 @@ class DotProductOperands {
     if (shared_heads == 1 || heads == 1 || assume_equal(heads, shared_heads)) return;
     const int64_t groups = specialize(shared_heads);
     if (groups <= 1 || specialize(heads) == 1) return;
-    if (specialize(heads) % groups != 0)
+    if (specialize(heads) % groups != 0) {
       refuse("the query heads do not divide among the key heads");
+    }
     groups_ = groups;
   }
 

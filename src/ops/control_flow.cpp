@@ -43,8 +43,9 @@ struct Outcome {
   Outcome(const Staged& staged, const Tensors& arguments) {
     const Tensors outputs = call(staged.function, arguments);
     const int first_update = staged.effect_count + staged.result_count;
-    for (const Tensor& effect : part(outputs, 0, staged.effect_count))
+    for (const Tensor& effect : part(outputs, 0, staged.effect_count)) {
       token = token + sum_of(effect);
+    }
     results = part(outputs, staged.effect_count, first_update);
     updates = part(outputs, first_update, count(outputs));
   }
@@ -60,8 +61,9 @@ struct Outcome {
 };
 
 Tensors alike(const Tensors& given, const Tensors& models, std::string_view what) {
-  if (given.size() != models.size())
+  if (given.size() != models.size()) {
     fail<ArgumentError>("{} has {} results, not {}", what, given.size(), models.size());
+  }
   return map_each(sequence(0, count(given)), [&](int n) {
     return in_type_of(given[n], models[n], text("{}: result {}", what, n));
   });
@@ -69,8 +71,9 @@ Tensors alike(const Tensors& given, const Tensors& models, std::string_view what
 
 void refuse_late_results(const Tensors& results, const Tensors& operands, std::string_view name) {
   int known = 0;
-  for (const Tensor& operand : operands)
+  for (const Tensor& operand : operands) {
     known = std::max(known, symbols_needed(element_count(shape_of(operand))));
+  }
   for (const Tensor& result : results) {
     const Expr size = element_count(shape_of(result));
     if (Assumptions::is_active() && Assumptions::current().depends_on_data(size) &&
@@ -109,8 +112,9 @@ Tensors cond(const Tensor& condition, const TensorFunction& if_true, const Tenso
                          part(inside, first_captured, first_captured + count(staged.captured))));
       refuse_late_results(outcome.results, all, "cond");
       Tensors new_state = part(inside, count(operands), count(shared));
-      for (int n = 0; n < count(staged.assigned); ++n)
+      for (int n = 0; n < count(staged.assigned); ++n) {
         new_state[position_of(state, staged.assigned[n])] = outcome.updates[n];
+      }
       models = alike(outcome.results, models.value_or(outcome.results), "cond: the second branch");
       return joined(joined({outcome.token}, *models), new_state);
     });
@@ -127,8 +131,9 @@ Tensors cond(const Tensor& condition, const TensorFunction& if_true, const Tenso
 Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
                    const TensorFunction& body, const Tensors& initial,
                    std::optional<int64_t> max_iterations) {
-  if (max_iterations.value_or(0) < 0)
+  if (max_iterations.value_or(0) < 0) {
     fail<ArgumentError>("while_loop: max_iterations is {}", *max_iterations);
+  }
   // The variables that the body assigns are carried too, and only tracing it tells which they are.
   Staged step = stage_body(initial, body);
   const Variables state = step.assigned;

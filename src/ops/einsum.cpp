@@ -45,8 +45,9 @@ class Product {
   }
 
   Tensor evaluate() {
-    for (int n = 0; n < count(factors_); ++n)
+    for (int n = 0; n < count(factors_); ++n) {
       factors_[n] = summed(factors_[n], needed_beside(n, n));
+    }
     while (factors_.size() > 1) {
       const auto [left, right] = cheapest_pair();
       factors_[left] = multiplied(factors_[left], factors_[right], needed_beside(left, right));

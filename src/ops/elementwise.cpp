@@ -95,8 +95,9 @@ Tensor ops::widened(const Tensor& x, const std::function<Tensor(const Tensor&)>&
 }
 
 Tensor ops::power(const Tensor& base, const Tensor& exponent) {
-  if (base.dtype() == DType::Bool || base.dtype() == DType::String)
+  if (base.dtype() == DType::Bool || base.dtype() == DType::String) {
     refuse_type("pow", base.dtype());
+  }
   const std::optional<Scalar> known = repeated_constant(exponent);
   if (known && contains(std::array{2.0, 3.0}, known->real())) {
     return widened(broadcast_together({base, exponent}, "pow")[0],

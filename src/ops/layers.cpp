@@ -26,8 +26,9 @@ void check_probability(double value, std::string_view name, std::string_view wha
 }
 
 Tensor as_identifiers(const Tensor& x, std::string_view name) {
-  if (!is_integer(x.dtype()))
+  if (!is_integer(x.dtype())) {
     fail<ArgumentError>("{}: expected integers, got {}", name, type_of(x));
+  }
   return cast(x, DType::Int64);
 }
 

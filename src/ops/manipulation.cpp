@@ -244,8 +244,9 @@ Tensor repeat(const Tensor& x, const Operand& repeats, std::optional<int64_t> ax
 Tensor pad(const Tensor& x, const std::vector<std::pair<Size, Size>>& pad_width,
            const std::string& mode, const std::optional<Operand>& value) {
   const int first = rank_of(x) - count(pad_width);
-  if (first < 0)
+  if (first < 0) {
     fail<ArgumentError>("pad: {} has fewer than {} axes", type_of(x), count(pad_width));
+  }
   Shape before(first);
   Shape after(first);
   for (const auto& [leading, trailing] : pad_width) {

@@ -37,8 +37,9 @@ std::vector<int> starting_axes(const Tensor& x, const std::vector<Index>& entrie
   }
   const std::vector<int> used = map_each(entries, axes_used);
   const int total = std::accumulate(used.begin(), used.end(), 0);
-  if (total > rank_of(x))
+  if (total > rank_of(x)) {
     fail<ArgumentError>("index: {} has fewer than {} axes", type_of(x), total);
+  }
   std::vector<int> starts = {0};
   for (int n = 0; n < count(entries); ++n) {
     starts.push_back(starts.back() + (holds<Ellipsis>(entries[n]) ? rank_of(x) - total : used[n]));

@@ -101,8 +101,9 @@ Function orient_contractions(const Function& function) {
         }
         const Tensors& operands = Node::of(node.inputs[0]).inputs;
         const auto batch = [](const Tensor& x) { return part(shape_of(x), 0, rank_of(x) - 2); };
-        if (fixed.contains(operands[1]) || batch(operands[0]) != batch(operands[1]))
+        if (fixed.contains(operands[1]) || batch(operands[0]) != batch(operands[1])) {
           return std::nullopt;
+        }
         const Tensor product = contract(swapaxes(renamed(operands[1]), -1, -2),
                                         swapaxes(renamed(operands[0]), -1, -2));
         Indices indices = view->indices;

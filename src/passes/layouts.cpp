@@ -96,8 +96,9 @@ Layouts::Layouts(const Function& fused) {
     if (group == nullptr) continue;
     for (const Tensor& result : node->results()) {
       if (uses.is_output(result)) continue;
-      if (auto order = choose_order(*group, result, uses.users(result)))
+      if (auto order = choose_order(*group, result, uses.users(result))) {
         orders_.emplace(result, *order);
+      }
     }
   }
 }

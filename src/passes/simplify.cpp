@@ -23,8 +23,9 @@ std::optional<Tensor> fold_positions(MapOp op, const Tensors& operands, const Te
   }
   if (op != MapOp::Less && op != MapOp::LessEqual) {
     const std::optional<Expr> result = combine_formulas(op, formulas);
-    if (!result || result->has_indices())
+    if (!result || result->has_indices()) {
       return result ? std::optional(iota(type.shape, *result)) : std::nullopt;
+    }
     return reindex(ops::size_value(*result), type.shape, {});
   }
   const std::optional<Expr> gap = combine_formulas(MapOp::Subtract, {formulas[1], formulas[0]});
@@ -87,8 +88,9 @@ class Simplifier {
     if (const auto* elementwise = node.as<Map>()) {
       return {unique(simplify_map(*elementwise, operands, type))};
     }
-    if (const auto* lookup = node.as<Gather>())
+    if (const auto* lookup = node.as<Gather>()) {
       return {unique(simplify_gather(*lookup, operands, type.shape))};
+    }
     return Node::of(unique(node.with_inputs(operands)[0])).results();
   }
 

@@ -67,8 +67,9 @@ Function split_reductions(const Function& function) {
             block_elements / std::max<int64_t>(element_count(node.types[0].shape).bounds().high, 1);
         for (auto axis = reduction->axes.rbegin(); axis != reduction->axes.rend(); ++axis) {
           const int64_t longest = std::max<int64_t>(shape[*axis].bounds().high, 1);
-          if (longest > room)
+          if (longest > room) {
             return Tensors{reduce_in_blocks(node, renamed(node.inputs[0]), *axis, room)};
+          }
           room /= longest;
         }
         return std::nullopt;

@@ -147,8 +147,9 @@ class StorageChooser {
         count(readers) > recomputation_limit) {
       return false;
     }
-    if (is_costly(node.as<Map>()->op))
+    if (is_costly(node.as<Map>()->op)) {
       return is_inlined_function(node) && has_stored_ancestor(node);
+    }
     return byte_width(source->dtype()) <= byte_width(node.types[0].dtype) ||
            has_stored_ancestor(node);
   }
@@ -203,8 +204,9 @@ class StorageChooser {
     if (node.as<Gather>() != nullptr && any_read(reads, &Access::is_partial)) {
       return "all its indices must be checked";
     }
-    if (node.as<Concat>() != nullptr && any_read(reads, &Access::is_guarded))
+    if (node.as<Concat>() != nullptr && any_read(reads, &Access::is_guarded)) {
       return "it is joined again";
+    }
     const bool is_once =
         is_stored ? is_in_step(tensor, reads)
                   : !any_read(reads, &Access::is_repeated) || element_count(shape_of(tensor)) == 1;
@@ -235,8 +237,9 @@ class StorageChooser {
   /// Makes the elementwise kernel that reads the end of an epilogue a part of it.
   bool extend_epilogue(const Tensor& end, const Accesses& reads) {
     KernelOutline& kernel = kernels_[reads[0].kernel];
-    if (kernel.schedule != Schedule::Rows || kernel.row_axes || !is_in_step(end, reads))
+    if (kernel.schedule != Schedule::Rows || kernel.row_axes || !is_in_step(end, reads)) {
       return false;
+    }
     kernel.schedule = Schedule::Contraction;
     return true;
   }

@@ -62,8 +62,9 @@ void Executable::allocate_outputs(std::span<Array> outputs, std::span<const int>
                                   const Sizes& symbols) const {
   for (const int buffer : buffers) {
     const PlanBuffer& entry = plan_.buffers[buffer];
-    if (entry.role != PlanBuffer::Role::Output || outputs[entry.position].data() != nullptr)
+    if (entry.role != PlanBuffer::Role::Output || outputs[entry.position].data() != nullptr) {
       continue;
+    }
     const TensorType& type = plan_.output_types[entry.position];
     Sizes sizes = evaluate(type.shape, symbols);
     const int64_t bytes = checked_byte_count(type.dtype, sizes);

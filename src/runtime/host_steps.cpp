@@ -47,8 +47,9 @@ struct HostStepRunner {
       std::copy_n(next.begin(), loop.carried, current.begin());
     }
     for (int n = 0; n < loop.carried; ++n) {
-      if (current[n].data() != writes[n].data())
+      if (current[n].data() != writes[n].data()) {
         std::ranges::copy(current[n].bytes(), writes[n].data());
+      }
     }
   }
 

@@ -30,8 +30,9 @@ TEST(Jit, KeepsChangingSizesSymbolic) {
   const Compiled halves = jit([](const Tensors& x) -> Tensors {
     return {sum(reshape(x[0], {2, x[0].size(0) / 2}), 1) / x[0].size(0)};
   });
-  for (const int size : {2, 8, 34, 4})
+  for (const int size : {2, 8, 34, 4}) {
     EXPECT_EQ(elements(halves({ones({size})})[0]), (Floats{0.5, 0.5}));
+  }
   EXPECT_EQ(halves.compile_count(), 2);
 }
 

@@ -269,13 +269,19 @@ class GraphGenerator {
     const Tensor key = dice_.one_in(2) ? query : slice(query, -2, 1, 1000, 1);
     Tensor scores = matmul(query, swapaxes(key, -1, -2)) * 0.5;
     const Shape square = part(shape_of(scores), rank_of(scores) - 2, rank_of(scores));
+    Tensor value = flip(key, -1);
     if (dice_.one_in(2)) {
       const Tensor hidden = scalar_like(x, -std::numeric_limits<double>::infinity());
-      scores = where(less(positions(square, 1), positions(square, 0)), scores, hidden);
+      // When each row sees its own key, hidden values may be skipped, and a NaN among them too.
+      const bool sees_itself = dice_.one_in(2);
+      if (sees_itself) value = where(isnan(value), scalar_like(x, 0), value);
+      const MapOp test = sees_itself ? MapOp::LessEqual : MapOp::Less;
+      scores =
+          where(elementwise(test, {positions(square, 1), positions(square, 0)}), scores, hidden);
     }
     Tensor shares = softmax(scores, -1);
     if (dice_.one_in(2)) shares = where(isnan(shares), scalar_like(x, 0), shares);
-    return matmul(shares, flip(key, -1));
+    return matmul(shares, value);
   }
 
   Dice dice_;

@@ -79,8 +79,9 @@ void pack(IndexSpace& space, Evaluator& evaluator, const Patch& patch, int side,
           const Placing& place) {
   const Packer packer{space, evaluator, patch, width, place};
   const int along_columns = packer.contiguous_reads(patch.columns, side);
-  if (packer.contiguous_reads(patch.rows, side) > along_columns)
+  if (packer.contiguous_reads(patch.rows, side) > along_columns) {
     return packer.copy_transposed(side);
+  }
   packer.copy(packer.contiguous_reads(patch.columns, width) < along_columns ? side : width);
 }
 

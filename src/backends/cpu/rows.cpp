@@ -184,8 +184,9 @@ ScheduledKernel schedule_rows(const Request& request, const Target& target) {
   const Function& body = request.group.body;
   Nodes reductions = reductions_of(body);
   const auto is_small = [&](const Tensor& result) { return is_per_row(body, result); };
-  if (reductions.empty() && std::ranges::none_of(body.outputs, is_small))
+  if (reductions.empty() && std::ranges::none_of(body.outputs, is_small)) {
     return schedule_elementwise(request, target);
+  }
   return RowsWriter(request, target, std::move(reductions)).write();
 }
 

@@ -154,9 +154,13 @@ Value StripWriter::visible_keys(Value end_query) {
   for (const Expr& margin : analysis.margins()) {
     const std::optional<Expr> growth = query_.constant() ? 0 : stride_of(margin, query_.atom()->id);
     if (stride_of(margin, key_.atom()->id) != -1 || !growth || !is_nonnegative(*growth)) continue;
+    // A row that sees no key mixes all the values, if only with weights of 0.
+    space_.bind(query_, builder_.integer(0));
+    const Value all_see_a_key = space_.value(margin + key_) >= 0;
     space_.bind(query_, end_query - 1);
     // Rounded up, so that a block stays as whole as the keys are.
-    keys = at_most(keys, (space_.value(margin + key_) + tile_unrolling) & -tile_unrolling);
+    const Value end = (space_.value(margin + key_) + tile_unrolling) & -tile_unrolling;
+    keys = select(all_see_a_key, at_most(keys, end), keys);
   }
   return keys;
 }

@@ -151,8 +151,9 @@ Array run_scatter(const Node& node, const std::vector<Array>& operands,
                    Array::copy_of(updates.dtype, operands[0].sizes, operands[0].bytes()),
                    Sizes(updates.sizes.size())};
   for (; rule.offset < updates.size(); ++rule.offset, advance(rule.position, updates.sizes)) {
-    if (std::ranges::any_of(rule.at(scatter.conditions), [](int64_t value) { return value < 0; }))
+    if (std::ranges::any_of(rule.at(scatter.conditions), [](int64_t value) { return value < 0; })) {
       continue;
+    }
     const int64_t place = offset_in(rule.result, rule.looked_up(scatter.indices));
     const Scalar update = updates.at(rule.offset);
     (scatter.op ? combine(*scatter.op, rule.result.at(place), update) : update)
