@@ -25,6 +25,8 @@ include(cmake/dependencies.cmake)
 add_library(plait_warnings INTERFACE)
 target_compile_options(plait_warnings INTERFACE
   -Wall -Wextra -Wshadow $<$<BOOL:${PLAIT_WARNINGS_AS_ERRORS}>:-Werror>
+  # GCC takes the files of a folder's unit for headers.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>
   # Clang reports what libstdc++ 12's own stable_sort calls.
   $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 

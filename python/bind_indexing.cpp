@@ -22,7 +22,7 @@ std::optional<Size> slice_part(nb::handle value) {
   return without_gil([&] { return shape_from_tensor(number)[0]; });
 }
 
-Index to_index(nb::handle entry) {
+Subscript to_index(nb::handle entry) {
   if (entry.is_none()) return NewAxis{};
   if (entry.is(nb::ellipsis())) return Ellipsis{};
   if (nb::isinstance<nb::slice>(entry)) {
@@ -37,9 +37,9 @@ Index to_index(nb::handle entry) {
   return is_empty_list ? zeros_like(listed, DType::Int64) : listed;
 }
 
-std::vector<Index> to_indices(nb::handle key) {
+std::vector<Subscript> to_indices(nb::handle key) {
   if (!nb::isinstance<nb::tuple>(key)) return {to_index(key)};
-  std::vector<Index> indices;
+  std::vector<Subscript> indices;
   for (const nb::handle entry : key) indices.push_back(to_index(entry));
   return indices;
 }
@@ -65,14 +65,14 @@ void bind_brackets(nb::module_& module, TensorClass& tensor) {
   tensor.def(
       "__getitem__",
       [subscript](const Variable& x, nb::handle key) {
-        const std::vector<Index> indices = to_indices(key);
+        const std::vector<Subscript> indices = to_indices(key);
         return subscript([&, value = x.value()] { return index(value, indices); });
       },
       "key"_a.none(), "The chosen elements, as in NumPy, but never a view that can be written.");
   tensor.def(
       "__setitem__",
       [subscript](const Variable& x, nb::handle key, nb::handle value) {
-        const std::vector<Index> indices = to_indices(key);
+        const std::vector<Subscript> indices = to_indices(key);
         const Operand values = to_operand(value);
         x.assign(subscript([&, old = x.value()] { return index_put(old, indices, values); }));
       },
@@ -93,7 +93,7 @@ void bind_scatters(nb::module_& module) {
   module.def(
       "index_put",
       [](const Tensor& x, nb::handle key, nb::handle value, bool accumulate) {
-        const std::vector<Index> indices = to_indices(key);
+        const std::vector<Subscript> indices = to_indices(key);
         const Operand values = to_operand(value);
         return without_gil([&] { return index_put(x, indices, values, accumulate); });
       },

@@ -28,12 +28,12 @@ struct NewAxis {};
 struct Ellipsis {};
 
 /// One entry between Python's brackets. A tensor holds integer positions, or is a bool mask.
-using Index = std::variant<Slice, NewAxis, Ellipsis, Size, Tensor>;
+using Subscript = std::variant<Slice, NewAxis, Ellipsis, Size, Tensor>;
 
 /// NumPy's `x[indices]`: `index(x, {0, Slice{.stop = -1}, NewAxis{}, ids})`.
-PLAIT_API Tensor index(const Tensor& x, const std::vector<Index>& indices);
+PLAIT_API Tensor index(const Tensor& x, const std::vector<Subscript>& indices);
 /// `x` after NumPy's `x[indices] = values`. With `accumulate`, the values are added instead.
-PLAIT_API Tensor index_put(const Tensor& x, const std::vector<Index>& indices,
+PLAIT_API Tensor index_put(const Tensor& x, const std::vector<Subscript>& indices,
                            const Operand& values, bool accumulate = false);
 /// `index` with an integer or an integer tensor for each leading axis.
 PLAIT_API Tensor element_at(const Tensor& x, const std::vector<Operand>& indices);

@@ -38,8 +38,8 @@ class KernelCompiler {
   std::string find_or_compile(const KernelSource& source, const std::string& key,
                               const std::string& name) {
     if (dump_.is_enabled()) {
-      return source.compile([&](std::string_view extension, std::string_view contents) {
-        dump_.file(text("{}.{}", name, extension), contents);
+      return source.compile([&](std::string_view suffix, std::string_view contents) {
+        dump_.file(text("{}.{}", name, suffix), contents);
       });
     }
     if (std::optional<std::string> found = cache_.find(key)) return *std::move(found);

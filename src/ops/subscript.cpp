@@ -16,22 +16,22 @@ using namespace ops;
 namespace {
 
 template <class Kind>
-bool holds(const Index& entry) {
+bool holds(const Subscript& entry) {
   return std::holds_alternative<Kind>(entry);
 }
 
-const Tensor* as_mask(const Index& entry) {
+const Tensor* as_mask(const Subscript& entry) {
   const auto* tensor = std::get_if<Tensor>(&entry);
   return tensor != nullptr && tensor->dtype() == DType::Bool ? tensor : nullptr;
 }
 
-int axes_used(const Index& entry) {
+int axes_used(const Subscript& entry) {
   if (const Tensor* mask = as_mask(entry)) return rank_of(*mask);
   return holds<NewAxis>(entry) || holds<Ellipsis>(entry) ? 0 : 1;
 }
 
 /// The axis of `x` at which each entry starts, and then the one at which the last ends.
-std::vector<int> starting_axes(const Tensor& x, const std::vector<Index>& entries) {
+std::vector<int> starting_axes(const Tensor& x, const std::vector<Subscript>& entries) {
   if (std::ranges::count_if(entries, holds<Ellipsis>) > 1) {
     fail<ArgumentError>("index: there may be only one ellipsis");
   }
@@ -57,7 +57,7 @@ void check_mask(const Tensor& x, const Tensor& mask, int axis) {
 
 /// The tensors among the entries, which broadcast to one block of axes in the result.
 struct Lookups {
-  Lookups(const Tensor& x, const std::vector<Index>& entries, const std::vector<int>& starts) {
+  Lookups(const Tensor& x, const std::vector<Subscript>& entries, const std::vector<int>& starts) {
     Tensors switches;
     for (int n = 0; n < count(entries); ++n) {
       const Tensor* mask = as_mask(entries[n]);
@@ -83,7 +83,7 @@ struct Lookups {
 };
 
 /// The block stands where the tensors and integers do if they are all adjacent, and else first.
-int entry_of_block(const std::vector<Index>& entries) {
+int entry_of_block(const std::vector<Subscript>& entries) {
   std::vector<int> found = sequence(0, count(entries));
   std::erase_if(found,
                 [&](int n) { return !holds<Tensor>(entries[n]) && !holds<Size>(entries[n]); });
@@ -106,7 +106,7 @@ Span span_of(const Slice& entry, const Expr& size) {
   return resolve_slice(size, formula(entry.start), formula(entry.stop), entry.step);
 }
 
-Selection select(const Tensor& x, const std::vector<Index>& entries) {
+Selection select(const Tensor& x, const std::vector<Subscript>& entries) {
   const std::vector<int> starts = starting_axes(x, entries);
   const Lookups lookups(x, entries, starts);
   Shape shape;
@@ -145,7 +145,7 @@ Selection select(const Tensor& x, const std::vector<Index>& entries) {
 }
 
 /// Writing one value through one mask is a choice for each element, whatever the mask holds.
-std::optional<Tensor> fill_through_mask(const Tensor& x, const std::vector<Index>& entries,
+std::optional<Tensor> fill_through_mask(const Tensor& x, const std::vector<Subscript>& entries,
                                         const Tensor& value) {
   const auto found = std::ranges::find_if(entries, as_mask);
   if (found == entries.end() || std::ranges::count_if(entries, holds<Tensor>) > 1 ||
@@ -158,18 +158,19 @@ std::optional<Tensor> fill_through_mask(const Tensor& x, const std::vector<Index
   check_mask(x, mask, axis);
   const Indices at = part(identity_indices(shape_of(x)), axis, axis + rank_of(mask));
   const Tensor filled = where(reindex(mask, shape_of(x), at), reshape(value, {}), x);
-  const std::vector<Index> before = joined(part(entries, 0, n), std::vector<Index>(rank_of(mask)));
+  const std::vector<Subscript> before =
+      joined(part(entries, 0, n), std::vector<Subscript>(rank_of(mask)));
   const Selection region = select(x, joined(before, part(entries, n + 1, count(entries))));
   return region.write(x, region.read(filled));
 }
 
 }  // namespace
 
-Tensor index(const Tensor& x, const std::vector<Index>& indices) {
+Tensor index(const Tensor& x, const std::vector<Subscript>& indices) {
   return select(x, indices).read(x);
 }
 
-Tensor index_put(const Tensor& x, const std::vector<Index>& indices, const Operand& values,
+Tensor index_put(const Tensor& x, const std::vector<Subscript>& indices, const Operand& values,
                  bool accumulate) {
   const Tensor updates = to_tensor(values, x.dtype());
   if (accumulate) {
@@ -183,7 +184,7 @@ Tensor index_put(const Tensor& x, const std::vector<Index>& indices, const Opera
 }
 
 Tensor element_at(const Tensor& x, const std::vector<Operand>& indices) {
-  return index(x, map_each(indices, [](const Operand& entry) -> Index {
+  return index(x, map_each(indices, [](const Operand& entry) -> Subscript {
                  if (const std::optional<Expr> position = plain_integer(entry)) return *position;
                  return as_int64(entry, "index");
                }));
