@@ -29,6 +29,19 @@ enum class DType : uint8_t {
   /// Two to a byte, the earlier one in the low bits.
   Int4,
   String,
+  /// The types from here on hold quantised values, as ONNX defines them. These three are packed
+  /// as Int4 is.
+  UInt4,
+  Int2,
+  UInt2,
+  Float8E4M3FN,
+  Float8E4M3FNUZ,
+  Float8E5M2,
+  Float8E5M2FNUZ,
+  Float8E8M0,
+  Float6E2M3,
+  Float6E3M2,
+  Float4E2M1,
 };
 
 /// The name that NumPy gives the type, such as "float32".

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from . import _core
 from ._arrays import from_numpy
@@ -76,6 +76,8 @@ def _borrow(value: ArrayLike, expected: np.dtype[Any] | None) -> Tensor:
     if isinstance(value, Tensor):
         return value
     array = np.asanyarray(value)
+    if expected is not None and expected.kind == "T" and array.dtype.kind in "OSUT":
+        return from_numpy(_as_text(array), copy=True)
     if array.dtype.kind in "OSUT":
         raise ValueError(f"it holds {array.dtype}, not numbers")
     # Python's own numbers have no width, so they take the one that the model wants.
@@ -86,6 +88,12 @@ def _borrow(value: ArrayLike, expected: np.dtype[Any] | None) -> Tensor:
             array = converted
     # A traced program outlasts the call.
     return from_numpy(array, copy=_core._runs_inline() or None)
+
+
+def _as_text(array: NDArray[Any]) -> NDArray[Any]:
+    """ONNX's strings come as `str` or as UTF-8 bytes, often in an array of objects."""
+    strings = [item.decode() if isinstance(item, bytes) else item for item in array.flat]
+    return np.array(strings, np.dtypes.StringDType(coerce=False)).reshape(array.shape)
 
 
 def load(source: ModelSource, device: str = "cpu", threads: int | None = None) -> Model:

@@ -108,8 +108,20 @@ std::shared_ptr<const Executable> CompiledFunction::find_variant(const Example& 
 std::shared_ptr<const Executable> CompiledFunction::add_variant(const Signature& signature,
                                                                 const Example* example) {
   const DefaultFloatMode mode;
-  const Trace trace = trace_graph(signature, build_, example);
-  variants_.push_back({pipeline_.compile(trace.function, trace.guards), trace.value_guards,
+  const auto build = [&](Tracer& tracer) {
+    Tensors results;
+    const Tensors effects = collect_effects([&] { results = build_(tracer); });
+    return joined(effects, results);
+  };
+  const Trace trace = trace_graph(signature, build, example);
+  std::vector<Guard> guards;
+  CompileOptions options;
+  for (const Guard& guard : trace.guards) {
+    const bool is_late =
+        example != nullptr && symbols_needed(guard.value) > count(example->symbols);
+    (is_late ? options.requirements : guards).push_back(guard);
+  }
+  variants_.push_back({pipeline_.compile(trace.function, guards, options), trace.value_guards,
                        map_each(trace.function.inputs, rank_of)});
   if (variants_.size() > variant_limit) variants_.pop_front();
   ++compile_count_;

@@ -26,6 +26,7 @@ class CompiledFunction {
   /// Compiles for the usual case, unless that takes example inputs. Then it returns null.
   std::shared_ptr<const Executable> compile_ahead();
 
+  /// The outputs of an executable are its effects, and then the function's results.
   Call prepare_call(std::span<const Array> inputs);
   std::vector<Array> operator()(std::span<const Array> inputs);
 

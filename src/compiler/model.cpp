@@ -50,7 +50,7 @@ Model::Implementation::Implementation(std::vector<TensorInfo> declared_inputs,
   if (!executable) return;
   const Plan& plan = executable->plan();
   for (int n = 0; n < count(outputs); ++n) {
-    outputs[n].dtype = plan.buffers[plan.outputs[n]].type.dtype;
+    outputs[n].dtype = plan.output_types[count(plan.outputs) - count(outputs) + n].dtype;
   }
 }
 
@@ -89,7 +89,8 @@ NamedTensors Model::operator()(const NamedTensors& inputs) const {
                                 : map_each(function(implementation_->arrange(inputs)),
                                            [](const Array& array) { return constant(array); });
     NamedTensors named;
-    for (int n = 0; n < count(results); ++n) named.emplace(outputs()[n].name, results[n]);
+    const int first = count(results) - count(outputs());
+    for (int n = 0; n < count(outputs()); ++n) named.emplace(outputs()[n].name, results[first + n]);
     return named;
   });
 }

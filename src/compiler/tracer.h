@@ -49,6 +49,7 @@ using GraphBuilder = std::function<Tensors(Tracer&)>;
 
 /// A graph, and the calls that it is right for.
 struct Trace {
+  /// Its outputs are the effects, and then the results.
   Function function;
   std::vector<Guard> guards;
   std::vector<ValueGuard> value_guards;

@@ -56,6 +56,22 @@ bool Assumptions::depends_on_data(const Expr& value) const {
   return example_ && symbols_needed(value) > count(*example_);
 }
 
+std::vector<Guard> Assumptions::take_requirements(int first, int symbols) {
+  const auto stays = [&](const Guard& guard) {
+    return !depends_on_data(guard.value) || symbols_needed(guard.value) > symbols;
+  };
+  const auto taken = std::stable_partition(guards_.begin() + first, guards_.end(), stays);
+  std::vector<Guard> requirements(taken, guards_.end());
+  guards_.erase(taken, guards_.end());
+  return requirements;
+}
+
+int Assumptions::symbol_count() const { return example_ ? count(*example_) + late_symbols_ : 0; }
+
+bool depends_on_data(const Expr& size) {
+  return Assumptions::is_active() && Assumptions::current().depends_on_data(size);
+}
+
 bool assume_equal(const Expr& left, const Expr& right) {
   if (left == right) return true;
   const Expr difference = left - right;

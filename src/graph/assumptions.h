@@ -37,6 +37,10 @@ class Assumptions {
   bool depends_on_data(const Expr& value) const;
 
   const std::vector<Guard>& guards() const { return guards_; }
+  /// Removes and returns the guards from number `first` on that depend on data, and on no symbol
+  /// from `symbols` on.
+  std::vector<Guard> take_requirements(int first, int symbols);
+  int symbol_count() const;
 
  private:
   std::optional<Sizes> example_;
@@ -50,5 +54,9 @@ class Assumptions {
 bool assume_equal(const Expr& left, const Expr& right);
 bool assume_at_least(const Expr& left, const Expr& right);
 int64_t specialize(const Expr& value);
+
+/// Whether `size` has a symbol that the plan binds on its way. What is assumed about such a size
+/// cannot choose a variant: if it turns out false, the call fails.
+bool depends_on_data(const Expr& size);
 
 }  // namespace plait

@@ -142,7 +142,7 @@ struct While {
   Function condition;
   Function body;
   int carried;
-  std::optional<int64_t> bound;
+  std::optional<Expr> bound;
 };
 
 /// Gives the symbol the value of its input, an int64 of rank 0, which is also its result.

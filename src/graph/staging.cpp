@@ -145,6 +145,12 @@ Tensors Staged::commit(const Tensors& outputs) const {
   return part(outputs, effect_count, first_update);
 }
 
+Tensors collect_effects(const std::function<void()>& action) {
+  Frame frame({});
+  action();
+  return frame.effects;
+}
+
 PlaceholderScope::PlaceholderScope() { ++placeholder_scopes; }
 PlaceholderScope::~PlaceholderScope() { --placeholder_scopes; }
 
@@ -202,6 +208,10 @@ Expr size_from_data(const Tensor& count) {
         "a size depends on traced data: vmap does not allow that, and cond and while_loop only "
         "inside jit");
   }
+  return bind_size(count);
+}
+
+Expr bind_size(const Tensor& count) {
   Expr symbol = Assumptions::current().new_symbol();
   add_effect(Node::make(Bind{symbol.atom()->id}, {count}, {type_of(count)})[0]);
   return symbol;

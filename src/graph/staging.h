@@ -45,6 +45,9 @@ struct Staged {
 Staged stage(const Tensors& placeholders, const Definition& definition,
              const StagingOptions& options = {});
 
+/// Runs `action`, and returns the effects that it added instead of passing them on.
+Tensors collect_effects(const std::function<void()>& action);
+
 /// Marks code that works on placeholders without `stage`, as the formula of a `compute` does.
 class PlaceholderScope {
  public:
@@ -76,6 +79,8 @@ Tensors placeholders_like(const Tensors& values);
 /// The value of an int64 tensor of rank 0, as a size. It is computed now if it can be, and is
 /// otherwise a new symbol that the plan binds on its way.
 Expr size_from_data(const Tensor& count);
+/// Always a new symbol.
+Expr bind_size(const Tensor& count);
 
 struct Variable::Cell {
   static Cell& of(const Variable& variable) { return *variable.cell_; }

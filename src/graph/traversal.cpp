@@ -7,7 +7,13 @@ bool uses_symbols(const Node& node) {
   for_each_expression(node, [&](const Expr& value) {
     for_each_variable(value, [&](const Atom& atom) { found |= atom.kind == Atom::Kind::Symbol; });
   });
-  return found;
+  if (found || !is_host_step(node)) return found;
+  const auto needs_symbols = [](const Node* inner) {
+    return inner->as<Bind>() != nullptr || uses_symbols(*inner);
+  };
+  return std::ranges::any_of(nested_functions(node), [&](const Function* body) {
+    return std::ranges::any_of(topological_order(body->outputs), needs_symbols);
+  });
 }
 
 Nodes topological_order(const Tensors& outputs, const std::function<bool(const Tensor&)>& stop) {
@@ -112,6 +118,7 @@ void for_each_expression(const Node& node, const std::function<void(const Expr&)
   if (const auto* iota = node.as<Iota>()) visit(iota->value);
   if (const auto* view = node.as<Reindex>()) visit_all(joined(view->indices, view->conditions));
   if (const auto* gather = node.as<Gather>()) visit_all(gather->indices);
+  if (const auto* loop = node.as<While>(); loop != nullptr && loop->bound) visit(*loop->bound);
   if (const auto* scatter = node.as<Scatter>()) {
     visit_all(joined(scatter->indices, scatter->conditions));
   }

@@ -4,11 +4,11 @@
 
 namespace plait::onnx {
 
-Call::Call(Inputs inputs, Attributes attributes, int output_count, int64_t opset, Tracer& tracer,
-           GraphImporter import_graph)
-    : inputs_(std::move(inputs)),
+Call::Call(const NodeProto& node, Inputs inputs, Attributes attributes, int64_t opset,
+           Tracer& tracer, GraphImporter import_graph)
+    : node_(node),
+      inputs_(std::move(inputs)),
       unread_(std::move(attributes)),
-      output_count_(output_count),
       opset_(opset),
       tracer_(tracer),
       import_graph_(std::move(import_graph)) {}
@@ -65,7 +65,13 @@ std::optional<Sizes> Call::axes(int position) {
 }
 
 Tensors Call::import_subgraph(std::string_view name) {
-  return import_graph_(*required<std::shared_ptr<const GraphProto>>(name));
+  return import_graph_(*required<std::shared_ptr<const GraphProto>>(name), {});
+}
+
+TensorFunction Call::subgraph_function(std::string_view name) {
+  return [this, graph = required<std::shared_ptr<const GraphProto>>(name)](const Tensors& inputs) {
+    return import_graph_(*graph, inputs);
+  };
 }
 
 void Call::finish() const {

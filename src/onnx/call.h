@@ -15,24 +15,33 @@ namespace plait::onnx {
 class Call {
  public:
   using Inputs = std::vector<std::optional<Tensor>>;
-  using GraphImporter = std::function<Tensors(const GraphProto&)>;
+  using GraphImporter = std::function<Tensors(const GraphProto&, const Tensors&)>;
 
-  Call(Inputs inputs, Attributes attributes, int output_count, int64_t opset, Tracer& tracer,
+  Call(const NodeProto& node, Inputs inputs, Attributes attributes, int64_t opset, Tracer& tracer,
        GraphImporter import_graph);
 
+  /// The version of the operator's own domain.
   int64_t opset() const { return opset_; }
-  int output_count() const { return output_count_; }
+  int input_count() const { return count(inputs_); }
+  int output_count() const { return count(node_.outputs); }
+  bool has_output(int position) const {
+    return position < output_count() && !node_.outputs[position].empty();
+  }
   Tracer& tracer() const { return tracer_; }
 
   bool has_input(int position) const;
   const Tensor& input(int position) const;
+  std::optional<Tensor> optional_input(int position) const {
+    return has_input(position) ? std::optional(input(position)) : std::nullopt;
+  }
   /// All of them, of which there must be at least one.
   Tensors inputs() const;
   /// For an operator whose Plait form would promote inputs that ONNX wants alike.
   void check_one_element_type() const;
 
-  /// The elements of an input that must be known to build the graph.
+  /// The elements of an integer input as formulas. They may depend on data.
   Shape sizes(int position) const { return tracer_.sizes_of(input(position)); }
+  /// The elements of an input that must be known to build the graph.
   Sizes integers(int position) const;
   /// The same for an input of one element.
   Scalar scalar(int position) const;
@@ -70,6 +79,8 @@ class Call {
   void ignore(std::string_view name) { take(name); }
 
   Tensors import_subgraph(std::string_view name);
+  /// The subgraph in the attribute `name`, as a function. It captures from the graphs around it.
+  TensorFunction subgraph_function(std::string_view name);
 
   void finish() const;
 
@@ -77,11 +88,11 @@ class Call {
   std::optional<Attribute> take(std::string_view name);
   [[noreturn]] static void fail_attribute(std::string_view name, std::string_view problem);
 
+  const NodeProto& node_;
   Inputs inputs_;
   /// One more than the highest position asked about.
   mutable int known_inputs_ = 0;
   Attributes unread_;
-  int output_count_;
   int64_t opset_;
   Tracer& tracer_;
   GraphImporter import_graph_;

@@ -41,11 +41,7 @@ DType element_type(int64_t code) {
   if (code < 0 || code >= count(names)) {
     fail<UnsupportedError>("the element type number {} is not supported", code);
   }
-  const DType dtype = dtype_from_name(names[code]);
-  if (is_complex(dtype) || dtype == DType::Int4 || dtype == DType::String) {
-    fail<UnsupportedError>("the element type {} is not supported", quote(names[code]));
-  }
-  return dtype;
+  return dtype_from_name(names[code]);
 }
 
 }  // namespace plait::onnx

@@ -59,9 +59,10 @@ class GraphImporter {
       return GraphImporter(model_, tracer_, opsets, attributes, nullptr)
           .run(function->body, inputs);
     }
-    Call call(std::move(inputs), std::move(attributes), count(node.outputs),
-              opsets_.at(node.domain), tracer_, [&](const GraphProto& branch) {
-                return GraphImporter(model_, tracer_, opsets_, arguments_, this).run(branch, {});
+    Call call(node, std::move(inputs), std::move(attributes), opsets_.at(node.domain), tracer_,
+              [&](const GraphProto& branch, const Tensors& given) {
+                return GraphImporter(model_, tracer_, opsets_, arguments_, this)
+                    .run(branch, {given.begin(), given.end()});
               });
     Tensors results = (*find_operator(node, opsets_))(call);
     call.finish();

@@ -10,10 +10,9 @@
 
 namespace plait::onnx {
 
-/// Before opset 7 the arithmetic operators had their own rules for broadcasting.
-constexpr int64_t oldest_opset = 7;
-/// A newer one may have changed what an operator means.
-constexpr int64_t newest_opset = 29;
+/// The newest version of a domain that Plait knows, or 0. A newer one may have changed what an
+/// operator means.
+int64_t newest_opset(std::string_view domain);
 
 /// The outputs of a node. A single tensor converts to it.
 struct Results : Tensors {
@@ -22,14 +21,38 @@ struct Results : Tensors {
 };
 
 using Translation = std::function<Results(Call&)>;
+/// Outside the default domain, a name is written "com.microsoft::Gelu".
 using OperatorTable = std::map<std::string, Translation, std::less<>>;
 
-OperatorTable elementwise_operators();
-OperatorTable shape_operators();
-OperatorTable creation_operators();
-OperatorTable reduction_operators();
-OperatorTable layer_operators();
+OperatorTable activation_operators();
 OperatorTable attention_operators();
+OperatorTable conversion_operators();
+OperatorTable convolution_operators();
+OperatorTable creation_operators();
+OperatorTable detection_operators();
+OperatorTable elementwise_operators();
+OperatorTable indexing_operators();
+OperatorTable layer_operators();
+OperatorTable linear_attention_operators();
+OperatorTable loss_operators();
+OperatorTable machine_learning_operators();
+OperatorTable matrix_operators();
+OperatorTable normalization_operators();
+OperatorTable optimizer_operators();
+OperatorTable padding_operators();
+OperatorTable pooling_operators();
+OperatorTable quantization_operators();
+OperatorTable random_operators();
+OperatorTable recurrent_operators();
+OperatorTable reduction_operators();
+OperatorTable resize_operators();
+OperatorTable sampling_operators();
+OperatorTable shape_operators();
+OperatorTable signal_operators();
+OperatorTable text_operators();
+OperatorTable microsoft_attention_operators();
+OperatorTable microsoft_layer_operators();
+OperatorTable microsoft_quantization_operators();
 
 /// Null if the operator is not supported in the version that `opsets` give.
 const Translation* find_operator(const NodeProto& node, const Opsets& opsets);

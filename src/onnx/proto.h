@@ -24,9 +24,9 @@ struct AttributeReference {
 };
 
 /// std::monostate is any kind of attribute that no supported operator has.
-using Attribute =
-    std::variant<std::monostate, int64_t, double, std::string, Tensor, std::vector<int64_t>,
-                 std::vector<double>, std::shared_ptr<const GraphProto>, AttributeReference>;
+using Attribute = std::variant<std::monostate, int64_t, double, std::string, Tensor,
+                               std::vector<int64_t>, std::vector<double>, std::vector<std::string>,
+                               TensorInfo, std::shared_ptr<const GraphProto>, AttributeReference>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 struct NodeProto {

@@ -11,7 +11,7 @@ namespace plait::onnx {
 namespace {
 
 /// The kinds in AttributeProto.AttributeType whose value may be absent because it is the default.
-enum AttributeKind : uint8_t { Float = 1, Int = 2, String = 3, Floats = 6, Ints = 7 };
+enum AttributeKind : uint8_t { Float = 1, Int = 2, String = 3, Floats = 6, Ints = 7, Strings = 8 };
 
 std::string normalize_domain(std::string domain) {
   return domain == "ai.onnx" ? "" : std::move(domain);
@@ -184,6 +184,7 @@ class ModelReader {
     int64_t kind = 0;
     std::vector<double> floats;
     std::vector<int64_t> integers;
+    std::vector<std::string> strings;
     std::string reference;
     while (message.next()) {
       switch (message.field()) {
@@ -197,6 +198,7 @@ class ModelReader {
           break;
         case 7: message.append_to<float>(floats); break;
         case 8: message.append_to<int64_t>(integers); break;
+        case 9: strings.push_back(message.string()); break;
         case 20: kind = message.number<int64_t>(); break;
         case 21: reference = message.string(); break;
         default: message.skip();
@@ -205,6 +207,7 @@ class ModelReader {
     if (!reference.empty()) return {name, AttributeReference{reference}};
     if (kind == Floats || !floats.empty()) return {name, floats};
     if (kind == Ints || !integers.empty()) return {name, integers};
+    if (kind == Strings || !strings.empty()) return {name, strings};
     if (!std::holds_alternative<std::monostate>(value)) return {name, value};
     if (kind == Float) return {name, 0.0};
     if (kind == Int) return {name, int64_t{0}};

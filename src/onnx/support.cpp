@@ -66,9 +66,9 @@ class SupportChecker {
     const std::string name = quote(node.domain.empty() ? node.type : node.domain + "." + node.type);
     const auto version = opsets.find(node.domain);
     if (version == opsets.end()) return name + " (the model imports no opset for it)";
-    if (node.domain.empty() && (version->second < oldest_opset || version->second > newest_opset)) {
-      return text("{} (opset {}, outside {} to {})", name, version->second, oldest_opset,
-                  newest_opset);
+    const int64_t newest = newest_opset(node.domain);
+    if (newest > 0 && (version->second < 1 || version->second > newest)) {
+      return text("{} (opset {}, outside 1 to {})", name, version->second, newest);
     }
     return text("{} (opset {})", name, version->second);
   }

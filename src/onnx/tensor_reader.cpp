@@ -6,6 +6,7 @@
 #include "base/containers.h"
 #include "base/text.h"
 #include "onnx/element_types.h"
+#include "runtime/strings.h"
 #include "runtime/thread_pool.h"
 
 namespace plait::onnx {
@@ -18,6 +19,7 @@ enum TensorField : uint8_t {
   DataType = 2,
   FloatData = 4,
   Int32Data = 5,
+  StringData = 6,
   Int64Data = 7,
   Name = 8,
   RawData = 9,
@@ -37,6 +39,7 @@ class TensorReader {
     try {
       dtype_ = element_type(type_code_);
       byte_count_ = checked_byte_count(dtype_, sizes_);
+      if (dtype_ == DType::String) return {name_, from_strings()};
       if (is_external_) return {name_, from_external_file()};
       return {name_, raw_ ? from_raw_data(*raw_) : from_numbers()};
     } catch (const UnsupportedError& error) {
@@ -56,6 +59,7 @@ class TensorReader {
       case Int32Data:
       case Int64Data:
       case UInt64Data: message.append_to<int64_t>(integers_); break;
+      case StringData: strings_.push_back(message.string()); break;
       case Name: name_ = message.string(); break;
       case RawData: raw_ = message.bytes(); break;
       case ExternalData: read_external_entry(message.message()); break;
@@ -100,10 +104,16 @@ class TensorReader {
     return from_file(*source_.file, raw.data() - source_.bytes.data());
   }
 
+  /// Strings are never raw: those bytes would be taken for addresses.
+  Array from_strings() {
+    check_length(std::ssize(strings_) * byte_width(dtype_));
+    return string_array(sizes_, std::move(strings_));
+  }
+
   /// The half types are stored as the integers with the same bits.
   Array from_numbers() const {
-    if (dtype_ == DType::Float32) return from_bytes(std::as_bytes(std::span(floats_)));
-    if (dtype_ == DType::Float64) return from_bytes(std::as_bytes(std::span(doubles_)));
+    if (real_type(dtype_) == DType::Float32) return from_bytes(std::as_bytes(std::span(floats_)));
+    if (real_type(dtype_) == DType::Float64) return from_bytes(std::as_bytes(std::span(doubles_)));
     check_length(static_cast<int64_t>(integers_.size()) * byte_width(dtype_));
     Array array = Array::uninitialized(dtype_, sizes_);
     for (int64_t n = 0; const int64_t value : integers_) {
@@ -173,6 +183,7 @@ class TensorReader {
   std::vector<float> floats_;
   std::vector<double> doubles_;
   std::vector<int64_t> integers_;
+  std::vector<std::string> strings_;
   bool is_external_ = false;
   std::map<std::string, std::string> external_;
 };

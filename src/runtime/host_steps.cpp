@@ -37,7 +37,8 @@ struct HostStepRunner {
     }
     Arrays current = reads;
     Arrays next = writes;
-    for (int64_t round = 0; round != loop.bound && holds(current); ++round) {
+    const int64_t rounds = loop.bound ? evaluate(*loop.bound, workspace.symbols()) : -1;
+    for (int64_t round = 0; round != rounds && holds(current); ++round) {
       for (int n = 0; n < count(writes); ++n) {
         next[n] = n >= loop.carried ? slice(writes[n], round)
                   : round % 2 == 0  ? writes[n]

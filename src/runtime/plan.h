@@ -54,7 +54,7 @@ struct BranchStep {};
 /// Its nested plans are the condition and the body.
 struct WhileStep {
   int carried = 0;
-  std::optional<int64_t> bound;
+  std::optional<Expr> bound;
 };
 
 struct BindStep {

@@ -40,6 +40,8 @@ std::map<std::string, Prefixes> include_rules() {
        joined(graph, {"runtime/", "backends/backend.h", "backends/reference/"})},
       {"src/compiler", joined(backends, {"backends/", "formats/", "autodiff/", "compiler/"})},
       {"src/onnx", joined(libraries, {"onnx/"})},
+      {"src/onnx/operators", joined(libraries, {"onnx/"})},
+      {"src/onnx/microsoft", joined(libraries, {"onnx/"})},
       {"src/nn", joined(libraries, {"nn/"})},
       {"src/math", joined(libraries, {"backends/cpu/backend.h"})},
       {"cli", {"plait/", "commands.h"}},

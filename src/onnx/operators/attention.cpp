@@ -1,10 +1,11 @@
+#include "ops/attention.h"
+
 #include <cmath>
 #include <limits>
 
 #include "base/text.h"
 #include "onnx/element_types.h"
 #include "onnx/operators.h"
-#include "ops/attention.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"

@@ -1,9 +1,10 @@
+#include "ops/creation.h"
+
 #include <cmath>
 
 #include "base/text.h"
 #include "graph/known_values.h"
 #include "onnx/operators.h"
-#include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/views.h"
 

@@ -1,9 +1,10 @@
+#include "ops/elementwise.h"
+
 #include <limits>
 
 #include "onnx/element_types.h"
 #include "onnx/operators.h"
 #include "ops/creation.h"
-#include "ops/elementwise.h"
 #include "plait/activations.h"
 
 namespace plait::onnx {

@@ -1,7 +1,8 @@
+#include "ops/reductions.h"
+
 #include "onnx/operators.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
-#include "ops/reductions.h"
 #include "ops/views.h"
 
 namespace plait::onnx {

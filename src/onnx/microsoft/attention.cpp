@@ -1,0 +1,7 @@
+#include "onnx/operators.h"
+
+namespace plait::onnx {
+
+OperatorTable microsoft_attention_operators() { return {}; }
+
+}  // namespace plait::onnx
