@@ -24,6 +24,8 @@ std::string describe(const std::string& name, const Tensor& tensor);
 
 /// Saves the outputs to `destination`, or lists them if that is empty.
 void run(const Model& model, const NamedTensors& inputs, const std::string& destination);
+/// Says what Model::check found, and returns whether all is well.
+bool check(const Model& model, const NamedTensors& inputs);
 void bench(const Model& model, const NamedTensors& inputs, double seconds);
 
 }  // namespace plait::cli

@@ -11,6 +11,7 @@ struct Arguments {
   plait::cli::InputOptions inputs;
   std::string output;
   double seconds = 1;
+  bool checks = false;
 };
 
 CLI::App* add_command(CLI::App& app, const char* name, const char* help, Arguments& arguments) {
@@ -34,6 +35,9 @@ int run_command_line(int argc, char** argv) {
   CLI::App* explain = add_command(app, "explain", "Show a model's kernels and memory", arguments);
   run->add_option("-o,--output", arguments.output,
                   "FILE.npz, or FILE.npy for a model with one output");
+  run->add_flag(
+      "--check", arguments.checks,
+      "Name the first node that leaves the reference interpreter's result or gives a NaN");
   bench->add_option("--seconds", arguments.seconds, "How long to measure")
       ->check(CLI::PositiveNumber);
   for (CLI::App* command : {bench, explain}) {
@@ -46,8 +50,9 @@ int run_command_line(int argc, char** argv) {
 
   const plait::Model model = plait::load(arguments.model, arguments.load);
   if (run->parsed()) {
-    plait::cli::run(model, read_inputs(model, arguments.inputs), arguments.output);
-    return 0;
+    const plait::NamedTensors given = read_inputs(model, arguments.inputs);
+    plait::cli::run(model, given, arguments.output);
+    return !arguments.checks || plait::cli::check(model, given) ? 0 : 1;
   }
   const plait::NamedTensors inputs = read_or_make_inputs(model, arguments.inputs);
   for (const auto& [name, tensor] : inputs) {

@@ -23,14 +23,23 @@ void run(const Model& model, const NamedTensors& inputs, const std::string& dest
         fmt::format("the model has {} outputs, so they need a .npz file", model.outputs().size()));
   }
   const NamedTensors outputs = model(inputs);
+  if (is_single && outputs.empty()) throw ArgumentError("the output is an absent optional");
   if (is_single) {
     save_npy(destination, outputs.begin()->second);
   } else if (!destination.empty()) {
     save_npz(destination, outputs);
   }
   for (const TensorInfo& output : model.outputs()) {
+    if (!outputs.contains(output.name)) continue;
     fmt::print("output {}\n", describe(output.name, outputs.at(output.name)));
   }
+}
+
+bool check(const Model& model, const NamedTensors& inputs) {
+  const std::optional<std::string> finding = model.check(inputs);
+  fmt::print("check: {}\n",
+             finding.value_or("every node matches the reference, and none gives a NaN"));
+  return !finding;
 }
 
 }  // namespace plait::cli

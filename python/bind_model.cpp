@@ -1,5 +1,8 @@
+#include <nanobind/stl/function.h>
+
 #include "internal.h"
 #include "plait/model.h"
+#include "plait/onnx.h"
 
 namespace plait::python {
 namespace {
@@ -14,12 +17,18 @@ std::string to_name(nb::handle name) {
   return {encoded.c_str(), encoded.size()};
 }
 
-NamedTensors to_named_tensors(const nb::dict& inputs) {
-  NamedTensors tensors;
-  for (const auto& [name, tensor] : inputs) {
-    tensors.emplace(to_name(name), nb::cast<Tensor>(tensor));
+template <class Named>
+Named to_named(const nb::dict& inputs) {
+  Named named;
+  for (const auto& [name, value] : inputs) {
+    auto& entry = named[to_name(name)];
+    if constexpr (std::is_same_v<Named, NamedValues>) {
+      if (nb::isinstance<nb::list>(value)) entry = nb::cast<Tensors>(value);
+      if (value.is_none() || nb::isinstance<nb::list>(value)) continue;
+    }
+    entry = nb::cast<Tensor>(value);
   }
-  return tensors;
+  return named;
 }
 
 nb::object describe_shape(const TensorInfo& info) {
@@ -34,9 +43,27 @@ nb::object describe_shape(const TensorInfo& info) {
 nb::list describe(const std::vector<TensorInfo>& infos) {
   nb::list descriptions;
   for (const TensorInfo& info : infos) {
-    descriptions.append(nb::make_tuple(from_name(info.name), info.dtype, describe_shape(info)));
+    descriptions.append(nb::make_tuple(from_name(info.name), info.dtype, describe_shape(info),
+                                       info.is_sequence, info.is_optional));
   }
   return descriptions;
+}
+
+nb::tuple describe(const ModelMetadata& metadata) {
+  nb::dict properties;
+  for (const auto& [key, value] : metadata.properties)
+    properties[from_name(key)] = from_name(value);
+  return nb::make_tuple(from_name(metadata.producer_name), from_name(metadata.graph_name),
+                        from_name(metadata.domain), from_name(metadata.description),
+                        from_name(metadata.graph_description), metadata.version, properties);
+}
+
+nb::list run_model(const Model& model, const nb::dict& inputs) {
+  const auto values = to_named<NamedValues>(inputs);
+  const NamedValues named = without_gil([&] { return model.run(values); });
+  nb::list outputs;
+  for (const TensorInfo& output : model.outputs()) outputs.append(named.at(output.name));
+  return outputs;
 }
 
 }  // namespace
@@ -46,20 +73,19 @@ void bind_model(nb::module_& module) {
       .def_prop_ro("inputs", [](const Model& model) { return describe(model.inputs()); })
       .def_prop_ro("outputs", [](const Model& model) { return describe(model.outputs()); })
       .def_prop_ro("compile_count", &Model::compile_count)
-      .def("run",
+      .def_prop_ro("overridable", [](const Model& model) { return describe(model.overridable()); })
+      .def_prop_ro("metadata", [](const Model& model) { return describe(model.metadata()); })
+      .def("run", run_model)
+      .def("explain",
            [](const Model& model, const nb::dict& inputs) {
-             const NamedTensors tensors = to_named_tensors(inputs);
-             const NamedTensors named = without_gil([&] { return model(tensors); });
-             std::vector<Tensor> outputs;
-             for (const TensorInfo& output : model.outputs()) {
-               outputs.push_back(named.at(output.name));
-             }
-             return outputs;
+             const auto tensors = to_named<NamedTensors>(inputs);
+             return without_gil([&] { return model.explain(tensors); });
            })
-      .def("explain", [](const Model& model, const nb::dict& inputs) {
-        const NamedTensors tensors = to_named_tensors(inputs);
-        return without_gil([&] { return model.explain(tensors); });
+      .def("check", [](const Model& model, const nb::dict& inputs) {
+        const auto tensors = to_named<NamedTensors>(inputs);
+        return without_gil([&] { return model.check(tensors); });
       });
+  module.def("_register_onnx_operator", &onnx::register_operator);
   module.def(
       "_load",
       [](const nb::bytes& source, bool is_path, const std::string& device,

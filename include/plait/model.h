@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "plait/jit.h"
@@ -16,6 +17,10 @@
 namespace plait {
 
 using NamedTensors = std::map<std::string, Tensor>;
+
+/// An absent optional, a tensor, or a sequence of tensors.
+using ModelValue = std::variant<std::monostate, Tensor, Tensors>;
+using NamedValues = std::map<std::string, ModelValue>;
 
 /// One axis of a model's input or output: a fixed size, a named one, or neither.
 struct Dimension {
@@ -29,6 +34,20 @@ struct TensorInfo {
   DType dtype = DType::Float32;
   /// Empty when the model does not state the rank.
   std::optional<std::vector<Dimension>> shape;
+  /// Then the element type and the shape describe each of its tensors.
+  bool is_sequence = false;
+  bool is_optional = false;
+};
+
+/// What a model's file says about it.
+struct ModelMetadata {
+  std::string producer_name;
+  std::string graph_name;
+  std::string domain;
+  std::string description;
+  std::string graph_description;
+  int64_t version = 0;
+  std::map<std::string, std::string> properties;
 };
 
 struct LoadOptions {
@@ -46,15 +65,24 @@ class PLAIT_API Model {
 
   /// Runs the model. The outputs own their memory. On traced tensors, it becomes part of the trace.
   NamedTensors operator()(const NamedTensors& inputs) const;
+  /// The same for a model that takes or gives sequences or optionals.
+  NamedValues run(const NamedValues& inputs) const;
 
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
+  /// The weights that a call may replace, by giving them as inputs.
+  const std::vector<TensorInfo>& overridable() const;
+  const ModelMetadata& metadata() const;
 
   /// For inputs like these: the kernels, what each fused, why each value is stored, peak memory.
   std::string explain(const NamedTensors& inputs) const;
 
   /// Runs the model once and times each kernel, in order of launch.
   std::vector<KernelProfile> profile(const NamedTensors& inputs) const;
+
+  /// Runs the model beside the reference interpreter, which is slow, and names the first node
+  /// where the two part or a NaN appears. Gives nothing if all is well.
+  std::optional<std::string> check(const NamedTensors& inputs) const;
 
   /// How often the model has been compiled. A new batch size or length does not add to it.
   int compile_count() const;

@@ -22,6 +22,7 @@
 #include "plait/model.h"
 #include "plait/nn.h"
 #include "plait/numpy_files.h"
+#include "plait/onnx.h"
 #include "plait/operand.h"
 #include "plait/optim.h"
 #include "plait/random.h"

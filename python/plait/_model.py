@@ -1,7 +1,7 @@
 """Loading and calling models."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,77 +12,128 @@ from ._arrays import from_numpy
 from ._core import Tensor
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
+Input = ArrayLike | Sequence[ArrayLike] | None
+Feed = Mapping[str, Input]
 
 
-class TensorInfo(NamedTuple):
-    """What a model declares about an input or output.
-
-    Each size in `shape` is a number, a name, or None. `shape` is None if the rank is open too.
-    """
-
+class _TensorFields(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | str | None, ...] | None
 
 
+class TensorInfo(_TensorFields):
+    """What a model declares about an input or output: its `name`, `dtype` and `shape`.
+
+    Each size in `shape` is a number, a name, or None. `shape` is None if the rank is open too.
+    For a sequence, they describe each of its tensors.
+    """
+
+    is_sequence = False
+    is_optional = False
+
+
+class ModelMetadata(NamedTuple):
+    """What a model's file says about it."""
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    properties: dict[str, str]
+
+
+def _infos(described: list[Any]) -> tuple[TensorInfo, ...]:
+    infos = tuple(TensorInfo(*fields[:3]) for fields in described)
+    for info, fields in zip(infos, described, strict=True):
+        info.is_sequence, info.is_optional = fields[3:]
+    return infos
+
+
 class Model:
-    """A compiled model, from `plait.load`. Any number of threads may call it at once."""
+    """A compiled model, from `plait.load`. Any number of threads may call it at once.
+
+    `overridable` lists the weights that a call may replace, by giving them as inputs.
+    """
 
     def __init__(self, handle: _core._Model) -> None:
         self._handle = handle
-        self.inputs = tuple(TensorInfo(n, t, shape) for n, t, shape in handle.inputs)
-        self.outputs = tuple(TensorInfo(n, t, shape) for n, t, shape in handle.outputs)
-        self._input_types = {info.name: info.dtype for info in self.inputs}
+        self.inputs = _infos(handle.inputs)
+        self.outputs = _infos(handle.outputs)
+        self.overridable = _infos(handle.overridable)
+        self.metadata = ModelMetadata(*handle.metadata)
+        self._declared = {info.name: info for info in (*self.inputs, *self.overridable)}
 
-    def __call__(
-        self, inputs: Mapping[str, ArrayLike] | None = None, /, **named: ArrayLike
-    ) -> dict[str, Tensor]:
+    def __call__(self, inputs: Feed | None = None, /, **named: Input) -> dict[str, Any]:
         """Runs the model on inputs given by keyword, or in a mapping, or both.
 
+        Each output is a Tensor. Both ways, a sequence is a list and an absent optional is None.
         Inside `jit` or a transform such as `grad`, it becomes part of the traced program.
         """
         results = self._handle.run(self._borrow_all(inputs, named))
         return {info.name: result for info, result in zip(self.outputs, results, strict=True)}
 
-    def explain(self, inputs: Mapping[str, ArrayLike] | None = None, /, **named: ArrayLike) -> str:
+    def explain(self, inputs: Feed | None = None, /, **named: Input) -> str:
         """For such inputs: the kernels, what each fused, why values are stored, and peak memory."""
-        return self._handle.explain(self._borrow_all(inputs, named))
+        return self._handle.explain(self._borrow_tensors(inputs, named))
+
+    def check(self, inputs: Feed | None = None, /, **named: Input) -> str | None:
+        """Runs the model beside the reference interpreter, which is slow, and names the first node
+        where the two part or a NaN appears. Gives None if all is well."""
+        return self._handle.check(self._borrow_tensors(inputs, named))
 
     @property
     def compile_count(self) -> int:
         """How often the model has been compiled. A new batch size or length does not add to it."""
         return self._handle.compile_count
 
-    def _borrow_all(
-        self, inputs: Mapping[str, ArrayLike] | None, named: Mapping[str, ArrayLike]
-    ) -> dict[str, Tensor]:
+    def _borrow_all(self, inputs: Feed | None, named: Feed) -> dict[str, Any]:
         if inputs is not None and not hasattr(inputs, "items"):
-            raise _core.ArgumentError(
-                f"inputs go by name, not by position: the model takes {list(self._input_types)}"
-            )
-        tensors = {}
+            names = [info.name for info in self.inputs]
+            raise _core.ArgumentError(f"inputs go by name, not by position: the model takes {names}")
+        values = {}
         for name, value in (*(inputs.items() if inputs else ()), *named.items()):
-            if name in tensors:
+            if name in values:
                 raise _core.ArgumentError(f"the input {name!r} is given twice")
             try:
-                tensors[str(name)] = _borrow(value, self._input_types.get(name))
+                values[str(name)] = _borrow_value(value, self._declared.get(name))
             except (ValueError, TypeError, OverflowError, _core.Error) as error:
                 raise _core.ArgumentError(f"input {name!r}: {error}") from None
-        return tensors
+        return values
+
+    def _borrow_tensors(self, inputs: Feed | None, named: Feed) -> dict[str, Tensor]:
+        values = self._borrow_all(inputs, named)
+        if any(isinstance(value, list) for value in values.values()):
+            raise _core.UnsupportedError("a model that takes a sequence can only be run")
+        return {name: value for name, value in values.items() if value is not None}
 
 
-def _borrow(value: ArrayLike, expected: np.dtype[Any] | None) -> Tensor:
+def _borrow_value(value: Any, info: TensorInfo | None) -> Tensor | list[Tensor] | None:
+    if info is None:
+        return None
+    if value is None and info.is_optional:
+        return None
+    if not info.is_sequence:
+        return _borrow(value, info.dtype)
+    if not isinstance(value, list | tuple):
+        raise TypeError(f"a sequence is a list of arrays, not {type(value).__name__}")
+    return [_borrow(item, info.dtype) for item in value]
+
+
+def _borrow(value: ArrayLike, expected: np.dtype[Any]) -> Tensor:
     """`value` as a tensor for the length of one call, copied only if its layout requires it."""
     if isinstance(value, Tensor):
         return value
     array = np.asanyarray(value)
-    if expected is not None and expected.kind == "T" and array.dtype.kind in "OSUT":
+    if expected.kind == "T" and array.dtype.kind in "OSUT":
         return from_numpy(_as_text(array), copy=True)
     if array.dtype.kind in "OSUT":
         raise ValueError(f"it holds {array.dtype}, not numbers")
     # Python's own numbers have no width, so they take the one that the model wants.
     is_plain = isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic)
-    if is_plain and expected is not None:
+    if is_plain:
         converted = np.asarray(value, dtype=expected)
         if expected.kind in "fV" or np.array_equal(converted, array):
             array = converted

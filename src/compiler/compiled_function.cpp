@@ -30,26 +30,20 @@ void check_argument(const Parameter& parameter, const Tensor& argument) {
   }
 }
 
-/// Another program must not release a model's weights, nor lose them when the model does.
-Function with_shared_weights(const Function& function) {
-  return rewrite(restore_weights(function),
-                 [](const Node& node, const Renaming&) -> std::optional<Tensors> {
-                   if (node.as<Constant>() == nullptr) return std::nullopt;
-                   return Tensors{constant(array_of(node.result()))};
-                 });
-}
-
 }  // namespace
 
 CompiledFunction::CompiledFunction(Signature signature, GraphBuilder build,
+                                   std::shared_ptr<SharedCompiler> compiler)
+    : signature_(std::move(signature)), build_(std::move(build)), compiler_(std::move(compiler)) {}
+
+CompiledFunction::CompiledFunction(Signature signature, GraphBuilder build,
                                    std::shared_ptr<const Backend> backend, int threads)
-    : signature_(std::move(signature)),
-      build_(std::move(build)),
-      pipeline_(std::move(backend), threads) {}
+    : CompiledFunction(std::move(signature), std::move(build),
+                       std::make_shared<SharedCompiler>(std::move(backend), threads)) {}
 
 std::shared_ptr<const Executable> CompiledFunction::compile_ahead() {
   if (has_open_rank(signature_)) return nullptr;
-  const std::unique_lock lock(mutex_);
+  const std::unique_lock lock(compiler_->mutex);
   try {
     return add_variant(signature_, nullptr);
   } catch (const NeedsExample&) {
@@ -63,10 +57,10 @@ CompiledFunction::Call CompiledFunction::prepare_call(std::span<const Array> inp
   const Signature& signature = with_ranks.empty() ? signature_ : with_ranks;
   const Example call{inputs, bind_symbols(signature, inputs)};
   {
-    const std::shared_lock lock(mutex_);
+    const std::shared_lock lock(compiler_->mutex);
     if (auto executable = find_variant(call)) return {executable, call.symbols};
   }
-  const std::unique_lock lock(mutex_);
+  const std::unique_lock lock(compiler_->mutex);
   const std::shared_ptr<const Executable> added_meanwhile = find_variant(call);
   return {added_meanwhile ? added_meanwhile : add_variant(signature, &call), call.symbols};
 }
@@ -78,10 +72,15 @@ std::vector<Array> CompiledFunction::operator()(std::span<const Array> inputs) {
 
 Tensors CompiledFunction::call_inline(const Tensors& arguments) {
   for (int n = 0; n < count(arguments); ++n) check_argument(signature_[n], arguments[n]);
-  const std::shared_lock lock(mutex_);
+  const std::shared_lock lock(compiler_->mutex);
   Tracer tracer(placeholders_like(arguments), nullptr);
   try {
-    return call(with_shared_weights({tracer.inputs(), build_(tracer)}), arguments);
+    Tensors results;
+    const Tensors effects = collect_effects([&] { results = build_(tracer); });
+    const Tensors outputs =
+        call(with_own_weights({tracer.inputs(), joined(effects, results)}), arguments);
+    for (const Tensor& effect : part(outputs, 0, count(effects))) add_effect(effect);
+    return outputs;
   } catch (const NeedsExample&) {
     throw UnsupportedError(
         "the values of this model's inputs decide a shape or a branch, so it cannot be called on "
@@ -114,17 +113,11 @@ std::shared_ptr<const Executable> CompiledFunction::add_variant(const Signature&
     return joined(effects, results);
   };
   const Trace trace = trace_graph(signature, build, example);
-  std::vector<Guard> guards;
-  CompileOptions options;
-  for (const Guard& guard : trace.guards) {
-    const bool is_late =
-        example != nullptr && symbols_needed(guard.value) > count(example->symbols);
-    (is_late ? options.requirements : guards).push_back(guard);
-  }
-  variants_.push_back({pipeline_.compile(trace.function, guards, options), trace.value_guards,
-                       map_each(trace.function.inputs, rank_of)});
+  variants_.push_back({compiler_->pipeline.compile(trace.function, trace.guards,
+                                                   {.requirements = trace.requirements}),
+                       trace.value_guards, map_each(trace.function.inputs, rank_of)});
   if (variants_.size() > variant_limit) variants_.pop_front();
-  ++compile_count_;
+  ++compiler_->compile_count;
   return variants_.back().executable;
 }
 

@@ -10,31 +10,44 @@
 
 namespace plait {
 
+/// What the functions that are built on one set of weights share.
+struct SharedCompiler {
+  SharedCompiler(std::shared_ptr<const Backend> backend, int threads)
+      : pipeline(std::move(backend), threads) {}
+
+  Pipeline pipeline;
+  /// Held alone while compiling, which may release weights.
+  std::shared_mutex mutex;
+  std::atomic<int> compile_count = 0;
+};
+
 /// A function that compiles a variant of itself whenever a call fits none that it has. It is safe
 /// to use from several threads.
 class CompiledFunction {
  public:
-  /// An executable with the values of its symbols for one call.
+  /// An executable with the values of its symbols for one call. Its outputs are the function's
+  /// effects, and then its results.
   struct Call {
     std::shared_ptr<const Executable> executable;
     Sizes symbols;
   };
 
+  CompiledFunction(Signature signature, GraphBuilder build,
+                   std::shared_ptr<SharedCompiler> compiler);
   CompiledFunction(Signature signature, GraphBuilder build, std::shared_ptr<const Backend> backend,
                    int threads);
 
   /// Compiles for the usual case, unless that takes example inputs. Then it returns null.
   std::shared_ptr<const Executable> compile_ahead();
 
-  /// The outputs of an executable are its effects, and then the function's results.
   Call prepare_call(std::span<const Array> inputs);
   std::vector<Array> operator()(std::span<const Array> inputs);
 
   /// Builds the function's graph on `arguments`, as part of the trace that is running.
   Tensors call_inline(const Tensors& arguments);
 
-  int threads() const { return pipeline_.threads(); }
-  int compile_count() const { return compile_count_; }
+  int threads() const { return compiler_->pipeline.threads(); }
+  int compile_count() const { return compiler_->compile_count; }
 
  private:
   struct Variant {
@@ -49,10 +62,7 @@ class CompiledFunction {
 
   const Signature signature_;
   const GraphBuilder build_;
-  Pipeline pipeline_;
-  std::atomic<int> compile_count_ = 0;
-  /// Held alone while compiling, which may release weights.
-  std::shared_mutex mutex_;
+  const std::shared_ptr<SharedCompiler> compiler_;
   std::deque<Variant> variants_;
 };
 

@@ -40,11 +40,8 @@ JitVariant::JitVariant(const TensorFunction& function, Signature signature,
     staged = stage(tracer.inputs(), function, {.reads_variables_afresh = true});
     return staged.function.outputs;
   };
-  std::vector<Guard> guards;
-  CompileOptions options;
-  for (const Guard& guard : trace_graph(signature_, build, &example).guards) {
-    (symbols_needed(guard.value) > symbol_count_ ? options.requirements : guards).push_back(guard);
-  }
+  const Trace trace = trace_graph(signature_, build, &example);
+  CompileOptions options{.requirements = trace.requirements};
   settings_ = staged.settings;
   changed_settings_ = staged.changed_settings;
   read_ = staged.read;
@@ -84,7 +81,7 @@ JitVariant::JitVariant(const TensorFunction& function, Signature signature,
       options.updates.push_back({operand, source.position});
     }
   }
-  executable_ = pipeline.compile(graph, guards, options);
+  executable_ = pipeline.compile(graph, trace.guards, options);
 }
 
 Function JitVariant::route_outputs(const Function& function, int effect_count) {

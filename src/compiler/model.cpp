@@ -1,8 +1,9 @@
 #include "compiler/model.h"
 
-#include <map>
+#include <random>
 
 #include "base/text.h"
+#include "compiler/model_check.h"
 #include "compiler/report.h"
 #include "graph/staging.h"
 #include "runtime/cores.h"
@@ -10,105 +11,103 @@
 namespace plait {
 namespace {
 
-/// Dimensions with one name share a symbol, and each unnamed one has its own.
-Signature signature_of(const std::vector<TensorInfo>& inputs) {
-  std::map<std::string, Expr> named;
-  int symbols = 0;
-  return map_each(inputs, [&](const TensorInfo& input) {
-    Parameter parameter{input.name, {input.dtype, {}}, !input.shape};
-    Shape& shape = parameter.type.shape;
-    for (const Dimension& dimension : input.shape.value_or(std::vector<Dimension>())) {
-      if (dimension.size) {
-        shape.emplace_back(*dimension.size);
-      } else if (dimension.name.empty()) {
-        shape.push_back(axis_symbol(symbols++, input.name, count(shape)));
-      } else {
-        if (!named.contains(dimension.name)) {
-          named[dimension.name] = Expr::symbol(symbols++, quote_unless_plain(dimension.name));
-        }
-        shape.push_back(named[dimension.name]);
-      }
-    }
-    return parameter;
-  });
-}
+/// Past this, the function for the oldest form of feed is dropped.
+constexpr size_t feed_form_limit = 64;
 
-std::string list_names(const std::vector<TensorInfo>& infos) {
-  return join(map_each(infos, [](const TensorInfo& info) { return quote(info.name); }));
-}
+NamedValues as_values(const NamedTensors& tensors) { return {tensors.begin(), tensors.end()}; }
+
+bool is_plain_tensor(const TensorInfo& info) { return !info.is_sequence && !info.is_optional; }
 
 }  // namespace
 
-Model::Implementation::Implementation(std::vector<TensorInfo> declared_inputs,
-                                      std::vector<TensorInfo> declared_outputs, GraphBuilder build,
-                                      const LoadOptions& options)
-    : inputs(std::move(declared_inputs)),
-      outputs(std::move(declared_outputs)),
-      function(signature_of(inputs), std::move(build), backend_for(options.device),
-               choose_thread_count(options.threads)) {
-  const std::shared_ptr<const Executable> executable = function.compile_ahead();
-  if (!executable) return;
-  const Plan& plan = executable->plan();
-  for (int n = 0; n < count(outputs); ++n) {
-    outputs[n].dtype = plan.output_types[count(plan.outputs) - count(outputs) + n].dtype;
-  }
+Model::Implementation::Implementation(ModelDefinition given, const LoadOptions& options)
+    : definition(std::move(given)),
+      device(options.device),
+      compiler(std::make_shared<SharedCompiler>(backend_for(options.device),
+                                                choose_thread_count(options.threads))),
+      feedable_(joined(definition.inputs, definition.overridable)),
+      seed_(definition.is_random ? std::random_device()() : 0) {
+  if (!std::ranges::all_of(definition.inputs, is_plain_tensor)) return;
+  Feed::Form usual(definition.inputs.size(), 1);
+  usual.resize(feedable_.size(), -1);
+  const std::shared_ptr<const Executable> executable = function_for(usual)->compile_ahead();
+  if (!executable || !std::ranges::all_of(definition.outputs, is_plain_tensor)) return;
+  auto type = executable->plan().output_types.end() - count(definition.outputs);
+  for (TensorInfo& output : definition.outputs) output.dtype = type++->dtype;
 }
 
-std::vector<Array> Model::Implementation::arrange(const NamedTensors& given) const {
-  const Tensors tensors = order(given);
-  eval(tensors);
-  return map_each(tensors, array_of);
-}
-
-Tensors Model::Implementation::order(const NamedTensors& given) const {
-  for (const auto& entry : given) {
-    if (std::ranges::find(inputs, entry.first, &TensorInfo::name) != inputs.end()) continue;
-    fail<ArgumentError>("the model has no input {}: its inputs are {}", quote(entry.first),
-                        inputs.empty() ? "none" : list_names(inputs));
+std::shared_ptr<CompiledFunction> Model::Implementation::function_for(const Feed::Form& form) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [known, function] : functions_) {
+    if (known == form) return function;
   }
-  return map_each(inputs, [&](const TensorInfo& input) {
-    const auto found = given.find(input.name);
-    if (found != given.end()) return found->second;
-    fail<ArgumentError>("the input {} is missing: the model takes {}", quote(input.name),
-                        list_names(inputs));
-  });
+  const auto build = [this, form](Tracer& tracer) {
+    return definition.build(tracer, trace_for(form, tracer.inputs()));
+  };
+  if (functions_.size() == feed_form_limit) functions_.pop_front();
+  functions_.emplace_back(form,
+                          std::make_shared<CompiledFunction>(signature_for(form), build, compiler));
+  return functions_.back().second;
 }
 
 Model::Model(std::shared_ptr<Implementation> implementation)
     : implementation_(std::move(implementation)) {}
 
-const std::vector<TensorInfo>& Model::inputs() const { return implementation_->inputs; }
-const std::vector<TensorInfo>& Model::outputs() const { return implementation_->outputs; }
-int Model::compile_count() const { return implementation_->function.compile_count(); }
+const std::vector<TensorInfo>& Model::inputs() const { return implementation_->definition.inputs; }
+const std::vector<TensorInfo>& Model::outputs() const {
+  return implementation_->definition.outputs;
+}
+const std::vector<TensorInfo>& Model::overridable() const {
+  return implementation_->definition.overridable;
+}
+const ModelMetadata& Model::metadata() const { return implementation_->definition.metadata; }
+int Model::compile_count() const { return implementation_->compiler->compile_count; }
+
+NamedValues Model::run(const NamedValues& inputs) const {
+  return reporting_exhaustion([&] {
+    const Feed feed = implementation_->feed_of(inputs);
+    const auto function = implementation_->function_for(feed.form);
+    return implementation_->outputs_from(
+        is_staging() ? function->call_inline(feed.tensors)
+                     : map_each((*function)(feed.arrays()),
+                                [](const Array& array) { return constant(array); }));
+  });
+}
 
 NamedTensors Model::operator()(const NamedTensors& inputs) const {
-  return reporting_exhaustion([&] {
-    CompiledFunction& function = implementation_->function;
-    const Tensors results = is_staging()
-                                ? function.call_inline(implementation_->order(inputs))
-                                : map_each(function(implementation_->arrange(inputs)),
-                                           [](const Array& array) { return constant(array); });
-    NamedTensors named;
-    const int first = count(results) - count(outputs());
-    for (int n = 0; n < count(outputs()); ++n) named.emplace(outputs()[n].name, results[first + n]);
-    return named;
-  });
+  NamedTensors tensors;
+  for (const auto& [name, value] : run(as_values(inputs))) {
+    if (std::holds_alternative<Tensors>(value)) {
+      fail<ArgumentError>("the output {} is a sequence, which only Model::run can give",
+                          quote(name));
+    }
+    if (const auto* tensor = std::get_if<Tensor>(&value)) tensors.emplace(name, *tensor);
+  }
+  return tensors;
 }
 
 std::string Model::explain(const NamedTensors& inputs) const {
   return reporting_exhaustion([&] {
-    CompiledFunction& function = implementation_->function;
-    const auto [executable, symbols] = function.prepare_call(implementation_->arrange(inputs));
-    return describe(*executable, symbols, function.threads());
+    const Feed feed = implementation_->feed_of(as_values(inputs));
+    const auto function = implementation_->function_for(feed.form);
+    const auto [executable, symbols] = function->prepare_call(feed.arrays());
+    return describe(*executable, symbols, function->threads());
   });
 }
 
 std::vector<KernelProfile> Model::profile(const NamedTensors& inputs) const {
   return reporting_exhaustion([&] {
-    const std::vector<Array> arrays = implementation_->arrange(inputs);
-    const auto [executable, symbols] = implementation_->function.prepare_call(arrays);
-    return profile_steps(*executable, arrays, symbols, implementation_->function.threads());
+    const Feed feed = implementation_->feed_of(as_values(inputs));
+    const std::vector<Array> arrays = feed.arrays();
+    const auto function = implementation_->function_for(feed.form);
+    const auto [executable, symbols] = function->prepare_call(arrays);
+    return profile_steps(*executable, arrays, symbols, function->threads());
   });
+}
+
+std::optional<std::string> Model::check(const NamedTensors& inputs) const {
+  return reporting_exhaustion(
+      [&] { return check_model(*implementation_, implementation_->feed_of(as_values(inputs))); });
 }
 
 }  // namespace plait

@@ -97,10 +97,17 @@ class Compilation {
     return executable;
   }
 
-  /// Work that is prepared ahead would run, and could fail, even if its branch is never taken.
   std::shared_ptr<const Executable> compile_nested(const Function& body) const {
-    const CompileOptions options{.requirements = options_.requirements, .prepares_weights = false};
-    return Compilation(backend_, threads_, preparer_, options).run(body, {});
+    const auto compile = [&](const Function& function, bool prepares_weights) {
+      const CompileOptions options{options_.requirements, {}, prepares_weights};
+      return Compilation(backend_, threads_, preparer_, options).run(function, {});
+    };
+    try {
+      if (options_.prepares_weights) return compile(body, true);
+    } catch (const ArgumentError&) {  // NOLINT(bugprone-empty-catch)
+      // Work on constants failed, which is an error only if the body ever runs.
+    }
+    return compile(restore_weights(body), false);
   }
 
   const Backend& backend_;

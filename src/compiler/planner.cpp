@@ -35,6 +35,20 @@ std::vector<std::string> origins_of(const Nodes& nodes) {
   return origins;
 }
 
+/// `body`, which `node` runs, reading its constant operands directly so that they can be prepared.
+Function with_constants_inside(const Node& node, const Function& body) {
+  const int skipped = count(node.inputs) - count(body.inputs);
+  const auto* loop = node.as<While>();
+  Renaming constants;
+  for (int n = loop != nullptr ? loop->carried : 0; n < count(body.inputs); ++n) {
+    const Tensor& operand = node.inputs[skipped + n];
+    if (as<Constant>(operand) != nullptr) constants.set({body.inputs[n]}, {operand});
+  }
+  return rewrite(body, [&](const Node& inner, const Renaming&) {
+    return inner.as<Input>() != nullptr ? std::optional(constants(inner.results())) : std::nullopt;
+  });
+}
+
 class Planner {
  public:
   Planner(const Function& fused, const std::vector<Update>& updates,
@@ -77,8 +91,9 @@ class Planner {
       step.writes.push_back(add_buffer(node.result(n), PlanBuffer::Role::Temporary, 0));
       draft_.plan.buffers[step.writes.back()].reason = reasons[n];
     }
-    draft_.nested.push_back(
-        map_each(nested_functions(node), [](const Function* body) { return *body; }));
+    draft_.nested.push_back(map_each(nested_functions(node), [&](const Function* body) {
+      return with_constants_inside(node, *body);
+    }));
     return step;
   }
 

@@ -106,8 +106,9 @@ class PrepareRun {
     inputs_ = map_each(weights_, array_of);
     std::vector<Array> outputs = allocate_together(values_);
     results_ = map_each(outputs, [](const Array& array) { return constant(array); });
-    executable->run_into(inputs_, outputs, {},
-                         {threads, [&](int step) { release_after(plan, plan.steps[step]); }});
+    executable->run_into(inputs_, outputs, {}, {threads, [&](int step, const Sizes&) {
+                                                  release_after(plan, plan.steps[step]);
+                                                }});
     return results_;
   }
 
@@ -214,6 +215,14 @@ Function restore_weights(const Function& function) {
     if (weight == nullptr || weight->array.memory) return std::nullopt;
     return Tensors{weight->recipe};
   });
+}
+
+Function with_own_weights(const Function& function) {
+  return rewrite(restore_weights(function),
+                 [](const Node& node, const Renaming&) -> std::optional<Tensors> {
+                   if (node.as<Constant>() == nullptr) return std::nullopt;
+                   return Tensors{constant(array_of(node.result()))};
+                 });
 }
 
 }  // namespace plait

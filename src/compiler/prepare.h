@@ -30,4 +30,8 @@ class Preparer {
 /// Replaces each released weight by its recipe.
 Function restore_weights(const Function& function);
 
+/// The same on weights that are never released, for a graph that is not the model's own: it must
+/// not release the model's weights, nor lose them when the model does.
+Function with_own_weights(const Function& function);
+
 }  // namespace plait

@@ -95,22 +95,24 @@ std::vector<KernelProfile> profile_steps(const Executable& executable,
                                          int threads) {
   using Clock = std::chrono::steady_clock;
   const Plan& plan = executable.plan();
-  if (binds_symbols(plan)) {
-    throw UnsupportedError("a program whose sizes depend on data cannot be profiled");
-  }
-  const Placement placement = place(plan, symbols);
-  std::vector<KernelProfile> profiles = map_each(plan.steps, [&](const Step& step) {
-    const auto operations =
-        static_cast<double>(evaluate(step.launch.floating_point_operations, symbols));
-    return KernelProfile{step.launch.kernel, step.operations, 0, operations,
-                         bytes_touched(step, placement)};
-  });
+  std::vector<KernelProfile> profiles;
+  profiles.reserve(plan.steps.size());
+  std::vector<double> seconds(plan.steps.size());
+  Sizes all_symbols = symbols;
   Clock::time_point start = Clock::now();
-  const auto record = [&](int step) {
+  const auto record = [&](int step, const Sizes& bound) {
     const Clock::time_point end = Clock::now();
-    profiles[step].seconds = std::chrono::duration<double>(end - std::exchange(start, end)).count();
+    seconds[step] = std::chrono::duration<double>(end - std::exchange(start, end)).count();
+    if (bound.size() > all_symbols.size()) all_symbols = bound;
   };
   executable.run(inputs, symbols, {threads, record});
+  const Placement placement = place(plan, all_symbols);
+  for (const Step& step : plan.steps) {
+    const auto operations =
+        static_cast<double>(evaluate(step.launch.floating_point_operations, all_symbols));
+    profiles.push_back({step.launch.kernel, step.operations, seconds[profiles.size()], operations,
+                        bytes_touched(step, placement)});
+  }
   return profiles;
 }
 

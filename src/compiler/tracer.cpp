@@ -2,27 +2,11 @@
 
 #include <map>
 
-#include "backends/reference/interpreter.h"
 #include "base/text.h"
-#include "graph/known_values.h"
 #include "graph/primitives.h"
-#include "graph/traversal.h"
 
 namespace plait {
 namespace {
-
-/// A value guard is interpreted on every call, so it must be small.
-constexpr int64_t guard_element_limit = 1 << 16;
-
-void check_guard_size(const Function& function, const Sizes& symbols) {
-  for (const Node* node : topological_order(function.outputs)) {
-    if (evaluate(element_count(node->types[0].shape), symbols) <= guard_element_limit) continue;
-    fail<UnsupportedError>(
-        "a shape or a branch depends on the data in {}, which is past the limit "
-        "of {} elements",
-        node->types[0], guard_element_limit);
-  }
-}
 
 /// Symbols by number, with what the guards say that each equals.
 using Equalities = std::map<int, Expr>;
@@ -72,8 +56,12 @@ Trace trace_once(const Signature& signature, const GraphBuilder& build, const Ex
   });
   Tracer tracer(inputs, example);
   try {
-    const Tensors outputs = build(tracer);
-    return {{inputs, outputs}, assumptions.guards(), tracer.value_guards()};
+    Trace trace{{inputs, build(tracer)}, {}, {}, tracer.value_guards()};
+    for (const Guard& guard : assumptions.guards()) {
+      (assumptions.depends_on_data(guard.value) ? trace.requirements : trace.guards)
+          .push_back(guard);
+    }
+    return trace;
   } catch (const ArgumentError& error) {
     if (example != nullptr) throw ArgumentError(error.what() + describe_sizes(signature, *example));
     // The fault may lie with a guess.
@@ -83,39 +71,6 @@ Trace trace_once(const Signature& signature, const GraphBuilder& build, const Ex
 }
 
 }  // namespace
-
-bool ValueGuard::holds(std::span<const Array> inputs, const Sizes& symbols) const {
-  check_guard_size(function, symbols);
-  const Array actual = reference::interpret(function, inputs, symbols)[0];
-  return actual.sizes == expected.sizes && std::ranges::equal(actual.bytes(), expected.bytes());
-}
-
-Array Tracer::value_of(const Tensor& tensor) {
-  if (independent_of_inputs({{}, {tensor}}).contains(tensor)) {
-    return reference::interpret({{}, {tensor}}, {}, {})[0];
-  }
-  if (example_ == nullptr) throw NeedsExample();
-  const Function function{inputs_, {tensor}};
-  check_guard_size(function, example_->symbols);
-  Array value = reference::interpret(function, example_->inputs, example_->symbols)[0];
-  // The result may be one of the caller's arrays, which the guard outlives.
-  value_guards_.push_back({function, Array::copy_of(value.dtype, value.sizes, value.bytes())});
-  return value;
-}
-
-std::vector<Expr> Tracer::sizes_of(const Tensor& tensor) {
-  if (!is_integer(tensor.dtype())) {
-    fail<ArgumentError>("sizes and axes must be integers, not {}", type_of(tensor));
-  }
-  if (std::optional<std::vector<Expr>> known = known_values(tensor)) return *known;
-  const Expr length = element_count(shape_of(tensor));
-  if (length.bounds().low > guard_element_limit) {
-    fail<ArgumentError>("{} is too long to be a list of sizes or axes", type_of(tensor));
-  }
-  const Array value = value_of(tensor);
-  return map_each(sequence(0, static_cast<int>(value.size())),
-                  [&](int position) { return Expr(value.at(position).integer()); });
-}
 
 /// If the first attempt finds symbols equal, a second builds the graph with one name for them, so
 /// that the passes can see which shapes agree.

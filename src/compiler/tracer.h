@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <span>
 
@@ -25,21 +26,48 @@ struct Example {
 };
 
 /// What a front end may ask while it builds a graph.
+///
+/// A tensor that decides a shape is one of three things. It may be a formula of the inputs' sizes.
+/// It may be a *setting*, which follows directly from a few input values: that is taken from the
+/// example, and guarded. Anything else is data, for which the plan binds a symbol on its way.
 class Tracer {
  public:
   Tracer(Tensors inputs, const Example* example) : inputs_(std::move(inputs)), example_(example) {}
 
   const Tensors& inputs() const { return inputs_; }
+  bool has_example() const { return example_ != nullptr; }
 
-  /// The elements of a tensor that decides a shape or an axis. If they depend on the inputs, they
-  /// come from the example and become a guard.
+  /// Whether `tensor` is a setting or a constant.
+  bool is_setting(const Tensor& tensor) const;
+  /// Whether `value_of` can serve, as it does for some data too.
+  bool has_value(const Tensor& tensor) const;
+  /// The elements of a tensor that must be known to build the graph, such as an axis. If they
+  /// depend on the inputs, they come from the example and become a guard.
   Array value_of(const Tensor& tensor);
-  /// The same for an integer tensor, but as expressions where possible, which needs no guard.
+
+  /// The elements of a short integer tensor, as int64 tensors of rank 0. Those that are not data
+  /// have `known_values`.
+  Tensors elements_of(const Tensor& tensor);
+  /// The same as expressions. A call fails if one that is data turns out negative.
   std::vector<Expr> sizes_of(const Tensor& tensor);
+
+  /// What was bound inside a branch or a loop is unknown after it.
+  struct Bindings {
+    /// The placeholders that count the rounds of the loops around. Formulas may use them.
+    Tensors counters;
+    TensorMap<std::map<Sizes, Tensor>> elements;
+    TensorMap<Expr> symbols;
+  };
+  Bindings bindings;
 
   const std::vector<ValueGuard>& value_guards() const { return value_guards_; }
 
  private:
+  bool is_interpretable(const Tensor& tensor, int64_t element_limit) const;
+  Tensor element_at(const Tensor& tensor, const Sizes& position, int depth);
+  Tensor follow_element(const Tensor& tensor, const Sizes& position, int depth);
+  Expr symbol_for(const Tensor& element);
+
   Tensors inputs_;
   const Example* example_;
   std::vector<ValueGuard> value_guards_;
@@ -49,9 +77,10 @@ using GraphBuilder = std::function<Tensors(Tracer&)>;
 
 /// A graph, and the calls that it is right for.
 struct Trace {
-  /// Its outputs are the effects, and then the results.
   Function function;
   std::vector<Guard> guards;
+  /// Guards on the symbols that the plan binds itself.
+  std::vector<Guard> requirements;
   std::vector<ValueGuard> value_guards;
 };
 

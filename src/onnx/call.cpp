@@ -1,26 +1,30 @@
 #include "onnx/call.h"
 
 #include "base/text.h"
+#include "graph/known_values.h"
 
 namespace plait::onnx {
 
 Call::Call(const NodeProto& node, Inputs inputs, Attributes attributes, int64_t opset,
-           Tracer& tracer, GraphImporter import_graph)
+           Surroundings& surroundings)
     : node_(node),
       inputs_(std::move(inputs)),
       unread_(std::move(attributes)),
       opset_(opset),
-      tracer_(tracer),
-      import_graph_(std::move(import_graph)) {}
+      surroundings_(surroundings) {}
 
 bool Call::has_input(int position) const {
   known_inputs_ = std::max(known_inputs_, position + 1);
   return position < count(inputs_) && inputs_[position];
 }
 
-const Tensor& Call::input(int position) const {
+const Value& Call::value(int position) const {
   if (has_input(position)) return *inputs_[position];
   fail<FormatError>("input {} is missing", position);
+}
+
+Values Call::values(int first) const {
+  return map_each(sequence(first, count(inputs_)), [&](int position) { return value(position); });
 }
 
 Tensors Call::inputs() const {
@@ -29,20 +33,28 @@ Tensors Call::inputs() const {
 }
 
 void Call::check_one_element_type() const {
-  for (const std::optional<Tensor>& other : inputs_) {
-    if (!other || other->dtype() == input(0).dtype()) continue;
-    fail<ArgumentError>("the element types differ: {} and {}", type_of(input(0)), type_of(*other));
+  for (const std::optional<Value>& other : inputs_) {
+    if (!other || other->tensor().dtype() == input(0).dtype()) continue;
+    fail<ArgumentError>("the element types differ: {} and {}", type_of(input(0)),
+                        type_of(other->tensor()));
   }
 }
 
-Sizes Call::integers(int position) const { return map_each(sizes(position), specialize); }
+Sizes Call::integers(int position) const {
+  const Tensor& list = input(position);
+  if (!is_integer(list.dtype()) || known_values(list)) return map_each(sizes(position), specialize);
+  const Array array = tracer().value_of(list);
+  Sizes numbers(array.size());
+  for (int64_t n = 0; n < array.size(); ++n) numbers[n] = array.at(n).integer();
+  return numbers;
+}
 
 Scalar Call::scalar(int position) const {
   if (!assume_equal(element_count(shape_of(input(position))), 1)) {
     fail<ArgumentError>("input {} must have one element, but is {}", position,
                         type_of(input(position)));
   }
-  return tracer_.value_of(input(position)).at(0);
+  return tracer().value_of(input(position)).at(0);
 }
 
 std::string Call::choice(std::string_view name, const std::vector<std::string>& choices) {
@@ -53,24 +65,26 @@ std::string Call::choice(std::string_view name, const std::vector<std::string>& 
 }
 
 std::optional<Shape> Call::list(std::string_view name, int position) {
-  const std::optional<Sizes> values = find<Sizes>(name);
-  if (!has_input(position)) return values ? std::optional(to_shape(*values)) : std::nullopt;
-  if (values) fail_attribute(name, "is given as an input too");
+  const std::optional<Sizes> listed = find<Sizes>(name);
+  if (!has_input(position)) return listed ? std::optional(to_shape(*listed)) : std::nullopt;
+  if (listed) fail_attribute(name, "is given as an input too");
   return sizes(position);
 }
 
 std::optional<Sizes> Call::axes(int position) {
-  const std::optional<Shape> values = list("axes", position);
-  return values ? std::optional(map_each(*values, specialize)) : std::nullopt;
+  std::optional<Sizes> listed = find<Sizes>("axes");
+  if (!has_input(position)) return listed;
+  if (listed) fail_attribute("axes", "is given as an input too");
+  return integers(position);
 }
 
-Tensors Call::import_subgraph(std::string_view name) {
-  return import_graph_(*required<std::shared_ptr<const GraphProto>>(name), {});
+Subgraph Call::subgraph(std::string_view name) {
+  return surroundings_.subgraph(*required<std::shared_ptr<const GraphProto>>(name));
 }
 
 TensorFunction Call::subgraph_function(std::string_view name) {
-  return [this, graph = required<std::shared_ptr<const GraphProto>>(name)](const Tensors& inputs) {
-    return import_graph_(*graph, inputs);
+  return [graph = subgraph(name)](const Tensors& arguments) {
+    return map_each(graph({arguments.begin(), arguments.end()}), std::mem_fn(&Value::tensor));
   };
 }
 

@@ -2,11 +2,25 @@
 
 #include <functional>
 #include <optional>
+#include <utility>
 
 #include "compiler/tracer.h"
 #include "onnx/proto.h"
+#include "onnx/values.h"
 
 namespace plait::onnx {
+
+using Subgraph = std::function<Values(const Values& inputs)>;
+
+/// What a node can ask of the graph that it is in.
+class Surroundings {
+ public:
+  virtual ~Surroundings() = default;
+
+  virtual Tracer& tracer() const = 0;
+  virtual Subgraph subgraph(const GraphProto& graph) = 0;
+  virtual Tensor random_key(std::optional<double> seed) = 0;
+};
 
 /// One node, as the function that translates its operator sees it.
 ///
@@ -14,11 +28,10 @@ namespace plait::onnx {
 /// result in a way that the translation does not know of, so finish() refuses it.
 class Call {
  public:
-  using Inputs = std::vector<std::optional<Tensor>>;
-  using GraphImporter = std::function<Tensors(const GraphProto&, const Tensors&)>;
+  using Inputs = std::vector<std::optional<Value>>;
 
-  Call(const NodeProto& node, Inputs inputs, Attributes attributes, int64_t opset, Tracer& tracer,
-       GraphImporter import_graph);
+  Call(const NodeProto& node, Inputs inputs, Attributes attributes, int64_t opset,
+       Surroundings& surroundings);
 
   /// The version of the operator's own domain.
   int64_t opset() const { return opset_; }
@@ -27,10 +40,13 @@ class Call {
   bool has_output(int position) const {
     return position < output_count() && !node_.outputs[position].empty();
   }
-  Tracer& tracer() const { return tracer_; }
+  Tracer& tracer() const { return surroundings_.tracer(); }
 
   bool has_input(int position) const;
-  const Tensor& input(int position) const;
+  const Value& value(int position) const;
+  /// Those from `first` on.
+  Values values(int first) const;
+  const Tensor& input(int position) const { return value(position).tensor(); }
   std::optional<Tensor> optional_input(int position) const {
     return has_input(position) ? std::optional(input(position)) : std::nullopt;
   }
@@ -40,7 +56,7 @@ class Call {
   void check_one_element_type() const;
 
   /// The elements of an integer input as formulas. They may depend on data.
-  Shape sizes(int position) const { return tracer_.sizes_of(input(position)); }
+  Shape sizes(int position) const { return tracer().sizes_of(input(position)); }
   /// The elements of an input that must be known to build the graph.
   Sizes integers(int position) const;
   /// The same for an input of one element.
@@ -78,9 +94,16 @@ class Call {
   /// For an attribute that has no bearing on the result.
   void ignore(std::string_view name) { take(name); }
 
-  Tensors import_subgraph(std::string_view name);
-  /// The subgraph in the attribute `name`, as a function. It captures from the graphs around it.
+  /// All that have not been asked for.
+  Attributes take_attributes() { return std::exchange(unread_, {}); }
+
+  /// The graph in the attribute `name`, as a function. It captures from the graphs around it.
+  Subgraph subgraph(std::string_view name);
   TensorFunction subgraph_function(std::string_view name);
+
+  /// A key that is new in each call of the model and each round of a loop. With the attribute
+  /// `seed`, the keys are the same whenever the model is loaded.
+  Tensor random_key() { return surroundings_.random_key(find<double>("seed")); }
 
   void finish() const;
 
@@ -94,8 +117,7 @@ class Call {
   mutable int known_inputs_ = 0;
   Attributes unread_;
   int64_t opset_;
-  Tracer& tracer_;
-  GraphImporter import_graph_;
+  Surroundings& surroundings_;
 };
 
 }  // namespace plait::onnx

@@ -14,11 +14,16 @@ onnx::ModelProto read_file(const std::filesystem::path& path, int threads) {
 }
 
 Model compile(onnx::ModelProto read, const LoadOptions& options) {
-  onnx::check_support(read);
+  const onnx::Needs needs = onnx::check_support(read);
   const auto model = std::make_shared<const onnx::ModelProto>(std::move(read));
-  const auto build = [model](Tracer& tracer) { return onnx::import_model(*model, tracer); };
-  return Model(std::make_shared<Model::Implementation>(model->graph.inputs, model->graph.outputs,
-                                                       build, options));
+  const auto build = [model](Tracer& tracer, const ModelTrace& trace) {
+    return onnx::import_model(*model, tracer, trace);
+  };
+  const onnx::GraphProto& graph = model->graph;
+  return Model(std::make_shared<Model::Implementation>(
+      ModelDefinition{graph.inputs, graph.overridable, graph.outputs, model->metadata,
+                      needs.random_numbers, build},
+      options));
 }
 
 }  // namespace

@@ -1,23 +1,14 @@
 #include "onnx/operators.h"
 
-#include "graph/known_values.h"
-
 namespace plait::onnx {
 namespace {
 
-/// The branch is chosen while tracing, and each outcome is a variant.
-Results translate_if(Call& call) {
-  const std::optional<std::vector<Expr>> known = known_values(call.input(0));
-  const bool is_true =
-      known && known->size() == 1 ? specialize(known->front()) != 0 : call.scalar(0).real() != 0;
-  call.ignore(is_true ? "else_branch" : "then_branch");
-  return call.import_subgraph(is_true ? "then_branch" : "else_branch");
-}
-
 OperatorTable all_operators() {
-  OperatorTable table{{"If", translate_if}};
+  OperatorTable table;
   for (const auto family : {activation_operators,
                             attention_operators,
+                            container_operators,
+                            control_flow_operators,
                             conversion_operators,
                             convolution_operators,
                             creation_operators,
@@ -41,6 +32,7 @@ OperatorTable all_operators() {
                             sampling_operators,
                             shape_operators,
                             signal_operators,
+                            slice_operators,
                             text_operators,
                             microsoft_attention_operators,
                             microsoft_layer_operators,
@@ -62,15 +54,17 @@ int64_t newest_opset(std::string_view domain) {
   return found == versions.end() ? 0 : found->second;
 }
 
-const Translation* find_operator(const NodeProto& node, const Opsets& opsets) {
+Translation find_operator(const NodeProto& node, const Opsets& opsets) {
   static const OperatorTable table = all_operators();
   const auto version = opsets.find(node.domain);
-  if (version == opsets.end() || version->second < 1 ||
-      version->second > newest_opset(node.domain) || contains(node.type, ':')) {
+  if (version == opsets.end()) return nullptr;
+  if (Translation custom = find_custom_operator(node)) return custom;
+  if (version->second < 1 || version->second > newest_opset(node.domain) ||
+      contains(node.type, ':')) {
     return nullptr;
   }
   const auto found = table.find(node.domain.empty() ? node.type : node.domain + "::" + node.type);
-  return found == table.end() ? nullptr : &found->second;
+  return found == table.end() ? nullptr : found->second;
 }
 
 }  // namespace plait::onnx

@@ -14,10 +14,14 @@ namespace plait::onnx {
 /// operator means.
 int64_t newest_opset(std::string_view domain);
 
-/// The outputs of a node. A single tensor converts to it.
-struct Results : Tensors {
-  Results(const Tensor& result) : Tensors{result} {}         // NOLINT(google-explicit-constructor)
-  Results(Tensors results) : Tensors(std::move(results)) {}  // NOLINT(google-explicit-constructor)
+/// The outputs of a node, from one or from several.
+struct Results : Values {
+  // NOLINTBEGIN(google-explicit-constructor)
+  Results(const Tensor& result) : Values{result} {}
+  Results(const Value& result) : Values{result} {}
+  Results(const Tensors& results) : Values(results.begin(), results.end()) {}
+  Results(Values results) : Values(std::move(results)) {}
+  // NOLINTEND(google-explicit-constructor)
 };
 
 using Translation = std::function<Results(Call&)>;
@@ -26,6 +30,8 @@ using OperatorTable = std::map<std::string, Translation, std::less<>>;
 
 OperatorTable activation_operators();
 OperatorTable attention_operators();
+OperatorTable container_operators();
+OperatorTable control_flow_operators();
 OperatorTable conversion_operators();
 OperatorTable convolution_operators();
 OperatorTable creation_operators();
@@ -49,12 +55,17 @@ OperatorTable resize_operators();
 OperatorTable sampling_operators();
 OperatorTable shape_operators();
 OperatorTable signal_operators();
+OperatorTable slice_operators();
 OperatorTable text_operators();
 OperatorTable microsoft_attention_operators();
 OperatorTable microsoft_layer_operators();
 OperatorTable microsoft_quantization_operators();
 
 /// Null if the operator is not supported in the version that `opsets` give.
-const Translation* find_operator(const NodeProto& node, const Opsets& opsets);
+Translation find_operator(const NodeProto& node, const Opsets& opsets);
+/// Null unless a user has registered one.
+Translation find_custom_operator(const NodeProto& node);
+
+bool may_draw_numbers(const NodeProto& node, int64_t opset);
 
 }  // namespace plait::onnx

@@ -26,7 +26,7 @@ struct AttributeReference {
 /// std::monostate is any kind of attribute that no supported operator has.
 using Attribute = std::variant<std::monostate, int64_t, double, std::string, Tensor,
                                std::vector<int64_t>, std::vector<double>, std::vector<std::string>,
-                               TensorInfo, std::shared_ptr<const GraphProto>, AttributeReference>;
+                               std::shared_ptr<const GraphProto>, AttributeReference>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 struct NodeProto {
@@ -50,6 +50,8 @@ struct GraphProto {
   std::map<std::string, Tensor> initializers;
   /// Without those that have an initializer.
   std::vector<TensorInfo> inputs;
+  /// The inputs that have one, in a model whose version lets a call replace them.
+  std::vector<TensorInfo> overridable;
   std::vector<TensorInfo> outputs;
   /// What it reads from enclosing graphs.
   std::vector<std::string> captures;
@@ -72,6 +74,7 @@ struct ModelProto {
   }
 
   GraphProto graph;
+  ModelMetadata metadata;
   Opsets opsets;
   /// By domain, name and overload.
   std::map<std::tuple<std::string, std::string, std::string>, FunctionProto> functions;

@@ -1,9 +1,9 @@
 #include "onnx/reader.h"
 
 #include "base/text.h"
-#include "graph/primitives.h"
-#include "onnx/element_types.h"
+#include "onnx/initializers.h"
 #include "onnx/node_order.h"
+#include "onnx/type_reader.h"
 
 // The numbers in the switches are the field numbers of onnx.proto.
 
@@ -17,78 +17,13 @@ std::string normalize_domain(std::string domain) {
   return domain == "ai.onnx" ? "" : std::move(domain);
 }
 
-/// The last occurrence of one field of a message.
-std::optional<Message> find_message(Message parent, uint32_t field) {
-  std::optional<Message> found;
-  while (parent.next()) {
-    if (parent.field() == field) {
-      found = parent.message();
-    } else {
-      parent.skip();
-    }
-  }
-  return found;
-}
-
-Dimension read_dimension(Message message) {
-  Dimension dimension;
+std::pair<std::string, std::string> read_string_pair(Message message) {
+  std::pair<std::string, std::string> pair;
   while (message.next()) {
-    switch (message.field()) {
-      case 1: dimension.size = message.number<int64_t>(); break;
-      case 2: dimension.name = message.string(); break;
-      default: message.skip();
-    }
+    std::string& member = message.field() == 1 ? pair.first : pair.second;
+    member = message.string();
   }
-  // Some exporters write these for "any size", and do not mean the sizes to be equal.
-  if (dimension.size < 0) dimension.size.reset();
-  if (dimension.name == "?" || dimension.name == "-1" || dimension.name == "None") {
-    dimension.name.clear();
-  }
-  return dimension;
-}
-
-std::vector<Dimension> read_shape(Message message) {
-  std::vector<Dimension> shape;
-  while (message.next()) {
-    if (message.field() == 1) {
-      shape.push_back(read_dimension(message.message()));
-    } else {
-      message.skip();
-    }
-  }
-  check_rank(shape.size());
-  return shape;
-}
-
-void read_tensor_type(Message message, TensorInfo& info, bool needs_type) {
-  int64_t code = 0;
-  while (message.next()) {
-    switch (message.field()) {
-      case 1: code = message.number<int64_t>(); break;
-      case 2: info.shape = read_shape(message.message()); break;
-      default: message.skip();
-    }
-  }
-  if (code != 0 || needs_type) info.dtype = element_type(code);
-}
-
-TensorInfo read_value_info(Message message, bool needs_type) {
-  TensorInfo info;
-  std::optional<Message> tensor_type;
-  while (message.next()) {
-    switch (message.field()) {
-      case 1: info.name = message.string(); break;
-      case 2: tensor_type = find_message(message.message(), 1); break;
-      default: message.skip();
-    }
-  }
-  try {
-    if (!tensor_type && needs_type) throw UnsupportedError("only tensors are supported");
-    if (tensor_type) read_tensor_type(*tensor_type, info, needs_type);
-  } catch (const UnsupportedError& error) {
-    fail<UnsupportedError>("value {}: {}", quote(info.name), error.what());
-  }
-  return info;
+  return pair;
 }
 
 void read_opset(Message message, Opsets& opsets) {
@@ -111,8 +46,15 @@ class ModelReader {
   ModelProto read(std::string_view name) {
     ModelProto model;
     bool has_graph = false;
+    int64_t format_version = 0;
     for (Message message(source_.bytes); message.next();) {
       switch (message.field()) {
+        case 1: format_version = message.number<int64_t>(); break;
+        case 2: metadata_.producer_name = message.string(); break;
+        case 4: metadata_.domain = message.string(); break;
+        case 5: metadata_.version = message.number<int64_t>(); break;
+        case 6: metadata_.description = message.string(); break;
+        case 14: metadata_.properties.insert(read_string_pair(message.message())); break;
         case 7:
           model.graph = read_graph(message.message(), 0);
           has_graph = true;
@@ -126,6 +68,9 @@ class ModelReader {
       fail<FormatError>("{} is truncated, or is not an ONNX model: it has no {}", name,
                         has_graph ? "opset" : "graph");
     }
+    // Before version 4 of the format, every initializer had to be listed as an input.
+    if (format_version < 4) model.graph.overridable.clear();
+    model.metadata = metadata_;
     return model;
   }
 
@@ -135,25 +80,33 @@ class ModelReader {
       fail<UnsupportedError>("subgraphs are nested past the limit of {} deep", nesting_limit);
     }
     GraphProto graph;
+    std::string name;
+    std::string description;
     while (message.next()) {
       switch (message.field()) {
         case 1: graph.nodes.push_back(read_node(message.message(), depth)); break;
-        case 5: add_initializer(read_tensor(message.message(), source_), graph); break;
+        case 2: name = message.string(); break;
+        case 5: add_initializer(read_dense_tensor(message.message(), source_), graph); break;
+        case 10: description = message.string(); break;
         case 11: graph.inputs.push_back(read_value_info(message.message(), depth == 0)); break;
         case 12: graph.outputs.push_back(read_value_info(message.message(), false)); break;
-        case 15: throw UnsupportedError("sparse initializers are not supported");
+        case 15: add_initializer(read_sparse_tensor(message.message(), source_), graph); break;
         default: message.skip();
       }
     }
-    std::erase_if(graph.inputs,
-                  [&](const TensorInfo& input) { return graph.initializers.contains(input.name); });
+    if (depth == 0)
+      std::tie(metadata_.graph_name, metadata_.graph_description) = std::pair(name, description);
+    const auto defaults = std::ranges::stable_partition(graph.inputs, [&](const TensorInfo& input) {
+      return !graph.initializers.contains(input.name);
+    });
+    graph.overridable.assign(defaults.begin(), defaults.end());
+    graph.inputs.erase(defaults.begin(), defaults.end());
     sort_nodes(graph, /*may_capture=*/depth > 0);
     return graph;
   }
 
-  static void add_initializer(NamedArray tensor, GraphProto& graph) {
-    const Tensor value = constant(std::move(tensor.array), /*is_releasable=*/true);
-    if (!graph.initializers.emplace(tensor.name, value).second) {
+  static void add_initializer(const NamedTensor& tensor, GraphProto& graph) {
+    if (!graph.initializers.emplace(tensor.name, tensor.value).second) {
       fail<FormatError>("two initializers are named {}", quote(tensor.name));
     }
   }
@@ -192,7 +145,7 @@ class ModelReader {
         case 2: value = double{message.number<float>()}; break;
         case 3: value = message.number<int64_t>(); break;
         case 4: value = message.string(); break;
-        case 5: value = constant(read_tensor(message.message(), source_).array, true); break;
+        case 5: value = read_dense_tensor(message.message(), source_).value; break;
         case 6:
           value = std::make_shared<const GraphProto>(read_graph(message.message(), depth + 1));
           break;
@@ -201,6 +154,7 @@ class ModelReader {
         case 9: strings.push_back(message.string()); break;
         case 20: kind = message.number<int64_t>(); break;
         case 21: reference = message.string(); break;
+        case 22: value = read_sparse_tensor(message.message(), source_).value; break;
         default: message.skip();
       }
     }
@@ -236,6 +190,7 @@ class ModelReader {
 
   const Source& source_;
   int64_t nodes_ = 0;
+  ModelMetadata metadata_;
 };
 
 }  // namespace

@@ -19,9 +19,9 @@ class SupportChecker {
  public:
   explicit SupportChecker(const ModelProto& model) : model_(model) {}
 
-  void check() {
+  Needs check() {
     measure(model_.graph, model_.opsets, 0);
-    if (unsupported_.empty()) return;
+    if (unsupported_.empty()) return needs_;
     std::string message = "the model uses operators that are not supported:";
     for (const auto& [description, nodes] : unsupported_) {
       const int shown = std::min(count(nodes), names_per_operator);
@@ -52,10 +52,13 @@ class SupportChecker {
                              node_limit);
     };
     for (const NodeProto& node : graph.nodes) {
-      if (const FunctionProto* function = model_.function_of(node)) {
+      const FunctionProto* function = model_.function_of(node);
+      if (function != nullptr && !(opsets.contains(node.domain) && find_custom_operator(node))) {
         include(function->body, function->opsets.empty() ? model_.opsets : function->opsets);
       } else if (find_operator(node, opsets) == nullptr) {
         unsupported_[describe(node, opsets)].push_back(node.label());
+      } else if (may_draw_numbers(node, opsets.at(node.domain))) {
+        needs_.random_numbers = true;
       }
       for (const GraphProto* subgraph : subgraphs_of(node)) include(*subgraph, opsets);
     }
@@ -74,12 +77,13 @@ class SupportChecker {
   }
 
   const ModelProto& model_;
+  Needs needs_;
   std::map<const GraphProto*, Extent> extents_;
   std::map<std::string, std::vector<std::string>> unsupported_;
 };
 
 }  // namespace
 
-void check_support(const ModelProto& model) { SupportChecker(model).check(); }
+Needs check_support(const ModelProto& model) { return SupportChecker(model).check(); }
 
 }  // namespace plait::onnx

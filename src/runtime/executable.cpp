@@ -1,6 +1,7 @@
 #include "runtime/executable.h"
 
 #include "base/containers.h"
+#include "runtime/boxes.h"
 #include "runtime/float_mode.h"
 #include "runtime/host_steps.h"
 #include "runtime/recycling.h"
@@ -14,6 +15,7 @@ Executable::Executable(Plan plan, std::vector<StepCode> code, std::vector<Array>
 std::vector<Array> Executable::run(std::span<const Array> inputs, const Sizes& symbols,
                                    const RunOptions& options, std::vector<Array> outputs) const {
   const StringScope strings;
+  const BoxScope left_over;
   outputs.resize(plan_.outputs.size());
   run_into(inputs, outputs, symbols, options);
   for (Array& output : outputs) {
@@ -51,7 +53,7 @@ void Executable::run_into(std::span<const Array> inputs, std::span<Array> output
       workspace->launch(position, kernel(position), arguments.data());
     }
     workspace->leave(position);
-    if (options.after_step) options.after_step(position);
+    if (options.after_step) options.after_step(position, workspace->symbols());
   }
   if (!options.keeps_memory) workspace->release_memory();
   const std::scoped_lock lock(mutex_);

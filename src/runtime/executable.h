@@ -20,8 +20,8 @@ struct StepCode {
 
 struct RunOptions {
   int threads = 1;
-  /// Called with each step's position once it has finished.
-  std::function<void(int)> after_step = nullptr;
+  /// Called once each step has finished, with its position and the symbols bound so far.
+  std::function<void(int, const Sizes&)> after_step = nullptr;
   /// Whether the working memory waits for the next call.
   bool keeps_memory = true;
 };

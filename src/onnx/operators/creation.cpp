@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "graph/known_values.h"
+#include "onnx/host_calls.h"
 #include "onnx/operators.h"
 #include "ops/elementwise.h"
 #include "ops/views.h"
@@ -23,6 +24,12 @@ Results translate_constant(Call& call) {
   if (const auto numbers = call.find<std::vector<double>>("value_floats")) {
     return Tensor({count(*numbers)},
                   map_each(*numbers, [](double x) { return static_cast<float>(x); }));
+  }
+  if (const auto tensor = call.find<Tensor>("sparse_value")) return *tensor;
+  if (const auto string = call.find<std::string>("value_string"))
+    return Tensor({}, std::vector{*string});
+  if (const auto strings = call.find<std::vector<std::string>>("value_strings")) {
+    return Tensor({count(*strings)}, *strings);
   }
   call.finish();
   throw FormatError("the value is missing");
@@ -59,6 +66,22 @@ std::optional<Expr> whole_number(const Tensor& tensor) {
   return values->front();
 }
 
+/// For limits that come from data: only the count needs a symbol.
+Tensor range_from_data(const Call& call) {
+  const DType dtype = call.input(0).dtype();
+  const auto single = [&](int position) {
+    return cast(reshape(call.input(position), {}),
+                is_float(dtype) ? arithmetic_type(dtype) : DType::Int64);
+  };
+  const Tensor start = single(0);
+  const Tensor step = single(2);
+  const Tensor distance = single(1) - start;
+  const Tensor steps = is_float(dtype) ? ceil(distance / step) : -floor_divide(-distance, step);
+  require(step != 0, "the range has no end");
+  const Expr size = call.tracer().sizes_of(maximum(cast(steps, DType::Int64), 0))[0];
+  return cast(start + cast(positions({size}, 0), start.dtype()) * step, dtype);
+}
+
 Results float_range(const Call& call) {
   // Positions for rotary embeddings are counted this way, and must not cost a compile for each
   // length.
@@ -67,6 +90,8 @@ Results float_range(const Call& call) {
     return cast(integer_range(*wholes[0], *wholes[1], specialize(*wholes[2])),
                 call.input(0).dtype());
   }
+  const auto is_setting = [&](const Tensor& input) { return call.tracer().is_setting(input); };
+  if (!std::ranges::all_of(call.inputs(), is_setting)) return range_from_data(call);
   const Scalar start = call.scalar(0);
   const Scalar step = call.scalar(2);
   const DType wide = arithmetic_type(start.dtype());
@@ -84,9 +109,13 @@ Results range(Call& call) {
   }
   if (is_float(dtype)) return float_range(call);
   const auto single = [&](int position) {
-    return call.tracer().sizes_of(reshape(call.input(position), {}))[0];
+    return known_values(call.tracer().elements_of(reshape(call.input(position), {}))[0]);
   };
-  return cast(integer_range(single(0), single(1), specialize(single(2))), dtype);
+  const auto start = single(0);
+  const auto stop = single(1);
+  const auto step = single(2);
+  if (!start || !stop || !step || depends_on_data(step->front())) return range_from_data(call);
+  return cast(integer_range(start->front(), stop->front(), specialize(step->front())), dtype);
 }
 
 Results triangle(Call& call) {

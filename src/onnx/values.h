@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+#include <variant>
+
+#include "graph/node.h"
+
+// What flows along the edges of an ONNX graph. Sequences and optionals exist only while a model is
+// imported: the graph that comes of it holds nothing but tensors.
+
+namespace plait::onnx {
+
+/// What several tensors have in common: those of a sequence, or one value's over a loop's rounds.
+struct Pattern {
+  static Pattern of(const Tensor& tensor);
+  /// What holds for the tensors of both. Throws if their element types differ.
+  Pattern widened(const Pattern& other) const;
+  bool is_exact() const;
+  friend bool operator==(const Pattern&, const Pattern&) = default;
+
+  DType dtype = DType::Float32;
+  /// For each axis up to the highest rank, its size if that is always the same.
+  std::vector<std::optional<Expr>> sizes;
+  bool has_one_rank = true;
+};
+
+/// A sequence whose length may be known only at run time.
+struct PackedSequence {
+  /// A vector of the elements of all its tensors.
+  Tensor elements;
+  /// int64 [length, highest rank]: the sizes of one tensor in each row, filled up with -1.
+  Tensor shapes;
+  Pattern pattern;
+};
+
+/// It has one form or both. An empty list takes its element type from the first tensor put in.
+struct Sequence {
+  std::optional<Tensors> list;
+  std::optional<PackedSequence> packed = std::nullopt;
+};
+
+struct Value {
+  /// An absent optional.
+  Value() = default;
+  // NOLINTBEGIN(google-explicit-constructor)
+  Value(Tensor tensor) : contents(std::move(tensor)) {}
+  Value(Sequence sequence) : contents(std::move(sequence)) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  /// These throw for a value of another kind.
+  const Tensor& tensor() const;
+  const Sequence& sequence() const;
+  /// A bool of rank 0.
+  Tensor is_present() const;
+
+  std::variant<std::monostate, Tensor, Sequence> contents;
+  /// Set for an optional that may turn out absent at run time, although it has contents.
+  std::optional<Tensor> presence;
+};
+
+using Values = std::vector<Value>;
+
+Tensor truth_value(bool is_true);
+
+}  // namespace plait::onnx
