@@ -20,6 +20,8 @@ find_package(ZLIB QUIET)
 plait_require(ZLIB_FOUND zlib zlib1g-dev)
 find_library(MINIZIP_LIBRARY NAMES libminizip.a minizip)
 plait_require(MINIZIP_LIBRARY minizip libminizip-dev)
+find_library(RE2_LIBRARY NAMES libre2.a re2)
+plait_require(RE2_LIBRARY RE2 libre2-dev)
 find_path(FMT_INCLUDE_DIR fmt/args.h)
 plait_require(FMT_INCLUDE_DIR "fmt 9 or newer" libfmt-dev)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
@@ -39,4 +41,5 @@ add_library(plait_dependencies INTERFACE)
 target_include_directories(plait_dependencies SYSTEM INTERFACE
   ${LLVM_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR} ${JSON_INCLUDE_DIR})
 target_link_libraries(plait_dependencies INTERFACE
-  plait_fmt ${llvm_libraries} ${MINIZIP_LIBRARY} ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+  plait_fmt ${llvm_libraries} ${MINIZIP_LIBRARY} ${RE2_LIBRARY} ZLIB::ZLIB Threads::Threads
+  ${CMAKE_DL_LIBS})

@@ -8,6 +8,7 @@
 #include "graph/staging.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
+#include "ops/normalization.h"
 #include "ops/promotion.h"
 #include "ops/reductions.h"
 #include "ops/views.h"
@@ -48,12 +49,28 @@ Selection select_along_axis(const Tensor& x, const Tensor& indices, int64_t axis
   return {*shape, at, {along}, {broadcast_to(as_int64(indices, name), *shape)}};
 }
 
+Selection select_elements(const Tensor& x, const Tensor& indices, int64_t axis,
+                          std::string_view name) {
+  const int along = normalize_axis(axis, rank_of(x), name);
+  bool fits = rank_of(indices) == rank_of(x);
+  for (int other = 0; fits && other < rank_of(x); ++other) {
+    fits = other == along || assume_at_least(shape_of(x)[other], shape_of(indices)[other]);
+  }
+  if (!fits) {
+    fail<ArgumentError>("{}: indices {} do not lie within {} off axis {}", name, type_of(indices),
+                        type_of(x), along);
+  }
+  Indices at = identity_indices(shape_of(indices));
+  at[along] = 0;
+  return {shape_of(indices), at, {along}, {as_int64(indices, name)}};
+}
+
 Selection select_coordinates(const Tensor& x, const Tensor& indices, int64_t batch_rank,
-                             std::string_view name) {
+                             std::string_view name, int least_depth = 1) {
   const int outer = rank_of(indices) - 1;
   const int64_t depth = outer < 0 ? 0 : specialize(shape_of(indices).back());
-  bool fits =
-      batch_rank >= 0 && batch_rank <= outer && depth >= 1 && batch_rank + depth <= rank_of(x);
+  bool fits = batch_rank >= 0 && batch_rank <= outer && depth >= least_depth &&
+              depth <= rank_of(x) - batch_rank;
   for (int axis = 0; fits && axis < batch_rank; ++axis) {
     fits = assume_equal(shape_of(x)[axis], shape_of(indices)[axis]);
   }
@@ -99,6 +116,29 @@ Tensor average(const Tensor& sums, const Selection& selection, bool include_self
                                   : sums / divisor;
 }
 
+Tensor write_reduced(const Tensor& x, const Selection& selection, const Tensor& updates,
+                     const std::string& reduce, bool include_self, std::string_view name) {
+  if (reduce == "assign") return selection.write(x, updates);
+  const MapOp op = scatter_operation(reduce);
+  check_reducible(op, x, name);
+  const bool is_mean = reduce == "mean";
+  const DType wide = is_mean ? summation_type(x.dtype()) : x.dtype();
+  Tensor result = cast(x, arithmetic_type(wide));
+  if (!include_self) {
+    const Tensor neutral =
+        op == MapOp::Add ? scalar_like(result, 0) : constant(identity_of(op, result.dtype()));
+    result = selection.write(result, full(selection.shape, neutral));
+  }
+  result = selection.write(result, cast(updates, result.dtype()), op);
+  return cast(is_mean ? average(result, selection, include_self) : result, x.dtype());
+}
+
+Tensor write_exactly(const Tensor& x, const Selection& selection, const Tensor& updates,
+                     const std::string& reduce) {
+  check_shape(updates, selection.shape, "scatter", "updates");
+  return write_reduced(x, selection, selection.fit(x, updates, "scatter"), reduce, true, "scatter");
+}
+
 Tensor mask_for(const Shape& shape, const Tensor& mask, std::string_view name) {
   if (mask.dtype() != DType::Bool) {
     fail<ArgumentError>("{}: the mask must be bool, not {}", name, type_of(mask));
@@ -139,18 +179,17 @@ Tensor Selection::fit(const Tensor& x, const Operand& values, std::string_view n
 }
 
 Tensor ops::gather_elements(const Tensor& x, const Tensor& indices, int64_t axis) {
-  const int along = normalize_axis(axis, rank_of(x), "gather");
-  bool fits = rank_of(indices) == rank_of(x);
-  for (int other = 0; fits && other < rank_of(x); ++other) {
-    fits = other == along || assume_at_least(shape_of(x)[other], shape_of(indices)[other]);
-  }
-  if (!fits) {
-    fail<ArgumentError>("gather: indices {} do not lie within {} off axis {}", type_of(indices),
-                        type_of(x), along);
-  }
-  Indices at = identity_indices(shape_of(indices));
-  at[along] = 0;
-  return gather(x, at, {along}, {as_int64(indices, "gather")});
+  return select_elements(x, indices, axis, "gather").read(x);
+}
+
+Tensor ops::scatter_elements(const Tensor& x, const Tensor& indices, const Tensor& updates,
+                             int64_t axis, const std::string& reduce) {
+  return write_exactly(x, select_elements(x, indices, axis, "scatter"), updates, reduce);
+}
+
+Tensor ops::scatter_coordinates(const Tensor& x, const Tensor& indices, const Tensor& updates,
+                                const std::string& reduce) {
+  return write_exactly(x, select_coordinates(x, indices, 0, "scatter", 0), updates, reduce);
 }
 
 Tensor take(const Tensor& x, const Tensor& indices, std::optional<int64_t> axis) {
@@ -181,20 +220,8 @@ Tensor gather_nd(const Tensor& x, const Tensor& indices, int64_t batch_dims) {
 Tensor put_along_axis(const Tensor& x, const Tensor& indices, const Operand& values, int64_t axis,
                       const std::string& reduce, bool include_self) {
   const Selection selection = select_along_axis(x, indices, axis, "put_along_axis");
-  const Tensor updates = selection.fit(x, values, "put_along_axis");
-  if (reduce == "assign") return selection.write(x, updates);
-  const MapOp op = scatter_operation(reduce);
-  check_reducible(op, x, "put_along_axis");
-  const bool is_mean = reduce == "mean";
-  const DType wide = is_mean ? summation_type(x.dtype()) : x.dtype();
-  Tensor result = cast(x, arithmetic_type(wide));
-  if (!include_self) {
-    const Tensor neutral =
-        op == MapOp::Add ? scalar_like(result, 0) : constant(identity_of(op, result.dtype()));
-    result = selection.write(result, full(selection.shape, neutral));
-  }
-  result = selection.write(result, cast(updates, result.dtype()), op);
-  return cast(is_mean ? average(result, selection, include_self) : result, x.dtype());
+  return write_reduced(x, selection, selection.fit(x, values, "put_along_axis"), reduce,
+                       include_self, "put_along_axis");
 }
 
 Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, bool overwrite) {

@@ -26,4 +26,11 @@ struct Selection {
 /// and does not broadcast.
 Tensor gather_elements(const Tensor& x, const Tensor& indices, int64_t axis);
 
+/// These write where `gather_elements` and `gather_nd` read, with `reduce` as `put_along_axis` has
+/// it. The updates do not broadcast.
+Tensor scatter_elements(const Tensor& x, const Tensor& indices, const Tensor& updates, int64_t axis,
+                        const std::string& reduce);
+Tensor scatter_coordinates(const Tensor& x, const Tensor& indices, const Tensor& updates,
+                           const std::string& reduce);
+
 }  // namespace plait::ops

@@ -1,5 +1,7 @@
 #include "base/text.h"
+#include "onnx/element_types.h"
 #include "onnx/operators.h"
+#include "onnx/operators/operands.h"
 #include "ops/elementwise.h"
 #include "ops/linear_algebra.h"
 #include "ops/normalization.h"
@@ -22,6 +24,8 @@ Results translate_matmul(Call& call) {
 
 Results gemm(Call& call) {
   call.check_one_element_type();
+  // It only promised that the bias needs no broadcast.
+  if (call.opset() < 7) call.ignore("broadcast");
   const auto operand = [&](int position, std::string_view transposed) {
     const Tensor& matrix = call.input(position);
     const bool may_have_any_rank = position == 0 && call.opset() >= 29;
@@ -37,38 +41,36 @@ Results gemm(Call& call) {
   return product + broadcast_to(scaled(call.input(2), beta), shape_of(product));
 }
 
-/// Before opset 13, all the axes from `axis` on were taken as one.
-Translation along_axis(Tensor (*function)(const Tensor&, int64_t)) {
-  return [function](Call& call) {
-    const Tensor& x = call.input(0);
-    if (call.opset() >= 13) return function(x, call.integer("axis", -1));
-    const Shape& shape = shape_of(x);
-    const int axis = normalize_axis(call.integer("axis", 1), rank_of(x), "softmax");
-    const Shape rows = joined(part(shape, 0, axis), {element_count(part(shape, axis, rank_of(x)))});
-    return reshape(function(reshape(x, rows), -1), shape);
-  };
-}
-
 Sizes normalized_axes(Call& call) {
   const int rank = rank_of(call.input(0));
-  // Statistics are always at least float32, which is what this asks for by default.
-  if (call.integer("stash_type", 1) != 1) throw UnsupportedError("only stash_type 1 is supported");
   const std::vector<int> axes =
       sequence(normalize_axis(call.integer("axis", -1), rank, "norm"), rank);
   return {axes.begin(), axes.end()};
 }
 
-Results layer_norm(Call& call) {
-  const Tensor& x = call.input(0);
-  const auto [value, mean, inverse_deviation] =
-      standardize(x, normalized_axes(call), call.real("epsilon", 1e-5F));
-  Tensor result = value * broadcast_to(call.input(1), shape_of(x));
-  if (call.has_input(2)) result = result + broadcast_to(call.input(2), shape_of(x));
-  return Tensors{result, cast(mean, DType::Float32), cast(inverse_deviation, DType::Float32)};
+DType norm_stash_type(Call& call) {
+  const DType dtype = element_type(call.integer("stash_type", 1));
+  if (is_float(dtype)) return dtype;
+  fail<ArgumentError>("stash_type must be a float type, not {}", dtype_name(dtype));
 }
 
-Results rms_norm(Call& call) {
-  const Tensor& x = call.input(0);
+/// Statistics are always computed in float32 at least, so only a wider type changes the work.
+Tensor in_stash_precision(const Tensor& x, DType stash) {
+  return stash == DType::Float64 ? cast(x, stash) : x;
+}
+
+Results translate_layer_normalization(Call& call) {
+  const Tensor& x = float_input(call);
+  const DType stash = norm_stash_type(call);
+  const auto [value, mean, inverse_deviation] =
+      standardize(in_stash_precision(x, stash), normalized_axes(call), call.real("epsilon", 1e-5F));
+  Tensor result = cast(value, x.dtype()) * broadcast_to(call.input(1), shape_of(x));
+  if (call.has_input(2)) result = result + broadcast_to(call.input(2), shape_of(x));
+  return Tensors{result, cast(mean, stash), cast(inverse_deviation, stash)};
+}
+
+Results translate_rms_normalization(Call& call) {
+  const Tensor x = in_stash_precision(float_input(call), norm_stash_type(call));
   const Tensor value = rms_normalize(x, normalized_axes(call), call.real("epsilon", 1e-5F));
   return cast(value, call.input(1).dtype()) * broadcast_to(call.input(1), shape_of(x));
 }
@@ -78,11 +80,9 @@ Results rms_norm(Call& call) {
 OperatorTable layer_operators() {
   return {
       {"Gemm", gemm},
-      {"LayerNormalization", layer_norm},
-      {"LogSoftmax", along_axis(log_softmax)},
+      {"LayerNormalization", translate_layer_normalization},
       {"MatMul", translate_matmul},
-      {"RMSNormalization", rms_norm},
-      {"Softmax", along_axis(softmax)},
+      {"RMSNormalization", translate_rms_normalization},
   };
 }
 

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "graph/node.h"
+
+namespace plait::onnx {
+
+enum class FourierSign : int8_t { Forward = -1, Inverse = 1 };
+
+/// The first `bins` values of the discrete Fourier transform along the last axis, not scaled. `x`
+/// is float32, float64 or complex, and the result is complex.
+Tensor fourier_transform(const Tensor& x, const Expr& bins, FourierSign sign);
+
+}  // namespace plait::onnx

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "graph/node.h"
+
+// What TopK and Unique build on sorting.
+
+namespace plait::onnx {
+
+/// The first `k` positions of a stable sort along the last axis, which has at least that many.
+Tensor leading_positions(const Tensor& x, const Expr& k, bool descending);
+
+/// The groups of equal rows in a matrix.
+struct DistinctRows {
+  DistinctRows in_order_of_appearance() const;
+
+  /// For each group, where it first stands, and how many rows it has.
+  Tensor firsts;
+  Tensor counts;
+  /// For each row, its group.
+  Tensor numbers;
+};
+
+/// The groups are in lexicographic order, and all NaNs count as one value.
+DistinctRows distinct_rows(const Tensor& matrix);
+
+}  // namespace plait::onnx
