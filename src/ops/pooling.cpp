@@ -1,3 +1,5 @@
+#include "ops/pooling.h"
+
 #include <limits>
 
 #include "base/text.h"
@@ -7,8 +9,6 @@
 #include "ops/normalization.h"
 #include "ops/reductions.h"
 #include "ops/views.h"
-#include "ops/windows.h"
-#include "plait/convolution.h"
 
 namespace plait {
 
@@ -16,32 +16,21 @@ using namespace ops;
 
 namespace {
 
-/// The windows of one call, over an input that has a batch axis.
-struct Pool {
-  Pool(const Tensor& x, int dimensions, const PerAxis& kernel_size, const PoolOptions& options,
-       const std::string& name)
-      : input(with_batch(x, dimensions, name)),
-        window(make_window(for_each_axis(kernel_size, dimensions, 1, name, "kernel size"),
-                           options.stride.empty() ? kernel_size : options.stride, options.dilation,
-                           options.padding, name)) {
-    if (options.padding.is_same) pad_to_same(window, input);
-    for (const Slide& slide : window) {
-      if (std::max(slide.before, slide.after) < slide.span()) continue;
-      fail<ArgumentError>("{}: the padding must be less than the window's span of {}", name,
-                          slide.span());
-    }
-    counts = count_windows(input, window, options.ceil_mode, name);
+/// The windows that PyTorch's settings give over `x`, which has a batch axis.
+Pool pool_from_options(const Tensor& x, const PerAxis& kernel_size, const PoolOptions& options,
+                       const std::string& name) {
+  const Window window =
+      make_window(for_each_axis(kernel_size, rank_of(x) - 2, 1, name, "kernel size"),
+                  options.stride.empty() ? kernel_size : options.stride, options.dilation,
+                  options.padding, name);
+  for (const Slide& slide : window) {
+    if (std::max(slide.before, slide.after) < slide.span()) continue;
+    fail<ArgumentError>("{}: the padding must be less than the window's span of {}", name,
+                        slide.span());
   }
-
-  Tensor windows(const Tensor& x, const Tensor& fill) const {
-    return windows_of(x, window, counts, fill);
-  }
-  Sizes tap_axes() const { return axis_range(2, count(window)); }
-
-  Tensor input;
-  Window window;
-  Shape counts;
-};
+  const Fit given = options.ceil_mode ? Fit::Ceil : Fit::Floor;
+  return {x, window, options.padding.is_same ? Fit::SameUpper : given, name};
+}
 
 /// The maxima and their positions. A window whose taps all miss the input has the position -1.
 Tensors find_maxima(const Tensor& x, const Pool& pool) {
@@ -78,15 +67,17 @@ Tensors route_to_maxima(const Backward& backward) {
 }
 
 /// How many taps of each window lie within the input, or within its padding too.
-Tensor count_terms(const Pool& pool, bool include_padding) {
+Tensor count_terms(const Tensor& x, const Pool& pool, bool include_padding) {
   const Indices at = identity_indices(pool.counts);
   Expr terms = 1;
   for (int axis = 0; axis < count(at); ++axis) {
     const Slide& slide = pool.window[axis];
-    const Expr start = at[axis] * slide.stride - slide.before;
-    const Expr end = shape_of(pool.input)[axis + 2] + (include_padding ? slide.after : 0);
+    const Expr start = at[axis] * slide.stride - pool.before[axis];
+    const Expr end = shape_of(x)[axis + 2] + (include_padding ? pool.after[axis] : 0);
     const Expr skipped = include_padding ? 0 : maximum(ceil_divide(-start, slide.dilation), 0);
-    terms = terms * (minimum(ceil_divide(end - start, slide.dilation), slide.taps) - skipped);
+    const Expr reached = minimum(ceil_divide(end - start, slide.dilation), slide.taps);
+    const bool may_miss = std::max(slide.before, slide.after) >= slide.span();
+    terms = terms * (may_miss ? maximum(reached - skipped, 0) : reached - skipped);
   }
   return terms.has_indices() ? iota(pool.counts, terms) : size_value(terms);
 }
@@ -123,18 +114,71 @@ Tensor average_adaptively(const Tensor& x, const Shape& outputs) {
 
 }  // namespace
 
-std::pair<Tensor, Tensor> MaxPooling::with_indices(const Tensor& x, const PerAxis& kernel_size,
-                                                   const PoolOptions& options) const {
-  const std::string name = text("max_pool{}d", dimensions);
+ops::Pool::Pool(const Tensor& x, Window slides, Fit rule, std::string_view name)
+    : window(std::move(slides)), fit(rule) {
+  if (fit == Fit::Floor || fit == Fit::Ceil) {
+    before = map_each(window, [](const Slide& slide) { return Expr(slide.before); });
+    after = map_each(window, [](const Slide& slide) { return Expr(slide.after); });
+    counts = count_windows(x, window, fit == Fit::Ceil, name);
+    return;
+  }
+  for (int axis = 0; axis < count(window); ++axis) {
+    const Slide& slide = window[axis];
+    const Expr& size = shape_of(x)[axis + 2];
+    const Expr total = maximum(slide.span() - 1 - modulo(size + slide.stride - 1, slide.stride), 0);
+    const Expr half = floor_divide(fit == Fit::SameUpper ? total : total + 1, 2);
+    const auto [least, most] = half.bounds();
+    before.push_back(least == most ? least : half);
+    after.push_back(total - before.back());
+    counts.push_back(ceil_divide(size, slide.stride));
+  }
+}
+
+Tensor ops::Pool::padded(const Tensor& x, const Tensor& fill) const {
+  Shape ends(2);
+  for (int axis = 0; axis < count(window); ++axis) {
+    // Where there is no window, a stride that is longer than the span would make this negative.
+    const Slide& slide = window[axis];
+    const Expr reach = (counts[axis] - 1) * slide.stride + slide.span();
+    const Expr needed = slide.span() < slide.stride ? maximum(reach, 0) : reach;
+    const Expr missing = needed - before[axis] - shape_of(x)[axis + 2];
+    const bool is_long_enough = is_nonnegative(-missing) || (fit != Fit::Ceil && after[axis] == 0);
+    ends.push_back(is_long_enough ? 0 : missing);
+  }
+  return pad(x, joined(Shape(2), before), ends, fill);
+}
+
+Tensor ops::Pool::windows(const Tensor& x, const Tensor& fill) const {
+  return windows_within(padded(x, fill), window, counts);
+}
+
+std::pair<Tensor, Tensor> ops::pool_maxima(const Tensor& x, const Pool& pool,
+                                           std::string_view name) {
   if (!is_float(x.dtype()) && !is_integer(x.dtype())) {
     fail<ArgumentError>("{}: expected real numbers, got {}", name, type_of(x));
   }
-  const Pool pool(x, dimensions, kernel_size, options, name);
-  const Tensor operand = x.dtype() == DType::Int4 ? cast(pool.input, DType::Int8) : pool.input;
+  const Tensor operand = x.dtype() == DType::Int4 ? cast(x, DType::Int8) : x;
   const Tensors results = composite(
-      "max_pool", joined(to_attributes(pool.window), {options.ceil_mode}), {operand},
+      "max_pool", joined(to_attributes(pool.window), {static_cast<int64_t>(pool.fit)}), {operand},
       [&](const Tensors& operands) { return find_maxima(operands[0], pool); }, {}, route_to_maxima);
-  return {batched_like(cast(results[0], x.dtype()), x), batched_like(results[1], x)};
+  return {cast(results[0], x.dtype()), results[1]};
+}
+
+Tensor ops::pool_averages(const Tensor& x, const Pool& pool, bool include_padding) {
+  return widened(x, [&](const Tensor& wide) {
+    const Tensor sums = sum_over(pool.windows(wide, scalar_like(wide, 0)), pool.tap_axes());
+    return squeeze(sums, pool.tap_axes()) /
+           cast(count_terms(x, pool, include_padding), wide.dtype());
+  });
+}
+
+std::pair<Tensor, Tensor> MaxPooling::with_indices(const Tensor& x, const PerAxis& kernel_size,
+                                                   const PoolOptions& options) const {
+  const std::string name = text("max_pool{}d", dimensions);
+  const Tensor given = with_batch(x, dimensions, name);
+  const auto [maxima, places] =
+      pool_maxima(given, pool_from_options(given, kernel_size, options, name), name);
+  return {batched_like(maxima, x), batched_like(places, x)};
 }
 
 Tensor MaxPooling::operator()(const Tensor& x, const PerAxis& kernel_size,
@@ -146,13 +190,9 @@ Tensor AveragePooling::operator()(const Tensor& x, const PerAxis& kernel_size,
                                   const PoolOptions& options) const {
   const std::string name = text("avg_pool{}d", dimensions);
   check_floats(x, name);
-  const Pool pool(x, dimensions, kernel_size, options, name);
-  const auto average = [&](const Tensor& wide) {
-    const Tensor sums = sum_over(pool.windows(wide, scalar_like(wide, 0)), pool.tap_axes());
-    return squeeze(sums, pool.tap_axes()) /
-           cast(count_terms(pool, options.count_include_pad), wide.dtype());
-  };
-  return batched_like(widened(pool.input, average), x);
+  const Tensor given = with_batch(x, dimensions, name);
+  const Pool pool = pool_from_options(given, kernel_size, options, name);
+  return batched_like(pool_averages(given, pool, options.count_include_pad), x);
 }
 
 Tensor AdaptiveAveragePooling::operator()(const Tensor& x, const PerAxis& output_size) const {

@@ -116,12 +116,17 @@ Indices padded_position(const Window& window, const Indices& places, const Indic
 }
 
 Tensor windows_of(const Tensor& x, const Window& window, const Shape& counts, const Tensor& fill) {
-  const Shape shape = joined(joined(part(shape_of(x), 0, 2), taps_of(window)), counts);
+  return windows_within(pad_for(x, window, counts, fill), window, counts);
+}
+
+Tensor windows_within(const Tensor& padded, const Window& window, const Shape& counts) {
+  const Shape shape = joined(joined(part(shape_of(padded), 0, 2), taps_of(window)), counts);
+  check_rank(shape.size());
   const Indices at = identity_indices(shape);
   const int places = 2 + count(window);
   const Indices position =
       padded_position(window, part(at, places, count(at)), part(at, 2, places));
-  return reindex(pad_for(x, window, counts, fill), shape, joined(part(at, 0, 2), position));
+  return reindex(padded, shape, joined(part(at, 0, 2), position));
 }
 
 Sizes axis_range(int first, int count) {

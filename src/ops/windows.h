@@ -63,6 +63,8 @@ Indices padded_position(const Window& window, const Indices& places, const Indic
 
 /// [batch, channels, taps..., counts...]: every tap of every window, as a view of the padded `x`.
 Tensor windows_of(const Tensor& x, const Window& window, const Shape& counts, const Tensor& fill);
+/// The same for a tensor that has its padding already.
+Tensor windows_within(const Tensor& padded, const Window& window, const Shape& counts);
 
 /// `count` consecutive axes.
 Sizes axis_range(int first, int count);

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "graph/node.h"
+
+// What the operators that read between the elements of an image share. Coordinates are floats, and
+// element i lies at the coordinate i.
+
+namespace plait::onnx {
+
+/// How the elements near a coordinate are weighted along one axis.
+struct InterpolationFilter {
+  enum class Kind : uint8_t { Nearest, Linear, Cubic };
+
+  /// The weights are zero from this distance on. Not for Nearest.
+  int radius() const { return kind == Kind::Cubic ? 2 : 1; }
+  Tensor weight(const Tensor& distance) const;
+
+  Kind kind = Kind::Linear;
+  double cubic_coefficient = -0.75;
+};
+
+/// What lies beyond the ends of an axis.
+enum class Surroundings : uint8_t { Zeros, Border, MirrorAtEdge, MirrorAtCenter };
+
+struct PointSampling {
+  InterpolationFilter filter = {};
+  Surroundings surroundings = Surroundings::Zeros;
+};
+
+/// Reads [batch, channels, spatial...] at `coordinates`, which has a [batch, points] for each
+/// spatial axis, and gives [batch, channels, points].
+Tensor sample_at_points(const Tensor& x, const Tensors& coordinates, const PointSampling& sampling);
+
+/// The type in which elements are weighted and summed. Throws unless they are numbers.
+DType interpolation_type(DType dtype);
+
+/// A size as a float of rank 0.
+Tensor size_as_float(const Expr& size, DType dtype);
+
+/// The whole numbers `places` as int64, moved onto an axis of `size` elements.
+Tensor clamp_onto_axis(const Tensor& places, const Expr& size);
+
+}  // namespace plait::onnx
