@@ -153,7 +153,8 @@ Results translate_deform_conv(Call& call) {
   const Expr places = element_count(counts);
   const auto per_tap = [&](int position, int numbers, std::string_view what) {
     const Tensor& given = call.input(position);
-    check_shape(given, joined({batch, taps * offset_groups * numbers}, counts), "deform_conv", what);
+    check_shape(given, joined({batch, taps * offset_groups * numbers}, counts), "deform_conv",
+                what);
     return reshape(cast(given, wide), {planes, taps, numbers, places});
   };
   Tensor patches = sample_at_points(

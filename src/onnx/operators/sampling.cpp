@@ -1,7 +1,241 @@
+#include "base/text.h"
+#include "graph/staging.h"
 #include "onnx/operators.h"
+#include "onnx/operators/interpolation.h"
+#include "onnx/operators/window_attributes.h"
+#include "ops/creation.h"
+#include "ops/elementwise.h"
+#include "ops/normalization.h"
+#include "ops/reductions.h"
+#include "ops/views.h"
 
 namespace plait::onnx {
+namespace {
 
-OperatorTable sampling_operators() { return {}; }
+using namespace ops;
+
+/// The elements at `place` along the last axis, without that axis.
+Tensor last_axis_entry(const Tensor& x, int place) {
+  return squeeze(narrow(x, rank_of(x) - 1, place, 1), -1);
+}
+
+PointSampling read_point_sampling(Call& call, bool aligns_corners) {
+  using enum InterpolationFilter::Kind;
+  using enum Surroundings;
+  const std::string mode =
+      call.choice("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"});
+  const std::string padding = call.choice("padding_mode", {"zeros", "border", "reflection"});
+  PointSampling sampling;
+  if (mode == "nearest") sampling.filter.kind = Nearest;
+  if (mode.ends_with("cubic")) sampling.filter.kind = Cubic;
+  if (padding == "border") sampling.surroundings = Border;
+  if (padding == "reflection")
+    sampling.surroundings = aligns_corners ? MirrorAtCenter : MirrorAtEdge;
+  return sampling;
+}
+
+Results translate_grid_sample(Call& call) {
+  const Tensor& x = call.input(0);
+  const Tensor& grid = call.input(1);
+  const int dimensions = count_spatial_axes(x);
+  check_floats(grid, "grid_sample");
+  if (rank_of(grid) != rank_of(x) || !assume_equal(shape_of(grid)[0], shape_of(x)[0]) ||
+      !assume_equal(shape_of(grid).back(), dimensions)) {
+    fail<ArgumentError>("{} is no grid of points in {}", type_of(grid), type_of(x));
+  }
+  const bool aligns_corners = call.flag("align_corners");
+  const PointSampling sampling = read_point_sampling(call, aligns_corners);
+  const Shape sizes = part(shape_of(grid), 1, dimensions + 1);
+  const Tensor points = reshape(cast(grid, arithmetic_type(grid.dtype())),
+                                {shape_of(x)[0], element_count(sizes), dimensions});
+  const Tensors coordinates = map_each(sequence(0, dimensions), [&](int axis) {
+    const Tensor shifted = last_axis_entry(points, dimensions - 1 - axis) + 1;
+    const Tensor size = size_as_float(shape_of(x)[axis + 2], points.dtype());
+    return (aligns_corners ? shifted * (size - 1) : shifted * size - 1) * 0.5;
+  });
+  const bool is_nearest = sampling.filter.kind == InterpolationFilter::Kind::Nearest;
+  const Tensor source = is_nearest ? x : cast(x, interpolation_type(x.dtype()));
+  return reshape(cast(sample_at_points(source, coordinates, sampling), x.dtype()),
+                 joined(part(shape_of(x), 0, 2), sizes));
+}
+
+Results translate_affine_grid(Call& call) {
+  const Shape image = checked_shape(call.sizes(1), "affine_grid");
+  const int dimensions = count(image) - 2;
+  if (dimensions != 2 && dimensions != 3) {
+    fail<ArgumentError>("expected the size of an image or a volume, got [{}]", join(image));
+  }
+  check_floats(call.input(0), "affine_grid");
+  check_shape(call.input(0), {image[0], dimensions, dimensions + 1}, "affine_grid", "matrices");
+  const bool aligns_corners = call.flag("align_corners");
+  const Shape shape = joined(joined({image[0]}, part(image, 2, count(image))), {dimensions});
+  const Indices at = identity_indices(shape);
+  return widened(call.input(0), [&](const Tensor& theta) {
+    const auto column = [&](int n) { return reindex(theta, shape, {at[0], at.back(), n}); };
+    Tensor grid = column(dimensions);
+    for (int axis = 1; axis <= dimensions; ++axis) {
+      const Expr& size = shape[axis];
+      const Tensor steps = cast(iota(shape, at[axis] * 2 + 1 - size), theta.dtype());
+      const Expr span = aligns_corners ? maximum(size - 1, 1) : size;
+      grid += column(dimensions - axis) * (steps / size_as_float(span, theta.dtype()));
+    }
+    return grid;
+  });
+}
+
+/// What the bins of each region read along one axis of the image, as [regions, taps, bins].
+struct RegionTaps {
+  /// -1 for a tap that counts as zero.
+  Tensor places;
+  std::optional<Tensor> weights = {};
+};
+
+/// [regions, channels, row taps, column taps, row bins, column bins]: each weighted element of `x`
+/// that a bin reads. `images` says which image each region lies in.
+Tensor read_region_taps(const Tensor& x, const Tensor& images, const RegionTaps& rows,
+                        const RegionTaps& columns) {
+  const Shape& down = shape_of(rows.places);
+  const Shape& across = shape_of(columns.places);
+  const Shape shape{down[0], shape_of(x)[1], down[1], across[1], down[2], across[2]};
+  const Indices at = identity_indices(shape);
+  const auto spread = [&](const Tensor& table, int axis) {
+    return reindex(table, shape, {at[0], at[2 + axis], at[4 + axis]});
+  };
+  const Tensor row = spread(rows.places, 0);
+  const Tensor column = spread(columns.places, 1);
+  Tensor terms =
+      gather(x, {0, at[1], 0, 0}, {0, 2, 3}, {reindex(images, shape, {at[0]}), row, column});
+  if (rows.weights && columns.weights) {
+    terms *= spread(*rows.weights, 0) * spread(*columns.weights, 1);
+  }
+  return where((row < 0) | (column < 0), 0, terms);
+}
+
+/// The regions, which have `numbers` each, as [regions, 1, 1, numbers] in the arithmetic type.
+Tensor read_regions(const Call& call, int numbers) {
+  const Tensor& x = call.input(0);
+  const Tensor& regions = call.input(1);
+  check_floats(x, "region pooling");
+  if (rank_of(x) != 4 || regions.dtype() != x.dtype() || rank_of(regions) != 2 ||
+      !assume_equal(shape_of(regions)[1], numbers)) {
+    fail<ArgumentError>("expected images and regions of {} numbers each, got {} and {}", numbers,
+                        type_of(x), type_of(regions));
+  }
+  return expand_dims(cast(regions, arithmetic_type(x.dtype())), {1, 2});
+}
+
+/// The largest of the whole numbers `lengths`, from 1 to `limit`, as a size that the plan binds.
+Expr bind_longest(const Tensor& lengths, const Expr& limit) {
+  const Tensor longest = max_over(cast(flatten(lengths), DType::Int64), {0});
+  return bind_size(reshape(maximum(minimum(longest, size_value(limit)), 1), {}));
+}
+
+/// One axis of RoiAlign. `start` and `extent` of the regions are [regions, 1, 1].
+struct AlignedBins {
+  AlignedBins(Tensor origin, const Tensor& extent, int64_t bin_count, int64_t sampling_ratio)
+      : start(std::move(origin)),
+        width(extent / bin_count),
+        samples(sampling_ratio > 0 ? full_like(width, sampling_ratio) : maximum(ceil(width), 0)),
+        bins(bin_count),
+        ratio(sampling_ratio) {}
+
+  /// Two taps for each sample. Where a region has fewer samples than the others, the spare ones are
+  /// zero for an average, and repeat the last for a maximum.
+  RegionTaps taps(const Expr& size, bool is_average) const {
+    // Adaptive samples are over half an element apart, so this many span the image and its margin.
+    const Expr slots = ratio > 0 ? ratio : bind_longest(samples, size * 2 + 8);
+    const Shape table{1, slots * 2, bins};
+    const Indices at = identity_indices(table);
+    const auto numbered = [&](const Expr& n) { return cast(iota(table, n), start.dtype()); };
+    const Tensor low = start + numbered(at[2]) * width;
+    Tensor sample = numbered(floor_divide(at[1], 2));
+    if (ratio <= 0) sample += maximum(floor((-1 - low) * samples / width) - 1, 0);
+    const Tensor coordinate = low + (minimum(sample, samples - 1) + 0.5) * width / samples;
+
+    const Tensor length = size_as_float(size, start.dtype());
+    const Tensor is_spare = is_average ? sample >= samples : samples < 1;
+    const Tensor is_zero = is_spare | (coordinate < -1) | (coordinate > length);
+    const Tensor inside = clip(coordinate, 0, length - 1);
+    const Tensor place = floor(inside) + numbered(modulo(at[1], 2));
+    return {where(is_zero, -1, clamp_onto_axis(place, size)),
+            InterpolationFilter().weight(place - inside)};
+  }
+
+  Tensor start;
+  Tensor width;
+  /// In each bin.
+  Tensor samples;
+  int64_t bins;
+  int64_t ratio;
+};
+
+Results translate_roi_align(Call& call) {
+  const Tensor corners = read_regions(call, 4) * call.real("spatial_scale", 1);
+  const Tensor x = cast(call.input(0), corners.dtype());
+  check_shape(call.input(2), {shape_of(corners)[0]}, "roi_align", "batch indices");
+  const bool is_average = call.choice("mode", {"avg", "max"}) == "avg";
+  const bool is_shifted =
+      call.opset() >= 16 && call.choice("coordinate_transformation_mode",
+                                        {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  const Sizes bins =
+      for_each_axis({call.integer("output_height", 1), call.integer("output_width", 1)}, 2, 1,
+                    "roi_align", "output size");
+  const int64_t ratio = call.integer("sampling_ratio", 0);
+  if (ratio > 1024) fail<UnsupportedError>("sampling_ratio {} is past the limit of 1024", ratio);
+
+  const std::vector<AlignedBins> axes = map_each(sequence(0, 2), [&](int axis) {
+    const double shift = is_shifted ? 0.5 : 0;
+    const Tensor start = last_axis_entry(corners, 1 - axis) - shift;
+    const Tensor extent = last_axis_entry(corners, 3 - axis) - shift - start;
+    return AlignedBins(start, is_shifted ? extent : maximum(extent, 1), bins[axis], ratio);
+  });
+  const RegionTaps rows = axes[0].taps(shape_of(x)[2], is_average);
+  const RegionTaps columns = axes[1].taps(shape_of(x)[3], is_average);
+  const Tensor terms = read_region_taps(x, as_int64(call.input(2), "roi_align"), rows, columns);
+  // The maximum is that of the weighted corners, not of the samples: ONNX's own tests expect that.
+  const Tensor samples = expand_dims(maximum(axes[0].samples * axes[1].samples, 1), 1);
+  return cast(is_average ? squeeze(sum_over(terms, {2, 3}), {2, 3}) / samples
+                         : squeeze(max_over(terms, {2, 3}), {2, 3}),
+              call.input(0).dtype());
+}
+
+/// One axis of MaxRoiPool, for regions from the element `first` to the element `last`.
+RegionTaps quantized_bins(const Tensor& first, const Tensor& last, int64_t bins, const Expr& size) {
+  const Tensor width = maximum(last - first + 1, 1) / bins;
+  const Tensor bin = cast(positions({bins}, 0), first.dtype());
+  const auto edge = [&](const Tensor& offset) { return clamp_onto_axis(first + offset, size + 1); };
+  const Tensor begin = edge(floor(bin * width));
+  const Tensor end = edge(ceil((bin + 1) * width));
+  const Tensor slots = positions({bind_longest(end - begin, size), 1}, 0);
+  return {where(begin < end, minimum(begin + slots, end - 1), -1)};
+}
+
+Results translate_max_roi_pool(Call& call) {
+  const Tensor regions = read_regions(call, 5);
+  const Tensor x = cast(call.input(0), regions.dtype());
+  const Sizes bins = for_each_axis(read_axis_list(call, "pooled_shape", 2, 0), 2, 1, "max_roi_pool",
+                                   "pooled shape");
+  const Tensor exact = regions * call.real("spatial_scale", 1);
+  // Halves round away from zero.
+  const Tensor corners = trunc(exact) + trunc((exact - trunc(exact)) * 2);
+  const std::vector<RegionTaps> axes = map_each(sequence(0, 2), [&](int axis) {
+    return quantized_bins(last_axis_entry(corners, 2 - axis), last_axis_entry(corners, 4 - axis),
+                          bins[axis], shape_of(x)[axis + 2]);
+  });
+  const Tensor images = cast(flatten(last_axis_entry(regions, 0)), DType::Int64);
+  return cast(squeeze(max_over(read_region_taps(x, images, axes[0], axes[1]), {2, 3}), {2, 3}),
+              call.input(0).dtype());
+}
+
+}  // namespace
+
+OperatorTable sampling_operators() {
+  return {
+      {"AffineGrid", translate_affine_grid},
+      {"GridSample", translate_grid_sample},
+      {"MaxRoiPool", translate_max_roi_pool},
+      {"RoiAlign", translate_roi_align},
+  };
+}
 
 }  // namespace plait::onnx
