@@ -153,8 +153,8 @@ struct AlignedBins {
     const Tensor coordinate = low + (minimum(sample, samples - 1) + 0.5) * width / samples;
 
     const Tensor length = size_as_float(size, start.dtype());
-    const Tensor is_spare = is_average ? sample >= samples : samples < 1;
-    const Tensor is_zero = is_spare | (coordinate < -1) | (coordinate > length);
+    Tensor is_zero = (samples < 1) | (coordinate < -1) | (coordinate > length);
+    if (is_average) is_zero = is_zero | (sample >= samples);
     const Tensor inside = clip(coordinate, 0, length - 1);
     const Tensor place = floor(inside) + numbered(modulo(at[1], 2));
     return {where(is_zero, -1, clamp_onto_axis(place, size)),
