@@ -91,7 +91,7 @@ Tensor make_input(const TensorInfo& input, const DimensionSizes& sizes) {
     throw ArgumentError(
         fmt::format("the model gives no shape for {:?}, so it must come from a file", input.name));
   }
-  const size_t width = bit_width(input.dtype) / 8;
+  const size_t width = (bit_width(input.dtype) + 7) / 8;
   std::vector<int64_t> shape;
   size_t byte_count = width;
   for (const Dimension& dimension : *input.shape) {
@@ -102,6 +102,7 @@ Tensor make_input(const TensorInfo& input, const DimensionSizes& sizes) {
       throw ArgumentError(fmt::format("the input {:?} would be too large", input.name));
     }
   }
+  if (bit_width(input.dtype) < 8) byte_count = (byte_count * bit_width(input.dtype) + 7) / 8;
   std::vector<std::byte> bytes(byte_count);
   std::mt19937_64 random(byte_count);
   for (size_t at = 0; at < byte_count; at += width) {

@@ -31,7 +31,7 @@ std::pair<std::span<std::byte>, nb::capsule> share(const Tensor& tensor) {
 nb::dlpack::dtype dlpack_type(DType dtype) {
   using enum nb::dlpack::dtype_code;
   const std::string_view name = dtype_name(dtype);
-  if (dtype == DType::Int4 || dtype == DType::String) {
+  if (bit_width(dtype) < 8 || name.starts_with("float8") || dtype == DType::String) {
     throw nb::buffer_error(("DLPack cannot hold " + std::string(name)).c_str());
   }
   const std::pair<std::string_view, nb::dlpack::dtype_code> codes[] = {

@@ -64,7 +64,7 @@ for _name in ("nn", "optim", "random"):
 
 
 def __getattr__(name: str) -> _Any:
-    """Makes `bfloat16` and `int4` when they are first asked for."""
+    """Makes `bfloat16`, `int4` and the other types of ml_dtypes when they are first asked for."""
     if name not in _dtypes.EXTENDED:
         raise AttributeError(f"module 'plait' has no attribute {name!r}")
     return _dtypes.numpy_type(name)

@@ -8,8 +8,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _core
 from ._core import ArgumentError, Tensor
-from ._dtypes import numpy_type, type_name
+from ._dtypes import EXTENDED, PACKED, numpy_type, type_name
 from ._numbers import Number, Size
+from ._packing import pack_bits, unpack_bits
 
 NUMPY_TYPES = (np.ndarray, np.generic)
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -98,11 +99,8 @@ def _view_dlpack(source: Any) -> NDArray[Any]:
 def to_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     """The elements as Plait stores them: in place, if they already lie that way."""
     flat = np.asarray(array, dtype=array.dtype.newbyteorder("="), order="C").reshape(-1)
-    if array.dtype.name != "int4":
-        return flat.view(np.uint8)
-    nibbles = np.pad(flat.view(np.uint8) & 15, (0, flat.size % 2))
-    packed: NDArray[np.uint8] = nibbles[::2] | nibbles[1::2] << 4
-    return packed
+    bits = PACKED.get(array.dtype.name)
+    return flat.view(np.uint8) if bits is None else pack_bits(flat.view(np.uint8), bits)
 
 
 def from_numpy(value: Any, *, copy: bool | None) -> Tensor:
@@ -130,8 +128,8 @@ def to_numpy(tensor: Tensor, *, writable: bool = False) -> NDArray[Any]:
     if dtype.kind == "T":
         return np.array(_core._strings(tensor), dtype).reshape(tensor.shape)
     data = _core._bytes(tensor)
-    if dtype.name == "int4":
-        data = np.stack([data & 15, data >> 4], axis=-1).reshape(-1)[: tensor.size]
+    if dtype.name in PACKED:
+        data = unpack_bits(data, PACKED[dtype.name], tensor.size)
     data.flags.writeable = writable
     view: NDArray[Any] = data.view(dtype).reshape(tensor.shape)
     return view
@@ -162,8 +160,9 @@ def _printable(tensor: Tensor) -> NDArray[Any] | None:
     if _core._is_traced(tensor) and _core._summary(tensor).endswith("(traced)"):
         return None
     array = to_numpy(tensor)
-    wider = {"bfloat16": np.float32, "int4": np.int8}
-    return array.astype(wider.get(array.dtype.name, array.dtype), copy=False)
+    if array.dtype.name not in EXTENDED:
+        return array
+    return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
 
 
 def show(tensor: Tensor) -> str:

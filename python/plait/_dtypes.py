@@ -10,8 +10,14 @@ STANDARD = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float32", "float64", "complex64", "complex128"),
 )
+# The bits of each type whose elements share bytes. NumPy gives each element a byte of its own.
+PACKED = {
+    **{"int4": 4, "uint4": 4, "int2": 2, "uint2": 2},
+    **{"float6_e2m3fn": 6, "float6_e3m2fn": 6, "float4_e2m1fn": 4},
+}
+FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
 # These come from ml_dtypes, which takes longer to import than a model does to load.
-EXTENDED = ("bfloat16", "int4")
+EXTENDED = ("bfloat16", *PACKED, *FLOAT8)
 
 # Python's own types stand for the default of their kind.
 _DEFAULTS: dict[object, str] = {float: "float32", complex: "complex64", "string": "string"}

@@ -1,5 +1,6 @@
 #include "autodiff/reverse.h"
 #include "autodiff/rules.h"
+#include "base/narrow_types.h"
 #include "graph/traversal.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
@@ -51,8 +52,9 @@ Tensors record_rounds(const While& loop, const Tensors& operands) {
   const auto body = [&](const Tensors& all) {
     Tensors results = joined({all[0] + 1}, part(call(loop.body, own(all)), 0, loop.carried));
     for (const Tensor& value : part(own(all), 0, loop.carried)) {
-      // Rounds of int4 would not start on a byte.
-      results.push_back(value.dtype() == DType::Int4 ? cast(value, DType::Int8) : value);
+      // Rounds of packed integers would not start on a byte.
+      const DType dtype = value.dtype();
+      results.push_back(is_integer(dtype) ? cast(value, unpacked_type(dtype)) : value);
     }
     return results;
   };

@@ -2,12 +2,13 @@
 
 #include <array>
 
+#include "base/narrow_types.h"
 #include "base/text.h"
 
 namespace plait {
 namespace {
 
-enum class Kind : uint8_t { Boolean, Signed, Unsigned, Float, Complex, Text };
+enum class Kind : uint8_t { Boolean, Signed, Unsigned, Float, NarrowFloat, Complex, Text };
 
 struct Description {
   std::string_view name;
@@ -35,6 +36,17 @@ constexpr auto descriptions = std::to_array<Description>({
     {"complex128", "c128", 128, Kind::Complex},
     {"int4", "i4", 4, Kind::Signed},
     {"string", "string", 64, Kind::Text},
+    {"uint4", "u4", 4, Kind::Unsigned},
+    {"int2", "i2", 2, Kind::Signed},
+    {"uint2", "u2", 2, Kind::Unsigned},
+    {"float8_e4m3fn", "f8e4m3fn", 8, Kind::NarrowFloat},
+    {"float8_e4m3fnuz", "f8e4m3fnuz", 8, Kind::NarrowFloat},
+    {"float8_e5m2", "f8e5m2", 8, Kind::NarrowFloat},
+    {"float8_e5m2fnuz", "f8e5m2fnuz", 8, Kind::NarrowFloat},
+    {"float8_e8m0fnu", "f8e8m0", 8, Kind::NarrowFloat},
+    {"float6_e2m3fn", "f6e2m3", 6, Kind::NarrowFloat},
+    {"float6_e3m2fn", "f6e3m2", 6, Kind::NarrowFloat},
+    {"float4_e2m1fn", "f4e2m1", 4, Kind::NarrowFloat},
 });
 
 const Description& describe(DType dtype) {
@@ -57,6 +69,7 @@ DType dtype_from_name(std::string_view name) {
 int bit_width(DType dtype) { return describe(dtype).bits; }
 int byte_width(DType dtype) { return (bit_width(dtype) + 7) / 8; }
 bool is_float(DType dtype) { return describe(dtype).kind == Kind::Float; }
+bool is_narrow_float(DType dtype) { return describe(dtype).kind == Kind::NarrowFloat; }
 bool is_half(DType dtype) { return is_float(dtype) && bit_width(dtype) == 16; }
 bool is_complex(DType dtype) { return describe(dtype).kind == Kind::Complex; }
 bool is_integer(DType dtype) {

@@ -1,6 +1,7 @@
 #include "base/shape.h"
 
 #include "base/containers.h"
+#include "base/narrow_types.h"
 #include "base/text.h"
 
 namespace plait {
@@ -33,7 +34,11 @@ Expr element_count(const Shape& shape) {
 }
 
 Expr byte_count(const TensorType& type) {
-  if (type.dtype == DType::Int4) return ceil_divide(element_count(type.shape), 2);
+  if (is_packed(type.dtype)) {
+    const int bits = bit_width(type.dtype);
+    const int shared = std::gcd(bits, 8);
+    return ceil_divide(element_count(type.shape) * (bits / shared), 8 / shared);
+  }
   return element_count(type.shape) * byte_width(type.dtype);
 }
 

@@ -22,7 +22,7 @@ constexpr uint64_t header_limit = 100'000'000;
 /// More JSON values than the entry of any valid tensor has.
 constexpr int entry_value_limit = 64;
 
-constexpr std::array<std::pair<DType, std::string_view>, 14> type_names{{
+constexpr std::array<std::pair<DType, std::string_view>, 19> type_names{{
     {DType::Bool, "BOOL"},
     {DType::Int8, "I8"},
     {DType::Int16, "I16"},
@@ -37,6 +37,11 @@ constexpr std::array<std::pair<DType, std::string_view>, 14> type_names{{
     {DType::Float32, "F32"},
     {DType::Float64, "F64"},
     {DType::Complex64, "C64"},
+    {DType::Float8E4M3FN, "F8_E4M3"},
+    {DType::Float8E4M3FNUZ, "F8_E4M3FNUZ"},
+    {DType::Float8E5M2, "F8_E5M2"},
+    {DType::Float8E5M2FNUZ, "F8_E5M2FNUZ"},
+    {DType::Float8E8M0, "F8_E8M0"},
 }};
 
 /// Where the header says that a tensor lies, counting from the header's end.

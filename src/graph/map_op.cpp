@@ -3,6 +3,8 @@
 #include <array>
 #include <limits>
 
+#include "base/narrow_types.h"
+
 namespace plait {
 namespace {
 
@@ -11,6 +13,7 @@ constexpr unsigned integers = 2;
 constexpr unsigned floats = 4;
 constexpr unsigned complexes = 8;
 constexpr unsigned strings = 16;
+constexpr unsigned narrow_floats = 32;
 constexpr unsigned bits = bools | integers;
 constexpr unsigned reals = integers | floats;
 constexpr unsigned inexact = floats | complexes;
@@ -28,7 +31,7 @@ struct Description {
 
 /// In the order of MapOp.
 constexpr auto descriptions = std::to_array<Description>({
-    {"cast", 1, ordered},
+    {"cast", 1, ordered | narrow_floats},
     {"negate", 1, numbers},
     {"abs", 1, reals},
     {"sign", 1, ordered},
@@ -83,10 +86,10 @@ constexpr auto descriptions = std::to_array<Description>({
     {"xor", 2, bits},
     {"shift_left", 2, integers},
     {"shift_right", 2, integers},
-    {"equal", 2, bools | numbers},
-    {"less", 2, ordered},
-    {"less_equal", 2, ordered},
-    {"select", 3, bools | numbers | strings},
+    {"equal", 2, bools | numbers | narrow_floats},
+    {"less", 2, ordered | narrow_floats},
+    {"less_equal", 2, ordered | narrow_floats},
+    {"select", 3, bools | numbers | strings | narrow_floats},
     {"call", 0, floats, costly},
 });
 static_assert(descriptions.size() == static_cast<size_t>(MapOp::Call) + 1);
@@ -97,6 +100,7 @@ unsigned kind_of(DType dtype) {
   if (is_float(dtype)) return floats;
   if (is_integer(dtype)) return integers;
   if (is_complex(dtype)) return complexes;
+  if (is_narrow_float(dtype)) return narrow_floats;
   return dtype == DType::Bool ? bools : strings;
 }
 

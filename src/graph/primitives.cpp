@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "base/narrow_types.h"
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "graph/known_values.h"
@@ -156,8 +157,8 @@ Tensors branch(const Tensor& selector, std::vector<Function> cases, const Tensor
 Tensors repeat_while(While loop, Tensors operands) {
   std::vector<TensorType> types = map_each(loop.body.outputs, type_of);
   for (int stacked = loop.carried; stacked < count(types); ++stacked) {
-    if (types[stacked].dtype == DType::Int4) {
-      throw UnsupportedError("a loop cannot stack int4 values");
+    if (is_packed(types[stacked].dtype)) {
+      fail<UnsupportedError>("a loop cannot stack {} values", dtype_name(types[stacked].dtype));
     }
     types[stacked].shape.insert(types[stacked].shape.begin(), *loop.bound);
   }

@@ -37,6 +37,8 @@ DType element_type(int64_t code) {
       "float8_e8m0fnu",
       "uint2",
       "int2",
+      "float6_e2m3fn",
+      "float6_e3m2fn",
   });
   if (code < 0 || code >= count(names)) {
     fail<UnsupportedError>("the element type number {} is not supported", code);

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/containers.h"
+#include "base/narrow_types.h"
 #include "base/text.h"
 #include "onnx/element_types.h"
 #include "runtime/strings.h"
@@ -110,15 +111,34 @@ class TensorReader {
     return string_array(sizes_, std::move(strings_));
   }
 
-  /// The half types are stored as the integers with the same bits.
+  /// The type of what each stored integer holds. For floats of up to 16 bits, that is their bits.
+  /// Elements that divide a byte come a byte at a time.
+  DType stored_unit() const { return is_half(dtype_) ? DType::UInt16 : unpacked_type(dtype_); }
+
+  /// Six-bit floats come one at a time.
+  Array from_six_bit_codes() const {
+    Array array = Array::uninitialized(dtype_, {std::ssize(integers_)});
+    for (int64_t n = 0; const int64_t value : integers_) {
+      const auto code = static_cast<std::byte>(value & 63);
+      Scalar::load(dtype_, &code, 0).store(array.data(), n++);
+    }
+    check_length(std::ssize(array.bytes()));
+    array.sizes = sizes_;
+    if (array.size() != std::ssize(integers_)) {
+      fail<FormatError>("its data has {} elements, but its shape is [{}]", integers_.size(),
+                        join(sizes_));
+    }
+    return array;
+  }
+
   Array from_numbers() const {
     if (real_type(dtype_) == DType::Float32) return from_bytes(std::as_bytes(std::span(floats_)));
     if (real_type(dtype_) == DType::Float64) return from_bytes(std::as_bytes(std::span(doubles_)));
+    if (bit_width(dtype_) == 6) return from_six_bit_codes();
     check_length(static_cast<int64_t>(integers_.size()) * byte_width(dtype_));
     Array array = Array::uninitialized(dtype_, sizes_);
     for (int64_t n = 0; const int64_t value : integers_) {
-      Scalar::from_integer(value, is_half(dtype_) ? DType::UInt16 : dtype_)
-          .store(array.data(), n++);
+      Scalar::from_integer(value, stored_unit()).store(array.data(), n++);
     }
     return array;
   }

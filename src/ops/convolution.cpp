@@ -1,5 +1,6 @@
 #include "plait/convolution.h"
 
+#include "base/narrow_types.h"
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "ops/creation.h"
@@ -295,7 +296,7 @@ Tensor Convolution::operator()(const Tensor& x, const Tensor& weight,
   const Shape sizes = is_transposed ? transposed_sizes(given, window, options, name)
                                     : count_windows(given, window, false, name);
 
-  const DType wide = x.dtype() == DType::Int4 ? DType::Int8 : arithmetic_type(x.dtype());
+  const DType wide = unpacked_type(arithmetic_type(x.dtype()));
   const Shape filters = joined(part(shape_of(weight), 0, 2), taps_of(window));
   Tensors tensors{cast(given, wide), cast(with_shape(weight, filters), wide),
                   zeros_of({wide, joined({shape_of(given)[0], channels}, sizes)})};

@@ -3,6 +3,7 @@
 #include <array>
 #include <limits>
 
+#include "base/narrow_types.h"
 #include "base/text.h"
 #include "ops/promotion.h"
 #include "ops/views.h"
@@ -48,7 +49,12 @@ Tensor floor_divide_floats(const Tensor& x, const Tensor& y) {
 }
 
 void check_number(const Tensor& x, std::string_view name) {
-  if (x.dtype() == DType::String) refuse_type(name, x.dtype());
+  if (x.dtype() == DType::String || is_narrow_float(x.dtype())) refuse_type(name, x.dtype());
+}
+
+/// For a question about each element, which float32 answers for a narrow float too.
+Tensor inspected(const Tensor& x, std::string_view name) {
+  return is_narrow_float(x.dtype()) ? cast(x, DType::Float32) : as_real_float(x, name);
 }
 
 }  // namespace
@@ -79,6 +85,11 @@ Tensor ops::elementwise(MapOp op, const Tensors& operands, std::string_view name
 
 Tensor ops::cast(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;
+  const auto is_compound = [](DType type) { return type == DType::String || is_complex(type); };
+  if ((is_narrow_float(x.dtype()) && is_compound(dtype)) ||
+      (is_narrow_float(dtype) && is_compound(x.dtype()))) {
+    return cast(cast(x, DType::Float64), dtype);
+  }
   if (x.dtype() == DType::String || dtype == DType::String) {
     return on_strings(cast_strings, {x}, dtype);
   }
@@ -95,9 +106,7 @@ Tensor ops::widened(const Tensor& x, const std::function<Tensor(const Tensor&)>&
 }
 
 Tensor ops::power(const Tensor& base, const Tensor& exponent) {
-  if (base.dtype() == DType::Bool || base.dtype() == DType::String) {
-    refuse_type("pow", base.dtype());
-  }
+  if (!accepts(MapOp::Power, base.dtype())) refuse_type("pow", base.dtype());
   const std::optional<Scalar> known = repeated_constant(exponent);
   if (known && contains(std::array{2.0, 3.0}, known->real())) {
     return widened(broadcast_together({base, exponent}, "pow")[0],
@@ -251,21 +260,21 @@ Tensor greater_equal(const Operand& x, const Operand& y) {
 }
 
 Tensor isnan(const Tensor& x) {
-  check_number(x, "isnan");
+  if (x.dtype() == DType::String) refuse_type("isnan", x.dtype());
   return not_equal(x, x);
 }
 
 Tensor isinf(const Tensor& x) {
   if (is_complex(x.dtype())) return isinf(real(x)) | isinf(imag(x));
-  return abs(as_real_float(x, "isinf")) == infinity;
+  return abs(inspected(x, "isinf")) == infinity;
 }
 
 Tensor isfinite(const Tensor& x) {
   if (is_complex(x.dtype())) return isfinite(real(x)) & isfinite(imag(x));
-  return abs(as_real_float(x, "isfinite")) < infinity;
+  return abs(inspected(x, "isfinite")) < infinity;
 }
 
-Tensor signbit(const Tensor& x) { return copysign(1, as_real_float(x, "signbit")) < 0; }
+Tensor signbit(const Tensor& x) { return copysign(1, inspected(x, "signbit")) < 0; }
 
 Tensor logical_not(const Tensor& x) { return elementwise(MapOp::Not, {cast(x, DType::Bool)}); }
 

@@ -1,5 +1,6 @@
 #include "ops/linear_algebra.h"
 
+#include "base/narrow_types.h"
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "ops/creation.h"
@@ -37,8 +38,9 @@ Tensor multiply_matrices(const Tensor& left, const Tensor& right) {
     return complex(multiply_matrices(a, c) - multiply_matrices(b, d),
                    multiply_matrices(a, d) + multiply_matrices(b, c));
   }
-  if (left.dtype() == DType::Int4) {
-    return cast(multiply_matrices(cast(left, DType::Int8), cast(right, DType::Int8)), DType::Int4);
+  if (is_packed(left.dtype())) {
+    const DType wide = unpacked_type(left.dtype());
+    return cast(multiply_matrices(cast(left, wide), cast(right, wide)), left.dtype());
   }
   return shape_of(right).back() == 1 ? multiply_column(left, right) : contract(left, right);
 }

@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "base/narrow_types.h"
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "ops/creation.h"
@@ -130,7 +131,7 @@ std::pair<Tensor, Tensor> MaxPooling::with_indices(const Tensor& x, const PerAxi
     fail<ArgumentError>("{}: expected real numbers, got {}", name, type_of(x));
   }
   const Pool pool(x, dimensions, kernel_size, options, name);
-  const Tensor operand = x.dtype() == DType::Int4 ? cast(pool.input, DType::Int8) : pool.input;
+  const Tensor operand = cast(pool.input, unpacked_type(x.dtype()));
   const Tensors results = composite(
       "max_pool", joined(to_attributes(pool.window), {options.ceil_mode}), {operand},
       [&](const Tensors& operands) { return find_maxima(operands[0], pool); }, {}, route_to_maxima);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/narrow_types.h"
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "ops/elementwise.h"
@@ -13,12 +14,13 @@ using namespace ops;
 namespace {
 
 /// An operand of a later kind decides the type over one of an earlier kind.
-enum class Kind : uint8_t { Bool, Integer, Float, Complex, String };
+enum class Kind : uint8_t { Bool, Integer, Float, Complex, NarrowFloat, String };
 
 Kind kind_of(DType dtype) {
   if (is_float(dtype)) return Kind::Float;
   if (is_integer(dtype)) return Kind::Integer;
   if (is_complex(dtype)) return Kind::Complex;
+  if (is_narrow_float(dtype)) return Kind::NarrowFloat;
   return dtype == DType::Bool ? Kind::Bool : Kind::String;
 }
 
@@ -30,7 +32,8 @@ DType wider(DType first, DType second) {
 std::optional<DType> join_integers(DType first, DType second) {
   if (is_signed_integer(first) == is_signed_integer(second)) return wider(first, second);
   if (is_signed_integer(second)) std::swap(first, second);
-  for (const DType candidate : {DType::Int16, DType::Int32, DType::Int64}) {
+  for (const DType candidate :
+       {DType::Int4, DType::Int8, DType::Int16, DType::Int32, DType::Int64}) {
     if (bit_width(candidate) > bit_width(second)) return wider(first, candidate);
   }
   return std::nullopt;
@@ -39,7 +42,7 @@ std::optional<DType> join_integers(DType first, DType second) {
 std::optional<DType> join_types(DType first, DType second) {
   if (first == second) return first;
   if (kind_of(first) < kind_of(second)) std::swap(first, second);
-  if (first == DType::String) return std::nullopt;
+  if (kind_of(first) >= Kind::NarrowFloat) return std::nullopt;
   if (is_complex(first) && kind_of(second) >= Kind::Float) {
     return complex_type(wider(real_type(first), real_type(second)));
   }
@@ -67,7 +70,9 @@ bool holds_size(DType dtype, const Expr& size) {
 }
 
 [[noreturn]] void refuse_mixture(const std::vector<DType>& types, std::string_view name) {
-  fail<ArgumentError>("{}: no element type holds both {}; convert one with astype", name,
+  const bool is_quantised = std::ranges::any_of(types, is_narrow_float);
+  fail<ArgumentError>("{}: {} {}; convert one with astype", name,
+                      is_quantised ? "there is no promotion between" : "no element type holds both",
                       join(map_each(types, dtype_name), " and "));
 }
 
@@ -94,8 +99,11 @@ DType common_type(const std::vector<Operand>& operands, std::string_view name) {
 Tensor number_as(const Scalar& number, DType dtype, std::string_view name) {
   if (dtype == DType::String) return cast(constant(number), dtype);
   const Scalar converted = number.cast(dtype);
-  if (is_integer(number.dtype()) && is_integer(dtype) &&
-      (converted.integer() != number.integer() || converted.real() != number.real())) {
+  const bool keeps_value = converted.real() == number.real() ||
+                           (std::isnan(converted.real()) && std::isnan(number.real()));
+  if (is_narrow_float(dtype) ? !keeps_value
+                             : is_integer(number.dtype()) && is_integer(dtype) &&
+                                   (converted.integer() != number.integer() || !keeps_value)) {
     fail<ArgumentError>("{}: {} does not fit {}", name, number, dtype_name(dtype));
   }
   if (is_complex(number.dtype()) && !is_complex(dtype) && dtype != DType::Bool) {
@@ -125,7 +133,10 @@ Tensor converted(const Operand& operand, DType dtype, std::string_view name) {
             }
             return cast(literal(DType::Int64, {}, {size.formula()}), dtype);
           },
-          [&](const Operand::Deferred& deferred) { return cast(deferred.value, dtype); }},
+          [&](const Operand::Deferred& deferred) {
+            if (is_narrow_float(dtype)) refuse_mixture({deferred.value.dtype(), dtype}, name);
+            return cast(deferred.value, dtype);
+          }},
       operand.contents());
 }
 
@@ -156,7 +167,7 @@ Tensor ops::as_real_float(const Tensor& x, std::string_view name) {
 }
 
 Tensor astype(const Tensor& x, DType dtype) {
-  if (is_complex(x.dtype()) && (is_float(dtype) || is_integer(dtype))) {
+  if (is_complex(x.dtype()) && (is_float(dtype) || is_narrow_float(dtype) || is_integer(dtype))) {
     fail<ArgumentError>("astype: {} to {} would drop the imaginary part; take real(x) first",
                         dtype_name(x.dtype()), dtype_name(dtype));
   }
@@ -177,7 +188,7 @@ bool isdtype(DType dtype, std::string_view kind) {
   if (kind == "signed integer") return is_signed_integer(dtype);
   if (kind == "unsigned integer") return is_integer(dtype) && !is_signed_integer(dtype);
   if (kind == "integral") return is_integer(dtype);
-  if (kind == "real floating") return is_float(dtype);
+  if (kind == "real floating") return is_float(dtype) || is_narrow_float(dtype);
   if (kind == "complex floating") return is_complex(dtype);
   if (kind == "numeric") return dtype != DType::Bool && dtype != DType::String;
   fail<ArgumentError>("isdtype: {} is not a kind of element type", quote(kind));

@@ -1,16 +1,21 @@
+#include "base/narrow_types.h"
 #include "base/text.h"
 #include "graph/printer.h"
 #include "graph/traversal.h"
+#include "ops/bit_fields.h"
+#include "ops/creation.h"
 #include "ops/elementwise.h"
+#include "ops/narrow_floats.h"
 #include "passes/complex_parts.h"
 #include "passes/passes.h"
 #include "runtime/strings.h"
 
-// Kernels know nothing of three kinds of element. Each has one form in memory, and one to work in:
+// Kernels know nothing of four kinds of element. Each has one form in memory, and one to work in:
 //
-//   complex   a last axis of two reals     two real tensors
-//   int4      uint8, two to a byte         int8, wrapped after each step
-//   string    uint64, an address           the same
+//   complex          a last axis of two reals     two real tensors
+//   packed integer   uint8, several to a byte     int8 or uint8, wrapped after each step
+//   narrow float     uint8, perhaps packed too    its bits as uint8, and float32 to compare
+//   string           uint64, an address           the same
 
 namespace plait {
 
@@ -19,7 +24,7 @@ using namespace ops;
 namespace {
 
 bool is_special(DType dtype) {
-  return is_complex(dtype) || dtype == DType::Int4 || dtype == DType::String;
+  return is_complex(dtype) || unpacked_type(dtype) != dtype || dtype == DType::String;
 }
 
 bool has_special_type(const Tensor& tensor) { return is_special(tensor.dtype()); }
@@ -38,17 +43,23 @@ bool uses_special_types(const Function& function) {
 }
 
 DType working_type(DType dtype) {
-  if (dtype == DType::Int4) return DType::Int8;
-  return dtype == DType::String ? DType::UInt64 : real_type(dtype);
+  return dtype == DType::String ? DType::UInt64 : unpacked_type(real_type(dtype));
 }
 
 TensorType storage_type(const TensorType& type) {
-  if (type.dtype == DType::Int4) return {DType::UInt8, {byte_count(type)}};
+  if (is_packed(type.dtype)) return {DType::UInt8, {byte_count(type)}};
   return {working_type(type.dtype), is_complex(type.dtype) ? joined(type.shape, {2}) : type.shape};
 }
 
-Tensor wrapped_to_int4(const Tensor& x) { return (x << 4) >> 4; }
-Tensor clipped_to_int4(const Tensor& x) { return clip(x, -8, 7); }
+/// Keeps the bits that the packed integer type `dtype` has.
+Tensor wrapped_to(const Tensor& x, DType dtype) {
+  const int spare = 8 - bit_width(dtype);
+  return (x << spare) >> spare;
+}
+
+Tensor clipped_to(const Tensor& x, DType dtype) {
+  return clip(x, Scalar::lowest(dtype).integer(), Scalar::highest(dtype).integer());
+}
 
 Tensors unpack(const Tensor& stored, const TensorType& type) {
   const Indices at = identity_indices(type.shape);
@@ -56,10 +67,10 @@ Tensors unpack(const Tensor& stored, const TensorType& type) {
     return {reindex(stored, type.shape, joined(at, {0})),
             reindex(stored, type.shape, joined(at, {1}))};
   }
-  if (type.dtype != DType::Int4) return {stored};
-  const Expr position = flatten_index(at, type.shape);
-  const Tensor pair = cast(reindex(stored, type.shape, {floor_divide(position, 2)}), DType::Int8);
-  return {where(iota(type.shape, modulo(position, 2)) == 0, pair << 4, pair) >> 4};
+  if (!is_packed(type.dtype)) return {stored};
+  const Tensor bits =
+      read_fields(stored, bit_width(type.dtype), type.shape, {flatten_index(at, type.shape)});
+  return {is_signed_integer(type.dtype) ? wrapped_to(cast(bits, DType::Int8), type.dtype) : bits};
 }
 
 Tensor pack(const Tensors& parts, const TensorType& type) {
@@ -69,16 +80,14 @@ Tensor pack(const Tensors& parts, const TensorType& type) {
     };
     return concat_pieces(map_each(parts, column), count(type.shape));
   }
-  if (type.dtype != DType::Int4) return parts[0];
+  if (!is_packed(type.dtype)) return parts[0];
+  const Expr size = element_count(type.shape);
+  if (size == 0) return zeros_of(storage_type(type));
+  const int width = bit_width(type.dtype);
+  const Tensor bits = cast(parts[0], DType::UInt8) & ((1 << width) - 1);
+  const Tensor row = reindex(bits, {size}, unflatten_index(Expr::index(0, size), type.shape));
   const Shape bytes = storage_type(type).shape;
-  const Tensor padding = constant(Scalar::from_integer(0, DType::Int8));
-  if (bytes[0] == 0) return cast(reindex(padding, bytes, {}), DType::UInt8);
-  const auto half = [&](int offset) {
-    const Expr position = Expr::index(0, bytes[0]) * 2 + offset;
-    return reindex_or(parts[0], bytes, unflatten_index(position, type.shape),
-                      {element_count(type.shape) - 1 - position}, padding);
-  };
-  return cast((half(0) & 15) | (half(1) << 4), DType::UInt8);
+  return reindex(pack_fields(row, width, DType::UInt8), bytes, identity_indices(bytes));
 }
 
 /// An input or a host step, for operands and results in their storage form.
@@ -155,14 +164,37 @@ class TypeLowering {
   Tensors in_working_form(const Node& node) const {
     const DType dtype = node.types[0].dtype;
     if (is_complex(dtype)) return complex_result(node);
-    if (node.as<Sort>() != nullptr && node.inputs[0].dtype() != DType::Int4) refuse(node);
-    const Tensor result = part_of(node, 0);
-    if (dtype != DType::Int4) return {result};
+    if (node.as<Sort>() != nullptr && !is_integer(node.inputs[0].dtype())) refuse(node);
+    if (is_narrow_float(dtype)) return {narrow_float_result(node)};
+    const Tensor result = node.as<Map>() != nullptr
+                              ? map(*node.as<Map>(), numbers(node), working_type(dtype))
+                              : part_of(node, 0);
+    if (!is_packed(dtype)) return {result};
     const auto* reduction = node.as<Reduce>();
     const bool saturates =
-        (is_map(node.result(), MapOp::Cast) && is_float(node.inputs[0].dtype())) ||
+        (is_map(node.result(), MapOp::Cast) && !is_integer(node.inputs[0].dtype())) ||
         (reduction != nullptr && reduction->op != MapOp::Add && reduction->op != MapOp::Multiply);
-    return {saturates ? clipped_to_int4(result) : wrapped_to_int4(result)};
+    return {saturates ? clipped_to(result, dtype) : wrapped_to(result, dtype)};
+  }
+
+  /// The working form of each operand, but the value of a narrow float rather than its bits.
+  Tensors numbers(const Node& node) const {
+    return map_each(node.inputs, [&](const Tensor& operand) {
+      const Tensor& form = parts_.at(operand)[0];
+      return is_narrow_float(operand.dtype()) ? decode_floats(form, operand.dtype()) : form;
+    });
+  }
+
+  /// Only a cast makes new values. Anything else may just move them.
+  Tensor narrow_float_result(const Node& node) const {
+    if (is_map(node.result(), MapOp::Cast)) {
+      return encode_floats(numbers(node)[0], node.types[0].dtype);
+    }
+    if (node.as<Contract>() != nullptr || combining_op(node) ||
+        (node.as<Map>() != nullptr && !is_map(node.result(), MapOp::Select))) {
+      refuse(node);
+    }
+    return part_of(node, 0);
   }
 
   /// The node's own operation, on one part of each operand.

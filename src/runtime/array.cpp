@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "base/containers.h"
+#include "base/narrow_types.h"
 #include "base/text.h"
 
 namespace plait {
@@ -72,7 +73,7 @@ int64_t checked_byte_count(DType dtype, const Sizes& sizes) {
     }
   }
   if (contains(sizes, 0)) return 0;
-  return dtype == DType::Int4 ? (bytes + 1) / 2 : bytes;
+  return is_packed(dtype) ? (bytes * bit_width(dtype) + 7) / 8 : bytes;
 }
 
 Array Array::uninitialized(DType dtype, const Sizes& sizes) {

@@ -81,7 +81,7 @@ MALFORMED = {
     "other than text": encoded({"__metadata__": {"a": 1}}),
     "too long": encoded(b'{"x": {"shape": ' + b"[" * 100_000),
     "has no dtype": encoded({"x": entry(dtype=None)}),
-    "F8_E4M3": encoded({"x": entry(dtype="F8_E4M3")}),
+    "F6_E2M3": encoded({"x": entry(dtype="F6_E2M3")}),
     'shape of "x" is not a list': encoded({"x": entry(shape=[-2])}),
     'data_offsets of "x" is not a list': encoded({"x": entry(offsets=[0, 2**64 - 1])}),
     "two data_offsets": encoded({"x": entry(offsets=[0])}),
