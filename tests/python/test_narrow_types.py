@@ -122,7 +122,7 @@ def test_integers_wrap_and_saturate(name):
     ],
 )
 def test_narrow_floats_have_no_arithmetic(function):
-    with pytest.raises(pl.ArgumentError, match="float8_e4m3fn|f8e4m3fn"):
+    with pytest.raises(pl.ArgumentError, match=r"float8_e4m3fn|f8e4m3fn"):
         np.asarray(function(pl.asarray([1, 2], dtype=pl.float8_e4m3fn)))
 
 

@@ -43,7 +43,8 @@ def check_codes(node):
     (ours,), (theirs,) = node.plait(), node.onnxruntime()
     assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
     difference = np.abs(ours.astype(int) - theirs)
-    assert difference.max() <= 1 and difference.mean() < 0.01
+    assert difference.max() <= 1
+    assert difference.mean() < 0.01
     assert len(np.unique(ours)) > 3
 
 
