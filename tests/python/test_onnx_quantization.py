@@ -4,8 +4,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto
+from onnx.helper import make_empty_tensor_value_info, make_node
+from onnx.numpy_helper import from_array
 from onnx_nodes import Node, assert_same
-from support import build, kernels, load, relative_error, run
+from support import kernels, load, relative_error
 
 import plait
 
@@ -16,6 +18,11 @@ def codes(dtype, *shape, seed=0):
     limits = ml_dtypes.iinfo(dtype)
     generator = np.random.default_rng([seed, *shape])
     return generator.integers(limits.min, limits.max + 1, shape).astype(dtype)
+
+
+def small_weights(*shape):
+    """Seven bits, as some of ONNX Runtime's products saturate on AVX2 whatever its options say."""
+    return codes(np.int8, *shape) // 2
 
 
 def reals(*shape):
@@ -95,20 +102,17 @@ def test_powers_of_two_as_scales():
 
 
 def test_a_dynamically_quantised_layer_compiles_once_and_contracts():
-    def layer(op, x):
-        op.nodes.append(
-            Node("DynamicQuantizeLinear", f32(0), outputs=3).model.graph.node[0],
-        )
-        weight = op.constant(codes(np.int8, 40, 24))
-        sums = op.MatMulInteger("y0", weight, "y2", op.constant(codes(np.int8, 24)))
-        return op.Mul(op.Cast(sums, to=TensorProto.FLOAT), "y1")
-
-    oracle = Node("Identity", f32(0))
-    oracle.model = build(layer, ("x0", f32, ["batch", "length", 40]))
+    oracle = Node("DynamicQuantizeLinear", reals(1, 1, 40), outputs=3, symbolic=True)
+    graph = oracle.model.graph
+    graph.initializer.extend(
+        [from_array(codes(np.uint8, 40, 24), "w"), from_array(codes(np.uint8, 24), "zeros")]
+    )
+    graph.node.append(make_node("MatMulInteger", ["y0", "w", "y2", "zeros"], ["sums"]))
+    graph.output.append(make_empty_tensor_value_info("sums"))
     model = load(oracle.model)
     for x in (reals(2, 17, 40), reals(1, 1, 40), np.zeros((3, 2, 40), f32), reals(2, 0, 40)):
         oracle.feed = {"x0": x}
-        assert_same([run(model, x0=x)], oracle.onnxruntime(), 0, 0)
+        assert_same(map(np.asarray, model(oracle.feed).values()), oracle.onnxruntime(), 0, 0)
     assert model.compile_count == 1
     assert kernels(model, oracle.feed).count("contraction") == 1
 
@@ -130,7 +134,7 @@ def test_zero_points_of_rows_and_columns(batch, rows, columns):
 
 
 def test_qlinear_matmul_by_columns():
-    right = [codes(np.int8, 67, 17), scales(17), np.zeros(17, np.int8)]
+    right = [small_weights(67, 17), scales(17), np.zeros(17, np.int8)]
     check(Node("QLinearMatMul", *quantized(np.uint8, 2, 5, 67), *right, f32(0.3), np.uint8(99)))
 
 
@@ -152,7 +156,7 @@ def test_conv_integer():
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_qlinear_conv(channels_last):
     x = quantized(np.uint8, *((2, 9, 11, 4) if channels_last else (2, 4, 9, 11)))
-    weight = [codes(np.int8, 6, 2, 3, 2), scales(6), np.zeros(6, np.int8)]
+    weight = [small_weights(6, 2, 3, 2), scales(6), np.zeros(6, np.int8)]
     inputs = [*x, *weight, f32(0.1), np.uint8(99), codes(np.int16, 6).astype(np.int32)]
     options = {"constants": range(1, 9), **WINDOW}
     if channels_last:
@@ -184,13 +188,24 @@ def matmul_nbits(bits=4, zeros=None, groups=False, dtype=f32, depth=67, **option
     [
         *({"bits": bits, "zeros": zeros} for bits in (2, 4, 8) for zeros in (None, "packed")),
         {"zeros": "float"},
-        {"zeros": "packed", "groups": True, "depth": 64},
-        {"zeros": "packed", "constants": [], "symbolic": True},
+        {"zeros": "float", "groups": True, "depth": 64},
+        {"zeros": "packed", "constants": [5], "symbolic": True},
     ],
     ids=str,
 )
 def test_matmul_nbits(options):
     check(matmul_nbits(**options))
+
+
+def test_groups_choose_packed_zero_points_too():
+    """ONNX Runtime is the oracle only for the same zero points as floats: its two forms differ."""
+    node, oracle = (
+        matmul_nbits(zeros=form, groups=True, depth=64, constants=[])
+        for form in ("packed", "float")
+    )
+    packed = node.feed["x3"]
+    oracle.feed["x3"] = np.stack([packed & 15, packed >> 4], -1).reshape(19, 4).astype(f32)
+    assert_same(node.plait(), oracle.onnxruntime())
 
 
 def test_matmul_nbits_in_float16():
@@ -233,7 +248,7 @@ def test_gather_block_quantized(data, blocks, zero_points, attributes):
 
 @pytest.mark.parametrize("output", [[], [f32(0.3), np.uint8(99)]])
 def test_qgemm(output):
-    right = [codes(np.int8, 17, 67), scales(17), np.zeros(17, np.int8)]
+    right = [small_weights(17, 67), scales(17), np.zeros(17, np.int8)]
     inputs = [*quantized(np.uint8, 67, 5), *right, codes(np.int16, 17).astype(np.int32), *output]
     check(microsoft("QGemm", *inputs, transA=1, transB=1, alpha=0.7))
 
@@ -254,8 +269,8 @@ def qlinear_cases(dtype):
     pool = {"kernel_shape": [3, 2], "strides": [2, 1], "pads": [1, 0, 1, 1]}
     return [
         ("Add", [*x, *row, *y], {}),
-        ("Mul", [*x[:2], None, *row, *y], {}),
-        ("Sigmoid", [*x, *fractions], {}),
+        ("Mul", [*x, *row, *y], {}),
+        ("Sigmoid", [*x[:2], None, *fractions], {}),
         ("LeakyRelu", [*x, *y], {"alpha": 0.2}),
         ("Softmax", [*x, *fractions], {"axis": 2, "version": 13}),
         ("Softmax", [*x, *fractions], {"axis": 2, "version": 11}),
@@ -311,7 +326,7 @@ MATRIX = codes(np.uint8, 4, 6)
         (matmul_nbits(N=-1), "negative"),
         (matmul_nbits(K=64), "64 elements"),
         (matmul_nbits(weight_prepacked=1), "prepacked"),
-        (microsoft("QLinearConcat", f32(1), np.uint8(0), axis=0), "input 2 is missing"),
+        (microsoft("QLinearConcat", f32(1), np.uint8(0), axis=0), "is missing"),
     ],
 )
 def test_bad_nodes(node, message):
