@@ -101,9 +101,9 @@ Tensor number_as(const Scalar& number, DType dtype, std::string_view name) {
   const Scalar converted = number.cast(dtype);
   const bool keeps_value = converted.real() == number.real() ||
                            (std::isnan(converted.real()) && std::isnan(number.real()));
-  if (is_narrow_float(dtype) ? !keeps_value
-                             : is_integer(number.dtype()) && is_integer(dtype) &&
-                                   (converted.integer() != number.integer() || !keeps_value)) {
+  const bool is_whole = is_integer(number.dtype()) && is_integer(dtype);
+  if ((is_whole && converted.integer() != number.integer()) ||
+      ((is_whole || is_narrow_float(dtype)) && !keeps_value)) {
     fail<ArgumentError>("{}: {} does not fit {}", name, number, dtype_name(dtype));
   }
   if (is_complex(number.dtype()) && !is_complex(dtype) && dtype != DType::Bool) {

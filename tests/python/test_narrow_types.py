@@ -2,9 +2,11 @@
 
 import math
 
+import cases
 import ml_dtypes
 import numpy as np
 import pytest
+from test_operators import as_list, draw
 
 import plait as pl
 from plait._dtypes import FLOAT8, PACKED
@@ -124,6 +126,40 @@ def test_integers_wrap_and_saturate(name):
 def test_narrow_floats_have_no_arithmetic(function):
     with pytest.raises(pl.ArgumentError, match=r"float8_e4m3fn|f8e4m3fn"):
         np.asarray(function(pl.asarray([1, 2], dtype=pl.float8_e4m3fn)))
+
+
+@pytest.mark.parametrize("family", cases.by_family())
+def test_every_operator_is_right_or_refuses(family):
+    def results(case, arrays):
+        return [np.asarray(y) for y in as_list(case.function(*map(pl.asarray, arrays)))]
+
+    dtype = pl.float8_e4m3fn
+    for case in cases.by_family()[family]:
+        drawn = zip(draw(case, "float64"), case.arguments, strict=True)
+        narrow = [
+            x.astype(dtype) if isinstance(part, cases.Drawn) and not part.dtype else x
+            for x, part in drawn
+        ]
+        wide = [x.astype(np.float64) if x.dtype == dtype else x for x in map(np.asarray, narrow)]
+        with pl.use_device("reference"):
+            try:
+                actual = results(case, narrow)
+            except (pl.ArgumentError, pl.UnsupportedError):
+                continue
+            for ours, exact in zip(actual, results(case, wide), strict=True):
+                rounded = exact.astype(ours.dtype).astype(complex)
+                np.testing.assert_allclose(
+                    ours.astype(complex), rounded, 1e-5, 0, True, case.spelling
+                )
+
+
+def test_files(tmp_path):
+    path = tmp_path / "weights.safetensors"
+    pl.save_safetensors(path, {name: pl.asarray(every_value(name)) for name in FLOAT8})
+    for name, tensor in pl.load_safetensors(path)[0].items():
+        assert (tensor.dtype.name, bits(tensor)) == (name, bits(every_value(name)))
+    with pytest.raises(pl.UnsupportedError, match="uint2"):
+        pl.save_safetensors(path, {"x": pl.asarray(every_value("uint2"))})
 
 
 def test_promotion_of_narrow_integers():

@@ -141,12 +141,12 @@ Results translate_conv_integer(Call& call) {
 
 }  // namespace
 
-Quantized Quantized::from_inputs(const Call& call, int codes, int scale, int zero_point) {
-  const DType dtype = call.input(scale).dtype();
+Quantized Quantized::from_inputs(const Call& call, int codes_at, int scale_at, int zero_point_at) {
+  const DType dtype = call.input(scale_at).dtype();
   if (!is_float(dtype) && dtype != DType::Int32 && dtype != DType::Float8E8M0) {
     fail<ArgumentError>("a scale cannot be {}", dtype_name(dtype));
   }
-  return {call.input(codes), call.input(scale), call.optional_input(zero_point)};
+  return {call.input(codes_at), call.input(scale_at), call.optional_input(zero_point_at)};
 }
 
 Tensor Quantized::values() const {

@@ -8,7 +8,7 @@ namespace plait::onnx {
 
 struct Quantized {
   /// The codes, their scale and their zero point are these inputs.
-  static Quantized from_inputs(const Call& call, int codes, int scale, int zero_point);
+  static Quantized from_inputs(const Call& call, int codes_at, int scale_at, int zero_point_at);
 
   /// The numbers in float32, for a scale and a zero point that broadcast to the codes.
   Tensor values() const;
