@@ -1,49 +1,23 @@
 #include "ops/attention.h"
 
-#include <cmath>
 #include <limits>
 
 #include "base/text.h"
 #include "onnx/element_types.h"
+#include "onnx/heads.h"
+#include "onnx/input_checks.h"
 #include "onnx/operators.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/linear_algebra.h"
 #include "ops/views.h"
+#include "plait/layers.h"
 
 namespace plait::onnx {
 namespace {
 
 using namespace ops;
-
-/// [batch, heads, length, size], from that or from [batch, length, heads * size].
-Tensor split_heads(const Tensor& x, std::optional<int64_t> heads) {
-  if (rank_of(x) == 4) return x;
-  if (rank_of(x) != 3 || !heads || *heads < 1) {
-    fail<ArgumentError>("{} must have rank 4, or rank 3 and a number of heads", type_of(x));
-  }
-  const Shape& shape = shape_of(x);
-  return swapaxes(reshape(x, {shape[0], shape[1], *heads, floor_divide(shape[2], *heads)}), 1, 2);
-}
-
-Tensor join_heads(const Tensor& x) {
-  const Shape& shape = shape_of(x);
-  return reshape(swapaxes(x, 1, 2), {shape[0], shape[2], shape[1] * shape[3]});
-}
-
-/// A view in which each key or value head appears once for each query head of its group.
-Tensor repeat_heads(const Tensor& x, const Expr& query_heads) {
-  Shape shape = shape_of(x);
-  const int64_t heads = specialize(shape[1]);
-  if (heads == 0 || specialize(query_heads) % heads != 0) {
-    fail<ArgumentError>("{} query heads do not divide among {} key heads", query_heads, heads);
-  }
-  shape[1] = query_heads;
-  Indices indices = identity_indices(shape);
-  indices[1] = floor_divide(indices[1], specialize(query_heads) / heads);
-  return reindex(x, shape, indices);
-}
 
 /// The sum of everything that hides keys from queries, or biases their scores.
 class AttentionBias {
@@ -143,9 +117,7 @@ Results translate_attention(Call& call) {
       query, swapaxes(repeat_heads(cast(key, wide), heads), 2, 3),
       repeat_heads(cast(value, wide), heads),
       AttentionBias(call, query, keys - shape_of(new_key)[2], keys).total()};
-  const std::optional<double> scale = call.find<double>("scale");
-  const Scoring scoring{scale ? *scale : 1 / std::sqrt(specialize(shape_of(query)[3])),
-                        call.real("softcap", 0)};
+  const Scoring scoring{score_scale(query, call.find<double>("scale")), call.real("softcap", 0)};
   const Tensor mixed = cast(attention(operands, scoring, UndefinedRow::ZeroIfMasked), dtype);
   const Tensor intermediate =
       intermediate_output(call.integer("qk_matmul_output_mode", 0), operands, scoring);
@@ -153,26 +125,79 @@ Results translate_attention(Call& call) {
                  cast(intermediate, dtype)};
 }
 
+/// Written out, because the subgraphs see whole tensors. Where they turn out to be elementwise,
+/// `recognise` finds the attention again.
+Results translate_flex_attention(Call& call) {
+  call.check_one_element_type();
+  const auto heads = [&](int position) {
+    return computed_floats(input_of_rank(call, position, 4));
+  };
+  const Tensor query = heads(0);
+  const auto shared = [&](int position) {
+    return repeat_heads(heads(position), shape_of(query)[1]);
+  };
+  const std::optional<int64_t> precision = call.find<int64_t>("softmax_precision");
+  const DType dtype = precision ? element_type(*precision) : query.dtype();
+  if (!is_float(dtype)) fail<FormatError>("a softmax cannot be computed in {}", dtype);
+  const auto modified = [&](const Tensor& x, std::string_view name) {
+    // Asking a copy leaves the attribute to be read.
+    if (!Call(call).find<std::shared_ptr<const GraphProto>>(name)) return x;
+    const Tensors results = call.subgraph_function(name)({x});
+    if (results.size() != 1) fail<FormatError>("{} must have one output", name);
+    return in_type_of(results[0], x, name);
+  };
+  const Tensor scores =
+      matmul(query, swapaxes(shared(1), 2, 3)) * score_scale(query, call.find<double>("scale"));
+  const Tensor weights = softmax(modified(cast(scores, dtype), "score_mod"), -1);
+  const Tensor mixed = matmul(modified(weights, "prob_mod"), cast(shared(2), dtype));
+  return cast(mixed, call.input(0).dtype());
+}
+
 Results translate_rotary_embedding(Call& call) {
   const Tensor x = split_heads(call.input(0), call.find<int64_t>("num_heads"));
-  const Expr& size = shape_of(x)[3];
   const int64_t asked = call.integer("rotary_embedding_dim", 0);
-  const Expr rotated = asked == 0 ? size : asked;
   const auto table = [&](int position) {
-    return expand_dims(
-        call.has_input(3) ? take(call.input(position), call.input(3), 0) : call.input(position),
-        {1});
+    return call.has_input(3) ? take(call.input(position), call.input(3), 0) : call.input(position);
   };
-  const Tensors parts = split(x, {rotated, size - rotated}, 3);
-  const Tensor result = concat(
-      {rotary_embedding(parts[0], table(1), table(2), call.flag("interleaved")), parts[1]}, 3);
+  const Tensor result = rotate_heads(x, table(1), table(2), asked == 0 ? shape_of(x)[3] : asked,
+                                     call.flag("interleaved"));
   return rank_of(call.input(0)) == 3 ? join_heads(result) : result;
+}
+
+Results translate_tensor_scatter(Call& call) {
+  const Tensor& cache = call.input(0);
+  const int rank = rank_of(cache);
+  const int axis = normalize_axis(call.integer("axis", -2), rank, "TensorScatter");
+  if (axis == 0) throw FormatError("the sequence axis cannot be the batch axis");
+  const Expr& capacity = shape_of(cache)[axis];
+  Shape shape = shape_of(cache);
+  shape[axis] = shape_of(input_of_rank(call, 1, rank))[axis];
+  const Tensor update = input_of_shape(call, 1, shape);
+  if (update.dtype() != cache.dtype() || !assume_at_least(capacity, shape[axis])) {
+    fail<ArgumentError>("{} does not fit into {}", type_of(update), type_of(cache));
+  }
+  const bool is_circular = call.choice("mode", {"linear", "circular"}) == "circular";
+  if (!call.has_input(2)) {
+    return concat({update, narrow(cache, axis, shape[axis], capacity - shape[axis])}, axis);
+  }
+  Indices at = identity_indices(shape);
+  const Tensor starts = as_int64(input_of_shape(call, 2, {shape[0]}), "TensorScatter");
+  const Tensor places = reindex(starts, shape, {at[0]}) + positions(shape, axis);
+  at[axis] = 0;
+  const Tensor rows =
+      is_circular ? places % size_value(capacity) : without_wrapping(places, capacity);
+  return Selection{shape, at, {axis}, {rows}}.write(cache, update);
 }
 
 }  // namespace
 
 OperatorTable attention_operators() {
-  return {{"Attention", translate_attention}, {"RotaryEmbedding", translate_rotary_embedding}};
+  return {
+      {"Attention", translate_attention},
+      {"RotaryEmbedding", translate_rotary_embedding},
+      {"TensorScatter", translate_tensor_scatter},
+      {"ai.onnx.preview::FlexAttention", translate_flex_attention},
+  };
 }
 
 }  // namespace plait::onnx
