@@ -20,8 +20,8 @@ export CCACHE_DIR ?= $(CACHE)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 
-.PHONY: build demo test test-all lint format wheel system configure package torch
-.PHONY: bench bench-inference bench-training bench-calls
+.PHONY: build demo test test-all onnx-score lint format wheel system configure package torch
+.PHONY: bench bench-inference bench-models bench-training bench-calls
 .NOTPARALLEL:
 
 build: package
@@ -37,11 +37,17 @@ test: build
 test-all: torch
 	PLAIT_TEST_ALL=1 TORCH_PYTHON=$(TORCH_PYTHON) $(MAKE) test PYTEST_OPTIONS='-m ""'
 
-bench: bench-inference bench-training bench-calls
+onnx-score: package
+	$(RUN) tools/onnx_score.py
+
+bench: bench-inference bench-models bench-training bench-calls
 
 bench-inference: package
 	cmake --build $(BUILD) --target fma_peak
 	$(RUN) bench/compare.py --fma-peak $(BUILD)/bench/fma_peak $(BENCH_OPTIONS)
+
+bench-models: package torch
+	TORCH_PYTHON=$(TORCH_PYTHON) $(RUN) bench/onnx_models.py $(BENCH_OPTIONS)
 
 bench-training: package torch
 	$(RUN) bench/training.py --torch-python $(TORCH_PYTHON) $(BENCH_OPTIONS)

@@ -24,6 +24,8 @@ def open_session(module: Any, model: str) -> Any:
     options = module.SessionOptions()
     options.graph_optimization_level = module.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = threads
+    # By default its products of bytes saturate on a CPU without VNNI, and give other results.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     return module.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
@@ -49,8 +51,9 @@ def main() -> None:
     module = importlib.import_module(runtime)
     start = time.perf_counter()
     session = open_session(module, model)
+    figures = {"load": time.perf_counter() - start}
     session.run(None, next(iter(feeds.values())))
-    figures = {"first result": time.perf_counter() - start, "first memory": peak_megabytes()}
+    figures |= {"first result": time.perf_counter() - start, "first memory": peak_megabytes()}
     for name, feed in feeds.items():
         np.save(Path(folder, name), session.run(None, feed)[0])
         figures[name] = median_seconds(session, feed, float(budget))
