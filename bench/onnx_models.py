@@ -70,7 +70,8 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, choices=[1, 2], default=1, help="for each model")
     options = parser.parse_args()
     cores = sorted(os.sched_getaffinity(0))
-    print(f"Cores {cores}. Medians of {options.rounds} rounds, with their range.\n")
+    print(f"Cores {cores}. Medians of {options.rounds} rounds, with their range.")
+    print("ONNX Runtime has session.x64quantprecision=1, under which int8 products are exact.\n")
     wrong = [name for name in options.model or MODELS if not compare_model(name, options)]
     if wrong:
         sys.exit(f"Plait and ONNX Runtime differ on {', '.join(wrong)}")

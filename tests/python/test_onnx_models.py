@@ -1,6 +1,8 @@
 """Published models with their real weights, against ONNX Runtime."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import onnxruntime
@@ -140,3 +142,29 @@ def test_whisper_writes_down_what_piper_says():
         assert tokens == transcribe(*peers, audio)
         assert words.decode(tokens[:-1]).strip() == sentence
     assert [model.compile_count for model in models] == [1, 1]
+
+
+SPEAK = """
+import importlib, sys
+import numpy as np
+
+runtime, voice, text, result = sys.argv[1:]
+sys.modules["onnxruntime"] = importlib.import_module(runtime)
+import piper
+
+voice = piper.PiperVoice.load(voice)
+chunks = voice.synthesize(text, piper.SynthesisConfig(noise_scale=0, noise_w_scale=0))
+np.save(result, np.concatenate([chunk.audio_float_array for chunk in chunks]))
+print(type(voice.session).__module__)
+"""
+
+
+def test_pipers_library_speaks_with_plait_in_the_place_of_onnx_runtime(tmp_path):
+    speech = []
+    for runtime in ("plait.onnx", "onnxruntime"):
+        arguments = [runtime, find("piper"), " ".join(SENTENCES), tmp_path / "speech.npy"]
+        printed = subprocess.check_output([sys.executable, "-c", SPEAK, *arguments], text=True)
+        assert printed.startswith(runtime)
+        speech.append(np.load(tmp_path / "speech.npy"))
+    assert len(speech[0]) == len(speech[1]) > 2 * 22050
+    assert relative_error(*speech) < 1e-4

@@ -1,5 +1,47 @@
-"""ONNX Runtime's interface, on Plait."""
+"""ONNX Runtime's interface, on Plait: `import plait.onnx as onnxruntime`."""
 
-from ._session import InferenceSession, NodeArg
+from ._binding import IOBinding
+from ._environment import (
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_all_providers,
+    get_available_providers,
+    get_device,
+    get_version_string,
+    preload_dlls,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+)
+from ._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from ._session import InferenceSession, ModelMetadata, NodeArg
+from ._values import OrtValue
 
-__all__ = ["InferenceSession", "NodeArg"]
+__version__ = get_version_string()
+
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "get_version_string",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+]

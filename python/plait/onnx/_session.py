@@ -1,16 +1,21 @@
 """The counterpart of `onnxruntime.InferenceSession`."""
 
-from collections.abc import Mapping, Sequence
+import threading
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from numpy.typing import ArrayLike, NDArray
+import numpy as np
 
 from .._arrays import to_numpy
-from .._core import ArgumentError
+from .._core import ArgumentError, Error
 from .._model import ModelSource, TensorInfo, load
-
-_ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
+from ._binding import IOBinding
+from ._environment import CPU_PROVIDER, ProviderOptions, Providers, check_providers
+from ._options import RunOptions, SessionOptions
+from ._types import tensor_type
+from ._values import OrtValue, Value, unwrap
 
 
 @dataclass(frozen=True)
@@ -22,46 +27,190 @@ class NodeArg:
     shape: list[int | str | None]
 
 
-def _describe(info: TensorInfo) -> NodeArg:
-    element = _ONNX_TYPE_NAMES.get(info.dtype.name, info.dtype.name)
-    return NodeArg(info.name, f"tensor({element})", list(info.shape or ()))
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+def to_value(result: Any) -> Value:
+    """One of a model's results, as arrays that the caller may change."""
+    if result is None:
+        return None
+    if isinstance(result, list):
+        # A sequence may hold one tensor twice, so its elements are copied.
+        return [_with_objects_for_strings(np.array(item)) for item in result]
+    return _with_objects_for_strings(to_numpy(result, writable=True))
+
+
+def _with_objects_for_strings(array: Any) -> Any:
+    return array.astype(object) if array.dtype.kind == "T" else array
+
+
+def _type_of(info: TensorInfo) -> str:
+    name = tensor_type(info.dtype)
+    name = f"seq({name})" if info.is_sequence else name
+    return f"optional({name})" if info.is_optional else name
 
 
 class InferenceSession:
     """Runs an ONNX model, with NumPy arrays in and out.
 
-    Of `sess_options`, only `intra_op_num_threads` is read. `providers`, if given, must include
-    "CPUExecutionProvider".
+    `providers`, if given, must include "CPUExecutionProvider". Their options, and the further
+    keywords, steer parts of ONNX Runtime that Plait does not have.
     """
 
     def __init__(
         self,
         path_or_bytes: ModelSource,
-        sess_options: object = None,
-        providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
+        sess_options: SessionOptions | None = None,
+        providers: Providers = None,
+        provider_options: ProviderOptions = None,
+        **kwargs: object,
     ) -> None:
-        names = [entry if isinstance(entry, str) else entry[0] for entry in providers or ()]
-        if names and "CPUExecutionProvider" not in names:
-            raise ArgumentError(f"none of the providers {names} is there: use CPUExecutionProvider")
-        threads = getattr(sess_options, "intra_op_num_threads", 0)
-        self._model = load(path_or_bytes, threads=threads or None)
+        check_providers(providers, provider_options)
+        self._options = options = sess_options or SessionOptions()
+        for name in ("enable_profiling", "optimized_model_filepath"):
+            if getattr(options, name):
+                warnings.warn(f"{name} is set, but Plait writes no such file", stacklevel=2)
+        # ONNX Runtime's own options are taken too, and do not show theirs.
+        self._fixed_sizes: dict[object, int] = dict(getattr(options, "_fixed_sizes", {}))
+        self._model = load(path_or_bytes, threads=options.intra_op_num_threads or None)
+        self._outputs = {info.name: info for info in self._model.outputs}
 
     def get_inputs(self) -> list[NodeArg]:
-        return [_describe(info) for info in self._model.inputs]
+        return [self._describe(info) for info in self._model.inputs]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_describe(info) for info in self._model.outputs]
+        return [self._describe(info) for info in self._model.outputs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [self._describe(info) for info in self._model.overridable]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        metadata = self._model.metadata
+        return ModelMetadata(
+            metadata.producer_name,
+            metadata.graph_name,
+            metadata.domain,
+            metadata.description,
+            metadata.graph_description,
+            metadata.version,
+            dict(metadata.properties),
+        )
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def get_providers(self) -> list[str]:
+        return [CPU_PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {CPU_PROVIDER: {}}
+
+    def set_providers(
+        self, providers: Providers = None, provider_options: ProviderOptions = None
+    ) -> None:
+        check_providers(providers, provider_options)
+
+    def enable_fallback(self) -> None:
+        """Has no effect: there is one provider."""
+
+    def disable_fallback(self) -> None:
+        """Has no effect: there is one provider."""
+
+    def end_profiling(self) -> str:
+        """No name, since no profile was written."""
+        return ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return 0
 
     def run(
         self,
         output_names: Sequence[str] | None,
-        input_feed: Mapping[str, ArrayLike],
-        run_options: object = None,
-    ) -> list[NDArray[Any]]:
-        """Returns the named outputs, or all of them. `run_options` has no effect."""
-        known = [info.name for info in self._model.outputs]
-        for name in output_names or ():
-            if name not in known:
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """Returns the named outputs, or all of them.
+
+        A sequence is a list, an optional without a value is None, and strings are objects.
+        """
+        names = self._select(output_names)
+        if getattr(run_options, "terminate", False):
+            raise Error("the run was not started: its options say to terminate")
+        feed = {name: unwrap(value) for name, value in input_feed.items()}
+        if self._fixed_sizes:
+            self._check_fixed_sizes(feed)
+        results = self._model(feed)
+        return [to_value(results[name]) for name in names]
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        names = self._select(output_names)
+        values = self.run(names, input_dict_ort_values, run_options)
+        return [
+            OrtValue(value, _type_of(self._outputs[name]))
+            for name, value in zip(names, values, strict=True)
+        ]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs on another thread, which then calls `callback(outputs, user_data, error)`."""
+        feed = dict(input_feed)
+
+        def work() -> None:
+            try:
+                outputs, failure = self.run(output_names, feed, run_options), ""
+            except Exception as error:  # The callback is the only one left to tell.
+                outputs, failure = [], str(error) or repr(error)
+            callback(outputs, user_data, failure)
+
+        threading.Thread(target=work).start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        iobinding._run(self, run_options)
+
+    def _describe(self, info: TensorInfo) -> NodeArg:
+        shape = () if info.is_sequence else info.shape or ()
+        return NodeArg(info.name, _type_of(info), [self._fixed_sizes.get(x, x) for x in shape])
+
+    def _select(self, names: Sequence[str] | None) -> Sequence[str]:
+        if isinstance(names, str):
+            raise TypeError(f"the outputs are named in a list, as in [{names!r}]")
+        for name in names or ():
+            if name not in self._outputs:
+                known = list(self._outputs)
                 raise ArgumentError(f"the model has no output {name!r}: its outputs are {known}")
-        results = self._model(input_feed)
-        return [to_numpy(results[name], writable=True) for name in output_names or known]
+        return names or list(self._outputs)
+
+    def _check_fixed_sizes(self, feed: Mapping[str, Any]) -> None:
+        for info in self._model.inputs:
+            if info.is_sequence or feed.get(info.name) is None:
+                continue
+            for symbol, size in zip(info.shape or (), np.shape(feed[info.name]), strict=False):
+                if self._fixed_sizes.get(symbol, size) != size:
+                    raise ArgumentError(
+                        f"input {info.name!r} has {symbol} = {size}, "
+                        f"but the options fix it at {self._fixed_sizes[symbol]}"
+                    )

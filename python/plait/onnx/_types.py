@@ -1,0 +1,70 @@
+"""ONNX's numbers and names for element types."""
+
+import importlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._core import ArgumentError
+
+# NumPy's names, in the order of ONNX's numbers, which start at 1.
+_NUMBERED = (
+    *("float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "object", "bool", "float16"),
+    *("float64", "uint32", "uint64", "complex64", "complex128", "bfloat16"),
+    *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "uint4", "int4"),
+    *("float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2", "float6_e2m3fn", "float6_e3m2fn"),
+)
+# ONNX's other names are NumPy's without the underscore.
+_RENAMED = {
+    "float32": "float",
+    "float64": "double",
+    "object": "string",
+    "float4_e2m1fn": "float4e2m1",
+    "float6_e2m3fn": "float6e2m3",
+    "float6_e3m2fn": "float6e3m2",
+    "float8_e8m0fnu": "float8e8m0",
+}
+# ONNX packs these, where NumPy gives each element a byte.
+_PACKED_BITS = {
+    **dict.fromkeys(["int2", "uint2"], 2),
+    **dict.fromkeys(["int4", "uint4", "float4_e2m1fn"], 4),
+    **dict.fromkeys(["float6_e2m3fn", "float6_e3m2fn"], 6),
+}
+
+
+def _numpy_name(dtype: np.dtype[Any]) -> str:
+    return "object" if dtype.kind in "SUT" else dtype.name
+
+
+def type_number(dtype: np.dtype[Any]) -> int:
+    return _NUMBERED.index(_numpy_name(dtype)) + 1
+
+
+def tensor_type(dtype: np.dtype[Any]) -> str:
+    name = _numpy_name(dtype)
+    return f"tensor({_RENAMED.get(name, name.replace('_', ''))})"
+
+
+def element_bits(dtype: np.dtype[Any]) -> int:
+    return _PACKED_BITS.get(dtype.name, 8 * dtype.itemsize)
+
+
+def to_dtype(given: DTypeLike | int) -> np.dtype[Any]:
+    """From ONNX's number, or from anything that NumPy takes for a type."""
+    if not isinstance(given, int):
+        return np.dtype(given)
+    if not 1 <= given <= len(_NUMBERED):
+        raise ArgumentError(f"ONNX has no element type {given}")
+    name = _NUMBERED[given - 1]
+    if name not in np.sctypeDict:
+        importlib.import_module("ml_dtypes")  # It teaches NumPy the other names.
+    return np.dtype(name)
+
+
+def raw_dtype(given: DTypeLike | int) -> np.dtype[Any]:
+    """A type whose bytes mean the same to ONNX Runtime and to NumPy."""
+    dtype = to_dtype(given)
+    if _numpy_name(dtype) == "object" or dtype.name in _PACKED_BITS:
+        raise ArgumentError(f"a {tensor_type(dtype)} cannot be read from raw memory: use an array")
+    return dtype
