@@ -62,7 +62,7 @@ def alike(use):
 def fails_alike(use, error, message):
     with pytest.raises(error, match=message):
         use(plait.onnx)
-    with pytest.raises(Exception, match="."):
+    with pytest.raises(Exception, match=r"\w"):
         use(onnxruntime)
 
 

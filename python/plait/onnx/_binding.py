@@ -25,7 +25,7 @@ def _at_address(address: int, element_type: DTypeLike | int, shape: Sequence[int
     size = math.prod(shape) * dtype.itemsize
     if size > 0 and not address:
         raise ArgumentError("the buffer's address is null")
-    memory = (ctypes.c_char * size).from_address(address) if size > 0 else bytearray()
+    memory: Any = (ctypes.c_char * size).from_address(address) if size > 0 else bytearray()
     return OrtValue(np.frombuffer(memory, dtype).reshape(shape))
 
 

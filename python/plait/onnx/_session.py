@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._arrays import to_numpy
 from .._core import ArgumentError, Error
@@ -48,7 +49,7 @@ def to_value(result: Any) -> Value:
     return _with_objects_for_strings(to_numpy(result, writable=True))
 
 
-def _with_objects_for_strings(array: Any) -> Any:
+def _with_objects_for_strings(array: NDArray[Any]) -> NDArray[Any]:
     return array.astype(object) if array.dtype.kind == "T" else array
 
 

@@ -22,7 +22,7 @@ _DEVICES = {"CPU": "cpu", "CPU:0": "cpu", "reference": "reference"}
 class BackendRep(base.BackendRep):
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._results = base.namedtupledict("Outputs", [info.name for info in model.outputs])
+        self._results: Any = base.namedtupledict("Outputs", [info.name for info in model.outputs])
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes the inputs in a list, by name, or a single one alone. Outputs go by either too."""
