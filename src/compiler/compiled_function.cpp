@@ -73,6 +73,9 @@ std::vector<Array> CompiledFunction::operator()(std::span<const Array> inputs) {
 Tensors CompiledFunction::call_inline(const Tensors& arguments) {
   for (int n = 0; n < count(arguments); ++n) check_argument(signature_[n], arguments[n]);
   const std::shared_lock lock(compiler_->mutex);
+  // Outside `jit` all sizes are numbers, so nothing that is assumed here needs a guard.
+  std::optional<Assumptions> own;
+  if (!Assumptions::is_active()) own.emplace(std::nullopt);
   Tracer tracer(placeholders_like(arguments), nullptr);
   try {
     Tensors results;

@@ -12,6 +12,7 @@ from ._environment import (
     set_default_logger_severity,
     set_default_logger_verbosity,
 )
+from ._operators import register_operator
 from ._options import (
     ExecutionMode,
     ExecutionOrder,
@@ -42,6 +43,7 @@ __all__ = [
     "get_device",
     "get_version_string",
     "preload_dlls",
+    "register_operator",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
 ]
