@@ -20,11 +20,11 @@ struct InterpolationFilter {
 };
 
 /// What lies beyond the ends of an axis.
-enum class Surroundings : uint8_t { Zeros, Border, MirrorAtEdge, MirrorAtCenter };
+enum class Exterior : uint8_t { Zeros, Border, MirrorAtEdge, MirrorAtCenter };
 
 struct PointSampling {
   InterpolationFilter filter = {};
-  Surroundings surroundings = Surroundings::Zeros;
+  Exterior surroundings = Exterior::Zeros;
 };
 
 /// Reads [batch, channels, spatial...] at `coordinates`, which has a [batch, points] for each

@@ -21,7 +21,7 @@ Tensor last_axis_entry(const Tensor& x, int place) {
 
 PointSampling read_point_sampling(Call& call, bool aligns_corners) {
   using enum InterpolationFilter::Kind;
-  using enum Surroundings;
+  using enum Exterior;
   const std::string mode =
       call.choice("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"});
   const std::string padding = call.choice("padding_mode", {"zeros", "border", "reflection"});
