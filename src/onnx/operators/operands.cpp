@@ -32,12 +32,6 @@ Tensor through_floats(const Tensor& x, const std::function<Tensor(const Tensor&)
   return cast(function(cast(x, DType::Float64)), x.dtype());
 }
 
-Tensor checked_below(const Tensor& numbers, const Expr& limit) {
-  // A lookup checks the range, but would let a negative number count from the end.
-  const Tensor whole = as_int64(numbers, "index");
-  return take(positions({limit}, 0), where(whole < 0, whole - size_value(limit), whole), 0);
-}
-
 Expr single_size_input(const Call& call, int position, int64_t lowest) {
   Expr size = call.tracer().sizes_of(input_of_one_element(call, position))[0];
   if (assume_at_least(size, lowest)) return size;
