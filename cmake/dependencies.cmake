@@ -20,16 +20,8 @@ find_package(ZLIB QUIET)
 plait_require(ZLIB_FOUND zlib zlib1g-dev)
 find_library(MINIZIP_LIBRARY NAMES libminizip.a minizip)
 plait_require(MINIZIP_LIBRARY minizip libminizip-dev)
-find_path(RE2_INCLUDE_DIR re2/re2.h)
-plait_require(RE2_INCLUDE_DIR RE2 libre2-dev)
-# An RE2 from after mid-2023 needs dozens of Abseil's libraries, which only its shared form names.
-file(STRINGS ${RE2_INCLUDE_DIR}/re2/re2.h re2_uses_abseil REGEX "include \"absl/")
-if(re2_uses_abseil)
-  find_library(RE2_LIBRARY NAMES re2)
-else()
-  find_library(RE2_LIBRARY NAMES libre2.a re2)
-endif()
-plait_require(RE2_LIBRARY RE2 libre2-dev)
+find_library(PCRE2_LIBRARY NAMES libpcre2-8.a pcre2-8)
+plait_require(PCRE2_LIBRARY PCRE2 libpcre2-dev)
 find_path(FMT_INCLUDE_DIR fmt/args.h)
 plait_require(FMT_INCLUDE_DIR "fmt 9 or newer" libfmt-dev)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
@@ -47,8 +39,7 @@ target_compile_definitions(plait_fmt INTERFACE FMT_HEADER_ONLY)
 
 add_library(plait_dependencies INTERFACE)
 target_include_directories(plait_dependencies SYSTEM INTERFACE
-  ${LLVM_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR} ${JSON_INCLUDE_DIR}
-  ${RE2_INCLUDE_DIR})
+  ${LLVM_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR} ${JSON_INCLUDE_DIR})
 target_link_libraries(plait_dependencies INTERFACE
-  plait_fmt ${llvm_libraries} ${MINIZIP_LIBRARY} ${RE2_LIBRARY} ZLIB::ZLIB Threads::Threads
+  plait_fmt ${llvm_libraries} ${MINIZIP_LIBRARY} ${PCRE2_LIBRARY} ZLIB::ZLIB Threads::Threads
   ${CMAKE_DL_LIBS})

@@ -1,7 +1,5 @@
 #include "base/text.h"
 
-#include <re2/re2.h>
-
 #include <climits>
 #include <clocale>
 #include <cwchar>
@@ -12,6 +10,7 @@
 #include "onnx/operators.h"
 #include "onnx/operators/ngrams.h"
 #include "onnx/operators/operands.h"
+#include "onnx/operators/regular_expression.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
@@ -183,19 +182,18 @@ Results translate_string_split(Call& call) {
 
 void match_strings(std::span<const Array> inputs, std::span<const Array> outputs,
                    const plait::Attributes& settings) {
-  const RE2 pattern(std::get<std::string>(settings.at("pattern")), RE2::Quiet);
+  RegularExpression pattern(std::get<std::string>(settings.at("pattern")));
   auto* matches = reinterpret_cast<bool*>(outputs[0].data());
   for (int64_t n = 0, size = inputs[0].size(); n < size; ++n) {
-    matches[n] = RE2::FullMatch(string_at(inputs[0], n), pattern);
+    matches[n] = pattern.matches(string_at(inputs[0], n));
   }
 }
 
 Results translate_regex_full_match(Call& call) {
   const Tensor& x = string_input(call, 0);
   const auto pattern = call.required<std::string>("pattern");
-  if (const RE2 parsed(pattern, RE2::Quiet); !parsed.ok()) {
-    fail<FormatError>("the pattern {} is not valid: {}", quote(pattern), quote(parsed.error()));
-  }
+  // A bad pattern is refused now, rather than on each call.
+  const RegularExpression checked(pattern);
   return call_host("match_strings", match_strings, {x}, {{DType::Bool, shape_of(x)}},
                    {{"pattern", pattern}});
 }
