@@ -77,7 +77,9 @@ Results translate_dft(Call& call) {
 }
 
 Results translate_stft(Call& call) {
-  Tensor x = signal_input(call);
+  // PyTorch exports a real signal without its last axis, and ONNX Runtime takes it so.
+  const Tensor& given = float_input(call);
+  Tensor x = rank_of(given) == 2 ? cast(given, arithmetic_type(given.dtype())) : signal_input(call);
   if (rank_of(x) != 2) {
     fail<ArgumentError>("expected [batch, length, 1 or 2], got {}", type_of(call.input(0)));
   }
