@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "base/narrow_types.h"
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "ops/creation.h"
@@ -157,7 +158,7 @@ std::pair<Tensor, Tensor> ops::pool_maxima(const Tensor& x, const Pool& pool,
   if (!is_float(x.dtype()) && !is_integer(x.dtype())) {
     fail<ArgumentError>("{}: expected real numbers, got {}", name, type_of(x));
   }
-  const Tensor operand = x.dtype() == DType::Int4 ? cast(x, DType::Int8) : x;
+  const Tensor operand = cast(x, unpacked_type(x.dtype()));
   const Tensors results = composite(
       "max_pool", joined(to_attributes(pool.window), {static_cast<int64_t>(pool.fit)}), {operand},
       [&](const Tensors& operands) { return find_maxima(operands[0], pool); }, {}, route_to_maxima);
