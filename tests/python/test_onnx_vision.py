@@ -146,6 +146,17 @@ def test_auto_pad_neither_crops_nor_overhangs(operator, attributes):
     assert y.tolist() == [[[0, 4]]]
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_other_element_is_read_in_whole_vectors_and_tails(dtype):
+    node = Node(
+        "MaxPool", normal(1, 1, 1, dtype=dtype), kernel_shape=[1], strides=[2], symbolic=True
+    )
+    model = load(node.model)
+    for length in range(1, 70):
+        x = normal(1, 2, length, dtype=dtype)
+        np.testing.assert_array_equal(np.asarray(model({"x0": x})["y0"]), x[..., ::2])
+
+
 def test_max_pool_propagates_nan():
     x = floats(1, np.nan, 3, 2, -np.inf, -np.inf).reshape(1, 1, 6)
     y, places = Node("MaxPool", x, kernel_shape=[2], strides=[2], outputs=2).plait()

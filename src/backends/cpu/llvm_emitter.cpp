@@ -362,6 +362,27 @@ class Emitter {
     return ir_.CreateSelect(lane(place.mask, n), lane_pointer(place, n), dummy_);
   }
 
+  /// Every other element, picked from two vectors. They overlap by one, so that the second ends on
+  /// the last element that is wanted.
+  Value* load_alternate(const Place& place, llvm::Type* type, int lanes) {
+    const auto half = [&](int which) -> Value* {
+      Value* start =
+          ir_.CreateGEP(place.element, place.start, ir_.getInt64(which == 1 ? lanes - 1 : 0));
+      if (place.mask == nullptr) return ir_.CreateAlignedLoad(type, start, place.alignment);
+      const std::vector<int> spread = map_each(sequence(0, lanes), [&](int n) {
+        return n % 2 == which ? (which * lanes + n) / 2 : lanes;
+      });
+      Value* none = llvm::Constant::getNullValue(place.mask->getType());
+      return ir_.CreateMaskedLoad(type, start, place.alignment,
+                                  ir_.CreateShuffleVector(place.mask, none, spread),
+                                  llvm::Constant::getNullValue(type));
+    };
+    Value* low = half(0);
+    return ir_.CreateShuffleVector(low, half(1), map_each(sequence(0, lanes), [&](int n) {
+                                     return 2 * n + (2 * n < lanes ? 0 : 1);
+                                   }));
+  }
+
   Value* load(const Instruction& access) {
     const Place place = place_of(access, 3);
     llvm::Type* type = type_of(access.type);
@@ -371,6 +392,10 @@ class Emitter {
     }
     if (place.is_contiguous && access.type.lanes > 1) {
       return ir_.CreateMaskedLoad(type, place.start, place.alignment, place.mask, zeros);
+    }
+    if (!place.start->getType()->isVectorTy() && place.stride == ir_.getInt64(2) &&
+        access.type.lanes > 2 && byte_width(access.type.dtype) >= 4) {
+      return load_alternate(place, type, access.type.lanes);
     }
     Value* gathered = build_lanes(access.type, [&](int n) {
       return ir_.CreateAlignedLoad(place.element, safe_lane_pointer(place, n), place.alignment);
