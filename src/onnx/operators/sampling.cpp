@@ -130,6 +130,18 @@ Expr bind_longest(const Tensor& lengths, const Expr& limit) {
   return bind_size(reshape(maximum(minimum(longest, size_value(limit)), 1), {}));
 }
 
+/// One tap for each element, from weighted taps that lie within `span` elements of an axis of
+/// `size`.
+RegionTaps merge_region_taps(const Tensor& places, const Tensor& weights, const Expr& span,
+                             const Expr& size) {
+  const Tensor first = min_over(where(places < 0, size_value(size), places), {1});
+  const Tensor elements = first + positions({span, 1}, 0);
+  const Tensor shares =
+      where(expand_dims(places, 1) == expand_dims(elements, 2), expand_dims(weights, 1), 0);
+  return {where(elements <= max_over(places, {1}), elements, -1),
+          squeeze(sum_over(shares, {2}), 2)};
+}
+
 /// One axis of RoiAlign. `start` and `extent` of the regions are [regions, 1, 1].
 struct AlignedBins {
   AlignedBins(Tensor origin, const Tensor& extent, int64_t bin_count, int64_t sampling_ratio)
@@ -157,8 +169,11 @@ struct AlignedBins {
     if (is_average) is_zero = is_zero | (sample >= samples);
     const Tensor inside = clip(coordinate, 0, length - 1);
     const Tensor place = floor(inside) + numbered(modulo(at[1], 2));
-    return {where(is_zero, -1, clamp_onto_axis(place, size)),
-            InterpolationFilter().weight(place - inside)};
+    const Tensor places = where(is_zero, -1, clamp_onto_axis(place, size));
+    const Tensor weights = InterpolationFilter().weight(place - inside);
+    // They are also at most one element apart, so that neighbours share a tap.
+    if (ratio <= 0 && is_average) return merge_region_taps(places, weights, slots + 2, size);
+    return {places, weights};
   }
 
   Tensor start;
