@@ -51,7 +51,7 @@ Tensor without_wrapping(const Tensor& places, const Expr& size) {
   return where(whole < 0, ops::size_value(size), whole);
 }
 
-Tensor checked_below(const Tensor& values, const Expr& limit) {
+Tensor integers_below(const Tensor& values, const Expr& limit) {
   return take(ops::positions({limit}, 0), without_wrapping(values, limit), 0);
 }
 

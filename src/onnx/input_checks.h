@@ -25,6 +25,6 @@ Expr changing_size(const Call& call, int position);
 Tensor without_wrapping(const Tensor& places, const Expr& size);
 
 /// Integers as int64. One outside [0, limit) is an error when the model runs.
-Tensor checked_below(const Tensor& values, const Expr& limit);
+Tensor integers_below(const Tensor& values, const Expr& limit);
 
 }  // namespace plait::onnx

@@ -29,7 +29,7 @@ NamedActivation NamedActivation::called(std::string_view name) {
   };
   std::string key(name);
   for (char& letter : key) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
   }
   const auto found = functions.find(key);
   if (found == functions.end()) {

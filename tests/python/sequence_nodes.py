@@ -42,10 +42,11 @@ def outputs_of(model, node):
     return [np.asarray(y) for y in model(node.feed).values()]
 
 
-def check_one_compile(nodes, axes, oracle="onnxruntime", **tolerances):
-    """The nodes differ only in their data and in the sizes of `axes`. Gives the loaded model."""
+def check_one_compile(nodes, axes, oracle="onnxruntime", wrong_guesses=0, **tolerances):
+    """The nodes differ only in their data and in the sizes of `axes`. Gives the loaded model.
+    A wrong guess about sizes costs one more compile, at load."""
     model = load(with_open_axes(nodes[0], axes).model)
     for node in nodes:
         assert_same(outputs_of(model, node), getattr(node, oracle)(), **tolerances)
-    assert model.compile_count == 1
+    assert model.compile_count == 1 + wrong_guesses
     return model

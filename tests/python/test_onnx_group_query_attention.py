@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from onnx_nodes import Node, assert_same
 from sequence_nodes import (
     EVERYTHING,
@@ -13,7 +14,7 @@ from sequence_nodes import (
     outputs_of,
     with_open_axes,
 )
-from support import kernels, load
+from support import declare, kernels, load
 
 import plait
 
@@ -68,11 +69,12 @@ CASES = [
     ((), {}),
     (("packed", "rotary"), {"local_window_size": 4, "softcap": 2.0}),
     (("rotary", "ids", "bias"), {"rotary_interleaved": 1, "scale": 0.1}),
+    ((), {"local_window_size": 5}),
     (("sink", "bias"), {"local_window_size": 9}),
     ((), {"smooth_softmax": 1, "causal": 0}),
 ]
 if EVERYTHING:
-    CASES = list(itertools.product(*zip(*CASES, strict=True)))
+    CASES = list(itertools.product(dict(CASES), [attributes for _, attributes in CASES]))
 
 
 @pytest.mark.parametrize(("features", "attributes"), CASES)
@@ -80,6 +82,22 @@ def test_one_compile_serves_a_whole_generation(features, attributes):
     nodes = [step(*sizes, features, **attributes) for sizes in STEPS]
     model = check_one_compile(nodes, OPEN)
     assert kernels(model, nodes[0].feed).count("attention") == 1
+
+
+def test_a_total_length_from_the_shape_of_a_mask_is_a_formula():
+    def generated(length, past):
+        node = step(length, past, [past + length], ["rotary"])
+        graph = node.model.graph
+        graph.input.remove(next(x for x in graph.input if x.name == "x6"))
+        graph.input.append(declare("x99", np.int64, [1, "total"]))
+        graph.node.insert(0, helper.make_node("Shape", ["x99"], ["size"], start=1))
+        graph.node.insert(1, helper.make_node("Cast", ["size"], ["x6"], to=TensorProto.INT32))
+        node.feed["x99"] = np.ones((1, node.feed.pop("x6")), np.int64)
+        return node
+
+    nodes = [generated(*sizes) for sizes in [(6, 0), (1, 6), (1, 7)]]
+    model = check_one_compile(nodes, OPEN)
+    assert "host: bind" not in model.explain(nodes[0].feed)
 
 
 def test_without_a_past():
@@ -101,8 +119,9 @@ def test_the_unused_part_of_a_buffer_may_hold_nan():
 
 @pytest.mark.parametrize("mode", [1, 2])
 def test_scores_as_an_output(mode):
-    node = step(3, 9, [7], ["sink"], 4, qk_output=mode, softcap=2.0, local_window_size=4)
-    assert_same(node.plait(), node.onnxruntime())
+    for features, cap in [(["sink"], 2.0), (["bias"], 0.0)]:
+        node = step(3, 9, [7], features, 4, qk_output=mode, softcap=cap, local_window_size=4)
+        assert_same(node.plait(), node.onnxruntime())
 
 
 def test_padded_chunks():
@@ -115,7 +134,7 @@ def test_padded_chunks():
 
 @pytest.mark.parametrize("capacity", [4, 7])
 def test_a_windowed_cache_evicts_its_oldest_rows(capacity):
-    sizes = [(3, [3, 1]), (11, [11]), (1, [4, 5, 8, 9, 12, 13]), (9, [21])]
+    sizes = [(3, [3, 3]), (11, [11]), (1, [4, 5, 8, 9, 12, 13]), (9, [21])]
     options = {"sliding_window_cache": 1, "local_window_size": 4}
     nodes = [step(length, capacity, ends, ["rotary", "bias"], **options) for length, ends in sizes]
     model = load(with_open_axes(nodes[0], OPEN).model)
@@ -179,8 +198,8 @@ def test_half_precision():
     [
         ({"last": integers(3)}, "out of range"),
         ({"last": integers(-1)}, "out of range"),
-        ({"total": np.int32(9)}, "."),
-        ({"total": np.int32(-1)}, "."),
+        ({"total": np.int32(9)}, "came out as 9"),
+        ({"total": np.int32(-1)}, "negative"),
         ({"kv_num_heads": 0}, "kv_num_heads"),
         ({"num_heads": 3}, "does not divide"),
         ({"past_value": None}, "together"),

@@ -5,7 +5,14 @@ import itertools
 import numpy as np
 import pytest
 from onnx_nodes import Node, assert_same
-from sequence_nodes import EVERYTHING, check_one_compile, floats, integers, with_float_output
+from sequence_nodes import (
+    EVERYTHING,
+    check_one_compile,
+    floats,
+    integers,
+    with_float_output,
+    with_open_axes,
+)
 from support import kernels
 
 import plait
@@ -67,7 +74,7 @@ def test_attention_with_a_past(form, unidirectional, filter_value, has_bias):
         for node in nodes:
             node.model.graph.node[0].input[4] = ""
     axes = {0: "batch length", 3: MASK_AXES[form], 4: ". batch . past", 5: ". . length total"}
-    model = check_one_compile(nodes, axes)
+    model = check_one_compile(nodes, axes, wrong_guesses=MASK_AXES[form] == "entries")
     assert kernels(model, nodes[0].feed).count("attention") == 1
 
 
@@ -83,6 +90,14 @@ def test_attention_with_wider_values_a_scale_and_the_default_filter():
     assert_same([actual[0]], [expected[0]])
     # Beside -10000, float32 resolves a thousandth.
     assert_same([actual[1]], [expected[1]], atol=2e-3)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (2, 0)])
+def test_attention_on_nothing(shape):
+    inputs = floats(*shape, 10), floats(10, 48), floats(48), np.ones(shape, np.int32)
+    node = Node("com.microsoft::Attention", *inputs, outputs=2, num_heads=2, unidirectional=1)
+    results = with_open_axes(node, {0: "batch length", 3: "batch length"}).plait()
+    assert [y.shape for y in results] == [(*shape, 16), (2, shape[0], 2, shape[1], 8)]
 
 
 def test_a_mask_of_one_column_hides_nothing():
@@ -176,7 +191,8 @@ def test_multi_head_attention_with_a_past(form, unidirectional, filter_value, ha
         for batch, length, past in [(3, 19, 0), (2, 1, 19), (2, 70, 3)]
     ]
     axes = dict.fromkeys([0, 1, 2], "batch length") | dict.fromkeys([6, 7], "batch . past")
-    model = check_one_compile(nodes, axes | {4: MASK_AXES[form], 5: "batch . length total"})
+    axes |= {4: MASK_AXES[form], 5: "batch . length total"}
+    model = check_one_compile(nodes, axes, wrong_guesses=MASK_AXES[form] == "entries")
     assert kernels(model, nodes[0].feed).count("attention") == 1
 
 
@@ -227,7 +243,7 @@ def rotary_embedding(*inputs, **attributes):
     [
         (3, 4, True, {}),
         (3, 2, False, {"num_heads": 3, "rotary_embedding_dim": 4, "interleaved": 1}),
-        (4, 4, True, {"num_heads": 3, "rotary_embedding_dim": 4}),
+        (4, 2, True, {"num_heads": 3, "rotary_embedding_dim": 4}),
         (4, 4, False, {"interleaved": 1, "scale": 2.0}),
     ],
 )

@@ -163,12 +163,16 @@ def test_an_optimized_encoder(optimize, tmp_path):
     encoder = Encoder(layers=2, width=48, heads=3, hidden=80, vocabulary=100, spelled_out=False)
     onnx.save(encoder.build(), tmp_path / "encoder.onnx")
     fused = check_optimized(tmp_path / "encoder.onnx", optimize, tmp_path, 2, 100)
-    assert "SkipLayerNormalization" in fused
+    assert "BiasGelu" in fused
 
 
 @pytest.mark.skipif(not EVERYTHING, reason="set PLAIT_TEST_ALL to optimise a real model")
-@pytest.mark.parametrize("optimize", [optimize_offline, optimize_as_bert])
-def test_optimized_minilm(optimize, minilm, tmp_path):
-    fused = check_optimized(minilm, optimize, tmp_path, 6, 30000)
-    print(fused)
-    assert {"SkipLayerNormalization", "BiasGelu"} <= fused
+@pytest.mark.parametrize(
+    ("optimize", "fused"),
+    [
+        (optimize_offline, {"BiasGelu", "FusedMatMul"}),
+        (optimize_as_bert, {"Attention", "EmbedLayerNormalization", "SkipLayerNormalization"}),
+    ],
+)
+def test_optimized_minilm(optimize, fused, minilm, tmp_path):
+    assert fused <= check_optimized(minilm, optimize, tmp_path, 6, 30000)

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import helper
 from onnx_nodes import Node, assert_same
 from sequence_nodes import (
     EVERYTHING,
@@ -14,7 +14,7 @@ from sequence_nodes import (
     outputs_of,
     with_open_axes,
 )
-from support import kernels, load
+from support import declare, kernels, load
 
 import plait
 
@@ -256,6 +256,13 @@ def test_tensor_scatter_takes_its_places_at_run_time(mode):
     check_one_compile(nodes, {1: ". . length"}, "reference")
 
 
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.float16, np.complex64])
+def test_tensor_scatter_moves_any_element_type(dtype):
+    cache, update = np.zeros((2, 4, 3), dtype), np.arange(12).reshape(2, 2, 3).astype(dtype)
+    node = Node("TensorScatter", cache, update, np.array([2, 1]), opset=24)
+    np.testing.assert_array_equal(node.plait()[0], node.reference()[0], strict=True)
+
+
 @pytest.mark.parametrize("start", [-1, 3])
 def test_tensor_scatter_refuses_to_write_outside_the_cache(start):
     node = Node("TensorScatter", floats(1, 4, 2), floats(1, 2, 2), np.array([start]), opset=24)
@@ -263,10 +270,9 @@ def test_tensor_scatter_refuses_to_write_outside_the_cache(start):
         node.plait()
 
 
-def modifier(operator, **attributes):
-    value = lambda name: helper.make_tensor_value_info(name, TensorProto.FLOAT, None)  # noqa: E731
-    node = helper.make_node(operator, ["before"], ["after"], **attributes)
-    return helper.make_graph([node], operator, [value("before")], [value("after")])
+def modifier(operator):
+    before, after = (declare(name, np.float32, None) for name in ("x", "y"))
+    return helper.make_graph([helper.make_node(operator, ["x"], ["y"])], "graph", [before], [after])
 
 
 def flex_attention(**attributes):

@@ -147,7 +147,7 @@ Tensor follow_beams(const Call& call, const Tensor& cache, const Expr& past) {
       !assume_at_least(shape_of(table)[2], past)) {
     fail<ArgumentError>("{} does not name a beam for each of {}", type_of(table), type_of(cache));
   }
-  const Tensor chosen = checked_below(narrow(table, 2, 0, past), beams) +
+  const Tensor chosen = integers_below(narrow(table, 2, 0, past), beams) +
                         positions({shape_of(table)[0], 1, 1}, 0) * size_value(beams);
   const Tensor earlier =
       take_along_axis(narrow(cache, 2, 0, past), reshape(chosen, {shape[0], 1, past, 1}), 0);
@@ -192,16 +192,12 @@ Results translate_microsoft_rotary_embedding(Call& call) {
       rank_of(call.input(1)) < 2
           ? as_int64(reshape(call.input(1), {}), "position_ids") + positions({shape[2]}, 0)
           : input_of_shape(call, 1, {shape[0], shape[2]});
-  // The tables may be as wide as a whole head would need.
-  const Expr pairs = floor_divide(rotated, 2);
-  if (!assume_at_least(pairs, 0) ||
-      !(assume_equal(table[1], pairs) ||
-        (assume_equal(table[1] * 2, shape[3]) && assume_at_least(table[1], pairs)))) {
+  // Its schema also allows a wider table, but ONNX Runtime then reads across the rows.
+  if (!assume_equal(table[1] * 2, rotated)) {
     fail<ArgumentError>("{} is no table for {} features", type_of(call.input(2)), rotated);
   }
   const auto rows = [&](int position) {
-    return take(narrow(input_of_shape(call, position, table), 1, 0, pairs),
-                without_wrapping(places, table[0]), 0);
+    return take(input_of_shape(call, position, table), without_wrapping(places, table[0]), 0);
   };
   const Tensor result = rotate_heads(x, rows(2), rows(3), rotated, call.flag("interleaved"));
   return rank_of(call.input(0)) == 3 ? join_heads(result) : result;

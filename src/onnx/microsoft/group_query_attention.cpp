@@ -51,8 +51,9 @@ struct GroupQueryScoring {
     const Tensor row = iota(shape, at[3] - (has_sink ? 1 : 0));
     const Tensor narrow_row = cast(row, DType::Int32);
     Tensor is_seen = logical_and(extras[0] <= narrow_row, narrow_row < extras[1]);
-    // To ONNX Runtime's kernel the lowest finite bias is a mask, and a row of them gives zeros.
-    if (has_bias) is_seen = logical_and(is_seen, extras[2] != std::numeric_limits<float>::lowest());
+    if (has_bias && is_plain) {
+      is_seen = logical_and(is_seen, extras[2] != std::numeric_limits<float>::lowest());
+    }
     Tensor scores = where(is_seen, unmasked(products, extras), -infinity);
     if (has_sink) scores = where(narrow_row < 0, extras.back(), scores);
     if (!lead) return scores;
@@ -69,6 +70,10 @@ struct GroupQueryScoring {
   double cap;
   bool has_bias;
   bool has_sink;
+  /// ONNX Runtime has a kernel of its own for plain causal attention, which differs in two corners.
+  /// The lowest finite bias hides a key, so that a row of them gives zeros. And the window of a
+  /// query that is padding moves on past the last key.
+  bool is_plain;
   /// How far the last row that a query sees can lie beyond its own number.
   std::optional<Expr> lead;
 };
@@ -97,28 +102,23 @@ class GroupQueryAttention {
         cached(key_, PastKeyInput, KeyScaleInput, "k_quant_type", bits);
     const auto [values, present_values] =
         cached(value_, PastValueInput, ValueScaleInput, "v_quant_type", bits);
-    const bool has_sink = call_.flag("smooth_softmax") || call_.has_input(HeadSinkInput);
-    const double stated = call_.real("scale", 0);
-    GroupQueryScoring scoring{stated != 0 ? stated : score_scale(query_, {}),
-                              call_.real("softcap", 0),
-                              call_.has_input(ScoreBiasInput),
-                              has_sink,
-                              {}};
-    if (is_causal_ && !query_lengths_) scoring.lead = maximum(layout_.keys - length_, 0);
+    const int64_t score_mode = call_.integer("qk_output", 0);
+    const GroupQueryScoring scoring = choose_scoring(score_mode != 0);
 
     const Tensor query = computed_floats(query_);
     const auto with_sink = [&](const Tensor& x, int axis) {
-      return has_sink ? pad_axis(x, axis, 1, 0, scalar_like(x, 0)) : x;
+      return scoring.has_sink ? pad_axis(x, axis, 1, 0, scalar_like(x, 0)) : x;
     };
     const auto shared = [&](const Tensor& x) {
       return repeat_heads(with_sink(cast(x, query.dtype()), 2), shape_of(query)[1]);
     };
-    AttentionOperands operands{query, swapaxes(shared(keys), 2, 3), shared(values), visible_rows()};
+    AttentionOperands operands{query, swapaxes(shared(keys), 2, 3), shared(values),
+                               visible_rows(scoring)};
     if (scoring.has_bias) operands.extras.push_back(with_sink(cast(bias(), query.dtype()), 3));
-    if (has_sink) operands.extras.push_back(cast(sinks(), query.dtype()));
+    if (scoring.has_sink) operands.extras.push_back(cast(sinks(), query.dtype()));
     const Tensor mixed = attention(operands, scoring, UndefinedRow::ZeroIfMasked);
     return joined({cast(join_heads(mixed), query_.dtype()), present_keys, present_values},
-                  requested_scores(operands, scoring));
+                  requested_scores(score_mode, operands, scoring));
   }
 
  private:
@@ -143,7 +143,7 @@ class GroupQueryAttention {
   }
 
   Tensor per_sequence(int position, const Expr& limit) const {
-    return checked_below(reshape(call_.input(position), {batch_, 1, 1, 1}), limit);
+    return integers_below(reshape(call_.input(position), {batch_, 1, 1, 1}), limit);
   }
 
   void take_lengths() {
@@ -237,11 +237,26 @@ class GroupQueryAttention {
     return {coding.decode(narrow(extended, 2, 0, layout_.keys)), layout_.hand_on(extended)};
   }
 
+  GroupQueryScoring choose_scoring(bool gives_scores) {
+    const double stated = call_.real("scale", 0);
+    const double cap = call_.real("softcap", 0);
+    const bool has_sink = call_.flag("smooth_softmax") || call_.has_input(HeadSinkInput);
+    std::optional<Expr> lead;
+    if (is_causal_ && !query_lengths_) lead = maximum(layout_.keys - length_, 0);
+    return {.factor = stated != 0 ? stated : score_scale(query_, {}),
+            .cap = cap,
+            .has_bias = call_.has_input(ScoreBiasInput),
+            .has_sink = has_sink,
+            .is_plain = is_causal_ && cap == 0 && !has_sink && !gives_scores,
+            .lead = lead};
+  }
+
   /// As int32, of which a vector holds as many as of scores.
-  Tensors visible_rows() const {
+  Tensors visible_rows(const GroupQueryScoring& scoring) const {
     const Tensor next = query_positions() - layout_.origin + 1;
-    const Tensor first = window_ >= 0 ? maximum(next - window_, 0) : size_value(0);
     const Tensor end = is_causal_ ? minimum(next, layout_.used) : layout_.used;
+    const Tensor first =
+        window_ >= 0 ? maximum((scoring.is_plain ? next : end) - window_, 0) : size_value(0);
     return {cast(first, DType::Int32), cast(end, DType::Int32)};
   }
 
@@ -261,8 +276,8 @@ class GroupQueryAttention {
   }
 
   /// The fourth output, if it is asked for. It has zeros for hidden keys.
-  Tensors requested_scores(const AttentionOperands& operands, const GroupQueryScoring& scoring) {
-    const int64_t mode = call_.integer("qk_output", 0);
+  Tensors requested_scores(int64_t mode, const AttentionOperands& operands,
+                           const GroupQueryScoring& scoring) const {
     if (mode == 0) return {};
     if (mode != 1 && mode != 2) fail<FormatError>("there is no qk_output {}", mode);
     if (is_windowed_) throw UnsupportedError("a windowed cache has no scores for all positions");

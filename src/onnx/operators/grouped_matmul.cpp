@@ -56,13 +56,13 @@ struct GroupTiles {
 
 Results translate_grouped_matmul(Call& call) {
   const Tensor x = input_of_rank(call, 0, 2);
-  const Tensor stored = input_of_rank(call, 1, 3);
-  if (!is_float(x.dtype()) || stored.dtype() != x.dtype()) {
-    fail<ArgumentError>("expected floats of one type: {} and {}", type_of(x), type_of(stored));
+  const Tensor weights = input_of_rank(call, 1, 3);
+  if (!is_float(x.dtype()) || weights.dtype() != x.dtype()) {
+    fail<ArgumentError>("expected floats of one type: {} and {}", type_of(x), type_of(weights));
   }
-  const Tensor weights = call.flag("transB") ? matrix_transpose(stored) : stored;
+  const bool is_transposed = call.flag("transB");
   const Expr& groups = shape_of(weights)[0];
-  const Expr& width = shape_of(weights)[2];
+  const Expr& width = shape_of(weights)[is_transposed ? 1 : 2];
   const Shape selections{shape_of(x)[0], shape_of(input_of_rank(call, 2, 2))[1]};
   const Tensor choices = without_wrapping(flatten(input_of_shape(call, 2, selections)), groups);
 
@@ -70,8 +70,10 @@ Results translate_grouped_matmul(Call& call) {
   const Tensor rows = tiles.arranged(flatten(positions(selections, 0)));
   const Tensor owners = squeeze(narrow(tiles.arranged(choices), 1, 0, 1), 1);
   const auto multiply_tile = [&](const Tensor& tile, const Tensors& /*state*/) -> Tensors {
+    // Transposed outside the loop, all the groups would be copied on each call.
+    const Tensor matrix = computed_floats(take(weights, take(owners, tile, 0), 0));
     return {matmul(computed_floats(take(x, take(rows, tile, 0), 0)),
-                   computed_floats(take(weights, take(owners, tile, 0), 0)))};
+                   is_transposed ? matrix_transpose(matrix) : matrix)};
   };
   const Tensor products = repeat_rounds(tiles.number, {}, multiply_tile)[0];
   Tensor result = take(flatten(products, 0, 1), tiles.slots, 0);

@@ -122,12 +122,10 @@ std::vector<NamedActivation> recurrent_activations(Call& call, const RecurrentKi
   std::vector<NamedActivation> functions = map_each(names, NamedActivation::called);
   const auto hand_out = [&](std::string_view name, std::optional<double> NamedActivation::* field) {
     const auto values = call.find<std::vector<double>>(name).value_or(std::vector<double>());
-    // Only the functions that take a value use one up, but an RNN may list one for each.
-    const bool has_one_each = kind.gates == 1 && count(values) == needed;
+    // Only the functions that take a value use one up.
     int next = 0;
     for (NamedActivation& function : functions) {
-      if (next < count(values) && (function.*field || has_one_each))
-        function.*field = values[next++];
+      if (next < count(values) && function.*field) function.*field = values[next++];
     }
   };
   hand_out("activation_alpha", &NamedActivation::alpha);
@@ -157,7 +155,7 @@ class RecurrentLayer {
     }
     if (limit_ && !(*limit_ >= 0)) fail<FormatError>("cannot clip to {}", *limit_);
     if (call.has_input(4)) {
-      lengths_ = expand_dims(checked_below(input_of_shape(call, 4, {batch_}), steps_ + 1), 1);
+      lengths_ = expand_dims(integers_below(input_of_shape(call, 4, {batch_}), steps_ + 1), 1);
     }
   }
 
