@@ -31,10 +31,15 @@ DROPOUT = [
 ]
 
 # The expected values are rounded to a half type after each step, where Plait stays in float32.
-ROUNDED_AT_EACH_STEP = []
+ROUNDED_AT_EACH_STEP = ["test_attention_4d_causal_fp16_expanded"]
 
 # These spell out log(sum(exp(x))), which as written cannot give LogSoftmax's answer.
-NOT_WHAT_THEY_SPELL = []
+NOT_WHAT_THEY_SPELL = [
+    f"test_logsoftmax_small_log_probability_{dtype}_axis_{axis}_expanded{version}"
+    for dtype in ("float16", "float32", "float64")
+    for axis in (-1, 0, 1)
+    for version in ("", "_ver18")
+]
 
 LISTED = {*REFUSED, *BERNOULLI, *DROPOUT, *ROUNDED_AT_EACH_STEP, *NOT_WHAT_THEY_SPELL}
 QUICK_LIGHT_MODELS = ["test_shufflenet", "test_squeezenet"]
