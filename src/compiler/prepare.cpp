@@ -19,14 +19,31 @@ Weight* weight_of(const Tensor& tensor) {
   return stored != nullptr ? stored->weight.get() : nullptr;
 }
 
+/// Those that are no larger than what they show.
+TensorSet views_for_host_steps(const Function& function) {
+  TensorSet views;
+  for (const Node* node : topological_order(function.outputs)) {
+    if (!is_host_step(*node)) continue;
+    for (const Tensor& operand : node->inputs) {
+      if (as<Reindex>(operand) == nullptr) continue;
+      const Expr saving = element_count(shape_of(input_of(operand))) - element_count(shape_of(operand));
+      if (is_nonnegative(saving)) views.insert(operand);
+    }
+  }
+  return views;
+}
+
 /// The values that depend only on weights and that the rest of the graph reads. Views cost nothing
-/// and may be much larger than what they show, so the search goes on through them.
+/// and may be much larger than what they show, so the search goes on through them, unless a host
+/// step would need them in memory on every call.
 Tensors find_prepared_values(const Function& function) {
   const TensorSet fixed = independent_of_inputs(function);
   Tensors found;
   TensorSet seen;
+  const TensorSet stored = views_for_host_steps(function);
   topological_order(function.outputs, [&](const Tensor& tensor) {
-    if (!fixed.contains(tensor) || as<Reindex>(tensor) != nullptr) return false;
+    if (!fixed.contains(tensor)) return false;
+    if (as<Reindex>(tensor) != nullptr && !stored.contains(tensor)) return false;
     // Counting is cheaper than reading the counts.
     if (is_map(tensor, MapOp::Cast) && as<Iota>(input_of(tensor)) != nullptr) return false;
     if (!Node::of(tensor).inputs.empty() && seen.insert(tensor).second) found.push_back(tensor);

@@ -3,6 +3,7 @@
 #include "onnx/input_checks.h"
 #include "onnx/named_activations.h"
 #include "onnx/operators.h"
+#include "onnx/operators/convolution.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
@@ -150,6 +151,19 @@ Results translate_fused_gemm(Call& call) {
   return cast(activation(result), call.input(0).dtype());
 }
 
+Results translate_fused_conv(Call& call) {
+  Tensor result = convolve(call, call.input(0), call.input(1), call.optional_input(2));
+  if (call.has_input(3)) result += broadcast_to(call.input(3), shape_of(result));
+  const std::optional<std::string> name = call.find<std::string>("activation");
+  const auto parameters = call.find<std::vector<double>>("activation_params").value_or(std::vector<double>());
+  if (!name) return result;
+  if (*name == "Clip" && parameters.size() == 2) return clip(result, parameters[0], parameters[1]);
+  NamedActivation activation = NamedActivation::called(*name);
+  if (!parameters.empty()) activation.alpha = parameters[0];
+  if (parameters.size() > 1) activation.beta = parameters[1];
+  return activation(result);
+}
+
 }  // namespace
 
 OperatorTable microsoft_layer_operators() {
@@ -160,6 +174,7 @@ OperatorTable microsoft_layer_operators() {
       {"com.microsoft::BiasSplitGelu", translate_bias_split_gelu},
       {"com.microsoft::EmbedLayerNormalization", translate_embed_layer_norm},
       {"com.microsoft::FastGelu", biased_gelu("tanh")},
+      {"com.microsoft::FusedConv", translate_fused_conv},
       {"com.microsoft::FusedGemm", translate_fused_gemm},
       {"com.microsoft::FusedMatMul", translate_fused_matmul},
       {"com.microsoft::Gelu", translate_microsoft_gelu},

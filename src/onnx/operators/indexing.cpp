@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "graph/staging.h"
 #include "onnx/element_types.h"
+#include "onnx/input_checks.h"
 #include "onnx/operators.h"
 #include "onnx/operators/operands.h"
 #include "onnx/operators/ranking.h"
@@ -131,7 +132,7 @@ Results translate_reverse_sequence(Call& call) {
   const Shape& shape = shape_of(x);
   check_shape(call.input(1), {shape[batch_axis]}, "reverse_sequence", "sequence_lens");
   const Shape grid = joined(part(shape, 0, 2), Shape(count(shape) - 2, 1));
-  const Tensor lengths = reindex(checked_below(call.input(1), shape[time_axis] + 1), grid,
+  const Tensor lengths = reindex(integers_below(call.input(1), shape[time_axis] + 1), grid,
                                  {identity_indices(grid)[batch_axis]});
   const Tensor step = positions(grid, time_axis);
   return take_along_axis(x, where(step < lengths, lengths - 1 - step, step), time_axis);

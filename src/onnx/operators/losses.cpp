@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "onnx/input_checks.h"
 #include "onnx/operators.h"
 #include "onnx/operators/operands.h"
 #include "ops/creation.h"
@@ -28,7 +29,7 @@ Tensor likelihood_loss(Call& call, const Tensor& log_probabilities) {
   const Tensor given = as_int64(call.input(1), "loss");
   const std::optional<int64_t> ignored = call.find<int64_t>("ignore_index");
   const Tensor is_counted = ignored ? given != *ignored : full(shape, true);
-  const Tensor target = checked_below(where(is_counted, given, 0), classes);
+  const Tensor target = integers_below(where(is_counted, given, 0), classes);
 
   Tensor losses = -squeeze(take_along_axis(log_probabilities, expand_dims(target, 1), 1), 1);
   Tensor weights = ones(shape, losses.dtype());

@@ -12,9 +12,6 @@ const Tensor& float_input(const Call& call);
 /// Runs `function` in float32 for a half type and in float64 for integers, and converts back.
 Tensor through_floats(const Tensor& x, const std::function<Tensor(const Tensor&)>& function);
 
-/// The same integers as int64. The plan fails on one that is negative or not below `limit`.
-Tensor checked_below(const Tensor& numbers, const Expr& limit);
-
 /// An input of one integer as a formula, which must be at least `lowest`.
 Expr single_size_input(const Call& call, int position, int64_t lowest);
 
