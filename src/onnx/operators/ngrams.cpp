@@ -5,6 +5,7 @@
 #include "onnx/operators/operands.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
+#include "ops/indexing.h"
 #include "ops/views.h"
 
 // Tokens become numbers, and the host walks a trie of the pool's n-grams from each of them.
@@ -31,14 +32,14 @@ NumberedTokens number_tokens(const Tensor& x, const std::vector<Token>& pool) {
 
 /// Node 0 is the root.
 struct NgramTrie {
-  void insert(std::span<const int64_t> tokens, int64_t column) {
+  void insert(std::span<const int64_t> tokens, int64_t ngram) {
     int64_t node = 0;
     for (const int64_t token : tokens) {
-      const auto [edge, is_new] = edges.try_emplace({node, token}, std::ssize(columns));
-      if (is_new) columns.push_back(-1);
+      const auto [edge, is_new] = edges.try_emplace({node, token}, std::ssize(ngrams));
+      if (is_new) ngrams.push_back(-1);
       node = edge->second;
     }
-    columns[node] = column;
+    ngrams[node] = ngram;
   }
 
   /// Sorted triples of parent, token and child.
@@ -50,11 +51,11 @@ struct NgramTrie {
   }
 
   std::map<std::pair<int64_t, int64_t>, int64_t> edges;
-  /// Where the n-gram that ends in each node is counted, or -1.
-  Sizes columns = {-1};
+  /// The number of the n-gram that ends in each node, or -1.
+  Sizes ngrams = {-1};
 };
 
-NgramTrie read_ngram_trie(Call& call, const Sizes& pool, const Sizes& columns) {
+NgramTrie read_ngram_trie(Call& call, const Sizes& pool, int64_t total) {
   const auto shortest = call.required<int64_t>("min_gram_length");
   const auto longest = call.required<int64_t>("max_gram_length");
   if (shortest < 1 || longest < shortest) throw FormatError("the n-gram lengths are no range");
@@ -63,13 +64,13 @@ NgramTrie read_ngram_trie(Call& call, const Sizes& pool, const Sizes& columns) {
     throw FormatError("ngram_counts must be ascending positions in the pool");
   }
   NgramTrie trie;
-  size_t number = 0;
+  int64_t number = 0;
   for (int length = 1; length < count(starts); ++length) {
     for (int64_t start = starts[length - 1]; start < starts[length]; start += length, ++number) {
       if (start + length > starts[length]) throw FormatError("the pool has an incomplete n-gram");
-      if (number >= columns.size()) throw FormatError("ngram_indexes is too short for the pool");
+      if (number >= total) throw FormatError("ngram_indexes is too short for the pool");
       if (length < shortest || length > longest) continue;
-      trie.insert(std::span(pool).subspan(start, length), columns[number]);
+      trie.insert(std::span(pool).subspan(start, length), number);
     }
   }
   return trie;
@@ -85,7 +86,7 @@ void count_ngrams(std::span<const Array> inputs, std::span<const Array> outputs,
   using Edge = std::array<int64_t, 3>;
   const auto tokens = items_in<const int64_t>(inputs[0]);
   const auto edges = items_in<const Edge>(inputs[1]);
-  const auto columns = items_in<const int64_t>(inputs[2]);
+  const auto ngrams = items_in<const int64_t>(inputs[2]);
   const auto counts = items_in<int64_t>(outputs[0]);
   const int64_t length = inputs[0].sizes.back();
   const int64_t most_skips = std::min(std::get<int64_t>(settings.at("most_skips")), length);
@@ -99,22 +100,22 @@ void count_ngrams(std::span<const Array> inputs, std::span<const Array> outputs,
         if (edge == edges.end() || (*edge)[0] != node || (*edge)[1] != tokens[at]) break;
         node = (*edge)[2];
         // A single token is the same n-gram for any number of skips.
-        if (columns[node] < 0 || (at == first && skips > 0)) continue;
-        ++counts[row * outputs[0].sizes.back() + columns[node]];
+        if (ngrams[node] < 0 || (at == first && skips > 0)) continue;
+        ++counts[row * outputs[0].sizes.back() + ngrams[node]];
       }
     }
   }
 }
 
-/// ONNX Runtime and the reference both take a weight to belong to a column of the result.
 Tensor weigh_ngram_counts(Call& call, const Tensor& counts) {
   const std::string mode = call.choice("mode", {"TF", "IDF", "TFIDF"});
   const auto weights = call.find<std::vector<double>>("weights").value_or(std::vector<double>());
   Tensor terms = cast(mode == "IDF" ? minimum(counts, 1) : counts, DType::Float32);
   if (mode == "TF" || weights.empty()) return terms;
-  const Expr& width = shape_of(counts).back();
-  if (std::ssize(weights) < width.offset()) throw FormatError("there are too few weights");
-  return terms * cast(narrow(constant_list(weights), 0, 0, width), DType::Float32);
+  if (shape_of(counts).back() != std::ssize(weights)) {
+    throw FormatError("there must be a weight for each n-gram");
+  }
+  return terms * cast(constant_list(weights), DType::Float32);
 }
 
 }  // namespace
@@ -132,13 +133,15 @@ Results translate_tf_idf_vectorizer(Call& call) {
   }
   const auto most_skips = call.required<int64_t>("max_skip_count");
   if (most_skips < 0) throw FormatError("max_skip_count is negative");
-  const NgramTrie trie = read_ngram_trie(call, tokens.pool, columns);
+  const NgramTrie trie = read_ngram_trie(call, tokens.pool, std::ssize(columns));
   Shape shape = shape_of(x);
-  shape.back() = Expr(std::ranges::max(columns)) + 1;
+  shape.back() = std::ssize(columns);
   const Tensor counts = call_host("count_ngrams", count_ngrams,
-                                  {tokens.input, trie.edge_table(), constant_list(trie.columns)},
+                                  {tokens.input, trie.edge_table(), constant_list(trie.ngrams)},
                                   {{DType::Int64, shape}}, {{"most_skips", most_skips}})[0];
-  return weigh_ngram_counts(call, counts);
+  shape.back() = Expr(std::ranges::max(columns)) + 1;
+  return index_put(zeros(shape), {Ellipsis{}, constant_list(columns)},
+                   weigh_ngram_counts(call, counts), true);
 }
 
 }  // namespace plait::onnx

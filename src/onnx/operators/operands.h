@@ -22,7 +22,7 @@ Expr single_size_input(const Call& call, int position, int64_t lowest);
 Tensor single_real_input(const Call& call, int position);
 
 /// For each element of `x`, the last position in the vector `keys` that holds it, or -1. NaN
-/// matches NaN.
+/// matches NaN. Keys that are strings must be a constant.
 Tensor position_among(const Tensor& x, const Tensor& keys);
 
 /// Equality under which all NaNs are one value.

@@ -99,10 +99,14 @@ Tensor strings_in_case(const Tensor& x, bool is_upper) {
 
 Tensor without_stop_words(Call& call, const Tensor& words) {
   const bool is_exact = call.flag("is_case_sensitive");
-  const auto listed = call.find<std::vector<std::string>>("stopwords");
+  auto listed = call.find<std::vector<std::string>>("stopwords");
   if (!listed || listed->empty()) return words;
-  const auto folded = [&](const Tensor& x) { return is_exact ? x : strings_in_case(x, false); };
-  return masked_select(words, position_among(folded(words), folded(constant_list(*listed))) < 0);
+  if (!is_exact) {
+    const Utf8Scope scope;
+    for (std::string& word : *listed) word = string_in_case(word, false);
+  }
+  const Tensor compared = is_exact ? words : strings_in_case(words, false);
+  return masked_select(words, position_among(compared, constant_list(*listed)) < 0);
 }
 
 Results translate_string_normalizer(Call& call) {
