@@ -28,7 +28,7 @@ from ._inspection import (
     use_device as use_device,
 )
 from ._jit import Compiled as Compiled, KernelProfile as KernelProfile, jit as jit
-from ._model import Model as Model, TensorInfo as TensorInfo, load as load
+from ._model import ModelMetadata as ModelMetadata, Model as Model, TensorInfo as TensorInfo, load as load
 from ._transforms import (
     custom_vjp as custom_vjp,
     grad as grad,
@@ -64,7 +64,7 @@ for _name in ("nn", "optim", "random"):
 
 
 def __getattr__(name: str) -> _Any:
-    """Makes `bfloat16` and `int4` when they are first asked for."""
+    """Makes `bfloat16`, `int4` and the other types of ml_dtypes when they are first asked for."""
     if name not in _dtypes.EXTENDED:
         raise AttributeError(f"module 'plait' has no attribute {name!r}")
     return _dtypes.numpy_type(name)
