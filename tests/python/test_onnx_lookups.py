@@ -52,6 +52,15 @@ def test_top_k_is_the_start_of_a_stable_sort(largest):
     assert model.compile_count == 1
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint64, np.float32])
+def test_scattered_mean_does_not_overflow(dtype):
+    limits = (np.finfo if dtype == np.float32 else np.iinfo)(dtype)
+    x = np.array([limits.max, limits.min, limits.min], dtype)
+    updates = np.array([limits.max, limits.max - 4, limits.min, 2], dtype)
+    node = Node("ScatterElements", x, [0, 0, 1, 1], updates, opset=29, reduction="mean")
+    assert_equal(node.plait(), node.reference())
+
+
 def test_sizes_from_data_take_one_compile():
     model = load(Node("NonZero", integers(1, 1), symbolic=True).model)
     for x in [integers(5, 67), integers(0, 3), integers(1, 1), integers(4, 2, below=1)]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, helper
 from onnx_nodes import Node, assert_same
 from support import load, relative_error
 
@@ -57,6 +57,12 @@ def test_modulo_of_special_floats():
     assert_same([actual], [expected])
     is_number = ~np.isnan(expected)
     assert (np.signbit(actual) == np.signbit(expected))[is_number].all()
+
+
+def test_special_values_of_8_bit_floats():
+    x = np.float32([1, NAN, -INF]).astype(helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E5M2))
+    assert_same(Node("IsNaN", x).plait(), [[False, True, False]])
+    assert_same(Node("IsInf", x).plait(), [[False, False, True]])
 
 
 def test_prelu_of_integers():

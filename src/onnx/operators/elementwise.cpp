@@ -3,7 +3,6 @@
 #include <limits>
 
 #include "base/text.h"
-#include "onnx/element_types.h"
 #include "onnx/operators.h"
 #include "onnx/operators/operands.h"
 #include "ops/creation.h"
@@ -68,13 +67,6 @@ Results translate_mean(Call& call) {
   return cast(fold_inputs(MapOp::Add, terms) / count(terms), dtype);
 }
 
-Tensor convert(Call& call, DType dtype) {
-  // These concern only the 8-bit float types.
-  call.ignore("saturate");
-  call.ignore("round_mode");
-  return cast(call.input(0), dtype);
-}
-
 /// A limit that is left out is the last finite number, so that it still clips an infinity.
 Tensor clip_side(Call& call, const Tensor& x, bool is_lower) {
   const MapOp op = is_lower ? MapOp::Maximum : MapOp::Minimum;
@@ -125,18 +117,6 @@ Results shift(Call& call) {
                      {call.input(0), call.input(1)});
 }
 
-/// For inference, it is the identity.
-Results dropout(Call& call) {
-  call.ignore("ratio");
-  call.ignore("seed");
-  if (call.has_input(2) && call.scalar(2).real() != 0) {
-    throw UnsupportedError("training mode is not supported");
-  }
-  const Tensor kept =
-      constant(Scalar::from_integer(1, call.opset() < 10 ? call.input(0).dtype() : DType::Bool));
-  return Tensors{call.input(0), full(shape_of(call.input(0)), kept)};
-}
-
 }  // namespace
 
 OperatorTable elementwise_operators() {
@@ -155,15 +135,11 @@ OperatorTable elementwise_operators() {
       {"BitwiseNot", direct(MapOp::Not)},
       {"BitwiseOr", direct(MapOp::Or)},
       {"BitwiseXor", direct(MapOp::Xor)},
-      {"Cast",
-       [](Call& call) { return convert(call, element_type(call.required<int64_t>("to"))); }},
-      {"CastLike", [](Call& call) { return convert(call, call.input(1).dtype()); }},
       {"Ceil", direct(MapOp::Ceil)},
       {"Clip", translate_clip},
       {"Cos", direct(MapOp::Cos)},
       {"Cosh", direct(MapOp::Cosh)},
       {"Div", direct(MapOp::Divide)},
-      {"Dropout", dropout},
       {"Equal", direct(MapOp::Equal)},
       {"Erf", translate_erf},
       {"Exp", direct(MapOp::Exp)},

@@ -24,30 +24,53 @@ Translation gathering(const std::function<Tensor(const Tensor&, const Tensor&, i
   };
 }
 
-/// The attribute `reduction` under the name that src/ops has for it.
-std::string scatter_reduction(Call& call) {
-  const DType dtype = call.input(0).dtype();
-  if (call.input(2).dtype() != dtype) {
-    fail<ArgumentError>("cannot write {} into {}", type_of(call.input(2)), type_of(call.input(0)));
+/// Writes updates into a tensor, with a reduction under the name that src/ops has for it.
+using ScatterFunction = std::function<Tensor(const Tensor&, const Tensor&, const std::string&)>;
+
+/// The mean fits the element type where the sum may not, so the sum is wider, or in two halves.
+Tensor scattered_mean(const Tensor& x, const Tensor& updates, const ScatterFunction& write) {
+  if (is_float(x.dtype())) {
+    return cast(write(cast(x, DType::Float64), cast(updates, DType::Float64), "mean"), x.dtype());
   }
-  std::string name = call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
-  if (name == "none") return "assign";
+  if (!is_integer(x.dtype()) || bit_width(x.dtype()) < 64) return write(x, updates, "mean");
+  constexpr int64_t low_bits = 0xFFFFFFFF;
+  const Tensor high = write(x >> 32, updates >> 32, "add");
+  const Tensor low = write(x & low_bits, updates & low_bits, "add");
+  const Tensor terms = write(ones_like(x), ones_like(updates), "add");
+  return (floor_divide(high, terms) << 32) + floor_divide(((high % terms) << 32) + low, terms);
+}
+
+Tensor scatter_as_asked(Call& call, const ScatterFunction& write) {
+  const Tensor& x = call.input(0);
+  const Tensor& updates = call.input(2);
+  const DType dtype = x.dtype();
+  if (updates.dtype() != dtype) {
+    fail<ArgumentError>("cannot write {} into {}", type_of(updates), type_of(x));
+  }
+  const std::string name = call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  if (name == "none") return write(x, updates, "assign");
   if (dtype == DType::String || (is_complex(dtype) && name != "add")) {
     fail<UnsupportedError>("the reduction {} is not supported for {}", quote(name),
                            dtype_name(dtype));
   }
-  if (name == "mul") return dtype == DType::Bool ? "min" : "multiply";
-  if (name == "add" && dtype == DType::Bool) return "max";
-  return name;
+  if (name == "mean") return scattered_mean(x, updates, write);
+  if (name == "mul") return write(x, updates, dtype == DType::Bool ? "min" : "multiply");
+  return write(x, updates, name == "add" && dtype == DType::Bool ? "max" : name);
 }
 
 Results translate_scatter_elements(Call& call) {
-  return scatter_elements(call.input(0), call.input(1), call.input(2), call.integer("axis", 0),
-                          scatter_reduction(call));
+  const int64_t axis = call.integer("axis", 0);
+  return scatter_as_asked(call,
+                          [&](const Tensor& x, const Tensor& updates, const std::string& how) {
+                            return scatter_elements(x, call.input(1), updates, axis, how);
+                          });
 }
 
 Results translate_scatter_nd(Call& call) {
-  return scatter_coordinates(call.input(0), call.input(1), call.input(2), scatter_reduction(call));
+  return scatter_as_asked(call,
+                          [&](const Tensor& x, const Tensor& updates, const std::string& how) {
+                            return scatter_coordinates(x, call.input(1), updates, how);
+                          });
 }
 
 Results translate_top_k(Call& call) {
