@@ -45,19 +45,16 @@ class _Options:
             default = getattr(type(self), name, None)
             if not isinstance(default, int | str):
                 raise AttributeError(f"{type(self).__name__} has no option {name!r}")
-            if not (isinstance(value, str) if isinstance(default, str) else _is_integer(value)):
+            if isinstance(default, int) and hasattr(value, "__index__"):
+                value = type(default)(operator.index(value))
+            elif not (isinstance(default, str) and isinstance(value, str)):
                 raise TypeError(f"{name} takes {type(default).__name__}, not {value!r}")
-            value = type(default)(value)
         super().__setattr__(name, value)
 
     def _entry(self, key: str) -> str:
         if key not in self._entries:
             raise RuntimeError(f"{type(self).__name__} has no entry {key!r}")
         return self._entries[key]
-
-
-def _is_integer(value: object) -> bool:
-    return hasattr(value, "__index__")
 
 
 class SessionOptions(_Options):
