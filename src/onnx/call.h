@@ -62,6 +62,9 @@ class Call {
   /// The same for an input of one element.
   Scalar scalar(int position) const;
 
+  /// Whether it is there and has not been asked for.
+  bool has_attribute(std::string_view name) const { return unread_.contains(name); }
+
   template <class T>
   std::optional<T> find(std::string_view name) {
     const std::optional<Attribute> value = take(name);

@@ -11,6 +11,17 @@
 #include "ops/views.h"
 
 namespace plait::onnx {
+namespace {
+
+using namespace ops;
+
+const Tensor& input_of_one_element(const Call& call, int position) {
+  const Tensor& x = call.input(position);
+  if (assume_equal(element_count(shape_of(x)), 1)) return x;
+  fail<ArgumentError>("input {} must have one element, but is {}", position, type_of(x));
+}
+
+}  // namespace
 
 Tensor input_of_rank(const Call& call, int position, int rank) {
   const Tensor& x = call.input(position);
@@ -27,9 +38,34 @@ Tensor input_of_shape(const Call& call, int position, const Shape& shape) {
                       type_of(x));
 }
 
+const Tensor& float_input(const Call& call) {
+  if (!is_float(call.input(0).dtype())) throw ArgumentError("the input must be a float tensor");
+  return call.input(0);
+}
+
+Tensor through_floats(const Tensor& x, const std::function<Tensor(const Tensor&)>& function) {
+  if (is_float(x.dtype())) return widened(x, function);
+  if (!is_integer(x.dtype())) fail<ArgumentError>("expected real numbers, got {}", type_of(x));
+  return cast(function(cast(x, DType::Float64)), x.dtype());
+}
+
+Expr single_size_input(const Call& call, int position, int64_t lowest) {
+  Expr size = call.tracer().sizes_of(input_of_one_element(call, position))[0];
+  if (assume_at_least(size, lowest)) return size;
+  fail<ArgumentError>("input {} must be at least {}, but is {}", position, lowest, size);
+}
+
+Tensor single_real_input(const Call& call, int position) {
+  const Tensor& x = input_of_one_element(call, position);
+  if (!is_float(x.dtype()) && !is_integer(x.dtype())) {
+    fail<ArgumentError>("input {} must be a real number, but is {}", position, type_of(x));
+  }
+  return cast(reshape(x, {}), DType::Float64);
+}
+
 Tensor computed_floats(const Tensor& x) {
   if (!is_float(x.dtype())) fail<ArgumentError>("expected floats, got {}", type_of(x));
-  return ops::cast(x, arithmetic_type(x.dtype()));
+  return cast(x, arithmetic_type(x.dtype()));
 }
 
 int64_t counting_attribute(Call& call, std::string_view name) {
@@ -39,7 +75,7 @@ int64_t counting_attribute(Call& call, std::string_view name) {
 }
 
 Expr changing_size(const Call& call, int position) {
-  const Tensor size = reshape(ops::as_int64(call.input(position), "size"), {});
+  const Tensor size = reshape(as_int64(input_of_one_element(call, position), "size"), {});
   const std::optional<std::vector<Expr>> known = known_values(size);
   Expr value = known ? known->front() : size_from_data(size);
   if (assume_at_least(value, 0)) return value;
@@ -47,12 +83,12 @@ Expr changing_size(const Call& call, int position) {
 }
 
 Tensor without_wrapping(const Tensor& places, const Expr& size) {
-  const Tensor whole = ops::as_int64(places, "index");
-  return where(whole < 0, ops::size_value(size), whole);
+  const Tensor whole = as_int64(places, "index");
+  return where(whole < 0, size_value(size), whole);
 }
 
 Tensor integers_below(const Tensor& values, const Expr& limit) {
-  return take(ops::positions({limit}, 0), without_wrapping(values, limit), 0);
+  return take(positions({limit}, 0), without_wrapping(values, limit), 0);
 }
 
 }  // namespace plait::onnx

@@ -10,15 +10,26 @@ Tensor input_of_rank(const Call& call, int position, int rank);
 /// The result spells its sizes as `shape` does.
 Tensor input_of_shape(const Call& call, int position, const Shape& shape);
 
+/// The first input, which must have a float type.
+const Tensor& float_input(const Call& call);
+
+/// Runs `function` in float32 for a half type and in float64 for integers, and converts back.
+Tensor through_floats(const Tensor& x, const std::function<Tensor(const Tensor&)>& function);
+
+/// An input of one integer as a formula, which must be at least `lowest`.
+Expr single_size_input(const Call& call, int position, int64_t lowest);
+
+/// The same for a size that is expected to differ in each call, and so never causes a compile.
+Expr changing_size(const Call& call, int position);
+
+/// An input of one number as a float64 of rank 0.
+Tensor single_real_input(const Call& call, int position);
+
 /// Floats in the type that they are computed in.
 Tensor computed_floats(const Tensor& x);
 
 /// A required attribute that counts something of which there is at least one.
 int64_t counting_attribute(Call& call, std::string_view name);
-
-/// An integer input of one element as a size. It may change from call to call without a new
-/// compile.
-Expr changing_size(const Call& call, int position);
 
 /// Integer positions along an axis of this size, as int64. Negative ones are moved past its end, so
 /// that a lookup refuses them instead of counting from the back.

@@ -1,7 +1,7 @@
 #include "plait/activations.h"
 
+#include "onnx/input_checks.h"
 #include "onnx/operators.h"
-#include "onnx/operators/operands.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/normalization.h"

@@ -140,8 +140,7 @@ Results translate_flex_attention(Call& call) {
   const DType dtype = precision ? element_type(*precision) : query.dtype();
   if (!is_float(dtype)) fail<FormatError>("a softmax cannot be computed in {}", dtype);
   const auto modified = [&](const Tensor& x, std::string_view name) {
-    // Asking a copy leaves the attribute to be read.
-    if (!Call(call).find<std::shared_ptr<const GraphProto>>(name)) return x;
+    if (!call.has_attribute(name)) return x;
     const Tensors results = call.subgraph_function(name)({x});
     if (results.size() != 1) fail<FormatError>("{} must have one output", name);
     return in_type_of(results[0], x, name);

@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "base/text.h"
+#include "onnx/input_checks.h"
 #include "onnx/operators.h"
-#include "onnx/operators/operands.h"
 #include "ops/creation.h"
 #include "ops/views.h"
 
@@ -147,7 +147,6 @@ OperatorTable elementwise_operators() {
       {"Floor", direct(MapOp::Floor)},
       {"Greater", mirrored_comparison(MapOp::Less)},
       {"GreaterOrEqual", mirrored_comparison(MapOp::LessEqual)},
-      {"Identity", [](Call& call) { return call.input(0); }},
       {"IsInf", is_infinite},
       {"IsNaN", [](Call& call) { return isnan(float_to_classify(call)); }},
       {"Less", direct(MapOp::Less)},

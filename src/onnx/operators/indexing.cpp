@@ -5,7 +5,6 @@
 #include "onnx/element_types.h"
 #include "onnx/input_checks.h"
 #include "onnx/operators.h"
-#include "onnx/operators/operands.h"
 #include "onnx/operators/ranking.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"

@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "onnx/element_types.h"
+#include "onnx/input_checks.h"
 #include "onnx/operators.h"
-#include "onnx/operators/operands.h"
 #include "ops/elementwise.h"
 #include "ops/linear_algebra.h"
 #include "ops/normalization.h"

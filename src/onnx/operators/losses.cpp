@@ -1,7 +1,6 @@
 #include "base/text.h"
 #include "onnx/input_checks.h"
 #include "onnx/operators.h"
-#include "onnx/operators/operands.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"

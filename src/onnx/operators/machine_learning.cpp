@@ -1,6 +1,7 @@
 #include "base/text.h"
+#include "onnx/input_checks.h"
 #include "onnx/operators.h"
-#include "onnx/operators/operands.h"
+#include "onnx/operators/keys.h"
 #include "onnx/operators/tree_ensemble.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"

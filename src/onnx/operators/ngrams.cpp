@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "onnx/host_calls.h"
-#include "onnx/operators/operands.h"
+#include "onnx/operators/keys.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"

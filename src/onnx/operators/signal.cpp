@@ -2,9 +2,9 @@
 
 #include "base/text.h"
 #include "onnx/element_types.h"
+#include "onnx/input_checks.h"
 #include "onnx/operators.h"
 #include "onnx/operators/fourier.h"
-#include "onnx/operators/operands.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/normalization.h"

@@ -6,7 +6,8 @@
 #include <utility>
 
 #include "base/text.h"
-#include "onnx/operators/operands.h"
+#include "onnx/input_checks.h"
+#include "onnx/operators/keys.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"

@@ -1,4 +1,4 @@
-#include "onnx/operators/operands.h"
+#include "onnx/operators/keys.h"
 
 #include "base/text.h"
 #include "onnx/host_calls.h"
@@ -14,12 +14,6 @@ namespace plait::onnx {
 using namespace ops;
 
 namespace {
-
-const Tensor& input_of_one_element(const Call& call, int position) {
-  const Tensor& x = call.input(position);
-  if (assume_equal(element_count(shape_of(x)), 1)) return x;
-  fail<ArgumentError>("input {} must have one element, but is {}", position, type_of(x));
-}
 
 /// The inputs are the strings, the keys, and the positions that sort the keys.
 void search_string_keys(std::span<const Array> inputs, std::span<const Array> outputs,
@@ -47,31 +41,6 @@ Tensor position_among_strings(const Tensor& x, const Tensor& keys) {
 }
 
 }  // namespace
-
-const Tensor& float_input(const Call& call) {
-  if (!is_float(call.input(0).dtype())) throw ArgumentError("the input must be a float tensor");
-  return call.input(0);
-}
-
-Tensor through_floats(const Tensor& x, const std::function<Tensor(const Tensor&)>& function) {
-  if (is_float(x.dtype())) return widened(x, function);
-  if (!is_integer(x.dtype())) fail<ArgumentError>("expected real numbers, got {}", type_of(x));
-  return cast(function(cast(x, DType::Float64)), x.dtype());
-}
-
-Expr single_size_input(const Call& call, int position, int64_t lowest) {
-  Expr size = call.tracer().sizes_of(input_of_one_element(call, position))[0];
-  if (assume_at_least(size, lowest)) return size;
-  fail<ArgumentError>("input {} must be at least {}, but is {}", position, lowest, size);
-}
-
-Tensor single_real_input(const Call& call, int position) {
-  const Tensor& x = input_of_one_element(call, position);
-  if (!is_float(x.dtype()) && !is_integer(x.dtype())) {
-    fail<ArgumentError>("input {} must be a real number, but is {}", position, type_of(x));
-  }
-  return cast(reshape(x, {}), DType::Float64);
-}
 
 Tensor position_among(const Tensor& x, const Tensor& keys) {
   if (x.dtype() != keys.dtype()) {
