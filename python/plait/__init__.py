@@ -28,7 +28,12 @@ from ._inspection import (
     use_device as use_device,
 )
 from ._jit import Compiled as Compiled, KernelProfile as KernelProfile, jit as jit
-from ._model import ModelMetadata as ModelMetadata, Model as Model, TensorInfo as TensorInfo, load as load
+from ._model import (
+    Model as Model,
+    ModelMetadata as ModelMetadata,
+    TensorInfo as TensorInfo,
+    load as load,
+)
 from ._transforms import (
     custom_vjp as custom_vjp,
     grad as grad,

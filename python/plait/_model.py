@@ -92,7 +92,9 @@ class Model:
     def _borrow_all(self, inputs: Feed | None, named: Feed) -> dict[str, Any]:
         if inputs is not None and not hasattr(inputs, "items"):
             names = [info.name for info in self.inputs]
-            raise _core.ArgumentError(f"inputs go by name, not by position: the model takes {names}")
+            raise _core.ArgumentError(
+                f"inputs go by name, not by position: the model takes {names}"
+            )
         values = {}
         for name, value in (*(inputs.items() if inputs else ()), *named.items()):
             if name in values:

@@ -26,7 +26,8 @@ TensorSet views_for_host_steps(const Function& function) {
     if (!is_host_step(*node)) continue;
     for (const Tensor& operand : node->inputs) {
       if (as<Reindex>(operand) == nullptr) continue;
-      const Expr saving = element_count(shape_of(input_of(operand))) - element_count(shape_of(operand));
+      const Expr saving =
+          element_count(shape_of(input_of(operand))) - element_count(shape_of(operand));
       if (is_nonnegative(saving)) views.insert(operand);
     }
   }

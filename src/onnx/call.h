@@ -104,9 +104,9 @@ class Call {
   Subgraph subgraph(std::string_view name);
   TensorFunction subgraph_function(std::string_view name);
 
-  /// A key that is new in each call of the model and each round of a loop. With the attribute
+  /// A key that is new in each call of the model and each round of a loop. With a
   /// `seed`, the keys are the same whenever the model is loaded.
-  Tensor random_key() { return surroundings_.random_key(find<double>("seed")); }
+  Tensor random_key(std::optional<double> seed) { return surroundings_.random_key(seed); }
 
   void finish() const;
 

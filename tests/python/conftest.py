@@ -2,6 +2,7 @@ import os
 
 import pytest
 from encoders import Encoder, download_minilm
+from support import EVERYTHING
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -15,7 +16,7 @@ def minilm():
     try:
         return download_minilm()
     except Exception as error:
-        if os.environ.get("CI") or os.environ.get("PLAIT_TEST_ALL"):
+        if os.environ.get("CI") or EVERYTHING:
             raise
         pytest.skip(f"MiniLM could not be downloaded: {error}")
 

@@ -6,6 +6,9 @@ import warnings
 from tempfile import TemporaryDirectory
 from unittest import mock
 
+import numpy as np
+import onnx
+from onnx import numpy_helper
 from onnx.backend.test import BackendTest
 from onnx.backend.test.loader import load_model_tests
 
@@ -20,6 +23,12 @@ with warnings.catch_warnings():
 
 # The runner would download any other.
 assert all(case.url.startswith("onnx/backend/test/data/light/") for case in CASES["light"].values())
+
+
+def as_data(value):
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    return value if value is None or isinstance(value, list) else np.asarray(value)
 
 
 class Runner(BackendTest):

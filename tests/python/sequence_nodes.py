@@ -1,13 +1,9 @@
 """What the tests of recurrent layers and attention share."""
 
-import os
-
 import numpy as np
 from onnx import helper
 from onnx_nodes import assert_same
 from support import load
-
-EVERYTHING = bool(os.environ.get("PLAIT_TEST_ALL"))
 
 
 def floats(*shape, scale=1.0):

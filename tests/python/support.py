@@ -1,5 +1,6 @@
 """Small ONNX models for tests."""
 
+import os
 import re
 import subprocess
 import sys
@@ -11,6 +12,8 @@ from onnx import helper
 
 import plait
 
+# Whether the heavy suites run in full, and not as seeded samples.
+EVERYTHING = bool(os.environ.get("PLAIT_TEST_ALL"))
 FLOAT = onnx.TensorProto.FLOAT
 
 

@@ -11,7 +11,7 @@ import onnx
 import pytest
 from encoders import padded_batch
 from onnx import TensorProto, helper, numpy_helper
-from support import FLOAT, build, declare, load, run
+from support import EVERYTHING, FLOAT, build, declare, load, run
 
 import plait
 
@@ -44,7 +44,7 @@ def test_unsupported_operators_come_in_one_error():
     assert '"local.Twiddle" (opset 1) at "third"' in str(caught.value)
 
 
-@pytest.mark.parametrize("opset", [6, 99])
+@pytest.mark.parametrize("opset", [0, 99])
 def test_an_opset_with_other_meanings_is_refused(opset):
     model = build(lambda op, x: op("Relu", x), ("x", "f4", [3]))
     model.opset_import[0].version = opset
@@ -65,7 +65,7 @@ def test_an_unknown_attribute_is_refused():
         (lambda op, x: op("Split", x, [1, 2]), "one size for each output"),
         (lambda op, x: op("ReduceSum", x, [0], axes=[0]), "given as an input too"),
         (lambda op, x: op("Not", x), "must be bool"),
-        (lambda op, x: op("Softmax", x, axis="last"), "wrong type"),
+        (lambda op, x: op("Concat", x, axis="last"), "wrong type"),
     ],
 )
 def test_a_malformed_node_is_refused(definition, cause):
@@ -128,7 +128,7 @@ def test_damaged_bytes_never_end_the_process(small_encoder):
     structure = sorted(set(range(len(graph))).difference(*(range(*span) for span in spans)))
     dice = random.Random(0)
     refused = 0
-    for _ in range(3000 if os.environ.get("PLAIT_TEST_ALL") else 300):
+    for _ in range(3000 if EVERYTHING else 300):
         damaged = bytearray(graph)
         damaged[dice.choice(structure)] = dice.choice([0, 1, 2, 3, 255, dice.randrange(256)])
         try:

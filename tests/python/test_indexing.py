@@ -1,10 +1,10 @@
 """Subscripts, lookups and scatters."""
 
 import itertools
-import os
 
 import numpy as np
 import pytest
+from support import EVERYTHING
 from ways import LENGTHS, assert_gives, assert_refused
 
 import plait as pl
@@ -31,7 +31,7 @@ def random_key(generator):
 def test_random_subscripts_mean_what_they_do_in_numpy(device, count):
     generator = np.random.default_rng(count)
     with pl.use_device(device):
-        for _ in range(count * (10 if os.environ.get("PLAIT_TEST_ALL") else 1)):
+        for _ in range(count * (10 if EVERYTHING else 1)):
             key = random_key(generator)
             x = pl.asarray(BOX)
             try:

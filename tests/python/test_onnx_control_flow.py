@@ -109,7 +109,8 @@ def test_nested_loops_and_branches():
         """g (int64 n, float[k] x) => (float[?] y) <bool yes = {1}, int64 two = {2}> {
           y = Loop(n, yes, x) <body = outer (int64 i, bool c, float[?] a) => (bool c2, float[?] b) {
             c2 = Identity(c)
-            b = Loop(i, yes, a) <body = inner (int64 j, bool d, float[?] p) => (bool d2, float[?] q) {
+            b = Loop(i, yes, a) <body = inner (int64 j, bool d, float[?] p)
+                => (bool d2, float[?] q) {
               d2 = Identity(d)
               rest = Mod(j, two)  odd = Cast<to = 9>(rest)
               q = If(odd) <then_branch = t () => (r) { r = Concat<axis = 0>(p, x) },
@@ -174,7 +175,8 @@ def test_a_scan_is_differentiable():
 
 def test_a_batched_scan_follows_each_length():
     compare(
-        """g (int64[2] lengths, float[2, 3] h, float[2, 4, 3] x) => (float[2, 3] s, float[2, 4, 3] y) {
+        """g (int64[2] lengths, float[2, 3] h, float[2, 4, 3] x)
+            => (float[2, 3] s, float[2, 4, 3] y) {
           s, y = Scan<num_scan_inputs = 1, directions = [1],
             body = round (float[3] a, float[3] v) => (float[3] next, float[3] kept) {
               next = Add(a, v)  kept = Mul(a, v) }>(lengths, h, x)

@@ -1,14 +1,12 @@
 """Cast, BitCast, Pack, Unpack and DequantizePacked, beyond ONNX's own cases."""
 
-import os
-
 import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMATS
 from onnx_nodes import Node, assert_same
-from support import load
+from support import EVERYTHING, load
 from test_narrow_types import FLOATS, INTEGERS, bits, boundaries, every_value
 
 import plait
@@ -127,7 +125,7 @@ CODEBOOK_FORMATS = [name for name in GGUF_FORMATS if name[5:8] in ("iq1", "iq2",
 @pytest.mark.parametrize("name", [name for name in GGUF_FORMATS if name not in CODEBOOK_FORMATS])
 def test_gguf_formats(name):
     elements, size = GGUF_BLOCK_SIZES[GGUF_FORMATS[name]]
-    blocks = 1024 if os.environ.get("PLAIT_TEST_ALL") else 12
+    blocks = 1024 if EVERYTHING else 12
     x = np.random.default_rng(0).integers(0, 256, blocks * size, np.uint8)
     node = Node("DequantizePacked", x, opset=29, format=name, shape=[blocks // 2, 2 * elements])
     assert_same(node.plait(), node.reference(), 0, 0)

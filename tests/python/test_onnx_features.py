@@ -32,7 +32,9 @@ def test_a_custom_operator_fuses_like_the_rest():
         assert relative_error(model(feed)["y"], expected) < 1e-5
     assert model.compile_count == 1
     assert kernels(model, feed).count("contraction") == 1
-    assert "sin" in next(line for line in model.explain(feed).splitlines() if "contraction_" in line)
+    assert "sin" in next(
+        line for line in model.explain(feed).splitlines() if "contraction_" in line
+    )
 
 
 def test_a_custom_operator_may_read_sizes_and_raise():
@@ -60,7 +62,9 @@ RANDOM = """g (float[n] x, int64 rounds) => (a, b, seeded, each) <bool yes = {1}
 def test_random_numbers_are_new_for_each_node_round_and_call():
     feed = {"x": floats(20000), "rounds": integer(50)}
     model, again = load(parse(RANDOM)), load(parse(RANDOM))
-    first, second, other = ({k: np.asarray(v) for k, v in m(feed).items()} for m in (model, model, again))
+    first, second, other = (
+        {k: np.asarray(v) for k, v in m(feed).items()} for m in (model, model, again)
+    )
     assert (first["a"].mean(), first["a"].std()) == pytest.approx((3, 2), abs=0.1)
     for one, two in ((first["a"], first["b"]), (first["a"], second["a"]), (first["a"], other["a"])):
         assert abs(np.corrcoef(one, two)[0, 1]) < 0.05
@@ -116,7 +120,8 @@ def test_sparse_weights(indices):
 def test_weights_serve_inside_and_outside_a_loop():
     weights = ", ".join(map(str, floats(400) / 5))
     compare(
-        f"""g (int64 n, float[b, 20] x) => (y, z) <bool yes = {{1}}, float[20, 20] w = {{{weights}}}> {{
+        f"""g (int64 n, float[b, 20] x) => (y, z)
+          <bool yes = {{1}}, float[20, 20] w = {{{weights}}}> {{
           y = Loop(n, yes, x) <body = round (int64 i, bool c, a) => (bool d, p) {{
             d = Identity(c)  p = MatMul(a, w) }}>
           z = Add(x, w)
@@ -153,11 +158,21 @@ def test_check_names_the_node_that_leaves_the_reference():
     assert 'leaves the reference at "ReduceSum" node "culprit"' in load(parse(graph)).check(x=x)
 
 
+def test_check_names_the_node_whose_fusion_changes_the_result():
+    # Fused attention divides by the total of its weights last, so these values overflow in it.
+    graph = """g (float[1, n, 8] q, float[1, 8, n] k, float[1, n, 8] v) => (y) {
+      s = MatMul(q, k)  [culprit] w = Softmax<axis = -1>(s)  y = MatMul(w, v) }"""
+    q, v = np.zeros((1, 8, 8), np.float32), np.full((1, 8, 8), 1e38, np.float32)
+    assert 'once "Softmax" node "culprit" is fused' in load(parse(graph)).check(q=q, k=q, v=v)
+
+
 HUGE = """
-import resource, sys, numpy, plait
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+import re, sys, numpy, plait
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
+before = peak()
 y = plait.load(sys.argv[1])(x=numpy.ones((1, 4096), numpy.float32))["y"]
-print(float(y[0, 0]), (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024)
+print(float(y[0, 0]), peak() - before)
 """
 
 

@@ -7,14 +7,13 @@ import pytest
 from onnx import TensorProto, helper
 from onnx_nodes import Node, assert_same
 from sequence_nodes import (
-    EVERYTHING,
     check_one_compile,
     floats,
     integers,
     outputs_of,
     with_open_axes,
 )
-from support import declare, kernels, load
+from support import EVERYTHING, declare, kernels, load
 
 import plait
 

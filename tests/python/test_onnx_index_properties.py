@@ -4,12 +4,11 @@ Each case is compared with both ONNX Runtime and ONNX's reference evaluator. Whe
 leaves the specification or lacks the operator, the test says exactly when, and the other decides.
 """
 
-import os
-
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 from onnx_nodes import Node, assert_same
+from support import EVERYTHING
 
 INT64 = np.iinfo(np.int64)
 NUMBERS = st.sampled_from([np.float32, np.float64, np.int32, np.int64])
@@ -19,7 +18,7 @@ INDEX_TYPES = st.sampled_from([np.int64, np.int32])
 
 def examples(thorough):
     return settings(
-        max_examples=thorough if os.environ.get("PLAIT_TEST_ALL") else max(thorough // 25, 3),
+        max_examples=thorough if EVERYTHING else max(thorough // 25, 3),
         derandomize=True,
         deadline=None,
         database=None,

@@ -202,6 +202,13 @@ def test_stft_of_any_length():
     assert model.compile_count == 1
 
 
+def test_stft_of_a_plain_signal_has_real_end_bins():
+    signal = normal(2, 100)
+    (y,) = Node("STFT", signal, 5, normal(20)).plait()
+    assert relative_error(y, Node("STFT", signal[..., None], 5, normal(20)).plait()[0]) == 0
+    assert not y[:, :, [0, -1], 1].any()
+
+
 def test_mel_weights_of_a_speech_model():
     node = Node("MelWeightMatrix", 80, 400, 16000, np.float32(20), np.float32(7600))
     assert_same(node.plait(), node.onnxruntime())

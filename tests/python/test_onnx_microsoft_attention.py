@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 from onnx_nodes import Node, assert_same
 from sequence_nodes import (
-    EVERYTHING,
     check_one_compile,
     floats,
     integers,
     with_float_output,
     with_open_axes,
 )
-from support import kernels
+from support import EVERYTHING, kernels
 
 import plait
 

@@ -6,8 +6,8 @@ import onnxruntime
 import pytest
 from encoders import Encoder, padded_batch
 from onnx_nodes import Node, assert_same
-from sequence_nodes import EVERYTHING, check_one_compile, floats, integers
-from support import kernels, relative_error
+from sequence_nodes import check_one_compile, floats, integers
+from support import EVERYTHING, kernels, relative_error
 
 import plait
 
@@ -129,6 +129,17 @@ def test_fused_gemm(activation, parameters):
     inputs = floats(3, 5), floats(7, 5), floats(7)
     options = {"transB": 1, "alpha": 0.5, "beta": 2.0, "activation": activation, **parameters}
     node = microsoft("FusedGemm", *inputs, **options)
+    assert_same(node.plait(), node.onnxruntime())
+
+
+@pytest.mark.parametrize(
+    ("activation", "parameters"),
+    [("Relu", []), ("Clip", [-0.5, 1.0]), ("LeakyRelu", [0.2]), ("HardSigmoid", [0.3, 0.4])],
+)
+def test_fused_conv(activation, parameters):
+    inputs = floats(2, 3, 6, 5), floats(4, 3, 3, 3), floats(4), floats(2, 4, 4, 3)
+    options = {"activation_params": parameters} if parameters else {}
+    node = microsoft("FusedConv", *inputs, activation=activation, **options)
     assert_same(node.plait(), node.onnxruntime())
 
 

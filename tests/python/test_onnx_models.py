@@ -10,7 +10,7 @@ import pytest
 import real_models
 import scipy.signal
 from real_models import MODELS, REPOSITORIES, SENTENCES, attention_cache
-from support import relative_error
+from support import EVERYTHING, relative_error
 from tokenizers import Tokenizer
 
 import plait
@@ -20,7 +20,7 @@ def find(name):
     try:
         return MODELS[name].path()
     except OSError as error:
-        if os.environ.get("CI") or os.environ.get("PLAIT_TEST_ALL"):
+        if os.environ.get("CI") or EVERYTHING:
             raise
         pytest.skip(f"{name} could not be downloaded: {error}")
 

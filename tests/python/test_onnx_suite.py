@@ -2,13 +2,15 @@
 
 import copy
 import functools
-import os
+import random
 
 import numpy as np
+import onnxruntime
 import pytest
+from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
-from onnx_suite import CASES, Runner, Suite
-from support import relative_error
+from onnx_suite import CASES, Runner, Suite, as_data
+from support import EVERYTHING, relative_error
 
 import plait
 from plait.onnx import backend
@@ -18,6 +20,8 @@ REFUSED = {
     # Gradients come from `plait.grad`, which takes a loaded model.
     "test_gradient_of_add": "Gradient",
     "test_gradient_of_add_and_mul": "Gradient",
+    # It would take a library for each of seven image formats.
+    **{name: "ImageDecoder" for name in CASES["node"] if name.startswith("test_image_decoder_")},
 }
 
 # The expected values are the draws of NumPy's generator, which the specification does not ask for.
@@ -41,9 +45,23 @@ NOT_WHAT_THEY_SPELL = [
     for version in ("", "_ver18")
 ]
 
-LISTED = {*REFUSED, *BERNOULLI, *DROPOUT, *ROUNDED_AT_EACH_STEP, *NOT_WHAT_THEY_SPELL}
+# Where the answer is 0, these expect a rounding error that is larger than their own tolerance.
+INEXACT_ZEROS = ["test_dft_inverse", "test_dft_inverse_opset19"]
+
+# This counts what ceil_mode adds as padding, which neither PyTorch nor ONNX Runtime does.
+OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+
+LISTED = {
+    *REFUSED,
+    *BERNOULLI,
+    *DROPOUT,
+    *ROUNDED_AT_EACH_STEP,
+    *NOT_WHAT_THEY_SPELL,
+    *INEXACT_ZEROS,
+    OVERHANG,
+}
 QUICK_LIGHT_MODELS = ["test_shufflenet", "test_squeezenet"]
-DEVICES = ["CPU", "reference"] if os.environ.get("PLAIT_TEST_ALL") else ["CPU"]
+DEVICES = ["CPU", "reference"] if EVERYTHING else ["CPU"]
 DRAWS = 10000
 
 
@@ -88,6 +106,35 @@ def test_light_model(name):
     require_pass(name, "CPU")
 
 
+def with_open_sizes(graph, feed):
+    for value in graph.input:
+        for dimension in value.type.tensor_type.shape.dim:
+            dimension.Clear()
+    return feed
+
+
+def with_inputs_as_constants(graph, feed):
+    """Returns the sequences and optionals, which cannot be initializers."""
+    for value in list(graph.input):
+        if value.type.HasField("tensor_type"):
+            graph.initializer.append(numpy_helper.from_array(feed.pop(value.name), value.name))
+            graph.input.remove(value)
+    return feed
+
+
+@pytest.mark.parametrize(
+    "name", unlisted("node") if EVERYTHING else random.Random(0).sample(unlisted("node"), 100)
+)
+@pytest.mark.parametrize("change", [with_open_sizes, with_inputs_as_constants])
+def test_case_in_another_form(name, change):
+    case = CASES["node"][name]
+    model = copy.deepcopy(case.model)
+    inputs, outputs = (list(map(as_data, values)) for values in case.data_sets[0])
+    feed = {value.name: x for value, x in zip(model.graph.input, inputs, strict=True)}
+    feed = change(model.graph, feed)
+    Runner.assert_similar_outputs(outputs, backend.run_model(model, feed), case.rtol, case.atol)
+
+
 def test_at_least_97_percent_of_the_node_cases_pass():
     passed = sum(failure(name, "CPU") is None for name in CASES["node"])
     assert passed >= 0.97 * len(CASES["node"])
@@ -122,7 +169,8 @@ def assert_frequency(happened, probability):
 def test_bernoulli_case_draws_with_its_probabilities(name, device):
     (probabilities,), (draws,) = draw_often(name, device)
     assert set(draws.flat) == {0, 1}
-    assert_frequency(draws, probabilities)
+    # The expansion tests whether a uniform number is greater than the probability.
+    assert_frequency(draws, 1 - probabilities if name.endswith("_expanded") else probabilities)
 
 
 @pytest.mark.parametrize("name", DROPOUT)
@@ -155,3 +203,22 @@ def test_case_gives_what_its_graph_spells(name, device):
         expected = ReferenceEvaluator(case.model).run(None, feed)
         actual = backend.run_model(case.model, feed, device)
         Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
+
+
+@pytest.mark.parametrize("name", INEXACT_ZEROS)
+@pytest.mark.parametrize("device", DEVICES)
+def test_inverse_dft_case_gives_the_float64_answer(name, device):
+    case = CASES["node"][name]
+    ((inputs, _),) = case.data_sets
+    exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+    (actual,) = backend.run_model(case.model, inputs, device)
+    np.testing.assert_allclose(actual, np.stack([exact.real, exact.imag], -1), case.rtol, case.atol)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_overhang_case_gives_onnx_runtimes_answer(device):
+    case = CASES["node"][OVERHANG]
+    (((x,), _),) = case.data_sets
+    expected = onnxruntime.InferenceSession(case.model.SerializeToString()).run(None, {"x": x})
+    actual = backend.run_model(case.model, [x], device)
+    Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)

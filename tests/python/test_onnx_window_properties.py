@@ -5,15 +5,15 @@ The other oracle still decides those, and a case that neither can decide is not 
 """
 
 import math
-import os
 from fractions import Fraction
 
 import numpy as np
 from hypothesis import HealthCheck, assume, given, settings, strategies as st
 from onnx_nodes import Node, assert_same
+from support import EVERYTHING
 
 examples = settings(
-    max_examples=300 if os.environ.get("PLAIT_TEST_ALL") else 12,
+    max_examples=300 if EVERYTHING else 12,
     derandomize=True,
     deadline=None,
     database=None,

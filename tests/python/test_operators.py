@@ -1,15 +1,14 @@
 """Runs the table of operator cases: values on every device, and derivatives of two orders."""
 
-import os
 import zlib
 
 import cases
 import numpy as np
 import pytest
+from support import EVERYTHING
 
 import plait as pl
 
-EXHAUSTIVE = bool(os.environ.get("PLAIT_TEST_ALL"))
 TABLE = [
     pytest.param(case, id=f"{family}-{case.spelling}")
     for family, table in cases.by_family().items()
@@ -97,16 +96,16 @@ def with_symbolic_sizes(function, arrays):
 @pytest.mark.parametrize("case", TABLE)
 def test_values(case):
     others = case.dtypes[1:]
-    if others and not EXHAUSTIVE:
+    if others and not EVERYTHING:
         others = [others[seed_of(case) % len(others)]]
     for position, dtype in enumerate((case.dtypes[0], *others)):
         print("with", dtype)
         arrays = draw(case, dtype)
         with pl.use_device("reference"):
             check_values(case, case.function, arrays)
-        if position > 0 or EXHAUSTIVE or not case.traceable or not others:
+        if position > 0 or EVERYTHING or not case.traceable or not others:
             check_values(case, case.function, arrays)
-        if case.traceable and (position == 0 or EXHAUSTIVE):
+        if case.traceable and (position == 0 or EVERYTHING):
             check_values(case, with_symbolic_sizes(case.function, arrays), arrays)
 
 
@@ -184,9 +183,9 @@ def test_derivatives(case):
             assert float(pl.jvp(function, [function.point], [first])[1]) == expected
             bend = pytest.approx(function.difference(slope, second), rel=1e-4, abs=1e-5)
             assert float(curvature(function.point)) == bend
-        if EXHAUSTIVE or (dtype == "float64" and seed_of(case) % 3 == 0):
+        if EVERYTHING or (dtype == "float64" and seed_of(case) % 3 == 0):
             assert float(slope(function.point)) == expected
-        if EXHAUSTIVE and case.traceable:
+        if EVERYTHING and case.traceable:
             symbolic = with_symbolic_sizes(
                 lambda *point, slope=slope: slope(list(point)), function.point
             )

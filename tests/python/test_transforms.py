@@ -3,8 +3,8 @@
 import cases
 import numpy as np
 import pytest
-from support import schedules
-from test_operators import EXHAUSTIVE, as_list, assert_close, draw, seed_of, widened
+from support import EVERYTHING, schedules
+from test_operators import as_list, assert_close, draw, seed_of, widened
 
 import plait as pl
 
@@ -206,7 +206,7 @@ def test_every_operator_batches(case):
             expected = [
                 np.stack([widened(part) for part in pair]) for pair in zip(*singles, strict=True)
             ]
-            if not EXHAUSTIVE:
+            if not EVERYTHING:
                 pl.eval(results)
         for result, wanted in zip(results, expected, strict=True):
             assert_close(widened(result), wanted, 1e-5)

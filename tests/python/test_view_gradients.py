@@ -1,15 +1,15 @@
 """The transpose of any chain of views, against counting which element each position read."""
 
-import os
 import random
 
 import numpy as np
 import pytest
+from support import EVERYTHING
 from test_operators import with_symbolic_sizes
 
 import plait as pl
 
-ROUNDS = 600 if os.environ.get("PLAIT_TEST_ALL") else 40
+ROUNDS = 600 if EVERYTHING else 40
 
 
 def random_view(shape, pick):

@@ -155,7 +155,8 @@ Results translate_fused_conv(Call& call) {
   Tensor result = convolve(call, call.input(0), call.input(1), call.optional_input(2));
   if (call.has_input(3)) result += broadcast_to(call.input(3), shape_of(result));
   const std::optional<std::string> name = call.find<std::string>("activation");
-  const auto parameters = call.find<std::vector<double>>("activation_params").value_or(std::vector<double>());
+  const auto parameters =
+      call.find<std::vector<double>>("activation_params").value_or(std::vector<double>());
   if (!name) return result;
   if (*name == "Clip" && parameters.size() == 2) return clip(result, parameters[0], parameters[1]);
   NamedActivation activation = NamedActivation::called(*name);

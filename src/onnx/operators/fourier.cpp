@@ -33,9 +33,10 @@ Tensor roots_of_unity(const Tensor& steps, const Expr& period, FourierSign sign,
   const Tensor turns =
       cast(positions({period}, 0), DType::Float64) / cast(size_value(period), DType::Float64);
   const Tensor angles = turns * (2 * std::numbers::pi * static_cast<int>(sign));
+  // A residue of pi's rounding would give the last bin of a real signal a phase of random sign.
+  const Tensor sine = where(turns == 0.5, 0, sin(angles));
   const DType dtype = real_type(like.dtype());
-  return take(complex(cast(cos(angles), dtype), cast(sin(angles), dtype)),
-              steps % size_value(period), 0);
+  return take(complex(cast(cos(angles), dtype), cast(sine, dtype)), steps % size_value(period), 0);
 }
 
 Tensor products_of_positions(const Shape& matrix) {

@@ -12,6 +12,8 @@ namespace {
 
 using namespace ops;
 
+Tensor seeded_key(Call& call) { return call.random_key(call.find<double>("seed")); }
+
 DType drawn_type(Call& call, DType otherwise) {
   const std::optional<int64_t> code = call.find<int64_t>("dtype");
   return code ? element_type(*code) : otherwise;
@@ -19,12 +21,12 @@ DType drawn_type(Call& call, DType otherwise) {
 
 Tensor draw_normal(Call& call, const TensorType& type) {
   return random::normal(type.shape, call.real("mean", 0), call.real("scale", 1),
-                        drawn_type(call, type.dtype), call.random_key());
+                        drawn_type(call, type.dtype), seeded_key(call));
 }
 
 Tensor draw_uniform(Call& call, const TensorType& type) {
   return random::uniform(type.shape, call.real("low", 0), call.real("high", 1),
-                         drawn_type(call, type.dtype), call.random_key());
+                         drawn_type(call, type.dtype), seeded_key(call));
 }
 
 TensorType stated_type(Call& call) {
@@ -33,7 +35,7 @@ TensorType stated_type(Call& call) {
 
 Results translate_bernoulli(Call& call) {
   const Tensor& chance = call.input(0);
-  return cast(random::bernoulli(shape_of(chance), chance, call.random_key()),
+  return cast(random::bernoulli(shape_of(chance), chance, seeded_key(call)),
               drawn_type(call, chance.dtype()));
 }
 
@@ -43,7 +45,7 @@ Results translate_multinomial(Call& call) {
   const Tensor repeated =
       broadcast_to(expand_dims(logits, 1),
                    {shape_of(logits)[0], call.integer("sample_size", 1), shape_of(logits)[1]});
-  return cast(random::categorical(repeated, -1, call.random_key()), drawn_type(call, DType::Int32));
+  return cast(random::categorical(repeated, -1, seeded_key(call)), drawn_type(call, DType::Int32));
 }
 
 /// In opsets 7 to 11 it has no way to be in training.
@@ -58,7 +60,8 @@ Results translate_dropout(Call& call) {
     call.ignore("seed");
     return Tensors{x, ones(shape_of(x), mask_type)};
   }
-  const Tensor kept = random::bernoulli(shape_of(x), 1 - ratio, call.random_key());
+  const Tensor kept =
+      random::bernoulli(shape_of(x), 1 - ratio, call.random_key(call.find<int64_t>("seed")));
   const auto rescaled = [&](const Tensor& wide) {
     return wide * cast(kept, wide.dtype()) / cast(1 - ratio, wide.dtype());
   };
