@@ -19,7 +19,7 @@ struct Safetensors {
   Metadata metadata;
 };
 
-/// The format has every element type but int4, complex128 and string.
+/// The format has every element type but complex128, string and those of less than a byte.
 PLAIT_API void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
                                 const Metadata& metadata = {});
 PLAIT_API Safetensors load_safetensors(const std::filesystem::path& path);

@@ -13,7 +13,7 @@ bool is_complex(DType dtype);
 /// Whether the type is a signed or unsigned integer. Bool is neither.
 bool is_integer(DType dtype);
 bool is_signed_integer(DType dtype);
-/// For int4 it is 1, the size of the unit that holds an element. `byte_count` knows about packing.
+/// It is 1 for a type of less than a byte. `byte_count` knows about packing.
 int byte_width(DType dtype);
 
 /// The type of each part of a complex number, and any other type itself.

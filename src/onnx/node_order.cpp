@@ -11,7 +11,7 @@ namespace plait::onnx {
 namespace {
 
 /// The producer of a value that no node makes.
-constexpr int given = -1;
+constexpr int given_to_graph = -1;
 
 std::unordered_map<std::string_view, int> find_producers(const GraphProto& graph) {
   std::unordered_map<std::string_view, int> producers;
@@ -19,8 +19,8 @@ std::unordered_map<std::string_view, int> find_producers(const GraphProto& graph
     if (name.empty() || producers.emplace(name, producer).second) return;
     fail<FormatError>("the value {} is defined twice", quote(name));
   };
-  for (const TensorInfo& input : graph.inputs) define(input.name, given);
-  for (const auto& initializer : graph.initializers) define(initializer.first, given);
+  for (const TensorInfo& input : graph.inputs) define(input.name, given_to_graph);
+  for (const auto& initializer : graph.initializers) define(initializer.first, given_to_graph);
   for (int position = 0; position < count(graph.nodes); ++position) {
     for (const std::string& output : graph.nodes[position].outputs) define(output, position);
   }
@@ -35,7 +35,7 @@ std::vector<std::vector<int>> find_dependencies(GraphProto& graph, bool may_capt
     if (const auto found = producers.find(name); found != producers.end()) return found->second;
     if (may_capture) {
       captures.insert(name);
-      return given;
+      return given_to_graph;
     }
     if (reader == nullptr) fail<FormatError>("nothing produces the output {}", quote(name));
     fail<FormatError>("nothing produces the value {} (read by node {})", quote(name),
@@ -49,7 +49,7 @@ std::vector<std::vector<int>> find_dependencies(GraphProto& graph, bool may_capt
     std::erase(reads, "");
     std::vector<int> nodes =
         map_each(reads, [&](const std::string& name) { return producer_of(name, &node); });
-    std::erase(nodes, given);
+    std::erase(nodes, given_to_graph);
     return nodes;
   });
   for (const TensorInfo& output : graph.outputs) producer_of(output.name, nullptr);

@@ -8,7 +8,7 @@
 
 namespace plait {
 
-/// The same function on the same memory, without complex, int4 or string values.
+/// The same function on the same memory, without complex, narrow or string values.
 Function lower_types(const Function& function);
 
 /// Merges equal nodes, composes views, and moves broadcasts after the arithmetic.

@@ -3,6 +3,8 @@
 import copy
 import functools
 import random
+import re
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -133,6 +135,25 @@ def test_case_in_another_form(name, change):
     feed = {value.name: x for value, x in zip(model.graph.input, inputs, strict=True)}
     feed = change(model.graph, feed)
     Runner.assert_similar_outputs(outputs, backend.run_model(model, feed), case.rtol, case.atol)
+
+
+def test_the_manual_says_which_operators_there_are():
+    manual = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
+    names = {("", schema.name) for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    for domain, row in re.findall(r"^\| `((?:ai|com)\.[a-z.]+)`.*?\|(.*)", manual, re.MULTILINE):
+        names |= {(domain, name) for name in re.findall(r"`(\w+)`", row)}
+    nodes = [onnx.helper.make_node(name, [], [f"{x}.{name}"], domain=x) for x, name in names]
+    model = model_of_nodes(nodes, {domain: 1 if domain else 29 for domain, _ in names})
+    with pytest.raises(plait.UnsupportedError) as caught:
+        backend.prepare(model)
+    assert re.findall(r'"(\S+)" \(opset', str(caught.value)) == ["ImageDecoder"]
+
+
+def model_of_nodes(nodes, opsets):
+    outputs = [onnx.helper.make_empty_tensor_value_info(node.output[0]) for node in nodes]
+    imports = [onnx.helper.make_opsetid(*opset) for opset in opsets.items()]
+    graph = onnx.helper.make_graph(nodes, "all", [], outputs)
+    return onnx.helper.make_model(graph, opset_imports=imports)
 
 
 def test_at_least_97_percent_of_the_node_cases_pass():

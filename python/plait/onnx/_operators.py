@@ -1,6 +1,6 @@
 """Users' own ONNX operators."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from .. import _core
@@ -19,7 +19,7 @@ def register_operator(domain: str, name: str) -> Callable[[Function], Function]:
     """
 
     def register(function: Function) -> Function:
-        def translate(inputs: Sequence[Tensor | None], attributes: dict[str, Any]) -> list[Tensor]:
+        def translate(inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[Tensor]:
             results = function(*inputs, **attributes)
             several = results if isinstance(results, list | tuple) else [results]
             return [asarray(result) for result in several]
