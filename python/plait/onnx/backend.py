@@ -27,7 +27,9 @@ class BackendRep(base.BackendRep):
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes the inputs in a list, by name, or a single one alone. Outputs go by either too."""
         results = self.model(_by_name([info.name for info in self.model.inputs], inputs))
-        return self._results(*(to_value(results[info.name]) for info in self.model.outputs))
+        values = [to_value(results[info.name]) for info in self.model.outputs]
+        outputs: tuple[Any, ...] = self._results(*values)
+        return outputs
 
 
 def _by_name(names: list[str], inputs: Any) -> Mapping[str, Any]:
