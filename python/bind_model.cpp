@@ -85,6 +85,7 @@ void bind_model(nb::module_& module) {
         const auto tensors = to_named<NamedTensors>(inputs);
         return without_gil([&] { return model.check(tensors); });
       });
+  module.def("_cache_storage", &cache_storage);
   module.def("_register_onnx_operator", &onnx::register_operator);
   module.def(
       "_load",

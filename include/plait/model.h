@@ -91,6 +91,11 @@ class PLAIT_API Model {
   std::shared_ptr<Implementation> implementation_;
 };
 
+/// A decoder's keys and values grow in place once they are fed back. For such an output, this gives
+/// the tensor that it is the first part of along one axis, so that it can be shown without a copy.
+/// The other elements are undefined.
+PLAIT_API std::optional<Tensor> cache_storage(const Tensor& output);
+
 /// Reads and compiles an ONNX file. The model does not need its files afterwards.
 PLAIT_API Model load(const std::filesystem::path& path, const LoadOptions& options = {});
 

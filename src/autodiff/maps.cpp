@@ -15,6 +15,7 @@ namespace {
 Tensor through_unary(MapOp op, const Tensor& x, const Tensor& result, const Tensor& g) {
   constexpr double erf_peak = 2 * std::numbers::inv_sqrtpi;
   switch (op) {
+    case MapOp::Copy: return g;
     case MapOp::Negate: return -g;
     case MapOp::Abs: return g * sign(x);
     // From the result, which the next layer keeps anyway.

@@ -35,8 +35,12 @@ class Backend {
   virtual bool is_interpreter() const { return false; }
   /// Whether it has a kernel for the whole composite.
   virtual bool claims(const Composite& /*composite*/) const { return false; }
-  /// Puts operands in the forms that its kernels want.
+  /// Chooses how to compute convolutions, which are still whole, and in what order of axes.
+  virtual Function arrange(const Function& function) const { return function; }
+  /// Puts weights in the forms that its kernels want.
   virtual Function lay_out(const Function& function) const { return function; }
+  /// How large a value between two kernels may be and still be found in a cache. 0 for any size.
+  virtual int64_t band_bytes() const { return 0; }
   virtual std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const = 0;
 };
 

@@ -119,6 +119,12 @@ std::optional<Expr> index_free_bound(const Expr& value, bool upper);
 /// The `c` for which `value` is c * index + (something without that index), if there is one.
 std::optional<Expr> stride_of(const Expr& value, int index_id);
 
+/// Replaces index number `index_id`.
+Expr replace_index(const Expr& value, int index_id, const Expr& replacement);
+
+/// The numbers that `value` divides something with that index by, largest first.
+std::vector<int64_t> divisors_of(const Expr& value, int index_id);
+
 int64_t evaluate(const Expr& value, std::span<const int64_t> symbols,
                  std::span<const int64_t> indices = {});
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "base/containers.h"
 #include "base/expr.h"
@@ -124,6 +125,26 @@ std::optional<Expr> stride_of(const Expr& value, int index_id) {
     if (occurrences == 1) stride.push_back(std::move(term));
   }
   return Expr::sum_of(std::move(stride));
+}
+
+Expr replace_index(const Expr& value, int index_id, const Expr& replacement) {
+  return substitute(value, [&](const Atom& atom) {
+    const bool is_match = atom.kind == Atom::Kind::Index && atom.id == index_id;
+    return is_match ? std::optional(replacement) : std::nullopt;
+  });
+}
+
+std::vector<int64_t> divisors_of(const Expr& value, int index_id) {
+  std::set<int64_t, std::greater<>> found;
+  for (const Term& term : value.terms()) {
+    for (const AtomPointer& atom : term.factors) {
+      const bool divides = atom->kind == Atom::Kind::FloorDivide || atom->kind == Atom::Kind::Modulo;
+      if (!divides || !uses_index(atom->left, index_id)) continue;
+      if (atom->right.constant()) found.insert(atom->right.offset());
+      for (const int64_t inner : divisors_of(atom->left, index_id)) found.insert(inner);
+    }
+  }
+  return {found.begin(), found.end()};
 }
 
 int64_t evaluate(const Expr& value, std::span<const int64_t> symbols,

@@ -24,6 +24,10 @@ Sizes evaluate(const Shape& shape, std::span<const int64_t> symbols) {
   return map_each(shape, [&](const Expr& size) { return evaluate(size, symbols); });
 }
 
+double estimate(const Expr& size, int64_t symbol_value) {
+  return static_cast<double>(evaluate(size, Sizes(symbols_needed(size), symbol_value)));
+}
+
 bool is_static(const Shape& shape) {
   return std::ranges::all_of(shape, [](const Expr& size) { return size.constant().has_value(); });
 }

@@ -50,6 +50,8 @@ std::shared_ptr<CompiledFunction> Model::Implementation::function_for(const Feed
   return functions_.back().second;
 }
 
+std::optional<Tensor> cache_storage(const Tensor& output) { return storage_of_cache(output); }
+
 Model::Model(std::shared_ptr<Implementation> implementation)
     : implementation_(std::move(implementation)) {}
 
@@ -69,8 +71,7 @@ NamedValues Model::run(const NamedValues& inputs) const {
     const auto function = implementation_->function_for(feed.form);
     return implementation_->outputs_from(
         is_staging() ? function->call_inline(feed.tensors)
-                     : map_each((*function)(feed.arrays()),
-                                [](const Array& array) { return constant(array); }));
+                     : implementation_->caches.call(*function, feed.tensors));
   });
 }
 

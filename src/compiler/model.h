@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/compiled_function.h"
+#include "compiler/growing_caches.h"
 #include "plait/model.h"
 
 namespace plait {
@@ -55,6 +56,7 @@ class Model::Implementation {
   ModelDefinition definition;
   const std::string device;
   const std::shared_ptr<SharedCompiler> compiler;
+  GrowingCaches caches;
 
  private:
   Tensor next_draw();

@@ -9,6 +9,8 @@
 #include "graph/pending.h"
 #include "graph/primitives.h"
 #include "graph/verifier.h"
+#include "ops/convolution.h"
+#include "passes/joins.h"
 #include "passes/passes.h"
 #include "runtime/float_mode.h"
 
@@ -43,7 +45,7 @@ class Compilation {
     graph = decompose(graph, [](const Composite& whole) { return !holds_host_steps(whole); });
     graph = with_declared_types(lower_types(graph));
     graph = backend_.is_interpreter() ? divide_at_host_steps(graph) : optimise(graph);
-    Draft draft = draft_plan(graph, options_.updates, options_.requirements);
+    Draft draft = draft_plan(graph, options_.updates, options_.requirements, backend_.band_bytes());
     draft.plan.guards = guards;
     draft.plan.output_types = map_each(traced.outputs, type_of);
     return build(std::move(draft), "plan");
@@ -53,17 +55,16 @@ class Compilation {
   Function optimise(Function graph) {
     graph = stage("simplified", simplify(graph));
     graph = stage("recognised", recognise(graph));
-    graph = stage("decomposed", lower(graph));
-    graph = stage("arranged", split_reductions(orient_contractions(graph)));
+    graph = stage("decomposed", orient_contractions(lower(graph, /*keeps_convolutions=*/true)));
+    graph = stage("arranged", split_reductions(lower(backend_.arrange(graph))));
     if (options_.prepares_weights) {
       const auto compile_prepare_plan = [&](const Function& work) {
         return build(draft_plan(stage("prepare", fuse(lower(work)))), "prepare-plan");
       };
-      graph = stage("merged", simplify(merge_contractions(graph)));
       graph = stage("laid-out", simplify(backend_.lay_out(graph)));
       graph = stage("prepared", preparer_.prepare(graph, compile_prepare_plan, threads_));
     }
-    return stage("fused", fuse(graph));
+    return stage("fused", fuse(graph, options_.grows_caches ? find_caches(graph) : std::vector<int>()));
   }
 
   Function stage(std::string_view name, Function function) {
@@ -73,9 +74,11 @@ class Compilation {
   }
 
   /// Down to primitives, but for what the backend claims.
-  Function lower(const Function& function) const {
-    return simplify(
-        decompose(function, [&](const Composite& whole) { return backend_.claims(whole); }));
+  Function lower(const Function& function, bool keeps_convolutions = false) const {
+    return simplify(decompose(function, [&](const Composite& whole) {
+      const bool is_convolution = whole.name == ops::convolution_name || whole.name == ops::convolution_weight_name;
+      return backend_.claims(whole) || (keeps_convolutions && is_convolution);
+    }));
   }
 
   std::unique_ptr<Executable> build(Draft draft, std::string_view name) {

@@ -18,6 +18,8 @@ struct CompileOptions {
   std::vector<Update> updates = {};
   /// Whether work that depends on no input is done once, and its results are kept.
   bool prepares_weights = true;
+  /// Whether an output that appends to an input may share its memory, as a Cache.
+  bool grows_caches = false;
 };
 
 /// Takes graphs to executables. Those that one Pipeline makes share their prepared weights.

@@ -1,11 +1,14 @@
 #include "compiler/planner.h"
 
 #include "base/text.h"
+#include "compiler/banding.h"
 #include "compiler/step_order.h"
 #include "graph/primitives.h"
 #include "graph/printer.h"
 #include "graph/traversal.h"
+#include "passes/joins.h"
 #include "passes/layouts.h"
+#include "runtime/placement.h"
 
 namespace plait {
 namespace {
@@ -49,11 +52,23 @@ Function with_constants_inside(const Node& node, const Function& body) {
   });
 }
 
+/// One more than the highest symbol that the function or anything in it uses or binds.
+int symbols_in(const Function& function) {
+  int found = 0;
+  for (const Node* node : topological_order(joined(function.inputs, function.outputs))) {
+    for_each_expression(*node, [&](const Expr& value) { found = std::max(found, symbols_needed(value)); });
+    if (const auto* bind = node->as<Bind>()) found = std::max(found, bind->symbol + 1);
+    if (const auto* group = node->as<Group>()) found = std::max(found, symbols_in(group->body));
+    for (const Function* nested : nested_functions(*node)) found = std::max(found, symbols_in(*nested));
+  }
+  return found;
+}
+
 class Planner {
  public:
   Planner(const Function& fused, const std::vector<Update>& updates,
-          const std::vector<Guard>& requirements)
-      : layouts_(fused), requirements_(requirements) {
+          const std::vector<Guard>& requirements, int64_t band_bytes)
+      : first_free_symbol_(symbols_in(fused)), layouts_(fused, first_free_symbol_), requirements_(requirements) {
     const Nodes order = order_steps(fused, updates);
     draft_.plan.updates_in_place = updates_in_place(fused, order, updates);
     draft_.plan.output_types = map_each(fused.outputs, type_of);
@@ -64,17 +79,50 @@ class Planner {
       draft_.plan.outputs.push_back(add_buffer(fused.outputs[n], PlanBuffer::Role::Output, n));
     }
     for (const Node* node : order) {
-      if (node->as<Group>() != nullptr) add_kernel(*node);
-      if (is_host_step(*node)) add_host_step(*node);
-      if (node->as<Constant>() == nullptr) continue;
-      add_buffer(node->result(), PlanBuffer::Role::Constant, count(draft_.constants));
-      draft_.constants.push_back(array_of(node->result()));
+      add_node(*node);
+    }
+    draft_.plan.band_symbol = first_free_symbol_ + layouts_.symbols_added();
+    // A band would overwrite a state that later ones read, and late sizes are placed step by step.
+    if (band_bytes > 0 && draft_.plan.updates_in_place.empty() && !binds_symbols(draft_.plan)) {
+      fuse_in_bands(draft_, fused, steps_, band_bytes);
     }
   }
 
   Draft finish() && { return std::move(draft_); }
 
  private:
+  void add_node(const Node& node) {
+    if (is_join(node)) {
+      add_join(node);
+    } else if (node.as<Group>() != nullptr) {
+      add_kernel(node);
+    } else if (is_host_step(node)) {
+      add_host_step(node);
+    } else if (node.as<Constant>() != nullptr) {
+      add_buffer(node.result(), PlanBuffer::Role::Constant, count(draft_.constants));
+      draft_.constants.push_back(array_of(node.result()));
+    }
+  }
+
+  void add_join(const Node& node) {
+    const Group& group = *node.as<Group>();
+    Step& step = add_step(node, topological_order(group.body.outputs), group.reasons);
+    step.launch.kernel = "join";
+    step.host = JoinStep();
+    const int axis = join_axis(node);
+    Expr position = 0;
+    for (const int piece : step.reads) {
+      PlanBuffer& window = draft_.plan.buffers[piece];
+      window.parent = step.writes[0];
+      window.start = position * layouts_.strides(node.result())[axis];
+      position = position + window.type.shape[axis];
+    }
+    if (!is_cache(node)) return;
+    const PlanBuffer& past = draft_.plan.buffers[step.reads[0]];
+    draft_.plan.caches.push_back({past.position, draft_.plan.buffers[step.writes[0]].position, axis,
+                                  past.type.shape[axis], layouts_.capacity(node.result()).atom()->id});
+  }
+
   /// Or finds the one that the tensor has.
   int add_buffer(const Tensor& tensor, PlanBuffer::Role role, int position) {
     const auto [entry, is_new] = buffers_.emplace(tensor, count(draft_.plan.buffers));
@@ -86,6 +134,7 @@ class Planner {
   Step& add_step(const Node& node, const Nodes& inside, const std::vector<std::string>& reasons) {
     Step& step =
         draft_.plan.steps.emplace_back(Step{{}, {}, {}, {}, summarize(inside), origins_of(inside)});
+    steps_.push_back(&node);
     for (const Tensor& operand : node.inputs) step.reads.push_back(buffers_.at(operand));
     for (int n = 0; n < count(node.types); ++n) {
       step.writes.push_back(add_buffer(node.result(n), PlanBuffer::Role::Temporary, 0));
@@ -136,17 +185,19 @@ class Planner {
     }
   }
 
+  const int first_free_symbol_;
   const Layouts layouts_;
   const std::vector<Guard>& requirements_;
   TensorMap<int> buffers_;
+  Nodes steps_;
   Draft draft_;
 };
 
 }  // namespace
 
 Draft draft_plan(const Function& fused, const std::vector<Update>& updates,
-                 const std::vector<Guard>& requirements) {
-  return Planner(fused, updates, requirements).finish();
+                 const std::vector<Guard>& requirements, int64_t band_bytes) {
+  return Planner(fused, updates, requirements, band_bytes).finish();
 }
 
 }  // namespace plait

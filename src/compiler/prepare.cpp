@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "autodiff/rules.h"
 #include "base/terms.h"
 #include "base/text.h"
 #include "graph/known_values.h"
@@ -53,21 +54,16 @@ Tensors find_prepared_values(const Function& function) {
   return found;
 }
 
-/// `value` arranged as the source of `view`, if the view only reorders axes or adds ones of size 1.
+/// `value` arranged as the source of `view`, if the view shows each element of that once.
 std::optional<Tensor> undo_view(const Tensor& view, const Tensor& value) {
   const Shape& source = shape_of(input_of(view));
   if (element_count(source) != element_count(shape_of(view))) return std::nullopt;
-  Indices inverse(rank_of(view));
-  for (int axis = 0; axis < count(source); ++axis) {
-    if (source[axis] == 1) continue;
-    const Atom* variable = as_view(view)->indices[axis].atom();
-    if (variable == nullptr || variable->kind != Atom::Kind::Index ||
-        variable->left != source[axis] || inverse[variable->id] != 0) {
-      return std::nullopt;
-    }
-    inverse[variable->id] = Expr::index(axis, source[axis]);
-  }
-  return reindex(value, source, inverse);
+  // Where an element is shown twice or never, the transpose has a sum or a condition.
+  const Tensor shown = input("", type_of(value));
+  const Tensor inverse = transpose_view(*as_view(view), source, shown);
+  if (same(inverse, shown)) return value;
+  if (as_view(inverse) == nullptr || !same(input_of(inverse), shown)) return std::nullopt;
+  return reindex(value, source, as_view(inverse)->indices);
 }
 
 /// Gives a recipe to each weight that `tensor` holds whole, given that `value` equals `tensor`.
@@ -79,8 +75,9 @@ void record_recipes(const Tensor& tensor, const Tensor& value) {
     if (Weight* weight = weight_of(packed); weight != nullptr && weight->is_releasable) {
       if (weight->array.memory && weight->array.size() > known_values_limit) weight->recipe = copy;
     } else if (as_composite(packed, ops::pack_panels_name) != nullptr) {
-      pending.emplace_back(input_of(packed),
-                           ops::unpack_panels(copy, shape_of(input_of(packed)).back()));
+      pending.emplace_back(input_of(packed), ops::unpack_panels(Node::of(packed), copy));
+    } else if (is_map(packed, MapOp::Copy)) {
+      pending.emplace_back(input_of(packed), copy);
     } else if (const auto* concat = as<Concat>(packed)) {
       const Tensors& pieces = Node::of(packed).inputs;
       const auto size = [&](const Tensor& piece) { return shape_of(piece)[concat->axis]; };

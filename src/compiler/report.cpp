@@ -33,6 +33,10 @@ std::string describe_step(const Plan& plan, int position) {
     const auto name = [&](int buffer) { return buffer_name(plan, buffer); };
     lines += text("      reads   {}\n", join(map_each(step.reads, name)));
   }
+  for (const BandedSteps& banded : plan.banded) {
+    if (position <= banded.first_step || position > banded.first_step + count(banded.reaches)) continue;
+    lines += text("      follows step {} in bands of about {}\n", position, describe_bytes(static_cast<double>(banded.band_bytes)));
+  }
   for (const int buffer : step.writes) {
     lines += text("      stores  {} {}, because {}\n", buffer_name(plan, buffer),
                   plan.buffers[buffer].type, plan.buffers[buffer].reason);
@@ -45,6 +49,7 @@ std::string describe_memory(const Plan& plan, const Sizes& symbols, int threads)
   const Placement placement = place(plan, symbols);
   std::map<PlanBuffer::Role, double> bytes;
   for (int buffer = 0; buffer < count(plan.buffers); ++buffer) {
+    if (plan.buffers[buffer].parent) continue;
     bytes[plan.buffers[buffer].role] += static_cast<double>(placement.bytes[buffer]);
   }
   const auto arena =

@@ -22,9 +22,7 @@ bool runs_foreign_code(const Node& step) {
 
 double estimated_bytes(const Tensor& tensor) {
   double bytes = bit_width(tensor.dtype()) / 8.0;
-  for (const Expr& size : shape_of(tensor)) {
-    bytes *= static_cast<double>(evaluate(size, Sizes(symbols_needed(size), typical_size)));
-  }
+  for (const Expr& size : shape_of(tensor)) bytes *= estimate(size, typical_size);
   return bytes;
 }
 
@@ -134,7 +132,7 @@ class StepOrderer {
 /// Whether a step reads each element of `old` only to compute the same position of its results.
 bool reads_in_step_with_writes(const Node& step, const Tensor& old) {
   const Group& group = *step.as<Group>();
-  if (group.schedule == Schedule::Interpreted) return false;
+  if (group.schedule == Schedule::Interpreted || group.schedule == Schedule::Join) return false;
   TensorSet derived;
   for (int n = 0; n < count(step.inputs); ++n) {
     if (same(step.inputs[n], old)) derived.insert(group.body.inputs[n]);

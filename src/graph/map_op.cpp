@@ -32,6 +32,7 @@ struct Description {
 /// In the order of MapOp.
 constexpr auto descriptions = std::to_array<Description>({
     {"cast", 1, ordered | narrow_floats},
+    {"copy", 1, ordered},
     {"negate", 1, numbers},
     {"abs", 1, reals},
     {"sign", 1, ordered},

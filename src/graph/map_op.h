@@ -11,6 +11,8 @@ namespace plait {
 /// The elementwise operations. Each is defined for every input: docs/numerics.md says how.
 enum class MapOp : uint8_t {
   Cast,
+  /// Changes nothing, but is always stored. It gives a view memory in the view's own order.
+  Copy,
   Negate,
   Abs,
   Sign,

@@ -89,8 +89,15 @@ struct Reduce {
 /// Views and maps in front of it give each operand its index map and prologue.
 struct Contract {
   DType accumulator;
-  /// When set, the right operand is packed as [batch..., n / panel_width, k, panel_width].
+  /// When set, the right operand is packed as [batch..., n / panel_width, k, panel_width], in any
+  /// type that converts to the accumulator's.
   int panel_width = 0;
+  /// Above 1, the panels hold bytes, with this many consecutive steps of a column side by side:
+  /// whole bytes for an integer accumulator, and else the bit fields of four.
+  int steps_per_lane = 1;
+  /// When set, the panels hold codes for (code - zero) * scale. Inputs 2 and 3 are the panels of
+  /// the zeros and of the scales, each row of which serves this many steps.
+  int64_t block = 0;
 };
 
 /// Reads input 0 at `indices`, except that the position along `axes[n]` is the value of input
@@ -174,7 +181,17 @@ struct Composite {
   Derivative derivative = nullptr;
 };
 
-enum class Schedule : uint8_t { Rows, Contraction, Attention, Scan, Scatter, Sort, Interpreted };
+enum class Schedule : uint8_t {
+  Rows,
+  Contraction,
+  Attention,
+  Scan,
+  Scatter,
+  Sort,
+  /// A concatenation that runs no code: its inputs are written where they belong in its result.
+  Join,
+  Interpreted,
+};
 
 /// Operations that run as one kernel. Its inputs and results are in memory, and nothing else is.
 struct Group {
@@ -184,6 +201,8 @@ struct Group {
   std::vector<int> row_axes = {};
   /// Why each result is stored.
   std::vector<std::string> reasons = {};
+  /// For rows with a Mix: how many positions along each axis of the result are computed together.
+  std::vector<int> unrolling = {};
 };
 
 using Operation =

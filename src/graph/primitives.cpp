@@ -68,6 +68,8 @@ Tensor map(const Map& operation, Tensors operands, DType result) {
   return make(operation, std::move(operands), std::move(type));
 }
 
+Tensor stored_copy(const Tensor& source) { return map(MapOp::Copy, {source}, source.dtype()); }
+
 Tensor reindex(const Tensor& source, Shape shape, Indices indices) {
   if (shape == shape_of(source) && indices == identity_indices(shape)) return source;
   const auto lock = hold_still(source);
@@ -191,6 +193,14 @@ const Array& array_of(const Tensor& tensor) {
 const Reindex* as_view(const Tensor& tensor) {
   const auto* view = as<Reindex>(tensor);
   return view != nullptr && view->conditions.empty() ? view : nullptr;
+}
+
+bool pads_whole_lines(const Tensor& tensor) {
+  const auto* view = as<Reindex>(tensor);
+  if (view == nullptr || view->conditions.empty() || rank_of(tensor) == 0) return false;
+  constexpr int shortest_line = 8;
+  return !uses_index(view->conditions, rank_of(tensor) - 1) &&
+         shape_of(tensor).back().bounds().low >= shortest_line;
 }
 
 bool is_reshape(const Tensor& tensor) {

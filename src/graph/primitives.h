@@ -20,6 +20,8 @@ Tensor literal(DType dtype, const Sizes& sizes, std::vector<Expr> values);
 Tensor iota(Shape shape, Expr value);
 Tensor map(MapOp op, Tensors operands, DType result);
 Tensor map(const Map& operation, Tensors operands, DType result);
+/// The same elements, stored in row-major order.
+Tensor stored_copy(const Tensor& source);
 Tensor reindex(const Tensor& source, Shape shape, Indices indices);
 Tensor reindex_or(const Tensor& source, Shape shape, Indices indices, std::vector<Expr> conditions,
                   const Tensor& otherwise);
@@ -58,6 +60,8 @@ const Array& array_of(const Tensor& tensor);
 
 /// A Reindex that never falls back on its second input.
 const Reindex* as_view(const Tensor& tensor);
+/// A Reindex that pads with whole lines along its last axis, so that a vector lies within or without.
+bool pads_whole_lines(const Tensor& tensor);
 /// Whether `tensor` is a view that keeps all elements in their row-major order.
 bool is_reshape(const Tensor& tensor);
 /// The one-element tensor that `tensor` repeats, if it does.

@@ -59,7 +59,8 @@ std::string attribute_text(const Operation& operation) {
           [](const Reduce& reduce) { return text("axes {}", join(reduce.axes)); },
           [](const Contract& contract) {
             if (contract.panel_width == 0) return text("in {}", contract.accumulator);
-            return text("in {}, panels of {}", contract.accumulator, contract.panel_width);
+            return text("in {}, panels of {}x{}, blocks of {}", contract.accumulator,
+                        contract.panel_width, contract.steps_per_lane, contract.block);
           },
           [](const Gather& gather) {
             return text("{} along axes {}", join(gather.indices), join(gather.axes));
@@ -93,6 +94,7 @@ std::string to_string(Schedule schedule) {
     case Schedule::Scan: return "scan";
     case Schedule::Scatter: return "scatter";
     case Schedule::Sort: return "sort";
+    case Schedule::Join: return "join";
     case Schedule::Interpreted: return "interpreted";
   }
   return {};

@@ -1,6 +1,38 @@
 #include "graph/rows.h"
 
+#include "graph/traversal.h"
+
 namespace plait {
+
+bool is_short_reduction(const Node& node) {
+  constexpr int64_t term_limit = 49;
+  if (node.as<Reduce>() == nullptr) return false;
+  const auto extent = [&](int axis) { return shape_of(node.inputs[0])[axis]; };
+  const int64_t terms =
+      element_count(map_each(node.as<Reduce>()->axes, extent)).constant().value_or(0);
+  return terms > 0 && terms <= term_limit;
+}
+
+bool is_stencil(const Group& group) {
+  if (!group.unrolling.empty()) return true;
+  // Beyond this many operations to spell out, compiling would take longer than it is worth.
+  constexpr int size_limit = 32;
+  const Shape& shape = shape_of(group.body.outputs[0]);
+  if (group.schedule != Schedule::Rows || shape.empty() || group.row_axes != varying_axes(shape) ||
+      shape.back() == 1 || count(group.row_axes) < 2) {
+    return false;
+  }
+  Nodes reductions = topological_order(group.body.outputs);
+  std::erase_if(reductions, [](const Node* node) { return node->as<Reduce>() == nullptr; });
+  if (reductions.size() != 1 || !is_short_reduction(*reductions[0])) return false;
+  const Tensor& terms = reductions[0]->inputs[0];
+  return reductions[0]->as<Reduce>()->axes.back() != varying_axes(shape_of(terms)).back() &&
+         count(topological_order({terms})) <= size_limit;
+}
+
+Indices reshape_indices(const Indices& indices, const Shape& from, const Shape& to) {
+  return from == to ? indices : unflatten_index(flatten_index(indices, from), to);
+}
 
 Shape extents_of(const Indices& variables) {
   return map_each(variables, [](const Expr& variable) {

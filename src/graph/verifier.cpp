@@ -105,7 +105,7 @@ struct Checker {
     for (int axis = 0; axis < rank - 2; ++axis) {
       if (right[axis] != 1 && right[axis] != left[axis]) return false;
     }
-    return left.back() == right[right.size() - 2] &&
+    return left.back() == right[right.size() - 2] * contract.steps_per_lane &&
            part(left, 0, rank - 1) == part(type.shape, 0, rank - 1);
   }
 

@@ -206,6 +206,11 @@ Value multiply_add(Value left, Value right, Value addend) {
   return left.builder->pure(Opcode::MultiplyAdd, operands[0].type(), operands);
 }
 
+Value dot_product(Value left, Value right, Value sums) {
+  const Value repeated = bitcast(broadcast(bitcast(left, sums.dtype()), sums.lanes()), left.dtype());
+  return sums.builder->pure(Opcode::DotProduct, sums.type(), {sums, repeated, right});
+}
+
 Value call(const std::string& function, Values arguments) {
   arguments = same_width(arguments);
   const Value first = arguments[0];
@@ -223,7 +228,8 @@ Value convert(Value value, DType dtype) {
 }
 
 Value bitcast(Value value, DType dtype) {
-  return value.builder->pure(Opcode::Bitcast, {dtype, value.lanes()}, {value});
+  const int lanes = value.lanes() * bit_width(value.dtype()) / bit_width(dtype);
+  return value.builder->pure(Opcode::Bitcast, {dtype, lanes}, {value});
 }
 
 Value broadcast(Value value, int lanes) {
@@ -245,6 +251,17 @@ Values transpose(Values square) {
     }
   }
   return square;
+}
+
+Value sum_each(Values square) {
+  for (int run = 1; square.size() > 1; run *= 2) {
+    square = map_each(sequence(0, count(square) / 2), [&](int n) {
+      const Values pair = part(square, 2 * n, 2 * n + 2);
+      const Value even = pair[0].builder->pure(Opcode::Interleave, pair[0].type(), pair, run);
+      return even + pair[0].builder->pure(Opcode::Interleave, pair[0].type(), pair, -run);
+    });
+  }
+  return square[0];
 }
 
 Value fold_lanes(Value value, const std::function<Value(Value, Value)>& combine) {

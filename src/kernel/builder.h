@@ -96,15 +96,20 @@ class Builder {
 Value binary(Opcode opcode, Value left, Value right);
 Value select(Value condition, Value chosen, Value otherwise);
 Value multiply_add(Value left, Value right, Value addend);
+/// `left` has one lane's share of narrow integers, and `right` has those of all lanes.
+Value dot_product(Value left, Value right, Value sums);
 Value call(const std::string& function, Values arguments);
 
 Value unary(Opcode opcode, Value value);
 Value convert(Value value, DType dtype);
+/// The number of lanes changes if their width does.
 Value bitcast(Value value, DType dtype);
 Value broadcast(Value value, int lanes);
 Value any(Value mask);
 /// Of as many vectors as each has lanes.
 Values transpose(Values square);
+/// Lane n is the sum of the lanes of vector n, of as many vectors as each has lanes.
+Value sum_each(Values square);
 /// Combines the lanes in pairs, down to a scalar.
 Value fold_lanes(Value value, const std::function<Value(Value, Value)>& combine);
 

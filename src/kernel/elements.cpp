@@ -110,7 +110,8 @@ Value compute(MapOp op, const Values& operands, DType result) {
   const Value y = operands.back();
   const bool is_real = is_float(x.dtype());
   switch (op) {
-    case MapOp::Cast: return x;
+    case MapOp::Cast:
+    case MapOp::Copy: return x;
     case MapOp::Negate: return -x;
     case MapOp::Abs: return is_real ? unary(Opcode::Abs, x) : select(x < 0, -x, x);
     case MapOp::Sign: return sign(x);
@@ -177,7 +178,7 @@ Value to_memory(Value value, DType dtype) {
 
 Value apply_map(MapOp op, const Values& operands, DType result) {
   const Value value = compute(op, operands, result);
-  return op == MapOp::Select ? value : cast(value, result);
+  return op == MapOp::Select || op == MapOp::Copy ? value : cast(value, result);
 }
 
 }  // namespace plait::kernel

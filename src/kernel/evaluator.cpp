@@ -3,7 +3,9 @@
 #include <set>
 
 #include "base/text.h"
+#include "graph/mix.h"
 #include "graph/printer.h"
+#include "graph/rows.h"
 #include "kernel/elements.h"
 #include "runtime/externs.h"
 
@@ -23,8 +25,25 @@ std::optional<Expr> margin_of(const Node& node, const Indices& indices) {
   return substitute_indices(right->value - left->value - (op == MapOp::Less ? 1 : 0), indices);
 }
 
-Indices reshaped(const Indices& indices, const Shape& from, const Shape& to) {
-  return from == to ? indices : unflatten_index(flatten_index(indices, from), to);
+/// The places in the operand of a short reduction that one result comes from.
+std::vector<Indices> terms_of(const Node& reduction, Indices indices) {
+  const std::vector<int>& axes = reduction.as<Reduce>()->axes;
+  const Sizes extents =
+      map_each(axes, [&](int axis) { return shape_of(reduction.inputs[0])[axis].offset(); });
+  std::vector<Indices> terms;
+  Sizes position(axes.size());
+  do {
+    for (int n = 0; n < count(axes); ++n) indices[axes[n]] = position[n];
+    terms.push_back(indices);
+  } while (advance(position, extents));
+  return terms;
+}
+
+std::vector<Indices> line_of(const Mix& mix, Indices indices) {
+  return map_each(sequence(0, count(mix.matrix[0])), [&](int n) {
+    indices[mix.axis] = n;
+    return indices;
+  });
 }
 
 }  // namespace
@@ -52,35 +71,60 @@ void Evaluator::store_results(const Indices& indices) {
   for (int position = 0; position < count(results); ++position) {
     const Shape& own = shape_of(results[position]);
     if (element_count(own) != element_count(shape)) continue;
-    const Indices at = reshaped(indices, shape, own);
+    const Indices at = reshape_indices(indices, shape, own);
     found.emplace_back(position, at, element(results[position], at));
   }
   for (const auto& [position, at, value] : found) store(position, at, value);
 }
 
-std::vector<Evaluator::Read> Evaluator::reads(const Tensor& tensor, const Indices& indices) const {
-  std::vector<Read> found;
+void Evaluator::walk(const Tensor& tensor, const Indices& indices,
+                     const std::function<bool(const Node&, const Indices&)>& visit) const {
   std::set<std::pair<const Node*, Indices>> seen;
   std::vector<std::pair<const Node*, Indices>> waiting{{&Node::of(tensor), indices}};
   while (!waiting.empty()) {
     const auto [node, at] = waiting.back();
     waiting.pop_back();
-    if (!seen.emplace(node, at).second) continue;
-    if (const auto input = input_positions_.find(node->result()); input != input_positions_.end()) {
-      found.push_back({input->first, offset_of(at, request_.strides[input->second])});
-    } else if (const auto* view = node->as<Reindex>()) {
+    if (!seen.emplace(node, at).second || !visit(*node, at)) continue;
+    if (const auto* view = node->as<Reindex>()) {
       waiting.emplace_back(&Node::of(node->inputs[0]), substitute_indices(view->indices, at));
     } else if (node->as<Map>() != nullptr || node->as<Concat>() != nullptr) {
       for (const Tensor& operand : node->inputs) waiting.emplace_back(&Node::of(operand), at);
+    } else if (const auto mix = Mix::of(*node); mix || is_short_reduction(*node)) {
+      for (const Indices& term : mix ? line_of(*mix, at) : terms_of(*node, at)) {
+        waiting.emplace_back(&Node::of(node->inputs[0]), term);
+      }
     }
   }
+}
+
+std::vector<Evaluator::Read> Evaluator::reads(const Tensor& tensor, const Indices& indices) const {
+  std::vector<Read> found;
+  walk(tensor, indices, [&](const Node& node, const Indices& at) {
+    if (const auto input = input_positions_.find(node.result()); input != input_positions_.end()) {
+      found.push_back({input->first, offset_in(input->second, at)});
+    }
+    return true;
+  });
   return found;
+}
+
+void Evaluator::compute_together(const Tensor& tensor, const std::vector<Indices>& places) {
+  suppliers_.erase(tensor);
+  computed_.clear();
+  std::map<Indices, Value> values;
+  for (const Indices& place : places) values.emplace(place, remember(tensor, place));
+  supply(tensor, [values = std::move(values)](const Indices& place) { return values.at(place); });
+}
+
+Expr Evaluator::offset_in(int buffer, const Indices& indices) const {
+  const Expr offset = offset_of(indices, request_.strides[buffer]);
+  return request_.origins.empty() ? offset : offset - request_.origins[buffer];
 }
 
 void Evaluator::store(int position, const Indices& indices, Value value) {
   const int buffer = count(input_positions_) + position;
   space_.store(builder_.pure(Opcode::Buffer, {}, {}, buffer),
-               offset_of(indices, request_.strides[buffer]),
+               offset_in(buffer, indices),
                to_memory(value, request_.group.body.outputs[position].dtype()));
 }
 
@@ -93,10 +137,10 @@ void Evaluator::prefetch_results(const Indices& indices) {
   const Tensors& results = request_.group.body.outputs;
   std::set<std::pair<int, Expr>> places;
   for (int position = 0; position < count(results); ++position) {
-    const Indices at = reshaped(indices, shape_of(results[0]), shape_of(results[position]));
+    const Indices at = reshape_indices(indices, shape_of(results[0]), shape_of(results[position]));
     const int buffer = count(input_positions_) + position;
     places.emplace(buffer,
-                   offset_of(at, request_.strides[buffer]) * byte_width(results[position].dtype()));
+                   offset_in(buffer, at) * byte_width(results[position].dtype()));
     for (const auto& [input, offset] : reads(results[position], at)) {
       // What is smaller is read again and again, and so is in the cache.
       if (element_count(shape_of(input)) != element_count(shape_of(results[0]))) continue;
@@ -140,7 +184,7 @@ Value Evaluator::remember_where(Value condition, const Tensor& tensor, const Ind
 Value Evaluator::compute(const Node& node, const Indices& indices) {
   const DType dtype = node.types[0].dtype;
   if (node.as<Input>() != nullptr) {
-    const Expr offset = offset_of(indices, request_.strides[input_positions_.at(node.result())]);
+    const Expr offset = offset_in(input_positions_.at(node.result()), indices);
     const Expr elements = element_count(node.types[0].shape);
     return from_memory(space_.load(memory_type(dtype), pointer(node.result()), offset, elements),
                        dtype);
@@ -160,6 +204,8 @@ Value Evaluator::compute(const Node& node, const Indices& indices) {
   if (node.as<Reindex>() != nullptr) return read_view(node, indices);
   if (node.as<Concat>() != nullptr) return read_pieces(node, indices);
   if (node.as<Gather>() != nullptr) return look_up(node, indices);
+  if (is_mix(node)) return mix_line(node, indices);
+  if (is_short_reduction(node)) return reduce_short(node, indices);
   fail<Error>("internal error: the schedule supplied no value for {}", describe(node));
 }
 
@@ -195,6 +241,47 @@ Value Evaluator::pick_literal(const Node& node, const Indices& indices) {
   return apply_map(MapOp::Cast, {picked}, node.types[0].dtype);
 }
 
+Value Evaluator::mix_line(const Node& node, const Indices& indices) {
+  const Mix mix = Mix::of(node).value();
+  if (!indices[mix.axis].constant()) throw Error("internal error: a mix was not unrolled");
+  const std::vector<double>& coefficients = mix.matrix[indices[mix.axis].offset()];
+  const std::vector<Indices> line = line_of(mix, indices);
+  // A term that needs no multiplication comes first.
+  std::vector<int> order = sequence(0, count(line));
+  std::ranges::stable_partition(order, [&](int n) { return coefficients[n] == 1; });
+  std::optional<Value> total;
+  for (const int n : order) {
+    if (coefficients[n] == 0) continue;
+    const Value term = remember(node.inputs[0], line[n]);
+    if (!total) {
+      total = coefficients[n] == 1 ? term : term * coefficients[n];
+    } else if (std::abs(coefficients[n]) == 1) {
+      total = coefficients[n] == 1 ? *total + term : *total - term;
+    } else {
+      total = multiply_add(term, like(term, coefficients[n]), *total);
+    }
+  }
+  return total.value();
+}
+
+Value Evaluator::reduce_short(const Node& node, const Indices& indices) {
+  const MapOp op = node.as<Reduce>()->op;
+  const Tensor& source = node.inputs[0];
+  const DType dtype = arithmetic_type(source.dtype());
+  const bool sums_products =
+      op == MapOp::Add && is_map(source, MapOp::Multiply) && source.dtype() == dtype && is_float(dtype);
+  Value total = builder_.constant(identity_of(op, dtype));
+  for (const Indices& at : terms_of(node, indices)) {
+    if (sums_products) {
+      const Value factor = remember(input_of(source, 0), at);
+      total = multiply_add(factor, remember(input_of(source, 1), at), total);
+    } else {
+      total = apply_map(op, {total, remember(source, at)}, dtype);
+    }
+  }
+  return total;
+}
+
 Value Evaluator::read_view(const Node& node, const Indices& indices) {
   const Reindex& view = *node.as<Reindex>();
   const Indices source = substitute_indices(view.indices, indices);
@@ -202,6 +289,7 @@ Value Evaluator::read_view(const Node& node, const Indices& indices) {
   for (const Expr& condition : substitute_indices(view.conditions, indices)) {
     if (condition.constant() && condition.offset() >= 0) continue;
     const Value holds = space_.holds(condition);
+    if (holds.constant() == 1) continue;
     is_inside = is_inside ? *is_inside & holds : holds;
   }
   if (!is_inside) return remember(node.inputs[0], source);

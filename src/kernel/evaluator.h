@@ -26,6 +26,14 @@ class Evaluator {
   void store_results(const Indices& indices);
   void store(int position, const Indices& indices, Value value);
 
+  /// Visits the elements that one is computed from, itself first, as far as maps, views, mixes and
+  /// short reductions lead, and while `visit` gives true.
+  void walk(const Tensor& tensor, const Indices& indices,
+            const std::function<bool(const Node&, const Indices&)>& visit) const;
+
+  /// Computes elements of one tensor with their common parts shared, and supplies them from now on.
+  void compute_together(const Tensor& tensor, const std::vector<Indices>& places);
+
   /// A place in one of the group's inputs.
   struct Read {
     Tensor input;
@@ -57,6 +65,9 @@ class Evaluator {
   Value call_registered(const Map& map, Values operands, DType result);
   Value pick_constant(const Node& node, const Indices& indices);
   Value pick_literal(const Node& node, const Indices& indices);
+  Value mix_line(const Node& node, const Indices& indices);
+  Value reduce_short(const Node& node, const Indices& indices);
+  Expr offset_in(int buffer, const Indices& indices) const;
   Value read_view(const Node& node, const Indices& indices);
   Value read_pieces(const Node& node, const Indices& indices);
   Value look_up(const Node& node, const Indices& indices);

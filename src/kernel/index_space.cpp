@@ -28,13 +28,6 @@ Value floor_division(const Atom& atom, Value dividend, Value any_divisor) {
   return dividend / divisor - convert(is_negative, DType::Int64);
 }
 
-Expr replace_variable(const Expr& expression, const Expr& variable, const Expr& replacement) {
-  return substitute(expression, [&](const Atom& atom) {
-    const bool is_match = atom.kind == Atom::Kind::Index && atom.id == variable.atom()->id;
-    return is_match ? std::optional(replacement) : std::nullopt;
-  });
-}
-
 }  // namespace
 
 void IndexSpace::bind(const Expr& variable, Value value) {
@@ -164,10 +157,28 @@ std::pair<Expr, Expr> IndexSpace::split_lanes(const Expr& expression) {
   const Expr lane = variable(vector.lanes);
   bind(whole, divide_nonnegative(Opcode::Divide, vector.first, builder_.integer(vector.lanes)));
   bind(lane, builder_.pure(Opcode::LaneNumbers, {DType::Int64, vector.lanes}));
-  return {replace_variable(expression, vector.variable, whole * vector.lanes + lane), lane};
+  return {replace_index(expression, vector.variable.atom()->id, whole * vector.lanes + lane), lane};
+}
+
+void IndexSpace::specialize_on(const std::vector<Expr>& margins, const Body& body) {
+  std::map<Expr, int64_t> strictest;
+  for (const Expr& margin : margins) {
+    int64_t& offset = strictest.emplace(margin - margin.offset(), margin.offset()).first->second;
+    offset = std::min(offset, margin.offset());
+  }
+  Value all_hold = builder_.integer(0) >= 0;
+  for (const auto& [varying, offset] : strictest) all_hold = all_hold & holds(varying + offset);
+  assumed_ = strictest;
+  builder_.when(all_hold, body);
+  assumed_.clear();
+  builder_.when(!all_hold, body);
 }
 
 Value IndexSpace::holds(const Expr& margin) {
+  const auto assumed = assumed_.empty() ? assumed_.end() : assumed_.find(margin - margin.offset());
+  if (assumed != assumed_.end() && assumed->second <= margin.offset()) {
+    return builder_.integer(0) >= 0;
+  }
   if (!vector_ || !varies(margin)) return value(margin) >= 0;
   const int lanes = vector_->lanes;
   const auto [split, lane] = split_lanes(margin);
@@ -192,7 +203,7 @@ bool IndexSpace::is_contiguous(const Expr& offset, const Expr& variable, int lan
   const Expr whole = this->variable(ceil_divide(variable.atom()->left, lanes));
   const Expr lane = this->variable(lanes);
   return lanes > 1 &&
-         stride_of(replace_variable(offset, variable, whole * lanes + lane), lane.atom()->id) == 1;
+         stride_of(replace_index(offset, variable.atom()->id, whole * lanes + lane), lane.atom()->id) == 1;
 }
 
 Address IndexSpace::address(Value pointer, const Expr& offset) {

@@ -41,6 +41,10 @@ class IndexSpace {
   /// Runs `body` so that it touches no memory, and fails no check, where `condition` is false.
   void only_where(Value condition, const Body& body);
 
+  /// Writes `body` twice: for where none of the margins is negative, without testing them again,
+  /// and for elsewhere. They are the same in all lanes.
+  void specialize_on(const std::vector<Expr>& margins, const Body& body);
+
   /// 1 in scalar code.
   int lanes() const { return vector_ ? vector_->lanes : 1; }
   /// The lanes that count, unless all do.
@@ -80,6 +84,8 @@ class IndexSpace {
   std::map<int, Value> bindings_;
   std::optional<Vector> vector_;
   std::optional<Value> condition_;
+  /// Each expression without a constant term, plus its number, is known not to be negative.
+  std::map<Expr, int64_t> assumed_;
   int next_id_ = 4 * maximum_rank;
   int irregular_steps_ = 0;
 };

@@ -21,6 +21,8 @@ enum class Opcode : uint8_t {
   /// A pointer to buffer number `immediate`, and one into this thread's scratch [byte offset].
   Buffer,
   Scratch,
+  /// [pointer, pointer] The bytes from the first to the second.
+  Distance,
   /// The range of tasks to run.
   FirstTask,
   EndTask,
@@ -32,6 +34,8 @@ enum class Opcode : uint8_t {
   Remainder,
   /// Fused where the target can.
   MultiplyAdd,
+  /// [int32 sums, left, right] Adds the products of two or four adjacent narrow lanes to each sum.
+  DotProduct,
   Negate,
   Abs,
   Floor,

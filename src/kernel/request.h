@@ -7,6 +7,13 @@
 
 namespace plait::kernel {
 
+/// The rows that one launch of a kernel computes, where all axes of its results but the last count
+/// as rows.
+struct Band {
+  Expr first;
+  Expr rows;
+};
+
 /// What a kernel is to be made from.
 struct Request {
   Group group;
@@ -14,6 +21,9 @@ struct Request {
   std::vector<Shape> strides;
   /// For each Gather and Scatter, the number under which it reports its first axis.
   std::unordered_map<const Node*, int> first_checks;
+  std::optional<Band> band = std::nullopt;
+  /// With a band, for each input and then each result: the offset that its memory starts at.
+  std::vector<Expr> origins = {};
 };
 
 }  // namespace plait::kernel

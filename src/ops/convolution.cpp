@@ -1,4 +1,4 @@
-#include "plait/convolution.h"
+#include "ops/convolution.h"
 
 #include "base/narrow_types.h"
 #include "base/text.h"
@@ -7,7 +7,6 @@
 #include "ops/elementwise.h"
 #include "ops/reductions.h"
 #include "ops/views.h"
-#include "ops/windows.h"
 
 // A convolution ties three tensors together: an input, a weight and an output. Given any two, a
 // contraction gives the third or its gradient, so the derivatives of each of those three operators
@@ -19,10 +18,9 @@ using namespace ops;
 
 namespace {
 
-struct Geometry {
-  Window window;
-  int64_t groups = 1;
-};
+enum Role : uint8_t { input_role, weight_role, output_role };
+
+Tensor solve_for(Role wanted, Tensors tensors, const Geometry& geometry);
 
 Expr per_group(const Tensor& x, int axis, int64_t groups) {
   return floor_divide(shape_of(x)[axis], groups);
@@ -54,38 +52,30 @@ Tensor depthwise_output(const Tensor& x, const Tensor& weight, const Geometry& g
   return reshape(sum_over(windows * factors, axis_range(2, dimensions)), output);
 }
 
-/// Weights [outputs, channels * taps] times patches [channels * taps, positions].
+/// Patches [batch, positions..., taps * channels] times weights [taps * channels, outputs]. Groups
+/// come after the positions, each as a matrix of one row, which keeps the channels in order.
 Tensor compute_output(const Tensor& x, const Tensor& weight, const Geometry& geometry,
                       const Shape& output) {
   const auto& [window, groups] = geometry;
   if (is_depthwise(shape_of(weight), groups)) return depthwise_output(x, weight, geometry, output);
+  const int dimensions = count(window);
   const Shape counts = part(output, 2, count(output));
-  const Tensor padded = pad_for(x, window, counts, scalar_like(x, 0));
-
-  // Without strides, numbering the positions as the padded input does makes each row of patches
-  // one run of memory. The few positions that wrap around its edge are computed and dropped.
-  const bool is_dense = std::ranges::all_of(window, [](const Slide& s) { return s.stride == 1; });
-  const Shape grid = is_dense ? spatial_shape(padded) : counts;
-  const Indices last = map_each(counts, [](const Expr& size) { return size - 1; });
-  const Shape filter = part(shape_of(weight), 1, rank_of(weight));
-  const Shape shape{output[0], groups, element_count(filter), flatten_index(last, grid) + 1};
+  const Shape samples = joined({output[0]}, counts);
+  const Shape filter = joined(taps_of(window), {shape_of(weight)[1]});
+  const Shape by_group = groups == 1 ? Shape() : Shape{groups, 1};
+  const Shape shape = joined(joined(samples, by_group), {element_count(filter)});
+  check_rank(shape.size());
   const Indices at = identity_indices(shape);
-  const Indices term = unflatten_index(at[2], filter);
-  const Indices taps = part(term, 1, count(term));
-  Indices position = padded_position(window, unflatten_index(at[3], grid), taps);
-  if (is_dense) {
-    const Expr shift = flatten_index(padded_position(window, Indices(taps.size()), taps), grid);
-    position = unflatten_index(at[3] + shift, grid);
-  }
-  const Tensor patches =
-      reindex(padded, shape, joined({at[0], at[1] * filter[0] + term[0]}, position));
+  const Indices term = unflatten_index(at.back(), filter);
+  const Indices position = padded_position(window, part(at, 1, 1 + dimensions), term);
+  const Expr channel = (groups == 1 ? 0 : at[1 + dimensions]) * filter.back() + term.back();
+  const Tensor patches = reindex(padded_channels_last(x, window, counts), shape,
+                                 joined(joined({at[0]}, position), {channel}));
 
-  const Shape matrices{groups, per_group(weight, 0, groups), shape[2]};
-  const Tensor product =
-      contract(broadcast_to(reshape(weight, matrices), joined({output[0]}, matrices)), patches);
-  const Indices to = identity_indices(output);
-  return reindex(reshape(product, {output[0], output[1], shape[3]}), output,
-                 {to[0], to[1], flatten_index(part(to, 2, count(to)), grid)});
+  const Tensor filters = reshape(moveaxis(weight, 1, -1), {groups, per_group(weight, 0, groups), shape.back()});
+  const Tensor matrices = stored_copy(swapaxes(filters, 1, 2));
+  const Tensor product = contract(patches, expand_dims(matrices, axis_range(0, count(shape) - 3)));
+  return channels_first(reshape(product, joined(samples, {output[1]})));
 }
 
 /// The output [outputs, batch * positions] times patches [batch * positions, taps * channels].
@@ -99,8 +89,7 @@ Tensor compute_weight(const Tensor& x, const Tensor& y, const Geometry& geometry
         depthwise_windows(x, geometry, shape_of(y)) * expand_dims(y, axis_range(2, dimensions));
     return reshape(sum_over(terms, joined({0}, axis_range(2 + dimensions, dimensions))), weight);
   }
-  const Tensor channels_last = permute(x, joined(joined({0}, axis_range(2, dimensions)), {1}));
-  const Tensor padded = pad_for(channels_last, window, spatial_shape(y), scalar_like(x, 0), 1);
+  const Tensor padded = padded_channels_last(x, window, spatial_shape(y));
   const Shape samples = joined({shape_of(y)[0]}, spatial_shape(y));
   const Shape filter = joined(taps_of(window), {weight[1]});
   const Shape shape{groups, element_count(samples), element_count(filter)};
@@ -139,20 +128,20 @@ struct Phases {
   Slide reversed;
 };
 
-/// [channels * phases, outputs / groups, taps...]: the reversed taps that each phase meets.
+/// [groups * phases * channels, outputs / groups, taps...]: the reversed taps that each phase meets.
 Tensor phase_weights(const Tensor& weight, const Geometry& geometry,
                      const std::vector<Phases>& phases) {
   const Expr outputs = per_group(weight, 0, geometry.groups);
-  const Shape rows = joined({geometry.groups, shape_of(weight)[1]},
-                            map_each(phases, [](const Phases& axis) { return Expr(axis.count); }));
+  const Shape counts = map_each(phases, [](const Phases& axis) { return Expr(axis.count); });
+  const Shape rows = joined(joined({geometry.groups}, counts), {shape_of(weight)[1]});
   const Shape taps = map_each(phases, [](const Phases& axis) { return Expr(axis.reversed.taps); });
   const Shape shape = joined({element_count(rows), outputs}, taps);
   const Indices at = identity_indices(shape);
   const Indices row = unflatten_index(at[0], rows);
-  Indices source{row[0] * outputs + at[1], row[1]};
+  Indices source{row[0] * outputs + at[1], row.back()};
   std::vector<Expr> conditions;
   for (int axis = 0; axis < count(phases); ++axis) {
-    const Expr tap = row[axis + 2] + (taps[axis] - 1 - at[axis + 2]) * geometry.window[axis].stride;
+    const Expr tap = row[axis + 1] + (taps[axis] - 1 - at[axis + 2]) * geometry.window[axis].stride;
     source.push_back(floor_divide(tap, phases[axis].spread));
     conditions.insert(conditions.end(),
                       {phases[axis].span - 1 - tap, -modulo(tap, phases[axis].spread)});
@@ -164,7 +153,8 @@ Tensor compute_input(const Tensor& weight, const Tensor& y, const Geometry& geom
                      const Shape& input) {
   const std::vector<Phases> phases(geometry.window.begin(), geometry.window.end());
   const Indices at = identity_indices(input);
-  Expr channel = at[1];
+  const Expr& channels = shape_of(weight)[1];
+  Expr channel = floor_divide(at[1], channels);
   Shape counts;
   Indices steps;
   std::vector<Expr> conditions;
@@ -179,13 +169,12 @@ Tensor compute_input(const Tensor& weight, const Tensor& y, const Geometry& geom
   }
   const Tensor weights = phase_weights(weight, geometry, phases);
   const Window reversed = map_each(phases, [](const Phases& axis) { return axis.reversed; });
-  const Tensor by_phase = compute_output(y, weights, {reversed, geometry.groups},
-                                         joined({input[0], shape_of(weights)[0]}, counts));
+  const Tensor result = zeros_of({y.dtype(), joined({input[0], shape_of(weights)[0]}, counts)});
+  const Tensor by_phase = solve_for(output_role, {y, weights, result}, {reversed, geometry.groups});
+  channel = channel * channels + modulo(at[1], channels);
   return reindex_or(by_phase, input, joined({at[0], channel}, steps), conditions,
                     scalar_like(y, 0));
 }
-
-enum Role : uint8_t { input_role, weight_role, output_role };
 
 /// Computes the one of `tensors`, an input, a weight and an output, that has the role `wanted`. Of
 /// that one only the type matters.
@@ -194,7 +183,7 @@ Tensor solve_for(Role wanted, Tensors tensors, const Geometry& geometry) {
   const auto is_empty = [](const Tensor& tensor) { return contains(shape_of(tensor), 0); };
   if (std::ranges::any_of(tensors, is_empty)) return tensors[wanted];
 
-  constexpr std::array names{"convolution_input", "convolution_weight", "convolution"};
+  constexpr std::array<std::string_view, 3> names{"convolution_input", convolution_weight_name, convolution_name};
   constexpr std::array computations{compute_input, compute_weight, compute_output};
   const auto definition = [&](Tensors given) -> Tensors {
     const Shape shape = shape_of(given[wanted]);
@@ -211,7 +200,7 @@ Tensor solve_for(Role wanted, Tensors tensors, const Geometry& geometry) {
     }
     return cotangents;
   };
-  return composite(names[wanted], joined({geometry.groups}, to_attributes(geometry.window)),
+  return composite(std::string(names[wanted]), joined({geometry.groups}, to_attributes(geometry.window)),
                    tensors, definition, {}, derivative)[0];
 }
 
@@ -274,6 +263,24 @@ Tensor with_shape(const Tensor& x, const Shape& shape) {
 }
 
 }  // namespace
+
+Geometry Geometry::of(const Composite& convolution) {
+  const Sizes& numbers = convolution.attributes;
+  return {window_from_attributes(part(numbers, 1, count(numbers))), numbers[0]};
+}
+
+Tensor ops::padded_channels_last(const Tensor& x, const Window& window, const Shape& counts) {
+  const Tensor moved = moveaxis(x, 1, -1);
+  const auto padded = [&](const Tensor& source) {
+    return pad_for(source, window, counts, scalar_like(x, 0), 1);
+  };
+  // Few channels are stored with their padding, so that neighbouring taps make one run of memory.
+  const Tensor whole = padded(moved);
+  const bool is_stored = as<Reindex>(whole) != nullptr && as_view(whole) == nullptr && !pads_whole_lines(whole);
+  return is_stored ? whole : padded(stored_copy(moved));
+}
+
+Tensor ops::channels_first(const Tensor& x) { return moveaxis(x, -1, 1); }
 
 Tensor Convolution::operator()(const Tensor& x, const Tensor& weight,
                                const std::optional<Tensor>& bias,

@@ -102,29 +102,30 @@ Tensor outer(const Tensor& left, const Tensor& right) {
   return expand_dims(factors[0], 1) * factors[1];
 }
 
-Tensor ops::pack_panels(const Tensor& matrix, int width) {
+Tensor ops::pack_panels(const Tensor& matrix, int width, int group) {
   const auto definition = [&](const Tensors& operands) -> Tensors {
     const int axis = rank_of(matrix) - 2;
     const Expr& columns = shape_of(matrix).back();
-    const Shape shape =
-        joined(batch_of(matrix), {ceil_divide(columns, width), shape_of(matrix)[axis], width});
+    const Expr rows = floor_divide(shape_of(matrix)[axis], group);
+    const Shape shape = joined(batch_of(matrix), {ceil_divide(columns, width), rows, width * group});
     const Indices at = identity_indices(shape);
-    const Expr column = at[axis] * width + at[axis + 2];
-    return {reindex_or(operands[0], shape, joined(part(at, 0, axis), {at[axis + 1], column}),
+    const Expr row = at[axis + 1] * group + modulo(at[axis + 2], group);
+    const Expr column = at[axis] * width + floor_divide(at[axis + 2], group);
+    return {reindex_or(operands[0], shape, joined(part(at, 0, axis), {row, column}),
                        {columns - 1 - column}, scalar_like(matrix, 0))};
   };
-  return composite(std::string(pack_panels_name), {width}, {matrix}, definition)[0];
+  return composite(std::string(pack_panels_name), {width, group}, {matrix}, definition)[0];
 }
 
-Tensor ops::unpack_panels(const Tensor& panels, const Expr& columns) {
-  const int axis = rank_of(panels) - 3;
-  const Expr& width = shape_of(panels).back();
-  const Shape shape =
-      joined(part(shape_of(panels), 0, axis), {shape_of(panels)[axis + 1], columns});
+Tensor ops::unpack_panels(const Node& packing, const Tensor& panels) {
+  const int64_t width = packing.as<Composite>()->attributes[0];
+  const int64_t group = packing.as<Composite>()->attributes[1];
+  const Shape& shape = shape_of(packing.inputs[0]);
   const Indices at = identity_indices(shape);
-  return reindex(panels, shape,
-                 joined(part(at, 0, axis),
-                        {floor_divide(at.back(), width), at[axis], modulo(at.back(), width)}));
+  const Expr& row = at.rbegin()[1];
+  const Indices place{floor_divide(at.back(), width), floor_divide(row, group),
+                      modulo(at.back(), width) * group + modulo(row, group)};
+  return reindex(panels, shape, joined(part(at, 0, count(at) - 2), place));
 }
 
 }  // namespace plait

@@ -77,6 +77,14 @@ Sizes to_attributes(const Window& window) {
   return numbers;
 }
 
+Window window_from_attributes(const Sizes& numbers) {
+  Window window;
+  for (auto next = numbers.begin(); next != numbers.end(); next += 5) {
+    window.push_back({next[0], next[1], next[2], next[3], next[4]});
+  }
+  return window;
+}
+
 Shape taps_of(const Window& window) {
   return map_each(window, [](const Slide& slide) { return Expr(slide.taps); });
 }

@@ -45,6 +45,7 @@ Shape count_windows(const Tensor& x, const Window& window, bool ceil_mode, std::
 
 /// A window as the attributes of a composite.
 Sizes to_attributes(const Window& window);
+Window window_from_attributes(const Sizes& numbers);
 Shape taps_of(const Window& window);
 Shape spatial_shape(const Tensor& x);
 

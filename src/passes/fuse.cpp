@@ -1,4 +1,5 @@
 #include "graph/primitives.h"
+#include "passes/joins.h"
 #include "passes/passes.h"
 #include "passes/storage.h"
 
@@ -59,17 +60,57 @@ Tensors extract_group(const KernelOutline& kernel, const TensorMap<Tensor>& stor
   }
   body.outputs = inside(kernel.results);
   return Node::make(Group{kernel.schedule, std::move(body),
-                          kernel.row_axes.value_or(std::vector<int>()), kernel.reasons},
+                          kernel.row_axes.value_or(std::vector<int>()), kernel.reasons, kernel.unrolling},
                     std::move(arguments), map_each(kernel.results, type_of));
 }
 
+/// Makes Joins, whose pieces must each have memory of their own to give up.
+class Joiner {
+ public:
+  Joiner(const Function& function, const TensorSet& caches) : uses_(function), caches_(caches) {}
+
+  Tensor join(const KernelOutline& outline, const TensorMap<Tensor>& stored) {
+    const Tensor& whole = outline.results[0];
+    const OriginScope scope(Node::of(whole).origin);
+    Tensors arguments;
+    for (const Tensor& piece : Node::of(whole).inputs) {
+      const bool is_past = arguments.empty() && caches_.contains(whole);
+      if (is_past || can_move(piece, stored)) {
+        arguments.push_back(is_past ? piece : stored.at(piece));
+      } else {
+        const KernelOutline copy{Schedule::Rows, {copy_of(piece)}, {"it is written into a concatenation"}, {}};
+        arguments.push_back(extract_group(copy, stored)[0]);
+      }
+    }
+    const Function body = trace(map_each(arguments, type_of),
+                                [&](const Tensors& pieces) { return Node::of(whole).with_inputs(pieces); });
+    return Node::make(Group{Schedule::Join, body, {}, outline.reasons}, arguments, {type_of(whole)})[0];
+  }
+
+ private:
+  bool can_move(const Tensor& piece, const TensorMap<Tensor>& stored) {
+    const auto needs_row_major = [](const Node* node) { return reads_memory_only(*node); };
+    return stored.contains(piece) && !uses_.is_output(piece) && !needs_row_major(&Node::of(piece)) &&
+           as<Scatter>(piece) == nullptr && std::ranges::none_of(uses_.users(piece), needs_row_major) &&
+           moved_.insert(piece).second;
+  }
+
+  const Uses uses_;
+  const TensorSet& caches_;
+  TensorSet moved_;
+};
+
 }  // namespace
 
-Function fuse(const Function& function) {
+Function fuse(const Function& function, const std::vector<int>& caches) {
   const Function source = with_own_outputs(rewrite(function, with_stored_operands));
+  TensorSet growing;
+  for (const int output : caches) growing.insert(source.outputs[output]);
+  Joiner joiner(source, growing);
   TensorMap<Tensor> stored;
-  for (const KernelOutline& kernel : choose_storage(source)) {
-    const Tensors results = extract_group(kernel, stored);
+  for (const KernelOutline& kernel : choose_storage(source, growing)) {
+    const Tensors results = kernel.schedule == Schedule::Join ? Tensors{joiner.join(kernel, stored)}
+                                                              : extract_group(kernel, stored);
     for (int n = 0; n < count(results); ++n) stored.emplace(kernel.results[n], results[n]);
   }
   return {source.inputs,

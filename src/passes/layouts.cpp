@@ -1,8 +1,10 @@
 #include "passes/layouts.h"
 
+#include "base/text.h"
 #include "graph/primitives.h"
 #include "graph/traversal.h"
 #include "ops/attention.h"
+#include "passes/joins.h"
 
 namespace plait {
 namespace {
@@ -89,11 +91,19 @@ std::optional<std::vector<int>> choose_order(const Group& writer, const Tensor& 
 
 }  // namespace
 
-Layouts::Layouts(const Function& fused) {
+Layouts::Layouts(const Function& fused, int first_symbol) {
   const Uses uses(fused);
   for (const Node* node : topological_order(fused.outputs)) {
     const auto* group = node->as<Group>();
     if (group == nullptr) continue;
+    if (is_join(*node)) {
+      for (const Tensor& piece : node->inputs) wholes_.emplace(piece, node->result());
+    }
+    if (is_cache(*node)) {
+      const Expr fresh = Expr::symbol(first_symbol + symbols_added(), text("capacity_{}", symbols_added()));
+      const Expr& length = node->types[0].shape[join_axis(*node)];
+      capacities_.emplace(node->result(), capacities_by_length_.emplace(length, fresh).first->second);
+    }
     for (const Tensor& result : node->results()) {
       if (uses.is_output(result)) continue;
       if (auto order = choose_order(*group, result, uses.users(result))) {
@@ -104,8 +114,11 @@ Layouts::Layouts(const Function& fused) {
 }
 
 Shape Layouts::strides(const Tensor& stored) const {
-  const Shape& shape = shape_of(stored);
-  const auto found = orders_.find(stored);
+  Tensor whole = stored;
+  while (wholes_.contains(whole)) whole = wholes_.at(whole);
+  Shape shape = shape_of(whole);
+  if (capacities_.contains(whole)) shape[join_axis(Node::of(whole))] = capacity(whole);
+  const auto found = orders_.find(whole);
   if (found == orders_.end()) return row_major_strides(shape);
   const std::vector<int>& order = found->second;
   const Shape permuted = row_major_strides(map_each(order, [&](int axis) { return shape[axis]; }));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "graph/node.h"
 
 namespace plait {
@@ -8,10 +10,16 @@ namespace plait {
 ///
 /// Values are row-major, except around attention. Its result is written in the order that it is
 /// read in, which puts the heads side by side again without a copy. A mask that several layers
-/// share is written in the order that they read it in.
+/// share is written in the order that they read it in. A piece of a Join has the strides of the
+/// whole, and those of a cache leave it room to grow.
 class Layouts {
  public:
-  explicit Layouts(const Function& fused);
+  /// The capacities of caches get the symbols from `first_symbol` on.
+  Layouts(const Function& fused, int first_symbol);
+
+  /// The size of the memory along the axis of a cache. Caches of one length share it.
+  const Expr& capacity(const Tensor& cache) const { return capacities_.at(cache); }
+  int symbols_added() const { return count(capacities_by_length_); }
 
   /// In elements.
   Shape strides(const Tensor& stored) const;
@@ -19,6 +27,9 @@ class Layouts {
  private:
   /// Outermost axis first.
   TensorMap<std::vector<int>> orders_;
+  TensorMap<Tensor> wholes_;
+  TensorMap<Expr> capacities_;
+  std::map<Expr, Expr> capacities_by_length_;
 };
 
 }  // namespace plait

@@ -25,11 +25,9 @@ std::optional<Tensor> as_bias(const Tensor& tensor, const TensorSet& fixed) {
 
 std::optional<Projection> as_projection(const Node& node, const Uses& uses,
                                         const TensorSet& fixed) {
-  if (node.as<Contract>() == nullptr || fixed.contains(node.inputs[0])) return std::nullopt;
+  if (!has_fixed_right_operand(node, fixed)) return std::nullopt;
   const Shape& shape = shape_of(node.inputs[1]);
-  if (!fixed.contains(node.inputs[1]) || element_count(part(shape, 0, count(shape) - 2)) != 1) {
-    return std::nullopt;
-  }
+  if (element_count(part(shape, 0, count(shape) - 2)) != 1) return std::nullopt;
   Projection projection{node.inputs[1], std::nullopt, node.result()};
   if (uses.total(projection.result) == 1 && !uses.is_output(projection.result)) {
     const Tensor user = uses.users(projection.result)[0]->result();

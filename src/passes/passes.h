@@ -35,14 +35,38 @@ Function decompose(const Function& function, const std::function<bool(const Comp
 /// projections to queries, keys and values do.
 Function merge_contractions(const Function& function);
 
-/// Packs the constant right operands of contractions in panels of `panel_width` columns.
-Function pack_weights(const Function& function, const std::function<int(DType)>& panel_width);
+/// Turns 3x3 convolutions into Winograd's transforms and contractions, where a cost model says so.
+Function use_winograd(const Function& function);
+
+/// Keeps the columns of contractions last in the work that follows them, which for convolutions is
+/// channels-last order.
+Function order_axes(const Function& function);
+
+/// How a backend wants the operands of contractions.
+struct ProductLayout {
+  std::function<int(DType accumulator, const Expr& columns)> panel_width;
+  /// Of the left operand of an integer dot product, whose lanes have 32 bits.
+  DType dot_product_type;
+};
+
+/// Whether it is a contraction whose right operand can be packed once and for all.
+bool has_fixed_right_operand(const Node& node, const TensorSet& fixed);
+
+/// Multiplies the codes of quantised operands as integers, with the right one packed.
+Function use_integer_products(const Function& function, const ProductLayout& layout);
+
+/// Packs quantised and half-precision weights as they are, for the kernel to decode.
+Function pack_codes(const Function& function, const ProductLayout& layout);
+
+/// Packs the other constant right operands of contractions in panels.
+Function pack_weights(const Function& function, const ProductLayout& layout);
 
 /// Groups for an interpreter: one for the whole graph, or if the runtime has steps of its own to
 /// take in between, one for each node.
 Function divide_at_host_steps(const Function& function);
 
 /// Divides the graph into Groups. Every output becomes a distinct result of one.
-Function fuse(const Function& function);
+/// `caches` are outputs that append to an input, which will lie in their memory already.
+Function fuse(const Function& function, const std::vector<int>& caches = {});
 
 }  // namespace plait

@@ -1,10 +1,13 @@
 #include "passes/storage.h"
 
 #include <set>
+#include <utility>
 
+#include "graph/mix.h"
 #include "graph/primitives.h"
 #include "graph/rows.h"
 #include "passes/epilogues.h"
+#include "passes/joins.h"
 #include "passes/value_traits.h"
 
 namespace plait {
@@ -27,6 +30,7 @@ struct Access {
   bool is_guarded = false;
   /// A view may leave some elements out.
   bool is_partial = false;
+  bool is_padded = false;
 
   friend bool operator==(const Access&, const Access&) = default;
 };
@@ -60,7 +64,7 @@ bool may_skip_elements(const Node& view) {
 }
 
 bool has_own_schedule(const Node& node) {
-  return node.as<Composite>() != nullptr || node.as<Scan>() != nullptr ||
+  return (node.as<Composite>() != nullptr && !is_mix(node)) || node.as<Scan>() != nullptr ||
          node.as<Scatter>() != nullptr || reads_memory_only(node);
 }
 
@@ -78,14 +82,30 @@ std::optional<std::vector<int>> plain_axes(const Indices& indices, const Shape& 
   return axes;
 }
 
+/// The axis of `shape`, not its last, of which each `length` positions read one whole line along
+/// axis `mixed` of a tensor.
+std::optional<int> axis_along_line(Indices indices, int mixed, int length, const Shape& shape) {
+  const Expr along = std::exchange(indices[mixed], 0);
+  for (int axis = 0; axis < count(shape) - 1; ++axis) {
+    if (!uses_index(along, axis)) continue;
+    const Expr within = Expr::index(4 * maximum_rank, length);
+    const Expr position = Expr::index(axis, ceil_divide(shape[axis], length)) * length + within;
+    const auto divided = [&](const Expr& index) { return replace_index(index, axis, position); };
+    if (divided(along) == within && !uses_index(map_each(indices, divided), 4 * maximum_rank)) return axis;
+  }
+  return std::nullopt;
+}
+
 /// Walks the graph from its outputs, so that every reader of a value is placed before the value.
 class StorageChooser {
  public:
-  explicit StorageChooser(const Function& function)
+  StorageChooser(const Function& function, const TensorSet& caches)
       : order_(topological_order(function.outputs)),
         uses_(function),
         epilogues_(find_epilogues(order_, uses_)),
-        traits_(order_) {
+        traits_(order_),
+        caches_(caches),
+ may_join_(std::ranges::none_of(order_, [](const Node* node) { return node->as<Bind>() != nullptr; })) {
     for (const auto& [end, rest] : epilogues_) in_epilogue_.insert(rest.begin(), rest.end());
   }
 
@@ -103,7 +123,11 @@ class StorageChooser {
     accesses_.erase(tensor);
     if (!in_epilogue_.contains(tensor)) {
       std::optional<std::string> reason = reason_to_stand_alone(node, reads);
-      if (!reason && !is_computed_by_each(node, reads)) reason = give_to_first_reader(node, reads);
+      if (!reason && is_mix(node)) {
+        if (!unroll_reader(node, reads)) reason = "its reader cannot take whole lines of it";
+      } else if (!reason && !is_computed_by_each(node, reads)) {
+        reason = give_to_first_reader(node, reads);
+      }
       if (reason) return start_kernel(node, uses_.is_output(tensor) ? "it is an output" : *reason);
     }
     for (const Access& read : reads) compute_inside(node, read);
@@ -111,7 +135,9 @@ class StorageChooser {
 
   std::optional<std::string> reason_to_stand_alone(const Node& node, const Accesses& reads) const {
     if (has_own_schedule(node)) return "it has a schedule of its own";
-    if (reads.empty()) return "it is an output";
+    if (pieces_.contains(node.result())) return "it is written into a concatenation";
+    if (reads.empty() || caches_.contains(node.result())) return "it is an output";
+    if (is_map(node.result(), MapOp::Copy)) return "its readers want another order of axes";
     const auto needs_memory = [](const Node* user) { return reads_memory_only(*user); };
     if (std::ranges::any_of(uses_.users(node.result()), needs_memory)) {
       return "its reader is not generated code";
@@ -124,6 +150,7 @@ class StorageChooser {
     const Tensor tensor = node.result();
     if (uses_.is_output(tensor) || epilogues_.contains(tensor)) return false;
     if (as_view(tensor) != nullptr || traits_.is_free(tensor)) return true;
+    if (pads_whole_lines(tensor) && any_read(reads, &Access::is_repeated) && !any_read(reads, &Access::is_padded)) return true;
     const auto is_attention = [&](const Access& read) {
       return kernels_[read.kernel].schedule == Schedule::Attention;
     };
@@ -237,7 +264,7 @@ class StorageChooser {
   /// Makes the elementwise kernel that reads the end of an epilogue a part of it.
   bool extend_epilogue(const Tensor& end, const Accesses& reads) {
     KernelOutline& kernel = kernels_[reads[0].kernel];
-    if (kernel.schedule != Schedule::Rows || kernel.row_axes || !is_in_step(end, reads)) {
+    if (kernel.schedule != Schedule::Rows || kernel.row_axes || !kernel.unrolling.empty() || !is_in_step(end, reads)) {
       return false;
     }
     kernel.schedule = Schedule::Contraction;
@@ -259,7 +286,7 @@ class StorageChooser {
   /// Takes a value that is computed once for each row into the reading kernel, if the rows agree.
   bool join_rows(const Node& node, const Access& read) {
     KernelOutline& kernel = kernels_[read.kernel];
-    if (kernel.schedule != Schedule::Rows) return false;
+    if (kernel.schedule != Schedule::Rows || !kernel.unrolling.empty()) return false;
     const Shape& shape = shape_of(kernel.results[0]);
     const auto axes = plain_axes(read.indices, node.types[0].shape, count(shape));
     if (!axes || (kernel.row_axes && kernel.row_axes != axes)) return false;
@@ -274,19 +301,45 @@ class StorageChooser {
     return true;
   }
 
+  /// Has the elementwise kernel that reads a Mix compute a whole line of it at a time.
+  bool unroll_reader(const Node& node, const Accesses& reads) {
+    const auto is_alike = [&](const Access& other) { return other == reads[0]; };
+    return !uses_.is_output(node.result()) && std::ranges::all_of(reads, is_alike) && unroll(node, reads[0]);
+  }
+
+  bool unroll(const Node& node, const Access& read) {
+    KernelOutline& kernel = kernels_[read.kernel];
+    if (kernel.schedule != Schedule::Rows || kernel.row_axes || read.is_guarded || read.is_repeated) {
+      return false;
+    }
+    const Shape& shape = shape_of(kernel.results[0]);
+    const int mixed = Mix::of(node).value().axis;
+    const auto length = static_cast<int>(node.types[0].shape[mixed].offset());
+    const std::optional<int> axis = axis_along_line(read.indices, mixed, length, shape);
+    if (!axis || (!kernel.unrolling.empty() && !contains(Sizes{1, length}, kernel.unrolling[*axis]))) return false;
+    kernel.unrolling.resize(shape.size(), 1);
+    kernel.unrolling[*axis] = length;
+    return true;
+  }
+
   void start_kernel(const Node& node, const std::string& reason) {
     const Tensor tensor = node.result();
     KernelOutline kernel{Schedule::Rows, node.results(), std::vector(node.types.size(), reason),
                          std::nullopt};
     if (epilogues_.contains(tensor)) kernel.schedule = Schedule::Contraction;
-    if (node.as<Composite>() != nullptr) kernel.schedule = Schedule::Attention;
+    if (node.as<Composite>() != nullptr && !is_mix(node)) kernel.schedule = Schedule::Attention;
     if (node.as<Scan>() != nullptr) kernel.schedule = Schedule::Scan;
     if (node.as<Scatter>() != nullptr) kernel.schedule = Schedule::Scatter;
     if (node.as<Sort>() != nullptr) kernel.schedule = Schedule::Sort;
     if (node.as<Reduce>() != nullptr) kernel.row_axes = varying_axes(shape_of(tensor));
+    const bool joins = caches_.contains(tensor) || (may_join_ && is_worth_joining(node));
+    if (joins) kernel.schedule = Schedule::Join;
     kernels_.push_back(std::move(kernel));
     growth_.emplace_back();
-    compute_inside(node, {count(kernels_) - 1, identity_indices(shape_of(tensor))});
+    if (joins) return pieces_.insert(node.inputs.begin(), node.inputs.end());
+    const Access whole{count(kernels_) - 1, identity_indices(shape_of(tensor))};
+    if (is_mix(node)) unroll(node, whole);
+    compute_inside(node, whole);
   }
 
   /// Passes a read of `node` on to its operands.
@@ -308,7 +361,13 @@ class StorageChooser {
       return {read.kernel, substitute_indices(view->indices, read.indices),
               read.is_repeated || repeats_elements(node),
               read.is_guarded || !view->conditions.empty(),
-              read.is_partial || may_skip_elements(node)};
+              read.is_partial || may_skip_elements(node),
+              read.is_padded || !view->conditions.empty()};
+    }
+    if (const std::optional<Mix> mix = Mix::of(node)) {
+      const Expr& length = shape_of(node.inputs[0])[mix->axis];
+      read.indices[mix->axis] = Expr::index(2 * maximum_rank + mix->axis, length);
+      return read;
     }
     if (const auto* concat = node.as<Concat>()) {
       for (const Tensor& before : part(node.inputs, 0, position)) {
@@ -336,6 +395,10 @@ class StorageChooser {
   const Uses uses_;
   const TensorMap<Tensors> epilogues_;
   const ValueTraits traits_;
+  const TensorSet& caches_;
+  /// A piece cannot be given its place while the size of the whole is still to be computed.
+  const bool may_join_;
+  TensorSet pieces_;
   TensorSet in_epilogue_;
   TensorMap<Accesses> accesses_;
   std::vector<KernelOutline> kernels_;
@@ -353,8 +416,8 @@ bool is_immediate(const Tensor& tensor) {
   return as<Iota>(tensor) != nullptr || as<Literal>(tensor) != nullptr;
 }
 
-std::vector<KernelOutline> choose_storage(const Function& function) {
-  return StorageChooser(function).choose();
+std::vector<KernelOutline> choose_storage(const Function& function, const TensorSet& caches) {
+  return StorageChooser(function, caches).choose();
 }
 
 }  // namespace plait

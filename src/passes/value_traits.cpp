@@ -32,7 +32,7 @@ bool slides(const Node& view) {
 bool repeats_elements(const Node& view) {
   if (lacks_an_axis(view)) return true;
   const Expr surplus = element_count(view.types[0].shape) - element_count(shape_of(view.inputs[0]));
-  return view.inputs.size() == 1 && surplus != 0 && is_nonnegative(surplus);
+  return view.inputs.size() == 1 && surplus != 0 && (is_nonnegative(surplus) || slides(view));
 }
 
 ValueTraits::ValueTraits(const Nodes& order) {

@@ -2,6 +2,7 @@
 
 #include "base/containers.h"
 #include "runtime/boxes.h"
+#include "runtime/caches.h"
 #include "runtime/float_mode.h"
 #include "runtime/host_steps.h"
 #include "runtime/recycling.h"
@@ -29,20 +30,28 @@ void Executable::run_into(std::span<const Array> inputs, std::span<Array> output
   const DefaultFloatMode mode;
   // A call that fails drops its workspace, so no later call sees what it left there.
   std::unique_ptr<Workspace> workspace = take_workspace();
-  workspace->start(symbols, options.threads);
+  if (plan_.caches.empty()) {
+    workspace->start(symbols, options.threads);
+  } else {
+    workspace->start(open_caches(plan_, inputs, outputs, symbols, options.threads), options.threads);
+  }
   // Running out of memory must not come between two updates in place.
   if (!plan_.updates_in_place.empty()) allocate_outputs(outputs, plan_.outputs, symbols);
-  const auto address = [&](int buffer) {
+  const auto start_of = [&](int buffer) {
     const PlanBuffer& entry = plan_.buffers[buffer];
     if (entry.role == PlanBuffer::Role::Input) return inputs[entry.position].data();
     if (entry.role == PlanBuffer::Role::Constant) return constants_[entry.position].data();
     if (entry.role == PlanBuffer::Role::Output) return outputs[entry.position].data();
     return workspace->temporary(buffer);
   };
+  const auto address = [&](int buffer) {
+    if (!plan_.buffers[buffer].parent) return start_of(buffer);
+    return start_of(owner_of(plan_, buffer)) + workspace->window_offset(buffer);
+  };
   std::vector<std::byte*>& arguments = workspace->arguments;
-  for (int position = 0; position < count(plan_.steps); ++position) {
+  for (int number = 0; number < workspace->launch_count(); ++number) {
+    const int position = workspace->enter(number);
     const Step& step = plan_.steps[position];
-    workspace->enter(position);
     allocate_outputs(outputs, step.writes, workspace->symbols());
     arguments.clear();
     for (const int buffer : step.reads) arguments.push_back(address(buffer));
@@ -55,6 +64,8 @@ void Executable::run_into(std::span<const Array> inputs, std::span<Array> output
     workspace->leave(position);
     if (options.after_step) options.after_step(position, workspace->symbols());
   }
+  // Banded steps with no rows are never launched.
+  if (!plan_.banded.empty()) allocate_outputs(outputs, plan_.outputs, symbols);
   if (!options.keeps_memory) workspace->release_memory();
   const std::scoped_lock lock(mutex_);
   idle_workspaces_.push_back(std::move(workspace));
@@ -63,7 +74,7 @@ void Executable::run_into(std::span<const Array> inputs, std::span<Array> output
 void Executable::allocate_outputs(std::span<Array> outputs, std::span<const int> buffers,
                                   const Sizes& symbols) const {
   for (const int buffer : buffers) {
-    const PlanBuffer& entry = plan_.buffers[buffer];
+    const PlanBuffer& entry = plan_.buffers[owner_of(plan_, buffer)];
     if (entry.role != PlanBuffer::Role::Output || outputs[entry.position].data() != nullptr) {
       continue;
     }

@@ -66,6 +66,8 @@ struct HostStepRunner {
     }
   }
 
+  void operator()(const JoinStep& /*join*/) const {}
+
   bool holds(const Arrays& state) const {
     std::byte truth{};
     Array result{DType::Bool, {}, Memory(Memory(), &truth)};

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/bands.h"
 #include "runtime/plan.h"
 
 namespace plait {
@@ -14,13 +15,21 @@ struct Placement {
     int64_t tasks = 0;
     /// The fewest tasks that are worth handing to another thread.
     int64_t grain = 1;
+    double floating_point_operations = 0;
   };
 
-  /// For each buffer. Only temporaries have an offset, which is into the arena.
+  struct Launching {
+    int step = 0;
+    Work work = {};
+    std::optional<BandLaunch> band = std::nullopt;
+  };
+
+  /// For each buffer. The offset of a temporary is into the arena, and that of a window into the
+  /// buffer that it is ultimately a part of.
   std::vector<int64_t> bytes;
   std::vector<int64_t> offsets;
-  /// For each step.
-  std::vector<Work> work;
+  /// In order. A step has one, unless it is banded.
+  std::vector<Launching> launches;
   int64_t temporary_bytes = 0;
   int64_t scratch_bytes_per_thread = 0;
 };
@@ -28,8 +37,12 @@ struct Placement {
 /// Such a plan cannot be placed before it runs.
 bool binds_symbols(const Plan& plan);
 
+/// The buffer itself, or the outermost one that it is a window into.
+int owner_of(const Plan& plan, int buffer);
+
 /// Temporaries that are not live at the same time share memory.
-Placement place(const Plan& plan, std::span<const int64_t> symbols);
+/// A cache whose capacity is not among the symbols has no room to spare.
+Placement place(const Plan& plan, Sizes symbols);
 
 /// Needs only the bytes of the step's own buffers.
 Placement::Work divide_work(const Step& step, const Placement& placement,

@@ -22,6 +22,9 @@ struct PlanBuffer {
   TensorType type;
   /// Why the value is in memory rather than fused into its readers.
   std::string reason = {};
+  /// If set, it is a window into that buffer, which starts `start` elements in.
+  std::optional<int> parent = std::nullopt;
+  Expr start = 0;
 };
 
 /// How a kernel is launched, and what a launch costs.
@@ -63,7 +66,10 @@ struct BindStep {
   std::vector<Guard> requirements = {};
 };
 
-using HostStep = std::variant<ExternStep, BranchStep, WhileStep, BindStep>;
+/// What it reads are windows into what it writes, so there is nothing to do.
+struct JoinStep {};
+
+using HostStep = std::variant<ExternStep, BranchStep, WhileStep, BindStep, JoinStep>;
 
 struct Step {
   Launch launch;
@@ -86,6 +92,33 @@ struct Update {
   int output = 0;
 };
 
+/// An output that is an input with more elements along `axis`, as a decoder's keys are. Both lie in
+/// one array, which has room for `capacity_symbol` positions along that axis.
+struct Cache {
+  int input = 0;
+  int output = 0;
+  int axis = 0;
+  Expr past_length;
+  int capacity_symbol = 0;
+};
+
+/// Consecutive steps that run on one band of their rows after another, so that the values between
+/// them stay in the processor's caches. Of those values, only a band is ever in memory.
+struct BandedSteps {
+  /// The rows of the step before that a step reads, in terms of its own band.
+  struct Reach {
+    Expr first;
+    Expr end;
+  };
+
+  int first_step = 0;
+  /// Of the last step.
+  Expr rows;
+  /// For each step but the first.
+  std::vector<Reach> reaches;
+  int64_t band_bytes = 0;
+};
+
 struct Plan {
   std::vector<PlanBuffer> buffers;
   std::vector<Step> steps;
@@ -98,6 +131,10 @@ struct Plan {
   std::vector<Update> updates_in_place;
   /// The plan may only run with symbols that satisfy these.
   std::vector<Guard> guards;
+  std::vector<Cache> caches;
+  std::vector<BandedSteps> banded;
+  /// The first of the three symbols of a BandLaunch.
+  int band_symbol = 0;
 };
 
 /// Where a kernel reports an index that was out of range.

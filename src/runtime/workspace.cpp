@@ -14,8 +14,8 @@ Workspace::Workspace(const Plan& plan) : plan_(plan), binds_symbols_(binds_symbo
   loose_.resize(plan.buffers.size());
   last_uses_.resize(plan.buffers.size());
   placement_.bytes.resize(plan.buffers.size());
-  placement_.work.resize(plan.steps.size());
   for (int step = 0; step < count(plan.steps); ++step) {
+    placement_.launches.push_back({step});
     for (const int buffer : joined(plan.steps[step].reads, plan.steps[step].writes)) {
       last_uses_[buffer] = step;
     }
@@ -23,10 +23,11 @@ Workspace::Workspace(const Plan& plan) : plan_(plan), binds_symbols_(binds_symbo
 }
 
 void Workspace::start(const Sizes& symbols, int threads) {
-  if (symbols != symbols_ || statuses_.empty()) {
-    if (!binds_symbols_) placement_ = place(plan_, symbols);
-    symbols_ = symbols;
+  if (!binds_symbols_ && (symbols != placed_symbols_ || statuses_.empty())) {
+    placement_ = place(plan_, symbols);
+    placed_symbols_ = symbols;
   }
+  symbols_ = symbols;
   statuses_.resize(threads);
   reserve(threads);
 }
@@ -40,8 +41,15 @@ void Workspace::reserve(int threads) {
   capacity_ = bytes;
 }
 
-void Workspace::enter(int position) {
-  if (!binds_symbols_) return;
+int Workspace::enter(int number) {
+  const auto& [position, work, band] = placement_.launches[number];
+  work_ = work;
+  if (band) band->bind(plan_, symbols_);
+  if (binds_symbols_) place_late(position);
+  return position;
+}
+
+void Workspace::place_late(int position) {
   const Step& step = plan_.steps[position];
   for (const int buffer : joined(step.reads, step.writes)) {
     const TensorType& type = plan_.buffers[buffer].type;
@@ -51,8 +59,8 @@ void Workspace::enter(int position) {
     if (plan_.buffers[buffer].role != PlanBuffer::Role::Temporary) continue;
     loose_[buffer] = allocate_recycled(placement_.bytes[buffer]);
   }
-  placement_.work[position] = divide_work(step, placement_, symbols_);
-  if (placement_.work[position].tasks == 0) return;
+  work_ = divide_work(step, placement_, symbols_);
+  if (work_.tasks == 0) return;
   placement_.scratch_bytes_per_thread = align_up(evaluate(step.launch.scratch_bytes, symbols_));
   reserve(count(statuses_));
 }
@@ -75,7 +83,7 @@ std::byte* Workspace::temporary(int buffer) const {
 }
 
 void Workspace::launch(int position, const LoadedKernel& kernel, std::byte* const* buffers) {
-  const auto [tasks, grain] = placement_.work[position];
+  const auto [tasks, grain, operations] = work_;
   const auto run = [&](int64_t begin, int64_t end, int thread) {
     std::byte* scratch =
         arena_.get() + placement_.temporary_bytes + thread * placement_.scratch_bytes_per_thread;

@@ -20,13 +20,15 @@ class Workspace {
   explicit Workspace(const Plan& plan);
 
   void start(const Sizes& symbols, int threads);
-  /// Around each step.
-  void enter(int position);
+  int launch_count() const { return static_cast<int>(placement_.launches.size()); }
+  /// Around each launch. The first gives its step.
+  int enter(int number);
   void leave(int position);
 
   const Sizes& symbols() const { return symbols_; }
   void bind(int symbol, int64_t value);
   std::byte* temporary(int buffer) const;
+  int64_t window_offset(int buffer) const { return placement_.offsets[buffer]; }
 
   /// Runs the kernel of a step on all threads, and throws if one of its checks failed.
   void launch(int position, const LoadedKernel& kernel, std::byte* const* buffers);
@@ -38,10 +40,13 @@ class Workspace {
 
  private:
   void reserve(int threads);
+  void place_late(int position);
 
   const Plan& plan_;
   const bool binds_symbols_;
   Sizes symbols_;
+  Sizes placed_symbols_;
+  Placement::Work work_;
   Placement placement_;
   Memory arena_;
   int64_t capacity_ = 0;

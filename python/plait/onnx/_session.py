@@ -13,6 +13,7 @@ from .._arrays import to_numpy
 from .._core import ArgumentError, Error
 from .._model import ModelSource, TensorInfo, load
 from ._binding import IOBinding
+from ._caches import find_cache, view_cache
 from ._environment import CPU_PROVIDER, ProviderOptions, Providers, check_providers
 from ._options import RunOptions, SessionOptions
 from ._types import tensor_type
@@ -40,12 +41,15 @@ class ModelMetadata:
 
 
 def to_value(result: Any) -> Value:
-    """One of a model's results, as arrays that the caller may change."""
+    """One of a model's results, as arrays that the caller may change, a growing cache aside."""
     if result is None:
         return None
     if isinstance(result, list):
         # A sequence may hold one tensor twice, so its elements are copied.
         return [_with_objects_for_strings(np.array(item)) for item in result]
+    cache = view_cache(result)
+    if cache is not None:
+        return cache
     return _with_objects_for_strings(to_numpy(result, writable=True))
 
 
@@ -145,7 +149,7 @@ class InferenceSession:
         names = self._select(output_names)
         if getattr(run_options, "terminate", False):
             raise Error("the run was not started: its options say to terminate")
-        feed = {name: unwrap(value) for name, value in input_feed.items()}
+        feed = {name: find_cache(unwrap(value)) for name, value in input_feed.items()}
         if self._fixed_sizes:
             self._check_fixed_sizes(feed)
         results = self._model(feed)

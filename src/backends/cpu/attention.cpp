@@ -2,7 +2,8 @@
 
 #include <limits>
 
-#include "backends/cpu/strips.h"
+#include "backends/cpu/few_queries.h"
+#include "backends/cpu/masks.h"
 #include "kernel/vector_math.h"
 
 // The attention schedule. A task takes a few strips of queries, and goes through the keys a block
@@ -16,17 +17,16 @@ namespace plait::cpu {
 namespace {
 
 using namespace kernel;
-using ops::UndefinedRow;
 
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 /// Enough to repay copying the keys, and few enough to leave tasks for many cores.
 constexpr int strips_per_task = 4;
 
-class AttentionWriter : StripWriter {
+class AttentionWriter : FewQueriesWriter {
  public:
   AttentionWriter(const Request& request, const Target& target)
-      : StripWriter(request, target, ops::first_extra),
-        undefined_(static_cast<UndefinedRow>(node_.as<Composite>()->attributes[0])),
+      : FewQueriesWriter(request, target),
+        mask_(additive_mask(scores_, score_arguments_[0])),
         part_(space_.variable(ceil_divide(queries_, strips_per_task * tile_.width))),
         strip_rows_(ceil_divide(maximum(depth_, width_), tile_.width) * tile_.width),
         packed_queries_(reserve_matrix(strip_rows_ * strips_per_task, tile_.width)),
@@ -38,25 +38,58 @@ class AttentionWriter : StripWriter {
         weights_(reserve_matrix(keys_per_block, tile_.width)) {}
 
   ScheduledKernel write() {
-    for_each_task(joined(batch_, {part_}), [&] {
-      for_each_strip([&] { start_strip(); });
-      const Value keys = visible_keys(space_.value((part_ + 1) * strips_per_task * tile_.width));
-      builder_.loop(builder_.integer(0), keys, keys_per_block, [&](Value first) {
-        const Stretch block{key_, first, at_most(keys - first, keys_per_block)};
-        pack(1, {step_, key_}, block, whole(step_), packed_keys_);
-        pack(2, {key_, feature_}, block, whole(feature_), packed_values_);
-        for_each_strip([&] {
-          const Value count =
-              at_most(visible_keys(first_query_ + tile_.width) - first, block.count);
-          builder_.when(count > 0, [&] { attend(first, count); });
-        });
-      });
-      for_each_strip([&] { finish_strip(); });
-    });
+    either(has_few_queries(), [&] { write_few_queries(); }, [&] { write_strips(); });
     return finish(element_count(shape_of(scores_)) * (depth_ + width_) * 2);
   }
 
  private:
+  void write_strips() {
+    for_each_task(joined(batch_, {part_}), [&] {
+      for_each_strip([&] { start_strip(); });
+      const Value keys = visible_keys(space_.value((part_ + 1) * strips_per_task * tile_.width));
+      builder_.loop(builder_.integer(0), keys, keys_per_block, [&](Value first) {
+        write_block({key_, first, at_most(keys - first, keys_per_block)});
+      });
+      for_each_strip([&] { finish_strip(); });
+    });
+  }
+
+  void write_block(const Stretch& block) {
+    const Value is_packed = builder_.variable(builder_.integer(0));
+    for_each_strip([&] {
+      const Value count = at_most(visible_keys(first_query_ + tile_.width) - block.first, block.count);
+      builder_.when((count > 0) & !is_masked_as_future(block), [&] {
+        builder_.when(equal(builder_.read(is_packed), 0), [&] {
+          pack(1, {step_, key_}, block, whole(step_), packed_keys_);
+          pack(2, {key_, feature_}, block, whole(feature_), packed_values_);
+          builder_.write(is_packed, builder_.integer(1));
+        });
+        attend(block.first, count);
+      });
+    });
+  }
+
+  /// Exporters compute a causal mask as data, along with the padding. So for a block that comes
+  /// after all of a strip's queries, this looks whether the mask hides it from rows that see a key.
+  Value is_masked_as_future(const Stretch& block) {
+    if (!mask_) return builder_.integer(0) > 0;
+    // So far below any score that its weight is 0.
+    constexpr double hidden = -1e30;
+    const Value is_masked = builder_.variable(builder_.integer(0) > 0);
+    builder_.when(block.first >= first_query_ + tile_.width + space_.value(keys_ - queries_), [&] {
+      space_.for_one_vector(query_, first_query_, tile_.width, [&] {
+        const Value matters = builder_.variable(!(active_part(row_of(maxima_, strip_)) > hidden / 2));
+        builder_.loop(block.count, [&](Value row) {
+          space_.bind(key_, block.first + row);
+          builder_.write(matters, builder_.read(matters) | !(active_part(at_scores(*mask_)) < hidden));
+        });
+        const Value lanes = builder_.read(matters);
+        builder_.write(is_masked, !any(space_.active() ? lanes & *space_.active() : lanes));
+      });
+    });
+    return builder_.read(is_masked);
+  }
+
   void for_each_strip(const IndexSpace::Body& body) {
     const Expr first_strip = part_ * strips_per_task;
     const Value strips = space_.value(ceil_divide(queries_, tile_.width) - first_strip);
@@ -99,18 +132,6 @@ class AttentionWriter : StripWriter {
     return builder_.read(largest);
   }
 
-  /// A row that will be dropped mixes finite weights, so that only a value can make it NaN, as when
-  /// its weights are zeros.
-  Value usable(Value weight) const {
-    return undefined_ == UndefinedRow::Zero ? select(equal(weight, weight), weight, like(weight, 0))
-                                            : weight;
-  }
-
-  /// While all scores are -inf, subtracting their maximum would give NaN.
-  static Value shift_for(Value largest) {
-    return select(equal(largest, minus_infinity), like(largest, 0), largest);
-  }
-
   /// Turns the block's scores into weights, and returns the factor that earlier weights shrink by.
   Value exponentiate(Value count, Value largest) {
     const Value shift = shift_for(largest);
@@ -127,17 +148,8 @@ class AttentionWriter : StripWriter {
     return usable(rescaling);
   }
 
-  Value normalizer() {
-    const Value total = row_of(totals_, strip_);
-    Value is_dropped = equal(space_.value(keys_), 0);
-    if (undefined_ == UndefinedRow::ZeroIfMasked) is_dropped = equal(total, 0);
-    if (undefined_ == UndefinedRow::Zero) is_dropped = !(total > 0);
-    const Value reciprocal = like(total, 1) / total;
-    return select(is_dropped, like(total, 0), reciprocal);
-  }
-
   void finish_strip() {
-    const Value factor = normalizer();
+    const Value factor = normalizer(row_of(totals_, strip_));
     const ScratchMatrix mixed = own(mixed_);
     builder_.loop(space_.value(width_),
                   [&](Value row) { set_row(mixed, row, row_of(mixed, row) * factor); });
@@ -155,7 +167,7 @@ class AttentionWriter : StripWriter {
     return space_.lanes() > 1 ? row : builder_.pure(Opcode::Lanes, {type_.dtype}, {row}, 0);
   }
 
-  const UndefinedRow undefined_;
+  const std::optional<Tensor> mask_;
   /// Which task a query is in.
   const Expr part_;
   const Expr strip_rows_;

@@ -4,6 +4,7 @@
 #include "backends/cpu/register_tile.h"
 #include "backends/cpu/schedules.h"
 #include "base/text.h"
+#include "graph/mix.h"
 #include "ops/attention.h"
 #include "passes/passes.h"
 
@@ -49,12 +50,26 @@ class CpuBackend : public Backend {
   explicit CpuBackend(Target target) : target_(std::move(target)) {}
 
   bool claims(const Composite& composite) const override {
-    return composite.name == ops::attention_name || composite.name == ops::attention_backward_name;
+    return composite.name == ops::attention_name || composite.name == ops::attention_backward_name ||
+           composite.name == mix_name;
+  }
+
+  Function arrange(const Function& function) const override {
+    const auto is_claimed = [&](const Composite& whole) { return claims(whole); };
+    return order_axes(simplify(decompose(use_winograd(function), is_claimed)));
   }
 
   Function lay_out(const Function& function) const override {
-    return pack_weights(function, [&](DType dtype) { return TileShape::of(target_, dtype).width; });
+    const auto panel_width = [&](DType accumulator, const Expr& columns) {
+      return TileShape::of(target_, accumulator, columns).width;
+    };
+    const ProductLayout layout{panel_width, target_.dot_product_type};
+    const Function quantized = pack_codes(use_integer_products(function, layout), layout);
+    return pack_weights(merge_contractions(quantized), layout);
   }
+
+  /// Other cores, and the steps' other operands, have a claim on the cache too.
+  int64_t band_bytes() const override { return getenv("K_BAND") ? atoll(getenv("K_BAND")) << 10 : target_.level3_bytes / 8; }
 
   std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const override {
     if (request.group.schedule == Schedule::Sort) return schedule_sort(request);

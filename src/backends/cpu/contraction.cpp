@@ -1,7 +1,5 @@
-#include "backends/cpu/packing.h"
-#include "backends/cpu/register_tile.h"
+#include "backends/cpu/blocking.h"
 #include "backends/cpu/schedules.h"
-#include "graph/primitives.h"
 #include "graph/rows.h"
 #include "graph/traversal.h"
 #include "kernel/elements.h"
@@ -9,24 +7,15 @@
 // The contraction schedule. A task multiplies a block of rows by a block of columns:
 //
 //   for each slice of the reduction     pack the slice of the columns, in panels as wide as a tile
-//     for each strip of rows            pack it, unless its rows are plainly contiguous
+//     for each strip of rows            pack it, unless its rows are runs of memory
 //       for each tile of rows
 //         for each panel                multiply in registers, and add to the sums in scratch
 //         after the last slice, run the epilogue on the tile's rows and store them
-//
-// Weights are packed once and for all. They come from main memory, so a block of them is a single
-// panel, whose slice stays in the first-level cache while the next is fetched. Otherwise a block
-// is as wide as repays the packing, and stays in the second.
 
 namespace plait::cpu {
 namespace {
 
 using namespace kernel;
-
-/// A longer side would not read the operands noticeably less often, and would leave fewer tasks.
-constexpr int64_t block_side_limit = 256;
-/// A multiple of every tile height and of the lanes of every register, and of a cache line's.
-constexpr int strip_rows = 48;
 
 const Node& find_contraction(const Function& body) {
   const Nodes nodes = topological_order(body.outputs);
@@ -34,129 +23,43 @@ const Node& find_contraction(const Function& body) {
                                 [](const Node* node) { return node->as<Contract>() != nullptr; });
 }
 
-/// The size of equal pieces of at most `most`, so that no short remainder runs at a loss.
-Expr even_share(const Expr& total, int64_t most, int64_t multiple) {
-  const Expr units = maximum(ceil_divide(total, multiple), 1);
-  const Expr pieces = maximum(ceil_divide(units, std::max<int64_t>(most / multiple, 1)), 1);
-  return ceil_divide(units, pieces) * multiple;
-}
-
 class ContractionWriter : KernelWriter {
  public:
   ContractionWriter(const Request& request, const Target& target)
       : KernelWriter(request, target),
-        node_(find_contraction(body_)),
-        accumulator_(node_.as<Contract>()->accumulator),
-        is_prepacked_(node_.as<Contract>()->panel_width > 0),
-        tile_(TileShape::of(target, accumulator_)),
-        depth_(shape_of(node_.inputs[0]).back()),
-        columns_(node_.types[0].shape.back()),
-        step_(space_.variable(depth_)),
-        column_(space_.variable(columns_)) {
-    name_axes();
-    packs_left_ = !is_left_plain();
-    if (streams_weights()) {
-      choose_streaming_blocks();
-    } else {
-      choose_packing_blocks();
-    }
-  }
+        product_(space_, evaluator_, find_contraction(body_), target),
+        band_(request.band.value_or(Band{0, product_.rows})),
+        right_(product_),
+        left_(product_, right_.alignment()),
+        sizes_(choose_blocks(product_, band_.rows, left_, right_)),
+        type_{product_.form.accumulator, product_.tile.width} {}
 
   ScheduledKernel write() {
     reserve_buffers();
-    const Expr row_block = space_.variable(ceil_divide(rows_, block_rows_));
-    const Expr column_block = space_.variable(ceil_divide(columns_, block_columns_));
-    for_each_task(joined(batch_, {row_block, column_block}), [&] {
-      task_rows_ = stretch(row_, row_block, block_rows_, rows_);
-      task_columns_ = stretch(column_, column_block, block_columns_, columns_);
-      const Value depth = space_.value(depth_);
-      // An empty reduction still takes one slice, to store its zeros.
-      builder_.loop(builder_.integer(0), at_least(depth, 1), slice_depth_, [&](Value begin) {
-        slice_ = {step_, begin, at_most(depth - begin, slice_depth_)};
-        write_slice();
+    const Expr row_block = space_.variable(ceil_divide(band_.rows, sizes_.rows));
+    const Expr column_block = space_.variable(ceil_divide(product_.columns, sizes_.columns));
+    for_each_task(joined(product_.batch, {row_block, column_block}), [&] {
+      block_.rows = stretch(product_.row, row_block, sizes_.rows, band_.rows);
+      block_.rows.first = block_.rows.first + space_.value(band_.first);
+      block_.columns = stretch(product_.column, column_block, sizes_.columns, product_.columns);
+      left_.start_task(block_);
+      for_each_slice([&] {
+        right_.start_slice(block_);
+        left_.for_each_strip(block_, [&](Value start, Value rows) { write_strip(start, rows); });
       });
     });
-    return finish(element_count(node_.types[0].shape) * depth_ * 2);
+    const Expr matrices = element_count(extents_of(product_.batch));
+    return finish(matrices * band_.rows * product_.columns * product_.depth * 2);
   }
 
  private:
-  /// Batch axes that the right operand does not have are just more rows.
-  void name_axes() {
-    const Shape& shape = node_.types[0].shape;
-    const int row_axis = count(shape) - 2;
-    Shape row_shape;
-    for (int axis = 0; axis <= row_axis; ++axis) {
-      const bool is_row = axis == row_axis || shape_of(node_.inputs[1])[axis] == 1;
-      row_shape.push_back(is_row ? shape[axis] : 1);
-      if (axis < row_axis) batch_.push_back(is_row ? 0 : space_.variable(shape[axis]));
-    }
-    rows_ = element_count(row_shape);
-    row_ = space_.variable(rows_);
-    leading_ = unflatten_index(row_, row_shape);
-    for (int axis = 0; axis < row_axis; ++axis) leading_[axis] = leading_[axis] + batch_[axis];
-  }
-
-  Indices left_indices() const { return joined(leading_, {step_}); }
-
-  /// Whether each row of the left operand lies in memory as it is to be multiplied.
-  bool is_left_plain() const {
-    Tensor source = node_.inputs[0];
-    while (as_view(source) != nullptr) source = input_of(source);
-    if (as<Input>(source) == nullptr || (source.dtype() != accumulator_ && !is_prepacked_)) {
-      return false;
-    }
-    const Expr offset = evaluator_.reads(node_.inputs[0], left_indices())[0].offset;
-    return step_.constant() || stride_of(offset, step_.atom()->id) == 1;
-  }
-
-  bool streams_weights() const { return is_prepacked_ && !packs_left_; }
-
-  void choose_slices(int64_t deepest, int multiple) {
-    slice_depth_ = even_share(depth_.constant().value_or(deepest), deepest, multiple).offset();
-  }
-
-  void choose_streaming_blocks() {
-    const int64_t element_bytes = byte_width(accumulator_);
-    choose_slices(target_.level1_bytes * 3 / 4 / (tile_.width * element_bytes), tile_unrolling);
-    const int64_t row_bytes = std::max(depth_.constant().value_or(0), slice_depth_) * element_bytes;
-    const int64_t fitting = std::min(target_.level2_bytes / 2 / row_bytes, block_side_limit);
-    block_rows_ = even_share(rows_, std::max(fitting, int64_t{4} * tile_.rows), tile_.rows);
-    block_columns_ = tile_.width;
-  }
-
-  /// Each operand is packed once for each block along the other's side. So blocks are as large as
-  /// the cache allows, and give way only while there are too few of them to share out.
-  void choose_packing_blocks() {
-    const int64_t element_bytes = byte_width(accumulator_);
-    choose_slices(std::min(target_.level1_bytes / 32 / element_bytes, block_side_limit),
-                  tile_.width);
-    const int64_t fitting =
-        target_.level2_bytes / (packs_left_ ? 2 : 4) / (slice_depth_ * element_bytes);
-    int64_t rows = block_side_limit;
-    int64_t columns = std::min(fitting, block_side_limit);
-    const auto pieces = [](const Expr& extent, int64_t size) {
-      return std::min((extent.constant().value_or(block_side_limit) + size - 1) / size,
-                      block_side_limit);
-    };
-    const int64_t matrices = pieces(element_count(extents_of(batch_)), 1);
-    for (const int64_t wanted : {6, 6, 4, 4}) {
-      if (matrices * pieces(rows_, rows) * pieces(columns_, columns) >= wanted) break;
-      if (std::max(rows, columns) > block_side_limit / 4) (columns >= rows ? columns : rows) /= 2;
-    }
-    block_rows_ = even_share(rows_, rows, target_.lanes(accumulator_));
-    block_columns_ = even_share(columns_, columns, tile_.width);
-  }
-
-  bool has_one_slice() const { return depth_.bounds().high <= slice_depth_; }
-  /// Both are a little longer than they need be, so that they do not compete for sets of the cache.
-  int64_t panel_rows() const { return slice_depth_ + 1; }
-  int64_t strip_stride() const { return align_up(slice_depth_, tile_.width) + tile_.width; }
+  bool has_one_slice() const { return product_.depth.bounds().high <= sizes_.steps; }
 
   void reserve_buffers() {
-    sums_ = reserve_scratch(accumulator_,
-                            (has_one_slice() ? tile_.rows : block_rows_) * block_columns_);
-    if (!is_prepacked_) panels_ = reserve_scratch(accumulator_, panel_rows() * block_columns_);
-    if (packs_left_) strip_ = reserve_scratch(accumulator_, strip_rows * strip_stride());
+    const auto reserve = [&](DType dtype, const Expr& size) { return reserve_scratch(dtype, size); };
+    sums_ = reserve(type_.dtype, (has_one_slice() ? product_.tile.rows : sizes_.rows) * sizes_.columns);
+    right_.reserve(sizes_, reserve);
+    left_.reserve(sizes_, reserve);
   }
 
   Stretch stretch(const Expr& variable, const Expr& block, const Expr& size, const Expr& extent) {
@@ -165,90 +68,70 @@ class ContractionWriter : KernelWriter {
     return {variable, first, at_most(space_.value(extent) - first, space_.value(size))};
   }
 
-  void pack(const Patch& patch, const Placing& place) {
-    cpu::pack(space_, evaluator_, patch, target_.lanes(accumulator_), tile_.width, place);
+  /// An empty reduction still takes one slice, to store its zeros.
+  void for_each_slice(const IndexSpace::Body& body) {
+    const Value depth = space_.value(product_.depth);
+    const Value zero = builder_.integer(0);
+    const auto slices_of = [&](Value first, Value steps) {
+      builder_.loop(zero, at_least(steps, 1), sizes_.steps, [&](Value begin) {
+        block_.slice = {product_.step, first + begin, at_most(steps - begin, sizes_.steps)};
+        body();
+      });
+    };
+    const Expr& run = left_.run();
+    if (run == product_.depth || run.offset() <= sizes_.steps) return slices_of(zero, depth);
+    builder_.loop(zero, depth, run.offset(), [&](Value first) { slices_of(first, space_.value(run)); });
   }
 
-  void write_slice() {
-    if (!is_prepacked_) {
-      pack({node_.inputs[1], joined(batch_, {step_, column_}), slice_, task_columns_},
-           [&](Value step, Value column) -> Address {
-             const Value panel = (column & -tile_.width) * panel_rows();
-             return {panels_, panel + (column & (tile_.width - 1)) + step * tile_.width};
-           });
-    }
-    if (!packs_left_) return write_strip(builder_.integer(0), task_rows_.count);
-    builder_.loop(builder_.integer(0), task_rows_.count, strip_rows, [&](Value start) {
-      const Stretch rows{row_, task_rows_.first + start,
-                         at_most(task_rows_.count - start, strip_rows)};
-      pack({node_.inputs[0], left_indices(), rows, slice_},
-           [&](Value row, Value step) -> Address { return {strip_, row * strip_stride() + step}; });
-      write_strip(start, rows.count);
-    });
+  Value is_last_slice() {
+    return block_.slice.first + block_.slice.count >= space_.value(product_.depth);
   }
 
   /// `body` gets the panel's first column, counted from the block's.
   void for_each_panel(const std::function<void(Value)>& body) {
-    if (block_columns_ == tile_.width) return body(builder_.integer(0));
-    builder_.loop(builder_.integer(0), task_columns_.count, tile_.width, body);
+    if (sizes_.columns == type_.lanes) return body(builder_.integer(0));
+    builder_.loop(builder_.integer(0), block_.columns.count, type_.lanes, body);
   }
-
-  /// A tile's first row, counted from the strip's and from the block's.
-  struct Tile {
-    Value in_strip;
-    Value in_block;
-  };
 
   void write_strip(Value start, Value rows) {
     const auto multiply_tile_rows = [&](Value first, int height) {
       for_each_panel([&](Value panel) {
-        const Tile tile{first, start + first};
-        if (!streams_weights()) {
-          prefetch_operands(tile, panel);
-          prefetch_epilogue(tile, height, panel);
-        }
-        multiply(tile, height, panel);
+        const Tile tile{first, start + first, height};
+        if (!streams_weights(left_, right_)) prefetch_operands(tile, panel);
+        if (!streams_weights(left_, right_) || getenv("K_EPI")) prefetch_epilogue(tile, panel);
+        multiply(tile, panel);
       });
     };
-    for_each_tile(tile_, rows, multiply_tile_rows, [&](Value first, Value height) {
+    for_each_tile(product_.tile, rows, multiply_tile_rows, [&](Value first, Value height) {
       builder_.when(is_last_slice(), [&] {
         builder_.loop(height, [&](Value row) { write_epilogue({first, start + first}, row); });
       });
     });
   }
 
-  Value is_last_slice() { return slice_.first + slice_.count >= space_.value(depth_); }
-
   /// Each product of a tile and a panel fetches its share of the next strip and of the next slice.
   void prefetch_operands(const Tile& tile, Value panel) {
     const Value zero = builder_.integer(0);
-    const Value panels = (task_columns_.count + (tile_.width - 1)) / tile_.width;
-    const auto number = [&](Value row) { return (row + (tile_.rows - 1)) / tile_.rows * panels; };
-    const Value next_step = select(is_last_slice(), zero, slice_.first + slice_depth_);
-    const Value depth = builder_.integer(slice_depth_);
-    if (packs_left_) {
-      const Value next_strip = tile.in_block - tile.in_strip + strip_rows;
-      const Value has_next = next_strip < task_rows_.count;
-      const Stretch rows{row_, task_rows_.first + select(has_next, next_strip, zero),
-                         builder_.integer(strip_rows)};
-      const Stretch steps{step_, select(has_next, slice_.first, next_step), depth};
-      prefetch(space_, evaluator_, {node_.inputs[0], left_indices(), rows, steps},
-               number(tile.in_strip) + panel / tile_.width, number(rows.count));
+    const int height = product_.tile.rows;
+    const Value panels = (block_.columns.count + (type_.lanes - 1)) / type_.lanes;
+    const auto number = [&](Value row) { return (row + (height - 1)) / height * panels; };
+    const Value next_step = select(is_last_slice(), zero, block_.slice.first + block_.slice.count);
+    if (left_.is_packed()) {
+      left_.prefetch_strip(block_, tile, next_step, number(tile.in_strip) + panel / type_.lanes,
+                           number(builder_.integer(LeftOperand::strip_rows)));
     }
-    if (is_prepacked_) return;
-    Stretch columns = task_columns_;
+    if (right_.is_prepacked()) return;
+    Stretch columns = block_.columns;
     columns.first = columns.first + select(is_last_slice(), columns.count, zero);
-    prefetch(
-        space_, evaluator_,
-        {node_.inputs[1], joined(batch_, {step_, column_}), {step_, next_step, depth}, columns},
-        number(tile.in_block) + panel / tile_.width, number(task_rows_.count));
+    right_.prefetch_slice({product_.step, next_step, builder_.integer(sizes_.steps)}, columns,
+                          number(tile.in_block) + panel / type_.lanes, number(block_.rows.count));
   }
 
-  void prefetch_epilogue(const Tile& tile, int height, Value panel) {
+  void prefetch_epilogue(const Tile& tile, Value panel) {
     builder_.when(is_last_slice(), [&] {
-      space_.bind(column_, task_columns_.first + panel);
-      builder_.loop(builder_.integer(height), [&](Value row) {
-        space_.bind(row_, task_rows_.first + tile.in_block + row);
+      space_.bind(product_.column, block_.columns.first + panel);
+      builder_.loop(builder_.integer(tile.height), [&](Value row) {
+        space_.bind(product_.row, block_.rows.first + tile.in_block + row);
         evaluator_.prefetch_results(result_indices());
       });
     });
@@ -256,71 +139,30 @@ class ContractionWriter : KernelWriter {
 
   Address sums_at(const Tile& tile, Value row, Value panel) {
     const Value place = has_one_slice() ? row : tile.in_block + row;
-    return {sums_, place * space_.value(block_columns_) + panel};
+    return {sums_, place * space_.value(sizes_.columns) + panel};
   }
 
-  Value left_element(const Tile& tile, int row, Value step) {
-    if (packs_left_) {
-      const Value start = tile.in_strip * strip_stride();
-      return builder_.reload({accumulator_}, {strip_, start + step + row * strip_stride()});
-    }
-    space_.bind(row_, task_rows_.first + tile.in_block + row);
-    space_.bind(step_, slice_.first + step);
-    return evaluator_.element(node_.inputs[0], left_indices());
+  void multiply(const Tile& tile, Value panel) {
+    const TileSums sums(Values(tile.height, builder_.splat(0, type_)));
+    const int stride = product_.steps_at_once;
+    const bool is_whole = modulo(left_.run(), tile_unrolling * stride) == 0;
+    const auto each_pass =
+        streams_weights(left_, right_) ? right_.weight_prefetcher(block_, tile, panel) : nullptr;
+    left_.for_each_run(block_, tile, [&](Value first, Value steps, const LeftOperand::Reader& left) {
+      right_.for_each_step(block_, tile, panel, {first, first + steps, is_whole, stride, each_pass},
+                           [&](Value step, Value right) {
+                             sums.add([&](int row) { return left(row, step); }, right);
+                           });
+    });
+    add_to_sums(tile, panel, sums.values());
   }
 
-  /// Where the current slice of a panel starts in the packed weights.
-  Value weights_offset(Value panel) {
-    const Expr matrix = flatten_index(joined(batch_, {0, 0, 0}), shape_of(node_.inputs[1]));
-    return space_.value(matrix) + slice_.first * tile_.width +
-           (task_columns_.first + panel) * space_.value(depth_);
-  }
-
-  Value right_row(Value panel, Value step) {
-    if (!is_prepacked_) {
-      return builder_.reload({accumulator_, tile_.width},
-                             {panels_, panel * panel_rows() + step * tile_.width});
-    }
-    const DType dtype = node_.inputs[1].dtype();
-    const Address address{evaluator_.pointer(node_.inputs[1]),
-                          weights_offset(panel) + step * tile_.width};
-    return from_memory(builder_.load({memory_type(dtype), tile_.width}, address), dtype);
-  }
-
-  /// The slice after this one lies right behind it, and the tiles share out fetching it, so that
-  /// the memory bus is busy for as long as the multipliers are.
-  std::function<void(Value)> prefetch_next_slice(const Tile& tile, Value panel) {
-    const int element_bytes = byte_width(node_.inputs[1].dtype());
-    const int row_bytes = tile_.width * element_bytes;
-    const Value slice_end = weights_offset(panel) * element_bytes + slice_.count * row_bytes;
-    const Value tiles = (task_rows_.count + (tile_.rows - 1)) / tile_.rows;
-    const Value step_bytes = (tiles + (row_bytes - 1)) / at_least(tiles, 1);
-    const Value number = (tile.in_block + (tile_.rows - 1)) / tile_.rows;
-    const Value start = slice_end + number * slice_.count * step_bytes;
-    const int lines =
-        std::max(row_bytes * tile_unrolling / 2 / static_cast<int>(buffer_alignment), 1);
-    return [=, this](Value step) {
-      for (int line = 0; line < lines; ++line) {
-        builder_.prefetch(evaluator_.pointer(node_.inputs[1]),
-                          start + step * step_bytes + line * buffer_alignment);
-      }
-    };
-  }
-
-  void multiply(const Tile& tile, int height, Value panel) {
-    const Type type{accumulator_, tile_.width};
-    const Values products =
-        multiply_tile(Values(height, builder_.splat(0, type)),
-                      {builder_.integer(0), slice_.count, modulo(depth_, tile_unrolling) == 0,
-                       [&](int row, Value step) { return left_element(tile, row, step); },
-                       [&](Value step) { return right_row(panel, step); },
-                       streams_weights() ? prefetch_next_slice(tile, panel) : nullptr});
-    for (const bool is_first_slice : {true, false}) {
-      builder_.when(is_first_slice ? equal(slice_.first, 0) : slice_.first > 0, [&] {
-        for (int row = 0; row < height; ++row) {
+  void add_to_sums(const Tile& tile, Value panel, const Values& products) {
+    for (const bool is_first : {true, false}) {
+      builder_.when(is_first ? equal(block_.slice.first, 0) : block_.slice.first > 0, [&] {
+        for (int row = 0; row < tile.height; ++row) {
           const Address sum = sums_at(tile, builder_.integer(row), panel);
-          builder_.store(
-              sum, is_first_slice ? products[row] : builder_.reload(type, sum) + products[row]);
+          builder_.store(sum, is_first ? products[row] : builder_.reload(type_, sum) + products[row]);
         }
       });
     }
@@ -328,50 +170,32 @@ class ContractionWriter : KernelWriter {
 
   /// Any reshapes in the epilogue keep the order of the elements, so position maps to position.
   Indices result_indices() const {
-    const Shape& shape = node_.types[0].shape;
-    const Shape& result_shape = shape_of(body_.outputs[0]);
-    const Indices at = joined(leading_, {column_});
-    return result_shape == shape ? at : unflatten_index(flatten_index(at, shape), result_shape);
+    return reshape_indices(joined(product_.leading, {product_.column}), product_.node.types[0].shape,
+                           shape_of(body_.outputs[0]));
   }
 
   void write_epilogue(const Tile& tile, Value row) {
-    space_.bind(row_, task_rows_.first + tile.in_block + row);
+    const Tensor result = product_.node.result();
+    space_.bind(product_.row, block_.rows.first + tile.in_block + row);
     for_each_panel([&](Value panel) {
-      const Type type{accumulator_, column_.constant() ? 1 : tile_.width};
+      const Type type{type_.dtype, product_.column.constant() ? 1 : type_.lanes};
       const Value sum = builder_.reload(type, sums_at(tile, row, panel));
-      evaluator_.supply(node_.result(), apply_map(MapOp::Cast, {sum}, node_.types[0].dtype));
-      space_.for_one_vector(column_, task_columns_.first + panel, tile_.width,
+      evaluator_.supply(result, apply_map(MapOp::Cast, {sum}, result.dtype()));
+      space_.for_one_vector(product_.column, block_.columns.first + panel, type_.lanes,
                             [&] { evaluator_.store_results(result_indices()); });
     });
   }
 
-  const Node& node_;
-  const DType accumulator_;
-  const bool is_prepacked_;
-  const TileShape tile_;
-  const Expr depth_;
-  const Expr columns_;
-  Expr rows_;
-  bool packs_left_ = false;
-  int64_t slice_depth_ = 0;
-  Expr block_rows_;
-  Expr block_columns_;
-
-  // Index variables. `leading_` is the position on all axes of the result but the last.
-  const Expr step_;
-  const Expr column_;
-  Expr row_;
-  Indices batch_;
-  Indices leading_;
-
-  // Scratch: [rows, columns], [panels, steps, lanes] and [rows, steps].
+  const Product product_;
+  const Band band_;
+  RightOperand right_;
+  LeftOperand left_;
+  const BlockSizes sizes_;
+  /// Of one row of a tile.
+  const Type type_;
+  /// Scratch: [rows, columns].
   Value sums_;
-  Value panels_;
-  Value strip_;
-
-  Stretch task_rows_;
-  Stretch task_columns_;
-  Stretch slice_;
+  Block block_;
 };
 
 }  // namespace

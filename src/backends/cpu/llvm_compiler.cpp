@@ -58,7 +58,7 @@ void fill_module(llvm::Module& module, const kernel::Kernel& kernel, const Targe
                  const llvm::TargetMachine& machine) {
   module.setTargetTriple(target.triple);
   module.setDataLayout(machine.createDataLayout());
-  llvm::Function* function = emit_llvm(kernel, target, module);
+  llvm::Function* function = emit_llvm(kernel, target, machine, module);
   // Many processors with AVX-512 are tuned to split its vectors unless told otherwise.
   function->addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
   // The code generator aborts on bad IR, so the mistake must be caught here.

@@ -8,6 +8,7 @@
 #include <bit>
 #include <cmath>
 
+#include "backends/cpu/llvm_dot_products.h"
 #include "base/containers.h"
 #include "base/scalar.h"
 #include "base/text.h"
@@ -27,9 +28,10 @@ enum Parameter : uint8_t { Buffers, Symbols, Begin, End, Scratch, Status };
 
 class Emitter {
  public:
-  Emitter(const kernel::Kernel& kernel, const Target& target, llvm::Module& module)
+  Emitter(const kernel::Kernel& kernel, const Target& target, const llvm::TargetMachine& machine, llvm::Module& module)
       : kernel_(kernel),
         target_(target),
+ machine_(machine),
         module_(module),
         ir_(module.getContext()),
         values_(kernel.instructions.size()) {}
@@ -118,6 +120,11 @@ class Emitter {
       case Opcode::Symbol: return argument_entry(Symbols, type, instruction.immediate);
       case Opcode::Buffer: return argument_entry(Buffers, ir_.getPtrTy(), instruction.immediate);
       case Opcode::Scratch: return ir_.CreatePtrAdd(function_->getArg(Scratch), first());
+      case Opcode::Distance: return ir_.CreatePtrDiff(ir_.getInt8Ty(), operand(instruction, 1), first());
+      case Opcode::DotProduct:
+        return emit_dot_product(ir_, machine_, first(),
+                                {operand(instruction, 1), operand_type(instruction, 1).dtype},
+                                {operand(instruction, 2), operand_type(instruction, 2).dtype});
       case Opcode::FirstTask: return function_->getArg(Begin);
       case Opcode::EndTask: return function_->getArg(End);
       case Opcode::Select:
@@ -441,6 +448,7 @@ class Emitter {
 
   const kernel::Kernel& kernel_;
   const Target& target_;
+  const llvm::TargetMachine& machine_;
   llvm::Module& module_;
   llvm::IRBuilder<> ir_;
   llvm::Function* function_ = nullptr;
@@ -451,8 +459,8 @@ class Emitter {
 }  // namespace
 
 llvm::Function* emit_llvm(const kernel::Kernel& kernel, const Target& target,
-                          llvm::Module& module) {
-  return Emitter(kernel, target, module).emit();
+                          const llvm::TargetMachine& machine, llvm::Module& module) {
+  return Emitter(kernel, target, machine, module).emit();
 }
 
 }  // namespace plait::cpu

@@ -49,25 +49,39 @@ TileShape TileShape::of(const Target& target, DType accumulator) {
   return {target.vector_registers * 3 / 4 / vectors, vectors * target.lanes(accumulator)};
 }
 
-Values multiply_tile(const Values& sums, const TileProduct& product) {
-  Builder& builder = *product.begin.builder;
-  const Values cells = map_each(sums, [&](Value sum) { return builder.variable(sum); });
-  const auto take_step = [&](Value step) {
-    const Value right = product.right(step);
-    for (int row = 0; row < count(cells); ++row) {
-      const Value left = product.left(row, step);
-      builder.write(cells[row], multiply_add(left, right, builder.read(cells[row])));
-    }
-  };
+TileShape TileShape::of(const Target& target, DType accumulator, const Expr& columns) {
+  // More rows than this would leave no general register for the address of each.
+  constexpr int tallest = 8;
+  const int lanes = target.lanes(accumulator);
+  return columns.bounds().high <= lanes ? TileShape{tallest, lanes} : of(target, accumulator);
+}
+
+void for_each_step_unrolled(const StepLoop& steps, const std::function<void(Value)>& body) {
+  Builder& builder = *steps.begin.builder;
+  const int pass = tile_unrolling * steps.stride;
   const Value whole_end =
-      product.is_whole ? product.end
-                       : product.end - ((product.end - product.begin) & (tile_unrolling - 1));
-  builder.loop(product.begin, whole_end, tile_unrolling, [&](Value step) {
-    if (product.each_pass) product.each_pass(step);
-    for (int offset = 0; offset < tile_unrolling; ++offset) take_step(step + offset);
+      steps.is_whole ? steps.end : steps.end - ((steps.end - steps.begin) & (pass - 1));
+  builder.loop(steps.begin, whole_end, pass, [&](Value step) {
+    if (steps.each_pass) steps.each_pass(step);
+    for (int offset = 0; offset < pass; offset += steps.stride) body(step + offset);
   });
-  if (!product.is_whole) builder.loop(whole_end, product.end, 1, take_step);
-  return map_each(cells, [&](Value cell) { return builder.read(cell); });
+  if (!steps.is_whole) builder.loop(whole_end, steps.end, steps.stride, body);
+}
+
+TileSums::TileSums(const Values& start)
+    : cells_(map_each(start, [](Value sum) { return sum.builder->variable(sum); })) {}
+
+void TileSums::add(const std::function<Value(int row)>& left, Value right) const {
+  Builder& builder = *right.builder;
+  const auto accumulate = right.lanes() > cells_[0].lanes() ? dot_product : multiply_add;
+  for (int row = 0; row < count(cells_); ++row) {
+    const Value factor = left(row);
+    builder.write(cells_[row], accumulate(factor, right, builder.read(cells_[row])));
+  }
+}
+
+Values TileSums::values() const {
+  return map_each(cells_, [](Value cell) { return cell.builder->read(cell); });
 }
 
 void for_each_tile(const TileShape& shape, Value rows,

@@ -12,6 +12,8 @@ namespace plait::cpu {
 struct TileShape {
   /// Fills three quarters of the registers, which leaves enough for the operands.
   static TileShape of(const Target& target, DType accumulator);
+  /// The same, or a narrower one if that has room for all of the columns.
+  static TileShape of(const Target& target, DType accumulator, const Expr& columns);
 
   int rows;
   /// A row is one wide vector in the kernel IR, which LLVM splits into registers.
@@ -21,19 +23,30 @@ struct TileShape {
 /// How many steps of the reduction one pass through the loop takes.
 constexpr int tile_unrolling = 4;
 
-struct TileProduct {
+struct StepLoop {
   kernel::Value begin;
   kernel::Value end;
-  /// Whether end - begin is known to be a multiple of tile_unrolling.
+  /// Whether end - begin is known to be a multiple of a pass.
   bool is_whole = false;
-  std::function<kernel::Value(int row, kernel::Value step)> left;
-  std::function<kernel::Value(kernel::Value step)> right;
-  /// Extra work for each unrolled pass, such as prefetching.
+  int stride = 1;
+  /// Extra work for each pass, such as prefetching.
   std::function<void(kernel::Value step)> each_pass = nullptr;
 };
 
-/// Adds the products to `sums`, which has one vector for each row.
-kernel::Values multiply_tile(const kernel::Values& sums, const TileProduct& product);
+void for_each_step_unrolled(const StepLoop& steps, const std::function<void(kernel::Value)>& body);
+
+/// The variables that hold a tile, with one vector for each row.
+class TileSums {
+ public:
+  explicit TileSums(const kernel::Values& start);
+
+  /// Takes one step of the reduction, or one dot product's worth if `right` has more lanes.
+  void add(const std::function<kernel::Value(int row)>& left, kernel::Value right) const;
+  kernel::Values values() const;
+
+ private:
+  kernel::Values cells_;
+};
 
 /// Covers `rows` rows exactly, with full tiles and then with tiles of 2^n rows. `multiply` is
 /// written once for each height that can occur, and `finish` just once.

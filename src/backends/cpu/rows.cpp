@@ -184,6 +184,7 @@ ScheduledKernel schedule_rows(const Request& request, const Target& target) {
   const Function& body = request.group.body;
   Nodes reductions = reductions_of(body);
   const auto is_small = [&](const Tensor& result) { return is_per_row(body, result); };
+  if (is_stencil(request.group)) return schedule_stencil(request, target);
   if (reductions.empty() && std::ranges::none_of(body.outputs, is_small)) {
     return schedule_elementwise(request, target);
   }

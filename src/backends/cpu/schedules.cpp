@@ -29,6 +29,13 @@ void KernelWriter::for_each_task(const Indices& variables, const kernel::IndexSp
   });
 }
 
+void KernelWriter::either(const Expr& flag, const kernel::IndexSpace::Body& first, const kernel::IndexSpace::Body& second) {
+  builder_.when(space_.value(flag) > 0, first);
+  const Expr first_tasks = launch_.tasks;
+  builder_.when(equal(space_.value(flag), 0), second);
+  launch_.tasks = flag * first_tasks + (1 - flag) * launch_.tasks;
+}
+
 ScheduledKernel KernelWriter::finish(const Expr& floating_point_operations) {
   launch_.floating_point_operations = floating_point_operations;
   return {std::move(builder_).finish(), launch_};

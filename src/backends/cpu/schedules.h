@@ -16,6 +16,7 @@ struct ScheduledKernel {
 
 ScheduledKernel schedule_rows(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_elementwise(const kernel::Request& request, const Target& target);
+ScheduledKernel schedule_stencil(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_contraction(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_attention(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_attention_backward(const kernel::Request& request, const Target& target);
@@ -32,6 +33,8 @@ class KernelWriter {
   kernel::Value reserve_scratch(DType dtype, const Expr& elements);
   /// Makes a task of each position of `variables`, and runs `body` with them bound.
   void for_each_task(const Indices& variables, const kernel::IndexSpace::Body& body);
+  /// Writes two schedules, each with its own tasks. The first runs where `flag` is 1, not 0.
+  void either(const Expr& flag, const kernel::IndexSpace::Body& first, const kernel::IndexSpace::Body& second);
   ScheduledKernel finish(const Expr& floating_point_operations);
 
   const Target& target_;

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "graph/primitives.h"
+#include "backends/cpu/masks.h"
 #include "graph/rows.h"
 #include "graph/traversal.h"
 #include "kernel/elements.h"
@@ -11,75 +11,6 @@ namespace plait::cpu {
 namespace {
 
 using namespace kernel;
-
-/// Finds the comparisons of positions that a score function hides keys by.
-class MaskAnalysis {
- public:
-  MaskAnalysis(const Tensor& scores, const Indices& indices) { visit_score({scores, indices}); }
-
-  /// A score is -inf where any of these is negative.
-  const std::vector<Expr>& margins() const { return margins_; }
-
- private:
-  static constexpr int visit_limit = 64;
-
-  struct Read {
-    Read operand(int position) const {
-      Read read{input_of(tensor, position), indices};
-      while (const Reindex* view = as_view(read.tensor)) {
-        read = {input_of(read.tensor), substitute_indices(view->indices, read.indices)};
-      }
-      return read;
-    }
-
-    Tensor tensor;
-    Indices indices;
-  };
-
-  static bool is_hidden(const Read& read) {
-    const std::optional<Scalar> value = repeated_constant(read.tensor);
-    return value && value->real() == -std::numeric_limits<double>::infinity();
-  }
-
-  void visit_score(const Read& read) {
-    if (++visits_ > visit_limit) return;
-    if (is_map(read.tensor, MapOp::Add)) {
-      visit_score(read.operand(0));
-      visit_score(read.operand(1));
-    }
-    if (!is_map(read.tensor, MapOp::Select)) return;
-    for (const bool shows : {true, false}) {
-      if (!is_hidden(read.operand(shows ? 2 : 1))) continue;
-      visit_condition(read.operand(0), shows);
-      visit_score(read.operand(shows ? 1 : 2));
-    }
-  }
-
-  void visit_condition(const Read& read, bool shows) {
-    if (++visits_ > visit_limit) return;
-    if (is_map(read.tensor, MapOp::Not)) visit_condition(read.operand(0), !shows);
-    if (is_map(read.tensor, shows ? MapOp::And : MapOp::Or)) {
-      visit_condition(read.operand(0), shows);
-      visit_condition(read.operand(1), shows);
-    }
-    const bool is_strict = is_map(read.tensor, MapOp::Less);
-    if (!is_strict && !is_map(read.tensor, MapOp::LessEqual)) return;
-    const std::optional<Expr> left = position(read.operand(0));
-    const std::optional<Expr> right = position(read.operand(1));
-    if (!left || !right) return;
-    const Expr margin = *right - *left - (is_strict ? 1 : 0);
-    margins_.push_back(shows ? margin : -margin - 1);
-  }
-
-  static std::optional<Expr> position(const Read& read) {
-    const auto* iota = as<Iota>(read.tensor);
-    if (iota == nullptr) return std::nullopt;
-    return substitute_indices(iota->value, read.indices);
-  }
-
-  std::vector<Expr> margins_;
-  int visits_ = 0;
-};
 
 Expr padded(const Expr& size, int multiple) { return ceil_divide(size, multiple) * multiple; }
 
@@ -150,8 +81,7 @@ Stretch StripWriter::strip_queries() {
 Value StripWriter::visible_keys(Value end_query) {
   Value keys = space_.value(keys_);
   if (key_.constant()) return keys;
-  const MaskAnalysis analysis(scores_, joined(batch_, {query_, key_}));
-  for (const Expr& margin : analysis.margins()) {
+  for (const Expr& margin : hiding_margins(scores_, joined(batch_, {query_, key_}))) {
     const std::optional<Expr> growth = query_.constant() ? 0 : stride_of(margin, query_.atom()->id);
     if (stride_of(margin, key_.atom()->id) != -1 || !growth || !is_nonnegative(*growth)) continue;
     // A row that sees no key mixes all the values, if only with weights of 0.
@@ -176,17 +106,19 @@ void StripWriter::multiply(const StripProduct& product, const ScratchMatrix& res
   for_each_tile(tile_, product.rows, [&](Value first, int height) {
     const ScratchMatrix tile = product.left.from_row(first);
     const ScratchMatrix sums = result.from_row(first);
-    const auto left = [&](int row, Value step) {
-      return builder_.reload({type_.dtype}, tile.at(builder_.integer(row), step));
-    };
-    const auto right = [&](Value step) { return row_of(product.right, step); };
     const Values start = map_each(sequence(0, height), [&](int row) {
       return product.start ? product.start(row_of(sums, builder_.integer(row)))
                            : builder_.splat(0, type_);
     });
     const bool is_whole = modulo(product.extent, tile_unrolling) == 0;
-    const Values found =
-        multiply_tile(start, {builder_.integer(0), product.steps, is_whole, left, right});
+    const TileSums totals(start);
+    for_each_step_unrolled({builder_.integer(0), product.steps, is_whole}, [&](Value step) {
+      const auto left = [&](int row) {
+        return builder_.reload({type_.dtype}, tile.at(builder_.integer(row), step));
+      };
+      totals.add(left, row_of(product.right, step));
+    });
+    const Values found = totals.values();
     for (int row = 0; row < height; ++row) set_row(sums, builder_.integer(row), found[row]);
   });
 }

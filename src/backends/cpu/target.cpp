@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <llvm/ADT/StringMap.h>
 #include <llvm/TargetParser/Host.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -19,6 +20,15 @@ bool has_vector_math_library() {
   return library != nullptr && dlsym(library, "_ZGVbN4v_erfcf") != nullptr;
 }
 
+/// LLVM does not list it among the host's features.
+bool has_neon_dot_product() {
+#if defined(__aarch64__)
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 Target host_target() {
@@ -30,18 +40,24 @@ Target host_target() {
   for (const auto& entry : has) {
     features.push_back((entry.second ? "+" : "-") + entry.first().str());
   }
+  if (has_neon_dot_product()) features.emplace_back("+dotprod");
   std::ranges::sort(features);
   target.features = join(features, ",");
 
   if (has.lookup("avx")) target.vector_bytes = 32;
   if (has.lookup("avx512f")) target.vector_bytes = 64;
   if (has.lookup("avx512f") || target.triple.starts_with("aarch64")) target.vector_registers = 32;
+  if (has.lookup(target.vector_bytes == 64 ? "avx512vnni" : "avxvnni")) {
+    target.dot_product_type = DType::UInt8;
+  }
+  if (has_neon_dot_product()) target.dot_product_type = DType::Int8;
   if (has_vector_math_library()) {
     target.library_vector_bytes = has.lookup("avx2") ? target.vector_bytes : 16;
   }
   // Arm and some virtual machines report no cache sizes.
   if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.level1_bytes = bytes;
   if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.level2_bytes = bytes;
+  if (const int64_t bytes = sysconf(_SC_LEVEL3_CACHE_SIZE); bytes > 0) target.level3_bytes = bytes;
   return target;
 }
 

@@ -19,8 +19,12 @@ struct Target {
   int vector_registers = 16;
   int64_t level1_bytes = int64_t{32} << 10;
   int64_t level2_bytes = int64_t{512} << 10;
+  int64_t level3_bytes = int64_t{32} << 20;
   /// The widest vector that glibc's libmvec takes there, or 0 to call libm for each lane.
   int library_vector_bytes = 0;
+  /// What the left operand of its best integer dot product is: pairs of int16, or else groups of
+  /// four uint8 (VNNI) or int8 (NEON). The right one is signed.
+  DType dot_product_type = DType::Int16;
 };
 
 constexpr const char* vector_math_library = "libmvec.so.1";

@@ -126,7 +126,7 @@ bool compare(MapOp op, Number x, Number y) {
 Scalar apply_map(MapOp op, std::span<const Scalar> operands, DType result) {
   const Scalar x = operands.front();
   const Scalar y = operands.back();
-  if (op == MapOp::Cast) return x.cast(result);
+  if (op == MapOp::Cast || op == MapOp::Copy) return x.cast(result);
   if (op == MapOp::Select) return x.integer() != 0 ? operands[1] : y;
   if (op == MapOp::NextAfter) return next_after(x, y);
   const bool is_real = is_float(x.dtype());

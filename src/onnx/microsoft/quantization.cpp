@@ -93,7 +93,7 @@ Tensor fitted_to_product(const Tensor& x, const Tensor& product) {
 Tensor scaled_product(const Call& call, const Quantized& left, const Quantized& right, int bias) {
   const Tensor sums = multiply_codes(left.codes, left.zero_point, right.codes, right.zero_point);
   const Tensor unit = cast(left.scale, DType::Float32) * cast(right.scale, DType::Float32);
-  const Tensor product = cast(sums, DType::Float32) * fitted_to_product(unit, sums);
+  Tensor product = cast(sums, DType::Float32) * fitted_to_product(unit, sums);
   if (!call.has_input(bias)) return product;
   return product + fitted_to_product(cast(call.input(bias), DType::Float32), sums);
 }

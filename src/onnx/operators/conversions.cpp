@@ -48,7 +48,7 @@ Tensor float_to_packed_integer(const Tensor& x, DType dtype) {
 
 Tensor numbers_to_text(const Tensor& x) {
   if (x.dtype() == DType::Bool) return cast(cast(x, DType::UInt8), DType::String);
-  const Tensor digits = cast(x, DType::String);
+  Tensor digits = cast(x, DType::String);
   if (is_integer(x.dtype())) return digits;
   const auto word = [](std::string spelling) {
     return constant(string_array({}, {std::move(spelling)}));
@@ -160,7 +160,7 @@ Results translate_pack(Call& call) {
                                 {ceil_divide(length, packing.group_size), packing.group_size});
     const Indices at = identity_indices(groups);
     const Expr position = at[last] * packing.group_size + at[last + 1];
-    const Tensor digits = reindex_or(fields, groups, joined(part(at, 0, last), {position}),
+    Tensor digits = reindex_or(fields, groups, joined(part(at, 0, last), {position}),
                                      {length - 1 - position}, scalar_like(fields, 0));
     fields = squeeze(sum_over(digits * packing.place_values(), {-1}), -1);
   }

@@ -1,0 +1,73 @@
+#include "backends/cpu/blocking.h"
+
+#include "graph/rows.h"
+
+namespace plait::cpu {
+namespace {
+
+int64_t knob(const char* name, int64_t otherwise) { const char* v = getenv(name); return v ? atoll(v) : otherwise; }
+
+/// A longer side would not read the operands noticeably less often, and would leave fewer tasks.
+constexpr int64_t block_side_limit = 256;
+
+/// The size of equal pieces of at most `most`, so that no short remainder runs at a loss.
+Expr even_share(const Expr& total, int64_t most, int64_t multiple) {
+  const Expr units = maximum(ceil_divide(total, multiple), 1);
+  const Expr pieces = maximum(ceil_divide(units, std::max<int64_t>(most / multiple, 1)), 1);
+  return ceil_divide(units, pieces) * multiple;
+}
+
+int64_t choose_slice(const Product& product, const Expr& run, int64_t deepest, int multiple) {
+  if (run != product.depth && run.offset() <= deepest) {
+    return even_share(product.depth, deepest, run.offset()).offset();
+  }
+  return even_share(run.constant().value_or(deepest), deepest, multiple).offset();
+}
+
+BlockSizes streaming_blocks(const Product& product, const Expr& rows, const LeftOperand& left,
+                            const RightOperand& right) {
+  const Target& target = product.target;
+  const int64_t deepest = target.level1_bytes * knob("K_L1", 6) / 8 / right.bytes_per_step();
+  const int multiple = std::max(tile_unrolling * product.steps_at_once, right.alignment());
+  const int64_t steps = choose_slice(product, left.run(), deepest, multiple);
+  // The runs of neighbouring rows overlap, as far as there are several.
+  const int64_t row_steps = std::max(left.run().constant().value_or(0), steps);
+  const int64_t fitting = std::min(target.level2_bytes / knob("K_L2", 2) / (row_steps * left.element_bytes()), knob("K_ROWS", block_side_limit));
+  const bool has_one_slice = product.depth.bounds().high <= steps;
+  const int64_t panels = has_one_slice ? std::clamp<int64_t>(deepest * knob("K_WIDE", 1) / steps, 1, knob("K_PANELS", 16)) : 1;
+  return {even_share(rows, std::max(fitting, int64_t{4} * product.tile.rows), product.tile.rows),
+          even_share(product.columns.constant().value_or(product.tile.width), panels * product.tile.width, product.tile.width), steps};
+}
+
+/// Each operand is packed once for each block along the other's side. So blocks are as large as the
+/// cache allows, and give way only while there are too few of them to share out.
+BlockSizes packing_blocks(const Product& product, const Expr& all_rows, const LeftOperand& left) {
+  const Target& target = product.target;
+  const int64_t element_bytes = byte_width(product.form.accumulator);
+  const int64_t deepest = std::min(target.level1_bytes / 32 / element_bytes, block_side_limit);
+  const int64_t steps = choose_slice(product, left.run(), deepest, std::max(product.tile.width, product.form.steps_per_lane));
+  const int64_t fitting = target.level2_bytes / (left.is_packed() ? 2 : 4) / (steps * element_bytes);
+  int64_t rows = block_side_limit;
+  int64_t columns = std::min(fitting, block_side_limit);
+  const auto pieces = [](const Expr& extent, int64_t size) {
+    return std::min((extent.constant().value_or(block_side_limit) + size - 1) / size,
+                    block_side_limit);
+  };
+  const int64_t matrices = pieces(element_count(extents_of(product.batch)), 1);
+  for (const int64_t wanted : {6, 6, 4, 4}) {
+    if (matrices * pieces(all_rows, rows) * pieces(product.columns, columns) >= wanted) break;
+    if (std::max(rows, columns) > block_side_limit / 4) (columns >= rows ? columns : rows) /= 2;
+  }
+  return {even_share(all_rows, rows, target.lanes(product.form.accumulator)),
+          even_share(product.columns, columns, product.tile.width), steps};
+}
+
+}  // namespace
+
+BlockSizes choose_blocks(const Product& product, const Expr& rows, const LeftOperand& left,
+                         const RightOperand& right) {
+  return streams_weights(left, right) ? streaming_blocks(product, rows, left, right)
+                                      : packing_blocks(product, rows, left);
+}
+
+}  // namespace plait::cpu

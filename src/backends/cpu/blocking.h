@@ -1,0 +1,19 @@
+#pragma once
+
+#include "backends/cpu/left_operand.h"
+#include "backends/cpu/right_operand.h"
+
+namespace plait::cpu {
+
+/// Weights come from main memory, so a block of them is as narrow as stays in the first-level cache
+/// while the next is fetched. Otherwise a block is as wide as repays the packing.
+inline bool streams_weights(const LeftOperand& left, const RightOperand& right) {
+  return right.is_prepacked() && !left.is_packed();
+}
+
+/// Sizes from the target's caches, for `rows` of the product's rows. The slices depend on the depth
+/// alone, and so does the order of the sums.
+BlockSizes choose_blocks(const Product& product, const Expr& rows, const LeftOperand& left,
+                         const RightOperand& right);
+
+}  // namespace plait::cpu

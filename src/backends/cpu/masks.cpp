@@ -1,0 +1,97 @@
+#include "backends/cpu/masks.h"
+
+#include <limits>
+
+#include "graph/primitives.h"
+#include "graph/traversal.h"
+#include "ops/creation.h"
+
+namespace plait::cpu {
+namespace {
+
+class MaskAnalysis {
+ public:
+  MaskAnalysis(const Tensor& scores, const Indices& indices) { visit_score({scores, indices}); }
+
+  const std::vector<Expr>& margins() const { return margins_; }
+
+ private:
+  static constexpr int visit_limit = 64;
+
+  struct Read {
+    Read operand(int position) const {
+      Read read{input_of(tensor, position), indices};
+      while (const Reindex* view = as_view(read.tensor)) {
+        read = {input_of(read.tensor), substitute_indices(view->indices, read.indices)};
+      }
+      return read;
+    }
+
+    Tensor tensor;
+    Indices indices;
+  };
+
+  static bool is_hidden(const Read& read) {
+    const std::optional<Scalar> value = repeated_constant(read.tensor);
+    return value && value->real() == -std::numeric_limits<double>::infinity();
+  }
+
+  void visit_score(const Read& read) {
+    if (++visits_ > visit_limit) return;
+    if (is_map(read.tensor, MapOp::Add)) {
+      visit_score(read.operand(0));
+      visit_score(read.operand(1));
+    }
+    if (!is_map(read.tensor, MapOp::Select)) return;
+    for (const bool shows : {true, false}) {
+      if (!is_hidden(read.operand(shows ? 2 : 1))) continue;
+      visit_condition(read.operand(0), shows);
+      visit_score(read.operand(shows ? 1 : 2));
+    }
+  }
+
+  void visit_condition(const Read& read, bool shows) {
+    if (++visits_ > visit_limit) return;
+    if (is_map(read.tensor, MapOp::Not)) visit_condition(read.operand(0), !shows);
+    if (is_map(read.tensor, shows ? MapOp::And : MapOp::Or)) {
+      visit_condition(read.operand(0), shows);
+      visit_condition(read.operand(1), shows);
+    }
+    const bool is_strict = is_map(read.tensor, MapOp::Less);
+    if (!is_strict && !is_map(read.tensor, MapOp::LessEqual)) return;
+    const std::optional<Expr> left = position(read.operand(0));
+    const std::optional<Expr> right = position(read.operand(1));
+    if (!left || !right) return;
+    const Expr margin = *right - *left - (is_strict ? 1 : 0);
+    margins_.push_back(shows ? margin : -margin - 1);
+  }
+
+  static std::optional<Expr> position(const Read& read) {
+    const auto* iota = as<Iota>(read.tensor);
+    if (iota == nullptr) return std::nullopt;
+    return substitute_indices(iota->value, read.indices);
+  }
+
+  std::vector<Expr> margins_;
+  int visits_ = 0;
+};
+
+}  // namespace
+
+std::vector<Expr> hiding_margins(const Tensor& scores, const Indices& indices) {
+  return MaskAnalysis(scores, indices).margins();
+}
+
+std::optional<Tensor> additive_mask(const Tensor& scores, const Tensor& products) {
+  if (!is_map(scores, MapOp::Add) && !is_map(scores, MapOp::Select)) return std::nullopt;
+  Tensors operands = Node::of(scores).inputs;
+  const auto is_score = [&](const Tensor& operand) {
+    return contains(topological_order({operand}), &Node::of(products));
+  };
+  const auto score = std::ranges::find_if(operands, is_score);
+  if (std::ranges::count_if(operands, is_score) != 1 || score->dtype() != scores.dtype()) return std::nullopt;
+  *score = additive_mask(*score, products).value_or(ops::zeros_of(type_of(scores)));
+  return Node::of(scores).with_inputs(operands)[0];
+}
+
+}  // namespace plait::cpu

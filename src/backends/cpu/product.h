@@ -1,0 +1,64 @@
+#pragma once
+
+#include "backends/cpu/packing.h"
+#include "backends/cpu/register_tile.h"
+
+// What the parts of the contraction schedule share.
+
+namespace plait::cpu {
+
+/// A contraction as matrices of rows and columns. Batch axes that the right operand does not have
+/// are just more rows.
+struct Product {
+  Product(kernel::IndexSpace& index_space, kernel::Evaluator& group, const Node& contraction,
+          const Target& machine);
+
+  Indices left_indices() const { return joined(leading, {step}); }
+
+  kernel::IndexSpace& space;
+  kernel::Builder& builder;
+  kernel::Evaluator& evaluator;
+  const Target& target;
+  const Node& node;
+  const Contract& form;
+  /// The steps of the reduction that one multiplication takes: several for a dot product.
+  const int steps_at_once;
+
+  const Expr depth;
+  const Expr columns;
+  Expr rows;
+  const TileShape tile;
+
+  // Index variables. `leading` is the position on all axes of the result but the last.
+  const Expr step;
+  const Expr column;
+  Expr row;
+  Indices batch;
+  Indices leading;
+};
+
+/// The most that a task multiplies at a time.
+struct BlockSizes {
+  Expr rows;
+  Expr columns;
+  int64_t steps = 0;
+};
+
+/// What it is multiplying now.
+struct Block {
+  Stretch rows;
+  Stretch columns;
+  Stretch slice;
+};
+
+/// A tile's first row, counted from its strip's and from its block's.
+struct Tile {
+  kernel::Value in_strip;
+  kernel::Value in_block;
+  int height = 0;
+};
+
+/// Gives a pointer to room for so many elements in the thread's scratch memory.
+using Reserve = std::function<kernel::Value(DType, const Expr&)>;
+
+}  // namespace plait::cpu

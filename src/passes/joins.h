@@ -1,0 +1,22 @@
+#pragma once
+
+#include "graph/node.h"
+
+// Which concatenations are written in place, as Joins.
+
+namespace plait {
+
+/// For a node that is to be stored: whether it is a concatenation whose pieces had better be
+/// written straight into it.
+bool is_worth_joining(const Node& node);
+
+/// The outputs that append to an input of open length, as a decoder's keys and values do.
+std::vector<int> find_caches(const Function& function);
+
+/// Whether it is a Join whose first piece is an input, which lies in place before the plan runs.
+bool is_cache(const Node& node);
+
+bool is_join(const Node& node);
+int join_axis(const Node& join);
+
+}  // namespace plait
