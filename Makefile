@@ -9,19 +9,21 @@ JOBS ?= $(shell nproc)
 environment = $(CACHE)/$(1)-$(shell cat requirements/$(1).txt | cksum | cut -d' ' -f1)
 VENV := $(call environment,development)
 TORCH_VENV := $(call environment,exporters)
+PEERS_VENV := $(call environment,peers)
 # Name an interpreter that already has requirements/exporters.txt to skip a 3 GB download.
 TORCH_PYTHON ?= $(TORCH_VENV)/bin/python
 
 CXX_FILES = $(shell find bench cli examples include python src tests -name '*.cpp' -o -name '*.h')
 SITE := $(abspath $(BUILD))/site
 RUN := PYTHONPATH=$(SITE):$(CURDIR)/examples:$(CURDIR)/tests/python $(VENV)/bin/python
+BENCH = TORCH_PYTHON=$(TORCH_PYTHON) $(RUN) bench/run.py --programs $(BUILD)/bench
 
 export CCACHE_DIR ?= $(CACHE)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 
 .PHONY: build demo test test-all onnx-score lint format wheel system configure package torch
-.PHONY: bench bench-inference bench-models bench-training bench-calls
+.PHONY: bench bench-models bench-products bench-training bench-calls
 .NOTPARALLEL:
 
 build: package
@@ -40,17 +42,19 @@ test-all: torch
 onnx-score: package
 	$(RUN) tools/onnx_score.py
 
-bench: bench-inference bench-models bench-training bench-calls
-
-bench-inference: package
-	cmake --build $(BUILD) --target fma_peak
-	$(RUN) bench/compare.py --fma-peak $(BUILD)/bench/fma_peak $(BENCH_OPTIONS)
+bench: package torch $(PEERS_VENV)/ready
+	cmake --build $(BUILD) --target fma_peak read_bandwidth
+	PEERS_PYTHON=$(PEERS_VENV)/bin/python $(BENCH) $(BENCH_OPTIONS)
 
 bench-models: package torch
-	TORCH_PYTHON=$(TORCH_PYTHON) $(RUN) bench/onnx_models.py $(BENCH_OPTIONS)
+	$(BENCH) --only published --rounds 3 $(BENCH_OPTIONS)
+
+bench-products: package
+	cmake --build $(BUILD) --target fma_peak
+	$(BENCH) --only chains $(BENCH_OPTIONS)
 
 bench-training: package torch
-	$(RUN) bench/training.py --torch-python $(TORCH_PYTHON) $(BENCH_OPTIONS)
+	$(BENCH) --only small-training --only compute $(BENCH_OPTIONS)
 
 bench-calls: package torch
 	cmake --build $(BUILD) --target math_calls
@@ -90,7 +94,8 @@ system:
 
 $(VENV)/ready: REQUIREMENTS := development
 $(TORCH_VENV)/ready: REQUIREMENTS := exporters
-$(VENV)/ready $(TORCH_VENV)/ready: | system
+$(PEERS_VENV)/ready: REQUIREMENTS := peers
+$(VENV)/ready $(TORCH_VENV)/ready $(PEERS_VENV)/ready: | system
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --requirement requirements/$(REQUIREMENTS).txt
 	touch $@

@@ -1,6 +1,8 @@
-add_executable(fma_peak fma_peak.cpp)
-target_compile_options(fma_peak PRIVATE -march=native -ffp-contract=fast)
-target_link_libraries(fma_peak PRIVATE Threads::Threads plait_warnings)
+foreach(probe fma_peak read_bandwidth)
+  add_executable(${probe} ${probe}.cpp)
+  target_compile_options(${probe} PRIVATE -march=native -ffp-contract=fast)
+  target_link_libraries(${probe} PRIVATE Threads::Threads plait_warnings)
+endforeach()
 
 add_executable(math_calls math_calls.cpp)
 target_link_libraries(math_calls PRIVATE plait::plait plait_warnings)

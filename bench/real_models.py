@@ -2,11 +2,13 @@
 
 What the hub lacks as ONNX is exported or converted once, into FOLDER. Remove a model's folder there
 to have it made again. Exports need TORCH_PYTHON, an interpreter with requirements/exporters.txt.
+As a script, this prints the path of each model that is named.
 """
 
 import json
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,30 +16,36 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import conversions
 import numpy as np
-import onnx
+import onnxruntime
 from encoders import download_minilm, padded_batch
-from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from piper.phoneme_ids import phonemes_to_ids
 from piper.phonemize_espeak import EspeakPhonemizer
-
-Feed = dict[str, NDArray[Any]]
+from workloads import Feed
 
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "plait-dev" / "models"
 REPOSITORIES = {
     "resnet50": "microsoft/resnet-50",
+    "mobilenet": "timm/mobilenetv2_100.ra_in1k",
     "vit": "google/vit-base-patch16-224",
     "bert": "google-bert/bert-base-uncased",
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
     "gpt2": "openai-community/gpt2",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "t5": "google-t5/t5-small",
     "whisper": "openai/whisper-tiny",
+    "whisper-mel": "openai/whisper-tiny",
     "detr": "facebook/detr-resnet-50",
 }
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 SENTENCES = ["The kettle is boiling.", "Please open the window and let the morning air come in."]
-# The layers and heads of each decoder. All of them have heads of 64 elements.
-DECODERS = {"gpt2": (12, 12), "t5": (6, 8), "whisper": (4, 6)}
+# The layers of each decoder, and the heads in its cache. All of those have 64 elements.
+DECODERS = {"gpt2": (12, 12), "smollm2": (30, 3), "t5": (6, 8), "whisper": (4, 6)}
+# Only a guard against timing a wrong result. The tests hold each model to its own bound.
+TOLERANCES = {"float32": 1e-4, "int4": 1e-4, "float16": 1e-2, "int8": 0.2}
 
 
 def download(repository: str, file: str) -> Path:
@@ -61,44 +69,39 @@ def made_once(name: str, make: Callable[[Path], object]) -> Path:
         with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
             (unfinished := Path(scratch, name)).mkdir()
             make(unfinished)
-            unfinished.rename(folder)
+            if not folder.exists():  # Another process may have been faster.
+                unfinished.rename(folder)
     return folder
+
+
+@cache
+def checkpoint(name: str) -> Path:
+    """The folder with the model's settings and its weights for PyTorch."""
+    download(REPOSITORIES[name], "config.json")
+    if name == "whisper":
+        download(REPOSITORIES[name], "preprocessor_config.json")
+    return download(REPOSITORIES[name], "model.safetensors").parent
 
 
 def exported(name: str, part: str = "model") -> Path:
     def export(folder: Path) -> None:
-        files = ["*.json", "model.safetensors"]
-        source = snapshot_download(REPOSITORIES[name], allow_patterns=files)
         script = Path(__file__).with_name("export_models.py")
-        subprocess.run([os.environ["TORCH_PYTHON"], script, name, source, folder], check=True)
+        command = [os.environ["TORCH_PYTHON"], str(script), name, str(checkpoint(name))]
+        subprocess.run([*command, folder], check=True)
 
     return made_once(name, export) / f"{part}.onnx"
 
 
-def minilm_float16() -> Path:
-    def convert(folder: Path) -> None:
-        from onnxruntime.transformers.onnx_model import OnnxModel
-
-        model = OnnxModel(onnx.load(download_minilm()))
-        model.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
-        model.save_model_to_file(str(folder / "model.onnx"))
-
-    return made_once("minilm-float16", convert) / "model.onnx"
+def converted(
+    name: str, original: Callable[[], Path], convert: Callable[[Path, Path], None]
+) -> Path:
+    return made_once(name, lambda folder: convert(original(), folder / "model.onnx")) / "model.onnx"
 
 
-def minilm_int4() -> Path:
-    def quantise(folder: Path) -> None:
-        from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-
-        # The quantiser declares opset 21, for its 4-bit type, but leaves the nodes as they are.
-        model = onnx.version_converter.convert_version(onnx.load(download_minilm()), 21)
-        quantiser = MatMulNBitsQuantizer(
-            model, block_size=32, op_types_to_quantize=("MatMul", "Gather")
-        )
-        quantiser.process()
-        quantiser.model.save_model_to_file(str(folder / "model.onnx"))
-
-    return made_once("minilm-int4", quantise) / "model.onnx"
+def quantise_for_images(source: Path, result: Path) -> None:
+    """It is calibrated on noise, which is what the tests and the benchmark feed it."""
+    feeds = [{"pixel_values": noise(1, 3, 224, 224, seed=seed)} for seed in range(1, 5)]
+    conversions.to_qdq(source, result, feeds)
 
 
 def noise(*shape: int, seed: int = 0) -> NDArray[np.float32]:
@@ -126,9 +129,21 @@ def decoder_step(decoder: str, batch: int, length: int, past: int) -> Feed:
     return {"input_ids": tokens} | attention_cache(decoder, "past", batch, past)
 
 
-def gpt2_step(batch: int, length: int, past: int) -> Feed:
+def masked_step(decoder: str, batch: int, length: int, past: int) -> Feed:
     mask = np.ones((batch, past + length), np.int64)
-    return decoder_step("gpt2", batch, length, past) | {"attention_mask": mask}
+    return decoder_step(decoder, batch, length, past) | {"attention_mask": mask}
+
+
+def smollm2_step(batch: int, length: int, past: int) -> Feed:
+    """With a real cache. On one of noise, a last bit of the input moves its results by 1e-4."""
+    feed = masked_step("smollm2", batch, length, past)
+    if past:
+        names = list(attention_cache("smollm2", "past", 0, 0))
+        session = onnxruntime.InferenceSession(exported("smollm2"))
+        presents = [name.replace("past", "present") for name in names]
+        prompt = masked_step("smollm2", batch, past, 0)
+        feed |= zip(names, session.run(presents, prompt), strict=True)
+    return feed
 
 
 def t5_source(batch: int, length: int) -> Feed:
@@ -143,6 +158,10 @@ def t5_step(batch: int, length: int, past: int) -> Feed:
 
 def audio(seconds: int) -> Feed:
     return {"audio": noise(1, 16000 * seconds) / 10}
+
+
+def spectrogram(batch: int) -> Feed:
+    return {"input_features": noise(batch, 80, 3000) / 2}
 
 
 def whisper_step(batch: int, length: int, past: int) -> Feed:
@@ -175,6 +194,8 @@ class RealModel:
     sizes: dict[str, tuple[Any, ...]]
     precision: str = "float32"
     needs_torch: bool = True
+    # The float32 file that it was quantised from.
+    original: Callable[[], Path] | None = None
 
     def feeds(self) -> dict[str, Feed]:
         return {label: self.make_feed(*size) for label, size in self.sizes.items()}
@@ -188,11 +209,29 @@ TEXTS = labelled((1, 128), (3, 37))
 PICTURES = labelled((1, 224, 224), (2, 160, 192))
 STEPS = {"1x1 after 64": (1, 1, 64), "2x24 after 0": (2, 24, 0)}
 
+resnet50, gpt2 = partial(exported, "resnet50"), partial(exported, "gpt2")
+
 MODELS = {
-    "resnet50": RealModel(partial(exported, "resnet50"), images, PICTURES),
+    "resnet50": RealModel(resnet50, images, PICTURES),
+    "resnet50-qdq": RealModel(
+        partial(converted, "resnet50-qdq", resnet50, quantise_for_images),
+        images,
+        PICTURES,
+        "int8",
+        original=resnet50,
+    ),
+    "mobilenet": RealModel(partial(exported, "mobilenet"), images, PICTURES),
     "vit": RealModel(partial(exported, "vit"), images, PICTURES),
     "bert": RealModel(partial(exported, "bert"), padded_batch, TEXTS),
-    "gpt2": RealModel(partial(exported, "gpt2"), gpt2_step, STEPS),
+    "gpt2": RealModel(gpt2, partial(masked_step, "gpt2"), STEPS),
+    "gpt2-int4": RealModel(
+        partial(converted, "gpt2-int4", gpt2, conversions.to_int4),
+        partial(masked_step, "gpt2"),
+        STEPS,
+        "int4",
+        original=gpt2,
+    ),
+    "smollm2": RealModel(partial(exported, "smollm2"), smollm2_step, STEPS),
     "t5-encoder": RealModel(partial(exported, "t5", "encoder"), t5_source, TEXTS),
     "t5-decoder": RealModel(partial(exported, "t5", "decoder"), t5_step, STEPS),
     "whisper-encoder": RealModel(
@@ -208,13 +247,31 @@ MODELS = {
         {f"{len(sentence.split())} words": (sentence,) for sentence in SENTENCES},
         needs_torch=False,
     ),
-    "minilm-float16": RealModel(minilm_float16, padded_batch, TEXTS, "float16", needs_torch=False),
+    "minilm-float16": RealModel(
+        partial(converted, "minilm-float16", download_minilm, conversions.to_float16),
+        padded_batch,
+        TEXTS,
+        "float16",
+        needs_torch=False,
+    ),
     "minilm-int8": RealModel(
         partial(download_minilm, "onnx/model_quantized.onnx"),
         padded_batch,
         TEXTS,
         "int8",
         needs_torch=False,
+        original=download_minilm,
     ),
-    "minilm-int4": RealModel(minilm_int4, padded_batch, TEXTS, "int4", needs_torch=False),
+    "minilm-int4": RealModel(
+        partial(converted, "minilm-int4", download_minilm, conversions.to_int4),
+        padded_batch,
+        TEXTS,
+        "int4",
+        needs_torch=False,
+        original=download_minilm,
+    ),
 }
+
+if __name__ == "__main__":
+    for argument in sys.argv[1:]:
+        print(MODELS[argument].path())

@@ -1,0 +1,117 @@
+"""Races Plait against its peers, and prints each figure beside its target, in Markdown.
+
+A missed target is only reported. A contender that fails or disagrees makes the exit status 1.
+"""
+
+import argparse
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import chart
+from parts import (
+    attention,
+    decoding,
+    kernels,
+    models,
+    products,
+    published,
+    quantised,
+    serving,
+    startup,
+    training,
+)
+from race import PEERS, RaceError, Track
+from report import Result, print_results
+from workloads import cores
+
+Part = Callable[[Track], list[Result]]
+
+WITH_TARGETS: dict[str, Part] = {
+    "models": models.against_peers,
+    "training": training.resnet,
+    "matmul": products.large,
+    "decoding": decoding.run,
+    "quantised": quantised.run,
+    "kernels": kernels.run,
+    "attention": attention.run,
+    "symbolic": models.symbolic,
+    "startup": startup.run,
+    "threads": models.threads,
+    "serving": serving.run,
+}
+ON_REQUEST: dict[str, Part] = {
+    "published": published.run,
+    "chains": products.chains,
+    "small-training": training.small,
+    "compute": products.computed,
+}
+PARTS = WITH_TARGETS | ON_REQUEST
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be 1 or more")
+    return int(text)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    keys = [*models.CASES, "gpt2", "gpt2-int4", *quantised.INT8_MODELS, *kernels.KERNELS]
+    keys += [*attention.KINDS, *training.SMALL_MODELS]
+    add = parser.add_argument
+    add("--programs", type=Path, default=Path("build/bench"), help="the folder with fma_peak")
+    add("--only", choices=PARTS, action="append", help=f"by default, up to {[*WITH_TARGETS][-1]}")
+    add("--model", action="append", help=f"a row, or its name up to a dash: {', '.join(keys)}")
+    add("--peer", choices=PEERS, action="append", help="all, by default")
+    add("--rounds", type=positive, default=5)
+    add("--seconds", type=float, default=0.3, help="for each contender in a round")
+    add("--jobs", type=positive, default=cores(), help="contenders that set up at once")
+    add("--chart", type=Path, help="where to write an SVG chart of the ratios")
+    return parser.parse_args()
+
+
+def run_parts(track: Track, names: list[str]) -> tuple[list[list[Result]], list[str]]:
+    """The results of each part, and the names of those that failed."""
+    groups, failed = [], []
+    for name in names:
+        print(f"### {name.capitalize()}\n", flush=True)
+        start = time.monotonic()
+        try:
+            groups.append(PARTS[name](track))
+        except RaceError as error:
+            print(error, file=sys.stderr)
+            failed.append(name)
+        print(f"The part {name} took {time.monotonic() - start:.0f} s", file=sys.stderr)
+    return groups, failed
+
+
+def main() -> None:
+    options = parse_options()
+    print(f"{cores()} cores. Medians of {options.rounds} rounds, with their range.\n")
+    with tempfile.TemporaryDirectory() as folder:
+        track = Track(
+            Path(folder),
+            options.programs.absolute(),
+            options.rounds,
+            options.seconds,
+            options.model or [],
+            options.peer or PEERS,
+            options.jobs,
+        )
+        groups, failed = run_parts(track, options.only or list(WITH_TARGETS))
+    if any(groups):
+        print("### Results\n")
+        print_results([result for group in groups for result in group])
+        if options.chart:
+            options.chart.write_text(chart.draw(groups))
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}")
+    if not any(groups):
+        sys.exit("No row has such a model and such a peer")
+
+
+if __name__ == "__main__":
+    main()
