@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import generate_text
 import numpy as np
 import onnxruntime
 import pytest
@@ -46,7 +47,7 @@ def tolerance(name, feed, expected):
         return 1e-2 if precision == "float16" else 1e-4
     # A last bit decides which way an activation is rounded, and each layer amplifies that. So the
     # bound is ONNX Runtime's own error, against the model before it was quantised.
-    (exact,) = Peer(real_models.download_minilm())(feed).values()
+    (exact,) = Peer(MODELS[name].original())(feed).values()
     return relative_error(expected, exact)
 
 
@@ -98,6 +99,14 @@ def test_gpt2_gives_the_same_32_tokens_without_compiling_for_each():
     assert tokens == continue_text(peer, prompt)
     assert words.decode(tokens).startswith(" Thursday, Friday, Saturday")
     assert model.compile_count == 1
+
+
+@pytest.mark.slow
+def test_the_example_answers_a_question_with_smollm2():
+    words = real_models.download(REPOSITORIES["smollm2"], "tokenizer.json")
+    options = ["--model", find("smollm2"), "--tokenizer", words, "--temperature", "0"]
+    command = [sys.executable, generate_text.__file__, "What is the capital of France?", *options]
+    assert "Paris" in subprocess.check_output(command, text=True)
 
 
 def translate(encoder, decoder, source):
