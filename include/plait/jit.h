@@ -1,9 +1,11 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "plait/variable.h"
@@ -12,6 +14,27 @@ namespace plait {
 
 /// The measured cost of one kernel launch within a run.
 struct KernelProfile {
+  /// A result that goes to memory.
+  struct Value {
+    /// The name and the type that `explain` prints.
+    std::string name;
+    std::string type;
+    /// Why it is not fused into its readers.
+    std::string reason;
+    double bytes = 0;
+    /// The positions of the later launches that read it, in order.
+    std::vector<int> readers;
+  };
+
+  /// One thread's part, from the start of its first task to the end of its last.
+  struct Share {
+    /// The caller is 0.
+    int thread = 0;
+    double start = 0;
+    double seconds = 0;
+    int64_t tasks = 0;
+  };
+
   /// Launches of the same machine code share a name.
   std::string name;
   /// The operations fused into the kernel.
@@ -19,6 +42,26 @@ struct KernelProfile {
   double seconds = 0;
   double floating_point_operations = 0;
   double bytes = 0;
+  /// Like the start of a share, in seconds since the run began.
+  double start = 0;
+  /// The nodes of the source model that the operations came from.
+  std::vector<std::string> nodes = {};
+  /// As `explain` names them: "input0", "weight3", "value12".
+  std::vector<std::string> reads = {};
+  std::vector<Value> stores = {};
+  /// Of the threads that took part. A branch, a loop or a host function has none.
+  std::vector<Share> shares = {};
+
+  /// A structured binding takes the first five members, so that more can be added.
+  template <std::size_t Position>
+  auto& get() {
+    return std::get<Position>(
+        std::tie(name, operations, seconds, floating_point_operations, bytes));
+  }
+  template <std::size_t Position>
+  const auto& get() const {
+    return const_cast<KernelProfile&>(*this).get<Position>();
+  }
 };
 
 struct JitOptions {
@@ -77,3 +120,10 @@ class PLAIT_API DeviceScope {
 PLAIT_API const std::string& current_device();
 
 }  // namespace plait
+
+template <>
+struct std::tuple_size<plait::KernelProfile> : std::integral_constant<std::size_t, 5> {};
+
+template <std::size_t Position>
+struct std::tuple_element<Position, plait::KernelProfile>
+    : std::tuple_element<Position, std::tuple<std::string, std::string, double, double, double>> {};

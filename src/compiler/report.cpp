@@ -1,9 +1,9 @@
 #include "compiler/report.h"
 
 #include <chrono>
+#include <functional>
 #include <map>
 #include <set>
-#include <utility>
 
 #include "base/containers.h"
 #include "base/text.h"
@@ -64,6 +64,88 @@ std::string indented(std::string_view lines) {
   return result;
 }
 
+/// Notes when each step of one run took place, and when each thread worked on it.
+class Timeline {
+ public:
+  Timeline(int steps, int threads)
+      : steps_(steps), shares_(threads, std::vector<KernelProfile::Share>(steps)) {}
+
+  void spread(int64_t tasks, int64_t grain, int threads, const TaskRange& run) {
+    const auto timed = [&, position = position_](int64_t begin, int64_t end, int thread) {
+      KernelProfile::Share& share = shares_[thread][position];
+      if (share.tasks == 0) share = {thread, now()};
+      run(begin, end, thread);
+      share.seconds = now() - share.start;
+      share.tasks += end - begin;
+    };
+    parallel_for(tasks, grain, threads, std::cref(timed));
+  }
+
+  void finish_step() {
+    steps_[position_].seconds = now() - steps_[position_].start;
+    // Reading the clock again leaves a gap, so that no rounding makes two steps overlap.
+    if (++position_ < count(steps_)) steps_[position_].start = now();
+  }
+
+  /// With only the times filled in.
+  KernelProfile profile(int position) const {
+    KernelProfile profile;
+    profile.start = steps_[position].start;
+    profile.seconds = steps_[position].seconds;
+    for (const auto& of_thread : shares_) {
+      if (of_thread[position].tasks > 0) profile.shares.push_back(of_thread[position]);
+    }
+    return profile;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  double now() const { return std::chrono::duration<double>(Clock::now() - origin_).count(); }
+
+  std::vector<KernelProfile::Share> steps_;
+  /// By thread and then by step, so that threads write to different cache lines.
+  std::vector<std::vector<KernelProfile::Share>> shares_;
+  int position_ = 0;
+  Clock::time_point origin_ = Clock::now();
+};
+
+/// The edges of the fused graph: for each buffer, the steps that read it.
+std::vector<std::set<int>> find_readers(const Plan& plan) {
+  std::vector<std::set<int>> readers(plan.buffers.size());
+  for (int position = 0; position < count(plan.steps); ++position) {
+    for (const int buffer : plan.steps[position].reads) readers[buffer].insert(position);
+  }
+  return readers;
+}
+
+std::vector<KernelProfile> profiles_of(const Plan& plan, const Sizes& symbols,
+                                       const Timeline& timeline) {
+  const Placement placement = place(plan, symbols);
+  const std::vector<std::set<int>> readers = find_readers(plan);
+  const auto name = [&](int buffer) { return buffer_name(plan, buffer); };
+  const auto value = [&](int buffer) {
+    return KernelProfile::Value{name(buffer), to_string(plan.buffers[buffer].type),
+                                plan.buffers[buffer].reason,
+                                static_cast<double>(placement.bytes[buffer]),
+                                std::vector(readers[buffer].begin(), readers[buffer].end())};
+  };
+  std::vector<KernelProfile> profiles;
+  profiles.reserve(plan.steps.size());
+  for (const Step& step : plan.steps) {
+    KernelProfile& profile = profiles.emplace_back(timeline.profile(count(profiles)));
+    profile.name = step.launch.kernel;
+    profile.operations = step.operations;
+    profile.floating_point_operations =
+        static_cast<double>(evaluate(step.launch.floating_point_operations, symbols));
+    profile.bytes = bytes_touched(step, placement);
+    profile.nodes = step.origins;
+    profile.reads = map_each(step.reads, name);
+    profile.stores = map_each(step.writes, value);
+  }
+  return profiles;
+}
+
 }  // namespace
 
 std::string describe_steps(const Executable& executable) {
@@ -93,27 +175,17 @@ std::string describe(const Executable& executable, const Sizes& symbols, int thr
 std::vector<KernelProfile> profile_steps(const Executable& executable,
                                          std::span<const Array> inputs, const Sizes& symbols,
                                          int threads) {
-  using Clock = std::chrono::steady_clock;
-  const Plan& plan = executable.plan();
-  std::vector<KernelProfile> profiles;
-  profiles.reserve(plan.steps.size());
-  std::vector<double> seconds(plan.steps.size());
   Sizes all_symbols = symbols;
-  Clock::time_point start = Clock::now();
-  const auto record = [&](int step, const Sizes& bound) {
-    const Clock::time_point end = Clock::now();
-    seconds[step] = std::chrono::duration<double>(end - std::exchange(start, end)).count();
+  Timeline timeline(count(executable.plan().steps), threads);
+  const auto after_step = [&](int /*step*/, const Sizes& bound) {
+    timeline.finish_step();
     if (bound.size() > all_symbols.size()) all_symbols = bound;
   };
-  executable.run(inputs, symbols, {threads, record});
-  const Placement placement = place(plan, all_symbols);
-  for (const Step& step : plan.steps) {
-    const auto operations =
-        static_cast<double>(evaluate(step.launch.floating_point_operations, all_symbols));
-    profiles.push_back({step.launch.kernel, step.operations, seconds[profiles.size()], operations,
-                        bytes_touched(step, placement)});
-  }
-  return profiles;
+  executable.run(inputs, symbols,
+                 {.threads = threads,
+                  .after_step = after_step,
+                  .spread = std::bind_front(&Timeline::spread, &timeline)});
+  return profiles_of(executable.plan(), all_symbols, timeline);
 }
 
 }  // namespace plait

@@ -15,7 +15,7 @@ std::string describe_steps(const Executable& executable);
 /// The steps, and the memory that they take.
 std::string describe(const Executable& executable, const Sizes& symbols, int threads);
 
-/// Runs once, and times each step.
+/// Runs once, and times each step and each thread's part in it.
 std::vector<KernelProfile> profile_steps(const Executable& executable,
                                          std::span<const Array> inputs, const Sizes& symbols,
                                          int threads);

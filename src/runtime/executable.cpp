@@ -50,7 +50,7 @@ void Executable::run_into(std::span<const Array> inputs, std::span<Array> output
     if (step.host) {
       run_host_step(*this, position, *workspace, options);
     } else {
-      workspace->launch(position, kernel(position), arguments.data());
+      workspace->launch(position, kernel(position), arguments.data(), options.spread);
     }
     workspace->leave(position);
     if (options.after_step) options.after_step(position, workspace->symbols());

@@ -24,6 +24,8 @@ struct RunOptions {
   std::function<void(int, const Sizes&)> after_step = nullptr;
   /// Whether the working memory waits for the next call.
   bool keeps_memory = true;
+  /// If set, it spreads each kernel's tasks over the threads, and so can time them.
+  ParallelFor spread = nullptr;
 };
 
 /// A plan with its code and constants. Any number of threads may run it at once.

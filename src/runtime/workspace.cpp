@@ -74,7 +74,8 @@ std::byte* Workspace::temporary(int buffer) const {
   return binds_symbols_ ? loose_[buffer].get() : arena_.get() + placement_.offsets[buffer];
 }
 
-void Workspace::launch(int position, const LoadedKernel& kernel, std::byte* const* buffers) {
+void Workspace::launch(int position, const LoadedKernel& kernel, std::byte* const* buffers,
+                       const ParallelFor& spread) {
   const auto [tasks, grain] = placement_.work[position];
   const auto run = [&](int64_t begin, int64_t end, int thread) {
     std::byte* scratch =
@@ -83,8 +84,12 @@ void Workspace::launch(int position, const LoadedKernel& kernel, std::byte* cons
                     kernel.context.get());
   };
   const Step& step = plan_.steps[position];
-  parallel_for(tasks, grain, may_run_in_parallel(step.scalar_functions) ? count(statuses_) : 1,
-               std::cref(run));
+  const int threads = may_run_in_parallel(step.scalar_functions) ? count(statuses_) : 1;
+  if (spread) {
+    spread(tasks, grain, threads, std::cref(run));
+  } else {
+    parallel_for(tasks, grain, threads, std::cref(run));
+  }
 
   rethrow_scalar_failure(step.scalar_functions);
   if (step.checks.empty()) return;

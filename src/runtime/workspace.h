@@ -2,6 +2,7 @@
 
 #include "runtime/array.h"
 #include "runtime/placement.h"
+#include "runtime/thread_pool.h"
 
 namespace plait {
 
@@ -10,6 +11,9 @@ struct LoadedKernel {
   KernelFunction function = nullptr;
   std::shared_ptr<const void> context;
 };
+
+/// Something to call in place of `parallel_for`.
+using ParallelFor = std::function<decltype(parallel_for)>;
 
 /// The working memory of one call of a plan, and the values of its symbols.
 ///
@@ -29,7 +33,8 @@ class Workspace {
   std::byte* temporary(int buffer) const;
 
   /// Runs the kernel of a step on all threads, and throws if one of its checks failed.
-  void launch(int position, const LoadedKernel& kernel, std::byte* const* buffers);
+  void launch(int position, const LoadedKernel& kernel, std::byte* const* buffers,
+              const ParallelFor& spread);
 
   void release_memory() { arena_.reset(); }
 
