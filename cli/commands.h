@@ -2,7 +2,9 @@
 
 #include <plait/plait.h>
 
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace plait::cli {
@@ -26,6 +28,81 @@ std::string describe(const std::string& name, const Tensor& tensor);
 void run(const Model& model, const NamedTensors& inputs, const std::string& destination);
 /// Says what Model::check found, and returns whether all is well.
 bool check(const Model& model, const NamedTensors& inputs);
-void bench(const Model& model, const NamedTensors& inputs, double seconds);
+
+/// The steps of one call, in order.
+using Launches = std::vector<KernelProfile>;
+
+/// The summed cost of some launches.
+struct Total {
+  void add(const KernelProfile& launch);
+  /// Per second.
+  double operation_rate() const;
+  double byte_rate() const;
+  double share_of(const Total& whole) const;
+
+  std::string name;
+  std::string operations = {};
+  /// The position of the first launch.
+  size_t first = 0;
+  int launches = 0;
+  double seconds = 0;
+  double floating_point_operations = 0;
+  double bytes = 0;
+};
+
+struct Measurement {
+  /// The seconds of each call that was not profiled.
+  std::vector<double> calls;
+  /// Each with its median time.
+  Launches launches;
+  /// One real call of typical length, whose times fit together as medians would not.
+  Launches typical;
+  /// The launches of each kernel, the slowest kernel first.
+  std::vector<Total> kernels;
+  Total all{"all"};
+};
+
+/// The best rates of this machine, per second, and what was timed to find them.
+struct Roofs {
+  double operation_rate = 0;
+  double byte_rate = 0;
+  std::string method;
+};
+
+double quantile(std::vector<double> values, double fraction);
+Measurement measure(const Model& model, const NamedTensors& inputs, double seconds);
+Roofs measure_roofs(std::optional<int> threads);
+
+void print_times(const Measurement& measurement);
+/// In Chrome's trace event format.
+std::string trace_json(const std::string& title, const Launches& launches);
+
+/// Throws unless the file could be written, and leaves it as it was.
+void check_writable(const std::string& path);
+void write_text(const std::string& path, std::string_view contents);
+
+/// What `explain --html` shows.
+struct PageContents {
+  std::string title;
+  const Model& model;
+  const NamedTensors& inputs;
+  std::string explanation;
+  Measurement measurement;
+  Roofs roofs;
+};
+
+std::string page_html(const PageContents& page);
+std::string graph_html(const PageContents& page);
+std::string roofline_html(const Measurement& measurement, const Roofs& roofs);
+std::string_view page_style();
+
+/// Valid UTF-8 as the text of an element or of an attribute in double quotes.
+std::string escaped(std::string_view text);
+/// The same for any bytes, with backslashes where `explain` has them.
+std::string escaped_name(const std::string& name);
+/// With an SI prefix: "1.5 MB", "120 µs".
+std::string quantity(double value, std::string_view unit);
+/// The part of a kernel's name that says how it loops, such as "contraction".
+std::string schedule_of(const std::string& kernel);
 
 }  // namespace plait::cli

@@ -10,6 +10,8 @@ struct Arguments {
   plait::LoadOptions load;
   plait::cli::InputOptions inputs;
   std::string output;
+  /// Where `bench` writes its trace, or `explain` its page.
+  std::optional<std::string> report;
   double seconds = 1;
   bool checks = false;
 };
@@ -25,11 +27,36 @@ CLI::App* add_command(CLI::App& app, const char* name, const char* help, Argumen
   return command;
 }
 
+std::string title_of(const Arguments& arguments) {
+  return std::filesystem::path(arguments.model).filename();
+}
+
+void bench_model(const plait::Model& model, const plait::NamedTensors& inputs,
+                 const Arguments& arguments) {
+  using namespace plait::cli;
+  const Measurement measurement = measure(model, inputs, arguments.seconds);
+  print_times(measurement);
+  if (!arguments.report) return;
+  write_text(*arguments.report, trace_json(title_of(arguments), measurement.typical));
+}
+
+void explain_model(const plait::Model& model, const plait::NamedTensors& inputs,
+                   const Arguments& arguments) {
+  using namespace plait::cli;
+  const std::string explanation = model.explain(inputs);
+  std::cout << explanation << std::flush;
+  if (!arguments.report) return;
+  write_text(*arguments.report, page_html({title_of(arguments), model, inputs, explanation,
+                                           measure(model, inputs, arguments.seconds),
+                                           measure_roofs(arguments.load.threads)}));
+}
+
 int run_command_line(int argc, char** argv) {
   CLI::App app("Compiles and runs ONNX models.", "plait");
   app.set_version_flag("--version", PLAIT_VERSION);
   app.require_subcommand(1);
   Arguments arguments;
+  const auto set_report = [&](const std::string& path) { arguments.report = path; };
   CLI::App* run = add_command(app, "run", "Run a model on arrays from files", arguments);
   CLI::App* bench = add_command(app, "bench", "Time a model and each of its kernels", arguments);
   CLI::App* explain = add_command(app, "explain", "Show a model's kernels and memory", arguments);
@@ -38,16 +65,22 @@ int run_command_line(int argc, char** argv) {
   run->add_flag(
       "--check", arguments.checks,
       "Name the first node that leaves the reference interpreter's result or gives a NaN");
-  bench->add_option("--seconds", arguments.seconds, "How long to measure")
-      ->check(CLI::PositiveNumber);
+  bench->add_option_function<std::string>("--trace", set_report,
+                                          "FILE.json for a trace that Perfetto opens");
+  CLI::Option* html = explain->add_option_function<std::string>(
+      "--html", set_report, "FILE.html for a page with the fused graph, times and a roofline");
   for (CLI::App* command : {bench, explain}) {
+    command->add_option("--seconds", arguments.seconds, "How long to measure")
+        ->check(CLI::PositiveNumber);
     command
         ->add_option("--dim", arguments.inputs.dimensions,
                      "NAME=SIZE for made-up inputs; 1 by default")
         ->allow_extra_args(false);
   }
+  explain->get_option("--seconds")->needs(html);
   CLI11_PARSE(app, argc, argv);
 
+  if (arguments.report) plait::cli::check_writable(*arguments.report);
   const plait::Model model = plait::load(arguments.model, arguments.load);
   if (run->parsed()) {
     const plait::NamedTensors given = read_inputs(model, arguments.inputs);
@@ -58,8 +91,8 @@ int run_command_line(int argc, char** argv) {
   for (const auto& [name, tensor] : inputs) {
     std::cout << "input " << plait::cli::describe(name, tensor) << '\n';
   }
-  if (bench->parsed()) plait::cli::bench(model, inputs, arguments.seconds);
-  if (explain->parsed()) std::cout << model.explain(inputs);
+  if (bench->parsed()) bench_model(model, inputs, arguments);
+  if (explain->parsed()) explain_model(model, inputs, arguments);
   return 0;
 }
 
