@@ -1,9 +1,9 @@
 #include "compiler/report.h"
 
 #include <chrono>
+#include <functional>
 #include <map>
 #include <set>
-#include <utility>
 
 #include "base/containers.h"
 #include "base/text.h"
@@ -69,6 +69,94 @@ std::string indented(std::string_view lines) {
   return result;
 }
 
+/// Notes when each launch of one run took place, and when each thread worked on it.
+class Timeline {
+ public:
+  Timeline(int launches, int threads)
+      : steps_(launches), shares_(threads, std::vector<KernelProfile::Share>(launches)) {}
+
+  void spread(int64_t tasks, int64_t grain, int threads, const TaskRange& run) {
+    const auto timed = [&, position = position_](int64_t begin, int64_t end, int thread) {
+      KernelProfile::Share& share = shares_[thread][position];
+      if (share.tasks == 0) share = {thread, now()};
+      run(begin, end, thread);
+      share.seconds = now() - share.start;
+      share.tasks += end - begin;
+    };
+    parallel_for(tasks, grain, threads, std::cref(timed));
+  }
+
+  void finish_step() {
+    steps_[position_].seconds = now() - steps_[position_].start;
+    // Reading the clock again leaves a gap, so that no rounding makes two steps overlap.
+    if (++position_ < count(steps_)) steps_[position_].start = now();
+  }
+
+  /// With only the times filled in.
+  KernelProfile profile(int position) const {
+    KernelProfile profile;
+    profile.start = steps_[position].start;
+    profile.seconds = steps_[position].seconds;
+    for (const auto& of_thread : shares_) {
+      if (of_thread[position].tasks > 0) profile.shares.push_back(of_thread[position]);
+    }
+    return profile;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  double now() const { return std::chrono::duration<double>(Clock::now() - origin_).count(); }
+
+  std::vector<KernelProfile::Share> steps_;
+  /// By thread and then by step, so that threads write to different cache lines.
+  std::vector<std::vector<KernelProfile::Share>> shares_;
+  int position_ = 0;
+  Clock::time_point origin_ = Clock::now();
+};
+
+/// The edges of the fused graph. A value between banded steps is written anew for each band.
+void link_readers(const Plan& plan, const Placement& placement, std::vector<KernelProfile>& profiles) {
+  std::vector<std::vector<KernelProfile::Value*>> written(plan.buffers.size());
+  for (int launch = 0; launch < count(profiles); ++launch) {
+    const Step& step = plan.steps[placement.launches[launch].step];
+    for (const int buffer : std::set(step.reads.begin(), step.reads.end())) {
+      for (KernelProfile::Value* value : written[buffer]) value->readers.push_back(launch);
+    }
+    for (int n = 0; n < count(step.writes); ++n) {
+      std::vector<KernelProfile::Value*>& parts = written[step.writes[n]];
+      if (!parts.empty() && !parts.back()->readers.empty()) parts.clear();
+      parts.push_back(&profiles[launch].stores[n]);
+    }
+  }
+}
+
+std::vector<KernelProfile> profiles_of(const Plan& plan, const Sizes& symbols,
+                                       const Timeline& timeline) {
+  const Placement placement = place(plan, symbols);
+  const auto name = [&](int buffer) { return buffer_name(plan, buffer); };
+  const auto value = [&](int buffer) {
+    return KernelProfile::Value{name(buffer), to_string(plan.buffers[buffer].type),
+                                plan.buffers[buffer].reason,
+                                static_cast<double>(placement.bytes[buffer]), {}};
+  };
+  std::vector<KernelProfile> profiles;
+  profiles.reserve(placement.launches.size());
+  for (const Placement::Launching& launch : placement.launches) {
+    const Step& step = plan.steps[launch.step];
+    KernelProfile& profile = profiles.emplace_back(timeline.profile(count(profiles)));
+    profile.name = step.launch.kernel;
+    profile.operations = step.operations;
+    profile.floating_point_operations = launch.work.floating_point_operations;
+    profile.bytes = bytes_touched(step, placement);
+    profile.nodes = step.origins;
+    profile.reads = map_each(step.reads, name);
+    profile.stores = map_each(step.writes, value);
+  }
+  link_readers(plan, placement, profiles);
+  return profiles;
+}
+
 }  // namespace
 
 std::string describe_steps(const Executable& executable) {
@@ -98,27 +186,18 @@ std::string describe(const Executable& executable, const Sizes& symbols, int thr
 std::vector<KernelProfile> profile_steps(const Executable& executable,
                                          std::span<const Array> inputs, const Sizes& symbols,
                                          int threads) {
-  using Clock = std::chrono::steady_clock;
-  const Plan& plan = executable.plan();
-  std::vector<KernelProfile> profiles;
-  profiles.reserve(plan.steps.size());
-  std::vector<double> seconds(plan.steps.size());
   Sizes all_symbols = symbols;
-  Clock::time_point start = Clock::now();
-  const auto record = [&](int step, const Sizes& bound) {
-    const Clock::time_point end = Clock::now();
-    seconds[step] = std::chrono::duration<double>(end - std::exchange(start, end)).count();
+  const Plan& plan = executable.plan();
+  Timeline timeline(binds_symbols(plan) ? count(plan.steps) : count(place(plan, symbols).launches), threads);
+  const auto after_step = [&](int /*step*/, const Sizes& bound) {
+    timeline.finish_step();
     if (bound.size() > all_symbols.size()) all_symbols = bound;
   };
-  executable.run(inputs, symbols, {threads, record});
-  const Placement placement = place(plan, all_symbols);
-  for (const Step& step : plan.steps) {
-    const auto operations =
-        static_cast<double>(evaluate(step.launch.floating_point_operations, all_symbols));
-    profiles.push_back({step.launch.kernel, step.operations, seconds[profiles.size()], operations,
-                        bytes_touched(step, placement)});
-  }
-  return profiles;
+  executable.run(inputs, symbols,
+                 {.threads = threads,
+                  .after_step = after_step,
+                  .spread = std::bind_front(&Timeline::spread, &timeline)});
+  return profiles_of(plan, all_symbols, timeline);
 }
 
 }  // namespace plait

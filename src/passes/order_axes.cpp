@@ -76,7 +76,10 @@ class AxisOrderer {
   std::optional<Tensors> operator()(const Node& node, const Renaming& renamed) const {
     if (is_map(node.result(), MapOp::Copy)) return without_needless_copy(node, renamed);
     const std::optional<int> axis = inner_axis(node.result());
-    if (!axis || as_view(node.result()) != nullptr || is_last(node, *axis)) return std::nullopt;
+    if (const Reindex* view = as_view(node.result())) {
+      return Tensors{reindex(renamed(node.inputs[0]), node.types[0].shape, view->indices)};
+    }
+    if (!axis || is_last(node, *axis)) return std::nullopt;
     return Tensors{moveaxis(reordered(node, renamed(node.inputs), *axis), -1, *axis)};
   }
 

@@ -82,8 +82,10 @@ std::byte* Workspace::temporary(int buffer) const {
   return binds_symbols_ ? loose_[buffer].get() : arena_.get() + placement_.offsets[buffer];
 }
 
-void Workspace::launch(int position, const LoadedKernel& kernel, std::byte* const* buffers) {
-  const auto [tasks, grain, operations] = work_;
+void Workspace::launch(int position, const LoadedKernel& kernel, std::byte* const* buffers,
+                       const ParallelFor& spread) {
+  const int64_t tasks = work_.tasks;
+  const int64_t grain = work_.grain;
   const auto run = [&](int64_t begin, int64_t end, int thread) {
     std::byte* scratch =
         arena_.get() + placement_.temporary_bytes + thread * placement_.scratch_bytes_per_thread;
@@ -91,8 +93,12 @@ void Workspace::launch(int position, const LoadedKernel& kernel, std::byte* cons
                     kernel.context.get());
   };
   const Step& step = plan_.steps[position];
-  parallel_for(tasks, grain, may_run_in_parallel(step.scalar_functions) ? count(statuses_) : 1,
-               std::cref(run));
+  const int threads = may_run_in_parallel(step.scalar_functions) ? count(statuses_) : 1;
+  if (spread) {
+    spread(tasks, grain, threads, std::cref(run));
+  } else {
+    parallel_for(tasks, grain, threads, std::cref(run));
+  }
 
   rethrow_scalar_failure(step.scalar_functions);
   if (step.checks.empty()) return;
