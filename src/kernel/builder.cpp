@@ -57,6 +57,29 @@ std::optional<Value> fold_indices(Opcode opcode, Value left, Value right) {
   return std::nullopt;
 }
 
+/// A scalar index as a constant plus multiples of other values, by their ids.
+struct LinearForm {
+  void add(Value value, int64_t factor) {
+    const Instruction& instruction = value.builder->instruction(value);
+    const auto operand = [&](int n) { return Value{value.builder, instruction.operands[n]}; };
+    const auto times = [&](Value number) { return fold_numbers(Opcode::Multiply, factor, number.constant().value()).value(); };
+    if (value.constant()) {
+      constant = fold_numbers(Opcode::Add, constant, times(value)).value();
+    } else if (instruction.opcode == Opcode::Add || instruction.opcode == Opcode::Subtract) {
+      add(operand(0), factor);
+      add(operand(1), instruction.opcode == Opcode::Add ? factor : -factor);
+    } else if (instruction.opcode == Opcode::Multiply && (operand(0).constant() || operand(1).constant())) {
+      const int number = operand(0).constant() ? 0 : 1;
+      add(operand(1 - number), times(operand(number)));
+    } else {
+      factors[value.id] += factor;
+    }
+  }
+
+  int64_t constant = 0;
+  std::map<int, int64_t> factors;
+};
+
 }  // namespace
 
 Type Value::type() const { return builder->instruction(*this).type; }
@@ -109,8 +132,26 @@ Value Builder::pure(Opcode opcode, Type type, const Values& operands, int64_t im
   return hoist({opcode, type, ids_of(operands), immediate, std::move(name)}, 0);
 }
 
-Instruction Builder::access(Opcode opcode, Type type, const Address& address, const Values& rest,
+/// Moves the pointer by each loop's part of the offset in that loop, and adds the constant last.
+/// Neighbouring accesses then share their registers, which LLVM would take far longer to find out.
+Address Builder::split_by_depth(const Address& address, DType dtype) {
+  if (address.offset.lanes() > 1 || getenv("K_LSR")) return address;
+  LinearForm form;
+  form.add(address.offset, 1);
+  std::map<int, Value> parts;
+  for (const auto& [id, factor] : form.factors) {
+    if (factor == 0) continue;
+    Value& part = parts.emplace(depths_[id], integer(0)).first->second;
+    part = part + Value{this, id} * factor;
+  }
+  Value pointer = address.pointer;
+  for (const auto& [level, part] : parts) pointer = pure(Opcode::Displace, {dtype}, {pointer, part});
+  return {pointer, integer(form.constant), address.stride};
+}
+
+Instruction Builder::access(Opcode opcode, Type type, const Address& whole, const Values& rest,
                             std::optional<Value> mask) {
+  const Address address = split_by_depth(whole, type.dtype);
   Values operands =
       joined({address.pointer, address.offset, address.stride.value_or(integer(1))}, rest);
   if (mask) operands.push_back(broadcast(*mask, type.lanes));
@@ -224,7 +265,17 @@ Value unary(Opcode opcode, Value value) {
 
 Value convert(Value value, DType dtype) {
   if (value.dtype() == dtype) return value;
+  // A quantised value that is widened again need never be narrow.
+  const Instruction& source = value.builder->instruction(value);
+  if (source.opcode == Opcode::Convert && source.immediate != 0 && bit_width(dtype) > bit_width(value.dtype())) {
+    const Value wide{value.builder, source.operands[0]};
+    if (is_integer(wide.dtype())) return convert(wide, dtype);
+  }
   return value.builder->pure(Opcode::Convert, {dtype, value.lanes()}, {value});
+}
+
+Value convert_in_range(Value value, DType dtype) {
+  return value.builder->pure(Opcode::Convert, {dtype, value.lanes()}, {value}, 1);
 }
 
 Value bitcast(Value value, DType dtype) {

@@ -83,7 +83,8 @@ class Builder {
   Value create(Instruction instruction, int depth);
   Value append(Instruction instruction);
   Value hoist(Instruction instruction, int least_depth);
-  Instruction access(Opcode opcode, Type type, const Address& address, const Values& rest,
+  Address split_by_depth(const Address& address, DType dtype);
+  Instruction access(Opcode opcode, Type type, const Address& whole, const Values& rest,
                      std::optional<Value> mask);
   void close_scope(Value owner);
 
@@ -102,6 +103,8 @@ Value call(const std::string& function, Values arguments);
 
 Value unary(Opcode opcode, Value value);
 Value convert(Value value, DType dtype);
+/// For a value that is known to be in the range of `dtype`.
+Value convert_in_range(Value value, DType dtype);
 /// The number of lanes changes if their width does.
 Value bitcast(Value value, DType dtype);
 Value broadcast(Value value, int lanes);

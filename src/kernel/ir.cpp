@@ -10,7 +10,7 @@ namespace {
 
 /// In the order of Opcode.
 constexpr auto opcode_names = std::to_array<std::string_view>({
-    "constant", "symbol", "buffer", "scratch", "distance", "first_task", "end_task",
+    "constant", "symbol", "buffer", "scratch", "displace", "distance", "first_task", "end_task",
     "add", "subtract", "multiply", "divide", "remainder", "multiply_add", "dot_product",
     "negate", "abs", "floor", "ceil", "trunc", "round",
     "sqrt", "and", "or", "xor", "shift_left", "shift_right",

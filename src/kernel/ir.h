@@ -21,6 +21,8 @@ enum class Opcode : uint8_t {
   /// A pointer to buffer number `immediate`, and one into this thread's scratch [byte offset].
   Buffer,
   Scratch,
+  /// [pointer, offset] A pointer that many elements further on.
+  Displace,
   /// [pointer, pointer] The bytes from the first to the second.
   Distance,
   /// The range of tasks to run.
@@ -53,7 +55,7 @@ enum class Opcode : uint8_t {
   Less,
   LessEqual,
   Select,
-  /// Keeps the value. From float to integer it saturates.
+  /// Keeps the value. From float to integer it saturates, unless `immediate` says that the value fits.
   Convert,
   Bitcast,
   /// The C library's function `name`, or a registered one, on each lane.

@@ -30,8 +30,9 @@ BlockSizes streaming_blocks(const Product& product, const Expr& rows, const Left
   const int64_t deepest = target.level1_bytes * knob("K_L1", 6) / 8 / right.bytes_per_step();
   const int multiple = std::max(tile_unrolling * product.steps_at_once, right.alignment());
   const int64_t steps = choose_slice(product, left.run(), deepest, multiple);
-  // The runs of neighbouring rows overlap, as far as there are several.
-  const int64_t row_steps = std::max(left.run().constant().value_or(0), steps);
+  // Where a row is several runs, it shares many with its neighbours.
+  const int64_t depth = product.depth.constant().value_or(0);
+  const int64_t row_steps = std::max(left.run() == product.depth ? depth : depth / knob("K_OV", 2), steps);
   const int64_t fitting = std::min(target.level2_bytes / knob("K_L2", 2) / (row_steps * left.element_bytes()), knob("K_ROWS", block_side_limit));
   const bool has_one_slice = product.depth.bounds().high <= steps;
   const int64_t panels = has_one_slice ? std::clamp<int64_t>(deepest * knob("K_WIDE", 1) / steps, 1, knob("K_PANELS", 16)) : 1;
@@ -63,6 +64,11 @@ BlockSizes packing_blocks(const Product& product, const Expr& all_rows, const Le
 }
 
 }  // namespace
+
+int wide_tile_panels(const Product& product) {
+  // Decoding takes registers for each panel's codes and parameters.
+  return product.form.block > 0 ? knob("K_CP", 2) : knob("K_WP", 4);
+}
 
 BlockSizes choose_blocks(const Product& product, const Expr& rows, const LeftOperand& left,
                          const RightOperand& right) {

@@ -11,6 +11,9 @@
 //       for each tile of rows
 //         for each panel                multiply in registers, and add to the sums in scratch
 //         after the last slice, run the epilogue on the tile's rows and store them
+//
+// A few rows times weights is bound by memory. Then a tile is one row of several panels, since the
+// hardware fetches several streams faster than one.
 
 namespace plait::cpu {
 namespace {
@@ -35,6 +38,31 @@ class ContractionWriter : KernelWriter {
         type_{product_.form.accumulator, product_.tile.width} {}
 
   ScheduledKernel write() {
+    const BlockSizes usual = sizes_;
+    const auto write_with = [&](const BlockSizes& sizes, int panels) {
+      sizes_ = sizes;
+      panels_at_once_ = panels;
+      write_tasks();
+    };
+    const int panels = wide_tile_panels(product_);
+    either(has_few_rows(), [&] { write_with({few_rows(), panels * type_.lanes, usual.steps}, panels); },
+           [&] { write_with(usual, 1); });
+    const Expr matrices = element_count(extents_of(product_.batch));
+    return finish(matrices * band_.rows * product_.columns * product_.depth * 2);
+  }
+
+ private:
+  /// Each row would decode the weights again.
+  int few_rows() const { return product_.form.block > 0 ? 1 : 3; }
+
+  /// 1 or 0. Images are not worth the code.
+  Expr has_few_rows() const {
+    const bool is_image = varying_axes(product_.node.types[0].shape).size() > 3 && !product_.rows.constant();
+    if (!right_.is_prepacked() || !left_.is_in_place() || is_image) return 0;
+    return minimum(maximum(few_rows() + 1 - product_.rows, 0), 1);
+  }
+
+  void write_tasks() {
     reserve_buffers();
     const Expr row_block = space_.variable(ceil_divide(band_.rows, sizes_.rows));
     const Expr column_block = space_.variable(ceil_divide(product_.columns, sizes_.columns));
@@ -48,11 +76,8 @@ class ContractionWriter : KernelWriter {
         left_.for_each_strip(block_, [&](Value start, Value rows) { write_strip(start, rows); });
       });
     });
-    const Expr matrices = element_count(extents_of(product_.batch));
-    return finish(matrices * band_.rows * product_.columns * product_.depth * 2);
   }
 
- private:
   bool has_one_slice() const { return product_.depth.bounds().high <= sizes_.steps; }
 
   void reserve_buffers() {
@@ -94,12 +119,13 @@ class ContractionWriter : KernelWriter {
   }
 
   void write_strip(Value start, Value rows) {
+    if (panels_at_once_ > 1) return builder_.loop(rows, [&](Value row) { write_wide_tile(row); });
     const auto multiply_tile_rows = [&](Value first, int height) {
       for_each_panel([&](Value panel) {
         const Tile tile{first, start + first, height};
         if (!streams_weights(left_, right_)) prefetch_operands(tile, panel);
-        if (!streams_weights(left_, right_) || getenv("K_EPI")) prefetch_epilogue(tile, panel);
-        multiply(tile, panel);
+        if (!streams_weights(left_, right_) || !getenv("K_EPI")) prefetch_epilogue(tile, panel);
+        multiply(tile, {panel});
       });
     };
     for_each_tile(product_.tile, rows, multiply_tile_rows, [&](Value first, Value height) {
@@ -107,6 +133,16 @@ class ContractionWriter : KernelWriter {
         builder_.loop(height, [&](Value row) { write_epilogue({first, start + first}, row); });
       });
     });
+  }
+
+  /// The last panel stands in for those that do not exist.
+  void write_wide_tile(Value row) {
+    const Value last = (block_.columns.count - 1) & -type_.lanes;
+    const Tile tile{row, row, 1};
+    multiply(tile, map_each(sequence(0, panels_at_once_), [&](int n) {
+               return at_most(builder_.integer(int64_t{n} * type_.lanes), last);
+             }));
+    builder_.when(is_last_slice(), [&] { write_epilogue(tile, builder_.integer(0)); });
   }
 
   /// Each product of a tile and a panel fetches its share of the next strip and of the next slice.
@@ -142,19 +178,23 @@ class ContractionWriter : KernelWriter {
     return {sums_, place * space_.value(sizes_.columns) + panel};
   }
 
-  void multiply(const Tile& tile, Value panel) {
-    const TileSums sums(Values(tile.height, builder_.splat(0, type_)));
-    const int stride = product_.steps_at_once;
-    const bool is_whole = modulo(left_.run(), tile_unrolling * stride) == 0;
-    const auto each_pass =
-        streams_weights(left_, right_) ? right_.weight_prefetcher(block_, tile, panel) : nullptr;
+  void multiply(const Tile& tile, const Values& panels) {
+    const auto sums = map_each(panels, [&](Value /*panel*/) { return TileSums(Values(tile.height, builder_.splat(0, type_))); });
+    // Unrolling repays its time to compile only in the tiles that do nearly all the work.
+    const bool is_unrolled = tile.height * count(panels) >= product_.tile.rows / 2 || getenv("K_ALLUN");
+    const int pass = is_unrolled ? product_.steps_per_pass() : product_.steps_at_once;
+    const bool is_whole = modulo(left_.run(), pass) == 0;
+    const bool prefetches = streams_weights(left_, right_) && panels.size() == 1;
+    const auto each_pass = prefetches ? right_.weight_prefetcher(block_, tile, panels[0]) : nullptr;
     left_.for_each_run(block_, tile, [&](Value first, Value steps, const LeftOperand::Reader& left) {
-      right_.for_each_step(block_, tile, panel, {first, first + steps, is_whole, stride, each_pass},
-                           [&](Value step, Value right) {
-                             sums.add([&](int row) { return left(row, step); }, right);
-                           });
+      const StepLoop loop{first, first + steps, is_whole, product_.steps_at_once, pass, each_pass};
+      right_.for_each_step(block_, tile, panels, loop, [&](Value step, const Values& right) {
+        for (int n = 0; n < count(sums); ++n) sums[n].add([&](int row) { return left(row, step); }, right[n]);
+      });
     });
-    add_to_sums(tile, panel, sums.values());
+    for (int n = 0; n < count(sums); ++n) {
+      add_to_sums(tile, n == 0 ? panels[0] : builder_.integer(int64_t{n} * type_.lanes), sums[n].values());
+    }
   }
 
   void add_to_sums(const Tile& tile, Value panel, const Values& products) {
@@ -190,7 +230,8 @@ class ContractionWriter : KernelWriter {
   const Band band_;
   RightOperand right_;
   LeftOperand left_;
-  const BlockSizes sizes_;
+  BlockSizes sizes_;
+  int panels_at_once_ = 1;
   /// Of one row of a tile.
   const Type type_;
   /// Scratch: [rows, columns].

@@ -23,6 +23,7 @@ class LeftOperand {
   LeftOperand(const Product& product, int alignment);
 
   bool is_packed() const { return !source_; }
+  bool is_in_place() const { return source_ && !is_listed_; }
   /// A slice is whole runs, or lies within one.
   const Expr& run() const { return run_; }
   int element_bytes() const { return byte_width(dtype_); }

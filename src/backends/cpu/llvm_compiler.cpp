@@ -4,6 +4,7 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Utils/PromoteMemToReg.h>
@@ -29,6 +30,10 @@ void register_targets() {
   LLVMInitializeAArch64Target();
   LLVMInitializeAArch64TargetMC();
   LLVMInitializeAArch64AsmPrinter();
+  // The builder has arranged the addresses, and this pass alone would double the time to compile.
+  // The option is that of Plait's own copy of LLVM.
+  llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup("disable-lsr");
+  if (option != nullptr && !getenv("K_LSR")) option->addOccurrence(0, "disable-lsr", "true");
 }
 
 std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {

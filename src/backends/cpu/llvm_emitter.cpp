@@ -120,6 +120,7 @@ class Emitter {
       case Opcode::Symbol: return argument_entry(Symbols, type, instruction.immediate);
       case Opcode::Buffer: return argument_entry(Buffers, ir_.getPtrTy(), instruction.immediate);
       case Opcode::Scratch: return ir_.CreatePtrAdd(function_->getArg(Scratch), first());
+      case Opcode::Displace: return ir_.CreateGEP(type, first(), operand(instruction, 1));
       case Opcode::Distance: return ir_.CreatePtrDiff(ir_.getInt8Ty(), operand(instruction, 1), first());
       case Opcode::DotProduct:
         return emit_dot_product(ir_, machine_, first(),
@@ -130,6 +131,7 @@ class Emitter {
       case Opcode::Select:
         return ir_.CreateSelect(first(), operand(instruction, 1), operand(instruction, 2));
       case Opcode::Convert:
+        if (instruction.immediate != 0 && is_float(operand_type(instruction, 0).dtype)) return ir_.CreateFPToSI(first(), type);
         return convert(first(), operand_type(instruction, 0).dtype, instruction.type);
       case Opcode::Bitcast: return ir_.CreateBitCast(first(), type);
       case Opcode::Call: return call(instruction);

@@ -58,7 +58,7 @@ TileShape TileShape::of(const Target& target, DType accumulator, const Expr& col
 
 void for_each_step_unrolled(const StepLoop& steps, const std::function<void(Value)>& body) {
   Builder& builder = *steps.begin.builder;
-  const int pass = tile_unrolling * steps.stride;
+  const int pass = steps.pass;
   const Value whole_end =
       steps.is_whole ? steps.end : steps.end - ((steps.end - steps.begin) & (pass - 1));
   builder.loop(steps.begin, whole_end, pass, [&](Value step) {

@@ -29,6 +29,7 @@ struct StepLoop {
   /// Whether end - begin is known to be a multiple of a pass.
   bool is_whole = false;
   int stride = 1;
+  int pass = tile_unrolling;
   /// Extra work for each pass, such as prefetching.
   std::function<void(kernel::Value step)> each_pass = nullptr;
 };

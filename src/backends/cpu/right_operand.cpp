@@ -65,11 +65,11 @@ void RightOperand::start_slice(const Block& block) {
            return {panels_, scratch_row(column & -width, step).offset + (column & (width - 1))};
          });
   }
-  if (!has_codes()) return;
+  if (!has_codes() || sizes_.rows.bounds().high < product_.tile.rows) return;
   builder.when(block.rows.count >= product_.tile.rows, [&] {
     builder.loop(builder.integer(0), block.columns.count, width, [&](Value panel) {
-      decode(block, panel, {builder.integer(0), block.slice.count},
-             [&](Value step, Value row) { builder.store(scratch_row(panel, step), row); });
+      decode(block, {panel}, {builder.integer(0), block.slice.count},
+             [&](Value step, const Values& rows) { builder.store(scratch_row(panel, step), rows[0]); });
     });
   });
 }
@@ -106,31 +106,35 @@ Value RightOperand::parameter(int input, Value column, Value row) const {
   return convert(found, form_.accumulator);
 }
 
-void RightOperand::decode(const Block& block, Value panel, const StepLoop& steps,
+void RightOperand::decode(const Block& block, const Values& panels, const StepLoop& steps,
                           const StepBody& body) {
   Builder& builder = product_.builder;
   const int fields = form_.steps_per_lane;
   builder.loop_while_below(steps.begin, steps.end, [&](Value begin) {
     const Value number = (block.slice.first + begin) / form_.block;
     const Value end = at_most((number + 1) * form_.block - block.slice.first, steps.end);
-    const Value zero = parameter(2, block.columns.first + panel, number);
-    const Value scale = parameter(3, block.columns.first + panel, number);
+    const auto parameters = [&](int input) {
+      return map_each(panels, [&](Value panel) { return parameter(input, block.columns.first + panel, number); });
+    };
+    const Values zeros = parameters(2);
+    const Values scales = parameters(3);
     builder.loop(begin, end, fields, [&](Value step) {
       if (steps.each_pass) steps.each_pass(step);
-      const Value bytes = packed_row(packed_offset(block, panel, step));
-      for (int n = 0; n < fields; ++n) {
-        const Value code = convert(bit_field(bytes, n, fields), form_.accumulator);
-        const Value weight = (code - zero) * scale;
-        body(step - steps.begin + n, apply_map(MapOp::Cast, {weight}, product_.node.types[0].dtype));
+      for (int field = 0; field < fields; ++field) {
+        body(step - steps.begin + field, map_each(sequence(0, count(panels)), [&](int n) {
+          const Value bytes = packed_row(packed_offset(block, panels[n], step));
+          const Value code = convert(bit_field(bytes, field, fields), form_.accumulator);
+          return apply_map(MapOp::Cast, {(code - zeros[n]) * scales[n]}, product_.node.types[0].dtype);
+        }));
       }
     });
     return end;
   });
 }
 
-void RightOperand::for_each_step(const Block& block, const Tile& tile, Value panel,
+void RightOperand::for_each_step(const Block& block, const Tile& tile, const Values& panels,
                                  const StepLoop& steps, const StepBody& body) {
-  if (has_codes() && tile.height < product_.tile.rows) return decode(block, panel, steps, body);
+  if (has_codes() && tile.height < product_.tile.rows) return decode(block, panels, steps, body);
   Builder& builder = product_.builder;
   const DType dtype = product_.steps_at_once == 2 ? DType::Int16 : form_.accumulator;
   StepLoop from_zero = steps;
@@ -138,12 +142,13 @@ void RightOperand::for_each_step(const Block& block, const Tile& tile, Value pan
   from_zero.end = steps.end - steps.begin;
   if (steps.each_pass) from_zero.each_pass = [&](Value step) { steps.each_pass(steps.begin + step); };
   for_each_step_unrolled(from_zero, [&](Value step) {
-    if (!is_prepacked() || has_codes()) {
-      const Address row = scratch_row(panel, steps.begin + step);
-      return body(step, builder.reload({dtype, product_.tile.width}, row));
-    }
-    const Value row = packed_row(packed_offset(block, panel, steps.begin + step));
-    body(step, product_.steps_at_once == 4 ? row : convert(row, dtype));
+    body(step, map_each(panels, [&](Value panel) {
+      if (!is_prepacked() || has_codes()) {
+        return builder.reload({dtype, product_.tile.width}, scratch_row(panel, steps.begin + step));
+      }
+      const Value row = packed_row(packed_offset(block, panel, steps.begin + step));
+      return product_.steps_at_once == 4 ? row : convert(row, dtype);
+    }));
   });
 }
 
@@ -160,7 +165,7 @@ std::function<void(Value)> RightOperand::weight_prefetcher(const Block& block, c
   const Value step_bytes = (tiles + (row_bytes - 1)) / at_least(tiles, 1);
   const Value number = (tile.in_block + (product_.tile.rows - 1)) / product_.tile.rows;
   const Value start = here + ahead + number * block.slice.count * step_bytes;
-  const int pass_bytes = row_bytes * tile_unrolling * product_.steps_at_once;
+  const int pass_bytes = row_bytes * product_.steps_per_pass() * (getenv("K_LINES") ? 2 : 1);
   const int lines = std::max(pass_bytes / 2 / static_cast<int>(buffer_alignment), 1);
   return [=, this](Value step) {
     for (int line = 0; line < lines; ++line) {

@@ -11,8 +11,8 @@ namespace plait::cpu {
 /// the slice into scratch first.
 class RightOperand {
  public:
-  /// Gets a step, counted from the first that was asked for, and the panel's row there.
-  using StepBody = std::function<void(kernel::Value step, kernel::Value row)>;
+  /// Gets a step, counted from the first that was asked for, and each panel's row there.
+  using StepBody = std::function<void(kernel::Value step, const kernel::Values& rows)>;
 
   explicit RightOperand(const Product& product) : product_(product), form_(product.form) {}
 
@@ -25,8 +25,8 @@ class RightOperand {
   void reserve(const BlockSizes& sizes, const Reserve& reserve);
   void start_slice(const Block& block);
 
-  /// `steps` counts from the start of the slice. `panel` is its first column in the block.
-  void for_each_step(const Block& block, const Tile& tile, kernel::Value panel, const StepLoop& steps,
+  /// `steps` counts from the start of the slice. `panels` are their first columns in the block.
+  void for_each_step(const Block& block, const Tile& tile, const kernel::Values& panels, const StepLoop& steps,
                      const StepBody& body);
   /// Work for each pass of a tile's loop, which fetches its share of the weights that come next.
   std::function<void(kernel::Value)> weight_prefetcher(const Block& block, const Tile& tile,
@@ -45,7 +45,7 @@ class RightOperand {
   kernel::Value packed_row(kernel::Value offset) const;
   kernel::Address scratch_row(kernel::Value panel, kernel::Value step) const;
   kernel::Value parameter(int input, kernel::Value column, kernel::Value row) const;
-  void decode(const Block& block, kernel::Value panel, const StepLoop& steps, const StepBody& body);
+  void decode(const Block& block, const kernel::Values& panels, const StepLoop& steps, const StepBody& body);
 
   const Product& product_;
   const Contract& form_;
