@@ -71,6 +71,8 @@ class Planner {
       : first_free_symbol_(symbols_in(fused)), layouts_(fused, first_free_symbol_), requirements_(requirements) {
     const Nodes order = order_steps(fused, updates);
     draft_.plan.updates_in_place = updates_in_place(fused, order, updates);
+    draft_.plan.thread_symbol = first_free_symbol_ + layouts_.symbols_added();
+    draft_.plan.band_symbol = draft_.plan.thread_symbol + 1;
     draft_.plan.output_types = map_each(fused.outputs, type_of);
     for (int n = 0; n < count(fused.inputs); ++n) {
       add_buffer(fused.inputs[n], PlanBuffer::Role::Input, n);
@@ -81,7 +83,6 @@ class Planner {
     for (const Node* node : order) {
       add_node(*node);
     }
-    draft_.plan.band_symbol = first_free_symbol_ + layouts_.symbols_added();
     // A band would overwrite a state that later ones read, and late sizes are placed step by step.
     if (band_bytes > 0 && draft_.plan.updates_in_place.empty() && !binds_symbols(draft_.plan)) {
       fuse_in_bands(draft_, fused, steps_, band_bytes);
@@ -150,7 +151,7 @@ class Planner {
     const Group& group = *node.as<Group>();
     const Nodes inside = topological_order(group.body.outputs);
     Step& step = add_step(node, inside, group.reasons);
-    kernel::Request request{group, {}, {}};
+    kernel::Request request{group, {}, {}, maximum(Expr::symbol(draft_.plan.thread_symbol, "threads"), 1)};
     for (const Tensor& stored : joined(node.inputs, node.results())) {
       request.strides.push_back(layouts_.strides(stored));
     }

@@ -46,7 +46,7 @@ std::string describe_step(const Plan& plan, int position) {
 
 std::string describe_memory(const Plan& plan, const Sizes& symbols, int threads) {
   using enum PlanBuffer::Role;
-  const Placement placement = place(plan, symbols);
+  const Placement placement = place(plan, symbols, threads);
   std::map<PlanBuffer::Role, double> bytes;
   for (int buffer = 0; buffer < count(plan.buffers); ++buffer) {
     if (plan.buffers[buffer].parent) continue;
@@ -131,9 +131,9 @@ void link_readers(const Plan& plan, const Placement& placement, std::vector<Kern
   }
 }
 
-std::vector<KernelProfile> profiles_of(const Plan& plan, const Sizes& symbols,
+std::vector<KernelProfile> profiles_of(const Plan& plan, const Sizes& symbols, int threads,
                                        const Timeline& timeline) {
-  const Placement placement = place(plan, symbols);
+  const Placement placement = place(plan, symbols, threads);
   const auto name = [&](int buffer) { return buffer_name(plan, buffer); };
   const auto value = [&](int buffer) {
     return KernelProfile::Value{name(buffer), to_string(plan.buffers[buffer].type),
@@ -188,16 +188,16 @@ std::vector<KernelProfile> profile_steps(const Executable& executable,
                                          int threads) {
   Sizes all_symbols = symbols;
   const Plan& plan = executable.plan();
-  Timeline timeline(binds_symbols(plan) ? count(plan.steps) : count(place(plan, symbols).launches), threads);
+  Timeline timeline(binds_symbols(plan) ? count(plan.steps) : count(place(plan, symbols, threads).launches), threads);
   const auto after_step = [&](int /*step*/, const Sizes& bound) {
     timeline.finish_step();
-    if (bound.size() > all_symbols.size()) all_symbols = bound;
+    all_symbols = bound;
   };
   executable.run(inputs, symbols,
                  {.threads = threads,
                   .after_step = after_step,
                   .spread = std::bind_front(&Timeline::spread, &timeline)});
-  return profiles_of(plan, all_symbols, timeline);
+  return profiles_of(plan, all_symbols, threads, timeline);
 }
 
 }  // namespace plait

@@ -135,7 +135,7 @@ Value Builder::pure(Opcode opcode, Type type, const Values& operands, int64_t im
 /// Moves the pointer by each loop's part of the offset in that loop, and adds the constant last.
 /// Neighbouring accesses then share their registers, which LLVM would take far longer to find out.
 Address Builder::split_by_depth(const Address& address, DType dtype) {
-  if (address.offset.lanes() > 1 || getenv("K_LSR")) return address;
+  if (address.offset.lanes() > 1) return address;
   LinearForm form;
   form.add(address.offset, 1);
   std::map<int, Value> parts;

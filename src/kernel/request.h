@@ -21,6 +21,8 @@ struct Request {
   std::vector<Shape> strides;
   /// For each Gather and Scatter, the number under which it reports its first axis.
   std::unordered_map<const Node*, int> first_checks;
+  /// How many threads share the tasks. Their size may depend on it, but no result may.
+  Expr threads = 1;
   std::optional<Band> band = std::nullopt;
   /// With a band, for each input and then each result: the offset that its memory starts at.
   std::vector<Expr> origins = {};

@@ -147,6 +147,12 @@ Placement::Work divide_work(const Step& step, const Placement& placement,
   return {tasks, 1 + static_cast<int64_t>(static_cast<double>(tasks) * smallest_piece / effort), operations};
 }
 
+void bind_threads(const Plan& plan, Sizes& symbols, int threads) {
+  // No size is negative, so using one that is not yet bound fails.
+  symbols.resize(std::max(count(symbols), plan.thread_symbol + 1), -1);
+  symbols[plan.thread_symbol] = threads;
+}
+
 int owner_of(const Plan& plan, int buffer) {
   while (const std::optional<int> parent = plan.buffers[buffer].parent) buffer = *parent;
   return buffer;
@@ -158,12 +164,13 @@ bool binds_symbols(const Plan& plan) {
   });
 }
 
-Placement place(const Plan& plan, Sizes symbols) {
+Placement place(const Plan& plan, Sizes symbols, int threads) {
   for (const Cache& cache : plan.caches) {
     if (cache.capacity_symbol < count(symbols)) continue;
     const Expr& length = plan.output_types[cache.output].shape[cache.axis];
     symbols.resize(cache.capacity_symbol + 1, evaluate(length, symbols));
   }
+  bind_threads(plan, symbols, threads);
   Placement placement;
   placement.bytes = map_each(plan.buffers, [&](const PlanBuffer& buffer) {
     return checked_byte_count(buffer.type.dtype, evaluate(buffer.type.shape, symbols));

@@ -37,12 +37,14 @@ struct Placement {
 /// Such a plan cannot be placed before it runs.
 bool binds_symbols(const Plan& plan);
 
+void bind_threads(const Plan& plan, Sizes& symbols, int threads);
+
 /// The buffer itself, or the outermost one that it is a window into.
 int owner_of(const Plan& plan, int buffer);
 
 /// Temporaries that are not live at the same time share memory.
 /// A cache whose capacity is not among the symbols has no room to spare.
-Placement place(const Plan& plan, Sizes symbols);
+Placement place(const Plan& plan, Sizes symbols, int threads);
 
 /// Needs only the bytes of the step's own buffers.
 Placement::Work divide_work(const Step& step, const Placement& placement,

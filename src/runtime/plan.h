@@ -133,6 +133,8 @@ struct Plan {
   std::vector<Guard> guards;
   std::vector<Cache> caches;
   std::vector<BandedSteps> banded;
+  /// The symbol whose value is the number of threads.
+  int thread_symbol = 0;
   /// The first of the three symbols of a BandLaunch.
   int band_symbol = 0;
 };

@@ -23,11 +23,12 @@ Workspace::Workspace(const Plan& plan) : plan_(plan), binds_symbols_(binds_symbo
 }
 
 void Workspace::start(const Sizes& symbols, int threads) {
-  if (!binds_symbols_ && (symbols != placed_symbols_ || statuses_.empty())) {
-    placement_ = place(plan_, symbols);
+  if (!binds_symbols_ && (symbols != placed_symbols_ || threads != count(statuses_))) {
+    placement_ = place(plan_, symbols, threads);
     placed_symbols_ = symbols;
   }
   symbols_ = symbols;
+  bind_threads(plan_, symbols_, threads);
   statuses_.resize(threads);
   reserve(threads);
 }
@@ -72,11 +73,7 @@ void Workspace::leave(int position) {
   }
 }
 
-void Workspace::bind(int symbol, int64_t value) {
-  // Those in between belong to branches. No size is negative, so using one by mistake fails.
-  symbols_.resize(std::max(count(symbols_), symbol + 1), -1);
-  symbols_[symbol] = value;
-}
+void Workspace::bind(int symbol, int64_t value) { symbols_[symbol] = value; }
 
 std::byte* Workspace::temporary(int buffer) const {
   return binds_symbols_ ? loose_[buffer].get() : arena_.get() + placement_.offsets[buffer];

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/few_queries.h"
 #include "backends/cpu/masks.h"
+#include "graph/rows.h"
 #include "kernel/vector_math.h"
 
 // The attention schedule. A task takes a few strips of queries, and goes through the keys a block
@@ -19,20 +20,21 @@ namespace {
 using namespace kernel;
 
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
-/// Enough to repay copying the keys, and few enough to leave tasks for many cores.
-constexpr int strips_per_task = 4;
+/// Enough to repay copying the keys. A task takes fewer if threads would be left without one.
+constexpr int most_strips = 8;
 
 class AttentionWriter : FewQueriesWriter {
  public:
   AttentionWriter(const Request& request, const Target& target)
       : FewQueriesWriter(request, target),
         mask_(additive_mask(scores_, score_arguments_[0])),
-        part_(space_.variable(ceil_divide(queries_, strips_per_task * tile_.width))),
+        strips_(choose_strips()),
+        part_(space_.variable(ceil_divide(queries_, strips_ * tile_.width))),
         strip_rows_(ceil_divide(maximum(depth_, width_), tile_.width) * tile_.width),
-        packed_queries_(reserve_matrix(strip_rows_ * strips_per_task, tile_.width)),
-        mixed_(reserve_matrix(strip_rows_ * strips_per_task, tile_.width)),
-        maxima_(reserve_matrix(strips_per_task, tile_.width)),
-        totals_(reserve_matrix(strips_per_task, tile_.width)),
+        packed_queries_(reserve_matrix(strip_rows_ * most_strips, tile_.width)),
+        mixed_(reserve_matrix(strip_rows_ * most_strips, tile_.width)),
+        maxima_(reserve_matrix(most_strips, tile_.width)),
+        totals_(reserve_matrix(most_strips, tile_.width)),
         packed_keys_(reserve_matrix(keys_per_block, depth_)),
         packed_values_(reserve_matrix(keys_per_block, width_)),
         weights_(reserve_matrix(keys_per_block, tile_.width)) {}
@@ -43,10 +45,18 @@ class AttentionWriter : FewQueriesWriter {
   }
 
  private:
+  Expr choose_strips() const {
+    constexpr int tasks_per_thread = 4;
+    const Expr strips = maximum(ceil_divide(queries_, tile_.width), 1);
+    const Expr heads = maximum(element_count(extents_of(batch_)), 1);
+    const Expr parts = maximum(ceil_divide(strips, getenv("K_STRIPS") ? atoi(getenv("K_STRIPS")) : most_strips), ceil_divide(threads_ * tasks_per_thread, heads));
+    return ceil_divide(strips, maximum(parts, 1));
+  }
+
   void write_strips() {
     for_each_task(joined(batch_, {part_}), [&] {
       for_each_strip([&] { start_strip(); });
-      const Value keys = visible_keys(space_.value((part_ + 1) * strips_per_task * tile_.width));
+      const Value keys = visible_keys(space_.value((part_ + 1) * strips_ * tile_.width));
       builder_.loop(builder_.integer(0), keys, keys_per_block, [&](Value first) {
         write_block({key_, first, at_most(keys - first, keys_per_block)});
       });
@@ -91,9 +101,9 @@ class AttentionWriter : FewQueriesWriter {
   }
 
   void for_each_strip(const IndexSpace::Body& body) {
-    const Expr first_strip = part_ * strips_per_task;
+    const Expr first_strip = part_ * strips_;
     const Value strips = space_.value(ceil_divide(queries_, tile_.width) - first_strip);
-    builder_.loop(at_most(strips, strips_per_task), [&](Value strip) {
+    builder_.loop(at_most(strips, space_.value(strips_)), [&](Value strip) {
       strip_ = strip;
       first_query_ = (space_.value(first_strip) + strip) * tile_.width;
       body();
@@ -168,7 +178,8 @@ class AttentionWriter : FewQueriesWriter {
   }
 
   const std::optional<Tensor> mask_;
-  /// Which task a query is in.
+  /// How many strips a task takes, and which task a query is in.
+  const Expr strips_;
   const Expr part_;
   const Expr strip_rows_;
 

@@ -34,7 +34,7 @@ class ContractionWriter : KernelWriter {
         band_(request.band.value_or(Band{0, product_.rows})),
         right_(product_),
         left_(product_, right_.alignment()),
-        sizes_(choose_blocks(product_, band_.rows, left_, right_)),
+        sizes_(choose_blocks(product_, band_.rows, threads_, left_, right_)),
         type_{product_.form.accumulator, product_.tile.width} {}
 
   ScheduledKernel write() {

@@ -145,9 +145,6 @@ Value FewQueriesWriter::score_block(Value first_key, Value count) {
   const Value largest = builder_.variable(broadcast(earlier, lanes_));
   const Tensor& tensor = score_arguments_[0];
   builder_.loop(builder_.integer(0), count, lanes_, [&](Value start) {
-    // The values then come as a second stream.
-    const Value one = builder_.integer(1);
-    if (getenv("K_PF")) prefetch(space_, evaluator_, {node_.inputs[2], joined(batch_, {key_, feature_}), {key_, first_key + start, builder_.integer(lanes_)}, whole(feature_)}, builder_.integer(0), one);
     evaluator_.supply(tensor, apply_map(MapOp::Cast, {products(first_key + start)}, tensor.dtype()));
     space_.for_one_vector(key_, first_key + start, lanes_, [&] {
       const Value exists = builder_.pure(Opcode::LaneNumbers, {DType::Int32, lanes_}) < convert(count - start, DType::Int32);

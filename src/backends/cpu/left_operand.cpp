@@ -1,5 +1,7 @@
 #include "backends/cpu/left_operand.h"
 
+#include <set>
+
 #include "graph/primitives.h"
 #include "graph/rows.h"
 
@@ -17,7 +19,11 @@ LeftOperand::LeftOperand(const Product& product, int alignment)
   if (product.depth.constant() > 1) {
     // Shorter ones cost more to look up than to copy.
     constexpr int64_t shortest_run = 3;
-    for (const int64_t length : divisors_of(source->offset, product.step.atom()->id)) {
+    std::set<int64_t, std::greater<>> divisors;
+    for (const Expr& value : joined({source->offset}, source->conditions)) {
+      for (const int64_t divisor : divisors_of(value, product.step.atom()->id)) divisors.insert(divisor);
+    }
+    for (const int64_t length : divisors) {
       const bool is_whole = product.depth.offset() % length == 0 && length % alignment == 0;
       if (is_whole && length >= shortest_run) lengths.emplace_back(length);
     }

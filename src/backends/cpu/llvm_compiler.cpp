@@ -21,6 +21,12 @@
 namespace plait::cpu {
 namespace {
 
+/// Of Plait's own copy of LLVM. A release that lacks the option only compiles less well.
+void set_option(llvm::StringRef name, llvm::StringRef value) {
+  llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup(name);
+  if (option != nullptr) option->addOccurrence(0, name, value);
+}
+
 void register_targets() {
   LLVMInitializeX86TargetInfo();
   LLVMInitializeX86Target();
@@ -31,9 +37,9 @@ void register_targets() {
   LLVMInitializeAArch64TargetMC();
   LLVMInitializeAArch64AsmPrinter();
   // The builder has arranged the addresses, and this pass alone would double the time to compile.
-  // The option is that of Plait's own copy of LLVM.
-  llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup("disable-lsr");
-  if (option != nullptr && !getenv("K_LSR")) option->addOccurrence(0, "disable-lsr", "true");
+  set_option("disable-lsr", "true");
+  // It shortens a tile's chains of integer additions, for which there are no spare registers.
+  set_option("x86-machine-combiner", "false");
 }
 
 std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {

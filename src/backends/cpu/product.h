@@ -14,8 +14,7 @@ struct Product {
           const Target& machine);
 
   Indices left_indices() const { return joined(leading, {step}); }
-  /// A dot product without its own addition takes a spare register, and unrolling would take more.
-  int steps_per_pass() const { return steps_at_once * (steps_at_once == 2 ? (getenv("K_UN") ? atoi(getenv("K_UN")) : 1) : tile_unrolling); }
+  int steps_per_pass() const { return steps_at_once * tile_unrolling; }
 
   kernel::IndexSpace& space;
   kernel::Builder& builder;

@@ -11,7 +11,7 @@ using kernel::Opcode;
 using kernel::Value;
 
 KernelWriter::KernelWriter(const kernel::Request& request, const Target& target)
-    : target_(target), body_(request.group.body), space_(builder_), evaluator_(space_, request) {}
+    : target_(target), body_(request.group.body), threads_(request.threads), space_(builder_), evaluator_(space_, request) {}
 
 Value KernelWriter::reserve_scratch(DType dtype, const Expr& elements) {
   const Value pointer = builder_.pure(Opcode::Scratch, {}, {space_.value(launch_.scratch_bytes)});

@@ -39,6 +39,7 @@ class KernelWriter {
 
   const Target& target_;
   const Function& body_;
+  const Expr threads_;
   kernel::Builder builder_;
   kernel::IndexSpace space_;
   kernel::Evaluator evaluator_;
