@@ -138,7 +138,8 @@ std::vector<int64_t> divisors_of(const Expr& value, int index_id) {
   std::set<int64_t, std::greater<>> found;
   for (const Term& term : value.terms()) {
     for (const AtomPointer& atom : term.factors) {
-      const bool divides = atom->kind == Atom::Kind::FloorDivide || atom->kind == Atom::Kind::Modulo;
+      const bool divides =
+          atom->kind == Atom::Kind::FloorDivide || atom->kind == Atom::Kind::Modulo;
       if (!divides || !uses_index(atom->left, index_id)) continue;
       if (atom->right.constant()) found.insert(atom->right.offset());
       for (const int64_t inner : divisors_of(atom->left, index_id)) found.insert(inner);

@@ -14,7 +14,8 @@ Expr rows_of(const Tensor& tensor) { return element_count(row_shape(shape_of(ten
 
 const Node* contraction_in(const Group& group) {
   const Nodes nodes = topological_order(group.body.outputs);
-  const auto found = std::ranges::find_if(nodes, [](const Node* node) { return node->as<Contract>() != nullptr; });
+  const auto found =
+      std::ranges::find_if(nodes, [](const Node* node) { return node->as<Contract>() != nullptr; });
   return found == nodes.end() ? nullptr : *found;
 }
 
@@ -22,7 +23,8 @@ const Node* contraction_in(const Group& group) {
 bool takes_a_band(const Node& step) {
   const auto* group = step.as<Group>();
   if (group == nullptr || step.types.size() != 1 || step.types[0].shape.size() < 2) return false;
-  if (group->schedule != Schedule::Contraction) return is_stencil(*group) && group->unrolling.empty();
+  if (group->schedule != Schedule::Contraction)
+    return is_stencil(*group) && group->unrolling.empty();
   const Node& product = *contraction_in(*group);
   const Shape batch = part(shape_of(product.inputs[1]), 0, count(product.types[0].shape) - 2);
   return element_count(batch) == 1 && product.types[0].shape.back() == step.types[0].shape.back();
@@ -60,13 +62,15 @@ class RowFinder {
       waiting_.emplace_back(&Node::of(node.inputs[0]), substitute_indices(view->indices, at));
     } else if (node.as<Reduce>() != nullptr || node.as<Contract>() != nullptr) {
       const auto* reduction = node.as<Reduce>();
-      for (const int axis : reduction != nullptr ? reduction->axes : std::vector{count(at) - 1}) tap(axis);
+      for (const int axis : reduction != nullptr ? reduction->axes : std::vector{count(at) - 1})
+        tap(axis);
       waiting_.emplace_back(&Node::of(node.inputs[0]), at);
       return !is_read_by(part(node.inputs, 1, count(node.inputs)));
     }
     const bool is_followed = node.as<Map>() != nullptr || node.as<Reindex>() != nullptr;
     return !is_read_by(is_followed ? Tensors() : node.inputs) &&
-           (node.inputs.size() != 2 || node.as<Reindex>() == nullptr || !is_read_by({node.inputs[1]}));
+           (node.inputs.size() != 2 || node.as<Reindex>() == nullptr ||
+            !is_read_by({node.inputs[1]}));
   }
 
   bool is_read_by(const Tensors& tensors) const {
@@ -118,11 +122,14 @@ struct GrowingRow {
 /// Which rows of `value` a band of `reader` needs.
 std::optional<Reach> find_reach(const Node& reader, const Tensor& value, const kernel::Band& band) {
   const Group& group = *reader.as<Group>();
-  const auto argument = std::ranges::find_if(reader.inputs, [&](const Tensor& x) { return same(x, value); });
-  const std::optional<Expr> row = RowFinder(group, group.body.inputs[argument - reader.inputs.begin()]).find();
+  const auto argument =
+      std::ranges::find_if(reader.inputs, [&](const Tensor& x) { return same(x, value); });
+  const std::optional<Expr> row =
+      RowFinder(group, group.body.inputs[argument - reader.inputs.begin()]).find();
   if (!row) return std::nullopt;
   const Shape shape = row_shape(reader.types[0].shape);
-  if (*row == flatten_index(identity_indices(shape), shape)) return Reach{band.first, band.first + band.rows};
+  if (*row == flatten_index(identity_indices(shape), shape))
+    return Reach{band.first, band.first + band.rows};
   if (group.schedule == Schedule::Contraction || !GrowingRow::grows(*row)) return std::nullopt;
   const GrowingRow growing{*row, shape};
   return Reach{maximum(growing.bound(band.first, false), 0),
@@ -139,7 +146,8 @@ class BandFinder {
         band_{Expr::symbol(draft.plan.band_symbol, "band_start"),
               Expr::symbol(draft.plan.band_symbol + 1, "band_rows")} {
     int next = 0;
-    for (const Step& step : draft.plan.steps) requests_.push_back(step.host ? nullptr : &draft.requests[next++]);
+    for (const Step& step : draft.plan.steps)
+      requests_.push_back(step.host ? nullptr : &draft.requests[next++]);
   }
 
   void run() {
@@ -152,9 +160,12 @@ class BandFinder {
   }
 
  private:
-  bool is_contraction(int step) const { return steps_[step]->as<Group>()->schedule == Schedule::Contraction; }
+  bool is_contraction(int step) const {
+    return steps_[step]->as<Group>()->schedule == Schedule::Contraction;
+  }
 
-  /// The reaches of the steps after `first`, up to the next contraction, which narrows the rows again.
+  /// The reaches of the steps after `first`, up to the next contraction, which narrows the rows
+  /// again.
   std::vector<Reach> chain_from(int first) const {
     if (!takes_a_band(*steps_[first]) || !is_contraction(first) ||
         byte_count(steps_[first]->types[0]).bounds().high <= band_bytes_) {
@@ -163,12 +174,15 @@ class BandFinder {
     std::vector<Reach> reaches;
     for (int step = first + 1; step < count(steps_) && takes_a_band(*steps_[step]); ++step) {
       const Tensor value = steps_[step - 1]->result();
-      if (uses_.total(value) != 1 || uses_.is_output(value) || uses_.users(value)[0] != steps_[step]) break;
+      if (uses_.total(value) != 1 || uses_.is_output(value) ||
+          uses_.users(value)[0] != steps_[step])
+        break;
       const std::optional<Reach> reach = find_reach(*steps_[step], value, band_);
       if (!reach) break;
       reaches.push_back(*reach);
       if (!is_contraction(step)) continue;
-      const bool narrows = is_nonnegative(shape_of(value).back() - 1 - steps_[step]->types[0].shape.back());
+      const bool narrows =
+          is_nonnegative(shape_of(value).back() - 1 - steps_[step]->types[0].shape.back());
       return narrows ? reaches : std::vector<Reach>();
     }
     return {};
@@ -190,7 +204,8 @@ class BandFinder {
       }
       request.origins.push_back(step < last ? band_.first * node.types[0].shape.back() : 0);
     }
-    draft_.plan.banded.push_back({first, rows_of(steps_[last]->result()), reaches, std::max(band_bytes_, weight_bytes)});
+    draft_.plan.banded.push_back(
+        {first, rows_of(steps_[last]->result()), reaches, std::max(band_bytes_, weight_bytes)});
   }
 
   Draft& draft_;

@@ -35,13 +35,16 @@ void check_argument(const Parameter& parameter, const Tensor& argument) {
 /// stored in other shapes.
 bool may_grow_caches(const Trace& trace) {
   const Tensors& inputs = trace.function.inputs;
-  const auto is_special = [](const Tensor& input) { return is_complex(input.dtype()) || input.dtype() == DType::String || is_packed(input.dtype()); };
+  const auto is_special = [](const Tensor& input) {
+    return is_complex(input.dtype()) || input.dtype() == DType::String || is_packed(input.dtype());
+  };
   const auto reads_open_sizes = [](const ValueGuard& guard) {
     return std::ranges::any_of(topological_order(guard.function.outputs), [](const Node* node) {
       return node->as<Input>() != nullptr && !is_static(node->types[0].shape);
     });
   };
-  return std::ranges::none_of(inputs, is_special) && std::ranges::none_of(trace.value_guards, reads_open_sizes);
+  return std::ranges::none_of(inputs, is_special) &&
+         std::ranges::none_of(trace.value_guards, reads_open_sizes);
 }
 
 }  // namespace
@@ -131,7 +134,8 @@ std::shared_ptr<const Executable> CompiledFunction::add_variant(const Signature&
   };
   const Trace trace = trace_graph(signature, build, example);
   variants_.push_back({compiler_->pipeline.compile(trace.function, trace.guards,
-                                                   {.requirements = trace.requirements, .grows_caches = may_grow_caches(trace)}),
+                                                   {.requirements = trace.requirements,
+                                                    .grows_caches = may_grow_caches(trace)}),
                        trace.value_guards, map_each(trace.function.inputs, rank_of)});
   if (variants_.size() > variant_limit) variants_.pop_front();
   ++compiler_->compile_count;

@@ -36,14 +36,86 @@ int64_t capacity_for(int64_t length) { return length + std::max<int64_t>(length 
 Tensor first_part(const Array& storage, const Sizes& sizes) {
   if (room_in(storage) == nullptr || storage.sizes == sizes) return constant(storage);
   const Shape shape = to_shape(sizes);
-  return Node::make(Reindex{identity_indices(shape)}, {constant(storage)}, {{storage.dtype, shape}})[0];
+  return Node::make(Reindex{identity_indices(shape)}, {constant(storage)},
+                    {{storage.dtype, shape}})[0];
 }
 
-/// An argument's sizes, with the memory of its storage if it has one.
-Array stand_in(const Tensor& argument, const std::optional<Tensor>& storage) {
-  if (!storage) return array_of(argument);
-  return {argument.dtype(), evaluate(shape_of(argument), {}), array_of(*storage).memory};
-}
+/// One call, some of whose arguments may be caches with room.
+class CachedCall {
+ public:
+  explicit CachedCall(const Tensors& arguments)
+      : arguments_(arguments), storages_(map_each(arguments, storage_of_cache)) {}
+
+  const Plan& plan() const { return variant.executable->plan(); }
+  bool has_storage() const {
+    return std::ranges::any_of(storages_, [](const auto& storage) { return storage.has_value(); });
+  }
+
+  void prepare(CompiledFunction& function) {
+    do {
+      find_inputs();
+      variant = function.prepare_call(inputs);
+    } while (drop_unexpected_storage());
+  }
+
+  /// Gives the outputs, of which the caches have memory: that of their past, where it can grow.
+  std::vector<Array> make_room() {
+    std::vector<Array> outputs(plan().outputs.size());
+    std::map<int, int64_t> capacities;
+    for (const Cache& cache : plan().caches) {
+      const Sizes sizes = present_sizes(plan(), cache, variant.symbols);
+      const int64_t length = sizes[cache.axis];
+      Array& past = inputs[cache.input];
+      int64_t used = past.sizes[cache.axis];
+      const std::optional<Tensor>& storage = storages_[cache.input];
+      if (storage) past = array_of(*storage);
+      const int64_t room = storage ? past.sizes[cache.axis] : -1;
+      const int64_t capacity =
+          capacities.emplace(cache.capacity_symbol, room >= length ? room : capacity_for(length))
+              .first->second;
+      const bool grows =
+          room == capacity && room_in(past)->used->compare_exchange_strong(used, length);
+      outputs[cache.output] =
+          grows ? past : allocate_with_room(past.dtype, sizes, cache.axis, capacity);
+    }
+    return outputs;
+  }
+
+  std::vector<Array> inputs;
+  CompiledFunction::Call variant;
+
+ private:
+  /// A cache stands with its own sizes and the memory of its storage, which chooses the variant.
+  void find_inputs() {
+    Tensors plain;
+    for (int n = 0; n < count(arguments_); ++n) {
+      if (!storages_[n]) plain.push_back(arguments_[n]);
+    }
+    eval(plain);
+    inputs = map_each(sequence(0, count(arguments_)), [&](int n) {
+      const std::optional<Tensor>& storage = storages_[n];
+      if (!storage) return array_of(arguments_[n]);
+      return Array{storage->dtype(), evaluate(shape_of(arguments_[n]), {}),
+                   array_of(*storage).memory};
+    });
+  }
+
+  /// A plan reads an input as if it had no gaps, unless it keeps that input as such a cache.
+  bool drop_unexpected_storage() {
+    bool has_dropped = false;
+    for (int n = 0; n < count(arguments_); ++n) {
+      if (!storages_[n]) continue;
+      const auto cache = std::ranges::find(plan().caches, n, &Cache::input);
+      if (cache != plan().caches.end() && cache->axis == room_in(inputs[n])->axis) continue;
+      storages_[n].reset();
+      has_dropped = true;
+    }
+    return has_dropped;
+  }
+
+  const Tensors& arguments_;
+  std::vector<std::optional<Tensor>> storages_;
+};
 
 }  // namespace
 
@@ -56,13 +128,15 @@ std::optional<Tensor> storage_of_cache(const Tensor& tensor) {
   if (room == nullptr || rank_of(tensor) != rank_of(storage)) return std::nullopt;
   Shape shape = shape_of(storage);
   shape[room->axis] = shape_of(tensor)[room->axis];
-  const bool is_first_part = view == nullptr || (shape == shape_of(tensor) && view->indices == identity_indices(shape));
+  const bool is_first_part =
+      view == nullptr || (shape == shape_of(tensor) && view->indices == identity_indices(shape));
   return is_first_part ? std::optional(storage) : std::nullopt;
 }
 
 bool GrowingCaches::was_an_output(const Array& array) {
   const std::scoped_lock lock(mutex_);
-  return std::ranges::any_of(outputs_, [&](const auto& output) { return output.lock().get() == array.data(); });
+  return std::ranges::any_of(
+      outputs_, [&](const auto& output) { return output.lock().get() == array.data(); });
 }
 
 void GrowingCaches::note_output(const Array& array) {
@@ -74,53 +148,19 @@ void GrowingCaches::note_output(const Array& array) {
 }
 
 Tensors GrowingCaches::call(CompiledFunction& function, const Tensors& arguments) {
-  auto storages = map_each(arguments, storage_of_cache);
-  std::vector<Array> inputs;
-  const auto prepare = [&] {
-    Tensors plain;
-    for (int n = 0; n < count(arguments); ++n) {
-      if (!storages[n]) plain.push_back(arguments[n]);
-    }
-    eval(plain);
-    inputs = map_each(sequence(0, count(arguments)), [&](int n) { return stand_in(arguments[n], storages[n]); });
-    return function.prepare_call(inputs);
-  };
-  // A plan reads an input as if it had no gaps, unless it keeps that input as such a cache.
-  const auto drop_unexpected = [&](const Plan& plan) {
-    bool has_dropped = false;
-    for (int n = 0; n < count(arguments); ++n) {
-      if (!storages[n]) continue;
-      const auto cache = std::ranges::find(plan.caches, n, &Cache::input);
-      if (cache != plan.caches.end() && cache->axis == room_in(inputs[n])->axis) continue;
-      storages[n].reset();
-      has_dropped = true;
-    }
-    return has_dropped;
-  };
-  CompiledFunction::Call call = prepare();
-  while (drop_unexpected(call.executable->plan())) call = prepare();
-  const Plan& plan = call.executable->plan();
-
-  std::vector<Array> outputs(plan.outputs.size());
-  const auto is_stored = [](const auto& storage) { return storage.has_value(); };
-  const bool is_fed_back = !plan.caches.empty() && (std::ranges::any_of(storages, is_stored) || was_an_output(inputs[plan.caches[0].input]));
-  std::map<int, int64_t> capacities;
-  for (const Cache& cache : is_fed_back ? plan.caches : std::vector<Cache>()) {
-    Array& past = inputs[cache.input];
-    const Sizes sizes = present_sizes(plan, cache, call.symbols);
-    const int64_t length = sizes[cache.axis];
-    int64_t used = past.sizes[cache.axis];
-    if (storages[cache.input]) past = array_of(*storages[cache.input]);
-    const int64_t room = storages[cache.input] ? past.sizes[cache.axis] : -1;
-    const int64_t capacity = capacities.emplace(cache.capacity_symbol, room >= length ? room : capacity_for(length)).first->second;
-    const bool grows = room == capacity && room_in(past)->used->compare_exchange_strong(used, length);
-    outputs[cache.output] = grows ? past : allocate_with_room(past.dtype, sizes, cache.axis, capacity);
-  }
-  outputs = call.executable->run(inputs, call.symbols, {function.threads()}, std::move(outputs));
+  CachedCall call(arguments);
+  call.prepare(function);
+  const Plan& plan = call.plan();
+  const bool is_fed_back = !plan.caches.empty() &&
+                           (call.has_storage() || was_an_output(call.inputs[plan.caches[0].input]));
+  std::vector<Array> outputs = is_fed_back ? call.make_room() : std::vector<Array>();
+  outputs = call.variant.executable->run(call.inputs, call.variant.symbols, {function.threads()},
+                                         std::move(outputs));
   if (!plan.caches.empty() && !is_fed_back) note_output(outputs[plan.caches[0].output]);
   Tensors results = map_each(outputs, [](const Array& array) { return constant(array); });
   for (const Cache& cache : plan.caches) {
-    results[cache.output] = first_part(outputs[cache.output], present_sizes(plan, cache, call.symbols));
+    results[cache.output] =
+        first_part(outputs[cache.output], present_sizes(plan, cache, call.variant.symbols));
   }
   return results;
 }

@@ -14,7 +14,8 @@ std::string request_text(const kernel::Request& request) {
   const auto strides = map_each(request.strides, [](const Shape& list) { return join(list); });
   const kernel::Band band = request.band.value_or(kernel::Band());
   return text("{} {}; {}\n{}\n{} {}; {}\n{}", request.group.schedule, join(request.group.row_axes),
-              join(request.group.unrolling), join(strides, "; "), band.first, band.rows, join(request.origins), print(request.group.body, /*with_origins=*/false));
+              join(request.group.unrolling), join(strides, "; "), band.first, band.rows,
+              join(request.origins), print(request.group.body, /*with_origins=*/false));
 }
 
 class KernelCompiler {

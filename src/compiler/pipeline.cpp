@@ -64,7 +64,8 @@ class Compilation {
       graph = stage("laid-out", simplify(backend_.lay_out(graph)));
       graph = stage("prepared", preparer_.prepare(graph, compile_prepare_plan, threads_));
     }
-    return stage("fused", fuse(graph, options_.grows_caches ? find_caches(graph) : std::vector<int>()));
+    return stage("fused",
+                 fuse(graph, options_.grows_caches ? find_caches(graph) : std::vector<int>()));
   }
 
   Function stage(std::string_view name, Function function) {
@@ -76,7 +77,8 @@ class Compilation {
   /// Down to primitives, but for what the backend claims.
   Function lower(const Function& function, bool keeps_convolutions = false) const {
     return simplify(decompose(function, [&](const Composite& whole) {
-      const bool is_convolution = whole.name == ops::convolution_name || whole.name == ops::convolution_weight_name;
+      const bool is_convolution =
+          whole.name == ops::convolution_name || whole.name == ops::convolution_weight_name;
       return backend_.claims(whole) || (keeps_convolutions && is_convolution);
     }));
   }

@@ -56,10 +56,12 @@ Function with_constants_inside(const Node& node, const Function& body) {
 int symbols_in(const Function& function) {
   int found = 0;
   for (const Node* node : topological_order(joined(function.inputs, function.outputs))) {
-    for_each_expression(*node, [&](const Expr& value) { found = std::max(found, symbols_needed(value)); });
+    for_each_expression(*node,
+                        [&](const Expr& value) { found = std::max(found, symbols_needed(value)); });
     if (const auto* bind = node->as<Bind>()) found = std::max(found, bind->symbol + 1);
     if (const auto* group = node->as<Group>()) found = std::max(found, symbols_in(group->body));
-    for (const Function* nested : nested_functions(*node)) found = std::max(found, symbols_in(*nested));
+    for (const Function* nested : nested_functions(*node))
+      found = std::max(found, symbols_in(*nested));
   }
   return found;
 }
@@ -68,7 +70,9 @@ class Planner {
  public:
   Planner(const Function& fused, const std::vector<Update>& updates,
           const std::vector<Guard>& requirements, int64_t band_bytes)
-      : first_free_symbol_(symbols_in(fused)), layouts_(fused, first_free_symbol_), requirements_(requirements) {
+      : first_free_symbol_(symbols_in(fused)),
+        layouts_(fused, first_free_symbol_),
+        requirements_(requirements) {
     const Nodes order = order_steps(fused, updates);
     draft_.plan.updates_in_place = updates_in_place(fused, order, updates);
     draft_.plan.thread_symbol = first_free_symbol_ + layouts_.symbols_added();
@@ -121,7 +125,8 @@ class Planner {
     if (!is_cache(node)) return;
     const PlanBuffer& past = draft_.plan.buffers[step.reads[0]];
     draft_.plan.caches.push_back({past.position, draft_.plan.buffers[step.writes[0]].position, axis,
-                                  past.type.shape[axis], layouts_.capacity(node.result()).atom()->id});
+                                  past.type.shape[axis],
+                                  layouts_.capacity(node.result()).atom()->id});
   }
 
   /// Or finds the one that the tensor has.
@@ -151,7 +156,8 @@ class Planner {
     const Group& group = *node.as<Group>();
     const Nodes inside = topological_order(group.body.outputs);
     Step& step = add_step(node, inside, group.reasons);
-    kernel::Request request{group, {}, {}, maximum(Expr::symbol(draft_.plan.thread_symbol, "threads"), 1)};
+    kernel::Request request{
+        group, {}, {}, maximum(Expr::symbol(draft_.plan.thread_symbol, "threads"), 1)};
     for (const Tensor& stored : joined(node.inputs, node.results())) {
       request.strides.push_back(layouts_.strides(stored));
     }

@@ -34,8 +34,10 @@ std::string describe_step(const Plan& plan, int position) {
     lines += text("      reads   {}\n", join(map_each(step.reads, name)));
   }
   for (const BandedSteps& banded : plan.banded) {
-    if (position <= banded.first_step || position > banded.first_step + count(banded.reaches)) continue;
-    lines += text("      follows step {} in bands of about {}\n", position, describe_bytes(static_cast<double>(banded.band_bytes)));
+    if (position <= banded.first_step || position > banded.first_step + count(banded.reaches))
+      continue;
+    lines += text("      follows step {} in bands of about {}\n", position,
+                  describe_bytes(static_cast<double>(banded.band_bytes)));
   }
   for (const int buffer : step.writes) {
     lines += text("      stores  {} {}, because {}\n", buffer_name(plan, buffer),
@@ -116,7 +118,8 @@ class Timeline {
 };
 
 /// The edges of the fused graph. A value between banded steps is written anew for each band.
-void link_readers(const Plan& plan, const Placement& placement, std::vector<KernelProfile>& profiles) {
+void link_readers(const Plan& plan, const Placement& placement,
+                  std::vector<KernelProfile>& profiles) {
   std::vector<std::vector<KernelProfile::Value*>> written(plan.buffers.size());
   for (int launch = 0; launch < count(profiles); ++launch) {
     const Step& step = plan.steps[placement.launches[launch].step];
@@ -136,9 +139,11 @@ std::vector<KernelProfile> profiles_of(const Plan& plan, const Sizes& symbols, i
   const Placement placement = place(plan, symbols, threads);
   const auto name = [&](int buffer) { return buffer_name(plan, buffer); };
   const auto value = [&](int buffer) {
-    return KernelProfile::Value{name(buffer), to_string(plan.buffers[buffer].type),
+    return KernelProfile::Value{name(buffer),
+                                to_string(plan.buffers[buffer].type),
                                 plan.buffers[buffer].reason,
-                                static_cast<double>(placement.bytes[buffer]), {}};
+                                static_cast<double>(placement.bytes[buffer]),
+                                {}};
   };
   std::vector<KernelProfile> profiles;
   profiles.reserve(placement.launches.size());
@@ -188,7 +193,9 @@ std::vector<KernelProfile> profile_steps(const Executable& executable,
                                          int threads) {
   Sizes all_symbols = symbols;
   const Plan& plan = executable.plan();
-  Timeline timeline(binds_symbols(plan) ? count(plan.steps) : count(place(plan, symbols, threads).launches), threads);
+  Timeline timeline(
+      binds_symbols(plan) ? count(plan.steps) : count(place(plan, symbols, threads).launches),
+      threads);
   const auto after_step = [&](int /*step*/, const Sizes& bound) {
     timeline.finish_step();
     all_symbols = bound;

@@ -10,7 +10,8 @@ namespace plait {
 constexpr std::string_view mix_name = "mix";
 
 /// Multiplies each line along `axis` by a small constant matrix. It is a composite that fuses: a
-/// kernel computes all elements of a line together, spelled out and without the zeros of the matrix.
+/// kernel computes all elements of a line together, spelled out and without the zeros of the
+/// matrix.
 struct Mix {
   static std::optional<Mix> of(const Node& node);
 

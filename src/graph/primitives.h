@@ -60,7 +60,8 @@ const Array& array_of(const Tensor& tensor);
 
 /// A Reindex that never falls back on its second input.
 const Reindex* as_view(const Tensor& tensor);
-/// A Reindex that pads with whole lines along its last axis, so that a vector lies within or without.
+/// A Reindex that pads with whole lines along its last axis, so that a vector lies within or
+/// without.
 bool pads_whole_lines(const Tensor& tensor);
 /// Whether `tensor` is a view that keeps all elements in their row-major order.
 bool is_reshape(const Tensor& tensor);

@@ -62,13 +62,16 @@ struct LinearForm {
   void add(Value value, int64_t factor) {
     const Instruction& instruction = value.builder->instruction(value);
     const auto operand = [&](int n) { return Value{value.builder, instruction.operands[n]}; };
-    const auto times = [&](Value number) { return fold_numbers(Opcode::Multiply, factor, number.constant().value()).value(); };
+    const auto times = [&](Value number) {
+      return fold_numbers(Opcode::Multiply, factor, number.constant().value()).value();
+    };
     if (value.constant()) {
       constant = fold_numbers(Opcode::Add, constant, times(value)).value();
     } else if (instruction.opcode == Opcode::Add || instruction.opcode == Opcode::Subtract) {
       add(operand(0), factor);
       add(operand(1), instruction.opcode == Opcode::Add ? factor : -factor);
-    } else if (instruction.opcode == Opcode::Multiply && (operand(0).constant() || operand(1).constant())) {
+    } else if (instruction.opcode == Opcode::Multiply &&
+               (operand(0).constant() || operand(1).constant())) {
       const int number = operand(0).constant() ? 0 : 1;
       add(operand(1 - number), times(operand(number)));
     } else {
@@ -145,7 +148,8 @@ Address Builder::split_by_depth(const Address& address, DType dtype) {
     part = part + Value{this, id} * factor;
   }
   Value pointer = address.pointer;
-  for (const auto& [level, part] : parts) pointer = pure(Opcode::Displace, {dtype}, {pointer, part});
+  for (const auto& [level, part] : parts)
+    pointer = pure(Opcode::Displace, {dtype}, {pointer, part});
   return {pointer, integer(form.constant), address.stride};
 }
 
@@ -248,7 +252,8 @@ Value multiply_add(Value left, Value right, Value addend) {
 }
 
 Value dot_product(Value left, Value right, Value sums) {
-  const Value repeated = bitcast(broadcast(bitcast(left, sums.dtype()), sums.lanes()), left.dtype());
+  const Value repeated =
+      bitcast(broadcast(bitcast(left, sums.dtype()), sums.lanes()), left.dtype());
   return sums.builder->pure(Opcode::DotProduct, sums.type(), {sums, repeated, right});
 }
 
@@ -267,7 +272,8 @@ Value convert(Value value, DType dtype) {
   if (value.dtype() == dtype) return value;
   // A quantised value that is widened again need never be narrow.
   const Instruction& source = value.builder->instruction(value);
-  if (source.opcode == Opcode::Convert && source.immediate != 0 && bit_width(dtype) > bit_width(value.dtype())) {
+  if (source.opcode == Opcode::Convert && source.immediate != 0 &&
+      bit_width(dtype) > bit_width(value.dtype())) {
     const Value wide{value.builder, source.operands[0]};
     if (is_integer(wide.dtype())) return convert(wide, dtype);
   }

@@ -22,11 +22,13 @@ Value to_short_integer(Value real, DType dtype) {
   const Value high = like(real, Scalar::highest(dtype).real());
   if (is_signed_integer(dtype)) real = select(is_nan(real), like(real, 0), real);
   const Value raised = select(real > low, real, low);
-  return convert_in_range(convert_in_range(select(raised < high, raised, high), DType::Int32), dtype);
+  return convert_in_range(convert_in_range(select(raised < high, raised, high), DType::Int32),
+                          dtype);
 }
 
 Value cast(Value value, DType dtype) {
-  if (is_float(value.dtype()) && is_integer(dtype) && bit_width(dtype) <= 16) return to_short_integer(value, dtype);
+  if (is_float(value.dtype()) && is_integer(dtype) && bit_width(dtype) <= 16)
+    return to_short_integer(value, dtype);
   if (dtype == DType::Bool) return value.dtype() == dtype ? value : !equal(value, 0);
   if (!is_half(dtype)) return convert(value, dtype);
   const bool fits_float = value.dtype() == DType::Float32 || bit_width(value.dtype()) <= 16;

@@ -123,8 +123,7 @@ Expr Evaluator::offset_in(int buffer, const Indices& indices) const {
 
 void Evaluator::store(int position, const Indices& indices, Value value) {
   const int buffer = count(input_positions_) + position;
-  space_.store(builder_.pure(Opcode::Buffer, {}, {}, buffer),
-               offset_in(buffer, indices),
+  space_.store(builder_.pure(Opcode::Buffer, {}, {}, buffer), offset_in(buffer, indices),
                to_memory(value, request_.group.body.outputs[position].dtype()));
 }
 
@@ -139,8 +138,7 @@ void Evaluator::prefetch_results(const Indices& indices) {
   for (int position = 0; position < count(results); ++position) {
     const Indices at = reshape_indices(indices, shape_of(results[0]), shape_of(results[position]));
     const int buffer = count(input_positions_) + position;
-    places.emplace(buffer,
-                   offset_in(buffer, at) * byte_width(results[position].dtype()));
+    places.emplace(buffer, offset_in(buffer, at) * byte_width(results[position].dtype()));
     for (const auto& [input, offset] : reads(results[position], at)) {
       // What is smaller is read again and again, and so is in the cache.
       if (element_count(shape_of(input)) != element_count(shape_of(results[0]))) continue;
@@ -268,8 +266,8 @@ Value Evaluator::reduce_short(const Node& node, const Indices& indices) {
   const MapOp op = node.as<Reduce>()->op;
   const Tensor& source = node.inputs[0];
   const DType dtype = arithmetic_type(source.dtype());
-  const bool sums_products =
-      op == MapOp::Add && is_map(source, MapOp::Multiply) && source.dtype() == dtype && is_float(dtype);
+  const bool sums_products = op == MapOp::Add && is_map(source, MapOp::Multiply) &&
+                             source.dtype() == dtype && is_float(dtype);
   Value total = builder_.constant(identity_of(op, dtype));
   for (const Indices& at : terms_of(node, indices)) {
     if (sums_products) {

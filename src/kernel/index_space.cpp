@@ -202,8 +202,8 @@ bool IndexSpace::is_contiguous(const Expr& offset, const Expr& variable, int lan
   if (stride_of(offset, variable.atom()->id) == 1) return true;
   const Expr whole = this->variable(ceil_divide(variable.atom()->left, lanes));
   const Expr lane = this->variable(lanes);
-  return lanes > 1 &&
-         stride_of(replace_index(offset, variable.atom()->id, whole * lanes + lane), lane.atom()->id) == 1;
+  return lanes > 1 && stride_of(replace_index(offset, variable.atom()->id, whole * lanes + lane),
+                                lane.atom()->id) == 1;
 }
 
 Address IndexSpace::address(Value pointer, const Expr& offset) {

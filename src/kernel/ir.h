@@ -55,7 +55,8 @@ enum class Opcode : uint8_t {
   Less,
   LessEqual,
   Select,
-  /// Keeps the value. From float to integer it saturates, unless `immediate` says that the value fits.
+  /// Keeps the value. From float to integer it saturates, unless `immediate` says that the value
+  /// fits.
   Convert,
   Bitcast,
   /// The C library's function `name`, or a registered one, on each lane.

@@ -72,7 +72,8 @@ Tensor compute_output(const Tensor& x, const Tensor& weight, const Geometry& geo
   const Tensor patches = reindex(padded_channels_last(x, window, counts), shape,
                                  joined(joined({at[0]}, position), {channel}));
 
-  const Tensor filters = reshape(moveaxis(weight, 1, -1), {groups, per_group(weight, 0, groups), shape.back()});
+  const Tensor filters =
+      reshape(moveaxis(weight, 1, -1), {groups, per_group(weight, 0, groups), shape.back()});
   const Tensor matrices = stored_copy(swapaxes(filters, 1, 2));
   const Tensor product = contract(patches, expand_dims(matrices, axis_range(0, count(shape) - 3)));
   return channels_first(reshape(product, joined(samples, {output[1]})));
@@ -128,7 +129,8 @@ struct Phases {
   Slide reversed;
 };
 
-/// [groups * phases * channels, outputs / groups, taps...]: the reversed taps that each phase meets.
+/// [groups * phases * channels, outputs / groups, taps...]: the reversed taps that each phase
+/// meets.
 Tensor phase_weights(const Tensor& weight, const Geometry& geometry,
                      const std::vector<Phases>& phases) {
   const Expr outputs = per_group(weight, 0, geometry.groups);
@@ -183,7 +185,8 @@ Tensor solve_for(Role wanted, Tensors tensors, const Geometry& geometry) {
   const auto is_empty = [](const Tensor& tensor) { return contains(shape_of(tensor), 0); };
   if (std::ranges::any_of(tensors, is_empty)) return tensors[wanted];
 
-  constexpr std::array<std::string_view, 3> names{"convolution_input", convolution_weight_name, convolution_name};
+  constexpr std::array<std::string_view, 3> names{"convolution_input", convolution_weight_name,
+                                                  convolution_name};
   constexpr std::array computations{compute_input, compute_weight, compute_output};
   const auto definition = [&](Tensors given) -> Tensors {
     const Shape shape = shape_of(given[wanted]);
@@ -200,8 +203,9 @@ Tensor solve_for(Role wanted, Tensors tensors, const Geometry& geometry) {
     }
     return cotangents;
   };
-  return composite(std::string(names[wanted]), joined({geometry.groups}, to_attributes(geometry.window)),
-                   tensors, definition, {}, derivative)[0];
+  return composite(std::string(names[wanted]),
+                   joined({geometry.groups}, to_attributes(geometry.window)), tensors, definition,
+                   {}, derivative)[0];
 }
 
 /// The channels of the result, once the operands are known to fit.
@@ -276,7 +280,8 @@ Tensor ops::padded_channels_last(const Tensor& x, const Window& window, const Sh
   };
   // Few channels are stored with their padding, so that neighbouring taps make one run of memory.
   const Tensor whole = padded(moved);
-  const bool is_stored = as<Reindex>(whole) != nullptr && as_view(whole) == nullptr && !pads_whole_lines(whole);
+  const bool is_stored =
+      as<Reindex>(whole) != nullptr && as_view(whole) == nullptr && !pads_whole_lines(whole);
   return is_stored ? whole : padded(stored_copy(moved));
 }
 

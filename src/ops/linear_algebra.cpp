@@ -107,7 +107,8 @@ Tensor ops::pack_panels(const Tensor& matrix, int width, int group) {
     const int axis = rank_of(matrix) - 2;
     const Expr& columns = shape_of(matrix).back();
     const Expr rows = floor_divide(shape_of(matrix)[axis], group);
-    const Shape shape = joined(batch_of(matrix), {ceil_divide(columns, width), rows, width * group});
+    const Shape shape =
+        joined(batch_of(matrix), {ceil_divide(columns, width), rows, width * group});
     const Indices at = identity_indices(shape);
     const Expr row = at[axis + 1] * group + modulo(at[axis + 2], group);
     const Expr column = at[axis] * width + floor_divide(at[axis + 2], group);

@@ -10,8 +10,8 @@ namespace plait::ops {
 constexpr std::string_view pack_panels_name = "pack_panels";
 
 /// Turns [batch..., k, n] into [batch..., n / width, k, width], with zeros after the last column,
-/// so that a contraction reads its right operand in one stream. With a `group`, which divides k, that
-/// many rows become one, in which the elements of each column are adjacent.
+/// so that a contraction reads its right operand in one stream. With a `group`, which divides k,
+/// that many rows become one, in which the elements of each column are adjacent.
 Tensor pack_panels(const Tensor& matrix, int width, int group = 1);
 /// Undoes such a composite, given a tensor that equals its result.
 Tensor unpack_panels(const Node& packing, const Tensor& panels);

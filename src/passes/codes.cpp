@@ -33,8 +33,10 @@ struct CodeFinder {
     std::optional<Codes> inner = find(node.inputs[0], depth + 1);
     if (!inner) return std::nullopt;
     if (node.as<Reindex>() != nullptr) return viewed(node, *inner);
-    if (is_map(tensor, MapOp::Copy)) return Codes{stored_copy(inner->codes), inner->zero, inner->scale};
-    if (Node::is_set(inner->scale) || (!is_scaling && Node::is_set(inner->zero))) return std::nullopt;
+    if (is_map(tensor, MapOp::Copy))
+      return Codes{stored_copy(inner->codes), inner->zero, inner->scale};
+    if (Node::is_set(inner->scale) || (!is_scaling && Node::is_set(inner->zero)))
+      return std::nullopt;
     (is_scaling ? inner->scale : inner->zero) = node.inputs[1];
     return inner;
   }
@@ -89,7 +91,8 @@ Tensor narrowest_form(const Tensor& tensor) {
   const Reindex* view = as_view(tensor);
   const Tensor& source = view != nullptr ? input_of(tensor) : tensor;
   if (!widens(source)) return tensor;
-  return view != nullptr ? reindex(input_of(source), shape_of(tensor), view->indices) : input_of(source);
+  return view != nullptr ? reindex(input_of(source), shape_of(tensor), view->indices)
+                         : input_of(source);
 }
 
 int64_t sharing_along(const Tensor& parameter, int axis, int64_t length) {
@@ -101,7 +104,8 @@ int64_t sharing_along(const Tensor& parameter, int axis, int64_t length) {
   for (const int64_t block : divisors_of(offset, axis)) {
     const Expr number = Expr::index(maximum_rank, ceil_divide(length, block));
     const Expr within = Expr::index(maximum_rank + 1, block);
-    if (!uses_index(replace_index(offset, axis, number * block + within), maximum_rank + 1)) return block;
+    if (!uses_index(replace_index(offset, axis, number * block + within), maximum_rank + 1))
+      return block;
   }
   return 1;
 }

@@ -59,9 +59,10 @@ Tensors extract_group(const KernelOutline& kernel, const TensorMap<Tensor>& stor
     inside.set(node->results(), node->with_inputs(inside(node->inputs)));
   }
   body.outputs = inside(kernel.results);
-  return Node::make(Group{kernel.schedule, std::move(body),
-                          kernel.row_axes.value_or(std::vector<int>()), kernel.reasons, kernel.unrolling},
-                    std::move(arguments), map_each(kernel.results, type_of));
+  return Node::make(
+      Group{kernel.schedule, std::move(body), kernel.row_axes.value_or(std::vector<int>()),
+            kernel.reasons, kernel.unrolling},
+      std::move(arguments), map_each(kernel.results, type_of));
 }
 
 /// Makes Joins, whose pieces must each have memory of their own to give up.
@@ -78,21 +79,24 @@ class Joiner {
       if (is_past || can_move(piece, stored)) {
         arguments.push_back(is_past ? piece : stored.at(piece));
       } else {
-        const KernelOutline copy{Schedule::Rows, {copy_of(piece)}, {"it is written into a concatenation"}, {}};
+        const KernelOutline copy{
+            Schedule::Rows, {copy_of(piece)}, {"it is written into a concatenation"}, {}};
         arguments.push_back(extract_group(copy, stored)[0]);
       }
     }
-    const Function body = trace(map_each(arguments, type_of),
-                                [&](const Tensors& pieces) { return Node::of(whole).with_inputs(pieces); });
-    return Node::make(Group{Schedule::Join, body, {}, outline.reasons}, arguments, {type_of(whole)})[0];
+    const Function body = trace(map_each(arguments, type_of), [&](const Tensors& pieces) {
+      return Node::of(whole).with_inputs(pieces);
+    });
+    return Node::make(Group{Schedule::Join, body, {}, outline.reasons}, arguments,
+                      {type_of(whole)})[0];
   }
 
  private:
   bool can_move(const Tensor& piece, const TensorMap<Tensor>& stored) {
     const auto needs_row_major = [](const Node* node) { return reads_memory_only(*node); };
-    return stored.contains(piece) && !uses_.is_output(piece) && !needs_row_major(&Node::of(piece)) &&
-           as<Scatter>(piece) == nullptr && std::ranges::none_of(uses_.users(piece), needs_row_major) &&
-           moved_.insert(piece).second;
+    return stored.contains(piece) && !uses_.is_output(piece) &&
+           !needs_row_major(&Node::of(piece)) && as<Scatter>(piece) == nullptr &&
+           std::ranges::none_of(uses_.users(piece), needs_row_major) && moved_.insert(piece).second;
   }
 
   const Uses uses_;

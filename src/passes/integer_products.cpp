@@ -60,7 +60,8 @@ struct IntegerOperand {
     const auto recode = [&](const Tensor& codes) { return recoded(codes, dtype); };
     IntegerOperand operand{find_codes(tensor, recode).value().codes};
     const int shift = shift_between(found->codes.dtype(), dtype);
-    if (!is_everywhere(zero, -shift)) operand.zero = cast(narrow(zero, axis, 0, 1), DType::Int32) + shift;
+    if (!is_everywhere(zero, -shift))
+      operand.zero = cast(narrow(zero, axis, 0, 1), DType::Int32) + shift;
     if (Node::is_set(found->scale)) operand.scale = narrow(found->scale, axis, 0, 1);
     return operand;
   }
@@ -78,8 +79,9 @@ Tensor multiply_integers(const Node& node, const IntegerOperand& left, const Int
   const int rank = count(shape);
   const int width = layout.panel_width(DType::Int32, shape.back());
   const int group = 4 / byte_width(left.codes.dtype());
-  Tensor sums = Node::make(Contract{DType::Int32, width, group},
-                           {left.codes, pack_panels(right.codes, width, group)}, {{DType::Int32, shape}})[0];
+  Tensor sums =
+      Node::make(Contract{DType::Int32, width, group},
+                 {left.codes, pack_panels(right.codes, width, group)}, {{DType::Int32, shape}})[0];
   if (left.zero) {
     const Tensor weights = cast(right.codes, DType::Int32);
     sums = sums - *left.zero * sum_along(right.zero ? weights - *right.zero : weights, rank - 2);
@@ -94,19 +96,23 @@ Tensor multiply_integers(const Node& node, const IntegerOperand& left, const Int
 
 Function use_integer_products(const Function& function, const ProductLayout& layout) {
   const TensorSet fixed = independent_of_inputs(function);
-  return rewrite(function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
-    if (!has_fixed_right_operand(node, fixed)) return std::nullopt;
-    const DType dtype = node.types[0].dtype;
-    const int64_t depth = shape_of(node.inputs[0]).back().offset();
-    const bool is_exact = dtype == DType::Int32 || (dtype == DType::Float32 && depth <= exact_depth_limit);
-    if (!is_exact || depth == 0 || depth * byte_width(layout.dot_product_type) % 4 != 0) return std::nullopt;
-    const int rank = count(node.types[0].shape);
-    const auto right = IntegerOperand::of(renamed(node.inputs[1]), rank - 2, DType::Int8);
-    if (!right) return std::nullopt;
-    const auto left = IntegerOperand::of(renamed(node.inputs[0]), rank - 1, layout.dot_product_type);
-    if (!left) return std::nullopt;
-    return Tensors{multiply_integers(node, *left, *right, layout)};
-  });
+  return rewrite(
+      function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+        if (!has_fixed_right_operand(node, fixed)) return std::nullopt;
+        const DType dtype = node.types[0].dtype;
+        const int64_t depth = shape_of(node.inputs[0]).back().offset();
+        const bool is_exact =
+            dtype == DType::Int32 || (dtype == DType::Float32 && depth <= exact_depth_limit);
+        if (!is_exact || depth == 0 || depth * byte_width(layout.dot_product_type) % 4 != 0)
+          return std::nullopt;
+        const int rank = count(node.types[0].shape);
+        const auto right = IntegerOperand::of(renamed(node.inputs[1]), rank - 2, DType::Int8);
+        if (!right) return std::nullopt;
+        const auto left =
+            IntegerOperand::of(renamed(node.inputs[0]), rank - 1, layout.dot_product_type);
+        if (!left) return std::nullopt;
+        return Tensors{multiply_integers(node, *left, *right, layout)};
+      });
 }
 
 }  // namespace plait

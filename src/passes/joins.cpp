@@ -19,15 +19,18 @@ bool is_worth_joining(const Node& node) {
   const auto is_computed = [](const Tensor& piece) {
     return !Node::of(piece).inputs.empty() && as<Reindex>(piece) == nullptr;
   };
-  return std::ranges::all_of(node.inputs, is_large) && std::ranges::any_of(node.inputs, is_computed);
+  return std::ranges::all_of(node.inputs, is_large) &&
+         std::ranges::any_of(node.inputs, is_computed);
 }
 
 std::vector<int> find_caches(const Function& function) {
   const Nodes order = topological_order(function.outputs);
-  if (std::ranges::any_of(order, [](const Node* node) { return node->as<Bind>() != nullptr; })) return {};
+  if (std::ranges::any_of(order, [](const Node* node) { return node->as<Bind>() != nullptr; }))
+    return {};
   const Uses uses(function);
   const auto may_have_gaps = [&](const Tensor& tensor) {
-    return std::ranges::none_of(uses.users(tensor), [](const Node* user) { return reads_memory_only(*user); });
+    return std::ranges::none_of(uses.users(tensor),
+                                [](const Node* user) { return reads_memory_only(*user); });
   };
   std::vector<int> caches;
   TensorSet seen;

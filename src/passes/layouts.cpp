@@ -100,9 +100,11 @@ Layouts::Layouts(const Function& fused, int first_symbol) {
       for (const Tensor& piece : node->inputs) wholes_.emplace(piece, node->result());
     }
     if (is_cache(*node)) {
-      const Expr fresh = Expr::symbol(first_symbol + symbols_added(), text("capacity_{}", symbols_added()));
+      const Expr fresh =
+          Expr::symbol(first_symbol + symbols_added(), text("capacity_{}", symbols_added()));
       const Expr& length = node->types[0].shape[join_axis(*node)];
-      capacities_.emplace(node->result(), capacities_by_length_.emplace(length, fresh).first->second);
+      capacities_.emplace(node->result(),
+                          capacities_by_length_.emplace(length, fresh).first->second);
     }
     for (const Tensor& result : node->results()) {
       if (uses.is_output(result)) continue;

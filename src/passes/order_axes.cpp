@@ -52,8 +52,9 @@ TensorSet find_final_values(const Function& function, const Nodes& order) {
   TensorSet found;
   const auto is_final = [&](const Node* user) { return found.contains(user->result()); };
   for (auto node = order.rbegin(); node != order.rend(); ++node) {
-    const bool is_elementwise = ((*node)->as<Map>() != nullptr && !is_map((*node)->result(), MapOp::Copy)) ||
-                                (*node)->as<Reindex>() != nullptr || (*node)->as<Concat>() != nullptr;
+    const bool is_elementwise =
+        ((*node)->as<Map>() != nullptr && !is_map((*node)->result(), MapOp::Copy)) ||
+        (*node)->as<Reindex>() != nullptr || (*node)->as<Concat>() != nullptr;
     if (is_elementwise && std::ranges::all_of(uses.users((*node)->result()), is_final)) {
       found.insert((*node)->result());
     }
@@ -90,7 +91,8 @@ class AxisOrderer {
   }
 
   static bool is_last(const Node& node, int axis) {
-    const Shape& shape = node.as<Reduce>() != nullptr ? shape_of(node.inputs[0]) : node.types[0].shape;
+    const Shape& shape =
+        node.as<Reduce>() != nullptr ? shape_of(node.inputs[0]) : node.types[0].shape;
     return element_count(part(shape, axis + 1, count(shape))) == 1;
   }
 
@@ -131,7 +133,9 @@ class AxisOrderer {
     std::rotate(shape.begin() + axis, shape.begin() + axis + 1, shape.end());
     Indices old = identity_indices(shape);
     std::rotate(old.begin() + axis, old.end() - 1, old.end());
-    const auto moved = [&](int other) { return other == axis ? count(shape) - 1 : other - (other > axis ? 1 : 0); };
+    const auto moved = [&](int other) {
+      return other == axis ? count(shape) - 1 : other - (other > axis ? 1 : 0);
+    };
     if (const auto* padding = node.as<Reindex>()) {
       return reindex_or(operands[0], shape, substitute_indices(padding->indices, old),
                         substitute_indices(padding->conditions, old), operands[1]);

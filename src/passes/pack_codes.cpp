@@ -58,7 +58,8 @@ std::optional<Tensor> original_bytes(const Reading& codes, const Shape& shape, i
   const auto by_byte = [&](const Expr& index) { return replace_index(index, axis, step); };
   const Reading bytes = shifted.operand(0);
   const Indices indices = map_each(bytes.indices, by_byte);
-  const bool is_in_order = by_byte(substitute_indices(formula->value, position.indices)) == field * bits;
+  const bool is_in_order =
+      by_byte(substitute_indices(formula->value, position.indices)) == field * bits;
   if (!is_in_order || uses_index(indices, maximum_rank)) return std::nullopt;
   return reindex(bytes.tensor, shape, indices);
 }
@@ -82,7 +83,8 @@ Tensor parameter_panels(const Tensor& parameter, int64_t block, int width) {
   return reindex(rows, shape_of(panels), Indices(rank_of(rows)));
 }
 
-std::optional<Tensors> multiply_by_codes(const Node& node, const Tensor& left, Codes right, int width) {
+std::optional<Tensors> multiply_by_codes(const Node& node, const Tensor& left, Codes right,
+                                         int width) {
   const DType accumulator = node.as<Contract>()->accumulator;
   const Shape& shape = shape_of(right.codes);
   const int axis = count(shape) - 2;
@@ -92,15 +94,20 @@ std::optional<Tensors> multiply_by_codes(const Node& node, const Tensor& left, C
                       joined({cast(left, accumulator)}, packed), node.types);
   };
   if (is_half(right.codes.dtype())) {
-    if (Node::is_set(right.zero) || Node::is_set(right.scale) || is_half(left.dtype())) return std::nullopt;
+    if (Node::is_set(right.zero) || Node::is_set(right.scale) || is_half(left.dtype()))
+      return std::nullopt;
     return multiply(1, 0, {pack_panels(right.codes, width)});
   }
-  const auto filled = [&](double value) { return reindex(constant(Scalar::from_real(value, accumulator)), shape, {}); };
+  const auto filled = [&](double value) {
+    return reindex(constant(Scalar::from_real(value, accumulator)), shape, {});
+  };
   if (!Node::is_set(right.zero)) right.zero = filled(0);
   if (!Node::is_set(right.scale)) right.scale = filled(1);
   const int64_t zero_block = sharing_along(right.zero, axis, depth);
   const int64_t scale_block = sharing_along(right.scale, axis, depth);
-  const int64_t block = zero_block == depth ? scale_block : scale_block == depth ? zero_block : std::gcd(zero_block, scale_block);
+  const int64_t block = zero_block == depth    ? scale_block
+                        : scale_block == depth ? zero_block
+                                               : std::gcd(zero_block, scale_block);
   // With shorter blocks the parameters would outweigh the saving.
   constexpr int64_t shortest_block = 8;
   if (block < shortest_block) return std::nullopt;
@@ -112,7 +119,8 @@ std::optional<Tensors> multiply_by_codes(const Node& node, const Tensor& left, C
   const Tensor panels = fills_words ? pack_panels(as_bytes(right.codes, codes, bits), width, 4)
                                     : pack_panels(right.codes, width);
   return multiply(fills_words ? fields : 1, block,
-                  {panels, parameter_panels(right.zero, block, width), parameter_panels(right.scale, block, width)});
+                  {panels, parameter_panels(right.zero, block, width),
+                   parameter_panels(right.scale, block, width)});
 }
 
 /// A product of half types rounds each weight itself, as it decodes it.
@@ -120,22 +128,25 @@ Tensor before_rounding(const Tensor& weights) {
   const Reindex* view = as_view(weights);
   const Tensor& source = view != nullptr ? input_of(weights) : weights;
   if (!is_half(source.dtype()) || !is_map(source, MapOp::Cast)) return weights;
-  return view != nullptr ? reindex(input_of(source), shape_of(weights), view->indices) : input_of(source);
+  return view != nullptr ? reindex(input_of(source), shape_of(weights), view->indices)
+                         : input_of(source);
 }
 
 }  // namespace
 
 Function pack_codes(const Function& function, const ProductLayout& layout) {
   const TensorSet fixed = independent_of_inputs(function);
-  return rewrite(function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
-    if (!has_fixed_right_operand(node, fixed) || node.as<Contract>()->accumulator != DType::Float32) {
-      return std::nullopt;
-    }
-    const std::optional<Codes> right = find_codes(before_rounding(renamed(node.inputs[1])));
-    if (!right) return std::nullopt;
-    const int width = layout.panel_width(DType::Float32, node.types[0].shape.back());
-    return multiply_by_codes(node, renamed(node.inputs[0]), *right, width);
-  });
+  return rewrite(
+      function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+        if (!has_fixed_right_operand(node, fixed) ||
+            node.as<Contract>()->accumulator != DType::Float32) {
+          return std::nullopt;
+        }
+        const std::optional<Codes> right = find_codes(before_rounding(renamed(node.inputs[1])));
+        if (!right) return std::nullopt;
+        const int width = layout.panel_width(DType::Float32, node.types[0].shape.back());
+        return multiply_by_codes(node, renamed(node.inputs[0]), *right, width);
+      });
 }
 
 }  // namespace plait

@@ -91,7 +91,8 @@ std::optional<int> axis_along_line(Indices indices, int mixed, int length, const
     const Expr within = Expr::index(4 * maximum_rank, length);
     const Expr position = Expr::index(axis, ceil_divide(shape[axis], length)) * length + within;
     const auto divided = [&](const Expr& index) { return replace_index(index, axis, position); };
-    if (divided(along) == within && !uses_index(map_each(indices, divided), 4 * maximum_rank)) return axis;
+    if (divided(along) == within && !uses_index(map_each(indices, divided), 4 * maximum_rank))
+      return axis;
   }
   return std::nullopt;
 }
@@ -105,7 +106,8 @@ class StorageChooser {
         epilogues_(find_epilogues(order_, uses_)),
         traits_(order_),
         caches_(caches),
- may_join_(std::ranges::none_of(order_, [](const Node* node) { return node->as<Bind>() != nullptr; })) {
+        may_join_(std::ranges::none_of(
+            order_, [](const Node* node) { return node->as<Bind>() != nullptr; })) {
     for (const auto& [end, rest] : epilogues_) in_epilogue_.insert(rest.begin(), rest.end());
   }
 
@@ -150,7 +152,9 @@ class StorageChooser {
     const Tensor tensor = node.result();
     if (uses_.is_output(tensor) || epilogues_.contains(tensor)) return false;
     if (as_view(tensor) != nullptr || traits_.is_free(tensor)) return true;
-    if (pads_whole_lines(tensor) && any_read(reads, &Access::is_repeated) && !any_read(reads, &Access::is_padded)) return true;
+    if (pads_whole_lines(tensor) && any_read(reads, &Access::is_repeated) &&
+        !any_read(reads, &Access::is_padded))
+      return true;
     const auto is_attention = [&](const Access& read) {
       return kernels_[read.kernel].schedule == Schedule::Attention;
     };
@@ -264,7 +268,8 @@ class StorageChooser {
   /// Makes the elementwise kernel that reads the end of an epilogue a part of it.
   bool extend_epilogue(const Tensor& end, const Accesses& reads) {
     KernelOutline& kernel = kernels_[reads[0].kernel];
-    if (kernel.schedule != Schedule::Rows || kernel.row_axes || !kernel.unrolling.empty() || !is_in_step(end, reads)) {
+    if (kernel.schedule != Schedule::Rows || kernel.row_axes || !kernel.unrolling.empty() ||
+        !is_in_step(end, reads)) {
       return false;
     }
     kernel.schedule = Schedule::Contraction;
@@ -304,19 +309,23 @@ class StorageChooser {
   /// Has the elementwise kernel that reads a Mix compute a whole line of it at a time.
   bool unroll_reader(const Node& node, const Accesses& reads) {
     const auto is_alike = [&](const Access& other) { return other == reads[0]; };
-    return !uses_.is_output(node.result()) && std::ranges::all_of(reads, is_alike) && unroll(node, reads[0]);
+    return !uses_.is_output(node.result()) && std::ranges::all_of(reads, is_alike) &&
+           unroll(node, reads[0]);
   }
 
   bool unroll(const Node& node, const Access& read) {
     KernelOutline& kernel = kernels_[read.kernel];
-    if (kernel.schedule != Schedule::Rows || kernel.row_axes || read.is_guarded || read.is_repeated) {
+    if (kernel.schedule != Schedule::Rows || kernel.row_axes || read.is_guarded ||
+        read.is_repeated) {
       return false;
     }
     const Shape& shape = shape_of(kernel.results[0]);
     const int mixed = Mix::of(node).value().axis;
     const auto length = static_cast<int>(node.types[0].shape[mixed].offset());
     const std::optional<int> axis = axis_along_line(read.indices, mixed, length, shape);
-    if (!axis || (!kernel.unrolling.empty() && !contains(Sizes{1, length}, kernel.unrolling[*axis]))) return false;
+    if (!axis ||
+        (!kernel.unrolling.empty() && !contains(Sizes{1, length}, kernel.unrolling[*axis])))
+      return false;
     kernel.unrolling.resize(shape.size(), 1);
     kernel.unrolling[*axis] = length;
     return true;
@@ -358,7 +367,8 @@ class StorageChooser {
     if (node.as<Map>() != nullptr || node.as<Scan>() != nullptr) return read;
     if (node.as<Gather>() != nullptr && position > 0) return read;
     if (const auto* view = node.as<Reindex>(); view != nullptr && position == 0) {
-      return {read.kernel, substitute_indices(view->indices, read.indices),
+      return {read.kernel,
+              substitute_indices(view->indices, read.indices),
               read.is_repeated || repeats_elements(node),
               read.is_guarded || !view->conditions.empty(),
               read.is_partial || may_skip_elements(node),

@@ -42,8 +42,8 @@ std::vector<double> polynomial_with_roots(const std::vector<double>& roots, int 
 struct Transforms {
   explicit Transforms(int tile_side) : side(tile_side), points(side + filter_side - 1) {
     // Beside the textbook's 1 and 2, these give a third of the error. Their products are exact.
-    const std::vector<double> finite =
-        side == 2 ? std::vector<double>{0, 1, -1} : std::vector<double>{0, 0.625, -0.625, 1.5, -1.5};
+    const std::vector<double> finite = side == 2 ? std::vector<double>{0, 1, -1}
+                                                 : std::vector<double>{0, 0.625, -0.625, 1.5, -1.5};
     for (const double point : finite) {
       std::vector<double> others = finite;
       std::erase(others, point);
@@ -74,19 +74,21 @@ class Tiling {
  public:
   Tiling(const Node& node, Window window, int side)
       : transforms_(side), window_(std::move(window)), output_(shape_of(node.inputs[2])) {
-    for (const Expr& size : spatial_shape(node.inputs[2])) tiles_.push_back(ceil_divide(size, side));
+    for (const Expr& size : spatial_shape(node.inputs[2]))
+      tiles_.push_back(ceil_divide(size, side));
   }
 
   Tensor output(const Tensor& x, const Tensor& weight) const {
     const Tensor weights = mix_both_ways(transforms_.weight, permute(weight, {2, 3, 1, 0}), 0);
     const Tensor products =
         contract(expand_dims(input_at_points(x), {5}), expand_dims(weights, {0, 1, 2}));
-    const Tensor tiles = mix_both_ways(transposed_matrix(transforms_.output), squeeze(products, {5}), 3);
+    const Tensor tiles =
+        mix_both_ways(transposed_matrix(transforms_.output), squeeze(products, {5}), 3);
     const Indices at = identity_indices(output_);
     const int side = transforms_.side;
     return reindex(tiles, output_,
-                   {at[0], floor_divide(at[2], side), floor_divide(at[3], side), modulo(at[2], side),
-                    modulo(at[3], side), at[1]});
+                   {at[0], floor_divide(at[2], side), floor_divide(at[3], side),
+                    modulo(at[2], side), modulo(at[3], side), at[1]});
   }
 
   /// The transpose of `output` as a function of the weight.
@@ -132,17 +134,20 @@ int choose_tile_side(const Node& node, bool has_fixed_weights) {
   // What it takes to transform one value, with its trips to the cache, and to fetch one weight.
   constexpr double transform_cost = 20;
   constexpr double fetch_cost = 13;
-  // Sizes that are still open are taken for those of one ordinary photograph.
+  // Sizes that are still open are taken for those of one photograph, or of a training batch.
+  const int64_t batch = has_fixed_weights ? 1 : 32;
   constexpr int64_t image_side = 224;
   const Shape& output = shape_of(node.inputs[2]);
   const auto inputs = static_cast<double>(shape_of(node.inputs[1])[1].offset());
   const auto outputs = static_cast<double>(output[1].offset());
   const auto cost = [&](int side) {
-    const double tiles = estimate(output[0], 1) * std::ceil(estimate(output[2], image_side) / side) *
+    const double tiles = estimate(output[0], batch) *
+                         std::ceil(estimate(output[2], image_side) / side) *
                          std::ceil(estimate(output[3], image_side) / side);
     const double products = inputs * outputs * std::max(tiles, fetch_cost);
     if (side == 1) return filter_side * filter_side * products;
-    const double values = tiles * (inputs + outputs) + (has_fixed_weights ? 0 : 2 * inputs * outputs);
+    const double values =
+        tiles * (inputs + outputs) + (has_fixed_weights ? 0 : 2 * inputs * outputs);
     return std::pow(side + filter_side - 1, 2) * (products + transform_cost * values);
   };
   // The larger error and the larger weights must be worth it.
@@ -168,20 +173,21 @@ bool suits_winograd(const Node& node, const Geometry& geometry) {
 
 Function use_winograd(const Function& function) {
   const TensorSet fixed = independent_of_inputs(function);
-  return rewrite(function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
-    const bool gives_output = as_composite(node.result(), convolution_name) != nullptr;
-    if (!gives_output && as_composite(node.result(), convolution_weight_name) == nullptr) {
-      return std::nullopt;
-    }
-    const Geometry geometry = Geometry::of(*node.as<Composite>());
-    if (!suits_winograd(node, geometry)) return std::nullopt;
-    const int side = choose_tile_side(node, gives_output && fixed.contains(node.inputs[1]));
-    if (side == 1) return std::nullopt;
-    const Tiling tiling(node, geometry.window, side);
-    const Tensors operands = renamed(node.inputs);
-    return Tensors{gives_output ? tiling.output(operands[0], operands[1])
-                                : tiling.weight(operands[0], operands[2])};
-  });
+  return rewrite(
+      function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+        const bool gives_output = as_composite(node.result(), convolution_name) != nullptr;
+        if (!gives_output && as_composite(node.result(), convolution_weight_name) == nullptr) {
+          return std::nullopt;
+        }
+        const Geometry geometry = Geometry::of(*node.as<Composite>());
+        if (!suits_winograd(node, geometry)) return std::nullopt;
+        const int side = choose_tile_side(node, gives_output && fixed.contains(node.inputs[1]));
+        if (side == 1) return std::nullopt;
+        const Tiling tiling(node, geometry.window, side);
+        const Tensors operands = renamed(node.inputs);
+        return Tensors{gives_output ? tiling.output(operands[0], operands[1])
+                                    : tiling.weight(operands[0], operands[2])};
+      });
 }
 
 }  // namespace plait

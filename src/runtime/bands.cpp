@@ -18,7 +18,8 @@ std::vector<BandLaunch> divide_into_bands(const Plan& plan, const BandedSteps& s
   constexpr int64_t row_multiple = 48;
   const int last = steps.first_step + count(steps.reaches);
   int64_t between = 0;
-  for (int step = steps.first_step; step < last; ++step) between += bytes[plan.steps[step].writes[0]];
+  for (int step = steps.first_step; step < last; ++step)
+    between += bytes[plan.steps[step].writes[0]];
   const int64_t rows = evaluate(steps.rows, symbols);
   const int64_t bands = between / steps.band_bytes + 1;
   const int64_t height = align_up((rows + bands - 1) / bands, row_multiple);
@@ -32,7 +33,8 @@ std::vector<BandLaunch> divide_into_bands(const Plan& plan, const BandedSteps& s
       const int64_t begin = evaluate(reach->first, symbols) / row_multiple * row_multiple;
       launch.first_row_read = begin;
       launches.push_back(launch);
-      launch = {launch.step - 1, begin, std::max<int64_t>(evaluate(reach->end, symbols) - begin, 0)};
+      launch = {launch.step - 1, begin,
+                std::max<int64_t>(evaluate(reach->end, symbols) - begin, 0)};
     }
     launches.push_back(launch);
     std::reverse(launches.begin() + band_start, launches.end());

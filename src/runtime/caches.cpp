@@ -11,14 +11,16 @@ namespace {
 void copy_past(const Array& past, const Array& present, int axis, int64_t length, int threads) {
   constexpr int64_t bytes_per_thread = 32 << 10;
   const int64_t lines = Array{past.dtype, part(past.sizes, 0, axis), {}}.size();
-  const int64_t step = checked_byte_count(past.dtype, part(past.sizes, axis + 1, count(past.sizes)));
+  const int64_t step =
+      checked_byte_count(past.dtype, part(past.sizes, axis + 1, count(past.sizes)));
   if (length * step == 0) return;
-  parallel_for(lines, 1 + bytes_per_thread / (length * step), threads, [&](int64_t begin, int64_t end, int /*thread*/) {
-    for (int64_t line = begin; line < end; ++line) {
-      std::copy_n(past.data() + line * past.sizes[axis] * step, length * step,
-                  present.data() + line * present.sizes[axis] * step);
-    }
-  });
+  parallel_for(lines, 1 + bytes_per_thread / (length * step), threads,
+               [&](int64_t begin, int64_t end, int /*thread*/) {
+                 for (int64_t line = begin; line < end; ++line) {
+                   std::copy_n(past.data() + line * past.sizes[axis] * step, length * step,
+                               present.data() + line * present.sizes[axis] * step);
+                 }
+               });
 }
 
 }  // namespace

@@ -33,7 +33,8 @@ void Executable::run_into(std::span<const Array> inputs, std::span<Array> output
   if (plan_.caches.empty()) {
     workspace->start(symbols, options.threads);
   } else {
-    workspace->start(open_caches(plan_, inputs, outputs, symbols, options.threads), options.threads);
+    workspace->start(open_caches(plan_, inputs, outputs, symbols, options.threads),
+                     options.threads);
   }
   // Running out of memory must not come between two updates in place.
   if (!plan_.updates_in_place.empty()) allocate_outputs(outputs, plan_.outputs, symbols);

@@ -55,7 +55,8 @@ class RangeAllocator {
 /// The buffers that each step needs. Banded steps take turns, so the first needs those of all.
 std::vector<std::vector<int>> buffers_by_step(const Plan& plan) {
   auto needed = map_each(plan.steps, [&](const Step& step) {
-    return map_each(joined(step.reads, step.writes), [&](int buffer) { return owner_of(plan, buffer); });
+    return map_each(joined(step.reads, step.writes),
+                    [&](int buffer) { return owner_of(plan, buffer); });
   });
   for (const BandedSteps& steps : plan.banded) {
     std::vector<int>& all = needed[steps.first_step];
@@ -70,7 +71,9 @@ void place_temporaries(const Plan& plan, Placement& placement) {
   std::vector<std::vector<int>> needed = buffers_by_step(plan);
   std::vector<int> remaining_uses(plan.buffers.size());
   for (std::vector<int>& buffers : needed) {
-    std::erase_if(buffers, [&](int buffer) { return plan.buffers[buffer].role != PlanBuffer::Role::Temporary; });
+    std::erase_if(buffers, [&](int buffer) {
+      return plan.buffers[buffer].role != PlanBuffer::Role::Temporary;
+    });
     for (const int buffer : buffers) ++remaining_uses[buffer];
   }
   // An empty buffer gets a line too, because kernels may read its first element.
@@ -96,16 +99,19 @@ void place_windows(const Plan& plan, Placement& placement, const Sizes& symbols)
   for (int buffer = 0; buffer < count(plan.buffers); ++buffer) {
     const PlanBuffer* window = &plan.buffers[buffer];
     for (; window->parent && placement.bytes[buffer] > 0; window = &plan.buffers[*window->parent]) {
-      placement.offsets[buffer] += evaluate(window->start, symbols) * byte_width(window->type.dtype);
+      placement.offsets[buffer] +=
+          evaluate(window->start, symbols) * byte_width(window->type.dtype);
     }
   }
 }
 
 /// The values between banded steps shrink to their largest band.
-void add_bands(const Plan& plan, const BandedSteps& steps, Placement& placement, const Sizes& symbols) {
+void add_bands(const Plan& plan, const BandedSteps& steps, Placement& placement,
+               const Sizes& symbols) {
   const std::vector<BandLaunch> bands = divide_into_bands(plan, steps, placement.bytes, symbols);
   const int last = steps.first_step + count(steps.reaches);
-  for (int step = steps.first_step; step < last; ++step) placement.bytes[plan.steps[step].writes[0]] = 0;
+  for (int step = steps.first_step; step < last; ++step)
+    placement.bytes[plan.steps[step].writes[0]] = 0;
   for (const BandLaunch& band : bands) {
     placement.launches.push_back({band.step, {}, band});
     if (band.step == last) continue;
@@ -142,9 +148,11 @@ Placement::Work divide_work(const Step& step, const Placement& placement,
   const auto is_empty = [&](int buffer) { return placement.bytes[buffer] == 0; };
   if (step.host || std::ranges::all_of(step.writes, is_empty)) return {};
   const int64_t tasks = evaluate(step.launch.tasks, symbols);
-  const auto operations = static_cast<double>(evaluate(step.launch.floating_point_operations, symbols));
+  const auto operations =
+      static_cast<double>(evaluate(step.launch.floating_point_operations, symbols));
   const double effort = bytes_touched(step, placement) + operations;
-  return {tasks, 1 + static_cast<int64_t>(static_cast<double>(tasks) * smallest_piece / effort), operations};
+  return {tasks, 1 + static_cast<int64_t>(static_cast<double>(tasks) * smallest_piece / effort),
+          operations};
 }
 
 void bind_threads(const Plan& plan, Sizes& symbols, int threads) {

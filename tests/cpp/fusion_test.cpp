@@ -32,11 +32,7 @@ std::string schedules_of(const Definition& function) {
   CompiledFunction compiled = compile({states}, function);
   const std::vector<Array> inputs{random_floats({2, 19, 48}, 1)};
   expect_matches_reference(compiled, {states}, function, inputs, 1e-5);
-  return join(map_each(compiled.prepare_call(inputs).executable->plan().steps,
-                       [](const Step& step) {
-                         return step.launch.kernel.substr(0, step.launch.kernel.find('_'));
-                       }),
-              " ");
+  return schedules_in(compiled.prepare_call(inputs).executable->plan());
 }
 
 std::string schedules_of_one(const std::function<Tensor(const Tensor&)>& function) {

@@ -18,7 +18,8 @@ const std::string float_tensor = field(1, field(1, 1));
 /// The model y = node(x), where `type` is that of both.
 Model model_of(const std::string& node, const std::string& type) {
   const std::string graph = field(1, field(1, "x") + field(2, "y") + node) +
-                            field(11, field(1, "x") + field(2, type)) + field(12, field(1, "y") + field(2, type));
+                            field(11, field(1, "x") + field(2, type)) +
+                            field(12, field(1, "y") + field(2, type));
   const std::string bytes = field(1, 9) + field(7, graph) + field(8, field(2, 20)) +
                             field(8, field(1, "example") + field(2, 1));
   return load(std::as_bytes(std::span(bytes)));

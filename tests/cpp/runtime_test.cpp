@@ -52,7 +52,7 @@ TEST(Arena, HoldsOnlyWhatIsLive) {
     for (int layer = 0; layer < 20; ++layer) x[0] = matmul(x[0], weights);
     return x;
   });
-  EXPECT_EQ(place(chain.compile_ahead()->plan(), Sizes{10}).temporary_bytes, 2 * 10 * 96 * 4);
+  EXPECT_EQ(place(chain.compile_ahead()->plan(), Sizes{10}, 1).temporary_bytes, 2 * 10 * 96 * 4);
 }
 
 void set_flush_to_zero(bool is_on) {

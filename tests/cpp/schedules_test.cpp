@@ -10,6 +10,7 @@
 #include "ops/views.h"
 #include "passes/passes.h"
 #include "plait/activations.h"
+#include "plait/convolution.h"
 #include "support.h"
 
 // Sizes large enough to cross the schedules' block boundaries, which random graphs stay below.
@@ -22,28 +23,6 @@ using namespace ops;
 const Expr rows = Expr::symbol(0, "rows");
 const Expr depth = Expr::symbol(1, "depth");
 const Expr columns = Expr::symbol(2, "columns");
-
-void check_on_every_target(const std::vector<TensorType>& types, const Definition& definition,
-                           const std::vector<Sizes>& cases, double tolerance = 1e-5) {
-  for (cpu::Target target : emulated_targets()) {
-    target.level1_bytes = 4096;
-    target.level2_bytes = 16384;
-    CompiledFunction function = compile(types, definition, target);
-    for (const Sizes& symbols : cases) {
-      SCOPED_TRACE(text("{}-byte vectors, sizes {}", target.vector_bytes, join(symbols)));
-      int seed = 0;
-      const std::vector<Array> inputs = map_each(types, [&](const TensorType& type) {
-        const Array floats = random_floats(evaluate(type.shape, symbols), ++seed);
-        Array array = Array::uninitialized(type.dtype, floats.sizes);
-        for (int64_t n = 0; n < array.size(); ++n) {
-          floats.at(n).cast(type.dtype).store(array.data(), n);
-        }
-        return array;
-      });
-      expect_matches_reference(function, types, definition, inputs, tolerance);
-    }
-  }
-}
 
 TEST(Contraction, CoversEveryCountOfRowsWithPackedWeights) {
   const Tensor weights = constant(random_floats({101, 35}, 0));
@@ -192,56 +171,94 @@ TEST(Rows, ReduceALargeTensorInSeveralTasks) {
   EXPECT_EQ(draft_plan(fuse(split)).requests.size(), 6U);
 }
 
-std::string assembly_for(const cpu::Target& target) {
-  const std::shared_ptr<const Backend> backend = cpu::make_backend(target);
-  const Function function =
-      trace({{DType::Float32, {rows, 256}}, {DType::Float32, {256, 256}}},
-            [](const Tensors& x) { return Tensors{gelu(matmul(x[0], x[1]))}; });
-  std::string assembly;
-  backend->schedule(draft_plan(fuse(simplify(function))).requests.at(0))
-      ->compile([&](std::string_view extension, std::string_view contents) {
-        if (extension == "s") assembly = contents;
-      });
-  return assembly;
-}
-
-int lines_with(const std::string& assembly, std::string_view instruction,
-               std::string_view operand) {
-  std::istringstream lines(assembly);
-  int found = 0;
-  for (std::string line; std::getline(lines, line);) {
-    if (line.find(instruction) != std::string::npos && line.find(operand) != std::string::npos) {
-      ++found;
-    }
-  }
-  return found;
-}
-
-TEST(Targets, GetTheirOwnVectorInstructionsAndNoCalls) {
-  const std::string avx2 = assembly_for(foreign_targets()[0]);
-  EXPECT_GE(lines_with(avx2, "vfmadd", "%ymm"), 12 * 4);
-  EXPECT_EQ(lines_with(avx2, "\tcall", ""), 0);
-  const std::string avx512 = assembly_for(foreign_targets()[1]);
-  EXPECT_GE(lines_with(avx512, "vfmadd", "%zmm"), 24 * 4);
-  EXPECT_EQ(lines_with(avx512, "\tcall", ""), 0);
-  const std::string neon = assembly_for(foreign_targets()[2]);
-  EXPECT_GE(lines_with(neon, "fmla", ".4s"), 24 * 4);
-  EXPECT_EQ(lines_with(neon, "\tbl\t", ""), 0);
-}
-
-#if defined(__x86_64__)
-TEST(Targets, TheOldestX86Works) {
-  const std::vector<TensorType> types{{DType::Float32, {rows, 19}}};
-  const Definition definition = [](const Tensors& x) {
-    return Tensors{gelu(matmul(x[0], swapaxes(x[0], 0, 1))),
-                   cast(cast(x[0], DType::Float16), DType::Float32),
-                   elementwise(MapOp::Round, {x[0]})};
+TEST(Attention, TakesFewQueriesWithKeysEitherWayRound) {
+  const auto score = [](const Tensor& products, const Tensors& extras) {
+    return products * 0.5 + extras[0];
   };
-  CompiledFunction function =
-      compile(types, definition, {cpu::host_target().triple, "x86-64", "", 16, 16});
-  expect_matches_reference(function, types, definition, {random_floats({17, 19}, 1)}, 1e-5);
+  for (const DType dtype : {DType::Float32, DType::Float16}) {
+    const Definition definition = [&](const Tensors& x) {
+      const Tensor keys = swapaxes(x[1], 2, 3);
+      return Tensors{attention({x[0], keys, x[1], {x[3]}}, score, UndefinedRow::NaN),
+                     attention({x[0], x[2], x[1] + 1, {x[3]}}, score, UndefinedRow::Zero)};
+    };
+    check_on_every_target({{dtype, {2, 3, rows, 19}},
+                           {dtype, {2, 1, depth, 19}},
+                           {dtype, {2, 3, 19, depth}},
+                           {dtype, {rows, depth}}},
+                          definition, {{1, 0}, {1, 1}, {1, 131}, {3, 48}, {4, 17}, {9, 50}},
+                          is_half(dtype) ? 1e-2 : 1e-5);
+  }
 }
-#endif
+
+TEST(Attention, SkipsWhatAStoredMaskHidesInTheFutureAndNothingElse) {
+  constexpr int64_t length = 200;
+  Array values = random_floats({length, 4}, 1);
+  Scalar::from_real(NAN, DType::Float32).store(values.data(), values.size() - 1);
+  CompiledFunction function = compile(
+      {values.type(), values.type(), {DType::Float32, {length, length}}}, [](const Tensors& x) {
+        return Tensors{matmul(softmax(matmul(x[0], swapaxes(x[0], 0, 1)) + x[2], -1), x[1])};
+      });
+  const auto first_row_is_nan = [&](double hidden, int64_t lookahead) {
+    const Array mask = Array::uninitialized(DType::Float32, {length, length});
+    for (int64_t n = 0; n < mask.size(); ++n) {
+      Scalar::from_real(n % length > n / length + lookahead ? hidden : 0, mask.dtype)
+          .store(mask.data(), n);
+    }
+    const std::vector<Array> inputs{random_floats({length, 4}, 2), values, mask};
+    return std::isnan(function(inputs)[0].at(3).real());
+  };
+  const double lowest = std::numeric_limits<float>::lowest();
+  EXPECT_FALSE(first_row_is_nan(-INFINITY, 0));
+  EXPECT_FALSE(first_row_is_nan(lowest, 0));
+  EXPECT_TRUE(first_row_is_nan(-50, 0));
+  EXPECT_TRUE(first_row_is_nan(lowest, length - 8));
+  // The first row sees no key, and so is the mean of all values.
+  EXPECT_TRUE(first_row_is_nan(lowest, -1));
+}
+
+Tensor encoder_layer(const Tensor& x) {
+  const auto weights = [](int64_t inputs, int64_t outputs) {
+    return constant(random_floats({inputs, outputs}, outputs)) * 0.05;
+  };
+  const Tensor heads = swapaxes(reshape(matmul(x, weights(384, 384)), {rows, 12, 32}), 0, 1);
+  const Tensor mixed =
+      reshape(swapaxes(scaled_dot_product_attention(heads, heads, heads), 0, 1), {rows, 384});
+  return softmax(matmul(gelu(matmul(mixed, weights(384, 1536))), weights(1536, 384)), -1);
+}
+
+Tensor residual_block(const Tensor& x) {
+  const auto layer = [](const Tensor& source, const Sizes& filters, int64_t groups = 1) {
+    return relu(conv2d(source, constant(random_floats(filters, 1)) * 0.1, {},
+                       {.padding = Padding::same(), .groups = groups}));
+  };
+  return layer(layer(layer(layer(layer(x, {64, 3, 3, 3}), {64, 64, 3, 3}), {256, 64, 1, 1}),
+                     {256, 1, 3, 3}, 256),
+               {64, 256, 1, 1});
+}
+
+const std::vector<TensorType> model_inputs{{DType::Float32, {rows, 384}},
+                                           {DType::Float32, {1, 3, depth, depth}}};
+Tensors two_models(const Tensors& x) { return {encoder_layer(x[0]), residual_block(x[1])}; }
+
+TEST(Tasks, AreEnoughFor64Cores) {
+  const Plan plan = plan_of(model_inputs, two_models);
+  for (const auto& [step, work, band] : place(plan, {128, 56}, 64).launches) {
+    if (work.floating_point_operations == 0) continue;
+    EXPECT_GE(work.tasks, 64) << plan.steps[step].operations;
+  }
+}
+
+TEST(Tasks, GiveTheSameBitsHoweverManyThreadsShareThem) {
+  const std::vector<Array> inputs{random_floats({67, 384}, 1), random_floats({1, 3, 23, 23}, 2)};
+  CompiledFunction function = compile(model_inputs, two_models);
+  const auto [executable, symbols] = function.prepare_call(inputs);
+  const std::vector<Array> alone = executable->run(inputs, symbols, {1});
+  for (const int threads : {2, 7, 64}) {
+    const std::vector<Array> shared = executable->run(inputs, symbols, {threads});
+    for (int n = 0; n < count(alone); ++n)
+      EXPECT_TRUE(std::ranges::equal(alone[n].bytes(), shared[n].bytes()));
+  }
+}
 
 }  // namespace
 }  // namespace plait::testing::schedules_test

@@ -47,19 +47,70 @@ GraphBuilder as_builder(const Definition& definition) {
 bool is_exhaustive() { return std::getenv("PLAIT_TEST_ALL") != nullptr; }
 
 std::vector<cpu::Target> emulated_targets() {
-  std::vector<cpu::Target> targets;
-  for (const auto& [bytes, registers] : {std::pair{32, 16}, {64, 32}, {16, 32}}) {
-    targets.push_back(cpu::host_target());
-    targets.back().vector_bytes = bytes;
-    targets.back().vector_registers = registers;
-  }
-  return targets;
+  return map_each(foreign_targets(), [](const cpu::Target& foreign) {
+    cpu::Target target = cpu::host_target();
+    target.vector_bytes = foreign.vector_bytes;
+    target.vector_registers = foreign.vector_registers;
+    target.dot_product_type = foreign.dot_product_type;
+    return target;
+  });
 }
 
 std::vector<cpu::Target> foreign_targets() {
-  return {{"x86_64-linux-gnu", "x86-64-v3", "", 32, 16},
-          {"x86_64-linux-gnu", "skylake-avx512", "", 64, 32},
-          {"aarch64-linux-gnu", "neoverse-n1", "", 16, 32}};
+  std::vector<cpu::Target> targets{{"x86_64-linux-gnu", "x86-64-v3", "", 32, 16},
+                                   {"x86_64-linux-gnu", "cascadelake", "", 64, 32},
+                                   {"aarch64-linux-gnu", "neoverse-n1", "", 16, 32}};
+  targets[1].dot_product_type = DType::UInt8;
+  targets[2].dot_product_type = DType::Int8;
+  return targets;
+}
+
+cpu::Target with_tiny_caches(cpu::Target target) {
+  target.level1_bytes = 4096;
+  target.level2_bytes = 16384;
+  target.level3_bytes = 16384;
+  return target;
+}
+
+Array random_values(DType dtype, const Sizes& sizes, uint64_t seed) {
+  const Array floats = random_floats(sizes, seed);
+  Array array = Array::uninitialized(dtype, sizes);
+  // Bytes then reach both ends of their range.
+  const double spread = byte_width(dtype) == 1 ? 100 : 1;
+  const double middle = dtype == DType::UInt8 ? 128 : 0;
+  for (int64_t n = 0; n < array.size(); ++n) {
+    Scalar::from_real(floats.at(n).real() * spread + middle, DType::Float64)
+        .cast(dtype)
+        .store(array.data(), n);
+  }
+  return array;
+}
+
+void check_on_every_target(const std::vector<TensorType>& types, const Definition& definition,
+                           const std::vector<Sizes>& cases, double tolerance) {
+  for (const cpu::Target& target : emulated_targets()) {
+    CompiledFunction function = compile(types, definition, with_tiny_caches(target));
+    for (const Sizes& symbols : cases) {
+      SCOPED_TRACE(text("{}-byte vectors, sizes {}", target.vector_bytes, join(symbols)));
+      int seed = 0;
+      const std::vector<Array> inputs = map_each(types, [&](const TensorType& type) {
+        return random_values(type.dtype, evaluate(type.shape, symbols), ++seed);
+      });
+      expect_matches_reference(function, types, definition, inputs, tolerance);
+    }
+  }
+}
+
+Plan plan_of(const std::vector<TensorType>& types, const Definition& definition,
+             const cpu::Target& target) {
+  return compile(types, definition, target).compile_ahead()->plan();
+}
+
+std::string schedules_in(const Plan& plan) {
+  const auto name = [](const Step& step) {
+    return step.launch.kernel.substr(0, step.launch.kernel.find('_'));
+  };
+  return join(map_each(plan.steps, name), " ");
 }
 
 Array random_floats(const Sizes& sizes, uint64_t seed) {

@@ -19,7 +19,11 @@ std::vector<cpu::Target> emulated_targets();
 /// The same three in their own instructions, to compile for but not to run.
 std::vector<cpu::Target> foreign_targets();
 
+/// Small operands then cross the boundaries of blocks and of bands.
+cpu::Target with_tiny_caches(cpu::Target target);
+
 Array random_floats(const Sizes& sizes, uint64_t seed);
+Array random_values(DType dtype, const Sizes& sizes, uint64_t seed);
 
 Signature signature_of(const std::vector<TensorType>& types);
 CompiledFunction compile(const std::vector<TensorType>& types, const Definition& definition,
@@ -33,5 +37,14 @@ CompiledFunction compile(const std::vector<TensorType>& types, const Definition&
 void expect_matches_reference(CompiledFunction& function, const std::vector<TensorType>& types,
                               const Definition& definition, const std::vector<Array>& inputs,
                               double tolerance);
+
+/// The same for each list of symbols in `cases`, on each emulated target with tiny caches.
+void check_on_every_target(const std::vector<TensorType>& types, const Definition& definition,
+                           const std::vector<Sizes>& cases, double tolerance = 1e-5);
+
+Plan plan_of(const std::vector<TensorType>& types, const Definition& definition,
+             const cpu::Target& target = cpu::host_target());
+/// Such as "contraction rows".
+std::string schedules_in(const Plan& plan);
 
 }  // namespace plait::testing

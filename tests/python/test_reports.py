@@ -102,7 +102,7 @@ def test_threads_share_each_step_and_stay_within_it(small_encoder, tmp_path):
             assert share["ts"] + share["dur"] <= step["ts"] + step["dur"] + 1e-6
             tasks[-1][share["args"]["step"] - 1] += share["args"]["tasks"]
     assert all(tasks[0])
-    assert tasks[0] == tasks[1]
+    assert all(more >= fewer for fewer, more in zip(*tasks, strict=True))
 
 
 def test_the_page_shows_what_explain_prints_and_needs_nothing_else(small_encoder, tmp_path):

@@ -21,7 +21,7 @@ using namespace kernel;
 
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 /// Enough to repay copying the keys. A task takes fewer if threads would be left without one.
-constexpr int most_strips = 8;
+constexpr int most_strips = 16;
 
 class AttentionWriter : FewQueriesWriter {
  public:
@@ -49,7 +49,8 @@ class AttentionWriter : FewQueriesWriter {
     constexpr int tasks_per_thread = 4;
     const Expr strips = maximum(ceil_divide(queries_, tile_.width), 1);
     const Expr heads = maximum(element_count(extents_of(batch_)), 1);
-    const Expr parts = maximum(ceil_divide(strips, getenv("K_STRIPS") ? atoi(getenv("K_STRIPS")) : most_strips), ceil_divide(threads_ * tasks_per_thread, heads));
+    const Expr parts =
+        maximum(ceil_divide(strips, most_strips), ceil_divide(threads_ * tasks_per_thread, heads));
     return ceil_divide(strips, maximum(parts, 1));
   }
 
@@ -67,7 +68,8 @@ class AttentionWriter : FewQueriesWriter {
   void write_block(const Stretch& block) {
     const Value is_packed = builder_.variable(builder_.integer(0));
     for_each_strip([&] {
-      const Value count = at_most(visible_keys(first_query_ + tile_.width) - block.first, block.count);
+      const Value count =
+          at_most(visible_keys(first_query_ + tile_.width) - block.first, block.count);
       builder_.when((count > 0) & !is_masked_as_future(block), [&] {
         builder_.when(equal(builder_.read(is_packed), 0), [&] {
           pack(1, {step_, key_}, block, whole(step_), packed_keys_);
@@ -88,10 +90,12 @@ class AttentionWriter : FewQueriesWriter {
     const Value is_masked = builder_.variable(builder_.integer(0) > 0);
     builder_.when(block.first >= first_query_ + tile_.width + space_.value(keys_ - queries_), [&] {
       space_.for_one_vector(query_, first_query_, tile_.width, [&] {
-        const Value matters = builder_.variable(!(active_part(row_of(maxima_, strip_)) > hidden / 2));
+        const Value matters =
+            builder_.variable(!(active_part(row_of(maxima_, strip_)) > hidden / 2));
         builder_.loop(block.count, [&](Value row) {
           space_.bind(key_, block.first + row);
-          builder_.write(matters, builder_.read(matters) | !(active_part(at_scores(*mask_)) < hidden));
+          builder_.write(matters,
+                         builder_.read(matters) | !(active_part(at_scores(*mask_)) < hidden));
         });
         const Value lanes = builder_.read(matters);
         builder_.write(is_masked, !any(space_.active() ? lanes & *space_.active() : lanes));

@@ -50,8 +50,8 @@ class CpuBackend : public Backend {
   explicit CpuBackend(Target target) : target_(std::move(target)) {}
 
   bool claims(const Composite& composite) const override {
-    return composite.name == ops::attention_name || composite.name == ops::attention_backward_name ||
-           composite.name == mix_name;
+    return composite.name == ops::attention_name ||
+           composite.name == ops::attention_backward_name || composite.name == mix_name;
   }
 
   Function arrange(const Function& function) const override {
@@ -69,7 +69,7 @@ class CpuBackend : public Backend {
   }
 
   /// Other cores, and the steps' other operands, have a claim on the cache too.
-  int64_t band_bytes() const override { return getenv("K_BAND") ? atoll(getenv("K_BAND")) << 10 : target_.level3_bytes / 8; }
+  int64_t band_bytes() const override { return target_.level3_bytes / 4; }
 
   std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const override {
     if (request.group.schedule == Schedule::Sort) return schedule_sort(request);

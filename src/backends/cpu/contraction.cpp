@@ -45,8 +45,10 @@ class ContractionWriter : KernelWriter {
       write_tasks();
     };
     const int panels = wide_tile_panels(product_);
-    either(has_few_rows(), [&] { write_with({few_rows(), panels * type_.lanes, usual.steps}, panels); },
-           [&] { write_with(usual, 1); });
+    either(
+        has_few_rows(),
+        [&] { write_with({few_rows(), panels * type_.lanes, usual.steps}, panels); },
+        [&] { write_with(usual, 1); });
     const Expr matrices = element_count(extents_of(product_.batch));
     return finish(matrices * band_.rows * product_.columns * product_.depth * 2);
   }
@@ -57,7 +59,8 @@ class ContractionWriter : KernelWriter {
 
   /// 1 or 0. Images are not worth the code.
   Expr has_few_rows() const {
-    const bool is_image = varying_axes(product_.node.types[0].shape).size() > 3 && !product_.rows.constant();
+    const bool is_image =
+        varying_axes(product_.node.types[0].shape).size() > 3 && !product_.rows.constant();
     if (!right_.is_prepacked() || !left_.is_in_place() || is_image) return 0;
     return minimum(maximum(few_rows() + 1 - product_.rows, 0), 1);
   }
@@ -81,8 +84,11 @@ class ContractionWriter : KernelWriter {
   bool has_one_slice() const { return product_.depth.bounds().high <= sizes_.steps; }
 
   void reserve_buffers() {
-    const auto reserve = [&](DType dtype, const Expr& size) { return reserve_scratch(dtype, size); };
-    sums_ = reserve(type_.dtype, (has_one_slice() ? product_.tile.rows : sizes_.rows) * sizes_.columns);
+    const auto reserve = [&](DType dtype, const Expr& size) {
+      return reserve_scratch(dtype, size);
+    };
+    sums_ =
+        reserve(type_.dtype, (has_one_slice() ? product_.tile.rows : sizes_.rows) * sizes_.columns);
     right_.reserve(sizes_, reserve);
     left_.reserve(sizes_, reserve);
   }
@@ -105,7 +111,8 @@ class ContractionWriter : KernelWriter {
     };
     const Expr& run = left_.run();
     if (run == product_.depth || run.offset() <= sizes_.steps) return slices_of(zero, depth);
-    builder_.loop(zero, depth, run.offset(), [&](Value first) { slices_of(first, space_.value(run)); });
+    builder_.loop(zero, depth, run.offset(),
+                  [&](Value first) { slices_of(first, space_.value(run)); });
   }
 
   Value is_last_slice() {
@@ -124,7 +131,7 @@ class ContractionWriter : KernelWriter {
       for_each_panel([&](Value panel) {
         const Tile tile{first, start + first, height};
         if (!streams_weights(left_, right_)) prefetch_operands(tile, panel);
-        if (!streams_weights(left_, right_) || !getenv("K_EPI")) prefetch_epilogue(tile, panel);
+        prefetch_epilogue(tile, panel);
         multiply(tile, {panel});
       });
     };
@@ -179,21 +186,27 @@ class ContractionWriter : KernelWriter {
   }
 
   void multiply(const Tile& tile, const Values& panels) {
-    const auto sums = map_each(panels, [&](Value /*panel*/) { return TileSums(Values(tile.height, builder_.splat(0, type_))); });
+    const auto sums = map_each(panels, [&](Value /*panel*/) {
+      return TileSums(Values(tile.height, builder_.splat(0, type_)));
+    });
     // Unrolling repays its time to compile only in the tiles that do nearly all the work.
-    const bool is_unrolled = tile.height * count(panels) >= product_.tile.rows / 2 || getenv("K_ALLUN");
+    const bool is_unrolled = tile.height * count(panels) >= product_.tile.rows / 2;
     const int pass = is_unrolled ? product_.steps_per_pass() : product_.steps_at_once;
     const bool is_whole = modulo(left_.run(), pass) == 0;
     const bool prefetches = streams_weights(left_, right_) && panels.size() == 1;
     const auto each_pass = prefetches ? right_.weight_prefetcher(block_, tile, panels[0]) : nullptr;
-    left_.for_each_run(block_, tile, [&](Value first, Value steps, const LeftOperand::Reader& left) {
-      const StepLoop loop{first, first + steps, is_whole, product_.steps_at_once, pass, each_pass};
-      right_.for_each_step(block_, tile, panels, loop, [&](Value step, const Values& right) {
-        for (int n = 0; n < count(sums); ++n) sums[n].add([&](int row) { return left(row, step); }, right[n]);
-      });
-    });
+    left_.for_each_run(
+        block_, tile, [&](Value first, Value steps, const LeftOperand::Reader& left) {
+          const StepLoop loop{first, first + steps, is_whole, product_.steps_at_once,
+                              pass,  each_pass};
+          right_.for_each_step(block_, tile, panels, loop, [&](Value step, const Values& right) {
+            for (int n = 0; n < count(sums); ++n)
+              sums[n].add([&](int row) { return left(row, step); }, right[n]);
+          });
+        });
     for (int n = 0; n < count(sums); ++n) {
-      add_to_sums(tile, n == 0 ? panels[0] : builder_.integer(int64_t{n} * type_.lanes), sums[n].values());
+      add_to_sums(tile, n == 0 ? panels[0] : builder_.integer(int64_t{n} * type_.lanes),
+                  sums[n].values());
     }
   }
 
@@ -202,7 +215,8 @@ class ContractionWriter : KernelWriter {
       builder_.when(is_first ? equal(block_.slice.first, 0) : block_.slice.first > 0, [&] {
         for (int row = 0; row < tile.height; ++row) {
           const Address sum = sums_at(tile, builder_.integer(row), panel);
-          builder_.store(sum, is_first ? products[row] : builder_.reload(type_, sum) + products[row]);
+          builder_.store(sum,
+                         is_first ? products[row] : builder_.reload(type_, sum) + products[row]);
         }
       });
     }
@@ -210,8 +224,8 @@ class ContractionWriter : KernelWriter {
 
   /// Any reshapes in the epilogue keep the order of the elements, so position maps to position.
   Indices result_indices() const {
-    return reshape_indices(joined(product_.leading, {product_.column}), product_.node.types[0].shape,
-                           shape_of(body_.outputs[0]));
+    return reshape_indices(joined(product_.leading, {product_.column}),
+                           product_.node.types[0].shape, shape_of(body_.outputs[0]));
   }
 
   void write_epilogue(const Tile& tile, Value row) {

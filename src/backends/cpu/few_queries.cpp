@@ -10,8 +10,8 @@ namespace {
 
 using namespace kernel;
 
-/// Their keys and values stay in the first-level cache for the other heads of a group.
-constexpr int keys_at_a_time = 48;
+/// Long enough for the hardware to prefetch, and still in the cache for the other heads of a group.
+constexpr int keys_at_a_time = 256;
 
 }  // namespace
 
@@ -67,7 +67,8 @@ void FewQueriesWriter::find_group() {
 
 void FewQueriesWriter::for_each_head(const IndexSpace::Body& body) {
   space_.for_each({member_}, [&] {
-    if (head_axis_ >= 0) space_.bind(batch_[head_axis_], space_.value(group_ * group_size_ + member_));
+    if (head_axis_ >= 0)
+      space_.bind(batch_[head_axis_], space_.value(group_ * group_size_ + member_));
     body();
   });
 }
@@ -93,17 +94,20 @@ void FewQueriesWriter::write_few_queries() {
       space_.for_each_vector(step_, lanes_, [&] {
         space_.store(own_query_, member_ * depth_ + step_, operand(0, {query_, step_}));
       });
-      space_.for_each_vector(feature_, lanes_, [&] { space_.store(own_mixed_, mixed, builder_.splat(0, {dtype})); });
+      space_.for_each_vector(feature_, lanes_,
+                             [&] { space_.store(own_mixed_, mixed, builder_.splat(0, {dtype})); });
     });
     const Value keys = space_.value(keys_);
     builder_.loop(builder_.integer(0), keys, keys_at_a_time, [&](Value first) {
       const Value count = at_most(keys - first, keys_at_a_time);
-      for_each_head([&] { mix_block(first, count, exponentiate_block(count, score_block(first, count))); });
+      for_each_head(
+          [&] { mix_block(first, count, exponentiate_block(count, score_block(first, count))); });
     });
     for_each_head([&] {
       const Value factor = normalizer(space_.reload(dtype, own_softmax_, member_ * 2 + 1));
       space_.for_each_vector(feature_, lanes_, [&] {
-        evaluator_.store(0, joined(batch_, {query_, feature_}), space_.reload(dtype, own_mixed_, mixed) * factor);
+        evaluator_.store(0, joined(batch_, {query_, feature_}),
+                         space_.reload(dtype, own_mixed_, mixed) * factor);
       });
     });
   });
@@ -117,18 +121,24 @@ Value FewQueriesWriter::products(Value first_key) {
     if (active) key = select(*active, key, like(key, 0));
     builder_.write(sum, multiply_add(query, key, builder_.read(sum)));
   };
-  const auto runs_along_keys = [&](const Evaluator::Read& read) { return space_.is_contiguous(read.offset, key_, 1); };
-  if (step_.constant() || std::ranges::any_of(evaluator_.reads(node_.inputs[1], joined(batch_, {step_, key_})), runs_along_keys)) {
+  const auto runs_along_keys = [&](const Evaluator::Read& read) {
+    return space_.is_contiguous(read.offset, key_, 1);
+  };
+  if (step_.constant() ||
+      std::ranges::any_of(evaluator_.reads(node_.inputs[1], joined(batch_, {step_, key_})),
+                          runs_along_keys)) {
     const Value sum = builder_.variable(zeros);
     space_.for_one_vector(key_, first_key, lanes_, [&] {
       space_.for_each({step_}, [&] {
-        const Value query = builder_.reload({type_.dtype}, {own_query_, space_.value(member_ * depth_ + step_)});
+        const Value query =
+            builder_.reload({type_.dtype}, {own_query_, space_.value(member_ * depth_ + step_)});
         add(sum, query, operand(1, {step_, key_}));
       });
     });
     return builder_.read(sum);
   }
-  const Values sums = map_each(sequence(0, lanes_), [&](int /*lane*/) { return builder_.variable(zeros); });
+  const Values sums =
+      map_each(sequence(0, lanes_), [&](int /*lane*/) { return builder_.variable(zeros); });
   space_.for_each_vector(step_, lanes_, [&] {
     const Value query = space_.reload(type_.dtype, own_query_, member_ * depth_ + step_);
     for (int lane = 0; lane < lanes_; ++lane) {
@@ -145,30 +155,35 @@ Value FewQueriesWriter::score_block(Value first_key, Value count) {
   const Value largest = builder_.variable(broadcast(earlier, lanes_));
   const Tensor& tensor = score_arguments_[0];
   builder_.loop(builder_.integer(0), count, lanes_, [&](Value start) {
-    evaluator_.supply(tensor, apply_map(MapOp::Cast, {products(first_key + start)}, tensor.dtype()));
+    evaluator_.supply(tensor,
+                      apply_map(MapOp::Cast, {products(first_key + start)}, tensor.dtype()));
     space_.for_one_vector(key_, first_key + start, lanes_, [&] {
-      const Value exists = builder_.pure(Opcode::LaneNumbers, {DType::Int32, lanes_}) < convert(count - start, DType::Int32);
+      const Value exists = builder_.pure(Opcode::LaneNumbers, {DType::Int32, lanes_}) <
+                           convert(count - start, DType::Int32);
       const Value found = evaluator_.element(scores_, joined(batch_, {query_, key_}));
       const Value scores = select(exists, found, like(found, -ops::infinity));
       builder_.store({block_weights_, start}, scores);
       builder_.write(largest, at_least(builder_.read(largest), scores));
     });
   });
-  return fold_lanes(builder_.read(largest), [](Value left, Value right) { return at_least(left, right); });
+  return fold_lanes(builder_.read(largest),
+                    [](Value left, Value right) { return at_least(left, right); });
 }
 
 /// Turns the block's scores into weights, and returns the factor that earlier weights shrink by.
 Value FewQueriesWriter::exponentiate_block(Value count, Value largest) {
   const Type vector{type_.dtype, lanes_};
   const Value shift = shift_for(largest);
-  const Value rescaling = exp_nonpositive(space_.reload(type_.dtype, own_softmax_, member_ * 2) - shift);
+  const Value rescaling =
+      exp_nonpositive(space_.reload(type_.dtype, own_softmax_, member_ * 2) - shift);
   const Value totals = builder_.variable(builder_.splat(0, vector));
   builder_.loop(builder_.integer(0), count, lanes_, [&](Value start) {
     const Value weights = exp_nonpositive(builder_.reload(vector, {block_weights_, start}) - shift);
     builder_.store({block_weights_, start}, usable(weights));
     builder_.write(totals, builder_.read(totals) + weights);
   });
-  const Value total = fold_lanes(builder_.read(totals), [](Value left, Value right) { return left + right; });
+  const Value total =
+      fold_lanes(builder_.read(totals), [](Value left, Value right) { return left + right; });
   const Value earlier = space_.reload(type_.dtype, own_softmax_, member_ * 2 + 1);
   space_.store(own_softmax_, member_ * 2, largest);
   space_.store(own_softmax_, member_ * 2 + 1, multiply_add(earlier, rescaling, total));
@@ -180,11 +195,13 @@ void FewQueriesWriter::mix_block(Value first_key, Value count, Value rescaling) 
   const int widest = width_.constant() ? lanes_ * target_.vector_registers / 2 : tile_.width;
   const Expr place = member_ * width_ + feature_;
   space_.for_each_vector(feature_, fit_lanes(widest, width_), [&] {
-    const Value mixed = builder_.variable(space_.reload(type_.dtype, own_mixed_, place) * rescaling);
+    const Value mixed =
+        builder_.variable(space_.reload(type_.dtype, own_mixed_, place) * rescaling);
     builder_.loop(count, [&](Value row) {
       space_.bind(key_, first_key + row);
       const Value weight = builder_.reload({type_.dtype}, {block_weights_, row});
-      builder_.write(mixed, multiply_add(weight, operand(2, {key_, feature_}), builder_.read(mixed)));
+      builder_.write(mixed,
+                     multiply_add(weight, operand(2, {key_, feature_}), builder_.read(mixed)));
     });
     space_.store(own_mixed_, place, builder_.read(mixed));
   });

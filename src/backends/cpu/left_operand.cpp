@@ -21,7 +21,8 @@ LeftOperand::LeftOperand(const Product& product, int alignment)
     constexpr int64_t shortest_run = 3;
     std::set<int64_t, std::greater<>> divisors;
     for (const Expr& value : joined({source->offset}, source->conditions)) {
-      for (const int64_t divisor : divisors_of(value, product.step.atom()->id)) divisors.insert(divisor);
+      for (const int64_t divisor : divisors_of(value, product.step.atom()->id))
+        divisors.insert(divisor);
     }
     for (const int64_t length : divisors) {
       const bool is_whole = product.depth.offset() % length == 0 && length % alignment == 0;
@@ -30,7 +31,8 @@ LeftOperand::LeftOperand(const Product& product, int alignment)
   }
   for (const Expr& length : lengths) {
     if (!divide_into_runs(*source, length)) continue;
-    const bool is_even = product.row.constant() || stride_of(source->offset, product.row.atom()->id);
+    const bool is_even =
+        product.row.constant() || stride_of(source->offset, product.row.atom()->id);
     is_listed_ = length != product.depth || !is_even || !source->conditions.empty();
     run_ = length;
     source_ = std::move(source);
@@ -57,7 +59,8 @@ std::optional<LeftOperand::Source> LeftOperand::find_source() const {
 
 bool LeftOperand::divide_into_runs(Source& source, const Expr& length) {
   if (product_.step.constant()) return true;
-  run_number_ = product_.space.variable(length == product_.depth ? 1 : floor_divide(product_.depth, length));
+  run_number_ =
+      product_.space.variable(length == product_.depth ? 1 : floor_divide(product_.depth, length));
   const Expr within = product_.space.variable(length);
   const auto divided = [&](const Expr& value) {
     return replace_index(value, product_.step.atom()->id, run_number_ * length + within);
@@ -118,7 +121,8 @@ void LeftOperand::list_runs(const Block& block) {
   });
 }
 
-void LeftOperand::for_each_strip(const Block& block, const std::function<void(Value, Value)>& body) {
+void LeftOperand::for_each_strip(const Block& block,
+                                 const std::function<void(Value, Value)>& body) {
   Builder& builder = product_.builder;
   if (!is_packed()) return body(builder.integer(0), block.rows.count);
   builder.loop(builder.integer(0), block.rows.count, strip_rows, [&](Value start) {

@@ -35,9 +35,8 @@ class LeftOperand {
   void for_each_strip(const Block& block,
                       const std::function<void(kernel::Value, kernel::Value)>& body);
   /// `body` gets a run's first step, counted from the slice's, and its number of steps.
-  void for_each_run(
-      const Block& block, const Tile& tile,
-      const std::function<void(kernel::Value, kernel::Value, const Reader&)>& body);
+  void for_each_run(const Block& block, const Tile& tile,
+                    const std::function<void(kernel::Value, kernel::Value, const Reader&)>& body);
   /// Fetches one of `shares` parts of the strip that is packed next.
   void prefetch_strip(const Block& block, const Tile& tile, kernel::Value next_step,
                       kernel::Value share, kernel::Value shares);

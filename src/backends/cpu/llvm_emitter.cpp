@@ -28,10 +28,11 @@ enum Parameter : uint8_t { Buffers, Symbols, Begin, End, Scratch, Status };
 
 class Emitter {
  public:
-  Emitter(const kernel::Kernel& kernel, const Target& target, const llvm::TargetMachine& machine, llvm::Module& module)
+  Emitter(const kernel::Kernel& kernel, const Target& target, const llvm::TargetMachine& machine,
+          llvm::Module& module)
       : kernel_(kernel),
         target_(target),
- machine_(machine),
+        machine_(machine),
         module_(module),
         ir_(module.getContext()),
         values_(kernel.instructions.size()) {}
@@ -121,7 +122,8 @@ class Emitter {
       case Opcode::Buffer: return argument_entry(Buffers, ir_.getPtrTy(), instruction.immediate);
       case Opcode::Scratch: return ir_.CreatePtrAdd(function_->getArg(Scratch), first());
       case Opcode::Displace: return ir_.CreateGEP(type, first(), operand(instruction, 1));
-      case Opcode::Distance: return ir_.CreatePtrDiff(ir_.getInt8Ty(), operand(instruction, 1), first());
+      case Opcode::Distance:
+        return ir_.CreatePtrDiff(ir_.getInt8Ty(), operand(instruction, 1), first());
       case Opcode::DotProduct:
         return emit_dot_product(ir_, machine_, first(),
                                 {operand(instruction, 1), operand_type(instruction, 1).dtype},
@@ -131,7 +133,8 @@ class Emitter {
       case Opcode::Select:
         return ir_.CreateSelect(first(), operand(instruction, 1), operand(instruction, 2));
       case Opcode::Convert:
-        if (instruction.immediate != 0 && is_float(operand_type(instruction, 0).dtype)) return ir_.CreateFPToSI(first(), type);
+        if (instruction.immediate != 0 && is_float(operand_type(instruction, 0).dtype))
+          return ir_.CreateFPToSI(first(), type);
         return convert(first(), operand_type(instruction, 0).dtype, instruction.type);
       case Opcode::Bitcast: return ir_.CreateBitCast(first(), type);
       case Opcode::Call: return call(instruction);

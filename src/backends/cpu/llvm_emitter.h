@@ -15,6 +15,7 @@ namespace plait::cpu {
 constexpr const char* kernel_symbol = "plait_kernel";
 
 /// Adds the kernel to `module`, with the signature of a KernelFunction. Its variables are allocas.
-llvm::Function* emit_llvm(const kernel::Kernel& kernel, const Target& target, const llvm::TargetMachine& machine, llvm::Module& module);
+llvm::Function* emit_llvm(const kernel::Kernel& kernel, const Target& target,
+                          const llvm::TargetMachine& machine, llvm::Module& module);
 
 }  // namespace plait::cpu

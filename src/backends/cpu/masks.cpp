@@ -89,7 +89,8 @@ std::optional<Tensor> additive_mask(const Tensor& scores, const Tensor& products
     return contains(topological_order({operand}), &Node::of(products));
   };
   const auto score = std::ranges::find_if(operands, is_score);
-  if (std::ranges::count_if(operands, is_score) != 1 || score->dtype() != scores.dtype()) return std::nullopt;
+  if (std::ranges::count_if(operands, is_score) != 1 || score->dtype() != scores.dtype())
+    return std::nullopt;
   *score = additive_mask(*score, products).value_or(ops::zeros_of(type_of(scores)));
   return Node::of(scores).with_inputs(operands)[0];
 }

@@ -11,7 +11,8 @@ namespace plait::cpu {
 /// The comparisons of positions: the score at `indices` is -inf where any of these is negative.
 std::vector<Expr> hiding_margins(const Tensor& scores, const Indices& indices);
 
-/// The last steps of the score function, which add masks or choose by them, applied to a score of 0.
+/// The last steps of the score function, which add masks or choose by them, applied to a score of
+/// 0.
 std::optional<Tensor> additive_mask(const Tensor& scores, const Tensor& products);
 
 }  // namespace plait::cpu

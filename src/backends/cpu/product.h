@@ -14,7 +14,7 @@ struct Product {
           const Target& machine);
 
   Indices left_indices() const { return joined(leading, {step}); }
-  int steps_per_pass() const { return steps_at_once * tile_unrolling; }
+  int steps_per_pass() const { return steps_at_once * tile.unrolling; }
 
   kernel::IndexSpace& space;
   kernel::Builder& builder;

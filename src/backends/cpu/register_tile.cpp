@@ -46,14 +46,16 @@ std::set<int64_t> heights_that_occur(const std::vector<int>& heights, Value rows
 TileShape TileShape::of(const Target& target, DType accumulator) {
   // With narrow vectors a wide row halves the loads. With wide ones it would waste short operands.
   const int vectors = target.vector_registers >= 32 && target.vector_bytes <= 16 ? 4 : 2;
-  return {target.vector_registers * 3 / 4 / vectors, vectors * target.lanes(accumulator)};
+  return {target.vector_registers * 3 / 4 / vectors, vectors * target.lanes(accumulator),
+          target.vector_registers >= 32 ? tile_unrolling / 2 : tile_unrolling};
 }
 
 TileShape TileShape::of(const Target& target, DType accumulator, const Expr& columns) {
   // More rows than this would leave no general register for the address of each.
   constexpr int tallest = 8;
   const int lanes = target.lanes(accumulator);
-  return columns.bounds().high <= lanes ? TileShape{tallest, lanes} : of(target, accumulator);
+  return columns.bounds().high <= lanes ? TileShape{tallest, lanes, tile_unrolling}
+                                        : of(target, accumulator);
 }
 
 void for_each_step_unrolled(const StepLoop& steps, const std::function<void(Value)>& body) {

@@ -18,9 +18,11 @@ struct TileShape {
   int rows;
   /// A row is one wide vector in the kernel IR, which LLVM splits into registers.
   int width;
+  /// How many steps one pass through the loop takes. With more, LLVM runs out of registers.
+  int unrolling;
 };
 
-/// How many steps of the reduction one pass through the loop takes.
+/// A multiple of the unrolling of every tile.
 constexpr int tile_unrolling = 4;
 
 struct StepLoop {
@@ -29,7 +31,7 @@ struct StepLoop {
   /// Whether end - begin is known to be a multiple of a pass.
   bool is_whole = false;
   int stride = 1;
-  int pass = tile_unrolling;
+  int pass = 1;
   /// Extra work for each pass, such as prefetching.
   std::function<void(kernel::Value step)> each_pass = nullptr;
 };

@@ -38,6 +38,11 @@ int RightOperand::packed_row_length() const {
   return static_cast<int>(shape_of(tensor()).back().offset());
 }
 
+DType RightOperand::factor_type() const {
+  if (product_.steps_at_once == 1) return form_.accumulator;
+  return product_.steps_at_once == 2 ? DType::Int16 : DType::Int8;
+}
+
 int RightOperand::bytes_per_step() const {
   const DType dtype = is_prepacked() && !has_codes() ? tensor().dtype() : form_.accumulator;
   return product_.tile.width * byte_width(dtype);
@@ -69,7 +74,9 @@ void RightOperand::start_slice(const Block& block) {
   builder.when(block.rows.count >= product_.tile.rows, [&] {
     builder.loop(builder.integer(0), block.columns.count, width, [&](Value panel) {
       decode(block, {panel}, {builder.integer(0), block.slice.count},
-             [&](Value step, const Values& rows) { builder.store(scratch_row(panel, step), rows[0]); });
+             [&](Value step, const Values& rows) {
+               builder.store(scratch_row(panel, step), rows[0]);
+             });
     });
   });
 }
@@ -78,16 +85,19 @@ void RightOperand::start_slice(const Block& block) {
 Value RightOperand::packed_offset(const Block& block, Value panel, Value step) const {
   const Shape& shape = shape_of(tensor());
   const Expr matrix = flatten_index(joined(product_.batch, {0, 0, 0}), shape);
-  const Value panel_start = (block.columns.first + panel) * product_.space.value(shape.rbegin()[1]) *
+  const Value panel_start = (block.columns.first + panel) *
+                            product_.space.value(shape.rbegin()[1]) *
                             (packed_row_length() / product_.tile.width);
   const int per_step = packed_row_length() / form_.steps_per_lane;
-  return product_.space.value(matrix) + panel_start + block.slice.first * per_step + step * per_step;
+  return product_.space.value(matrix) + panel_start + block.slice.first * per_step +
+         step * per_step;
 }
 
 Value RightOperand::packed_row(Value offset) const {
   const DType dtype = tensor().dtype();
   const Address address{product_.evaluator.pointer(tensor()), offset};
-  return from_memory(product_.builder.load({memory_type(dtype), packed_row_length()}, address), dtype);
+  return from_memory(product_.builder.load({memory_type(dtype), packed_row_length()}, address),
+                     dtype);
 }
 
 /// A row of a panel of the zeros or of the scales.
@@ -114,7 +124,9 @@ void RightOperand::decode(const Block& block, const Values& panels, const StepLo
     const Value number = (block.slice.first + begin) / form_.block;
     const Value end = at_most((number + 1) * form_.block - block.slice.first, steps.end);
     const auto parameters = [&](int input) {
-      return map_each(panels, [&](Value panel) { return parameter(input, block.columns.first + panel, number); });
+      return map_each(panels, [&](Value panel) {
+        return parameter(input, block.columns.first + panel, number);
+      });
     };
     const Values zeros = parameters(2);
     const Values scales = parameters(3);
@@ -122,33 +134,34 @@ void RightOperand::decode(const Block& block, const Values& panels, const StepLo
       if (steps.each_pass) steps.each_pass(step);
       for (int field = 0; field < fields; ++field) {
         body(step - steps.begin + field, map_each(sequence(0, count(panels)), [&](int n) {
-          const Value bytes = packed_row(packed_offset(block, panels[n], step));
-          const Value code = convert(bit_field(bytes, field, fields), form_.accumulator);
-          return apply_map(MapOp::Cast, {(code - zeros[n]) * scales[n]}, product_.node.types[0].dtype);
-        }));
+               const Value bytes = packed_row(packed_offset(block, panels[n], step));
+               const Value code = convert(bit_field(bytes, field, fields), form_.accumulator);
+               return apply_map(MapOp::Cast, {(code - zeros[n]) * scales[n]},
+                                product_.node.types[0].dtype);
+             }));
       }
     });
     return end;
   });
 }
 
+void RightOperand::read_packed(const Block& block, const Values& panels, const StepLoop& steps,
+                               const StepBody& body) {
+  if (has_codes()) return decode(block, panels, steps, body);
+  for_each_step_unrolled(steps, [&](Value step) {
+    body(step - steps.begin, map_each(panels, [&](Value panel) {
+           return convert(packed_row(packed_offset(block, panel, step)), factor_type());
+         }));
+  });
+}
+
 void RightOperand::for_each_step(const Block& block, const Tile& tile, const Values& panels,
                                  const StepLoop& steps, const StepBody& body) {
-  if (has_codes() && tile.height < product_.tile.rows) return decode(block, panels, steps, body);
-  Builder& builder = product_.builder;
-  const DType dtype = product_.steps_at_once == 2 ? DType::Int16 : form_.accumulator;
-  StepLoop from_zero = steps;
-  from_zero.begin = builder.integer(0);
-  from_zero.end = steps.end - steps.begin;
-  if (steps.each_pass) from_zero.each_pass = [&](Value step) { steps.each_pass(steps.begin + step); };
-  for_each_step_unrolled(from_zero, [&](Value step) {
-    body(step, map_each(panels, [&](Value panel) {
-      if (!is_prepacked() || has_codes()) {
-        return builder.reload({dtype, product_.tile.width}, scratch_row(panel, steps.begin + step));
-      }
-      const Value row = packed_row(packed_offset(block, panel, steps.begin + step));
-      return product_.steps_at_once == 4 ? row : convert(row, dtype);
-    }));
+  const bool is_in_scratch = !is_prepacked() || (has_codes() && tile.height == product_.tile.rows);
+  if (!is_in_scratch) return read_packed(block, panels, steps, body);
+  const Type type{form_.accumulator, product_.tile.width};
+  for_each_step_unrolled(steps, [&](Value step) {
+    body(step - steps.begin, {product_.builder.reload(type, scratch_row(panels[0], step))});
   });
 }
 
@@ -165,7 +178,7 @@ std::function<void(Value)> RightOperand::weight_prefetcher(const Block& block, c
   const Value step_bytes = (tiles + (row_bytes - 1)) / at_least(tiles, 1);
   const Value number = (tile.in_block + (product_.tile.rows - 1)) / product_.tile.rows;
   const Value start = here + ahead + number * block.slice.count * step_bytes;
-  const int pass_bytes = row_bytes * product_.steps_per_pass() * (getenv("K_LINES") ? 2 : 1);
+  const int pass_bytes = row_bytes * product_.steps_per_pass();
   const int lines = std::max(pass_bytes / 2 / static_cast<int>(buffer_alignment), 1);
   return [=, this](Value step) {
     for (int line = 0; line < lines; ++line) {

@@ -26,8 +26,8 @@ class RightOperand {
   void start_slice(const Block& block);
 
   /// `steps` counts from the start of the slice. `panels` are their first columns in the block.
-  void for_each_step(const Block& block, const Tile& tile, const kernel::Values& panels, const StepLoop& steps,
-                     const StepBody& body);
+  void for_each_step(const Block& block, const Tile& tile, const kernel::Values& panels,
+                     const StepLoop& steps, const StepBody& body);
   /// Work for each pass of a tile's loop, which fetches its share of the weights that come next.
   std::function<void(kernel::Value)> weight_prefetcher(const Block& block, const Tile& tile,
                                                        kernel::Value panel);
@@ -45,7 +45,11 @@ class RightOperand {
   kernel::Value packed_row(kernel::Value offset) const;
   kernel::Address scratch_row(kernel::Value panel, kernel::Value step) const;
   kernel::Value parameter(int input, kernel::Value column, kernel::Value row) const;
-  void decode(const Block& block, const kernel::Values& panels, const StepLoop& steps, const StepBody& body);
+  void read_packed(const Block& block, const kernel::Values& panels, const StepLoop& steps,
+                   const StepBody& body);
+  DType factor_type() const;
+  void decode(const Block& block, const kernel::Values& panels, const StepLoop& steps,
+              const StepBody& body);
 
   const Product& product_;
   const Contract& form_;

@@ -11,7 +11,11 @@ using kernel::Opcode;
 using kernel::Value;
 
 KernelWriter::KernelWriter(const kernel::Request& request, const Target& target)
-    : target_(target), body_(request.group.body), threads_(request.threads), space_(builder_), evaluator_(space_, request) {}
+    : target_(target),
+      body_(request.group.body),
+      threads_(request.threads),
+      space_(builder_),
+      evaluator_(space_, request) {}
 
 Value KernelWriter::reserve_scratch(DType dtype, const Expr& elements) {
   const Value pointer = builder_.pure(Opcode::Scratch, {}, {space_.value(launch_.scratch_bytes)});
@@ -29,7 +33,8 @@ void KernelWriter::for_each_task(const Indices& variables, const kernel::IndexSp
   });
 }
 
-void KernelWriter::either(const Expr& flag, const kernel::IndexSpace::Body& first, const kernel::IndexSpace::Body& second) {
+void KernelWriter::either(const Expr& flag, const kernel::IndexSpace::Body& first,
+                          const kernel::IndexSpace::Body& second) {
   builder_.when(space_.value(flag) > 0, first);
   const Expr first_tasks = launch_.tasks;
   builder_.when(equal(space_.value(flag), 0), second);

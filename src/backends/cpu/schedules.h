@@ -34,7 +34,8 @@ class KernelWriter {
   /// Makes a task of each position of `variables`, and runs `body` with them bound.
   void for_each_task(const Indices& variables, const kernel::IndexSpace::Body& body);
   /// Writes two schedules, each with its own tasks. The first runs where `flag` is 1, not 0.
-  void either(const Expr& flag, const kernel::IndexSpace::Body& first, const kernel::IndexSpace::Body& second);
+  void either(const Expr& flag, const kernel::IndexSpace::Body& first,
+              const kernel::IndexSpace::Body& second);
   ScheduledKernel finish(const Expr& floating_point_operations);
 
   const Target& target_;

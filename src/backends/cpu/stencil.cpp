@@ -33,8 +33,9 @@ class StencilWriter : KernelWriter {
     }
     Sizes within(unrolling_.size());
     do {
-      Indices at = map_each(sequence(0, count(patch_)),
-                            [&](int axis) { return patch_[axis] * unrolling_[axis] + within[axis]; });
+      Indices at = map_each(sequence(0, count(patch_)), [&](int axis) {
+        return patch_[axis] * unrolling_[axis] + within[axis];
+      });
       places_.push_back(joined(std::move(at), {lane_}));
     } while (advance(within, unrolling_));
     band_ = request.band.value_or(Band{0, element_count(extents_of(patch_))});
@@ -42,14 +43,17 @@ class StencilWriter : KernelWriter {
   }
 
   ScheduledKernel write() {
-    const int64_t patch_elements = count(places_) * std::min(shape_.back().bounds().high, stencil_chunk);
-    const int64_t per_task = std::max<int64_t>(stencil_chunk / std::max<int64_t>(patch_elements, 1), 1);
+    const int64_t patch_elements =
+        count(places_) * std::min(shape_.back().bounds().high, stencil_chunk);
+    const int64_t per_task =
+        std::max<int64_t>(stencil_chunk / std::max<int64_t>(patch_elements, 1), 1);
     const Expr task = space_.variable(ceil_divide(band_.rows, per_task));
     for_each_task({task}, [&] {
       const Value first = space_.value(band_.first + task * per_task);
       for_each_patch(first, at_most(first + per_task, space_.value(band_.first + band_.rows)));
     });
-    return finish(floor_divide(operation_count(body_), element_count(extents_of(patch_))) * band_.rows);
+    return finish(floor_divide(operation_count(body_), element_count(extents_of(patch_))) *
+                  band_.rows);
   }
 
  private:
@@ -75,7 +79,8 @@ class StencilWriter : KernelWriter {
         evaluator_.walk(result, reshape_indices(place, shape_, shape_of(result)), note_mix);
       }
     }
-    for (const MixReads& mix : mixes_) evaluator_.walk(mix.node->result(), mix.places[0], note_padding);
+    for (const MixReads& mix : mixes_)
+      evaluator_.walk(mix.node->result(), mix.places[0], note_padding);
   }
 
   /// Only the start of each line of patches takes divisions.
@@ -100,7 +105,8 @@ class StencilWriter : KernelWriter {
     const int register_lanes = target_.lanes(DType::Float32);
     const bool is_paired = places_.size() == 1 && modulo(shape_.back(), 2 * register_lanes) == 0;
     const int lanes = fit_lanes(register_lanes * (is_paired ? 2 : 1), shape_.back());
-    space_.specialize_on(margins_, [&] { space_.for_each_vector(lane_, lanes, [&] { write_vector(); }); });
+    space_.specialize_on(margins_,
+                         [&] { space_.for_each_vector(lane_, lanes, [&] { write_vector(); }); });
   }
 
   void write_vector() {
@@ -108,7 +114,8 @@ class StencilWriter : KernelWriter {
     for (const Indices& place : places_) {
       Value exists = builder_.integer(0) >= 0;
       for (int axis = 0; axis < count(patch_); ++axis) {
-        const bool may_overhang = place[axis].offset() > 0 && modulo(shape_[axis], unrolling_[axis]) != 0;
+        const bool may_overhang =
+            place[axis].offset() > 0 && modulo(shape_[axis], unrolling_[axis]) != 0;
         if (may_overhang) exists = exists & space_.holds(shape_[axis] - 1 - place[axis]);
       }
       builder_.when(exists, [&] { evaluator_.store_results(place); });

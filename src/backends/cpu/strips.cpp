@@ -112,12 +112,13 @@ void StripWriter::multiply(const StripProduct& product, const ScratchMatrix& res
     });
     const bool is_whole = modulo(product.extent, tile_unrolling) == 0;
     const TileSums totals(start);
-    for_each_step_unrolled({builder_.integer(0), product.steps, is_whole}, [&](Value step) {
-      const auto left = [&](int row) {
-        return builder_.reload({type_.dtype}, tile.at(builder_.integer(row), step));
-      };
-      totals.add(left, row_of(product.right, step));
-    });
+    for_each_step_unrolled(
+        {builder_.integer(0), product.steps, is_whole, 1, tile_.unrolling}, [&](Value step) {
+          const auto left = [&](int row) {
+            return builder_.reload({type_.dtype}, tile.at(builder_.integer(row), step));
+          };
+          totals.add(left, row_of(product.right, step));
+        });
     const Values found = totals.values();
     for (int row = 0; row < height; ++row) set_row(sums, builder_.integer(row), found[row]);
   });

@@ -13,7 +13,7 @@
 namespace plait::cpu {
 
 /// A multiple of every tile height, and of the lanes of every register.
-constexpr int keys_per_block = 48;
+constexpr int keys_per_block = 96;
 
 /// A matrix in scratch memory.
 struct ScratchMatrix {

@@ -161,7 +161,7 @@ Results translate_pack(Call& call) {
     const Indices at = identity_indices(groups);
     const Expr position = at[last] * packing.group_size + at[last + 1];
     Tensor digits = reindex_or(fields, groups, joined(part(at, 0, last), {position}),
-                                     {length - 1 - position}, scalar_like(fields, 0));
+                               {length - 1 - position}, scalar_like(fields, 0));
     fields = squeeze(sum_over(digits * packing.place_values(), {-1}), -1);
   }
   return moveaxis(pack_fields(fields, packing.bits, word), -1, packing.axis);
