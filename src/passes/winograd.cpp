@@ -41,7 +41,7 @@ std::vector<double> polynomial_with_roots(const std::vector<double>& roots, int 
 /// Each matrix has a row for each point. The last point is infinity.
 struct Transforms {
   explicit Transforms(int tile_side) : side(tile_side), points(side + filter_side - 1) {
-    // Beside the textbook's 1 and 2, these give a third of the error. Their products are exact.
+    // Beside the textbook's 1 and 2, these give half the error. Their products are exact.
     const std::vector<double> finite = side == 2 ? std::vector<double>{0, 1, -1}
                                                  : std::vector<double>{0, 0.625, -0.625, 1.5, -1.5};
     for (const double point : finite) {

@@ -94,8 +94,9 @@ void expect_full_tiles(const TensorType& type,
     EXPECT_EQ(matches(assembly, "\t(callq?|bl)\t"), 0);
     const std::vector<Lines> loops = inner_loops(assembly);
     const auto multiplications = [&](const Lines& loop) { return matches(loop, instructions[n]); };
+    // An epilogue or a decoding may have as many by chance, but has plain multiplications too.
     const auto is_tile = [&](const Lines& loop) {
-      return multiplications(loop) == pass && matches(loop, "cvtdq2ps|scvtf") == 0;
+      return multiplications(loop) == pass && matches(loop, "vmulps|fmul") == 0;
     };
     ASSERT_TRUE(std::ranges::any_of(loops, is_tile));
     for (const Lines& loop : loops) {

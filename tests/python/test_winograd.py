@@ -31,4 +31,4 @@ def errors(batch, channels, side):
 
 @pytest.mark.parametrize("sizes", [(1, 64, 56), (8, 256, 14), (9, 48, 13), (128, 128, 2)])
 def test_the_error_is_a_few_times_that_of_a_plain_sum(sizes):
-    assert max(errors(*sizes)) < 3e-6
+    assert max(errors(*sizes)) < 2e-6
