@@ -57,6 +57,11 @@ struct IntegerOperand {
         sharing_along(found->scale, axis, depth) < depth) {
       return std::nullopt;
     }
+    // Floats do not wrap, so the bound on their sums needs the zero point to be a code itself.
+    if (is_float(tensor.dtype()) && Node::is_set(found->zero) &&
+        zero.dtype() != found->codes.dtype()) {
+      return std::nullopt;
+    }
     const auto recode = [&](const Tensor& codes) { return recoded(codes, dtype); };
     IntegerOperand operand{find_codes(tensor, recode).value().codes};
     const int shift = shift_between(found->codes.dtype(), dtype);

@@ -53,6 +53,18 @@ TEST(IntegerProducts, DoNotSaturateAtTheEndsOfTheRange) {
   check_on_every_target({{DType::UInt8, {rows, 64}}}, definition, {{1}, {13}}, 0);
 }
 
+TEST(IntegerProducts, AreNotUsedForFloatsThatWouldOverflowThem) {
+  constexpr int64_t depth = 16384;
+  const Array zeros = Array::uninitialized(DType::Int8, {2});
+  std::fill_n(zeros.data(), 2, std::byte{0x80});
+  const Tensor lowest = as_floats(constant(zeros));
+  const Tensor weights = as_floats(values(DType::UInt8, {depth, 2}) | 255) - lowest;
+  const Definition definition = [&](const Tensors& x) {
+    return Tensors{matmul(as_floats(x[0] | 255) - as_floats((x[1] & 0) | -128), weights)};
+  };
+  check_on_every_target({{DType::UInt8, {1, depth}}, {DType::Int8, {}}}, definition, {Sizes()});
+}
+
 TEST(IntegerProducts, ServeAConvolutionOfDequantisedOperandsWithPadding) {
   const Tensor filters =
       as_floats(values(DType::Int8, {20, 8, 3, 3})) * abs(values(DType::Float32, {20, 1, 1, 1}));
