@@ -32,6 +32,12 @@ std::optional<Expr> fold_division(MapOp op, const Expr& dividend, const Expr& di
   return sign * (op == MapOp::Divide ? floor_divide : modulo)(sign * dividend, divisor);
 }
 
+/// Exporters compare each size with -1, which stands for "as it is". The algebra cannot always show
+/// that a product of sizes is not negative, and its answer would be too complex to fold further.
+bool is_size_against_marker(const Expr& size, const Expr& marker) {
+  return marker == -1 && !size.constant() && !depends_on_data(size) && is_at_least(size, 0);
+}
+
 std::optional<Expr> fold_logic(MapOp op, const Values& x) {
   switch (op) {
     case MapOp::Cast: return is_not_zero(x[0]);
@@ -39,7 +45,7 @@ std::optional<Expr> fold_logic(MapOp op, const Values& x) {
     case MapOp::And: return minimum(x[0], x[1]);
     case MapOp::Or: return maximum(x[0], x[1]);
     case MapOp::Xor: return is_not_zero(x[0] - x[1]);
-    case MapOp::Equal: return 1 - is_not_zero(x[0] - x[1]);
+    case MapOp::Equal: return is_size_against_marker(x[0], x[1]) ? 0 : 1 - is_not_zero(x[0] - x[1]);
     case MapOp::Less: return is_positive(x[1] - x[0]);
     case MapOp::LessEqual: return 1 - is_positive(x[0] - x[1]);
     default: return std::nullopt;

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import onnx
+import onnx_text
 import pytest
 from onnx import helper, numpy_helper
 from onnx_text import compare, floats, integer, parse
@@ -194,3 +195,16 @@ def test_a_model_over_two_gigabytes_holds_its_weights_once(tmp_path):
     (tmp_path / "weights").unlink()
     assert result == pytest.approx(1, rel=1e-4)
     assert 2**31 < layers * weight.nbytes < peak < 1.1 * layers * weight.nbytes
+
+
+def test_an_exported_expand_over_the_positions_of_an_image_compiles_once():
+    graph = """g (float[1, 1, h, w] x) => (y) <int64[2] pair = {-1, -1}, int64[2] ones = {1, 1}> {
+        pooled = MaxPool <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]> (x)
+        flat = Flatten <axis = 0> (pooled)
+        sizes = Shape (flat)
+        is_kept = Equal (sizes, pair)
+        wanted = Where (is_kept, ones, sizes)
+        y = Expand (flat, wanted)
+    }"""
+    model = onnx_text.compare(graph, *({"x": onnx_text.floats(1, 1, n, 9)} for n in (1, 4, 7)))
+    assert model.compile_count == 1
