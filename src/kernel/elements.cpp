@@ -137,6 +137,7 @@ Value compute(MapOp op, const Values& operands, DType result) {
     case MapOp::Cbrt: return cbrt(x);
     case MapOp::Exp: return exp(x);
     case MapOp::Log: return log(x);
+    case MapOp::Log10: return log10(x);
     case MapOp::Sigmoid: return sigmoid(x);
     case MapOp::Tanh: return tanh(x);
     case MapOp::Erf: return erf(x);

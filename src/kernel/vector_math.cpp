@@ -125,6 +125,9 @@ Value log(Value x) {
   return select(x > 0, positive, not_positive);
 }
 
+/// In float32, libmvec's AVX-512 form misses the integer at most powers of ten.
+Value log10(Value x) { return convert(call("log10", {convert(x, DType::Float64)}), x.dtype()); }
+
 Value tanh(Value x) {
   if (x.dtype() == DType::Float64) return call("tanh", {x});
   const Value magnitude = at_most(unary(Opcode::Abs, x), 10);

@@ -9,6 +9,7 @@ namespace plait::kernel {
 
 Value exp(Value x);
 Value log(Value x);
+Value log10(Value x);
 Value tanh(Value x);
 Value erf(Value x);
 Value sigmoid(Value x);
