@@ -1,5 +1,6 @@
 #include "autodiff/reverse.h"
 #include "backends/cpu/backend.h"
+#include "backends/cpu/register_tile.h"
 #include "base/text.h"
 #include "compiler/planner.h"
 #include "ops/attention.h"
@@ -161,6 +162,17 @@ TEST(Rows, SumsWideColumnsSeveralVectorsAtATime) {
                         [](const Tensors& x) { return Tensors{sum_over(x[0], {0})}; }, {{0}, {9}});
 }
 
+TEST(Rows, SumShortRowsAVectorOfThemAtATime) {
+  for (const int64_t length : {2, 16, 37, 256}) {
+    const Definition distances = [&](const Tensors& x) {
+      const Tensor differences = reshape(x[0], {rows, 1, length}) - x[1];
+      return Tensors{exp(sum(abs(differences), {2}) * -0.01)};
+    };
+    check_on_every_target({{DType::Float32, {rows, length}}, {DType::Float32, {columns, length}}},
+                          distances, {{1, 0, 1}, {2, 0, 0}, {3, 0, 16}, {5, 0, 43}});
+  }
+}
+
 TEST(Rows, ReduceALargeTensorInSeveralTasks) {
   const std::vector<TensorType> types{{DType::Float32, {rows}}, {DType::Float32, {9001, 9}}};
   const Definition definition = [](const Tensors& x) {
@@ -241,10 +253,16 @@ const std::vector<TensorType> model_inputs{{DType::Float32, {rows, 384}},
 Tensors two_models(const Tensors& x) { return {encoder_layer(x[0]), residual_block(x[1])}; }
 
 TEST(Tasks, AreEnoughFor64Cores) {
-  const Plan plan = plan_of(model_inputs, two_models);
-  for (const auto& [step, work, band] : place(plan, {128, 56}, 64).launches) {
-    if (work.floating_point_operations == 0) continue;
-    EXPECT_GE(work.tasks, 64) << plan.steps[step].operations;
+  for (const cpu::Target& target : emulated_targets()) {
+    const Plan plan = plan_of(model_inputs, two_models, target);
+    // Part of a strip of queries would take as long as all of it.
+    const int64_t strips = 12 * 128 / cpu::TileShape::of(target, DType::Float32).width;
+    for (const auto& [step, work, band] : place(plan, {128, 56}, 64).launches) {
+      if (work.floating_point_operations == 0) continue;
+      const std::string& operations = plan.steps[step].operations;
+      EXPECT_GE(work.tasks, operations == "attention" ? std::min<int64_t>(strips, 64) : 64)
+          << operations << " with vectors of " << target.vector_bytes << " bytes";
+    }
   }
 }
 

@@ -188,6 +188,9 @@ ScheduledKernel schedule_rows(const Request& request, const Target& target) {
   if (reductions.empty() && std::ranges::none_of(body.outputs, is_small)) {
     return schedule_elementwise(request, target);
   }
+  if (reductions.size() == 1 && is_short_sum(request.group, *reductions[0], target)) {
+    return schedule_short_sums(request, target, *reductions[0]);
+  }
   return RowsWriter(request, target, std::move(reductions)).write();
 }
 

@@ -17,6 +17,10 @@ struct ScheduledKernel {
 ScheduledKernel schedule_rows(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_elementwise(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_stencil(const kernel::Request& request, const Target& target);
+/// Whether a Rows group with this one reduction suits the schedule after it.
+bool is_short_sum(const Group& group, const Node& reduction, const Target& target);
+ScheduledKernel schedule_short_sums(const kernel::Request& request, const Target& target,
+                                    const Node& sum);
 ScheduledKernel schedule_contraction(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_attention(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_attention_backward(const kernel::Request& request, const Target& target);
