@@ -85,8 +85,8 @@ void expect_full_tiles(const TensorType& type,
                        const std::function<Tensor(const Tensor&)>& definition,
                        const std::array<std::string, 3>& instructions,
                        Schedule schedule = Schedule::Contraction) {
-  // Four steps of 12 sums, or two of 24.
-  constexpr int pass = 48;
+  // The steps of a pass times the sums of a tile.
+  constexpr std::array passes{4 * 12, 4 * 16, 2 * 24};
   for (int n = 0; n < count(instructions); ++n) {
     const cpu::Target target = foreign_targets()[n];
     SCOPED_TRACE(target.processor);
@@ -96,7 +96,7 @@ void expect_full_tiles(const TensorType& type,
     const auto multiplications = [&](const Lines& loop) { return matches(loop, instructions[n]); };
     // An epilogue or a decoding may have as many by chance, but has plain multiplications too.
     const auto is_tile = [&](const Lines& loop) {
-      return multiplications(loop) == pass && matches(loop, "vmulps|fmul") == 0;
+      return multiplications(loop) == passes[n] && matches(loop, "vmulps|fmul") == 0;
     };
     ASSERT_TRUE(std::ranges::any_of(loops, is_tile));
     for (const Lines& loop : loops) {

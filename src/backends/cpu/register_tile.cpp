@@ -10,6 +10,10 @@ namespace {
 
 using namespace kernel;
 
+/// Rows that lie a multiple of 4 KiB apart fall into one set of the first cache, which has as few
+/// as eight ways. More rows would also leave no general register for the address of each.
+constexpr int tallest_tile = 8;
+
 std::vector<int> tile_heights(const TileShape& shape) {
   std::vector<int> heights{shape.rows};
   for (unsigned height = std::bit_floor(shape.rows - 1U); height > 0; height /= 2) {
@@ -46,15 +50,14 @@ std::set<int64_t> heights_that_occur(const std::vector<int>& heights, Value rows
 TileShape TileShape::of(const Target& target, DType accumulator) {
   // With narrow vectors a wide row halves the loads. With wide ones it would waste short operands.
   const int vectors = target.vector_registers >= 32 && target.vector_bytes <= 16 ? 4 : 2;
-  return {target.vector_registers * 3 / 4 / vectors, vectors * target.lanes(accumulator),
-          target.vector_registers >= 32 ? tile_unrolling / 2 : tile_unrolling};
+  const int rows = std::min(target.vector_registers * 3 / 4 / vectors, tallest_tile);
+  return {rows, vectors * target.lanes(accumulator),
+          rows * vectors > 16 ? tile_unrolling / 2 : tile_unrolling};
 }
 
 TileShape TileShape::of(const Target& target, DType accumulator, const Expr& columns) {
-  // More rows than this would leave no general register for the address of each.
-  constexpr int tallest = 8;
   const int lanes = target.lanes(accumulator);
-  return columns.bounds().high <= lanes ? TileShape{tallest, lanes, tile_unrolling}
+  return columns.bounds().high <= lanes ? TileShape{tallest_tile, lanes, tile_unrolling}
                                         : of(target, accumulator);
 }
 

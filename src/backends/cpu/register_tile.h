@@ -10,7 +10,7 @@
 namespace plait::cpu {
 
 struct TileShape {
-  /// Fills three quarters of the registers, which leaves enough for the operands.
+  /// Fills up to three quarters of the registers, which leaves enough for the operands.
   static TileShape of(const Target& target, DType accumulator);
   /// The same, or a narrower one if that has room for all of the columns.
   static TileShape of(const Target& target, DType accumulator, const Expr& columns);
