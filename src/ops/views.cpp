@@ -18,9 +18,15 @@ namespace {
 /// No size comes near this, so an end of a slice beyond it means "to the end".
 constexpr int64_t far_away = int64_t{1} << 60;
 
+/// A size that cannot pass 1, such as that of x[-1:], is likelier to be 1 than to equal one that
+/// can.
+bool plainly_stretches(const Expr& size, const Expr& other) {
+  return size == 1 || (size.bounds().high == 1 && other.bounds().high > 1 && assume_equal(size, 1));
+}
+
 std::optional<Expr> broadcast_sizes(const Expr& left, const Expr& right) {
-  if (left == 1) return right;
-  if (right == 1) return left;
+  if (plainly_stretches(left, right)) return right;
+  if (plainly_stretches(right, left)) return left;
   if (assume_equal(left, right)) return right.complexity() < left.complexity() ? right : left;
   if (assume_equal(left, 1)) return right;
   if (assume_equal(right, 1)) return left;
@@ -77,6 +83,13 @@ Expr clamp_slice_end(const Expr& end, const Expr& size, const Expr& lowest, cons
   if (end.bounds().low >= far_away) return highest;
   if (end.bounds().high <= -far_away) return at_most(lowest, highest);
   return at_most(at_least(assume_at_least(end, 0) ? end : end + size, lowest), highest);
+}
+
+/// For a positive step. The last k elements are found from the end, so that their number is
+/// min(k, size), whose bound is plain.
+Expr clamp_slice_start(const Expr& start, const Expr& size) {
+  const bool is_tail = start.constant() && start.offset() < 0 && start.offset() > -far_away;
+  return is_tail ? size - at_most(-start, size) : clamp_slice_end(start, size, 0, size);
 }
 
 /// The positions from `first`, which is clamped already, towards `stop`.
@@ -139,7 +152,8 @@ Tensor ops::broadcast_operand(const Tensor& x, const Shape& shape, std::string_v
   const int added = count(shape) - count(from);
   Indices indices;
   for (int axis = 0; axis < count(from); ++axis) {
-    if (added >= 0 && from[axis] != 1 && assume_equal(from[axis], shape[axis + added])) {
+    if (added >= 0 && !plainly_stretches(from[axis], shape[axis + added]) &&
+        assume_equal(from[axis], shape[axis + added])) {
       indices.push_back(Expr::index(axis + added, shape[axis + added]));
     } else if (added >= 0 && assume_equal(from[axis], 1)) {
       indices.emplace_back(0);
@@ -179,7 +193,7 @@ Tensor ops::permute(const Tensor& x, const Sizes& order) {
 Span ops::resolve_slice(const Expr& size, const std::optional<Expr>& start,
                         const std::optional<Expr>& stop, int64_t step) {
   if (step > 0) {
-    const Expr first = start ? clamp_slice_end(*start, size, 0, size) : 0;
+    const Expr first = start ? clamp_slice_start(*start, size) : 0;
     return span_from(first, size, stop.value_or(far_away), step);
   }
   const Expr first = start ? clamp_slice_end(*start, size, -1, size - 1) : size - 1;
@@ -198,7 +212,8 @@ Tensor ops::slice(const Tensor& x, int64_t axis, const Expr& start, const Expr& 
                   int64_t step) {
   const int along = normalize_axis(axis, rank_of(x), "slice");
   const Expr& size = shape_of(x)[along];
-  const Expr first = clamp_slice_end(start, size, 0, step > 0 ? size : size - 1);
+  const Expr first =
+      step > 0 ? clamp_slice_start(start, size) : clamp_slice_end(start, size, 0, size - 1);
   const Span span = span_from(first, size, stop, step);
   return narrow(x, along, span.start, span.size, span.step);
 }

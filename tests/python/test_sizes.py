@@ -17,6 +17,18 @@ def repeated_length(op, x):
     return op("Expand", length(op, x), op("Shape", x))
 
 
+def less_the_last(op, x):
+    return op("Sub", x, op("Slice", x, [-1], [LAST]))
+
+
+def less_the_first(op, x):
+    return op("Sub", x, op("Slice", x, [0], [1]))
+
+
+def strided_less_the_last(op, x):
+    return less_the_last(op, op("Slice", x, [1], [LAST], [0], [2]))
+
+
 def crops(op, x):
     for _ in range(25):
         x = op("Slice", x, [1], [-1])
@@ -45,6 +57,9 @@ GRAPHS = {
     "crops": (crops, 1),
     "differences": (differences, 1),
     "chosen end": (chosen_end, 2),
+    "less the last": (less_the_last, 1),
+    "less the first": (less_the_first, 1),
+    "strided, less the last": (strided_less_the_last, 1),
 }
 
 
