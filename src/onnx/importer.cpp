@@ -195,8 +195,11 @@ Tensors import_model(const ModelProto& model, Tracer& tracer, const ModelTrace& 
   importer.watch();
   for (const TensorInfo& input : model.graph.inputs) importer.define(input.name, Value());
   for (const auto& [name, given] : trace.inputs) {
-    const auto* list = std::get_if<Tensors>(&given);
-    importer.define(name, list != nullptr ? Value(Sequence{*list}) : std::get<Tensor>(given));
+    if (const auto* list = std::get_if<Tensors>(&given)) {
+      importer.define(name, Sequence{*list});
+    } else {
+      importer.define(name, std::get<Tensor>(given));
+    }
   }
   const Values results = importer.run(model.graph, {});
   Tensors outputs;

@@ -100,9 +100,9 @@ void expect_full_tiles(const TensorType& type,
     };
     ASSERT_TRUE(std::ranges::any_of(loops, is_tile));
     for (const Lines& loop : loops) {
-      if (is_tile(loop))
-        EXPECT_EQ(matches(loop, R"(%[xyz]mm.*\(%rsp\)|\(%rsp\).*%[xyz]mm|\t[qds]\d+,.*\[sp)"), 0)
-            << join(loop, "\n");
+      if (!is_tile(loop)) continue;
+      EXPECT_EQ(matches(loop, R"(%[xyz]mm.*\(%rsp\)|\(%rsp\).*%[xyz]mm|\t[qds]\d+,.*\[sp)"), 0)
+          << join(loop, "\n");
     }
   }
 }

@@ -74,16 +74,17 @@ struct BoxSuppression {
 
   int64_t limit = 0;
   float iou_threshold = 0;
-  std::optional<float> score_threshold;
+  std::optional<float> score_threshold = std::nullopt;
   bool is_centered = false;
 };
 
 void suppress_boxes(std::span<const Array> inputs, std::span<const Array> outputs,
                     const plait::Attributes& attributes) {
   const auto number = [&](int n) { return static_cast<float>(inputs[n].at(0).real()); };
-  const BoxSuppression suppression{inputs[2].at(0).integer(), number(3),
-                                   inputs.size() > 4 ? std::optional(number(4)) : std::nullopt,
-                                   std::get<bool>(attributes.at("is_centered"))};
+  BoxSuppression suppression{.limit = inputs[2].at(0).integer(),
+                             .iou_threshold = number(3),
+                             .is_centered = std::get<bool>(attributes.at("is_centered"))};
+  if (inputs.size() > 4) suppression.score_threshold = number(4);
   const auto* boxes = reinterpret_cast<const float*>(inputs[0].data());
   const auto* scores = reinterpret_cast<const float*>(inputs[1].data());
   auto* rows = reinterpret_cast<int64_t*>(outputs[0].data());
