@@ -89,11 +89,7 @@ class DotProductOperands {
       refuse(text("the mask {} is neither bool nor floating-point", type_of(mask)));
     }
     const Shape scores = joined(batch_, {shape_of(query_).rbegin()[1], shape_of(key_).rbegin()[1]});
-    const auto fits = [&](int from_end) {
-      const Expr& size = shape_of(mask).rbegin()[from_end];
-      return size == 1 || assume_equal(size, scores.rbegin()[from_end]) || assume_equal(size, 1);
-    };
-    if (rank_of(mask) > count(scores) || !std::ranges::all_of(sequence(0, rank_of(mask)), fits)) {
+    if (!broadcast_indices(shape_of(mask), scores)) {
       refuse(text("the mask {} does not broadcast to [{}]", type_of(mask), join(scores)));
     }
     const DType dtype = mask.dtype() == DType::Bool ? DType::Bool : arithmetic_type(query_.dtype());

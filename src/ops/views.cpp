@@ -146,22 +146,30 @@ std::optional<Shape> ops::broadcast_shapes(const Shape& left, const Shape& right
   return shape;
 }
 
-Tensor ops::broadcast_operand(const Tensor& x, const Shape& shape, std::string_view name) {
-  const Shape& from = shape_of(x);
-  if (from == shape) return x;
-  const int added = count(shape) - count(from);
+std::optional<Indices> ops::broadcast_indices(const Shape& from, const Shape& to) {
+  const int added = count(to) - count(from);
+  if (added < 0) return std::nullopt;
   Indices indices;
   for (int axis = 0; axis < count(from); ++axis) {
-    if (added >= 0 && !plainly_stretches(from[axis], shape[axis + added]) &&
-        assume_equal(from[axis], shape[axis + added])) {
-      indices.push_back(Expr::index(axis + added, shape[axis + added]));
-    } else if (added >= 0 && assume_equal(from[axis], 1)) {
+    const Expr& size = to[axis + added];
+    if (!plainly_stretches(from[axis], size) && assume_equal(from[axis], size)) {
+      indices.push_back(Expr::index(axis + added, size));
+    } else if (assume_equal(from[axis], 1)) {
       indices.emplace_back(0);
     } else {
-      fail<ArgumentError>("{}: {} does not broadcast to [{}]", name, type_of(x), join(shape));
+      return std::nullopt;
     }
   }
-  return reindex(x, shape, indices);
+  return indices;
+}
+
+Tensor ops::broadcast_operand(const Tensor& x, const Shape& shape, std::string_view name) {
+  if (shape_of(x) == shape) return x;
+  const std::optional<Indices> indices = broadcast_indices(shape_of(x), shape);
+  if (!indices) {
+    fail<ArgumentError>("{}: {} does not broadcast to [{}]", name, type_of(x), join(shape));
+  }
+  return reindex(x, shape, *indices);
 }
 
 Tensors ops::broadcast_together(const Tensors& operands, std::string_view name) {

@@ -23,6 +23,8 @@ Sizes listed_axes(const Axes& axes, int rank);
 /// The shape that NumPy's rules give, or nothing if the two do not broadcast.
 std::optional<Shape> broadcast_shapes(const Shape& left, const Shape& right);
 Tensors broadcast_together(const Tensors& operands, std::string_view name);
+/// Where each element of `to` is read in `from`, or nothing if `from` does not broadcast to it.
+std::optional<Indices> broadcast_indices(const Shape& from, const Shape& to);
 /// `broadcast_to`, for an operator that is to be blamed by name.
 Tensor broadcast_operand(const Tensor& x, const Shape& shape, std::string_view name);
 

@@ -130,6 +130,17 @@ def test_operands_that_do_not_fit_are_refused(shapes, cause):
         attention(*drawn(*shapes))
 
 
+def test_one_row_of_a_mask_serves_queries_that_the_data_chose():
+    @pl.jit
+    def function(x, keep):
+        rows = x[keep]
+        return attention(rows, rows, rows, (rows @ rows.mT)[-1:])
+
+    (x,), keep = drawn((5, 4)), np.array([True, False, True, True, False])
+    rows = pl.asarray(x[keep])
+    assert_close([function(x, keep)], [spelled_out(rows, rows, rows, (rows @ rows.mT)[-1:])])
+
+
 def test_rotary_embedding_needs_whole_pairs():
     with pytest.raises(pl.ArgumentError, match="even number of features"):
         pl.rotary_embedding(*drawn((2, 5), (2,), (2,)))
