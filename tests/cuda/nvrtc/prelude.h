@@ -1,0 +1,112 @@
+// CUDA's built-ins for the host's compiler, which reads this before each source. It includes no
+// standard header, since those would take most of the time of a compile.
+
+#include "../kernel_interface.h"
+
+extern "C" {
+stand_in::Machine stand_in_machine;
+}
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+// Each kernel has a section of its own, which the driver fills with garbage before each block.
+#define __shared__ static __attribute__((used, section(STAND_IN_SECTION)))
+// The keyword may not follow `static`, but it may follow `__shared__`.
+#define alignas(...) __attribute__((aligned(__VA_ARGS__)))
+#define threadIdx stand_in_machine.thread
+#define blockIdx stand_in_machine.block
+#define blockDim stand_in_machine.threads
+#define gridDim stand_in_machine.blocks
+#define __syncthreads() stand_in_machine.barrier(__COUNTER__)
+
+#define __float_as_int(value) stand_in::cast_bits<int, float>(value)
+#define __int_as_float(value) stand_in::cast_bits<float, int>(value)
+#define __double_as_longlong(value) stand_in::cast_bits<long long, double>(value)
+#define __longlong_as_double(value) stand_in::cast_bits<double, long long>(value)
+
+namespace stand_in {
+
+template <class To, class From>
+static inline To cast_bits(From value) {
+  return __builtin_bit_cast(To, value);
+}
+
+/// Clang checks no alignment in a trivial copy, so each aligned struct gets one of these.
+struct CheckedCopy {
+  CheckedCopy() = default;
+  CheckedCopy(const CheckedCopy&) {}
+  CheckedCopy& operator=(const CheckedCopy&) { return *this; }
+};
+
+template <class Parameter>
+constexpr char letter = 'i';
+template <class Target>
+constexpr char letter<Target*> = 'p';
+
+template <auto kernel>
+struct Entry;
+
+template <class... Parameters, void (*kernel)(Parameters...)>
+struct Entry<kernel> {
+  static constexpr char signature[] = {letter<Parameters>..., 0};
+
+  explicit Entry(Parameters... arguments) { kernel(arguments...); }
+
+  /// Braces, unlike parentheses, evaluate from left to right.
+  static void run(const unsigned long long* words) { Entry{cast_bits<Parameters>(*words++)...}; }
+};
+
+}  // namespace stand_in
+
+/// Narrow integers are promoted, as by CUDA's overloads.
+template <class Value>
+static inline auto __shfl_xor_sync(unsigned members, Value narrow, int mask) {
+  auto value = +narrow;
+  unsigned long long word = 0;
+  __builtin_memcpy(&word, &value, sizeof value);
+  word = stand_in_machine.shuffle(members, word, mask);
+  __builtin_memcpy(&value, &word, sizeof value);
+  return value;
+}
+
+static inline int atomicCAS(int* address, int expected, int value) {
+  const int old = *address;
+  if (old == expected) *address = value;
+  return old;
+}
+
+// CUDA also overloads the names of the double functions for floats.
+#define STAND_IN_MATH(name, doubles, floats, arguments) \
+  extern "C" double name doubles noexcept;              \
+  extern "C" float name##f floats noexcept;             \
+  static inline float name floats { return name##f arguments; }
+#define STAND_IN_UNARY(name) STAND_IN_MATH(name, (double), (float x), (x))
+#define STAND_IN_BINARY(name) STAND_IN_MATH(name, (double, double), (float x, float y), (x, y))
+#define STAND_IN_FOUR(each, a, b, c, d) each(a) each(b) each(c) each(d)
+
+// clang-format off
+STAND_IN_FOUR(STAND_IN_UNARY, sin, cos, tan, sqrt)
+STAND_IN_FOUR(STAND_IN_UNARY, asin, acos, atan, cbrt)
+STAND_IN_FOUR(STAND_IN_UNARY, sinh, cosh, tanh, fabs)
+STAND_IN_FOUR(STAND_IN_UNARY, asinh, acosh, atanh, nearbyint)
+STAND_IN_FOUR(STAND_IN_UNARY, exp, exp2, exp10, expm1)
+STAND_IN_FOUR(STAND_IN_UNARY, log, log2, log10, log1p)
+STAND_IN_FOUR(STAND_IN_UNARY, erf, erfc, lgamma, tgamma)
+STAND_IN_FOUR(STAND_IN_UNARY, floor, ceil, trunc, round)
+STAND_IN_FOUR(STAND_IN_BINARY, pow, atan2, hypot, copysign)
+STAND_IN_FOUR(STAND_IN_BINARY, fmin, fmax, fmod, remainder)
+STAND_IN_UNARY(rint)
+STAND_IN_BINARY(nextafter)
+STAND_IN_MATH(ldexp, (double, int), (float x, int y), (x, y))
+STAND_IN_MATH(fma, (double, double, double), (float x, float y, float z), (x, y, z))
+// clang-format on
+
+static inline float rsqrtf(float x) { return 1 / sqrt(double{x}); }
+static inline double rsqrt(double x) { return 1 / sqrt(x); }
+
+#define isnan(x) (__builtin_isnan(x) != 0)
+#define isinf(x) (__builtin_isinf(x) != 0)
+#define isfinite(x) (__builtin_isfinite(x) != 0)
+#define signbit(x) (__builtin_signbit(x) != 0)

@@ -1,0 +1,30 @@
+#pragma once
+
+#pragma GCC visibility push(default)
+#include <nvrtc.h>
+#pragma GCC visibility pop
+
+#include <string>
+#include <vector>
+
+#include "stand_in.h"
+
+namespace stand_in {
+
+struct Program {
+  std::string source;
+  /// All but the architecture.
+  std::vector<std::string> options = {};
+  std::string standard = "c++17";
+  int architecture = 75;
+  bool wants_cubin = false;
+  std::string log = {}, cubin = {}, ptx = {};
+};
+
+/// The bytes of a shared object with the program's kernels. Errors go to the program's log.
+std::string compile_for_host(Program& program);
+
+/// Compiles with the real NVRTC, and appends each kernel's use of registers and stack to the file.
+void report_on_kernels(Program& program, const char* path);
+
+}  // namespace stand_in
