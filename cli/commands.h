@@ -29,6 +29,8 @@ void run(const Model& model, const NamedTensors& inputs, const std::string& dest
 /// Says what Model::check found, and returns whether all is well.
 bool check(const Model& model, const NamedTensors& inputs);
 
+void print_devices();
+
 /// The steps of one call, in order.
 using Launches = std::vector<KernelProfile>;
 
@@ -71,7 +73,7 @@ struct Roofs {
 
 double quantile(std::vector<double> values, double fraction);
 Measurement measure(const Model& model, const NamedTensors& inputs, double seconds);
-Roofs measure_roofs(std::optional<int> threads);
+Roofs measure_roofs(const LoadOptions& options);
 
 void print_times(const Measurement& measurement);
 /// In Chrome's trace event format.

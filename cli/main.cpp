@@ -21,7 +21,12 @@ CLI::App* add_command(CLI::App& app, const char* name, const char* help, Argumen
   command->add_option("model", arguments.model, "An ONNX file")->required();
   command->add_option("inputs", arguments.inputs.files,
                       "NAME=FILE.npy, FILE.npz, or FILE.npy for a model with one input");
-  command->add_option("--device", arguments.load.device, "cpu or reference");
+  command->add_option("--device", arguments.load.device,
+                      "One that `plait devices` lists; cpu by default");
+  command->add_flag("--strict", arguments.load.device_options.strict,
+                    "Fail rather than leave to the CPU what a GPU cannot run");
+  command->add_flag("--allow-tf32", arguments.load.device_options.allow_tf32,
+                    "Let tensor cores multiply float32 with less precision");
   command->add_option("--threads", arguments.load.threads,
                       "By default PLAIT_THREADS, or all cores");
   return command;
@@ -46,9 +51,9 @@ void explain_model(const plait::Model& model, const plait::NamedTensors& inputs,
   const std::string explanation = model.explain(inputs);
   std::cout << explanation << std::flush;
   if (!arguments.report) return;
-  write_text(*arguments.report, page_html({title_of(arguments), model, inputs, explanation,
-                                           measure(model, inputs, arguments.seconds),
-                                           measure_roofs(arguments.load.threads)}));
+  write_text(*arguments.report,
+             page_html({title_of(arguments), model, inputs, explanation,
+                        measure(model, inputs, arguments.seconds), measure_roofs(arguments.load)}));
 }
 
 int run_command_line(int argc, char** argv) {
@@ -60,6 +65,8 @@ int run_command_line(int argc, char** argv) {
   CLI::App* run = add_command(app, "run", "Run a model on arrays from files", arguments);
   CLI::App* bench = add_command(app, "bench", "Time a model and each of its kernels", arguments);
   CLI::App* explain = add_command(app, "explain", "Show a model's kernels and memory", arguments);
+  const CLI::App* devices =
+      app.add_subcommand("devices", "List the devices, and why any kind is missing");
   run->add_option("-o,--output", arguments.output,
                   "FILE.npz, or FILE.npy for a model with one output");
   run->add_flag(
@@ -80,6 +87,10 @@ int run_command_line(int argc, char** argv) {
   explain->get_option("--seconds")->needs(html);
   CLI11_PARSE(app, argc, argv);
 
+  if (devices->parsed()) {
+    plait::cli::print_devices();
+    return 0;
+  }
   if (arguments.report) plait::cli::check_writable(*arguments.report);
   const plait::Model model = plait::load(arguments.model, arguments.load);
   if (run->parsed()) {

@@ -28,10 +28,12 @@ void repeat_for(double seconds, const std::function<void()>& action) {
 
 std::vector<double> time_calls(double seconds, const std::function<void()>& call) {
   call();
+  synchronize();
   std::vector<double> times;
   repeat_for(seconds, [&] {
     const Clock::time_point start = Clock::now();
     call();
+    synchronize();
     times.push_back(seconds_since(start));
   });
   return times;
@@ -74,9 +76,11 @@ std::vector<Total> totals_by_kernel(const Launches& launches) {
 
 /// Whatever else runs on the machine can only slow a call, so the best one is nearest the roof.
 double best_time(const TensorFunction& function, const Tensor& argument,
-                 std::optional<int> threads) {
-  const Compiled compiled = jit(function, {.device = "cpu", .threads = threads});
-  return std::ranges::min(time_calls(0.3, [&] { eval(compiled({argument})); }));
+                 const LoadOptions& options) {
+  const std::string device = options.device == "reference" ? "cpu" : options.device;
+  const Compiled compiled = jit(function, {device, options.threads, options.device_options});
+  const Tensor near = to_device(argument, device);
+  return std::ranges::min(time_calls(0.3, [&] { eval(compiled({near})); }));
 }
 
 Tensor stored_ones(int64_t rows, int64_t columns) {
@@ -118,19 +122,19 @@ Measurement measure(const Model& model, const NamedTensors& inputs, double secon
   return measurement;
 }
 
-Roofs measure_roofs(std::optional<int> threads) {
+Roofs measure_roofs(const LoadOptions& options) {
   constexpr int64_t height = 3072;
   constexpr int64_t side = 768;
   // A constant operand is packed ahead of time, as a model's weights are.
   const Tensor weights = random::normal({side, side});
   eval({weights});
   const double product = best_time([&](const Tensors& x) { return Tensors{matmul(x[0], weights)}; },
-                                   stored_ones(height, side), threads);
+                                   stored_ones(height, side), options);
   // More than the caches hold.
   constexpr int64_t length = 8192;
   constexpr double bytes = sizeof(float) * length * length;
   const double reduction = best_time([](const Tensors& x) { return Tensors{sum(x[0], 1)}; },
-                                     stored_ones(length, length), threads);
+                                     stored_ones(length, length), options);
   return {2.0 * height * side * side / product, bytes / reduction,
           fmt::format("a float32 product of {0}×{1} by {1}×{1}, and a sum over {2}", height, side,
                       quantity(bytes, "B"))};

@@ -32,6 +32,9 @@ find_path(JSON_INCLUDE_DIR nlohmann/json.hpp)
 plait_require(JSON_INCLUDE_DIR "nlohmann-json 3.11 or newer" nlohmann-json3-dev)
 find_path(CLI11_INCLUDE_DIR CLI/CLI.hpp)
 plait_require(CLI11_INCLUDE_DIR CLI11 libcli11-dev)
+# Only to build with: the loader, like NVIDIA's libraries, is opened at run time.
+find_path(OPENCL_INCLUDE_DIR CL/cl.h)
+plait_require(OPENCL_INCLUDE_DIR "the OpenCL headers" opencl-c-headers)
 
 add_library(plait_fmt INTERFACE)
 target_include_directories(plait_fmt SYSTEM INTERFACE ${FMT_INCLUDE_DIR})
@@ -39,7 +42,8 @@ target_compile_definitions(plait_fmt INTERFACE FMT_HEADER_ONLY)
 
 add_library(plait_dependencies INTERFACE)
 target_include_directories(plait_dependencies SYSTEM INTERFACE
-  ${LLVM_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR} ${JSON_INCLUDE_DIR})
+  ${LLVM_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR} ${JSON_INCLUDE_DIR}
+  ${OPENCL_INCLUDE_DIR})
 target_link_libraries(plait_dependencies INTERFACE
   plait_fmt ${llvm_libraries} ${MINIZIP_LIBRARY} ${PCRE2_LIBRARY} ZLIB::ZLIB Threads::Threads
   ${CMAKE_DL_LIBS})

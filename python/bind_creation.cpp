@@ -11,8 +11,7 @@ void bind_filled(nb::module_& module, const char* name, Tensor (*make)(const Siz
   module.def(
       name,
       [make](const SizeList& shape, OptionalType dtype, nb::handle device) {
-        check_device(device);
-        return make(shape, dtype.value_or(DType::Float32));
+        return placed(make(shape, dtype.value_or(DType::Float32)), device);
       },
       "shape"_a, nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(), doc);
 }
@@ -22,8 +21,7 @@ void bind_like(nb::module_& module, const char* name, Tensor (*make)(const Tenso
   module.def(
       name,
       [make](const Tensor& x, OptionalType dtype, nb::handle device) {
-        check_device(device);
-        return make(x, dtype);
+        return placed_like(make(x, dtype), device, x);
       },
       "x"_a, nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(), doc);
 }
@@ -38,16 +36,14 @@ void bind_constants(nb::module_& module) {
   module.def(
       "full",
       [](const SizeList& shape, const Operand& fill_value, OptionalType dtype, nb::handle device) {
-        check_device(device);
-        return full(shape, fill_value, dtype);
+        return placed(full(shape, fill_value, dtype), device);
       },
       "shape"_a, "fill_value"_a, nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(),
       "Repeats a number, or a tensor of one element.");
   module.def(
       "full_like",
       [](const Tensor& x, const Operand& fill_value, OptionalType dtype, nb::handle device) {
-        check_device(device);
-        return full_like(x, fill_value, dtype);
+        return placed_like(full_like(x, fill_value, dtype), device, x);
       },
       "x"_a, "fill_value"_a, nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(),
       "Repeats a value, with the shape and element type of x.");
@@ -58,18 +54,15 @@ void bind_ranges(nb::module_& module) {
       "arange",
       [](const Operand& start, const std::optional<Operand>& stop, const Operand& step,
          OptionalType dtype, nb::handle device) {
-        check_device(device);
-        return without_gil([&] { return arange(start, stop, step, dtype); });
+        return placed(without_gil([&] { return arange(start, stop, step, dtype); }), device);
       },
       "start"_a, "stop"_a = nb::none(), "step"_a = 1, nb::kw_only(), "dtype"_a = nb::none(),
       "device"_a = nb::none(), "From start up to but not including stop, or from 0 up to start.");
   module.def(
       "linspace",
       [](const Operand& start, const Operand& stop, const Size& num, OptionalType dtype,
-         nb::handle device, bool endpoint) {
-        check_device(device);
-        return linspace(start, stop, num, dtype, endpoint);
-      },
+         nb::handle device,
+         bool endpoint) { return placed(linspace(start, stop, num, dtype, endpoint), device); },
       "start"_a, "stop"_a, "num"_a, nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(),
       "endpoint"_a = true, "num evenly spaced values. With endpoint, the last is stop.");
   module.def(
@@ -93,8 +86,7 @@ void bind_creation(nb::module_& module, TensorClass& /*tensor*/) {
       "eye",
       [](const Size& n_rows, const std::optional<Size>& n_cols, const Operand& k,
          OptionalType dtype, nb::handle device) {
-        check_device(device);
-        return eye(n_rows, n_cols, k, dtype.value_or(DType::Float32));
+        return placed(eye(n_rows, n_cols, k, dtype.value_or(DType::Float32)), device);
       },
       "n_rows"_a, "n_cols"_a = nb::none(), nb::kw_only(), "k"_a = 0, "dtype"_a = nb::none(),
       "device"_a = nb::none(), "Ones on the diagonal k places above the main one, else zeros.");

@@ -90,8 +90,9 @@ struct NotCompiled {};
 /// the garbage collector, and a model that holds its own compiled step would never be freed.
 class Program {
  public:
-  Program(std::optional<std::string> device, std::optional<int> threads)
-      : compiled_(jit(trace, {std::move(device), threads})) {}
+  Program(std::optional<std::string> device, std::optional<int> threads,
+          const DeviceOptions& options)
+      : compiled_(jit(trace, {std::move(device), threads, options})) {}
 
   template <class Result>
   Result with_arguments(Result (Compiled::*method)(const Tensors&) const, nb::handle function,
@@ -199,7 +200,7 @@ nb::list describe(const std::vector<KernelProfile>& kernels) {
 }
 
 /// Binds a C++ scope as an object with `close`, for a context manager to hold.
-template <class Scope, class Argument>
+template <class Scope, class... Arguments>
 void bind_scope(nb::module_& module, const char* name) {
   using Holder = std::optional<Scope>;
   struct Open {
@@ -207,8 +208,8 @@ void bind_scope(nb::module_& module, const char* name) {
   };
   nb::class_<Open>(module, name)
       .def("__init__",
-           [](Open* self, const Argument& argument) {
-             new (self) Open{Holder(std::in_place, argument)};
+           [](Open* self, const Arguments&... arguments) {
+             new (self) Open{Holder(std::in_place, arguments...)};
            })
       .def("close", [](Open& self) { self.scope.reset(); });
 }
@@ -217,8 +218,8 @@ void bind_scope(nb::module_& module, const char* name) {
 
 void bind_jit(nb::module_& module) {
   nb::class_<Program>(module, "_Program")
-      .def(nb::init<std::optional<std::string>, std::optional<int>>(), "device"_a.none(),
-           "threads"_a.none())
+      .def(nb::init<std::optional<std::string>, std::optional<int>, const DeviceOptions&>(),
+           "device"_a.none(), "threads"_a.none(), "options"_a)
       .def("call", &Program::call)
       .def("explain",
            [](const Program& self, nb::handle function, const nb::list& leaves) {
@@ -240,7 +241,7 @@ void bind_jit(nb::module_& module) {
   module.def("_is_size", &is_size, "value"_a.none());
   module.def("_is_unchanged", &is_unchanged);
   module.def("_runs_inline", &runs_inline);
-  bind_scope<DeviceScope, std::string>(module, "_DeviceScope");
+  bind_scope<DeviceScope, std::string, DeviceOptions>(module, "_DeviceScope");
   bind_scope<NanCheck, std::function<std::string()>>(module, "_NanCheck");
 
   module.def("_eval", [](const Tensors& tensors) { without_gil([&] { eval(tensors); }); });

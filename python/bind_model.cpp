@@ -90,14 +90,15 @@ void bind_model(nb::module_& module) {
   module.def(
       "_load",
       [](const nb::bytes& source, bool is_path, const std::string& device,
-         std::optional<int> threads) {
+         std::optional<int> threads, const DeviceOptions& options) {
         const std::string_view contents(source.c_str(), source.size());
         return without_gil([&] {
-          if (is_path) return load(std::filesystem::path(contents), {device, threads});
-          return load(std::as_bytes(std::span(contents)), {device, threads});
+          if (is_path) return load(std::filesystem::path(contents), {device, threads, options});
+          return load(std::as_bytes(std::span(contents)), {device, threads, options});
         });
       },
-      nb::arg("source"), nb::arg("is_path"), nb::arg("device"), nb::arg("threads").none());
+      nb::arg("source"), nb::arg("is_path"), nb::arg("device"), nb::arg("threads").none(),
+      nb::arg("options"));
 }
 
 }  // namespace plait::python

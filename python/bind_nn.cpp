@@ -123,6 +123,15 @@ void bind_module(nb::module_& module) {
           "\n\nUnless `strict`, missing and extra names are passed over.")
       .def("register_buffer", register_buffer, "name"_a, "tensor"_a,
            "Sets an attribute that belongs to the state, but is no parameter.")
+      .def(
+          "to_device",
+          [](ModuleHandle self, const std::string& device) {
+            const Module module = Mirror::of(self);
+            without_gil([&] { module.to_device(device); });
+            return self;
+          },
+          "device"_a, nb::sig("def to_device(self, device: str) -> typing.Self"),
+          "Moves the state, and so the work that uses it.")
       .def("train", set_training, "mode"_a = true,
            nb::sig("def train(self, mode: bool = True) -> typing.Self"),
            "Switches this module and all below it to training.")

@@ -28,20 +28,6 @@ std::pair<std::span<std::byte>, nb::capsule> share(const Tensor& tensor) {
                       [](void* held) noexcept { delete static_cast<Tensor*>(held); })};
 }
 
-nb::dlpack::dtype dlpack_type(DType dtype) {
-  using enum nb::dlpack::dtype_code;
-  const std::string_view name = dtype_name(dtype);
-  if (bit_width(dtype) < 8 || name.starts_with("float8") || dtype == DType::String) {
-    throw nb::buffer_error(("DLPack cannot hold " + std::string(name)).c_str());
-  }
-  const std::pair<std::string_view, nb::dlpack::dtype_code> codes[] = {
-      {"bool", Bool},   {"int", Int},       {"uint", UInt},
-      {"float", Float}, {"bfloat", Bfloat}, {"complex", Complex}};
-  const auto* found =
-      std::ranges::find_if(codes, [&](const auto& code) { return name.starts_with(code.first); });
-  return {static_cast<uint8_t>(found->second), static_cast<uint8_t>(bit_width(dtype)), 1};
-}
-
 nb::object export_dlpack(const Tensor& tensor) {
   const nb::dlpack::dtype dtype = dlpack_type(tensor.dtype());
   const auto [bytes, owner] = share(tensor);
@@ -78,7 +64,7 @@ void bind_memory(nb::module_& module) {
              [](const Tensor& tensor) { return without_gil([&] { return tensor.strings(); }); });
   module.def("_export_dlpack", &export_dlpack);
   module.def("_import_dlpack", &import_dlpack, "array"_a.noconvert());
-  module.def("_check_device", &check_device, "device"_a.none());
+  module.def("_placed", &placed, "tensor"_a, "device"_a.none());
   module.def("_is_traced", [](const Tensor& tensor) { return tensor.is_traced(); });
   module.def("_summary",
              [](const Tensor& tensor) { return without_gil([&] { return to_string(tensor); }); });
@@ -143,7 +129,8 @@ void bind_protocols(TensorClass& tensor) {
            "The only element, as a Python value.");
   delegate(tensor, "tolist", "to_list", "def tolist(self) -> typing.Any",
            "The elements, as nested lists.");
-  tensor.def("__dlpack_device__", [](const Variable&) { return std::pair(1, 0); });
+  delegate(tensor, "__dlpack_device__", "dlpack_device",
+           "def __dlpack_device__(self) -> tuple[int, int]");
   tensor.def("__copy__", &Variable::value);
   // NumPy's operators then leave `array + tensor` to the tensor.
   tensor.attr("__array_priority__") = 100;
@@ -155,6 +142,20 @@ int64_t length_of(const Variable& self) {
 }
 
 }  // namespace
+
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  using enum nb::dlpack::dtype_code;
+  const std::string_view name = dtype_name(dtype);
+  if (bit_width(dtype) < 8 || name.starts_with("float8") || dtype == DType::String) {
+    throw nb::buffer_error(("DLPack cannot hold " + std::string(name)).c_str());
+  }
+  const std::pair<std::string_view, nb::dlpack::dtype_code> codes[] = {
+      {"bool", Bool},   {"int", Int},       {"uint", UInt},
+      {"float", Float}, {"bfloat", Bfloat}, {"complex", Complex}};
+  const auto* found =
+      std::ranges::find_if(codes, [&](const auto& code) { return name.starts_with(code.first); });
+  return {static_cast<uint8_t>(found->second), static_cast<uint8_t>(bit_width(dtype)), 1};
+}
 
 TensorClass bind_tensor(nb::module_& module) {
   TensorClass tensor(
@@ -179,12 +180,13 @@ TensorClass bind_tensor(nb::module_& module) {
           },
           "The number of elements.")
       .def_prop_ro(
-          "device", [](const Variable&) { return std::string("cpu"); }, "Where its memory is.")
+          "device",
+          [](const Variable& self) { return without_gil([&] { return device_of(self); }); },
+          "The GPU that holds it or what it is to be computed from, or else 'cpu'.")
       .def(
           "to_device",
           [](const Variable& self, nb::handle device, nb::handle /*stream*/) {
-            check_device(device);
-            return self.value();
+            return placed(self, device);
           },
           "device"_a, nb::kw_only(), "stream"_a = nb::none(), "The same value on `device`.")
       .def("__len__", &length_of);

@@ -58,9 +58,9 @@ void bind_types(nb::module_& module, TensorClass& tensor) {
   module.def(
       "astype",
       [](const Variable& x, DType dtype, bool copy, nb::handle device) {
-        check_device(device);
-        if (!copy && x.value().dtype() == dtype) return nb::find(x);
-        return to_python(astype(x, dtype));
+        const Tensor moved = placed(x, device);
+        if (!copy && moved.dtype() == dtype && moved.is(x)) return nb::find(x);
+        return to_python(astype(moved, dtype));
       },
       "x"_a, "dtype"_a, nb::kw_only(), "copy"_a = true, "device"_a = nb::none(),
       nb::sig("def astype(x: Tensor, dtype: numpy.typing.DTypeLike, *, copy: bool = True, "

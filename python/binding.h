@@ -27,8 +27,9 @@ using TensorClass = nb::class_<Variable>;
 /// Anything that `asarray` takes.
 Tensor to_tensor(nb::handle value);
 
-/// For a `device=` argument, which may be None.
-void check_device(nb::handle device);
+/// For a `device=` argument, which may be None. The second then follows `model`.
+Tensor placed(const Tensor& tensor, nb::handle device);
+Tensor placed_like(const Tensor& tensor, nb::handle device, const Tensor& model);
 
 /// The interpreter's lock must not be held while computing or waiting: other threads of the same
 /// program may call back into Python.

@@ -48,10 +48,6 @@ Tensor to_tensor(nb::handle value) {
   return nb::cast<Variable&>(from_package("_arrays", "asarray")(value)).value();
 }
 
-void check_device(nb::handle device) {
-  if (!device.is_none()) const DeviceScope known(nb::str(device).c_str());
-}
-
 std::optional<Tensor> tensor_from(nb::handle value) {
   PyObject* object = value.ptr();
   const bool is_tensor = nb::isinstance<Variable>(value) || PyFloat_Check(object) ||

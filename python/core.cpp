@@ -28,6 +28,7 @@ NB_MODULE(_core, module) {
                           bind_random, bind_attention, bind_layers, bind_training}) {
     bind(module, tensor);
   }
+  bind_devices(module);
   bind_model(module);
   bind_jit(module);
   bind_transforms(module);

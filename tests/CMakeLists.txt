@@ -8,6 +8,21 @@ plait_group_by_folder(plait_tests)
 target_compile_definitions(plait_tests PRIVATE PLAIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(plait_tests PRIVATE -O1)
 
+# With a CUDA toolkit, the tests check Plait's declarations against its headers, compile kernels
+# with its NVRTC, and run the CUDA backend on stand-ins for its libraries.
+option(PLAIT_TEST_CUDA "Use a CUDA toolkit in the tests, if there is one" ON)
+set(toolkit $ENV{CUDA_HOME} /usr/local/cuda)
+find_path(PLAIT_CUDA_INCLUDE_DIR cublasLt.h HINTS ${toolkit} PATH_SUFFIXES include)
+find_library(PLAIT_NVRTC_LIBRARY libnvrtc.so.13 HINTS ${toolkit} PATH_SUFFIXES lib64)
+if(PLAIT_TEST_CUDA AND PLAIT_NVRTC_LIBRARY AND EXISTS ${PLAIT_CUDA_INCLUDE_DIR}/cudnn.h)
+  add_subdirectory(cuda)
+  set(stand_ins ${CMAKE_CURRENT_BINARY_DIR}/cuda)
+  file(GENERATE OUTPUT cuda-environment CONTENT
+    "export LD_LIBRARY_PATH=${stand_ins}/driver:${stand_ins}/libraries PLAIT_TEST_CUDA=stand-in\n")
+else()
+  file(GENERATE OUTPUT cuda-environment CONTENT "")
+endif()
+
 include(GoogleTest)
 gtest_discover_tests(plait_tests DISCOVERY_MODE PRE_TEST
   PROPERTIES ENVIRONMENT PLAIT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)

@@ -8,6 +8,7 @@
 #include <tuple>
 #include <vector>
 
+#include "plait/device.h"
 #include "plait/variable.h"
 
 namespace plait {
@@ -65,10 +66,13 @@ struct KernelProfile {
 };
 
 struct JitOptions {
-  /// "cpu" or "reference". Unset means the device in use at each call.
+  /// Unset means that of a DeviceScope at each call, or else a GPU that holds an argument or any of
+  /// the function's other tensors, or else the CPU.
   std::optional<std::string> device = std::nullopt;
   /// Unset means PLAIT_THREADS, or else every core that the process may use.
   std::optional<int> threads = std::nullopt;
+  /// Those of a DeviceScope count too.
+  DeviceOptions device_options = {};
 };
 
 /// A function that is traced and compiled when first called. A size that changes between calls
@@ -105,18 +109,19 @@ PLAIT_API Compiled jit(TensorFunction function, const JitOptions& options = {});
 /// during a NanCheck.
 PLAIT_API bool runs_inline();
 
-/// While it lives, this thread computes tensors on another device: "cpu" or "reference".
+/// While it lives, this thread computes tensors on this device, wherever their operands lie.
 class PLAIT_API DeviceScope {
  public:
-  explicit DeviceScope(const std::string& device);
+  explicit DeviceScope(const std::string& device, const DeviceOptions& options = {});
   ~DeviceScope();
   DeviceScope(const DeviceScope&) = delete;
   DeviceScope& operator=(const DeviceScope&) = delete;
 
  private:
-  std::string previous_;
+  std::optional<std::pair<std::string, DeviceOptions>> previous_;
 };
 
+/// That of the innermost DeviceScope, or "cpu".
 PLAIT_API const std::string& current_device();
 
 }  // namespace plait

@@ -24,7 +24,8 @@ namespace plait::math {
 enum class Float16 : uint16_t {};
 enum class BFloat16 : uint16_t {};
 
-/// Where a call runs. On the host's devices it has finished when it returns, and has no stream.
+/// Where a call runs. On the host's devices it has finished when it returns, and on a GPU it is
+/// queued. Only CUDA has streams: there a call takes its turn on `stream`, or on the default one.
 class PLAIT_API Context {
  public:
   /// Without a count, `threads` is PLAIT_THREADS or else the cores that the process may use.
@@ -34,6 +35,12 @@ class PLAIT_API Context {
   std::string_view device() const { return device_; }
   void* stream() const { return stream_; }
   int threads() const { return threads_; }
+
+  /// Memory of the device. CUDA's own allocators serve too, but OpenCL has no other addresses.
+  std::shared_ptr<std::byte> allocate(int64_t bytes) const;
+  void copy_to_device(void* to, const void* from, int64_t bytes) const;
+  /// Waits for the calls before it.
+  void copy_to_host(void* to, const void* from, int64_t bytes) const;
 
  private:
   std::string_view device_;
@@ -69,13 +76,23 @@ const void* address_of(const T& coefficient) {
   }
 }
 
+struct CoefficientType {
+  DType dtype;
+  bool is_pointer;
+};
+
+template <class T>
+constexpr CoefficientType coefficient_type() {
+  return {element_type<Pointee<T>>(), std::is_pointer_v<T>};
+}
+
 /// One function for one choice of element types. It is safe to call from several threads.
 class PLAIT_API Kernel {
  public:
   /// Gets the arrays and then the coefficients.
   using Formula = Tensor (*)(const Tensors&);
 
-  Kernel(Formula formula, DType data, DType result, std::vector<DType> coefficients = {});
+  Kernel(Formula formula, DType data, DType result, std::vector<CoefficientType> coefficients = {});
   ~Kernel();
   Kernel(const Kernel&) = delete;
   Kernel& operator=(const Kernel&) = delete;
@@ -189,7 +206,7 @@ template <class T, class A>
 void fill(int64_t n, A value, T* y, const Context& context = default_context()) {
   using namespace detail;
   static const Kernel kernel([](const Tensors& in) { return in[0]; }, element_type<T>(),
-                             element_type<T>(), {element_type<Pointee<A>>()});
+                             element_type<T>(), {coefficient_type<A>()});
   kernel(n, {}, {address_of(value)}, y, context);
 }
 
@@ -201,8 +218,7 @@ void pow(int64_t n, const T* x, A exponent, T* y, const Context& context = defau
     if (exponent == 2) return math::square(n, x, y, context);
     if (exponent == 3) return math::cube(n, x, y, context);
   }
-  static const Kernel kernel(raised, element_type<T>(), element_type<T>(),
-                             {element_type<Pointee<A>>()});
+  static const Kernel kernel(raised, element_type<T>(), element_type<T>(), {coefficient_type<A>()});
   kernel(n, {x}, {address_of(exponent)}, y, context);
 }
 
@@ -211,7 +227,7 @@ template <class T, class A>
 void scale(int64_t n, A a, const T* x, T* y, const Context& context = default_context()) {
   using namespace detail;
   static const Kernel kernel(combination, element_type<T>(), element_type<T>(),
-                             {element_type<Pointee<A>>()});
+                             {coefficient_type<A>()});
   kernel(n, {x}, {address_of(a)}, y, context);
 }
 
@@ -220,7 +236,7 @@ template <class T, class A>
 void axpy(int64_t n, A a, const T* x, T* y, const Context& context = default_context()) {
   using namespace detail;
   static const Kernel kernel(combination, element_type<T>(), element_type<T>(),
-                             {element_type<Pointee<A>>()});
+                             {coefficient_type<A>()});
   kernel(n, {x, y}, {address_of(a)}, y, context);
 }
 
@@ -229,7 +245,7 @@ template <class T, class A, class B>
 void axpby(int64_t n, A a, const T* x, B b, T* y, const Context& context = default_context()) {
   using namespace detail;
   static const Kernel kernel(combination, element_type<T>(), element_type<T>(),
-                             {element_type<Pointee<A>>(), element_type<Pointee<B>>()});
+                             {coefficient_type<A>(), coefficient_type<B>()});
   kernel(n, {x, y}, {address_of(a), address_of(b)}, y, context);
 }
 

@@ -51,10 +51,11 @@ struct ModelMetadata {
 };
 
 struct LoadOptions {
-  /// "cpu", or "reference" for a slow interpreter to check results against.
+  /// One of those in plait/device.h. Inputs may lie anywhere, and a GPU keeps the outputs.
   std::string device = "cpu";
   /// Unset means PLAIT_THREADS, or else every core that the process may use.
   std::optional<int> threads = std::nullopt;
+  DeviceOptions device_options = {};
 };
 
 /// A compiled model. Copies share it, and any number of threads may call it at once.

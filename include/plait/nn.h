@@ -34,6 +34,9 @@ class PLAIT_API Module {
   /// As plait::load_state of state(), but a tied variable may come under any of its names.
   void load_state(NamedTensors tensors, bool strict = true) const;
 
+  /// Moves the state, and so the work that uses it.
+  void to_device(const std::string& device) const;
+
   /// Switches this module and all below it. A module starts out training.
   void train(bool training = true) const;
   void eval() const { train(false); }

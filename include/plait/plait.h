@@ -9,6 +9,7 @@
 #include "plait/convolution.h"
 #include "plait/creation.h"
 #include "plait/debug.h"
+#include "plait/device.h"
 #include "plait/dtype.h"
 #include "plait/elementwise.h"
 #include "plait/error.h"

@@ -7,7 +7,7 @@ from typing import Any as _Any
 # First, so that an environment's own C++ runtime is loaded rather than the system's older one.
 import numpy as _np
 
-from . import _core, _dtypes, onnx as onnx
+from . import _core, _devices, _dtypes, onnx as onnx
 from ._arrays import asarray as asarray, from_dlpack as from_dlpack
 from ._compute import (
     compute as compute,
@@ -18,6 +18,12 @@ from ._compute import (
 )
 from ._control_flow import cond as cond, while_loop as while_loop
 from ._core import *  # noqa: F403
+from ._devices import (
+    DeviceInfo as DeviceInfo,
+    FallbackWarning as FallbackWarning,
+    devices as devices,
+    use_device as use_device,
+)
 from ._inspection import (
     __array_namespace_info__ as __array_namespace_info__,
     debug_nans as debug_nans,
@@ -25,7 +31,6 @@ from ._inspection import (
     explain as explain,
     lower as lower,
     print as print,
-    use_device as use_device,
 )
 from ._jit import Compiled as Compiled, KernelProfile as KernelProfile, jit as jit
 from ._model import (
@@ -62,6 +67,8 @@ float64 = _np.dtype("float64")
 complex64 = _np.dtype("complex64")
 complex128 = _np.dtype("complex128")
 string = _dtypes.numpy_type("string")
+
+_devices.offer_wheels()
 
 # So that `import plait.nn` and `from plait.optim import AdamW` work too.
 for _name in ("nn", "optim", "random"):

@@ -13,6 +13,7 @@ from ._numbers import Number, Size
 from ._packing import pack_bits, unpack_bits
 
 NUMPY_TYPES = (np.ndarray, np.generic)
+DLPACK_CPU, DLPACK_CUDA = 1, 2
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
@@ -23,9 +24,11 @@ def asarray(
 
     Python's floats become float32 and its integers int64. An array keeps its element type, and is
     copied, so that changing it later changes no tensor. With `copy=False` its memory is shared
-    instead, and it is an error if that cannot be.
+    instead, and it is an error if that cannot be. One on a CUDA device stays there, unless `device`
+    says otherwise.
     """
-    _core._check_device(device)
+    if device is not None:
+        return _moved(asarray(obj, dtype=dtype, copy=copy), device, copy)
     if isinstance(obj, Tensor):
         if dtype is None or type_name(dtype) == type_name(obj.dtype):
             return obj if copy is False else _core._value(obj)
@@ -44,7 +47,7 @@ def asarray(
         _refuse_copy(copy, "it is no array")
         return from_numpy(_from_python(obj, dtype), copy=True)
     is_foreign = hasattr(obj, "__dlpack__") and not isinstance(obj, np.ndarray)
-    tensor = from_numpy(_view_dlpack(obj) if is_foreign else obj, copy=copy is not False)
+    tensor = (from_dlpack if is_foreign else from_numpy)(obj, copy=copy is not False)
     return asarray(tensor, dtype=dtype, copy=copy)
 
 
@@ -53,8 +56,38 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
 
     The array must not change while the tensor, or one still to be computed from it, is in use.
     """
-    _core._check_device(device)
-    return from_numpy(_view_dlpack(x), copy=copy)
+    if is_on_cuda(x):
+        tensor = _borrow_cuda(x)
+        tensor = _core._own_copy(tensor) if copy else tensor
+    else:
+        tensor = from_numpy(_view_dlpack(x), copy=copy)
+    return tensor if device is None else _moved(tensor, device, copy)
+
+
+def _moved(tensor: Tensor, device: Any, copy: bool | None) -> Tensor:
+    moved = _core._placed(tensor, device)
+    if _core._same_value(moved, tensor):
+        return tensor
+    _refuse_copy(copy, "it is on another device")
+    return moved
+
+
+def is_on_cuda(value: Any) -> bool:
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
+        return False
+    return bool(value.__dlpack_device__()[0] == DLPACK_CUDA)
+
+
+def _borrow_cuda(source: Any) -> Tensor:
+    """Its owner has Plait's stream wait for whatever is still writing it."""
+    stream = _core._cuda_stream(source.__dlpack_device__()[1])
+    try:
+        capsule = source.__dlpack__(stream=stream)
+    except (BufferError, RuntimeError) as error:
+        raise ArgumentError(
+            f"this {type(source).__name__} gives no DLPack array: {error}"
+        ) from None
+    return _core._import_cuda(capsule)
 
 
 def _refuse_copy(copy: bool | None, why: str) -> None:
@@ -89,7 +122,7 @@ def _view_dlpack(source: Any) -> NDArray[Any]:
         array, is_bfloat16 = _core._import_dlpack(source)
     except TypeError:
         raise ArgumentError(
-            f"this {type(source).__name__} gives no DLPack array in the CPU's memory "
+            f"this {type(source).__name__} gives no DLPack array on the CPU or a CUDA device "
             "(a PyTorch tensor that requires a gradient must be detached first)"
         ) from None
     view: NDArray[Any] = array.view(numpy_type("bfloat16")) if is_bfloat16 else array
@@ -144,9 +177,24 @@ def as_numpy(
     return np.array(to_numpy(tensor), dtype=dtype, copy=copy)
 
 
+def dlpack_device(tensor: Tensor) -> tuple[int, int]:
+    """No library shares OpenCL's buffers, so a tensor there is offered as a copy on the CPU."""
+    kind, _, number = tensor.device.partition(":")
+    return (DLPACK_CUDA, int(number or 0)) if kind == "cuda" else (DLPACK_CPU, 0)
+
+
 def to_dlpack(tensor: Tensor, *, copy: bool | None = None, **options: Any) -> Any:
-    source = from_numpy(to_numpy(tensor), copy=True) if copy else tensor
-    exported: Any = _core._export_dlpack(source)
+    kind, number = dlpack_device(tensor)
+    exported: Any
+    if kind == DLPACK_CUDA and tuple(options.get("dl_device") or (kind,))[0] == kind:
+        # None and -1 are the default stream, and a consumer that needs no order.
+        stream = options.pop("stream", None)
+        source = _core._own_copy(tensor) if copy else tensor
+        exported = _core._export_cuda(source, number, 1 if stream in (None, -1) else stream)
+    else:
+        if copy is False and tensor.device != "cpu":
+            raise BufferError(f"a tensor on {tensor.device} reaches the CPU only as a copy")
+        exported = _core._export_dlpack(from_numpy(to_numpy(tensor), copy=True) if copy else tensor)
     return exported.__dlpack__(**options)
 
 

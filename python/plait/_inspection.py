@@ -2,17 +2,13 @@
 
 import builtins
 import contextlib
-import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from types import FrameType
 from typing import Any
 
 from . import _core
+from ._devices import devices, users_frame
 from ._dtypes import STANDARD, numpy_type
 from ._trees import FlatFunction, split
-
-_PACKAGE = str(Path(__file__).parent)
 
 
 def eval(*values: Any) -> None:
@@ -41,17 +37,8 @@ def _is_shown(value: Any) -> bool:
     return isinstance(value, _core.Tensor) or type(value) is not value.__class__
 
 
-@contextlib.contextmanager
-def use_device(device: str) -> Iterator[None]:
-    """Has this thread compute on "cpu", or on "reference", a slow interpreter to check against."""
-    with contextlib.closing(_core._DeviceScope(device)):
-        yield
-
-
 def _users_line() -> str:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
+    frame = users_frame()[0]
     return "" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
@@ -75,10 +62,12 @@ class _NamespaceInfo:
         return "cpu"
 
     def devices(self) -> tuple[str, ...]:
-        return ("cpu",)
+        return tuple(
+            info.name for info in devices() if info.is_available and info.name != "reference"
+        )
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, Any]:
-        _core._check_device(device)
+        _core.empty((0,), device=device)  # Refuses a device that is not there.
         kinds = {
             "real floating": "float32",
             "complex floating": "complex64",
@@ -88,7 +77,7 @@ class _NamespaceInfo:
         return {kind: numpy_type(name) for kind, name in kinds.items()}
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, Any]:
-        _core._check_device(device)
+        _core.empty((0,), device=device)  # Refuses a device that is not there.
         return {
             name: numpy_type(name) for name in STANDARD if kind is None or _core.isdtype(name, kind)
         }

@@ -91,11 +91,17 @@ class Compiled(Generic[Result]):
     __wrapped__: Callable[..., Result]
 
     def __init__(
-        self, function: Callable[..., Result], device: str | None, threads: int | None
+        self,
+        function: Callable[..., Result],
+        device: str | None,
+        threads: int | None,
+        *,
+        strict: bool = False,
+        allow_tf32: bool = False,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._options = (device, threads)
-        _core._Program(device, threads)  # Bad options fail here rather than at the first call.
+        self._options = (device, threads, _core._DeviceOptions(strict, allow_tf32))
+        _core._Program(*self._options)  # Bad options fail here rather than at the first call.
         self._forms: dict[tuple[Any, ...], _Form] = {}
         self._scribbled: set[tuple[int, Any]] = set()
         self._retired_count = 0
@@ -259,7 +265,13 @@ def _stand_in(value: Any, tensor: Tensor, note_use: Callable[[], None]) -> Any:
 
 
 def jit(
-    function: Callable[..., Result], /, *, device: str | None = None, threads: int | None = None
+    function: Callable[..., Result],
+    /,
+    *,
+    device: str | None = None,
+    threads: int | None = None,
+    strict: bool = False,
+    allow_tf32: bool = False,
 ) -> Compiled[Result]:
     """Compiles a function of tensors, in any nesting of lists, tuples and dicts, when it is called.
 
@@ -267,8 +279,10 @@ def jit(
     and a float argument is an input from the start. Where Python itself needs such a value, the
     program is tied to it. The function may read the tensors around it and update them in place.
 
-    `threads` defaults to PLAIT_THREADS, or else to every core that the process may use.
+    `device` defaults to that of `use_device`, which also explains `strict` and `allow_tf32`, or
+    else to a GPU that holds any of the function's tensors, or else to the CPU. `threads` defaults
+    to PLAIT_THREADS, or else to every core that the process may use.
     """
     if not callable(function):
         raise _core.ArgumentError(f"jit: expected a function, got {type(function).__name__}")
-    return Compiled(function, device, threads)
+    return Compiled(function, device, threads, strict=strict, allow_tf32=allow_tf32)

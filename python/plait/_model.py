@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _core
-from ._arrays import from_numpy
+from ._arrays import from_dlpack, from_numpy, is_on_cuda
 from ._core import Tensor
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
@@ -128,6 +128,8 @@ def _borrow(value: ArrayLike, expected: np.dtype[Any]) -> Tensor:
     """`value` as a tensor for the length of one call, copied only if its layout requires it."""
     if isinstance(value, Tensor):
         return value
+    if is_on_cuda(value):
+        return from_dlpack(value)
     array = np.asanyarray(value)
     if expected.kind == "T" and array.dtype.kind in "OSUT":
         return from_numpy(_as_text(array), copy=True)
@@ -149,14 +151,22 @@ def _as_text(array: NDArray[Any]) -> NDArray[Any]:
     return np.array(strings, np.dtypes.StringDType(coerce=False)).reshape(array.shape)
 
 
-def load(source: ModelSource, device: str = "cpu", threads: int | None = None) -> Model:
+def load(
+    source: ModelSource,
+    device: str = "cpu",
+    threads: int | None = None,
+    *,
+    strict: bool = False,
+    allow_tf32: bool = False,
+) -> Model:
     """Reads and compiles an ONNX model, given as a path or as its bytes.
 
-    `device` is "cpu", or "reference" for a slow interpreter to check results against.
+    `device`, `strict` and `allow_tf32` are as for `use_device`. A GPU keeps the outputs.
     `threads` defaults to PLAIT_THREADS, or else to every core that the process may use.
     """
+    options = _core._DeviceOptions(strict, allow_tf32)
     if isinstance(source, bytes | bytearray | memoryview):
-        return Model(_core._load(bytes(source), False, device, threads))
+        return Model(_core._load(bytes(source), False, device, threads, options))
     if not isinstance(source, str | os.PathLike):
         raise _core.ArgumentError(f"expected a path or bytes, got {type(source).__name__}")
-    return Model(_core._load(os.fsencode(source), True, device, threads))
+    return Model(_core._load(os.fsencode(source), True, device, threads, options))

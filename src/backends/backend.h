@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "kernel/request.h"
+#include "passes/passes.h"
 #include "runtime/executable.h"
 
 namespace plait {
@@ -18,7 +19,7 @@ class KernelSource {
  public:
   virtual ~KernelSource() = default;
 
-  /// The kernel's name is left for the caller to choose.
+  /// The kernel's name may be left for the caller to choose.
   virtual Launch launch() const = 0;
   /// Text that determines the compiled form, given the build of Plait. Empty if there is none.
   virtual std::string identity() const = 0;
@@ -31,16 +32,24 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  /// Whose memory its kernels use. Null for the host's.
+  virtual Device* device() const { return nullptr; }
   /// Such a backend gets the graph as it was traced, in one Group, and so can check the passes.
   virtual bool is_interpreter() const { return false; }
   /// Whether it has a kernel for the whole composite.
   virtual bool claims(const Composite& /*composite*/) const { return false; }
   /// Chooses how to compute convolutions, which are still whole, and in what order of axes.
   virtual Function arrange(const Function& function) const { return function; }
+  virtual ReductionSplit reduction_split() const {
+    return [](int64_t /*results*/, bool /*reduces_last*/) { return std::nullopt; };
+  }
   /// Puts weights in the forms that its kernels want.
   virtual Function lay_out(const Function& function) const { return function; }
+  /// Makes library calls of the work that a vendor's library does better.
+  virtual Function use_libraries(const Function& function) const { return function; }
   /// How large a value between two kernels may be and still be found in a cache. 0 for any size.
   virtual int64_t band_bytes() const { return 0; }
+  /// On a device, it throws UnsupportedError with the reason for a group that the CPU must run.
   virtual std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const = 0;
 };
 

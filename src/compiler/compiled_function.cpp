@@ -84,7 +84,8 @@ CompiledFunction::Call CompiledFunction::prepare_call(std::span<const Array> inp
 
 std::vector<Array> CompiledFunction::operator()(std::span<const Array> inputs) {
   const Call call = prepare_call(inputs);
-  return call.executable->run(inputs, call.symbols, {threads()});
+  return map_each(call.executable->run(inputs, call.symbols, {threads()}),
+                  [](const Array& output) { return output.on(nullptr); });
 }
 
 Tensors CompiledFunction::call_inline(const Tensors& arguments) {

@@ -14,6 +14,7 @@ namespace plait {
 struct SharedCompiler {
   SharedCompiler(std::shared_ptr<const Backend> backend, int threads)
       : pipeline(std::move(backend), threads) {}
+  SharedCompiler(const DeviceChoice& device, int threads) : pipeline(device, threads) {}
 
   Pipeline pipeline;
   /// Held alone while compiling, which may release weights.
@@ -41,6 +42,7 @@ class CompiledFunction {
   std::shared_ptr<const Executable> compile_ahead();
 
   Call prepare_call(std::span<const Array> inputs);
+  /// Gives the results in the host's memory.
   std::vector<Array> operator()(std::span<const Array> inputs);
 
   /// Builds the function's graph on `arguments`, as part of the trace that is running.

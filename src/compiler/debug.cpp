@@ -90,7 +90,8 @@ void inspect(const Tensors& tensors, std::function<void(const Tensors&)> receive
         Scalar::from_integer(0, DType::Int64).store(token[0].data(), 0);
         receive(map_each(inputs, own_copy));
       });
-  add_effect(Node::make(Extern{name}, tensors, {{DType::Int64, {}}})[0]);
+  add_effect(Node::make(Extern{name, {{std::string(effect_mark), int64_t{1}}}}, tensors,
+                        {{DType::Int64, {}}})[0]);
 }
 
 void print(const std::string& label, const Tensor& tensor) {

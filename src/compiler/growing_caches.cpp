@@ -7,7 +7,6 @@
 #include "graph/primitives.h"
 #include "plait/jit.h"
 #include "runtime/caches.h"
-#include "runtime/recycling.h"
 
 namespace plait {
 namespace {
@@ -24,10 +23,10 @@ struct Room {
 
 const Room* room_in(const Array& array) { return std::get_deleter<Room>(array.memory); }
 
-Array allocate_with_room(DType dtype, Sizes sizes, int axis, int64_t capacity) {
+Array allocate_with_room(DType dtype, Sizes sizes, int axis, int64_t capacity, Device* device) {
   const auto used = std::make_shared<std::atomic<int64_t>>(std::exchange(sizes[axis], capacity));
-  const Memory block = allocate_recycled(checked_byte_count(dtype, sizes));
-  return {dtype, sizes, Memory(block.get(), Room{block, axis, used})};
+  const Memory block = allocate_on(device, checked_byte_count(dtype, sizes));
+  return {dtype, sizes, Memory(block.get(), Room{block, axis, used}), device};
 }
 
 /// A quarter more, so that the copies of a long text add up to a few times its length.
@@ -68,15 +67,16 @@ class CachedCall {
       Array& past = inputs[cache.input];
       int64_t used = past.sizes[cache.axis];
       const std::optional<Tensor>& storage = storages_[cache.input];
-      if (storage) past = array_of(*storage);
+      if (storage) past = stored_array_of(*storage);
       const int64_t room = storage ? past.sizes[cache.axis] : -1;
       const int64_t capacity =
           capacities.emplace(cache.capacity_symbol, room >= length ? room : capacity_for(length))
               .first->second;
       const bool grows =
           room == capacity && room_in(past)->used->compare_exchange_strong(used, length);
-      outputs[cache.output] =
-          grows ? past : allocate_with_room(past.dtype, sizes, cache.axis, capacity);
+      outputs[cache.output] = grows ? past
+                                    : allocate_with_room(past.dtype, sizes, cache.axis, capacity,
+                                                         variant.executable->device());
     }
     return outputs;
   }
@@ -94,9 +94,10 @@ class CachedCall {
     eval(plain);
     inputs = map_each(sequence(0, count(arguments_)), [&](int n) {
       const std::optional<Tensor>& storage = storages_[n];
-      if (!storage) return array_of(arguments_[n]);
-      return Array{storage->dtype(), evaluate(shape_of(arguments_[n]), {}),
-                   array_of(*storage).memory};
+      if (!storage) return stored_array_of(arguments_[n]);
+      Array first = stored_array_of(*storage);
+      first.sizes = evaluate(shape_of(arguments_[n]), {});
+      return first;
     });
   }
 
@@ -106,7 +107,10 @@ class CachedCall {
     for (int n = 0; n < count(arguments_); ++n) {
       if (!storages_[n]) continue;
       const auto cache = std::ranges::find(plan().caches, n, &Cache::input);
-      if (cache != plan().caches.end() && cache->axis == room_in(inputs[n])->axis) continue;
+      if (cache != plan().caches.end() && cache->axis == room_in(inputs[n])->axis &&
+          inputs[n].device == variant.executable->device()) {
+        continue;
+      }
       storages_[n].reset();
       has_dropped = true;
     }

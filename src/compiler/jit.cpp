@@ -49,19 +49,19 @@ class Compiled::Implementation {
   Implementation(TensorFunction source, const JitOptions& options)
       : function(std::move(source)),
         threads(choose_thread_count(options.threads)),
-        device_(options.device) {
-    if (device_) backend_for(*device_);
+        device_(options.device),
+        device_options_(options.device_options) {
+    if (device_) device_named(*device_);
   }
 
   Call prepare_call(const Tensors& arguments) {
     eval(arguments);
-    const std::string& device = device_ ? *device_ : current_device();
-    if (std::optional<Call> call = find(device, arguments)) return *std::move(call);
+    if (std::optional<Call> call = find(arguments)) return *std::move(call);
     const std::scoped_lock compiling(compile_mutex_);
-    if (std::optional<Call> added_meanwhile = find(device, arguments)) {
+    if (std::optional<Call> added_meanwhile = find(arguments)) {
       return *std::move(added_meanwhile);
     }
-    std::shared_ptr<const JitVariant> variant = compile(device, map_each(arguments, array_of));
+    std::shared_ptr<const JitVariant> variant = compile(arguments);
     std::optional<Sizes> symbols = variant->match(arguments);
     if (!symbols) {
       throw ArgumentError("a setting changed while a function that reads it was being compiled");
@@ -84,27 +84,47 @@ class Compiled::Implementation {
   std::atomic<int> compile_count = 0;
 
  private:
-  std::optional<Call> find(const std::string& device, const Tensors& arguments) {
+  /// The device that the function or a scope names, or else a GPU that has some of its data.
+  DeviceChoice choose_device(const Tensors& arguments,
+                             const std::function<Device*()>& of_state) const {
+    DeviceChoice choice = scoped_device().value_or(DeviceChoice());
+    choice.options.strict |= device_options_.strict;
+    choice.options.allow_tf32 |= device_options_.allow_tf32;
+    if (device_) choice.name = *device_;
+    if (!choice.name.empty()) return choice;
+    Device* of_arguments = device_holding(arguments);
+    choice.name = name_of(of_arguments != nullptr ? of_arguments : of_state());
+    return choice;
+  }
+
+  std::optional<Call> find(const Tensors& arguments) {
     const std::scoped_lock lock(mutex_);
-    for (const auto& [its_device, variant] : variants_) {
-      if (its_device != device) continue;
-      if (std::optional<Sizes> symbols = variant->match(arguments)) {
-        return Call{variant, *std::move(symbols)};
+    for (const auto& entry : variants_) {
+      const JitVariant& variant = *entry.second;
+      std::optional<Sizes> symbols = variant.match(arguments);
+      if (symbols && choose_device(arguments, [&] { return variant.device_of_state(); }).key() ==
+                         entry.first) {
+        return Call{entry.second, *std::move(symbols)};
       }
     }
     return std::nullopt;
   }
 
-  std::shared_ptr<const JitVariant> compile(const std::string& device,
-                                            const std::vector<Array>& arguments) {
+  std::shared_ptr<const JitVariant> compile(const Tensors& given) {
+    const std::vector<Array> arguments = map_each(given, stored_array_of);
     const std::string kinds = join(map_each(arguments, [](const Array& argument) {
       return text("{} {}", argument.dtype, argument.sizes.size());
     }));
     // A call that fails says nothing about which sizes change.
     SizeHistory history = histories_[kinds];
-    Pipeline& pipeline = pipelines_.try_emplace(device, backend_for(device), threads).first->second;
+    std::string device;
+    const auto choose = [&](Device* of_state) -> Pipeline& {
+      const DeviceChoice choice = choose_device(given, [&] { return of_state; });
+      device = choice.key();
+      return pipelines_.try_emplace(device, choice, threads).first->second;
+    };
     auto variant = std::make_shared<const JitVariant>(function, generalize(history, arguments),
-                                                      arguments, pipeline);
+                                                      arguments, choose);
     histories_[kinds] = std::move(history);
     ++compile_count;
     count_compilation();
@@ -115,6 +135,7 @@ class Compiled::Implementation {
   }
 
   const std::optional<std::string> device_;
+  const DeviceOptions device_options_;
   std::mutex mutex_;
   std::deque<std::pair<std::string, std::shared_ptr<const JitVariant>>> variants_;
   /// Held while compiling, which calls with other sizes need not wait for.
@@ -156,7 +177,7 @@ std::vector<KernelProfile> Compiled::profile(const Tensors& arguments) const {
   return reporting_exhaustion([&] {
     const auto [variant, symbols] = implementation_->prepare_call(arguments);
     const Tensors operands = variant->operands(arguments);
-    return profile_steps(variant->executable(), map_each(operands, array_of), symbols,
+    return profile_steps(variant->executable(), map_each(operands, stored_array_of), symbols,
                          implementation_->threads);
   });
 }

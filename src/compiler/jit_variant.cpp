@@ -31,7 +31,8 @@ Lock claim_memory(const Variable& variable, Tensor& operand, const Array& array)
 }  // namespace
 
 JitVariant::JitVariant(const TensorFunction& function, Signature signature,
-                       std::span<const Array> arguments, Pipeline& pipeline)
+                       std::span<const Array> arguments,
+                       const std::function<Pipeline&(Device*)>& choose)
     : signature_(std::move(signature)) {
   const Example example{arguments, bind_symbols(signature_, arguments)};
   symbol_count_ = count(example.symbols);
@@ -49,6 +50,8 @@ JitVariant::JitVariant(const TensorFunction& function, Signature signature,
 
   // Captured tensors cannot change, so they become weights. Strings need an owner, and get this.
   eval(staged.captured);
+  device_of_captures_ = device_holding(staged.captured);
+  Pipeline& pipeline = choose(device_of_state());
   const int first_captured = count(signature_) + count(read_);
   Function graph{part(staged.function.inputs, 0, first_captured), {}};
   Renaming weights;
@@ -58,7 +61,7 @@ JitVariant::JitVariant(const TensorFunction& function, Signature signature,
       strings_.push_back(staged.captured[n]);
       graph.inputs.push_back(placeholder);
     } else {
-      weights.set({placeholder}, {constant(array_of(staged.captured[n]))});
+      weights.set({placeholder}, {constant(stored_array_of(staged.captured[n]))});
     }
   }
   graph.outputs =
@@ -82,6 +85,31 @@ JitVariant::JitVariant(const TensorFunction& function, Signature signature,
     }
   }
   executable_ = pipeline.compile(graph, trace.guards, options);
+}
+
+Device* JitVariant::device_of_state() const {
+  if (device_of_captures_ != nullptr || !is_any_gpu_open()) return device_of_captures_;
+  for (const Variable& variable : read_) {
+    if (Device* device = device_holding({variable.value()})) return device;
+  }
+  return nullptr;
+}
+
+std::vector<Array> JitVariant::arrays_for(const Tensors& operands) const {
+  std::vector<Array> arrays = map_each(operands, stored_array_of);
+  Device* device = executable_->device();
+  for (int n = 0; device != nullptr && n < count(read_); ++n) {
+    const int position = count(signature_) + n;
+    const auto is_it = [&](const Variable& other) { return other.is(read_[n]); };
+    if (arrays[position].device == device || std::ranges::any_of(assigned_, is_it)) continue;
+    const uint64_t serial = as<Constant>(operands[position])->weight->serial;
+    const std::scoped_lock lock(copies_->mutex);
+    auto& [original, copy] = copies_->arrays[position];
+    if (!copy.memory || original != serial) copy = arrays[position].on(device);
+    original = serial;
+    arrays[position] = copy;
+  }
+  return arrays;
 }
 
 Function JitVariant::route_outputs(const Function& function, int effect_count) {
@@ -139,11 +167,12 @@ Tensors JitVariant::operands(const Tensors& arguments) const {
 
 Tensors JitVariant::run(const Tensors& arguments, const Sizes& symbols, int threads) const {
   Tensors given = operands(arguments);
-  const std::vector<Array> inputs = map_each(given, array_of);
+  const std::vector<Array> inputs = arrays_for(given);
   std::vector<Array> reused(executable_->plan().outputs.size());
   std::vector<Lock> locks;
   std::vector<Update> claimed;
   for (const Update& update : executable_->plan().updates_in_place) {
+    if (stored_array_of(given[update.input]).device != executable_->device()) continue;
     const Variable& variable = read_[update.input - count(arguments)];
     Lock lock = claim_memory(variable, given[update.input], inputs[update.input]);
     if (!lock) continue;

@@ -13,9 +13,12 @@ namespace plait {
 class JitVariant {
  public:
   /// Traces `function` for a call with `arguments`, whose sizes are symbolic where `signature`
-  /// says.
+  /// says. `choose` is told of any GPU that holds the function's state or its other tensors.
   JitVariant(const TensorFunction& function, Signature signature, std::span<const Array> arguments,
-             Pipeline& pipeline);
+             const std::function<Pipeline&(Device*)>& choose);
+
+  /// That GPU, as things are now.
+  Device* device_of_state() const;
 
   /// The values of the symbols, if it serves this call.
   std::optional<Sizes> match(const Tensors& arguments) const;
@@ -38,7 +41,15 @@ class JitVariant {
     Tensor fixed = {};
   };
 
+  /// Copies, on the device, of the state that lies elsewhere and that the function only reads.
+  struct StateCopies {
+    std::mutex mutex;
+    /// By operand, each with the serial of its original.
+    std::map<int, std::pair<uint64_t, Array>> arrays;
+  };
+
   Function route_outputs(const Function& function, int effect_count);
+  std::vector<Array> arrays_for(const Tensors& operands) const;
 
   Signature signature_;
   int symbol_count_ = 0;
@@ -50,6 +61,8 @@ class JitVariant {
   std::vector<Source> sources_;
   Variables assigned_;
   std::shared_ptr<const Executable> executable_;
+  Device* device_of_captures_ = nullptr;
+  std::shared_ptr<StateCopies> copies_ = std::make_shared<StateCopies>();
 };
 
 }  // namespace plait

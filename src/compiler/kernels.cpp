@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "base/text.h"
+#include "compiler/devices.h"
 #include "compiler/kernel_cache.h"
 #include "graph/printer.h"
 #include "runtime/thread_pool.h"
@@ -13,9 +14,18 @@ namespace {
 std::string request_text(const kernel::Request& request) {
   const auto strides = map_each(request.strides, [](const Shape& list) { return join(list); });
   const kernel::Band band = request.band.value_or(kernel::Band());
-  return text("{} {}; {}\n{}\n{} {}; {}\n{}", request.group.schedule, join(request.group.row_axes),
-              join(request.group.unrolling), join(strides, "; "), band.first, band.rows,
-              join(request.origins), print(request.group.body, /*with_origins=*/false));
+  return text("{} {} {}; {}\n{}\n{} {}; {}\n{}", request.group.schedule, request.yields_to_failure,
+              join(request.group.row_axes), join(request.group.unrolling), join(strides, "; "),
+              band.first, band.rows, join(request.origins),
+              print(request.group.body, /*with_origins=*/false));
+}
+
+std::vector<Expr> spans_of(const kernel::Request& request) {
+  const Tensors stored = joined(request.group.body.inputs, request.group.body.outputs);
+  return map_each(sequence(0, count(stored)), [&](int n) {
+    const Indices last = map_each(shape_of(stored[n]), [](const Expr& size) { return size - 1; });
+    return (offset_of(last, request.strides[n]) + 1) * byte_width(stored[n].dtype());
+  });
 }
 
 class KernelCompiler {
@@ -23,13 +33,17 @@ class KernelCompiler {
   KernelCompiler(const Backend& backend, const Dump& dump) : backend_(backend), dump_(dump) {}
 
   CompiledKernel compile(const kernel::Request& request) {
-    const std::unique_ptr<KernelSource> source = backend_.schedule(request);
-    const std::string identity = source->identity();
-    Launch launch = source->launch();
-    launch.kernel = text("{}_{}", request.group.schedule, digest(identity).substr(0, 6));
-    if (identity.empty()) return {launch, source->load({})};
-    return {launch,
-            source->load(find_or_compile(*source, KernelCache::key_of(identity), launch.kernel))};
+    std::unique_ptr<KernelSource> source;
+    try {
+      source = backend_.schedule(request);
+    } catch (const UnsupportedError& obstacle) {
+      if (backend_.device() == nullptr) throw;
+      CompiledKernel kernel = load(*backend_for({"cpu"})->schedule(request), request);
+      kernel.fallback = obstacle.what();
+      kernel.spans = spans_of(request);
+      return kernel;
+    }
+    return load(*source, request);
   }
 
   void finish() const {
@@ -37,6 +51,16 @@ class KernelCompiler {
   }
 
  private:
+  CompiledKernel load(const KernelSource& source, const kernel::Request& request) {
+    const std::string identity = source.identity();
+    Launch launch = source.launch();
+    if (launch.kernel.empty())
+      launch.kernel = text("{}_{}", request.group.schedule, digest(identity).substr(0, 6));
+    if (identity.empty()) return {launch, source.load({})};
+    return {launch,
+            source.load(find_or_compile(source, KernelCache::key_of(identity), launch.kernel))};
+  }
+
   std::string find_or_compile(const KernelSource& source, const std::string& key,
                               const std::string& name) {
     if (dump_.is_enabled()) {

@@ -22,7 +22,6 @@ namespace plait {
 namespace {
 
 std::atomic<int64_t> compilations = 0;
-thread_local std::string device_in_use = "cpu";
 
 /// The programs used most recently, by the digest of their graphs.
 class ProgramCache {
@@ -33,13 +32,13 @@ class ProgramCache {
     return *cache;
   }
 
-  std::shared_ptr<const Executable> find_or_compile(const Function& function, int threads) {
-    const std::string key = digest(device_in_use + print(function, /*with_origins=*/true));
+  std::shared_ptr<const Executable> find_or_compile(const Function& function,
+                                                    const DeviceChoice& device, int threads) {
+    const std::string key = digest(device.key() + print(function, /*with_origins=*/true));
     if (auto found = find(key)) return found;
     // The same program may get any offsets, so nothing in it is worth preparing.
     std::shared_ptr<const Executable> program =
-        Pipeline(backend_for(device_in_use), threads)
-            .compile(function, {}, {.prepares_weights = false});
+        Pipeline(device, threads).compile(function, {}, {.prepares_weights = false});
     count_compilation();
     const std::scoped_lock lock(mutex_);
     entries_.emplace_front(key, program);
@@ -77,11 +76,17 @@ Tensor concrete(const Tensor& tensor) {
       type_of(tensor));
 }
 
+DeviceChoice device_for(const Snapshot& snapshot) {
+  if (scoped_device()) return *scoped_device();
+  const auto on_gpu = std::ranges::find_if(snapshot.inputs, std::identity(), &Array::device);
+  return {name_of(on_gpu != snapshot.inputs.end() ? on_gpu->device : nullptr)};
+}
+
 std::vector<Array> run(const Function& function, const Snapshot& snapshot) {
   const int threads = choose_thread_count(std::nullopt);
   // With so many programs about, none may sit on its working memory.
   return ProgramCache::get()
-      .find_or_compile(function, threads)
+      .find_or_compile(function, device_for(snapshot), threads)
       ->run(snapshot.inputs, snapshot.symbols, {.threads = threads, .keeps_memory = false});
 }
 
@@ -152,20 +157,12 @@ std::string explain(const Tensors& tensors) {
   const BacklogAllowed allowed;
   const Snapshot snapshot = Snapshot::of(map_each(tensors, concrete), /*keeps_others=*/false);
   const int threads = choose_thread_count(std::nullopt);
-  return describe(*ProgramCache::get().find_or_compile(snapshot.function, threads),
-                  snapshot.symbols, threads);
+  return describe(
+      *ProgramCache::get().find_or_compile(snapshot.function, device_for(snapshot), threads),
+      snapshot.symbols, threads);
 }
 
 void count_compilation() { ++compilations; }
 int64_t compile_count() { return compilations; }
-
-DeviceScope::DeviceScope(const std::string& device) {
-  backend_for(device);
-  previous_ = std::exchange(device_in_use, device);
-}
-
-DeviceScope::~DeviceScope() { device_in_use = std::move(previous_); }
-
-const std::string& current_device() { return device_in_use; }
 
 }  // namespace plait

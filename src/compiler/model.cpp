@@ -22,9 +22,8 @@ bool is_plain_tensor(const TensorInfo& info) { return !info.is_sequence && !info
 
 Model::Implementation::Implementation(ModelDefinition given, const LoadOptions& options)
     : definition(std::move(given)),
-      device(options.device),
-      compiler(std::make_shared<SharedCompiler>(backend_for(options.device),
-                                                choose_thread_count(options.threads))),
+      device{options.device, options.device_options},
+      compiler(std::make_shared<SharedCompiler>(device, choose_thread_count(options.threads))),
       feedable_(joined(definition.inputs, definition.overridable)),
       seed_(definition.is_random ? std::random_device()() : 0) {
   if (!std::ranges::all_of(definition.inputs, is_plain_tensor)) return;

@@ -54,7 +54,7 @@ class Model::Implementation {
   NamedValues outputs_from(const Tensors& results) const;
 
   ModelDefinition definition;
-  const std::string device;
+  const DeviceChoice device;
   const std::shared_ptr<SharedCompiler> compiler;
   GrowingCaches caches;
 

@@ -56,7 +56,7 @@ std::optional<std::string> discrepancy(const Array& actual, const Array& expecte
 /// One run of a model that also gives what its nodes computed.
 struct Inspection {
   /// The values of the first `hidden` nodes stay inside their kernels, as in an ordinary run.
-  Inspection(Model::Implementation& model, const Feed& feed, const std::string& device,
+  Inspection(Model::Implementation& model, const Feed& feed, const DeviceChoice& device,
              int hidden) {
     int output_count = 0;
     const auto build = [&](Tracer& tracer) {
@@ -118,7 +118,7 @@ std::optional<std::string> find_fused_fault(Model::Implementation& model, const 
 }  // namespace
 
 std::optional<std::string> check_model(Model::Implementation& model, const Feed& feed) {
-  const Inspection reference(model, feed, "reference", 0);
+  const Inspection reference(model, feed, {"reference"}, 0);
   const Inspection compiled(model, feed, model.device, 0);
   for (int n = 0; n < std::min(count(compiled.values), count(reference.values)); ++n) {
     if (const auto problem = discrepancy(compiled.values[n], reference.values[n])) {

@@ -80,7 +80,7 @@ Tensors cut_into_sequence(const Tensor& elements, const Tensor& shapes) {
 
 std::vector<Array> Feed::arrays() const {
   eval(tensors);
-  return map_each(tensors, array_of);
+  return map_each(tensors, stored_array_of);
 }
 
 Feed Model::Implementation::feed_of(const NamedValues& given) {

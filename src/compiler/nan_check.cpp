@@ -39,7 +39,7 @@ Function NanSearch::instrumented() const {
 void NanSearch::report(std::span<const Array> flags) const {
   TensorSet spoiled;
   for (int n = 0; n < count(values_); ++n) {
-    if (flags[n].at(0).integer() != 0) spoiled.insert(values_[n]);
+    if (flags[n].on(nullptr).at(0).integer() != 0) spoiled.insert(values_[n]);
   }
   const auto first_spoiled = [&](const Tensors& tensors) -> const Node* {
     const auto found = std::ranges::find_if(

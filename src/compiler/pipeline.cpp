@@ -1,7 +1,5 @@
 #include "compiler/pipeline.h"
 
-#include "backends/cpu/backend.h"
-#include "backends/reference/backend.h"
 #include "base/text.h"
 #include "compiler/kernels.h"
 #include "compiler/planner.h"
@@ -34,6 +32,13 @@ bool holds_host_steps(const Composite& composite) {
   });
 }
 
+/// Showing a value or failing on one computes nothing, and only the host can do it.
+std::string fallback_of(const HostStep& step) {
+  const auto* call = std::get_if<ExternStep>(&step);
+  if (call == nullptr || call->attributes.contains(std::string(effect_mark))) return {};
+  return text("{} is a function of the host", quote(call->name));
+}
+
 /// One trip from a graph to an executable.
 class Compilation {
  public:
@@ -56,16 +61,25 @@ class Compilation {
     graph = stage("simplified", simplify(graph));
     graph = stage("recognised", recognise(graph));
     graph = stage("decomposed", orient_contractions(lower(graph, /*keeps_convolutions=*/true)));
-    graph = stage("arranged", split_reductions(lower(backend_.arrange(graph))));
+    graph = stage("arranged",
+                  split_reductions(lower(backend_.arrange(graph)), backend_.reduction_split()));
+    if (options_.prepares_weights) graph = stage("laid-out", simplify(backend_.lay_out(graph)));
+    graph = backend_.use_libraries(graph);
     if (options_.prepares_weights) {
-      const auto compile_prepare_plan = [&](const Function& work) {
-        return build(draft_plan(stage("prepare", fuse(lower(work)))), "prepare-plan");
-      };
-      graph = stage("laid-out", simplify(backend_.lay_out(graph)));
-      graph = stage("prepared", preparer_.prepare(graph, compile_prepare_plan, threads_));
+      const auto compile = [&](const Function& work) { return compile_prepare_plan(work); };
+      graph = stage("prepared", preparer_.prepare(graph, compile, threads_, backend_.device()));
     }
     return stage("fused",
                  fuse(graph, options_.grows_caches ? find_caches(graph) : std::vector<int>()));
+  }
+
+  /// For a device too it runs on the CPU, whose kernels compile far sooner.
+  std::unique_ptr<Executable> compile_prepare_plan(const Function& work) {
+    if (backend_.device() != nullptr) {
+      return Compilation(*backend_for({"cpu"}), threads_, preparer_, options_)
+          .compile_prepare_plan(work);
+    }
+    return build(draft_plan(stage("prepare", fuse(lower(work)))), "prepare-plan");
   }
 
   Function stage(std::string_view name, Function function) {
@@ -92,12 +106,17 @@ class Compilation {
       const std::vector<Function>& nested = draft.nested[code.size()];
       code.push_back(
           {{}, map_each(nested, [&](const Function& body) { return compile_nested(body); })});
-      if (step.host) continue;
+      if (step.host) {
+        if (backend_.device() != nullptr) step.fallback = fallback_of(*step.host);
+        continue;
+      }
       step.launch = std::move(kernel->launch);
+      step.fallback = std::move(kernel->fallback);
+      step.spans = std::move(kernel->spans);
       code.back().kernel = std::move(kernel++->code);
     }
     auto executable = std::make_unique<Executable>(std::move(draft.plan), std::move(code),
-                                                   std::move(draft.constants));
+                                                   std::move(draft.constants), backend_.device());
     if (dump_.is_enabled()) dump_.stage(name, describe_steps(*executable));
     return executable;
   }
@@ -124,20 +143,15 @@ class Compilation {
 
 }  // namespace
 
-std::shared_ptr<const Backend> backend_for(std::string_view device) {
-  static const std::shared_ptr<const Backend> host = cpu::make_backend(cpu::host_target());
-  if (device == "cpu") return host;
-  if (device == "reference") return reference::make_backend();
-  fail<ArgumentError>(R"(there is no device {}: the devices are "cpu" and "reference")",
-                      quote(device));
-}
-
 std::unique_ptr<Executable> Pipeline::compile(const Function& traced,
                                               const std::vector<Guard>& guards,
                                               const CompileOptions& options) {
   const DefaultFloatMode mode;
   const BacklogAllowed allowed;
-  return Compilation(*backend_, threads_, preparer_, options).run(traced, guards);
+  std::unique_ptr<Executable> executable =
+      Compilation(*backend_, threads_, preparer_, options).run(traced, guards);
+  if (device() != nullptr) fallbacks_.report(*executable);
+  return executable;
 }
 
 }  // namespace plait

@@ -3,13 +3,11 @@
 #include <memory>
 #include <string_view>
 
-#include "backends/backend.h"
+#include "compiler/devices.h"
+#include "compiler/fallbacks.h"
 #include "compiler/prepare.h"
 
 namespace plait {
-
-/// Throws ArgumentError for a device that is not there.
-std::shared_ptr<const Backend> backend_for(std::string_view device);
 
 struct CompileOptions {
   /// Guards on the symbols that the program binds itself, which are tested as it does.
@@ -25,18 +23,22 @@ struct CompileOptions {
 /// Takes graphs to executables. Those that one Pipeline makes share their prepared weights.
 class Pipeline {
  public:
-  Pipeline(std::shared_ptr<const Backend> backend, int threads)
-      : backend_(std::move(backend)), threads_(threads) {}
+  Pipeline(std::shared_ptr<const Backend> backend, int threads, bool is_strict = false)
+      : backend_(std::move(backend)), threads_(threads), fallbacks_(is_strict) {}
+  Pipeline(const DeviceChoice& device, int threads)
+      : Pipeline(backend_for(device), threads, device.options.strict) {}
 
   std::unique_ptr<Executable> compile(const Function& traced, const std::vector<Guard>& guards,
                                       const CompileOptions& options = {});
 
   int threads() const { return threads_; }
+  Device* device() const { return backend_->device(); }
 
  private:
   std::shared_ptr<const Backend> backend_;
   int threads_;
   Preparer preparer_;
+  FallbackReporter fallbacks_;
 };
 
 /// Runs `action`, and reports a failed allocation as an Error.

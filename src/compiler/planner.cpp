@@ -105,7 +105,7 @@ class Planner {
       add_host_step(node);
     } else if (node.as<Constant>() != nullptr) {
       add_buffer(node.result(), PlanBuffer::Role::Constant, count(draft_.constants));
-      draft_.constants.push_back(array_of(node.result()));
+      draft_.constants.push_back(stored_array_of(node.result()));
     }
   }
 
@@ -170,7 +170,15 @@ class Planner {
         step.checks.push_back({shape_of(member->inputs[0])[axis], member->origin});
       }
     }
+    request.yields_to_failure = has_checks_ && updates_in_place_at(step);
+    has_checks_ |= !step.checks.empty();
     draft_.requests.push_back(std::move(request));
+  }
+
+  bool updates_in_place_at(const Step& step) const {
+    return std::ranges::any_of(draft_.plan.updates_in_place, [&](const Update& update) {
+      return contains(step.writes, draft_.plan.outputs[update.output]);
+    });
   }
 
   void add_host_step(const Node& node) {
@@ -197,6 +205,7 @@ class Planner {
   const std::vector<Guard>& requirements_;
   TensorMap<int> buffers_;
   Nodes steps_;
+  bool has_checks_ = false;
   Draft draft_;
 };
 

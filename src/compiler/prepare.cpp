@@ -118,7 +118,8 @@ class PrepareRun {
     for (const Step& step : plan.steps) {
       for (const int buffer : step.reads) ++remaining_reads_[buffer];
     }
-    inputs_ = map_each(weights_, array_of);
+    inputs_ = map_each(weights_,
+                       [](const Tensor& weight) { return stored_array_of(weight).on(nullptr); });
     std::vector<Array> outputs = allocate_together(values_);
     results_ = map_each(outputs, [](const Array& array) { return constant(array); });
     executable->run_into(inputs_, outputs, {}, {threads, [&](int step, const Sizes&) {
@@ -181,6 +182,12 @@ TensorSet constants_outside(const Function& function, const Tensors& values) {
   return constants;
 }
 
+/// In place, so that variants share it and the host's memory is freed. Passes read small ones.
+void move_weight(const Tensor& tensor, Device* device) {
+  Array& array = weight_of(tensor)->array;
+  if (array.size() > known_values_limit && array.dtype != DType::String) array = array.on(device);
+}
+
 /// A digest for each node that depends only on weights, of all that it is computed from.
 TensorMap<std::string> digests_of(const Tensors& values) {
   TensorMap<std::string> digests;
@@ -196,7 +203,8 @@ TensorMap<std::string> digests_of(const Tensors& values) {
 
 }  // namespace
 
-Function Preparer::prepare(const Function& function, const Compile& compile, int threads) {
+Function Preparer::prepare(const Function& function, const Compile& compile, int threads,
+                           Device* device) {
   const Tensors values = find_prepared_values(function);
   const TensorMap<std::string> digests = digests_of(values);
   std::erase_if(results_, [](const auto& entry) { return entry.second.expired(); });
@@ -214,14 +222,20 @@ Function Preparer::prepare(const Function& function, const Compile& compile, int
     const Tensors results =
         PrepareRun(missing, constants_outside(function, values)).run(compile, threads);
     for (int n = 0; n < count(missing); ++n) {
+      move_weight(results[n], device);
       prepared.emplace(missing[n], results[n]);
       results_.emplace(digests.at(missing[n]), Node::of(results[n]).weak_from_this());
     }
   }
-  return restore_weights(rewrite(function, [&](const Node& node, const Renaming&) {
+  Function rest = restore_weights(rewrite(function, [&](const Node& node, const Renaming&) {
     const auto found = prepared.find(node.result());
     return found == prepared.end() ? std::nullopt : std::optional(Tensors{found->second});
   }));
+  for (const Node* node : device != nullptr ? topological_order(rest.outputs) : Nodes()) {
+    const Weight* weight = weight_of(node->result());
+    if (weight != nullptr && weight->is_releasable) move_weight(node->result(), device);
+  }
+  return rest;
 }
 
 Function restore_weights(const Function& function) {
@@ -236,7 +250,7 @@ Function with_own_weights(const Function& function) {
   return rewrite(restore_weights(function),
                  [](const Node& node, const Renaming&) -> std::optional<Tensors> {
                    if (node.as<Constant>() == nullptr) return std::nullopt;
-                   return Tensors{constant(array_of(node.result()))};
+                   return Tensors{constant(stored_array_of(node.result()))};
                  });
 }
 

@@ -19,8 +19,9 @@ class Preparer {
  public:
   using Compile = std::function<std::unique_ptr<Executable>(const Function&)>;
 
-  /// The function with all such work replaced by constants. `compile` builds the prepare plan.
-  Function prepare(const Function& function, const Compile& compile, int threads);
+  /// The function with all such work replaced by constants. `compile` builds the prepare plan,
+  /// which runs on the host. Its results and the model's own weights then move to `device`.
+  Function prepare(const Function& function, const Compile& compile, int threads, Device* device);
 
  private:
   /// By the digest of the graph that computed each.

@@ -29,6 +29,7 @@ std::string describe_step(const Plan& plan, int position) {
   const Step& step = plan.steps[position];
   std::string lines = text("{:>4}  {}: {}\n", position + 1, step.launch.kernel, step.operations);
   if (!step.origins.empty()) lines += text("      nodes   {}\n", describe_origins(step.origins));
+  if (!step.fallback.empty()) lines += text("      runs on the CPU, because {}\n", step.fallback);
   if (!step.reads.empty()) {
     const auto name = [&](int buffer) { return buffer_name(plan, buffer); };
     lines += text("      reads   {}\n", join(map_each(step.reads, name)));
@@ -183,9 +184,12 @@ std::string describe_steps(const Executable& executable) {
 
 std::string describe(const Executable& executable, const Sizes& symbols, int threads) {
   const Plan& plan = executable.plan();
-  return text("{}\n{}", describe_steps(executable),
-              binds_symbols(plan) ? "peak memory: depends on the data\n"
-                                  : describe_memory(plan, symbols, threads));
+  const Device* device = executable.device();
+  return text("{}{}\n{}", device != nullptr ? text("device: {}\n", device->name()) : "",
+              describe_steps(executable),
+              binds_symbols(plan)
+                  ? "peak memory: depends on the data\n"
+                  : describe_memory(plan, symbols, device != nullptr ? 1 : threads));
 }
 
 std::vector<KernelProfile> profile_steps(const Executable& executable,
@@ -193,14 +197,19 @@ std::vector<KernelProfile> profile_steps(const Executable& executable,
                                          int threads) {
   Sizes all_symbols = symbols;
   const Plan& plan = executable.plan();
+  // A device's steps are timed from the host, so each is waited for, and so is what came before.
+  Device* device = executable.device();
+  const auto near = map_each(inputs, [&](const Array& input) { return input.on(device); });
+  if (device != nullptr) device->synchronize();
   Timeline timeline(
       binds_symbols(plan) ? count(plan.steps) : count(place(plan, symbols, threads).launches),
       threads);
   const auto after_step = [&](int /*step*/, const Sizes& bound) {
+    if (device != nullptr) device->synchronize();
     timeline.finish_step();
     all_symbols = bound;
   };
-  executable.run(inputs, symbols,
+  executable.run(near, symbols,
                  {.threads = threads,
                   .after_step = after_step,
                   .spread = std::bind_front(&Timeline::spread, &timeline)});

@@ -57,7 +57,7 @@ Snapshot Snapshot::of(const Tensors& tensors, bool keeps_others) {
   for (const Node* node : order) {
     const OriginScope scope(node->origin);
     if (node->as<Constant>() != nullptr) {
-      snapshot.inputs.push_back(array_of(node->result()));
+      snapshot.inputs.push_back(stored_array_of(node->result()));
       snapshot.function.inputs.push_back(input("", node->types[0]));
       copies.set(node->results(), {snapshot.function.inputs.back()});
       continue;

@@ -39,6 +39,8 @@ struct Weight {
   Tensor recipe;
   /// Whether the memory belongs to a user, and so is never written.
   bool is_borrowed = false;
+  /// Of an array on a device, once something has read it.
+  Array host_copy = {};
 };
 
 struct Input {
@@ -137,6 +139,9 @@ struct Extern {
   std::vector<TensorType> declared = {};
 };
 
+/// An attribute of an Extern that is there for its effect alone, and gives only a token.
+constexpr std::string_view effect_mark = "is_effect";
+
 /// Runs the case that input 0, an int64 of rank 0, names, on the other inputs.
 struct Branch {
   std::vector<Function> cases;
@@ -188,6 +193,8 @@ enum class Schedule : uint8_t {
   Scan,
   Scatter,
   Sort,
+  /// One call of a vendor's library.
+  Library,
   /// A concatenation that runs no code: its inputs are written where they belong in its result.
   Join,
   Interpreted,

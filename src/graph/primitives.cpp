@@ -1,6 +1,7 @@
 #include "graph/primitives.h"
 
 #include <atomic>
+#include <mutex>
 
 #include "base/narrow_types.h"
 #include "base/text.h"
@@ -182,12 +183,26 @@ Tensors composite(std::string name, std::vector<int64_t> attributes, Tensors ope
                     std::move(operands), std::move(types));
 }
 
-const Array& array_of(const Tensor& tensor) {
+bool is_library_call(const Node& node) {
+  return as_composite(node.result(), library_name) != nullptr;
+}
+
+const Array& stored_array_of(const Tensor& tensor) {
   const auto* stored = as<Constant>(tensor);
   if (stored == nullptr || !stored->weight->array.memory) {
     fail<ArgumentError>("the elements of this {} have not been computed", type_of(tensor));
   }
   return stored->weight->array;
+}
+
+const Array& array_of(const Tensor& tensor) {
+  const Array& stored = stored_array_of(tensor);
+  if (stored.device == nullptr) return stored;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  Array& copy = as<Constant>(tensor)->weight->host_copy;
+  if (!copy.memory) copy = stored.on(nullptr);
+  return copy;
 }
 
 const Reindex* as_view(const Tensor& tensor) {

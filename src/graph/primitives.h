@@ -55,7 +55,14 @@ Tensors composite(std::string name, std::vector<int64_t> attributes, Tensors ope
 /// The name of a composite that has a user's derivative.
 constexpr std::string_view custom_name = "custom";
 
-/// The elements of a Constant. Throws for any other tensor.
+/// The name of a composite that a backend has made for one call of a vendor's library. Its operands
+/// and results are in memory, so the views that the library can read are in its body.
+constexpr std::string_view library_name = "library";
+bool is_library_call(const Node& node);
+
+/// The elements of a Constant, wherever they lie. Throws for any other tensor.
+const Array& stored_array_of(const Tensor& tensor);
+/// The same in the host's memory.
 const Array& array_of(const Tensor& tensor);
 
 /// A Reindex that never falls back on its second input.

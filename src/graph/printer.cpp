@@ -94,6 +94,7 @@ std::string to_string(Schedule schedule) {
     case Schedule::Scan: return "scan";
     case Schedule::Scatter: return "scatter";
     case Schedule::Sort: return "sort";
+    case Schedule::Library: return "library";
     case Schedule::Join: return "join";
     case Schedule::Interpreted: return "interpreted";
   }

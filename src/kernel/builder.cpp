@@ -298,6 +298,11 @@ Value any(Value mask) {
   return mask.lanes() == 1 ? mask : mask.builder->pure(Opcode::Any, {DType::Bool}, {mask});
 }
 
+Value lane_of(Value value, int lane) {
+  return value.lanes() == 1 ? value
+                            : value.builder->pure(Opcode::Lanes, {value.dtype()}, {value}, lane);
+}
+
 Values transpose(Values square) {
   for (int run = 1; run < count(square); run *= 2) {
     for (int row = 0; row < count(square); ++row) {

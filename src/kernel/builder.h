@@ -60,6 +60,10 @@ class Builder {
   void store(const Address& address, Value value, std::optional<Value> mask = std::nullopt);
   void prefetch(Value pointer, Value byte_offset);
   void check(int number, Value failed, Value index);
+  void barrier() { append({Opcode::Barrier, {}}); }
+  Value exchange(Value value, int bits) {
+    return append({Opcode::Exchange, value.type(), {value.id}, bits});
+  }
 
   Value variable(Value initial);
   Value read(Value variable);
@@ -109,6 +113,8 @@ Value convert_in_range(Value value, DType dtype);
 Value bitcast(Value value, DType dtype);
 Value broadcast(Value value, int lanes);
 Value any(Value mask);
+/// A scalar is the same in every lane.
+Value lane_of(Value value, int lane);
 /// Of as many vectors as each has lanes.
 Values transpose(Values square);
 /// Lane n is the sum of the lanes of vector n, of as many vectors as each has lanes.

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "graph/mix.h"
+#include "graph/primitives.h"
 #include "graph/printer.h"
 #include "graph/rows.h"
 #include "kernel/elements.h"
@@ -216,7 +217,7 @@ Value Evaluator::call_registered(const Map& map, Values operands, DType result) 
 
 /// Only a score function brings constants of several elements: the folded masks of tiny shapes.
 Value Evaluator::pick_constant(const Node& node, const Indices& indices) {
-  const Array& array = node.as<Constant>()->weight->array;
+  const Array& array = array_of(node.result());
   const auto number = [&](int64_t n) {
     return builder_.constant(array.at(n).cast(arithmetic_type(array.dtype)));
   };

@@ -32,6 +32,8 @@ class IndexSpace {
   /// Runs `body` with `variable` at `first` in lane 0, counting up from there. `first` is a
   /// multiple of `lanes`. Lanes past the variable's extent are switched off.
   void for_one_vector(const Expr& variable, Value first, int lanes, const Body& body);
+  /// The same with `body` written once. Unless `is_partial`, all lanes must be within the extent.
+  void with_lanes(const Expr& variable, Value first, int lanes, bool is_partial, const Body& body);
   /// Loops over whole vectors, and then over a partial one. `begin` is a multiple of `lanes`, and
   /// so is `end` unless it is the variable's extent.
   void for_each_vector(const Expr& variable, Value begin, Value end, int lanes, const Body& body);
@@ -71,7 +73,6 @@ class IndexSpace {
     std::optional<Value> in_range;
   };
 
-  void with_lanes(const Expr& variable, Value first, int lanes, bool is_partial, const Body& body);
   Value atom_value(const Atom& atom);
   bool varies(const Expr& expression) const;
   /// The expression in terms of the current vector's number and of a lane, and that lane.

@@ -28,6 +28,13 @@ enum class Opcode : uint8_t {
   /// The range of tasks to run.
   FirstTask,
   EndTask,
+  /// On a GPU: the thread's number in its block, the block's number, and how often the kernel has
+  /// been launched before in this step.
+  Thread,
+  Block,
+  Repetition,
+  /// A pointer to the block's array number `immediate`.
+  Shared,
 
   Add,
   Subtract,
@@ -81,6 +88,10 @@ enum class Opcode : uint8_t {
   Prefetch,
   /// [failed, index] Reports index check number `immediate` if it failed in any lane.
   Check,
+  /// Waits for the other threads of the block, and for their stores to its arrays.
+  Barrier,
+  /// The value in the thread of the warp whose number differs by the bits of `immediate`.
+  Exchange,
 
   /// A mutable value, with [variable] and [variable, value] to read and write it.
   Variable,

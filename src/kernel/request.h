@@ -26,6 +26,9 @@ struct Request {
   std::optional<Band> band = std::nullopt;
   /// With a band, for each input and then each result: the offset that its memory starts at.
   std::vector<Expr> origins = {};
+  /// Whether it may overwrite a state after steps with checks. A device runs on when one has
+  /// failed, so this kernel must then do nothing.
+  bool yields_to_failure = false;
 };
 
 }  // namespace plait::kernel

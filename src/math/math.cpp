@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <map>
 #include <numbers>
 
 #include "backends/cpu/backend.h"
@@ -17,7 +18,7 @@
 namespace plait::math {
 namespace {
 
-constexpr std::array<std::string_view, 2> devices{"cpu", "reference"};
+constexpr std::array<std::string_view, 2> host_devices{"cpu", "reference"};
 
 /// The most that any function takes.
 constexpr int coefficient_limit = 2;
@@ -37,22 +38,40 @@ int64_t distance(const void* from, const void* to) {
   return reinterpret_cast<intptr_t>(to) - reinterpret_cast<intptr_t>(from);
 }
 
-size_t device_number(std::string_view device) {
-  return std::ranges::find(devices, device) - devices.begin();
+/// Has `work`, which uses the device's own queue, take its turn on the context's stream.
+void in_turn(const Context& context, Device& device, const std::function<void()>& work) {
+  device.order_streams(context.stream(), device.stream());
+  work();
+  device.order_streams(device.stream(), context.stream());
 }
 
-DType working_type(DType data, const std::vector<DType>& coefficients) {
-  if (!is_complex(data) && std::ranges::any_of(coefficients, is_complex)) {
+void copy_bytes(const Context& context, void* to, const void* from, int64_t bytes, bool is_upload) {
+  if (bytes < 0 || (bytes > 0 && (to == nullptr || from == nullptr))) {
+    fail<ArgumentError>("math: cannot copy {} bytes between these pointers", bytes);
+  }
+  Device* device = device_named(context.device());
+  const auto copy = [&] {
+    copy_elements(
+        {DType::UInt8, {bytes}, Memory(Memory(), as_bytes(from)), is_upload ? nullptr : device},
+        {DType::UInt8, {bytes}, Memory(Memory(), as_bytes(to)), is_upload ? device : nullptr});
+  };
+  device != nullptr ? in_turn(context, *device, copy) : copy();
+}
+
+DType working_type(DType data, const std::vector<detail::CoefficientType>& coefficients) {
+  const auto has = [&](bool (*is_kind)(DType)) {
+    return std::ranges::any_of(coefficients, is_kind, &detail::CoefficientType::dtype);
+  };
+  if (!is_complex(data) && has(is_complex)) {
     fail<ArgumentError>("math: a complex coefficient does not fit {} data", dtype_name(data));
   }
-  const bool needs_fractions = is_integer(data) && std::ranges::any_of(coefficients, is_float);
-  return needs_fractions ? DType::Float64 : arithmetic_type(data);
+  return is_integer(data) && has(is_float) ? DType::Float64 : arithmetic_type(data);
 }
 
 /// Schedules take a register of float32 at a step. With one element type throughout, a step can
 /// fill registers with narrower ones, and take two so that their latencies overlap.
 std::shared_ptr<const Backend> backend_for_flat_arrays(std::string_view device, DType dtype) {
-  if (device != "cpu") return backend_for(device);
+  if (device != "cpu") return backend_for({std::string(device)});
   cpu::Target target = cpu::host_target();
   target.vector_bytes *= byte_width(dtype) == 1 ? 4 : 2;
   return cpu::make_backend(std::move(target));
@@ -67,9 +86,10 @@ class Program {
             Pipeline(backend_for_flat_arrays(device, inputs_[0].dtype), 1).compile(function, {})) {
     const Plan& plan = executable_->plan();
     // The parts of a complex number are stored one at a time, so they cannot be replaced in place.
-    if (device != "cpu" || plan.steps.size() != 1 || is_complex(inputs_[0].dtype)) return;
+    if (device == "reference" || plan.steps.size() != 1 || is_complex(inputs_[0].dtype)) return;
+    works_in_place_ = true;
     const Step& step = plan.steps[0];
-    if (step.launch.scratch_bytes != 0) return;
+    if (device != "cpu" || step.launch.scratch_bytes != 0) return;
     std::vector<int> order;
     for (const int buffer : joined(step.reads, step.writes)) {
       const PlanBuffer& entry = plan.buffers[buffer];
@@ -79,6 +99,8 @@ class Program {
     }
     order_ = std::move(order);
   }
+
+  Device* device() const { return executable_->device(); }
 
   void run(int64_t length, const Arguments& arguments, int threads) const {
     if (order_.empty()) return run_plan(length, arguments, threads);
@@ -96,19 +118,24 @@ class Program {
   }
 
  private:
-  /// The result gets memory of its own first, since a later step may still read an operand.
+  /// Unless it works in place, the result gets memory of its own first, since a later step may
+  /// still read an operand.
   void run_plan(int64_t length, const Arguments& arguments, int threads) const {
     const Sizes symbols{length};
     const auto* argument = arguments.begin();
-    const std::vector<Array> inputs = map_each(inputs_, [&](const TensorType& type) {
-      return Array{type.dtype, evaluate(type.shape, symbols), Memory(Memory(), *argument++)};
-    });
-    const Array result = executable_->run(inputs, symbols, {.threads = threads})[0];
-    std::ranges::copy(result.bytes(), *argument);
+    const auto view = [&](const TensorType& type) {
+      return Array{type.dtype, evaluate(type.shape, symbols), Memory(Memory(), *argument++),
+                   device()};
+    };
+    const std::vector<Array> inputs = map_each(inputs_, view);
+    Array result = view(executable_->plan().output_types[0]);
+    if (works_in_place_) return executable_->run_into(inputs, {&result, 1}, symbols, {threads});
+    copy_elements(executable_->run(inputs, symbols, {threads})[0], result);
   }
 
   std::vector<TensorType> inputs_;
   std::unique_ptr<Executable> executable_;
+  bool works_in_place_ = false;
   /// If the plan is one elementwise kernel, which argument each of its buffers is.
   std::vector<int> order_;
 };
@@ -117,12 +144,29 @@ class Program {
 
 Context::Context(std::string_view device, void* stream, std::optional<int> threads)
     : stream_(stream), threads_(choose_thread_count(threads)) {
-  if (!contains(devices, device)) {
-    fail<ArgumentError>("there is no device {}: the devices are {}", quote(device),
-                        join(map_each(devices, quote), " and "));
+  Device* gpu = device_named(device);
+  if (stream != nullptr && (gpu == nullptr || gpu->stream() == nullptr)) {
+    fail<ArgumentError>("the device {} has no streams", quote(device));
   }
-  if (stream != nullptr) fail<ArgumentError>("the device {} has no streams", quote(device));
-  device_ = devices[device_number(device)];
+  device_ = gpu != nullptr ? gpu->name() : *std::ranges::find(host_devices, device);
+}
+
+std::shared_ptr<std::byte> Context::allocate(int64_t bytes) const {
+  if (bytes < 0) fail<ArgumentError>("math: {} is not a number of bytes", bytes);
+  Device* device = device_named(device_);
+  if (device == nullptr) return plait::allocate(bytes);
+  // The pool keeps order only among the work on the device's own queue.
+  const Memory block = device->allocate(bytes);
+  device->order_streams(device->stream(), stream_);
+  return {block.get(), [block, device, stream = stream_](std::byte*) { device->outwait(stream); }};
+}
+
+void Context::copy_to_device(void* to, const void* from, int64_t bytes) const {
+  copy_bytes(*this, to, from, bytes, /*is_upload=*/true);
+}
+
+void Context::copy_to_host(void* to, const void* from, int64_t bytes) const {
+  copy_bytes(*this, to, from, bytes, /*is_upload=*/false);
 }
 
 const Context& default_context() {
@@ -134,7 +178,7 @@ namespace detail {
 
 class Kernel::State {
  public:
-  State(Formula formula, DType data, DType result, std::vector<DType> coefficients)
+  State(Formula formula, DType data, DType result, std::vector<CoefficientType> coefficients)
       : formula_(formula),
         data_(data),
         result_(result),
@@ -153,18 +197,46 @@ class Kernel::State {
     for (const void* array : arrays) check_overlap(length, array, result);
     Arguments arguments{};
     auto* next = std::ranges::transform(arrays, arguments.begin(), as_bytes).out;
+    next[coefficients.size()] = as_bytes(result);
+    const Program& compiled = program(context.device(), count(arrays));
+    const DType dtype = coefficient_form(count(arrays));
     std::array<std::complex<double>, coefficient_limit> copies;
     for (int n = 0; n < count(coefficients); ++n) {
-      *next = as_bytes(&copies[n]);
-      // What `fill` writes is converted once, straight to the type of the result.
-      const DType dtype = arrays.empty() ? result_ : working_;
-      Scalar::load(coefficients_[n], as_bytes(coefficients[n]), 0).cast(dtype).store(*next++, 0);
+      const bool is_far = compiled.device() != nullptr && coefficients_[n].is_pointer;
+      next[n] = as_bytes(is_far ? coefficients[n] : &copies[n]);
+      if (!is_far)
+        Scalar::load(coefficients_[n].dtype, as_bytes(coefficients[n]), 0)
+            .cast(dtype)
+            .store(next[n], 0);
     }
-    *next = as_bytes(result);
-    program(context.device(), count(arrays)).run(length, arguments, context.threads());
+    if (compiled.device() == nullptr) return compiled.run(length, arguments, context.threads());
+    in_turn(context, *compiled.device(), [&] {
+      const std::vector<Array> fetched =
+          fetch_coefficients({next, coefficients.size()}, dtype, compiled.device());
+      compiled.run(length, arguments, context.threads());
+    });
   }
 
  private:
+  /// What `fill` writes is converted once, straight to the type of the result.
+  DType coefficient_form(int arrays) const { return arrays == 0 ? result_ : working_; }
+
+  /// Points `addresses` at copies on the device, since the kernel may overwrite the originals.
+  std::vector<Array> fetch_coefficients(std::span<std::byte*> addresses, DType converted,
+                                        Device* device) const {
+    return map_each(sequence(0, count(addresses)), [&](int n) {
+      const auto [given, is_pointer] = coefficients_[n];
+      const Array original{is_pointer ? given : converted,
+                           {},
+                           Memory(Memory(), addresses[n]),
+                           is_pointer ? device : nullptr};
+      Array copy{original.dtype, {}, device->allocate(byte_width(original.dtype)), device};
+      copy_elements(original, copy);
+      addresses[n] = copy.data();
+      return copy;
+    });
+  }
+
   void check_overlap(int64_t length, const void* array, const void* result) const {
     const int64_t written = length * byte_width(result_);
     const int64_t read = length * byte_width(data_);
@@ -174,20 +246,25 @@ class Kernel::State {
   }
 
   const Program& program(std::string_view device, int arrays) {
-    const size_t number = device_number(device);
-    if (!is_compiled_[number]) {
-      const std::scoped_lock lock(mutex_);
-      if (!programs_[number]) programs_[number] = std::make_unique<Program>(traced(arrays), device);
-      is_compiled_[number] = true;
-    }
-    return *programs_[number];
+    if (const Program* usual = on_cpu_; usual != nullptr && device == "cpu") return *usual;
+    const std::scoped_lock lock(mutex_);
+    std::unique_ptr<Program>& found = programs_[device];
+    if (!found)
+      found = std::make_unique<Program>(traced(arrays, !contains(host_devices, device)), device);
+    if (device == "cpu") on_cpu_ = found.get();
+    return *found;
   }
 
-  Function traced(int arrays) const {
+  /// A GPU converts the coefficients that lie in its memory itself.
+  Function traced(int arrays, bool is_for_gpu) const {
     const Shape shape{Expr::symbol(0, "n")};
     std::vector<TensorType> types(arrays, {data_, shape});
-    types.resize(arrays + coefficients_.size(), {arrays == 0 ? result_ : working_, {}});
-    return trace(types, [&](const Tensors& inputs) {
+    for (const auto [dtype, is_pointer] : coefficients_) {
+      types.push_back({is_for_gpu && is_pointer ? dtype : coefficient_form(arrays), {}});
+    }
+    return trace(types, [&](Tensors inputs) {
+      for (int n = arrays; n < count(inputs); ++n)
+        inputs[n] = ops::cast(inputs[n], coefficient_form(arrays));
       const Tensor result = formula_(inputs);
       if (coefficients_.empty() && is_float(result.dtype()) && !is_float(real_type(data_))) {
         fail<ArgumentError>("math: this function has no {} results", dtype_name(data_));
@@ -200,13 +277,15 @@ class Kernel::State {
   const DType data_;
   const DType result_;
   const DType working_;
-  const std::vector<DType> coefficients_;
+  const std::vector<CoefficientType> coefficients_;
   std::mutex mutex_;
-  std::array<std::atomic<bool>, devices.size()> is_compiled_{};
-  std::array<std::unique_ptr<Program>, devices.size()> programs_;
+  /// A context's name for its device lasts as long as the process.
+  std::map<std::string_view, std::unique_ptr<Program>> programs_;
+  /// The one that is found without the lock.
+  std::atomic<const Program*> on_cpu_ = nullptr;
 };
 
-Kernel::Kernel(Formula formula, DType data, DType result, std::vector<DType> coefficients)
+Kernel::Kernel(Formula formula, DType data, DType result, std::vector<CoefficientType> coefficients)
     : state_(std::make_unique<State>(formula, data, result, std::move(coefficients))) {}
 
 Kernel::~Kernel() = default;

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "graph/staging.h"
 #include "plait/checkpoint.h"
+#include "plait/device.h"
 #include "plait/nn.h"
 #include "plait/transforms.h"
 
@@ -84,6 +85,14 @@ void Module::load_state(NamedTensors tensors, bool strict) const {
     tensors.erase(entry.name);
   }
   plait::load_state(variables, tensors, strict);
+}
+
+void Module::to_device(const std::string& device) const {
+  const Variables variables = map_each(state(), [](const auto& named) { return named.second; });
+  const Tensors values = map_each(variables, std::mem_fn(&Variable::value));
+  plait::eval(values);
+  assign(variables,
+         map_each(values, [&](const Tensor& value) { return plait::to_device(value, device); }));
 }
 
 void Module::train(bool training) const { contents_->set_training(training); }

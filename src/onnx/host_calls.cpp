@@ -23,9 +23,9 @@ void require(const Tensor& truth, std::string_view message) {
     }
     Scalar::from_integer(0, DType::Int64).store(outputs[0].data(), 0);
   };
-  add_effect(
-      call_host("require", test, {truth}, {{DType::Int64, {}}},
-                {{"message", text("{} (node {})", message, quote(Node::of(truth).origin))}})[0]);
+  add_effect(call_host("require", test, {truth}, {{DType::Int64, {}}},
+                       {{"message", text("{} (node {})", message, quote(Node::of(truth).origin))},
+                        {std::string(effect_mark), int64_t{1}}})[0]);
 }
 
 }  // namespace plait::onnx

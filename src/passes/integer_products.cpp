@@ -37,7 +37,7 @@ bool is_everywhere(const Tensor& tensor, int64_t value) {
   const Tensor& source = as_view(tensor) != nullptr ? input_of(tensor) : tensor;
   const auto* stored = as<Constant>(source);
   if (stored == nullptr || !stored->weight->array.memory) return false;
-  const Array& array = stored->weight->array;
+  const Array& array = array_of(source);
   for (int64_t n = 0; n < array.size(); ++n) {
     if (array.at(n).integer() != value) return false;
   }

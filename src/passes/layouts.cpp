@@ -5,6 +5,7 @@
 #include "graph/traversal.h"
 #include "ops/attention.h"
 #include "passes/joins.h"
+#include "passes/storage.h"
 
 namespace plait {
 namespace {
@@ -80,7 +81,8 @@ std::optional<std::vector<int>> mask_order(const Tensor& stored, const Nodes& re
 std::optional<std::vector<int>> choose_order(const Group& writer, const Tensor& result,
                                              const Nodes& readers) {
   const auto wants_row_major = [](const Node* reader) {
-    return is_host_step(*reader) || reader->as<Group>()->schedule == Schedule::Sort;
+    return is_host_step(*reader) ||
+           reads_memory_only(Node::of(reader->as<Group>()->body.outputs[0]));
   };
   if (readers.empty() || std::ranges::any_of(readers, wants_row_major)) return std::nullopt;
   if (writer.schedule == Schedule::Attention) return order_of_reader(result, *readers[0]);

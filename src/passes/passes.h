@@ -24,9 +24,20 @@ Function find_contractions(const Function& function);
 /// Swaps the operands of a contraction that is only read transposed, as a weight's gradient is.
 Function orient_contractions(const Function& function);
 
+struct ReductionBlocks {
+  /// How many terms of each result a block has.
+  int64_t terms = 0;
+  /// An operand that has fewer elements than this stays whole.
+  int64_t fewest_elements = 0;
+};
+
+/// The blocks for a reduction with at most so many results, unless those are enough to share.
+using ReductionSplit =
+    std::function<std::optional<ReductionBlocks>(int64_t results, bool reduces_last_axis)>;
+
 /// Reduces in two stages where there are too few results to share among threads. The blocks depend
 /// on the shape alone.
-Function split_reductions(const Function& function);
+Function split_reductions(const Function& function, const ReductionSplit& split);
 
 /// Replaces each composite by its body, unless `keep` wants it whole.
 Function decompose(const Function& function, const std::function<bool(const Composite&)>& keep);

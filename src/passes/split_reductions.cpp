@@ -6,16 +6,14 @@
 namespace plait {
 namespace {
 
-/// The elements that one task reduces: a few microseconds of work.
-constexpr int64_t block_elements = 16384;
 /// A block along the last axis is whole vectors on most targets.
 constexpr int64_t block_alignment = 16;
 
-/// A task takes one result if the last axis is reduced, and otherwise a few vectors of them.
-bool has_few_tasks(const Node& node) {
+std::optional<ReductionBlocks> blocks_for(const Node& node, const ReductionSplit& split) {
+  if (node.as<Reduce>() == nullptr || is_half(node.types[0].dtype)) return std::nullopt;
   const std::vector<int> axes = varying_axes(shape_of(node.inputs[0]));
-  const bool reduces_last = axes.back() == node.as<Reduce>()->axes.back();
-  return element_count(node.types[0].shape).bounds().high <= (reduces_last ? 3 : 64);
+  return split(std::max<int64_t>(element_count(node.types[0].shape).bounds().high, 1),
+               axes.back() == node.as<Reduce>()->axes.back());
 }
 
 /// Reduces blocks of up to `most` positions along `axis`, with the reduced axes after it, first.
@@ -47,24 +45,22 @@ Tensor reduce_in_blocks(const Node& node, const Tensor& source, int axis, int64_
 
 }  // namespace
 
-Function split_reductions(const Function& function) {
+Function split_reductions(const Function& function, const ReductionSplit& split) {
   const Uses uses(function);
   return rewrite(
       function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+        const std::optional<ReductionBlocks> blocks = blocks_for(node, split);
+        if (!blocks) return std::nullopt;
         const auto* reduction = node.as<Reduce>();
-        if (reduction == nullptr || is_half(node.types[0].dtype) || !has_few_tasks(node)) {
-          return std::nullopt;
-        }
         const Shape& shape = shape_of(node.inputs[0]);
         // A row of unknown length that is swept again, as by a softmax, is better kept in one
         // kernel.
         if (count(shape) == maximum_rank ||
-            element_count(shape).bounds().high < 4 * block_elements ||
+            element_count(shape).bounds().high < blocks->fewest_elements ||
             (!is_static(shape) && uses.users(node.inputs[0]).size() > 1)) {
           return std::nullopt;
         }
-        int64_t room =
-            block_elements / std::max<int64_t>(element_count(node.types[0].shape).bounds().high, 1);
+        int64_t room = blocks->terms;
         for (auto axis = reduction->axes.rbegin(); axis != reduction->axes.rend(); ++axis) {
           const int64_t longest = std::max<int64_t>(shape[*axis].bounds().high, 1);
           if (longest > room) {

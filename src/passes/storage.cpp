@@ -340,6 +340,7 @@ class StorageChooser {
     if (node.as<Scan>() != nullptr) kernel.schedule = Schedule::Scan;
     if (node.as<Scatter>() != nullptr) kernel.schedule = Schedule::Scatter;
     if (node.as<Sort>() != nullptr) kernel.schedule = Schedule::Sort;
+    if (is_library_call(node)) kernel.schedule = Schedule::Library;
     if (node.as<Reduce>() != nullptr) kernel.row_axes = varying_axes(shape_of(tensor));
     const bool joins = caches_.contains(tensor) || (may_join_ && is_worth_joining(node));
     if (joins) kernel.schedule = Schedule::Join;
@@ -418,7 +419,7 @@ class StorageChooser {
 }  // namespace
 
 bool reads_memory_only(const Node& node) {
-  return is_host_step(node) || node.as<Sort>() != nullptr;
+  return is_host_step(node) || node.as<Sort>() != nullptr || is_library_call(node);
 }
 
 bool is_immediate(const Tensor& tensor) {

@@ -21,6 +21,8 @@ using Memory = std::shared_ptr<std::byte>;
 /// Uninitialised memory, never null. Throws Error if there is not enough.
 Memory allocate(int64_t bytes);
 
+class Device;
+
 /// Elements in memory, in row-major order.
 struct Array {
   static Array uninitialized(DType dtype, const Sizes& sizes);
@@ -33,10 +35,14 @@ struct Array {
   std::byte* data() const { return memory.get(); }
   std::span<const std::byte> bytes() const;
   Scalar at(int64_t position) const { return Scalar::load(dtype, data(), position); }
+  /// Itself if it lies there, and otherwise a copy.
+  Array on(Device* place) const;
 
   DType dtype = DType::Float32;
   Sizes sizes;
   Memory memory;
+  /// Whose memory it is. Unless that is the host's, its elements cannot be read here.
+  Device* device = nullptr;
 };
 
 /// Throws for a negative size, a rank past the limit, or an overflow.

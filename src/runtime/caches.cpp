@@ -1,7 +1,7 @@
 #include "runtime/caches.h"
 
 #include "base/containers.h"
-#include "runtime/recycling.h"
+#include "runtime/device.h"
 #include "runtime/thread_pool.h"
 
 namespace plait {
@@ -13,7 +13,11 @@ void copy_past(const Array& past, const Array& present, int axis, int64_t length
   const int64_t lines = Array{past.dtype, part(past.sizes, 0, axis), {}}.size();
   const int64_t step =
       checked_byte_count(past.dtype, part(past.sizes, axis + 1, count(past.sizes)));
-  if (length * step == 0) return;
+  if (lines * length * step == 0) return;
+  if (past.device != nullptr) {
+    return past.device->copy({present.data(), past.data(), length * step, lines,
+                              present.sizes[axis] * step, past.sizes[axis] * step});
+  }
   parallel_for(lines, 1 + bytes_per_thread / (length * step), threads,
                [&](int64_t begin, int64_t end, int /*thread*/) {
                  for (int64_t line = begin; line < end; ++line) {
@@ -37,7 +41,8 @@ Sizes open_caches(const Plan& plan, std::span<const Array> inputs, std::span<Arr
     if (present.data() == nullptr) {
       const DType dtype = plan.output_types[cache.output].dtype;
       const Sizes sizes = present_sizes(plan, cache, symbols);
-      present = {dtype, sizes, allocate_recycled(checked_byte_count(dtype, sizes))};
+      present = {dtype, sizes, allocate_on(past.device, checked_byte_count(dtype, sizes)),
+                 past.device};
     }
     if (past.data() != present.data()) {
       copy_past(past, present, cache.axis, evaluate(cache.past_length, symbols), threads);

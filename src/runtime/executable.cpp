@@ -5,22 +5,45 @@
 #include "runtime/caches.h"
 #include "runtime/float_mode.h"
 #include "runtime/host_steps.h"
-#include "runtime/recycling.h"
 #include "runtime/strings.h"
 
 namespace plait {
+namespace {
 
-Executable::Executable(Plan plan, std::vector<StepCode> code, std::vector<Array> constants)
-    : plan_(std::move(plan)), code_(std::move(code)), constants_(std::move(constants)) {}
+/// Whether it only queues kernels, and enough of them to repay a recording.
+bool is_worth_recording(const Plan& plan) {
+  constexpr int fewest_steps = 4;
+  const auto needs_host = [](const Step& step) {
+    return !step.fallback.empty() || (step.host && !std::holds_alternative<JoinStep>(*step.host));
+  };
+  return count(plan.steps) >= fewest_steps && std::ranges::none_of(plan.steps, needs_host);
+}
+
+}  // namespace
+
+Executable::Executable(Plan plan, std::vector<StepCode> code, std::vector<Array> constants,
+                       Device* device)
+    : plan_(std::move(plan)),
+      code_(std::move(code)),
+      constants_(std::move(constants)),
+      device_(device),
+      is_replayed_(device != nullptr && device->can_record() && is_worth_recording(plan_)) {
+  for (Array& constant : constants_) constant = constant.on(device);
+}
 
 std::vector<Array> Executable::run(std::span<const Array> inputs, const Sizes& symbols,
                                    const RunOptions& options, std::vector<Array> outputs) const {
   const StringScope strings;
   const BoxScope left_over;
   outputs.resize(plan_.outputs.size());
-  run_into(inputs, outputs, symbols, options);
+  if (std::ranges::all_of(inputs, [&](const Array& input) { return input.device == device_; })) {
+    run_into(inputs, outputs, symbols, options);
+  } else {
+    const auto fetch = [&](const Array& input) { return input.on(device_); };
+    run_into(map_each(inputs, fetch), outputs, symbols, options);
+  }
   for (Array& output : outputs) {
-    if (output.dtype == DType::String) output = with_own_strings(output);
+    if (output.dtype == DType::String) output = with_own_strings(output.on(nullptr));
   }
   return outputs;
 }
@@ -38,38 +61,49 @@ void Executable::run_into(std::span<const Array> inputs, std::span<Array> output
   }
   // Running out of memory must not come between two updates in place.
   if (!plan_.updates_in_place.empty()) allocate_outputs(outputs, plan_.outputs, symbols);
-  const auto start_of = [&](int buffer) {
-    const PlanBuffer& entry = plan_.buffers[buffer];
-    if (entry.role == PlanBuffer::Role::Input) return inputs[entry.position].data();
-    if (entry.role == PlanBuffer::Role::Constant) return constants_[entry.position].data();
-    if (entry.role == PlanBuffer::Role::Output) return outputs[entry.position].data();
-    return workspace->temporary(buffer);
-  };
-  const auto address = [&](int buffer) {
-    if (!plan_.buffers[buffer].parent) return start_of(buffer);
-    return start_of(owner_of(plan_, buffer)) + workspace->window_offset(buffer);
-  };
-  std::vector<std::byte*>& arguments = workspace->arguments;
-  for (int number = 0; number < workspace->launch_count(); ++number) {
-    const int position = workspace->enter(number);
-    const Step& step = plan_.steps[position];
-    allocate_outputs(outputs, step.writes, workspace->symbols());
-    arguments.clear();
-    for (const int buffer : step.reads) arguments.push_back(address(buffer));
-    for (const int buffer : step.writes) arguments.push_back(address(buffer));
-    if (step.host) {
-      run_host_step(*this, position, *workspace, options);
-    } else {
-      workspace->launch(position, kernel(position), arguments.data(), options.spread);
-    }
-    workspace->leave(position);
-    if (options.after_step) options.after_step(position, workspace->symbols());
+  if (is_replayed_ && !options.after_step) {
+    allocate_outputs(outputs, plan_.outputs, symbols);
+    workspace->replay(inputs, outputs, [&] { run_steps(inputs, outputs, *workspace, options); });
+  } else {
+    run_steps(inputs, outputs, *workspace, options);
   }
+  workspace->await_checks();
   // Banded steps with no rows are never launched.
   if (!plan_.banded.empty()) allocate_outputs(outputs, plan_.outputs, symbols);
   if (!options.keeps_memory) workspace->release_memory();
   const std::scoped_lock lock(mutex_);
   idle_workspaces_.push_back(std::move(workspace));
+}
+
+void Executable::run_steps(std::span<const Array> inputs, std::span<Array> outputs,
+                           Workspace& workspace, const RunOptions& options) const {
+  const auto start_of = [&](int buffer) {
+    const PlanBuffer& entry = plan_.buffers[buffer];
+    if (entry.role == PlanBuffer::Role::Input) return inputs[entry.position].data();
+    if (entry.role == PlanBuffer::Role::Constant) return constants_[entry.position].data();
+    if (entry.role == PlanBuffer::Role::Output) return outputs[entry.position].data();
+    return workspace.temporary(buffer);
+  };
+  const auto address = [&](int buffer) {
+    if (!plan_.buffers[buffer].parent) return start_of(buffer);
+    return start_of(owner_of(plan_, buffer)) + workspace.window_offset(buffer);
+  };
+  std::vector<std::byte*>& arguments = workspace.arguments;
+  for (int number = 0; number < workspace.launch_count(); ++number) {
+    const int position = workspace.enter(number);
+    const Step& step = plan_.steps[position];
+    allocate_outputs(outputs, step.writes, workspace.symbols());
+    arguments.clear();
+    for (const int buffer : step.reads) arguments.push_back(address(buffer));
+    for (const int buffer : step.writes) arguments.push_back(address(buffer));
+    if (step.host) {
+      run_host_step(*this, position, workspace, options);
+    } else {
+      workspace.launch(position, kernel(position), arguments.data(), options.spread);
+    }
+    workspace.leave(position);
+    if (options.after_step) options.after_step(position, workspace.symbols());
+  }
 }
 
 void Executable::allocate_outputs(std::span<Array> outputs, std::span<const int> buffers,
@@ -82,13 +116,13 @@ void Executable::allocate_outputs(std::span<Array> outputs, std::span<const int>
     const TensorType& type = plan_.output_types[entry.position];
     Sizes sizes = evaluate(type.shape, symbols);
     const int64_t bytes = checked_byte_count(type.dtype, sizes);
-    outputs[entry.position] = {type.dtype, std::move(sizes), allocate_recycled(bytes)};
+    outputs[entry.position] = {type.dtype, std::move(sizes), allocate_on(device_, bytes), device_};
   }
 }
 
 std::unique_ptr<Workspace> Executable::take_workspace() const {
   const std::scoped_lock lock(mutex_);
-  if (idle_workspaces_.empty()) return std::make_unique<Workspace>(plan_);
+  if (idle_workspaces_.empty()) return std::make_unique<Workspace>(plan_, device_);
   std::unique_ptr<Workspace> workspace = std::move(idle_workspaces_.back());
   idle_workspaces_.pop_back();
   return workspace;

@@ -31,30 +31,38 @@ struct RunOptions {
 /// A plan with its code and constants. Any number of threads may run it at once.
 class Executable {
  public:
-  Executable(Plan plan, std::vector<StepCode> code, std::vector<Array> constants);
+  Executable(Plan plan, std::vector<StepCode> code, std::vector<Array> constants,
+             Device* device = nullptr);
 
   const Plan& plan() const { return plan_; }
+  Device* device() const { return device_; }
   const LoadedKernel& kernel(int step) const { return code_[step].kernel; }
   const std::vector<std::shared_ptr<const Executable>>& nested(int step) const {
     return code_[step].nested;
   }
 
-  /// Those of `outputs` that have memory are written to, and the rest are allocated.
+  /// Those of `outputs` that have memory are written to, and the rest are allocated. Inputs may lie
+  /// anywhere. A device may still be at work on the outputs when this returns.
   std::vector<Array> run(std::span<const Array> inputs, const Sizes& symbols,
                          const RunOptions& options, std::vector<Array> outputs = {}) const;
 
-  /// The same in place, and without giving strings to the outputs that refer to them.
+  /// The same in place, on arrays in the plan's own memory, and without giving strings to the
+  /// outputs that refer to them.
   void run_into(std::span<const Array> inputs, std::span<Array> outputs, const Sizes& symbols,
                 const RunOptions& options) const;
 
  private:
   std::unique_ptr<Workspace> take_workspace() const;
+  void run_steps(std::span<const Array> inputs, std::span<Array> outputs, Workspace& workspace,
+                 const RunOptions& options) const;
   void allocate_outputs(std::span<Array> outputs, std::span<const int> buffers,
                         const Sizes& symbols) const;
 
   Plan plan_;
   std::vector<StepCode> code_;
   std::vector<Array> constants_;
+  Device* device_;
+  bool is_replayed_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Workspace>> idle_workspaces_;
 };

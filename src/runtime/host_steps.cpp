@@ -3,12 +3,19 @@
 #include "base/containers.h"
 #include "base/text.h"
 #include "runtime/externs.h"
-#include "runtime/recycling.h"
 
 namespace plait {
 namespace {
 
 using Arrays = std::vector<Array>;
+
+int64_t only_integer(const Array& array) { return array.on(nullptr).at(0).integer(); }
+
+void clear(const Array& array) {
+  const std::span bytes(array.data(), array.bytes().size());
+  if (array.device != nullptr && !bytes.empty()) return array.device->clear(bytes);
+  std::ranges::fill(bytes, std::byte{0});
+}
 
 struct HostStepRunner {
   void operator()(const ExternStep& call) const {
@@ -17,13 +24,16 @@ struct HostStepRunner {
       all[n].dtype = call.types[n].dtype;
       all[n].sizes = evaluate(call.types[n].shape, workspace.symbols());
     }
-    const std::span<const Array> span(all);
+    const Arrays near = map_each(all, [](const Array& array) { return array.on(nullptr); });
+    const std::span<const Array> span(near);
     find_host_function(call.name)(span.first(reads.size()), span.last(writes.size()),
                                   call.attributes);
+    if (device == nullptr) return;
+    for (int n = count(reads); n < count(all); ++n) copy_elements(near[n], all[n]);
   }
 
   void operator()(const BranchStep& /*branch*/) {
-    const int64_t chosen = reads[0].at(0).integer();
+    const int64_t chosen = only_integer(reads[0]);
     if (chosen < 0 || chosen >= count(nested)) fail_index(chosen, count(nested), "");
     nested[chosen]->run_into(std::span(reads).subspan(1), writes, workspace.symbols(), options);
   }
@@ -31,10 +41,8 @@ struct HostStepRunner {
   /// Each round reads one set of buffers and writes the other.
   void operator()(const WhileStep& loop) const {
     Arrays spare = part(writes, 0, loop.carried);
-    for (Array& array : spare) array.memory = allocate_recycled(std::ssize(array.bytes()));
-    for (const Array& stack : part(writes, loop.carried, count(writes))) {
-      std::fill_n(stack.data(), stack.bytes().size(), std::byte{0});
-    }
+    for (Array& array : spare) array.memory = allocate_on(device, std::ssize(array.bytes()));
+    for (const Array& stack : part(writes, loop.carried, count(writes))) clear(stack);
     Arrays current = reads;
     Arrays next = writes;
     const int64_t rounds = loop.bound ? evaluate(*loop.bound, workspace.symbols()) : -1;
@@ -48,17 +56,15 @@ struct HostStepRunner {
       std::copy_n(next.begin(), loop.carried, current.begin());
     }
     for (int n = 0; n < loop.carried; ++n) {
-      if (current[n].data() != writes[n].data()) {
-        std::ranges::copy(current[n].bytes(), writes[n].data());
-      }
+      if (current[n].data() != writes[n].data()) copy_elements(current[n], writes[n]);
     }
   }
 
   void operator()(const BindStep& bind) const {
-    const int64_t size = reads[0].at(0).integer();
+    const int64_t size = only_integer(reads[0]);
     if (size < 0) fail<ArgumentError>("a size that was computed from data is negative: {}", size);
     workspace.bind(bind.symbol, size);
-    reads[0].at(0).store(writes[0].data(), 0);
+    copy_elements(reads[0], writes[0]);
     for (const Guard& requirement : bind.requirements) {
       if (requirement.holds(workspace.symbols())) continue;
       fail<ArgumentError>("a size that depends on data came out as {}, but the program needs {}",
@@ -70,17 +76,21 @@ struct HostStepRunner {
 
   bool holds(const Arrays& state) const {
     std::byte truth{};
-    Array result{DType::Bool, {}, Memory(Memory(), &truth)};
+    Array result{DType::Bool,
+                 {},
+                 device != nullptr ? device->allocate(1) : Memory(Memory(), &truth),
+                 device};
     nested[0]->run_into(state, {&result, 1}, workspace.symbols(), options);
-    return truth != std::byte{0};
+    return only_integer(result) != 0;
   }
 
   static Array slice(const Array& stack, int64_t position) {
     const int64_t bytes = std::ssize(stack.bytes()) / stack.sizes[0];
-    return {stack.dtype, {}, Memory(Memory(), stack.data() + position * bytes)};
+    return {stack.dtype, {}, Memory(Memory(), stack.data() + position * bytes), stack.device};
   }
 
   const std::vector<std::shared_ptr<const Executable>>& nested;
+  Device* device;
   Workspace& workspace;
   RunOptions options;
   Arrays reads;
@@ -92,17 +102,18 @@ struct HostStepRunner {
 void run_host_step(const Executable& executable, int position, Workspace& workspace,
                    const RunOptions& options) {
   const Step& step = executable.plan().steps[position];
+  if (std::holds_alternative<JoinStep>(*step.host)) return;
+  // What a failed check has spoiled must not decide anything, nor reach a user's function.
+  workspace.await_checks();
   auto argument = workspace.arguments.begin();
   const auto view = [&](int buffer) {
     const TensorType& type = executable.plan().buffers[buffer].type;
     return Array{type.dtype, evaluate(type.shape, workspace.symbols()),
-                 Memory(Memory(), *argument++)};
+                 Memory(Memory(), *argument++), executable.device()};
   };
-  HostStepRunner runner{executable.nested(position),
-                        workspace,
-                        {options.threads},
-                        map_each(step.reads, view),
-                        map_each(step.writes, view)};
+  HostStepRunner runner{
+      executable.nested(position), executable.device(),        workspace,
+      {options.threads},           map_each(step.reads, view), map_each(step.writes, view)};
   std::visit(runner, *step.host);
 }
 

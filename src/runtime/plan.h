@@ -32,7 +32,7 @@ struct Launch {
   std::string kernel;
   /// Tasks are independent, and their results do not depend on which thread runs them.
   Expr tasks = 1;
-  /// Private to each thread.
+  /// Private to each thread. On a device, the whole launch shares them.
   Expr scratch_bytes = 0;
   Expr floating_point_operations = 0;
 };
@@ -84,6 +84,10 @@ struct Step {
   std::vector<std::string> scalar_functions = {};
   /// Then there is no kernel.
   std::optional<HostStep> host = std::nullopt;
+  /// In a plan for a device: why this step's work is done on the CPU, if it is.
+  std::string fallback = {};
+  /// For the kernel of such a step: the bytes from the start of each argument to its end.
+  std::vector<Expr> spans = {};
 };
 
 /// An output that replaces an input.

@@ -1,5 +1,7 @@
 #include "runtime/workspace.h"
 
+#include <utility>
+
 #include "base/containers.h"
 #include "base/terms.h"
 #include "base/text.h"
@@ -9,7 +11,18 @@
 
 namespace plait {
 
-Workspace::Workspace(const Plan& plan) : plan_(plan), binds_symbols_(binds_symbols(plan)) {
+Workspace::Workspace(const Plan& plan, Device* device)
+    : plan_(plan), device_(device), binds_symbols_(binds_symbols(plan)) {
+  if (device != nullptr) {
+    for (const Step& step : plan.steps) {
+      earlier_checks_.push_back(count(checks_));
+      checks_.insert(checks_.end(), step.checks.begin(), step.checks.end());
+    }
+  }
+  if (!checks_.empty()) {
+    device_status_ = {DType::Int64, {2}, device->allocate(sizeof(KernelStatus)), device};
+    device->clear({device_status_.data(), sizeof(KernelStatus)});
+  }
   if (!binds_symbols_) return;
   loose_.resize(plan.buffers.size());
   last_uses_.resize(plan.buffers.size());
@@ -34,11 +47,12 @@ void Workspace::start(const Sizes& symbols, int threads) {
 }
 
 void Workspace::reserve(int threads) {
-  const int64_t bytes = checked_add(placement_.temporary_bytes,
-                                    checked_multiply(placement_.scratch_bytes_per_thread, threads));
+  const int64_t scratch =
+      checked_multiply(placement_.scratch_bytes_per_thread, device_ != nullptr ? 1 : threads);
+  const int64_t bytes = checked_add(placement_.temporary_bytes, scratch);
   if (arena_ && bytes <= capacity_) return;
   arena_.reset();
-  arena_ = allocate_recycled(bytes);
+  arena_ = allocate_on(device_, bytes);
   capacity_ = bytes;
 }
 
@@ -58,7 +72,7 @@ void Workspace::place_late(int position) {
   }
   for (const int buffer : step.writes) {
     if (plan_.buffers[buffer].role != PlanBuffer::Role::Temporary) continue;
-    loose_[buffer] = allocate_recycled(placement_.bytes[buffer]);
+    loose_[buffer] = allocate_on(device_, placement_.bytes[buffer]);
   }
   work_ = divide_work(step, placement_, symbols_);
   if (work_.tasks == 0) return;
@@ -81,15 +95,66 @@ std::byte* Workspace::temporary(int buffer) const {
 
 void Workspace::launch(int position, const LoadedKernel& kernel, std::byte* const* buffers,
                        const ParallelFor& spread) {
+  const Step& step = plan_.steps[position];
+  std::byte* scratch = arena_.get() + placement_.temporary_bytes;
+  if (device_ == nullptr) return run_tasks(step, kernel, buffers, scratch, spread);
+  if (work_.tasks == 0) return;
+  if (!kernel.on_device) return run_on_copies(step, kernel, buffers, spread);
+  kernel.on_device->enqueue({{buffers, step.reads.size() + step.writes.size()},
+                             symbols_,
+                             scratch,
+                             device_status_.data(),
+                             earlier_checks_[position]});
+  has_pending_checks_ |= !step.checks.empty();
+}
+
+/// What is written is fetched too, since a window has gaps that hold other values.
+void Workspace::run_on_copies(const Step& step, const LoadedKernel& kernel,
+                              std::byte* const* buffers, const ParallelFor& spread) {
+  await_checks();
+  const std::vector<int> used = joined(step.reads, step.writes);
+  const std::vector<Array> originals = map_each(sequence(0, count(used)), [&](int n) {
+    const int64_t bytes = placement_.bytes[used[n]] == 0 ? 0 : evaluate(step.spans[n], symbols_);
+    return Array{DType::UInt8, {bytes}, Memory(Memory(), buffers[n]), device_};
+  });
+  const auto copies = map_each(originals, [](const Array& array) { return array.on(nullptr); });
+  const Memory scratch =
+      allocate_recycled(align_up(evaluate(step.launch.scratch_bytes, symbols_)) * count(statuses_));
+  run_tasks(step, kernel, map_each(copies, std::mem_fn(&Array::data)).data(), scratch.get(),
+            spread);
+  for (int n = count(step.reads); n < count(used); ++n) copy_elements(copies[n], originals[n]);
+}
+
+void Workspace::await_checks() {
+  if (!std::exchange(has_pending_checks_, false)) return;
+  const Array status = device_status_.on(nullptr);
+  if (status.at(0).integer() == 0) return;
+  const IndexCheck& check = checks_[status.at(0).integer() - 1];
+  fail_index(status.at(1).integer(), evaluate(check.extent, symbols_), check.origin);
+}
+
+void Workspace::replay(std::span<const Array> inputs, std::span<const Array> outputs,
+                       const std::function<void()>& work) {
+  Sizes key = symbols_;
+  key.push_back(reinterpret_cast<intptr_t>(arena_.get()));
+  for (const std::span<const Array> arrays : {inputs, outputs}) {
+    for (const Array& array : arrays) key.push_back(reinterpret_cast<intptr_t>(array.data()));
+  }
+  replays_.run(*device_, std::move(key), work);
+  has_pending_checks_ = !checks_.empty();
+}
+
+void Workspace::run_tasks(const Step& step, const LoadedKernel& kernel, std::byte* const* buffers,
+                          std::byte* scratch, const ParallelFor& spread) {
   const int64_t tasks = work_.tasks;
   const int64_t grain = work_.grain;
+  const int64_t share = device_ == nullptr
+                            ? placement_.scratch_bytes_per_thread
+                            : align_up(evaluate(step.launch.scratch_bytes, symbols_));
   const auto run = [&](int64_t begin, int64_t end, int thread) {
-    std::byte* scratch =
-        arena_.get() + placement_.temporary_bytes + thread * placement_.scratch_bytes_per_thread;
-    kernel.function(buffers, symbols_.data(), begin, end, scratch, &statuses_[thread],
-                    kernel.context.get());
+    kernel.function(buffers, symbols_.data(), begin, end, scratch + thread * share,
+                    &statuses_[thread], kernel.context.get());
   };
-  const Step& step = plan_.steps[position];
   const int threads = may_run_in_parallel(step.scalar_functions) ? count(statuses_) : 1;
   if (spread) {
     spread(tasks, grain, threads, std::cref(run));

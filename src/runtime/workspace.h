@@ -1,7 +1,8 @@
 #pragma once
 
-#include "runtime/array.h"
+#include "runtime/device.h"
 #include "runtime/placement.h"
+#include "runtime/replays.h"
 #include "runtime/thread_pool.h"
 
 namespace plait {
@@ -10,6 +11,8 @@ namespace plait {
 struct LoadedKernel {
   KernelFunction function = nullptr;
   std::shared_ptr<const void> context;
+  /// In place of the other two.
+  std::shared_ptr<const DeviceKernel> on_device = nullptr;
 };
 
 /// Something to call in place of `parallel_for`.
@@ -21,7 +24,7 @@ using ParallelFor = std::function<decltype(parallel_for)>;
 /// plan that binds symbols on its way, each is allocated when its step comes.
 class Workspace {
  public:
-  explicit Workspace(const Plan& plan);
+  Workspace(const Plan& plan, Device* device);
 
   void start(const Sizes& symbols, int threads);
   int launch_count() const { return static_cast<int>(placement_.launches.size()); }
@@ -34,9 +37,17 @@ class Workspace {
   std::byte* temporary(int buffer) const;
   int64_t window_offset(int buffer) const { return placement_.offsets[buffer]; }
 
-  /// Runs the kernel of a step on all threads, and throws if one of its checks failed.
+  /// Runs the kernel of a step on all threads, and throws if one of its checks failed. A device's
+  /// kernel is only queued.
   void launch(int position, const LoadedKernel& kernel, std::byte* const* buffers,
               const ParallelFor& spread);
+
+  /// If the kernels queued so far have checks, waits for them and throws if one failed.
+  void await_checks();
+
+  /// Does `work`, which launches all steps on these arrays, or replays it.
+  void replay(std::span<const Array> inputs, std::span<const Array> outputs,
+              const std::function<void()>& work);
 
   void release_memory() { arena_.reset(); }
 
@@ -46,8 +57,13 @@ class Workspace {
  private:
   void reserve(int threads);
   void place_late(int position);
+  void run_tasks(const Step& step, const LoadedKernel& kernel, std::byte* const* buffers,
+                 std::byte* scratch, const ParallelFor& spread);
+  void run_on_copies(const Step& step, const LoadedKernel& kernel, std::byte* const* buffers,
+                     const ParallelFor& spread);
 
   const Plan& plan_;
+  Device* const device_;
   const bool binds_symbols_;
   Sizes symbols_;
   Sizes placed_symbols_;
@@ -60,6 +76,12 @@ class Workspace {
   /// Only with late symbols: for each buffer, its memory and the last step that uses it.
   std::vector<Memory> loose_;
   std::vector<int> last_uses_;
+  /// Only with a device: the checks of all steps, how many come before each step, and their status.
+  std::vector<IndexCheck> checks_;
+  std::vector<int> earlier_checks_;
+  Array device_status_;
+  bool has_pending_checks_ = false;
+  Replays replays_;
 };
 
 /// The error for an index that a kernel found out of range.

@@ -22,7 +22,9 @@ std::map<std::string, Prefixes> include_rules() {
   const Prefixes ops = joined(graph, {"ops/", "plait/", "runtime/externs.h", "runtime/strings.h"});
   const Prefixes autodiff = joined(ops, {"passes/", "autodiff/"});
   const Prefixes libraries = joined(autodiff, {"runtime/", "formats/", "compiler/"});
-  const Prefixes backends = joined(ops, {"passes/", "kernel/", "runtime/", "backends/backend.h"});
+  const Prefixes backends =
+      joined(ops, {"passes/", "kernel/", "runtime/", "backends/backend.h", "backends/masks.h",
+                   "backends/running_softmax.h", "backends/work.h"});
   return {
       {"include/plait", {"plait/"}},
       {"src/base", base},
@@ -36,6 +38,9 @@ std::map<std::string, Prefixes> include_rules() {
       {"src/kernel", joined(graph, {"kernel/", "runtime/externs.h"})},
       {"src/backends", backends},
       {"src/backends/cpu", joined(backends, {"backends/cpu/"})},
+      {"src/backends/gpu", joined(backends, {"backends/gpu/"})},
+      {"src/backends/gpu/cuda", joined(backends, {"backends/gpu/"})},
+      {"src/backends/gpu/opencl", joined(backends, {"backends/gpu/"})},
       {"src/backends/reference",
        joined(graph, {"runtime/", "backends/backend.h", "backends/reference/"})},
       {"src/compiler", joined(backends, {"backends/", "formats/", "autodiff/", "compiler/"})},

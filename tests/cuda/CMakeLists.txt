@@ -27,3 +27,7 @@ target_compile_definitions(stand_in_nvrtc PRIVATE
   STAND_IN_COMPILER="${CMAKE_CXX_COMPILER}"
   STAND_IN_PRELUDE="${CMAKE_CURRENT_SOURCE_DIR}/nvrtc/prelude.h"
   STAND_IN_REAL_NVRTC="${PLAIT_NVRTC_LIBRARY}")
+
+add_library(cuda_declarations OBJECT declarations.cpp)
+target_include_directories(cuda_declarations PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(cuda_declarations SYSTEM PRIVATE ${PLAIT_CUDA_INCLUDE_DIR})

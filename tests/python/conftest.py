@@ -4,6 +4,8 @@ import pytest
 from encoders import Encoder, download_minilm
 from support import EVERYTHING
 
+pytest_plugins = ["on_gpus"]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_kernel_cache(tmp_path_factory):

@@ -38,6 +38,9 @@ class Module:
     def register_buffer(self, name: str, tensor: object) -> None:
         """Sets an attribute that belongs to the state, but is no parameter."""
 
+    def to_device(self, device: str) -> Self:
+        """Moves the state, and so the work that uses it."""
+
     def train(self, mode: bool = True) -> Self:
         """Switches this module and all below it to training."""
 

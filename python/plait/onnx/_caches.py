@@ -16,7 +16,7 @@ _shown: dict[int, tuple[weakref.ref[Any], Tensor]] = {}
 def view_cache(result: Tensor) -> NDArray[Any] | None:
     """A view of a cache that grows in place. It is read-only, since it shares its past."""
     storage = _core._cache_storage(result)
-    if storage is None:
+    if storage is None or result.device != "cpu":
         return None
     view = to_numpy(storage)[tuple(map(slice, result.shape))]
     key = id(view)

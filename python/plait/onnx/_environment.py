@@ -4,9 +4,11 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .. import _core
 from .._core import ArgumentError
 
 CPU_PROVIDER = "CPUExecutionProvider"
+CUDA_PROVIDER = "CUDAExecutionProvider"
 
 Providers = Sequence[str | tuple[str, Mapping[Any, Any]]] | None
 ProviderOptions = Sequence[Mapping[Any, Any]] | None
@@ -18,15 +20,23 @@ def get_version_string() -> str:
 
 
 def get_device() -> str:
-    return "CPU"
+    return "GPU" if _has_cuda() else "CPU"
 
 
 def get_available_providers() -> list[str]:
-    return [CPU_PROVIDER]
+    return get_all_providers() if _has_cuda() else [CPU_PROVIDER]
 
 
 def get_all_providers() -> list[str]:
-    return [CPU_PROVIDER]
+    return [CUDA_PROVIDER, CPU_PROVIDER]
+
+
+def _has_cuda() -> bool:
+    try:
+        _core._cuda_stream(0)
+    except ArgumentError:
+        return False
+    return True
 
 
 def set_default_logger_severity(severity: int) -> None:
@@ -50,21 +60,34 @@ def disable_telemetry_events() -> None:
 def preload_dlls(
     cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None
 ) -> None:
-    """Has no effect: Plait needs none of these libraries."""
+    """Has no effect: Plait finds NVIDIA's libraries by itself."""
 
 
-def check_providers(providers: Providers, options: ProviderOptions) -> None:
-    """A list of providers is an order of preference, so only one of them has to be there."""
+def choose_provider(providers: Providers, options: ProviderOptions) -> dict[str, str] | None:
+    """The options of the CUDA provider if that comes first, and None for the CPU.
+
+    A list of providers is an order of preference, so only one of them has to be there.
+    """
     entries = [providers] if isinstance(providers, str) else providers or ()
     names = [entry if isinstance(entry, str) else entry[0] for entry in entries]
     if names and options and len(options) != len(names):
         raise ValueError(f"there are {len(names)} providers, but options for {len(options)}")
-    if names and CPU_PROVIDER not in names:
+    available = get_available_providers() if CUDA_PROVIDER in names else [CPU_PROVIDER]
+    present = [name for name in names or [CPU_PROVIDER] if name in available]
+    if not present:
         raise ArgumentError(f"none of the providers {names} is there: use {CPU_PROVIDER}")
-    if absent := [name for name in names if name != CPU_PROVIDER]:
-        warnings.warn(f"the providers {absent} are not there: using {CPU_PROVIDER}", stacklevel=3)
+    if absent := [name for name in names if name not in available]:
+        warnings.warn(f"the providers {absent} are not there: using {present[0]}", stacklevel=3)
+    if present[0] == CPU_PROVIDER:
+        return None
+    position = names.index(CUDA_PROVIDER)
+    entry = entries[position]
+    given = (options[position] if options else {}) if isinstance(entry, str) else entry[1]
+    return {name: str(int(given.get(name, 0))) for name in ("device_id", "use_tf32")}
 
 
 def check_device(device_type: str) -> None:
     if device_type.lower() != "cpu":
-        raise ArgumentError(f"there is no device {device_type!r}: use 'cpu'")
+        raise ArgumentError(
+            f"there is no device {device_type!r} for an OrtValue: use 'cpu'"
+        )

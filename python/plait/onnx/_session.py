@@ -1,5 +1,6 @@
 """The counterpart of `onnxruntime.InferenceSession`."""
 
+import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +15,7 @@ from .._core import ArgumentError, Error
 from .._model import ModelSource, TensorInfo, load
 from ._binding import IOBinding
 from ._caches import find_cache, view_cache
-from ._environment import CPU_PROVIDER, ProviderOptions, Providers, check_providers
+from ._environment import CPU_PROVIDER, CUDA_PROVIDER, ProviderOptions, Providers, choose_provider
 from ._options import RunOptions, SessionOptions
 from ._types import tensor_type
 from ._values import OrtValue, Value, unwrap
@@ -66,8 +67,9 @@ def _type_of(info: TensorInfo) -> str:
 class InferenceSession:
     """Runs an ONNX model, with NumPy arrays in and out.
 
-    `providers`, if given, must include "CPUExecutionProvider". Their options, and the further
-    keywords, steer parts of ONNX Runtime that Plait does not have.
+    The providers are "CPUExecutionProvider" and "CUDAExecutionProvider", which takes `device_id`
+    and `use_tf32`. Other options, and the further keywords, steer parts of ONNX Runtime that Plait
+    does not have.
     """
 
     def __init__(
@@ -78,14 +80,16 @@ class InferenceSession:
         provider_options: ProviderOptions = None,
         **kwargs: object,
     ) -> None:
-        check_providers(providers, provider_options)
+        cuda = choose_provider(providers, provider_options)
         self._options = options = sess_options or SessionOptions()
         for name in ("enable_profiling", "optimized_model_filepath"):
             if getattr(options, name):
                 warnings.warn(f"{name} is set, but Plait writes no such file", stacklevel=2)
         # ONNX Runtime's own options are taken too, and do not show theirs.
         self._fixed_sizes: dict[object, int] = dict(getattr(options, "_fixed_sizes", {}))
-        self._model = load(path_or_bytes, threads=options.intra_op_num_threads or None)
+        # Keeping bytes would hold a second copy of the weights.
+        self._path = path_or_bytes if isinstance(path_or_bytes, str | os.PathLike) else None
+        self._load(path_or_bytes, cuda)
         self._outputs = {info.name: info for info in self._model.outputs}
 
     def get_inputs(self) -> list[NodeArg]:
@@ -113,21 +117,28 @@ class InferenceSession:
         return self._options
 
     def get_providers(self) -> list[str]:
-        return [CPU_PROVIDER]
+        return list(self.get_provider_options())
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {CPU_PROVIDER: {}}
+        return ({} if self._cuda is None else {CUDA_PROVIDER: dict(self._cuda)}) | {
+            CPU_PROVIDER: {}
+        }
 
     def set_providers(
         self, providers: Providers = None, provider_options: ProviderOptions = None
     ) -> None:
-        check_providers(providers, provider_options)
+        cuda = choose_provider(providers, provider_options)
+        if cuda == self._cuda:
+            return
+        if self._path is None:
+            raise ArgumentError("a session that was made from bytes keeps its provider")
+        self._load(self._path, cuda)
 
     def enable_fallback(self) -> None:
-        """Has no effect: there is one provider."""
+        """Has no effect: a session keeps its provider."""
 
     def disable_fallback(self) -> None:
-        """Has no effect: there is one provider."""
+        """Has no effect: a session keeps its provider."""
 
     def end_profiling(self) -> str:
         """No name, since no profile was written."""
@@ -195,6 +206,15 @@ class InferenceSession:
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         iobinding._run(self, run_options)
+
+    def _load(self, source: ModelSource, cuda: dict[str, str] | None) -> None:
+        self._model = load(
+            source,
+            "cpu" if cuda is None else f"cuda:{cuda['device_id']}",
+            self._options.intra_op_num_threads or None,
+            allow_tf32=cuda is not None and cuda["use_tf32"] != "0",
+        )
+        self._cuda: dict[str, str] | None = cuda
 
     def _describe(self, info: TensorInfo) -> NodeArg:
         shape = () if info.is_sequence else info.shape or ()

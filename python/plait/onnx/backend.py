@@ -1,6 +1,6 @@
 """The interface of `onnx.backend`, which ONNX's own tests use. It needs the `onnx` package.
 
-A device is "CPU", or "reference" for the interpreter.
+A device is "CPU", "CUDA" or "CUDA:1" as ONNX spells them, or any other name that Plait has for one.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,11 +12,18 @@ from onnx import helper
 from onnx.backend import base
 
 from .._core import ArgumentError, UnsupportedError
+from .._devices import devices
 from .._model import Model, load
 from ._session import to_value
 from ._types import type_number
 
-_DEVICES = {"CPU": "cpu", "CPU:0": "cpu", "reference": "reference"}
+
+def _device_name(device: str) -> str:
+    return device.lower().removesuffix(":0")
+
+
+def _device_names() -> list[str]:
+    return [info.name for info in devices() if info.is_available]
 
 
 class BackendRep(base.BackendRep):
@@ -60,7 +67,9 @@ def _newest_opset(domain: str) -> int:
 class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device in _DEVICES
+        return (
+            _device_name(device) in ("cpu", "reference") or _device_name(device) in _device_names()
+        )
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
@@ -74,8 +83,8 @@ class Backend(base.Backend):
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
         if not cls.supports_device(device):
-            raise UnsupportedError(f"there is no device {device!r}: use one of {list(_DEVICES)}")
-        return BackendRep(load(model.SerializeToString(), _DEVICES[device]))
+            raise UnsupportedError(f"there is no device {device!r}: use one of {_device_names()}")
+        return BackendRep(load(model.SerializeToString(), _device_name(device)))
 
     @classmethod
     def run_node(

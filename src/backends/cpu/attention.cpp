@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "backends/cpu/few_queries.h"
-#include "backends/cpu/masks.h"
+#include "backends/masks.h"
 #include "graph/rows.h"
 #include "kernel/vector_math.h"
 
@@ -148,28 +148,28 @@ class AttentionWriter : FewQueriesWriter {
 
   /// Turns the block's scores into weights, and returns the factor that earlier weights shrink by.
   Value exponentiate(Value count, Value largest) {
-    const Value shift = shift_for(largest);
+    const Value shift = RunningSoftmax::shift_for(largest);
     const Value rescaling = exp_nonpositive(row_of(maxima_, strip_) - shift);
     set_row(maxima_, strip_, largest);
     const Value block_total = builder_.variable(builder_.splat(0, type_));
     builder_.loop(count, [&](Value row) {
       const Value weight = exp_nonpositive(row_of(weights_, row) - shift);
-      set_row(weights_, row, usable(weight));
+      set_row(weights_, row, softmax_.usable(weight));
       builder_.write(block_total, builder_.read(block_total) + weight);
     });
     const Value earlier = row_of(totals_, strip_);
     set_row(totals_, strip_, multiply_add(earlier, rescaling, builder_.read(block_total)));
-    return usable(rescaling);
+    return softmax_.usable(rescaling);
   }
 
   void finish_strip() {
-    const Value factor = normalizer(row_of(totals_, strip_));
+    const Value factor = softmax_.normalizer(row_of(totals_, strip_), space_.value(keys_));
     const ScratchMatrix mixed = own(mixed_);
     builder_.loop(space_.value(width_),
                   [&](Value row) { set_row(mixed, row, row_of(mixed, row) * factor); });
     store_strip(0, mixed, feature_, packed_values_);
     if (node_.types.size() == 1) return;
-    const Value shift = shift_for(row_of(maxima_, strip_));
+    const Value shift = RunningSoftmax::shift_for(row_of(maxima_, strip_));
     space_.for_one_vector(query_, first_query_, tile_.width, [&] {
       evaluator_.store(1, joined(batch_, {query_, 0}), active_part(shift));
       evaluator_.store(2, joined(batch_, {query_, 0}), active_part(factor));

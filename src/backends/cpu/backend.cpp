@@ -59,6 +59,16 @@ class CpuBackend : public Backend {
     return order_axes(simplify(decompose(use_winograd(function), is_claimed)));
   }
 
+  /// A task takes one result if the last axis is reduced, and otherwise a few vectors of them.
+  ReductionSplit reduction_split() const override {
+    return [](int64_t results, bool reduces_last) -> std::optional<ReductionBlocks> {
+      // A few microseconds of work.
+      constexpr int64_t task_elements = 16384;
+      if (results > (reduces_last ? 3 : 64)) return std::nullopt;
+      return ReductionBlocks{task_elements / results, 4 * task_elements};
+    };
+  }
+
   Function lay_out(const Function& function) const override {
     const auto panel_width = [&](DType accumulator, const Expr& columns) {
       return TileShape::of(target_, accumulator, columns).width;

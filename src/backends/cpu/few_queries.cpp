@@ -17,25 +17,8 @@ constexpr int keys_at_a_time = 256;
 
 FewQueriesWriter::FewQueriesWriter(const Request& request, const Target& target)
     : StripWriter(request, target, ops::first_extra),
-      undefined_(static_cast<ops::UndefinedRow>(node_.as<Composite>()->attributes[0])),
+      softmax_(*node_.as<Composite>()),
       lanes_(target.lanes(type_.dtype)) {}
-
-Value FewQueriesWriter::shift_for(Value largest) {
-  return select(equal(largest, -ops::infinity), like(largest, 0), largest);
-}
-
-Value FewQueriesWriter::usable(Value weight) const {
-  if (undefined_ != ops::UndefinedRow::Zero) return weight;
-  return select(equal(weight, weight), weight, like(weight, 0));
-}
-
-Value FewQueriesWriter::normalizer(Value total) {
-  Value is_dropped = equal(space_.value(keys_), 0);
-  if (undefined_ == ops::UndefinedRow::ZeroIfMasked) is_dropped = equal(total, 0);
-  if (undefined_ == ops::UndefinedRow::Zero) is_dropped = !(total > 0);
-  const Value reciprocal = like(total, 1) / total;
-  return select(is_dropped, like(total, 0), reciprocal);
-}
 
 Expr FewQueriesWriter::has_few_queries() const {
   if (node_.types.size() > 1) return 0;
@@ -104,7 +87,8 @@ void FewQueriesWriter::write_few_queries() {
           [&] { mix_block(first, count, exponentiate_block(count, score_block(first, count))); });
     });
     for_each_head([&] {
-      const Value factor = normalizer(space_.reload(dtype, own_softmax_, member_ * 2 + 1));
+      const Value factor = softmax_.normalizer(space_.reload(dtype, own_softmax_, member_ * 2 + 1),
+                                               space_.value(keys_));
       space_.for_each_vector(feature_, lanes_, [&] {
         evaluator_.store(0, joined(batch_, {query_, feature_}),
                          space_.reload(dtype, own_mixed_, mixed) * factor);
@@ -173,13 +157,13 @@ Value FewQueriesWriter::score_block(Value first_key, Value count) {
 /// Turns the block's scores into weights, and returns the factor that earlier weights shrink by.
 Value FewQueriesWriter::exponentiate_block(Value count, Value largest) {
   const Type vector{type_.dtype, lanes_};
-  const Value shift = shift_for(largest);
+  const Value shift = RunningSoftmax::shift_for(largest);
   const Value rescaling =
       exp_nonpositive(space_.reload(type_.dtype, own_softmax_, member_ * 2) - shift);
   const Value totals = builder_.variable(builder_.splat(0, vector));
   builder_.loop(builder_.integer(0), count, lanes_, [&](Value start) {
     const Value weights = exp_nonpositive(builder_.reload(vector, {block_weights_, start}) - shift);
-    builder_.store({block_weights_, start}, usable(weights));
+    builder_.store({block_weights_, start}, softmax_.usable(weights));
     builder_.write(totals, builder_.read(totals) + weights);
   });
   const Value total =
@@ -187,7 +171,7 @@ Value FewQueriesWriter::exponentiate_block(Value count, Value largest) {
   const Value earlier = space_.reload(type_.dtype, own_softmax_, member_ * 2 + 1);
   space_.store(own_softmax_, member_ * 2, largest);
   space_.store(own_softmax_, member_ * 2 + 1, multiply_add(earlier, rescaling, total));
-  return usable(rescaling);
+  return softmax_.usable(rescaling);
 }
 
 /// Half of the registers hold a part of the result, which is enough chains of additions.

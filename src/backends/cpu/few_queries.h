@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/cpu/strips.h"
-#include "ops/attention.h"
+#include "backends/running_softmax.h"
 
 namespace plait::cpu {
 
@@ -16,14 +16,7 @@ class FewQueriesWriter : protected StripWriter {
   Expr has_few_queries() const;
   void write_few_queries();
 
-  // The rules of the running softmax, for the strips too.
-
-  /// While all scores are -inf, subtracting their maximum would give NaN.
-  static Value shift_for(Value largest);
-  /// A row that will be dropped mixes finite weights, so that only a value can make it NaN, as when
-  /// its weights are zeros.
-  Value usable(Value weight) const;
-  Value normalizer(Value total);
+  const RunningSoftmax softmax_;
 
  private:
   void find_group();
@@ -34,7 +27,6 @@ class FewQueriesWriter : protected StripWriter {
   Value exponentiate_block(Value count, Value largest);
   void mix_block(Value first_key, Value count, Value rescaling);
 
-  const ops::UndefinedRow undefined_;
   const int lanes_;
   /// The batch axis of the heads, how many share their keys, and which group and member this is.
   int head_axis_ = -1;

@@ -2,14 +2,13 @@
 
 #include "backends/cpu/packing.h"
 #include "backends/cpu/register_tile.h"
+#include "kernel/product_axes.h"
 
 // What the parts of the contraction schedule share.
 
 namespace plait::cpu {
 
-/// A contraction as matrices of rows and columns. Batch axes that the right operand does not have
-/// are just more rows.
-struct Product {
+struct Product : kernel::ProductAxes {
   Product(kernel::IndexSpace& index_space, kernel::Evaluator& group, const Node& contraction,
           const Target& machine);
 
@@ -24,18 +23,7 @@ struct Product {
   const Contract& form;
   /// The steps of the reduction that one multiplication takes: several for a dot product.
   const int steps_at_once;
-
-  const Expr depth;
-  const Expr columns;
-  Expr rows;
   const TileShape tile;
-
-  // Index variables. `leading` is the position on all axes of the result but the last.
-  const Expr step;
-  const Expr column;
-  Expr row;
-  Indices batch;
-  Indices leading;
 };
 
 /// The most that a task multiplies at a time.

@@ -16,16 +16,6 @@ using namespace kernel;
 /// A lane adds up no more terms than this before they move to a float64 total.
 constexpr int terms_per_block = 256;
 
-Nodes reductions_of(const Function& body) {
-  Nodes reductions = topological_order(body.outputs);
-  std::erase_if(reductions, [](const Node* node) { return node->as<Reduce>() == nullptr; });
-  return reductions;
-}
-
-bool is_per_row(const Function& body, const Tensor& result) {
-  return element_count(shape_of(result)) != element_count(shape_of(body.outputs[0]));
-}
-
 class RowsWriter : KernelWriter {
  public:
   RowsWriter(const Request& request, const Target& target, Nodes reductions)
@@ -53,11 +43,7 @@ class RowsWriter : KernelWriter {
   }
 
  private:
-  bool is_row_contiguous() const {
-    if (reductions_.empty()) return !contains(rows_.row_axes, varying_axes(rows_.shape).back());
-    const Node& first = *reductions_[0];
-    return first.as<Reduce>()->axes.back() == varying_axes(shape_of(first.inputs[0])).back();
-  }
+  bool is_row_contiguous() const { return plait::is_row_contiguous(rows_, reductions_); }
 
   /// Twice the register's width gives a reduction two chains of additions to overlap.
   int lanes_along(const Expr& variable) const {

@@ -46,17 +46,6 @@ ScheduledKernel KernelWriter::finish(const Expr& floating_point_operations) {
   return {std::move(builder_).finish(), launch_};
 }
 
-Expr operation_count(const Function& body) {
-  Expr total = 0;
-  for (const Node* node : topological_order(body.outputs)) {
-    const bool is_arithmetic = node->as<Map>() != nullptr || node->as<Reduce>() != nullptr;
-    if (is_arithmetic && is_float(node->inputs.back().dtype())) {
-      total = total + element_count(shape_of(node->inputs.back()));
-    }
-  }
-  return total;
-}
-
 int fit_lanes(int lanes, const Expr& extent) {
   const int64_t longest = std::clamp<int64_t>(extent.bounds().high, 1, lanes);
   return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(longest)));

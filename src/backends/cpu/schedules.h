@@ -2,6 +2,7 @@
 
 #include "backends/backend.h"
 #include "backends/cpu/target.h"
+#include "backends/work.h"
 #include "kernel/evaluator.h"
 #include "runtime/plan.h"
 
@@ -52,9 +53,6 @@ class KernelWriter {
  private:
   Launch launch_;
 };
-
-/// One for each element of each float map and reduction.
-Expr operation_count(const Function& body);
 
 /// `lanes`, or fewer if the extent is known to be short.
 int fit_lanes(int lanes, const Expr& extent);

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "backends/cpu/masks.h"
+#include "backends/masks.h"
 #include "graph/rows.h"
 #include "graph/traversal.h"
 #include "kernel/elements.h"
@@ -79,20 +79,9 @@ Stretch StripWriter::strip_queries() {
 }
 
 Value StripWriter::visible_keys(Value end_query) {
-  Value keys = space_.value(keys_);
-  if (key_.constant()) return keys;
-  for (const Expr& margin : hiding_margins(scores_, joined(batch_, {query_, key_}))) {
-    const std::optional<Expr> growth = query_.constant() ? 0 : stride_of(margin, query_.atom()->id);
-    if (stride_of(margin, key_.atom()->id) != -1 || !growth || !is_nonnegative(*growth)) continue;
-    // A row that sees no key mixes all the values, if only with weights of 0.
-    space_.bind(query_, builder_.integer(0));
-    const Value all_see_a_key = space_.value(margin + key_) >= 0;
-    space_.bind(query_, end_query - 1);
-    // Rounded up, so that a block stays as whole as the keys are.
-    const Value end = (space_.value(margin + key_) + tile_unrolling) & -tile_unrolling;
-    keys = select(all_see_a_key, at_most(keys, end), keys);
-  }
-  return keys;
+  // Rounded up, so that a block stays as whole as the keys are.
+  return plait::visible_keys(space_, scores_, joined(batch_, {query_, key_}), end_query,
+                             tile_unrolling);
 }
 
 void StripWriter::pack(int operand, const Indices& at, const Stretch& rows, const Stretch& columns,

@@ -190,7 +190,7 @@ std::vector<Array> run_node(const Node& node, const std::vector<Array>& operands
   }
   if (const auto* constant = node.as<Constant>()) {
     const Weight& weight = *constant->weight;
-    if (weight.array.memory) return {weight.array};
+    if (weight.array.memory) return {array_of(node.result())};
     return interpret({{}, {weight.recipe}}, {}, symbols);
   }
   if (node.as<Scatter>() != nullptr) return {run_scatter(node, operands, symbols)};
@@ -214,7 +214,10 @@ std::vector<Array> interpret(const Function& function, std::span<const Array> in
   TensorMap<Array> values;
   TensorMap<int> finished_uses;
   const auto value_of = [&](const Tensor& tensor) { return values.at(tensor); };
-  for (int n = 0; n < count(function.inputs); ++n) values.emplace(function.inputs[n], inputs[n]);
+  for (int n = 0; n < count(function.inputs); ++n) {
+    const Tensor& input = function.inputs[n];
+    if (uses.total(input) > 0) values.emplace(input, inputs[n].on(nullptr));
+  }
   for (const Node* node : topological_order(function.outputs)) {
     if (node->as<Input>() != nullptr) continue;
     const std::vector<Array> results = run_node(*node, map_each(node->inputs, value_of), symbols);

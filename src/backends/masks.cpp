@@ -1,12 +1,13 @@
-#include "backends/cpu/masks.h"
+#include "backends/masks.h"
 
 #include <limits>
 
 #include "graph/primitives.h"
+#include "graph/rows.h"
 #include "graph/traversal.h"
 #include "ops/creation.h"
 
-namespace plait::cpu {
+namespace plait {
 namespace {
 
 class MaskAnalysis {
@@ -82,6 +83,25 @@ std::vector<Expr> hiding_margins(const Tensor& scores, const Indices& indices) {
   return MaskAnalysis(scores, indices).margins();
 }
 
+kernel::Value visible_keys(kernel::IndexSpace& space, const Tensor& scores, const Indices& indices,
+                           kernel::Value end_query, int multiple) {
+  const Expr& query = indices.rbegin()[1];
+  const Expr& key = indices.back();
+  kernel::Value keys = space.value(extents_of({key})[0]);
+  if (key.constant()) return keys;
+  for (const Expr& margin : hiding_margins(scores, indices)) {
+    const std::optional<Expr> growth = query.constant() ? 0 : stride_of(margin, query.atom()->id);
+    if (stride_of(margin, key.atom()->id) != -1 || !growth || !is_nonnegative(*growth)) continue;
+    // A row that sees no key mixes all the values, if only with weights of 0.
+    space.bind(query, space.builder().integer(0));
+    const kernel::Value all_see_a_key = space.value(margin + key) >= 0;
+    space.bind(query, end_query - 1);
+    const kernel::Value end = (space.value(margin + key) + multiple) & -multiple;
+    keys = select(all_see_a_key, at_most(keys, end), keys);
+  }
+  return keys;
+}
+
 std::optional<Tensor> additive_mask(const Tensor& scores, const Tensor& products) {
   if (!is_map(scores, MapOp::Add) && !is_map(scores, MapOp::Select)) return std::nullopt;
   Tensors operands = Node::of(scores).inputs;
@@ -95,4 +115,4 @@ std::optional<Tensor> additive_mask(const Tensor& scores, const Tensor& products
   return Node::of(scores).with_inputs(operands)[0];
 }
 
-}  // namespace plait::cpu
+}  // namespace plait

@@ -1,0 +1,101 @@
+#include <nanobind/ndarray.h>
+
+#include "internal.h"
+#include "plait/device.h"
+#include "plait/elementwise.h"
+#include "plait/indexing.h"
+#include "plait/jit.h"
+
+// Devices, and DLPack for the tensors on CUDA ones.
+
+namespace plait::python {
+namespace {
+
+void* as_stream(intptr_t number) {
+  return reinterpret_cast<void*>(number);
+}  // NOLINT(performance-no-int-to-ptr)
+
+std::string cuda_name(int number) { return "cuda:" + std::to_string(number); }
+
+DType type_from_dlpack(nb::dlpack::dtype given) {
+  using enum DType;
+  for (const DType dtype : {Bool, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64, Float16,
+                            BFloat16, Float32, Float64, Complex64, Complex128}) {
+    if (dlpack_type(dtype) == given) return dtype;
+  }
+  throw ArgumentError("the array's element type is not one that Plait takes through DLPack");
+}
+
+Tensor import_cuda(const nb::ndarray<nb::ro>& array) {
+  return borrow_cuda(cuda_name(array.device_id()), type_from_dlpack(array.dtype()),
+                     {array.shape_ptr(), array.shape_ptr() + array.ndim()},
+                     {array.stride_ptr(), array.stride_ptr() + array.ndim()}, array.data(),
+                     std::make_shared<nb::ndarray<nb::ro>>(array));
+}
+
+nb::object export_cuda(const Tensor& tensor, int number, intptr_t stream) {
+  using Shared = std::shared_ptr<const void>;
+  const nb::dlpack::dtype dtype = dlpack_type(tensor.dtype());
+  const Shared address = without_gil([&] { return share_cuda(tensor, as_stream(stream)); });
+  const nb::capsule owner(new Shared(address),
+                          [](void* held) noexcept { delete static_cast<Shared*>(held); });
+  const std::vector<int64_t> sizes = tensor.shape();
+  const std::vector<size_t> shape(sizes.begin(), sizes.end());
+  return nb::cast(nb::ndarray<nb::array_api, nb::ro>(address.get(), shape.size(), shape.data(),
+                                                     owner, nullptr, dtype, nb::device::cuda::value,
+                                                     number));
+}
+
+/// The outputs of a program own their memory, and a choice by a stored value is not folded away.
+Tensor own_copy(const Tensor& tensor) {
+  const DeviceScope scope(device_of(tensor));
+  Tensor copy = where(Tensor(DType::Bool, {}, std::array{std::byte{1}}), tensor, tensor);
+  eval({copy});
+  return copy;
+}
+
+void warn_in_python(const std::string& message) {
+  const nb::gil_scoped_acquire acquired;
+  from_package("_devices", "warn")(message);
+}
+
+}  // namespace
+
+Tensor placed(const Tensor& tensor, nb::handle device) {
+  if (device.is_none()) return tensor;
+  const std::string name = nb::str(device).c_str();
+  return without_gil([&] { return to_device(tensor, name); });
+}
+
+Tensor placed_like(const Tensor& tensor, nb::handle device, const Tensor& model) {
+  if (!device.is_none()) return placed(tensor, device);
+  return without_gil([&] {
+    const std::string name = device_of(model);
+    return name == "cpu" ? tensor : to_device(tensor, name);
+  });
+}
+
+void bind_devices(nb::module_& module) {
+  set_warning_handler(warn_in_python);
+  nb::class_<DeviceOptions>(module, "_DeviceOptions")
+      .def(nb::init<bool, bool>(), "strict"_a, "allow_tf32"_a);
+  module.def("_devices", [] {
+    nb::list all;
+    for (const DeviceInfo& info : without_gil([] { return devices(); })) {
+      all.append(nb::make_tuple(info.name, info.description, info.is_available, info.memory_bytes));
+    }
+    return all;
+  });
+  module.def("synchronize", &synchronize, nb::call_guard<nb::gil_scoped_release>(),
+             "Waits until every GPU has done what it was given. Reading a result waits anyway.");
+  module.def("_add_library_folder",
+             [](const nb::bytes& folder) { add_library_folder(folder.c_str()); });
+  module.def("_cuda_stream",
+             [](int number) { return reinterpret_cast<intptr_t>(cuda_stream(cuda_name(number))); });
+  module.def("_import_cuda", &import_cuda, "array"_a.noconvert());
+  module.def("_export_cuda", &export_cuda);
+  module.def("_own_copy",
+             [](const Tensor& tensor) { return without_gil([&] { return own_copy(tensor); }); });
+}
+
+}  // namespace plait::python

@@ -1,0 +1,272 @@
+#include <cmath>
+
+#include "backends/gpu/library_calls.h"
+#include "graph/rows.h"
+#include "ops/attention.h"
+#include "ops/creation.h"
+#include "ops/elementwise.h"
+#include "ops/views.h"
+
+// Gives half-precision attention to a library, where its score is a scale and then a bias or a
+// causal mask. Libraries promise nothing for a row that sees no key. So they are given none: the
+// bias is made finite, and such rows are put right afterwards.
+
+namespace plait::gpu {
+namespace {
+
+/// Such a bias leaves nothing of a score, as the lowest finite number does. Being a power of two,
+/// it survives the library's own scaling exactly.
+constexpr double absorbing = -0x1p100;
+
+/// products * scale + bias
+struct LinearScore {
+  double scale = 1;
+  /// In float32, with -inf where a key is hidden.
+  std::optional<Tensor> bias = std::nullopt;
+  /// Whether all that the bias does is to hide the keys after each query.
+  bool is_causal = false;
+};
+
+bool is_causal_condition(const Tensor& condition) {
+  const Indices at = identity_indices(shape_of(condition));
+  const auto is_position = [&](int operand, const Expr& index) {
+    const auto* iota = as<Iota>(input_of(condition, operand));
+    return iota != nullptr && iota->value == index;
+  };
+  return is_map(condition, MapOp::LessEqual) && is_position(0, at.back()) &&
+         is_position(1, at.rbegin()[1]);
+}
+
+bool is_hidden_score(const Tensor& tensor) {
+  const std::optional<Scalar> value = repeated_constant(tensor);
+  return value && value->real() == -ops::infinity;
+}
+
+/// Takes one more step of a score function, whose operand number `position` is the score so far.
+bool extend(LinearScore& score, const Node& step, int position) {
+  const Tensors& operands = step.inputs;
+  const MapOp op = step.as<Map>()->op;
+  const Tensor zeros = ops::zeros_of({DType::Float32, step.types[0].shape});
+  if (op == MapOp::Cast) return is_float(step.types[0].dtype);
+  if (op == MapOp::Multiply || (op == MapOp::Divide && position == 0)) {
+    const std::optional<Scalar> factor = repeated_constant(operands[1 - position]);
+    if (factor)
+      score.scale =
+          op == MapOp::Multiply ? score.scale * factor->real() : score.scale / factor->real();
+    return factor && !score.bias && score.scale > 0 &&
+           std::isnormal(static_cast<float>(score.scale));
+  }
+  if (op == MapOp::Add) {
+    const Tensor term = ops::cast(operands[1 - position], DType::Float32);
+    const Tensor is_lowest =
+        equal(term, ops::scalar_like(term, Scalar::lowest(step.types[0].dtype).real()));
+    const Tensor addend = where(is_lowest, ops::scalar_like(term, absorbing), term);
+    score = {score.scale, score.bias ? *score.bias + addend : addend};
+    return true;
+  }
+  if (op != MapOp::Select || position == 0 || !is_hidden_score(operands[3 - position]))
+    return false;
+  const Tensor shows = position == 1 ? operands[0] : logical_not(operands[0]);
+  score = {score.scale,
+           where(shows, score.bias.value_or(zeros), ops::scalar_like(zeros, -ops::infinity)),
+           !score.bias && is_causal_condition(shows)};
+  return true;
+}
+
+std::optional<LinearScore> as_linear(const Composite& attention, const Tensors& extras) {
+  Tensor latest = attention.parts[0].inputs[0];
+  const Tensor scores = call(attention.parts[0], joined({latest}, extras))[0];
+  const TensorSet outside(extras.begin(), extras.end());
+  LinearScore score;
+  TensorSet chain{latest};
+  for (const Node* node : topological_order(
+           {scores}, [&](const Tensor& tensor) { return outside.contains(tensor); })) {
+    const auto is_in_chain = [&](const Tensor& operand) { return chain.contains(operand); };
+    const auto found = std::ranges::find_if(node->inputs, is_in_chain);
+    if (found == node->inputs.end()) continue;
+    if (node->as<Map>() == nullptr || std::ranges::count_if(node->inputs, is_in_chain) != 1 ||
+        !same(*found, latest) ||
+        !extend(score, *node, static_cast<int>(found - node->inputs.begin()))) {
+      return std::nullopt;
+    }
+    chain.insert(latest = node->result());
+  }
+  return same(latest, scores) ? std::optional(score) : std::nullopt;
+}
+
+bool varies_along(const Tensor& tensor, int axis) {
+  bool varies = false;
+  topological_order({tensor}, [&](const Tensor& part) {
+    if (const auto* view = as<Reindex>(part)) {
+      varies |= uses_index(joined(view->indices, view->conditions), axis);
+    } else if (const auto* iota = as<Iota>(part)) {
+      varies |= uses_index(iota->value, axis);
+    } else {
+      varies |= as<Map>(part) == nullptr;
+    }
+    return as<Map>(part) == nullptr;
+  });
+  return varies;
+}
+
+/// With size 1 along the heads, and along all the other batch axes, if it is the same there.
+Tensor without_repeats(const Tensor& tensor) {
+  Shape shape = shape_of(tensor);
+  const int heads = count(shape) - 3;
+  const auto varies = [&](int axis) { return varies_along(tensor, axis); };
+  if (heads >= 0 && !varies(heads)) shape[heads] = 1;
+  if (std::ranges::none_of(sequence(0, heads), varies))
+    std::fill_n(shape.begin(), std::max(heads, 0), 1);
+  return reindex(tensor, shape, identity_indices(shape));
+}
+
+/// As [batch, heads, rows, columns], where the heads are the last batch axis.
+std::optional<LibraryOperand> as_heads(const Tensor& tensor) {
+  const Shape shape = joined(Shape(rank_of(tensor) < 3 ? 1 : 0, 1), shape_of(tensor));
+  const Shape outer = part(shape, 0, count(shape) - 3);
+  const Indices variables =
+      identity_indices(joined({element_count(outer)}, part(shape, count(outer), count(shape))));
+  const Indices at = joined(unflatten_index(variables[0], outer), part(variables, 1, 4));
+  return CallBuilder::strided(tensor, part(at, count(at) - rank_of(tensor), count(at)), variables);
+}
+
+class AttentionClaim {
+ public:
+  AttentionClaim(const Node& node, Tensors matrices, LinearScore score)
+      : node_(node), matrices_(std::move(matrices)), score_(std::move(score)) {
+    if (score_.is_causal) score_.bias.reset();
+    if (score_.bias) score_.bias = without_repeats(*score_.bias);
+  }
+
+  Tensor result() {
+    const AttentionSettings settings{static_cast<float>(score_.scale), score_.is_causal};
+    LibraryCall call{LibraryCall::Kind::Attention, settings.numbers(), {}};
+    add_operand(call, matrices_[0]);
+    add_operand(call, swapaxes(matrices_[1], -1, -2), /*may_share_heads=*/true);
+    for (Shape* list : {&call.operands[1].sizes, &call.operands[1].strides})
+      std::swap((*list)[2], (*list)[3]);
+    add_operand(call, matrices_[2], /*may_share_heads=*/true);
+    if (score_.bias) add_operand(call, finite(*score_.bias));
+    // The heads of a query lie side by side, as the product that follows wants them.
+    const Shape& shape = node_.types[0].shape;
+    Sizes order = ops::listed_axes({}, count(shape));
+    if (count(order) > 2) std::swap(order.rbegin()[1], order.rbegin()[2]);
+    const Tensor stored =
+        input("", {matrices_[0].dtype(), shape_of(ops::permute(node_.result(), order))});
+    call.operands.push_back(as_heads(ops::permute(stored, order)).value());
+    call.operands.back().buffer = count(call.operands) - 1;
+    return with_undefined_rows(
+        builder_.finish(call, std::bind_front(&AttentionClaim::define, this), order));
+  }
+
+ private:
+  static Tensor finite(const Tensor& bias) {
+    const Tensor raised = maximum(bias, ops::scalar_like(bias, absorbing));
+    return where(equal(bias, ops::scalar_like(bias, -ops::infinity)),
+                 ops::scalar_like(bias, 2 * absorbing), raised);
+  }
+
+  /// In place if its rows are runs of memory that start on whole vectors, and else as a copy.
+  void add_operand(LibraryCall& call, Tensor tensor, bool may_share_heads = false) {
+    if (Shape shape = shape_of(tensor);
+        may_share_heads && count(shape) > 2 && !varies_along(tensor, count(shape) - 3)) {
+      shape.rbegin()[2] = 1;
+      tensor = reindex(tensor, shape, identity_indices(shape));
+    }
+    const auto suits = [](const LibraryOperand& operand) {
+      return operand.strides[3] == 1 && std::ranges::all_of(sequence(0, 3), [&](int axis) {
+               return operand.sizes[axis] == 1 || (operand.strides[axis].bounds().high > 0 &&
+                                                   modulo(operand.strides[axis], 8) == 0);
+             });
+    };
+    if (const auto direct = as_heads(tensor);
+        as_view(tensor) != nullptr && !(direct && suits(*direct))) {
+      tensor = stored_copy(tensor);
+    }
+    call.operands.push_back(as_heads(tensor).value());
+    call.operands.back().buffer = builder_.add_input(tensor);
+  }
+
+  Tensors define(const Tensors& inputs) const {
+    const auto wide = [&](int n) { return ops::cast(inputs[n], DType::Float32); };
+    const ops::AttentionOperands operands{wide(0), swapaxes(wide(1), -1, -2), wide(2),
+                                          part(inputs, 3, count(inputs))};
+    const auto score = [&](const Tensor& products, const Tensors& extras) {
+      const Tensor scaled = products * ops::scalar_like(products, score_.scale);
+      if (!score_.is_causal) return extras.empty() ? scaled : scaled + extras[0];
+      const Shape& shape = shape_of(products);
+      return where(less_equal(ops::positions(shape, count(shape) - 1),
+                              ops::positions(shape, count(shape) - 2)),
+                   scaled, ops::scalar_like(products, -ops::infinity));
+    };
+    return {ops::cast(ops::attention(operands, score, ops::UndefinedRow::NaN), inputs[0].dtype())};
+  }
+
+  Tensor with_undefined_rows(const Tensor& mixed) const {
+    const auto undefined = static_cast<ops::UndefinedRow>(node_.as<Composite>()->attributes[0]);
+    const int last = rank_of(mixed) - 1;
+    std::optional<Tensor> is_undefined;
+    if (score_.bias) {
+      const Tensor largest = reduce(MapOp::Maximum, *score_.bias, {last});
+      const Tensor has_keys =
+          less(ops::size_value(0), ops::size_value(shape_of(*score_.bias).back()));
+      is_undefined =
+          logical_and(equal(largest, ops::scalar_like(largest, -ops::infinity)), has_keys);
+    }
+    if (undefined == ops::UndefinedRow::Zero)
+      is_undefined = is_undefined ? logical_or(*is_undefined, isnan(mixed)) : isnan(mixed);
+    if (!is_undefined) return mixed;
+    if (undefined == ops::UndefinedRow::NaN)
+      return where(*is_undefined, ops::scalar_like(mixed, std::nan("")), mixed);
+    // Weights of 0 still let a value that is not finite through.
+    const Tensor values = ops::cast(matrices_[2], DType::Float32);
+    const Tensor unweighted = reduce(MapOp::Add, values * ops::scalar_like(values, 0), {last - 1});
+    return where(*is_undefined, ops::cast(unweighted, mixed.dtype()), mixed);
+  }
+
+  const Node& node_;
+  const Tensors matrices_;
+  LinearScore score_;
+  CallBuilder builder_;
+};
+
+bool suits_library(const Node& node, const Tensors& matrices, const Uses& uses) {
+  const DType dtype = matrices[0].dtype();
+  const auto is_head_size = [](const Expr& size) {
+    return size.constant() && size.offset() % 8 == 0 && size.offset() > 0 && size.offset() <= 256;
+  };
+  // A library reads no array with gaps, so a decoder's cache could not grow in place.
+  Tensor keys = before_widening(node.inputs[1]);
+  if (as_view(keys) != nullptr) keys = Tensor(input_of(keys));
+  const bool reads_cache = as<Concat>(keys) != nullptr && uses.is_output(keys);
+  return is_half(dtype) && matrices[1].dtype() == dtype && matrices[2].dtype() == dtype &&
+         !reads_cache && is_head_size(shape_of(matrices[0]).back()) &&
+         is_head_size(shape_of(matrices[2]).back()) &&
+         is_soon_rounded(node.result(), dtype, uses) &&
+         is_worth_a_call(element_count(shape_of(matrices[0])) * shape_of(matrices[1]).back());
+}
+
+}  // namespace
+
+Function claim_attention(const Function& function, const LibraryOffer& offer) {
+  const Uses uses(function);
+  return rewrite(
+      function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+        const Tensors operands = renamed(node.inputs);
+        if (is_map(node.result(), MapOp::Cast) &&
+            before_widening(operands[0]).dtype() == node.types[0].dtype) {
+          return Tensors{before_widening(operands[0])};
+        }
+        const Composite* attention = as_composite(node.result(), ops::attention_name);
+        if (attention == nullptr || node.types.size() > 1) return std::nullopt;
+        const Tensors matrices = map_each(part(operands, 0, ops::first_extra), before_widening);
+        if (!suits_library(node, matrices, uses)) return std::nullopt;
+        const auto score = as_linear(*attention, part(operands, ops::first_extra, count(operands)));
+        if (!score || !offer(LibraryCall::Kind::Attention, matrices[0].dtype()))
+          return std::nullopt;
+        return Tensors{
+            ops::cast(AttentionClaim(node, matrices, *score).result(), node.types[0].dtype)};
+      });
+}
+
+}  // namespace plait::gpu

@@ -1,0 +1,124 @@
+#include "backends/gpu/cuda/api.h"
+
+#include <dlfcn.h>
+
+#include <mutex>
+
+#include "base/containers.h"
+#include "base/text.h"
+#include "plait/device.h"
+
+// Finds NVIDIA's libraries: where the loader looks, then in wheels, and then in a toolkit.
+
+namespace plait::gpu::cuda {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::mutex folders_mutex;
+std::vector<fs::path> added_folders;
+
+std::vector<fs::path> library_folders() {
+  const std::scoped_lock lock(folders_mutex);
+  std::vector<fs::path> roots = added_folders;
+  // In a Python environment, the wheels lie beside the folder that holds this library.
+  if (Dl_info own; dladdr(&folders_mutex, &own) != 0) {
+    roots.push_back(fs::path(own.dli_fname).parent_path() / "../nvidia");
+  }
+  std::vector<fs::path> folders;
+  for (const fs::path& root : roots) {
+    for (const char* wheel : {"", "cu13/lib", "cuda_nvrtc/lib", "cublas/lib", "cudnn/lib"}) {
+      folders.push_back(root / wheel);
+    }
+  }
+  // A toolkit that is named is the only one.
+  const char* named = std::getenv("CUDA_HOME");
+  return joined(folders, {fs::path(named != nullptr ? named : "/usr/local/cuda") / "lib64"});
+}
+
+/// A driver serves the toolkits of its own major version, and older ones.
+SharedLibrary open_for_driver(const std::string& stem) {
+  int version = 0;
+  check(driver().cuDriverGetVersion(&version), "tell its version");
+  std::vector<std::string> names{stem + ".so.12"};
+  if (version >= 13000) names.insert(names.begin(), stem + ".so.13");
+  return SharedLibrary(names, library_folders());
+}
+
+std::string message_for(const Driver& api, int status) {
+  const char* message = nullptr;
+  api.cuGetErrorString(status, &message);
+  return text("{} (error {})", message != nullptr ? message : "unknown", status);
+}
+
+Driver start_driver() {
+  constexpr int oldest = 12000;
+  std::optional<Driver> api;
+  try {
+    api.emplace(Driver{SharedLibrary({"libcuda.so.1"})});
+  } catch (const Error& error) {
+    fail<Error>("NVIDIA's driver is not installed: {}", error.what());
+  }
+  if (const int status = api->cuInit(0); status != 0) {
+    fail<Error>("NVIDIA's driver did not start: {}", message_for(*api, status));
+  }
+  if (int version = 0; api->cuDriverGetVersion(&version) != 0 || version < oldest) {
+    fail<Error>("NVIDIA's driver is for CUDA {}, and Plait needs {} or later", version / 1000,
+                oldest / 1000);
+  }
+  return *std::move(api);
+}
+
+Nvrtc open_nvrtc() {
+  try {
+    Nvrtc api{open_for_driver("libnvrtc")};
+    // It asks the loader for this by name, which a wheel's folder is unknown to.
+    int major = 0;
+    int minor = 0;
+    api.nvrtcVersion(&major, &minor);
+    dlopen((api.library.folder() / text("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(),
+           RTLD_LAZY);
+    return api;
+  } catch (const Error& error) {
+    fail<Error>("NVRTC is not installed, from a CUDA toolkit or the wheel nvidia-cuda-nvrtc: {}",
+                error.what());
+  }
+}
+
+}  // namespace
+
+// They are never destroyed, since tensors with static lifetimes may be freed last of all.
+
+const Driver& driver() {
+  static const auto* const api = new Driver(start_driver());
+  return *api;
+}
+
+const Nvrtc& nvrtc() {
+  static const auto* const api = new Nvrtc(open_nvrtc());
+  return *api;
+}
+
+const Cublas& cublas() {
+  static const auto* const api = new Cublas{open_for_driver("libcublasLt")};
+  return *api;
+}
+
+const Cudnn& cudnn() {
+  // It asks the loader for these two by name, and ends the process if they are not there.
+  nvrtc();
+  cublas();
+  static const auto* const api = new Cudnn{SharedLibrary({"libcudnn.so.9"}, library_folders())};
+  return *api;
+}
+
+void check(int status, std::string_view action) {
+  if (status != 0) fail<Error>("CUDA could not {}: {}", action, message_for(driver(), status));
+}
+
+}  // namespace plait::gpu::cuda
+
+void plait::add_library_folder(const std::filesystem::path& folder) {
+  const std::scoped_lock lock(gpu::cuda::folders_mutex);
+  gpu::cuda::added_folders.push_back(folder);
+}

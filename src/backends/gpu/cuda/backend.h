@@ -1,0 +1,11 @@
+#pragma once
+
+#include "backends/gpu/backend.h"
+#include "plait/device.h"
+
+namespace plait::gpu::cuda {
+
+/// For a device that `open_device` gave.
+std::shared_ptr<const Backend> make_backend(Gpu& gpu, const DeviceOptions& options);
+
+}  // namespace plait::gpu::cuda

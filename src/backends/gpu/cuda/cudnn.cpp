@@ -1,0 +1,202 @@
+#include "backends/gpu/cuda/api.h"
+#include "backends/gpu/cuda/cudnn_graph.h"
+#include "base/text.h"
+#include "ops/convolution.h"
+
+// Convolutions and attention as cuDNN's graphs.
+
+namespace plait::gpu::cuda {
+namespace {
+
+Attribute float_arithmetic(int name) { return {name, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT}; }
+
+/// The padding after each axis is whatever gives the result's size, and equal to that before it if
+/// it can be, since fewer engines take any other.
+void* describe_window(CudnnGraph& graph, const ops::Window& window, const Sizes& input,
+                      const Sizes& output) {
+  Sizes after;
+  for (int axis = 0; axis < count(window); ++axis) {
+    const ops::Slide& slide = window[axis];
+    const int64_t least =
+        (output[axis + 2] - 1) * slide.stride + slide.span() - input[axis + 2] - slide.before;
+    after.push_back(std::clamp(slide.before, least, least + slide.stride - 1));
+  }
+  if (std::ranges::min(after) < 0) throw Refusal("the convolution crops its input");
+  const auto each = [&](int64_t ops::Slide::* member) {
+    return map_each(window, std::mem_fn(member));
+  };
+  return graph.describe(
+      CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR,
+      {float_arithmetic(CUDNN_ATTR_CONVOLUTION_COMP_TYPE),
+       {CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION},
+       {CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, std::ssize(window)},
+       {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, each(&ops::Slide::before)},
+       {CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, after},
+       {CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, each(&ops::Slide::dilation)},
+       {CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, each(&ops::Slide::stride)}});
+}
+
+void describe_convolution(CudnnGraph& graph, const LibraryCall& call,
+                          const std::vector<Strided>& operands) {
+  void* input = graph.operand(operands[0]);
+  void* weight = graph.operand(operands[1]);
+  void* output = graph.operand(operands[2]);
+  void* window = describe_window(graph, ops::window_from_attributes(call.settings),
+                                 operands[0].sizes, operands[2].sizes);
+  if (call.kind == LibraryCall::Kind::Convolution) {
+    return graph.add_operation(
+        CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+        {{CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F},
+         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT, 0.0F},
+         link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, window),
+         link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, input),
+         link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, weight),
+         link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, output)});
+  }
+  graph.add_operation(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+                      {{CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_TYPE_FLOAT, 1.0F},
+                       {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA, CUDNN_TYPE_FLOAT, 0.0F},
+                       link(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC, window),
+                       link(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, input),
+                       link(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW, weight),
+                       link(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, output)});
+}
+
+/// Spells attention out in the one order in which cuDNN recognises it, and fuses it.
+class AttentionGraph {
+ public:
+  AttentionGraph(CudnnGraph& graph, const LibraryCall& call, const std::vector<Strided>& operands)
+      : graph_(graph), scores_(joined(part(operands[0].sizes, 0, 3), {operands[1].sizes[3]})) {
+    const AttentionSettings settings = AttentionSettings::of(call);
+    const auto given =
+        map_each(operands, [&](const Strided& operand) { return graph.operand(operand); });
+    void* scores = graph.inner(DType::Float32, scores_);
+    multiply(given[0], given[1], scores);
+    scores = map(CUDNN_POINTWISE_MUL, {scores, graph.number(settings.scale, rank)});
+    if (operands.size() == 5) scores = map(CUDNN_POINTWISE_ADD, {scores, given[3]});
+    if (settings.is_causal) scores = hide_future(scores);
+    void* shares =
+        map(CUDNN_POINTWISE_EXP,
+            {map(CUDNN_POINTWISE_SUB, {scores, reduce(CUDNN_REDUCE_TENSOR_MAX, scores)})});
+    void* weights = map(CUDNN_POINTWISE_DIV, {shares, reduce(CUDNN_REDUCE_TENSOR_ADD, shares)},
+                        operands[0].dtype);
+    multiply(weights, given[2], given.back());
+  }
+
+ private:
+  static constexpr int rank = 4;
+
+  void multiply(void* left, void* right, void* result) {
+    void* product = graph_.describe(CUDNN_BACKEND_MATMUL_DESCRIPTOR,
+                                    {float_arithmetic(CUDNN_ATTR_MATMUL_COMP_TYPE)});
+    graph_.add_operation(CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR,
+                         {link(CUDNN_ATTR_OPERATION_MATMUL_DESC, product),
+                          link(CUDNN_ATTR_OPERATION_MATMUL_ADESC, left),
+                          link(CUDNN_ATTR_OPERATION_MATMUL_BDESC, right),
+                          link(CUDNN_ATTR_OPERATION_MATMUL_CDESC, result)});
+  }
+
+  void* map(int mode, const std::vector<void*>& operands, DType dtype = DType::Float32,
+            std::optional<int64_t> axis = std::nullopt) {
+    constexpr std::array roles{CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
+                               CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
+                               CUDNN_ATTR_OPERATION_POINTWISE_TDESC};
+    const int arithmetic = dtype == DType::Bool    ? CUDNN_DATA_BOOLEAN
+                           : dtype == DType::Int32 ? CUDNN_DATA_INT32
+                                                   : CUDNN_DATA_FLOAT;
+    std::vector<Attribute> function{
+        {CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode},
+        {CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, arithmetic}};
+    if (axis) function.emplace_back(CUDNN_ATTR_POINTWISE_AXIS, CUDNN_TYPE_INT64, *axis);
+    void* result = graph_.inner(dtype, scores_);
+    std::vector<Attribute> links{
+        link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR,
+             graph_.describe(CUDNN_BACKEND_POINTWISE_DESCRIPTOR, function)),
+        link(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result)};
+    for (int n = 0; n < count(operands); ++n) links.push_back(link(roles[n], operands[n]));
+    graph_.add_operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR, links);
+    return result;
+  }
+
+  void* reduce(int operation, void* operand) {
+    void* result = graph_.inner(DType::Float32, joined(part(scores_, 0, rank - 1), {1}));
+    void* reduction = graph_.describe(
+        CUDNN_BACKEND_REDUCTION_DESCRIPTOR,
+        {{CUDNN_ATTR_REDUCTION_OPERATOR, CUDNN_TYPE_REDUCTION_OPERATOR_TYPE, operation},
+         float_arithmetic(CUDNN_ATTR_REDUCTION_COMP_TYPE)});
+    graph_.add_operation(CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR,
+                         {link(CUDNN_ATTR_OPERATION_REDUCTION_DESC, reduction),
+                          link(CUDNN_ATTR_OPERATION_REDUCTION_XDESC, operand),
+                          link(CUDNN_ATTR_OPERATION_REDUCTION_YDESC, result)});
+    return result;
+  }
+
+  void* hide_future(void* scores) {
+    void* queries = map(CUDNN_POINTWISE_GEN_INDEX, {scores}, DType::Int32, rank - 2);
+    void* keys = map(CUDNN_POINTWISE_GEN_INDEX, {scores}, DType::Int32, rank - 1);
+    void* is_visible = map(CUDNN_POINTWISE_CMP_GE, {queries, keys}, DType::Bool);
+    void* hidden = graph_.number(-std::numeric_limits<float>::infinity(), rank);
+    return map(CUDNN_POINTWISE_BINARY_SELECT, {scores, hidden, is_visible});
+  }
+
+  CudnnGraph& graph_;
+  const Sizes scores_;
+};
+
+/// cuDNN wants a stride for an axis of size 1 too, which must not be 0.
+std::vector<Strided> with_all_strides(std::vector<Strided> operands) {
+  for (auto& [dtype, sizes, strides, address] : operands) {
+    int64_t span = 1;
+    for (int axis = 0; axis < count(sizes); ++axis)
+      span = std::max(span, sizes[axis] * strides[axis]);
+    for (int axis = 0; axis < count(sizes); ++axis) {
+      if (sizes[axis] == 1 && strides[axis] == 0) strides[axis] = span;
+    }
+  }
+  return operands;
+}
+
+class CudnnLibrary : public Library {
+ public:
+  CudnnLibrary() {
+    if (cudnn().cudnnCreate(&handle_) != 0) throw Error("cuDNN did not start");
+  }
+
+  std::unique_ptr<LibraryPlan> plan(const LibraryCall& call, const std::vector<Strided>& operands,
+                                    bool allows_tf32) override {
+    std::vector<int> unwanted{
+        CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
+        CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION, CUDNN_NUMERICAL_NOTE_FFT};
+    if (operands[0].dtype == DType::Float32 && !allows_tf32)
+      unwanted.push_back(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+    auto graph = std::make_unique<CudnnGraph>(handle_);
+    try {
+      if (call.kind != LibraryCall::Kind::Attention) {
+        describe_convolution(*graph, call, operands);
+      } else if (suits_attention(operands)) {
+        AttentionGraph(*graph, call, with_all_strides(operands));
+      } else {
+        return nullptr;
+      }
+      return graph->choose_engine(unwanted) ? std::move(graph) : nullptr;
+    } catch (const Refusal&) {
+      return nullptr;
+    }
+  }
+
+ private:
+  /// It compiles a kernel for each shape, which decoding would have it do for each token. NVIDIA
+  /// warns against the attention of 9.10.0 and 9.10.1.
+  static bool suits_attention(const std::vector<Strided>& operands) {
+    constexpr int64_t fewest_queries = 8;
+    return operands[0].sizes[2] >= fewest_queries && cudnn().cudnnGetVersion() >= 91002;
+  }
+
+  void* handle_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Library> open_cudnn() { return std::make_unique<CudnnLibrary>(); }
+
+}  // namespace plait::gpu::cuda

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <deque>
+
+#include "backends/gpu/cuda/libraries.h"
+
+namespace plait::gpu::cuda {
+
+/// What cuDNN throws when it is told something that it does not support.
+struct Refusal : Error {
+  using Error::Error;
+};
+
+/// An attribute of one of cuDNN's descriptors.
+struct Attribute {
+  template <class T>
+  Attribute(int attribute_name, int value_type, const std::vector<T>& values)
+      : name(attribute_name),
+        type(value_type),
+        count(std::ssize(values)),
+        bytes(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)) {}
+  template <class T>
+  Attribute(int attribute_name, int value_type, T value)
+      : Attribute(attribute_name, value_type, std::vector{value}) {}
+
+  int name;
+  int type;
+  int64_t count;
+  std::string bytes;
+};
+
+/// The attribute that names another descriptor.
+Attribute link(int name, void* descriptor);
+
+/// A graph of operations, which owns its descriptors, and then the plan that runs it.
+class CudnnGraph : public LibraryPlan {
+ public:
+  explicit CudnnGraph(void* library) : library_(library) {}
+
+  void* describe(int kind, const std::vector<Attribute>& attributes);
+  /// The operands of the call, which are declared in their order.
+  void* operand(const Strided& operand);
+  /// A value that stays inside a kernel.
+  void* inner(DType dtype, const Sizes& sizes);
+  /// A float32 with as many axes as the rest.
+  void* number(float value, int rank);
+  void add_operation(int kind, const std::vector<Attribute>& attributes);
+
+  /// Takes the first engine that cuDNN suggests and that has none of these numerical notes.
+  bool choose_engine(const std::vector<int>& unwanted);
+
+  void enqueue(const std::vector<Strided>& operands, std::byte* workspace, void* stream) override;
+
+ private:
+  using Descriptor = std::unique_ptr<void, int (*)(void*)>;
+
+  static Descriptor create(int kind);
+  static Descriptor finalized(int kind, const std::vector<Attribute>& attributes);
+  void* tensor(const Strided& form, int64_t alignment, std::optional<int> flag);
+  bool try_engine(void* configuration, const std::vector<int>& unwanted);
+
+  void* library_;
+  std::vector<Descriptor> descriptors_;
+  std::vector<void*> operations_;
+  int64_t tensors_ = 0;
+  Sizes operand_ids_;
+  Sizes number_ids_;
+  std::deque<float> numbers_;
+  void* plan_ = nullptr;
+};
+
+}  // namespace plait::gpu::cuda

@@ -1,0 +1,72 @@
+#pragma once
+
+#include "backends/gpu/cuda/compiler.h"
+#include "backends/gpu/gpu.h"
+
+namespace plait::gpu::cuda {
+
+/// Throws Error, with the cause, if there are none or their kernels cannot be compiled.
+std::vector<Listing> list_devices();
+
+std::unique_ptr<Gpu> open_device(int number);
+
+/// It works in the device's primary context, which it shares with PyTorch and the rest.
+class CudaDevice : public Gpu {
+ public:
+  explicit CudaDevice(int number);
+
+  /// Makes the context this thread's while it lives, and then restores the caller's.
+  class Entered {
+   public:
+    explicit Entered(const CudaDevice& device) noexcept;
+    ~Entered();
+    Entered(const Entered&) = delete;
+    Entered& operator=(const Entered&) = delete;
+
+   private:
+    bool has_entered_;
+  };
+
+  void upload(std::byte* to, std::span<const std::byte> from) override;
+  void download(std::span<std::byte> to, const std::byte* from) override;
+  void copy(const Lines& lines) override;
+  void clear(std::span<std::byte> bytes) override;
+  void synchronize() override;
+
+  bool can_record() const override { return true; }
+  std::function<void()> record(const std::function<void()>& work) override;
+
+  void* stream() override { return stream_; }
+  void order_streams(void* earlier, void* later) override;
+  void outwait(void* stream) noexcept override;
+
+  Target target() const override;
+  const Dialect& dialect() const override;
+  std::string compiler_identity() const override { return compiler_.identity(); }
+  std::string compile(const std::string& source) const override {
+    return compiler_.compile(source);
+  }
+  std::unique_ptr<Module> load(const std::string& compiled, int stages) override;
+
+  int capability() const { return capability_; }
+  /// Where this thread's kernels go: into a recording, if it is making one.
+  void* launch_stream() const;
+  /// Has a recording that this thread is making hold on to what its kernels need.
+  static void retain(std::shared_ptr<const void> resource);
+  /// Waits for the queue, before code that it may still run is unloaded.
+  void drain() const noexcept;
+
+ private:
+  std::byte* obtain(int64_t bytes) override;
+  void release(std::byte* block) override;
+
+  const int capability_;
+  const Compiler compiler_;
+  void* context_ = nullptr;
+  void* stream_ = nullptr;
+  /// Nothing runs on it. Recording on the other would take in the work of other threads.
+  void* recording_stream_ = nullptr;
+  std::mutex recording_mutex_;
+};
+
+}  // namespace plait::gpu::cuda

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "backends/gpu/cuda/device.h"
+#include "backends/gpu/library_calls.h"
+
+namespace plait::gpu::cuda {
+
+/// What a library may use beside its operands.
+constexpr int64_t workspace_bytes = int64_t{32} << 20;
+
+/// A LibraryOperand for the sizes of one call.
+struct Strided {
+  /// Up to 256.
+  int64_t alignment() const;
+
+  DType dtype;
+  Sizes sizes;
+  Sizes strides;
+  std::byte* address;
+};
+
+/// A library's choice of kernel, which serves operands that are alike and as well aligned.
+class LibraryPlan {
+ public:
+  virtual ~LibraryPlan() = default;
+  virtual void enqueue(const std::vector<Strided>& operands, std::byte* workspace,
+                       void* stream) = 0;
+};
+
+/// A library, opened for one device. Its caller enters the device, and takes turns with other
+/// threads. The constructors throw Error if the library is not there.
+class Library {
+ public:
+  virtual ~Library() = default;
+  /// Null if it has no kernel for this that keeps Plait's promises about results.
+  virtual std::unique_ptr<LibraryPlan> plan(const LibraryCall& call,
+                                            const std::vector<Strided>& operands,
+                                            bool allows_tf32) = 0;
+
+  std::mutex turn;
+};
+
+std::unique_ptr<Library> open_cublas();
+std::unique_ptr<Library> open_cudnn();
+
+}  // namespace plait::gpu::cuda

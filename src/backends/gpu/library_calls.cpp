@@ -1,0 +1,151 @@
+#include "backends/gpu/library_calls.h"
+
+#include <bit>
+
+#include "graph/known_values.h"
+#include "graph/rows.h"
+#include "ops/creation.h"
+#include "ops/views.h"
+
+// A call's first part is its definition. The results of the second are lists of formulas: the
+// strides of that definition's result, and then each operand.
+
+namespace plait::gpu {
+namespace {
+
+Tensor encoded(const LibraryOperand& operand) {
+  const Shape head{operand.buffer, static_cast<int>(operand.dtype), operand.offset};
+  return ops::size_list(joined(head, joined(operand.sizes, operand.strides)));
+}
+
+LibraryOperand decoded(const Tensor& list) {
+  const Shape all = known_values(list).value();
+  const int middle = 3 + (count(all) - 3) / 2;
+  return {static_cast<int>(all[0].offset()), static_cast<DType>(all[1].offset()), all[2],
+          part(all, 3, middle), part(all, middle, count(all))};
+}
+
+const Composite& call_in(const kernel::Request& request) {
+  return *as<Composite>(request.group.body.outputs[0]);
+}
+
+Tensor source_of(const Tensor& tensor) {
+  return as_view(tensor) != nullptr ? input_of(tensor) : tensor;
+}
+
+}  // namespace
+
+LibraryCall LibraryCall::of(const kernel::Request& request) {
+  const Composite& call = call_in(request);
+  const Tensors& lists = call.parts[1].outputs;
+  LibraryCall found{static_cast<Kind>(call.attributes[0]),
+                    part(call.attributes, 1, count(call.attributes)),
+                    map_each(part(lists, 1, count(lists)), decoded)};
+  // A tensor that the call reads twice is one argument of its group.
+  const Function& body = request.group.body;
+  const Tensors& inputs = Node::of(body.outputs[0]).inputs;
+  for (LibraryOperand& operand : found.operands) {
+    const auto is_it = [&](const Tensor& parameter) {
+      return operand.buffer < count(inputs) && same(parameter, inputs[operand.buffer]);
+    };
+    operand.buffer =
+        static_cast<int>(std::ranges::find_if(body.inputs, is_it) - body.inputs.begin());
+  }
+  return found;
+}
+
+kernel::Request generated_form_of(const kernel::Request& request) {
+  const Composite& whole = call_in(request);
+  const bool is_attention = whole.attributes[0] == static_cast<int>(LibraryCall::Kind::Attention);
+  kernel::Request generated = request;
+  generated.group.schedule = is_attention ? Schedule::Attention : Schedule::Contraction;
+  generated.group.body.outputs =
+      call(whole.parts[0], Node::of(request.group.body.outputs[0]).inputs);
+  generated.strides.back() = known_values(whole.parts[1].outputs[0]).value();
+  return generated;
+}
+
+AttentionSettings AttentionSettings::of(const LibraryCall& call) {
+  return {std::bit_cast<float>(static_cast<int32_t>(call.settings[0])), call.settings[1] != 0};
+}
+
+Sizes AttentionSettings::numbers() const {
+  return {std::bit_cast<int32_t>(scale), is_causal ? 1 : 0};
+}
+
+bool is_worth_a_call(const Expr& multiplications) {
+  constexpr int64_t open_size = 64;
+  return estimate(multiplications, open_size) >= 1 << 20;
+}
+
+std::optional<LibraryOperand> CallBuilder::strided(const Tensor& tensor, const Indices& indices,
+                                                   const Indices& variables) {
+  const Reindex* view = as_view(tensor);
+  const Indices at = view != nullptr ? substitute_indices(view->indices, indices) : indices;
+  LibraryOperand operand{0, tensor.dtype(), flatten_index(at, shape_of(source_of(tensor))),
+                         extents_of(variables)};
+  for (const Expr& variable : variables) {
+    const std::optional<Expr> stride =
+        variable.constant() ? 0 : stride_of(operand.offset, variable.atom()->id);
+    if (!stride || stride->has_indices()) return std::nullopt;
+    operand.strides.push_back(*stride);
+    operand.offset = operand.offset - *stride * variable;
+  }
+  return operand.offset.has_indices() ? std::nullopt : std::optional(operand);
+}
+
+int CallBuilder::add_input(const Tensor& tensor) {
+  given_.push_back(tensor);
+  return count(given_) - 1;
+}
+
+Tensor CallBuilder::finish(const LibraryCall& call, const Definition& definition,
+                           const Sizes& order) const {
+  const Tensors sources = map_each(given_, source_of);
+  const Function generated = trace(map_each(sources, type_of), [&](Tensors inputs) {
+    for (int n = 0; n < count(inputs); ++n) {
+      if (const Reindex* view = as_view(given_[n]))
+        inputs[n] = reindex(inputs[n], shape_of(given_[n]), view->indices);
+    }
+    return definition(inputs);
+  });
+  const Shape& shape = shape_of(generated.outputs[0]);
+  const Sizes axes = order.empty() ? ops::listed_axes({}, count(shape)) : order;
+  Sizes inverse(axes.size());
+  for (int n = 0; n < count(axes); ++n) inverse[axes[n]] = n;
+  const Shape stored_strides =
+      row_major_strides(map_each(axes, [&](int64_t axis) { return shape[axis]; }));
+  const Tensor strides =
+      ops::size_list(map_each(inverse, [&](int64_t place) { return stored_strides[place]; }));
+  const auto as_stored = [&](const Tensors& inputs) {
+    return Tensors{ops::permute(plait::call(generated, inputs)[0], axes)};
+  };
+  const Tensor stored = composite(
+      std::string(library_name), joined({static_cast<int>(call.kind)}, call.settings), sources,
+      as_stored, {generated, {{}, joined({strides}, map_each(call.operands, encoded))}})[0];
+  return ops::permute(stored, inverse);
+}
+
+Tensor before_widening(const Tensor& tensor) {
+  const Tensor source = source_of(tensor);
+  if (!is_map(source, MapOp::Cast) || source.dtype() != DType::Float32 ||
+      !is_half(input_of(source).dtype()))
+    return tensor;
+  const Reindex* view = as_view(tensor);
+  return view != nullptr ? reindex(input_of(source), shape_of(tensor), view->indices)
+                         : input_of(source);
+}
+
+bool is_soon_rounded(Tensor result, DType dtype, const Uses& uses) {
+  constexpr int longest_chain = 4;
+  for (int step = 0; step < longest_chain && result.dtype() != dtype; ++step) {
+    if (uses.total(result) != 1 || uses.is_output(result)) return false;
+    result = uses.users(result)[0]->result();
+    if (as<Reindex>(result) == nullptr && !is_map(result, MapOp::Add) &&
+        !is_map(result, MapOp::Cast))
+      return false;
+  }
+  return result.dtype() == dtype;
+}
+
+}  // namespace plait::gpu

@@ -1,0 +1,90 @@
+#pragma once
+
+#include "graph/primitives.h"
+#include "graph/traversal.h"
+#include "kernel/request.h"
+
+// The work that vendors' libraries take from a graph. A call is a composite that also holds the
+// same work as a group for the code generator, since a library may decline at any size.
+
+namespace plait::gpu {
+
+/// Elements in one of a call's buffers, which are its inputs and then its result.
+struct LibraryOperand {
+  int buffer = 0;
+  DType dtype = DType::Float32;
+  Expr offset = 0;
+  Shape sizes = {};
+  Shape strides = {};
+};
+
+struct LibraryCall {
+  enum class Kind : uint8_t {
+    /// Left, right and result as [batch, rows, columns], with perhaps a bias before the result.
+    Product,
+    /// Input, weight and output as [outer, channels, spatial...]. The settings are the window's.
+    Convolution,
+    WeightGradient,
+    /// Query, transposed key, value, perhaps a bias, and result, as [batch, heads, rows, columns].
+    Attention,
+  };
+
+  /// For a request with the Library schedule.
+  static LibraryCall of(const kernel::Request& request);
+
+  Kind kind;
+  Sizes settings;
+  std::vector<LibraryOperand> operands;
+};
+
+struct AttentionSettings {
+  static AttentionSettings of(const LibraryCall& call);
+  Sizes numbers() const;
+
+  float scale = 1;
+  bool is_causal = false;
+};
+
+/// The request for a generated kernel that does what a library call does.
+kernel::Request generated_form_of(const kernel::Request& request);
+
+/// Whether there is a library for such work.
+using LibraryOffer = std::function<bool(LibraryCall::Kind, DType)>;
+
+Function claim_convolutions(const Function& function, const LibraryOffer& offer);
+Function claim_attention(const Function& function, const LibraryOffer& offer);
+Function claim_products(const Function& function, const LibraryOffer& offer);
+
+// What those three are written with.
+
+/// Whether so many multiplications repay a call that nothing fuses with.
+bool is_worth_a_call(const Expr& multiplications);
+
+/// Collects the operands of a call.
+class CallBuilder {
+ public:
+  /// How the library would see `tensor` at `indices`, as its `variables` vary, if that is by
+  /// strides. A view counts as its source in memory, and any other tensor as itself.
+  static std::optional<LibraryOperand> strided(const Tensor& tensor, const Indices& indices,
+                                               const Indices& variables);
+
+  /// Gives the number of the buffer.
+  int add_input(const Tensor& tensor);
+
+  /// `definition` is for the code generator, and gets the inputs as they were given, views and all.
+  /// Its result lies in memory with its axes in `order`, or as they are if that is empty.
+  Tensor finish(const LibraryCall& call, const Definition& definition,
+                const Sizes& order = {}) const;
+
+ private:
+  Tensors given_;
+};
+
+/// The half-precision tensor that `tensor` was widened from, and else itself.
+Tensor before_widening(const Tensor& tensor);
+
+/// Whether a result is only rearranged or added to before it is rounded to `dtype`. A library may
+/// then round it at once.
+bool is_soon_rounded(Tensor result, DType dtype, const Uses& uses);
+
+}  // namespace plait::gpu

@@ -1,0 +1,58 @@
+#pragma once
+
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+
+#include <string>
+
+#include "runtime/shared_library.h"
+
+namespace plait::gpu::opencl {
+
+/// The functions of OpenCL 1.2 that Plait calls, from the system's loader.
+struct Api {
+  /// Throws Error if there is no loader.
+  static const Api& get();
+
+  SharedLibrary library{{"libOpenCL.so.1"}};
+#define PLAIT_OPENCL_FUNCTION(name) \
+  decltype(::name)* name = library[#name]  // NOLINT(bugprone-macro-parentheses)
+  PLAIT_OPENCL_FUNCTION(clGetPlatformIDs);
+  PLAIT_OPENCL_FUNCTION(clGetDeviceIDs);
+  PLAIT_OPENCL_FUNCTION(clGetDeviceInfo);
+  PLAIT_OPENCL_FUNCTION(clCreateContext);
+  PLAIT_OPENCL_FUNCTION(clCreateCommandQueue);
+  PLAIT_OPENCL_FUNCTION(clCreateBuffer);
+  PLAIT_OPENCL_FUNCTION(clReleaseMemObject);
+  PLAIT_OPENCL_FUNCTION(clEnqueueWriteBuffer);
+  PLAIT_OPENCL_FUNCTION(clEnqueueReadBuffer);
+  PLAIT_OPENCL_FUNCTION(clEnqueueCopyBuffer);
+  PLAIT_OPENCL_FUNCTION(clEnqueueCopyBufferRect);
+  PLAIT_OPENCL_FUNCTION(clEnqueueFillBuffer);
+  PLAIT_OPENCL_FUNCTION(clEnqueueNDRangeKernel);
+  PLAIT_OPENCL_FUNCTION(clFinish);
+  PLAIT_OPENCL_FUNCTION(clCreateProgramWithSource);
+  PLAIT_OPENCL_FUNCTION(clBuildProgram);
+  PLAIT_OPENCL_FUNCTION(clGetProgramBuildInfo);
+  PLAIT_OPENCL_FUNCTION(clReleaseProgram);
+  PLAIT_OPENCL_FUNCTION(clCreateKernel);
+  PLAIT_OPENCL_FUNCTION(clSetKernelArg);
+  PLAIT_OPENCL_FUNCTION(clReleaseKernel);
+#undef PLAIT_OPENCL_FUNCTION
+};
+
+bool is_exhaustion(cl_int status);
+
+/// Throws Error unless `status` is success.
+void check(cl_int status, std::string_view action);
+
+template <class T>
+T property(cl_device_id device, cl_device_info which) {
+  T value{};
+  check(Api::get().clGetDeviceInfo(device, which, sizeof(T), &value, nullptr), "describe a device");
+  return value;
+}
+
+std::string text_property(cl_device_id device, cl_device_info which);
+
+}  // namespace plait::gpu::opencl

@@ -1,0 +1,32 @@
+#include "backends/work.h"
+
+namespace plait {
+
+Expr operation_count(const Function& body) {
+  Expr total = 0;
+  for (const Node* node : topological_order(body.outputs)) {
+    const bool is_arithmetic = node->as<Map>() != nullptr || node->as<Reduce>() != nullptr;
+    if (is_arithmetic && is_float(node->inputs.back().dtype())) {
+      total = total + element_count(shape_of(node->inputs.back()));
+    }
+  }
+  return total;
+}
+
+Nodes reductions_of(const Function& body) {
+  Nodes reductions = topological_order(body.outputs);
+  std::erase_if(reductions, [](const Node* node) { return node->as<Reduce>() == nullptr; });
+  return reductions;
+}
+
+bool is_per_row(const Function& body, const Tensor& result) {
+  return element_count(shape_of(result)) != element_count(shape_of(body.outputs[0]));
+}
+
+bool is_row_contiguous(const RowSpace& rows, const Nodes& reductions) {
+  if (reductions.empty()) return !contains(rows.row_axes, varying_axes(rows.shape).back());
+  const Node& first = *reductions[0];
+  return first.as<Reduce>()->axes.back() == varying_axes(shape_of(first.inputs[0])).back();
+}
+
+}  // namespace plait

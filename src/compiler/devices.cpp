@@ -1,0 +1,153 @@
+#include "compiler/devices.h"
+
+#include <charconv>
+#include <map>
+
+#include "backends/cpu/backend.h"
+#include "backends/gpu/cuda/backend.h"
+#include "backends/gpu/cuda/device.h"
+#include "backends/gpu/opencl/device.h"
+#include "backends/reference/backend.h"
+#include "base/text.h"
+#include "plait/jit.h"
+#include "runtime/cores.h"
+
+// The devices by name. A GPU is opened when it is first named, and stays open.
+
+namespace plait {
+namespace {
+
+struct GpuKind {
+  std::string_view name;
+  std::vector<gpu::Listing> (*list)();
+  std::unique_ptr<gpu::Gpu> (*open)(int number);
+  std::shared_ptr<const Backend> (*make_backend)(gpu::Gpu&, const DeviceOptions&);
+};
+
+std::shared_ptr<const Backend> make_plain_backend(gpu::Gpu& device,
+                                                  const DeviceOptions& /*options*/) {
+  return std::make_shared<gpu::GpuBackend>(device, device.target());
+}
+
+constexpr std::array<GpuKind, 2> gpu_kinds{
+    {{"cuda", gpu::cuda::list_devices, gpu::cuda::open_device, gpu::cuda::make_backend},
+     {"opencl", gpu::opencl::list_devices, gpu::opencl::open_device, make_plain_backend}}};
+
+/// The kind and the number in a name such as "cuda:1".
+std::pair<const GpuKind*, int> parse_device(std::string_view name) {
+  const size_t colon = std::min(name.find(':'), name.size());
+  const auto* kind = std::ranges::find(gpu_kinds, name.substr(0, colon), &GpuKind::name);
+  const std::string_view digits = colon < name.size() ? name.substr(colon + 1) : "0";
+  int number = -1;
+  const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), number).ptr;
+  if (kind == gpu_kinds.end() || number < 0 || end != digits.data() + digits.size()) {
+    fail<ArgumentError>(
+        R"(there is no device {}: the devices are "cpu", "reference", "cuda" and "opencl")",
+        quote(name));
+  }
+  return {kind, number};
+}
+
+class OpenGpus {
+ public:
+  /// Never destroyed, since tensors with static lifetimes may return their memory last of all.
+  static OpenGpus& get() {
+    static auto* const gpus = new OpenGpus;
+    return *gpus;
+  }
+
+  gpu::Gpu& open(std::string_view name) {
+    const auto [kind, number] = parse_device(name);
+    const std::scoped_lock lock(mutex_);
+    const std::string known_as = gpu::device_name(kind->name, number);
+    if (const auto found = gpus_.find(known_as); found != gpus_.end()) return *found->second;
+    try {
+      const int present = count(kind->list());
+      if (number >= present)
+        fail<Error>("the last of its kind is {}", quote(gpu::device_name(kind->name, present - 1)));
+      gpu::Gpu& opened = *gpus_.emplace(known_as, kind->open(number)).first->second;
+      has_any = true;
+      return opened;
+    } catch (const Error& error) {
+      fail<ArgumentError>("there is no device {}: {}", quote(name), error.what());
+    }
+  }
+
+  std::vector<Device*> all() {
+    const std::scoped_lock lock(mutex_);
+    return map_each(gpus_, [](const auto& entry) -> Device* { return entry.second.get(); });
+  }
+
+  std::atomic<bool> has_any = false;
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, std::unique_ptr<gpu::Gpu>> gpus_;
+};
+
+bool is_host(std::string_view name) { return name == "cpu" || name == "reference"; }
+
+thread_local std::optional<DeviceChoice> device_in_scope;
+
+}  // namespace
+
+std::string DeviceChoice::key() const {
+  return name + (options.strict ? " strict" : "") + (options.allow_tf32 ? " tf32" : "");
+}
+
+std::shared_ptr<const Backend> backend_for(const DeviceChoice& choice) {
+  static const std::shared_ptr<const Backend> host = cpu::make_backend(cpu::host_target());
+  if (is_host(choice.name)) return choice.name == "cpu" ? host : reference::make_backend();
+  return parse_device(choice.name)
+      .first->make_backend(OpenGpus::get().open(choice.name), choice.options);
+}
+
+Device* device_named(std::string_view name) {
+  return is_host(name) ? nullptr : &OpenGpus::get().open(name);
+}
+
+std::string name_of(const Device* device) { return device != nullptr ? device->name() : "cpu"; }
+
+bool is_any_gpu_open() { return OpenGpus::get().has_any; }
+
+std::vector<DeviceInfo> devices() {
+  std::vector<DeviceInfo> all{{"cpu", text("{}, {} threads", cpu::host_target().processor,
+                                           choose_thread_count(std::nullopt))},
+                              {"reference", "a slow interpreter to check results against"}};
+  for (const GpuKind& kind : gpu_kinds) {
+    try {
+      int number = 0;
+      for (const auto& [description, memory_bytes] : kind.list()) {
+        all.push_back({gpu::device_name(kind.name, number++), description, true, memory_bytes});
+      }
+    } catch (const Error& error) {
+      all.push_back({std::string(kind.name), error.what(), false});
+    }
+  }
+  return all;
+}
+
+void synchronize() {
+  for (Device* device : OpenGpus::get().all()) device->synchronize();
+}
+
+DeviceScope::DeviceScope(const std::string& device, const DeviceOptions& options) {
+  device_named(device);
+  if (device_in_scope) previous_ = {device_in_scope->name, device_in_scope->options};
+  device_in_scope = {device, options};
+}
+
+DeviceScope::~DeviceScope() {
+  device_in_scope.reset();
+  if (previous_) device_in_scope = {std::move(previous_->first), previous_->second};
+}
+
+const std::optional<DeviceChoice>& scoped_device() { return device_in_scope; }
+
+const std::string& current_device() {
+  // One string for the thread, so that a reference to it outlives any scope.
+  thread_local std::string name;
+  return name = device_in_scope ? device_in_scope->name : "cpu";
+}
+
+}  // namespace plait

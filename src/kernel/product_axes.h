@@ -1,0 +1,25 @@
+#pragma once
+
+#include "graph/node.h"
+#include "kernel/index_space.h"
+
+namespace plait::kernel {
+
+/// A contraction as matrices of rows and columns. Batch axes that the right operand does not have
+/// are just more rows.
+struct ProductAxes {
+  ProductAxes(IndexSpace& space, const Node& contraction);
+
+  const Expr depth;
+  const Expr columns;
+  Expr rows;
+
+  // Index variables. `leading` is the position on all axes of the result but the last.
+  const Expr step;
+  const Expr column;
+  Expr row;
+  Indices batch;
+  Indices leading;
+};
+
+}  // namespace plait::kernel
