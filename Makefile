@@ -1,4 +1,4 @@
-# Every target does its own set-up. Only build/ and dist/ are written inside the checkout.
+# Every target does its own set-up. Only build*/ and dist/ are written inside the checkout.
 
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/plait-dev
 BUILD ?= build
@@ -10,19 +10,27 @@ environment = $(CACHE)/$(1)-$(shell cat requirements/$(1).txt | cksum | cut -d' 
 VENV := $(call environment,development)
 TORCH_VENV := $(call environment,exporters)
 PEERS_VENV := $(call environment,peers)
+BUNDLE_VENV := $(call environment,bundle)
+# The GPU bundle is for this Python.
+BUNDLE_PYTHON ?= python3.12
 # Name an interpreter that already has requirements/exporters.txt to skip a 3 GB download.
 TORCH_PYTHON ?= $(TORCH_VENV)/bin/python
 
 CXX_FILES = $(shell find bench cli examples include python src tests -name '*.cpp' -o -name '*.h')
 SITE := $(abspath $(BUILD))/site
 RUN := PYTHONPATH=$(SITE):$(CURDIR)/examples:$(CURDIR)/tests/python $(VENV)/bin/python
+PYTEST = PLAIT_EXAMPLES=$(abspath $(BUILD))/examples $(RUN) -m pytest $(PYTEST_OPTIONS)
+# Where there is a CUDA toolkit, this puts stand-ins for NVIDIA's libraries on the loader's path.
+WITH_STAND_INS = . $(abspath $(BUILD))/tests/cuda-environment
+BUNDLE := $(CURDIR)/dist/plait-gpu
 BENCH = TORCH_PYTHON=$(TORCH_PYTHON) $(RUN) bench/run.py --programs $(BUILD)/bench
 
 export CCACHE_DIR ?= $(CACHE)/ccache
+export POCL_CACHE_DIR ?= $(CACHE)/pocl
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 
-.PHONY: build demo test test-all onnx-score lint format wheel system configure package torch
+.PHONY: build demo test test-gpus test-all gpu-bundle onnx-score lint format wheel system configure package torch
 .PHONY: bench bench-models bench-products bench-training bench-calls
 .NOTPARALLEL:
 
@@ -33,14 +41,23 @@ demo: package
 	$(RUN) examples/rank_sentences.py
 
 test: build
-	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
-	PLAIT_EXAMPLES=$(abspath $(BUILD))/examples $(RUN) -m pytest $(PYTEST_OPTIONS)
+	$(WITH_STAND_INS); STAND_IN_REPORT=/dev/null \
+	  ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
+	$(PYTEST)
+	$(MAKE) test-gpus
+
+# OpenCL's drivers and NVRTC compile on one core, so the two run side by side.
+test-gpus: build
+	$(PYTEST) --device=opencl -p no:cacheprovider & opencl=$$!; \
+	  $(WITH_STAND_INS); cuda=0; \
+	  if [ -n "$$PLAIT_TEST_CUDA" ]; then $(PYTEST) --device=cuda; cuda=$$?; fi; \
+	  wait $$opencl && [ $$cuda = 0 ]
 
 test-all: torch
 	PLAIT_TEST_ALL=1 TORCH_PYTHON=$(TORCH_PYTHON) $(MAKE) test PYTEST_OPTIONS='-m ""'
 
 onnx-score: package
-	$(RUN) tools/onnx_score.py
+	$(RUN) tools/onnx_score.py $(SCORE_OPTIONS)
 
 bench: package torch $(PEERS_VENV)/ready
 	cmake --build $(BUILD) --target fma_peak read_bandwidth
@@ -76,6 +93,14 @@ format: package
 wheel: $(VENV)/ready
 	$(VENV)/bin/python -m build --wheel
 
+gpu-bundle: torch $(BUNDLE_VENV)/ready
+	rm -rf $(BUNDLE) && mkdir -p $(BUNDLE)/models
+	$(MAKE) build BUILD=$(BUILD)-bundle VENV=$(BUNDLE_VENV) SITE=$(BUNDLE)/site
+	$(BUNDLE_VENV)/bin/pip install --quiet --no-deps --no-compile --target $(BUNDLE)/site \
+	  $$(grep ml_dtypes requirements/development.txt)
+	$(TORCH_PYTHON) bench/gpu_models.py export $(BUNDLE)/models
+	tools/gpu_bundle/pack.sh $(BUNDLE) $(BUILD)-bundle
+
 # The importable package, in $(SITE).
 package: configure
 	cmake --build $(BUILD) --parallel $(JOBS) --target plait_command _core
@@ -95,7 +120,9 @@ system:
 $(VENV)/ready: REQUIREMENTS := development
 $(TORCH_VENV)/ready: REQUIREMENTS := exporters
 $(PEERS_VENV)/ready: REQUIREMENTS := peers
-$(VENV)/ready $(TORCH_VENV)/ready $(PEERS_VENV)/ready: | system
+$(BUNDLE_VENV)/ready: REQUIREMENTS := bundle
+$(BUNDLE_VENV)/ready: PYTHON := $(BUNDLE_PYTHON)
+$(sort $(VENV)/ready $(TORCH_VENV)/ready $(PEERS_VENV)/ready $(BUNDLE_VENV)/ready): | system
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --requirement requirements/$(REQUIREMENTS).txt
 	touch $@

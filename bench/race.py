@@ -20,8 +20,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from real_models import FOLDER
-from workloads import cores
+from workloads import FOLDER, cores
 
 PEERS = ["onnxruntime", "openvino", "eager", "compiled", "jax"]
 # The variable that names the interpreter of each runtime that this one lacks.
@@ -90,7 +89,7 @@ class Process:
             raise RaceError(f"{contender.name} needs an interpreter, named by ${variable}")
         settings = {
             "PLAIT_CACHE_DIR": str(kernel_cache),
-            "TORCHINDUCTOR_CACHE_DIR": str(FOLDER.with_name("inductor")),
+            "TORCHINDUCTOR_CACHE_DIR": os.environ.get("TORCHINDUCTOR_CACHE_DIR", str(FOLDER.with_name("inductor"))),
             # NumPy's own threads would otherwise spin on the cores while a contender starts.
             "OPENBLAS_NUM_THREADS": "1",
             "JAX_PLATFORMS": "cpu",

@@ -24,9 +24,8 @@ from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from piper.phoneme_ids import phonemes_to_ids
 from piper.phonemize_espeak import EspeakPhonemizer
-from workloads import Feed
+from workloads import FOLDER, Feed
 
-FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "plait-dev" / "models"
 REPOSITORIES = {
     "resnet50": "microsoft/resnet-50",
     "mobilenet": "timm/mobilenetv2_100.ra_in1k",

@@ -22,10 +22,10 @@ SECONDS_FOR_A_CASE = 300
 Prepare = Callable[[onnx.ModelProto], Any]
 
 
-def open_plait() -> Prepare:
+def open_plait(device: str) -> Prepare:
     import plait.onnx.backend
 
-    return plait.onnx.backend.prepare
+    return functools.partial(plait.onnx.backend.prepare, device=device)
 
 
 def open_onnxruntime() -> Prepare:
@@ -37,7 +37,12 @@ def open_onnxruntime() -> Prepare:
     return functools.partial(onnxruntime.backend.prepare, device="CPU")
 
 
-RUNTIMES = {"plait": open_plait, "onnxruntime": open_onnxruntime}
+RUNTIMES: dict[str, Callable[[], Prepare]] = {
+    "plait": functools.partial(open_plait, "CPU"),
+    "onnxruntime": open_onnxruntime,
+    "opencl": functools.partial(open_plait, "opencl"),
+    "cuda": functools.partial(open_plait, "cuda"),
+}
 
 
 def work(runtime: str, names: list[str], results: Connection) -> None:
@@ -72,7 +77,7 @@ def find_failures(runtime: str, names: list[str]) -> dict[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runtime", choices=RUNTIMES, action="append", help="both, by default")
+    parser.add_argument("--runtime", choices=RUNTIMES, action="append", help="the first two by default; the others are Plait on that device")
     parser.add_argument("--cases", default="", help="a pattern that their names must contain")
     parser.add_argument("--failures", action="store_true", help="list them, with their errors")
     options = parser.parse_args()
@@ -81,7 +86,7 @@ def main() -> None:
         for kind, cases in CASES.items()
     }
     print(f"The suite of onnx {onnx.__version__}")
-    for runtime in options.runtime or RUNTIMES:
+    for runtime in options.runtime or list(RUNTIMES)[:2]:
         for kind, names in chosen.items():
             if not names:
                 continue

@@ -5,7 +5,7 @@ set -eu
 packages="build-essential ca-certificates ccache clang-19 clang-format-19 clang-tidy-19 cmake git
   libcli11-dev libfmt-dev libgtest-dev libminizip-dev libpcre2-dev libprotozero-dev libxxhash-dev
   libzstd-dev llvm-19-dev ninja-build nlohmann-json3-dev ocl-icd-libopencl1 opencl-c-headers
-  pocl-opencl-icd python3-dev python3-venv zlib1g-dev"
+  pocl-opencl-icd python3-dev python3-venv xz-utils zlib1g-dev"
 
 describe_needs() {
   cat >&2 <<END

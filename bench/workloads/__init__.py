@@ -6,9 +6,13 @@ These modules are imported in three environments, and share no library but NumPy
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
+
+# Where exported models are kept.
+FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "plait-dev" / "models"
 
 Feed = dict[str, NDArray[Any]]
 

@@ -63,12 +63,12 @@ class Compilation {
     graph = stage("decomposed", orient_contractions(lower(graph, /*keeps_convolutions=*/true)));
     graph = stage("arranged",
                   split_reductions(lower(backend_.arrange(graph)), backend_.reduction_split()));
-    if (options_.prepares_weights) graph = stage("laid-out", simplify(backend_.lay_out(graph)));
-    graph = backend_.use_libraries(graph);
     if (options_.prepares_weights) {
       const auto compile = [&](const Function& work) { return compile_prepare_plan(work); };
+      graph = stage("laid-out", simplify(backend_.lay_out(graph)));
       graph = stage("prepared", preparer_.prepare(graph, compile, threads_, backend_.device()));
     }
+    graph = backend_.use_libraries(graph);
     return stage("fused",
                  fuse(graph, options_.grows_caches ? find_caches(graph) : std::vector<int>()));
   }

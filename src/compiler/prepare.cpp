@@ -21,10 +21,10 @@ Weight* weight_of(const Tensor& tensor) {
 }
 
 /// Those that are no larger than what they show.
-TensorSet views_for_host_steps(const Function& function) {
+TensorSet views_that_need_memory(const Function& function) {
   TensorSet views;
   for (const Node* node : topological_order(function.outputs)) {
-    if (!is_host_step(*node)) continue;
+    if (!is_host_step(*node) && !is_library_call(*node)) continue;
     for (const Tensor& operand : node->inputs) {
       if (as<Reindex>(operand) == nullptr) continue;
       const Expr saving =
@@ -37,12 +37,12 @@ TensorSet views_for_host_steps(const Function& function) {
 
 /// The values that depend only on weights and that the rest of the graph reads. Views cost nothing
 /// and may be much larger than what they show, so the search goes on through them, unless a host
-/// step would need them in memory on every call.
+/// step or a library would need them in memory on every call.
 Tensors find_prepared_values(const Function& function) {
   const TensorSet fixed = independent_of_inputs(function);
   Tensors found;
   TensorSet seen;
-  const TensorSet stored = views_for_host_steps(function);
+  const TensorSet stored = views_that_need_memory(function);
   topological_order(function.outputs, [&](const Tensor& tensor) {
     if (!fixed.contains(tensor)) return false;
     if (as<Reindex>(tensor) != nullptr && !stored.contains(tensor)) return false;

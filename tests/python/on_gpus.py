@@ -1,51 +1,51 @@
 """`pytest --device NAME` runs the tests in `gpu/`, and others with that device for the CPU."""
 
+import os
 import zlib
+from pathlib import Path
 
 import pytest
 from support import EVERYTHING
 
 import plait
 
-# The files whose tests hold on any device, and one in how many of them `make test` takes.
+# The files whose tests hold on any device, and one in how many of their cases `make test` takes.
 PORTABLE = {
-    "test_arrays": 1,
-    "test_attention": 1,
-    "test_checkpoints": 1,
-    "test_compute": 1,
-    "test_elementwise": 1,
-    "test_growing_caches": 1,
-    "test_indexing": 1,
-    "test_jit": 1,
-    "test_layers": 1,
-    "test_manipulation": 1,
-    "test_narrow_types": 1,
-    "test_numerics": 1,
-    "test_onnx_containers": 1,
-    "test_onnx_control_flow": 1,
-    "test_onnx_conversions": 1,
-    "test_onnx_features": 1,
-    "test_onnx_group_query_attention": 1,
-    "test_onnx_index_properties": 1,
-    "test_onnx_lookups": 1,
-    "test_onnx_math": 1,
-    "test_onnx_microsoft_attention": 1,
-    "test_onnx_microsoft_layers": 1,
-    "test_onnx_quantization": 1,
-    "test_onnx_recurrent": 1,
-    "test_onnx_suite": 1,
-    "test_onnx_vision": 1,
-    "test_onnx_window_properties": 1,
-    "test_operators": 1,
-    "test_random": 1,
-    "test_reductions": 1,
-    "test_sizes": 1,
-    "test_training": 1,
-    "test_transforms": 1,
-    "test_view_gradients": 1,
+    f"test_{name}": one_in
+    for one_in, names in {
+        1: """numerics""",
+        4: """growing_caches onnx_control_flow""",
+        16: """arrays attention checkpoints compute elementwise indexing jit layers
+            manipulation narrow_types onnx_containers onnx_features onnx_lookups random
+            reductions sizes training""",
+        40: """onnx_suite onnx_conversions onnx_group_query_attention onnx_index_properties
+            onnx_math onnx_microsoft_attention onnx_microsoft_layers onnx_quantization
+            onnx_recurrent onnx_vision onnx_window_properties transforms view_gradients""",
+    }.items()
+    for name in names.split()
 }
-# These are about how the CPU does it.
-NOT_PORTABLE = set()
+# The result rules that are not in test_numerics.py.
+RULES = {
+    "test_a_bad_token_changes_no_weight",
+    "test_a_past_that_is_fed_twice_gives_two_presents",
+    "test_a_value_never_changes",
+    "test_an_assignment_never_reads_what_it_has_written",
+    "test_derivatives_at_zeros_and_ties",
+    "test_gradients_at_zeros_and_ties_follow_pytorch",
+    "test_scatter_with_duplicate_indices_is_deterministic",
+    "test_sorting_puts_nan_last_and_is_stable",
+}
+NOT_PORTABLE = {
+    # NumPy's view of a cache is a copy, where the cache is on a GPU.
+    "test_a_long_text_is_copied_only_a_few_times",
+    "test_only_a_present_that_shares_its_memory_is_read_only",
+    # Its second process runs on the CPU.
+    "test_a_resumed_run_continues_bit_for_bit",
+    # It would run every case again. `make onnx-score` counts.
+    "test_at_least_97_percent_of_the_node_cases_pass",
+}
+# Each of its kernels is compiled three times, so a device that is a stand-in takes fewer.
+STAND_IN_THINNING = 3
 
 
 def pytest_addoption(parser):
@@ -53,13 +53,28 @@ def pytest_addoption(parser):
     parser.addoption("--shard", default="0/1", help="N/TOTAL: run only that share of the tests")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sampled(n): `make test` takes one in n of its cases")
+
+
 def is_chosen(item, device):
-    if item.path.parent.name == "gpu" or device is None:
-        return (item.path.parent.name == "gpu") == (device is not None)
-    on_interpreter = "reference" in map(str, getattr(getattr(item, "callspec", 0), "params", {}).values())
-    if item.path.stem not in PORTABLE or item.originalname in NOT_PORTABLE or on_interpreter:
-        return False
-    return EVERYTHING or zlib.crc32(f"{device} {item.name}".encode()) % PORTABLE[item.path.stem] == 0
+    is_for_gpus = item.path.parent.name == "gpu"
+    if device is None:
+        return not is_for_gpus
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    is_portable = (
+        item.path.stem in PORTABLE
+        and item.originalname not in NOT_PORTABLE
+        and not any(isinstance(value, str) and value == "reference" for value in parameters)
+    )
+    marker = item.get_closest_marker("sampled")
+    one_in = marker.args[0] if marker else PORTABLE.get(item.path.stem, 1)
+    if item.originalname in RULES:
+        one_in = 1
+    if device == "cuda" and (marker or not is_for_gpus):
+        one_in *= STAND_IN_THINNING
+    is_in_sample = zlib.crc32(f"{device} {item.name}".encode()) % one_in == 0
+    return (is_for_gpus or is_portable) and (EVERYTHING or is_in_sample)
 
 
 @pytest.hookimpl(trylast=True)
@@ -71,6 +86,15 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def gpu(request):
     return request.config.getoption("device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def nvrtc_report(gpu, tmp_path_factory):
+    """With this, the stand-in for NVRTC gives every kernel to the real one too."""
+    if gpu == "cuda" and os.environ.get("PLAIT_TEST_CUDA") == "stand-in":
+        Path(os.environ.setdefault("STAND_IN_REPORT", str(tmp_path_factory.mktemp("nvrtc") / "report"))).touch()
+    else:
+        os.environ.pop("STAND_IN_REPORT", None)
 
 
 @pytest.fixture(scope="module", autouse=True)

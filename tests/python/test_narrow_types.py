@@ -6,7 +6,7 @@ import cases
 import ml_dtypes
 import numpy as np
 import pytest
-from test_operators import as_list, draw
+from case_runs import as_list, draw
 
 import plait as pl
 from plait._dtypes import FLOAT8, PACKED

@@ -4,7 +4,7 @@ import cases
 import numpy as np
 import pytest
 from support import EVERYTHING, schedules
-from test_operators import as_list, assert_close, draw, seed_of, widened
+from case_runs import as_list, assert_close, draw, seed_of, widened
 
 import plait as pl
 

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 from support import EVERYTHING
-from test_operators import with_symbolic_sizes
+from case_runs import with_symbolic_sizes
 
 import plait as pl
 

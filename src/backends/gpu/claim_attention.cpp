@@ -42,6 +42,8 @@ bool is_hidden_score(const Tensor& tensor) {
   return value && value->real() == -ops::infinity;
 }
 
+bool is_usable_scale(double scale) { return scale > 0 && std::isnormal(static_cast<float>(scale)); }
+
 /// Takes one more step of a score function, whose operand number `position` is the score so far.
 bool extend(LinearScore& score, const Node& step, int position) {
   const Tensors& operands = step.inputs;
@@ -53,8 +55,7 @@ bool extend(LinearScore& score, const Node& step, int position) {
     if (factor)
       score.scale =
           op == MapOp::Multiply ? score.scale * factor->real() : score.scale / factor->real();
-    return factor && !score.bias && score.scale > 0 &&
-           std::isnormal(static_cast<float>(score.scale));
+    return factor && !score.bias && is_usable_scale(score.scale);
   }
   if (op == MapOp::Add) {
     const Tensor term = ops::cast(operands[1 - position], DType::Float32);
@@ -92,6 +93,16 @@ std::optional<LinearScore> as_linear(const Composite& attention, const Tensors& 
     chain.insert(latest = node->result());
   }
   return same(latest, scores) ? std::optional(score) : std::nullopt;
+}
+
+/// Exporters scale the queries and the keys themselves. This moves such a factor to `score`.
+Tensor without_scale(const Tensor& tensor, LinearScore& score) {
+  const Reindex* view = as_view(tensor);
+  const Tensor& product = view != nullptr ? input_of(tensor) : tensor;
+  const auto factor = is_map(product, MapOp::Multiply) ? repeated_constant(input_of(product, 1)) : std::nullopt;
+  if (!factor || !is_usable_scale(score.scale * factor->real())) return tensor;
+  score.scale *= factor->real();
+  return view != nullptr ? reindex(input_of(product), shape_of(tensor), view->indices) : input_of(product);
 }
 
 bool varies_along(const Tensor& tensor, int axis) {
@@ -134,6 +145,7 @@ class AttentionClaim {
  public:
   AttentionClaim(const Node& node, Tensors matrices, LinearScore score)
       : node_(node), matrices_(std::move(matrices)), score_(std::move(score)) {
+    for (const int n : {0, 1}) matrices_[n] = without_scale(matrices_[n], score_);
     if (score_.is_causal) score_.bias.reset();
     if (score_.bias) score_.bias = without_repeats(*score_.bias);
   }
@@ -225,7 +237,7 @@ class AttentionClaim {
   }
 
   const Node& node_;
-  const Tensors matrices_;
+  Tensors matrices_;
   LinearScore score_;
   CallBuilder builder_;
 };
@@ -236,7 +248,8 @@ bool suits_library(const Node& node, const Tensors& matrices, const Uses& uses) 
     return size.constant() && size.offset() % 8 == 0 && size.offset() > 0 && size.offset() <= 256;
   };
   // A library reads no array with gaps, so a decoder's cache could not grow in place.
-  Tensor keys = before_widening(node.inputs[1]);
+  LinearScore unused;
+  Tensor keys = without_scale(before_widening(node.inputs[1]), unused);
   if (as_view(keys) != nullptr) keys = Tensor(input_of(keys));
   const bool reads_cache = as<Concat>(keys) != nullptr && uses.is_output(keys);
   return is_half(dtype) && matrices[1].dtype() == dtype && matrices[2].dtype() == dtype &&

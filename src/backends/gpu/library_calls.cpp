@@ -126,6 +126,24 @@ Tensor CallBuilder::finish(const LibraryCall& call, const Definition& definition
   return ops::permute(stored, inverse);
 }
 
+Function absorb_reshapes(const Function& function) {
+  return rewrite(function, [](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+    if (!is_library_call(node)) return std::nullopt;
+    const Tensors sources = map_each(renamed(node.inputs), [](const Tensor& operand) {
+      return is_reshape(operand) ? input_of(operand) : operand;
+    });
+    Composite whole = *node.as<Composite>();
+    for (Function* definition : {&whole.body, whole.parts.data()}) {
+      *definition = trace(map_each(sources, type_of), [&](Tensors inputs) {
+        for (int n = 0; n < count(inputs); ++n) inputs[n] = reshape(inputs[n], shape_of(node.inputs[n]));
+        return call(*definition, inputs);
+      });
+    }
+    const OriginScope scope(node.origin);
+    return Node::make(std::move(whole), sources, node.types);
+  });
+}
+
 Tensor before_widening(const Tensor& tensor) {
   const Tensor source = source_of(tensor);
   if (!is_map(source, MapOp::Cast) || source.dtype() != DType::Float32 ||

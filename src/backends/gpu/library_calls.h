@@ -55,7 +55,10 @@ Function claim_convolutions(const Function& function, const LibraryOffer& offer)
 Function claim_attention(const Function& function, const LibraryOffer& offer);
 Function claim_products(const Function& function, const LibraryOffer& offer);
 
-// What those three are written with.
+/// Has each call read the sources of its operands that are only reshaped, which spares a copy.
+Function absorb_reshapes(const Function& function);
+
+// What the claims are written with.
 
 /// Whether so many multiplications repay a call that nothing fuses with.
 bool is_worth_a_call(const Expr& multiplications);

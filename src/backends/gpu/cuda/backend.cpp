@@ -138,7 +138,7 @@ class CudaBackend : public GpuBackend {
   }
 
   Function use_libraries(const Function& function) const override {
-    return simplify(claim_products(claim_attention(function, offer()), offer()));
+    return absorb_reshapes(simplify(claim_products(claim_attention(function, offer()), offer())));
   }
 
   std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const override {
