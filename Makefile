@@ -46,11 +46,13 @@ test: build
 	$(PYTEST)
 	$(MAKE) test-gpus
 
-# OpenCL's drivers and NVRTC compile on one core, so the two run side by side.
+# OpenCL's drivers and NVRTC compile on one core, so the two run side by side. They take too long
+# for the longer loops that PLAIT_TEST_ALL gives a test, so with that each case just runs once.
+test-gpus: ON_GPU = PLAIT_TEST_ALL= $(PYTEST) $(if $(PLAIT_TEST_ALL),--whole)
 test-gpus: build
-	$(PYTEST) --device=opencl -p no:cacheprovider & opencl=$$!; \
+	$(ON_GPU) --device=opencl -p no:cacheprovider & opencl=$$!; \
 	  $(WITH_STAND_INS); cuda=0; \
-	  if [ -n "$$PLAIT_TEST_CUDA" ]; then $(PYTEST) --device=cuda; cuda=$$?; fi; \
+	  if [ -n "$$PLAIT_TEST_CUDA" ]; then $(ON_GPU) --device=cuda; cuda=$$?; fi; \
 	  wait $$opencl && [ $$cuda = 0 ]
 
 test-all: torch

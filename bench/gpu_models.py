@@ -23,12 +23,17 @@ class Layer(nn.Module):  # type: ignore[misc]
         super().__init__()
         self.projections = nn.ModuleList(nn.Linear(WIDTH, WIDTH) for _ in range(3))
         self.merge = nn.Linear(WIDTH, WIDTH)
-        self.mlp = nn.Sequential(nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH))
+        self.mlp = nn.Sequential(
+            nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH)
+        )
         self.norms = nn.ModuleList(nn.LayerNorm(WIDTH, 1e-12) for _ in range(2))
 
     def forward(self, x: Any, mask: Any) -> Any:
         batch, length, _ = x.shape
-        heads = [part(x).view(batch, length, HEADS, WIDTH // HEADS).transpose(1, 2) for part in self.projections]
+        heads = [
+            part(x).view(batch, length, HEADS, WIDTH // HEADS).transpose(1, 2)
+            for part in self.projections
+        ]
         mixed = functional.scaled_dot_product_attention(*heads, mask)
         x = self.norms[0](x + self.merge(mixed.transpose(1, 2).reshape(batch, length, WIDTH)))
         return self.norms[1](x + self.mlp(x))
@@ -50,16 +55,24 @@ class Bert(nn.Module):  # type: ignore[misc]
 
 
 def convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> Any:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)
+    )
 
 
 class Bottleneck(nn.Module):  # type: ignore[misc]
     def __init__(self, inputs: int, width: int, stride: int) -> None:
         super().__init__()
         self.body = nn.Sequential(
-            convolution(inputs, width, 1), nn.ReLU(), convolution(width, width, 3, stride), nn.ReLU(), convolution(width, 4 * width, 1)
+            convolution(inputs, width, 1),
+            nn.ReLU(),
+            convolution(width, width, 3, stride),
+            nn.ReLU(),
+            convolution(width, 4 * width, 1),
         )
-        self.shortcut = nn.Identity() if inputs == 4 * width else convolution(inputs, 4 * width, 1, stride)
+        self.shortcut = (
+            nn.Identity() if inputs == 4 * width else convolution(inputs, 4 * width, 1, stride)
+        )
 
     def forward(self, x: Any) -> Any:
         return (self.body(x) + self.shortcut(x)).relu()
@@ -101,7 +114,9 @@ def export(name: str, precision: str, path: Path) -> None:
     graph, offset = onnx.load_from_string(file.getvalue()), 0
     for weight in graph.graph.initializer:
         size = len(weight.raw_data)
-        onnx.external_data_helper.set_external_data(weight, path.with_suffix(".data").name, offset, size)
+        onnx.external_data_helper.set_external_data(
+            weight, path.with_suffix(".data").name, offset, size
+        )
         weight.ClearField("raw_data")
         offset += size
     path.write_bytes(graph.SerializeToString())
@@ -120,4 +135,6 @@ if __name__ == "__main__":
     for model_name in MODELS:
         for dtype in PRECISIONS:
             with torch.no_grad():
-                {"export": export, "fill": fill}[action](model_name, dtype, Path(folder, f"{model_name}-{dtype}.onnx"))
+                {"export": export, "fill": fill}[action](
+                    model_name, dtype, Path(folder, f"{model_name}-{dtype}.onnx")
+                )

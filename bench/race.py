@@ -89,7 +89,9 @@ class Process:
             raise RaceError(f"{contender.name} needs an interpreter, named by ${variable}")
         settings = {
             "PLAIT_CACHE_DIR": str(kernel_cache),
-            "TORCHINDUCTOR_CACHE_DIR": os.environ.get("TORCHINDUCTOR_CACHE_DIR", str(FOLDER.with_name("inductor"))),
+            "TORCHINDUCTOR_CACHE_DIR": os.environ.get(
+                "TORCHINDUCTOR_CACHE_DIR", str(FOLDER.with_name("inductor"))
+            ),
             # NumPy's own threads would otherwise spin on the cores while a contender starts.
             "OPENBLAS_NUM_THREADS": "1",
             "JAX_PLATFORMS": "cpu",

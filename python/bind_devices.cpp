@@ -1,5 +1,7 @@
 #include <nanobind/ndarray.h>
 
+#include <bit>
+
 #include "internal.h"
 #include "plait/device.h"
 #include "plait/elementwise.h"
@@ -11,9 +13,7 @@
 namespace plait::python {
 namespace {
 
-void* as_stream(intptr_t number) {
-  return reinterpret_cast<void*>(number);
-}  // NOLINT(performance-no-int-to-ptr)
+void* as_stream(intptr_t number) { return std::bit_cast<void*>(number); }
 
 std::string cuda_name(int number) { return "cuda:" + std::to_string(number); }
 
@@ -78,7 +78,7 @@ Tensor placed_like(const Tensor& tensor, nb::handle device, const Tensor& model)
 void bind_devices(nb::module_& module) {
   set_warning_handler(warn_in_python);
   nb::class_<DeviceOptions>(module, "_DeviceOptions")
-      .def(nb::init<bool, bool>(), "strict"_a, "allow_tf32"_a);
+      .def(nb::init<bool, bool, bool>(), "strict"_a, "allow_tf32"_a, "cuda_graphs"_a);
   module.def("_devices", [] {
     nb::list all;
     for (const DeviceInfo& info : without_gil([] { return devices(); })) {

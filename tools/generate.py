@@ -56,9 +56,9 @@ STUB_CORRECTIONS: list[tuple[str, Any]] = [
 
 INTRODUCTION = """# Operators
 
-Each row is a case that the tests compare with NumPy, on every device and with static and symbolic
-sizes. Gradients are checked to the second order against finite differences. C++ has the same names.
-`make format` writes this page from `tests/python/cases`.
+Each row is a case that the tests compare with NumPy, with static and symbolic sizes. Gradients are
+checked to the second order against finite differences, and GPUs against the CPU. C++ has the same
+names. `make format` writes this page from `tests/python/cases`.
 """
 
 GROUPS = [

@@ -77,7 +77,12 @@ def find_failures(runtime: str, names: list[str]) -> dict[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runtime", choices=RUNTIMES, action="append", help="the first two by default; the others are Plait on that device")
+    parser.add_argument(
+        "--runtime",
+        choices=RUNTIMES,
+        action="append",
+        help="the first two by default; the others are Plait on that device",
+    )
     parser.add_argument("--cases", default="", help="a pattern that their names must contain")
     parser.add_argument("--failures", action="store_true", help="list them, with their errors")
     options = parser.parse_args()

@@ -21,10 +21,15 @@ def feed_for(name: str, batch: int, precision: str) -> Feed:
     if name != "bert":
         return {"images": random.standard_normal((batch, 3, 224, 224)).astype(precision)}
     is_token = np.arange(128) < random.integers(64, 129, (batch, 1))
-    return {"tokens": random.integers(0, 30000, (batch, 128)), "is_token": is_token.astype(np.int64)}
+    return {
+        "tokens": random.integers(0, 30000, (batch, 128)),
+        "is_token": is_token.astype(np.int64),
+    }
 
 
-def waited_for(call: Callable[[], Any], wait: Callable[[], None], launches: int = 1) -> Callable[[], Any]:
+def waited_for(
+    call: Callable[[], Any], wait: Callable[[], None], launches: int = 1
+) -> Callable[[], Any]:
     def step() -> Any:
         for _ in range(launches):
             result = call()
@@ -62,7 +67,11 @@ def torch_model(name: str, feed: Feed, device: str, is_compiled: bool) -> Worklo
     inputs = [torch.from_numpy(array).to(device) for array in feed.values()]
     inputs = [x.to(memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
     if is_compiled:
-        model = compiled(model) if device == "cpu" else torch.compile(model, mode="reduce-overhead", dynamic=False)
+        model = (
+            compiled(model)
+            if device == "cpu"
+            else torch.compile(model, mode="reduce-overhead", dynamic=False)
+        )
     step = waited_for(torch.no_grad()(lambda: model(*inputs)), torch_wait(device))
     return Workload(step, lambda: step().float().cpu().numpy())
 

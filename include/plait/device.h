@@ -22,6 +22,9 @@ struct DeviceOptions {
   bool strict = false;
   /// Whether tensor cores may multiply float32 with 10 bits of each fraction.
   bool allow_tf32 = false;
+  /// Whether repeated calls are recorded and replayed. While CUDA records, it fails any other
+  /// thread that waits for the whole device.
+  bool cuda_graphs = true;
 };
 
 struct DeviceInfo {

@@ -186,8 +186,8 @@ def dlpack_device(tensor: Tensor) -> tuple[int, int]:
 def to_dlpack(tensor: Tensor, *, copy: bool | None = None, **options: Any) -> Any:
     kind, number = dlpack_device(tensor)
     exported: Any
-    if kind == DLPACK_CUDA and tuple(options.get("dl_device") or (kind,))[0] == kind:
-        # None and -1 are the default stream, and a consumer that needs no order.
+    if kind == DLPACK_CUDA and (options.get("dl_device") or (kind,))[0] == kind:
+        # 1 is the default stream. It serves too for -1, by which a consumer names none.
         stream = options.pop("stream", None)
         source = _core._own_copy(tensor) if copy else tensor
         exported = _core._export_cuda(source, number, 1 if stream in (None, -1) else stream)

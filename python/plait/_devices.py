@@ -34,13 +34,18 @@ def devices() -> list[DeviceInfo]:
 
 
 @contextlib.contextmanager
-def use_device(device: str, *, strict: bool = False, allow_tf32: bool = False) -> Iterator[None]:
+def use_device(
+    device: str, *, strict: bool = False, allow_tf32: bool = False, cuda_graphs: bool = True
+) -> Iterator[None]:
     """Has this thread compute on "cpu", "cuda", "opencl", or "reference", a slow interpreter.
 
     With `strict`, work that a GPU cannot run is an error, rather than done on the CPU with a
     warning. With `allow_tf32`, tensor cores may multiply float32 with 10 bits of each fraction.
+    Without `cuda_graphs`, repeated calls are not recorded and replayed.
     """
-    with contextlib.closing(_core._DeviceScope(device, _core._DeviceOptions(strict, allow_tf32))):
+    with contextlib.closing(
+        _core._DeviceScope(device, _core._DeviceOptions(strict, allow_tf32, cuda_graphs))
+    ):
         yield
 
 

@@ -98,9 +98,10 @@ class Compiled(Generic[Result]):
         *,
         strict: bool = False,
         allow_tf32: bool = False,
+        cuda_graphs: bool = True,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._options = (device, threads, _core._DeviceOptions(strict, allow_tf32))
+        self._options = (device, threads, _core._DeviceOptions(strict, allow_tf32, cuda_graphs))
         _core._Program(*self._options)  # Bad options fail here rather than at the first call.
         self._forms: dict[tuple[Any, ...], _Form] = {}
         self._scribbled: set[tuple[int, Any]] = set()
@@ -272,6 +273,7 @@ def jit(
     threads: int | None = None,
     strict: bool = False,
     allow_tf32: bool = False,
+    cuda_graphs: bool = True,
 ) -> Compiled[Result]:
     """Compiles a function of tensors, in any nesting of lists, tuples and dicts, when it is called.
 
@@ -279,10 +281,12 @@ def jit(
     and a float argument is an input from the start. Where Python itself needs such a value, the
     program is tied to it. The function may read the tensors around it and update them in place.
 
-    `device` defaults to that of `use_device`, which also explains `strict` and `allow_tf32`, or
+    `device` defaults to that of `use_device`, which also explains the last three keywords, or
     else to a GPU that holds any of the function's tensors, or else to the CPU. `threads` defaults
     to PLAIT_THREADS, or else to every core that the process may use.
     """
     if not callable(function):
         raise _core.ArgumentError(f"jit: expected a function, got {type(function).__name__}")
-    return Compiled(function, device, threads, strict=strict, allow_tf32=allow_tf32)
+    return Compiled(
+        function, device, threads, strict=strict, allow_tf32=allow_tf32, cuda_graphs=cuda_graphs
+    )

@@ -92,7 +92,8 @@ thread_local std::optional<DeviceChoice> device_in_scope;
 }  // namespace
 
 std::string DeviceChoice::key() const {
-  return name + (options.strict ? " strict" : "") + (options.allow_tf32 ? " tf32" : "");
+  return name + (options.strict ? " strict" : "") + (options.allow_tf32 ? " tf32" : "") +
+         (options.cuda_graphs ? "" : " unrecorded");
 }
 
 std::shared_ptr<const Backend> backend_for(const DeviceChoice& choice) {

@@ -116,7 +116,8 @@ class Compilation {
       code.back().kernel = std::move(kernel++->code);
     }
     auto executable = std::make_unique<Executable>(std::move(draft.plan), std::move(code),
-                                                   std::move(draft.constants), backend_.device());
+                                                   std::move(draft.constants), backend_.device(),
+                                                   backend_.records_launches());
     if (dump_.is_enabled()) dump_.stage(name, describe_steps(*executable));
     return executable;
   }

@@ -157,7 +157,8 @@ class Planner {
     const Nodes inside = topological_order(group.body.outputs);
     Step& step = add_step(node, inside, group.reasons);
     if (group.schedule == Schedule::Library) {
-      step.operations = summarize(topological_order(as<Composite>(group.body.outputs[0])->body.outputs));
+      step.operations =
+          summarize(topological_order(as<Composite>(group.body.outputs[0])->body.outputs));
     }
     kernel::Request request{
         group, {}, {}, maximum(Expr::symbol(draft_.plan.thread_symbol, "threads"), 1)};

@@ -47,10 +47,10 @@ std::string device_of(const Tensor& tensor) { return name_of(device_holding({ten
 
 Tensor to_device(const Tensor& tensor, const std::string& device) {
   Device* place = device_named(device);
-  if (is_staging() || tensor.is_traced() || tensor.dtype() == DType::String ||
-      device_holding({tensor}) == place) {
-    return tensor;
-  }
+  if (is_staging() || tensor.is_traced() || tensor.dtype() == DType::String) return tensor;
+  // One that would be computed there anyway stays lazy.
+  const bool is_sent_elsewhere = scoped_device() && device_named(scoped_device()->name) != place;
+  if (!is_sent_elsewhere && device_holding({tensor}) == place) return tensor;
   eval({tensor});
   const Array& stored = stored_array_of(tensor);
   return stored.device == place ? tensor : constant(stored.on(place));

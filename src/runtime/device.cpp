@@ -38,10 +38,10 @@ Memory Device::allocate(int64_t bytes) {
 
 std::byte* Device::take_spare(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
-  auto after = spare_.upper_bound(bytes);
-  if (after == spare_.begin() || (--after)->first != bytes) return nullptr;
+  const auto [first, end] = spare_.equal_range(bytes);
+  if (first == end) return nullptr;
   spare_bytes_ -= bytes;
-  return spare_.extract(after).mapped();
+  return spare_.extract(std::prev(end)).mapped();
 }
 
 /// Other libraries in the process want the device's memory too.

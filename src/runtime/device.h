@@ -44,7 +44,6 @@ class Device {
   virtual void clear(std::span<std::byte> bytes) = 0;
   virtual void synchronize() = 0;
 
-  virtual bool can_record() const { return false; }
   /// Gives what queues all the kernels of `work` at once, in place of queueing them now. Null if
   /// they cannot be recorded.
   virtual std::function<void()> record(const std::function<void()>& /*work*/) { return nullptr; }

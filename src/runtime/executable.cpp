@@ -22,12 +22,12 @@ bool is_worth_recording(const Plan& plan) {
 }  // namespace
 
 Executable::Executable(Plan plan, std::vector<StepCode> code, std::vector<Array> constants,
-                       Device* device)
+                       Device* device, bool records_launches)
     : plan_(std::move(plan)),
       code_(std::move(code)),
       constants_(std::move(constants)),
       device_(device),
-      is_replayed_(device != nullptr && device->can_record() && is_worth_recording(plan_)) {
+      is_replayed_(records_launches && is_worth_recording(plan_)) {
   for (Array& constant : constants_) constant = constant.on(device);
 }
 

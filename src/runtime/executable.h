@@ -32,7 +32,7 @@ struct RunOptions {
 class Executable {
  public:
   Executable(Plan plan, std::vector<StepCode> code, std::vector<Array> constants,
-             Device* device = nullptr);
+             Device* device = nullptr, bool records_launches = false);
 
   const Plan& plan() const { return plan_; }
   Device* device() const { return device_; }

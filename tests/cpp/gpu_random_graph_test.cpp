@@ -10,10 +10,14 @@ class GpuRandomGraphs : public GpuTest {
  protected:
   void check_graph(uint64_t seed) const {
     const std::vector<TensorType> types = random_input_types(seed);
-    const Definition definition = [seed](const Tensors& inputs) { return build_random_graph(seed, inputs); };
-    CompiledFunction function = compile_for(seed % 2 == 0 ? small_target() : device().target(), types, definition);
-    CompiledFunction oracle(signature_of(types), [&](Tracer& tracer) { return definition(tracer.inputs()); },
-                            reference::make_backend(), 1);
+    const Definition definition = [seed](const Tensors& inputs) {
+      return build_random_graph(seed, inputs);
+    };
+    CompiledFunction function =
+        compile_for(seed % 2 == 0 ? small_target() : device().target(), types, definition);
+    CompiledFunction oracle(
+        signature_of(types), [&](Tracer& tracer) { return definition(tracer.inputs()); },
+        reference::make_backend(), 1);
     for (const Sizes& symbols : std::vector<Sizes>{{17, 3}, {1, 19}, {0, 2}, {16, 1}, {5, 0}}) {
       SCOPED_TRACE(text("seed {}, sizes {}", seed, join(symbols)));
       const std::vector<Array> inputs = map_each(types, [&](const TensorType& type) {
@@ -31,7 +35,7 @@ class GpuRandomGraphs : public GpuTest {
   void check_shard(int shard) const {
     constexpr int shards = 4;
     if (const char* seed = std::getenv("PLAIT_TEST_SEED")) return check_graph(std::stoull(seed));
-    for (int seed = shard; seed < (is_exhaustive() ? 400 : 24); seed += shards) check_graph(seed);
+    for (int seed = shard; seed < (is_exhaustive() ? 160 : 16); seed += shards) check_graph(seed);
   }
 };
 

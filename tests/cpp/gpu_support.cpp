@@ -12,7 +12,8 @@ constexpr int64_t margin_bytes = 256;
 class SurroundedArray {
  public:
   SurroundedArray(const Array& like, int shift, Device& device)
-      : start_(margin_bytes + shift * byte_width(like.dtype)), end_(start_ + std::ssize(like.bytes())) {
+      : start_(margin_bytes + shift * byte_width(like.dtype)),
+        end_(start_ + std::ssize(like.bytes())) {
     const Array filled = Array::uninitialized(DType::UInt8, {end_ + margin_bytes});
     std::fill_n(filled.data(), filled.size(), device_sentinel);
     whole_ = filled.on(&device);
@@ -53,14 +54,16 @@ gpu::Target GpuTest::small_target() const {
   return target;
 }
 
-CompiledFunction GpuTest::compile_for(const gpu::Target& target, const std::vector<TensorType>& types,
+CompiledFunction GpuTest::compile_for(const gpu::Target& target,
+                                      const std::vector<TensorType>& types,
                                       const Definition& definition) const {
   return {signature_of(types), [definition](Tracer& tracer) { return definition(tracer.inputs()); },
           std::make_shared<gpu::GpuBackend>(device(), target), 2};
 }
 
 void GpuTest::expect_matches(CompiledFunction& function, const std::vector<Array>& inputs,
-                             const std::vector<Array>& expected, double tolerance, int shift) const {
+                             const std::vector<Array>& expected, double tolerance,
+                             int shift) const {
   const auto surround = [&](const Array& array) { return SurroundedArray(array, shift, device()); };
   const std::vector<Array> given = map_each(inputs, [&](const Array& input) {
     Array copy = surround(input).array;

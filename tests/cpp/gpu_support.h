@@ -26,6 +26,8 @@ class GpuTest : public ::testing::TestWithParam<std::string> {
 };
 
 inline auto gpu_kinds() { return ::testing::Values("opencl", "cuda"); }
-inline std::string kind_name(const ::testing::TestParamInfo<std::string>& info) { return info.param; }
+inline std::string kind_name(const ::testing::TestParamInfo<std::string>& info) {
+  return info.param;
+}
 
 }  // namespace plait::testing

@@ -19,8 +19,10 @@ template <class Theirs, class Ours>
 constexpr bool is_passed_alike() {
   using Pointee = std::remove_pointer_t<Ours>;
   if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs> &&
-                (std::is_arithmetic_v<Pointee> || std::is_pointer_v<Pointee> || std::is_class_v<Pointee>)) {
-    return sizeof(Pointee) == sizeof(std::remove_pointer_t<Theirs>);  // NOLINT(bugprone-sizeof-expression)
+                (std::is_arithmetic_v<Pointee> || std::is_pointer_v<Pointee> ||
+                 std::is_class_v<Pointee>)) {
+    return sizeof(Pointee) ==
+           sizeof(std::remove_pointer_t<Theirs>);  // NOLINT(bugprone-sizeof-expression)
   } else {
     const bool is_address = std::is_pointer_v<Theirs> || std::is_same_v<Theirs, CUdeviceptr>;
     // NOLINTNEXTLINE(bugprone-sizeof-expression)
@@ -55,6 +57,7 @@ static_assert(offsetof(PitchedCopy, from.pitch) == offsetof(CUDA_MEMCPY2D, srcPi
 static_assert(offsetof(PitchedCopy, to.device) == offsetof(CUDA_MEMCPY2D, dstDevice));
 static_assert(offsetof(PitchedCopy, bytes) == offsetof(CUDA_MEMCPY2D, WidthInBytes));
 static_assert(offsetof(PitchedCopy, lines) == offsetof(CUDA_MEMCPY2D, Height));
-static_assert(offsetof(MatmulHeuristic, status) == offsetof(cublasLtMatmulHeuristicResult_t, state));
+static_assert(offsetof(MatmulHeuristic, status) ==
+              offsetof(cublasLtMatmulHeuristicResult_t, state));
 
 }  // namespace

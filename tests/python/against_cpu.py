@@ -38,7 +38,7 @@ def check_values(case, dtype, device, *, is_symbolic):
 
 
 def check_gradients(case, dtype, device):
-    """All of them as one vector, since one that is nearly zero has no relative error to speak of."""
+    """As one vector, since one that is nearly zero has no relative error to speak of."""
     projection = Projection(case, dtype)
     if not case.gradient or not projection.free:
         return

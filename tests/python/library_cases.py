@@ -29,7 +29,9 @@ class LibraryCase(NamedTuple):
 
 
 def convolution_gradients(x, w):
-    return pl.grad(lambda p: pl.sum(pl.conv2d(*p, stride=2, padding=1).astype("float32") ** 2) / 999)([x, w])
+    return pl.grad(
+        lambda p: pl.sum(pl.conv2d(*p, stride=2, padding=1).astype("float32") ** 2) / 999
+    )([x, w])
 
 
 def hiding(queries, keys):
@@ -43,6 +45,12 @@ def spelled_attention(q, k, v, fill, drops_nan=False):
     mask = pl.asarray(np.where(hiding(64, 72), 0, fill), dtype=q.dtype)
     weights = pl.softmax(q @ k.mT * 0.125 + mask, axis=-1)
     return (pl.where(pl.isnan(weights), 0, weights) if drops_nan else weights) @ v
+
+
+def padded_attention(q, k, v, is_causal=False):
+    """The padding is NaN. It comes first in one sequence, and is all of the other."""
+    shows = pl.asarray(np.arange(72) >= np.array([5, 72]).reshape(2, 1, 1, 1))
+    return sdpa(q, pl.where(shows.mT, k, np.nan), v, shows, is_causal=is_causal)
 
 
 def attention(function, shapes=((2, 4, 64, 32), (2, 4, 72, 32), (2, 4, 72, 40))):
@@ -60,8 +68,12 @@ def packed_attention(x):
 
 sdpa = pl.scaled_dot_product_attention
 LIBRARY_CASES = {
-    "product": LibraryCase(pl.matmul, ((130, 96), (96, 101)), "cublas", ("float32", "float64", *HALVES)),
-    "linear layer": LibraryCase(lambda x, w, b: pl.gelu(x @ w.T + b), ((2, 65, 96), (128, 96), (128,)), "cublas"),
+    "product": LibraryCase(
+        pl.matmul, ((130, 96), (96, 101)), "cublas", ("float32", "float64", *HALVES)
+    ),
+    "linear layer": LibraryCase(
+        lambda x, w, b: pl.gelu(x @ w.T + b), ((2, 65, 96), (128, 96), (128,)), "cublas"
+    ),
     "transposed left": LibraryCase(lambda x, y: x.T @ y, ((96, 130), (96, 101)), "cublas"),
     "one operand twice": LibraryCase(lambda x: x @ x.T, ((130, 96),), "cublas"),
     "batches": LibraryCase(lambda x, y: x @ y.mT, ((2, 3, 65, 48), (2, 3, 70, 48)), "cublas"),
@@ -69,22 +81,50 @@ LIBRARY_CASES = {
     "slices": LibraryCase(lambda x, y: x[1:, 1:] @ y[1:, ::2], ((131, 97), (97, 202)), "cublas"),
     "one row": LibraryCase(pl.matmul, ((1, 1100), (1100, 1000)), "cublas", ("float16",)),
     "convolution": convolution(
-        lambda x, w, b: pl.relu(pl.conv2d(x, w, b, padding=1)), (2, 16, 15, 17), (24, 16, 3, 3), (24,)
+        lambda x, w, b: pl.relu(pl.conv2d(x, w, b, padding=1)),
+        (2, 16, 15, 17),
+        (24, 16, 3, 3),
+        (24,),
     ),
-    "strided stem": convolution(lambda x, w: pl.conv2d(x, w, stride=2, padding=3), (1, 3, 40, 44), (32, 3, 7, 7)),
-    "after a pool": convolution(lambda x, w, v: pl.conv2d(pl.max_pool2d(pl.conv2d(x, w), 2), v), (4, 32, 24, 24), (64, 32, 1, 1), (64, 64, 1, 1), calls="cudnn cudnn"),
-    "dilated line": convolution(lambda x, w: pl.conv1d(x, w, dilation=2), (2, 32, 200), (32, 32, 3)),
-    "volume": convolution(lambda x, w: pl.conv3d(x, w, padding="same"), (1, 8, 8, 9, 10), (16, 8, 2, 3, 3)),
+    "strided stem": convolution(
+        lambda x, w: pl.conv2d(x, w, stride=2, padding=3), (1, 3, 40, 44), (32, 3, 7, 7)
+    ),
+    "after a pool": convolution(
+        lambda x, w, v: pl.conv2d(pl.max_pool2d(pl.conv2d(x, w), 2), v),
+        (4, 32, 24, 24),
+        (64, 32, 1, 1),
+        (64, 64, 1, 1),
+        calls="cudnn cudnn",
+    ),
+    "dilated line": convolution(
+        lambda x, w: pl.conv1d(x, w, dilation=2), (2, 32, 200), (32, 32, 3)
+    ),
+    "volume": convolution(
+        lambda x, w: pl.conv3d(x, w, padding="same"), (1, 8, 8, 9, 10), (16, 8, 2, 3, 3)
+    ),
     "convolution's gradients": convolution(
         convolution_gradients, (4, 16, 20, 20), (32, 16, 3, 3), calls="cudnn cudnn cudnn"
     ),
     "attention": attention(sdpa),
     "causal attention": attention(lambda q, k, v: sdpa(q, k, v, is_causal=True)),
-    "hidden rows give zeros": attention(lambda q, k, v: sdpa(q, k, v, pl.asarray(hiding(64, 72)))),
+    "hidden rows give zeros": attention(padded_attention),
+    "causal attention with padding": attention(lambda q, k, v: padded_attention(q, k, v, True)),
+    "a mask for each query": attention(
+        lambda q, k, v: sdpa(q, k, v, pl.asarray(hiding(64, 72)))
+    )._replace(calls=""),
+    "a bias that cancels": convolution(
+        lambda x, w: pl.conv2d(x / 64 + 1, pl.ones_like(w), pl.full(16, -144, dtype=x.dtype)),
+        (1, 16, 32, 32),
+        (16, 16, 3, 3),
+    )._replace(dtypes=("float16",)),
     "hidden rows give NaN": attention(lambda q, k, v: spelled_attention(q, k, v, -np.inf)),
     "NaN weights are dropped": attention(lambda q, k, v: spelled_attention(q, k, v, -np.inf, True)),
-    "the lowest mask gives the mean": attention(lambda q, k, v: spelled_attention(q, k, v, pl.finfo(q.dtype).min)),
-    "scaled operands": attention(lambda q, k, v: pl.softmax((q * 0.5) @ (k.mT * 0.25), axis=-1) @ v),
+    "the lowest mask gives the mean": attention(
+        lambda q, k, v: spelled_attention(q, k, v, pl.finfo(q.dtype).min)
+    ),
+    "scaled operands": attention(
+        lambda q, k, v: pl.softmax((q * 0.5) @ (k.mT * 0.25), axis=-1) @ v
+    ),
     "grouped heads": attention(sdpa, ((2, 4, 64, 32), (2, 2, 72, 32), (2, 2, 72, 32))),
     "heads read in place": attention(packed_attention, ((2, 64, 384),)),
 }

@@ -5,7 +5,6 @@ import zlib
 from pathlib import Path
 
 import pytest
-from support import EVERYTHING
 
 import plait
 
@@ -50,6 +49,7 @@ STAND_IN_THINNING = 3
 
 def pytest_addoption(parser):
     parser.addoption("--device", help="run the tests for GPUs, on this one")
+    parser.addoption("--whole", action="store_true", help="with --device: take no sample")
     parser.addoption("--shard", default="0/1", help="N/TOTAL: run only that share of the tests")
 
 
@@ -74,13 +74,15 @@ def is_chosen(item, device):
     if device == "cuda" and (marker or not is_for_gpus):
         one_in *= STAND_IN_THINNING
     is_in_sample = zlib.crc32(f"{device} {item.name}".encode()) % one_in == 0
-    return (is_for_gpus or is_portable) and (EVERYTHING or is_in_sample)
+    return (is_for_gpus or is_portable) and (item.config.getoption("whole") or is_in_sample)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     shard, shards = map(int, config.getoption("shard").split("/"))
-    items[:] = [item for item in items if is_chosen(item, config.getoption("device"))][shard::shards]
+    items[:] = [item for item in items if is_chosen(item, config.getoption("device"))][
+        shard::shards
+    ]
 
 
 @pytest.fixture(scope="session")
@@ -88,11 +90,20 @@ def gpu(request):
     return request.config.getoption("device")
 
 
+@pytest.fixture(scope="session")
+def is_whole(request):
+    return request.config.getoption("whole")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def nvrtc_report(gpu, tmp_path_factory):
     """With this, the stand-in for NVRTC gives every kernel to the real one too."""
     if gpu == "cuda" and os.environ.get("PLAIT_TEST_CUDA") == "stand-in":
-        Path(os.environ.setdefault("STAND_IN_REPORT", str(tmp_path_factory.mktemp("nvrtc") / "report"))).touch()
+        Path(
+            os.environ.setdefault(
+                "STAND_IN_REPORT", str(tmp_path_factory.mktemp("nvrtc") / "report")
+            )
+        ).touch()
     else:
         os.environ.pop("STAND_IN_REPORT", None)
 

@@ -3,7 +3,16 @@
 import cases
 import numpy as np
 import pytest
-from case_runs import TOLERANCES, Projection, as_list, assert_close, draw, seed_of, widened, with_symbolic_sizes
+from case_runs import (
+    TOLERANCES,
+    Projection,
+    as_list,
+    assert_close,
+    draw,
+    seed_of,
+    widened,
+    with_symbolic_sizes,
+)
 from support import EVERYTHING
 
 import plait as pl

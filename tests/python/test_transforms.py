@@ -3,8 +3,8 @@
 import cases
 import numpy as np
 import pytest
-from support import EVERYTHING, schedules
 from case_runs import as_list, assert_close, draw, seed_of, widened
+from support import EVERYTHING, schedules
 
 import plait as pl
 

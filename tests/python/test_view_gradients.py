@@ -4,8 +4,8 @@ import random
 
 import numpy as np
 import pytest
-from support import EVERYTHING
 from case_runs import with_symbolic_sizes
+from support import EVERYTHING
 
 import plait as pl
 

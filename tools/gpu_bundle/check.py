@@ -16,10 +16,11 @@ if importlib.util.find_spec("scipy") is None:
     sys.modules["scipy"] = sys.modules["scipy.special"] = mock.Mock()
 
 import cases
-import plait as pl
 from against_cpu import check_case
 from case_runs import seed_of
 from library_cases import LIBRARY_CASES, check_library_case
+
+import plait as pl
 
 
 def check_torch_streams(device: str) -> None:

@@ -5,7 +5,7 @@ set -eu
 folder=$1
 
 mkdir -p "$folder/tests" "$folder/bench/workloads"
-cp tools/gpu_bundle/run.py tools/gpu_bundle/check.py LICENSE NOTICE "$2/tests/plait_tests" "$folder"
+cp tools/gpu_bundle/run_all.py tools/gpu_bundle/check.py LICENSE NOTICE "$2/tests/plait_tests" "$folder"
 (cd tests/python && cp -r cases against_cpu.py case_runs.py layer_oracles.py library_cases.py threefry.py "$folder/tests")
 (cd bench && cp -r gpu.py gpu_models.py race.py report.py worker.py workloads "$folder/bench")
 find "$folder" -name __pycache__ -prune -exec rm -r {} +
@@ -14,5 +14,5 @@ tar --create --xz --file "$folder.tar.xz" --directory "$(dirname "$folder")" "$(
 rm -r "$folder"
 
 bytes=$(wc -c <"$folder.tar.xz")
-echo "$folder.tar.xz has $((bytes / 1000000)) MB. Unpack it, and run its run.py with Python 3.12."
+echo "$folder.tar.xz has $((bytes / 1000000)) MB. Unpack it, and run its run_all.py with Python 3.12."
 [ "$bytes" -lt 50000000 ] || { echo "That is over the limit of 50 MB." >&2; exit 1; }

@@ -88,6 +88,4 @@ def choose_provider(providers: Providers, options: ProviderOptions) -> dict[str,
 
 def check_device(device_type: str) -> None:
     if device_type.lower() != "cpu":
-        raise ArgumentError(
-            f"there is no device {device_type!r} for an OrtValue: use 'cpu'"
-        )
+        raise ArgumentError(f"there is no device {device_type!r} for an OrtValue: use 'cpu'")

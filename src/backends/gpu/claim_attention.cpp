@@ -1,130 +1,36 @@
 #include <cmath>
 
 #include "backends/gpu/library_calls.h"
+#include "backends/gpu/linear_scores.h"
 #include "graph/rows.h"
 #include "ops/attention.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/views.h"
 
-// Gives half-precision attention to a library, where its score is a scale and then a bias or a
-// causal mask. Libraries promise nothing for a row that sees no key. So they are given none: the
-// bias is made finite, and such rows are put right afterwards.
+// Gives half-precision attention to a library, where its score is linear. Libraries promise nothing
+// for a row that sees no key. So they are given none: the bias is made finite, and such rows are
+// put right afterwards.
 
 namespace plait::gpu {
 namespace {
 
-/// Such a bias leaves nothing of a score, as the lowest finite number does. Being a power of two,
-/// it survives the library's own scaling exactly.
-constexpr double absorbing = -0x1p100;
-
-/// products * scale + bias
-struct LinearScore {
-  double scale = 1;
-  /// In float32, with -inf where a key is hidden.
-  std::optional<Tensor> bias = std::nullopt;
-  /// Whether all that the bias does is to hide the keys after each query.
-  bool is_causal = false;
-};
-
-bool is_causal_condition(const Tensor& condition) {
-  const Indices at = identity_indices(shape_of(condition));
-  const auto is_position = [&](int operand, const Expr& index) {
-    const auto* iota = as<Iota>(input_of(condition, operand));
-    return iota != nullptr && iota->value == index;
-  };
-  return is_map(condition, MapOp::LessEqual) && is_position(0, at.back()) &&
-         is_position(1, at.rbegin()[1]);
+Tensor hidden_unless(const Tensor& shows, const Tensor& bias) {
+  return where(shows, bias, ops::scalar_like(bias, -ops::infinity));
 }
 
-bool is_hidden_score(const Tensor& tensor) {
-  const std::optional<Scalar> value = repeated_constant(tensor);
-  return value && value->real() == -ops::infinity;
-}
-
-bool is_usable_scale(double scale) { return scale > 0 && std::isnormal(static_cast<float>(scale)); }
-
-/// Takes one more step of a score function, whose operand number `position` is the score so far.
-bool extend(LinearScore& score, const Node& step, int position) {
-  const Tensors& operands = step.inputs;
-  const MapOp op = step.as<Map>()->op;
-  const Tensor zeros = ops::zeros_of({DType::Float32, step.types[0].shape});
-  if (op == MapOp::Cast) return is_float(step.types[0].dtype);
-  if (op == MapOp::Multiply || (op == MapOp::Divide && position == 0)) {
-    const std::optional<Scalar> factor = repeated_constant(operands[1 - position]);
-    if (factor)
-      score.scale =
-          op == MapOp::Multiply ? score.scale * factor->real() : score.scale / factor->real();
-    return factor && !score.bias && is_usable_scale(score.scale);
-  }
-  if (op == MapOp::Add) {
-    const Tensor term = ops::cast(operands[1 - position], DType::Float32);
-    const Tensor is_lowest =
-        equal(term, ops::scalar_like(term, Scalar::lowest(step.types[0].dtype).real()));
-    const Tensor addend = where(is_lowest, ops::scalar_like(term, absorbing), term);
-    score = {score.scale, score.bias ? *score.bias + addend : addend};
-    return true;
-  }
-  if (op != MapOp::Select || position == 0 || !is_hidden_score(operands[3 - position]))
-    return false;
-  const Tensor shows = position == 1 ? operands[0] : logical_not(operands[0]);
-  score = {score.scale,
-           where(shows, score.bias.value_or(zeros), ops::scalar_like(zeros, -ops::infinity)),
-           !score.bias && is_causal_condition(shows)};
-  return true;
-}
-
-std::optional<LinearScore> as_linear(const Composite& attention, const Tensors& extras) {
-  Tensor latest = attention.parts[0].inputs[0];
-  const Tensor scores = call(attention.parts[0], joined({latest}, extras))[0];
-  const TensorSet outside(extras.begin(), extras.end());
-  LinearScore score;
-  TensorSet chain{latest};
-  for (const Node* node : topological_order(
-           {scores}, [&](const Tensor& tensor) { return outside.contains(tensor); })) {
-    const auto is_in_chain = [&](const Tensor& operand) { return chain.contains(operand); };
-    const auto found = std::ranges::find_if(node->inputs, is_in_chain);
-    if (found == node->inputs.end()) continue;
-    if (node->as<Map>() == nullptr || std::ranges::count_if(node->inputs, is_in_chain) != 1 ||
-        !same(*found, latest) ||
-        !extend(score, *node, static_cast<int>(found - node->inputs.begin()))) {
-      return std::nullopt;
-    }
-    chain.insert(latest = node->result());
-  }
-  return same(latest, scores) ? std::optional(score) : std::nullopt;
-}
-
-/// Exporters scale the queries and the keys themselves. This moves such a factor to `score`.
-Tensor without_scale(const Tensor& tensor, LinearScore& score) {
-  const Reindex* view = as_view(tensor);
-  const Tensor& product = view != nullptr ? input_of(tensor) : tensor;
-  const auto factor = is_map(product, MapOp::Multiply) ? repeated_constant(input_of(product, 1)) : std::nullopt;
-  if (!factor || !is_usable_scale(score.scale * factor->real())) return tensor;
-  score.scale *= factor->real();
-  return view != nullptr ? reindex(input_of(product), shape_of(tensor), view->indices) : input_of(product);
-}
-
-bool varies_along(const Tensor& tensor, int axis) {
-  bool varies = false;
-  topological_order({tensor}, [&](const Tensor& part) {
-    if (const auto* view = as<Reindex>(part)) {
-      varies |= uses_index(joined(view->indices, view->conditions), axis);
-    } else if (const auto* iota = as<Iota>(part)) {
-      varies |= uses_index(iota->value, axis);
-    } else {
-      varies |= as<Map>(part) == nullptr;
-    }
-    return as<Map>(part) == nullptr;
-  });
-  return varies;
+/// With size 1 along an axis that it is the same along.
+Tensor first_along(const Tensor& tensor, int axis) {
+  Shape shape = shape_of(tensor);
+  shape[axis] = 1;
+  return reindex(tensor, shape, identity_indices(shape));
 }
 
 /// With size 1 along the heads, and along all the other batch axes, if it is the same there.
 Tensor without_repeats(const Tensor& tensor) {
   Shape shape = shape_of(tensor);
   const int heads = count(shape) - 3;
-  const auto varies = [&](int axis) { return varies_along(tensor, axis); };
+  const auto varies = [&](int axis) { return may_vary_along(tensor, axis); };
   if (heads >= 0 && !varies(heads)) shape[heads] = 1;
   if (std::ranges::none_of(sequence(0, heads), varies))
     std::fill_n(shape.begin(), std::max(heads, 0), 1);
@@ -145,14 +51,19 @@ class AttentionClaim {
  public:
   AttentionClaim(const Node& node, Tensors matrices, LinearScore score)
       : node_(node), matrices_(std::move(matrices)), score_(std::move(score)) {
-    for (const int n : {0, 1}) matrices_[n] = without_scale(matrices_[n], score_);
-    if (score_.is_causal) score_.bias.reset();
+    for (const int n : {0, 1}) matrices_[n] = score_.absorb_scale(matrices_[n]);
+    if (const std::optional<Tensor>& shows = score_.shown_keys) {
+      Tensor& keys = matrices_[1];
+      keys = where(first_along(*shows, rank_of(keys) - 2), keys, ops::scalar_like(keys, 0));
+      score_.bias = hidden_unless(
+          *shows, score_.bias.value_or(ops::zeros_of({DType::Float32, shape_of(*shows)})));
+    }
     if (score_.bias) score_.bias = without_repeats(*score_.bias);
   }
 
   Tensor result() {
     const AttentionSettings settings{static_cast<float>(score_.scale), score_.is_causal};
-    LibraryCall call{LibraryCall::Kind::Attention, settings.numbers(), {}};
+    LibraryCall call{LibraryCall::Kind::Attention, settings.numbers(), {}, score_.bias.has_value()};
     add_operand(call, matrices_[0]);
     add_operand(call, swapaxes(matrices_[1], -1, -2), /*may_share_heads=*/true);
     for (Shape* list : {&call.operands[1].sizes, &call.operands[1].strides})
@@ -173,18 +84,16 @@ class AttentionClaim {
 
  private:
   static Tensor finite(const Tensor& bias) {
-    const Tensor raised = maximum(bias, ops::scalar_like(bias, absorbing));
+    const Tensor raised = maximum(bias, ops::scalar_like(bias, absorbing_bias));
     return where(equal(bias, ops::scalar_like(bias, -ops::infinity)),
-                 ops::scalar_like(bias, 2 * absorbing), raised);
+                 ops::scalar_like(bias, 2 * absorbing_bias), raised);
   }
 
   /// In place if its rows are runs of memory that start on whole vectors, and else as a copy.
   void add_operand(LibraryCall& call, Tensor tensor, bool may_share_heads = false) {
-    if (Shape shape = shape_of(tensor);
-        may_share_heads && count(shape) > 2 && !varies_along(tensor, count(shape) - 3)) {
-      shape.rbegin()[2] = 1;
-      tensor = reindex(tensor, shape, identity_indices(shape));
-    }
+    const int heads = rank_of(tensor) - 3;
+    if (may_share_heads && heads >= 0 && !may_vary_along(tensor, heads))
+      tensor = first_along(tensor, heads);
     const auto suits = [](const LibraryOperand& operand) {
       return operand.strides[3] == 1 && std::ranges::all_of(sequence(0, 3), [&](int axis) {
                return operand.sizes[axis] == 1 || (operand.strides[axis].bounds().high > 0 &&
@@ -205,11 +114,8 @@ class AttentionClaim {
                                           part(inputs, 3, count(inputs))};
     const auto score = [&](const Tensor& products, const Tensors& extras) {
       const Tensor scaled = products * ops::scalar_like(products, score_.scale);
-      if (!score_.is_causal) return extras.empty() ? scaled : scaled + extras[0];
-      const Shape& shape = shape_of(products);
-      return where(less_equal(ops::positions(shape, count(shape) - 1),
-                              ops::positions(shape, count(shape) - 2)),
-                   scaled, ops::scalar_like(products, -ops::infinity));
+      const Tensor biased = extras.empty() ? scaled : scaled + extras[0];
+      return score_.is_causal ? hidden_unless(causal_mask(shape_of(biased)), biased) : biased;
     };
     return {ops::cast(ops::attention(operands, score, ops::UndefinedRow::NaN), inputs[0].dtype())};
   }
@@ -219,7 +125,10 @@ class AttentionClaim {
     const int last = rank_of(mixed) - 1;
     std::optional<Tensor> is_undefined;
     if (score_.bias) {
-      const Tensor largest = reduce(MapOp::Maximum, *score_.bias, {last});
+      const Tensor& bias = *score_.bias;
+      const Tensor seen =
+          score_.is_causal ? hidden_unless(causal_mask(shape_of(bias)), bias) : bias;
+      const Tensor largest = reduce(MapOp::Maximum, seen, {last});
       const Tensor has_keys =
           less(ops::size_value(0), ops::size_value(shape_of(*score_.bias).back()));
       is_undefined =
@@ -248,8 +157,7 @@ bool suits_library(const Node& node, const Tensors& matrices, const Uses& uses) 
     return size.constant() && size.offset() % 8 == 0 && size.offset() > 0 && size.offset() <= 256;
   };
   // A library reads no array with gaps, so a decoder's cache could not grow in place.
-  LinearScore unused;
-  Tensor keys = without_scale(before_widening(node.inputs[1]), unused);
+  Tensor keys = LinearScore().absorb_scale(before_widening(node.inputs[1]));
   if (as_view(keys) != nullptr) keys = Tensor(input_of(keys));
   const bool reads_cache = as<Concat>(keys) != nullptr && uses.is_output(keys);
   return is_half(dtype) && matrices[1].dtype() == dtype && matrices[2].dtype() == dtype &&
@@ -266,6 +174,7 @@ Function claim_attention(const Function& function, const LibraryOffer& offer) {
   return rewrite(
       function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
         const Tensors operands = renamed(node.inputs);
+        // A call's result is widened to the type that attention had, only to be rounded again.
         if (is_map(node.result(), MapOp::Cast) &&
             before_widening(operands[0]).dtype() == node.types[0].dtype) {
           return Tensors{before_widening(operands[0])};
@@ -274,7 +183,8 @@ Function claim_attention(const Function& function, const LibraryOffer& offer) {
         if (attention == nullptr || node.types.size() > 1) return std::nullopt;
         const Tensors matrices = map_each(part(operands, 0, ops::first_extra), before_widening);
         if (!suits_library(node, matrices, uses)) return std::nullopt;
-        const auto score = as_linear(*attention, part(operands, ops::first_extra, count(operands)));
+        const auto score =
+            LinearScore::of(*attention, part(operands, ops::first_extra, count(operands)));
         if (!score || !offer(LibraryCall::Kind::Attention, matrices[0].dtype()))
           return std::nullopt;
         return Tensors{

@@ -23,14 +23,16 @@ LibraryOperand channels_last_operand(int buffer, DType dtype, Shape sizes) {
 }
 
 /// `wanted` is the position of the operand that is being computed. `given` are the other two.
-Tensor call_convolution(const Node& node, int wanted, const Tensors& given) {
+Tensor call_convolution(const Node& node, int wanted, const Tensors& given,
+                        const std::optional<Tensor>& bias) {
   const Composite& whole = *node.as<Composite>();
   const DType dtype = given[0].dtype();
   ops::Window window = ops::Geometry::of(whole).window;
   if (window.size() == 1) window.insert(window.begin(), ops::Slide());
   LibraryCall call{wanted == 1 ? LibraryCall::Kind::WeightGradient : LibraryCall::Kind::Convolution,
                    ops::to_attributes(window),
-                   {}};
+                   {},
+                   bias.has_value()};
   CallBuilder builder;
   for (const Tensor& operand : given) {
     // The copy goes away again where the channels are last already.
@@ -38,15 +40,21 @@ Tensor call_convolution(const Node& node, int wanted, const Tensors& given) {
     call.operands.push_back(
         channels_last_operand(builder.add_input(stored), dtype, shape_of(stored)));
   }
-  call.operands.insert(
-      call.operands.begin() + wanted,
-      channels_last_operand(count(given), dtype, shape_of(moveaxis(node.result(), 1, -1))));
+  const Shape shape = shape_of(moveaxis(node.result(), 1, -1));
+  call.operands.insert(call.operands.begin() + wanted,
+                       channels_last_operand(count(given) + (bias ? 1 : 0), dtype, shape));
+  if (bias) {
+    const Shape line = joined(Shape(shape.size() - 1, 1), {shape.back()});
+    call.operands.push_back(channels_last_operand(builder.add_input(*bias), bias->dtype(), line));
+  }
   const Tensor result = builder.finish(call, [&](const Tensors& inputs) -> Tensors {
-    Tensors operands = map_each(inputs, [](const Tensor& input) {
+    Tensors operands = map_each(part(inputs, 0, count(given)), [](const Tensor& input) {
       return ops::channels_first(ops::cast(input, DType::Float32));
     });
     operands.insert(operands.begin() + wanted, ops::zeros_of(node.types[0]));
-    return {ops::cast(moveaxis(plait::call(whole.body, operands)[0], 1, -1), dtype)};
+    Tensor sums = plait::call(whole.body, operands)[0];
+    if (bias) sums = sums + ops::cast(inputs.back(), DType::Float32);
+    return {ops::cast(moveaxis(sums, 1, -1), dtype)};
   });
   return ops::channels_first(ops::cast(result, node.types[0].dtype));
 }
@@ -62,26 +70,56 @@ bool is_large_convolution(const Node& node) {
                          element_count(part(weight, 1, count(weight))));
 }
 
+class ConvolutionClaimer {
+ public:
+  ConvolutionClaimer(const Function& function, const LibraryOffer& offer)
+      : uses_(function), offer_(offer) {}
+
+  /// Tensor cores give a half type, so a bias must be added before they round. The call that was
+  /// made without it is then left with no reader.
+  std::optional<Tensors> operator()(const Node& node, const Renaming& renamed) const {
+    if (!is_map(node.result(), MapOp::Add))
+      return claim(node, node.result(), renamed, std::nullopt);
+    const Tensor& sums = node.inputs[0];
+    const Tensor bias = before_widening(renamed(node.inputs[1]));
+    if (as_composite(sums, ops::convolution_name) == nullptr || uses_.total(sums) != 1 ||
+        !is_vector_along(bias, 1)) {
+      return std::nullopt;
+    }
+    return claim(Node::of(sums), node.result(), renamed, bias);
+  }
+
+ private:
+  std::optional<Tensors> claim(const Node& node, const Tensor& result, const Renaming& renamed,
+                               const std::optional<Tensor>& bias) const {
+    const bool is_forward = as_composite(node.result(), ops::convolution_name) != nullptr;
+    const bool is_gradient = as_composite(node.result(), ops::convolution_weight_name) != nullptr;
+    if (!(is_forward || is_gradient) || result.dtype() != DType::Float32 ||
+        !is_large_convolution(node)) {
+      return std::nullopt;
+    }
+    const int wanted = is_forward ? 2 : 1;
+    const Tensors wide = renamed(Tensors{node.inputs[0], node.inputs[3 - wanted]});
+    const Tensors narrow = map_each(wide, before_widening);
+    const DType dtype = narrow[0].dtype();
+    const bool is_narrow =
+        is_half(dtype) && narrow[1].dtype() == dtype && is_soon_rounded(result, dtype, uses_);
+    if ((bias && !is_narrow) ||
+        !offer_(LibraryCall::Kind::Convolution, is_narrow ? dtype : DType::Float32)) {
+      return std::nullopt;
+    }
+    return Tensors{call_convolution(node, wanted, is_narrow ? narrow : wide, bias)};
+  }
+
+  const Uses uses_;
+  const LibraryOffer& offer_;
+};
+
 }  // namespace
 
 Function claim_convolutions(const Function& function, const LibraryOffer& offer) {
-  const Uses uses(function);
-  return rewrite(
-      function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
-        const bool is_forward = as_composite(node.result(), ops::convolution_name) != nullptr;
-        if (!is_forward && as_composite(node.result(), ops::convolution_weight_name) == nullptr)
-          return std::nullopt;
-        if (node.types[0].dtype != DType::Float32 || !is_large_convolution(node))
-          return std::nullopt;
-        const int wanted = is_forward ? 2 : 1;
-        Tensors given = renamed(Tensors{node.inputs[0], node.inputs[3 - wanted]});
-        const Tensors narrow = map_each(given, before_widening);
-        if (narrow[0].dtype() == narrow[1].dtype() &&
-            is_soon_rounded(node.result(), narrow[0].dtype(), uses))
-          given = narrow;
-        if (!offer(LibraryCall::Kind::Convolution, given[0].dtype())) return std::nullopt;
-        return Tensors{call_convolution(node, wanted, given)};
-      });
+  const ConvolutionClaimer claimer(function, offer);
+  return rewrite(function, std::cref(claimer));
 }
 
 }  // namespace plait::gpu

@@ -62,7 +62,8 @@ std::optional<Tensor> call_product(const Node& product, const Tensors& factors,
   auto result = CallBuilder::strided(product.result(), result_at, result_variables);
   if (!left || !right || !result) return std::nullopt;
   CallBuilder builder;
-  LibraryCall call{LibraryCall::Kind::Product, {}, {left->operand, right->operand}};
+  LibraryCall call{
+      LibraryCall::Kind::Product, {}, {left->operand, right->operand}, bias.has_value()};
   call.operands[0].buffer = builder.add_input(left->tensor);
   call.operands[1].buffer = builder.add_input(right->tensor);
   if (bias)
@@ -73,15 +74,6 @@ std::optional<Tensor> call_product(const Node& product, const Tensors& factors,
     const Tensor sums = contract(inputs[0], inputs[1]);
     return {bias ? ops::elementwise(MapOp::Add, {sums, inputs[2]}) : sums};
   });
-}
-
-/// Whether `tensor` repeats a whole vector for each of its rows.
-bool is_bias(const Tensor& tensor) {
-  const Reindex* view = as_view(tensor);
-  const Expr& columns = shape_of(tensor).back();
-  return view != nullptr && element_count(shape_of(input_of(tensor))) == columns &&
-         flatten_index(view->indices, shape_of(input_of(tensor))) ==
-             Expr::index(rank_of(tensor) - 1, columns);
 }
 
 bool is_large_product(const Tensor& tensor, const LibraryOffer& offer) {
@@ -105,7 +97,8 @@ Function claim_products(const Function& function, const LibraryOffer& offer) {
         for (int side = 0; side < 2 && is_map(node.result(), MapOp::Add); ++side) {
           const Tensor& product = node.inputs[side];
           const Tensor other = renamed(node.inputs[1 - side]);
-          if (uses.total(product) == 1 && is_large_product(product, offer) && is_bias(other)) {
+          if (uses.total(product) == 1 && is_large_product(product, offer) &&
+              is_vector_along(other, rank_of(other) - 1)) {
             called = call_product(Node::of(product), renamed(Node::of(product).inputs), other);
           }
         }

@@ -39,8 +39,8 @@ LibraryCall LibraryCall::of(const kernel::Request& request) {
   const Composite& call = call_in(request);
   const Tensors& lists = call.parts[1].outputs;
   LibraryCall found{static_cast<Kind>(call.attributes[0]),
-                    part(call.attributes, 1, count(call.attributes)),
-                    map_each(part(lists, 1, count(lists)), decoded)};
+                    part(call.attributes, 2, count(call.attributes)),
+                    map_each(part(lists, 1, count(lists)), decoded), call.attributes[1] != 0};
   // A tensor that the call reads twice is one argument of its group.
   const Function& body = request.group.body;
   const Tensors& inputs = Node::of(body.outputs[0]).inputs;
@@ -121,7 +121,8 @@ Tensor CallBuilder::finish(const LibraryCall& call, const Definition& definition
     return Tensors{ops::permute(plait::call(generated, inputs)[0], axes)};
   };
   const Tensor stored = composite(
-      std::string(library_name), joined({static_cast<int>(call.kind)}, call.settings), sources,
+      std::string(library_name),
+      joined({static_cast<int>(call.kind), call.has_bias ? 1 : 0}, call.settings), sources,
       as_stored, {generated, {{}, joined({strides}, map_each(call.operands, encoded))}})[0];
   return ops::permute(stored, inverse);
 }
@@ -135,13 +136,23 @@ Function absorb_reshapes(const Function& function) {
     Composite whole = *node.as<Composite>();
     for (Function* definition : {&whole.body, whole.parts.data()}) {
       *definition = trace(map_each(sources, type_of), [&](Tensors inputs) {
-        for (int n = 0; n < count(inputs); ++n) inputs[n] = reshape(inputs[n], shape_of(node.inputs[n]));
+        for (int n = 0; n < count(inputs); ++n)
+          inputs[n] = reshape(inputs[n], shape_of(node.inputs[n]));
         return call(*definition, inputs);
       });
     }
     const OriginScope scope(node.origin);
     return Node::make(std::move(whole), sources, node.types);
   });
+}
+
+bool is_vector_along(const Tensor& tensor, int axis) {
+  const Reindex* view = as_view(tensor);
+  if (view == nullptr) return false;
+  const Shape& source = shape_of(input_of(tensor));
+  const Expr& length = shape_of(tensor)[axis];
+  return element_count(source) == length &&
+         flatten_index(view->indices, source) == Expr::index(axis, length);
 }
 
 Tensor before_widening(const Tensor& tensor) {
@@ -159,9 +170,7 @@ bool is_soon_rounded(Tensor result, DType dtype, const Uses& uses) {
   for (int step = 0; step < longest_chain && result.dtype() != dtype; ++step) {
     if (uses.total(result) != 1 || uses.is_output(result)) return false;
     result = uses.users(result)[0]->result();
-    if (as<Reindex>(result) == nullptr && !is_map(result, MapOp::Add) &&
-        !is_map(result, MapOp::Cast))
-      return false;
+    if (as<Reindex>(result) == nullptr && !is_map(result, MapOp::Cast)) return false;
   }
   return result.dtype() == dtype;
 }

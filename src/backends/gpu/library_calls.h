@@ -22,7 +22,8 @@ struct LibraryCall {
   enum class Kind : uint8_t {
     /// Left, right and result as [batch, rows, columns], with perhaps a bias before the result.
     Product,
-    /// Input, weight and output as [outer, channels, spatial...]. The settings are the window's.
+    /// Input, weight, output and perhaps a bias, as [outer, channels, spatial...]. The settings are
+    /// the window's.
     Convolution,
     WeightGradient,
     /// Query, transposed key, value, perhaps a bias, and result, as [batch, heads, rows, columns].
@@ -35,6 +36,7 @@ struct LibraryCall {
   Kind kind;
   Sizes settings;
   std::vector<LibraryOperand> operands;
+  bool has_bias = false;
 };
 
 struct AttentionSettings {
@@ -83,10 +85,13 @@ class CallBuilder {
   Tensors given_;
 };
 
+/// Whether `tensor` is a whole vector along `axis`, repeated along the others, as a bias is.
+bool is_vector_along(const Tensor& tensor, int axis);
+
 /// The half-precision tensor that `tensor` was widened from, and else itself.
 Tensor before_widening(const Tensor& tensor);
 
-/// Whether a result is only rearranged or added to before it is rounded to `dtype`. A library may
+/// Whether a result is only rearranged before it is rounded to `dtype`. A library may
 /// then round it at once.
 bool is_soon_rounded(Tensor result, DType dtype, const Uses& uses);
 

@@ -252,6 +252,13 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   });
 }
 
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return driver_call("cuStreamIsCapturing", [&] {
+    give(status, find_stream(stream)->capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                              : CU_STREAM_CAPTURE_STATUS_NONE);
+  });
+}
+
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   return driver_call("cuStreamEndCapture", [&] {
     give(graph, nullptr);

@@ -37,7 +37,9 @@ def counting(driver, *names):
 
 
 def run_python(program, **settings):
-    done = subprocess.run([sys.executable, "-c", program], env=os.environ | settings, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=os.environ | settings, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -76,6 +78,14 @@ def test_indices_are_checked_once_at_the_end_and_in_a_replay_too(driver, small_e
     assert relative_error(model(feed)["last_hidden_state"], expected) < 1e-5
 
 
+def test_recording_can_be_turned_off(driver, small_encoder):
+    model = pl.load(small_encoder, "cuda", cuda_graphs=False)
+    with counting(driver, "cuStreamBeginCapture") as counts:
+        for _ in range(8):
+            model(padded_batch(2, 9, 100))
+    assert counts["cuStreamBeginCapture"] == 0
+
+
 def test_cubins_are_cached(driver):
     def compile_again():
         with counting(driver, "nvrtcCompileProgram") as counts:
@@ -86,7 +96,8 @@ def test_cubins_are_cached(driver):
 
 
 @pytest.mark.parametrize(
-    ("function", "shapes"), [(pl.matmul, [(128, 128)] * 2), (pl.conv2d, [(2, 16, 18, 18), (16, 16, 3, 3)])]
+    ("function", "shapes"),
+    [(pl.matmul, [(128, 128)] * 2), (pl.conv2d, [(2, 16, 18, 18), (16, 16, 3, 3)])],
 )
 def test_tf32_is_only_used_on_request(function, shapes):
     arrays = [pl.random.normal(shape) for shape in shapes]
@@ -97,12 +108,19 @@ def test_tf32_is_only_used_on_request(function, shapes):
 
 
 def test_a_wide_result_of_half_operands_is_not_rounded_to_half():
-    x, w = pl.random.normal((2, 16, 18, 18), dtype=pl.float16), pl.random.normal((16, 16, 3, 3), dtype=pl.float16)
+    x, w = (
+        pl.random.normal((2, 16, 18, 18), dtype=pl.float16),
+        pl.random.normal((16, 16, 3, 3), dtype=pl.float16),
+    )
 
     def widely(x, w):
         return pl.conv2d(x.astype("float32"), w.astype("float32"))
 
+    def shifted(x, w):
+        return (widely(x * 0 + 8, w * 0 + 64) - pl.full((16, 16), 70000.0)).astype("float16")
+
     assert relative_error(pl.jit(widely, device="cuda")(x, w), widely(x, w)) < 1e-5
+    assert (np.asarray(pl.jit(shifted, device="cuda")(x, w)) == 3728).all()
 
 
 def test_weights_and_activations_reach_a_library_without_a_copy():
@@ -123,7 +141,7 @@ def test_small_work_stays_in_generated_kernels():
 
 SOME_LIBRARY_CASES = """
 from library_cases import LIBRARY_CASES, check_library_case
-for name in ["linear layer", "one operand twice", "strided stem", "convolution's gradients",
+for name in ["linear layer", "one operand twice", "convolution", "convolution's gradients",
              "hidden rows give zeros", "grouped heads"]:
     case = LIBRARY_CASES[name]
     check_library_case(case._replace(is_static=True), "float16", "cuda", {})
@@ -200,7 +218,9 @@ class OtherLibrary:
         self.call(f"cuMemcpy{kind}Async_v2", *addresses, ctypes.c_size_t(size), self.stream)
 
     def allocate(self, size):
-        self.call("cuMemAlloc_v2", ctypes.byref(address := ctypes.c_void_p()), ctypes.c_size_t(size))
+        self.call(
+            "cuMemAlloc_v2", ctypes.byref(address := ctypes.c_void_p()), ctypes.c_size_t(size)
+        )
         return address.value
 
     def read(self, address, like):
@@ -259,6 +279,14 @@ def test_dlpack_export_orders_the_consumers_stream_both_ways(driver):
     for other in [x + 2, x + 3, x + 4]:
         np.asarray(other)
     np.testing.assert_array_equal(library.read(kept, X), X + 1)
+
+
+def test_a_stream_that_is_being_captured_is_refused(driver):
+    library, x = OtherLibrary(driver), pl.asarray(X, device="cuda")
+    library.call("cuStreamBeginCapture_v2", library.stream, 2)
+    with pytest.raises(pl.UnsupportedError, match="capture"):
+        x.__dlpack__(stream=library.stream.value)
+    library.call("cuStreamEndCapture", library.stream, ctypes.byref(ctypes.c_void_p()))
 
 
 def test_a_model_and_a_session_take_cuda_arrays(driver, small_encoder):

@@ -35,7 +35,10 @@ def test_work_follows_its_data(gpu):
     assert y.to_device("cpu").device == pl.astype(y, pl.int8, device="cpu").device == "cpu"
     with pl.use_device("cpu"):
         pl.eval(z := x + 1)
-    assert z.device == "cpu"
+        pl.eval(moved := (x * 2).to_device(gpu))
+    with pl.use_device(gpu):
+        pl.eval(back := (z * 2).to_device("cpu"))
+    assert (z.device, moved.device, back.device) == ("cpu", gpu, "cpu")
     with pytest.raises(ValueError, match="on another device"):
         pl.asarray(X, device=gpu, copy=False)
 
@@ -113,7 +116,9 @@ def test_a_models_host_operator_is_named(gpu, tmp_path):
         kept = model(corners=corners, scores=np.float32([[[1, 3, 2]]]))["kept"]
     assert kept[:, 2].tolist() == [1, 2]
     (path := tmp_path / "model.onnx").write_bytes(proto.SerializeToString())
-    assert command("explain", path, "--device", gpu).stderr.count("plait: warning: the CPU runs") == 1
+    assert (
+        command("explain", path, "--device", gpu).stderr.count("plait: warning: the CPU runs") == 1
+    )
     refused = command("explain", path, "--device", gpu, "--strict")
     assert (refused.returncode, "cannot run" in refused.stderr) == (1, True)
 
@@ -166,10 +171,14 @@ def test_threads_share_a_model(gpu, small_encoder):
 def test_the_command_runs_and_times_a_model(gpu, small_encoder, tmp_path):
     feed = padded_batch(2, 9, 100)
     np.savez(tmp_path / "in.npz", **feed)
-    command("run", small_encoder, "in.npz", "-o", "out.npy", "--device", gpu, cwd=tmp_path).check_returncode()
+    command(
+        "run", small_encoder, "in.npz", "-o", "out.npy", "--device", gpu, cwd=tmp_path
+    ).check_returncode()
     expected = pl.load(small_encoder)(feed)["last_hidden_state"]
     assert relative_error(np.load(tmp_path / "out.npy"), expected) < 1e-5
-    assert "attention_" in command("bench", small_encoder, "--device", gpu, "--seconds", 0.01).stdout
+    assert (
+        "attention_" in command("bench", small_encoder, "--device", gpu, "--seconds", 0.01).stdout
+    )
 
 
 def test_numpy_takes_a_copy_through_dlpack(gpu):

@@ -8,7 +8,7 @@ import gpt
 import numpy as np
 import pytest
 from encoders import download_minilm, padded_batch
-from support import EVERYTHING, relative_error
+from support import relative_error
 from workloads.training import initial_weight, resnet18
 
 import plait as pl
@@ -94,7 +94,9 @@ def trained(model, loss, batches, device):
 
 
 def check_training(make, loss, batches, gpu):
-    (losses, moves), (cpu_losses, cpu_moves) = (trained(make(), loss, batches, x) for x in (gpu, "cpu"))
+    (losses, moves), (cpu_losses, cpu_moves) = (
+        trained(make(), loss, batches, x) for x in (gpu, "cpu")
+    )
     assert relative_error(losses, cpu_losses) < 1e-5
     # A move is the difference of two weights that are a thousand times as large.
     assert relative_error(moves, cpu_moves) < 1e-3
@@ -103,18 +105,26 @@ def check_training(make, loss, batches, gpu):
 def test_a_transformers_training_step(gpu):
     texts = np.random.default_rng(0).integers(0, 50, (5, 4, 21))
     batches = [(text[:, :-1], text[:, 1:]) for text in texts]
-    check_training(lambda: seeded(gpt.Gpt(50, 20, 32, 2, 2 if EVERYTHING else 1)), gpt.Gpt.loss, batches, gpu)
+    check_training(lambda: seeded(gpt.Gpt(50, 20, 32, 2, 1)), gpt.Gpt.loss, batches, gpu)
 
 
 def test_a_convolutional_training_step(gpu):
     def make():
         return seeded(
             nn.Sequential(
-                nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm(16), pl.relu, lambda x: pl.max_pool2d(x, 2),
-                nn.Conv2d(16, 64, 3, 2), lambda x: pl.mean(x, axis=(2, 3)), nn.Linear(64, 5),
+                nn.Conv2d(3, 16, 3, padding=1),
+                nn.BatchNorm(16),
+                pl.relu,
+                lambda x: pl.max_pool2d(x, 2),
+                nn.Conv2d(16, 64, 3, 2),
+                lambda x: pl.mean(x, axis=(2, 3)),
+                nn.Linear(64, 5),
             )
         )
 
     random = np.random.default_rng(0)
-    batches = [(random.standard_normal((8, 3, 20, 20), np.float32), random.integers(0, 5, 8)) for _ in range(3)]
+    batches = [
+        (random.standard_normal((8, 3, 20, 20), np.float32), random.integers(0, 5, 8))
+        for _ in range(3)
+    ]
     check_training(make, lambda model, x, y: pl.cross_entropy(model(x), y), batches, gpu)

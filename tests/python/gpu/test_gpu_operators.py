@@ -5,23 +5,28 @@ import pytest
 from against_cpu import check_case
 from case_runs import seed_of
 from library_cases import LIBRARY_CASES, check_library_case
-from support import EVERYTHING
 
-TABLE = {f"{family}-{case.spelling}": case for family, table in cases.by_family().items() for case in table}
+TABLE = {
+    f"{family}-{case.spelling}": case
+    for family, table in cases.by_family().items()
+    for case in table
+}
 
 
 @pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
 @pytest.mark.parametrize("name", TABLE)
 @pytest.mark.sampled(10)
-def test_case_matches_the_cpu(gpu, name):
+def test_case_matches_the_cpu(gpu, is_whole, name):
     case = TABLE[name]
-    check_case(case, gpu, case.dtypes if EVERYTHING else [case.dtypes[seed_of(case) % len(case.dtypes)]])
+    check_case(
+        case, gpu, case.dtypes if is_whole else [case.dtypes[seed_of(case) % len(case.dtypes)]]
+    )
 
 
 @pytest.mark.parametrize("name", LIBRARY_CASES)
-def test_large_work_matches_the_cpu(gpu, name):
-    if not gpu.startswith("cuda") and not EVERYTHING:
+def test_large_work_matches_the_cpu(gpu, is_whole, name):
+    if not gpu.startswith("cuda") and not is_whole:
         pytest.skip("only CUDA has libraries")
     case = LIBRARY_CASES[name]
-    for dtype in case.dtypes if EVERYTHING else [case.dtypes[len(name) % len(case.dtypes)]]:
+    for dtype in case.dtypes if is_whole else [case.dtypes[len(name) % len(case.dtypes)]]:
         check_library_case(case, dtype, gpu, case.calls if gpu.startswith("cuda") else "")

@@ -53,6 +53,7 @@
   X(int, cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     unsigned, void*, void**, void**)                                                        \
   X(int, cuStreamBeginCapture_v2, void*, int)                                               \
+  X(int, cuStreamIsCapturing, void*, int*)                                                  \
   X(int, cuStreamEndCapture, void*, void**)                                                 \
   X(int, cuGraphInstantiateWithFlags, void**, void*, unsigned long long)                    \
   X(int, cuGraphLaunch, void*, void*)                                                       \

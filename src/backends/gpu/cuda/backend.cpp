@@ -126,8 +126,10 @@ class LibrarySource : public KernelSource {
 
 class CudaBackend : public GpuBackend {
  public:
-  CudaBackend(CudaDevice& device, bool allows_tf32)
-      : GpuBackend(device, device.target()), device_(device), allows_tf32_(allows_tf32) {}
+  CudaBackend(CudaDevice& device, const DeviceOptions& options)
+      : GpuBackend(device, device.target()), device_(device), options_(options) {}
+
+  bool records_launches() const override { return options_.cuda_graphs; }
 
   bool claims(const Composite& composite) const override {
     return composite.name == library_name || GpuBackend::claims(composite);
@@ -143,7 +145,7 @@ class CudaBackend : public GpuBackend {
 
   std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const override {
     if (request.group.schedule != Schedule::Library) return GpuBackend::schedule(request);
-    return std::make_unique<LibrarySource>(request, device_, allows_tf32_);
+    return std::make_unique<LibrarySource>(request, device_, options_.allow_tf32);
   }
 
  private:
@@ -159,7 +161,7 @@ class CudaBackend : public GpuBackend {
   }
 
   CudaDevice& device_;
-  const bool allows_tf32_;
+  const DeviceOptions options_;
 };
 
 }  // namespace
@@ -169,7 +171,7 @@ int64_t Strided::alignment() const {
 }
 
 std::shared_ptr<const Backend> make_backend(Gpu& gpu, const DeviceOptions& options) {
-  return std::make_shared<CudaBackend>(static_cast<CudaDevice&>(gpu), options.allow_tf32);
+  return std::make_shared<CudaBackend>(static_cast<CudaDevice&>(gpu), options);
 }
 
 }  // namespace plait::gpu::cuda

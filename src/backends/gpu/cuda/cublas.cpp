@@ -70,8 +70,10 @@ uint32_t promised_alignment(const Strided& operand) {
 
 class MatmulPlan : public LibraryPlan {
  public:
-  MatmulPlan(void* library, const std::vector<Strided>& operands, bool allows_tf32)
+  MatmulPlan(void* library, const LibraryCall& call, const std::vector<Strided>& operands,
+             bool allows_tf32)
       : library_(library),
+        has_bias_(call.has_bias),
         is_double_(operands[0].dtype == DType::Float64),
         left_(layout_of(operands[0])),
         right_(layout_of(operands[1])),
@@ -87,7 +89,7 @@ class MatmulPlan : public LibraryPlan {
     };
     describe(CUBLASLT_MATMUL_DESC_TRANSA, operation(1));
     describe(CUBLASLT_MATMUL_DESC_TRANSB, operation(0));
-    if (has_bias(operands)) describe(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    if (has_bias_) describe(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     point_at_bias(operands);
   }
 
@@ -105,7 +107,10 @@ class MatmulPlan : public LibraryPlan {
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, promised_alignment(operands[1]));
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, promised_alignment(operands[0]));
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, promised_alignment(operands.back()));
-    wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, promised_alignment(operands.back()));
+    // It reads a bias in vectors as wide as those that it writes.
+    const uint32_t of_bias = has_bias_ ? operands[2].alignment() : 0;
+    wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
+         std::gcd(promised_alignment(operands.back()), of_bias));
     int found = 0;
     const int status = api_.cublasLtMatmulAlgoGetHeuristic(
         library_, product_.get(), right_.get(), left_.get(), result_.get(), result_.get(),
@@ -128,19 +133,18 @@ class MatmulPlan : public LibraryPlan {
   }
 
  private:
-  static bool has_bias(const std::vector<Strided>& operands) { return operands.size() == 4; }
-
   template <class T>
   void describe(int which, T value) {
     set_attribute(api_.cublasLtMatmulDescSetAttribute, product_, which, value);
   }
 
   void point_at_bias(const std::vector<Strided>& operands) {
-    if (has_bias(operands)) describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands[2].address);
+    if (has_bias_) describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands[2].address);
   }
 
   const Cublas& api_ = cublas();
   void* library_;
+  const bool has_bias_;
   const bool is_double_;
   const Handle left_;
   const Handle right_;
@@ -153,13 +157,12 @@ class CublasLibrary : public Library {
  public:
   CublasLibrary() { check_cublas(cublas().cublasLtCreate(&handle_)); }
 
-  std::unique_ptr<LibraryPlan> plan(const LibraryCall& /*call*/,
-                                    const std::vector<Strided>& operands,
+  std::unique_ptr<LibraryPlan> plan(const LibraryCall& call, const std::vector<Strided>& operands,
                                     bool allows_tf32) override {
     for (const Strided* matrix : {&operands[0], &operands[1], &operands.back()}) {
       if (!ColumnMajor(*matrix).is_valid) return nullptr;
     }
-    auto plan = std::make_unique<MatmulPlan>(handle_, operands, allows_tf32);
+    auto plan = std::make_unique<MatmulPlan>(handle_, call, operands, allows_tf32);
     return plan->choose_algorithm(operands) ? std::move(plan) : nullptr;
   }
 

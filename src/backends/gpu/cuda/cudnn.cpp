@@ -36,6 +36,18 @@ void* describe_window(CudnnGraph& graph, const ops::Window& window, const Sizes&
        {CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, each(&ops::Slide::stride)}});
 }
 
+void add_pointwise(CudnnGraph& graph, const std::vector<Attribute>& function,
+                   const std::vector<void*>& operands, void* result) {
+  constexpr std::array roles{CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
+                             CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
+                             CUDNN_ATTR_OPERATION_POINTWISE_TDESC};
+  std::vector<Attribute> links{link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR,
+                                    graph.describe(CUDNN_BACKEND_POINTWISE_DESCRIPTOR, function)),
+                               link(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result)};
+  for (int n = 0; n < count(operands); ++n) links.push_back(link(roles[n], operands[n]));
+  graph.add_operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR, links);
+}
+
 void describe_convolution(CudnnGraph& graph, const LibraryCall& call,
                           const std::vector<Strided>& operands) {
   void* input = graph.operand(operands[0]);
@@ -44,14 +56,21 @@ void describe_convolution(CudnnGraph& graph, const LibraryCall& call,
   void* window = describe_window(graph, ops::window_from_attributes(call.settings),
                                  operands[0].sizes, operands[2].sizes);
   if (call.kind == LibraryCall::Kind::Convolution) {
-    return graph.add_operation(
-        CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
-        {{CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F},
-         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT, 0.0F},
-         link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, window),
-         link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, input),
-         link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, weight),
-         link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, output)});
+    void* sums = call.has_bias ? graph.inner(DType::Float32, operands[2].sizes, operands[2].strides)
+                               : output;
+    graph.add_operation(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+                        {{CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F},
+                         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT, 0.0F},
+                         link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, window),
+                         link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, input),
+                         link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, weight),
+                         link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, sums)});
+    if (!call.has_bias) return;
+    return add_pointwise(
+        graph,
+        {{CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, CUDNN_POINTWISE_ADD},
+         float_arithmetic(CUDNN_ATTR_POINTWISE_MATH_PREC)},
+        {sums, graph.operand(operands[3])}, output);
   }
   graph.add_operation(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
                       {{CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_TYPE_FLOAT, 1.0F},
@@ -73,7 +92,7 @@ class AttentionGraph {
     void* scores = graph.inner(DType::Float32, scores_);
     multiply(given[0], given[1], scores);
     scores = map(CUDNN_POINTWISE_MUL, {scores, graph.number(settings.scale, rank)});
-    if (operands.size() == 5) scores = map(CUDNN_POINTWISE_ADD, {scores, given[3]});
+    if (call.has_bias) scores = map(CUDNN_POINTWISE_ADD, {scores, given[3]});
     if (settings.is_causal) scores = hide_future(scores);
     void* shares =
         map(CUDNN_POINTWISE_EXP,
@@ -98,9 +117,6 @@ class AttentionGraph {
 
   void* map(int mode, const std::vector<void*>& operands, DType dtype = DType::Float32,
             std::optional<int64_t> axis = std::nullopt) {
-    constexpr std::array roles{CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
-                               CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
-                               CUDNN_ATTR_OPERATION_POINTWISE_TDESC};
     const int arithmetic = dtype == DType::Bool    ? CUDNN_DATA_BOOLEAN
                            : dtype == DType::Int32 ? CUDNN_DATA_INT32
                                                    : CUDNN_DATA_FLOAT;
@@ -109,12 +125,7 @@ class AttentionGraph {
         {CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, arithmetic}};
     if (axis) function.emplace_back(CUDNN_ATTR_POINTWISE_AXIS, CUDNN_TYPE_INT64, *axis);
     void* result = graph_.inner(dtype, scores_);
-    std::vector<Attribute> links{
-        link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR,
-             graph_.describe(CUDNN_BACKEND_POINTWISE_DESCRIPTOR, function)),
-        link(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result)};
-    for (int n = 0; n < count(operands); ++n) links.push_back(link(roles[n], operands[n]));
-    graph_.add_operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR, links);
+    add_pointwise(graph_, function, operands, result);
     return result;
   }
 

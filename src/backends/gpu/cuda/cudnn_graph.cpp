@@ -73,8 +73,8 @@ void* CudnnGraph::operand(const Strided& operand) {
   return tensor(operand, std::min(operand.alignment(), cudnn_alignment), std::nullopt);
 }
 
-void* CudnnGraph::inner(DType dtype, const Sizes& sizes) {
-  const Sizes strides = evaluate(row_major_strides(to_shape(sizes)), {});
+void* CudnnGraph::inner(DType dtype, const Sizes& sizes, Sizes strides) {
+  if (strides.empty()) strides = evaluate(row_major_strides(to_shape(sizes)), {});
   return tensor({dtype, sizes, strides, nullptr}, cudnn_alignment, CUDNN_ATTR_TENSOR_IS_VIRTUAL);
 }
 

@@ -40,8 +40,8 @@ class CudnnGraph : public LibraryPlan {
   void* describe(int kind, const std::vector<Attribute>& attributes);
   /// The operands of the call, which are declared in their order.
   void* operand(const Strided& operand);
-  /// A value that stays inside a kernel.
-  void* inner(DType dtype, const Sizes& sizes);
+  /// A value that stays inside a kernel. Without strides, it counts as row-major.
+  void* inner(DType dtype, const Sizes& sizes, Sizes strides = {});
   /// A float32 with as many axes as the rest.
   void* number(float value, int rank);
   void add_operation(int kind, const std::vector<Attribute>& attributes);

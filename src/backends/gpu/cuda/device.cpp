@@ -203,6 +203,12 @@ std::function<void()> CudaDevice::record(const std::function<void()>& work) {
 void CudaDevice::order_streams(void* earlier, void* later) {
   if (earlier == later) return;
   const Entered entered(*this);
+  // Plait's stream and its pool would be drawn into a graph that outlives what they hold now.
+  int is_capturing = 0;
+  check(driver().cuStreamIsCapturing(earlier == stream_ ? later : earlier, &is_capturing),
+        "order two streams");
+  if (is_capturing != 0)
+    throw UnsupportedError("Plait cannot take part in the capture of a CUDA stream");
   void* event = nullptr;
   check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "order two streams");
   const std::unique_ptr<void, int (*)(void*)> owner(event, driver().cuEventDestroy_v2);

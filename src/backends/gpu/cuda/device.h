@@ -33,7 +33,6 @@ class CudaDevice : public Gpu {
   void clear(std::span<std::byte> bytes) override;
   void synchronize() override;
 
-  bool can_record() const override { return true; }
   std::function<void()> record(const std::function<void()>& work) override;
 
   void* stream() override { return stream_; }

@@ -81,11 +81,12 @@ class AddressSpace {
 
   Place find(int64_t address) {
     const std::scoped_lock lock(mutex_);
-    auto after = blocks_.upper_bound(address);
-    if (after == blocks_.begin() || address > (--after)->first + after->second.bytes) {
+    const auto after = blocks_.upper_bound(address);
+    const auto block = after == blocks_.begin() ? blocks_.end() : std::prev(after);
+    if (block == blocks_.end() || address > block->first + block->second.bytes) {
       throw ArgumentError("an address is not in the memory of this OpenCL device");
     }
-    return {after->second.buffer, static_cast<size_t>(address - after->first)};
+    return {block->second.buffer, static_cast<size_t>(address - block->first)};
   }
   Place find(const std::byte* address) { return find(reinterpret_cast<intptr_t>(address)); }
 

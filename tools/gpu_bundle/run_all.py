@@ -30,14 +30,19 @@ def parts_for(device: str) -> dict[str, Part]:
     suites = [f"GpuRandomGraphs.*{shard}" for shard in range(4)] + ["GpuSchedules.*", "GpuMath.*"]
 
     def benchmark(name: str, seconds: float) -> Part:
-        return Part(seconds, [[python, ROOT / "bench/gpu.py", name, ROOT / "models", "--device", device]])
+        return Part(
+            seconds, [[python, ROOT / "bench/gpu.py", name, ROOT / "models", "--device", device]]
+        )
 
     return {
         "devices": Part(5, [[ROOT / "site/plait/plait", "devices"]]),
         "operators": Part(80, [[python, ROOT / "check.py", device]]),
         "graphs": Part(
             35,
-            [[ROOT / "plait_tests", "--gtest_brief=1", f"--gtest_filter=On/{name}/{kind}"] for name in suites],
+            [
+                [ROOT / "plait_tests", "--gtest_brief=1", f"--gtest_filter=On/{name}/{kind}"]
+                for name in suites
+            ],
         ),
         "kernels": benchmark("kernels", 35),
         "weights": Part(20, [[python, ROOT / "bench/gpu_models.py", "fill", ROOT / "models"]]),
@@ -59,7 +64,9 @@ def run_part(part: Part, patience: float, settings: dict[str, str]) -> str:
     children: list[subprocess.Popen[bytes]] = []
     try:
         for command in part.commands:
-            children.append(subprocess.Popen(command, env=os.environ | settings, start_new_session=True))
+            children.append(
+                subprocess.Popen(command, env=os.environ | settings, start_new_session=True)
+            )
         statuses = [child.wait(max(deadline - time.monotonic(), 0)) for child in children]
     except subprocess.TimeoutExpired:
         return "ran out of time"
@@ -75,7 +82,9 @@ def run_part(part: Part, patience: float, settings: dict[str, str]) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--only", action="append", choices=parts_for(""), help="a part; the last two need `weights`")
+    parser.add_argument(
+        "--only", action="append", choices=parts_for(""), help="a part; the last two need `weights`"
+    )
     parser.add_argument("--patience", type=float, default=1, help="a factor on the deadlines")
     options = parser.parse_args()
     outcomes = {}
