@@ -107,6 +107,7 @@ gpu-bundle: torch $(BUNDLE_VENV)/ready
 package: configure
 	cmake --build $(BUILD) --parallel $(JOBS) --target plait_command _core
 	cmake --install $(BUILD) --prefix $(SITE) > /dev/null
+	$(RUN) tools/declare_entry_points.py $(SITE)
 
 configure: $(VENV)/ready
 	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING \

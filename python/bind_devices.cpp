@@ -17,15 +17,6 @@ void* as_stream(intptr_t number) { return std::bit_cast<void*>(number); }
 
 std::string cuda_name(int number) { return "cuda:" + std::to_string(number); }
 
-DType type_from_dlpack(nb::dlpack::dtype given) {
-  using enum DType;
-  for (const DType dtype : {Bool, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64, Float16,
-                            BFloat16, Float32, Float64, Complex64, Complex128}) {
-    if (dlpack_type(dtype) == given) return dtype;
-  }
-  throw ArgumentError("the array's element type is not one that Plait takes through DLPack");
-}
-
 Tensor import_cuda(const nb::ndarray<nb::ro>& array) {
   return borrow_cuda(cuda_name(array.device_id()), type_from_dlpack(array.dtype()),
                      {array.shape_ptr(), array.shape_ptr() + array.ndim()},
@@ -46,10 +37,9 @@ nb::object export_cuda(const Tensor& tensor, int number, intptr_t stream) {
                                                      number));
 }
 
-/// The outputs of a program own their memory, and a choice by a stored value is not folded away.
 Tensor own_copy(const Tensor& tensor) {
   const DeviceScope scope(device_of(tensor));
-  Tensor copy = where(Tensor(DType::Bool, {}, std::array{std::byte{1}}), tensor, tensor);
+  Tensor copy = chosen_copy(tensor);
   eval({copy});
   return copy;
 }
@@ -60,6 +50,19 @@ void warn_in_python(const std::string& message) {
 }
 
 }  // namespace
+
+DType type_from_dlpack(nb::dlpack::dtype given) {
+  using enum DType;
+  for (const DType dtype : {Bool, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64, Float16,
+                            BFloat16, Float32, Float64, Complex64, Complex128}) {
+    if (dlpack_type(dtype) == given) return dtype;
+  }
+  throw ArgumentError("the array's element type is not one that Plait takes through DLPack");
+}
+
+Tensor chosen_copy(const Tensor& tensor) {
+  return where(Tensor(DType::Bool, {}, std::array{std::byte{1}}), tensor, tensor);
+}
 
 Tensor placed(const Tensor& tensor, nb::handle device) {
   if (device.is_none()) return tensor;

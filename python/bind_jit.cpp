@@ -199,21 +199,6 @@ nb::list describe(const std::vector<KernelProfile>& kernels) {
   return rows;
 }
 
-/// Binds a C++ scope as an object with `close`, for a context manager to hold.
-template <class Scope, class... Arguments>
-void bind_scope(nb::module_& module, const char* name) {
-  using Holder = std::optional<Scope>;
-  struct Open {
-    Holder scope;
-  };
-  nb::class_<Open>(module, name)
-      .def("__init__",
-           [](Open* self, const Arguments&... arguments) {
-             new (self) Open{Holder(std::in_place, arguments...)};
-           })
-      .def("close", [](Open& self) { self.scope.reset(); });
-}
-
 }  // namespace
 
 void bind_jit(nb::module_& module) {

@@ -32,5 +32,7 @@ NB_MODULE(_core, module) {
   bind_model(module);
   bind_jit(module);
   bind_transforms(module);
+  bind_distributed(module);
+  bind_torch(module);
   tensor.attr("__module__") = "plait";
 }

@@ -20,9 +20,30 @@ nb::object from_package(const char* module, const char* name);
 bool is_numpy(nb::handle value);
 
 nb::dlpack::dtype dlpack_type(DType dtype);
+DType type_from_dlpack(nb::dlpack::dtype given);
+
+/// The same value, as the result of an operation. The outputs of a program own their memory.
+Tensor chosen_copy(const Tensor& tensor);
+
+/// Binds a C++ scope as an object with `close`, for a context manager to hold.
+template <class Scope, class... Arguments>
+void bind_scope(nb::module_& module, const char* name) {
+  using Holder = std::optional<Scope>;
+  struct Open {
+    Holder scope;
+  };
+  nb::class_<Open>(module, name)
+      .def("__init__",
+           [](Open* self, const Arguments&... arguments) {
+             new (self) Open{Holder(std::in_place, arguments...)};
+           })
+      .def("close", [](Open& self) { self.scope.reset(); });
+}
 
 TensorClass bind_tensor(nb::module_& module);
 void bind_devices(nb::module_& module);
+void bind_distributed(nb::module_& module);
+void bind_torch(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_jit(nb::module_& module);
 void bind_transforms(nb::module_& module);

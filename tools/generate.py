@@ -89,7 +89,8 @@ def stub_of(module: ModuleType) -> str:
 
 
 def stubs() -> dict[Path, str]:
-    modules = {"__init__": _core, "nn": _core.nn, "optim": _core.optim, "random": _core.random}
+    submodules = ("distributed", "nn", "optim", "random")
+    modules = {"__init__": _core, **{name: getattr(_core, name) for name in submodules}}
     paths = {Path(f"python/plait/_core/{name}.pyi"): module for name, module in modules.items()}
     with contextlib.ExitStack() as patches:
         # These call `plait` their home, where the generator would look for them instead.

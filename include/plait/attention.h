@@ -30,4 +30,18 @@ PLAIT_API Tensor scaled_dot_product_attention(const Tensor& query, const Tensor&
 PLAIT_API Tensor rotary_embedding(const Tensor& x, const Tensor& cosine, const Tensor& sine,
                                   bool interleaved = false);
 
+/// For front ends that differentiate by themselves. These may change in any release.
+namespace detail {
+
+/// `operands` are the query, the key, the value and perhaps a mask. Both results are in float32 at
+/// least, and may have their heads in groups, along an axis of their own.
+PLAIT_API Tensors attention_with_log_sum_exp(const Tensors& operands, bool is_causal,
+                                             std::optional<double> scale);
+
+/// The cotangents of the query, the key and the value.
+PLAIT_API Tensors attention_gradients(const Tensors& operands, bool is_causal,
+                                      std::optional<double> scale, const Tensor& result,
+                                      const Tensor& log_sum_exp, const Tensor& cotangent);
+
+}  // namespace detail
 }  // namespace plait

@@ -71,7 +71,7 @@ string = _dtypes.numpy_type("string")
 _devices.offer_wheels()
 
 # So that `import plait.nn` and `from plait.optim import AdamW` work too.
-for _name in ("nn", "optim", "random"):
+for _name in ("distributed", "nn", "optim", "random"):
     _sys.modules[f"plait.{_name}"] = getattr(_core, _name)
 
 

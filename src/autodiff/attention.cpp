@@ -62,4 +62,31 @@ Tensors attention_cotangents(const Composite& attention, const Backward& backwar
   return cotangents;
 }
 
+Tensors detail::attention_with_log_sum_exp(const Tensors& operands, bool is_causal,
+                                           std::optional<double> scale) {
+  const Tensor whole = dot_product_attention(operands, is_causal, scale);
+  const Tensors results = attention_with_statistics(*as<Composite>(whole), Node::of(whole).inputs);
+  return {results[0], where(results[2] == 0, 0, results[1] - log(results[2]))};
+}
+
+Tensors detail::attention_gradients(const Tensors& operands, bool is_causal,
+                                    std::optional<double> scale, const Tensor& result,
+                                    const Tensor& log_sum_exp, const Tensor& cotangent) {
+  const Tensor whole = dot_product_attention(operands, is_causal, scale);
+  const Tensors& matrices = Node::of(whole).inputs;
+  const Shape rows = joined(part(shape_of(whole), 0, rank_of(whole) - 1), {1});
+  const auto fitted = [&](const Tensor& x, const Shape& shape) {
+    return reshape(cast(x, whole.dtype()), shape);
+  };
+  const Tensors results{fitted(result, shape_of(whole)), fitted(log_sum_exp, rows),
+                        broadcast_to(scalar_like(whole, 1), rows)};
+  const std::vector wanted(first_extra, true);
+  const Tensors of_matrices = attention_cotangents(
+      *as<Composite>(whole), {matrices, results, {fitted(cotangent, shape_of(whole))}, wanted});
+  const Function views = trace(map_each(operands, type_of), [&](const Tensors& all) {
+    return part(Node::of(dot_product_attention(all, is_causal, scale)).inputs, 0, first_extra);
+  });
+  return part(pull_back(views, operands, part(of_matrices, 0, first_extra), wanted), 0, first_extra);
+}
+
 }  // namespace plait

@@ -1,6 +1,7 @@
 #include "autodiff/reverse.h"
 #include "autodiff/rules.h"
 #include "base/narrow_types.h"
+#include "base/text.h"
 #include "graph/traversal.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
@@ -14,11 +15,12 @@ namespace {
 
 using namespace ops;
 
-void refuse_late_sizes(const Function& function) {
+void check_repeatable(const Function& function) {
   for (const Node* node : topological_order(function.outputs)) {
-    if (node->as<Bind>() == nullptr) continue;
-    throw UnsupportedError(
-        "a branch or a loop with a size that depends on data cannot be differentiated in reverse");
+    if (node->as<Bind>() == nullptr && !is_collective(*node)) continue;
+    fail<UnsupportedError>(
+        "a branch or a loop with {} cannot be differentiated in reverse",
+        is_collective(*node) ? "an exchange between ranks" : "a size that depends on data");
   }
 }
 
@@ -88,7 +90,7 @@ Tensors branch_cotangents(const Branch& node, const Backward& backward) {
   const std::vector<int> given = positions_of(map_each(backward.cotangents, Node::is_set));
   const Tensors all = joined(operands, pick(backward.cotangents, given));
   const auto backward_case = [&](const Function& forward) {
-    refuse_late_sizes(forward);
+    check_repeatable(forward);
     return trace_like(all, [&](const Tensors& inside) {
       const Tensors arguments = part(inside, 0, count(operands));
       const Tensors cotangents =
@@ -110,7 +112,7 @@ Tensors while_cotangents(const While& loop, const Backward& backward) {
         "while_loop cannot be differentiated in reverse without max_iterations, which bounds the "
         "memory for its rounds: give one, or use jvp");
   }
-  refuse_late_sizes(loop.body);
+  check_repeatable(loop.body);
   const int operands = count(backward.inputs);
   const std::vector<bool> wanted = joined(reached_carries(loop, backward.cotangents),
                                           part(backward.wanted, loop.carried, operands));

@@ -127,6 +127,7 @@ Tensors call_function(const std::string& name, const Tensors& inputs,
 }
 
 Tensors extern_cotangents(const Extern& call, const Backward& backward) {
+  if (call.derivative) return call.derivative(backward);
   if (!call.name.starts_with(user_prefix)) {
     fail<UnsupportedError>("{} has no derivative", call.name);
   }

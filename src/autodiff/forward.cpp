@@ -110,6 +110,7 @@ Pushforward push_through(const Node& node, const Tensors& inputs, const Tensors&
   if (!has_tangents) return {node.with_inputs(inputs), Tensors(node.types.size())};
   if (const auto* choice = node.as<Branch>()) return push_through_branch(*choice, inputs, tangents);
   if (const auto* loop = node.as<While>()) return push_through_loop(*loop, inputs, tangents);
+  if (is_collective(node)) throw UnsupportedError("jvp cannot pass an exchange between ranks");
   const Tensors results = node.with_inputs(inputs);
   return {results, is_linear(node) ? linear_tangents(node, inputs, tangents)
                                    : transposed_rule(node, inputs, results, tangents)};

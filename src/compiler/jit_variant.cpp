@@ -61,7 +61,10 @@ JitVariant::JitVariant(const TensorFunction& function, Signature signature,
       strings_.push_back(staged.captured[n]);
       graph.inputs.push_back(placeholder);
     } else {
-      weights.set({placeholder}, {constant(stored_array_of(staged.captured[n]))});
+      // Under the same serial, what is prepared from it serves every function that captures it.
+      const Tensor weight = constant(stored_array_of(staged.captured[n]));
+      as<Constant>(weight)->weight->serial = as<Constant>(staged.captured[n])->weight->serial;
+      weights.set({placeholder}, {weight});
     }
   }
   graph.outputs =

@@ -42,8 +42,8 @@ std::string fallback_of(const HostStep& step) {
 /// One trip from a graph to an executable.
 class Compilation {
  public:
-  Compilation(const Backend& backend, int threads, Preparer& preparer, CompileOptions options)
-      : backend_(backend), threads_(threads), preparer_(preparer), options_(std::move(options)) {}
+  Compilation(const Backend& backend, int threads, CompileOptions options)
+      : backend_(backend), threads_(threads), options_(std::move(options)) {}
 
   std::unique_ptr<Executable> run(const Function& traced, const std::vector<Guard>& guards) {
     Function graph = stage("traced", traced);
@@ -66,7 +66,7 @@ class Compilation {
     if (options_.prepares_weights) {
       const auto compile = [&](const Function& work) { return compile_prepare_plan(work); };
       graph = stage("laid-out", simplify(backend_.lay_out(graph)));
-      graph = stage("prepared", preparer_.prepare(graph, compile, threads_, backend_.device()));
+      graph = stage("prepared", prepare(graph, compile, threads_, backend_.device()));
     }
     graph = backend_.use_libraries(graph);
     return stage("fused",
@@ -76,7 +76,7 @@ class Compilation {
   /// For a device too it runs on the CPU, whose kernels compile far sooner.
   std::unique_ptr<Executable> compile_prepare_plan(const Function& work) {
     if (backend_.device() != nullptr) {
-      return Compilation(*backend_for({"cpu"}), threads_, preparer_, options_)
+      return Compilation(*backend_for({"cpu"}), threads_, options_)
           .compile_prepare_plan(work);
     }
     return build(draft_plan(stage("prepare", fuse(lower(work)))), "prepare-plan");
@@ -125,7 +125,7 @@ class Compilation {
   std::shared_ptr<const Executable> compile_nested(const Function& body) const {
     const auto compile = [&](const Function& function, bool prepares_weights) {
       const CompileOptions options{options_.requirements, {}, prepares_weights};
-      return Compilation(backend_, threads_, preparer_, options).run(function, {});
+      return Compilation(backend_, threads_, options).run(function, {});
     };
     try {
       if (options_.prepares_weights) return compile(body, true);
@@ -137,7 +137,6 @@ class Compilation {
 
   const Backend& backend_;
   const int threads_;
-  Preparer& preparer_;
   const CompileOptions options_;
   Dump dump_;
 };
@@ -150,7 +149,7 @@ std::unique_ptr<Executable> Pipeline::compile(const Function& traced,
   const DefaultFloatMode mode;
   const BacklogAllowed allowed;
   std::unique_ptr<Executable> executable =
-      Compilation(*backend_, threads_, preparer_, options).run(traced, guards);
+      Compilation(*backend_, threads_, options).run(traced, guards);
   if (device() != nullptr) fallbacks_.report(*executable);
   return executable;
 }

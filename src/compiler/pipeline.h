@@ -20,7 +20,7 @@ struct CompileOptions {
   bool grows_caches = false;
 };
 
-/// Takes graphs to executables. Those that one Pipeline makes share their prepared weights.
+/// Takes graphs to executables.
 class Pipeline {
  public:
   Pipeline(std::shared_ptr<const Backend> backend, int threads, bool is_strict = false)
@@ -37,7 +37,6 @@ class Pipeline {
  private:
   std::shared_ptr<const Backend> backend_;
   int threads_;
-  Preparer preparer_;
   FallbackReporter fallbacks_;
 };
 

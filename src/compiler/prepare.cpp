@@ -1,5 +1,6 @@
 #include "compiler/prepare.h"
 
+#include <map>
 #include <utility>
 
 #include "autodiff/rules.h"
@@ -111,7 +112,7 @@ class PrepareRun {
   PrepareRun(Tensors values, TensorSet still_needed)
       : values_(std::move(values)), still_needed_(std::move(still_needed)) {}
 
-  Tensors run(const Preparer::Compile& compile, int threads) {
+  Tensors run(const CompilePreparePlan& compile, int threads) {
     const std::unique_ptr<Executable> executable = compile(with_weights_as_inputs());
     const Plan& plan = executable->plan();
     remaining_reads_.resize(plan.buffers.size());
@@ -201,30 +202,83 @@ TensorMap<std::string> digests_of(const Tensors& values) {
   return digests;
 }
 
+/// The values that come from a weight which is known by its serial, and from no registered function,
+/// which could be replaced. Sharing any other would have one model hold on to another's memory.
+TensorSet worth_sharing(const Tensors& values) {
+  TensorSet weighty;
+  TensorSet foreign;
+  for (const Node* node : topological_order(values)) {
+    const auto reads = [&](const TensorSet& tensors) {
+      return std::ranges::any_of(node->inputs, [&](const Tensor& x) { return tensors.contains(x); });
+    };
+    const Weight* weight = weight_of(node->result());
+    const Tensors results = node->results();
+    if (is_map(results[0], MapOp::Call) || reads(foreign)) {
+      foreign.insert(results.begin(), results.end());
+    } else if (weight != nullptr ? weight->array.size() > known_values_limit : reads(weighty)) {
+      weighty.insert(results.begin(), results.end());
+    }
+  }
+  return weighty;
+}
+
+/// The prepared values that some program still has, by their device and their digest.
+class PreparedValues {
+ public:
+  using Key = std::pair<Device*, std::string>;
+
+  /// Never destroyed, since other threads may still be compiling when the process exits.
+  static PreparedValues& get() {
+    static auto* const values = new PreparedValues;
+    return *values;
+  }
+
+  std::shared_ptr<const Node> find(const Key& key) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = values_.find(key);
+    return found == values_.end() ? nullptr : found->second.lock();
+  }
+
+  void add(Key key, const Tensor& value) {
+    const std::scoped_lock lock(mutex_);
+    values_.insert_or_assign(std::move(key), Node::of(value).weak_from_this());
+  }
+
+  void forget_unused() {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(values_, [](const auto& entry) { return entry.second.expired(); });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<Key, std::weak_ptr<const Node>> values_;
+};
+
 }  // namespace
 
-Function Preparer::prepare(const Function& function, const Compile& compile, int threads,
-                           Device* device) {
+Function prepare(const Function& function, const CompilePreparePlan& compile, int threads,
+                 Device* device) {
   const Tensors values = find_prepared_values(function);
   const TensorMap<std::string> digests = digests_of(values);
-  std::erase_if(results_, [](const auto& entry) { return entry.second.expired(); });
+  PreparedValues& known = PreparedValues::get();
+  known.forget_unused();
   TensorMap<Tensor> prepared;
   Tensors missing;
   for (const Tensor& value : values) {
-    const auto found = results_.find(digests.at(value));
-    if (found == results_.end()) {
-      missing.push_back(value);
+    if (const auto found = known.find({device, digests.at(value)})) {
+      prepared.emplace(value, found->result());
     } else {
-      prepared.emplace(value, found->second.lock()->result());
+      missing.push_back(value);
     }
   }
   if (!missing.empty()) {
     const Tensors results =
         PrepareRun(missing, constants_outside(function, values)).run(compile, threads);
+    const TensorSet shared = worth_sharing(missing);
     for (int n = 0; n < count(missing); ++n) {
       move_weight(results[n], device);
       prepared.emplace(missing[n], results[n]);
-      results_.emplace(digests.at(missing[n]), Node::of(results[n]).weak_from_this());
+      if (shared.contains(missing[n])) known.add({device, digests.at(missing[n])}, results[n]);
     }
   }
   Function rest = restore_weights(rewrite(function, [&](const Node& node, const Renaming&) {

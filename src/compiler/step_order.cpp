@@ -16,7 +16,7 @@ bool is_step(const Node& node) { return node.as<Group>() != nullptr || is_host_s
 bool runs_foreign_code(const Node& step) {
   const auto is_call = [](const Node* node) { return is_map(node->result(), MapOp::Call); };
   const auto* group = step.as<Group>();
-  return is_host_step(step) ||
+  return (is_host_step(step) && !is_collective(step)) ||
          (group != nullptr && std::ranges::any_of(topological_order(group->body.outputs), is_call));
 }
 
@@ -169,7 +169,7 @@ std::vector<Update> updates_in_place(const Function& fused, const Nodes& order,
   int last_to_fail = -1;
   for (const Node* node : order) {
     if (runs_foreign_code(*node)) return {};
-    if (may_fail.contains(node)) last_to_fail = count(positions);
+    if (may_fail.contains(node) || is_collective(*node)) last_to_fail = count(positions);
     positions.emplace(node, count(positions));
   }
   const Uses uses(fused);

@@ -131,16 +131,33 @@ struct Sort {
   bool descending;
 };
 
+/// What a reverse derivative rule is given. All but `wanted` may be used as operands.
+struct Backward {
+  Tensors inputs;
+  Tensors results;
+  /// One for each result, unset where it is zero.
+  Tensors cotangents;
+  /// For each input, whether its cotangent will be used.
+  std::vector<bool> wanted;
+};
+
+/// Gives a cotangent for each input, and may leave it unset if it is zero or not wanted.
+using Derivative = std::function<Tensors(const Backward&)>;
+
 /// A registered function on whole tensors.
 struct Extern {
   std::string name;
   Attributes attributes = {};
   /// The types in which the function sees its inputs and results, once they are in storage form.
   std::vector<TensorType> declared = {};
+  /// Of one of Plait's own. A user's is registered with the function.
+  Derivative derivative = nullptr;
 };
 
-/// An attribute of an Extern that is there for its effect alone, and gives only a token.
+/// An attribute of an Extern that is there for its effect, and whose first result is a token.
 constexpr std::string_view effect_mark = "is_effect";
+/// A further one, of an effect that all ranks must have exactly once, and in the same order.
+constexpr std::string_view collective_mark = "is_collective";
 
 /// Runs the case that input 0, an int64 of rank 0, names, on the other inputs.
 struct Branch {
@@ -161,19 +178,6 @@ struct While {
 struct Bind {
   int symbol;
 };
-
-/// What a reverse derivative rule is given. All but `wanted` may be used as operands.
-struct Backward {
-  Tensors inputs;
-  Tensors results;
-  /// One for each result, unset where it is zero.
-  Tensors cotangents;
-  /// For each input, whether its cotangent will be used.
-  std::vector<bool> wanted;
-};
-
-/// Gives a cotangent for each input, and may leave it unset if it is zero or not wanted.
-using Derivative = std::function<Tensors(const Backward&)>;
 
 /// A named operator that keeps its definition until a backend has had the chance to claim it.
 struct Composite {
@@ -286,6 +290,11 @@ std::vector<int> indexed_axes(const Node& node);
 
 /// Whether the runtime carries the node out itself, on operands that are in memory.
 bool is_host_step(const Node& node);
+
+inline bool is_collective(const Node& node) {
+  const auto* call = node.as<Extern>();
+  return call != nullptr && call->attributes.contains(std::string(collective_mark));
+}
 
 inline const TensorType& type_of(const Tensor& tensor) {
   return Node::of(tensor).types[Node::result_of(tensor)];

@@ -55,6 +55,13 @@ Tensor scores_of(const Function& score, const Tensors& operands) {
   return call(score, joined({products}, part(operands, first_extra, count(operands))))[0];
 }
 
+Tensor scale_for(const Tensor& query, std::optional<double> scale) {
+  if (scale) return scalar_like(query, *scale);
+  const Expr depth = maximum(shape_of(query).back(), 1);
+  if (depth.constant()) return scalar_like(query, 1 / std::sqrt(depth.offset()));
+  return scalar_like(query, 1) / sqrt(cast(size_value(depth), query.dtype()));
+}
+
 /// The operands of scaled_dot_product_attention, checked, with batch axes that broadcast.
 class DotProductOperands {
  public:
@@ -80,8 +87,12 @@ class DotProductOperands {
     batch_ = *batch;
   }
 
-  AttentionOperands matrices() const {
-    return {wide(grouped(query_)), wide(transposed(shared(key_))), wide(shared(value_)), {}};
+  /// The extras are the scale and any mask.
+  AttentionOperands matrices(const std::optional<Tensor>& mask, std::optional<double> scale) const {
+    const Tensor query = wide(grouped(query_));
+    Tensors extras{scale_for(query, scale)};
+    if (mask) extras.push_back(fitted_mask(*mask));
+    return {query, wide(transposed(shared(key_))), wide(shared(value_)), extras};
   }
 
   Tensor fitted_mask(const Tensor& mask) const {
@@ -150,14 +161,6 @@ class DotProductOperands {
   Shape batch_;
 };
 
-Tensor scale_for(const Tensor& query, std::optional<double> scale) {
-  if (scale) return scalar_like(query, *scale);
-  const Expr depth = maximum(shape_of(query).back(), 1);
-  if (depth.constant()) return scalar_like(query, 1 / std::sqrt(depth.offset()));
-  return scalar_like(query, 1) / sqrt(cast(size_value(depth), query.dtype()));
-}
-
-/// The extras are the scale and any mask.
 Tensor dot_product_score(const Tensor& products, const Tensors& extras, bool is_causal) {
   const Tensor hidden = hidden_score(products);
   Tensor scores = products * extras[0];
@@ -205,6 +208,16 @@ Tensor ops::attention(const AttentionOperands& operands, const ScoreFunction& sc
                    joined(matrices, extras), definition, {part_of_score})[0];
 }
 
+Tensor ops::dot_product_attention(const Tensors& operands, bool is_causal,
+                                  std::optional<double> scale) {
+  const DotProductOperands given(operands.at(0), operands.at(1), operands.at(2));
+  const auto mask = operands.size() > 3 ? std::optional(operands[3]) : std::nullopt;
+  const auto score = [&](const Tensor& products, const Tensors& extras) {
+    return dot_product_score(products, extras, is_causal);
+  };
+  return attention(given.matrices(mask, scale), score, UndefinedRow::ZeroIfMasked);
+}
+
 Tensors ops::attention_with_statistics(const Composite& attention, const Tensors& operands) {
   const auto definition = [&](const Tensors& all) -> Tensors {
     const Tensor scores = scores_of(attention.parts[0], all);
@@ -243,16 +256,13 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                                     std::optional<double> scale, double dropout_probability,
                                     const std::optional<Tensor>& random_key) {
   const DotProductOperands given(query, key, value);
-  AttentionOperands operands = given.matrices();
-  operands.extras = {scale_for(operands.query, scale)};
-  if (mask) operands.extras.push_back(given.fitted_mask(*mask));
-  const auto score = [&](const Tensor& products, const Tensors& extras) {
-    return dot_product_score(products, extras, is_causal);
-  };
   if (dropout_probability == 0) {
-    return given.result_from(attention(operands, score, UndefinedRow::ZeroIfMasked));
+    const Tensors operands = mask ? Tensors{query, key, value, *mask} : Tensors{query, key, value};
+    return given.result_from(dot_product_attention(operands, is_causal, scale));
   }
-  const Tensor scores = score(matmul(operands.query, operands.key), operands.extras);
+  const AttentionOperands operands = given.matrices(mask, scale);
+  const Tensor scores =
+      dot_product_score(matmul(operands.query, operands.key), operands.extras, is_causal);
   const Tensor weights = attention_weights(scores, UndefinedRow::ZeroIfMasked);
   return given.result_from(
       matmul(dropout(weights, dropout_probability, true, random_key), operands.value));

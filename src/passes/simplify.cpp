@@ -112,7 +112,7 @@ class Simplifier {
   /// The first tensor seen that has the same operation on the same operands.
   Tensor unique(const Tensor& tensor) {
     const Node& node = Node::of(tensor);
-    if (node.as<Input>() != nullptr) return tensor;
+    if (node.as<Input>() != nullptr || is_collective(node)) return tensor;
     std::string key = describe(node);
     for (const Tensor& operand : node.inputs) {
       key += " " + std::to_string(numbers_.emplace(operand, count(numbers_)).first->second);

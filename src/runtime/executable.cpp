@@ -42,6 +42,7 @@ std::vector<Array> Executable::run(std::span<const Array> inputs, const Sizes& s
     const auto fetch = [&](const Array& input) { return input.on(device_); };
     run_into(map_each(inputs, fetch), outputs, symbols, options);
   }
+  if (options.keeps_memory && device_ == nullptr) expect_again(outputs);
   for (Array& output : outputs) {
     if (output.dtype == DType::String) output = with_own_strings(output.on(nullptr));
   }
@@ -116,8 +117,18 @@ void Executable::allocate_outputs(std::span<Array> outputs, std::span<const int>
     const TensorType& type = plan_.output_types[entry.position];
     Sizes sizes = evaluate(type.shape, symbols);
     const int64_t bytes = checked_byte_count(type.dtype, sizes);
-    outputs[entry.position] = {type.dtype, std::move(sizes), allocate_on(device_, bytes), device_};
+    Memory memory = has_large_outputs_ ? recycler_->allocate(bytes) : allocate_on(device_, bytes);
+    outputs[entry.position] = {type.dtype, std::move(sizes), std::move(memory), device_};
   }
+}
+
+/// What a training step hands on would overflow the Recycler that all programs share.
+void Executable::expect_again(std::span<const Array> outputs) const {
+  int64_t bytes = 0;
+  for (const Array& output : outputs) bytes += std::ssize(output.bytes());
+  const bool is_large = bytes > Recycler::shared_capacity / 2;
+  if (is_large) recycler_->set_capacity(bytes);
+  has_large_outputs_ = is_large;
 }
 
 std::unique_ptr<Workspace> Executable::take_workspace() const {

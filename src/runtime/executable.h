@@ -1,11 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <vector>
 
+#include "runtime/recycling.h"
 #include "runtime/workspace.h"
 
 namespace plait {
@@ -57,6 +59,7 @@ class Executable {
                  const RunOptions& options) const;
   void allocate_outputs(std::span<Array> outputs, std::span<const int> buffers,
                         const Sizes& symbols) const;
+  void expect_again(std::span<const Array> outputs) const;
 
   Plan plan_;
   std::vector<StepCode> code_;
@@ -65,6 +68,9 @@ class Executable {
   bool is_replayed_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Workspace>> idle_workspaces_;
+  /// Then it keeps the memory of one call's outputs, once they are freed.
+  mutable std::atomic<bool> has_large_outputs_ = false;
+  const std::shared_ptr<Recycler> recycler_ = std::make_shared<Recycler>();
 };
 
 }  // namespace plait

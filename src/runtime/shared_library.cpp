@@ -29,6 +29,8 @@ SharedLibrary::Symbol SharedLibrary::operator[](const char* name) const {
   return {address};
 }
 
+bool SharedLibrary::has(const char* name) const { return dlsym(handle_, name) != nullptr; }
+
 std::filesystem::path SharedLibrary::folder() const {
   const link_map* entry = nullptr;
   dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&entry));

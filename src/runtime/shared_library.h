@@ -28,6 +28,8 @@ class SharedLibrary {
   /// Throws Error if it has no such symbol.
   Symbol operator[](const char* name) const;
 
+  bool has(const char* name) const;
+
   /// Of the file that was opened.
   std::filesystem::path folder() const;
 

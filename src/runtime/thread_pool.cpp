@@ -12,6 +12,7 @@
 #include <thread>
 #include <utility>
 
+#include "plait/threads.h"
 #include "runtime/array.h"
 #include "runtime/cores.h"
 #include "runtime/float_mode.h"
@@ -75,25 +76,64 @@ struct alignas(buffer_alignment) Share {
   int64_t end = 0;
 };
 
+/// One call of `parallel_for`.
+class Job {
+ public:
+  /// Each thread gets one of `shares`.
+  void open(std::span<Share> shares, int64_t tasks, int64_t grain, const TaskRange& run) {
+    shares_ = shares;
+    grain_ = grain;
+    run_ = &run;
+    const int64_t threads = std::ssize(shares);
+    for (int thread = 0; thread < threads; ++thread) {
+      shares[thread].next.store(tasks * thread / threads, std::memory_order_relaxed);
+      shares[thread].end = tasks * (thread + 1) / threads;
+    }
+  }
+
+  void work(int thread) {
+    try {
+      for (size_t step = 0; step < shares_.size(); ++step) {
+        drain(shares_[(thread + step) % shares_.size()], thread);
+      }
+    } catch (...) {
+      const std::scoped_lock lock(failure_mutex_);
+      if (!failure_) failure_ = std::current_exception();
+    }
+  }
+
+  std::exception_ptr take_failure() { return std::exchange(failure_, nullptr); }
+
+ private:
+  /// Takes pieces that shrink as the share does, so that all threads finish close together.
+  void drain(Share& share, int thread) {
+    for (int64_t begin = share.next; begin < share.end; begin = share.next) {
+      const int64_t end = std::min(share.end, begin + std::max(grain_, (share.end - begin) / 4));
+      if (share.next.compare_exchange_weak(begin, end)) (*run_)(begin, end, thread);
+    }
+  }
+
+  std::span<Share> shares_;
+  const TaskRange* run_ = nullptr;
+  int64_t grain_ = 1;
+  std::mutex failure_mutex_;
+  std::exception_ptr failure_;
+};
+
 class ThreadPool {
  public:
   /// False if the pool is taken.
   bool try_run(int64_t tasks, int64_t grain, int threads, const TaskRange& run) {
     if (is_taken_.exchange(true)) return false;
     add_workers(threads - 1);
-    run_ = &run;
-    grain_ = grain;
     threads_ = std::min(threads, workers_ + 1);
-    for (int thread = 0; thread < threads_; ++thread) {
-      shares_[thread].next.store(tasks * thread / threads_, std::memory_order_relaxed);
-      shares_[thread].end = tasks * (thread + 1) / threads_;
-    }
+    job_.open(std::span(shares_).first(threads_), tasks, grain, run);
     ++epoch_;
     job_opened_.notify();
-    work(0);
+    job_.work(0);
     ++epoch_;
     worker_left_.wait_until([&] { return busy_workers_ == 0; });
-    const std::exception_ptr failure = std::exchange(failure_, nullptr);
+    const std::exception_ptr failure = job_.take_failure();
     is_taken_ = false;
     if (failure) std::rethrow_exception(failure);
     return true;
@@ -122,27 +162,8 @@ class ThreadPool {
       // The caller closes the job and then waits for busy workers, so one that still finds the job
       // open after announcing itself may use it.
       ++busy_workers_;
-      if (epoch_ == epoch && thread < threads_) work(thread);
+      if (epoch_ == epoch && thread < threads_) job_.work(thread);
       if (--busy_workers_ == 0) worker_left_.notify();
-    }
-  }
-
-  void work(int thread) {
-    try {
-      for (int step = 0; step < threads_; ++step) {
-        drain(shares_[(thread + step) % threads_], thread);
-      }
-    } catch (...) {
-      const std::scoped_lock lock(failure_mutex_);
-      if (!failure_) failure_ = std::current_exception();
-    }
-  }
-
-  /// Takes pieces that shrink as the share does, so that all threads finish close together.
-  void drain(Share& share, int thread) {
-    for (int64_t begin = share.next; begin < share.end; begin = share.next) {
-      const int64_t end = std::min(share.end, begin + std::max(grain_, (share.end - begin) / 4));
-      if (share.next.compare_exchange_weak(begin, end)) (*run_)(begin, end, thread);
     }
   }
 
@@ -150,15 +171,12 @@ class ThreadPool {
   /// Odd while a job is open.
   alignas(buffer_alignment) std::atomic<uint64_t> epoch_ = 0;
   std::atomic<int> threads_ = 1;
-  const TaskRange* run_ = nullptr;
-  int64_t grain_ = 1;
+  Job job_;
   alignas(buffer_alignment) std::atomic<int> busy_workers_ = 0;
   std::atomic<bool> is_taken_ = false;
   int workers_ = 0;
   Signal job_opened_;
   Signal worker_left_;
-  std::mutex failure_mutex_;
-  std::exception_ptr failure_;
 };
 
 /// Never destroyed, since its workers outlive main. A forked child has none of them and starts
@@ -171,11 +189,37 @@ ThreadPool& process_pool() {
   return *pool;
 }
 
+thread_local const ThreadTeam* scoped_team = nullptr;
+
+void run_on_team(const ThreadTeam& team, int64_t tasks, int64_t grain, int threads,
+                 const TaskRange& run) {
+  std::vector<Share> shares(threads);
+  Job job;
+  job.open(shares, tasks, grain, run);
+  team([&](int thread) {
+    const DefaultFloatMode mode;
+    if (thread >= 0 && thread < threads) job.work(thread);
+  });
+  // In case the team had no member to offer.
+  job.work(0);
+  if (const std::exception_ptr failure = job.take_failure()) std::rethrow_exception(failure);
+}
+
 }  // namespace
+
+ThreadTeamScope::ThreadTeamScope(ThreadTeam team) : team_(std::move(team)), previous_(scoped_team) {
+  if (!team_) throw ArgumentError("the team of threads is empty");
+  scoped_team = &team_;
+}
+
+ThreadTeamScope::~ThreadTeamScope() { scoped_team = previous_; }
 
 void parallel_for(int64_t tasks, int64_t grain, int threads, const TaskRange& run) {
   if (tasks <= 0) return;
   const int useful = static_cast<int>(std::min<int64_t>(threads, tasks / grain));
+  if (useful > 1 && scoped_team != nullptr) {
+    return run_on_team(*scoped_team, tasks, grain, useful, run);
+  }
   if (useful <= 1 || !process_pool().try_run(tasks, grain, useful, run)) run(0, tasks, 0);
 }
 

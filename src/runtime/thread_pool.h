@@ -13,7 +13,7 @@ using TaskRange = std::function<void(int64_t begin, int64_t end, int thread)>;
 ///
 /// Each thread starts on a contiguous share, which keeps its reads sequential, and then helps the
 /// others. The caller never waits for a worker to arrive, and works alone while the pool serves
-/// another caller.
+/// another caller. Inside a ThreadTeamScope, that team takes the place of the pool.
 void parallel_for(int64_t tasks, int64_t grain, int threads, const TaskRange& run);
 
 }  // namespace plait

@@ -15,7 +15,7 @@ using Prefixes = std::vector<std::string>;
 /// For each folder, what the paths that it includes may start with.
 std::map<std::string, Prefixes> include_rules() {
   const Prefixes base{"base/", "plait/error.h", "plait/dtype.h"};
-  const Prefixes runtime = joined(base, {"runtime/", "plait/attributes.h"});
+  const Prefixes runtime = joined(base, {"runtime/", "plait/attributes.h", "plait/threads.h"});
   const Prefixes graph = joined(base, {"graph/", "runtime/array.h", "plait/attributes.h",
                                        "plait/size.h", "plait/tensor.h", "plait/variable.h"});
   // The public headers declare the operators.
@@ -48,6 +48,7 @@ std::map<std::string, Prefixes> include_rules() {
       {"src/onnx/operators", joined(libraries, {"onnx/"})},
       {"src/onnx/microsoft", joined(libraries, {"onnx/"})},
       {"src/nn", joined(libraries, {"nn/"})},
+      {"src/distributed", joined(libraries, {"distributed/"})},
       {"src/math", joined(libraries, {"backends/cpu/backend.h"})},
       {"cli", {"plait/", "commands.h"}},
       {"python", {"plait/", "binding.h", "internal.h", "layer_arguments.h"}},

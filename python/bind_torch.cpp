@@ -1,0 +1,113 @@
+#include <nanobind/ndarray.h>
+
+#include <bit>
+
+#include "internal.h"
+#include "plait/attention.h"
+#include "plait/elementwise.h"
+#include "plait/threads.h"
+
+// What plait.torch needs besides the operators, and does for each tensor of each call.
+
+namespace plait::python {
+namespace {
+
+using Lent = nb::ndarray<nb::ro, nb::device::cpu>;
+
+/// The elements must be row-major.
+Tensor borrow_capsule(const Lent& array) {
+  return Tensor::borrow(type_from_dlpack(array.dtype()),
+                        {array.shape_ptr(), array.shape_ptr() + array.ndim()},
+                        {static_cast<const std::byte*>(array.data()), array.nbytes()},
+                        std::make_shared<Lent>(array));
+}
+
+/// Axis n of the tensor becomes axis `order[n]` of the array.
+nb::ndarray<> lend_capsule(const Tensor& tensor, const std::vector<int>& order) {
+  const std::vector<int64_t> sizes = tensor.shape();
+  std::vector<size_t> shape(sizes.size());
+  std::vector<int64_t> strides(sizes.size());
+  int64_t stride = 1;
+  for (size_t n = sizes.size(); n-- > 0; stride *= std::max<int64_t>(sizes[n], 1)) {
+    shape.at(order.at(n)) = sizes[n];
+    strides.at(order.at(n)) = stride;
+  }
+  const nb::capsule owner(new Tensor(tensor),
+                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  return {const_cast<std::byte*>(tensor.bytes().data()),
+          shape.size(),
+          shape.data(),
+          owner,
+          strides.data(),
+          dlpack_type(tensor.dtype())};
+}
+
+/// A trace takes this for a constant, where it would take Python's tensor for a state.
+struct Fixed {
+  Tensor value;
+};
+
+/// A digest of all of a small tensor, and of pieces from all over a large one.
+size_t sample_digest(const Tensor& tensor) {
+  constexpr size_t whole_bytes = size_t{16} << 10;
+  constexpr size_t pieces = 61;
+  constexpr size_t piece_bytes = 64;
+  const std::span<const std::byte> bytes = tensor.bytes();
+  const std::string_view all(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  if (all.size() <= whole_bytes) return std::hash<std::string_view>()(all);
+  std::array<char, pieces * piece_bytes> sample{};
+  for (size_t n = 0; n < pieces; ++n) {
+    all.copy(&sample[n * piece_bytes], piece_bytes, (all.size() - piece_bytes) * n / (pieces - 1));
+  }
+  return std::hash<std::string_view>()({sample.data(), sample.size()});
+}
+
+/// `jit` would pass on an argument, a constant or a repeat as it is, but the caller may write to each
+/// result. A choice by a constant hides that until the simplifier drops it.
+Tensors with_own_memory(Tensors results, const Tensors& arguments) {
+  Tensors seen = arguments;
+  for (Tensor& result : results) {
+    const auto is_it = [&](const Tensor& other) { return other.is(result); };
+    if (!result.is_traced() || std::ranges::any_of(seen, is_it)) result = chosen_copy(result);
+    seen.push_back(result);
+  }
+  return results;
+}
+
+/// Has this thread compute on the threads of an OpenMP library, given two of its functions.
+class OpenMpScope {
+ public:
+  OpenMpScope(uintptr_t gomp_parallel, uintptr_t omp_get_thread_num, unsigned threads)
+      : scope_([=](const std::function<void(int)>& member) {
+          std::function<void()> body = [&] {
+            member(std::bit_cast<int (*)()>(omp_get_thread_num)());
+          };
+          const auto enter = [](void* data) { (*static_cast<std::function<void()>*>(data))(); };
+          // Always the whole team, since the library ends the threads that a smaller one leaves out.
+          using Parallel = void (*)(void (*)(void*), void*, unsigned threads, unsigned flags);
+          std::bit_cast<Parallel>(gomp_parallel)(enter, &body, threads, 0);
+        }) {}
+
+ private:
+  ThreadTeamScope scope_;
+};
+
+}  // namespace
+
+void bind_torch(nb::module_& module) {
+  module.def("_borrow_capsule", &borrow_capsule, "array"_a.noconvert());
+  module.def("_lend_capsule", &lend_capsule,
+             nb::sig("def _lend_capsule(tensor: Tensor, order: Sequence[int], /) -> typing.Any"));
+  nb::class_<Fixed>(module, "_Fixed")
+      .def(nb::init<Tensor>())
+      .def("value", [](const Fixed& self) { return self.value; })
+      .def("sample_digest", [](const Fixed& self) { return sample_digest(self.value); });
+  module.def("_with_own_memory", &with_own_memory);
+  module.def("_attention_with_log_sum_exp", &detail::attention_with_log_sum_exp, "operands"_a,
+             "is_causal"_a, "scale"_a.none());
+  module.def("_attention_gradients", &detail::attention_gradients, "operands"_a, "is_causal"_a,
+             "scale"_a.none(), "result"_a, "log_sum_exp"_a, "cotangent"_a);
+  bind_scope<OpenMpScope, uintptr_t, uintptr_t, unsigned>(module, "_OpenMpScope");
+}
+
+}  // namespace plait::python

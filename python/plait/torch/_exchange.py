@@ -1,0 +1,107 @@
+"""How tensors cross between PyTorch and Plait, uncopied, and whose threads compute."""
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import torch
+
+from .. import _core
+from .._arrays import from_dlpack
+from .._compute import reindex
+from .._core import Tensor
+from .._numbers import Number
+from ._lowerings import RefusalError
+from ._nodes import Order, dense_order, inverse
+
+
+class Form(NamedTuple):
+    """What a program must know of an argument, besides the tensors and sizes that it is given."""
+
+    kind: Literal["plain", "permuted", "strided", "size", "float", "fixed"]
+    # The order, the rank, or the fixed value.
+    detail: Any = None
+
+
+_PLAIN, _SIZE, _FLOAT = Form("plain"), Form("size"), Form("float")
+
+
+def _borrow(tensor: Any) -> Tensor:
+    if tensor.is_cpu:
+        return _core._borrow_capsule(torch._C._to_dlpack(tensor))
+    return from_dlpack(tensor.detach())
+
+
+def take_apart(value: Any, leaves: list[Any]) -> Form:
+    """Adds what a program takes for `value` to `leaves`."""
+    if not isinstance(value, torch.Tensor):
+        if not isinstance(value, float) and not _core._is_size(value):
+            return Form("fixed", value)
+        leaves.append(value)
+        return _FLOAT if isinstance(value, float) else _SIZE
+    if value.is_contiguous():
+        leaves.append(_borrow(value))
+        return _PLAIN
+    sizes, strides = value.shape, value.stride()
+    order = dense_order(sizes, strides)
+    if order is not None:
+        leaves.append(_borrow(value.detach().permute(order)))
+        return Form("permuted", order)
+    span = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    leaves += [_borrow(value.detach().as_strided((span,), (1,))), *sizes, *strides]
+    return Form("strided", len(sizes))
+
+
+def _unknown() -> float:
+    raise RefusalError("it needs the value of a float that changes from call to call")
+
+
+def put_together(form: Form, leaves: Iterator[Tensor]) -> Any:
+    """The argument again, inside a program. There an integer is the size of an empty tensor."""
+    if form.kind == "fixed":
+        return form.detail
+    first = next(leaves)
+    if form.kind == "size":
+        return first.shape[0]
+    if form.kind == "float":
+        return Number(first, _unknown)
+    if form.kind == "permuted":
+        return _core.permute_dims(first, inverse(form.detail))
+    if form.kind == "strided":
+        sizes, strides = ([next(leaves).shape[0] for _ in range(form.detail)] for _ in range(2))
+        return reindex(first, sizes, lambda *at: sum(map(_core.multiply, at, strides)))
+    return first
+
+
+def to_torch(tensor: Tensor, order: Order, is_on_cpu: bool) -> Any:
+    """`tensor` has the axes of the result in this order."""
+    if is_on_cpu:
+        return torch._C._from_dlpack(_core._lend_capsule(tensor, order))
+    return torch.from_dlpack(tensor).permute(inverse(order)).detach()
+
+
+def in_order(tensor: Any, order: Order) -> Any:
+    return tensor.permute(order).contiguous().permute(inverse(order))
+
+
+@functools.cache
+def _openmp_functions() -> tuple[int, int] | None:
+    """Of the OpenMP library that PyTorch has loaded. GNU's, LLVM's and Intel's all have them."""
+    library = ctypes.CDLL(torch._C.__file__)
+    if not torch.backends.openmp.is_available() or not hasattr(library, "GOMP_parallel"):
+        return None
+    parallel, number = (
+        ctypes.cast(function, ctypes.c_void_p).value or 0
+        for function in (library.GOMP_parallel, library.omp_get_thread_num)
+    )
+    return parallel, number
+
+
+def on_threads_of_torch(threads: int) -> contextlib.AbstractContextManager[Any]:
+    """Two pools would each spin for a while after their work, on the cores that the other needs."""
+    functions = _openmp_functions()
+    if functions is None:
+        return contextlib.nullcontext()
+    return contextlib.closing(_core._OpenMpScope(*functions, threads))

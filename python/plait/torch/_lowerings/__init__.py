@@ -1,0 +1,25 @@
+"""ATen's operators in Plait's, with a file for each family."""
+
+from . import (  # noqa: F401
+    attention,
+    creation,
+    elementwise,
+    fourier,
+    indexing,
+    layers,
+    norms,
+    ordering,
+    pooling,
+    products,
+    random,
+    reductions,
+    special,
+    views,
+)
+from .table import RefusalError as RefusalError, find_lowering as find_lowering
+from .translation import (
+    NodeRefusedError as NodeRefusedError,
+    is_random as is_random,
+    translate as translate,
+    why_not_lowered as why_not_lowered,
+)

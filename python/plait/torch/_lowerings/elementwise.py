@@ -1,0 +1,175 @@
+"""Arithmetic, comparisons and activations, with their backward operators."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import plait as pl
+from plait import Tensor
+
+from .._nodes import value_of
+from .table import TYPES, Call, as_type, lowers, wide
+
+Formula = Callable[..., Tensor]
+
+
+def pointwise(names: str) -> Callable[[Formula], Formula]:
+    """For a formula whose tensors are converted to the type that the result is computed in."""
+
+    def add(formula: Formula) -> Formula:
+        @lowers(names)
+        def lowering(call: Call, *operands: Any, **settings: Any) -> Tensor:
+            def converted(x: Any) -> Any:
+                if isinstance(x, Tensor):
+                    return pl.astype(x, call.wide_dtype)
+                return int(x) if isinstance(x, bool) and call.dtype != "bool" else x
+
+            return formula(*map(converted, operands), **settings)
+
+        return formula
+
+    return add
+
+
+def _on_operands(names: str, formula: Formula) -> None:
+    """For a formula that takes the operands in their own types."""
+    lowers(names)(lambda _, *operands: formula(*operands))
+
+
+def _comparison(name: str, formula: Formula) -> None:
+    @lowers(name)
+    def lowering(call: Call, *operands: Any) -> Tensor:
+        fakes = [value_of(x) if isinstance(x, torch.fx.Node) else x for x in call.node.args]
+        # Only the kind of a number counts, and asking for its value would tie the graph to it.
+        kinds = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+        common = TYPES[torch.result_type(*(kinds.get(type(x), x) for x in fakes))]
+        return formula(*(as_type(x, common) for x in operands))
+
+
+_SAME_NAMES = """
+    acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_or
+    bitwise_right_shift bitwise_xor copysign cos cosh erf erfc erfinv exp expm1 floor_divide fmod
+    hypot log log10 log1p log2 logaddexp maximum minimum reciprocal relu remainder rsqrt sigmoid silu
+    sin sinh sqrt tan tanh ceil floor trunc leaky_relu
+"""
+for _name in _SAME_NAMES.split():
+    pointwise(_name)(getattr(pl, _name))
+pointwise("mul")(pl.multiply)
+pointwise("neg")(pl.negative)
+pointwise("bitwise_not")(pl.bitwise_invert)
+pointwise("max.other")(pl.maximum)
+pointwise("min.other")(pl.minimum)
+pointwise("__lshift__")(pl.bitwise_left_shift)
+pointwise("__rshift__")(pl.bitwise_right_shift)
+pointwise("conj_physical _conj_physical")(pl.conj)
+pointwise("clamp hardtanh")(pl.clip)
+pointwise("gelu")(pl.gelu)
+pointwise("exp2")(lambda x: pl.pow(2.0, x))
+pointwise("fmax")(lambda x, y: pl.where((x >= y) | pl.isnan(y), x, y))
+pointwise("fmin")(lambda x, y: pl.where((x <= y) | pl.isnan(y), x, y))
+pointwise("sign")(lambda x: pl.where(pl.isnan(x), pl.zeros_like(x), pl.sign(x)))
+pointwise("add")(lambda x, y, alpha=1: x + _times(y, alpha))
+pointwise("sub")(lambda x, y, alpha=1: x - _times(y, alpha))
+pointwise("rsub")(lambda x, y, alpha=1: y - _times(x, alpha))
+
+for _name in "abs isnan isinf signbit logical_not logical_and logical_or logical_xor complex".split():  # noqa: SIM905
+    _on_operands(_name, getattr(pl, _name))
+_on_operands("polar", lambda size, angle: pl.complex(size * pl.cos(angle), size * pl.sin(angle)))
+_on_operands("ldexp", lambda x, exponent: x * pl.pow(2.0, pl.astype(exponent, "float64")))
+
+_comparison("eq", pl.equal)
+_comparison("ne", pl.not_equal)
+_comparison("lt", pl.less)
+_comparison("le", pl.less_equal)
+_comparison("gt", pl.greater)
+_comparison("ge", pl.greater_equal)
+
+
+def _times(x: Any, factor: Any) -> Any:
+    return x if type(factor) in (int, float, bool) and factor == 1 else x * factor
+
+
+@pointwise("div")
+def divide(x: Any, y: Any, rounding_mode: str | None = None) -> Tensor:
+    return {None: pl.divide, "floor": pl.floor_divide, "trunc": pl.trunc_divide}[rounding_mode](x, y)
+
+
+@pointwise("pow")
+def power(base: Any, exponent: Any) -> Tensor:
+    """PyTorch takes roots for these exponents, which shows at -0 and -inf."""
+    roots: dict[float, Formula] = {0.5: pl.sqrt, -0.5: pl.rsqrt, -1: pl.reciprocal, 1: pl.positive}
+    if type(exponent) in (int, float) and exponent in roots:
+        return roots[exponent](base)
+    return pl.pow(base, exponent)
+
+
+@pointwise("round")
+def round_to(x: Tensor, decimals: int = 0) -> Tensor:
+    if decimals == 0:
+        return pl.round(x)
+    scale = 10.0 ** abs(decimals)
+    return pl.round(x * scale) / scale if decimals > 0 else pl.round(x / scale) * scale
+
+
+@lowers("nextafter")
+def next_after(call: Call, x: Tensor, y: Tensor) -> Tensor:
+    return pl.nextafter(pl.astype(x, call.dtype), pl.astype(y, call.dtype))
+
+
+@lowers("angle")
+def angle(call: Call, x: Tensor) -> Tensor:
+    if pl.isdtype(x.dtype, "complex floating"):
+        return pl.atan2(pl.imag(x), pl.real(x))
+    x = pl.astype(x, call.dtype)
+    return pl.where(pl.isnan(x), x, pl.where(x < 0, pl.full_like(x, math.pi), 0))
+
+
+@lowers("where.self")
+def where(call: Call, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return pl.where(pl.astype(condition, bool), as_type(x, call.dtype), as_type(y, call.dtype))
+
+
+@lowers("masked_fill")
+def masked_fill(call: Call, x: Tensor, mask: Tensor, value: Any) -> Tensor:
+    return pl.where(mask, as_type(value, call.dtype), x)
+
+
+@lowers("_to_copy clone lift_fresh_copy prims::convert_element_type")
+def convert(call: Call, x: Tensor, _dtype: Any = None) -> Tensor:
+    """Plait saturates a float on its way to an integer, where PyTorch wraps a modest one."""
+    wraps = call.dtype in ("int8", "int16", "uint8") and not pl.isdtype(x.dtype, "integral")
+    return pl.astype(x, "int64") if wraps else x
+
+
+@lowers("copy")
+def copy(call: Call, target: Tensor, source: Any, _non_blocking: bool) -> Tensor:
+    return pl.broadcast_to(convert(call, pl.asarray(source)), target.shape)
+
+
+@pointwise("elu")
+def elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
+    return pl.where(x > 0, x * scale, pl.expm1(x * input_scale) * (alpha * scale))
+
+
+@pointwise("threshold_backward")
+def threshold_backward(gradient: Tensor, x: Tensor, threshold: float) -> Tensor:
+    return pl.where(x <= threshold, 0, gradient)
+
+
+@pointwise("gelu_backward")
+def gelu_backward(gradient: Tensor, x: Tensor, approximate: str) -> Tensor:
+    if approximate == "none":
+        density = pl.exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
+        return gradient * ((1 + pl.erf(x * math.sqrt(0.5))) * 0.5 + x * density)
+    scale, cubic = math.sqrt(2 / math.pi), 0.044715
+    tanh = pl.tanh((x + x * x * x * cubic) * scale)
+    slope = (1 - tanh * tanh) * (scale + x * x * (3 * cubic * scale))
+    return gradient * (1 + tanh + x * slope) * 0.5
+
+
+@lowers("native_dropout_backward")
+def dropout_backward(_: Call, gradient: Tensor, mask: Tensor, scale: float) -> Tensor:
+    gradient = wide(gradient)
+    return gradient * (pl.astype(mask, gradient.dtype) * scale)

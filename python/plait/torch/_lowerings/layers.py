@@ -1,0 +1,79 @@
+"""Softmax and the negative log-likelihood."""
+
+import math
+
+import plait as pl
+from plait import Tensor
+
+from .table import Call, lowers, positions, wide, with_an_axis
+
+_NO_REDUCTION, _MEAN = 0, 1
+
+lowers("_softmax")(lambda _, x, axis, __: pl.softmax(wide(with_an_axis(x)), axis))
+lowers("_log_softmax")(lambda _, x, axis, __: pl.log_softmax(wide(with_an_axis(x)), axis))
+
+
+@lowers("_safe_softmax")
+def safe_softmax(call: Call, x: Tensor, axis: int, _dtype: object) -> Tensor:
+    x = wide(pl.astype(with_an_axis(x), call.dtype))
+    return pl.where(pl.max(x, axis=axis, keepdims=True) == -math.inf, 0, pl.softmax(x, axis))
+
+
+@lowers("_softmax_backward_data")
+def softmax_backward(_: Call, gradient: Tensor, result: Tensor, axis: int, _dtype: object) -> Tensor:
+    gradient, result = wide(with_an_axis(gradient)), wide(result)
+    return result * (gradient - pl.sum(gradient * result, axis=axis, keepdims=True))
+
+
+@lowers("_log_softmax_backward_data")
+def log_softmax_backward(
+    _: Call, gradient: Tensor, result: Tensor, axis: int, _dtype: object
+) -> Tensor:
+    gradient = wide(with_an_axis(gradient))
+    return gradient - pl.exp(wide(result)) * pl.sum(gradient, axis=axis, keepdims=True)
+
+
+def _targets(x: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> tuple[Tensor, ...]:
+    """Whether each sample counts, its class and its weight, all with an axis for the classes."""
+    axis = min(x.ndim - 1, 1)
+    target = pl.astype(target, "int64")
+    target = pl.reshape(target, [1 if n == axis else size for n, size in enumerate(x.shape)])
+    counts = target != ignored
+    # A negative class is an error, so it must not count from the end.
+    classes = pl.where(counts, pl.where(target < 0, target - x.shape[axis], target), 0)
+    weights = pl.ones_like(classes, dtype=x.dtype) if weight is None else wide(weight)[classes]
+    return counts, classes, pl.where(counts, weights, 0)
+
+
+@lowers("nll_loss_forward nll_loss2d_forward")
+def negative_log_likelihood(
+    _: Call, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int
+) -> tuple[Tensor, Tensor]:
+    x, axis = wide(x), min(x.ndim - 1, 1)
+    counts, classes, weights = _targets(x, target, weight, ignored)
+    losses = pl.where(counts, -pl.take_along_axis(x, classes, axis=axis) * weights, 0)
+    if reduction == _NO_REDUCTION and x.ndim > 1:
+        return pl.squeeze(losses, axis), pl.zeros(())
+    total = pl.sum(weights)
+    return pl.sum(losses) / total if reduction == _MEAN else pl.sum(losses), total
+
+
+@lowers("nll_loss_backward nll_loss2d_backward")
+def negative_log_likelihood_backward(
+    _: Call,
+    gradient: Tensor,
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignored: int,
+    total: Tensor,
+) -> Tensor:
+    """A comparison fuses with the softmax's backward, where a scatter would not."""
+    gradient, axis = wide(gradient), min(x.ndim - 1, 1)
+    counts, classes, weights = _targets(wide(x), target, weight, ignored)
+    if reduction == _MEAN:
+        gradient = gradient / wide(total)
+    elif reduction == _NO_REDUCTION and x.ndim > 1:
+        gradient = pl.expand_dims(gradient, axis)
+    return pl.where(positions(x, axis) == classes, pl.where(counts, -weights * gradient, 0), 0)

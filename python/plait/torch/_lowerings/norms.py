@@ -1,0 +1,160 @@
+"""Layer, group and batch norms, which all standardise over some axes and then scale and shift."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import plait as pl
+from plait import Tensor
+
+from .table import Call, Sizes, along, lowers, wide
+
+Maybe = Tensor | None
+Triple = tuple[Tensor, Tensor, Tensor]
+
+
+def _mean(x: Tensor, axes: Sizes) -> Tensor:
+    return pl.mean(x, axis=tuple(axes), keepdims=True)
+
+
+def _moments(x: Tensor, axes: Sizes) -> tuple[Tensor, Tensor]:
+    mean = _mean(x, axes)
+    return mean, _mean(pl.square(x - mean), axes)
+
+
+def _affine(x: Tensor, weight: Maybe, bias: Maybe = None) -> Tensor:
+    scaled = x if weight is None else x * pl.astype(weight, x.dtype)
+    return scaled if bias is None else scaled + pl.astype(bias, x.dtype)
+
+
+def _standardize_backward(gradient: Tensor, standard: Tensor, factor: Tensor, axes: Sizes) -> Tensor:
+    return (gradient - _mean(gradient, axes) - standard * _mean(gradient * standard, axes)) * factor
+
+
+def _parameter_gradients(gradient: Tensor, standard: Tensor, axes: Sizes) -> tuple[Tensor, Tensor]:
+    return pl.sum(gradient * standard, axis=tuple(axes)), pl.sum(gradient, axis=tuple(axes))
+
+
+def _per_channel(x: Tensor, *vectors: Maybe) -> Any:
+    return [None if y is None else along(pl.astype(y, x.dtype), 1, x.ndim) for y in vectors]
+
+
+def _other_than_channels(x: Tensor) -> Sizes:
+    return (0, *range(2, x.ndim))
+
+
+@lowers("native_layer_norm")
+def layer_norm(_: Call, x: Tensor, shape: Sizes, weight: Maybe, bias: Maybe, eps: float) -> Triple:
+    x = wide(x)
+    mean, variance = _moments(x, range(-len(shape), 0))
+    factor = pl.rsqrt(variance + eps)
+    return _affine((x - mean) * factor, weight, bias), mean, factor
+
+
+@lowers("native_layer_norm_backward")
+def layer_norm_backward(
+    _: Call, gradient: Tensor, x: Tensor, shape: Sizes, mean: Tensor, factor: Tensor, *rest: Any
+) -> Triple:
+    gradient, factor = wide(gradient), wide(factor)
+    standard, first = (wide(x) - wide(mean)) * factor, x.ndim - len(shape)
+    return (
+        _standardize_backward(_affine(gradient, rest[0]), standard, factor, range(first, x.ndim)),
+        *_parameter_gradients(gradient, standard, range(first)),
+    )
+
+
+def _in_groups(x: Tensor, groups: int) -> Tensor:
+    return pl.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+
+
+@lowers("native_group_norm")
+def group_norm(_: Call, x: Tensor, weight: Maybe, bias: Maybe, *rest: Any) -> Triple:
+    groups, eps = rest[-2:]
+    grouped = _in_groups(wide(x), groups)
+    mean, variance = _moments(grouped, range(2, grouped.ndim))
+    factor = pl.rsqrt(variance + eps)
+    standard = pl.reshape((grouped - mean) * factor, x.shape)
+    result = _affine(standard, *_per_channel(standard, weight, bias))
+    return result, pl.flatten(mean, 1), pl.flatten(factor, 1)
+
+
+@lowers("native_group_norm_backward")
+def group_norm_backward(
+    _: Call, gradient: Tensor, x: Tensor, mean: Tensor, factor: Tensor, weight: Maybe, *rest: Any
+) -> Triple:
+    groups, gradient, axes = rest[-2], wide(gradient), range(2, x.ndim + 1)
+    mean, factor = (pl.expand_dims(wide(y), axes) for y in (mean, factor))
+    standard = (_in_groups(wide(x), groups) - mean) * factor
+    scaled = _in_groups(_affine(gradient, *_per_channel(gradient, weight)), groups)
+    return (
+        pl.reshape(_standardize_backward(scaled, standard, factor, axes), x.shape),
+        *_parameter_gradients(gradient, pl.reshape(standard, x.shape), _other_than_channels(x)),
+    )
+
+
+@lowers("_native_batch_norm_legit_functional")
+def batch_norm(
+    _: Call,
+    x: Tensor,
+    weight: Maybe,
+    bias: Maybe,
+    running_mean: Any,
+    running_variance: Any,
+    is_training: bool,
+    momentum: float,
+    eps: float,
+) -> Sequence[Maybe]:
+    """The result, the statistics that it used, and the new running ones."""
+    x, axes = wide(x), _other_than_channels(x)
+    running = [running_mean, running_variance]
+    mean, variance = _moments(x, axes) if is_training else _per_channel(x, *running)
+    if is_training and running_mean is not None:
+        count = math.prod(x.shape[axis] for axis in axes)
+        batch = pl.flatten(mean), pl.flatten(variance) * (count / (count - 1))
+        running = [wide(old) * (1 - momentum) + new * momentum for old, new in zip(running, batch, strict=True)]
+    factor = pl.rsqrt(variance + eps)
+    weight, bias = _per_channel(x, weight, bias)
+    result = _affine(x - mean, _affine(factor, weight), bias)
+    return result, pl.flatten(mean), pl.flatten(factor), *running
+
+
+@lowers("_native_batch_norm_legit.no_stats")
+def batch_norm_alone(call: Call, x: Tensor, weight: Maybe, bias: Maybe, *rest: Any) -> Any:
+    return batch_norm(call, x, weight, bias, None, None, *rest)[:3]
+
+
+@lowers("_native_batch_norm_legit_no_training")
+def batch_norm_fixed(call: Call, *arguments: Any) -> Any:
+    return batch_norm(call, *arguments[:5], False, *arguments[5:])[:3]  # type: ignore[call-arg]
+
+
+@lowers("_batch_norm_with_update_functional")
+def batch_norm_with_update(call: Call, *arguments: Any) -> Any:
+    """The fourth result is cuDNN's own."""
+    results = batch_norm(call, *arguments[:5], True, *arguments[5:])  # type: ignore[call-arg]
+    return *results[:3], None, *results[3:]
+
+
+@lowers("native_batch_norm_backward batch_norm_backward")
+def batch_norm_backward(
+    _: Call,
+    gradient: Tensor,
+    x: Tensor,
+    weight: Maybe,
+    running_mean: Maybe,
+    running_variance: Maybe,
+    mean: Any,
+    factor: Any,
+    is_training: bool,
+    eps: float,
+    *_rest: Any,
+) -> Triple:
+    gradient, x, axes = wide(gradient), wide(x), _other_than_channels(x)
+    if is_training:
+        mean, factor = _per_channel(x, mean, factor)
+    else:
+        mean, variance = _per_channel(x, running_mean, running_variance)
+        factor = pl.rsqrt(variance + eps)
+    standard, scale = (x - mean) * factor, _affine(factor, *_per_channel(x, weight))
+    of_x = _standardize_backward(gradient, standard, scale, axes) if is_training else gradient * scale
+    return of_x, *_parameter_gradients(gradient, standard, axes)

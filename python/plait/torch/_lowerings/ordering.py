@@ -1,0 +1,85 @@
+"""Sorting, ranks and searches."""
+
+from typing import Any
+
+import plait as pl
+from plait import Tensor
+
+from .table import Call, RefusalError, lowers, with_an_axis
+
+Pair = tuple[Tensor, Tensor]
+
+
+def _sorted(x: Tensor, axis: int, descending: bool = False) -> Pair:
+    x = with_an_axis(x)
+    order = pl.argsort(x, axis=axis, descending=descending)
+    return pl.take_along_axis(x, order, axis=axis), order
+
+
+@lowers("sort")
+def sort(_: Call, x: Tensor, dim: int, descending: bool, stable: bool | None = None) -> Pair:
+    return _sorted(x, dim, descending)
+
+
+@lowers("topk")
+def top_k(_: Call, x: Tensor, k: int, axis: int, largest: bool, _is_sorted: bool) -> Any:
+    return tuple(pl.top_k(with_an_axis(x), k, axis=axis, largest=largest))
+
+
+def _at_rank(x: Tensor, rank: Any, axis: int, keep: bool) -> list[Tensor]:
+    """`rank` broadcasts to `x`, and has one element along `axis`."""
+    x = with_an_axis(x)
+    rank = pl.reshape(pl.asarray(rank), [1] * x.ndim) if isinstance(rank, int) else rank
+    found = [pl.take_along_axis(y, rank, axis=axis) for y in _sorted(x, axis)]
+    return found if keep else [pl.squeeze(y, axis) for y in found]
+
+
+lowers("kthvalue")(lambda _, x, k, axis, keep: _at_rank(x, k - 1, axis, keep))
+
+
+def _median(name: str, *, skips_nan: bool) -> None:
+    @lowers(name)
+    def lowering(_: Call, x: Tensor, axis: int | None = None, keep: bool = False) -> Any:
+        lines = pl.flatten(x) if axis is None else with_an_axis(x)
+        size = lines.shape[axis or 0]
+        if size == 0:
+            raise RefusalError("it has no elements")
+        # Sorting puts NaN last.
+        numbers = pl.sum(~pl.isnan(lines), axis=axis or 0, keepdims=True)
+        middle = pl.maximum(numbers - 1, 0) // 2
+        rank = middle if skips_nan else pl.where(numbers < size, numbers, middle)
+        found = _at_rank(lines, rank, axis or 0, keep)
+        return found[0] if axis is None else found
+
+
+_median("median", skips_nan=False)
+_median("nanmedian", skips_nan=True)
+
+
+@lowers("searchsorted")
+def search(
+    _: Call,
+    boundaries: Tensor,
+    x: Any,
+    out_int32: bool,
+    right: bool,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """A binary search, which fixes one bit of the result at a time."""
+    x, size = pl.asarray(x), boundaries.shape[-1]
+    if sorter is not None:
+        boundaries = pl.take_along_axis(boundaries, sorter)
+    look_up = pl.take if boundaries.ndim == 1 else pl.take_along_axis
+    steps = []
+    while 2 ** len(steps) <= size:
+        steps.append(2 ** len(steps))
+    found = pl.zeros(x.shape, dtype="int64")
+    for step in reversed(steps):
+        boundary = look_up(boundaries, pl.minimum(found + step, size) - 1)
+        is_too_far = boundary > x if right or side == "right" else boundary >= x
+        found = pl.where(is_too_far | (found + step > size), found, found + step)
+    return found
+
+
+lowers("bucketize")(lambda call, x, boundaries, **settings: search(call, boundaries, x, **settings))

@@ -1,0 +1,76 @@
+"""Matrix products and convolutions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import plait as pl
+from plait import Tensor
+
+from .table import Call, Sizes, lowers, pull_back, wide
+
+lowers("mm.default bmm.default")(lambda _, x, y: pl.matmul(x, y))
+
+
+def _scaled_sum(bias: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
+    """With `beta` 0, not even a NaN of the bias counts."""
+    scaled = wide(product) if alpha == 1 else wide(product) * alpha
+    return scaled if beta == 0 else scaled + (wide(bias) if beta == 1 else wide(bias) * beta)
+
+
+@lowers("addmm.default baddbmm.default")
+def add_product(_: Call, bias: Tensor, x: Tensor, y: Tensor, beta: Any, alpha: Any) -> Tensor:
+    return _scaled_sum(bias, pl.matmul(x, y), beta, alpha)
+
+
+@lowers("addbmm")
+def add_products(_: Call, bias: Tensor, x: Tensor, y: Tensor, beta: Any, alpha: Any) -> Tensor:
+    return _scaled_sum(bias, pl.tensordot(x, y, axes=([0, 2], [0, 1])), beta, alpha)
+
+
+@lowers("_trilinear")
+def trilinear(_: Call, *arguments: Any) -> Tensor:
+    """Each of three factors has a list of the axes that it lacks, and a fourth list is summed."""
+    factors, lacking, summed = arguments[:3], arguments[3:6], arguments[6]
+    letters = "abcdefghijklmnop"[: factors[0].ndim + len(lacking[0])]
+
+    def without(axes: Sizes) -> str:
+        return "".join(x for x in letters if x not in [letters[axis] for axis in axes])
+
+    return pl.einsum(f"{','.join(map(without, lacking))}->{without(summed)}", *factors)
+
+
+def _convolver(
+    stride: Sizes, padding: Sizes, dilation: Sizes, transposed: bool, extra: Sizes, groups: int
+) -> Callable[..., Tensor]:
+    def convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        axes = weight.ndim - 2
+
+        def each(values: Sizes) -> list[int]:
+            return [int(value) for value in values] * (axes // len(values))
+
+        settings = {"padding": each(padding), "dilation": each(dilation), "groups": int(groups)}
+        if transposed:
+            settings["output_padding"] = each(extra)
+        function = getattr(pl, f"conv{'_transpose' if transposed else ''}{axes}d")
+        result: Tensor = function(x, weight, bias, each(stride), **settings)
+        return result
+
+    return convolve
+
+
+@lowers("convolution")
+def convolution(_: Call, x: Tensor, weight: Tensor, bias: Tensor | None, *window: Any) -> Tensor:
+    return _convolver(*window)(x, weight, bias)
+
+
+@lowers("convolution_backward")
+def convolution_backward(
+    _: Call, gradient: Tensor, x: Tensor, weight: Tensor, _bias_shape: Any, *rest: Any
+) -> Sequence[Tensor]:
+    """The last argument says which results are wanted. The others cost nothing."""
+    convolve = _convolver(*rest[:-1])
+    return (
+        pull_back(lambda image: convolve(image, weight), x, gradient),
+        pull_back(lambda filters: convolve(x, filters), weight, gradient),
+        pl.sum(gradient, axis=(0, *range(2, gradient.ndim))),
+    )

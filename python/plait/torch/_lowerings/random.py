@@ -1,0 +1,50 @@
+"""Random numbers. They have PyTorch's distributions, but are not the ones that it would draw."""
+
+from typing import Any
+
+import plait as pl
+from plait import Tensor
+
+from .table import Call, Sizes, lowers, wide
+
+
+def _uniform(call: Call, shape: Sizes, low: Any = 0, high: Any = 1) -> Tensor:
+    return pl.random.uniform(shape, low, high, dtype=call.dtype, key=call.key())
+
+
+def _normal(call: Call, shape: Sizes, mean: Any = 0, deviation: Any = 1) -> Tensor:
+    return pl.random.normal(shape, dtype=call.wide_dtype, key=call.key()) * deviation + mean
+
+
+def _integers(call: Call, shape: Sizes, *bounds: Any) -> Tensor:
+    low, high = (0, *bounds)[-2:]
+    return pl.random.randint(shape, low, high, key=call.key())
+
+
+lowers("rand")(_uniform)
+lowers("rand_like uniform")(lambda call, x, *bounds: _uniform(call, x.shape, *bounds))
+lowers("randn")(_normal)
+lowers("randn_like normal_functional")(lambda call, x, *moments: _normal(call, x.shape, *moments))
+lowers("randint")(lambda call, *arguments: _integers(call, arguments[-1], *arguments[:-1]))
+lowers("randint_like")(lambda call, x, *bounds: _integers(call, x.shape, *bounds))
+lowers("randperm")(lambda call, count: pl.random.permutation(count, key=call.key()))
+
+
+@lowers("normal")
+def normal(call: Call, mean: Any, deviation: Any, shape: Sizes | None = None) -> Tensor:
+    shapes = [x.shape for x in (mean, deviation) if isinstance(x, Tensor)]
+    return _normal(call, pl.broadcast_shapes(*shapes) if shape is None else shape, mean, deviation)
+
+
+@lowers("bernoulli")
+def bernoulli(call: Call, x: Tensor, probability: Any = None) -> Tensor:
+    return pl.random.bernoulli(x.shape, x if probability is None else probability, key=call.key())
+
+
+@lowers("native_dropout")
+def dropout(call: Call, x: Tensor, p: float, is_training: bool | None) -> tuple[Tensor, Tensor]:
+    if is_training is False:
+        return x, pl.ones(x.shape, dtype=bool)
+    is_kept = pl.random.bernoulli(x.shape, 1 - p, key=call.key())
+    scale = 0 if p == 1 else 1 / (1 - p)
+    return wide(x) * (pl.astype(is_kept, call.wide_dtype) * scale), is_kept

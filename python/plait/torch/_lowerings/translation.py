@@ -1,0 +1,146 @@
+"""Walks a graph, and holds the result of each lowering to what tracing has found."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+import plait as pl
+from plait import Tensor
+
+from .._nodes import Node, is_item, is_number, tensors_of, value_of
+from .table import TYPES, Call, RefusalError, find_lowering
+
+_ON_SIZES = {
+    **{x: x for x in (operator.add, operator.sub, operator.mul, operator.neg)},
+    **{x: x for x in (operator.floordiv, operator.mod)},
+    torch.sym_max: max,
+    torch.sym_min: min,
+    torch.sym_sum: sum,
+    torch.ops.aten.sym_size.int: lambda x, axis: x.shape[axis],
+    torch.ops.aten.sym_numel.default: lambda x: x.size,
+}
+_ABOUT_STORAGE = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+# CUDA's attention takes a seed even without dropout.
+_NOT_RANDOM = "aten::_scaled_dot_product"
+
+
+class NodeRefusedError(Exception):
+    def __init__(self, node: Node, reason: str) -> None:
+        self.node, self.reason = node, reason
+
+
+def why_not_lowered(node: Node) -> str | None:
+    """As far as can be told without trying."""
+    if "plait_refusal" in node.meta:
+        return str(node.meta["plait_refusal"])
+    if is_number(node):
+        is_size = isinstance(value_of(node), torch.SymInt) and node.target in _ON_SIZES
+        return _why_not_held(node.all_input_nodes) if is_size else "it gives a Python number"
+    if find_lowering(node.target) is None or not tensors_of(node):
+        return "Plait has no such operator"
+    device = tensors_of(node)[0].device
+    if any(x.device != device and x.ndim > 0 for y in node.all_input_nodes for x in tensors_of(y)):
+        return "its operands are on several devices"
+    if node.kwargs.get("pin_memory"):
+        return "its result is pinned"
+    return _why_not_held([node, *node.all_input_nodes])
+
+
+def _why_not_held(nodes: Sequence[Node]) -> str | None:
+    for node in nodes:
+        if value_of(node) is None:
+            return "one of its operands is neither a tensor nor a number"
+        for tensor in tensors_of(node):
+            if tensor.dtype not in TYPES:
+                return f"Plait does not take {tensor.dtype} from PyTorch"
+            if tensor.layout != torch.strided or tensor.is_nested:
+                return "Plait takes only dense tensors"
+            if tensor.device.type not in ("cpu", "cuda"):
+                return f"Plait has no device {tensor.device.type}"
+    return None
+
+
+def is_random(node: Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(
+        node.target, "tags", ()
+    ) and not node.target.name().startswith(_NOT_RANDOM)
+
+
+def translate(graph: Any, arguments: Sequence[Any], seed: Tensor | None) -> list[Tensor]:
+    values = dict(zip(graph.find_nodes(op="placeholder"), arguments, strict=True))
+    draws = {node: number for number, node in enumerate(filter(is_random, graph.nodes))}
+    keys: Any = None if seed is None else pl.random.split(pl.random.key(seed), len(draws))
+    for node in graph.nodes:
+        if node.op != "call_function":
+            continue
+        given, named = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        if is_item(node):
+            values[node] = given[0][given[1]]
+        elif is_number(node):
+            values[node] = _ON_SIZES[node.target](*given)
+        else:
+            values[node] = _lower(Call(node, lambda node=node: keys[draws[node]]), given, named)  # type: ignore[misc]
+    return [values[node] for node in graph.output_node().args[0]]
+
+
+def _lower(call: Call, given: Sequence[Any], named: dict[str, Any]) -> Any:
+    """Whatever goes wrong here, eager mode gives the right result, or its own error."""
+    fake = value_of(call.node)
+    is_single = isinstance(fake, torch.Tensor)
+    fakes = [fake] if is_single else fake
+    try:
+        if all(map(_is_known_empty, fakes)):
+            results = [None] * len(fakes)
+        else:
+            lowering: Any = find_lowering(call.node.target)
+            positional, keywords = _with_defaults(call.node.target._schema, given, named)
+            results = lowering(call, *positional, **keywords)
+            results = [results] if is_single else results
+        fitted = [_fitted(*pair) for pair in zip(results, fakes, strict=True)]
+    except Exception as error:
+        is_expected = isinstance(error, RefusalError | pl.Error)
+        raise NodeRefusedError(call.node, str(error) if is_expected else repr(error)) from error
+    return fitted[0] if is_single else fitted
+
+
+def _with_defaults(
+    schema: Any, given: Sequence[Any], named: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    positional, keywords = list(given), {}
+    for argument in schema.arguments[len(given) :]:
+        value = named.get(argument.name, argument.default_value)
+        if not argument.kwarg_only:
+            positional.append(value)
+        elif argument.name == "generator":
+            if value is not None:
+                raise RefusalError("it has a generator of its own")
+        elif argument.name not in _ABOUT_STORAGE:
+            keywords[argument.name] = value
+    return positional, keywords
+
+
+def _is_static(fake: Any) -> bool:
+    return all(isinstance(size, int) for size in fake.shape)
+
+
+def _is_known_empty(fake: Any) -> bool:
+    return fake is not None and _is_static(fake) and 0 in fake.shape
+
+
+def _fitted(result: Any, fake: Any) -> Tensor | None:
+    """None stands for a result that nothing reads."""
+    if fake is not None and _is_known_empty(fake):
+        return pl.zeros(tuple(fake.shape), dtype=TYPES[fake.dtype])
+    if fake is None or result is None:
+        return None
+    if fake.ndim == 0:
+        result = pl.reshape(result, ())
+    is_alike = result.ndim == fake.ndim and all(
+        own == size for own, size in zip(result.shape, fake.shape, strict=True) if type(size) is int
+    )
+    if not is_alike:
+        raise RefusalError(f"Plait's result has the shape {result.shape}, not {tuple(fake.shape)}")
+    return pl.astype(result, TYPES[fake.dtype])
