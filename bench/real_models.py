@@ -24,21 +24,8 @@ from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from piper.phoneme_ids import phonemes_to_ids
 from piper.phonemize_espeak import EspeakPhonemizer
-from workloads import FOLDER, Feed
+from workloads import FOLDER, REPOSITORIES, Feed
 
-REPOSITORIES = {
-    "resnet50": "microsoft/resnet-50",
-    "mobilenet": "timm/mobilenetv2_100.ra_in1k",
-    "vit": "google/vit-base-patch16-224",
-    "bert": "google-bert/bert-base-uncased",
-    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
-    "gpt2": "openai-community/gpt2",
-    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "t5": "google-t5/t5-small",
-    "whisper": "openai/whisper-tiny",
-    "whisper-mel": "openai/whisper-tiny",
-    "detr": "facebook/detr-resnet-50",
-}
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 SENTENCES = ["The kettle is boiling.", "Please open the window and let the morning air come in."]
 # The layers of each decoder, and the heads in its cache. All of those have 64 elements.

@@ -11,7 +11,7 @@ from ._lowerings import find_lowering
 # Beyond those that lead to the Core ATen set.
 _FURTHER = """
     _addmm_activation _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
-    addmv cauchy exponential geometric grid_sampler_2d linalg_vector_norm log_normal narrow_copy
+    addmv cauchy exponential geometric log_normal narrow_copy
     permute_copy rrelu_with_noise_backward special_ndtr tril_indices triu_indices unbind_copy
     upsample_bicubic2d upsample_nearest1d upsample_nearest2d upsample_nearest3d view_copy dist
 """

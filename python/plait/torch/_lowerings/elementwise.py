@@ -10,7 +10,7 @@ import plait as pl
 from plait import Tensor
 
 from .._nodes import value_of
-from .table import TYPES, Call, as_type, lowers, wide
+from .table import TYPES, Call, RefusalError, as_type, lowers, wide
 
 Formula = Callable[..., Tensor]
 
@@ -173,3 +173,12 @@ def gelu_backward(gradient: Tensor, x: Tensor, approximate: str) -> Tensor:
 def dropout_backward(_: Call, gradient: Tensor, mask: Tensor, scale: float) -> Tensor:
     gradient = wide(gradient)
     return gradient * (pl.astype(mask, gradient.dtype) * scale)
+
+
+@lowers("frexp")
+def split_exponent(call: Call, x: Tensor) -> tuple[Tensor, Tensor]:
+    if call.dtype == "float64":
+        raise RefusalError("it is exact only for narrower types than float64")
+    x = pl.astype(x, "float64")
+    exponent = pl.where(pl.isfinite(x) & (x != 0), pl.floor(pl.log2(pl.abs(x)) + 1e-12) + 1, 0)
+    return x * pl.pow(2.0, -exponent), exponent

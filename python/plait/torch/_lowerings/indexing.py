@@ -6,7 +6,7 @@ from typing import Any
 import plait as pl
 from plait import Tensor
 
-from .table import Call, RefusalError, along, as_type, lowers, wide, with_an_axis
+from .table import Call, RefusalError, Sizes, along, as_type, lowers, pull_back, wide, with_an_axis
 
 Indices = Sequence[Tensor | None]
 
@@ -14,7 +14,7 @@ _REDUCTIONS = {"sum": "add", "prod": "multiply", "amax": "max", "amin": "min", N
 
 lowers("embedding")(lambda _, weight, indices, *__: pl.embedding(indices, weight))
 lowers("masked_select")(lambda _, x, mask: pl.masked_select(x, mask))
-lowers("masked_scatter")(lambda _, x, mask, source: pl.masked_scatter(x, mask, source))
+lowers("take")(lambda _, x, indices: pl.take(x, indices))
 
 
 def _strict(indices: Tensor, size: int) -> Tensor:
@@ -106,6 +106,18 @@ def put(_: Call, x: Tensor, indices: Tensor, values: Tensor, accumulate: bool) -
         pl.flatten(x), pl.flatten(indices), pl.flatten(values), accumulate=accumulate
     )
     return pl.reshape(flat, x.shape)
+
+
+@lowers("masked_scatter")
+def masked_scatter(_: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = pl.broadcast_arrays(x, mask)
+    return pl.masked_scatter(x, mask, source)
+
+
+@lowers("masked_scatter_backward")
+def masked_scatter_backward(call: Call, gradient: Tensor, mask: Tensor, shape: Sizes) -> Tensor:
+    source = pl.zeros(shape, dtype=gradient.dtype)
+    return pull_back(lambda x: masked_scatter(call, gradient, mask, x), source, gradient)
 
 
 @lowers("embedding_dense_backward")

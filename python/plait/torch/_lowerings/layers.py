@@ -1,4 +1,4 @@
-"""Softmax and the negative log-likelihood."""
+"""Softmax and the losses."""
 
 import math
 
@@ -77,3 +77,12 @@ def negative_log_likelihood_backward(
     elif reduction == _NO_REDUCTION and x.ndim > 1:
         gradient = pl.expand_dims(gradient, axis)
     return pl.where(positions(x, axis) == classes, pl.where(counts, -weights * gradient, 0), 0)
+
+
+@lowers("soft_margin_loss_backward")
+def soft_margin_backward(
+    _: Call, gradient: Tensor, x: Tensor, target: Tensor, reduction: int
+) -> Tensor:
+    """PyTorch's decomposition subtracts a sigmoid from 1, which cancels."""
+    slopes = -target * pl.sigmoid(-target * wide(x)) * gradient
+    return slopes / x.size if reduction == _MEAN else slopes

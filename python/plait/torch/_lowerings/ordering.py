@@ -16,6 +16,21 @@ def _sorted(x: Tensor, axis: int, descending: bool = False) -> Pair:
     return pl.take_along_axis(x, order, axis=axis), order
 
 
+def _count_below(boundaries: Tensor, x: Tensor, *, inclusive: bool) -> Tensor:
+    """A binary search along the last axis, which fixes one bit of the result at a time."""
+    size = boundaries.shape[-1]
+    look_up = pl.take if boundaries.ndim == 1 else pl.take_along_axis
+    steps: list[int] = []
+    while 2 ** len(steps) <= size:
+        steps.append(2 ** len(steps))
+    found = pl.zeros(x.shape, dtype="int64")
+    for step in reversed(steps):
+        boundary = look_up(boundaries, pl.minimum(found + step, size) - 1)
+        is_too_far = boundary > x if inclusive else boundary >= x
+        found = pl.where(is_too_far | (found + step > size), found, found + step)
+    return found
+
+
 @lowers("sort")
 def sort(_: Call, x: Tensor, dim: int, descending: bool, stable: bool | None = None) -> Pair:
     return _sorted(x, dim, descending)
@@ -66,20 +81,9 @@ def search(
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
-    """A binary search, which fixes one bit of the result at a time."""
-    x, size = pl.asarray(x), boundaries.shape[-1]
     if sorter is not None:
         boundaries = pl.take_along_axis(boundaries, sorter)
-    look_up = pl.take if boundaries.ndim == 1 else pl.take_along_axis
-    steps = []
-    while 2 ** len(steps) <= size:
-        steps.append(2 ** len(steps))
-    found = pl.zeros(x.shape, dtype="int64")
-    for step in reversed(steps):
-        boundary = look_up(boundaries, pl.minimum(found + step, size) - 1)
-        is_too_far = boundary > x if right or side == "right" else boundary >= x
-        found = pl.where(is_too_far | (found + step > size), found, found + step)
-    return found
+    return _count_below(boundaries, pl.asarray(x), inclusive=right or side == "right")
 
 
 lowers("bucketize")(lambda call, x, boundaries, **settings: search(call, boundaries, x, **settings))

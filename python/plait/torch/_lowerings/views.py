@@ -8,7 +8,7 @@ import plait as pl
 from plait import Tensor
 
 from .._nodes import traced_order, value_of
-from .table import Call, RefusalError, Sizes, as_type, cut, lowers, positions, with_an_axis
+from .table import Call, RefusalError, Sizes, as_type, cut, lowers, positions, pull_back, with_an_axis
 
 # A slice without an end has one near the largest int64.
 _NO_END = 2**62
@@ -140,10 +140,25 @@ def as_strided_scatter(call: Call, x: Tensor, values: Tensor, *view: Any) -> Ten
     return pl.moveaxis(written, range(x.ndim), order)  # type: ignore[arg-type]
 
 
+def _pairs(widths: Sizes) -> list[tuple[int, int]]:
+    """PyTorch starts with the last axis."""
+    return [(widths[n], widths[n + 1]) for n in range(0, len(widths), 2)][::-1]
+
+
 @lowers("constant_pad_nd")
 def pad(call: Call, x: Tensor, widths: Sizes, value: Any) -> Tensor:
-    pairs = [(widths[n], widths[n + 1]) for n in range(0, len(widths), 2)]
-    return pl.pad(x, pairs[::-1], value=as_type(value, call.dtype))
+    return pl.pad(x, _pairs(widths), value=as_type(value, call.dtype))
+
+
+@lowers("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward")
+def replicate_backward(_: Call, gradient: Tensor, x: Tensor, widths: Sizes) -> Tensor:
+    def replicate(y: Tensor) -> Tensor:
+        for axis, (before, after) in enumerate(_pairs(widths), start=-len(widths) // 2):
+            size = y.shape[axis]
+            y = pl.take(y, pl.clip(pl.arange(-before, size + after), 0, size - 1), axis=axis)
+        return y
+
+    return pull_back(replicate, x, gradient)
 
 
 @lowers("resize")

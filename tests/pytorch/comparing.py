@@ -1,6 +1,7 @@
 """What it is to match eager mode."""
 
 import contextlib
+import os
 import warnings
 
 import torch
@@ -9,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 import plait
 from plait.torch import _schedule
 
+EVERYTHING = bool(os.environ.get("PLAIT_TEST_ALL"))
 HALF_TYPES = (torch.float16, torch.bfloat16, torch.complex32)
 
 
@@ -68,3 +70,8 @@ def difference(found, expected, exact=None, *, has_values=True):
 
 def assert_matches(found, expected, exact=None):
     assert difference(found, expected, exact) is None
+
+
+def compiled(function, **settings):
+    """With nothing left to eager mode."""
+    return torch.compile(function, backend="plait", options={"strict": True}, **settings)

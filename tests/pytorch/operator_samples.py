@@ -17,7 +17,7 @@ import warnings
 
 import torch
 from comparing import difference, fallbacks
-from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal import common_methods_invocations
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 # These are not the same from one eager call to the next, so only their types and shapes count.
@@ -29,7 +29,10 @@ BATCH = 16
 
 @functools.cache
 def entries():
-    return {x.full_name: x for x in op_db if torch.float32 in x.supported_dtypes("cpu")}
+    # The random entries seed the generator around each call, which Dynamo cannot trace.
+    common_methods_invocations.wrapper_set_seed = lambda function, *x, **named: function(*x, **named)
+    every = common_methods_invocations.op_db
+    return {x.full_name: x for x in every if torch.float32 in x.supported_dtypes("cpu")}
 
 
 @dataclasses.dataclass
@@ -87,7 +90,7 @@ class Runner:
         self.entry, self.outcome = entries()[name], Outcome(name)
         operator = self.entry.op
         self.function = lambda batch: [operator(*given, **named) for given, named in batch]
-        self.is_random = False
+        self.random_samples = set()
 
     def samples(self, limit):
         entry = self.entry
@@ -116,7 +119,8 @@ class Runner:
     def runs_eagerly(self, sample):
         with DrawWatcher() as watcher:
             works = not isinstance(self.attempt(self.function, [sample]), Exception)
-        self.is_random |= watcher.has_drawn
+        if watcher.has_drawn:
+            self.random_samples.add(sample)
         return works
 
     def check(self, samples):
@@ -140,7 +144,7 @@ class Runner:
         return None
 
     def compare(self, sample, ours, theirs):
-        has_values = not self.is_random and self.entry.name not in UNINITIALISED
+        has_values = sample not in self.random_samples and self.entry.name not in UNINITIALISED
         if not difference(ours, theirs, has_values=has_values):
             return
         exact = self.attempt(self.function, [sample], torch.float64)

@@ -1,0 +1,332 @@
+"""What crosses between PyTorch and Plait: sizes, strides, aliases, mutations and types."""
+
+import concurrent.futures
+import copy
+import subprocess
+import sys
+import warnings
+
+import pytest
+import torch
+from comparing import assert_matches, compiled, fallbacks
+from torch import nn
+from torch.nn import functional
+
+import plait
+
+
+def gradients(function, *inputs):
+    result = function(*inputs)
+    wanted = [x for x in inputs if x.requires_grad]
+    wanted += list(function.parameters()) if isinstance(function, nn.Module) else []
+    cotangent = torch.randn(result.shape, generator=torch.Generator().manual_seed(1))
+    return result, torch.autograd.grad(result, wanted, cotangent.to(result.dtype))
+
+
+def convolutional():
+    return nn.Sequential(
+        nn.Conv2d(3, 16, 3, padding=1, bias=False),
+        nn.BatchNorm2d(16),
+        nn.ReLU(inplace=True),
+        nn.MaxPool2d(2),
+        nn.Conv2d(16, 8, 3, stride=2),
+    )
+
+
+@pytest.mark.parametrize("is_training", [False, True])
+def test_sizes_that_change_take_few_compiles(is_training):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True)
+    fast = compiled(layer, dynamic=True)
+    counts = []
+    for batch, length in [(2, 5), (3, 7), (4, 9), (7, 33), (2, 17)]:
+        x = torch.randn(batch, length, 16)
+        if is_training:
+            assert_matches(gradients(fast, x), gradients(layer, x))
+        else:
+            with torch.no_grad():
+                assert_matches(fast(x), layer(x))
+        counts.append(plait.compile_count())
+    assert counts[1] == counts[-1]
+
+
+def test_numbers_from_sizes_and_arguments():
+    def function(x, count, factor):
+        return x[: count // 2].sum(0) / x.shape[0] ** 0.5 * factor + torch.arange(x.shape[1]) * count
+
+    fast = compiled(function, dynamic=True)
+    for rows, count, factor in [(6, 4, 0.5), (9, 7, 1.5), (12, 10, -2.0)]:
+        x = torch.randn(rows, rows + 1)
+        assert_matches(fast(x, count, factor), function(x, count, factor))
+
+
+LAYOUTS = {
+    "transposed": lambda x: x.transpose(0, 2),
+    "channels last": lambda x: x.contiguous(memory_format=torch.channels_last),
+    "with gaps": lambda x: x[1:, :, ::2, 1:],
+    "expanded": lambda x: x[:, :1].expand(-1, 5, -1, -1),
+    "overlapping": lambda x: x.unfold(3, 3, 1)[0],
+    "negated": lambda x: torch.complex(x, x + 1).conj().imag,
+    "conjugated": lambda x: torch.complex(x, x + 1).conj(),
+    "empty": lambda x: x[:, :0],
+}
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_inputs_may_have_any_strides_and_outputs_have_those_of_eager_mode(layout, is_dynamic):
+    def function(x):
+        return x * 2, x.sum(-1), (x + 1).transpose(0, 1)
+
+    fast = compiled(function, dynamic=is_dynamic)
+    for shape in [(3, 4, 5, 6), (4, 3, 7, 5)]:
+        x = LAYOUTS[layout](torch.randn(shape))
+        found, expected = fast(x), function(x)
+        assert_matches(found, expected)
+        if x.numel():
+            assert [y.stride() for y in found] == [y.stride() for y in expected]
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_images_keep_their_layout_and_buffers_are_updated(layout):
+    model = convolutional().to(memory_format=layout)
+    twin = copy.deepcopy(model)
+    fast = compiled(twin)
+    for size in (12, 12, 17):
+        x = torch.randn(4, 3, size, size).contiguous(memory_format=layout).requires_grad_()
+        found, expected = gradients(fast, x), gradients(model, x)
+        assert_matches(found, expected)
+        assert found[0].stride() == expected[0].stride()
+    assert_matches(twin.state_dict(), model.state_dict())
+    with torch.no_grad():
+        assert_matches(fast.eval()(x), model.eval()(x))
+
+
+def test_results_alias_what_they_would_in_eager_mode():
+    def function(x):
+        y = x + 1
+        return y, y[1:].t(), x.view(-1), x.clone(), x + 1, torch.zeros(2), torch.tensor([1.0])
+
+    def owners(x, results):
+        addresses = [y.untyped_storage().data_ptr() for y in (x, *results)]
+        return [addresses.index(address) for address in addresses]
+
+    x, fast = torch.randn(3, 4), compiled(function)
+    for _ in range(2):
+        found = fast(x)
+        assert_matches(found, function(x))
+        assert owners(x, found) == owners(x, function(x))
+        for result in found[3:]:
+            result += 1
+
+
+def test_inputs_are_mutated_even_where_they_overlap():
+    def function(x, y):
+        x.mul_(2)
+        x[0] = y[1]
+        return y + 1
+
+    results = []
+    for run in (function, torch.compile(function, backend="plait")):
+        base = torch.arange(12.0).view(4, 3)
+        with fallbacks():
+            results.append([run(base[:3], base[1:]), run(base[:, 0], torch.ones(2)), base])
+    assert_matches(*results)
+
+
+def test_tensors_cross_uncopied():
+    x = torch.randn(1 << 20)
+    fast = compiled(lambda y: y.view(1024, 1024).t()[::2] * 2)
+    fast(x)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        fast(x)
+    assert sum(max(event.self_cpu_memory_usage, 0) for event in profile.events()) == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_autocast(dtype):
+    model = nn.Sequential(nn.Linear(16, 64), nn.GELU(), nn.LayerNorm(64), nn.Linear(64, 8))
+    x, fast = torch.randn(32, 16), compiled(model)
+    with torch.autocast("cpu", dtype):
+        found, expected = (gradients(run, x) for run in (fast, model))
+        with torch.no_grad():
+            assert_matches(fast(x), model(x))
+    assert found[0].dtype == dtype
+    assert_matches(found[0], expected[0])
+    assert [y.dtype for y in found[1]] == [y.dtype for y in expected[1]]
+    # The gradients are float32, but have been through the half type.
+    assert_matches(*([y.to(dtype) for y in both[1]] for both in (found, expected)))
+
+
+def test_dropout_follows_the_seed_and_its_gradient_the_mask():
+    fast = compiled(lambda x: (functional.dropout(x, 0.25), functional.dropout(x, 0.25)))
+    x = torch.ones(100_000, requires_grad=True)
+
+    def draw(seed):
+        torch.manual_seed(seed)
+        return fast(x)
+
+    first, second = draw(1)
+    later = fast(x)[0]
+    assert torch.equal(first, draw(1)[0])
+    assert first.unique().tolist() == pytest.approx([0, 4 / 3])
+    for other in (second, later, draw(2)[0]):
+        assert ((first == 0) & (other == 0)).float().mean() == pytest.approx(1 / 16, abs=0.005)
+    assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first)
+
+
+DISTRIBUTIONS = {
+    "rand": lambda x: torch.rand_like(x),
+    "randn": lambda x: torch.randn(x.shape),
+    "randint": lambda x: torch.randint(3, 9, x.shape),
+    "randperm": lambda x: torch.randperm(len(x))[: len(x) // 2],
+    "uniform": lambda x: x.clone().uniform_(2, 5),
+    "normal": lambda x: torch.normal(x, 3.0),
+    "normal in place": lambda x: x.clone().normal_(2, 3),
+    "bernoulli": lambda x: torch.bernoulli(x),
+    "exponential": lambda x: x.clone().exponential_(2),
+    "geometric": lambda x: x.clone().geometric_(0.3),
+    "log-normal": lambda x: x.clone().log_normal_(0, 0.5),
+    "cauchy": lambda x: x.clone().cauchy_(1, 2).atan(),
+    "alpha dropout": lambda x: functional.alpha_dropout(x, 0.3, training=True),
+}
+
+
+@pytest.mark.parametrize("name", DISTRIBUTIONS)
+def test_random_numbers_have_pytorchs_distribution(name):
+    x, draw = torch.full((100_000,), 0.3), DISTRIBUTIONS[name]
+    found, expected = compiled(draw)(x).double(), draw(x).double()
+    assert abs(found.mean() - expected.mean()) < 0.03 * expected.std()
+    assert abs(found.std() / expected.std() - 1) < 0.03
+
+
+def test_checkpointing_draws_the_same_mask_again():
+    def block(x):
+        return functional.dropout(x * x, 0.5)
+
+    x = torch.ones(1000, requires_grad=True)
+    inside = torch.compile(
+        lambda y: torch.utils.checkpoint.checkpoint(block, y, use_reentrant=False), backend="plait"
+    )
+    with fallbacks():
+        around = torch.utils.checkpoint.checkpoint(compiled(block), x, use_reentrant=False)
+        for result in (around, inside(x)):
+            assert torch.equal(torch.autograd.grad(result.sum(), x)[0], 2 * result)
+
+
+@torch.library.custom_op("tests::tripled", mutates_args=())
+def tripled(x: torch.Tensor) -> torch.Tensor:
+    return x * 3
+
+
+tripled.register_fake(torch.empty_like)
+
+
+def test_a_missing_operator_runs_eagerly_and_is_reported_once():
+    def function(x):
+        return torch.linalg.det(tripled(tripled(x.sin()).cos()) + 1).exp()
+
+    x, before = torch.randn(2, 2), plait.compile_count()
+    with fallbacks() as messages:
+        assert_matches(torch.compile(function, backend="plait")(x), function(x))
+    assert sorted(message.split()[0] for message in messages) == [
+        "aten._linalg_det.default",
+        "tests.tripled.default",
+    ]
+    assert plait.compile_count() - before == 4
+    with warnings.catch_warnings(action="error", category=plait.FallbackWarning):
+        torch.compile(lambda y: tripled(y), backend="plait")(x)
+
+
+def test_an_operator_that_plait_lacks_for_these_arguments_only():
+    def function(x):
+        return torch.fft.rfft(x.sin()).abs() + 1
+
+    fast = torch.compile(function, backend="plait", dynamic=True)
+    with fallbacks() as messages:
+        for length in (16, 24, 1000, 20):
+            x = torch.randn(3, length)
+            assert_matches(fast(x), function(x))
+    assert messages == {"aten._fft_r2c.default runs in eager PyTorch: it is longer than 128"}
+
+
+def test_an_eager_backward_gets_the_strides_that_it_was_traced_with():
+    class Resized(nn.Conv2d):
+        def forward(self, x):
+            features = super().forward(x).sin()
+            smaller = functional.interpolate(features, 3, mode="bilinear", antialias=True)
+            return smaller.sum() + torch.linalg.svdvals(features.view(2, -1)).sum()
+
+    model, inputs = Resized(3, 4, 3), [torch.randn(2, 3, 8, 8)]
+    with fallbacks():
+        found = gradients(torch.compile(model, backend="plait"), *inputs)
+    assert_matches(found, gradients(model, *inputs))
+
+
+def test_options():
+    x = torch.randn(2, 2)
+    with pytest.raises(Exception, match="cannot compile aten._linalg_det"):
+        compiled(torch.linalg.det)(x)
+    with pytest.raises(Exception, match=r"has the options .*, not \['fast'\]"):
+        torch.compile(torch.sin, backend="plait", options={"fast": True})(x)
+    assert_matches(torch.compile(torch.cos, backend="plait", mode="max-autotune")(x), x.cos())
+
+
+@pytest.mark.parametrize("index", [-1, 5])
+def test_an_index_out_of_range_is_an_error(index):
+    x = torch.randn(5, 5)
+    for function in (
+        lambda i: functional.embedding(i, x),
+        lambda i: x.gather(0, i[None]),
+        lambda i: x.index_select(1, i),
+        lambda i: functional.cross_entropy(x[:1], i),
+    ):
+        fast = compiled(function)
+        with pytest.raises(plait.ArgumentError, match="out of range"):
+            fast(torch.tensor([index]))
+        assert_matches(fast(torch.tensor([4])), function(torch.tensor([4])))
+
+
+def test_threads_may_call_at_once():
+    model = nn.Sequential(nn.Linear(64, 256), nn.Tanh(), nn.Linear(256, 8)).requires_grad_(False)
+    fast, inputs = compiled(model), torch.randn(64, 128, 64)
+    fast(inputs[0])
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert_matches(list(pool.map(fast, inputs)), [model(x) for x in inputs])
+
+
+def test_a_program_may_run_on_another_device_of_plaits():
+    model, x = convolutional(), torch.randn(2, 3, 10, 10)
+    with plait.use_device("reference"):
+        assert_matches(gradients(compiled(model), x), gradients(model, x))
+
+
+def python(program, **settings):
+    return subprocess.run([sys.executable, "-c", program], check=True, timeout=300, **settings)
+
+
+def test_it_needs_no_compiler_and_starts_no_threads_of_its_own():
+    program = """if True:
+        import os, torch
+        torch.set_num_threads(2)
+        x = torch.randn(512, 512)
+        torch.compile(lambda y: y[:1].sum(), backend="plait")(x)
+        expected, threads = (x @ x).relu(), len(os.listdir("/proc/self/task"))
+        found = torch.compile(lambda y: (y @ y).relu(), backend="plait")(x)
+        assert torch.allclose(found, expected, atol=1e-3)
+        assert len(os.listdir("/proc/self/task")) == threads
+    """
+    python(program, env={"PYTHONPATH": ":".join(sys.path), "PATH": "/nowhere"})
+
+
+USES = {
+    "plait": "assert float(plait.sum(plait.exp(plait.asarray([0.0] * 99)))) == 99",
+    "torch": "assert torch.compile(torch.exp, backend='plait')(torch.zeros(99)).sum() == 99",
+    "jax": "assert jax.jit(lambda x: jax.numpy.exp(x).sum())(jax.numpy.zeros(99)) == 99",
+    "numba": "assert numba.njit(lambda n: n * 3)(33) == 99",
+}
+
+
+@pytest.mark.parametrize("order", ["plait torch jax numba", "numba jax torch plait"])
+def test_the_order_of_imports_does_not_matter(order):
+    """Each of the others brings an LLVM of its own."""
+    python("\n".join([*(f"import {x}\n{USES[x]}" for x in order.split()), *USES.values()]))
