@@ -29,11 +29,12 @@ INTERPRETERS = {
     "jax": "PEERS_PYTHON",
     "eager": "TORCH_PYTHON",
     "compiled": "TORCH_PYTHON",
+    "backend": "TORCH_PYTHON",
 }
 # These are imported before the clock starts. Making an optimiser would import Dynamo.
-LIBRARIES = {"eager": ["torch._dynamo"], "compiled": ["torch._dynamo"]}
+LIBRARIES = {name: ["torch._dynamo"] for name in ("eager", "compiled", "backend")}
 # These have no arena. Unless malloc keeps what they free, each call would fault its pages in again.
-MALLOC_USERS = {"eager", "compiled", "jax"}
+MALLOC_USERS = {"eager", "compiled", "backend", "jax"}
 KEEP_FREED_MEMORY = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
@@ -47,7 +48,7 @@ class RaceError(Exception):
 @dataclass(frozen=True)
 class Contender:
     name: str
-    # "plait", or one of PEERS.
+    # "plait", "backend" for Plait inside PyTorch, or one of PEERS.
     runtime: str
     # The function in `workloads` that sets up the work, as MODULE.FUNCTION, and its arguments.
     factory: str
@@ -64,6 +65,7 @@ class Start:
     """Setting up and getting a first result. Memory is a peak resident size, in MB."""
 
     seconds: float
+    first_call: float
     memory: float
     idle_memory: float
 
@@ -225,7 +227,7 @@ class Track:
         return not self.models or any(f"{key}-".startswith(f"{x}-") for x in self.models)
 
     def chosen(self, contenders: list[Contender]) -> list[Contender]:
-        return [x for x in contenders if x.runtime in ("plait", *self.peers)]
+        return [x for x in contenders if x.runtime in ("plait", "backend", *self.peers)]
 
     def limit(self, program: str) -> float:
         return float(subprocess.check_output([self.programs / program, str(cores())])) * 1e9

@@ -13,12 +13,14 @@ from pathlib import Path
 import chart
 from parts import (
     attention,
+    backend,
     decoding,
     kernels,
     models,
     products,
     published,
     quantised,
+    ranks,
     serving,
     startup,
     training,
@@ -41,6 +43,9 @@ WITH_TARGETS: dict[str, Part] = {
     "startup": startup.run,
     "threads": models.threads,
     "serving": serving.run,
+    "backend-inference": backend.inference,
+    "backend-training": backend.training,
+    "ranks": ranks.run,
 }
 ON_REQUEST: dict[str, Part] = {
     "published": published.run,
@@ -60,7 +65,7 @@ def positive(text: str) -> int:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     keys = [*models.CASES, "gpt2", "gpt2-int4", *quantised.INT8_MODELS, *kernels.KERNELS]
-    keys += [*attention.KINDS, *training.SMALL_MODELS]
+    keys += [*attention.KINDS, *training.SMALL_MODELS, "smollm2", "t5"]
     add = parser.add_argument
     add("--programs", type=Path, default=Path("build/bench"), help="the folder with fma_peak")
     add("--only", choices=PARTS, action="append", help=f"by default, up to {[*WITH_TARGETS][-1]}")

@@ -52,8 +52,9 @@ def replies(requests: Iterator[Any]) -> Iterator[Any]:
     make = getattr(importlib.import_module(f"workloads.{module}"), function)
     idle, start = peak_megabytes(), time.perf_counter()
     workload = make(**arguments)
-    workload.step()
-    yield {"seconds": time.perf_counter() - start, "memory": peak_megabytes(), "idle_memory": idle}
+    (first_call,) = call_until(workload.step, 0)
+    times = {"seconds": time.perf_counter() - start, "first_call": first_call}
+    yield {**times, "memory": peak_megabytes(), "idle_memory": idle}
     for seconds in requests:
         if seconds is None:
             yield np.ravel((workload.evidence or workload.step)())

@@ -114,7 +114,8 @@ def optimizer_for(name: str, optim: Any, parameters: Any, **settings: Any) -> An
     return optim.AdamW(parameters, ADAMW_RATE, **settings)
 
 
-def on_plait(name: str) -> Workload:
+def on_plait(name: str, threads: int | None = None) -> Workload:
+    """Under an MPI launcher, each rank takes its share of each batch."""
     import plait as pl
 
     model = plait_model(pl, name)
@@ -127,11 +128,12 @@ def on_plait(name: str) -> Workload:
 
     def step(x: Any, y: Any) -> Any:
         loss, gradients = pl.value_and_grad(loss_of)(model, x, y)
-        optimizer.step(gradients)
-        return loss
+        optimizer.step(pl.distributed.average_gradients(gradients))
+        return pl.distributed.all_reduce(loss, "mean")
 
-    data = [(pl.asarray(x, copy=False), pl.asarray(y, copy=False)) for x, y in batches(name)]
-    return in_turn(pl.jit(step), data)
+    share = slice(pl.distributed.rank(), None, pl.distributed.world_size())
+    data = [(pl.asarray(x[share]), pl.asarray(y[share])) for x, y in batches(name)]
+    return in_turn(pl.jit(step, threads=threads), data)
 
 
 def on_torch(name: str, is_compiled: bool, is_channels_last: bool = False) -> Workload:

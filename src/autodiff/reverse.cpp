@@ -11,6 +11,15 @@ namespace plait {
 
 using namespace ops;
 
+namespace {
+
+/// Other ranks may need this one's part in the backward exchange, though it has no use for that itself.
+bool is_always_reversed(const Node& node) {
+  return is_collective(node) && node.as<Extern>()->derivative && is_inexact(node.types.back().dtype);
+}
+
+}  // namespace
+
 Tape::Tape(const Function& function, const Tensors& arguments, const std::vector<bool>& wanted)
     : function_(prepare_attention(decompose(function, [](const Composite& whole) {
         return whole.derivative != nullptr || whole.name == attention_name;
@@ -24,9 +33,11 @@ Tape::Tape(const Function& function, const Tensors& arguments, const std::vector
   for (const Node* node : topological_order(function_.outputs)) {
     if (node->inputs.empty()) continue;
     Tensors inputs = values(node->inputs);
-    Tensors results = node->with_inputs(inputs);
+    // A collective is computed at once, which must not settle the node that stands for it here.
+    Tensors results = is_collective(*node) ? Node::make(node->operation, inputs, node->types)
+                                           : node->with_inputs(inputs);
     values.set(node->results(), results);
-    if (std::ranges::none_of(node->inputs, is_active)) continue;
+    if (std::ranges::none_of(node->inputs, is_active) && !is_always_reversed(*node)) continue;
     for (const Tensor& result : node->results()) {
       if (is_inexact(result.dtype())) active_.insert(result);
     }
@@ -50,7 +61,7 @@ Tensors Tape::pull_back(const Tensors& cotangents) const {
     const Backward backward{
         entry->inputs, entry->results, map_each(node.results(), sum_for),
         map_each(node.inputs, [&](const Tensor& operand) { return active_.contains(operand); })};
-    if (std::ranges::none_of(backward.cotangents, Node::is_set)) continue;
+    if (std::ranges::none_of(backward.cotangents, Node::is_set) && !is_always_reversed(node)) continue;
     const OriginScope scope(node.origin);
     add_all(node.inputs, cotangents_of(node, backward));
   }

@@ -70,7 +70,7 @@ Tensors add_step(std::string_view name, const Request& request, const Tensors& o
 Tensor exchanged(const Request& request, const Tensor& x, const Shape& shape,
                  const std::function<Tensor(const Tensor&)>& transpose) {
   const auto derivative = [transpose](const Backward& backward) -> Tensors {
-    return {transpose(backward.cotangents[1])};
+    return {transpose(or_zeros(backward.cotangents, backward.results)[1])};
   };
   return add_step(exchange_name, request, {x}, {{x.dtype(), shape}}, derivative)[1];
 }

@@ -69,12 +69,12 @@ void World::leave(int status, void* world) {
   if (status != 0 || getpid() != self.process_) return;
   try {
     self.finish(self.start({Exchange::Meeting, 0, "the end of its program"}, {}), {});
-    const std::scoped_lock lock(self.mutex_);
-    self.failure_ = std::make_exception_ptr(Error("the process is ending"));
-    self.mpi_.finalize();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // The others raise the error.
   }
+  const std::scoped_lock lock(self.mutex_);
+  self.failure_ = std::make_exception_ptr(Error("the process is ending"));
+  self.mpi_.finalize();
 }
 
 int64_t World::start(Request request, std::span<const Array> pieces) {
