@@ -36,6 +36,39 @@ bool is_strided(const Tensor& x) {
   return stride != 0 && stride != 1;
 }
 
+/// How far apart the first two elements along `axis` are in memory, as far as that is known.
+int64_t first_stride(const Tensor& view, int axis) {
+  const Expr offset = flatten_index(as_view(view)->indices, shape_of(input_of(view)));
+  Indices at(rank_of(view));
+  const Expr first = substitute_indices(offset, at);
+  at[axis] = 1;
+  return std::abs((substitute_indices(offset, at) - first).offset());
+}
+
+/// For a right operand. Packing transposes whole squares far faster than a copy would, but then a
+/// convolution's patches must come in whole squares too.
+bool is_better_transposed(const Tensor& view) {
+  constexpr int64_t fewest_elements = 1 << 16;
+  constexpr int64_t widest_square = 32;
+  const Shape& shape = shape_of(view);
+  const int last = count(shape) - 1;
+  return last > 0 && element_count(shape).constant() >= fewest_elements &&
+         modulo(shape[last - 1], widest_square) == 0 &&
+         first_stride(view, last - 1) < first_stride(view, last);
+}
+
+/// What lies behind the views of each contraction's right operand.
+TensorSet find_right_operands(const Nodes& order) {
+  TensorSet found;
+  for (const Node* node : order) {
+    if (node->as<Contract>() == nullptr) continue;
+    Tensor operand = node->inputs[1];
+    while (as_view(operand) != nullptr) operand = input_of(operand);
+    found.insert(operand);
+  }
+  return found;
+}
+
 /// Stores what a view shows in the view's own order, but for its repeats.
 Tensor with_own_memory(const Tensor& x) {
   Shape core = shape_of(x);
@@ -67,6 +100,7 @@ class AxisOrderer {
   explicit AxisOrderer(const Function& function) : fixed_(independent_of_inputs(function)) {
     const Nodes order = topological_order(function.outputs);
     const TensorSet final_values = find_final_values(function, order);
+    right_operands_ = find_right_operands(order);
     for (const Node* node : order) {
       if (final_values.contains(node->result()) || fixed_.contains(node->result())) continue;
       const std::optional<int> axis = find_inner_axis(*node);
@@ -160,11 +194,14 @@ class AxisOrderer {
   /// A value may already lie as its copy would, and a weight will be packed anyway.
   std::optional<Tensors> without_needless_copy(const Node& copy, const Renaming& renamed) const {
     const Tensor source = renamed(copy.inputs[0]);
-    if (is_strided(source) && !fixed_.contains(copy.result())) return std::nullopt;
-    return Tensors{source};
+    if (!is_strided(source) || fixed_.contains(copy.result())) return Tensors{source};
+    if (!right_operands_.contains(copy.result()) || !is_better_transposed(source)) return std::nullopt;
+    const Tensor swapped = swapaxes(source, -1, -2);
+    return Tensors{swapaxes(is_strided(swapped) ? stored_copy(swapped) : swapped, -1, -2)};
   }
 
   const TensorSet fixed_;
+  TensorSet right_operands_;
   TensorMap<int> inner_axes_;
 };
 

@@ -53,6 +53,9 @@ Function use_winograd(const Function& function);
 /// channels-last order.
 Function order_axes(const Function& function);
 
+/// Makes a deep product with a small result, such as a gradient of weights, a sum of shorter ones.
+Function split_products(const Function& function);
+
 /// How a backend wants the operands of contractions.
 struct ProductLayout {
   std::function<int(DType accumulator, const Expr& columns)> panel_width;

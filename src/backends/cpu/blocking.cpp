@@ -18,7 +18,7 @@ Expr even_share(const Expr& total, int64_t most, int64_t multiple, const Expr& f
 
 /// Into how many blocks the rows must go for each thread to get `share` tasks.
 Expr pieces_to_share(const Product& product, const Expr& block_columns, const Expr& threads,
-                     int share) {
+                     const Expr& share) {
   const Expr others =
       element_count(extents_of(product.batch)) * ceil_divide(product.columns, block_columns);
   return ceil_divide(threads * share, maximum(others, 1));
@@ -62,13 +62,13 @@ BlockSizes packing_blocks(const Product& product, const Expr& all_rows, const Ex
                           const LeftOperand& left) {
   const Target& target = product.target;
   const int64_t element_bytes = byte_width(product.form.accumulator);
-  const int64_t deepest = std::min(
-      target.level1_bytes / (left.is_packed() ? 32 : 16) / element_bytes, 2 * block_side_limit);
+  const int64_t deepest = std::min(target.level1_bytes / 32 / element_bytes, 2 * block_side_limit);
   const int64_t steps = choose_slice(product, left.run(), deepest,
                                      std::max(product.tile.width, product.form.steps_per_lane));
   const int64_t fitting =
       target.level2_bytes / (left.is_packed() ? 2 : 4) / (steps * element_bytes);
-  int64_t rows = block_side_limit;
+  // Rows that are read in place take no scratch of their own, so a block can have more of them.
+  int64_t rows = (left.is_packed() ? 1 : 2) * block_side_limit;
   int64_t columns = std::min(fitting, block_side_limit);
   const auto pieces = [](const Expr& extent, int64_t size) {
     return std::min((extent.constant().value_or(block_side_limit) + size - 1) / size,
@@ -80,8 +80,12 @@ BlockSizes packing_blocks(const Product& product, const Expr& all_rows, const Ex
     if (std::max(rows, columns) > block_side_limit / 4) (columns >= rows ? columns : rows) /= 2;
   }
   const Expr block_columns = even_share(product.columns, columns, product.tile.width);
+  // With so few tasks, one more for some threads than for others would show.
+  const Expr others =
+      element_count(extents_of(product.batch)) * ceil_divide(product.columns, block_columns);
+  const Expr rounds = ceil_divide(others * ceil_divide(all_rows, rows), threads);
   return {even_share(all_rows, rows, target.lanes(product.form.accumulator),
-                     pieces_to_share(product, block_columns, threads, 1)),
+                     pieces_to_share(product, block_columns, threads, maximum(rounds, 1))),
           block_columns, steps};
 }
 
