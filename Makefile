@@ -30,7 +30,7 @@ export POCL_CACHE_DIR ?= $(CACHE)/pocl
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 
-.PHONY: build demo test test-gpus test-all gpu-bundle onnx-score lint format wheel system configure package torch
+.PHONY: build demo test test-torch test-gpus test-all gpu-bundle onnx-score lint format wheel system configure package torch
 .PHONY: bench bench-models bench-products bench-training bench-calls
 .NOTPARALLEL:
 
@@ -44,7 +44,11 @@ test: build
 	$(WITH_STAND_INS); STAND_IN_REPORT=/dev/null \
 	  ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 	$(PYTEST)
+	$(MAKE) test-torch
 	$(MAKE) test-gpus
+
+test-torch: package torch
+	PYTHONPATH=$(SITE) $(TORCH_PYTHON) -m pytest $(PYTEST_OPTIONS) tests/pytorch -n $(JOBS)
 
 # OpenCL's drivers and NVRTC compile on one core, so the two run side by side. They take too long
 # for the longer loops that PLAIT_TEST_ALL gives a test, so with that each case just runs once.

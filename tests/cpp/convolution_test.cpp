@@ -128,6 +128,18 @@ TEST(Convolution, KeepsItsChannelsLastWithNoCopyBetweenLayers) {
       "rows contraction rows contraction contraction rows");
 }
 
+TEST(Convolution, PacksLargeWeightsThatAreInputsWithoutATransposedCopy) {
+  const Definition definition = [](const Tensors& x) {
+    return Tensors{moveaxis(conv2d(moveaxis(x[0], -1, 1), x[1], {}, {.stride = {2}}), 1, -1)};
+  };
+  for (const int64_t taps : {1, 2}) {
+    const std::vector<TensorType> types{{DType::Float32, {1, 4, 4, 256}},
+                                        {DType::Float32, {260, 256, taps, taps}}};
+    EXPECT_EQ(schedules_in(plan_of(types, definition)), taps == 1 ? "contraction" : "rows contraction");
+    check_on_every_target(types, definition, {Sizes()});
+  }
+}
+
 TEST(Convolution, TakesABatchNormIntoItsEpilogue) {
   const auto parameter = [](int seed) { return abs(constant(random_floats({16}, seed))); };
   EXPECT_EQ(schedules_of(images(16),

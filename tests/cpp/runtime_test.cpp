@@ -6,6 +6,7 @@
 #include "ops/normalization.h"
 #include "ops/reductions.h"
 #include "ops/views.h"
+#include "plait/threads.h"
 #include "runtime/placement.h"
 #include "runtime/thread_pool.h"
 #include "support.h"
@@ -44,6 +45,56 @@ TEST(ThreadPool, PassesOnAFailureAndStaysUsable) {
   std::atomic<int64_t> done = 0;
   parallel_for(100, 1, 4, [&](int64_t begin, int64_t end, int) { done += end - begin; });
   EXPECT_EQ(done, 100);
+}
+
+TEST(ThreadTeam, OfAnySizeTakesThePlaceOfThePool) {
+  for (const int members : {0, 1, 3, 6}) {
+    int calls = 0;
+    const ThreadTeamScope scope([&](const std::function<void(int)>& member) {
+      ++calls;
+      std::vector<std::jthread> threads(members);
+      for (int number = 0; number < members; ++number) threads[number] = std::jthread(member, number);
+    });
+    std::vector<int> runs(100);
+    parallel_for(100, 1, 4, [&](int64_t begin, int64_t end, int thread) {
+      EXPECT_LT(thread, 4);
+      for (int64_t task = begin; task < end; ++task) ++runs[task];
+    });
+    EXPECT_EQ(runs, std::vector<int>(100, 1));
+    EXPECT_THROW(parallel_for(9, 1, 2, [](int64_t, int64_t, int) { throw Error("failed"); }), Error);
+    EXPECT_EQ(calls, 2);
+  }
+}
+
+TEST(Outputs, KeepTheirMemoryForTheNextCallHoweverLarge) {
+  CompiledFunction function = compile({{DType::Float32, {}}}, [](const Tensors& x) {
+    return Tensors{broadcast_to(x[0], {Recycler::shared_capacity / 2})};
+  });
+  const std::array inputs{random_floats({}, 0)};
+  function(inputs);
+  const std::byte* address = function(inputs)[0].data();
+  const Memory in_the_way = allocate(2 * Recycler::shared_capacity);
+  EXPECT_EQ(function(inputs)[0].data(), address);
+}
+
+TEST(Prepare, SharesPackedWeightsWhileSomeProgramHasThem) {
+  const Tensor weights = constant(random_floats({96, 64}, 0));
+  const std::array inputs{random_floats({5, 96}, 1)};
+  int prepare_plans = 0;
+  const auto prepared = [&] {
+    const Function graph = trace(matrix, [&](const Tensors& x) { return Tensors{matmul(x[0], exp(weights))}; });
+    const auto compile_work = [&](const Function& work) {
+      ++prepare_plans;
+      return Pipeline(DeviceChoice{"cpu"}, 1).compile(work, {}, {.prepares_weights = false});
+    };
+    return Pipeline(DeviceChoice{"cpu"}, 1).compile(prepare(graph, compile_work, 1, nullptr), {}, {.prepares_weights = false});
+  };
+  auto first = prepared();
+  EXPECT_TRUE(agree(prepared()->run(inputs, {5}, {})[0], first->run(inputs, {5}, {})[0], 0));
+  EXPECT_EQ(prepare_plans, 1);
+  first.reset();
+  prepared();
+  EXPECT_EQ(prepare_plans, 2);
 }
 
 TEST(Arena, HoldsOnlyWhatIsLive) {

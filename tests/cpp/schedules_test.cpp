@@ -60,6 +60,15 @@ TEST(Contraction, StartsEverySliceOfAPackedOperandOnAWholeVector) {
   check_on_every_target(types, definition, {Sizes()}, 1e-3);
 }
 
+TEST(Contraction, SumsADeepProductWithASmallResultInParts) {
+  const Definition definition = [](const Tensors& x) {
+    return Tensors{relu(matmul(swapaxes(x[0], -1, -2), x[1]))};
+  };
+  const std::vector<TensorType> types{{DType::Float32, {2, 3605, 19}}, {DType::Float32, {3605, 33}}};
+  EXPECT_EQ(schedules_in(plan_of(types, definition)), "contraction rows");
+  check_on_every_target(types, definition, {Sizes()});
+}
+
 TEST(Attention, BackwardRunsOverSeveralBlocksOfKeysAndQueries) {
   for (const DType dtype : {DType::Float32, DType::Float64, DType::Float16}) {
     const Definition forward = [](const Tensors& x) {

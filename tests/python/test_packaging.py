@@ -30,6 +30,8 @@ def check_installation(requirement, minilm, folder):
     program = (
         "import sys, numpy as np, plait\n"
         "np.save('python.npy', plait.load(sys.argv[1])(np.load('in.npz'))['last_hidden_state'])\n"
+        "from importlib.metadata import entry_points\n"
+        "assert entry_points(group='torch_dynamo_backends')['plait'].module == 'plait.torch'\n"
         "assert 'LLVM' not in open('/proc/self/maps').read()"
     )
     bare = {"cwd": folder, "env": {"PATH": str(programs), "HOME": str(folder)}}

@@ -262,6 +262,17 @@ def test_an_eager_backward_gets_the_strides_that_it_was_traced_with():
     assert_matches(found, gradients(model, *inputs))
 
 
+def test_sizes_that_depend_on_data_and_branches():
+    def function(x):
+        rows = x[x.sum(1) > 0]
+        return rows.exp().sum(0), torch.cond(x.sum() > 0, torch.sin, torch.cos, (x + 1,)) * 2
+
+    fast = torch.compile(function, backend="plait", fullgraph=True)
+    with fallbacks():
+        for x in (torch.randn(9, 3), torch.ones(9, 3), -torch.ones(9, 3)):
+            assert_matches(fast(x), function(x))
+
+
 def test_options():
     x = torch.randn(2, 2)
     with pytest.raises(Exception, match="cannot compile aten._linalg_det"):

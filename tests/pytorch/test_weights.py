@@ -101,6 +101,16 @@ def test_modules_that_share_a_graph_keep_their_own_weights():
     assert plait.compile_count() == before
 
 
+def test_a_buffer_that_is_replaced_at_each_call_is_not_packed_each_time():
+    model = network()
+    model.register_buffer("state", torch.zeros(1 << 18))
+    fast, before = compiled(lambda x: model(x) + model.state[:64]), plait.compile_count()
+    for number in range(10):
+        model.state = torch.full((1 << 18,), float(number))
+        check(fast, lambda x: model(x) + model.state[:64])
+    assert plait.compile_count() - before <= 2
+
+
 def test_a_model_that_is_dropped_is_freed():
     model = network()
     check(compiled(model), model)

@@ -47,7 +47,9 @@ def schedule(module: Any, options: Options) -> Callable[..., Any]:
 
 
 def _name_of(node: Node) -> str:
-    return str(node.target if hasattr(node.target, "namespace") else node.target.__name__)
+    """An operator with effects, or one that writes to its operands, comes inside a wrapper."""
+    operators = [x for x in (node.target, *node.args) if isinstance(x, torch._ops.OpOverload)]
+    return str(operators[0] if operators else getattr(node.target, "__name__", node.target))
 
 
 def _report(node: Node, reason: str, options: Options) -> None:

@@ -14,7 +14,7 @@ from .._core import Tensor
 from ._exchange import Form, on_threads_of_torch, put_together, take_apart, to_torch
 from ._lowerings import NodeRefusedError, is_random, translate
 from ._nodes import Node, Order, estimate, is_tensor, traced_order, value_of
-from ._weights import Bindings, Snapshot
+from ._weights import Bindings, Programs, Snapshot
 
 # Past this many combinations of layouts and fixed numbers, the oldest program is forgotten.
 _PROGRAM_LIMIT = 64
@@ -73,28 +73,31 @@ class Segment:
 
     def _run(self, arguments: tuple[Any, ...]) -> list[Any]:
         with self._lock:
-            binding = self._bindings.for_call(arguments)
-            constants, programs = binding.constants, binding.programs
+            constants, programs = self._bindings.for_call(arguments)
         leaves: list[Any] = []
         forms = tuple(take_apart(x, leaves) for n, x in enumerate(arguments) if n not in constants)
         if self._is_random:
             # Drawn from PyTorch's generator, so that `torch.manual_seed` decides it.
             take_apart(torch.randint(_LARGEST_SEED, (), device="cpu"), leaves)
         threads = torch.get_num_threads()
-        allows_tf32 = not self._is_on_cpu and torch.get_float32_matmul_precision() != "highest"
-        program = programs.get((forms, threads, allows_tf32))
-        if program is None:
-            if len(programs) >= _PROGRAM_LIMIT:
-                del programs[next(iter(programs))]
-            # PyTorch may wait for the whole device at any time, which would spoil a recording.
-            options = _core._DeviceOptions(False, allows_tf32, False)
-            program = _core._Program(self._device, threads, options)
-            programs[forms, threads, allows_tf32] = program
+        program = self._program_among(programs, forms, threads)
         with on_threads_of_torch(threads):
             trace = functools.partial(self._trace, constants, forms)
             results: Any = program.call(trace, leaves, [tuple])
         pairs = zip(self._outputs, results, strict=True)
         return [output.to_torch(result, self._is_on_cpu) for output, result in pairs]
+
+    def _program_among(self, programs: Programs, forms: Any, threads: int) -> _core._Program:
+        allows_tf32 = not self._is_on_cpu and torch.get_float32_matmul_precision() != "highest"
+        key = forms, threads, allows_tf32
+        with self._lock:
+            if key not in programs:
+                if len(programs) >= _PROGRAM_LIMIT:
+                    del programs[next(iter(programs))]
+                # PyTorch may wait for the whole device at any time, which would spoil a recording.
+                options = _core._DeviceOptions(False, allows_tf32, cuda_graphs=False)
+                programs[key] = _core._Program(self._device, threads, options)
+            return programs[key]
 
     def _trace(
         self, constants: dict[int, Snapshot], forms: tuple[Form, ...], tensors: list[Tensor]

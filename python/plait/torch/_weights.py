@@ -14,6 +14,8 @@ from ._exchange import put_together, take_apart
 # How many calls a weight that has changed is passed as an argument for. This doubles each time.
 _FIRST_WAIT = 16
 
+Programs = dict[Any, _core._Program]
+
 
 class Snapshot:
     """A weight as Plait has borrowed it, with what shows that it has changed since.
@@ -77,48 +79,52 @@ def _snapshot_of(weight: Any) -> Snapshot:
 
 
 class Binding:
-    """The programs of one segment for one module's weights."""
+    """Which of one module's weights a segment takes for constants, and its programs for that."""
 
-    def __init__(self, positions: Sequence[int], arguments: Sequence[Any]) -> None:
-        # Nothing counts the writes to a tensor that was made in inference mode.
-        self._positions = [n for n in positions if not arguments[n].is_inference()]
+    def __init__(self, positions: Sequence[int], calls_before_fixing: int) -> None:
+        self._positions = positions
+        self._calls_left = calls_before_fixing
         self._wait = _FIRST_WAIT
-        self._fix_all(arguments)
+        self.calls = 0
+        # By the position of the argument.
+        self.constants: dict[int, Snapshot] = {}
+        self.programs: Programs = {}
 
     def catch_up(self, arguments: Sequence[Any]) -> None:
         """A weight that changes between calls, as in training, is not worth packing each time."""
+        self.calls += 1
         held = {n: x for n, x in self.constants.items() if x.holds_for(arguments[n])}
         if len(held) < len(self.constants):
             self.constants, self.programs = held, {}
-            self._calls_left = self._wait
-            self._wait *= 2
-        elif self._calls_left > 0:
-            self._calls_left -= 1
-            if self._calls_left == 0:
-                self._fix_all(arguments)
-
-    def _fix_all(self, arguments: Sequence[Any]) -> None:
-        # By the position of the argument.
-        self.constants: dict[int, Snapshot] = {n: _snapshot_of(arguments[n]) for n in self._positions}
-        self.programs: dict[Any, _core._Program] = {}
-        self._calls_left = 0
+            self._calls_left, self._wait = self._wait, 2 * self._wait
+        elif self._calls_left == 0:
+            # Nothing counts the writes to a tensor that was made in inference mode.
+            counted = [n for n in self._positions if not arguments[n].is_inference()]
+            self.constants, self.programs = {n: _snapshot_of(arguments[n]) for n in counted}, {}
+        self._calls_left -= 1
 
 
 class Bindings:
     """Dynamo gives the same graph to modules that are alike, such as the layers of a model."""
 
     def __init__(self, positions: Sequence[int]) -> None:
+        """The first of the weights stands for all. When it goes, so does what was packed."""
         self._positions = positions
         self._by_weight: dict[int, tuple[Binding, Any]] = {}
+        self._without_constants: Programs = {}
+        self._are_short_lived = False
 
-    def for_call(self, arguments: Sequence[Any]) -> Binding:
-        """The largest weight stands for all. When it goes, so does what was packed."""
-        weight = arguments[self._positions[0]] if self._positions else self
+    def for_call(self, arguments: Sequence[Any]) -> tuple[dict[int, Snapshot], Programs]:
+        if not self._positions:
+            return {}, self._without_constants
+        weight = arguments[self._positions[0]]
         key = id(weight)
-        if key in self._by_weight:
-            binding = self._by_weight[key][0]
-            binding.catch_up(arguments)
-            return binding
-        binding = Binding(self._positions, arguments)
-        self._by_weight[key] = binding, weakref.ref(weight, lambda _: self._by_weight.pop(key, None))
-        return binding
+        if key not in self._by_weight:
+            binding = Binding(self._positions, _FIRST_WAIT if self._are_short_lived else 0)
+            self._by_weight[key] = binding, weakref.ref(weight, lambda _: self._drop(key))
+        binding = self._by_weight[key][0]
+        binding.catch_up(arguments)
+        return binding.constants, binding.programs if binding.constants else self._without_constants
+
+    def _drop(self, key: int) -> None:
+        self._are_short_lived = self._by_weight.pop(key)[0].calls < _FIRST_WAIT
