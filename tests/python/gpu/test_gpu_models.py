@@ -7,7 +7,7 @@ from pathlib import Path
 import gpt
 import numpy as np
 import pytest
-from encoders import download_minilm, padded_batch
+from encoders import padded_batch
 from support import relative_error
 from workloads.training import initial_weight, resnet18
 
@@ -43,7 +43,9 @@ def test_minilm(gpu, minilm):
 
 @pytest.mark.slow
 def test_minilm_in_float16(gpu):
-    check_model(download_minilm("onnx/model_fp16.onnx"), gpu, [padded_batch(2, 19)], 1e-2)
+    from real_models import MODELS
+
+    check_model(MODELS["minilm-float16"].path(), gpu, [padded_batch(2, 19)], 1e-2)
 
 
 @pytest.mark.slow
