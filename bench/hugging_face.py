@@ -48,4 +48,8 @@ def batch_for(name: str, model: Any, samples: int, length: int) -> dict[str, Any
         images = torch.randn(samples, 3, side, side, generator=generator)
         return {"pixel_values": images, "labels": torch.arange(samples) % 2}
     tokens = torch.randint(1, 1000, (samples, length), generator=generator)
-    return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens), "labels": tokens.clone()}
+    return {
+        "input_ids": tokens,
+        "attention_mask": torch.ones_like(tokens),
+        "labels": tokens.clone(),
+    }

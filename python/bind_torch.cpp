@@ -16,10 +16,9 @@ using Lent = nb::ndarray<nb::ro, nb::device::cpu>;
 
 /// The elements must be row-major.
 Tensor borrow_capsule(const Lent& array) {
-  return Tensor::borrow(type_from_dlpack(array.dtype()),
-                        {array.shape_ptr(), array.shape_ptr() + array.ndim()},
-                        {static_cast<const std::byte*>(array.data()), array.nbytes()},
-                        std::make_shared<Lent>(array));
+  return Tensor::borrow(
+      type_from_dlpack(array.dtype()), {array.shape_ptr(), array.shape_ptr() + array.ndim()},
+      {static_cast<const std::byte*>(array.data()), array.nbytes()}, std::make_shared<Lent>(array));
 }
 
 /// Axis n of the tensor becomes axis `order[n]` of the array.
@@ -62,8 +61,8 @@ size_t sample_digest(const Tensor& tensor) {
   return std::hash<std::string_view>()({sample.data(), sample.size()});
 }
 
-/// `jit` would pass on an argument, a constant or a repeat as it is, but the caller may write to each
-/// result. A choice by a constant hides that until the simplifier drops it.
+/// `jit` would pass on an argument, a constant or a repeat as it is, but the caller may write to
+/// each result. A choice by a constant hides that until the simplifier drops it.
 Tensors with_own_memory(Tensors results, const Tensors& arguments) {
   Tensors seen = arguments;
   for (Tensor& result : results) {
@@ -83,7 +82,8 @@ class OpenMpScope {
             member(std::bit_cast<int (*)()>(omp_get_thread_num)());
           };
           const auto enter = [](void* data) { (*static_cast<std::function<void()>*>(data))(); };
-          // Always the whole team, since the library ends the threads that a smaller one leaves out.
+          // Always the whole team, since the library ends the threads that a smaller one leaves
+          // out.
           using Parallel = void (*)(void (*)(void*), void*, unsigned threads, unsigned flags);
           std::bit_cast<Parallel>(gomp_parallel)(enter, &body, threads, 0);
         }) {}

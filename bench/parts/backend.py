@@ -50,7 +50,9 @@ def race_one(track: Track, work: str, name: str) -> tuple[Race, list[float]]:
         return race, []
     with track.launch(tracing) as process:
         traced = compile_seconds(process.start(), Turn(**process.ask(0)).seconds)
-    compiled = [compile_seconds(race.starts[x], median(race.seconds(x))) for x in ("Plait", INDUCTOR)]
+    compiled = [
+        compile_seconds(race.starts[x], median(race.seconds(x))) for x in ("Plait", INDUCTOR)
+    ]
     return race, [traced, *compiled]
 
 

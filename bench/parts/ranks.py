@@ -17,7 +17,7 @@ STEPS = 12
 
 
 def train_on(track: Track, ranks: int) -> tuple[float, list[float]]:
-    """The seconds for a step, and the first losses. Ranks cannot be stopped, so each turn is a job."""
+    """The seconds for a step, and the first losses. Each turn is a job of its own."""
     script = Path(__file__).parents[1] / "rank.py"
     command = ["mpirun", "-n", str(ranks), sys.executable, str(script), str(STEPS)]
     settings = {"PLAIT_CACHE_DIR": str(track.folder / "kernels"), "OPENBLAS_NUM_THREADS": "1"}

@@ -34,7 +34,8 @@ PLAIT_API Tensor reduce_scatter(const Tensor& x, int64_t axis = 0);
 constexpr int64_t default_bucket_bytes = int64_t{4} << 20;
 
 /// The mean of each gradient over the ranks. They travel in buckets of about `bucket_bytes`, and
-/// inside `jit` each bucket leaves as soon as the backward pass has filled it. It has no derivative.
+/// inside `jit` each bucket leaves as soon as the backward pass has filled it. It has no
+/// derivative.
 PLAIT_API NamedTensors average_gradients(const NamedTensors& gradients,
                                          int64_t bucket_bytes = default_bucket_bytes);
 

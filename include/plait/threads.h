@@ -7,8 +7,8 @@
 
 namespace plait {
 
-/// Calls `member` on some threads at once, each with a number of its own from 0 up, and returns when
-/// all have. It is what OpenMP's `parallel` does.
+/// Calls `member` on some threads at once, each with a number of its own from 0 up, and returns
+/// when all have. It is what OpenMP's `parallel` does.
 using ThreadTeam = std::function<void(const std::function<void(int)>& member)>;
 
 /// While it lives, what this thread computes runs on the program's own threads rather than Plait's,

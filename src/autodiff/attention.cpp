@@ -86,7 +86,8 @@ Tensors detail::attention_gradients(const Tensors& operands, bool is_causal,
   const Function views = trace(map_each(operands, type_of), [&](const Tensors& all) {
     return part(Node::of(dot_product_attention(all, is_causal, scale)).inputs, 0, first_extra);
   });
-  return part(pull_back(views, operands, part(of_matrices, 0, first_extra), wanted), 0, first_extra);
+  return part(pull_back(views, operands, part(of_matrices, 0, first_extra), wanted), 0,
+              first_extra);
 }
 
 }  // namespace plait

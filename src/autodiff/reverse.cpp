@@ -13,9 +13,11 @@ using namespace ops;
 
 namespace {
 
-/// Other ranks may need this one's part in the backward exchange, though it has no use for that itself.
+/// Other ranks may need this one's part in the backward exchange, though it has no use for that
+/// itself.
 bool is_always_reversed(const Node& node) {
-  return is_collective(node) && node.as<Extern>()->derivative && is_inexact(node.types.back().dtype);
+  return is_collective(node) && node.as<Extern>()->derivative &&
+         is_inexact(node.types.back().dtype);
 }
 
 }  // namespace
@@ -38,6 +40,9 @@ Tape::Tape(const Function& function, const Tensors& arguments, const std::vector
                                            : node->with_inputs(inputs);
     values.set(node->results(), results);
     if (std::ranges::none_of(node->inputs, is_active) && !is_always_reversed(*node)) continue;
+    if (is_collective(*node) && !node->as<Extern>()->derivative) {
+      throw UnsupportedError("average_gradients has no derivative: use all_reduce");
+    }
     for (const Tensor& result : node->results()) {
       if (is_inexact(result.dtype())) active_.insert(result);
     }
@@ -61,7 +66,8 @@ Tensors Tape::pull_back(const Tensors& cotangents) const {
     const Backward backward{
         entry->inputs, entry->results, map_each(node.results(), sum_for),
         map_each(node.inputs, [&](const Tensor& operand) { return active_.contains(operand); })};
-    if (std::ranges::none_of(backward.cotangents, Node::is_set) && !is_always_reversed(node)) continue;
+    if (std::ranges::none_of(backward.cotangents, Node::is_set) && !is_always_reversed(node))
+      continue;
     const OriginScope scope(node.origin);
     add_all(node.inputs, cotangents_of(node, backward));
   }

@@ -76,8 +76,7 @@ class Compilation {
   /// For a device too it runs on the CPU, whose kernels compile far sooner.
   std::unique_ptr<Executable> compile_prepare_plan(const Function& work) {
     if (backend_.device() != nullptr) {
-      return Compilation(*backend_for({"cpu"}), threads_, options_)
-          .compile_prepare_plan(work);
+      return Compilation(*backend_for({"cpu"}), threads_, options_).compile_prepare_plan(work);
     }
     return build(draft_plan(stage("prepare", fuse(lower(work)))), "prepare-plan");
   }

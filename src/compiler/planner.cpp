@@ -69,7 +69,8 @@ int symbols_in(const Function& function) {
 /// A later program finds a prepared value by its node.
 Array holding_its_node(const Tensor& weight) {
   Array array = stored_array_of(weight);
-  array.memory = Memory(std::make_shared<std::pair<Memory, Tensor>>(array.memory, weight), array.data());
+  array.memory =
+      Memory(std::make_shared<std::pair<Memory, Tensor>>(array.memory, weight), array.data());
   return array;
 }
 

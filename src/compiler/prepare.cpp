@@ -202,14 +202,16 @@ TensorMap<std::string> digests_of(const Tensors& values) {
   return digests;
 }
 
-/// The values that come from a weight which is known by its serial, and from no registered function,
-/// which could be replaced. Sharing any other would have one model hold on to another's memory.
+/// The values that come from a weight which is known by its serial, and from no registered
+/// function, which could be replaced. Sharing any other would have one model hold on to another's
+/// memory.
 TensorSet worth_sharing(const Tensors& values) {
   TensorSet weighty;
   TensorSet foreign;
   for (const Node* node : topological_order(values)) {
     const auto reads = [&](const TensorSet& tensors) {
-      return std::ranges::any_of(node->inputs, [&](const Tensor& x) { return tensors.contains(x); });
+      return std::ranges::any_of(node->inputs,
+                                 [&](const Tensor& x) { return tensors.contains(x); });
     };
     const Weight* weight = weight_of(node->result());
     const Tensors results = node->results();

@@ -10,9 +10,9 @@ namespace plait {
 
 using CompilePreparePlan = std::function<std::unique_ptr<Executable>(const Function&)>;
 
-/// The function with the work that depends only on weights done, and replaced by constants. Programs
-/// on the same weights share those. `compile` builds the prepare plan, which runs on the host. Its
-/// results and the model's own weights then move to `device`.
+/// The function with the work that depends only on weights done, and replaced by constants.
+/// Programs on the same weights share those. `compile` builds the prepare plan, which runs on the
+/// host. Its results and the model's own weights then move to `device`.
 ///
 /// A weight that was only needed in packed form is released as soon as that form exists, so the two
 /// are never all in memory together. It keeps a recipe, in case a later variant wants it back.

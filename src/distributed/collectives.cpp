@@ -29,7 +29,8 @@ void start_exchange(std::span<const Array> pieces, std::span<const Array> result
                   static_cast<int>(std::get<int64_t>(attributes.at("root"))),
                   std::get<std::string>(attributes.at("call"))};
   if (request.exchange == Exchange::Meeting) pieces = {};
-  for (const Array& piece : pieces) request.description += text(" {}", piece.type());
+  if (!pieces.empty())
+    request.description += " on " + join(map_each(pieces, std::mem_fn(&Array::type)));
   const int64_t ticket = World::get()->start(std::move(request), pieces);
   Scalar::from_integer(ticket, DType::Int64).store(results[0].data(), 0);
 }
@@ -60,17 +61,19 @@ Tensors add_step(std::string_view name, const Request& request, const Tensors& o
                               {"call", request.description},
                               {std::string(effect_mark), int64_t{1}},
                               {std::string(collective_mark), int64_t{1}}};
-  const Tensors results = Node::make(Extern{std::string(name), attributes, {}, std::move(derivative)},
-                                     operands, joined({{DType::Int64, {}}}, types));
+  const Tensors results =
+      Node::make(Extern{std::string(name), attributes, {}, std::move(derivative)}, operands,
+                 joined({{DType::Int64, {}}}, types));
   add_effect(results[0]);
   return results;
 }
 
 /// `transpose` takes the cotangent of the result to that of `x`.
 Tensor exchanged(const Request& request, const Tensor& x, const Shape& shape,
-                 const std::function<Tensor(const Tensor&)>& transpose) {
-  const auto derivative = [transpose](const Backward& backward) -> Tensors {
-    return {transpose(or_zeros(backward.cotangents, backward.results)[1])};
+                 const std::function<Tensor(const Tensor&, const std::string& call)>& transpose) {
+  const auto derivative = [transpose, call = "the derivative of " + request.description](
+                              const Backward& backward) -> Tensors {
+    return {transpose(or_zeros(backward.cotangents, backward.results)[1], call)};
   };
   return add_step(exchange_name, request, {x}, {{x.dtype(), shape}}, derivative)[1];
 }
@@ -88,25 +91,27 @@ Tensor summable(const Tensor& x, std::string_view name) {
   return cast(x, byte_width(x.dtype()) > 4 ? DType::Int64 : DType::Int32);
 }
 
-Tensor sum_of_ranks(const Tensor& wide) {
+// `call` is the user's call, in words, for the ranks to compare.
+
+Tensor sum_of_ranks(const Tensor& wide, const std::string& call) {
   if (world_size() == 1) return wide;
-  return exchanged({Exchange::Sum, 0, "all_reduce"}, wide, shape_of(wide), sum_of_ranks);
+  return exchanged({Exchange::Sum, 0, call}, wide, shape_of(wide), sum_of_ranks);
 }
 
-Tensor stack_of_ranks(const Tensor& x);
+Tensor stack_of_ranks(const Tensor& x, const std::string& call);
 
 /// From [ranks, ...].
-Tensor own_share_of_sum(const Tensor& shares) {
+Tensor own_share_of_sum(const Tensor& shares, const std::string& call) {
   if (world_size() == 1) return squeeze(shares, 0);
   const Tensor wide = summable(shares, "reduce_scatter");
-  return cast(exchanged({Exchange::SumAndScatter, 0, "reduce_scatter"}, wide,
+  return cast(exchanged({Exchange::SumAndScatter, 0, call}, wide,
                         part(shape_of(wide), 1, rank_of(wide)), stack_of_ranks),
               shares.dtype());
 }
 
-Tensor stack_of_ranks(const Tensor& x) {
+Tensor stack_of_ranks(const Tensor& x, const std::string& call) {
   if (world_size() == 1) return expand_dims(x, {0});
-  return exchanged({Exchange::Gather, 0, "all_gather"}, x, joined({world_size()}, shape_of(x)),
+  return exchanged({Exchange::Gather, 0, call}, x, joined({world_size()}, shape_of(x)),
                    own_share_of_sum);
 }
 
@@ -148,12 +153,16 @@ int world_size() { return World::get() != nullptr ? World::get()->size() : 1; }
 
 Tensor all_reduce(const Tensor& x, Reduction reduction) {
   check_numbers(x, "all_reduce");
+  constexpr std::array names{"sum", "mean", "max", "min"};
+  const std::string call =
+      text("all_reduce({}, {})", x.dtype(), names.at(static_cast<int>(reduction)));
   // MPI's own extremes would lose NaN.
-  if (reduction == Reduction::Max) return max(stack_of_ranks(x), 0);
-  if (reduction == Reduction::Min) return min(stack_of_ranks(x), 0);
-  if (reduction == Reduction::Sum) return cast(sum_of_ranks(summable(x, "all_reduce")), x.dtype());
-  const Tensor terms = is_inexact(x.dtype()) ? x : cast(x, DType::Float32);
-  return cast(sum_of_ranks(summable(terms, "all_reduce")) / world_size(), terms.dtype());
+  if (reduction == Reduction::Max) return max(stack_of_ranks(x, call), 0);
+  if (reduction == Reduction::Min) return min(stack_of_ranks(x, call), 0);
+  const bool is_mean = reduction == Reduction::Mean;
+  const Tensor terms = is_mean && !is_inexact(x.dtype()) ? cast(x, DType::Float32) : x;
+  const Tensor total = sum_of_ranks(summable(terms, "all_reduce"), call);
+  return cast(is_mean ? total / world_size() : total, terms.dtype());
 }
 
 Tensor broadcast(const Tensor& x, int root) {
@@ -162,21 +171,23 @@ Tensor broadcast(const Tensor& x, int root) {
     fail<ArgumentError>("broadcast: there is no rank {} in a world of {}", root, world_size());
   }
   if (world_size() == 1) return x;
-  const auto transpose = [root](const Tensor& cotangent) {
-    const Tensor total = all_reduce(cotangent);
+  const auto transpose = [root](const Tensor& cotangent, const std::string& call) {
+    const Tensor total =
+        cast(sum_of_ranks(summable(cotangent, "broadcast"), call), cotangent.dtype());
     return rank() == root ? total : zeros_of(type_of(total));
   };
-  return exchanged({Exchange::Broadcast, root, text("broadcast from {}", root)}, x, shape_of(x),
+  return exchanged({Exchange::Broadcast, root, text("broadcast(root {})", root)}, x, shape_of(x),
                    transpose);
 }
 
 Tensor all_gather(const Tensor& x, int64_t axis) {
   check_numbers(x, "all_gather");
   const int along = normalize_axis(axis, std::max(rank_of(x), 1), "all_gather");
-  if (rank_of(x) == 0) return stack_of_ranks(x);
+  const Tensor stacked = stack_of_ranks(x, text("all_gather(axis {})", along));
+  if (rank_of(x) == 0) return stacked;
   Shape shape = shape_of(x);
   shape[along] = shape[along] * world_size();
-  return reshape(moveaxis(stack_of_ranks(x), 0, along), shape);
+  return reshape(moveaxis(stacked, 0, along), shape);
 }
 
 Tensor reduce_scatter(const Tensor& x, int64_t axis) {
@@ -189,7 +200,8 @@ Tensor reduce_scatter(const Tensor& x, int64_t axis) {
   }
   shape[along] = floor_divide(shape[along], world_size());
   shape.insert(shape.begin() + along, world_size());
-  return own_share_of_sum(moveaxis(reshape(x, shape), along, 0));
+  return own_share_of_sum(moveaxis(reshape(x, shape), along, 0),
+                          text("reduce_scatter({}, axis {})", x.dtype(), along));
 }
 
 NamedTensors average_gradients(const NamedTensors& gradients, int64_t bucket_bytes) {
@@ -199,7 +211,7 @@ NamedTensors average_gradients(const NamedTensors& gradients, int64_t bucket_byt
   std::vector<Bucket> buckets = fill_buckets(gradients, bucket_bytes);
   if (world_size() == 1) return gradients;
   for (Bucket& bucket : buckets) {
-    const Request request{Exchange::Sum, 0, text("average_gradients of {}:", join(bucket.names))};
+    const Request request{Exchange::Sum, 0, text("average_gradients({})", join(bucket.names))};
     bucket.ticket = add_step(start_name, request, bucket.gradients, {})[0];
   }
   NamedTensors means;

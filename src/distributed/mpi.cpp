@@ -42,7 +42,9 @@ std::optional<Mpi> Mpi::of_launcher() {
 }
 
 Mpi::Mpi(SharedLibrary library, int size)
-    : library_(std::move(library)), is_open_mpi_(library_.has("ompi_mpi_comm_world")), launched(size) {}
+    : library_(std::move(library)),
+      is_open_mpi_(library_.has("ompi_mpi_comm_world")),
+      launched(size) {}
 
 Mpi::Handle Mpi::handle(const char* open_mpi_name, Handle mpich_value) const {
   if (!is_open_mpi_) return mpich_value;

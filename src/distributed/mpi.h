@@ -6,8 +6,8 @@
 #include "base/dtype.h"
 #include "runtime/shared_library.h"
 
-// The part of MPI that Plait calls, for both of its binary interfaces: Open MPI's, whose handles are
-// addresses, and MPICH's, whose handles are ints. Either passes in one register.
+// The part of MPI that Plait calls, for both of its binary interfaces: Open MPI's, whose handles
+// are addresses, and MPICH's, whose handles are ints. Either passes in one register.
 
 namespace plait::distributed {
 
@@ -45,7 +45,8 @@ class Mpi {
   const intptr_t in_place = is_open_mpi_ ? 1 : -1;
 
   int (*const initialized)(int* flag) = library_["MPI_Initialized"];
-  int (*const init_thread)(int*, char***, int required, int* provided) = library_["MPI_Init_thread"];
+  int (*const init_thread)(int*, char***, int required,
+                           int* provided) = library_["MPI_Init_thread"];
   int (*const query_thread)(int* provided) = library_["MPI_Query_thread"];
   int (*const finalize)() = library_["MPI_Finalize"];
   int (*const comm_dup)(Handle, Handle* copy) = library_["MPI_Comm_dup"];

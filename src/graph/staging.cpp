@@ -176,7 +176,8 @@ std::optional<Tensor> with_known_inputs(const Tensor& tensor) {
     const auto is_concrete = [](const Tensor& source) { return !Node::of(source).is_traced; };
     for (const Node* node : topological_order({result}, is_concrete)) {
       const auto* placeholder = node->as<Input>();
-      if (uses_symbols(*node) || is_collective(*node) || (placeholder != nullptr && !Node::is_set(placeholder->known))) {
+      if (uses_symbols(*node) || is_collective(*node) ||
+          (placeholder != nullptr && !Node::is_set(placeholder->known))) {
         return std::nullopt;
       }
       renamed.set(node->results(), placeholder != nullptr

@@ -44,7 +44,8 @@ struct AttentionOperands {
 Tensor attention(const AttentionOperands& operands, const ScoreFunction& score,
                  UndefinedRow undefined);
 
-/// The composite within scaled_dot_product_attention, of a query, a key, a value and perhaps a mask.
+/// The composite within scaled_dot_product_attention, of a query, a key, a value and perhaps a
+/// mask.
 Tensor dot_product_attention(const Tensors& operands, bool is_causal, std::optional<double> scale);
 
 /// The form of an attention composite that has two more results, a shift and a factor of shape

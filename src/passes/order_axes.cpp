@@ -195,7 +195,8 @@ class AxisOrderer {
   std::optional<Tensors> without_needless_copy(const Node& copy, const Renaming& renamed) const {
     const Tensor source = renamed(copy.inputs[0]);
     if (!is_strided(source) || fixed_.contains(copy.result())) return Tensors{source};
-    if (!right_operands_.contains(copy.result()) || !is_better_transposed(source)) return std::nullopt;
+    if (!right_operands_.contains(copy.result()) || !is_better_transposed(source))
+      return std::nullopt;
     const Tensor swapped = swapaxes(source, -1, -2);
     return Tensors{swapaxes(is_strided(swapped) ? stored_copy(swapped) : swapped, -1, -2)};
   }

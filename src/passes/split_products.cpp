@@ -42,16 +42,17 @@ Tensor in_parts(const Tensor& x, int divided, int64_t parts) {
 
 Function split_products(const Function& function) {
   const TensorSet fixed = independent_of_inputs(function);
-  return rewrite(
-      function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
-        if (node.as<Contract>() == nullptr || fixed.contains(node.inputs[1])) return std::nullopt;
-        const int64_t parts = part_count(node);
-        if (parts == 1) return std::nullopt;
-        const int last = rank_of(node.inputs[0]) - 1;
-        const Tensor sums = contract(in_parts(renamed(node.inputs[0]), last, parts),
-                                     in_parts(renamed(node.inputs[1]), last - 1, parts));
-        return Tensors{squeeze(sum_over(sums, {last - 1}), last - 1)};
-      });
+  return rewrite(function,
+                 [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+                   if (node.as<Contract>() == nullptr || fixed.contains(node.inputs[1]))
+                     return std::nullopt;
+                   const int64_t parts = part_count(node);
+                   if (parts == 1) return std::nullopt;
+                   const int last = rank_of(node.inputs[0]) - 1;
+                   const Tensor sums = contract(in_parts(renamed(node.inputs[0]), last, parts),
+                                                in_parts(renamed(node.inputs[1]), last - 1, parts));
+                   return Tensors{squeeze(sum_over(sums, {last - 1}), last - 1)};
+                 });
 }
 
 }  // namespace plait

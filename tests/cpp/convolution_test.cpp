@@ -135,7 +135,8 @@ TEST(Convolution, PacksLargeWeightsThatAreInputsWithoutATransposedCopy) {
   for (const int64_t taps : {1, 2}) {
     const std::vector<TensorType> types{{DType::Float32, {1, 4, 4, 256}},
                                         {DType::Float32, {260, 256, taps, taps}}};
-    EXPECT_EQ(schedules_in(plan_of(types, definition)), taps == 1 ? "contraction" : "rows contraction");
+    EXPECT_EQ(schedules_in(plan_of(types, definition)),
+              taps == 1 ? "contraction" : "rows contraction");
     check_on_every_target(types, definition, {Sizes()});
   }
 }

@@ -53,7 +53,8 @@ TEST(ThreadTeam, OfAnySizeTakesThePlaceOfThePool) {
     const ThreadTeamScope scope([&](const std::function<void(int)>& member) {
       ++calls;
       std::vector<std::jthread> threads(members);
-      for (int number = 0; number < members; ++number) threads[number] = std::jthread(member, number);
+      for (int number = 0; number < members; ++number)
+        threads[number] = std::jthread(member, number);
     });
     std::vector<int> runs(100);
     parallel_for(100, 1, 4, [&](int64_t begin, int64_t end, int thread) {
@@ -61,7 +62,8 @@ TEST(ThreadTeam, OfAnySizeTakesThePlaceOfThePool) {
       for (int64_t task = begin; task < end; ++task) ++runs[task];
     });
     EXPECT_EQ(runs, std::vector<int>(100, 1));
-    EXPECT_THROW(parallel_for(9, 1, 2, [](int64_t, int64_t, int) { throw Error("failed"); }), Error);
+    EXPECT_THROW(parallel_for(9, 1, 2, [](int64_t, int64_t, int) { throw Error("failed"); }),
+                 Error);
     EXPECT_EQ(calls, 2);
   }
 }
@@ -82,12 +84,14 @@ TEST(Prepare, SharesPackedWeightsWhileSomeProgramHasThem) {
   const std::array inputs{random_floats({5, 96}, 1)};
   int prepare_plans = 0;
   const auto prepared = [&] {
-    const Function graph = trace(matrix, [&](const Tensors& x) { return Tensors{matmul(x[0], exp(weights))}; });
+    const Function graph =
+        trace(matrix, [&](const Tensors& x) { return Tensors{matmul(x[0], exp(weights))}; });
     const auto compile_work = [&](const Function& work) {
       ++prepare_plans;
       return Pipeline(DeviceChoice{"cpu"}, 1).compile(work, {}, {.prepares_weights = false});
     };
-    return Pipeline(DeviceChoice{"cpu"}, 1).compile(prepare(graph, compile_work, 1, nullptr), {}, {.prepares_weights = false});
+    return Pipeline(DeviceChoice{"cpu"}, 1)
+        .compile(prepare(graph, compile_work, 1, nullptr), {}, {.prepares_weights = false});
   };
   auto first = prepared();
   EXPECT_TRUE(agree(prepared()->run(inputs, {5}, {})[0], first->run(inputs, {5}, {})[0], 0));

@@ -64,7 +64,8 @@ TEST(Contraction, SumsADeepProductWithASmallResultInParts) {
   const Definition definition = [](const Tensors& x) {
     return Tensors{relu(matmul(swapaxes(x[0], -1, -2), x[1]))};
   };
-  const std::vector<TensorType> types{{DType::Float32, {2, 3605, 19}}, {DType::Float32, {3605, 33}}};
+  const std::vector<TensorType> types{{DType::Float32, {2, 3605, 19}},
+                                      {DType::Float32, {3605, 33}}};
   EXPECT_EQ(schedules_in(plan_of(types, definition)), "contraction rows");
   check_on_every_target(types, definition, {Sizes()});
 }

@@ -1,4 +1,4 @@
-"""What the ranks of test_distributed.py run. Each function is one job, which is named by argument."""
+"""What the ranks of test_distributed.py run. The first argument names the job."""
 
 import os
 import signal
@@ -32,7 +32,9 @@ def collectives(x):
 
 def check_values(run, all_values):
     total = all_values.astype(np.complex128).sum(0)
-    total = (total if all_values.dtype.kind == "c" else total.real.astype(int)).astype(all_values.dtype)
+    total = (total if all_values.dtype.kind == "c" else total.real.astype(int)).astype(
+        all_values.dtype
+    )
     expected = [total, all_values[-1], np.concatenate(all_values, 1), np.split(total, SIZE)[RANK]]
     for found, wanted in zip(run(pl.asarray(all_values[RANK])), expected, strict=True):
         np.testing.assert_array_equal(np.asarray(found), wanted, strict=True)
@@ -86,7 +88,9 @@ def check_effects():
     assert float(pl.grad(from_first_to_last)(pl.ones(()))) == (3 if RANK == 0 else 0)
     for _ in range(2):
         assert float(uneven(pl.ones(()))[1]) == SIZE
-    looped = pl.jit(lambda x: pl.while_loop(lambda y: y < 100, lambda y: distributed.all_reduce(y) + 1, x))
+    looped = pl.jit(
+        lambda x: pl.while_loop(lambda y: y < 100, lambda y: distributed.all_reduce(y) + 1, x)
+    )
     assert float(looped(pl.ones(()))) == {1: 100, 2: 127, 3: 121}[SIZE]
     rows = pl.vmap(distributed.all_reduce)(pl.arange(3))
     assert rows.tolist() == [0, SIZE, 2 * SIZE]
@@ -104,8 +108,12 @@ def values():
     if SIZE > 1:
         with pytest.raises(pl.UnsupportedError, match="jvp cannot pass an exchange"):
             pl.jvp(distributed.all_reduce, (pl.ones(2),), (pl.ones(2),))
+        with pytest.raises(pl.UnsupportedError, match="average_gradients has no derivative"):
+            pl.grad(lambda x: distributed.average_gradients({"x": x})["x"])(pl.ones(()))
         with pytest.raises(pl.UnsupportedError, match="with an exchange between ranks"):
-            pl.jit(pl.grad(lambda x: pl.cond(x > 0, distributed.all_reduce, pl.sin, x)))(pl.ones(()))
+            pl.jit(pl.grad(lambda x: pl.cond(x > 0, distributed.all_reduce, pl.sin, x)))(
+                pl.ones(())
+            )
 
 
 def trainer(average):
@@ -143,10 +151,11 @@ def training():
         assert sum("attention_backward" in x for x in steps[starts[0] : starts[-1]]) == 2
 
 
-def disagreeing():
-    with pytest.raises(pl.Error, match=r"out of step.*all_reduce f32\[2\]") as caught:
-        distributed.all_reduce(pl.ones(2 + RANK))
-    assert "all_reduce f32[3]" in str(caught.value)
+def disagreeing(about):
+    dtype = "float16" if about == "type" and RANK else "float32"
+    x = pl.ones(3 if about == "size" and RANK else 2, dtype=dtype)
+    with pytest.raises(pl.Error, match=r"out of step.*all_reduce\(f32, sum\) on f32\[2\]"):
+        distributed.all_reduce(x, "mean" if about == "reduction" and RANK else "sum")
     with pytest.raises(pl.Error, match="out of step"):
         distributed.barrier()
 

@@ -26,8 +26,8 @@ def launch(launcher, size, *arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=240, check=False)
 
 
-def check_job(launcher, size, name):
-    job = launch(launcher, size, name)
+def check_job(launcher, size, *arguments):
+    job = launch(launcher, size, *arguments)
     assert (job.returncode, job.stdout.count(f"of {size} is done")) == (0, size), job.stderr
 
 
@@ -48,8 +48,9 @@ def test_two_ranks_reach_the_weights_of_one_process(launcher):
     check_job(launcher, 2, "training")
 
 
-def test_ranks_that_disagree_are_told():
-    check_job("Open MPI", 2, "disagreeing")
+@pytest.mark.parametrize("about", ["size", "type", "reduction"])
+def test_ranks_that_disagree_are_told(about):
+    check_job("Open MPI", 2, "disagreeing", about)
 
 
 @pytest.mark.parametrize("launcher", ["Open MPI", pytest.param("MPICH", marks=pytest.mark.slow)])
@@ -57,7 +58,9 @@ def test_ranks_that_disagree_are_told():
     ("how", "words"),
     [("killed", "signal 9"), ("raising", "has failed"), ("leaving", "the end of its program")],
 )
-def test_a_rank_that_dies_ends_the_job_and_leaves_a_whole_checkpoint(launcher, how, words, tmp_path):
+def test_a_rank_that_dies_ends_the_job_and_leaves_a_whole_checkpoint(
+    launcher, how, words, tmp_path
+):
     job = launch(launcher, 2, "dying", how, tmp_path / "run.safetensors")
     assert job.returncode != 0
     assert words in job.stdout + job.stderr

@@ -44,7 +44,9 @@ def tensor_difference(ours, theirs, exact):
         return None
     if exact is not None and exact.shape == ours.shape[: exact.ndim]:
         own_error, their_error = ((x - as_doubles(exact))[is_finite].norm() for x in (ours, theirs))
-        if own_error <= 2 * their_error:
+        # A result that cancels to nothing has no relative error. The bound is PyTorch's own.
+        is_nothing = as_doubles(exact).norm() < 1e-12
+        if own_error <= 2 * their_error or (is_nothing and ours.abs().max() < 1e-5):
             return None
     return f"an error of {error:.1e} in {size:.1e}"
 

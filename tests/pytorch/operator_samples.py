@@ -30,7 +30,9 @@ BATCH = 16
 @functools.cache
 def entries():
     # The random entries seed the generator around each call, which Dynamo cannot trace.
-    common_methods_invocations.wrapper_set_seed = lambda function, *x, **named: function(*x, **named)
+    common_methods_invocations.wrapper_set_seed = lambda function, *x, **named: function(
+        *x, **named
+    )
     every = common_methods_invocations.op_db
     return {x.full_name: x for x in every if torch.float32 in x.supported_dtypes("cpu")}
 
@@ -183,7 +185,9 @@ def run_entries(names, limit=None):
     """In a process for each core."""
     context = multiprocessing.get_context("spawn")
     cores = len(os.sched_getaffinity(0))
-    with concurrent.futures.ProcessPoolExecutor(cores, context, torch.set_num_threads, (1,)) as pool:
+    with concurrent.futures.ProcessPoolExecutor(
+        cores, context, torch.set_num_threads, (1,)
+    ) as pool:
         yield from pool.map(functools.partial(run_entry, limit=limit), names)
 
 

@@ -51,7 +51,9 @@ def test_sizes_that_change_take_few_compiles(is_training):
 
 def test_numbers_from_sizes_and_arguments():
     def function(x, count, factor):
-        return x[: count // 2].sum(0) / x.shape[0] ** 0.5 * factor + torch.arange(x.shape[1]) * count
+        return (
+            x[: count // 2].sum(0) / x.shape[0] ** 0.5 * factor + torch.arange(x.shape[1]) * count
+        )
 
     fast = compiled(function, dynamic=True)
     for rows, count, factor in [(6, 4, 0.5), (9, 7, 1.5), (12, 10, -2.0)]:
@@ -131,6 +133,56 @@ def test_inputs_are_mutated_even_where_they_overlap():
         with fallbacks():
             results.append([run(base[:3], base[1:]), run(base[:, 0], torch.ones(2)), base])
     assert_matches(*results)
+
+
+def test_a_write_to_a_slice_keeps_the_storage_around_it():
+    def function(x):
+        x[0] = 1
+        return x.as_strided((2,), (1,), 4) * 1
+
+    with fallbacks():
+        assert torch.compile(function, backend="plait")(torch.arange(10.0)[2:]).tolist() == [4, 5]
+
+
+@pytest.mark.parametrize(
+    "then",
+    [lambda y: (y.conj() * 1j).real, lambda y: y.conj().imag, lambda y: y.real.sgn()],
+    ids=["conjugated", "negated", "all zeros"],
+)
+def test_a_gradient_may_come_with_a_flag_in_place_of_its_values(then):
+    def function(x):
+        return x * (2 + 1j)
+
+    x = torch.randn(3, dtype=torch.complex64, requires_grad=True)
+    found, expected = (
+        torch.autograd.grad(then(run(x)).sum(), x) for run in (compiled(function), function)
+    )
+    assert_matches(found, expected)
+
+
+TENTHS = torch.tensor([0.1, 0.2, 0.7], dtype=torch.float64)
+ROUNDINGS = {
+    "a product in float16": (
+        lambda x: torch.baddbmm(x[..., :2], x, x.mT, beta=0, alpha=1 / 64),
+        torch.full((1, 2, 64), 40.0).half(),
+    ),
+    "a bias in bfloat16": (
+        lambda x: torch.addmm(-256 * x[0, :1], x, x.T),
+        torch.ones(2, 257).bfloat16(),
+    ),
+    "the length of a range": (lambda x: torch.arange(0, len(x), 0.3), TENTHS),
+    "a number among doubles": (lambda x: torch.searchsorted(x, 0.1), TENTHS),
+    "floats that are summed as bytes": (
+        lambda x: (x.sum(dtype=torch.int8), x.cumsum(0, dtype=torch.uint8)),
+        torch.tensor([-1.5, 300.7, 0.3, 1.0001]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ROUNDINGS)
+def test_values_are_rounded_where_eager_mode_rounds_them(name):
+    function, x = ROUNDINGS[name]
+    assert_matches(compiled(function, dynamic=True)(x), function(x))
 
 
 def test_tensors_cross_uncopied():
@@ -275,7 +327,7 @@ def test_sizes_that_depend_on_data_and_branches():
 
 def test_options():
     x = torch.randn(2, 2)
-    with pytest.raises(Exception, match="cannot compile aten._linalg_det"):
+    with pytest.raises(Exception, match=r"cannot compile aten\._linalg_det"):
         compiled(torch.linalg.det)(x)
     with pytest.raises(Exception, match=r"has the options .*, not \['fast'\]"):
         torch.compile(torch.sin, backend="plait", options={"fast": True})(x)
@@ -289,6 +341,8 @@ def test_an_index_out_of_range_is_an_error(index):
         lambda i: functional.embedding(i, x),
         lambda i: x.gather(0, i[None]),
         lambda i: x.index_select(1, i),
+        lambda i: x.index_add(0, i, x[:1]),
+        lambda i: x.index_copy(0, i, x[:1]),
         lambda i: functional.cross_entropy(x[:1], i),
     ):
         fast = compiled(function)

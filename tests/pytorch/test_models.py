@@ -1,4 +1,4 @@
-"""Hugging Face's models match eager mode with no fallback: small ones, or with `-m slow` real ones."""
+"""Hugging Face's models match eager mode with no fallback: small ones, and the published ones."""
 
 import copy
 import subprocess

@@ -111,6 +111,17 @@ def test_a_buffer_that_is_replaced_at_each_call_is_not_packed_each_time():
     assert plait.compile_count() - before <= 2
 
 
+@torch.no_grad()
+def test_weights_that_are_converted_are_freed():
+    model = network()
+    fast = compiled(model)
+    check(fast, model)
+    memory = weakref.ref(model[0].weight.untyped_storage())
+    fast.double()(torch.ones(4, 512).double())
+    gc.collect()
+    assert memory() is None
+
+
 def test_a_model_that_is_dropped_is_freed():
     model = network()
     check(compiled(model), model)

@@ -11,7 +11,7 @@ import numpy
 import numpy.typing
 from numpy.typing import NDArray
 
-from plait._core import nn as nn, optim as optim, random as random
+from plait._core import distributed as distributed, nn as nn, optim as optim, random as random
 
 class Error(Exception):
     pass
@@ -1597,6 +1597,30 @@ def _while_loop(
     initial: Sequence[TensorLike],
     max_iterations: int | None,
 ) -> list[Tensor]: ...
+def _borrow_capsule(array: Annotated[NDArray, dict(device="cpu", writable=False)]) -> Tensor: ...
+def _lend_capsule(tensor: Tensor, order: Sequence[int], /) -> Any: ...
+
+class _Fixed:
+    def __init__(self, arg: TensorLike, /) -> None: ...
+    def value(self) -> Tensor: ...
+    def sample_digest(self) -> int: ...
+
+def _with_own_memory(arg0: Sequence[TensorLike], arg1: Sequence[TensorLike], /) -> list[Tensor]: ...
+def _attention_with_log_sum_exp(
+    operands: Sequence[TensorLike], is_causal: bool, scale: float | None
+) -> list[Tensor]: ...
+def _attention_gradients(
+    operands: Sequence[TensorLike],
+    is_causal: bool,
+    scale: float | None,
+    result: TensorLike,
+    log_sum_exp: TensorLike,
+    cotangent: TensorLike,
+) -> list[Tensor]: ...
+
+class _OpenMpScope:
+    def __init__(self, arg0: int, arg1: int, arg2: int, /) -> None: ...
+    def close(self) -> None: ...
 
 TensorLike: typing.TypeAlias = (
     Tensor | numpy.typing.NDArray[typing.Any] | numpy.generic | builtins.complex

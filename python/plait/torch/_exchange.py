@@ -41,6 +41,9 @@ def take_apart(value: Any, leaves: list[Any]) -> Form:
             return Form("fixed", value)
         leaves.append(value)
         return _FLOAT if isinstance(value, float) else _SIZE
+    # DLPack cannot say any of these, and nothing guards a gradient against them.
+    if value.is_conj() or value.is_neg() or value._is_zerotensor():
+        value = value.clone()
     if value.is_contiguous():
         leaves.append(_borrow(value))
         return _PLAIN

@@ -170,13 +170,6 @@ class _Assembler:
                 value = self._values[node] = self._graph.call_function(in_order, (value, order))
         return value
 
-    def _for_plait(self, node: Node) -> Node:
-        """DLPack cannot say that a tensor is conjugated, negated or all zeros."""
-        value, fake = self._values[node], value_of(node)
-        if is_tensor(node) and (fake.is_conj() or fake.is_neg() or fake._is_zerotensor()):
-            return self._graph.call_method("clone", (value,))
-        return value
-
     def _add_segment(self, run: _Run) -> None:
         inputs, outputs = self._inputs_of(run), [x for x in run.nodes if x in self._stored]
         if not outputs:
@@ -186,7 +179,7 @@ class _Assembler:
             run.device,
             functools.partial(_schedule_part, options=self._options),
         )
-        results = self._graph.call_function(segment.call, tuple(map(self._for_plait, inputs)))
+        results = self._graph.call_function(segment.call, tuple(self._values[x] for x in inputs))
         for number, node in enumerate(outputs):
             self._values[node] = self._graph.call_function(operator.getitem, (results, number))
 

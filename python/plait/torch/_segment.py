@@ -32,7 +32,9 @@ class _Output:
             self.order, order = (0, *range(2, fake.ndim), 1), ()
         # Only a copy can have gaps.
         is_static = all(isinstance(x, int) for x in (*fake.shape, *fake.stride()))
-        self.strides = fake.stride() if order is None and is_static and 0 not in fake.stride() else None
+        self.strides = (
+            fake.stride() if order is None and is_static and 0 not in fake.stride() else None
+        )
 
     def to_torch(self, result: Tensor, is_on_cpu: bool) -> Any:
         tensor = to_torch(result, self.order, is_on_cpu)
@@ -42,7 +44,9 @@ class _Output:
 
 
 class Segment:
-    def __init__(self, graph: Any, device: Any, divide: Callable[[Any], Callable[..., Any]]) -> None:
+    def __init__(
+        self, graph: Any, device: Any, divide: Callable[[Any], Callable[..., Any]]
+    ) -> None:
         """`divide` schedules the graph anew, once a node turns out to be beyond Plait."""
         self._graph = graph
         self._divide = divide

@@ -30,13 +30,13 @@ class Snapshot:
         self._leaves = [_core._Fixed(_core.zeros((x, 0)) if type(x) is int else x) for x in leaves]
         self._stamp = _stamp_of(weight)
         self._digest = self._leaves[0].sample_digest()
-        self.is_void = False
+        self.bindings: weakref.WeakSet[Binding] = weakref.WeakSet()
         key = id(weight)
         self._weight = weakref.ref(weight, lambda _: _forget(key))
 
     def holds_for(self, weight: Any) -> bool:
-        """The sample comes last, since the memory may have been freed if the address has changed."""
-        is_same = not self.is_void and self._weight() is weight and self._stamp == _stamp_of(weight)
+        """The sample comes last, since the memory at an old address may have been freed."""
+        is_same = self._weight() is weight and self._stamp == _stamp_of(weight)
         return is_same and self._digest == self._leaves[0].sample_digest()
 
     def value(self) -> Any:
@@ -53,7 +53,8 @@ _snapshots: dict[int, Snapshot] = {}
 
 def _forget(key: int) -> None:
     if snapshot := _snapshots.pop(key, None):
-        snapshot.is_void = True
+        for binding in list(snapshot.bindings):
+            binding.let_go(snapshot)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -85,6 +86,7 @@ class Binding:
         self._positions = positions
         self._calls_left = calls_before_fixing
         self._wait = _FIRST_WAIT
+        self._has_lost_some = False
         self.calls = 0
         # By the position of the argument.
         self.constants: dict[int, Snapshot] = {}
@@ -93,15 +95,25 @@ class Binding:
     def catch_up(self, arguments: Sequence[Any]) -> None:
         """A weight that changes between calls, as in training, is not worth packing each time."""
         self.calls += 1
-        held = {n: x for n, x in self.constants.items() if x.holds_for(arguments[n])}
-        if len(held) < len(self.constants):
-            self.constants, self.programs = held, {}
+        for position, snapshot in self.constants.items():
+            if not snapshot.holds_for(arguments[position]):
+                self.let_go(snapshot)
+        if self._has_lost_some:
+            self._has_lost_some = False
             self._calls_left, self._wait = self._wait, 2 * self._wait
         elif self._calls_left == 0:
             # Nothing counts the writes to a tensor that was made in inference mode.
             counted = [n for n in self._positions if not arguments[n].is_inference()]
             self.constants, self.programs = {n: _snapshot_of(arguments[n]) for n in counted}, {}
+            for snapshot in self.constants.values():
+                snapshot.bindings.add(self)
         self._calls_left -= 1
+
+    def let_go(self, snapshot: Snapshot) -> None:
+        """At once, since its graph may never be called again."""
+        snapshot.bindings.discard(self)
+        self.constants = {n: x for n, x in self.constants.items() if x is not snapshot}
+        self.programs, self._has_lost_some = {}, True
 
 
 class Bindings:

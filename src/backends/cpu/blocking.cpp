@@ -62,7 +62,8 @@ BlockSizes packing_blocks(const Product& product, const Expr& all_rows, const Ex
                           const LeftOperand& left) {
   const Target& target = product.target;
   const int64_t element_bytes = byte_width(product.form.accumulator);
-  const int64_t deepest = std::min(target.level1_bytes / 32 / element_bytes, 2 * block_side_limit);
+  const int64_t deepest = std::min(
+      target.level1_bytes / (left.is_packed() ? 32 : 16) / element_bytes, 2 * block_side_limit);
   const int64_t steps = choose_slice(product, left.run(), deepest,
                                      std::max(product.tile.width, product.form.steps_per_lane));
   const int64_t fitting =

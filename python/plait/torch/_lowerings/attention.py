@@ -3,7 +3,7 @@
 from typing import Any
 
 import plait as pl
-from plait import Tensor, _core
+from plait import _core
 
 from .._nodes import value_of
 from .table import TYPES, Call, RefusalError, lowers

@@ -1,5 +1,6 @@
 """Tensors from nothing. An uninitialised one holds zeros."""
 
+import math
 from typing import Any
 
 import plait as pl
@@ -31,12 +32,12 @@ lowers("new_full")(lambda call, _, shape, value: full(call, shape, value))
 def arange(call: Call, *bounds: Any) -> Tensor:
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     if all(isinstance(x, int) for x in bounds):
-        return pl.arange(start, stop, step)
+        return pl.arange(*(x + 0 for x in (start, stop, step)))  # Bools become integers.
     if call.dtype.startswith(("int", "uint")):
         start, step = int(start), int(step)
     count = call.node.meta["val"].shape[0]
     if not isinstance(count, int):
-        count = -int((start - stop) // step)
+        count = math.ceil((stop - start) / step)
     return pl.arange(count, dtype="float64") * step + start
 
 

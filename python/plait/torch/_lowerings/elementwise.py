@@ -4,13 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 import plait as pl
 from plait import Tensor
 
-from .._nodes import value_of
-from .table import TYPES, Call, RefusalError, as_type, lowers, wide
+from .table import Call, RefusalError, as_type, lowers, wide
 
 Formula = Callable[..., Tensor]
 
@@ -41,18 +38,14 @@ def _on_operands(names: str, formula: Formula) -> None:
 def _comparison(name: str, formula: Formula) -> None:
     @lowers(name)
     def lowering(call: Call, *operands: Any) -> Tensor:
-        fakes = [value_of(x) if isinstance(x, torch.fx.Node) else x for x in call.node.args]
-        # Only the kind of a number counts, and asking for its value would tie the graph to it.
-        kinds = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
-        common = TYPES[torch.result_type(*(kinds.get(type(x), x) for x in fakes))]
-        return formula(*(as_type(x, common) for x in operands))
+        return formula(*(as_type(x, call.common_dtype) for x in operands))
 
 
 _SAME_NAMES = """
     acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_or
     bitwise_right_shift bitwise_xor copysign cos cosh erf erfc erfinv exp expm1 floor_divide fmod
-    hypot log log10 log1p log2 logaddexp maximum minimum reciprocal relu remainder rsqrt sigmoid silu
-    sin sinh sqrt tan tanh ceil floor trunc leaky_relu
+    hypot log log10 log1p log2 logaddexp maximum minimum reciprocal relu remainder rsqrt sigmoid
+    silu sin sinh sqrt tan tanh ceil floor trunc leaky_relu
 """
 for _name in _SAME_NAMES.split():
     pointwise(_name)(getattr(pl, _name))
@@ -74,7 +67,9 @@ pointwise("add")(lambda x, y, alpha=1: x + _times(y, alpha))
 pointwise("sub")(lambda x, y, alpha=1: x - _times(y, alpha))
 pointwise("rsub")(lambda x, y, alpha=1: y - _times(x, alpha))
 
-for _name in "abs isnan isinf signbit logical_not logical_and logical_or logical_xor complex".split():  # noqa: SIM905
+for (
+    _name
+) in "abs isnan isinf signbit logical_not logical_and logical_or logical_xor complex".split():  # noqa: SIM905
     _on_operands(_name, getattr(pl, _name))
 _on_operands("polar", lambda size, angle: pl.complex(size * pl.cos(angle), size * pl.sin(angle)))
 _on_operands("ldexp", lambda x, exponent: x * pl.pow(2.0, pl.astype(exponent, "float64")))
@@ -93,7 +88,9 @@ def _times(x: Any, factor: Any) -> Any:
 
 @pointwise("div")
 def divide(x: Any, y: Any, rounding_mode: str | None = None) -> Tensor:
-    return {None: pl.divide, "floor": pl.floor_divide, "trunc": pl.trunc_divide}[rounding_mode](x, y)
+    return {None: pl.divide, "floor": pl.floor_divide, "trunc": pl.trunc_divide}[rounding_mode](
+        x, y
+    )
 
 
 @pointwise("pow")
@@ -140,12 +137,15 @@ def masked_fill(call: Call, x: Tensor, mask: Tensor, value: Any) -> Tensor:
 def convert(call: Call, x: Tensor, _dtype: Any = None) -> Tensor:
     """Plait saturates a float on its way to an integer, where PyTorch wraps a modest one."""
     wraps = call.dtype in ("int8", "int16", "uint8") and not pl.isdtype(x.dtype, "integral")
-    return pl.astype(x, "int64") if wraps else x
+    return pl.astype(pl.astype(x, "int64") if wraps else x, call.dtype)
 
 
 @lowers("copy")
 def copy(call: Call, target: Tensor, source: Any, _non_blocking: bool) -> Tensor:
-    return pl.broadcast_to(convert(call, pl.asarray(source)), target.shape)
+    return pl.broadcast_to(
+        convert(call, source) if isinstance(source, Tensor) else as_type(source, call.dtype),
+        target.shape,
+    )
 
 
 @pointwise("elu")

@@ -88,16 +88,33 @@ def scatter(
     return pl.index_put(x, corner, written)
 
 
-lowers("scatter_add")(lambda *arguments: scatter(*arguments, reduce="sum"))
+lowers("scatter_add")(lambda call, x, axis, indices, y: scatter(call, x, axis, indices, y, "sum"))
 
 
 @lowers("index_reduce")
 def index_reduce(
-    call: Call, x: Tensor, axis: int, indices: Tensor, values: Tensor, reduce: str, include_self: bool
+    call: Call,
+    x: Tensor,
+    axis: int,
+    indices: Tensor,
+    values: Tensor,
+    reduce: str,
+    include_self: bool,
 ) -> Tensor:
     values = with_an_axis(values)
     spread = pl.broadcast_to(along(with_an_axis(indices), axis, values.ndim), values.shape)
     return scatter(call, x, axis, spread, values, reduce, include_self)
+
+
+@lowers("index_add index_copy")
+def index_add(
+    _: Call, x: Tensor, axis: int, indices: Tensor, values: Tensor, alpha: Any = None
+) -> Tensor:
+    """Only `index_add` has an `alpha`."""
+    x = with_an_axis(x)
+    key = (*[slice(None)] * (axis % x.ndim), _strict(indices, x.shape[axis]))
+    scaled = values if alpha is None or alpha == 1 else pl.astype(wide(values) * alpha, x.dtype)
+    return pl.index_put(x, key, scaled, accumulate=alpha is not None)
 
 
 @lowers("put")
@@ -146,7 +163,8 @@ def nonzero_static(_: Call, x: Tensor, size: int, fill_value: int) -> Tensor:
     slots = pl.where(is_set, pl.cumulative_sum(is_set), 0)
     slots = pl.where(slots > size, 0, slots)
     rest = pl.index_put(pl.full((size + 1,), -1), slots, pl.arange(is_set.shape[0]))[1:]
-    is_found, coordinates = rest >= 0, []
+    is_found = rest >= 0
+    coordinates: list[Tensor] = []
     for extent in reversed(x.shape):
         coordinates.insert(0, pl.where(is_found, rest % extent, fill_value))
         rest = rest // extent

@@ -20,7 +20,9 @@ def safe_softmax(call: Call, x: Tensor, axis: int, _dtype: object) -> Tensor:
 
 
 @lowers("_softmax_backward_data")
-def softmax_backward(_: Call, gradient: Tensor, result: Tensor, axis: int, _dtype: object) -> Tensor:
+def softmax_backward(
+    _: Call, gradient: Tensor, result: Tensor, axis: int, _dtype: object
+) -> Tensor:
     gradient, result = wide(with_an_axis(gradient)), wide(result)
     return result * (gradient - pl.sum(gradient * result, axis=axis, keepdims=True))
 

@@ -27,7 +27,9 @@ def _affine(x: Tensor, weight: Maybe, bias: Maybe = None) -> Tensor:
     return scaled if bias is None else scaled + pl.astype(bias, x.dtype)
 
 
-def _standardize_backward(gradient: Tensor, standard: Tensor, factor: Tensor, axes: Sizes) -> Tensor:
+def _standardize_backward(
+    gradient: Tensor, standard: Tensor, factor: Tensor, axes: Sizes
+) -> Tensor:
     return (gradient - _mean(gradient, axes) - standard * _mean(gradient * standard, axes)) * factor
 
 
@@ -111,7 +113,10 @@ def batch_norm(
     if is_training and running_mean is not None:
         count = math.prod(x.shape[axis] for axis in axes)
         batch = pl.flatten(mean), pl.flatten(variance) * (count / (count - 1))
-        running = [wide(old) * (1 - momentum) + new * momentum for old, new in zip(running, batch, strict=True)]
+        running = [
+            wide(old) * (1 - momentum) + new * momentum
+            for old, new in zip(running, batch, strict=True)
+        ]
     factor = pl.rsqrt(variance + eps)
     weight, bias = _per_channel(x, weight, bias)
     result = _affine(x - mean, _affine(factor, weight), bias)
@@ -156,5 +161,7 @@ def batch_norm_backward(
         mean, variance = _per_channel(x, running_mean, running_variance)
         factor = pl.rsqrt(variance + eps)
     standard, scale = (x - mean) * factor, _affine(factor, *_per_channel(x, weight))
-    of_x = _standardize_backward(gradient, standard, scale, axes) if is_training else gradient * scale
+    of_x = (
+        _standardize_backward(gradient, standard, scale, axes) if is_training else gradient * scale
+    )
     return of_x, *_parameter_gradients(gradient, standard, axes)

@@ -5,7 +5,7 @@ from typing import Any
 import plait as pl
 from plait import Tensor
 
-from .table import Call, RefusalError, lowers, with_an_axis
+from .table import Call, RefusalError, as_type, lowers, with_an_axis
 
 Pair = tuple[Tensor, Tensor]
 
@@ -73,7 +73,7 @@ _median("nanmedian", skips_nan=True)
 
 @lowers("searchsorted")
 def search(
-    _: Call,
+    call: Call,
     boundaries: Tensor,
     x: Any,
     out_int32: bool,
@@ -83,7 +83,8 @@ def search(
 ) -> Tensor:
     if sorter is not None:
         boundaries = pl.take_along_axis(boundaries, sorter)
-    return _count_below(boundaries, pl.asarray(x), inclusive=right or side == "right")
+    boundaries, x = (as_type(y, call.common_dtype) for y in (boundaries, x))
+    return _count_below(boundaries, x, inclusive=right or side == "right")
 
 
 lowers("bucketize")(lambda call, x, boundaries, **settings: search(call, boundaries, x, **settings))

@@ -14,7 +14,11 @@ State = tuple[Tensor, Tensor, Tensor]
 
 
 def _family(
-    name: str, first: Callable[[Tensor], Tensor], recurrence: Recurrence, *, is_shifted: bool = False
+    name: str,
+    first: Callable[[Tensor], Tensor],
+    recurrence: Recurrence,
+    *,
+    is_shifted: bool = False,
 ) -> None:
     @lowers(f"special_{name}")
     def lowering(_: Call, given: Any, degrees: Any) -> Tensor:

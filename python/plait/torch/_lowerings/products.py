@@ -12,19 +12,19 @@ lowers("mm.default bmm.default")(lambda _, x, y: pl.matmul(x, y))
 
 
 def _scaled_sum(bias: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
-    """With `beta` 0, not even a NaN of the bias counts."""
-    scaled = wide(product) if alpha == 1 else wide(product) * alpha
+    """`product` is not yet rounded. With `beta` 0, not even a NaN of the bias counts."""
+    scaled = product if alpha == 1 else product * alpha
     return scaled if beta == 0 else scaled + (wide(bias) if beta == 1 else wide(bias) * beta)
 
 
 @lowers("addmm.default baddbmm.default")
 def add_product(_: Call, bias: Tensor, x: Tensor, y: Tensor, beta: Any, alpha: Any) -> Tensor:
-    return _scaled_sum(bias, pl.matmul(x, y), beta, alpha)
+    return _scaled_sum(bias, pl.matmul(wide(x), wide(y)), beta, alpha)
 
 
 @lowers("addbmm")
 def add_products(_: Call, bias: Tensor, x: Tensor, y: Tensor, beta: Any, alpha: Any) -> Tensor:
-    return _scaled_sum(bias, pl.tensordot(x, y, axes=([0, 2], [0, 1])), beta, alpha)
+    return _scaled_sum(bias, pl.tensordot(wide(x), wide(y), axes=([0, 2], [0, 1])), beta, alpha)
 
 
 @lowers("_trilinear")

@@ -13,7 +13,7 @@ def _uniform(call: Call, shape: Sizes, low: Any = 0, high: Any = 1) -> Tensor:
 
 
 def _normal(call: Call, shape: Sizes, mean: Any = 0, deviation: Any = 1) -> Tensor:
-    return pl.random.normal(shape, dtype=call.wide_dtype, key=call.key()) * deviation + mean
+    return pl.scale(pl.random.normal(shape, dtype=call.wide_dtype, key=call.key()), deviation, mean)
 
 
 def _integers(call: Call, shape: Sizes, *bounds: Any) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 import plait as pl
 from plait import Tensor
 
+from .elementwise import convert
 from .table import Call, Sizes, cut, lowers, positions, wide, with_an_axis
 
 Axes = int | Sizes | None
@@ -22,7 +23,7 @@ def _over(reduce: Callable[..., Tensor], x: Tensor, axes: Axes, keep: bool, **mo
 def _reduction(names: str, reduce: Callable[..., Tensor], *, converts: bool = False) -> None:
     @lowers(names)
     def lowering(call: Call, x: Tensor, axes: Axes = None, keep: bool = False) -> Tensor:
-        return _over(reduce, wide(pl.astype(x, call.dtype)) if converts else x, axes, keep)
+        return _over(reduce, wide(convert(call, x)) if converts else x, axes, keep)
 
 
 _reduction("sum", pl.sum, converts=True)
@@ -36,7 +37,9 @@ _reduction("argmin", pl.argmin)
 
 def _truth(name: str, reduce: Callable[..., Tensor]) -> None:
     """Here an empty list of axes means none."""
-    lowers(name)(lambda _, x, axes=None, keep=False: reduce(with_an_axis(x), axis=axes, keepdims=keep))
+    lowers(name)(
+        lambda _, x, axes=None, keep=False: reduce(with_an_axis(x), axis=axes, keepdims=keep)
+    )
 
 
 _truth("any", pl.any)
@@ -74,12 +77,12 @@ def vector_norm(call: Call, x: Tensor, order: float, axes: Axes, keep: bool) -> 
 
 @lowers("cumsum")
 def cumulative_sum(call: Call, x: Tensor, axis: int) -> Tensor:
-    return pl.cumulative_sum(pl.astype(with_an_axis(x), call.dtype), axis=axis)
+    return pl.cumulative_sum(convert(call, with_an_axis(x)), axis=axis)
 
 
 @lowers("cumprod")
 def cumulative_product(call: Call, x: Tensor, axis: int) -> Tensor:
-    return pl.cumulative_prod(pl.astype(with_an_axis(x), call.dtype), axis=axis)
+    return pl.cumulative_prod(convert(call, with_an_axis(x)), axis=axis)
 
 
 def _running(combine: Callable[..., tuple[Tensor, ...]], axis: int, *values: Tensor) -> Any:

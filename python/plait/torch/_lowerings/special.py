@@ -76,7 +76,9 @@ def polygamma(_: Call, order: int, x: Tensor) -> Tensor:
         raise RefusalError(f"its order is above {_HIGHEST_POLYGAMMA}")
     y = pl.where(x < 0, 1 - x, x)
     z, factorial = y + 2 * _SHIFT, math.factorial
-    terms = [b * factorial(2 * k + 1 + order) / factorial(2 * k + 2) for k, b in enumerate(_BERNOULLI)]
+    terms = [
+        b * factorial(2 * k + 1 + order) / factorial(2 * k + 2) for k, b in enumerate(_BERNOULLI)
+    ]
     tail = _polynomial(1 / (z * z), [factorial(order - 1), *terms]) + factorial(order) / 2 / z
     inverse_powers = (math.prod([1 / (y + k)] * (order + 1)) for k in range(2 * _SHIFT))
     size = tail / pl.pow(z, order) + factorial(order) * sum(inverse_powers)
@@ -84,7 +86,9 @@ def polygamma(_: Call, order: int, x: Tensor) -> Tensor:
     derivative = np.polynomial.Polynomial([0, 1])
     for _step in range(order):
         derivative = derivative.deriv() * np.polynomial.Polynomial([-1, 0, -1])
-    poles = math.pi ** (order + 1) * _polynomial(1 / pl.tan(_angle(x)), derivative.coef.tolist())
+    poles = math.pi ** (order + 1) * _polynomial(
+        1 / pl.tan(_angle(x)), np.real(derivative.coef).tolist()
+    )
     sign = 1 if order % 2 else -1
     reflected = pl.where(x == pl.round(x), sign * math.inf, -size - poles)
     return pl.where(x < 0, reflected, sign * size)
@@ -107,7 +111,9 @@ def _scaled_bessel(x: Tensor, order: int) -> Tensor:
 _special("special_i0e")(lambda x: _scaled_bessel(x, 0))
 _special("special_i1e")(lambda x: _scaled_bessel(x, 1))
 _special("i0 special_modified_bessel_i0")(lambda x: _scaled_bessel(x, 0) * pl.exp(pl.abs(x)))
-_special("special_i1 special_modified_bessel_i1")(lambda x: _scaled_bessel(x, 1) * pl.exp(pl.abs(x)))
+_special("special_i1 special_modified_bessel_i1")(
+    lambda x: _scaled_bessel(x, 1) * pl.exp(pl.abs(x))
+)
 
 
 @_special("special_spherical_bessel_j0")

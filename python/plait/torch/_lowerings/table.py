@@ -14,7 +14,7 @@ import torch
 import plait as pl
 from plait import Tensor
 
-from .._nodes import Node, is_item, tensors_of
+from .._nodes import Node, is_item, tensors_of, value_of
 
 Lowering = Callable[..., Any]
 Function = TypeVar("Function", bound=Lowering)
@@ -45,7 +45,15 @@ class Call:
     @property
     def wide_dtype(self) -> str:
         """What PyTorch computes that result in."""
-        return wide_type(self.dtype)
+        return str(wide_type(self.dtype))
+
+    @property
+    def common_dtype(self) -> str:
+        """What PyTorch promotes the first two operands to."""
+        fakes = [value_of(x) if isinstance(x, torch.fx.Node) else x for x in self.node.args[:2]]
+        # Only the kind of a number counts, and asking for its value would tie the graph to it.
+        kinds = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+        return TYPES[torch.result_type(*(kinds.get(type(x), x) for x in fakes))]
 
     def wants(self, result: int) -> bool:
         return any(is_item(x) and x.args[1] == result and x.users for x in self.node.users)

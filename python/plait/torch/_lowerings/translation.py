@@ -10,7 +10,7 @@ from torch import fx
 import plait as pl
 from plait import Tensor
 
-from .._nodes import Node, is_item, is_number, tensors_of, value_of
+from .._nodes import Node, estimate, is_item, is_number, is_view, tensors_of, traced_order, value_of
 from .table import TYPES, Call, RefusalError, find_lowering
 
 _ON_SIZES = {
@@ -44,9 +44,26 @@ def why_not_lowered(node: Node) -> str | None:
     device = tensors_of(node)[0].device
     if any(x.device != device and x.ndim > 0 for y in node.all_input_nodes for x in tensors_of(y)):
         return "its operands are on several devices"
+    if not is_view(node) and not _fills_its_storage(node) and _is_read_as_storage(node):
+        return "the storage around its result is read"
     if node.kwargs.get("pin_memory"):
         return "its result is pinned"
     return _why_not_held([node, *node.all_input_nodes])
+
+
+def _fills_its_storage(node: Node) -> bool:
+    """A scatter into a slice keeps the storage around that."""
+    return all(
+        estimate(x.storage_offset()) == 0 and traced_order(x) is not None for x in tensors_of(node)
+    )
+
+
+def _is_read_as_storage(node: Node) -> bool:
+    return any(
+        "as_strided" in str(user.target) or (user.args[:1] == (node,) and _is_read_as_storage(user))
+        for user in node.users
+        if is_view(user) or "_scatter" in str(user.target) or "as_strided" in str(user.target)
+    )
 
 
 def _why_not_held(nodes: Sequence[Node]) -> str | None:

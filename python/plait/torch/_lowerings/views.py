@@ -8,7 +8,17 @@ import plait as pl
 from plait import Tensor
 
 from .._nodes import traced_order, value_of
-from .table import Call, RefusalError, Sizes, as_type, cut, lowers, positions, pull_back, with_an_axis
+from .table import (
+    Call,
+    RefusalError,
+    Sizes,
+    as_type,
+    cut,
+    lowers,
+    positions,
+    pull_back,
+    with_an_axis,
+)
 
 # A slice without an end has one near the largest int64.
 _NO_END = 2**62
@@ -44,7 +54,9 @@ def squeeze(_: Call, x: Tensor, axes: int | Sizes | None = None) -> Tensor:
 def expand(_: Call, x: Tensor, shape: Sizes, implicit: bool) -> Tensor:
     old = [*shape[: len(shape) - x.ndim], *x.shape]
     pairs = zip(shape, old, strict=True)
-    return pl.broadcast_to(x, [own if type(size) is int and size < 0 else size for size, own in pairs])
+    return pl.broadcast_to(
+        x, [own if type(size) is int and size < 0 else size for size, own in pairs]
+    )
 
 
 @lowers("prims::broadcast_in_dim")
@@ -112,7 +124,9 @@ def diagonal_scatter(_: Call, x: Tensor, values: Tensor, offset: int, *axes: int
     return pl.moveaxis(_replaced(pl.moveaxis(x, axes, (-2, -1)), key, values), (-2, -1), axes)
 
 
-def _in_storage(call: Call, x: Tensor, shape: Sizes, strides: Sizes, offset: Any) -> tuple[Any, ...]:
+def _in_storage(
+    call: Call, x: Tensor, shape: Sizes, strides: Sizes, offset: Any
+) -> tuple[Any, ...]:
     """`x` in the order of its memory, that order, and the positions that the view shows."""
     source = call.node.args[0]
     fake = value_of(source)
@@ -137,7 +151,7 @@ def as_strided_copy(call: Call, x: Tensor, *view: Any) -> Tensor:
 def as_strided_scatter(call: Call, x: Tensor, values: Tensor, *view: Any) -> Tensor:
     stored, order, places = _in_storage(call, x, *view)
     written = pl.reshape(_replaced(pl.flatten(stored), places, values), stored.shape)
-    return pl.moveaxis(written, range(x.ndim), order)  # type: ignore[arg-type]
+    return pl.moveaxis(written, range(x.ndim), order)
 
 
 def _pairs(widths: Sizes) -> list[tuple[int, int]]:
