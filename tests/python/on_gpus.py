@@ -71,10 +71,14 @@ def is_chosen(item, device):
     one_in = marker.args[0] if marker else PORTABLE.get(item.path.stem, 1)
     if item.originalname in RULES:
         one_in = 1
+    if item.config.getoption("whole"):
+        # The two devices share one generator, so they share out the tests that are not about them.
+        is_its_turn = zlib.crc32(item.name.encode()) % 2 == (device == "cuda")
+        return is_for_gpus or (is_portable and (one_in == 1 or is_its_turn))
     if device == "cuda" and (marker or not is_for_gpus):
         one_in *= STAND_IN_THINNING
     is_in_sample = zlib.crc32(f"{device} {item.name}".encode()) % one_in == 0
-    return (is_for_gpus or is_portable) and (item.config.getoption("whole") or is_in_sample)
+    return (is_for_gpus or is_portable) and is_in_sample
 
 
 @pytest.hookimpl(trylast=True)

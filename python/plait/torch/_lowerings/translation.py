@@ -10,7 +10,7 @@ from torch import fx
 import plait as pl
 from plait import Tensor
 
-from .._nodes import Node, estimate, is_item, is_number, is_view, tensors_of, traced_order, value_of
+from .._nodes import Node, is_item, is_number, is_view, tensors_of, traced_order, value_of
 from .table import TYPES, Call, RefusalError, find_lowering
 
 _ON_SIZES = {
@@ -23,6 +23,10 @@ _ON_SIZES = {
     torch.ops.aten.sym_numel.default: lambda x: x.size,
 }
 _ABOUT_STORAGE = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+_KEEPING_STORAGE = (
+    "aten.copy.",
+    *(f"aten.{view}_scatter." for view in ("select", "slice", "diagonal", "as_strided")),
+)
 # CUDA's attention takes a seed even without dropout.
 _NOT_RANDOM = "aten::_scaled_dot_product"
 
@@ -46,23 +50,32 @@ def why_not_lowered(node: Node) -> str | None:
         return "its operands are on several devices"
     if not is_view(node) and not _fills_its_storage(node) and _is_read_as_storage(node):
         return "the storage around its result is read"
+    if any(is_item(x) and is_number(x) and x.users for x in node.users):
+        return "it gives a Python number"
     if node.kwargs.get("pin_memory"):
         return "its result is pinned"
     return _why_not_held([node, *node.all_input_nodes])
 
 
+def _keeps_storage(node: Node) -> bool:
+    """Whether its result has the place of its first operand, in a copy of that one's storage."""
+    return str(node.target).startswith(_KEEPING_STORAGE)
+
+
 def _fills_its_storage(node: Node) -> bool:
-    """A scatter into a slice keeps the storage around that."""
-    return all(
-        estimate(x.storage_offset()) == 0 and traced_order(x) is not None for x in tensors_of(node)
-    )
+    """An argument's place in its storage may differ from call to call."""
+    while _keeps_storage(node):
+        node = node.args[0]
+    is_fresh = node.op == "call_function" and not is_view(node)
+    return is_fresh and all(traced_order(x) is not None for x in tensors_of(node))
 
 
 def _is_read_as_storage(node: Node) -> bool:
     return any(
-        "as_strided" in str(user.target) or (user.args[:1] == (node,) and _is_read_as_storage(user))
+        "as_strided" in str(user.target) or _is_read_as_storage(user)
         for user in node.users
-        if is_view(user) or "_scatter" in str(user.target) or "as_strided" in str(user.target)
+        if user.args[:1] == (node,)
+        and (is_view(user) or _keeps_storage(user) or "as_strided" in str(user.target))
     )
 
 
@@ -144,12 +157,12 @@ def _is_static(fake: Any) -> bool:
 
 
 def _is_known_empty(fake: Any) -> bool:
-    return fake is not None and _is_static(fake) and 0 in fake.shape
+    return isinstance(fake, torch.Tensor) and _is_static(fake) and 0 in fake.shape
 
 
 def _fitted(result: Any, fake: Any) -> Tensor | None:
     """None stands for a result that nothing reads."""
-    if fake is not None and _is_known_empty(fake):
+    if _is_known_empty(fake):
         return pl.zeros(tuple(fake.shape), dtype=TYPES[fake.dtype])
     if fake is None or result is None:
         return None
