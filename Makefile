@@ -43,9 +43,8 @@ demo: package
 test: build
 	$(WITH_STAND_INS); STAND_IN_REPORT=/dev/null \
 	  ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
-	$(PYTEST)
+	$(PYTEST) & cpu=$$!; $(MAKE) test-gpus; gpus=$$?; wait $$cpu && [ $$gpus = 0 ]
 	$(MAKE) test-torch
-	$(MAKE) test-gpus
 
 test-torch: package torch
 	PYTHONPATH=$(SITE) $(TORCH_PYTHON) -m pytest $(PYTEST_OPTIONS) tests/pytorch -n $(JOBS)
@@ -131,5 +130,5 @@ $(BUNDLE_VENV)/ready: REQUIREMENTS := bundle
 $(BUNDLE_VENV)/ready: PYTHON := $(BUNDLE_PYTHON)
 $(sort $(VENV)/ready $(TORCH_VENV)/ready $(PEERS_VENV)/ready $(BUNDLE_VENV)/ready): | system
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --requirement requirements/$(REQUIREMENTS).txt
+	$(@D)/bin/pip install --quiet --no-compile --requirement requirements/$(REQUIREMENTS).txt
 	touch $@

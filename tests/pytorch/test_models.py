@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from comparing import assert_matches, compiled
+from comparing import EVERYTHING, assert_matches, compiled
 from hugging_face import MODELS, batch_for, pretrained, with_a_known_loss
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 1000}
@@ -42,7 +42,8 @@ def padded_batch(name, model, length):
 def test_inference(case):
     name, model = model_for(case)
     fast = compiled(model.eval(), fullgraph=True)
-    for length in (9, 14):
+    # Dynamo takes long to trace the second, with symbolic sizes.
+    for length in (9, 14) if EVERYTHING or name == "bert" else (9,):
         batch = padded_batch(name, model, length)
         assert_matches(fast(**batch).logits, model(**batch).logits)
 
