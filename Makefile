@@ -20,8 +20,12 @@ CXX_FILES = $(shell find bench cli examples include python src tests -name '*.cp
 SITE := $(abspath $(BUILD))/site
 RUN := PYTHONPATH=$(SITE):$(CURDIR)/examples:$(CURDIR)/tests/python $(VENV)/bin/python
 PYTEST = PLAIT_EXAMPLES=$(abspath $(BUILD))/examples $(RUN) -m pytest $(PYTEST_OPTIONS)
+# Devices take too long for the longer loops that PLAIT_TEST_ALL gives a test, so with that each case
+# just runs once.
+ON_GPU = PLAIT_TEST_ALL= $(PYTEST) $(if $(PLAIT_TEST_ALL),--whole)
 # Where there is a CUDA toolkit, this puts stand-ins for NVIDIA's libraries on the loader's path.
 WITH_STAND_INS = . $(abspath $(BUILD))/tests/cuda-environment
+WITH_CANN_STAND_IN = ASCEND_HOME_PATH=$(abspath $(BUILD))/tests/ascend/current PLAIT_TEST_ASCEND=stand-in
 BUNDLE := $(CURDIR)/dist/plait-gpu
 BENCH = TORCH_PYTHON=$(TORCH_PYTHON) $(RUN) bench/run.py --programs $(BUILD)/bench
 
@@ -30,7 +34,7 @@ export POCL_CACHE_DIR ?= $(CACHE)/pocl
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 
-.PHONY: build demo test test-torch test-gpus test-all gpu-bundle onnx-score lint format wheel system configure package torch
+.PHONY: build demo test test-torch test-gpus test-npu test-all gpu-bundle onnx-score lint format wheel system configure package torch
 .PHONY: bench bench-models bench-products bench-training bench-calls
 .NOTPARALLEL:
 
@@ -43,20 +47,23 @@ demo: package
 test: build
 	$(WITH_STAND_INS); STAND_IN_REPORT=/dev/null \
 	  ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
-	$(PYTEST) & cpu=$$!; $(MAKE) test-gpus; gpus=$$?; wait $$cpu && [ $$gpus = 0 ]
+	($(PYTEST) && $(WITH_CANN_STAND_IN) $(ON_GPU) --device=ascend) & cpu=$$!; \
+	  $(MAKE) test-gpus; gpus=$$?; wait $$cpu && [ $$gpus = 0 ]
 	$(MAKE) test-torch
 
 test-torch: package torch
 	PYTHONPATH=$(SITE) $(TORCH_PYTHON) -m pytest $(PYTEST_OPTIONS) tests/pytorch -n $(JOBS)
 
-# OpenCL's drivers and NVRTC compile on one core, so the two run side by side. They take too long
-# for the longer loops that PLAIT_TEST_ALL gives a test, so with that each case just runs once.
-test-gpus: ON_GPU = PLAIT_TEST_ALL= $(PYTEST) $(if $(PLAIT_TEST_ALL),--whole)
+# OpenCL's drivers and NVRTC compile on one core, so the two run side by side.
 test-gpus: build
 	$(ON_GPU) --device=opencl -p no:cacheprovider & opencl=$$!; \
 	  $(WITH_STAND_INS); cuda=0; \
 	  if [ -n "$$PLAIT_TEST_CUDA" ]; then $(ON_GPU) --device=cuda; cuda=$$?; fi; \
 	  wait $$opencl && [ $$cuda = 0 ]
+
+# On a real NPU, once CANN's set_env.sh has been sourced.
+test-npu: package
+	$(PYTEST) --device=ascend --whole
 
 test-all: torch
 	PLAIT_TEST_ALL=1 TORCH_PYTHON=$(TORCH_PYTHON) $(MAKE) test PYTEST_OPTIONS='-m ""'

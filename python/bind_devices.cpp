@@ -81,7 +81,8 @@ Tensor placed_like(const Tensor& tensor, nb::handle device, const Tensor& model)
 void bind_devices(nb::module_& module) {
   set_warning_handler(warn_in_python);
   nb::class_<DeviceOptions>(module, "_DeviceOptions")
-      .def(nb::init<bool, bool, bool>(), "strict"_a, "allow_tf32"_a, "cuda_graphs"_a);
+      .def(nb::init<bool, bool, bool, bool>(), "strict"_a, "allow_tf32"_a, "cuda_graphs"_a,
+           "native_random"_a = false);
   module.def("_devices", [] {
     nb::list all;
     for (const DeviceInfo& info : without_gil([] { return devices(); })) {

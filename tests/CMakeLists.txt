@@ -23,6 +23,8 @@ else()
   file(GENERATE OUTPUT cuda-environment CONTENT "")
 endif()
 
+add_subdirectory(ascend)
+
 include(GoogleTest)
 gtest_discover_tests(plait_tests DISCOVERY_MODE PRE_TEST
   PROPERTIES ENVIRONMENT PLAIT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)

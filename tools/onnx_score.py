@@ -42,6 +42,7 @@ RUNTIMES: dict[str, Callable[[], Prepare]] = {
     "onnxruntime": open_onnxruntime,
     "opencl": functools.partial(open_plait, "opencl"),
     "cuda": functools.partial(open_plait, "cuda"),
+    "ascend": functools.partial(open_plait, "ascend"),
 }
 
 

@@ -9,8 +9,8 @@
 
 #include "plait/tensor.h"
 
-// The devices are "cpu", "reference", which is a slow interpreter to check results against, "cuda"
-// and "opencl". A second GPU of a kind is "cuda:1".
+// The devices are "cpu", "reference", which is a slow interpreter to check results against,
+// "cuda", "opencl" and "ascend", whose NPU counts as a GPU here. A second of a kind is "cuda:1".
 //
 // Work runs on the device that it is told to, or else on the GPU that holds any of its operands. A
 // GPU keeps its results, and may still be computing them when a call returns. Reading one waits.
@@ -25,6 +25,8 @@ struct DeviceOptions {
   /// Whether repeated calls are recorded and replayed. While CUDA records, it fails any other
   /// thread that waits for the whole device.
   bool cuda_graphs = true;
+  /// Whether an NPU draws with its own generator, whose numbers differ from other devices'.
+  bool native_random = false;
 };
 
 struct DeviceInfo {

@@ -35,16 +35,24 @@ def devices() -> list[DeviceInfo]:
 
 @contextlib.contextmanager
 def use_device(
-    device: str, *, strict: bool = False, allow_tf32: bool = False, cuda_graphs: bool = True
+    device: str,
+    *,
+    strict: bool = False,
+    allow_tf32: bool = False,
+    cuda_graphs: bool = True,
+    native_random: bool = False,
 ) -> Iterator[None]:
-    """Has this thread compute on "cpu", "cuda", "opencl", or "reference", a slow interpreter.
+    """Has this thread compute on "cpu", "cuda", "opencl", "ascend", or the slow "reference".
 
     With `strict`, work that a GPU cannot run is an error, rather than done on the CPU with a
     warning. With `allow_tf32`, tensor cores may multiply float32 with 10 bits of each fraction.
-    Without `cuda_graphs`, repeated calls are not recorded and replayed.
+    Without `cuda_graphs`, repeated calls are not recorded and replayed. With `native_random`, an
+    NPU draws with its own generator, whose numbers differ from other devices'.
     """
     with contextlib.closing(
-        _core._DeviceScope(device, _core._DeviceOptions(strict, allow_tf32, cuda_graphs))
+        _core._DeviceScope(
+            device, _core._DeviceOptions(strict, allow_tf32, cuda_graphs, native_random)
+        )
     ):
         yield
 

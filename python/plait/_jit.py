@@ -99,9 +99,14 @@ class Compiled(Generic[Result]):
         strict: bool = False,
         allow_tf32: bool = False,
         cuda_graphs: bool = True,
+        native_random: bool = False,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._options = (device, threads, _core._DeviceOptions(strict, allow_tf32, cuda_graphs))
+        self._options = (
+            device,
+            threads,
+            _core._DeviceOptions(strict, allow_tf32, cuda_graphs, native_random),
+        )
         _core._Program(*self._options)  # Bad options fail here rather than at the first call.
         self._forms: dict[tuple[Any, ...], _Form] = {}
         self._scribbled: set[tuple[int, Any]] = set()
@@ -274,6 +279,7 @@ def jit(
     strict: bool = False,
     allow_tf32: bool = False,
     cuda_graphs: bool = True,
+    native_random: bool = False,
 ) -> Compiled[Result]:
     """Compiles a function of tensors, in any nesting of lists, tuples and dicts, when it is called.
 
@@ -281,12 +287,18 @@ def jit(
     and a float argument is an input from the start. Where Python itself needs such a value, the
     program is tied to it. The function may read the tensors around it and update them in place.
 
-    `device` defaults to that of `use_device`, which also explains the last three keywords, or
+    `device` defaults to that of `use_device`, which also explains the last four keywords, or
     else to a GPU that holds any of the function's tensors, or else to the CPU. `threads` defaults
     to PLAIT_THREADS, or else to every core that the process may use.
     """
     if not callable(function):
         raise _core.ArgumentError(f"jit: expected a function, got {type(function).__name__}")
     return Compiled(
-        function, device, threads, strict=strict, allow_tf32=allow_tf32, cuda_graphs=cuda_graphs
+        function,
+        device,
+        threads,
+        strict=strict,
+        allow_tf32=allow_tf32,
+        cuda_graphs=cuda_graphs,
+        native_random=native_random,
     )

@@ -159,13 +159,14 @@ def load(
     strict: bool = False,
     allow_tf32: bool = False,
     cuda_graphs: bool = True,
+    native_random: bool = False,
 ) -> Model:
     """Reads and compiles an ONNX model, given as a path or as its bytes.
 
     `device` and the keywords are as for `use_device`. A GPU keeps the outputs.
     `threads` defaults to PLAIT_THREADS, or else to every core that the process may use.
     """
-    options = _core._DeviceOptions(strict, allow_tf32, cuda_graphs)
+    options = _core._DeviceOptions(strict, allow_tf32, cuda_graphs, native_random)
     if isinstance(source, bytes | bytearray | memoryview):
         return Model(_core._load(bytes(source), False, device, threads, options))
     if not isinstance(source, str | os.PathLike):

@@ -5,6 +5,7 @@
 #include "ops/attention.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
+#include "ops/pooling.h"
 #include "passes/passes.h"
 
 namespace plait {
@@ -24,7 +25,8 @@ bool is_always_reversed(const Node& node) {
 
 Tape::Tape(const Function& function, const Tensors& arguments, const std::vector<bool>& wanted)
     : function_(prepare_attention(decompose(function, [](const Composite& whole) {
-        return whole.derivative != nullptr || whole.name == attention_name;
+        return whole.derivative != nullptr || whole.name == attention_name ||
+               whole.name == average_pool_name;
       }))) {
   for (int n = 0; n < count(wanted); ++n) {
     if (wanted[n] && is_inexact(arguments[n].dtype())) active_.insert(function_.inputs[n]);

@@ -7,6 +7,7 @@
 #include "ops/attention.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
+#include "ops/pooling.h"
 #include "ops/views.h"
 #include "plait/linear_algebra.h"
 #include "plait/reductions.h"
@@ -210,7 +211,17 @@ struct ReverseRule {
   Tensors operator()(const Composite& composite) const {
     if (composite.derivative) return composite.derivative(backward);
     if (composite.name == attention_name) return attention_cotangents(composite, backward);
+    if (composite.name == average_pool_name) return named_transpose(composite);
     return pull_back(composite.body, backward.inputs, backward.cotangents, backward.wanted);
+  }
+
+  /// The derivative of a linear composite, under a name that a backend can claim.
+  Tensors named_transpose(const Composite& linear) const {
+    const auto definition = [&](const Tensors& all) {
+      return or_zeros(pull_back(linear.body, {all[0]}, {all[1]}, {true}), {all[0]});
+    };
+    return composite(linear.name + "_backward", linear.attributes,
+                     {zeros_of(type_of(operand(0))), cotangent()}, definition);
   }
 
   Tensors operator()(const Extern& call) const { return extern_cotangents(call, backward); }

@@ -3,12 +3,15 @@
 #include <charconv>
 #include <map>
 
+#include "backends/ascend/backend.h"
+#include "backends/ascend/device.h"
 #include "backends/cpu/backend.h"
 #include "backends/gpu/cuda/backend.h"
 #include "backends/gpu/cuda/device.h"
 #include "backends/gpu/opencl/device.h"
 #include "backends/reference/backend.h"
 #include "base/text.h"
+#include "compiler/pipeline.h"
 #include "plait/jit.h"
 #include "runtime/cores.h"
 
@@ -19,19 +22,31 @@ namespace {
 
 struct GpuKind {
   std::string_view name;
-  std::vector<gpu::Listing> (*list)();
-  std::unique_ptr<gpu::Gpu> (*open)(int number);
-  std::shared_ptr<const Backend> (*make_backend)(gpu::Gpu&, const DeviceOptions&);
+  std::vector<DeviceListing> (*list)();
+  std::unique_ptr<Device> (*open)(int number);
+  std::shared_ptr<const Backend> (*make_backend)(Device&, const DeviceOptions&);
+  /// What `plait devices` says about all of its kind.
+  std::string_view caveat = {};
 };
 
-std::shared_ptr<const Backend> make_plain_backend(gpu::Gpu& device,
-                                                  const DeviceOptions& /*options*/) {
-  return std::make_shared<gpu::GpuBackend>(device, device.target());
+std::shared_ptr<const Backend> make_opencl_backend(Device& device,
+                                                   const DeviceOptions& /*options*/) {
+  auto& opened = static_cast<gpu::Gpu&>(device);
+  return std::make_shared<gpu::GpuBackend>(opened, opened.target());
 }
 
-constexpr std::array<GpuKind, 2> gpu_kinds{
+std::shared_ptr<const Backend> make_ascend_backend(Device& device, const DeviceOptions& options) {
+  const auto compile = [options](std::shared_ptr<const Backend> backend, const Function& function) {
+    return Pipeline(std::move(backend), 1, options.strict).compile(function, {});
+  };
+  return ascend::make_backend(device, options, compile);
+}
+
+constexpr std::array<GpuKind, 3> gpu_kinds{
     {{"cuda", gpu::cuda::list_devices, gpu::cuda::open_device, gpu::cuda::make_backend},
-     {"opencl", gpu::opencl::list_devices, gpu::opencl::open_device, make_plain_backend}}};
+     {"opencl", gpu::opencl::list_devices, gpu::opencl::open_device, make_opencl_backend},
+     {"ascend", ascend::list_devices, ascend::open_device, make_ascend_backend,
+      " (this backend has not yet run on hardware)"}}};
 
 /// The kind and the number in a name such as "cuda:1".
 std::pair<const GpuKind*, int> parse_device(std::string_view name) {
@@ -41,9 +56,8 @@ std::pair<const GpuKind*, int> parse_device(std::string_view name) {
   int number = -1;
   const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), number).ptr;
   if (kind == gpu_kinds.end() || number < 0 || end != digits.data() + digits.size()) {
-    fail<ArgumentError>(
-        R"(there is no device {}: the devices are "cpu", "reference", "cuda" and "opencl")",
-        quote(name));
+    fail<ArgumentError>("there is no device {}: the devices are {}", quote(name),
+                        R"("cpu", "reference", "cuda", "opencl" and "ascend")");
   }
   return {kind, number};
 }
@@ -56,16 +70,16 @@ class OpenGpus {
     return *gpus;
   }
 
-  gpu::Gpu& open(std::string_view name) {
+  Device& open(std::string_view name) {
     const auto [kind, number] = parse_device(name);
     const std::scoped_lock lock(mutex_);
-    const std::string known_as = gpu::device_name(kind->name, number);
+    const std::string known_as = device_name(kind->name, number);
     if (const auto found = gpus_.find(known_as); found != gpus_.end()) return *found->second;
     try {
       const int present = count(kind->list());
       if (number >= present)
-        fail<Error>("the last of its kind is {}", quote(gpu::device_name(kind->name, present - 1)));
-      gpu::Gpu& opened = *gpus_.emplace(known_as, kind->open(number)).first->second;
+        fail<Error>("the last of its kind is {}", quote(device_name(kind->name, present - 1)));
+      Device& opened = *gpus_.emplace(known_as, kind->open(number)).first->second;
       has_any = true;
       return opened;
     } catch (const Error& error) {
@@ -82,7 +96,7 @@ class OpenGpus {
 
  private:
   std::mutex mutex_;
-  std::map<std::string, std::unique_ptr<gpu::Gpu>> gpus_;
+  std::map<std::string, std::unique_ptr<Device>> gpus_;
 };
 
 bool is_host(std::string_view name) { return name == "cpu" || name == "reference"; }
@@ -93,7 +107,7 @@ thread_local std::optional<DeviceChoice> device_in_scope;
 
 std::string DeviceChoice::key() const {
   return name + (options.strict ? " strict" : "") + (options.allow_tf32 ? " tf32" : "") +
-         (options.cuda_graphs ? "" : " unrecorded");
+         (options.cuda_graphs ? "" : " unrecorded") + (options.native_random ? " native" : "");
 }
 
 std::shared_ptr<const Backend> backend_for(const DeviceChoice& choice) {
@@ -119,10 +133,11 @@ std::vector<DeviceInfo> devices() {
     try {
       int number = 0;
       for (const auto& [description, memory_bytes] : kind.list()) {
-        all.push_back({gpu::device_name(kind.name, number++), description, true, memory_bytes});
+        all.push_back({device_name(kind.name, number++), text("{}{}", description, kind.caveat),
+                       true, memory_bytes});
       }
     } catch (const Error& error) {
-      all.push_back({std::string(kind.name), error.what(), false});
+      all.push_back({std::string(kind.name), text("{}{}", error.what(), kind.caveat), false});
     }
   }
   return all;

@@ -91,6 +91,7 @@ class Compiled::Implementation {
     choice.options.strict |= device_options_.strict;
     choice.options.allow_tf32 |= device_options_.allow_tf32;
     choice.options.cuda_graphs &= device_options_.cuda_graphs;
+    choice.options.native_random |= device_options_.native_random;
     if (device_) choice.name = *device_;
     if (!choice.name.empty()) return choice;
     Device* of_arguments = device_holding(arguments);

@@ -50,7 +50,8 @@ class Compilation {
     graph = decompose(graph, [](const Composite& whole) { return !holds_host_steps(whole); });
     graph = with_declared_types(lower_types(graph));
     graph = backend_.is_interpreter() ? divide_at_host_steps(graph) : optimise(graph);
-    Draft draft = draft_plan(graph, options_.updates, options_.requirements, backend_.band_bytes());
+    const auto updates = backend_.may_fail_midway() ? std::vector<Update>() : options_.updates;
+    Draft draft = draft_plan(graph, updates, options_.requirements, backend_.band_bytes());
     draft.plan.guards = guards;
     draft.plan.output_types = map_each(traced.outputs, type_of);
     return build(std::move(draft), "plan");

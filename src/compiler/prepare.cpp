@@ -284,8 +284,11 @@ Function prepare(const Function& function, const CompilePreparePlan& compile, in
     }
   }
   Function rest = restore_weights(rewrite(function, [&](const Node& node, const Renaming&) {
-    const auto found = prepared.find(node.result());
-    return found == prepared.end() ? std::nullopt : std::optional(Tensors{found->second});
+    const auto is_prepared = [&](const Tensor& result) { return prepared.contains(result); };
+    const auto value = [&](const Tensor& x) { return is_prepared(x) ? prepared.at(x) : x; };
+    const Tensors results = node.results();
+    return std::ranges::any_of(results, is_prepared) ? std::optional(map_each(results, value))
+                                                     : std::nullopt;
   }));
   for (const Node* node : device != nullptr ? topological_order(rest.outputs) : Nodes()) {
     const Weight* weight = weight_of(node->result());

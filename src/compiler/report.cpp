@@ -25,11 +25,16 @@ std::string describe_origins(const std::vector<std::string>& origins) {
   return text("{}, {} more, {}", quote(origins.front()), origins.size() - 2, quote(origins.back()));
 }
 
-std::string describe_step(const Plan& plan, int position) {
+std::string describe_step(const Executable& executable, int position) {
+  const Plan& plan = executable.plan();
   const Step& step = plan.steps[position];
   std::string lines = text("{:>4}  {}: {}\n", position + 1, step.launch.kernel, step.operations);
   if (!step.origins.empty()) lines += text("      nodes   {}\n", describe_origins(step.origins));
   if (!step.fallback.empty()) lines += text("      runs on the CPU, because {}\n", step.fallback);
+  const auto& kernel = executable.kernel(position).on_device;
+  if (const std::string reason = kernel ? kernel->late_fallback() : ""; !reason.empty()) {
+    lines += text("      was replaced in some call, because {}\n", reason);
+  }
   if (!step.reads.empty()) {
     const auto name = [&](int buffer) { return buffer_name(plan, buffer); };
     lines += text("      reads   {}\n", join(map_each(step.reads, name)));
@@ -174,7 +179,7 @@ std::string describe_steps(const Executable& executable) {
   if (!plan.guards.empty()) lines += text("valid while: {}\n", join(plan.guards, " and "));
   lines += '\n';
   for (int position = 0; position < count(plan.steps); ++position) {
-    lines += describe_step(plan, position);
+    lines += describe_step(executable, position);
     for (const auto& nested : executable.nested(position)) {
       lines += indented(describe_steps(*nested));
     }

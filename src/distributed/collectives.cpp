@@ -183,7 +183,7 @@ Tensor broadcast(const Tensor& x, int root) {
 Tensor all_gather(const Tensor& x, int64_t axis) {
   check_numbers(x, "all_gather");
   const int along = normalize_axis(axis, std::max(rank_of(x), 1), "all_gather");
-  const Tensor stacked = stack_of_ranks(x, text("all_gather(axis {})", along));
+  Tensor stacked = stack_of_ranks(x, text("all_gather(axis {})", along));
   if (rank_of(x) == 0) return stacked;
   Shape shape = shape_of(x);
   shape[along] = shape[along] * world_size();

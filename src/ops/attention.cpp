@@ -175,6 +175,18 @@ Tensor dot_product_score(const Tensor& products, const Tensors& extras, bool is_
   return where(is_visible, scores, hidden);
 }
 
+/// The factors have an element for each pair.
+Tensor rotate_pairs(const Tensor& x, const Tensor& cosine, const Tensor& sine, bool interleaved) {
+  const int pair_axis = rank_of(x) - (interleaved ? 0 : 1);
+  Shape shape = shape_of(cosine);
+  shape.insert(shape.begin() + pair_axis, 2);
+  const Tensor pairs = reshape(x, shape);
+  const Tensor is_first = equal(positions(shape, pair_axis), size_value(0));
+  const Tensor turned = flip(pairs, pair_axis) * expand_dims(sine, {pair_axis});
+  return reshape(pairs * expand_dims(cosine, {pair_axis}) + where(is_first, -turned, turned),
+                 shape_of(x));
+}
+
 }  // namespace
 
 Tensor ops::attention_weights(const Tensor& scores, UndefinedRow undefined) {
@@ -276,24 +288,21 @@ Tensor rotary_embedding(const Tensor& x, const Tensor& cosine, const Tensor& sin
         "rotary_embedding: expected floats and an even number of features: {}, cosine {}, sine {}",
         type_of(x), type_of(cosine), type_of(sine));
   }
-  const int64_t pair_axis = interleaved ? -1 : -2;
-  const Shape outer = part(shape_of(x), 0, rank_of(x) - 1);
-  const Expr half = floor_divide(shape_of(x).back(), 2);
-  const Tensor pairs =
-      reshape(wide(x), joined(outer, interleaved ? Shape{half, 2} : Shape{2, half}));
+  const Shape halves =
+      joined(part(shape_of(x), 0, rank_of(x) - 1), {floor_divide(shape_of(x).back(), 2)});
   const auto per_pair = [&](const Tensor& factor) {
-    const Shape shape = joined(outer, {half});
-    if (rank_of(factor) > count(shape) || !broadcast_shapes(shape_of(factor), shape)) {
+    if (rank_of(factor) > count(halves) || !broadcast_shapes(shape_of(factor), halves)) {
       fail<ArgumentError>("rotary_embedding: {} does not broadcast to the pairs of {}",
                           type_of(factor), type_of(x));
     }
-    return expand_dims(broadcast_to(cast(factor, pairs.dtype()), shape), {pair_axis});
+    return broadcast_to(cast(factor, arithmetic_type(x.dtype())), halves);
   };
-  const Tensor is_first =
-      equal(positions(shape_of(pairs), rank_of(pairs) + (interleaved ? -1 : -2)), size_value(0));
-  const Tensor turned = flip(pairs, pair_axis) * per_pair(sine);
-  const Tensor rotated = pairs * per_pair(cosine) + where(is_first, -turned, turned);
-  return reshape(cast(rotated, x.dtype()), shape_of(x));
+  const auto definition = [&](const Tensors& all) {
+    return Tensors{rotate_pairs(all[0], all[1], all[2], interleaved)};
+  };
+  return cast(composite("rotary_embedding", {interleaved ? 1 : 0},
+                        {wide(x), per_pair(cosine), per_pair(sine)}, definition)[0],
+              x.dtype());
 }
 
 }  // namespace plait

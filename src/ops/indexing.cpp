@@ -151,6 +151,28 @@ Tensor number_true_elements(const Tensor& mask) {
   return where(mask, cumulative_sum(mask), size_value(0));
 }
 
+/// Where the `found` true elements of a vector are.
+Tensor true_positions(const Tensor& mask, const Expr& found) {
+  const auto definition = [&](const Tensors& operands) -> Tensors {
+    // The elements that are false all land in an extra first slot.
+    const Tensor slots =
+        index_put(zeros({found + 1}, DType::Int64), {number_true_elements(operands[0])},
+                  positions(shape_of(mask), 0));
+    return {narrow(slots, 0, 1, found)};
+  };
+  return composite("nonzero", {}, {mask}, definition)[0];
+}
+
+/// The operands are a tensor, a mask of its shape, and a vector of replacements.
+Tensors replace_in_order(const Tensors& operands) {
+  const Tensor& x = operands[0];
+  const Tensor& is_replaced = operands[1];
+  // The elements that stay look up an extra first slot, which exists even if the source is empty.
+  const Tensor slots = pad_axis(operands[2], 0, 1, 0, zeros({}, x.dtype()));
+  const Tensor numbers = reshape(number_true_elements(flatten(is_replaced)), shape_of(x));
+  return {where(is_replaced, take(slots, numbers, 0), x)};
+}
+
 }  // namespace
 
 Tensor Selection::read(const Tensor& x) const {
@@ -240,11 +262,7 @@ Tensor scatter_nd_add(const Tensor& x, const Tensor& indices, const Tensor& upda
 Tensors nonzero(const Tensor& x) {
   if (rank_of(x) == 0) fail<ArgumentError>("nonzero: {} has no axis", type_of(x));
   const Tensor mask = flatten(truth_of(x));
-  const Expr found = size_from_data(sum(mask));
-  // The elements that are zero all land in an extra first slot.
-  const Tensor slots = index_put(zeros({found + 1}, DType::Int64), {number_true_elements(mask)},
-                                 positions(shape_of(mask), 0));
-  Tensor rest = narrow(slots, 0, 1, found);
+  Tensor rest = true_positions(mask, size_from_data(sum(mask)));
   Tensors coordinates(rank_of(x));
   for (int axis = rank_of(x) - 1; axis > 0; --axis) {
     const Tensor size = size_value(shape_of(x)[axis]);
@@ -257,7 +275,12 @@ Tensors nonzero(const Tensor& x) {
 
 Tensor masked_select(const Tensor& x, const Tensor& mask) {
   const Tensor whole = broadcast_together({x, mask}, "masked_select")[0];
-  return take(whole, nonzero(flatten(mask_for(shape_of(whole), mask, "masked_select")))[0]);
+  const Tensor is_chosen = flatten(mask_for(shape_of(whole), mask, "masked_select"));
+  const Expr found = size_from_data(sum(is_chosen));
+  const auto definition = [&](const Tensors& operands) {
+    return Tensors{take(operands[0], true_positions(operands[1], found), 0)};
+  };
+  return composite("masked_select", {}, {flatten(whole), is_chosen}, definition)[0];
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
@@ -267,10 +290,8 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
 
 Tensor masked_scatter(const Tensor& x, const Tensor& mask, const Tensor& source) {
   const Tensor is_replaced = mask_for(shape_of(x), mask, "masked_scatter");
-  // The elements that stay look up an extra first slot, which exists even if the source is empty.
-  const Tensor slots = pad_axis(flatten(cast(source, x.dtype())), 0, 1, 0, zeros({}, x.dtype()));
-  const Tensor numbers = reshape(number_true_elements(flatten(is_replaced)), shape_of(x));
-  return where(is_replaced, take(slots, numbers, 0), x);
+  return composite("masked_scatter", {}, {x, is_replaced, flatten(cast(source, x.dtype()))},
+                   replace_in_order)[0];
 }
 
 Tensor select_input(const Tensors& inputs, const Operand& which) {

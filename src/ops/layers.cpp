@@ -6,10 +6,10 @@
 #include "ops/elementwise.h"
 #include "ops/linear_algebra.h"
 #include "ops/normalization.h"
+#include "ops/random.h"
 #include "ops/reductions.h"
 #include "ops/views.h"
 #include "plait/activations.h"
-#include "plait/random.h"
 #include "plait/transforms.h"
 
 // Linear maps, embeddings, dropout and the losses.
@@ -173,9 +173,7 @@ Tensor dropout(const Tensor& x, double p, bool training, const std::optional<Ten
   check_floats(x, "dropout");
   check_probability(p, "dropout", "p");
   if (!training || p == 0) return x;
-  const Tensor is_kept = random::bernoulli(x.sizes(), 1 - p, key);
-  const double factor = p < 1 ? 1 / (1 - p) : 0;
-  return widened(x, [&](const Tensor& wide) { return where(is_kept, wide * factor, 0); });
+  return widened(x, [&](const Tensor& wide) { return random::drop_elements(wide, p, key); });
 }
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& target,

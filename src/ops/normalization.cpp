@@ -34,9 +34,12 @@ Tensor row_operator(std::string_view name, const Tensor& x, int64_t axis,
   const auto definition = [&](const Tensors& operands) -> Tensors {
     return {cast(function(widen(operands[0]), along), x.dtype())};
   };
-  const auto derivative = [rule, along](const Backward& backward) -> Tensors {
-    const Tensor& result = backward.results[0];
-    return {cast(rule(widen(result), widen(backward.cotangents[0]), along), result.dtype())};
+  const auto derivative = [rule, along,
+                           name = text("{}_backward", name)](const Backward& backward) {
+    const auto gradient = [&](const Tensors& all) -> Tensors {
+      return {cast(rule(widen(all[0]), widen(all[1]), along), all[0].dtype())};
+    };
+    return composite(name, {along}, {backward.results[0], backward.cotangents[0]}, gradient);
   };
   return composite(std::string(name), {along}, {x}, definition, {}, derivative)[0];
 }
@@ -160,11 +163,20 @@ Standardized ops::standardize(const Tensor& x, const Sizes& axes, double epsilon
     const Tensor factor = inverse_root_mean_square(centered, axes, epsilon);
     return {cast(centered * factor, x.dtype()), center, factor};
   };
-  const auto derivative = [axes](const Backward& backward) -> Tensors {
-    return {standardize_gradient(backward, axes)};
+  const Sizes attributes = joined(axes, {std::bit_cast<int64_t>(epsilon)});
+  const auto derivative = [axes, attributes](const Backward& backward) -> Tensors {
+    const Tensors& given = backward.cotangents;
+    if (!Node::is_set(given[0]) || Node::is_set(given[1]) || Node::is_set(given[2])) {
+      return {standardize_gradient(backward, axes)};
+    }
+    const auto gradient = [&](const Tensors& all) -> Tensors {
+      return {standardize_gradient({{all[0]}, {{}, all[1], all[2]}, {all[3], {}, {}}, {}}, axes)};
+    };
+    return composite("standardize_backward", attributes,
+                     {backward.inputs[0], backward.results[1], backward.results[2], given[0]},
+                     gradient);
   };
-  const Tensors results = composite("standardize", joined(axes, {std::bit_cast<int64_t>(epsilon)}),
-                                    {x}, definition, {}, derivative);
+  const Tensors results = composite("standardize", attributes, {x}, definition, {}, derivative);
   return {results[0], results[1], results[2]};
 }
 

@@ -52,11 +52,10 @@ Tensors find_maxima(const Tensor& x, const Pool& pool) {
   return {squeeze(largest, pool.tap_axes()), squeeze(cast(found, DType::Int64), pool.tap_axes())};
 }
 
-Tensors route_to_maxima(const Backward& backward) {
-  const Tensor& x = backward.inputs[0];
-  const Tensor& chosen = backward.results[1];
-  const Tensor& cotangent = backward.cotangents[0];
-  if (!Node::is_set(cotangent)) return {Tensor()};
+Tensors route_to_maxima(const Tensors& operands) {
+  const Tensor& x = operands[0];
+  const Tensor& chosen = operands[1];
+  const Tensor& cotangent = operands[2];
   const Shape planes = joined(part(shape_of(x), 0, 2), {element_count(spatial_shape(x))});
   const Indices at = identity_indices(shape_of(chosen));
   const Tensor updates = where(chosen < 0, 0, cotangent);
@@ -135,6 +134,10 @@ ops::Pool::Pool(const Tensor& x, Window slides, Fit rule, std::string_view name)
   }
 }
 
+Sizes ops::Pool::attributes() const {
+  return joined(to_attributes(window), {static_cast<int64_t>(fit)});
+}
+
 Tensor ops::Pool::padded(const Tensor& x, const Tensor& fill) const {
   Shape ends(2);
   for (int axis = 0; axis < count(window); ++axis) {
@@ -159,17 +162,28 @@ std::pair<Tensor, Tensor> ops::pool_maxima(const Tensor& x, const Pool& pool,
     fail<ArgumentError>("{}: expected real numbers, got {}", name, type_of(x));
   }
   const Tensor operand = cast(x, unpacked_type(x.dtype()));
-  const Tensors results = composite(
-      "max_pool", joined(to_attributes(pool.window), {static_cast<int64_t>(pool.fit)}), {operand},
-      [&](const Tensors& operands) { return find_maxima(operands[0], pool); }, {}, route_to_maxima);
+  const auto derivative = [attributes = pool.attributes()](const Backward& backward) -> Tensors {
+    if (!Node::is_set(backward.cotangents[0])) return {Tensor()};
+    return composite("max_pool_backward", attributes,
+                     {backward.inputs[0], backward.results[1], backward.cotangents[0]},
+                     route_to_maxima);
+  };
+  const auto definition = [&](const Tensors& operands) { return find_maxima(operands[0], pool); };
+  const Tensors results =
+      composite("max_pool", pool.attributes(), {operand}, definition, {}, derivative);
   return {cast(results[0], x.dtype()), results[1]};
 }
 
 Tensor ops::pool_averages(const Tensor& x, const Pool& pool, bool include_padding) {
-  return widened(x, [&](const Tensor& wide) {
+  const auto definition = [&](const Tensors& operands) -> Tensors {
+    const Tensor& wide = operands[0];
     const Tensor sums = sum_over(pool.windows(wide, scalar_like(wide, 0)), pool.tap_axes());
-    return squeeze(sums, pool.tap_axes()) /
-           cast(count_terms(x, pool, include_padding), wide.dtype());
+    return {squeeze(sums, pool.tap_axes()) /
+            cast(count_terms(x, pool, include_padding), wide.dtype())};
+  };
+  return widened(x, [&](const Tensor& wide) {
+    return composite(std::string(average_pool_name),
+                     joined(pool.attributes(), {include_padding ? 1 : 0}), {wide}, definition)[0];
   });
 }
 

@@ -25,6 +25,8 @@ struct Pool {
   /// [batch, channels, taps..., counts...]
   Tensor windows(const Tensor& x, const Tensor& fill) const;
   Sizes tap_axes() const { return axis_range(2, count(window)); }
+  /// Of its composites: the window's, and then the fit.
+  Sizes attributes() const;
 
   Window window;
   Fit fit;
@@ -33,7 +35,12 @@ struct Pool {
   Shape counts;
 };
 
-/// As `MaxPooling::with_indices`.
+/// Its last attribute says whether the padding counts. "average_pool_backward" has the same, and
+/// takes zeros like the input, and the cotangent.
+constexpr std::string_view average_pool_name = "average_pool";
+
+/// As `MaxPooling::with_indices`. The composite is "max_pool", and "max_pool_backward" takes the
+/// input, the positions and the cotangent.
 std::pair<Tensor, Tensor> pool_maxima(const Tensor& x, const Pool& pool, std::string_view name);
 Tensor pool_averages(const Tensor& x, const Pool& pool, bool include_padding);
 

@@ -1,4 +1,4 @@
-#include "plait/random.h"
+#include "ops/random.h"
 
 #include <array>
 #include <cmath>
@@ -126,6 +126,33 @@ Tensor inner_fraction(const Words& words, DType dtype) {
   return fraction(words, bits, dtype) + constant(Scalar::from_real(std::ldexp(0.5, -bits), dtype));
 }
 
+/// A composite of the key's words and any `parameters`, which a device may be allowed to draw in
+/// its own way. The empty derivative keeps it whole in a transform, so that a gradient sees the
+/// same numbers as the value.
+Tensor draw(std::string name, Sizes attributes, const Words& key, const Tensors& parameters,
+            const std::function<Tensor(const Words& key, const Tensors& parameters)>& from_key) {
+  const auto definition = [&](const Tensors& all) {
+    return Tensors{from_key({all[0], all[1]}, part(all, 2, count(all)))};
+  };
+  return composite(std::move(name), std::move(attributes), joined({key.high, key.low}, parameters),
+                   definition, {},
+                   [](const Backward& backward) { return Tensors(backward.inputs.size()); })[0];
+}
+
+/// Box and Muller's method takes two fractions. For float64, each needs a whole block.
+Tensor standard_normal(const Shape& shape, const Words& key, DType dtype) {
+  const Words words = generate(shape, key);
+  const Words others =
+      dtype == DType::Float64 ? generate(shape, key, 1) : Words{words.low, words.high};
+  const Tensor radius = sqrt(log(inner_fraction(words, dtype)) * -2.0);
+  const Tensor angle = inner_fraction(others, dtype) * std::numbers::pi;
+  return radius * elementwise(MapOp::Cos, {angle});
+}
+
+Tensor has_happened(const Words& words, const Tensor& chance) {
+  return less(fraction(words, 24, DType::Float32), chance);
+}
+
 /// The type that a distribution of floats is computed in.
 DType working_type(DType dtype, std::string_view name) {
   if (!is_float(dtype)) fail<ArgumentError>("{}: not defined for {}", name, dtype_name(dtype));
@@ -176,9 +203,12 @@ Tensor uniform(const SizeList& shape, const Operand& low, const Operand& high, D
   const DType wide = working_type(dtype, "uniform");
   const Tensor from = parameter(low, wide, sizes, "uniform");
   const Tensor to = parameter(high, wide, sizes, "uniform");
-  const Words words = generate(sizes, key_words(key, "uniform"));
-  const Tensor value =
-      cast(from + fraction(words, significant_bits(dtype), wide) * (to - from), dtype);
+  const int bits = significant_bits(dtype);
+  const Tensor share = draw("uniform", {bits}, key_words(key, "uniform"), {},
+                            [&](const Words& words, const Tensors&) {
+                              return fraction(generate(sizes, words), bits, wide);
+                            });
+  const Tensor value = cast(from + share * (to - from), dtype);
   // Rounding can reach the upper end, which is not part of the range.
   return where(equal(value, cast(to, dtype)), cast(from, dtype), value);
 }
@@ -189,14 +219,10 @@ Tensor normal(const SizeList& shape, const Operand& mean, const Operand& deviati
   const DType wide = working_type(dtype, "normal");
   const Tensor center = parameter(mean, wide, sizes, "normal");
   const Tensor spread = parameter(deviation, wide, sizes, "normal");
-  const Words chosen = key_words(key, "normal");
-  // Box and Muller's method takes two fractions. For float64, each needs a whole block.
-  const Words words = generate(sizes, chosen);
-  const Words others =
-      wide == DType::Float64 ? generate(sizes, chosen, 1) : Words{words.low, words.high};
-  const Tensor radius = sqrt(log(inner_fraction(words, wide)) * -2.0);
-  const Tensor angle = inner_fraction(others, wide) * std::numbers::pi;
-  return cast(center + radius * elementwise(MapOp::Cos, {angle}) * spread, dtype);
+  const Tensor standard =
+      draw("normal", {}, key_words(key, "normal"), {},
+           [&](const Words& words, const Tensors&) { return standard_normal(sizes, words, wide); });
+  return cast(center + standard * spread, dtype);
 }
 
 Tensor randint(const SizeList& shape, const Operand& low, const Operand& high, DType dtype,
@@ -214,20 +240,39 @@ Tensor randint(const SizeList& shape, const Operand& low, const Operand& high, D
       (end && !assume_at_least(highest, *end - 1))) {
     fail<ArgumentError>("randint: the range does not fit {}", dtype_name(dtype));
   }
-  const auto bound = [&](const Operand& value) {
-    return broadcast_operand(integer_bits(value, "randint"), sizes, "randint");
+  const auto within = [&](const Words& words, const Tensors& bounds) {
+    const Tensor from = broadcast_operand(bounds[0], sizes, "randint");
+    const Tensor width = broadcast_operand(bounds[1], sizes, "randint") - from;
+    const Tensor bits = to_uint64(generate(sizes, words));
+    return cast(from + elementwise(MapOp::Remainder, {bits, width}), dtype);
   };
-  const Tensor from = bound(low);
-  const Tensor width = bound(high) - from;
-  const Tensor bits = to_uint64(generate(sizes, key_words(key, "randint")));
-  return cast(from + elementwise(MapOp::Remainder, {bits, width}), dtype);
+  const Tensors bounds{integer_bits(low, "randint"), integer_bits(high, "randint")};
+  for (const Tensor& bound : bounds) broadcast_operand(bound, sizes, "randint");
+  const Words words = key_words(key, "randint");
+  return first && end ? draw("randint", {}, words, bounds, within) : within(words, bounds);
 }
 
 Tensor bernoulli(const SizeList& shape, const Operand& probability,
                  const std::optional<Tensor>& key) {
   const Shape sizes = checked_shape(shape, "bernoulli");
   const Tensor chance = parameter(probability, DType::Float32, sizes, "bernoulli");
-  return less(fraction(generate(sizes, key_words(key, "bernoulli")), 24, DType::Float32), chance);
+  return has_happened(generate(sizes, key_words(key, "bernoulli")), chance);
+}
+
+Tensor drop_elements(const Tensor& x, double p, const std::optional<Tensor>& key) {
+  const auto definition = [](const Tensors& all) -> Tensors {
+    const Tensor is_kept = has_happened(generate(shape_of(all[2]), {all[0], all[1]}), all[3]);
+    return {where(is_kept, all[2] * all[4], 0), is_kept};
+  };
+  const auto derivative = [](const Backward& backward) -> Tensors {
+    const Tensor passed = where(backward.results[1], backward.cotangents[0], 0);
+    return {{}, {}, passed * backward.inputs[4], {}, {}};
+  };
+  const Words words = key_words(key, "dropout");
+  const Tensor chance = constant(Scalar::from_real(1 - p, DType::Float32));
+  const Tensor factor = scalar_like(x, p < 1 ? 1 / (1 - p) : 0);
+  return composite("dropout", {}, {words.high, words.low, x, chance, factor}, definition, {},
+                   derivative)[0];
 }
 
 Tensor permutation(const Operand& x, const std::optional<Tensor>& key) {

@@ -63,6 +63,10 @@ void Device::trim(int64_t bytes) {
   }
 }
 
+std::string device_name(std::string_view kind, int number) {
+  return number == 0 ? std::string(kind) : text("{}:{}", kind, number);
+}
+
 Memory allocate_on(Device* device, int64_t bytes) {
   return device != nullptr ? device->allocate(bytes) : allocate_recycled(bytes);
 }

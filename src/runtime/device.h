@@ -75,6 +75,15 @@ class Device {
   int64_t spare_bytes_ = 0;
 };
 
+/// A device as `plait devices` lists it.
+struct DeviceListing {
+  std::string description;
+  int64_t memory_bytes = 0;
+};
+
+/// "cuda" for the first device of its kind, and then "cuda:1".
+std::string device_name(std::string_view kind, int number);
+
 /// One launch of a step on a device. The addresses are the device's.
 struct DeviceCall {
   std::span<std::byte* const> buffers;
@@ -83,12 +92,19 @@ struct DeviceCall {
   /// A KernelStatus that the whole plan shares, and the number of checks in the steps before.
   std::byte* status = nullptr;
   int64_t earlier_checks = 0;
+  /// For a library that says only now how much memory it needs. What it gives serves until it is
+  /// asked again.
+  std::function<std::byte*(int64_t bytes)> library_memory = nullptr;
+  /// The node to blame.
+  std::string_view origin = {};
 };
 
 class DeviceKernel {
  public:
   virtual ~DeviceKernel() = default;
   virtual void enqueue(const DeviceCall& call) const = 0;
+  /// Why some call so far could not use it, if there was one.
+  virtual std::string late_fallback() const { return {}; }
 };
 
 Memory allocate_on(Device* device, int64_t bytes);

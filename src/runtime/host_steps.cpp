@@ -24,11 +24,26 @@ struct HostStepRunner {
       all[n].dtype = call.types[n].dtype;
       all[n].sizes = evaluate(call.types[n].shape, workspace.symbols());
     }
-    const Arrays near = map_each(all, [](const Array& array) { return array.on(nullptr); });
-    const std::span<const Array> span(near);
-    find_host_function(call.name)(span.first(reads.size()), span.last(writes.size()),
+    if (device == nullptr) return invoke(call, all);
+    if (!is_fallback) return invoke_for_effect(call, all);
+    const Sizes bytes = map_each(all, [](const Array& array) { return std::ssize(array.bytes()); });
+    workspace.copies().run(position, workspace.arguments.data(), bytes,
+                           [&](std::byte* const* near) {
+                             for (Array& array : all)
+                               array = {array.dtype, array.sizes, Memory(Memory(), *near++)};
+                             invoke(call, all);
+                           });
+  }
+
+  void invoke(const ExternStep& call, std::span<const Array> all) const {
+    find_host_function(call.name)(all.first(reads.size()), all.last(writes.size()),
                                   call.attributes);
-    if (device == nullptr) return;
+  }
+
+  /// Such a step counts as the device's own, so it finds its operands there.
+  void invoke_for_effect(const ExternStep& call, const Arrays& all) const {
+    const Arrays near = map_each(all, [](const Array& array) { return array.on(nullptr); });
+    invoke(call, near);
     for (int n = count(reads); n < count(all); ++n) copy_elements(near[n], all[n]);
   }
 
@@ -95,6 +110,8 @@ struct HostStepRunner {
   RunOptions options;
   Arrays reads;
   Arrays writes;
+  int position;
+  bool is_fallback;
 };
 
 }  // namespace
@@ -112,8 +129,8 @@ void run_host_step(const Executable& executable, int position, Workspace& worksp
                  Memory(Memory(), *argument++), executable.device()};
   };
   HostStepRunner runner{
-      executable.nested(position), executable.device(),        workspace,
-      {options.threads},           map_each(step.reads, view), map_each(step.writes, view)};
+      executable.nested(position), executable.device(),         workspace, {options.threads},
+      map_each(step.reads, view),  map_each(step.writes, view), position,  !step.fallback.empty()};
   std::visit(runner, *step.host);
 }
 

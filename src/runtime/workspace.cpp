@@ -12,7 +12,7 @@
 namespace plait {
 
 Workspace::Workspace(const Plan& plan, Device* device)
-    : plan_(plan), device_(device), binds_symbols_(binds_symbols(plan)) {
+    : plan_(plan), device_(device), binds_symbols_(binds_symbols(plan)), copies_(plan, device) {
   if (device != nullptr) {
     for (const Step& step : plan.steps) {
       earlier_checks_.push_back(count(checks_));
@@ -49,11 +49,28 @@ void Workspace::start(const Sizes& symbols, int threads) {
 void Workspace::reserve(int threads) {
   const int64_t scratch =
       checked_multiply(placement_.scratch_bytes_per_thread, device_ != nullptr ? 1 : threads);
-  const int64_t bytes = checked_add(placement_.temporary_bytes, scratch);
+  library_offset_ = checked_add(placement_.temporary_bytes, scratch);
+  const int64_t bytes = checked_add(library_offset_, library_bytes_);
+  overflow_.reset();
   if (arena_ && bytes <= capacity_) return;
   arena_.reset();
   arena_ = allocate_on(device_, bytes);
   capacity_ = bytes;
+}
+
+/// What does not fit the arena's end has a block of its own, until the next arena has grown.
+std::byte* Workspace::library_memory(int64_t bytes) {
+  if (bytes <= capacity_ - library_offset_) return arena_.get() + library_offset_;
+  if (!overflow_ || bytes > library_bytes_) {
+    library_bytes_ = std::max(library_bytes_, bytes);
+    overflow_ = device_->allocate(library_bytes_);
+  }
+  return overflow_.get();
+}
+
+void Workspace::release_memory() {
+  arena_.reset();
+  overflow_.reset();
 }
 
 int Workspace::enter(int number) {
@@ -81,6 +98,7 @@ void Workspace::place_late(int position) {
 }
 
 void Workspace::leave(int position) {
+  copies_.drop_spent(position);
   if (!binds_symbols_) return;
   for (const int buffer : joined(plan_.steps[position].reads, plan_.steps[position].writes)) {
     if (last_uses_[buffer] == position) loose_[buffer].reset();
@@ -99,30 +117,30 @@ void Workspace::launch(int position, const LoadedKernel& kernel, std::byte* cons
   std::byte* scratch = arena_.get() + placement_.temporary_bytes;
   if (device_ == nullptr) return run_tasks(step, kernel, buffers, scratch, spread);
   if (work_.tasks == 0) return;
-  if (!kernel.on_device) return run_on_copies(step, kernel, buffers, spread);
+  if (!kernel.on_device) return run_on_copies(position, kernel, buffers, spread);
   kernel.on_device->enqueue({{buffers, step.reads.size() + step.writes.size()},
                              symbols_,
                              scratch,
                              device_status_.data(),
-                             earlier_checks_[position]});
+                             earlier_checks_[position],
+                             [this](int64_t bytes) { return library_memory(bytes); },
+                             step.origins.empty() ? std::string_view() : step.origins[0]});
   has_pending_checks_ |= !step.checks.empty();
 }
 
-/// What is written is fetched too, since a window has gaps that hold other values.
-void Workspace::run_on_copies(const Step& step, const LoadedKernel& kernel,
-                              std::byte* const* buffers, const ParallelFor& spread) {
+void Workspace::run_on_copies(int position, const LoadedKernel& kernel, std::byte* const* buffers,
+                              const ParallelFor& spread) {
   await_checks();
+  const Step& step = plan_.steps[position];
   const std::vector<int> used = joined(step.reads, step.writes);
-  const std::vector<Array> originals = map_each(sequence(0, count(used)), [&](int n) {
-    const int64_t bytes = placement_.bytes[used[n]] == 0 ? 0 : evaluate(step.spans[n], symbols_);
-    return Array{DType::UInt8, {bytes}, Memory(Memory(), buffers[n]), device_};
+  const Sizes bytes = map_each(sequence(0, count(used)), [&](int n) {
+    return placement_.bytes[used[n]] == 0 ? 0 : evaluate(step.spans[n], symbols_);
   });
-  const auto copies = map_each(originals, [](const Array& array) { return array.on(nullptr); });
   const Memory scratch =
       allocate_recycled(align_up(evaluate(step.launch.scratch_bytes, symbols_)) * count(statuses_));
-  run_tasks(step, kernel, map_each(copies, std::mem_fn(&Array::data)).data(), scratch.get(),
-            spread);
-  for (int n = count(step.reads); n < count(used); ++n) copy_elements(copies[n], originals[n]);
+  copies_.run(position, buffers, bytes, [&](std::byte* const* near) {
+    run_tasks(step, kernel, near, scratch.get(), spread);
+  });
 }
 
 void Workspace::await_checks() {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/device.h"
+#include "runtime/host_copies.h"
 #include "runtime/placement.h"
 #include "runtime/replays.h"
 #include "runtime/thread_pool.h"
@@ -49,17 +49,20 @@ class Workspace {
   void replay(std::span<const Array> inputs, std::span<const Array> outputs,
               const std::function<void()>& work);
 
-  void release_memory() { arena_.reset(); }
+  HostCopies& copies() { return copies_; }
+
+  void release_memory();
 
   /// Kept here so that a call need not allocate it.
   std::vector<std::byte*> arguments;
 
  private:
   void reserve(int threads);
+  std::byte* library_memory(int64_t bytes);
   void place_late(int position);
   void run_tasks(const Step& step, const LoadedKernel& kernel, std::byte* const* buffers,
                  std::byte* scratch, const ParallelFor& spread);
-  void run_on_copies(const Step& step, const LoadedKernel& kernel, std::byte* const* buffers,
+  void run_on_copies(int position, const LoadedKernel& kernel, std::byte* const* buffers,
                      const ParallelFor& spread);
 
   const Plan& plan_;
@@ -71,6 +74,10 @@ class Workspace {
   Placement placement_;
   Memory arena_;
   int64_t capacity_ = 0;
+  /// The arena ends with the most that a device's library has asked for.
+  int64_t library_offset_ = 0;
+  int64_t library_bytes_ = 0;
+  Memory overflow_;
   /// One for each thread.
   std::vector<KernelStatus> statuses_;
   /// Only with late symbols: for each buffer, its memory and the last step that uses it.
@@ -82,6 +89,7 @@ class Workspace {
   Array device_status_;
   bool has_pending_checks_ = false;
   Replays replays_;
+  HostCopies copies_;
 };
 
 /// The error for an index that a kernel found out of range.

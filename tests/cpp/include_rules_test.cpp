@@ -37,6 +37,8 @@ std::map<std::string, Prefixes> include_rules() {
       {"src/compute", joined(autodiff, {"compute/"})},
       {"src/kernel", joined(graph, {"kernel/", "runtime/externs.h"})},
       {"src/backends", backends},
+      {"src/backends/ascend", joined(backends, {"backends/ascend/"})},
+      {"src/backends/ascend/recipes", joined(backends, {"backends/ascend/"})},
       {"src/backends/cpu", joined(backends, {"backends/cpu/"})},
       {"src/backends/gpu", joined(backends, {"backends/gpu/"})},
       {"src/backends/gpu/cuda", joined(backends, {"backends/gpu/"})},

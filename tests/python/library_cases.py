@@ -137,7 +137,9 @@ def calls_in(report):
 def check_library_case(case, dtype, device, calls):
     arrays = case.arrays(dtype)
     expected = results_on("cpu", case.function, arrays)
-    compiled = pl.jit(case.function, device=device, strict=True)
+    # CANN multiplies no float64.
+    is_strict = (device, dtype) != ("ascend", "float64")
+    compiled = pl.jit(case.function, device=device, strict=is_strict)
     assert calls_in(compiled.explain(*map(pl.asarray, arrays))) == calls
     functions = [compiled] * 4  # Later calls are replays.
     if not case.is_static:

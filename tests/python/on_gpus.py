@@ -4,6 +4,7 @@ import os
 import zlib
 from pathlib import Path
 
+import cann
 import pytest
 
 import plait
@@ -43,6 +44,27 @@ NOT_PORTABLE = {
     # It would run every case again. `make onnx-score` counts.
     "test_at_least_97_percent_of_the_node_cases_pass",
 }
+# These are about generated kernels and what they allow, and an NPU has none.
+NOT_ON_ASCEND = {
+    "test_a_counter_has_64_bits",
+    "test_a_custom_operator_fuses_like_the_rest",
+    "test_a_decoders_cache_grows_in_place",
+    "test_a_draw_fuses_with_its_readers",
+    "test_a_slice_computes_only_what_it_shows",
+    "test_a_sum_of_products_is_a_contraction",
+    "test_an_intermediate_that_is_held_is_not_expanded",
+    "test_check_names_the_node_that_leaves_the_reference",
+    "test_check_names_the_node_whose_fusion_changes_the_result",
+    "test_constant_codes_leave_only_a_product",
+    "test_explain_profile_and_lower",
+    "test_filling_through_a_mask_is_one_kernel",
+    "test_flex_attention_fuses_an_elementwise_modifier",
+    "test_nothing_the_size_of_the_domain_is_stored",
+    "test_operators_fuse",
+    "test_tensors_grow_too_and_remain_ordinary_tensors",
+    "test_the_backward_stores_no_scores",
+    "test_vmap_of_a_product_is_one_contraction",
+}
 # Each of its kernels is compiled three times, so a device that is a stand-in takes fewer.
 STAND_IN_THINNING = 3
 
@@ -61,6 +83,8 @@ def is_chosen(item, device):
     is_for_gpus = item.path.parent.name == "gpu"
     if device is None:
         return not is_for_gpus
+    if item.originalname in NOT_ON_ASCEND if device == "ascend" else "ascend" in item.path.stem:
+        return False
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
     is_portable = (
         item.path.stem in PORTABLE
@@ -72,8 +96,8 @@ def is_chosen(item, device):
     if item.originalname in RULES:
         one_in = 1
     if item.config.getoption("whole"):
-        # The two devices share one generator, so they share out the tests that are not about them.
-        is_its_turn = zlib.crc32(item.name.encode()) % 2 == (device == "cuda")
+        # CUDA and OpenCL share one generator, so they share out the tests that are not about them.
+        is_its_turn = device == "ascend" or zlib.crc32(item.name.encode()) % 2 == (device == "cuda")
         return is_for_gpus or (is_portable and (one_in == 1 or is_its_turn))
     if device == "cuda" and (marker or not is_for_gpus):
         one_in *= STAND_IN_THINNING
@@ -110,6 +134,15 @@ def nvrtc_report(gpu, tmp_path_factory):
         ).touch()
     else:
         os.environ.pop("STAND_IN_REPORT", None)
+
+
+@pytest.fixture(autouse=True)
+def cann_is_used_rightly(gpu):
+    yield
+    if gpu == "ascend" and cann.is_stand_in():
+        cann.fail("", 0)
+        plait.synchronize()
+        assert (cann.collect_violations(), cann.live_handles()) == ("", 0)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -7,8 +7,10 @@ from support import command
 
 import plait as pl
 
+CAUSES = {"cuda": "NVIDIA's driver", "opencl": "OpenCL", "ascend": "libacl_rt.so"}
 
-@pytest.mark.parametrize(("kind", "cause"), [("cuda", "NVIDIA's driver"), ("opencl", "OpenCL")])
+
+@pytest.mark.parametrize(("kind", "cause"), CAUSES.items())
 def test_a_missing_device_is_an_error_with_its_cause(small_encoder, tmp_path, kind, cause):
     bare = os.environ | {"OCL_ICD_VENDORS": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
     (line,) = [x for x in command("devices", env=bare).stdout.splitlines() if x.startswith(kind)]
@@ -16,7 +18,9 @@ def test_a_missing_device_is_an_error_with_its_cause(small_encoder, tmp_path, ki
     assert cause in line
     failed = command("explain", small_encoder, "--device", kind, env=bare)
     assert failed.returncode == 1
-    assert f'there is no device "{kind}": {line.split("not available: ")[1]}' in failed.stderr
+    reason, caveat, _ = line.split("not available: ")[1].partition(" (this backend has not yet run")
+    assert f'there is no device "{kind}": {reason}' in failed.stderr
+    assert bool(caveat) == (kind == "ascend")
 
 
 def test_the_hosts_devices_move_nothing():

@@ -180,12 +180,12 @@ def test_a_fully_masked_row_keeps_its_meaning(compute, definition, fill, meaning
 @pytest.mark.parametrize(
     "definition", [spelled_attention, partial(spelled_attention, filter_nan=True), one("Attention")]
 )
-def test_fused_attention_neither_hides_nor_spreads_a_nan(definition, poison, poisoned):
+def test_fused_attention_neither_hides_nor_spreads_a_nan(gpu, definition, poison, poisoned):
     inputs = attention_inputs(130, -INF)
     inputs[poisoned][0, 0, 0, 0] = poison
     feed = dict(zip("qkvm", inputs, strict=True))
     proto = build(definition, *((name, x.dtype, x.shape) for name, x in feed.items()))
-    assert kernels(load(proto), feed) == ["attention"]
+    assert gpu == "ascend" or kernels(load(proto), feed) == ["attention"]
     expected = run(load(proto, device="reference"), **feed)
     np.testing.assert_allclose(run(load(proto), **feed), expected, atol=1e-5)
 

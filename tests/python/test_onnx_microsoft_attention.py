@@ -49,7 +49,7 @@ if EVERYTHING:
 
 
 @pytest.mark.parametrize(("form", "unidirectional", "filter_value", "has_bias"), MASK_CASES)
-def test_attention_with_a_past(form, unidirectional, filter_value, has_bias):
+def test_attention_with_a_past(gpu, form, unidirectional, filter_value, has_bias):
     nodes = [
         Node(
             "com.microsoft::Attention",
@@ -74,7 +74,7 @@ def test_attention_with_a_past(form, unidirectional, filter_value, has_bias):
             node.model.graph.node[0].input[4] = ""
     axes = {0: "batch length", 3: MASK_AXES[form], 4: ". batch . past", 5: ". . length total"}
     model = check_one_compile(nodes, axes, wrong_guesses=MASK_AXES[form] == "entries")
-    assert kernels(model, nodes[0].feed).count("attention") == 1
+    assert gpu == "ascend" or kernels(model, nodes[0].feed).count("attention") == 1
 
 
 def self_attention(*more, length=5, outputs=1, **attributes):
@@ -138,7 +138,7 @@ def test_rotary_attention_turns_queries_and_keys_from_the_end_of_the_past():
 
 
 @pytest.mark.parametrize(("dtype", "columns"), [(np.uint8, ()), (np.int8, (24,))])
-def test_quantized_attention(dtype, columns):
+def test_quantized_attention(gpu, dtype, columns):
     random = np.random.default_rng(0)
     weights = random.integers(0, 256, (40, 24)).astype(dtype)
     scales = np.asarray(random.uniform(0.001, 0.002, columns), np.float32)
@@ -163,7 +163,7 @@ def test_quantized_attention(dtype, columns):
         for batch, length, past in [(2, 9, 0), (1, 1, 9)]
     ]
     model = check_one_compile(nodes, {0: "batch length", 5: "batch", 8: ". batch . past"})
-    assert "attention" in kernels(model, nodes[0].feed)
+    assert gpu == "ascend" or "attention" in kernels(model, nodes[0].feed)
 
 
 def multi_head(*inputs, **attributes):
@@ -174,7 +174,7 @@ def multi_head(*inputs, **attributes):
     ("form", "unidirectional", "filter_value", "has_bias"),
     [case for case in MASK_CASES if case[0] != "starts"] + [("keys", 1, -30.0, True)],
 )
-def test_multi_head_attention_with_a_past(form, unidirectional, filter_value, has_bias):
+def test_multi_head_attention_with_a_past(gpu, form, unidirectional, filter_value, has_bias):
     nodes = [
         multi_head(
             *(floats(batch, length, 12, scale=scale) for scale in (1, 0.9, 0.8)),
@@ -192,7 +192,7 @@ def test_multi_head_attention_with_a_past(form, unidirectional, filter_value, ha
     axes = dict.fromkeys([0, 1, 2], "batch length") | dict.fromkeys([6, 7], "batch . past")
     axes |= {4: MASK_AXES[form], 5: "batch . length total"}
     model = check_one_compile(nodes, axes, wrong_guesses=MASK_AXES[form] == "entries")
-    assert kernels(model, nodes[0].feed).count("attention") == 1
+    assert gpu == "ascend" or kernels(model, nodes[0].feed).count("attention") == 1
 
 
 @pytest.mark.parametrize("unidirectional", [0, 1])

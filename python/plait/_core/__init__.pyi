@@ -1407,7 +1407,9 @@ def load_checkpoint(
     """
 
 class _DeviceOptions:
-    def __init__(self, strict: bool, allow_tf32: bool, cuda_graphs: bool) -> None: ...
+    def __init__(
+        self, strict: bool, allow_tf32: bool, cuda_graphs: bool, native_random: bool = False
+    ) -> None: ...
 
 def _devices() -> list: ...
 def synchronize() -> None:

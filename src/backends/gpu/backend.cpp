@@ -6,10 +6,6 @@
 
 namespace plait::gpu {
 
-std::string device_name(std::string_view kind, int number) {
-  return number == 0 ? std::string(kind) : text("{}:{}", kind, number);
-}
-
 /// Tiles of float64 would not fit the shared memory.
 bool GpuBackend::claims(const Composite& composite) const {
   return (composite.name == ops::attention_name ||

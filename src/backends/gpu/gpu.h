@@ -32,13 +32,4 @@ class Gpu : public Device {
   virtual std::unique_ptr<Module> load(const std::string& compiled, int stages) = 0;
 };
 
-/// A device as `plait devices` lists it.
-struct Listing {
-  std::string description;
-  int64_t memory_bytes = 0;
-};
-
-/// "cuda" for the first device of its kind, and then "cuda:1".
-std::string device_name(std::string_view kind, int number);
-
 }  // namespace plait::gpu

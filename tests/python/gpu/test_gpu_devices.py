@@ -176,9 +176,8 @@ def test_the_command_runs_and_times_a_model(gpu, small_encoder, tmp_path):
     ).check_returncode()
     expected = pl.load(small_encoder)(feed)["last_hidden_state"]
     assert relative_error(np.load(tmp_path / "out.npy"), expected) < 1e-5
-    assert (
-        "attention_" in command("bench", small_encoder, "--device", gpu, "--seconds", 0.01).stdout
-    )
+    report = command("bench", small_encoder, "--device", gpu, "--seconds", 0.01).stdout
+    assert ("aclnnSoftmax" if gpu == "ascend" else "attention_") in report
 
 
 def test_numpy_takes_a_copy_through_dlpack(gpu):

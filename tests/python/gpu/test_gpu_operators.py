@@ -25,8 +25,8 @@ def test_case_matches_the_cpu(gpu, is_whole, name):
 
 @pytest.mark.parametrize("name", LIBRARY_CASES)
 def test_large_work_matches_the_cpu(gpu, is_whole, name):
-    if not gpu.startswith("cuda") and not is_whole:
-        pytest.skip("only CUDA has libraries")
+    if gpu.startswith("opencl") and not is_whole:
+        pytest.skip("OpenCL has no libraries")
     case = LIBRARY_CASES[name]
     for dtype in case.dtypes if is_whole else [case.dtypes[len(name) % len(case.dtypes)]]:
         check_library_case(case, dtype, gpu, case.calls if gpu.startswith("cuda") else "")

@@ -170,8 +170,8 @@ int64_t Strided::alignment() const {
   return std::gcd<int64_t>(reinterpret_cast<intptr_t>(address), LibraryKernel::widest_alignment);
 }
 
-std::shared_ptr<const Backend> make_backend(Gpu& gpu, const DeviceOptions& options) {
-  return std::make_shared<CudaBackend>(static_cast<CudaDevice&>(gpu), options);
+std::shared_ptr<const Backend> make_backend(Device& device, const DeviceOptions& options) {
+  return std::make_shared<CudaBackend>(static_cast<CudaDevice&>(device), options);
 }
 
 }  // namespace plait::gpu::cuda

@@ -6,6 +6,6 @@
 namespace plait::gpu::cuda {
 
 /// For a device that `open_device` gave.
-std::shared_ptr<const Backend> make_backend(Gpu& gpu, const DeviceOptions& options);
+std::shared_ptr<const Backend> make_backend(Device& device, const DeviceOptions& options);
 
 }  // namespace plait::gpu::cuda

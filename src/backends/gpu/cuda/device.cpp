@@ -76,7 +76,7 @@ class CudaModule : public Module {
 
 }  // namespace
 
-std::vector<Listing> list_devices() {
+std::vector<DeviceListing> list_devices() {
   int present = 0;
   check(driver().cuDeviceGetCount(&present), "count its devices");
   if (present == 0) throw Error("NVIDIA's driver finds no GPU");
@@ -85,11 +85,11 @@ std::vector<Listing> list_devices() {
     std::array<char, 256> name{};
     check(driver().cuDeviceGetName(name.data(), count(name) - 1, handle_of(number)),
           "describe a device");
-    return Listing{text("{}, sm_{}", name.data(), capability_of(number)), memory_of(number)};
+    return DeviceListing{text("{}, sm_{}", name.data(), capability_of(number)), memory_of(number)};
   });
 }
 
-std::unique_ptr<Gpu> open_device(int number) { return std::make_unique<CudaDevice>(number); }
+std::unique_ptr<Device> open_device(int number) { return std::make_unique<CudaDevice>(number); }
 
 /// If this fails, so does the call that follows, which then says why.
 CudaDevice::Entered::Entered(const CudaDevice& device) noexcept

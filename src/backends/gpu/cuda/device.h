@@ -6,9 +6,9 @@
 namespace plait::gpu::cuda {
 
 /// Throws Error, with the cause, if there are none or their kernels cannot be compiled.
-std::vector<Listing> list_devices();
+std::vector<DeviceListing> list_devices();
 
-std::unique_ptr<Gpu> open_device(int number);
+std::unique_ptr<Device> open_device(int number);
 
 /// It works in the device's primary context, which it shares with PyTorch and the rest.
 class CudaDevice : public Gpu {

@@ -270,15 +270,15 @@ class OpenClDevice : public Gpu {
 
 }  // namespace
 
-std::vector<Listing> list_devices() {
+std::vector<DeviceListing> list_devices() {
   return map_each(find_devices(), [](cl_device_id device) {
-    return Listing{text("{}, {}", text_property(device, CL_DEVICE_NAME),
-                        text_property(device, CL_DEVICE_VERSION)),
-                   memory_of(device)};
+    return DeviceListing{text("{}, {}", text_property(device, CL_DEVICE_NAME),
+                              text_property(device, CL_DEVICE_VERSION)),
+                         memory_of(device)};
   });
 }
 
-std::unique_ptr<Gpu> open_device(int number) {
+std::unique_ptr<Device> open_device(int number) {
   return std::make_unique<OpenClDevice>(number, find_devices().at(number));
 }
 

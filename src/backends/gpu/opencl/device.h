@@ -5,8 +5,8 @@
 namespace plait::gpu::opencl {
 
 /// The devices of all platforms, GPUs first. Throws Error, with the cause, if there are none.
-std::vector<Listing> list_devices();
+std::vector<DeviceListing> list_devices();
 
-std::unique_ptr<Gpu> open_device(int number);
+std::unique_ptr<Device> open_device(int number);
 
 }  // namespace plait::gpu::opencl

@@ -1,0 +1,165 @@
+#include "backends/ascend/backend.h"
+
+#include "backends/ascend/claim.h"
+#include "backends/work.h"
+#include "base/text.h"
+
+// Every step is a library call, or else the CPU's. Nothing is generated for the NPU.
+
+namespace plait::ascend {
+namespace {
+
+struct Setting {
+  Npu& device;
+  DeviceOptions options;
+  CompileAgain compile;
+  BarredRows barred = {};
+};
+
+std::shared_ptr<const Backend> backend_with(Setting setting);
+
+Expr operations_in(const Function& piece) {
+  const Function opened = decompose(piece, [](const Composite& /*whole*/) { return false; });
+  Expr total = operation_count(opened);
+  for (const Node* node : topological_order(opened.outputs)) {
+    if (node->as<Contract>() == nullptr) continue;
+    total = total + 2 * element_count(node->types[0].shape) * shape_of(node->inputs[0]).back();
+  }
+  return total;
+}
+
+/// Runs a recipe. In a call that it declines, its piece is compiled again without this row.
+class RecipeKernel : public DeviceKernel {
+ public:
+  RecipeKernel(const Group& group, Setting setting) : setting_(std::move(setting)) {
+    const Node& node = Node::of(group.body.outputs[0]);
+    row_ = static_cast<int>(attributes_of(node)[0]);
+    piece_ = node.as<Composite>()->body;
+    recipe_ =
+        Piece::recipe_for(Node::of(piece_.outputs[0]), table()[row_], setting_.options).value();
+    // A tensor that the call reads twice is one argument of its group.
+    const Tensors all = joined(group.body.inputs, node.results());
+    positions_ = map_each(joined(node.inputs, node.results()), [&](const Tensor& tensor) {
+      const auto is_it = [&](const Tensor& other) { return same(other, tensor); };
+      return static_cast<int>(std::ranges::find_if(all, is_it) - all.begin());
+    });
+  }
+
+  Launch launch() const {
+    return {text("aclnn{}", table()[row_].callee), 1, recipe_.scratch_bytes, operations_in(piece_)};
+  }
+
+  void enqueue(const DeviceCall& call) const override {
+    const auto arguments =
+        map_each(positions_, [&](int position) { return call.buffers[position]; });
+    try {
+      recipe_.run(setting_.device, arguments, call);
+    } catch (const Declined& declined) {
+      run_substitute(substitute(declined.what()), arguments, call.symbols);
+    }
+  }
+
+  std::string late_fallback() const override {
+    const std::scoped_lock lock(mutex_);
+    return reason_;
+  }
+
+ private:
+  const Executable& substitute(const std::string& reason) const {
+    const std::scoped_lock lock(mutex_);
+    if (substitute_) return *substitute_;
+    Setting narrower = setting_;
+    narrower.barred.emplace(row_, reason);
+    substitute_ = setting_.compile(backend_with(std::move(narrower)), piece_);
+    reason_ = reason;
+    return *substitute_;
+  }
+
+  void run_substitute(const Executable& executable, const std::vector<std::byte*>& arguments,
+                      const Sizes& symbols) const {
+    auto address = arguments.begin();
+    const auto array_for = [&](const Tensor& tensor) {
+      return Array{tensor.dtype(), evaluate(shape_of(tensor), symbols),
+                   Memory(Memory(), *address++), &setting_.device};
+    };
+    const std::vector<Array> inputs = map_each(piece_.inputs, array_for);
+    std::vector<Array> outputs = map_each(piece_.outputs, array_for);
+    executable.run_into(inputs, outputs, symbols, {});
+  }
+
+  const Setting setting_;
+  int row_ = 0;
+  Function piece_;
+  Recipe recipe_;
+  /// For each argument of the recipe, that of the step.
+  std::vector<int> positions_;
+  mutable std::mutex mutex_;
+  mutable std::unique_ptr<Executable> substitute_;
+  mutable std::string reason_;
+};
+
+class RecipeSource : public KernelSource {
+ public:
+  explicit RecipeSource(std::shared_ptr<const RecipeKernel> kernel) : kernel_(std::move(kernel)) {}
+
+  Launch launch() const override { return kernel_->launch(); }
+  std::string identity() const override { return {}; }
+  std::string compile(const DumpSink& /*dump*/) const override { return {}; }
+  LoadedKernel load(const std::string& /*compiled*/) const override {
+    return {nullptr, nullptr, kernel_};
+  }
+
+ private:
+  std::shared_ptr<const RecipeKernel> kernel_;
+};
+
+class AscendBackend : public Backend {
+ public:
+  explicit AscendBackend(Setting setting) : setting_(std::move(setting)) {}
+
+  Device* device() const override { return &setting_.device; }
+  bool may_fail_midway() const override { return true; }
+
+  bool claims(const Composite& composite) const override {
+    return std::ranges::any_of(table(),
+                               [&](const Row& row) { return row.operation == composite.name; });
+  }
+
+  Function use_libraries(const Function& function) const override {
+    Chooser chooser(setting_.device, setting_.options, setting_.barred);
+    return claim_nodes(function, chooser);
+  }
+
+  std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const override {
+    if (request.group.schedule != Schedule::Library)
+      throw UnsupportedError(obstacles(request.group));
+    return std::make_unique<RecipeSource>(std::make_shared<RecipeKernel>(request.group, setting_));
+  }
+
+ private:
+  /// The graph does not carry the reasons, so the rows are asked again.
+  std::string obstacles(const Group& group) const {
+    Chooser chooser(setting_.device, setting_.options, setting_.barred);
+    std::vector<std::string> reasons;
+    for (const auto& [node, reason] : chooser.choose(group.body).refused) {
+      if (!contains(reasons, reason)) reasons.insert(reasons.begin(), reason);
+    }
+    return reasons.empty() ? "it arranges the operands of work that the CPU does"
+                           : join(reasons, ", and ");
+  }
+
+  const Setting setting_;
+};
+
+std::shared_ptr<const Backend> backend_with(Setting setting) {
+  return std::make_shared<AscendBackend>(std::move(setting));
+}
+
+}  // namespace
+
+std::shared_ptr<const Backend> make_backend(Device& device, const DeviceOptions& options,
+                                            CompileAgain compile) {
+  return backend_with({static_cast<Npu&>(device), options, std::move(compile)});
+}
+
+}  // namespace plait::ascend

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+
+#include "backends/ascend/table.h"
+#include "graph/traversal.h"
+
+namespace plait::ascend {
+
+/// Rows that have declined a call, by their number, with the reason.
+using BarredRows = std::map<int, std::string>;
+
+/// What one step computes: a node, with the views and the nodes of a pattern that lead to it.
+struct Piece {
+  /// The recipe for the node that gives the outputs. Nothing if the row does not fit it.
+  static std::optional<Recipe> recipe_for(const Node& node, const Row& row,
+                                          const DeviceOptions& options);
+
+  int row = 0;
+  /// Its inputs are the `operands` and then the recipe's constants, if it has any.
+  Function function;
+  Tensors operands;
+};
+
+/// Which row, if any, takes each node that has to be computed.
+struct Choices {
+  std::unordered_map<const Node*, Piece> taken;
+  /// With the reason, from the last node to the first.
+  std::vector<std::pair<const Node*, std::string>> refused;
+};
+
+/// Finds rows whose calls CANN accepts. It asks once for each form of piece.
+class Chooser {
+ public:
+  Chooser(Npu& device, const DeviceOptions& options, const BarredRows& barred)
+      : device_(device), options_(options), barred_(barred) {}
+
+  Choices choose(const Function& function);
+
+ private:
+  struct Verdict {
+    /// Empty if CANN accepts it.
+    std::string refusal;
+    Tensor constants = {};
+  };
+
+  /// A piece, or else the reason why there is none.
+  std::variant<Piece, std::string> choose_row(const Node& node);
+  const Verdict& verdict_on(const Piece& piece);
+
+  Npu& device_;
+  const DeviceOptions& options_;
+  const BarredRows& barred_;
+  std::unordered_map<std::string, Verdict> verdicts_;
+};
+
+}  // namespace plait::ascend

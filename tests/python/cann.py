@@ -1,0 +1,44 @@
+"""The controls of the stand-in for CANN's libraries, which tests/ascend builds."""
+
+import ctypes
+import functools
+import os
+from pathlib import Path
+
+REJECTED = 161002
+
+
+def is_stand_in():
+    return os.environ.get("PLAIT_TEST_ASCEND") == "stand-in"
+
+
+def installation():
+    return Path(os.environ["ASCEND_HOME_PATH"])
+
+
+@functools.cache
+def library(name="acl_rt"):
+    return ctypes.CDLL(installation() / "lib64" / f"lib{name}.so")
+
+
+def function(name, result=ctypes.c_int, within="acl_rt"):
+    found = getattr(library(within), name)
+    found.restype = result
+    return found
+
+
+def fail(name, status, *, spared=0, times=1):
+    """After `spared` more calls of the function, or of any if it is "*"."""
+    library().stand_in_fail(name.encode(), status, spared, times)
+
+
+def calls(name):
+    return function("stand_in_calls", ctypes.c_int64)(name.encode())
+
+
+def live_handles():
+    return function("stand_in_handles", ctypes.c_int64)()
+
+
+def collect_violations():
+    return function("stand_in_collect_violations", ctypes.c_char_p)().decode()
