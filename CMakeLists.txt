@@ -3,6 +3,7 @@ project(plait VERSION 0.1.0 LANGUAGES C CXX)
 
 option(PLAIT_BUILD_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
 option(PLAIT_BUILD_PYTHON "Build the Python extension" OFF)
+option(PLAIT_RUNTIME_ONLY "Build only the runtime for exports, which needs no LLVM" OFF)
 option(PLAIT_UNITY_BUILD "Compile each folder as one unit" ON)
 option(PLAIT_WARNINGS_AS_ERRORS "Stop at any compiler warning" OFF)
 
@@ -45,22 +46,45 @@ function(plait_group_by_folder target)
   endforeach()
 endfunction()
 
+function(plait_add_objects target dependencies)
+  add_library(${target} OBJECT ${ARGN})
+  plait_group_by_folder(${target})
+  target_include_directories(${target} PUBLIC include src)
+  target_link_libraries(${target} PUBLIC ${dependencies} PRIVATE plait_warnings)
+  # Constants must fold to the same bits on every machine.
+  target_compile_options(${target} PRIVATE -ffp-contract=off)
+  target_precompile_headers(${target} PRIVATE cmake/standard_headers.h)
+endfunction()
+
+# What an export needs. A program that links it statically keeps only the functions that it uses.
+file(GLOB runtime_sources CONFIGURE_DEPENDS
+  src/base/*.cpp src/runtime/*.cpp src/exports/*.cpp src/formats/files.cpp src/formats/safetensors.cpp)
+plait_add_objects(plait_runtime_objects plait_runtime_dependencies ${runtime_sources})
+target_compile_options(plait_runtime_objects PRIVATE -ffunction-sections -fdata-sections)
+add_library(plait_runtime STATIC $<TARGET_OBJECTS:plait_runtime_objects>)
+add_library(plait::runtime ALIAS plait_runtime)
+set_target_properties(plait_runtime PROPERTIES EXPORT_NAME runtime)
+target_include_directories(plait_runtime INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(plait_runtime INTERFACE stdc++ m pthread dl)
+target_link_options(plait_runtime INTERFACE LINKER:--gc-sections)
+
+if(PLAIT_RUNTIME_ONLY)
+  include(cmake/install.cmake)
+  return()
+endif()
+
 # The tests link these objects directly, to reach what the shared library hides.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-add_library(plait_objects OBJECT ${sources})
-plait_group_by_folder(plait_objects)
-target_include_directories(plait_objects PUBLIC include src)
-target_link_libraries(plait_objects PUBLIC plait_dependencies PRIVATE plait_warnings)
-# Constants must fold to the same bits on every machine.
-target_compile_options(plait_objects PRIVATE -ffp-contract=off)
-target_precompile_headers(plait_objects PRIVATE cmake/standard_headers.h)
+list(REMOVE_ITEM sources ${runtime_sources})
+plait_add_objects(plait_objects plait_dependencies ${sources})
+target_sources(plait_objects INTERFACE $<TARGET_OBJECTS:plait_runtime_objects>)
 # The kernel cache is keyed by the build ID.
 target_link_options(plait_objects PUBLIC LINKER:--build-id,--gc-sections,--as-needed)
 
 add_library(plait SHARED)
 add_library(plait::plait ALIAS plait)
 target_link_libraries(plait PRIVATE plait_objects)
-target_include_directories(plait PUBLIC include)
+target_include_directories(plait PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(plait PUBLIC cxx_std_20)
 # A visible copy of LLVM would clash with the one in PyTorch or Triton. The library stays loaded
 # because its worker threads do.
@@ -71,6 +95,7 @@ add_subdirectory(cli)
 if(PLAIT_BUILD_PYTHON)
   add_subdirectory(python)
 endif()
+include(cmake/install.cmake)
 if(PLAIT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

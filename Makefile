@@ -16,7 +16,7 @@ BUNDLE_PYTHON ?= python3.12
 # Name an interpreter that already has requirements/exporters.txt to skip a 3 GB download.
 TORCH_PYTHON ?= $(TORCH_VENV)/bin/python
 
-CXX_FILES = $(shell find bench cli examples include python src tests -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find bench cli examples include python src tests -name '*.cpp' -o -name '*.[ch]')
 SITE := $(abspath $(BUILD))/site
 RUN := PYTHONPATH=$(SITE):$(CURDIR)/examples:$(CURDIR)/tests/python $(VENV)/bin/python
 PYTEST = PLAIT_EXAMPLES=$(abspath $(BUILD))/examples $(RUN) -m pytest $(PYTEST_OPTIONS)
@@ -103,7 +103,7 @@ format: package
 	$(VENV)/bin/ruff format
 
 wheel: $(VENV)/ready
-	$(VENV)/bin/python -m build --wheel
+	tools/build_wheel.sh $(VENV)/bin/python dist
 
 gpu-bundle: torch $(BUNDLE_VENV)/ready
 	rm -rf $(BUNDLE) && mkdir -p $(BUNDLE)/models
@@ -115,7 +115,7 @@ gpu-bundle: torch $(BUNDLE_VENV)/ready
 
 # The importable package, in $(SITE).
 package: configure
-	cmake --build $(BUILD) --parallel $(JOBS) --target plait_command _core
+	cmake --build $(BUILD) --parallel $(JOBS) --target plait_command plait_runtime _core
 	cmake --install $(BUILD) --prefix $(SITE) > /dev/null
 	$(RUN) tools/declare_entry_points.py $(SITE)
 

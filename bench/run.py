@@ -40,6 +40,7 @@ WITH_TARGETS: dict[str, Part] = {
     "kernels": kernels.run,
     "attention": attention.run,
     "symbolic": models.symbolic,
+    "exports": models.exports,
     "startup": startup.run,
     "threads": models.threads,
     "serving": serving.run,

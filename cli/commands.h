@@ -21,6 +21,9 @@ NamedTensors read_inputs(const Model& model, const InputOptions& options);
 /// The same, with the inputs that no file gives made up.
 NamedTensors read_or_make_inputs(const Model& model, const InputOptions& options);
 
+/// The dimensions that the options set.
+std::map<std::string, int64_t> given_sizes(const Model& model, const InputOptions& options);
+
 /// `"name": float32[1, 16, 384]`
 std::string describe(const std::string& name, const Tensor& tensor);
 

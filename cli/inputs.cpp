@@ -131,6 +131,14 @@ NamedTensors read_inputs(const Model& model, const InputOptions& options) {
   return inputs;
 }
 
+std::map<std::string, int64_t> given_sizes(const Model& model, const InputOptions& options) {
+  DimensionSizes sizes = default_sizes(model, {});
+  for (auto& [name, size] : sizes) size = -1;
+  for (const std::string& setting : options.dimensions) set_size(sizes, setting);
+  std::erase_if(sizes, [](const auto& entry) { return entry.second < 0; });
+  return sizes;
+}
+
 NamedTensors read_or_make_inputs(const Model& model, const InputOptions& options) {
   NamedTensors inputs = read_inputs(model, options);
   DimensionSizes sizes = default_sizes(model, inputs);

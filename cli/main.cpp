@@ -14,6 +14,7 @@ struct Arguments {
   std::optional<std::string> report;
   double seconds = 1;
   bool checks = false;
+  std::string target;
 };
 
 CLI::App* add_command(CLI::App& app, const char* name, const char* help, Arguments& arguments) {
@@ -56,6 +57,20 @@ void explain_model(const plait::Model& model, const plait::NamedTensors& inputs,
                         measure(model, inputs, arguments.seconds), measure_roofs(arguments.load)}));
 }
 
+CLI::App* add_export_command(CLI::App& app, Arguments& arguments) {
+  CLI::App* command = app.add_subcommand("export", "Compile a model for a C program to link");
+  command->add_option("model", arguments.model, "An ONNX file")->required();
+  command
+      ->add_option("-o,--output", arguments.output, "STEM for STEM.o, STEM.h and STEM.safetensors")
+      ->required();
+  command->add_option(
+      "--target", arguments.target,
+      "x86-64-v2, x86-64-v3, x86-64-v4 or aarch64; by default the best of this CPU");
+  command->add_option("--dim", arguments.inputs.dimensions, "NAME=SIZE for a dimension to fix")
+      ->allow_extra_args(false);
+  return command;
+}
+
 int run_command_line(int argc, char** argv) {
   CLI::App app("Compiles and runs ONNX models.", "plait");
   app.set_version_flag("--version", PLAIT_VERSION);
@@ -65,6 +80,7 @@ int run_command_line(int argc, char** argv) {
   CLI::App* run = add_command(app, "run", "Run a model on arrays from files", arguments);
   CLI::App* bench = add_command(app, "bench", "Time a model and each of its kernels", arguments);
   CLI::App* explain = add_command(app, "explain", "Show a model's kernels and memory", arguments);
+  const CLI::App* exporting = add_export_command(app, arguments);
   const CLI::App* devices =
       app.add_subcommand("devices", "List the devices, and why any kind is missing");
   run->add_option("-o,--output", arguments.output,
@@ -93,6 +109,11 @@ int run_command_line(int argc, char** argv) {
   }
   if (arguments.report) plait::cli::check_writable(*arguments.report);
   const plait::Model model = plait::load(arguments.model, arguments.load);
+  if (exporting->parsed()) {
+    plait::export_model(model, arguments.output,
+                        {arguments.target, given_sizes(model, arguments.inputs)});
+    return 0;
+  }
   if (run->parsed()) {
     const plait::NamedTensors given = read_inputs(model, arguments.inputs);
     plait::cli::run(model, given, arguments.output);

@@ -98,8 +98,7 @@ void bind_creation(nb::module_& module, TensorClass& /*tensor*/) {
              "dtype"_a = "float32", "Adds a last axis with a one at each index, else zeros.");
   module.def("shape_as_tensor", &shape_as_tensor, "x"_a, nb::kw_only(), "dtype"_a = "int64",
              "The sizes of x as a vector. Inside jit, it does not tie the program to them.");
-  module.def("shape_from_tensor", &shape_from_tensor, "sizes"_a,
-             nb::call_guard<nb::gil_scoped_release>(),
+  module.def("shape_from_tensor", &shape_from_tensor, "sizes"_a, Unlocked(),
              "The elements of an integer vector as a shape. Inside jit, they may depend on data.");
 }
 

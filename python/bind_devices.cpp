@@ -90,7 +90,7 @@ void bind_devices(nb::module_& module) {
     }
     return all;
   });
-  module.def("synchronize", &synchronize, nb::call_guard<nb::gil_scoped_release>(),
+  module.def("synchronize", &synchronize, Unlocked(),
              "Waits until every GPU has done what it was given. Reading a result waits anyway.");
   module.def("_add_library_folder",
              [](const nb::bytes& folder) { add_library_folder(folder.c_str()); });

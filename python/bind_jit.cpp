@@ -100,7 +100,7 @@ class Program {
     Tensors arguments;
     arguments.reserve(leaves.size());
     for (const nb::handle leaf : leaves) arguments.push_back(to_argument(leaf));
-    const nb::gil_scoped_release released;
+    const Released released;
     borrowed = function;
     return (compiled_.*method)(arguments);
   }
@@ -209,6 +209,10 @@ void bind_jit(nb::module_& module) {
       .def("explain",
            [](const Program& self, nb::handle function, const nb::list& leaves) {
              return self.with_arguments(&Compiled::explain, function, leaves);
+           })
+      .def("peak_memory",
+           [](const Program& self, nb::handle function, const nb::list& leaves) {
+             return self.with_arguments(&Compiled::peak_memory, function, leaves);
            })
       .def("profile",
            [](const Program& self, nb::handle function, const nb::list& leaves) {

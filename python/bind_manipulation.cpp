@@ -86,7 +86,7 @@ void bind_repetitions(nb::module_& module) {
   module.def("tile", &tile, "x"_a, "repetitions"_a,
              "Repeats the whole tensor. The counts align with the last axes.");
   module.def("repeat", &repeat, "x"_a, "repeats"_a, nb::kw_only(), "axis"_a = nb::none(),
-             nb::call_guard<nb::gil_scoped_release>(),
+             Unlocked(),
              "Repeats each element as often as a number or a vector says, by default when "
              "flattened.");
   module.def("pad", &pad, "x"_a, "pad_width"_a, "mode"_a = "constant", "value"_a = nb::none(),

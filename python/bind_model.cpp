@@ -1,6 +1,7 @@
 #include <nanobind/stl/function.h>
 
 #include "internal.h"
+#include "plait/export.h"
 #include "plait/model.h"
 #include "plait/onnx.h"
 
@@ -66,6 +67,37 @@ nb::list run_model(const Model& model, const nb::dict& inputs) {
   return outputs;
 }
 
+/// Each is a name, a type and a shape, whose sizes are numbers, names or None.
+std::vector<TensorInfo> infos_from(const nb::list& inputs) {
+  std::vector<TensorInfo> infos;
+  for (const nb::handle input : inputs) {
+    std::vector<Dimension> shape;
+    for (const nb::handle size : input[2]) {
+      const bool is_name = nb::isinstance<nb::str>(size);
+      shape.push_back(is_name ? Dimension{std::nullopt, to_name(size)}
+                              : Dimension{nb::cast<std::optional<int64_t>>(size), {}});
+    }
+    infos.push_back({to_name(input[0]), nb::cast<DType>(input[1]), shape});
+  }
+  return infos;
+}
+
+void export_source(nb::handle source, const nb::list& inputs, const nb::bytes& stem,
+                   const std::string& target, const nb::dict& dimensions, const nb::list& names) {
+  ExportOptions options{target};
+  for (const auto& [name, size] : dimensions)
+    options.dimensions[to_name(name)] = nb::cast<int64_t>(size);
+  for (const nb::handle name : names) options.output_names.push_back(to_name(name));
+  const std::filesystem::path path(std::string_view(stem.c_str(), stem.size()));
+  if (nb::isinstance<Model>(source)) {
+    const auto& model = nb::cast<const Model&>(source);
+    return without_gil([&] { export_model(model, path, options); });
+  }
+  const auto function = nb::cast<TensorFunction>(source);
+  const std::vector<TensorInfo> infos = infos_from(inputs);
+  without_gil([&] { export_function(function, infos, path, options); });
+}
+
 }  // namespace
 
 void bind_model(nb::module_& module) {
@@ -81,10 +113,16 @@ void bind_model(nb::module_& module) {
              const auto tensors = to_named<NamedTensors>(inputs);
              return without_gil([&] { return model.explain(tensors); });
            })
+      .def("peak_memory",
+           [](const Model& model, const nb::dict& inputs) {
+             const auto tensors = to_named<NamedTensors>(inputs);
+             return without_gil([&] { return model.peak_memory(tensors); });
+           })
       .def("check", [](const Model& model, const nb::dict& inputs) {
         const auto tensors = to_named<NamedTensors>(inputs);
         return without_gil([&] { return model.check(tensors); });
       });
+  module.def("_export", export_source);
   module.def("_cache_storage", &cache_storage);
   module.def("_register_onnx_operator", &onnx::register_operator);
   module.def(

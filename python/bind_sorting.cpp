@@ -55,7 +55,7 @@ void bind_sorting(nb::module_& module, TensorClass& /*tensor*/) {
   const Field values = {"values", &Unique::values};
   const Field inverse = {"inverse_indices", &Unique::inverse_indices};
   const Field counts = {"counts", &Unique::counts};
-  module.def("unique_values", &unique_values, "x"_a, nb::call_guard<nb::gil_scoped_release>(),
+  module.def("unique_values", &unique_values, "x"_a, Unlocked(),
              "The distinct elements, ascending. Each NaN is distinct.");
   bind_unique(module, "unique_counts", "UniqueCounts", {values, counts},
               "The distinct values, and their counts.");

@@ -39,7 +39,7 @@ LearningRate learning_rate_of(nb::handle optimizer, nb::handle rate) {
 void bind_optimizers(nb::module_& module) {
   nb::class_<Optimizer>(module, "Optimizer", nb::dynamic_attr(), nb::is_weak_referenceable(),
                         "What SGD and AdamW have in common.")
-      .def("step", &Optimizer::step, "gradients"_a, nb::call_guard<nb::gil_scoped_release>(),
+      .def("step", &Optimizer::step, "gradients"_a, Unlocked(),
            "Updates every parameter in place from the gradient of its name, or on failure none."
            "\n\nOther gradients are passed over, so several optimisers can share out one model.")
       .def(

@@ -11,6 +11,7 @@
 
 #include <optional>
 
+#include "plait/cancellation.h"
 #include "plait/operand.h"
 
 // What the files of the extension share: how Plait's argument types cross to and from Python.
@@ -32,15 +33,24 @@ Tensor placed(const Tensor& tensor, nb::handle device);
 Tensor placed_like(const Tensor& tensor, nb::handle device, const Tensor& model);
 
 /// The interpreter's lock must not be held while computing or waiting: other threads of the same
-/// program may call back into Python.
+/// program may call back into Python. In the main thread, Ctrl-C still stops the work.
+class Released {
+ public:
+  Released();
+
+ private:
+  std::optional<CancellationScope> signals_;
+  const nb::gil_scoped_release released_;
+};
+
 template <class Action>
 auto without_gil(const Action& action) {
-  const nb::gil_scoped_release released;
+  const Released released;
   return action();
 }
 
 /// The same for a whole bound function.
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using Unlocked = nb::call_guard<Released>;
 
 /// Each gives nothing if `value` is not of its kind.
 std::optional<Tensor> tensor_from(nb::handle value);

@@ -9,8 +9,9 @@ void bind_errors(nb::module_& module) {
   const nb::exception<plait::FormatError> format(module, "FormatError", error);
   const nb::exception<plait::UnsupportedError> unsupported(module, "UnsupportedError", error);
   const nb::exception<plait::ArgumentError> argument(module, "ArgumentError", error);
+  const nb::exception<plait::CancelledError> cancelled(module, "CancelledError", error);
   for (const nb::handle type :
-       std::initializer_list<nb::handle>{error, format, unsupported, argument}) {
+       std::initializer_list<nb::handle>{error, format, unsupported, argument, cancelled}) {
     type.attr("__module__") = "plait";
   }
 }
@@ -29,6 +30,7 @@ NB_MODULE(_core, module) {
     bind(module, tensor);
   }
   bind_devices(module);
+  bind_resources(module);
   bind_model(module);
   bind_jit(module);
   bind_transforms(module);

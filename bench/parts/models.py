@@ -103,6 +103,20 @@ def threads(track: Track) -> list[Result]:
     return [against_own(race, "one thread", 1.8) for race in races]
 
 
+def exports(track: Track) -> list[Result]:
+    def race(case: Case) -> Race:
+        path, feed = case.path(), case.feed()
+        ahead = Contender(
+            "export", "plait", "exported.inference", {"path": str(path), "feed": feed}
+        )
+        field = [ahead, contenders.plait(path, feed, "in process")]
+        return track.race(f"{case.label}, exported", field)
+
+    races = [race(case) for case in chosen_cases(track, "minilm-1x16", "minilm-1x128")]
+    print_times(races)
+    return [against_own(race, "in process", 1 / 1.05) for race in races]
+
+
 def symbolic(track: Track) -> list[Result]:
     def race(case: Case) -> Race:
         feed, fixed = case.feed(), track.folder / "fixed.onnx"

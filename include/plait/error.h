@@ -31,4 +31,10 @@ class PLAIT_API ArgumentError : public Error {
   using Error::Error;
 };
 
+/// A call that was stopped through a Cancellation.
+class PLAIT_API CancelledError : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace plait

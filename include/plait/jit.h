@@ -89,6 +89,9 @@ class PLAIT_API Compiled {
   /// For arguments like these: the kernels, what each fused, why each value is stored, peak memory.
   std::string explain(const Tensors& arguments) const;
 
+  /// As Model::peak_memory. New states count as outputs.
+  int64_t peak_memory(const Tensors& arguments) const;
+
   /// Runs once and times each kernel, in order of launch. No variable changes.
   std::vector<KernelProfile> profile(const Tensors& arguments) const;
 

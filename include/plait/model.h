@@ -78,6 +78,10 @@ class PLAIT_API Model {
   /// For inputs like these: the kernels, what each fused, why each value is stored, peak memory.
   std::string explain(const NamedTensors& inputs) const;
 
+  /// The bytes of working memory and outputs that a call on such inputs takes. Throws
+  /// UnsupportedError if that depends on their values.
+  int64_t peak_memory(const NamedTensors& inputs) const;
+
   /// Runs the model once and times each kernel, in order of launch.
   std::vector<KernelProfile> profile(const NamedTensors& inputs) const;
 

@@ -9,6 +9,7 @@ import numpy as _np
 
 from . import _core, _devices, _dtypes, onnx as onnx
 from ._arrays import asarray as asarray, from_dlpack as from_dlpack
+from ._cancellation import Cancellation as Cancellation
 from ._compute import (
     compute as compute,
     register_function as register_function,
@@ -24,6 +25,7 @@ from ._devices import (
     devices as devices,
     use_device as use_device,
 )
+from ._export import export as export
 from ._inspection import (
     __array_namespace_info__ as __array_namespace_info__,
     debug_nans as debug_nans,

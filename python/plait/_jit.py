@@ -127,6 +127,10 @@ class Compiled(Generic[Result]):
         """For such arguments: the kernels, what each fused, why values are stored, peak memory."""
         return str(self._dispatch("explain", args, kwargs))
 
+    def peak_memory(self, *args: Any, **kwargs: Any) -> int:
+        """The bytes of working memory, results and new state that such a call takes."""
+        return int(self._dispatch("peak_memory", args, kwargs))
+
     def profile(self, *args: Any, **kwargs: Any) -> list[KernelProfile]:
         """Runs once, without updating any state, and times each kernel."""
         return [KernelProfile(*row) for row in self._dispatch("profile", args, kwargs)]

@@ -79,6 +79,10 @@ class Model:
         """For such inputs: the kernels, what each fused, why values are stored, and peak memory."""
         return self._handle.explain(self._borrow_tensors(inputs, named))
 
+    def peak_memory(self, inputs: Feed | None = None, /, **named: Input) -> int:
+        """The bytes of working memory and outputs that a call on such inputs takes."""
+        return self._handle.peak_memory(self._borrow_tensors(inputs, named))
+
     def check(self, inputs: Feed | None = None, /, **named: Input) -> str | None:
         """Runs the model beside the reference interpreter, which is slow, and names the first node
         where the two part or a NaN appears. Gives None if all is well."""

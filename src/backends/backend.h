@@ -36,8 +36,8 @@ class Backend {
   virtual Device* device() const { return nullptr; }
   /// Whether its plans have the device record their launches.
   virtual bool records_launches() const { return false; }
-  /// Whether any of its steps may fail. No state is then overwritten in place.
-  virtual bool may_fail_midway() const { return false; }
+  /// Its kernels cannot run here. The context of each is its kernel IR.
+  virtual bool is_for_export() const { return false; }
   /// Such a backend gets the graph as it was traced, in one Group, and so can check the passes.
   virtual bool is_interpreter() const { return false; }
   /// Whether it has a kernel for the whole composite.

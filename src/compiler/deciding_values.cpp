@@ -49,6 +49,8 @@ std::optional<Sizes> as_position(const Indices& indices, const Tensor& source) {
   return evaluate(indices, {});
 }
 
+bool may_guard_values() { return !Assumptions::current().is_for_only_variant(); }
+
 }  // namespace
 
 bool ValueGuard::holds(std::span<const Array> inputs, const Sizes& symbols) const {
@@ -76,7 +78,7 @@ bool Tracer::is_interpretable(const Tensor& tensor, int64_t element_limit) const
 
 bool Tracer::is_setting(const Tensor& tensor) const {
   if (is_fixed(tensor)) return true;
-  if (!is_interpretable(tensor, setting_element_limit)) return false;
+  if (!may_guard_values() || !is_interpretable(tensor, setting_element_limit)) return false;
   std::unordered_set<const Node*> from_inputs;
   for (const Node* node : topological_order({tensor})) {
     const auto is_from_input = [&](const Tensor& operand) {
@@ -90,11 +92,15 @@ bool Tracer::is_setting(const Tensor& tensor) const {
 }
 
 bool Tracer::has_value(const Tensor& tensor) const {
-  return is_fixed(tensor) || is_interpretable(tensor, guard_element_limit);
+  return is_fixed(tensor) || (may_guard_values() && is_interpretable(tensor, guard_element_limit));
 }
 
 Array Tracer::value_of(const Tensor& tensor) {
   if (is_fixed(tensor)) return reference::interpret(restore_weights({{}, {tensor}}), {}, {})[0];
+  if (!may_guard_values()) {
+    fail<UnsupportedError>("{} decides an axis, a rank or a mode, so an export needs it constant",
+                           type_of(tensor));
+  }
   if (example_ == nullptr) throw NeedsExample();
   if (!has_value(tensor)) {
     fail<UnsupportedError>(

@@ -175,6 +175,13 @@ std::string Compiled::explain(const Tensors& arguments) const {
   });
 }
 
+int64_t Compiled::peak_memory(const Tensors& arguments) const {
+  return reporting_exhaustion([&] {
+    const auto [variant, symbols] = implementation_->prepare_call(arguments);
+    return variant->executable().peak_memory(symbols, implementation_->threads);
+  });
+}
+
 std::vector<KernelProfile> Compiled::profile(const Tensors& arguments) const {
   return reporting_exhaustion([&] {
     const auto [variant, symbols] = implementation_->prepare_call(arguments);

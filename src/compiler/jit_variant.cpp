@@ -2,6 +2,7 @@
 
 #include "graph/staging.h"
 #include "graph/traversal.h"
+#include "runtime/cancellation.h"
 
 namespace plait {
 namespace {
@@ -169,6 +170,7 @@ Tensors JitVariant::operands(const Tensors& arguments) const {
 }
 
 Tensors JitVariant::run(const Tensors& arguments, const Sizes& symbols, int threads) const {
+  poll_cancellation();
   Tensors given = operands(arguments);
   const std::vector<Array> inputs = arrays_for(given);
   std::vector<Array> reused(executable_->plan().outputs.size());
@@ -184,6 +186,8 @@ Tensors JitVariant::run(const Tensors& arguments, const Sizes& symbols, int thre
     claimed.push_back(update);
   }
   std::vector<Array> arrays = executable_->run(inputs, symbols, {threads}, std::move(reused));
+  Device* device = executable_->device();
+  if (!assigned_.empty() && device != nullptr && device->may_fail_midway()) device->synchronize();
   Tensors outputs;
   outputs.reserve(arrays.size());
   for (Array& array : arrays) outputs.push_back(constant(std::move(array)));

@@ -6,6 +6,7 @@
 #include "compiler/devices.h"
 #include "compiler/kernel_cache.h"
 #include "graph/printer.h"
+#include "runtime/cancellation.h"
 #include "runtime/thread_pool.h"
 
 namespace plait {
@@ -95,8 +96,18 @@ std::vector<CompiledKernel> compile_kernels(const std::vector<kernel::Request>& 
   });
   KernelCompiler compiler(backend, dump);
   std::vector<CompiledKernel> kernels(distinct.size());
+  // Only the caller can see a cancellation, and the other threads should stop with it.
+  std::atomic<bool> has_failed = false;
   parallel_for(count(distinct), 1, threads, [&](int64_t begin, int64_t end, int /*thread*/) {
-    for (int64_t n = begin; n < end; ++n) kernels[n] = compiler.compile(*distinct[n]);
+    for (int64_t n = begin; n < end && !has_failed; ++n) {
+      try {
+        poll_cancellation();
+        kernels[n] = compiler.compile(*distinct[n]);
+      } catch (...) {
+        has_failed = true;
+        throw;
+      }
+    }
   });
   compiler.finish();
   return map_each(chosen, [&](int position) { return kernels[position]; });

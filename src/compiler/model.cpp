@@ -95,6 +95,15 @@ std::string Model::explain(const NamedTensors& inputs) const {
   });
 }
 
+int64_t Model::peak_memory(const NamedTensors& inputs) const {
+  return reporting_exhaustion([&] {
+    const Feed feed = implementation_->feed_of(as_values(inputs));
+    const auto function = implementation_->function_for(feed.form);
+    const auto [executable, symbols] = function->prepare_call(feed.arrays());
+    return executable->peak_memory(symbols, function->threads());
+  });
+}
+
 std::vector<KernelProfile> Model::profile(const NamedTensors& inputs) const {
   return reporting_exhaustion([&] {
     const Feed feed = implementation_->feed_of(as_values(inputs));

@@ -41,8 +41,13 @@ struct Feed {
   Tensors tensors;
 };
 
+/// Dimensions with one name share a symbol, and each unnamed one has its own.
+Signature signature_of(const std::vector<TensorInfo>& inputs);
+
 class Model::Implementation {
  public:
+  static Implementation& of(const Model& model) { return *model.implementation_; }
+
   Implementation(ModelDefinition given, const LoadOptions& options);
 
   Feed feed_of(const NamedValues& given);

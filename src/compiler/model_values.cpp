@@ -16,7 +16,6 @@ std::string list_names(const std::vector<TensorInfo>& infos) {
   return join(map_each(infos, [](const TensorInfo& info) { return quote(info.name); }));
 }
 
-/// Dimensions with one name share a symbol, and each unnamed one has its own.
 class SymbolNamer {
  public:
   Parameter parameter_for(const TensorInfo& input) {
@@ -116,18 +115,22 @@ Tensor Model::Implementation::next_draw() {
   return Tensor({2}, std::vector<int64_t>{calls_++, seed_});
 }
 
-Signature Model::Implementation::signature_for(const Feed::Form& form) const {
+Signature signature_of(const std::vector<TensorInfo>& inputs) {
   SymbolNamer namer;
-  Signature signature;
+  return map_each(inputs, [&](const TensorInfo& input) { return namer.parameter_for(input); });
+}
+
+Signature Model::Implementation::signature_for(const Feed::Form& form) const {
+  std::vector<TensorInfo> given;
   for (int n = 0; n < count(form); ++n) {
     const TensorInfo& input = feedable_[n];
     for (int position = 0; position < form[n]; ++position) {
-      signature.push_back(
-          input.is_sequence
-              ? Parameter{text("{}[{}]", input.name, position), {input.dtype, {}}, true}
-              : namer.parameter_for(input));
+      given.push_back(input.is_sequence ? TensorInfo{text("{}[{}]", input.name, position),
+                                                     input.dtype, std::nullopt}
+                                        : input);
     }
   }
+  Signature signature = signature_of(given);
   if (definition.is_random) signature.push_back({"draw", {DType::Int64, {2}}, false});
   return signature;
 }

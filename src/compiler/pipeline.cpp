@@ -10,6 +10,7 @@
 #include "ops/convolution.h"
 #include "passes/joins.h"
 #include "passes/passes.h"
+#include "runtime/cancellation.h"
 #include "runtime/float_mode.h"
 
 namespace plait {
@@ -50,7 +51,8 @@ class Compilation {
     graph = decompose(graph, [](const Composite& whole) { return !holds_host_steps(whole); });
     graph = with_declared_types(lower_types(graph));
     graph = backend_.is_interpreter() ? divide_at_host_steps(graph) : optimise(graph);
-    const auto updates = backend_.may_fail_midway() ? std::vector<Update>() : options_.updates;
+    const bool may_fail = backend_.device() != nullptr && backend_.device()->may_fail_midway();
+    const auto updates = may_fail ? std::vector<Update>() : options_.updates;
     Draft draft = draft_plan(graph, updates, options_.requirements, backend_.band_bytes());
     draft.plan.guards = guards;
     draft.plan.output_types = map_each(traced.outputs, type_of);
@@ -74,15 +76,17 @@ class Compilation {
                  fuse(graph, options_.grows_caches ? find_caches(graph) : std::vector<int>()));
   }
 
-  /// For a device too it runs on the CPU, whose kernels compile far sooner.
+  /// It runs on this CPU, whatever the program is for. Those kernels compile far sooner than a
+  /// GPU's.
   std::unique_ptr<Executable> compile_prepare_plan(const Function& work) {
-    if (backend_.device() != nullptr) {
+    if (backend_.device() != nullptr || backend_.is_for_export()) {
       return Compilation(*backend_for({"cpu"}), threads_, options_).compile_prepare_plan(work);
     }
     return build(draft_plan(stage("prepare", fuse(lower(work)))), "prepare-plan");
   }
 
   Function stage(std::string_view name, Function function) {
+    poll_cancellation();
     dump_.stage(name, function);
     verify(function, name);
     return function;

@@ -91,21 +91,6 @@ void record_recipes(const Tensor& tensor, const Tensor& value) {
   }
 }
 
-/// One block for all, so that it can lie on huge pages. Its pages take memory only once written.
-std::vector<Array> allocate_together(const Tensors& values) {
-  const auto room = [](const Tensor& value) {
-    return align_up(byte_count(type_of(value)).offset() + 1);
-  };
-  int64_t total = 0;
-  for (const Tensor& value : values) total = checked_add(total, room(value));
-  const Memory block = allocate(total);
-  std::byte* next = block.get();
-  return map_each(values, [&](const Tensor& value) {
-    const Memory memory(block, std::exchange(next, next + room(value)));
-    return Array{value.dtype(), evaluate(shape_of(value), {}), memory};
-  });
-}
-
 /// Computes `values`, and releases weights along the way.
 class PrepareRun {
  public:
@@ -121,7 +106,7 @@ class PrepareRun {
     }
     inputs_ = map_each(weights_,
                        [](const Tensor& weight) { return stored_array_of(weight).on(nullptr); });
-    std::vector<Array> outputs = allocate_together(values_);
+    std::vector<Array> outputs = allocate_together(map_each(values_, type_of));
     results_ = map_each(outputs, [](const Array& array) { return constant(array); });
     executable->run_into(inputs_, outputs, {}, {threads, [&](int step, const Sizes&) {
                                                   release_after(plan, plan.steps[step]);

@@ -65,22 +65,36 @@ Trace trace_once(const Signature& signature, const GraphBuilder& build, const Ex
   } catch (const ArgumentError& error) {
     if (example != nullptr) throw ArgumentError(error.what() + describe_sizes(signature, *example));
     // The fault may lie with a guess.
-    if (!assumptions.guards().empty()) throw NeedsExample();
+    if (!assumptions.guards().empty() && !assumptions.is_for_only_variant()) throw NeedsExample();
     throw;
   }
 }
 
-}  // namespace
-
 /// If the first attempt finds symbols equal, a second builds the graph with one name for them, so
 /// that the passes can see which shapes agree.
-Trace trace_graph(const Signature& signature, const GraphBuilder& build, const Example* example) {
-  const Assumptions assumptions(example != nullptr ? std::optional(example->symbols)
-                                                   : std::nullopt);
+Trace trace_with_merged_symbols(const Signature& signature, const GraphBuilder& build,
+                                const Example* example, const Assumptions& assumptions) {
   Trace first = trace_once(signature, build, example, {}, assumptions);
   const Equalities equalities = find_equalities(first.guards);
   return equalities.empty() ? first
                             : trace_once(signature, build, example, equalities, assumptions);
+}
+
+}  // namespace
+
+Trace trace_graph(const Signature& signature, const GraphBuilder& build, const Example* example) {
+  const Assumptions assumptions(example != nullptr ? std::optional(example->symbols)
+                                                   : std::nullopt);
+  return trace_with_merged_symbols(signature, build, example, assumptions);
+}
+
+Trace trace_only_variant(const Signature& signature, const GraphBuilder& build) {
+  int symbols = 0;
+  for (const Parameter& parameter : signature) {
+    for (const Expr& size : parameter.type.shape) symbols = std::max(symbols, symbols_needed(size));
+  }
+  const Assumptions assumptions = Assumptions::for_only_variant(symbols);
+  return trace_with_merged_symbols(signature, build, nullptr, assumptions);
 }
 
 }  // namespace plait

@@ -88,4 +88,7 @@ struct Trace {
 /// wrong, without one.
 Trace trace_graph(const Signature& signature, const GraphBuilder& build, const Example* example);
 
+/// The one graph of an export. Whatever the inputs' values decide is data, and not a setting.
+Trace trace_only_variant(const Signature& signature, const GraphBuilder& build);
+
 }  // namespace plait

@@ -58,13 +58,21 @@ class Reader {
  public:
   explicit Reader(const std::filesystem::path& path) : file_(path), name_(quote(path.string())) {}
 
-  SafetensorsFile read() && {
+  SafetensorsFile read(bool in_one_block) && {
     const std::string header = read_header();
     const int64_t data_start = length_bytes + std::ssize(header);
     parse(header);
     check_layout(file_.size() - data_start);
+    const auto type = [](const Entry& entry) {
+      return TensorType{entry.dtype, to_shape(entry.sizes)};
+    };
+    const auto own = [](const Entry& entry) {
+      return Array::uninitialized(entry.dtype, entry.sizes);
+    };
+    const std::vector<Array> arrays =
+        in_one_block ? allocate_together(map_each(entries_, type)) : map_each(entries_, own);
     for (const Entry& entry : entries_) {
-      const Array array = Array::uninitialized(entry.dtype, entry.sizes);
+      const Array& array = arrays[contents_.arrays.size()];
       const std::span bytes(array.data(), array.bytes().size());
       file_.read(data_start + entry.begin, bytes);
       if (entry.dtype == DType::Bool) {
@@ -203,7 +211,9 @@ std::string_view spell_type(const std::string& name, DType dtype) {
 
 }  // namespace
 
-SafetensorsFile read_safetensors(const std::filesystem::path& path) { return Reader(path).read(); }
+SafetensorsFile read_safetensors(const std::filesystem::path& path, bool in_one_block) {
+  return Reader(path).read(in_one_block);
+}
 
 void write_safetensors(const std::filesystem::path& path, const SafetensorsFile& contents) {
   // With the widest types first, each tensor is aligned for readers that map the file.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/containers.h"
+#include "base/text.h"
 
 namespace plait {
 namespace {
@@ -18,7 +19,12 @@ Guard negated(const Guard& guard) {
 }  // namespace
 
 Assumptions::Assumptions(std::optional<Sizes> example)
-    : example_(std::move(example)), previous_(std::exchange(innermost, this)) {}
+    : Assumptions(std::move(example), std::nullopt) {}
+
+Assumptions::Assumptions(std::optional<Sizes> example, std::optional<int> input_symbols)
+    : example_(std::move(example)),
+      input_symbols_(example_ ? count(*example_) : input_symbols),
+      previous_(std::exchange(innermost, this)) {}
 
 Assumptions::~Assumptions() { innermost = previous_; }
 
@@ -37,23 +43,27 @@ bool Assumptions::decide(const Guard& likely) {
 }
 
 int64_t Assumptions::specialize(const Expr& value) {
-  if (!example_) throw NeedsExample();
   if (depends_on_data(value)) {
     throw ArgumentError("a size that depends on data has no value while it is traced");
   }
+  if (is_for_only_variant()) {
+    fail<UnsupportedError>("{} decides the form of the program, so an export needs its size",
+                           value);
+  }
+  if (!example_) throw NeedsExample();
   const int64_t number = evaluate(value, *example_);
   decide({value - number, Guard::Relation::Zero});
   return number;
 }
 
 Expr Assumptions::new_symbol() {
-  if (!example_) throw NeedsExample();
+  if (!input_symbols_) throw NeedsExample();
   const int number = late_symbols_++;
-  return Expr::symbol(count(*example_) + number, "count" + std::to_string(number));
+  return Expr::symbol(*input_symbols_ + number, "count" + std::to_string(number));
 }
 
 bool Assumptions::depends_on_data(const Expr& value) const {
-  return example_ && symbols_needed(value) > count(*example_);
+  return input_symbols_ && symbols_needed(value) > *input_symbols_;
 }
 
 std::vector<Guard> Assumptions::take_requirements(int first, int symbols) {
@@ -66,7 +76,9 @@ std::vector<Guard> Assumptions::take_requirements(int first, int symbols) {
   return requirements;
 }
 
-int Assumptions::symbol_count() const { return example_ ? count(*example_) + late_symbols_ : 0; }
+int Assumptions::symbol_count() const {
+  return input_symbols_ ? *input_symbols_ + late_symbols_ : 0;
+}
 
 bool depends_on_data(const Expr& size) {
   return Assumptions::is_active() && Assumptions::current().depends_on_data(size);

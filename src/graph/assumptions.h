@@ -18,12 +18,15 @@ class Assumptions {
  public:
   /// `example` holds the value of each symbol in the call that is being compiled for, if any.
   explicit Assumptions(std::optional<Sizes> example);
+  /// For a program that has no other variant to turn to, and whose inputs have so many symbols.
+  static Assumptions for_only_variant(int input_symbols) { return {std::nullopt, input_symbols}; }
   ~Assumptions();
   Assumptions(const Assumptions&) = delete;
   Assumptions& operator=(const Assumptions&) = delete;
 
   static bool is_active();
   static Assumptions& current();
+  bool is_for_only_variant() const { return !example_ && input_symbols_; }
 
   /// Whether `likely` holds for the example. Without an example it is taken to, and so it is if it
   /// depends on data. Either answer becomes a guard.
@@ -32,7 +35,7 @@ class Assumptions {
   /// The value in the example, which becomes a guard.
   int64_t specialize(const Expr& value);
 
-  /// Symbols past those of the example are bound while the plan runs.
+  /// Symbols past those of the inputs are bound while the plan runs.
   Expr new_symbol();
   bool depends_on_data(const Expr& value) const;
 
@@ -43,7 +46,10 @@ class Assumptions {
   int symbol_count() const;
 
  private:
+  Assumptions(std::optional<Sizes> example, std::optional<int> input_symbols);
+
   std::optional<Sizes> example_;
+  std::optional<int> input_symbols_;
   std::vector<Guard> guards_;
   int late_symbols_ = 0;
   Assumptions* previous_;

@@ -46,7 +46,8 @@ Tensors run_custom(const CustomOperator& function, Call& call) {
     return results;
   } catch (const std::exception&) {
     // It may have asked for a size, and another language may have rewrapped the answer.
-    if (!call.tracer().has_example()) throw NeedsExample();
+    if (!call.tracer().has_example() && !Assumptions::current().is_for_only_variant())
+      throw NeedsExample();
     throw;
   }
 }

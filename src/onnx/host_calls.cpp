@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "graph/known_values.h"
 #include "graph/staging.h"
+#include "runtime/requirements.h"
 
 namespace plait::onnx {
 
@@ -16,16 +17,12 @@ Tensors call_host(std::string_view name, HostFunction function, Tensors inputs,
 
 void require(const Tensor& truth, std::string_view message) {
   if (const auto known = known_values(truth); known && known->front() == 1) return;
-  const auto test = [](std::span<const Array> inputs, std::span<const Array> outputs,
-                       const plait::Attributes& attributes) {
-    if (inputs[0].at(0).integer() == 0) {
-      throw ArgumentError(std::get<std::string>(attributes.at("message")));
-    }
-    Scalar::from_integer(0, DType::Int64).store(outputs[0].data(), 0);
-  };
-  add_effect(call_host("require", test, {truth}, {{DType::Int64, {}}},
-                       {{"message", text("{} (node {})", message, quote(Node::of(truth).origin))},
-                        {std::string(effect_mark), int64_t{1}}})[0]);
+  register_requirement_function();
+  const plait::Attributes attributes{
+      {"message", text("{} (node {})", message, quote(Node::of(truth).origin))},
+      {std::string(effect_mark), int64_t{1}}};
+  add_effect(
+      Node::make(Extern{std::string(require_truth), attributes}, {truth}, {{DType::Int64, {}}})[0]);
 }
 
 }  // namespace plait::onnx

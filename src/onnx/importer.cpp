@@ -9,6 +9,7 @@
 #include "ops/elementwise.h"
 #include "plait/indexing.h"
 #include "plait/random.h"
+#include "runtime/cancellation.h"
 
 namespace plait::onnx {
 namespace {
@@ -95,6 +96,7 @@ class GraphImporter : Surroundings {
       fail<UnsupportedError>("with its loops traced, the model is past the limit of {} nodes",
                              node_limit);
     }
+    poll_cancellation();
     try {
       define_outputs(node, translate(node));
     } catch (const ArgumentError& error) {

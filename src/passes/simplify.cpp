@@ -4,6 +4,7 @@
 #include "ops/creation.h"
 #include "ops/views.h"
 #include "passes/passes.h"
+#include "runtime/cancellation.h"
 
 namespace plait {
 namespace {
@@ -78,6 +79,7 @@ bool varies_along(const Tensor& tensor, int axis) {
 class Simplifier {
  public:
   Tensors operator()(const Node& node, const Renaming& renamed) {
+    poll_cancellation();
     if (node.as<Input>() != nullptr) return node.results();
     const Tensors operands = renamed(node.inputs);
     const TensorType& type = node.types[0];

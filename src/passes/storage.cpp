@@ -9,6 +9,7 @@
 #include "passes/epilogues.h"
 #include "passes/joins.h"
 #include "passes/value_traits.h"
+#include "runtime/cancellation.h"
 
 namespace plait {
 namespace {
@@ -119,6 +120,7 @@ class StorageChooser {
 
  private:
   void place(const Node& node) {
+    poll_cancellation();
     const Tensor tensor = node.result();
     if (node.inputs.empty()) return;
     Accesses reads = std::move(accesses_[tensor]);

@@ -3,10 +3,13 @@
 #include <sys/mman.h>
 
 #include <cstdlib>
+#include <utility>
 
 #include "base/containers.h"
 #include "base/narrow_types.h"
+#include "base/terms.h"
 #include "base/text.h"
+#include "runtime/memory.h"
 
 namespace plait {
 namespace {
@@ -25,16 +28,51 @@ constexpr int64_t impossible_bytes = int64_t{1} << 56;
 Memory map_pages(int64_t bytes) {
   const int64_t slack = bytes >= huge_page_bytes ? huge_page_bytes : 0;
   const auto length = static_cast<size_t>(bytes + slack);
+  claim_bytes(bytes);
   void* base = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (base == MAP_FAILED) out_of_memory(bytes);
+  if (base == MAP_FAILED) {
+    return_bytes(bytes);
+    out_of_memory(bytes);
+  }
   void* start = base;
   if (slack > 0) {
     size_t space = length;
     std::align(huge_page_bytes, bytes, start, space);
     madvise(start, bytes, MADV_HUGEPAGE);
   }
-  return {static_cast<std::byte*>(start), [base, length](std::byte*) { munmap(base, length); }};
+  return {static_cast<std::byte*>(start), [base, length, bytes](std::byte*) {
+            munmap(base, length);
+            return_bytes(bytes);
+          }};
 }
+
+/// Counts `bytes` for as long as its one block lives.
+template <class Value>
+struct CountingAllocator {
+  using value_type = Value;
+
+  explicit CountingAllocator(int64_t counted) : bytes(counted) {}
+  template <class Other>
+  CountingAllocator(const CountingAllocator<Other>& other)  // NOLINT(google-explicit-constructor)
+      : bytes(other.bytes) {}
+
+  Value* allocate(size_t size) const {
+    claim_bytes(bytes);
+    void* block = operator new(size * sizeof(Value), std::nothrow);
+    if (block != nullptr) return static_cast<Value*>(block);
+    return_bytes(bytes);
+    out_of_memory(bytes);
+  }
+
+  void deallocate(Value* block, size_t /*size*/) const {
+    return_bytes(bytes);
+    operator delete(block);
+  }
+
+  bool operator==(const CountingAllocator&) const = default;
+
+  int64_t bytes;
+};
 
 void check_byte_count(DType dtype, const Sizes& sizes, size_t given) {
   const int64_t needed = checked_byte_count(dtype, sizes);
@@ -52,13 +90,24 @@ Memory allocate(int64_t bytes) {
   // the count of references.
   const int64_t room = align_up(std::max<int64_t>(bytes, 1));
   size_t space = room + buffer_alignment;
-  try {
-    const auto block = std::make_shared_for_overwrite<std::byte[]>(space);
-    void* start = block.get();
-    return {block, static_cast<std::byte*>(std::align(buffer_alignment, room, start, space))};
-  } catch (const std::bad_alloc&) {
-    out_of_memory(bytes);
-  }
+  const auto block =
+      std::allocate_shared_for_overwrite<std::byte[]>(CountingAllocator<std::byte>(bytes), space);
+  void* start = block.get();
+  return {block, static_cast<std::byte*>(std::align(buffer_alignment, room, start, space))};
+}
+
+std::vector<Array> allocate_together(const std::vector<TensorType>& types) {
+  const auto room = [](const TensorType& type) {
+    return align_up(checked_byte_count(type.dtype, evaluate(type.shape, {})) + 1);
+  };
+  int64_t total = 0;
+  for (const TensorType& type : types) total = checked_add(total, room(type));
+  const Memory block = allocate(total);
+  std::byte* next = block.get();
+  return map_each(types, [&](const TensorType& type) {
+    const Memory memory(block, std::exchange(next, next + room(type)));
+    return Array{type.dtype, evaluate(type.shape, {}), memory};
+  });
 }
 
 int64_t checked_byte_count(DType dtype, const Sizes& sizes) {

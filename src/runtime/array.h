@@ -45,6 +45,9 @@ struct Array {
   Device* device = nullptr;
 };
 
+/// Arrays of fixed sizes in one block, which can lie on huge pages. Those take memory once written.
+std::vector<Array> allocate_together(const std::vector<TensorType>& types);
+
 /// Throws for a negative size, a rank past the limit, or an overflow.
 int64_t checked_byte_count(DType dtype, const Sizes& sizes);
 

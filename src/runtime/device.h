@@ -7,6 +7,7 @@
 #include <string>
 
 #include "runtime/array.h"
+#include "runtime/memory.h"
 #include "runtime/plan.h"
 
 namespace plait {
@@ -44,6 +45,10 @@ class Device {
   virtual void clear(std::span<std::byte> bytes) = 0;
   virtual void synchronize() = 0;
 
+  /// Whether any step may fail, even once it is queued. Then no state is overwritten in place, nor
+  /// replaced before the queue has drained.
+  virtual bool may_fail_midway() const { return false; }
+
   /// Gives what queues all the kernels of `work` at once, in place of queueing them now. Null if
   /// they cannot be recorded.
   virtual std::function<void()> record(const std::function<void()>& /*work*/) { return nullptr; }
@@ -73,6 +78,7 @@ class Device {
   /// By size.
   std::multimap<int64_t, std::byte*> spare_;
   int64_t spare_bytes_ = 0;
+  const IdleMemory idle_{[this](IdleMemory::Holders& /*holders*/) { trim(0); }};
 };
 
 /// A device as `plait devices` lists it.

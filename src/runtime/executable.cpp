@@ -3,6 +3,7 @@
 #include "base/containers.h"
 #include "runtime/boxes.h"
 #include "runtime/caches.h"
+#include "runtime/cancellation.h"
 #include "runtime/float_mode.h"
 #include "runtime/host_steps.h"
 #include "runtime/strings.h"
@@ -71,7 +72,7 @@ void Executable::run_into(std::span<const Array> inputs, std::span<Array> output
   workspace->await_checks();
   // Banded steps with no rows are never launched.
   if (!plan_.banded.empty()) allocate_outputs(outputs, plan_.outputs, symbols);
-  if (!options.keeps_memory) workspace->release_memory();
+  if (!options.keeps_memory) workspace->take_arena();
   const std::scoped_lock lock(mutex_);
   idle_workspaces_.push_back(std::move(workspace));
 }
@@ -91,6 +92,7 @@ void Executable::run_steps(std::span<const Array> inputs, std::span<Array> outpu
   };
   std::vector<std::byte*>& arguments = workspace.arguments;
   for (int number = 0; number < workspace.launch_count(); ++number) {
+    if (plan_.updates_in_place.empty()) poll_cancellation();
     const int position = workspace.enter(number);
     const Step& step = plan_.steps[position];
     allocate_outputs(outputs, step.writes, workspace.symbols());
@@ -105,6 +107,32 @@ void Executable::run_steps(std::span<const Array> inputs, std::span<Array> outpu
     workspace.leave(position);
     if (options.after_step) options.after_step(position, workspace.symbols());
   }
+}
+
+/// A nested plan keeps its own working memory, but writes into the buffers of its step.
+int64_t Executable::working_memory(const Sizes& symbols, int threads) const {
+  if (binds_symbols(plan_)) {
+    throw UnsupportedError("the memory that this call takes depends on the values of its inputs");
+  }
+  const Placement placement = place(plan_, symbols, threads);
+  int64_t bytes = placement.temporary_bytes +
+                  placement.scratch_bytes_per_thread * (device_ != nullptr ? 1 : threads);
+  for (int position = 0; position < count(plan_.steps); ++position) {
+    const Step& step = plan_.steps[position];
+    for (const auto& inner : nested(position)) bytes += inner->working_memory(symbols, threads);
+    const auto* loop = step.host ? std::get_if<WhileStep>(&*step.host) : nullptr;
+    for (int n = 0; loop != nullptr && n < loop->carried; ++n)
+      bytes += placement.bytes[step.writes[n]];
+  }
+  return bytes;
+}
+
+int64_t Executable::peak_memory(const Sizes& symbols, int threads) const {
+  int64_t bytes = working_memory(symbols, threads);
+  for (const auto& [dtype, shape] : plan_.output_types) {
+    bytes += checked_byte_count(dtype, evaluate(shape, symbols));
+  }
+  return bytes;
 }
 
 void Executable::allocate_outputs(std::span<Array> outputs, std::span<const int> buffers,
@@ -131,9 +159,17 @@ void Executable::expect_again(std::span<const Array> outputs) const {
   has_large_outputs_ = is_large;
 }
 
-std::unique_ptr<Workspace> Executable::take_workspace() const {
+void Executable::surrender_idle(IdleMemory::Holders& holders) const {
   const std::scoped_lock lock(mutex_);
-  if (idle_workspaces_.empty()) return std::make_unique<Workspace>(plan_, device_);
+  for (const auto& workspace : idle_workspaces_) holders.push_back(workspace->take_arena());
+}
+
+std::unique_ptr<Workspace> Executable::take_workspace() const {
+  std::unique_lock lock(mutex_);
+  if (idle_workspaces_.empty()) {
+    lock.unlock();
+    return std::make_unique<Workspace>(plan_, device_);
+  }
   std::unique_ptr<Workspace> workspace = std::move(idle_workspaces_.back());
   idle_workspaces_.pop_back();
   return workspace;

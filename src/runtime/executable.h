@@ -38,6 +38,7 @@ class Executable {
 
   const Plan& plan() const { return plan_; }
   Device* device() const { return device_; }
+  const std::vector<Array>& constants() const { return constants_; }
   const LoadedKernel& kernel(int step) const { return code_[step].kernel; }
   const std::vector<std::shared_ptr<const Executable>>& nested(int step) const {
     return code_[step].nested;
@@ -53,7 +54,12 @@ class Executable {
   void run_into(std::span<const Array> inputs, std::span<Array> outputs, const Sizes& symbols,
                 const RunOptions& options) const;
 
+  /// The working memory and the outputs of a call. Throws UnsupportedError if data decides them.
+  int64_t peak_memory(const Sizes& symbols, int threads) const;
+
  private:
+  int64_t working_memory(const Sizes& symbols, int threads) const;
+  void surrender_idle(IdleMemory::Holders& holders) const;
   std::unique_ptr<Workspace> take_workspace() const;
   void run_steps(std::span<const Array> inputs, std::span<Array> outputs, Workspace& workspace,
                  const RunOptions& options) const;
@@ -71,6 +77,7 @@ class Executable {
   /// Then it keeps the memory of one call's outputs, once they are freed.
   mutable std::atomic<bool> has_large_outputs_ = false;
   const std::shared_ptr<Recycler> recycler_ = std::make_shared<Recycler>();
+  const IdleMemory idle_{[this](IdleMemory::Holders& holders) { surrender_idle(holders); }};
 };
 
 }  // namespace plait

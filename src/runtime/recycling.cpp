@@ -43,6 +43,13 @@ void Recycler::keep(int64_t bytes, Memory memory) {
   for (total_ += bytes; total_ > capacity_; blocks_.pop_front()) total_ -= blocks_.front().first;
 }
 
+void Recycler::surrender(IdleMemory::Holders& holders) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [bytes, memory] : blocks_) holders.push_back(memory);
+  blocks_.clear();
+  total_ = 0;
+}
+
 Memory allocate_recycled(int64_t bytes) {
   // Never destroyed, since tensors with static lifetimes may return their memory last of all.
   static auto* const shared = new std::shared_ptr(std::make_shared<Recycler>());

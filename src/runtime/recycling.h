@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "runtime/array.h"
+#include "runtime/memory.h"
 
 namespace plait {
 
@@ -21,12 +22,14 @@ class Recycler : public std::enable_shared_from_this<Recycler> {
   /// The latest block of this size, which is the likeliest to be in a cache, or null.
   Memory take(int64_t bytes);
   void keep(int64_t bytes, Memory memory);
+  void surrender(IdleMemory::Holders& holders);
 
   std::mutex mutex_;
   /// Oldest first.
   std::deque<std::pair<int64_t, Memory>> blocks_;
   int64_t total_ = 0;
   int64_t capacity_ = shared_capacity;
+  const IdleMemory idle_{[this](IdleMemory::Holders& holders) { surrender(holders); }};
 };
 
 /// From the Recycler of the whole process.

@@ -68,11 +68,6 @@ std::byte* Workspace::library_memory(int64_t bytes) {
   return overflow_.get();
 }
 
-void Workspace::release_memory() {
-  arena_.reset();
-  overflow_.reset();
-}
-
 int Workspace::enter(int number) {
   const auto& [position, work, band] = placement_.launches[number];
   work_ = work;

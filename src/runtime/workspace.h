@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "runtime/host_copies.h"
 #include "runtime/placement.h"
 #include "runtime/replays.h"
@@ -51,7 +53,8 @@ class Workspace {
 
   HostCopies& copies() { return copies_; }
 
-  void release_memory();
+  /// The next call allocates another.
+  Memory take_arena() { return std::exchange(arena_, nullptr); }
 
   /// Kept here so that a call need not allocate it.
   std::vector<std::byte*> arguments;

@@ -15,7 +15,8 @@ using Prefixes = std::vector<std::string>;
 /// For each folder, what the paths that it includes may start with.
 std::map<std::string, Prefixes> include_rules() {
   const Prefixes base{"base/", "plait/error.h", "plait/dtype.h"};
-  const Prefixes runtime = joined(base, {"runtime/", "plait/attributes.h", "plait/threads.h"});
+  const Prefixes runtime = joined(base, {"runtime/", "plait/attributes.h", "plait/cancellation.h",
+                                         "plait/memory.h", "plait/threads.h"});
   const Prefixes graph = joined(base, {"graph/", "runtime/array.h", "plait/attributes.h",
                                        "plait/size.h", "plait/tensor.h", "plait/variable.h"});
   // The public headers declare the operators.
@@ -30,9 +31,10 @@ std::map<std::string, Prefixes> include_rules() {
       {"src/base", base},
       {"src/runtime", runtime},
       {"src/formats", joined(runtime, {"formats/"})},
+      {"src/exports", joined(runtime, {"exports/", "formats/", "plait/c_api.h"})},
       {"src/graph", graph},
       {"src/ops", ops},
-      {"src/passes", joined(ops, {"passes/"})},
+      {"src/passes", joined(ops, {"passes/", "runtime/cancellation.h"})},
       {"src/autodiff", autodiff},
       {"src/compute", joined(autodiff, {"compute/"})},
       {"src/kernel", joined(graph, {"kernel/", "runtime/externs.h"})},
@@ -45,8 +47,9 @@ std::map<std::string, Prefixes> include_rules() {
       {"src/backends/gpu/opencl", joined(backends, {"backends/gpu/"})},
       {"src/backends/reference",
        joined(graph, {"runtime/", "backends/backend.h", "backends/reference/"})},
-      {"src/compiler", joined(backends, {"backends/", "formats/", "autodiff/", "compiler/"})},
-      {"src/onnx", joined(libraries, {"onnx/"})},
+      {"src/compiler",
+       joined(backends, {"backends/", "formats/", "exports/", "autodiff/", "compiler/"})},
+      {"src/onnx", joined(libraries, {"onnx/", "exports/c_model.h"})},
       {"src/onnx/operators", joined(libraries, {"onnx/"})},
       {"src/onnx/microsoft", joined(libraries, {"onnx/"})},
       {"src/nn", joined(libraries, {"nn/"})},

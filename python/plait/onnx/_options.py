@@ -8,6 +8,7 @@ import enum
 import operator
 from typing import Any, NoReturn
 
+from .._cancellation import Cancellation
 from .._core import UnsupportedError
 
 
@@ -115,10 +116,21 @@ class SessionOptions(_Options):
 
 
 class RunOptions(_Options):
-    """Plait reads `terminate`, at the start of a run."""
+    """Setting `terminate` stops the runs that were given these options."""
 
     only_execute_path_to_fetches = False
     terminate = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._cancellation = Cancellation()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "terminate" and self.terminate:
+            self._cancellation.cancel()
+        elif name == "terminate" and self._cancellation.is_cancelled:
+            self._cancellation = Cancellation()
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value

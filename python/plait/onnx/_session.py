@@ -163,7 +163,11 @@ class InferenceSession:
         feed = {name: find_cache(unwrap(value)) for name, value in input_feed.items()}
         if self._fixed_sizes:
             self._check_fixed_sizes(feed)
-        results = self._model(feed)
+        if isinstance(run_options, RunOptions):
+            with run_options._cancellation.watch():
+                results = self._model(feed)
+        else:
+            results = self._model(feed)
         return [to_value(results[name]) for name in names]
 
     def run_with_ort_values(

@@ -37,9 +37,12 @@ std::vector<SharedLibrary> open_operators(const SharedLibrary& base) {
 
 bool is_rejection(Status status) {
   constexpr Status bad_argument = 161002;
+  constexpr Status no_shape = 561001;
   constexpr Status no_tiling = 561002;
   constexpr Status no_kernel = 561003;
-  return status == bad_argument || status == no_tiling || status == no_kernel;
+  constexpr Status no_kernel_package = 561112;
+  return contains(std::array{bad_argument, no_shape, no_tiling, no_kernel, no_kernel_package},
+                  status);
 }
 
 std::optional<DataType> data_type_of(DType dtype) {

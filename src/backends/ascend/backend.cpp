@@ -65,13 +65,20 @@ class RecipeKernel : public DeviceKernel {
   }
 
  private:
+  /// Compiling may warn, so it holds no lock that the handler could want.
   const Executable& substitute(const std::string& reason) const {
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
     if (substitute_) return *substitute_;
+    lock.unlock();
     Setting narrower = setting_;
     narrower.barred.emplace(row_, reason);
-    substitute_ = setting_.compile(backend_with(std::move(narrower)), piece_);
-    reason_ = reason;
+    std::unique_ptr<Executable> compiled =
+        setting_.compile(backend_with(std::move(narrower)), piece_);
+    lock.lock();
+    if (!substitute_) {
+      substitute_ = std::move(compiled);
+      reason_ = reason;
+    }
     return *substitute_;
   }
 
@@ -118,7 +125,6 @@ class AscendBackend : public Backend {
   explicit AscendBackend(Setting setting) : setting_(std::move(setting)) {}
 
   Device* device() const override { return &setting_.device; }
-  bool may_fail_midway() const override { return true; }
 
   bool claims(const Composite& composite) const override {
     return std::ranges::any_of(table(),

@@ -32,6 +32,7 @@ class Npu : public Device {
   void copy(const Lines& lines) override;
   void clear(std::span<std::byte> bytes) override;
   void synchronize() override;
+  bool may_fail_midway() const override { return true; }
 
   opaque::Stream* queue() const { return stream_; }
 

@@ -34,13 +34,17 @@ OperatorCall::OperatorCall(const Invocation& invocation, const char* name)
   if (plan_ == nullptr || launch_ == nullptr) fail<Declined>("this CANN has no {}", name_);
 }
 
-/// Destroying is documented for an executor that was made repeatable. One that refuses to be is
-/// deleted all the same.
+/// Destroying is documented only for an executor that was made repeatable. CANN's source deletes
+/// any other too, and if some release does not, a leak is better than failing a later call.
 OperatorCall::~OperatorCall() {
   if (executor_ != nullptr) {
-    if (api_.keep_executor.call(executor_) != 0) api_.recent_message.call();
-    invocation_.device.check_later(api_.destroy_executor.name,
-                                   api_.destroy_executor.call(executor_));
+    const bool is_kept = api_.keep_executor.call(executor_) == 0;
+    const Status destroyed = api_.destroy_executor.call(executor_);
+    if (is_kept) {
+      invocation_.device.check_later(api_.destroy_executor.name, destroyed);
+    } else {
+      api_.recent_message.call();
+    }
   }
   for (const auto& release : releases_) release();
 }

@@ -15,6 +15,7 @@ void Recipe::run(Npu& device, std::span<std::byte* const> arguments, const Devic
 
 /// The first phase does not follow addresses, so one small block serves for all.
 void Recipe::rehearse(Npu& device, const Sizes& symbols) const {
+  if (has_tied_sizes) return;
   const Memory block = device.allocate(1);
   const Invocation invocation(device, symbols, std::vector(buffers.size(), block.get()), nullptr);
   for (const auto& instruction : instructions) instruction(invocation);

@@ -27,6 +27,8 @@ struct Recipe {
   std::vector<std::byte> constants;
   std::vector<Buffer> buffers;
   Expr scratch_bytes = 0;
+  /// Then made-up sizes would break the ties, and only a real call can tell what CANN accepts.
+  bool has_tied_sizes = false;
   std::vector<std::function<void(const Invocation&)>> instructions;
 };
 
@@ -63,6 +65,9 @@ class Writer {
   void require_elements(const Shape& shape);
   /// Declines those in which the single element of `number` is above the limit.
   void require_at_most(const View& number, const Expr& limit, std::string reason);
+
+  /// For two sizes that guards have shown to be equal.
+  void tie(const Expr& left, const Expr& right) { recipe_.has_tied_sizes |= left != right; }
 
   /// A result that is a whole temporary is computed in place, and any other is copied.
   Recipe finish(const Views& results, const std::vector<TensorType>& types) &&;

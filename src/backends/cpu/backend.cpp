@@ -45,9 +45,27 @@ class CpuKernel : public KernelSource {
   Target target_;
 };
 
+class ExportedKernel : public KernelSource {
+ public:
+  explicit ExportedKernel(ScheduledKernel scheduled) : scheduled_(std::move(scheduled)) {}
+
+  Launch launch() const override { return scheduled_.launch; }
+  std::string identity() const override { return {}; }
+  std::string compile(const DumpSink& /*dump*/) const override { return {}; }
+  LoadedKernel load(const std::string& /*compiled*/) const override {
+    return {nullptr, std::make_shared<kernel::Kernel>(scheduled_.code)};
+  }
+
+ private:
+  ScheduledKernel scheduled_;
+};
+
 class CpuBackend : public Backend {
  public:
-  explicit CpuBackend(Target target) : target_(std::move(target)) {}
+  CpuBackend(Target target, bool is_for_export)
+      : target_(std::move(target)), is_for_export_(is_for_export) {}
+
+  bool is_for_export() const override { return is_for_export_; }
 
   bool claims(const Composite& composite) const override {
     return composite.name == ops::attention_name ||
@@ -83,17 +101,23 @@ class CpuBackend : public Backend {
 
   std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const override {
     if (request.group.schedule == Schedule::Sort) return schedule_sort(request);
+    if (is_for_export_) return std::make_unique<ExportedKernel>(schedule_group(request, target_));
     return std::make_unique<CpuKernel>(schedule_group(request, target_), target_);
   }
 
  private:
   Target target_;
+  bool is_for_export_;
 };
 
 }  // namespace
 
 std::shared_ptr<const Backend> make_backend(Target target) {
-  return std::make_shared<CpuBackend>(std::move(target));
+  return std::make_shared<CpuBackend>(std::move(target), /*is_for_export=*/false);
+}
+
+std::shared_ptr<const Backend> make_export_backend(Target target) {
+  return std::make_shared<CpuBackend>(std::move(target), /*is_for_export=*/true);
 }
 
 }  // namespace plait::cpu

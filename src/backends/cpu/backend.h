@@ -6,5 +6,6 @@
 namespace plait::cpu {
 
 std::shared_ptr<const Backend> make_backend(Target target);
+std::shared_ptr<const Backend> make_export_backend(Target target);
 
 }  // namespace plait::cpu

@@ -1,3 +1,4 @@
+#include <llvm/IR/Constants.h>
 #include <llvm/IR/Dominators.h>
 #include <llvm/IR/Instructions.h>
 #include <llvm/IR/LegacyPassManager.h>
@@ -65,28 +66,66 @@ void promote_variables(llvm::Function& function) {
   llvm::PromoteMemToReg(variables, dominators);
 }
 
-void fill_module(llvm::Module& module, const kernel::Kernel& kernel, const Target& target,
-                 const llvm::TargetMachine& machine) {
-  module.setTargetTriple(target.triple);
-  module.setDataLayout(machine.createDataLayout());
+llvm::Function* add_kernel(llvm::Module& module, const kernel::Kernel& kernel, const Target& target,
+                           const llvm::TargetMachine& machine) {
   llvm::Function* function = emit_llvm(kernel, target, machine, module);
   // Many processors with AVX-512 are tuned to split its vectors unless told otherwise.
   function->addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
   // The code generator aborts on bad IR, so the mistake must be caught here.
   std::string problems;
   llvm::raw_string_ostream stream(problems);
-  if (llvm::verifyModule(module, &stream)) {
+  if (llvm::verifyFunction(*function, &stream)) {
     fail<Error>("internal error: invalid kernel: {}", problems);
   }
   promote_variables(*function);
+  return function;
 }
 
-std::string generate(const kernel::Kernel& kernel, const Target& target, llvm::CodeGenFileType kind,
+/// The module owns what is made for it.
+void add_export(llvm::Module& module, const ExportContents& contents, const Target& target,
+                const llvm::TargetMachine& machine) {
+  using Linkage = llvm::GlobalValue;
+  llvm::LLVMContext& context = module.getContext();
+  auto* pointer = llvm::PointerType::getUnqual(context);
+  const auto fixed = [&](llvm::Constant* value) {
+    return new llvm::GlobalVariable(module, value->getType(), true, Linkage::PrivateLinkage, value);
+  };
+  const auto table = [&](const std::vector<llvm::Constant*>& entries) {
+    return fixed(llvm::ConstantArray::get(llvm::ArrayType::get(pointer, entries.size()), entries));
+  };
+  const auto number = [&](uint64_t value) {
+    return llvm::ConstantInt::get(llvm::Type::getInt64Ty(context), value);
+  };
+  const auto slots =
+      map_each(contents.scalar_symbols, [&](const std::string& name) -> llvm::Constant* {
+        auto* type = llvm::ArrayType::get(pointer, 2);
+        return new llvm::GlobalVariable(module, type, false, Linkage::InternalLinkage,
+                                        llvm::ConstantAggregateZero::get(type), name);
+      });
+  const auto kernels =
+      map_each(contents.kernels, [&](const kernel::Kernel* kernel) -> llvm::Constant* {
+        llvm::Function* function = add_kernel(module, *kernel, target, machine);
+        function->setLinkage(Linkage::InternalLinkage);
+        return function;
+      });
+  llvm::Constant* fields = llvm::ConstantStruct::getAnon(
+      {number(contents.format_version),
+       fixed(llvm::ConstantDataArray::getString(context, contents.description)),
+       number(contents.description.size()), table(kernels), table(slots)});
+  new llvm::GlobalVariable(module, fields->getType(), true, Linkage::ExternalLinkage, fields,
+                           contents.symbol);
+}
+
+using FillModule = std::function<void(llvm::Module&, const llvm::TargetMachine&)>;
+
+std::string generate(const FillModule& fill, const Target& target, llvm::CodeGenFileType kind,
                      const DumpSink& dump) {
   const std::unique_ptr<llvm::TargetMachine> machine = make_machine(target);
   llvm::LLVMContext context;
   llvm::Module module("plait", context);
-  fill_module(module, kernel, target, *machine);
+  module.setTargetTriple(target.triple);
+  module.setDataLayout(machine->createDataLayout());
+  fill(module, *machine);
   if (dump) {
     std::string listing;
     llvm::raw_string_ostream(listing) << module;
@@ -106,8 +145,18 @@ std::string generate(const kernel::Kernel& kernel, const Target& target, llvm::C
 
 std::string compile_object(const kernel::Kernel& kernel, const Target& target,
                            const DumpSink& dump) {
-  if (dump) dump("s", generate(kernel, target, llvm::CodeGenFileType::AssemblyFile, dump));
-  return generate(kernel, target, llvm::CodeGenFileType::ObjectFile, nullptr);
+  const auto fill = [&](llvm::Module& module, const llvm::TargetMachine& machine) {
+    add_kernel(module, kernel, target, machine);
+  };
+  if (dump) dump("s", generate(fill, target, llvm::CodeGenFileType::AssemblyFile, dump));
+  return generate(fill, target, llvm::CodeGenFileType::ObjectFile, nullptr);
+}
+
+std::string compile_export(const ExportContents& contents, const Target& target) {
+  const auto fill = [&](llvm::Module& module, const llvm::TargetMachine& machine) {
+    add_export(module, contents, target, machine);
+  };
+  return generate(fill, target, llvm::CodeGenFileType::ObjectFile, nullptr);
 }
 
 }  // namespace plait::cpu

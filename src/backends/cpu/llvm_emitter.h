@@ -11,7 +11,7 @@ class TargetMachine;
 
 namespace plait::cpu {
 
-/// Each object file has one function, so they can all share a name.
+/// An object file that is loaded here has one function, so they can all share a name.
 constexpr const char* kernel_symbol = "plait_kernel";
 
 /// Adds the kernel to `module`, with the signature of a KernelFunction. Its variables are allocas.

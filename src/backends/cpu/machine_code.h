@@ -12,6 +12,18 @@ namespace plait::cpu {
 std::string compile_object(const kernel::Kernel& kernel, const Target& target,
                            const DumpSink& dump);
 
+/// What the fields of a `plait_export` are made from.
+struct ExportContents {
+  std::string symbol;
+  uint64_t format_version = 0;
+  std::string description;
+  std::vector<const kernel::Kernel*> kernels;
+  std::vector<std::string> scalar_symbols;
+};
+
+/// An object file that defines only that symbol.
+std::string compile_export(const ExportContents& contents, const Target& target);
+
 /// Links an object file into this process, for as long as the result lives.
 LoadedKernel load_object(const std::string& object);
 

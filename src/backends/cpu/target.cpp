@@ -61,4 +61,22 @@ Target host_target() {
   return target;
 }
 
+Target portable_target(const std::string& name, bool has_these_caches) {
+  Target target{"x86_64-unknown-linux-gnu", name, ""};
+  if (name == "aarch64") {
+    target = {"aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32};
+  } else {
+    target.vector_bytes = name == "x86-64-v4" ? 64 : name == "x86-64-v3" ? 32 : 16;
+    target.vector_registers = name == "x86-64-v4" ? 32 : 16;
+    target.library_vector_bytes = target.vector_bytes;
+  }
+  if (has_these_caches) {
+    const Target host = host_target();
+    target.level1_bytes = host.level1_bytes;
+    target.level2_bytes = host.level2_bytes;
+    target.level3_bytes = host.level3_bytes;
+  }
+  return target;
+}
+
 }  // namespace plait::cpu

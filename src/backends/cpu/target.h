@@ -32,4 +32,7 @@ constexpr const char* vector_math_library = "libmvec.so.1";
 /// The only place that reads the host.
 Target host_target();
 
+/// "aarch64", or a level of x86-64. Unless it `has_these_caches`, it gets those of a modest CPU.
+Target portable_target(const std::string& name, bool has_these_caches);
+
 }  // namespace plait::cpu

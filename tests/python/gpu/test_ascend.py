@@ -157,6 +157,29 @@ def test_a_rejection_at_the_real_sizes_replaces_the_step_in_that_call(name):
     assert counts.total() == 1
 
 
+def test_a_grouped_convolution_with_open_channels_stays_one_call():
+    compiled = pl.jit(lambda x, w: pl.conv2d(x, w, groups=3), device="ascend", strict=True)
+    for width in (2, 4):
+        x, w = pl.random.normal((2, 3 * width, 5, 5)), pl.random.normal((3 * width, width, 3, 3))
+        assert relative_error(compiled(x, w), pl.conv2d(x, w, groups=3)) < 1e-5
+    assert steps_of(compiled.explain(x, w)) == ["aclnnConvolution"]
+
+
+@needs_stand_in
+def test_a_fault_in_the_stream_spoils_no_state():
+    weight = pl.asarray(X, device="ascend")
+
+    @pl.jit
+    def step():
+        weight[...] = weight + 1
+
+    step()
+    cann.fail("aclrtSynchronizeStream", 507015)
+    with pytest.raises(pl.Error, match="aclrtSynchronizeStream gave status 507015"):
+        step()
+    np.testing.assert_array_equal(weight, X + 1)
+
+
 def test_the_last_of_several_replacements_stays():
     compiled = pl.jit(lambda x, i, y: pl.index_put(x, [i], y), device="ascend")
     x, values = pl.zeros(4), pl.asarray([1.0, 2.0, 3.0])

@@ -19,6 +19,8 @@ struct ConvolutionCall {
     }
     const Views all = read_all(writer, node.inputs);
     ConvolutionCall call{all[0], all[1], all[2], geometry.groups};
+    writer.tie(all[0].sizes[1], all[1].sizes[1] * geometry.groups);
+    writer.tie(all[2].sizes[1], floor_divide(all[1].sizes[0], geometry.groups) * geometry.groups);
     call.stored_shape = part(all[0].sizes, 0, 2);
     for (const ops::Slide& slide : geometry.window) call.add_axis(slide);
     return call;

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string_view>
+
+namespace plait {
+
+/// truth -> token. It fails the call with its attribute "message" unless the truth holds.
+constexpr std::string_view require_truth = "plait.require";
+
+void register_requirement_function();
+
+}  // namespace plait
