@@ -81,8 +81,10 @@ void for_each_position(const Ints& sizes, const Visit& visit) {
   Ints position(sizes.size());
   for (int64_t left = product(sizes); left > 0; --left) {
     visit(position);
-    for (size_t axis = sizes.size(); axis-- > 0 && ++position[axis] == sizes[axis];)
+    for (int64_t axis = std::ssize(sizes) - 1; axis >= 0; --axis) {
+      if (++position[axis] < sizes[axis]) break;
       position[axis] = 0;
+    }
   }
 }
 

@@ -73,8 +73,9 @@ class Call {
   Tensor in(T handle) { return use(handle, false); }
   /// For an argument that is updated in place too.
   Tensor out(T handle) { return use(handle, true); }
-  std::vector<Tensor> in(TL handle) { return use(handle, false); }
-  std::vector<Tensor> out(TL handle) { return use(handle, true); }
+  std::vector<Tensor> in(TL handle) { return use(Descriptors::get().lists.at(handle), false); }
+  std::vector<Tensor> out(TL handle) { return use(Descriptors::get().lists.at(handle), true); }
+  std::vector<Tensor> in(const std::vector<T>& handles) { return use(handles, false); }
   static Number value(S handle) { return Descriptors::get().scalars.at(handle).value; }
   static Ints ints(IA handle) { return Descriptors::get().integers.at(handle); }
   static std::vector<bool> truths(BA handle) { return Descriptors::get().truths.at(handle); }
@@ -83,7 +84,7 @@ class Call {
 
  private:
   Tensor use(T handle, bool is_written);
-  std::vector<Tensor> use(TL handle, bool is_written);
+  std::vector<Tensor> use(const std::vector<T>& handles, bool is_written);
 
   std::string name_;
 };

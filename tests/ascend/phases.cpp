@@ -59,10 +59,10 @@ Tensor Call::use(T handle, bool is_written) {
   return tensor;
 }
 
-std::vector<Tensor> Call::use(TL handle, bool is_written) {
+std::vector<Tensor> Call::use(const std::vector<T>& handles, bool is_written) {
   std::vector<Tensor> tensors;
-  for (const T tensor : Descriptors::get().lists.at(handle))
-    tensors.push_back(use(tensor, is_written));
+  tensors.reserve(handles.size());
+  for (const T handle : handles) tensors.push_back(use(handle, is_written));
   require(!tensors.empty(), "a list with tensors");
   return tensors;
 }
@@ -137,8 +137,7 @@ Work map_elements(const std::vector<Tensor>& inputs, const Tensor& output,
 
 Work map_reals(Call& call, const std::vector<T>& inputs, T output,
                const std::function<Number(const Numbers&)>& function) {
-  std::vector<Tensor> given;
-  for (const T input : inputs) given.push_back(call.in(input));
+  const std::vector<Tensor> given = call.in(inputs);
   const Tensor result = call.out(output);
   require(is_real(result.type), "floats");
   for (const Tensor& input : given) require_alike(input, result);

@@ -218,7 +218,7 @@ def test_a_second_process_reads_the_cache_and_mends_it(small_encoder, tmp_path):
 def test_the_library_exports_only_plait_and_needs_no_llvm():
     library = Path(plait.__file__).with_name("libplait.so")
     symbols = subprocess.check_output(["nm", "-DC", "--defined-only", library], text=True)
-    assert all(" plait::" in line for line in symbols.splitlines())
+    assert all(" plait::" in line or " T plait_" in line for line in symbols.splitlines())
     needed = subprocess.check_output(["readelf", "-d", library], text=True)
     names = {line.split("[")[1].split(".so")[0] for line in needed.splitlines() if "NEEDED" in line}
     assert {name for name in names if not name.startswith("ld-")} <= {

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from c_programs import PACKAGE
 from encoders import padded_batch
 from onnx_text import parse
 from support import EVERYTHING, build, load
@@ -116,17 +115,6 @@ pl.export(model, sys.argv[2])
 assert caught() == before
 """
     subprocess.run([sys.executable, "-c", program, small_encoder, tmp_path / "x"], check=True)
-
-
-def test_only_plaits_own_symbols_are_exported():
-    def exported(path):
-        words = ["nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", path]
-        return subprocess.check_output(words, text=True).splitlines()
-
-    own = re.compile(r"((typeinfo( name)?|vtable) for |\S+ )?plait(_|::)")
-    names = exported(PACKAGE / "libplait.so")
-    assert "plait_run" in names
-    assert [name for name in names if not own.match(name)] == []
 
 
 def test_a_cancellation_stops_an_endless_loop_and_the_model_stays_usable():

@@ -13,9 +13,11 @@
 namespace plait::ascend {
 
 using Status = int32_t;
+// NOLINTBEGIN(performance-enum-size): they pass as C enums.
 enum class DataType : int32_t {};
 enum class Format : int32_t { NCHW = 0, ND = 2, NCDHW = 30, NCL = 47 };
 enum class Direction : int32_t { ToDevice = 1, ToHost = 2, WithinDevice = 3 };
+// NOLINTEND(performance-enum-size)
 
 /// What the library's handles point to.
 namespace opaque {

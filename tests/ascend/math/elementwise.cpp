@@ -14,8 +14,7 @@ using Formula = std::function<Number(int type, Number x, Number y)>;
 /// The operands have one type of the given kinds, which unless it `compares` is the result's too.
 Work combine(Call& call, const std::vector<T>& operands, T out, unsigned kinds, bool compares,
              const Formula& formula) {
-  std::vector<Tensor> inputs;
-  for (const T operand : operands) inputs.push_back(call.in(operand));
+  const std::vector<Tensor> inputs = call.in(operands);
   const Tensor result = call.out(out);
   const int type = inputs[0].type;
   require_alike(inputs.front(), inputs.back());

@@ -23,8 +23,7 @@ using Lines = std::vector<std::vector<double>>;
 /// Has `function` turn the first of the inputs' lines along an axis into the output's.
 Work along_lines(Call& call, const std::vector<T>& handles, int64_t axis, T out,
                  void (*function)(Lines&)) {
-  std::vector<Tensor> inputs;
-  for (const T handle : handles) inputs.push_back(call.in(handle));
+  const std::vector<Tensor> inputs = call.in(handles);
   const Tensor result = call.out(out);
   require_axis(result, axis);
   require(is_real(result.type), "floats");

@@ -135,8 +135,8 @@ OPERATOR(EmbeddingDenseBackward, T gradient, T indices, uint64_t rows, uint64_t 
     require(table.rank() == 2 && table.sizes[0] == static_cast<int64_t>(rows), "that many rows");
     require(!scales_by_frequency, "no scaling");
     const auto zero = [](const Numbers&) { return 0; };
-    const Work sum = in_turn(map_elements({}, table, zero),
-                             writing(table, by_lists(table, {call.in(indices)}), terms, 1));
+    Work sum = in_turn(map_elements({}, table, zero),
+                       writing(table, by_lists(table, {call.in(indices)}), terms, 1));
     if (padding_row >= rows) return sum;
     Tensor padding = table;
     padding.sizes[0] = 1;

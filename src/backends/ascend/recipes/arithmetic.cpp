@@ -21,7 +21,7 @@ View tabulate_atom(Writer& writer, const Atom& atom, const Shape& shape) {
     return apply(writer, extreme, left, tabulate(writer, atom.right, shape));
   }
   const View divisor = tabulate(writer, maximum(atom.right, 1), shape);
-  const View quotient = apply(writer, aclnn::floor_divide, left, divisor);
+  View quotient = apply(writer, aclnn::floor_divide, left, divisor);
   if (atom.kind == Atom::Kind::FloorDivide) return quotient;
   return apply(writer, aclnn::sub, left, apply(writer, aclnn::mul, quotient, divisor));
 }
@@ -140,7 +140,7 @@ void fill_if_empty(Writer& writer, const View& target, const Expr& extent, Scala
 }
 
 View extreme_of(Writer& writer, aclnn::Extreme operation, const View& x) {
-  const View distinct = coalesced({x.compacted()})[0];
+  View distinct = coalesced({x.compacted()})[0];
   if (distinct.rank() == 0) return distinct;
   View single = writer.temporary(x.dtype, {});
   writer.call(operation, distinct, axis_list(sequence(0, distinct.rank())), false, single);

@@ -110,7 +110,7 @@ Results recipes::attention_gradients(Writer& writer, const Node& node,
   const View cotangent = heads(node.inputs[3]);
   const View largest = lanes(heads(node.inputs[4]));
   const View totals = lanes(inverse(writer, heads(node.inputs[5])));
-  const Views found = targets(writer, node);
+  Views found = targets(writer, node);
   const auto room = [&](int n) { return found[n].relabelled(all->at(n).sizes); };
   const Absent none;
   writer.call(operation, all->at(0), all->at(1), all->at(2), cotangent, none, none, none, none,

@@ -55,7 +55,7 @@ Results recipes::standard_rows(Writer& writer, const Node& node,
   const std::optional<Channels> channels = Channels::of(node);
   if (!channels || channels->shape[0] != 1) return std::nullopt;
   const Shape rows = part(channels->shape, 1, 3);
-  const Views results = targets(writer, node);
+  Views results = targets(writer, node);
   writer.call(operation, reshaped(writer, read(writer, node.inputs[0]), rows), Shape{rows[1]},
               Absent(), Absent(), channels->epsilon, results[0].relabelled(rows),
               results[1].relabelled({rows[0], 1}), results[2].relabelled({rows[0], 1}));
@@ -66,7 +66,7 @@ Results recipes::standard_channels(Writer& writer, const Node& node,
                                    decltype(aclnn::batch_norm) operation) {
   const std::optional<Channels> channels = Channels::of(node);
   if (!channels) return std::nullopt;
-  const Views results = targets(writer, node);
+  Views results = targets(writer, node);
   const View means = channels->line(writer, results[1]);
   const View ones = like(writer, means, 1);
   const View zeros = like(writer, means, 0);

@@ -21,7 +21,7 @@ std::optional<View> with_forward_strides(Writer& writer, View view) {
     reversed.push_back(axis);
   }
   if (reversed.empty()) return view;
-  const View flipped = writer.temporary(view.dtype, view.sizes);
+  View flipped = writer.temporary(view.dtype, view.sizes);
   writer.call(aclnn::flip, view, axis_list(reversed), flipped);
   return flipped;
 }
@@ -234,7 +234,7 @@ Results recipes::stacked(Writer& writer, const Node& node, decltype(aclnn::stack
 
 Results recipes::split(Writer& writer, const Node& node, decltype(aclnn::split) operation) {
   const int64_t axis = attributes_of(node)[0];
-  const Views pieces = targets(writer, node);
+  Views pieces = targets(writer, node);
   writer.call(operation, read(writer, node.inputs[0]),
               map_each(pieces, [&](const View& piece) { return piece.sizes[axis]; }), axis, pieces);
   return pieces;
