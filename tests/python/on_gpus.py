@@ -39,6 +39,8 @@ NOT_PORTABLE = {
     # NumPy's view of a cache is a copy, where the cache is on a GPU.
     "test_a_long_text_is_copied_only_a_few_times",
     "test_only_a_present_that_shares_its_memory_is_read_only",
+    # It measures the host's memory, where a stand-in keeps each upload until something waits.
+    "test_memory_stays_flat_with_a_total_that_nobody_reads",
     # Its second process runs on the CPU.
     "test_a_resumed_run_continues_bit_for_bit",
     # It would run every case again. `make onnx-score` counts.
@@ -65,7 +67,7 @@ NOT_ON_ASCEND = {
     "test_the_backward_stores_no_scores",
     "test_vmap_of_a_product_is_one_contraction",
 }
-# Each of its kernels is compiled three times, so a device that is a stand-in takes fewer.
+# A stand-in computes slowly, and CUDA's compiles each kernel three times, so they take fewer.
 STAND_IN_THINNING = 3
 
 
@@ -99,7 +101,7 @@ def is_chosen(item, device):
         # CUDA and OpenCL share one generator, so they share out the tests that are not about them.
         is_its_turn = device == "ascend" or zlib.crc32(item.name.encode()) % 2 == (device == "cuda")
         return is_for_gpus or (is_portable and (one_in == 1 or is_its_turn))
-    if device == "cuda" and (marker or not is_for_gpus):
+    if device in ("cuda", "ascend") and (marker or not is_for_gpus):
         one_in *= STAND_IN_THINNING
     is_in_sample = zlib.crc32(f"{device} {item.name}".encode()) % one_in == 0
     return (is_for_gpus or is_portable) and is_in_sample
