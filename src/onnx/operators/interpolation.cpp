@@ -97,6 +97,10 @@ DType interpolation_type(DType dtype) {
   fail<UnsupportedError>("only the nearest mode is supported for {}", dtype_name(dtype));
 }
 
+Tensor last_axis_entry(const Tensor& x, int place) {
+  return squeeze(narrow(x, rank_of(x) - 1, place, 1), -1);
+}
+
 Tensor size_as_float(const Expr& size, DType dtype) { return cast(size_value(size), dtype); }
 
 Tensor clamp_onto_axis(const Tensor& places, const Expr& size) {

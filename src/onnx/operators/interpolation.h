@@ -34,6 +34,9 @@ Tensor sample_at_points(const Tensor& x, const Tensors& coordinates, const Point
 /// The type in which elements are weighted and summed. Throws unless they are numbers.
 DType interpolation_type(DType dtype);
 
+/// The elements at `place` along the last axis, without that axis.
+Tensor last_axis_entry(const Tensor& x, int place);
+
 /// A size as a float of rank 0.
 Tensor size_as_float(const Expr& size, DType dtype);
 

@@ -2,7 +2,6 @@
 #include "onnx/heads.h"
 #include "onnx/input_checks.h"
 #include "onnx/operators.h"
-#include "onnx/operators/grouped_matmul.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
@@ -150,7 +149,6 @@ Results translate_causal_conv_with_state(Call& call) {
 OperatorTable linear_attention_operators() {
   return {
       {"CausalConvWithState", translate_causal_conv_with_state},
-      {"GroupedMatMul", translate_grouped_matmul},
       {"LinearAttention", translate_linear_attention},
   };
 }

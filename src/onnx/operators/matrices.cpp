@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "onnx/input_checks.h"
 #include "onnx/operators.h"
+#include "onnx/operators/grouped_matmul.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
@@ -54,6 +55,7 @@ OperatorTable matrix_operators() {
   return {
       {"Det", translate_determinant},
       {"Einsum", translate_einsum},
+      {"GroupedMatMul", translate_grouped_matmul},
   };
 }
 
