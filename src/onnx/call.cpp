@@ -27,6 +27,12 @@ Values Call::values(int first) const {
   return map_each(sequence(first, count(inputs_)), [&](int position) { return value(position); });
 }
 
+const Tensor& Call::input_of_one_element(int position) const {
+  const Tensor& x = input(position);
+  if (assume_equal(element_count(shape_of(x)), 1)) return x;
+  fail<ArgumentError>("input {} must have one element, but is {}", position, type_of(x));
+}
+
 Tensors Call::inputs() const {
   return map_each(sequence(0, std::max(count(inputs_), 1)),
                   [&](int position) { return input(position); });
@@ -50,11 +56,7 @@ Sizes Call::integers(int position) const {
 }
 
 Scalar Call::scalar(int position) const {
-  if (!assume_equal(element_count(shape_of(input(position))), 1)) {
-    fail<ArgumentError>("input {} must have one element, but is {}", position,
-                        type_of(input(position)));
-  }
-  return tracer().value_of(input(position)).at(0);
+  return tracer().value_of(input_of_one_element(position)).at(0);
 }
 
 std::string Call::choice(std::string_view name, const std::vector<std::string>& choices) {
@@ -69,6 +71,12 @@ std::optional<Shape> Call::list(std::string_view name, int position) {
   if (!has_input(position)) return listed ? std::optional(to_shape(*listed)) : std::nullopt;
   if (listed) fail_attribute(name, "is given as an input too");
   return sizes(position);
+}
+
+Shape Call::required_list(std::string_view name, int position) {
+  const std::optional<Shape> values = list(name, position);
+  if (!values) fail<FormatError>("the list {} is missing", quote(name));
+  return *values;
 }
 
 std::optional<Sizes> Call::axes(int position) {

@@ -50,6 +50,7 @@ class Call {
   std::optional<Tensor> optional_input(int position) const {
     return has_input(position) ? std::optional(input(position)) : std::nullopt;
   }
+  const Tensor& input_of_one_element(int position) const;
   /// All of them, of which there must be at least one.
   Tensors inputs() const;
   /// For an operator whose Plait form would promote inputs that ONNX wants alike.
@@ -93,6 +94,7 @@ class Call {
   std::string choice(std::string_view name, const std::vector<std::string>& choices);
   /// A list that was an attribute in older opsets and is an input in newer ones.
   std::optional<Shape> list(std::string_view name, int position);
+  Shape required_list(std::string_view name, int position);
   std::optional<Sizes> axes(int position);
   /// For an attribute that has no bearing on the result.
   void ignore(std::string_view name) { take(name); }

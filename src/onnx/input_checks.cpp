@@ -11,17 +11,8 @@
 #include "ops/views.h"
 
 namespace plait::onnx {
-namespace {
 
 using namespace ops;
-
-const Tensor& input_of_one_element(const Call& call, int position) {
-  const Tensor& x = call.input(position);
-  if (assume_equal(element_count(shape_of(x)), 1)) return x;
-  fail<ArgumentError>("input {} must have one element, but is {}", position, type_of(x));
-}
-
-}  // namespace
 
 Tensor input_of_rank(const Call& call, int position, int rank) {
   const Tensor& x = call.input(position);
@@ -50,13 +41,13 @@ Tensor through_floats(const Tensor& x, const std::function<Tensor(const Tensor&)
 }
 
 Expr single_size_input(const Call& call, int position, int64_t lowest) {
-  Expr size = call.tracer().sizes_of(input_of_one_element(call, position))[0];
+  Expr size = call.tracer().sizes_of(call.input_of_one_element(position))[0];
   if (assume_at_least(size, lowest)) return size;
   fail<ArgumentError>("input {} must be at least {}, but is {}", position, lowest, size);
 }
 
 Tensor single_real_input(const Call& call, int position) {
-  const Tensor& x = input_of_one_element(call, position);
+  const Tensor& x = call.input_of_one_element(position);
   if (!is_float(x.dtype()) && !is_integer(x.dtype())) {
     fail<ArgumentError>("input {} must be a real number, but is {}", position, type_of(x));
   }
@@ -75,7 +66,7 @@ int64_t counting_attribute(Call& call, std::string_view name) {
 }
 
 Expr changing_size(const Call& call, int position) {
-  const Tensor size = reshape(as_int64(input_of_one_element(call, position), "size"), {});
+  const Tensor size = reshape(as_int64(call.input_of_one_element(position), "size"), {});
   const std::optional<std::vector<Expr>> known = known_values(size);
   Expr value = known ? known->front() : size_from_data(size);
   if (assume_at_least(value, 0)) return value;

@@ -24,7 +24,7 @@ Tensor as_sequence_position(const Tensor& position) {
   return reshape(as_int64(position, "a position in a sequence"), {});
 }
 
-/// Its place in the list, if it is known. `places` is how many there are.
+/// Its place in the list, if it is known. `extra` is 1 where the place past the end is allowed.
 std::optional<int> listed_position(const Sequence& sequence, const Tensor& position, int extra) {
   const auto known = known_values(as_sequence_position(position));
   if (!sequence.list || !known || !known->front().constant()) return std::nullopt;

@@ -20,8 +20,8 @@ class CacheCoding {
   Tensor scales_;
 };
 
-/// Where one call finds and puts the positions of each sequence. Tensors are int64 [batch, 1, 1,
-/// 1].
+/// Where one call finds and puts the positions of each sequence.
+/// Tensors are int64 [batch, 1, 1, 1].
 struct CacheLayout {
   /// The rows of `past` that are in use, then those of `fresh`, and then zeros.
   Tensor extend(const Tensor& past, const Tensor& fresh) const;

@@ -13,13 +13,13 @@ namespace {
 using namespace ops;
 
 /// The elements that the whole numbers `places` stand for, or -1 where that is a zero.
-Tensor resolve_surroundings(const Tensor& places, const Expr& size, Exterior surroundings) {
+Tensor resolve_exterior(const Tensor& places, const Expr& size, Exterior exterior) {
   const auto real_size = [&](const Expr& value) { return size_as_float(value, places.dtype()); };
-  if (surroundings == Exterior::Border) return clamp_onto_axis(places, size);
-  if (surroundings == Exterior::Zeros) {
+  if (exterior == Exterior::Border) return clamp_onto_axis(places, size);
+  if (exterior == Exterior::Zeros) {
     return where((places < 0) | (places >= real_size(size)), -1, clamp_onto_axis(places, size));
   }
-  const bool repeats_ends = surroundings == Exterior::MirrorAtEdge;
+  const bool repeats_ends = exterior == Exterior::MirrorAtEdge;
   const Tensor period = real_size(maximum(repeats_ends ? size * 2 : size * 2 - 2, 1));
   const Tensor phase = places - floor(places / period) * period;
   return clamp_onto_axis(minimum(phase, period - phase - (repeats_ends ? 1 : 0)), size);
@@ -34,7 +34,7 @@ struct PointTaps {
 
 PointTaps find_point_taps(const Shape& plane, const Tensors& coordinates,
                           const PointSampling& sampling) {
-  const auto& [filter, surroundings] = sampling;
+  const auto& [filter, exterior] = sampling;
   const bool is_nearest = filter.kind == InterpolationFilter::Kind::Nearest;
   const Shape block(plane.size(), is_nearest ? 1 : 2 * filter.radius());
   const Shape column{element_count(block), 1};
@@ -43,7 +43,7 @@ PointTaps find_point_taps(const Shape& plane, const Tensors& coordinates,
   for (int axis = 0; axis < count(plane); ++axis) {
     Tensor coordinate = expand_dims(coordinates[axis], 1);
     const DType dtype = coordinate.dtype();
-    if (surroundings == Exterior::Border) {
+    if (exterior == Exterior::Border) {
       // Further out nothing changes, and an infinite coordinate would have no weights.
       coordinate = clip(coordinate, -1, size_as_float(plane[axis], dtype));
     }
@@ -54,7 +54,7 @@ PointTaps find_point_taps(const Shape& plane, const Tensors& coordinates,
       taps.weights = taps.weights ? *taps.weights * weight : weight;
       places += step;
     }
-    const Tensor place = resolve_surroundings(places, plane[axis], surroundings);
+    const Tensor place = resolve_exterior(places, plane[axis], exterior);
     taps.offsets =
         where((taps.offsets < 0) | (place < 0), -1, taps.offsets * size_value(plane[axis]) + place);
   }
@@ -85,7 +85,7 @@ Tensor sample_at_points(const Tensor& x, const Tensors& coordinates,
   Tensor terms = gather(flatten(x, 2), {at[0], at[1], 0}, {2}, {places});
   if (weights) terms *= for_each_channel(cast(*weights, real_type(x.dtype())));
   // A weight of zero would not do, since the element that was read may be infinite.
-  if (sampling.surroundings == Exterior::Zeros) {
+  if (sampling.exterior == Exterior::Zeros) {
     terms = where(places < 0, scalar_like(x, 0), terms);
   }
   return squeeze(weights ? sum_over(terms, {2}) : terms, 2);

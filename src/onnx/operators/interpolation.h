@@ -24,7 +24,7 @@ enum class Exterior : uint8_t { Zeros, Border, MirrorAtEdge, MirrorAtCenter };
 
 struct PointSampling {
   InterpolationFilter filter = {};
-  Exterior surroundings = Exterior::Zeros;
+  Exterior exterior = Exterior::Zeros;
 };
 
 /// Reads [batch, channels, spatial...] at `coordinates`, which has a [batch, points] for each

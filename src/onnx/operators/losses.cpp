@@ -17,7 +17,7 @@ using namespace ops;
 Tensor class_scores(const Call& call) {
   const Tensor& x = float_input(call);
   if (rank_of(x) < 2) fail<ArgumentError>("expected [batch, classes, ...], got {}", type_of(x));
-  return cast(x, arithmetic_type(x.dtype()));
+  return computed_floats(x);
 }
 
 Tensor likelihood_loss(Call& call, const Tensor& log_probabilities) {

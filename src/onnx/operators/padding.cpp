@@ -28,18 +28,17 @@ Tensor pad_with_own_elements(const Tensor& x, Shape before, Shape after, const s
 Results translate_padding(Call& call) {
   const Tensor& x = call.input(0);
   const std::string mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
-  const std::optional<Shape> amounts = call.list(call.opset() < 2 ? "paddings" : "pads", 1);
-  if (!amounts) throw FormatError("the pads are missing");
+  const Shape amounts = call.required_list(call.opset() < 2 ? "paddings" : "pads", 1);
   const std::vector<int> axes =
       normalize_axes(call.axes(3).value_or(listed_axes({}, rank_of(x))), rank_of(x), "pad");
-  if (amounts->size() != 2 * axes.size()) {
+  if (amounts.size() != 2 * axes.size()) {
     throw ArgumentError("pads must have two counts for each axis");
   }
   Shape before(rank_of(x));
   Shape after(rank_of(x));
   for (int n = 0; n < count(axes); ++n) {
-    before[axes[n]] = (*amounts)[n];
-    after[axes[n]] = (*amounts)[n + count(axes)];
+    before[axes[n]] = amounts[n];
+    after[axes[n]] = amounts[n + count(axes)];
   }
   const Tensor fill = call.optional_input(2).value_or(scalar_like(x, call.real("value", 0)));
   return mode == "constant" ? pad(x, before, after, fill)

@@ -21,9 +21,8 @@ PointSampling read_point_sampling(Call& call, bool aligns_corners) {
   PointSampling sampling;
   if (mode == "nearest") sampling.filter.kind = Nearest;
   if (mode.ends_with("cubic")) sampling.filter.kind = Cubic;
-  if (padding == "border") sampling.surroundings = Border;
-  if (padding == "reflection")
-    sampling.surroundings = aligns_corners ? MirrorAtCenter : MirrorAtEdge;
+  if (padding == "border") sampling.exterior = Border;
+  if (padding == "reflection") sampling.exterior = aligns_corners ? MirrorAtCenter : MirrorAtEdge;
   return sampling;
 }
 

@@ -8,12 +8,6 @@ namespace {
 
 using namespace ops;
 
-Shape required_list(Call& call, std::string_view name, int position) {
-  const std::optional<Shape> values = call.list(name, position);
-  if (!values) fail<FormatError>("the list {} is missing", quote(name));
-  return *values;
-}
-
 /// A size from data may be 0 without meaning a copy, for as long as the copy would be 0 too.
 bool means_copy(const Expr& size, const Expr& copied) {
   if (!depends_on_data(size)) return !assume_at_least(size, 1);
@@ -22,7 +16,7 @@ bool means_copy(const Expr& size, const Expr& copied) {
 
 Results translate_reshape(Call& call) {
   const Shape& source = shape_of(call.input(0));
-  Shape shape = required_list(call, "shape", 1);
+  Shape shape = call.required_list("shape", 1);
   const bool zero_copies = !call.flag("allowzero");
   for (int axis = 0; axis < count(shape); ++axis) {
     Expr& size = shape[axis];

@@ -13,9 +13,7 @@ using namespace ops;
 /// Each as an int64 of rank 0.
 Tensors slice_ends(Call& call, std::string_view name, int position) {
   if (call.opset() >= 10) return call.tracer().elements_of(call.input(position));
-  const std::optional<Shape> listed = call.list(name, position);
-  if (!listed) fail<FormatError>("the list {} is missing", quote(name));
-  return map_each(*listed, size_value);
+  return map_each(call.required_list(name, position), size_value);
 }
 
 /// Nothing can be assumed about data, so here the plan does the clamping.
