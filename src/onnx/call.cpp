@@ -56,7 +56,11 @@ Sizes Call::integers(int position) const {
 }
 
 Scalar Call::scalar(int position) const {
-  return tracer().value_of(input_of_one_element(position)).at(0);
+  const Tensor& x = input_of_one_element(position);
+  if (x.dtype() == DType::String) {
+    fail<ArgumentError>("input {} must be a number, but is {}", position, type_of(x));
+  }
+  return tracer().value_of(x).at(0);
 }
 
 std::string Call::choice(std::string_view name, const std::vector<std::string>& choices) {

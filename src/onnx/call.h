@@ -60,7 +60,7 @@ class Call {
   Shape sizes(int position) const { return tracer().sizes_of(input(position)); }
   /// The elements of an input that must be known to build the graph.
   Sizes integers(int position) const;
-  /// The same for an input of one element.
+  /// The same for an input of one number.
   Scalar scalar(int position) const;
 
   /// Whether it is there and has not been asked for.

@@ -242,6 +242,14 @@ SAMPLE = np.float32([[0, 1, 2]])
         (tf_idf(integers(3), ngram_counts=[0, 3]), "too short"),
         (tf_idf(integers(3), ngram_counts=[0, 99]), "ascending"),
         (label_encoder([1], 2, keys_int64s=[1, 2], values_int64s=[1]), "for each key"),
+        (
+            label_encoder(
+                words("a"), 4, keys_tensor=numpy_helper.from_array(words(["a"])), values_int64s=[1]
+            ),
+            "must be a vector",
+        ),
+        (Node("CumSum", SAMPLE, words("a")), "must be a number"),
+        (Node("Dropout", SAMPLE, np.float32(0.5), words("a")), "must be a number"),
         (forest(SAMPLE, nodes_truenodeids=[0, 0, 2, 4, 6, 4, 6, 8]), "cycle"),
         (forest(SAMPLE, nodes_truenodeids=[9, 0, 2, 4, 6, 4, 6, 8]), "leads nowhere"),
         (forest(SAMPLE[:, :1]), "out of range"),

@@ -26,7 +26,10 @@ Results translate_binarizer(Call& call) {
 
 /// The keys or the values, from whichever of their attributes is set.
 Tensor label_list(Call& call, const std::string& name) {
-  if (const auto list = call.find<Tensor>(name + "_tensor")) return flatten(*list);
+  if (const auto list = call.find<Tensor>(name + "_tensor")) {
+    if (rank_of(*list) == 1) return *list;
+    fail<FormatError>("{}_tensor must be a vector, not {}", name, type_of(*list));
+  }
   if (const auto list = call.find<Sizes>(name + "_int64s")) return constant_list(*list);
   if (const auto list = call.find<std::vector<double>>(name + "_floats")) {
     return constant_list(map_each(*list, [](double x) { return static_cast<float>(x); }));
