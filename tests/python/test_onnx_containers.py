@@ -69,6 +69,21 @@ def test_a_split_of_any_length_is_mapped_in_the_plan():
     assert model.compile_count == 1
 
 
+def test_a_long_list_is_mapped_in_order():
+    compare(
+        """g (float[5999] x) => (float[?] first, float[?] last, int64 length)
+          <int64 two = {2}, int64 start = {0}, int64 end = {-1}> {
+          pieces = SplitToSequence(x, two)
+          negated, sines = SequenceMap<body = each (float[?] piece) => (float[?] a, float[?] b) {
+            a = Neg(piece)  b = Sin(piece) }>(pieces)
+          first = SequenceAt(negated, start)
+          last = SequenceAt(sines, end)
+          length = SequenceLength(sines)
+        }""",
+        {"x": floats(5999)},
+    )
+
+
 def test_optionals_come_and_go():
     model = compare(
         """g (optional(float[2]) bias, float[2] x) => (float[2] y, optional(float[2]) kept)

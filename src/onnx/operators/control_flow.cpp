@@ -152,10 +152,41 @@ Results translate_scan(Call& call) {
   return results;
 }
 
+/// The body's tensors for the tensors at one position.
+using MappedElements = std::function<Tensors(const Tensor& position)>;
+
+/// Appends to plain lists, because each `inserted` would go through the whole sequence again.
+Values map_listed(int64_t length, int outputs, const MappedElements& elements_at) {
+  std::vector<Tensors> lists(outputs);
+  for (int64_t position = 0; position < length; ++position) {
+    const Tensors elements = elements_at(size_value(position));
+    for (int n = 0; n < outputs; ++n) {
+      lists[n].push_back(elements[n]);
+      if (elements[n].dtype() == lists[n][0].dtype()) continue;
+      fail<ArgumentError>("the element types differ: {} and {}", lists[n][0].dtype(),
+                          elements[n].dtype());
+    }
+  }
+  return map_each(lists, [](const Tensors& list) { return Value(Sequence{list}); });
+}
+
+Values map_in_loop(Tracer& tracer, const Expr& length, int outputs,
+                   const MappedElements& elements_at) {
+  const auto round = [&](const Tensor& number, Values mapped) -> RoundResults {
+    const Tensors elements = elements_at(number);
+    for (int n = 0; n < outputs; ++n) {
+      mapped[n] = inserted(mapped[n].sequence(), elements[n], std::nullopt);
+    }
+    return {truth_value(true), mapped};
+  };
+  const Values empty(outputs, Sequence{Tensors()});
+  return loop_over(tracer, {size_value(length), truth_value(true), empty, round});
+}
+
 Results translate_sequence_map(Call& call) {
   const Subgraph body = call.subgraph("body");
   const Expr length = length_of(call.value(0).sequence());
-  Values inputs = call.values(0);
+  const Values inputs = call.values(0);
   bool is_listed = true;
   for (const Value& input : inputs) {
     const auto* sequence = std::get_if<Sequence>(&input.contents);
@@ -165,23 +196,17 @@ Results translate_sequence_map(Call& call) {
     }
     is_listed = is_listed && sequence->list;
   }
-  const auto round = [&](const Tensor& number, Values mapped) -> RoundResults {
-    const Values outputs = body(map_each(inputs, [&](const Value& input) {
+  const int outputs = call.output_count();
+  const auto elements_at = [&](const Tensor& position) {
+    const Values results = body(map_each(inputs, [&](const Value& input) {
       const auto* sequence = std::get_if<Sequence>(&input.contents);
-      return sequence != nullptr ? tensor_at(*sequence, number) : input;
+      return sequence != nullptr ? tensor_at(*sequence, position) : input;
     }));
-    check_body_outputs(outputs, count(mapped));
-    for (int n = 0; n < count(mapped); ++n) {
-      mapped[n] = inserted(mapped[n].sequence(), outputs[n].tensor(), std::nullopt);
-    }
-    return {truth_value(true), mapped};
+    check_body_outputs(results, outputs);
+    return tensors_among(part(results, 0, outputs), 0);
   };
-  Values mapped(call.output_count(), Sequence{Tensors()});
-  if (!is_listed) {
-    return loop_over(call.tracer(), {size_value(length), truth_value(true), mapped, round});
-  }
-  for (int64_t n = 0; n < length.offset(); ++n) mapped = round(size_value(n), mapped).state;
-  return mapped;
+  return is_listed ? map_listed(length.offset(), outputs, elements_at)
+                   : map_in_loop(call.tracer(), length, outputs, elements_at);
 }
 
 }  // namespace
