@@ -21,10 +21,11 @@ class KernelSource {
 
   /// The kernel's name may be left for the caller to choose.
   virtual Launch launch() const = 0;
-  /// Text that determines the compiled form, given the build of Plait. Empty if there is none.
-  virtual std::string identity() const = 0;
+  /// Text that determines the compiled form, given the build of Plait. Empty if there is none, and
+  /// then `compile` is not called.
+  virtual std::string identity() const { return {}; }
   /// The compiled form, as bytes that can be cached. Safe to call from any thread.
-  virtual std::string compile(const DumpSink& dump) const = 0;
+  virtual std::string compile(const DumpSink& /*dump*/) const { return {}; }
   virtual LoadedKernel load(const std::string& compiled) const = 0;
 };
 

@@ -110,8 +110,6 @@ class RecipeSource : public KernelSource {
   explicit RecipeSource(std::shared_ptr<const RecipeKernel> kernel) : kernel_(std::move(kernel)) {}
 
   Launch launch() const override { return kernel_->launch(); }
-  std::string identity() const override { return {}; }
-  std::string compile(const DumpSink& /*dump*/) const override { return {}; }
   LoadedKernel load(const std::string& /*compiled*/) const override {
     return {nullptr, nullptr, kernel_};
   }

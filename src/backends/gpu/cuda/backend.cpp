@@ -110,8 +110,6 @@ class LibrarySource : public KernelSource {
     return launch;
   }
 
-  std::string identity() const override { return {}; }
-  std::string compile(const DumpSink& /*dump*/) const override { return {}; }
   LoadedKernel load(const std::string& /*compiled*/) const override {
     return {nullptr, nullptr,
             std::make_shared<LibraryKernel>(call_, generated_, device_, allows_tf32_)};
