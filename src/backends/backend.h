@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "kernel/request.h"
 #include "passes/passes.h"
@@ -57,5 +58,9 @@ class Backend {
   /// On a device, it throws UnsupportedError with the reason for a group that the CPU must run.
   virtual std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const = 0;
 };
+
+/// For each input and then each result of the call in a Library group, the number of the step's
+/// buffer. They differ where the call reads a tensor twice, which is one argument of its group.
+std::vector<int> buffers_of_call(const Group& group);
 
 }  // namespace plait

@@ -37,12 +37,7 @@ class RecipeKernel : public DeviceKernel {
     piece_ = node.as<Composite>()->body;
     recipe_ =
         Piece::recipe_for(Node::of(piece_.outputs[0]), table()[row_], setting_.options).value();
-    // A tensor that the call reads twice is one argument of its group.
-    const Tensors all = joined(group.body.inputs, node.results());
-    positions_ = map_each(joined(node.inputs, node.results()), [&](const Tensor& tensor) {
-      const auto is_it = [&](const Tensor& other) { return same(other, tensor); };
-      return static_cast<int>(std::ranges::find_if(all, is_it) - all.begin());
-    });
+    positions_ = buffers_of_call(group);
   }
 
   Launch launch() const {

@@ -28,11 +28,9 @@ View Writer::add_buffer(const Place& place) {
 }
 
 View Writer::operand(const Tensor& tensor) {
-  Tensors& known = recipe_.operands;
-  const auto is_it = [&](const Tensor& other) { return same(other, tensor); };
-  const auto position = static_cast<int>(std::ranges::find_if(known, is_it) - known.begin());
-  if (position == count(known)) known.push_back(tensor);
-  return add_buffer({Place::Kind::Operand, position, type_of(tensor)});
+  const auto [entry, is_new] = operand_positions_.emplace(tensor, count(recipe_.operands));
+  if (is_new) recipe_.operands.push_back(tensor);
+  return add_buffer({Place::Kind::Operand, entry->second, type_of(tensor)});
 }
 
 View Writer::constant(Scalar value) {

@@ -90,6 +90,7 @@ class Writer {
 
   Recipe recipe_;
   std::vector<Place> places_;
+  TensorMap<int> operand_positions_;
 };
 
 aclnn::Number number(Scalar value);

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "backends/backend.h"
 #include "graph/known_values.h"
 #include "graph/rows.h"
 #include "ops/creation.h"
@@ -41,16 +42,8 @@ LibraryCall LibraryCall::of(const kernel::Request& request) {
   LibraryCall found{static_cast<Kind>(call.attributes[0]),
                     part(call.attributes, 2, count(call.attributes)),
                     map_each(part(lists, 1, count(lists)), decoded), call.attributes[1] != 0};
-  // A tensor that the call reads twice is one argument of its group.
-  const Function& body = request.group.body;
-  const Tensors& inputs = Node::of(body.outputs[0]).inputs;
-  for (LibraryOperand& operand : found.operands) {
-    const auto is_it = [&](const Tensor& parameter) {
-      return operand.buffer < count(inputs) && same(parameter, inputs[operand.buffer]);
-    };
-    operand.buffer =
-        static_cast<int>(std::ranges::find_if(body.inputs, is_it) - body.inputs.begin());
-  }
+  const std::vector<int> buffers = buffers_of_call(request.group);
+  for (LibraryOperand& operand : found.operands) operand.buffer = buffers[operand.buffer];
   return found;
 }
 
