@@ -10,6 +10,14 @@
 namespace plait::gpu::cuda {
 namespace {
 
+bool libraries_take(LibraryCall::Kind kind, DType dtype, const CudaDevice& device) {
+  const bool is_recent = device.capability() >= 80;
+  if (kind == LibraryCall::Kind::Attention) return is_half(dtype) && is_recent;
+  if (dtype == DType::BFloat16) return is_recent;
+  if (dtype == DType::Float64) return kind == LibraryCall::Kind::Product;
+  return is_float(dtype);
+}
+
 /// Null if it is not there.
 Library* library_for(LibraryCall::Kind kind, const CudaDevice& device) {
   using Key = std::pair<const CudaDevice*, bool>;
@@ -59,8 +67,6 @@ class LibraryKernel : public DeviceKernel {
     substitute_->enqueue(call);
   }
 
-  static constexpr int64_t widest_alignment = 256;
-
  private:
   std::shared_ptr<LibraryPlan> plan_for(const std::vector<Strided>& operands) const {
     constexpr size_t capacity = 256;
@@ -105,8 +111,7 @@ class LibrarySource : public KernelSource {
     Launch launch = generated_->launch();
     launch.kernel = text("{}_{}", call_.kind == LibraryCall::Kind::Product ? "cublas" : "cudnn",
                          digest(generated_->identity()).substr(0, 6));
-    launch.scratch_bytes =
-        maximum(launch.scratch_bytes, workspace_bytes + LibraryKernel::widest_alignment);
+    launch.scratch_bytes = maximum(launch.scratch_bytes, workspace_bytes + widest_alignment);
     return launch;
   }
 
@@ -149,12 +154,7 @@ class CudaBackend : public GpuBackend {
  private:
   LibraryOffer offer() const {
     return [this](LibraryCall::Kind kind, DType dtype) {
-      const bool is_recent = device_.capability() >= 80;
-      const bool has_type = kind == LibraryCall::Kind::Attention ? is_half(dtype) && is_recent
-                            : dtype == DType::BFloat16           ? is_recent
-                            : dtype == DType::Float64 ? kind == LibraryCall::Kind::Product
-                                                      : is_float(dtype);
-      return has_type && library_for(kind, device_) != nullptr;
+      return libraries_take(kind, dtype, device_) && library_for(kind, device_) != nullptr;
     };
   }
 
@@ -163,10 +163,6 @@ class CudaBackend : public GpuBackend {
 };
 
 }  // namespace
-
-int64_t Strided::alignment() const {
-  return std::gcd<int64_t>(reinterpret_cast<intptr_t>(address), LibraryKernel::widest_alignment);
-}
 
 std::shared_ptr<const Backend> make_backend(Device& device, const DeviceOptions& options) {
   return std::make_shared<CudaBackend>(static_cast<CudaDevice&>(device), options);

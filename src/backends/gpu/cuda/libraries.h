@@ -1,5 +1,7 @@
 #pragma once
 
+#include <numeric>
+
 #include "backends/gpu/cuda/device.h"
 #include "backends/gpu/library_calls.h"
 
@@ -7,11 +9,14 @@ namespace plait::gpu::cuda {
 
 /// What a library may use beside its operands.
 constexpr int64_t workspace_bytes = int64_t{32} << 20;
+/// No library gains from an address that is better aligned.
+constexpr int64_t widest_alignment = 256;
 
 /// A LibraryOperand for the sizes of one call.
 struct Strided {
-  /// Up to 256.
-  int64_t alignment() const;
+  int64_t alignment() const {
+    return std::gcd<int64_t>(reinterpret_cast<intptr_t>(address), widest_alignment);
+  }
 
   DType dtype;
   Sizes sizes;
@@ -28,7 +33,7 @@ class LibraryPlan {
 };
 
 /// A library, opened for one device. Its caller enters the device, and takes turns with other
-/// threads. The constructors throw Error if the library is not there.
+/// threads.
 class Library {
  public:
   virtual ~Library() = default;
@@ -40,6 +45,7 @@ class Library {
   std::mutex turn;
 };
 
+// Each throws Error if its library is not there.
 std::unique_ptr<Library> open_cublas();
 std::unique_ptr<Library> open_cudnn();
 
