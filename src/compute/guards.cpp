@@ -41,8 +41,7 @@ class ReadGuard {
     const auto* lookup = node.as<Gather>();
     if (lookup == nullptr) return std::nullopt;
     const Premises& premises = premises_[&node];
-    std::vector<Expr> facts;
-    for (const Premise& premise : premises) add_facts(premise.condition, premise.is_true, facts);
+    const std::vector<Expr> facts = facts_of(premises);
     const auto where_needed = [&](Tensor value) {
       const Tensor zero = zeros_of({value.dtype(), {}});
       for (const auto& [condition, is_true] : premises) {
@@ -100,14 +99,31 @@ class ReadGuard {
     }
   }
 
-  /// Adds formulas that are not negative when the condition has this value.
-  void add_facts(const Tensor& condition, bool is_true, std::vector<Expr>& facts) const {
-    const Tensors& operands = Node::of(condition).inputs;
-    if (is_map(condition, MapOp::Not)) return add_facts(operands[0], !is_true, facts);
-    if (is_map(condition, is_true ? MapOp::And : MapOp::Or)) {
-      for (const Tensor& operand : operands) add_facts(operand, is_true, facts);
-      return;
+  /// Formulas that are not negative wherever all of `pending` hold.
+  std::vector<Expr> facts_of(Premises pending) const {
+    std::vector<Expr> facts;
+    TensorSet seen_true;
+    TensorSet seen_false;
+    while (!pending.empty()) {
+      const Tensor condition = pending.back().condition;
+      const bool is_true = pending.back().is_true;
+      pending.pop_back();
+      if (!(is_true ? seen_true : seen_false).insert(condition).second) continue;
+      const Tensors& operands = Node::of(condition).inputs;
+      if (is_map(condition, MapOp::Not)) {
+        pending.push_back({operands[0], !is_true});
+      } else if (is_map(condition, is_true ? MapOp::And : MapOp::Or)) {
+        for (const Tensor& operand : operands) pending.push_back({operand, is_true});
+      } else {
+        add_comparison(condition, is_true, facts);
+      }
     }
+    return facts;
+  }
+
+  /// Adds what follows from the condition having this value, if it compares two formulas.
+  void add_comparison(const Tensor& condition, bool is_true, std::vector<Expr>& facts) const {
+    const Tensors& operands = Node::of(condition).inputs;
     const auto* comparison = as<Map>(condition);
     if (comparison == nullptr || !is_comparison(comparison->op) || !formula(operands[0]) ||
         !formula(operands[1]))

@@ -94,6 +94,19 @@ def test_a_discarded_element_does_not_spoil_the_gradient(wrap):
     close(wrap(pl.grad(ratios))(pl.asarray([1.0, 2.0, 4.0])), [-2, 0, 0.5])
 
 
+def test_a_condition_may_use_its_parts_many_times(wrap):
+    def delayed(x):
+        def element(i):
+            is_inside = i > 0
+            for _ in range(64):
+                is_inside = is_inside & (is_inside & (i < 3))
+            return pl.where(is_inside, x[i - 1], 0)
+
+        return pl.compute(4, element)
+
+    close(wrap(delayed)(pl.asarray([1.0, 2.0])), [0, 1, 2, 0])
+
+
 def test_the_gradient_of_a_window_needs_no_scatter_and_no_check():
     gradient = pl.jit(pl.grad(lambda x, w: pl.sum(smoothed(x, w) ** 2), (0, 1)))
     for size in (40, 50):
