@@ -5,9 +5,9 @@
 
 #include "base/text.h"
 #include "graph/staging.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
-#include "ops/normalization.h"
 #include "ops/reductions.h"
 #include "ops/views.h"
 

@@ -177,9 +177,7 @@ Tensor arange(const Operand& start, const std::optional<Operand>& stop, const Op
   const Operand from = stop ? start : Operand(0);
   const Operand& to = stop ? *stop : start;
   const DType common = range_type({from, to, step}, "arange");
-  if (!is_float(common) && !is_integer(common)) {
-    fail<ArgumentError>("arange: not defined for {}", dtype_name(common));
-  }
+  if (!is_float(common) && !is_integer(common)) refuse_type("arange", common);
   const DType wide = is_float(common) ? DType::Float64 : DType::Int64;
   const auto number = [&](const Operand& x) {
     return single_element(to_tensor(x, wide), "arange");

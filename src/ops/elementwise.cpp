@@ -59,10 +59,6 @@ Tensor inspected(const Tensor& x, std::string_view name) {
 
 }  // namespace
 
-void ops::refuse_type(std::string_view name, DType dtype) {
-  fail<ArgumentError>("{}: not defined for {}", name, dtype_name(dtype));
-}
-
 Tensor ops::elementwise(MapOp op, const Tensors& operands, std::string_view name) {
   const std::string blamed = name.empty() ? to_string(op) : std::string(name);
   const DType dtype = operands.back().dtype();

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "graph/primitives.h"
+#include "ops/checks.h"
 #include "plait/elementwise.h"
 
 // What the elementwise operators are built from.
@@ -26,7 +27,5 @@ Tensor with_slope(std::string_view name, const Tensor& x, Tensor (*value)(const 
 
 /// The result has the element type of `base`, whatever that of `exponent` is.
 Tensor power(const Tensor& base, const Tensor& exponent);
-
-[[noreturn]] void refuse_type(std::string_view name, DType dtype);
 
 }  // namespace plait::ops

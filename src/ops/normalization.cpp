@@ -134,17 +134,6 @@ Tensor standardize_batch(const Tensor& x, const Variables& running, double momen
 
 }  // namespace
 
-void ops::check_floats(const Tensor& x, std::string_view name) {
-  if (!is_float(x.dtype())) fail<ArgumentError>("{}: expected floats, got {}", name, type_of(x));
-}
-
-void ops::check_shape(const Tensor& x, const Shape& shape, std::string_view name,
-                      std::string_view what) {
-  if (std::ranges::equal(shape_of(x), shape, assume_equal)) return;
-  fail<ArgumentError>("{}: expected the {} to have the shape [{}], got {}", name, what, join(shape),
-                      type_of(x));
-}
-
 Tensor ops::log_partition(const Tensor& shifted, int axis) {
   // The largest term is exactly 1. Adding it up with the rest would round a tiny rest away.
   const Tensor zero = scalar_like(shifted, 0);

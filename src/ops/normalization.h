@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "graph/primitives.h"
+#include "ops/checks.h"
 #include "plait/layers.h"
 
 namespace plait::ops {
@@ -27,11 +28,5 @@ Tensor rms_normalize(const Tensor& x, const Sizes& axes, double epsilon);
 
 /// log(sum(exp(shifted))) for values whose maximum along `axis` is 0. The axis stays.
 Tensor log_partition(const Tensor& shifted, int axis);
-
-/// Throws, blaming the operator `name`, unless `x` has a float type.
-void check_floats(const Tensor& x, std::string_view name);
-
-/// Throws, blaming `what` of the operator `name`, unless `x` has this shape.
-void check_shape(const Tensor& x, const Shape& shape, std::string_view name, std::string_view what);
 
 }  // namespace plait::ops

@@ -155,7 +155,7 @@ Tensor has_happened(const Words& words, const Tensor& chance) {
 
 /// The type that a distribution of floats is computed in.
 DType working_type(DType dtype, std::string_view name) {
-  if (!is_float(dtype)) fail<ArgumentError>("{}: not defined for {}", name, dtype_name(dtype));
+  if (!is_float(dtype)) refuse_type(name, dtype);
   return arithmetic_type(dtype);
 }
 
@@ -227,7 +227,7 @@ Tensor normal(const SizeList& shape, const Operand& mean, const Operand& deviati
 
 Tensor randint(const SizeList& shape, const Operand& low, const Operand& high, DType dtype,
                const std::optional<Tensor>& key) {
-  if (!is_integer(dtype)) fail<ArgumentError>("randint: not defined for {}", dtype_name(dtype));
+  if (!is_integer(dtype)) refuse_type("randint", dtype);
   const Shape sizes = checked_shape(shape, "randint");
   const std::optional<Expr> first = plain_integer(low);
   const std::optional<Expr> end = plain_integer(high);

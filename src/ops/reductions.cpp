@@ -71,7 +71,7 @@ Tensor search(MapOp op, const Tensor& x, std::optional<int64_t> axis, bool keepd
 }
 
 void check_numbers(const Tensor& x, std::string_view name) {
-  if (x.dtype() == DType::String) fail<ArgumentError>("{}: not defined for string", name);
+  if (x.dtype() == DType::String) refuse_type(name, x.dtype());
 }
 
 Tensor summands(const Tensor& x, std::optional<DType> dtype, std::string_view name) {
@@ -163,7 +163,7 @@ Tensor running(MapOp op, const Tensor& x, std::optional<int64_t> axis, bool incl
 void ops::check_reducible(MapOp op, const Tensor& x, std::string_view name) {
   const DType dtype = x.dtype();
   if (is_complex(dtype) ? op != MapOp::Add : dtype == DType::String || !accepts(op, dtype)) {
-    fail<ArgumentError>("{}: not defined for {}", name, dtype_name(dtype));
+    refuse_type(name, dtype);
   }
 }
 
