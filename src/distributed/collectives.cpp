@@ -87,7 +87,7 @@ void check_numbers(const Tensor& x, std::string_view name) {
 Tensor summable(const Tensor& x, std::string_view name) {
   check_numbers(x, name);
   if (x.dtype() == DType::Bool) fail<ArgumentError>("{}: cannot sum {}", name, type_of(x));
-  if (!is_integer(x.dtype())) return cast(x, arithmetic_type(x.dtype()));
+  if (!is_integer(x.dtype())) return widen(x);
   return cast(x, byte_width(x.dtype()) > 4 ? DType::Int64 : DType::Int32);
 }
 

@@ -85,7 +85,7 @@ ClippedGradients clip_grad_norm(const NamedTensors& gradients, double max_norm) 
   Tensor squares = constant(Scalar::from_real(0, DType::Float32));
   for (const auto& [name, gradient] : gradients) {
     check_floats(gradient, "clip_grad_norm");
-    const Tensor wide = cast(gradient, arithmetic_type(gradient.dtype()));
+    const Tensor wide = widen(gradient);
     squares += reshape(sum_over(wide * wide, listed_axes({}, rank_of(wide))), {});
   }
   ClippedGradients clipped{gradients, sqrt(squares)};

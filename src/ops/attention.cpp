@@ -1,7 +1,6 @@
 #include "ops/attention.h"
 
 #include <cmath>
-#include <limits>
 
 #include "base/text.h"
 #include "graph/assumptions.h"
@@ -19,11 +18,8 @@ using namespace ops;
 
 namespace {
 
-Tensor hidden_score(const Tensor& like) {
-  return scalar_like(like, -std::numeric_limits<double>::infinity());
-}
+Tensor hidden_score(const Tensor& like) { return scalar_like(like, -infinity); }
 
-Tensor wide(const Tensor& x) { return cast(x, arithmetic_type(x.dtype())); }
 Tensor transposed(const Tensor& x) { return swapaxes(x, -1, -2); }
 
 struct RowStatistics {
@@ -34,11 +30,11 @@ struct RowStatistics {
 /// No step yields NaN for a row that is masked, so neither does a derivative.
 RowStatistics row_statistics(const Tensor& scores, UndefinedRow undefined) {
   const std::vector<int> keys{rank_of(scores) - 1};
-  const Tensor largest = reduce(MapOp::Maximum, wide(scores), keys);
+  const Tensor largest = reduce(MapOp::Maximum, widen(scores), keys);
   const Tensor zero = scalar_like(largest, 0);
   const Tensor one = scalar_like(largest, 1);
   const Tensor shift = where(equal(largest, hidden_score(largest)), zero, largest);
-  const Tensor total = reduce(MapOp::Add, exp(wide(scores) - shift), keys);
+  const Tensor total = reduce(MapOp::Add, exp(widen(scores) - shift), keys);
   if (undefined == UndefinedRow::NaN) return {shift, one / total};
   const Tensor is_dropped =
       undefined == UndefinedRow::Zero ? logical_not(less(zero, total)) : equal(total, zero);
@@ -47,7 +43,7 @@ RowStatistics row_statistics(const Tensor& scores, UndefinedRow undefined) {
 
 Tensor wide_weights(const Tensor& scores, const RowStatistics& rows) {
   const Tensor zero = scalar_like(rows.factor, 0);
-  return where(equal(rows.factor, zero), zero, exp(wide(scores) - rows.shift) * rows.factor);
+  return where(equal(rows.factor, zero), zero, exp(widen(scores) - rows.shift) * rows.factor);
 }
 
 Tensor scores_of(const Function& score, const Tensors& operands) {
@@ -89,10 +85,10 @@ class DotProductOperands {
 
   /// The extras are the scale and any mask.
   AttentionOperands matrices(const std::optional<Tensor>& mask, std::optional<double> scale) const {
-    const Tensor query = wide(grouped(query_));
+    const Tensor query = widen(grouped(query_));
     Tensors extras{scale_for(query, scale)};
     if (mask) extras.push_back(fitted_mask(*mask));
-    return {query, wide(transposed(shared(key_))), wide(shared(value_)), extras};
+    return {query, widen(transposed(shared(key_))), widen(shared(value_)), extras};
   }
 
   Tensor fitted_mask(const Tensor& mask) const {
@@ -246,15 +242,15 @@ Tensors ops::attention_backward(const Tensors& operands, const AttentionRows& ro
                                 const Function& score, const Function& pulled_score) {
   const auto definition = [&](const Tensors& all) -> Tensors {
     const DType dtype = all[0].dtype();
-    const AttentionRows given{wide(all[3]), all[4], all[5], all[6]};
+    const AttentionRows given{widen(all[3]), all[4], all[5], all[6]};
     const Tensors arguments =
         joined({matmul(all[0], all[1])}, part(all, first_backward_extra, count(all)));
     const Tensor weights = wide_weights(call(score, arguments)[0], {given.shift, given.factor});
-    const Tensor of_weights = matmul(given.cotangent, transposed(wide(all[2])));
+    const Tensor of_weights = matmul(given.cotangent, transposed(widen(all[2])));
     const Tensor of_scores = cast(weights * (of_weights - given.baseline), dtype);
-    const Tensor of_products = wide(call(pulled_score, joined(arguments, {of_scores}))[0]);
-    return {cast(matmul(of_products, transposed(wide(all[1]))), dtype),
-            cast(matmul(transposed(of_products), wide(all[0])), dtype),
+    const Tensor of_products = widen(call(pulled_score, joined(arguments, {of_scores}))[0]);
+    return {cast(matmul(of_products, transposed(widen(all[1]))), dtype),
+            cast(matmul(transposed(of_products), widen(all[0])), dtype),
             cast(matmul(transposed(weights), given.cotangent), dtype)};
   };
   Tensors all = operands;
@@ -301,7 +297,7 @@ Tensor rotary_embedding(const Tensor& x, const Tensor& cosine, const Tensor& sin
     return Tensors{rotate_pairs(all[0], all[1], all[2], interleaved)};
   };
   return cast(composite("rotary_embedding", {interleaved ? 1 : 0},
-                        {wide(x), per_pair(cosine), per_pair(sine)}, definition)[0],
+                        {widen(x), per_pair(cosine), per_pair(sine)}, definition)[0],
               x.dtype());
 }
 

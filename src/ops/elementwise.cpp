@@ -97,8 +97,10 @@ Tensor ops::cast(const Tensor& x, DType dtype) {
   return map(MapOp::Cast, {x}, dtype);
 }
 
+Tensor ops::widen(const Tensor& x) { return cast(x, arithmetic_type(x.dtype())); }
+
 Tensor ops::widened(const Tensor& x, const std::function<Tensor(const Tensor&)>& function) {
-  return cast(function(cast(x, arithmetic_type(x.dtype()))), x.dtype());
+  return cast(function(widen(x)), x.dtype());
 }
 
 Tensor ops::power(const Tensor& base, const Tensor& exponent) {
@@ -309,9 +311,7 @@ Tensor bitwise_right_shift(const Operand& x, const Operand& count) {
 }
 
 Tensor complex(const Operand& real, const Operand& imag) {
-  const Tensors parts = map_each(promote_inexact({real, imag}, "complex"), [](const Tensor& x) {
-    return cast(x, arithmetic_type(x.dtype()));
-  });
+  const Tensors parts = map_each(promote_inexact({real, imag}, "complex"), widen);
   return elementwise(MapOp::Complex, parts);
 }
 

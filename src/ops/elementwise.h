@@ -18,6 +18,9 @@ Tensor elementwise(MapOp op, const Tensors& operands, std::string_view name = {}
 /// As `astype`, but a complex number converts to its real part.
 Tensor cast(const Tensor& x, DType dtype);
 
+/// A half type as float32, and anything else as it is.
+Tensor widen(const Tensor& x);
+
 /// Runs `function` in float32 if `x` has a half type, and rounds once at the end.
 Tensor widened(const Tensor& x, const std::function<Tensor(const Tensor&)>& function);
 

@@ -76,9 +76,7 @@ Tensor negative_log_likelihood(const Tensor& logits, const Tensor& classes, int 
 /// The logits of one call of cross_entropy, and the weights of their classes.
 struct Classification {
   Classification(const Tensor& given, const std::optional<Tensor>& class_weights)
-      : logits(cast(given, arithmetic_type(given.dtype()))),
-        axis(rank_of(given) > 1 ? 1 : 0),
-        classes(shape_of(given)[axis]) {
+      : logits(widen(given)), axis(rank_of(given) > 1 ? 1 : 0), classes(shape_of(given)[axis]) {
     if (!class_weights) return;
     check_shape(*class_weights, {classes}, "cross_entropy", "weight");
     weights = cast(*class_weights, logits.dtype());

@@ -17,8 +17,6 @@ using namespace ops;
 
 namespace {
 
-Tensor widen(const Tensor& x) { return cast(x, arithmetic_type(x.dtype())); }
-
 Tensor inverse_root_mean_square(const Tensor& x, const Sizes& axes, double epsilon) {
   return reciprocal(sqrt(mean_over(x * x, axes) + epsilon));
 }
