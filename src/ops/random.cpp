@@ -27,48 +27,30 @@ struct Words {
   Tensor low;
 };
 
-Tensor integer(int64_t value, DType dtype = DType::UInt32) {
-  return constant(Scalar::from_integer(value, dtype));
-}
-
-Tensor shifted(MapOp direction, const Tensor& x, int bits) {
-  return elementwise(direction, {x, integer(bits, x.dtype())});
-}
-
 Words to_words(const Tensor& number) {
-  return {cast(shifted(MapOp::ShiftRight, number, 32), DType::UInt32), cast(number, DType::UInt32)};
+  return {cast(number >> 32, DType::UInt32), cast(number, DType::UInt32)};
 }
 
 Tensor to_uint64(const Words& words) {
-  return elementwise(MapOp::Or, {shifted(MapOp::ShiftLeft, cast(words.high, DType::UInt64), 32),
-                                 cast(words.low, DType::UInt64)});
+  return (cast(words.high, DType::UInt64) << 32) | cast(words.low, DType::UInt64);
 }
 
 /// Threefry-2x32 with 20 rounds, from Salmon, Moraes, Dror and Shaw. The operands are the two words
 /// of the key and the two of the counter.
 Tensors threefry(const Tensors& operands) {
   constexpr std::array rotations = {13, 15, 26, 6, 17, 29, 16, 24};
-  const auto exclusive_or = [](const Tensor& x, const Tensor& y) {
-    return elementwise(MapOp::Xor, {x, y});
-  };
-  const auto plus = [](const Tensor& x, const Tensor& y) {
-    return elementwise(MapOp::Add, {x, y});
-  };
-  const Tensors keys = {operands[0], operands[1],
-                        exclusive_or(exclusive_or(operands[0], operands[1]), integer(0x1BD11BDA))};
-  Tensor first = plus(operands[2], keys[0]);
-  Tensor second = plus(operands[3], keys[1]);
+  const Tensors keys = {operands[0], operands[1], operands[0] ^ operands[1] ^ 0x1BD11BDA};
+  Tensor first = operands[2] + keys[0];
+  Tensor second = operands[3] + keys[1];
   for (int round = 0; round < 20; ++round) {
     const int rotation = rotations[round % rotations.size()];
-    const Tensor turned =
-        elementwise(MapOp::Or, {shifted(MapOp::ShiftLeft, second, rotation),
-                                shifted(MapOp::ShiftRight, second, 32 - rotation)});
-    first = plus(first, second);
-    second = exclusive_or(turned, first);
+    const Tensor turned = (second << rotation) | (second >> (32 - rotation));
+    first += second;
+    second = turned ^ first;
     if (round % 4 != 3) continue;
     const int injection = round / 4 + 1;
-    first = plus(first, keys[injection % 3]);
-    second = plus(second, plus(keys[(injection + 1) % 3], integer(injection)));
+    first += keys[injection % 3];
+    second += keys[(injection + 1) % 3] + injection;
   }
   return {first, second};
 }
@@ -114,9 +96,8 @@ int significant_bits(DType dtype) {
 
 /// The leading `bits` as a fraction in [0, 1). Signed integers convert to floats fastest.
 Tensor fraction(const Words& words, int bits, DType dtype) {
-  const Tensor whole =
-      bits < 32 ? cast(shifted(MapOp::ShiftRight, words.high, 32 - bits), DType::Int32)
-                : cast(shifted(MapOp::ShiftRight, to_uint64(words), 64 - bits), DType::Int64);
+  const Tensor whole = bits < 32 ? cast(words.high >> (32 - bits), DType::Int32)
+                                 : cast(to_uint64(words) >> (64 - bits), DType::Int64);
   return cast(whole, dtype) * constant(Scalar::from_real(std::ldexp(1.0, -bits), dtype));
 }
 

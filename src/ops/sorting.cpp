@@ -20,17 +20,14 @@ using namespace ops;
 
 namespace {
 
-Tensor both(const Tensor& x, const Tensor& y) { return elementwise(MapOp::And, {x, y}); }
-Tensor either(const Tensor& x, const Tensor& y) { return elementwise(MapOp::Or, {x, y}); }
-
 /// Whether a sort puts `x` before `y`.
 Tensor precedes(const Tensor& x, const Tensor& y) {
   if (is_complex(x.dtype())) {
     const Tensor is_tied = logical_not(precedes(real(y), real(x)));
-    return either(precedes(real(x), real(y)), both(is_tied, precedes(imag(x), imag(y))));
+    return precedes(real(x), real(y)) | (is_tied & precedes(imag(x), imag(y)));
   }
   if (!is_float(x.dtype())) return less(x, y);
-  return both(equal(x, x), logical_not(less_equal(y, x)));
+  return equal(x, x) & logical_not(less_equal(y, x));
 }
 
 /// For each string, how many of them all are smaller.
@@ -124,8 +121,8 @@ Tensor isin(const Operand& elements, const Operand& candidates, bool invert) {
   const Tensors operands = promote({elements, candidates}, "isin");
   const Tensor sorted = sort(flatten(operands[1]));
   const Tensor place = count_before(sorted, operands[0], true);
-  const Tensor is_found = both(less(size_value(0), place),
-                               equal(take(counted_from_one(sorted), place, 0), operands[0]));
+  const Tensor is_found =
+      less(size_value(0), place) & equal(take(counted_from_one(sorted), place, 0), operands[0]);
   return invert ? logical_not(is_found) : is_found;
 }
 
@@ -136,7 +133,7 @@ Unique unique_all(const Tensor& x) {
   const Tensor sorted = take(elements, order);
   const Tensor previous = narrow(counted_from_one(sorted), 0, 0, size);
   const Tensor is_first =
-      either(equal(positions({size}, 0), size_value(0)), logical_not(equal(sorted, previous)));
+      equal(positions({size}, 0), size_value(0)) | logical_not(equal(sorted, previous));
   const Tensor starts = nonzero(is_first)[0];
   const Tensor numbers = cumulative_sum(is_first) - size_value(1);
   return {
