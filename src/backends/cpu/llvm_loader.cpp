@@ -2,6 +2,9 @@
 #include <llvm/ExecutionEngine/Orc/ExecutionUtils.h>
 #include <llvm/ExecutionEngine/Orc/ExecutorProcessControl.h>
 #include <llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h>
+#include <llvm/Support/DynamicLibrary.h>
+
+#include <array>
 
 #include "backends/cpu/llvm_emitter.h"
 #include "backends/cpu/machine_code.h"
@@ -19,6 +22,17 @@ template <class T>
 T checked(llvm::Expected<T> result) {
   check(result.takeError());
   return std::move(*result);
+}
+
+/// By name, because a host such as Python loads us without making our dependencies global. The
+/// second has the float16 conversions for processors that lack them. Only once, because opening
+/// takes a lock of LLVM's, which a child that is forked meanwhile would wait on for ever.
+const std::array<llvm::sys::DynamicLibrary, 3>& system_libraries() {
+  using llvm::sys::DynamicLibrary;
+  static const std::array libraries{DynamicLibrary::getPermanentLibrary("libm.so.6"),
+                                    DynamicLibrary::getPermanentLibrary("libgcc_s.so.1"),
+                                    DynamicLibrary::getPermanentLibrary(vector_math_library)};
+  return libraries;
 }
 
 /// Supplies the scalar functions that users have registered.
@@ -51,15 +65,11 @@ class LinkedObject {
 
   KernelFunction link(const std::string& object) {
     llvm::orc::JITDylib& library = session_.createBareJITDylib("kernel");
-    // By name, because a host such as Python loads us without making our dependencies global. The
-    // second has the float16 conversions for processors that lack them.
-    for (const char* name : {"libm.so.6", "libgcc_s.so.1"}) {
-      library.addGenerator(checked(llvm::orc::DynamicLibrarySearchGenerator::Load(name, '\0')));
-    }
-    if (auto vectors = llvm::orc::DynamicLibrarySearchGenerator::Load(vector_math_library, '\0')) {
-      library.addGenerator(std::move(*vectors));
-    } else {
-      llvm::consumeError(vectors.takeError());  // Then no kernel calls it.
+    for (const llvm::sys::DynamicLibrary& system : system_libraries()) {
+      // No kernel calls a vector library that the host lacks.
+      if (!system.isValid()) continue;
+      library.addGenerator(
+          std::make_unique<llvm::orc::DynamicLibrarySearchGenerator>(system, '\0'));
     }
     library.addGenerator(std::make_unique<RegisteredScalars>());
     check(linker_.add(library, llvm::MemoryBuffer::getMemBufferCopy(object)));
