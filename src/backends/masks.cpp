@@ -10,6 +10,7 @@
 namespace plait {
 namespace {
 
+/// Finds the comparisons of positions: the score at `indices` is -inf where any margin is negative.
 class MaskAnalysis {
  public:
   MaskAnalysis(const Tensor& scores, const Indices& indices) { visit_score({scores, indices}); }
@@ -79,17 +80,14 @@ class MaskAnalysis {
 
 }  // namespace
 
-std::vector<Expr> hiding_margins(const Tensor& scores, const Indices& indices) {
-  return MaskAnalysis(scores, indices).margins();
-}
-
 kernel::Value visible_keys(kernel::IndexSpace& space, const Tensor& scores, const Indices& indices,
                            kernel::Value end_query, int multiple) {
   const Expr& query = indices.rbegin()[1];
   const Expr& key = indices.back();
   kernel::Value keys = space.value(extents_of({key})[0]);
   if (key.constant()) return keys;
-  for (const Expr& margin : hiding_margins(scores, indices)) {
+  const MaskAnalysis analysis(scores, indices);
+  for (const Expr& margin : analysis.margins()) {
     const std::optional<Expr> growth = query.constant() ? 0 : stride_of(margin, query.atom()->id);
     if (stride_of(margin, key.atom()->id) != -1 || !growth || !is_nonnegative(*growth)) continue;
     // A row that sees no key mixes all the values, if only with weights of 0.

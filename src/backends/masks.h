@@ -9,16 +9,12 @@
 
 namespace plait {
 
-/// The comparisons of positions: the score at `indices` is -inf where any of these is negative.
-std::vector<Expr> hiding_margins(const Tensor& scores, const Indices& indices);
-
 /// How many of the first keys can be visible to any of the queries before `end_query`, rounded up
 /// to `multiple` within their number. The last two of `indices` are the variables of query and key.
 kernel::Value visible_keys(kernel::IndexSpace& space, const Tensor& scores, const Indices& indices,
                            kernel::Value end_query, int multiple);
 
-/// The last steps of the score function, which add masks or choose by them, applied to a score of
-/// 0.
+/// What the last steps of the score function, which add masks or choose by them, make of a 0.
 std::optional<Tensor> additive_mask(const Tensor& scores, const Tensor& products);
 
 }  // namespace plait

@@ -49,6 +49,7 @@ class Builder {
 
   Value constant(Scalar value);
   Value integer(int64_t value) { return constant(Scalar::from_integer(value, DType::Int64)); }
+  Value boolean(bool value) { return constant(Scalar::from_integer(value ? 1 : 0, DType::Bool)); }
   Value splat(double value, Type type);
   Value pure(Opcode opcode, Type type, const Values& operands = {}, int64_t immediate = 0,
              std::string name = {});

@@ -166,7 +166,7 @@ void IndexSpace::specialize_on(const std::vector<Expr>& margins, const Body& bod
     int64_t& offset = strictest.emplace(margin - margin.offset(), margin.offset()).first->second;
     offset = std::min(offset, margin.offset());
   }
-  Value all_hold = builder_.integer(0) >= 0;
+  Value all_hold = builder_.boolean(true);
   for (const auto& [varying, offset] : strictest) all_hold = all_hold & holds(varying + offset);
   assumed_ = strictest;
   builder_.when(all_hold, body);
@@ -177,7 +177,7 @@ void IndexSpace::specialize_on(const std::vector<Expr>& margins, const Body& bod
 Value IndexSpace::holds(const Expr& margin) {
   const auto assumed = assumed_.empty() ? assumed_.end() : assumed_.find(margin - margin.offset());
   if (assumed != assumed_.end() && assumed->second <= margin.offset()) {
-    return builder_.integer(0) >= 0;
+    return builder_.boolean(true);
   }
   if (!vector_ || !varies(margin)) return value(margin) >= 0;
   const int lanes = vector_->lanes;

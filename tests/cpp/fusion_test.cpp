@@ -26,8 +26,7 @@ Tensor linear(const Tensor& x, int64_t width, int seed) {
   return matmul(x, weights({shape_of(x).back().offset(), width}, seed)) + weights({width}, seed);
 }
 
-/// The schedule of each kernel that `function` of the states compiles to. Its result is checked
-/// too.
+/// The schedule of each kernel that `function` of the states compiles to. Also checks its result.
 std::string schedules_of(const Definition& function) {
   CompiledFunction compiled = compile({states}, function);
   const std::vector<Array> inputs{random_floats({2, 19, 48}, 1)};

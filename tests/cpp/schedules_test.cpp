@@ -158,42 +158,6 @@ TEST(Attention, CompilesToTheSameAmountOfCodeAtAnyWidth) {
   EXPECT_LT(lines_of_code(int64_t{3} << 40), 2 * lines_of_code(48));
 }
 
-TEST(Rows, SumsLongRowsAndColumnsInBlocks) {
-  check_on_every_target({{DType::Float32, {rows, depth}}},
-                        [](const Tensors& x) {
-                          return Tensors{sum_over(x[0], {0}), x[0] - mean_over(x[0], {1}),
-                                         sum_over(abs(x[0]), {0, 1})};
-                        },
-                        {{3, 9001}, {700, 19}});
-}
-
-TEST(Rows, SumsWideColumnsSeveralVectorsAtATime) {
-  check_on_every_target({{DType::Float32, {rows, 1031}}},
-                        [](const Tensors& x) { return Tensors{sum_over(x[0], {0})}; }, {{0}, {9}});
-}
-
-TEST(Rows, SumShortRowsAVectorOfThemAtATime) {
-  for (const int64_t length : {2, 16, 37, 256}) {
-    const Definition distances = [&](const Tensors& x) {
-      const Tensor differences = reshape(x[0], {rows, 1, length}) - x[1];
-      return Tensors{exp(sum(abs(differences), {2}) * -0.01)};
-    };
-    check_on_every_target({{DType::Float32, {rows, length}}, {DType::Float32, {columns, length}}},
-                          distances, {{1, 0, 1}, {2, 0, 0}, {3, 0, 16}, {5, 0, 43}});
-  }
-}
-
-TEST(Rows, ReduceALargeTensorInSeveralTasks) {
-  const std::vector<TensorType> types{{DType::Float32, {rows}}, {DType::Float32, {9001, 9}}};
-  const Definition definition = [](const Tensors& x) {
-    return Tensors{sum_over(abs(x[0]), {0}), max_over(x[1], {0, 1}), sum_over(abs(x[1]), {0})};
-  };
-  check_on_every_target(types, definition, {{0}, {17}, {40001}});
-  const Function split = split_reductions(simplify(trace(types, definition)),
-                                          cpu::make_backend(cpu::host_target())->reduction_split());
-  EXPECT_EQ(draft_plan(fuse(split)).requests.size(), 6U);
-}
-
 TEST(Attention, TakesFewQueriesWithKeysEitherWayRound) {
   const auto score = [](const Tensor& products, const Tensors& extras) {
     return products * 0.5 + extras[0];
@@ -237,6 +201,42 @@ TEST(Attention, SkipsWhatAStoredMaskHidesInTheFutureAndNothingElse) {
   EXPECT_TRUE(first_row_is_nan(lowest, length - 8));
   // The first row sees no key, and so is the mean of all values.
   EXPECT_TRUE(first_row_is_nan(lowest, -1));
+}
+
+TEST(Rows, SumsLongRowsAndColumnsInBlocks) {
+  check_on_every_target({{DType::Float32, {rows, depth}}},
+                        [](const Tensors& x) {
+                          return Tensors{sum_over(x[0], {0}), x[0] - mean_over(x[0], {1}),
+                                         sum_over(abs(x[0]), {0, 1})};
+                        },
+                        {{3, 9001}, {700, 19}});
+}
+
+TEST(Rows, SumsWideColumnsSeveralVectorsAtATime) {
+  check_on_every_target({{DType::Float32, {rows, 1031}}},
+                        [](const Tensors& x) { return Tensors{sum_over(x[0], {0})}; }, {{0}, {9}});
+}
+
+TEST(Rows, SumShortRowsAVectorOfThemAtATime) {
+  for (const int64_t length : {2, 16, 37, 256}) {
+    const Definition distances = [&](const Tensors& x) {
+      const Tensor differences = reshape(x[0], {rows, 1, length}) - x[1];
+      return Tensors{exp(sum(abs(differences), {2}) * -0.01)};
+    };
+    check_on_every_target({{DType::Float32, {rows, length}}, {DType::Float32, {columns, length}}},
+                          distances, {{1, 0, 1}, {2, 0, 0}, {3, 0, 16}, {5, 0, 43}});
+  }
+}
+
+TEST(Rows, ReduceALargeTensorInSeveralTasks) {
+  const std::vector<TensorType> types{{DType::Float32, {rows}}, {DType::Float32, {9001, 9}}};
+  const Definition definition = [](const Tensors& x) {
+    return Tensors{sum_over(abs(x[0]), {0}), max_over(x[1], {0, 1}), sum_over(abs(x[1]), {0})};
+  };
+  check_on_every_target(types, definition, {{0}, {17}, {40001}});
+  const Function split = split_reductions(simplify(trace(types, definition)),
+                                          cpu::make_backend(cpu::host_target())->reduction_split());
+  EXPECT_EQ(draft_plan(fuse(split)).requests.size(), 6U);
 }
 
 Tensor encoder_layer(const Tensor& x) {

@@ -1,11 +1,10 @@
 #include "ops/attention.h"
 
-#include <limits>
-
 #include "backends/cpu/few_queries.h"
 #include "backends/masks.h"
 #include "graph/rows.h"
 #include "kernel/vector_math.h"
+#include "ops/elementwise.h"
 
 // The attention schedule. A task takes a few strips of queries, and goes through the keys a block
 // at a time with a running softmax:
@@ -19,7 +18,6 @@ namespace {
 
 using namespace kernel;
 
-constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 /// Enough to repay copying the keys. A task takes fewer if threads would be left without one.
 constexpr int most_strips = 16;
 
@@ -84,10 +82,10 @@ class AttentionWriter : FewQueriesWriter {
   /// Exporters compute a causal mask as data, along with the padding. So for a block that comes
   /// after all of a strip's queries, this looks whether the mask hides it from rows that see a key.
   Value is_masked_as_future(const Stretch& block) {
-    if (!mask_) return builder_.integer(0) > 0;
+    if (!mask_) return builder_.boolean(false);
     // So far below any score that its weight is 0.
     constexpr double hidden = -1e30;
-    const Value is_masked = builder_.variable(builder_.integer(0) > 0);
+    const Value is_masked = builder_.variable(builder_.boolean(false));
     builder_.when(block.first >= first_query_ + tile_.width + space_.value(keys_ - queries_), [&] {
       space_.for_one_vector(query_, first_query_, tile_.width, [&] {
         const Value matters =
@@ -120,7 +118,7 @@ class AttentionWriter : FewQueriesWriter {
   }
 
   void start_strip() {
-    set_row(maxima_, strip_, builder_.splat(minus_infinity, type_));
+    set_row(maxima_, strip_, builder_.splat(-ops::infinity, type_));
     set_row(totals_, strip_, builder_.splat(0, type_));
     clear(own(mixed_), space_.value(width_));
     pack(0, {query_, step_}, whole(step_), strip_queries(), own(packed_queries_));
@@ -177,9 +175,7 @@ class AttentionWriter : FewQueriesWriter {
   }
 
   /// A lone query takes no vector.
-  Value active_part(Value row) {
-    return space_.lanes() > 1 ? row : builder_.pure(Opcode::Lanes, {type_.dtype}, {row}, 0);
-  }
+  Value active_part(Value row) { return space_.lanes() > 1 ? row : lane_of(row, 0); }
 
   const std::optional<Tensor> mask_;
   /// How many strips a task takes, and which task a query is in.

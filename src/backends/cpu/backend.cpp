@@ -45,6 +45,7 @@ class CpuKernel : public KernelSource {
   Target target_;
 };
 
+/// Stays kernel IR, so that all kernels of an export can be compiled into one object file.
 class ExportedKernel : public KernelSource {
  public:
   explicit ExportedKernel(ScheduledKernel scheduled) : scheduled_(std::move(scheduled)) {}

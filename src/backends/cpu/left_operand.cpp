@@ -6,8 +6,31 @@
 #include "graph/rows.h"
 
 namespace plait::cpu {
+namespace {
 
 using namespace kernel;
+
+/// What a row might be runs of, longest first: all of it, and what `indices` divide its steps by.
+std::vector<Expr> possible_run_lengths(const Product& product, const std::vector<Expr>& indices,
+                                       int alignment) {
+  // Shorter ones cost more to look up than to copy.
+  constexpr int64_t shortest_run = 3;
+  std::vector<Expr> lengths{product.depth};
+  if (product.depth.constant().value_or(0) <= 1) return lengths;
+  std::set<int64_t, std::greater<>> divisors;
+  for (const Expr& index : indices) {
+    for (const int64_t divisor : divisors_of(index, product.step.atom()->id)) {
+      divisors.insert(divisor);
+    }
+  }
+  for (const int64_t length : divisors) {
+    const bool is_whole = product.depth.offset() % length == 0 && length % alignment == 0;
+    if (is_whole && length >= shortest_run) lengths.emplace_back(length);
+  }
+  return lengths;
+}
+
+}  // namespace
 
 LeftOperand::LeftOperand(const Product& product, int alignment)
     : product_(product),
@@ -15,21 +38,8 @@ LeftOperand::LeftOperand(const Product& product, int alignment)
       run_(product.depth) {
   std::optional<Source> source = find_source();
   if (!source) return;
-  std::vector<Expr> lengths{product.depth};
-  if (product.depth.constant() > 1) {
-    // Shorter ones cost more to look up than to copy.
-    constexpr int64_t shortest_run = 3;
-    std::set<int64_t, std::greater<>> divisors;
-    for (const Expr& value : joined({source->offset}, source->conditions)) {
-      for (const int64_t divisor : divisors_of(value, product.step.atom()->id))
-        divisors.insert(divisor);
-    }
-    for (const int64_t length : divisors) {
-      const bool is_whole = product.depth.offset() % length == 0 && length % alignment == 0;
-      if (is_whole && length >= shortest_run) lengths.emplace_back(length);
-    }
-  }
-  for (const Expr& length : lengths) {
+  const std::vector<Expr> indices = joined({source->offset}, source->conditions);
+  for (const Expr& length : possible_run_lengths(product, indices, alignment)) {
     if (!divide_into_runs(*source, length)) continue;
     const bool is_even =
         product.row.constant() || stride_of(source->offset, product.row.atom()->id);

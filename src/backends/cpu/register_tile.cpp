@@ -22,8 +22,7 @@ std::vector<int> tile_heights(const TileShape& shape) {
   return heights;
 }
 
-/// The tallest tile that fits. But a low tile waits on its own sums, so 8 rows are 4 + 4, not 6
-/// + 2.
+/// The tallest tile that fits. A low one waits on its own sums, so 8 rows are 4 + 4, not 6 + 2.
 Value next_height(const std::vector<int>& heights, Value remaining) {
   Value height = like(remaining, 1);
   for (auto option = heights.rbegin() + 1; option != heights.rend(); ++option) {

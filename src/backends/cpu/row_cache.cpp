@@ -9,7 +9,8 @@ namespace {
 constexpr int worth_keeping = 4;
 
 /// For each value, a bit for each sweep that reaches it through maps alone, and so at the sweep's
-/// own position. The last sweep is the one that stores the results.
+/// own position. The last sweep is the one that stores the results. Fusion allows a kernel far
+/// fewer sweeps than there are bits.
 TensorMap<unsigned> find_sweeps(const Function& body, const Nodes& order, const Nodes& reductions) {
   TensorMap<unsigned> sweeps;
   for (int n = 0; n < count(reductions); ++n) sweeps[reductions[n]->inputs[0]] |= 1U << n;

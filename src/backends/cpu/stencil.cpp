@@ -112,7 +112,7 @@ class StencilWriter : KernelWriter {
   void write_vector() {
     for (const MixReads& mix : mixes_) evaluator_.compute_together(mix.node->result(), mix.places);
     for (const Indices& place : places_) {
-      Value exists = builder_.integer(0) >= 0;
+      Value exists = builder_.boolean(true);
       for (int axis = 0; axis < count(patch_); ++axis) {
         const bool may_overhang =
             place[axis].offset() > 0 && modulo(shape_[axis], unrolling_[axis]) != 0;

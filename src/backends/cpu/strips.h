@@ -34,7 +34,7 @@ struct StripProduct {
   ScratchMatrix right;
   kernel::Value rows;
   kernel::Value steps;
-  /// What `steps` is a multiple of tile_unrolling with.
+  /// If this is a multiple of tile_unrolling, then so is `steps`.
   Expr extent;
   /// What a row of the result starts from, given what it held. Zeros if there is no function.
   std::function<kernel::Value(kernel::Value)> start = nullptr;
