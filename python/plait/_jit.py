@@ -16,6 +16,10 @@ Result = TypeVar("Result")
 
 # Past this many, the form of call that was compiled first is forgotten.
 _FORM_LIMIT = 64
+# Past this many values of the floats that a form is tied to, its programs are forgotten.
+_PROGRAM_LIMIT = 64
+# A program drops its old variants but keeps a finisher for each, so past this many it is forgotten.
+_TRACE_LIMIT = 1024
 
 
 class KernelProfile(NamedTuple):
@@ -68,6 +72,12 @@ def _finisher(result: Structure, numbers: list[int], updated: list[int]) -> Any:
     return finish
 
 
+class _Program(NamedTuple):
+    handle: _core._Program
+    # One for each trace, in order.
+    finishers: list[Any]
+
+
 class _Form:
     """The programs for the calls that differ only in tensors and numbers."""
 
@@ -79,10 +89,24 @@ class _Form:
         # The positions of the float arguments that the function looks at.
         self.pinned: list[int] = []
         # By the values of those.
-        self.programs: dict[bytes, _core._Program] = {}
-        self.finishers: list[Any] = []
+        self.programs: dict[bytes, _Program] = {}
+        # Where its traces only count or log. Each place is kept, so that its address stays its own.
+        self.scribbled: dict[tuple[int, Any], Any] = {}
         # All that the extension needs to serve a call by itself: watches, a program and finishers.
         self.shortcut: tuple[Any, ...] | None = None
+
+    @property
+    def compile_count(self) -> int:
+        return sum(program.handle.compile_count for program in self.programs.values())
+
+    def note_scribbles(self, found: set[tuple[int, Any]], reached: list[_captures.Watch]) -> None:
+        """Forgets those in places that the function no longer reaches."""
+        places = {id(watch.place): watch.place for watch in reached}
+        self.scribbled = {
+            (address, key): places[address]
+            for address, key in (*self.scribbled, *found)
+            if address in places
+        }
 
 
 class Compiled(Generic[Result]):
@@ -109,7 +133,6 @@ class Compiled(Generic[Result]):
         )
         _core._Program(*self._options)  # Bad options fail here rather than at the first call.
         self._forms: dict[tuple[Any, ...], _Form] = {}
-        self._scribbled: set[tuple[int, Any]] = set()
         self._retired_count = 0
 
     def __call__(self, *args: Any, **kwargs: Any) -> Result:
@@ -138,27 +161,26 @@ class Compiled(Generic[Result]):
     @property
     def compile_count(self) -> int:
         """How often the function has been compiled."""
-        programs = (program for form in self._forms.values() for program in form.programs.values())
-        return self._retired_count + sum(program.compile_count for program in programs)
+        return self._retired_count + sum(form.compile_count for form in self._forms.values())
 
     def _dispatch(self, method: str, args: Any, kwargs: Any) -> Any:
         leaves, key = _core._describe_call(args, kwargs)
         form = self._forms.get(key) or self._add_form(key, args, kwargs)
         if not _core._is_unchanged(form.watches):
             self._catch_up(form)
-        trace = functools.partial(self._trace, form, args, kwargs)
-        rest = (leaves, form.finishers) if method == "call" else (leaves,)
         while True:
             values = b"".join(struct.pack("d", leaves[position]) for position in form.pinned)
-            program = form.programs.get(values) or self._add_program(form, values)
+            handle, finishers = self._program_for(form, values)
+            trace = functools.partial(self._trace, form, finishers, args, kwargs)
+            rest = (leaves, finishers) if method == "call" else (leaves,)
             try:
-                result = getattr(program, method)(trace, *rest)
+                result = getattr(handle, method)(trace, *rest)
             except _FloatsNeededError as needed:
                 form.pinned = sorted({*form.pinned, *needed.positions})
                 form.shortcut = None
                 continue
             if not form.pinned:
-                form.shortcut = (form.watches, program, form.finishers)
+                form.shortcut = (form.watches, handle, finishers)
             return result
 
     def _add_form(self, key: tuple[Any, ...], args: Any, kwargs: Any) -> _Form:
@@ -168,31 +190,35 @@ class Compiled(Generic[Result]):
             self._retire(self._forms.pop(next(iter(self._forms))))
         return self._forms.setdefault(key, _Form(others))
 
-    def _add_program(self, form: _Form, values: bytes) -> _core._Program:
-        if len(form.programs) >= _FORM_LIMIT:
+    def _program_for(self, form: _Form, values: bytes) -> _Program:
+        program = form.programs.get(values)
+        if program is not None and len(program.finishers) < _TRACE_LIMIT:
+            return program
+        if program is not None or len(form.programs) >= _PROGRAM_LIMIT:
             self._retire(form)
-        return form.programs.setdefault(values, _core._Program(*self._options))
+        return form.programs.setdefault(values, _Program(_core._Program(*self._options), []))
 
     def _retire(self, form: _Form) -> None:
-        self._retired_count += sum(program.compile_count for program in form.programs.values())
+        self._retired_count += form.compile_count
         form.programs = {}
         form.shortcut = None
 
-    def _watches(self, form: _Form) -> list[_captures.Watch]:
-        found = _captures.find_watches([self.__wrapped__, *form.others])
+    def _reach(self, form: _Form) -> list[_captures.Watch]:
+        return _captures.find_watches([self.__wrapped__, *form.others])
+
+    def _worth_watching(self, reached: list[_captures.Watch]) -> list[_captures.Watch]:
+        """What one form's trace scribbles in must not make another form trace again."""
+        scribbled = {entry for form in list(self._forms.values()) for entry in form.scribbled}
         return [
             watch
-            for watch in found
-            if (id(watch.place), ...) not in self._scribbled
-            and (id(watch.place), _hashable(watch.key)) not in self._scribbled
+            for watch in reached
+            if (id(watch.place), ...) not in scribbled
+            and (id(watch.place), _hashable(watch.key)) not in scribbled
         ]
-
-    def _traced_within_reach(self, form: _Form) -> set[int]:
-        return _captures.traced_among(_captures.find_watches([self.__wrapped__, *form.others]))
 
     def _catch_up(self, form: _Form) -> None:
         """A tensor that has taken the place of one like it needs no new program."""
-        watches = self._watches(form)
+        watches = self._worth_watching(self._reach(form))
         replaced = _captures.replacements(form.watches, watches)
         if replaced is None:
             self._retire(form)
@@ -201,13 +227,24 @@ class Compiled(Generic[Result]):
             steps = [(old, _core._value(old), new) for old, new in replaced]
             for program in form.programs.values():
                 for old, between, _ in steps:
-                    program.redirect(old, between)
+                    program.handle.redirect(old, between)
                 for _, between, new in steps:
-                    program.redirect(between, new)
+                    program.handle.redirect(between, new)
         form.watches = watches
         form.shortcut = None
 
-    def _trace(self, form: _Form, args: Any, kwargs: Any, tensors: list[Tensor]) -> list[Tensor]:
+    def _renew_watches(self, form: _Form, traced_before: set[int]) -> None:
+        reached = self._reach(form)
+        form.watches = self._worth_watching(reached)
+        if not form.was_retraced and _captures.traced_among(reached) - traced_before:
+            # It has left a traced tensor behind. If it reads that next time, as a cache of its own
+            # would, the program is not right for later calls, and tracing again says so.
+            form.was_retraced = True
+            form.watches = [_captures.Watch([], ..., -1)]
+
+    def _trace(
+        self, form: _Form, finishers: list[Any], args: Any, kwargs: Any, tensors: list[Tensor]
+    ) -> list[Tensor]:
         given: list[Any] = []
         arguments = Structure((args, kwargs), _is_argument, given)
         needed: set[int] = set()
@@ -219,8 +256,8 @@ class Compiled(Generic[Result]):
         ]
         originals = [_core._value(tensor) for tensor in tensors]
         inner_args, inner_kwargs = arguments.build(leaves)
-        before = self._watches(form)
-        left_before = self._traced_within_reach(form)
+        reached = self._reach(form)
+        watched, traced_before = self._worth_watching(reached), _captures.traced_among(reached)
         try:
             returned = self.__wrapped__(*inner_args, **inner_kwargs)
         except TypeError:
@@ -230,15 +267,10 @@ class Compiled(Generic[Result]):
                 raise
             raise _FloatsNeededError(floats) from None
         finally:
-            self._scribbled |= _captures.undo_escapes(before, "jit")
+            form.note_scribbles(_captures.undo_escapes(watched, "jit"), reached)
         if needed:
             raise _FloatsNeededError(needed)
-        form.watches = self._watches(form)
-        if not form.was_retraced and self._traced_within_reach(form) - left_before:
-            # It has left a traced tensor behind. If it reads that next time, as a cache of its own
-            # would, the program is not right for later calls, and tracing again says so.
-            form.was_retraced = True
-            form.watches = [_captures.Watch([], ..., -1)]
+        self._renew_watches(form, traced_before)
 
         results: list[Any] = []
         result = Structure(returned, _is_result, results)
@@ -249,12 +281,12 @@ class Compiled(Generic[Result]):
             if isinstance(value, Tensor)
             and not _core._same_value(tensors[position], originals[position])
         ]
-        form.finishers.append(_finisher(result, numbers, updated))
+        finishers.append(_finisher(result, numbers, updated))
         outputs = [value.tensor if type(value) is Number else asarray(value) for value in results]
         return [
             *outputs,
             *(tensor for n in reversed(updated) for tensor in (tensors[n], originals[n])),
-            asarray(len(form.finishers) - 1),
+            asarray(len(finishers) - 1),
         ]
 
 
