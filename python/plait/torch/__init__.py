@@ -15,6 +15,10 @@ from ._schedule import Options, schedule
 __all__ = ["backend"]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def backend(
     graph: Any,
     example_inputs: Sequence[Any],

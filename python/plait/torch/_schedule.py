@@ -8,7 +8,7 @@ that is a view is thereby made by PyTorch from its base, and aliases what it wou
 import functools
 import operator
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -160,9 +160,20 @@ class _Assembler:
         roots = self._division.roots_of([x for node in run.nodes for x in node.all_input_nodes])
         return [root for root in roots if self._division.run_of.get(root) is not run]
 
+    def _missing_for(self, wanted: Node, present: Container[Node]) -> list[Node]:
+        """The node and all that it needs, short of the present ones, in the graph's order."""
+        missing: set[Node] = set()
+        pending = [wanted]
+        while pending:
+            node = pending.pop()
+            if node not in present and node not in missing:
+                missing.add(node)
+                pending += node.all_input_nodes
+        return sorted(missing, key=self._position.__getitem__)
+
     def _for_torch(self, node: Node) -> Node:
-        if node not in self._values:
-            return self._values.setdefault(node, self._graph.node_copy(node, self._for_torch))
+        for missing in self._missing_for(node, self._values):
+            self._values[missing] = self._graph.node_copy(missing, self._for_torch)
         value = self._values[node]
         if node.meta.get("plait_may_be_reordered") and node in self._read_by_torch:
             order = traced_order(value_of(node)) if is_tensor(node) else None
@@ -188,16 +199,11 @@ class _Assembler:
         copies = {node: graph.placeholder(node.name) for node in inputs}
         for node, copy in copies.items():
             copy.meta = dict(node.meta)
-
-        def copy_of(node: Node) -> Node:
-            if node not in copies:
-                copies[node] = graph.node_copy(node, copy_of)
-            return copies[node]
-
         for node in sorted(run.nodes, key=self._position.__getitem__):
-            copy = copy_of(node)
+            for missing in self._missing_for(node, copies):
+                copies[missing] = graph.node_copy(missing, copies.__getitem__)
             if node in self._read_by_torch:
-                copy.meta.pop("plait_is_saved_image", None)
+                copies[node].meta.pop("plait_is_saved_image", None)
         graph.output(tuple(copies[node] for node in outputs))
         return graph
 

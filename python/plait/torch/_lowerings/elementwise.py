@@ -67,9 +67,10 @@ pointwise("add")(lambda x, y, alpha=1: x + _times(y, alpha))
 pointwise("sub")(lambda x, y, alpha=1: x - _times(y, alpha))
 pointwise("rsub")(lambda x, y, alpha=1: y - _times(x, alpha))
 
-for (
-    _name
-) in "abs isnan isinf signbit logical_not logical_and logical_or logical_xor complex".split():  # noqa: SIM905
+_SAME_NAMES_UNCONVERTED = """
+    abs isnan isinf signbit logical_not logical_and logical_or logical_xor complex
+"""
+for _name in _SAME_NAMES_UNCONVERTED.split():
     _on_operands(_name, getattr(pl, _name))
 _on_operands("polar", lambda size, angle: pl.complex(size * pl.cos(angle), size * pl.sin(angle)))
 _on_operands("ldexp", lambda x, exponent: x * pl.pow(2.0, pl.astype(exponent, "float64")))

@@ -71,12 +71,14 @@ def _fills_its_storage(node: Node) -> bool:
 
 
 def _is_read_as_storage(node: Node) -> bool:
-    return any(
-        "as_strided" in str(user.target) or _is_read_as_storage(user)
-        for user in node.users
-        if user.args[:1] == (node,)
-        and (is_view(user) or _keeps_storage(user) or "as_strided" in str(user.target))
-    )
+    pending = [node]
+    while pending:
+        source = pending.pop()
+        readers = [user for user in source.users if user.args[:1] == (source,)]
+        if any("as_strided" in str(reader.target) for reader in readers):
+            return True
+        pending += [reader for reader in readers if is_view(reader) or _keeps_storage(reader)]
+    return False
 
 
 def _why_not_held(nodes: Sequence[Node]) -> str | None:
