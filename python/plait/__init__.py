@@ -27,7 +27,6 @@ from ._devices import (
 )
 from ._export import export as export
 from ._inspection import (
-    __array_namespace_info__ as __array_namespace_info__,
     debug_nans as debug_nans,
     eval as eval,
     explain as explain,
@@ -41,6 +40,7 @@ from ._model import (
     TensorInfo as TensorInfo,
     load as load,
 )
+from ._namespace_info import __array_namespace_info__ as __array_namespace_info__
 from ._transforms import (
     custom_vjp as custom_vjp,
     grad as grad,
@@ -82,3 +82,9 @@ def __getattr__(name: str) -> _Any:
     if name not in _dtypes.EXTENDED:
         raise AttributeError(f"module 'plait' has no attribute {name!r}")
     return _dtypes.numpy_type(name)
+
+
+def __dir__() -> list[str]:
+    """Has the types that `__getattr__` makes, and lacks the package's private parts."""
+    shown = (name for name in globals() if not name.startswith("_") or name.endswith("__"))
+    return [*shown, *_dtypes.EXTENDED]

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import _core
-from ._devices import devices, users_frame
-from ._dtypes import STANDARD, numpy_type
+from ._devices import users_frame
 from ._trees import FlatFunction, split
 
 
@@ -50,38 +49,3 @@ def debug_nans() -> Iterator[None]:
     """
     with contextlib.closing(_core._NanCheck(_users_line)):
         yield
-
-
-class _NamespaceInfo:
-    """What the array API standard lets a program ask about a library."""
-
-    def capabilities(self) -> dict[str, Any]:
-        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 16}
-
-    def default_device(self) -> str:
-        return "cpu"
-
-    def devices(self) -> tuple[str, ...]:
-        return tuple(
-            info.name for info in devices() if info.is_available and info.name != "reference"
-        )
-
-    def default_dtypes(self, *, device: Any = None) -> dict[str, Any]:
-        _core.empty((0,), device=device)  # Refuses a device that is not there.
-        kinds = {
-            "real floating": "float32",
-            "complex floating": "complex64",
-            "integral": "int64",
-            "indexing": "int64",
-        }
-        return {kind: numpy_type(name) for kind, name in kinds.items()}
-
-    def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, Any]:
-        _core.empty((0,), device=device)  # Refuses a device that is not there.
-        return {
-            name: numpy_type(name) for name in STANDARD if kind is None or _core.isdtype(name, kind)
-        }
-
-
-def __array_namespace_info__() -> _NamespaceInfo:  # noqa: N807
-    return _NamespaceInfo()

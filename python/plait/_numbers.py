@@ -64,7 +64,7 @@ def _on_sizes(symbol: str, name: str, *, reflected: bool = False) -> _Method:
                 if isinstance(other, _core.Tensor)
                 else _with_value(self, name, other)
             )
-        other = int(other) if isinstance(other, np.integer) else other
+        other = int(other) if isinstance(other, bool | np.integer) else other
         return _core._combine_sizes(symbol, *((other, self) if reflected else (self, other)))
 
     return method

@@ -1,5 +1,6 @@
 """The Python interface, and the inputs that it takes."""
 
+import inspect
 import os
 import pickle
 import subprocess
@@ -16,6 +17,7 @@ from onnx import helper
 from support import build, declare, load, run
 
 import plait
+import plait.onnx.backend
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 
@@ -213,6 +215,52 @@ def test_a_second_process_reads_the_cache_and_mends_it(small_encoder, tmp_path):
         path.write_bytes(path.read_bytes()[:-9])
     assert start().keys() == first.keys()
     assert all(path.read_bytes() == contents for path, (_, contents) in first.items())
+
+
+def shown_by(module):
+    return {name: getattr(module, name) for name in dir(module) if not name.startswith("_")}
+
+
+def test_the_package_shows_only_its_own_names():
+    assert [name for name in dir(plait) if name.startswith("_") and not name.endswith("__")] == []
+    shown = shown_by(plait)
+    modules = {name for name, value in shown.items() if inspect.ismodule(value)}
+    assert modules == {"distributed", "nn", "onnx", "optim", "random"}
+    types = {name for name, value in shown.items() if isinstance(value, np.dtype)}
+    assert {"float32", "string", "bfloat16", "int4"} <= types
+    others = {name for name, value in shown.items() if not callable(value)}
+    assert others - modules - types == {"e", "inf", "nan", "newaxis", "pi"}
+    assert {name for name, value in shown.items() if isinstance(value, type)} == {
+        *("Error", "ArgumentError", "CancelledError", "FormatError", "UnsupportedError"),
+        *("Cancellation", "Compiled", "FallbackWarning", "Model", "ModelMetadata", "Tensor"),
+        *("DeviceInfo", "FloatInfo", "IntegerInfo", "KernelProfile", "TensorInfo"),
+    }
+    functions = {name: value for name, value in shown.items() if inspect.isfunction(value)}
+    assert all(function.__module__.startswith("plait.") for function in functions.values())
+    assert functions.keys() == {
+        *("asarray", "from_dlpack", "load", "export", "devices", "use_device"),
+        *("jit", "eval", "explain", "lower", "print", "debug_nans", "cond", "while_loop"),
+        *("grad", "value_and_grad", "vjp", "jvp", "vmap", "custom_vjp", "stop_gradient"),
+        *("compute", "reindex", "reindex_reduce", "register_function", "register_scalar_function"),
+    }
+
+
+def test_the_submodules_show_only_their_own_names():
+    for module in (plait.distributed, plait.nn, plait.optim, plait.random):
+        assert {value.__module__ for value in shown_by(module).values()} == {module.__name__}
+    assert shown_by(plait.onnx).keys() == {*plait.onnx.__all__, "backend"}
+    assert {name for name in plait.onnx.__all__ if not hasattr(onnxruntime, name)} == {
+        "register_operator"
+    }
+    assert shown_by(plait.onnx.backend).keys() == {
+        *("Backend", "BackendRep", "is_compatible", "prepare"),
+        *("run_model", "run_node", "supports_device"),
+    }
+
+
+def test_a_bool_counts_as_an_integer_beside_a_symbolic_size():
+    first_half = plait.jit(lambda x: x[: x.shape[0] // 2 + (x.shape[0] % 2 == 1)])
+    assert [first_half(plait.ones(size)).shape for size in (3, 4, 5, 8)] == [(2,), (2,), (3,), (4,)]
 
 
 def test_the_library_exports_only_plait_and_needs_no_llvm():

@@ -17,6 +17,20 @@ from .._model import Model, load
 from ._session import to_value
 from ._types import type_number
 
+__all__ = [
+    "Backend",
+    "BackendRep",
+    "is_compatible",
+    "prepare",
+    "run_model",
+    "run_node",
+    "supports_device",
+]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
 
 def _device_name(device: str) -> str:
     return device.lower().removesuffix(":0")
