@@ -14,6 +14,8 @@ namespace {
 
 using DimensionSizes = std::map<std::string, int64_t>;
 
+constexpr size_t largest_input_bytes = size_t{1} << 40;
+
 void add_input(NamedTensors& inputs, const std::string& name, const Tensor& tensor) {
   if (inputs.emplace(name, tensor).second) return;
   throw ArgumentError(fmt::format("the input {:?} is given twice", name));
@@ -97,8 +99,8 @@ Tensor make_input(const TensorInfo& input, const DimensionSizes& sizes) {
   for (const Dimension& dimension : *input.shape) {
     shape.push_back(dimension.size ? *dimension.size
                                    : sizes.at(dimension_name(input, dimension, shape.size())));
-    if (__builtin_mul_overflow(byte_count, shape.back(), &byte_count) || byte_count > size_t{1}
-                                                                                          << 40) {
+    if (__builtin_mul_overflow(byte_count, shape.back(), &byte_count) ||
+        byte_count > largest_input_bytes) {
       throw ArgumentError(fmt::format("the input {:?} would be too large", input.name));
     }
   }
@@ -107,7 +109,7 @@ Tensor make_input(const TensorInfo& input, const DimensionSizes& sizes) {
   std::mt19937_64 random(byte_count);
   for (size_t at = 0; at < byte_count; at += width) {
     const uint64_t bits = made_up_bits(input.dtype, random);
-    std::memcpy(&bytes[at], &bits, width);
+    std::memcpy(&bytes[at], &bits, std::min(width, sizeof(bits)));
   }
   return {input.dtype, shape, bytes};
 }
