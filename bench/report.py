@@ -61,7 +61,7 @@ def against_fastest(race: Race, target: float | None) -> list[Result]:
 
 
 def against_own(race: Race, name: str, target: float | None) -> Result:
-    """Plait against itself, which has no place in a chart of peers."""
+    """Plait against itself or an inexact mode, neither of which belongs in a chart of peers."""
     result = ratio_result(race.label, race.ratios(name), name, target)
     result.ratios = []
     return result

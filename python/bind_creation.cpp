@@ -68,9 +68,7 @@ void bind_ranges(nb::module_& module) {
   module.def(
       "meshgrid",
       [](const nb::args& arrays, const std::string& indexing) {
-        Tensors vectors;
-        for (const nb::handle array : arrays) vectors.push_back(to_tensor(array));
-        return nb::tuple(nb::cast(meshgrid(vectors, indexing)));
+        return nb::tuple(nb::cast(meshgrid(to_tensors(arrays), indexing)));
       },
       "arrays"_a, "indexing"_a = "xy",
       "Spreads each vector over the grid of all. 'xy' swaps the first two axes, and 'ij' does "

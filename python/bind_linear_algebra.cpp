@@ -22,9 +22,7 @@ void bind_linear_algebra(nb::module_& module, TensorClass& tensor) {
   module.def(
       "einsum",
       [](const std::string& equation, const nb::args& operands) {
-        Tensors tensors;
-        for (const nb::handle operand : operands) tensors.push_back(to_tensor(operand));
-        return einsum(equation, tensors);
+        return einsum(equation, to_tensors(operands));
       },
       "equation"_a, "operands"_a,
       "Einstein's notation as NumPy reads it, such as '...ij,...jk->...ik'.");

@@ -45,11 +45,7 @@ void bind_broadcasts(nb::module_& module) {
   module.def("broadcast_to", &broadcast_to, "x"_a, "shape"_a, "Repeats x to fill a shape.");
   module.def(
       "broadcast_arrays",
-      [](const nb::args& arrays) {
-        Tensors tensors;
-        for (const nb::handle array : arrays) tensors.push_back(to_tensor(array));
-        return to_tuple(broadcast_arrays(tensors));
-      },
+      [](const nb::args& arrays) { return to_tuple(broadcast_arrays(to_tensors(arrays))); },
       "arrays"_a, "The tensors, each repeated to fill their common shape.");
   module.def(
       "broadcast_shapes",

@@ -27,6 +27,7 @@ using TensorClass = nb::class_<Variable>;
 
 /// Anything that `asarray` takes.
 Tensor to_tensor(nb::handle value);
+Tensors to_tensors(const nb::args& values);
 
 /// For a `device=` argument, which may be None. The second then follows `model`.
 Tensor placed(const Tensor& tensor, nb::handle device);

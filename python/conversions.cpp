@@ -48,6 +48,12 @@ Tensor to_tensor(nb::handle value) {
   return nb::cast<Variable&>(from_package("_arrays", "asarray")(value)).value();
 }
 
+Tensors to_tensors(const nb::args& values) {
+  Tensors tensors;
+  for (const nb::handle value : values) tensors.push_back(to_tensor(value));
+  return tensors;
+}
+
 std::optional<Tensor> tensor_from(nb::handle value) {
   PyObject* object = value.ptr();
   const bool is_tensor = nb::isinstance<Variable>(value) || PyFloat_Check(object) ||

@@ -7,7 +7,7 @@ import conversions
 from contenders import ORT
 from race import Race, Track
 from real_models import MODELS, TOLERANCES, converted, gpt2
-from report import Result, against_fastest, against_own, print_times, ratio_result
+from report import Result, against_fastest, against_own, print_times
 
 from . import decoding
 
@@ -44,11 +44,7 @@ def race_int4(track: Track) -> Race:
 
 
 def judge(race: Race) -> list[Result]:
-    inexact = [
-        replace(ratio_result(race.label, race.ratios(name), name, None), ratios=[])
-        for name in (DEFAULT, ROUNDED)
-        if name in race.turns
-    ]
+    inexact = [against_own(race, name, None) for name in (DEFAULT, ROUNDED) if name in race.turns]
     return [*against_fastest(race, 1.1), *inexact, against_own(race, FLOAT32, 1)]
 
 

@@ -60,7 +60,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
         tensor = _borrow_cuda(x)
         tensor = _core._own_copy(tensor) if copy else tensor
     else:
-        tensor = from_numpy(_view_dlpack(x), copy=copy)
+        tensor = from_numpy(view_dlpack(x), copy=copy)
     return tensor if device is None else _moved(tensor, device, copy)
 
 
@@ -117,7 +117,7 @@ def _from_python(value: Any, dtype: DTypeLike | None) -> NDArray[Any]:
     return array.astype(narrower.get(array.dtype.name, array.dtype), copy=False)
 
 
-def _view_dlpack(source: Any) -> NDArray[Any]:
+def view_dlpack(source: Any) -> NDArray[Any]:
     try:
         array, is_bfloat16 = _core._import_dlpack(source)
     except TypeError:

@@ -5,13 +5,14 @@ that a module holds. It stays out of libraries, which are taken not to change.
 """
 
 import collections
+import contextlib
 import dis
 import functools
 import operator
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -262,3 +263,13 @@ def undo_escapes(before: list[Watch], name: str) -> set[tuple[int, Any]]:
             "`w[...] = new`, or return it"
         )
     return scribbled
+
+
+@contextlib.contextmanager
+def refusing_rebinding(name: str, *functions: Callable[..., Any]) -> Iterator[None]:
+    """Python's own assignments happen once, while tracing, however often the code then runs."""
+    watches = find_watches(functions)
+    try:
+        yield
+    finally:
+        undo_escapes(watches, name)

@@ -15,7 +15,8 @@ from ._core import ArgumentError, Tensor
 Shape = int | Sequence[int]
 Attribute = bool | int | float | str
 
-# Kernels hold only the addresses of C functions.
+# The library holds only the addresses of C functions. A kernel may still be inside one that has
+# been replaced, so all are kept.
 _native_functions: list[Any] = []
 
 

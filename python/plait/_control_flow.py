@@ -1,23 +1,13 @@
 """Branches and loops inside compiled programs."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import _captures, _core
+from . import _core
 from ._arrays import asarray
+from ._captures import refusing_rebinding
 from ._core import Tensor
 from ._trees import FlatFunction, is_numeric, split, tensors_like
-
-
-@contextlib.contextmanager
-def _refusing_rebinding(name: str, *functions: Callable[..., Any]) -> Iterator[None]:
-    """Python's own assignments happen once, while tracing, however often the code then runs."""
-    watches = _captures.find_watches(functions)
-    try:
-        yield
-    finally:
-        _captures.undo_escapes(watches, name)
 
 
 def _leaving_unchanged(branch: Callable[[Sequence[Tensor]], list[Tensor]]) -> Callable[..., Any]:
@@ -53,7 +43,7 @@ def cond(
         returned = if_false(*arguments.build(inside))
         return _leaves_like(first.result, returned, models, "cond: the second branch")
 
-    with _refusing_rebinding("cond", if_true, if_false):
+    with refusing_rebinding("cond", if_true, if_false):
         results = _core._cond(
             asarray(condition),
             _leaving_unchanged(trace_first),
@@ -85,7 +75,7 @@ def while_loop(
     that many rounds, and can be differentiated in reverse.
     """
     tensors, state = split(initial, is_numeric)
-    with _refusing_rebinding("while_loop", condition, body):
+    with refusing_rebinding("while_loop", condition, body):
         results = _core._while_loop(
             lambda inside: asarray(condition(state.build(inside))),
             lambda inside: _leaves_like(

@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from . import _captures, _core
+from . import _core
+from ._captures import refusing_rebinding
 from ._core import Tensor
 from ._model import Model
 from ._trees import split
@@ -52,10 +53,7 @@ def _checked_input(name: str, declared: Any) -> tuple[str, Any, Sequence[Size]]:
 
 def _on_flat_lists(function: Callable[..., Any]) -> Callable[[list[Tensor]], list[Tensor]]:
     def flat(arguments: list[Tensor]) -> list[Tensor]:
-        watches = _captures.find_watches([function])
-        try:
+        with refusing_rebinding("export", function):
             return split(function(*arguments))[0]
-        finally:
-            _captures.undo_escapes(watches, "export")
 
     return flat

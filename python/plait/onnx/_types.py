@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .._core import ArgumentError
+from .._dtypes import PACKED
 
 # NumPy's names, in the order of ONNX's numbers, which start at 1.
 _NUMBERED = (
@@ -25,12 +26,6 @@ _RENAMED = {
     "float6_e3m2fn": "float6e3m2",
     "float8_e8m0fnu": "float8e8m0",
 }
-# ONNX packs these, where NumPy gives each element a byte.
-_PACKED_BITS = {
-    **dict.fromkeys(["int2", "uint2"], 2),
-    **dict.fromkeys(["int4", "uint4", "float4_e2m1fn"], 4),
-    **dict.fromkeys(["float6_e2m3fn", "float6_e3m2fn"], 6),
-}
 
 
 def _numpy_name(dtype: np.dtype[Any]) -> str:
@@ -47,7 +42,7 @@ def tensor_type(dtype: np.dtype[Any]) -> str:
 
 
 def element_bits(dtype: np.dtype[Any]) -> int:
-    return _PACKED_BITS.get(dtype.name, 8 * dtype.itemsize)
+    return PACKED.get(dtype.name, 8 * dtype.itemsize)
 
 
 def to_dtype(given: DTypeLike | int) -> np.dtype[Any]:
@@ -65,6 +60,6 @@ def to_dtype(given: DTypeLike | int) -> np.dtype[Any]:
 def raw_dtype(given: DTypeLike | int) -> np.dtype[Any]:
     """A type whose bytes mean the same to ONNX Runtime and to NumPy."""
     dtype = to_dtype(given)
-    if _numpy_name(dtype) == "object" or dtype.name in _PACKED_BITS:
+    if _numpy_name(dtype) == "object" or dtype.name in PACKED:
         raise ArgumentError(f"a {tensor_type(dtype)} cannot be read from raw memory: use an array")
     return dtype

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._arrays import _view_dlpack
+from .._arrays import view_dlpack
 from .._core import ArgumentError
 from ._environment import check_device
 from ._types import element_bits, raw_dtype, tensor_type, to_dtype, type_number
@@ -55,7 +55,7 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: Any) -> Self:
-        return cls(np.asarray(_view_dlpack(data), order="C"))
+        return cls(np.asarray(view_dlpack(data), order="C"))
 
     def has_value(self) -> bool:
         return self._value is not None
