@@ -9,6 +9,12 @@
 namespace plait {
 namespace {
 
+constexpr std::string_view header_opening = "A model that Plait exported";
+
+/// What each file of an export holds, and a user's own file that merely uses one does not.
+constexpr auto export_marks = std::to_array<std::pair<std::string_view, std::string_view>>(
+    {{".o", "weights_digest"}, {".h", header_opening}, {".safetensors", R"("plait_export":")"}});
+
 std::filesystem::path with_suffix(std::filesystem::path stem, std::string_view suffix) {
   return stem += suffix;
 }
@@ -76,6 +82,12 @@ class ExportLinker {
   std::map<std::tuple<const std::byte*, DType, Sizes>, int> weight_numbers_;
 };
 
+/// As bytes, if safetensors has no such type. The plan knows what they are.
+Array storable(const Array& state) {
+  if (state.dtype != DType::Complex128 && bit_width(state.dtype) >= 8) return state;
+  return {DType::UInt8, {std::ssize(state.bytes())}, state.memory};
+}
+
 std::string symbol_for(const std::filesystem::path& stem) {
   std::string name = stem.filename();
   const auto is_foreign = [](unsigned char letter) {
@@ -98,13 +110,13 @@ std::string as_comment(const std::string& lines) {
 }
 
 std::string header_text(const exports::Description& description, const std::string& symbol) {
-  std::string lines = text("A model that Plait exported for {}, in format version {}.\n",
-                           description.target, exports::format_version);
+  std::string lines = text("{} for {}, in format version {}.\n", header_opening, description.target,
+                           exports::format_version);
   for (const Parameter& input : description.inputs) {
     lines += text("\n   input  {}: {}", quote(input.name), input.type);
   }
-  auto type = description.plans.back().plan.output_types.end() - count(description.state) -
-              count(description.output_names);
+  const Plan& program = description.plans.back().plan;
+  auto type = program.output_types.begin() + exports::first_named_output(description, program);
   for (const std::string& name : description.output_names) {
     lines += text("\n   output {}: {}", quote(name), *type++);
   }
@@ -128,12 +140,12 @@ extern const plait_export {0};
 void check_export_paths(const std::filesystem::path& stem) {
   if (!stem.has_filename())
     fail<ArgumentError>("{} names a folder, and no file", quote(stem.string()));
-  for (const std::string_view suffix : {".o", ".h", ".safetensors"}) {
+  for (const auto& [suffix, mark] : export_marks) {
     const std::filesystem::path path = with_suffix(stem, suffix);
     std::error_code unreachable;
     if (!std::filesystem::exists(path, unreachable)) continue;
     InputFile file(path);
-    if (file.map().find(exports::marker) != std::string_view::npos) continue;
+    if (file.map().find(mark) != std::string_view::npos) continue;
     fail<ArgumentError>("{} is not an export's, and would be overwritten", quote(path.string()));
   }
 }
@@ -145,7 +157,8 @@ void write_export(const ExportedProgram& program, const std::filesystem::path& s
   description.target = program.target_name;
   description.inputs = program.inputs;
   description.output_names = program.output_names;
-  description.state = map_each(program.state, [&](const Array& x) { return linker.add_weight(x); });
+  description.state =
+      map_each(program.state, [&](const Array& x) { return linker.add_weight(storable(x)); });
   description.weights_digest = exports::digest_of_weights(linker.weights);
   const std::string symbol = symbol_for(stem);
   const std::string object =
@@ -156,9 +169,11 @@ void write_export(const ExportedProgram& program, const std::filesystem::path& s
   SafetensorsFile file{{}, {{std::string(exports::marker), description.weights_digest}}};
   for (const Array& weight : linker.weights)
     file.arrays.emplace(std::to_string(file.arrays.size()), weight);
-  write_safetensors(with_suffix(stem, ".safetensors"), file);
-  write_file(with_suffix(stem, ".o"), {object});
-  write_file(with_suffix(stem, ".h"), {header_text(description, symbol)});
+  // The three files of an earlier export only work together, so a full disk must leave them all.
+  write_file_along_with(with_suffix(stem, ".h"), header_text(description, symbol), [&] {
+    write_file_along_with(with_suffix(stem, ".o"), object,
+                          [&] { write_safetensors(with_suffix(stem, ".safetensors"), file); });
+  });
 }
 
 }  // namespace plait

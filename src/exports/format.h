@@ -47,6 +47,12 @@ struct Description {
   std::vector<std::string> scalar_functions;
 };
 
+/// Where the named outputs start among those of the program.
+inline int first_named_output(const Description& description, const Plan& program) {
+  return static_cast<int>(program.outputs.size() - description.output_names.size() -
+                          description.state.size());
+}
+
 /// As CBOR.
 std::string encode(const Description& description);
 Description decode(std::string_view bytes);

@@ -93,8 +93,7 @@ LoadedExport::LoadedExport(const plait_export& code, const std::filesystem::path
 }
 
 int LoadedExport::first_output() const {
-  return count(program_->plan().outputs) - count(description_.output_names) -
-         count(description_.state);
+  return first_named_output(description_, program_->plan());
 }
 
 Signature LoadedExport::outputs() const {

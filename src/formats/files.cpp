@@ -25,6 +25,13 @@ bool sync_to_disk(const std::filesystem::path& path) {
   return is_synced;
 }
 
+void fill_file(const std::filesystem::path& path, const std::vector<std::string_view>& pieces) {
+  std::ofstream stream(path, std::ios::binary);
+  for (const std::string_view piece : pieces) stream << piece;
+  stream.close();
+  if (!stream) throw std::system_error(errno, std::generic_category());
+}
+
 }  // namespace
 
 InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
@@ -106,13 +113,16 @@ void replace_file(const std::filesystem::path& path,
 
 void write_file(const std::filesystem::path& path, const std::vector<std::string_view>& pieces,
                 Durability durability) {
-  const auto write = [&](const std::filesystem::path& temporary) {
-    std::ofstream stream(temporary, std::ios::binary);
-    for (const std::string_view piece : pieces) stream << piece;
-    stream.close();
-    if (!stream) throw std::system_error(errno, std::generic_category());
-  };
+  const auto write = [&](const std::filesystem::path& temporary) { fill_file(temporary, pieces); };
   replace_file(path, write, durability);
+}
+
+void write_file_along_with(const std::filesystem::path& path, std::string_view contents,
+                           const std::function<void()>& write_others) {
+  replace_file(path, [&](const std::filesystem::path& temporary) {
+    fill_file(temporary, {contents});
+    write_others();
+  });
 }
 
 }  // namespace plait

@@ -51,6 +51,10 @@ void replace_file(const std::filesystem::path& path,
 void write_file(const std::filesystem::path& path, const std::vector<std::string_view>& pieces,
                 Durability durability = Durability::Synced);
 
+/// The same, but `path` stays as it was unless `write_others` succeeds too.
+void write_file_along_with(const std::filesystem::path& path, std::string_view contents,
+                           const std::function<void()>& write_others);
+
 inline std::string_view as_text(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }

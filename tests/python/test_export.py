@@ -1,6 +1,7 @@
 """Exports, as C programs link and run them."""
 
 import platform
+import resource
 import subprocess
 
 import numpy as np
@@ -250,10 +251,47 @@ def test_names_stay_text_in_the_header(tmp_path):
 def test_only_an_exports_own_files_are_replaced(tmp_path, suffix):
     pl.export(pl.abs, tmp_path / "model", MATRIX)
     pl.export(pl.exp, tmp_path / "model", MATRIX)
-    (own := tmp_path / f"model.{suffix}").write_text("mine")
+    (own := tmp_path / f"model.{suffix}").write_text(mine := "int serve(const plait_export*);")
     with pytest.raises(pl.ArgumentError, match="would be overwritten"):
         pl.export(pl.abs, tmp_path / "model", MATRIX)
-    assert own.read_text() == "mine"
+    assert own.read_text() == mine
+
+
+@pytest.mark.parametrize("room", [100, 1000, 20_000], ids=["header", "object", "weights"])
+def test_a_full_disk_leaves_the_earlier_export(tmp_path, room):
+    def export(value):
+        weights = pl.asarray(np.arange(10_000, dtype=np.float32) + value)
+        pl.export(lambda x: x + weights, tmp_path / "model", {"x": (pl.float32, [10_000])})
+
+    def files():
+        return {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+
+    export(1)
+    before, limits = files(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(pl.Error, match="cannot write"):
+            export(2)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert files() == before
+
+
+def test_a_state_of_a_type_that_safetensors_lacks(tmp_path):
+    total = pl.asarray(np.complex128([1 + 2j, 3j]))
+
+    def step(x):
+        total[...] = total + x
+        return pl.imag(total) + pl.real(total)
+
+    calls = [[np.float64([1, 2])]] * 2
+    results = export_and_run(step, tmp_path, calls, {"x": (pl.float64, [2])})
+    assert [result["output0"].tolist() for result in results] == [[4, 5], [5, 7]]
+
+
+def test_a_fixed_dimension_cannot_be_given_another_size(tmp_path):
+    with pytest.raises(pl.ArgumentError, match=r'"x\[0\]" is fixed at 3, and cannot be 5'):
+        pl.export(pl.abs, tmp_path / "model", {"x": (pl.float32, [3])}, dimensions={"x[0]": 5})
 
 
 @pytest.mark.parametrize(
