@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import chart
+from large_graphs import GRAPHS
 from parts import (
     attention,
     backend,
@@ -21,10 +22,12 @@ from parts import (
     published,
     quantised,
     ranks,
+    scaling,
     serving,
     startup,
     training,
 )
+from past_limits import PAST_LIMITS
 from race import PEERS, RaceError, Track
 from report import Result, print_results
 from workloads import cores
@@ -42,6 +45,8 @@ WITH_TARGETS: dict[str, Part] = {
     "symbolic": models.symbolic,
     "exports": models.exports,
     "startup": startup.run,
+    "refusals": scaling.refusals,
+    "scaling": scaling.compiles,
     "threads": models.threads,
     "serving": serving.run,
     "backend-inference": backend.inference,
@@ -66,7 +71,7 @@ def positive(text: str) -> int:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     keys = [*models.CASES, "gpt2", "gpt2-int4", *quantised.INT8_MODELS, *kernels.KERNELS]
-    keys += [*attention.KINDS, *training.SMALL_MODELS, "smollm2", "t5"]
+    keys += [*attention.KINDS, *training.SMALL_MODELS, "smollm2", "t5", *GRAPHS, *PAST_LIMITS]
     add = parser.add_argument
     add("--programs", type=Path, default=Path("build/bench"), help="the folder with fma_peak")
     add("--only", choices=PARTS, action="append", help=f"by default, up to {[*WITH_TARGETS][-1]}")

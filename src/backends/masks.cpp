@@ -33,11 +33,6 @@ class MaskAnalysis {
     Indices indices;
   };
 
-  static bool is_hidden(const Read& read) {
-    const std::optional<Scalar> value = repeated_constant(read.tensor);
-    return value && value->real() == -std::numeric_limits<double>::infinity();
-  }
-
   void visit_score(const Read& read) {
     if (++visits_ > visit_limit) return;
     if (is_map(read.tensor, MapOp::Add)) {
@@ -46,7 +41,7 @@ class MaskAnalysis {
     }
     if (!is_map(read.tensor, MapOp::Select)) return;
     for (const bool shows : {true, false}) {
-      if (!is_hidden(read.operand(shows ? 2 : 1))) continue;
+      if (!is_hidden_score(read.operand(shows ? 2 : 1).tensor)) continue;
       visit_condition(read.operand(0), shows);
       visit_score(read.operand(shows ? 1 : 2));
     }
@@ -79,6 +74,11 @@ class MaskAnalysis {
 };
 
 }  // namespace
+
+bool is_hidden_score(const Tensor& score) {
+  const std::optional<Scalar> value = repeated_constant(score);
+  return value && value->real() == -std::numeric_limits<double>::infinity();
+}
 
 kernel::Value visible_keys(kernel::IndexSpace& space, const Tensor& scores, const Indices& indices,
                            kernel::Value end_query, int multiple) {

@@ -9,6 +9,9 @@
 
 namespace plait {
 
+/// Whether it is -inf throughout.
+bool is_hidden_score(const Tensor& score);
+
 /// How many of the first keys can be visible to any of the queries before `end_query`, rounded up
 /// to `multiple` within their number. The last two of `indices` are the variables of query and key.
 kernel::Value visible_keys(kernel::IndexSpace& space, const Tensor& scores, const Indices& indices,

@@ -13,12 +13,6 @@ Expr operation_count(const Function& body) {
   return total;
 }
 
-Nodes reductions_of(const Function& body) {
-  Nodes reductions = topological_order(body.outputs);
-  std::erase_if(reductions, [](const Node* node) { return node->as<Reduce>() == nullptr; });
-  return reductions;
-}
-
 bool is_per_row(const Function& body, const Tensor& result) {
   return element_count(shape_of(result)) != element_count(shape_of(body.outputs[0]));
 }

@@ -10,8 +10,6 @@ namespace plait {
 /// One for each element of each float map and reduction.
 Expr operation_count(const Function& body);
 
-Nodes reductions_of(const Function& body);
-
 /// Whether a result of a Rows group has one element for each row, and not the whole shape.
 bool is_per_row(const Function& body, const Tensor& result);
 

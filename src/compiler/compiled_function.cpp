@@ -128,12 +128,7 @@ std::shared_ptr<const Executable> CompiledFunction::find_variant(const Example& 
 std::shared_ptr<const Executable> CompiledFunction::add_variant(const Signature& signature,
                                                                 const Example* example) {
   const DefaultFloatMode mode;
-  const auto build = [&](Tracer& tracer) {
-    Tensors results;
-    const Tensors effects = collect_effects([&] { results = build_(tracer); });
-    return joined(effects, results);
-  };
-  const Trace trace = trace_graph(signature, build, example);
+  const Trace trace = trace_graph(signature, with_effects_first(build_), example);
   variants_.push_back({compiler_->pipeline.compile(trace.function, trace.guards,
                                                    {.requirements = trace.requirements,
                                                     .grows_caches = may_grow_caches(trace)}),

@@ -41,7 +41,13 @@ Signature export_signature(std::vector<TensorInfo> inputs, const ExportOptions& 
     for (int axis = 0; axis < count(*input.shape); ++axis) {
       auto& [size, own_name] = input.shape->at(axis);
       const std::string name = own_name.empty() ? text("{}[{}]", input.name, axis) : own_name;
-      if (!size && options.dimensions.contains(name)) size = options.dimensions.at(name);
+      if (const auto given = options.dimensions.find(name); given != options.dimensions.end()) {
+        if (size && size != given->second) {
+          fail<ArgumentError>("the dimension {} is fixed at {}, and cannot be {}", quote(name),
+                              *size, given->second);
+        }
+        size = given->second;
+      }
       unused.erase(name);
       if (size && *size < 0)
         fail<ArgumentError>("the input {} has a negative size", quote(input.name));
@@ -98,15 +104,12 @@ ExportedTrace trace_model(Model::Implementation& model, const ExportOptions& opt
   std::ranges::for_each(definition.outputs, require_plain);
   const Signature inputs = export_signature(definition.inputs, options);
   const Tensors draw = definition.is_random ? Tensors{Tensor({2}, Sizes{0, 0})} : Tensors();
-  const auto build = [&](Tracer& tracer) {
-    Tensors results;
-    const Tensors effects = collect_effects([&] {
-      results =
-          definition.build(tracer, model.trace_for(Feed::Form(inputs.size(), 1), tracer.inputs()));
-    });
+  const GraphBuilder build = with_effects_first([&](Tracer& tracer) {
+    Tensors results =
+        definition.build(tracer, model.trace_for(Feed::Form(inputs.size(), 1), tracer.inputs()));
     if (definition.is_random) results.push_back(tracer.inputs().back() + Tensor({2}, Sizes{1, 0}));
-    return joined(effects, results);
-  };
+    return results;
+  });
   const auto parameter = [](const Tensor& x) { return Parameter{"draw", type_of(x)}; };
   const std::shared_lock lock(model.compiler->mutex);
   Trace trace = trace_only_variant(joined(inputs, map_each(draw, parameter)), build);
@@ -143,9 +146,7 @@ ExportedTrace trace_function(const TensorFunction& function, const Signature& in
         staged.function.outputs[first_assigned + (assigned - staged.assigned.begin())]);
     state.push_back(array_of(values[n]));
   }
-  trace.function = rewrite(graph, [&](const Node& node, const Renaming& /*renamed*/) {
-    return node.as<Input>() != nullptr ? std::optional(weights(node.results())) : std::nullopt;
-  });
+  trace.function = with_renamed_inputs(graph, weights);
   const auto name = [](int position) { return text("output{}", position); };
   return {inputs, trace, map_each(sequence(0, staged.result_count), name), state};
 }

@@ -15,6 +15,8 @@ namespace {
 
 /// Past this, the oldest variant is dropped.
 constexpr size_t jit_variant_limit = 64;
+/// Past this many combinations of element types and ranks, it forgets which sizes have changed.
+constexpr size_t history_limit = 1024;
 
 /// The size of each axis of each argument, or nothing once it has changed.
 using SizeHistory = std::vector<std::optional<int64_t>>;
@@ -117,6 +119,7 @@ class Compiled::Implementation {
     const std::string kinds = join(map_each(arguments, [](const Array& argument) {
       return text("{} {}", argument.dtype, argument.sizes.size());
     }));
+    if (histories_.size() > history_limit) histories_.clear();
     // A call that fails says nothing about which sizes change.
     SizeHistory history = histories_[kinds];
     std::string device;

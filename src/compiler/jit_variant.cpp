@@ -68,10 +68,7 @@ JitVariant::JitVariant(const TensorFunction& function, Signature signature,
       weights.set({placeholder}, {weight});
     }
   }
-  graph.outputs =
-      rewrite(staged.function, [&](const Node& node, const Renaming&) {
-        return node.as<Input>() != nullptr ? std::optional(weights(node.results())) : std::nullopt;
-      }).outputs;
+  graph.outputs = with_renamed_inputs(staged.function, weights).outputs;
   graph = route_outputs(graph, staged.effect_count);
 
   for (int n = 0; n < count(assigned_); ++n) {

@@ -18,6 +18,18 @@ NamedValues as_values(const NamedTensors& tensors) { return {tensors.begin(), te
 
 bool is_plain_tensor(const TensorInfo& info) { return !info.is_sequence && !info.is_optional; }
 
+/// Gives `inspect` the program that would serve `inputs`, their arrays, and the count of threads.
+template <class Inspect>
+auto inspect_call(Model::Implementation& model, const NamedTensors& inputs,
+                  const Inspect& inspect) {
+  return reporting_exhaustion([&] {
+    const Feed feed = model.feed_of(as_values(inputs));
+    const std::vector<Array> arrays = feed.arrays();
+    const auto function = model.function_for(feed.form);
+    return inspect(function->prepare_call(arrays), arrays, function->threads());
+  });
+}
+
 }  // namespace
 
 Model::Implementation::Implementation(ModelDefinition given, const LoadOptions& options)
@@ -87,31 +99,22 @@ NamedTensors Model::operator()(const NamedTensors& inputs) const {
 }
 
 std::string Model::explain(const NamedTensors& inputs) const {
-  return reporting_exhaustion([&] {
-    const Feed feed = implementation_->feed_of(as_values(inputs));
-    const auto function = implementation_->function_for(feed.form);
-    const auto [executable, symbols] = function->prepare_call(feed.arrays());
-    return describe(*executable, symbols, function->threads());
+  return inspect_call(*implementation_, inputs, [](const auto& call, const auto&, int threads) {
+    return describe(*call.executable, call.symbols, threads);
   });
 }
 
 int64_t Model::peak_memory(const NamedTensors& inputs) const {
-  return reporting_exhaustion([&] {
-    const Feed feed = implementation_->feed_of(as_values(inputs));
-    const auto function = implementation_->function_for(feed.form);
-    const auto [executable, symbols] = function->prepare_call(feed.arrays());
-    return executable->peak_memory(symbols, function->threads());
+  return inspect_call(*implementation_, inputs, [](const auto& call, const auto&, int threads) {
+    return call.executable->peak_memory(call.symbols, threads);
   });
 }
 
 std::vector<KernelProfile> Model::profile(const NamedTensors& inputs) const {
-  return reporting_exhaustion([&] {
-    const Feed feed = implementation_->feed_of(as_values(inputs));
-    const std::vector<Array> arrays = feed.arrays();
-    const auto function = implementation_->function_for(feed.form);
-    const auto [executable, symbols] = function->prepare_call(arrays);
-    return profile_steps(*executable, arrays, symbols, function->threads());
-  });
+  const auto time = [](const auto& call, const auto& arrays, int threads) {
+    return profile_steps(*call.executable, arrays, call.symbols, threads);
+  };
+  return inspect_call(*implementation_, inputs, time);
 }
 
 std::optional<std::string> Model::check(const NamedTensors& inputs) const {

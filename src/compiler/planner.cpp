@@ -47,9 +47,7 @@ Function with_constants_inside(const Node& node, const Function& body) {
     const Tensor& operand = node.inputs[skipped + n];
     if (as<Constant>(operand) != nullptr) constants.set({body.inputs[n]}, {operand});
   }
-  return rewrite(body, [&](const Node& inner, const Renaming&) {
-    return inner.as<Input>() != nullptr ? std::optional(constants(inner.results())) : std::nullopt;
-  });
+  return with_renamed_inputs(body, constants);
 }
 
 /// One more than the highest symbol that the function or anything in it uses or binds.

@@ -52,16 +52,17 @@ std::string describe_step(const Executable& executable, int position) {
   return lines;
 }
 
-std::string describe_memory(const Plan& plan, const Sizes& symbols, int threads) {
+std::string describe_memory(const Executable& executable, const Sizes& symbols, int threads) {
   using enum PlanBuffer::Role;
+  if (executable.has_sizes_from_data()) return "peak memory: depends on the data\n";
+  const Plan& plan = executable.plan();
   const Placement placement = place(plan, symbols, threads);
   std::map<PlanBuffer::Role, double> bytes;
   for (int buffer = 0; buffer < count(plan.buffers); ++buffer) {
     if (plan.buffers[buffer].parent) continue;
     bytes[plan.buffers[buffer].role] += static_cast<double>(placement.bytes[buffer]);
   }
-  const auto arena =
-      static_cast<double>(placement.temporary_bytes + placement.scratch_bytes_per_thread * threads);
+  const auto arena = static_cast<double>(executable.working_memory(symbols, threads));
   return text("peak memory: {} (weights {}, working memory {}, inputs {}, outputs {})\n",
               describe_bytes(bytes[Constant] + arena + bytes[Input] + bytes[Output]),
               describe_bytes(bytes[Constant]), describe_bytes(arena), describe_bytes(bytes[Input]),
@@ -188,13 +189,9 @@ std::string describe_steps(const Executable& executable) {
 }
 
 std::string describe(const Executable& executable, const Sizes& symbols, int threads) {
-  const Plan& plan = executable.plan();
   const Device* device = executable.device();
   return text("{}{}\n{}", device != nullptr ? text("device: {}\n", device->name()) : "",
-              describe_steps(executable),
-              binds_symbols(plan)
-                  ? "peak memory: depends on the data\n"
-                  : describe_memory(plan, symbols, device != nullptr ? 1 : threads));
+              describe_steps(executable), describe_memory(executable, symbols, threads));
 }
 
 std::vector<KernelProfile> profile_steps(const Executable& executable,

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "graph/primitives.h"
+#include "graph/staging.h"
 
 namespace plait {
 namespace {
@@ -82,6 +83,14 @@ Trace trace_with_merged_symbols(const Signature& signature, const GraphBuilder& 
 
 }  // namespace
 
+GraphBuilder with_effects_first(GraphBuilder build) {
+  return [build = std::move(build)](Tracer& tracer) {
+    Tensors results;
+    const Tensors effects = collect_effects([&] { results = build(tracer); });
+    return joined(effects, results);
+  };
+}
+
 Trace trace_graph(const Signature& signature, const GraphBuilder& build, const Example* example) {
   const Assumptions assumptions(example != nullptr ? std::optional(example->symbols)
                                                    : std::nullopt);
@@ -89,11 +98,7 @@ Trace trace_graph(const Signature& signature, const GraphBuilder& build, const E
 }
 
 Trace trace_only_variant(const Signature& signature, const GraphBuilder& build) {
-  int symbols = 0;
-  for (const Parameter& parameter : signature) {
-    for (const Expr& size : parameter.type.shape) symbols = std::max(symbols, symbols_needed(size));
-  }
-  const Assumptions assumptions = Assumptions::for_only_variant(symbols);
+  const Assumptions assumptions = Assumptions::for_only_variant(symbol_count(signature));
   return trace_with_merged_symbols(signature, build, nullptr, assumptions);
 }
 

@@ -75,6 +75,9 @@ class Tracer {
 
 using GraphBuilder = std::function<Tensors(Tracer&)>;
 
+/// Gives the effects that `build` adds, and then its results.
+GraphBuilder with_effects_first(GraphBuilder build);
+
 /// A graph, and the calls that it is right for.
 struct Trace {
   Function function;

@@ -32,13 +32,13 @@ std::optional<MapOp> operation_of(const Tensor& note) {
   return static_cast<MapOp>(std::get<int64_t>(attributes.at("op")));
 }
 
-bool is_concrete(const Tensor& tensor) { return !tensor.is_traced(); }
+bool is_outside_formulas(const Tensor& tensor) { return !Node::of(tensor).follows_axis; }
 
 /// The part of the graph behind `root` that indices enter, or nothing if one is still free.
 std::optional<Nodes> closed_formula(const Tensor& root) {
   std::unordered_map<const Node*, std::set<const Node*>> free_axes;
   Nodes formula;
-  for (const Node* node : topological_order({root}, is_concrete)) {
+  for (const Node* node : topological_order({root}, is_outside_formulas)) {
     if (is_named(node->result(), axis_name)) free_axes[node].insert(node);
     for (const Tensor& operand : node->inputs) {
       const auto found = free_axes.find(&Node::of(operand));
@@ -113,8 +113,8 @@ std::optional<Tensors> lower_note(const Node& node, const Renaming& renamed) {
 
 Tensor make_axis(const Expr& extent) {
   const TensorType type{DType::Int64, {}};
-  return Node::make(Extern{std::string(axis_name)}, {input("", type), size_value(extent)},
-                    {type})[0];
+  const Tensor index = Node::make(Input{"", {}, /*is_axis=*/true}, {}, {type})[0];
+  return Node::make(Extern{std::string(axis_name)}, {index, size_value(extent)}, {type})[0];
 }
 
 std::optional<Expr> extent_of_axis(const Tensor& tensor) {

@@ -36,7 +36,9 @@ Tensors Node::make(Operation operation, Tensors inputs, std::vector<TensorType> 
   node->is_watched = watcher() != nullptr;
   node->origin = node->is_watched && current_origin.empty() ? watcher()() : current_origin;
   node->serial = next_serial();
+  node->follows_axis = node->as<Input>() != nullptr && node->as<Input>()->is_axis;
   for (const Tensor& operand : node->inputs) {
+    node->follows_axis |= of(operand).follows_axis;
     node->is_traced |= of(operand).is_traced;
     node->backlog = std::min(node->backlog + of(operand).backlog + 1, largest_backlog);
   }

@@ -47,6 +47,8 @@ struct Input {
   std::string name;
   /// The value that it stands for, where a transform has one to show to code that asks.
   Tensor known = {};
+  /// Whether it stands for an index of `compute`.
+  bool is_axis = false;
 };
 
 struct Constant {
@@ -260,6 +262,8 @@ struct Node : std::enable_shared_from_this<Node> {
   uint64_t serial = 0;
   /// Whether it depends on an Input or a symbol. Any other node can be computed on request.
   bool is_traced = false;
+  /// Whether it depends on an Input that is an axis.
+  bool follows_axis = false;
   /// Whether it was made under a NanCheck.
   bool is_watched = false;
 

@@ -19,6 +19,19 @@ Tensor make(Operation operation, Tensors inputs, TensorType type) {
   return tensor;
 }
 
+/// If `source` is a view, makes the two a read of what it shows, unless that is too complex.
+bool see_through_view(Tensor& source, Indices& indices) {
+  // It outlives the lock, since letting go of it may free a user's memory.
+  const Tensor view = source;
+  const auto lock = hold_still(view);
+  if (as_view(view) == nullptr) return false;
+  Indices composed = substitute_indices(as_view(view)->indices, indices);
+  if (is_too_complex(composed)) return false;
+  source = input_of(view);
+  indices = std::move(composed);
+  return true;
+}
+
 }  // namespace
 
 Shape to_formulas(const SizeList& sizes) {
@@ -72,19 +85,15 @@ Tensor map(const Map& operation, Tensors operands, DType result) {
 Tensor stored_copy(const Tensor& source) { return map(MapOp::Copy, {source}, source.dtype()); }
 
 Tensor reindex(const Tensor& source, Shape shape, Indices indices) {
-  if (shape == shape_of(source) && indices == identity_indices(shape)) return source;
-  const auto lock = hold_still(source);
-  if (const Reindex* inner = as_view(source)) {
-    Indices composed = substitute_indices(inner->indices, indices);
-    if (!is_too_complex(composed)) {
-      return reindex(input_of(source), std::move(shape), std::move(composed));
-    }
-  }
-  if (const auto* inner = as<Iota>(source)) {
+  Tensor shown = source;
+  do {
+    if (shape == shape_of(shown) && indices == identity_indices(shape)) return shown;
+  } while (see_through_view(shown, indices));
+  if (const auto* inner = as<Iota>(shown)) {
     const Expr composed = substitute_indices(inner->value, indices);
     if (!is_too_complex({composed})) return iota(std::move(shape), composed);
   }
-  return make(Reindex{std::move(indices)}, {source}, {source.dtype(), std::move(shape)});
+  return make(Reindex{std::move(indices)}, {shown}, {shown.dtype(), std::move(shape)});
 }
 
 Tensor reindex_or(const Tensor& source, Shape shape, Indices indices, std::vector<Expr> conditions,

@@ -22,12 +22,17 @@ bool is_stencil(const Group& group) {
       shape.back() == 1 || count(group.row_axes) < 2) {
     return false;
   }
-  Nodes reductions = topological_order(group.body.outputs);
-  std::erase_if(reductions, [](const Node* node) { return node->as<Reduce>() == nullptr; });
+  const Nodes reductions = reductions_of(group.body);
   if (reductions.size() != 1 || !is_short_reduction(*reductions[0])) return false;
   const Tensor& terms = reductions[0]->inputs[0];
   return reductions[0]->as<Reduce>()->axes.back() != varying_axes(shape_of(terms)).back() &&
          count(topological_order({terms})) <= size_limit;
+}
+
+Nodes reductions_of(const Function& body) {
+  Nodes reductions = topological_order(body.outputs);
+  std::erase_if(reductions, [](const Node* node) { return node->as<Reduce>() == nullptr; });
+  return reductions;
 }
 
 Indices reshape_indices(const Indices& indices, const Shape& from, const Shape& to) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/node.h"
+#include "graph/traversal.h"
 
 namespace plait {
 
@@ -20,6 +20,8 @@ struct RowSpace {
   Shape shape;
   std::vector<int> row_axes;
 };
+
+Nodes reductions_of(const Function& body);
 
 /// A reduction over so few elements, such as a window's taps, that it can be spelled out.
 bool is_short_reduction(const Node& node);

@@ -1,5 +1,7 @@
 #include "graph/traversal.h"
 
+#include <memory_resource>
+
 namespace plait {
 
 bool uses_symbols(const Node& node) {
@@ -18,7 +20,9 @@ bool uses_symbols(const Node& node) {
 
 Nodes topological_order(const Tensors& outputs, const std::function<bool(const Tensor&)>& stop) {
   Nodes order;
-  std::unordered_set<const Node*> seen;
+  // Entries that lie together keep the walk of a large graph in the processor's caches.
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_set<const Node*> seen(&memory);
   std::vector<std::pair<const Node*, size_t>> path;
   const auto enter = [&](const Tensor& tensor) {
     if (stop && stop(tensor)) return;
@@ -57,7 +61,12 @@ int Uses::total(const Tensor& tensor) const {
 
 void Renaming::set(const Tensors& from, const Tensors& to) {
   for (int position = 0; position < count(from); ++position) {
-    renamed_.insert_or_assign(from[position], to[position]);
+    // Most passes change few nodes, and then their table stays small.
+    if (same(from[position], to[position])) {
+      renamed_.erase(from[position]);
+    } else {
+      renamed_.insert_or_assign(from[position], to[position]);
+    }
   }
 }
 
@@ -78,6 +87,12 @@ Function rewrite(const Function& function, const RewriteRule& rule) {
     renamed.set(node->results(), replaced ? *replaced : node->with_inputs(renamed(node->inputs)));
   }
   return {function.inputs, renamed(function.outputs)};
+}
+
+Function with_renamed_inputs(const Function& function, const Renaming& inputs) {
+  return rewrite(function, [&](const Node& node, const Renaming& /*renamed*/) {
+    return node.as<Input>() != nullptr ? std::optional(inputs(node.results())) : std::nullopt;
+  });
 }
 
 Tensors call(const Function& function, const Tensors& arguments) {

@@ -50,6 +50,9 @@ using RewriteRule = std::function<std::optional<Tensors>(const Node&, const Rena
 
 Function rewrite(const Function& function, const RewriteRule& rule);
 
+/// Its nodes read what `inputs` gives for each Input. The list of inputs stays as it is.
+Function with_renamed_inputs(const Function& function, const Renaming& inputs);
+
 /// A copy of the function's graph on `arguments`, which have the types of its inputs. The new nodes
 /// get the current origin.
 Tensors call(const Function& function, const Tensors& arguments);

@@ -70,6 +70,11 @@ std::string Call::choice(std::string_view name, const std::vector<std::string>& 
                          quote(chosen), join(map_each(choices, quote)));
 }
 
+Shape Call::shape(int position) const {
+  check_rank(element_count(shape_of(input(position))).constant().value_or(0));
+  return sizes(position);
+}
+
 std::optional<Shape> Call::list(std::string_view name, int position) {
   const std::optional<Sizes> listed = find<Sizes>(name);
   if (!has_input(position)) return listed ? std::optional(to_shape(*listed)) : std::nullopt;

@@ -58,6 +58,8 @@ class Call {
 
   /// The elements of an integer input as formulas. They may depend on data.
   Shape sizes(int position) const { return tracer().sizes_of(input(position)); }
+  /// The same for a list with a size for each axis, whose length alone may be past the limit.
+  Shape shape(int position) const;
   /// The elements of an input that must be known to build the graph.
   Sizes integers(int position) const;
   /// The same for an input of one number.

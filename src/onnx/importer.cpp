@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/text.h"
+#include "onnx/limits.h"
 #include "onnx/operators.h"
 #include "onnx/sequences.h"
 #include "ops/creation.h"

@@ -13,9 +13,6 @@
 
 namespace plait::onnx {
 
-constexpr int64_t node_limit = 1'000'000;
-constexpr int nesting_limit = 64;
-
 struct GraphProto;
 
 /// In a function's body: stands for the attribute of this name at the call.

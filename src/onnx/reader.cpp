@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "onnx/initializers.h"
+#include "onnx/limits.h"
 #include "onnx/node_order.h"
 #include "onnx/type_reader.h"
 
@@ -76,9 +77,6 @@ class ModelReader {
 
  private:
   GraphProto read_graph(Message message, int depth) {
-    if (depth > nesting_limit) {
-      fail<UnsupportedError>("subgraphs are nested past the limit of {} deep", nesting_limit);
-    }
     GraphProto graph;
     std::string name;
     std::string description;
@@ -112,9 +110,6 @@ class ModelReader {
   }
 
   NodeProto read_node(Message message, int depth) {
-    if (++nodes_ > node_limit) {
-      fail<UnsupportedError>("the model is past the limit of {} nodes", node_limit);
-    }
     NodeProto node;
     while (message.next()) {
       switch (message.field()) {
@@ -189,7 +184,6 @@ class ModelReader {
   }
 
   const Source& source_;
-  int64_t nodes_ = 0;
   ModelMetadata metadata_;
 };
 
@@ -199,6 +193,7 @@ ModelProto read_model(const Source& source, std::string_view name) {
   if (source.bytes.empty()) fail<FormatError>("{} is empty", name);
   refuse_lfs_pointer(source.bytes, name);
   try {
+    check_limits(Message(source.bytes));
     return ModelReader(source).read(name);
   } catch (const protozero::exception& error) {
     // A model begins with field 1, its IR version.

@@ -117,7 +117,7 @@ PackedSequence pack(const Sequence& sequence, std::optional<Pattern> pattern) {
   const Tensors vectors = map_each(*sequence.list, [](const Tensor& tensor) {
     return reshape(tensor, {element_count(shape_of(tensor))});
   });
-  return {vectors.empty() ? zeros_of({pattern->dtype, {0}}) : concat_pieces(vectors, 0),
+  return {vectors.empty() ? zeros_of({pattern->dtype, {0}}) : concat(vectors, 0),
           reshape(size_list(sizes), {count(vectors), width}), *pattern};
 }
 

@@ -1,6 +1,7 @@
 #include "onnx/support.h"
 
 #include "base/text.h"
+#include "onnx/limits.h"
 #include "onnx/node_order.h"
 #include "onnx/operators.h"
 

@@ -12,13 +12,7 @@ namespace {
 /// The last occurrence of one field of a message.
 std::optional<Message> find_message(Message parent, uint32_t field) {
   std::optional<Message> found;
-  while (parent.next()) {
-    if (parent.field() == field) {
-      found = parent.message();
-    } else {
-      parent.skip();
-    }
-  }
+  parent.for_each(field, [&](Message message) { found = message; });
   return found;
 }
 
@@ -41,13 +35,7 @@ Dimension read_dimension(Message message) {
 
 std::vector<Dimension> read_shape(Message message) {
   std::vector<Dimension> shape;
-  while (message.next()) {
-    if (message.field() == 1) {
-      shape.push_back(read_dimension(message.message()));
-    } else {
-      message.skip();
-    }
-  }
+  message.for_each(1, [&](Message dimension) { shape.push_back(read_dimension(dimension)); });
   check_rank(shape.size());
   return shape;
 }

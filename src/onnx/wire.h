@@ -27,6 +27,12 @@ class Message {
   std::string string() { return std::string(bytes()); }
   Message message() { return Message(bytes()); }
 
+  /// Calls `visit` with each occurrence of a field that holds a message, and stays where it is.
+  template <class Visit>
+  void for_each(uint32_t wanted, const Visit& visit) const {
+    for (Message rest = *this; rest.reader_.next(wanted);) visit(rest.message());
+  }
+
   /// `Number` is int64_t for every kind of varint.
   template <class Number>
   Number number() {

@@ -109,14 +109,20 @@ void Executable::run_steps(std::span<const Array> inputs, std::span<Array> outpu
   }
 }
 
+bool Executable::has_sizes_from_data() const {
+  const auto has_them = [](const StepCode& step) {
+    return std::ranges::any_of(step.nested, &Executable::has_sizes_from_data);
+  };
+  return binds_symbols(plan_) || std::ranges::any_of(code_, has_them);
+}
+
 /// A nested plan keeps its own working memory, but writes into the buffers of its step.
 int64_t Executable::working_memory(const Sizes& symbols, int threads) const {
   if (binds_symbols(plan_)) {
     throw UnsupportedError("the memory that this call takes depends on the values of its inputs");
   }
   const Placement placement = place(plan_, symbols, threads);
-  int64_t bytes = placement.temporary_bytes +
-                  placement.scratch_bytes_per_thread * (device_ != nullptr ? 1 : threads);
+  int64_t bytes = placement.arena_bytes(threads, device_ != nullptr);
   for (int position = 0; position < count(plan_.steps); ++position) {
     const Step& step = plan_.steps[position];
     for (const auto& inner : nested(position)) bytes += inner->working_memory(symbols, threads);

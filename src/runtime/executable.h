@@ -54,11 +54,13 @@ class Executable {
   void run_into(std::span<const Array> inputs, std::span<Array> outputs, const Sizes& symbols,
                 const RunOptions& options) const;
 
-  /// The working memory and the outputs of a call. Throws UnsupportedError if data decides them.
+  /// Then the next two throw UnsupportedError.
+  bool has_sizes_from_data() const;
+  int64_t working_memory(const Sizes& symbols, int threads) const;
+  /// The working memory and the outputs of a call.
   int64_t peak_memory(const Sizes& symbols, int threads) const;
 
  private:
-  int64_t working_memory(const Sizes& symbols, int threads) const;
   void surrender_idle(IdleMemory::Holders& holders) const;
   std::unique_ptr<Workspace> take_workspace() const;
   void run_steps(std::span<const Array> inputs, std::span<Array> outputs, Workspace& workspace,

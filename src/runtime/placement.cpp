@@ -143,6 +143,11 @@ void list_launches(const Plan& plan, Placement& placement, Sizes symbols) {
 
 }  // namespace
 
+int64_t Placement::arena_bytes(int threads, bool is_on_device) const {
+  return checked_add(temporary_bytes,
+                     checked_multiply(scratch_bytes_per_thread, is_on_device ? 1 : threads));
+}
+
 Placement::Work divide_work(const Step& step, const Placement& placement,
                             std::span<const int64_t> symbols) {
   const auto is_empty = [&](int buffer) { return placement.bytes[buffer] == 0; };

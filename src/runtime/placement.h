@@ -24,6 +24,9 @@ struct Placement {
     std::optional<BandLaunch> band = std::nullopt;
   };
 
+  /// The temporaries, and then scratch for each of the host's threads or for one device.
+  int64_t arena_bytes(int threads, bool is_on_device) const;
+
   /// For each buffer. The offset of a temporary is into the arena, and that of a window into the
   /// buffer that it is ultimately a part of.
   std::vector<int64_t> bytes;

@@ -31,13 +31,16 @@ Expr axis_symbol(int id, const std::string& input, int axis) {
   return Expr::symbol(id, text("{}[{}]", quote_unless_plain(input), axis));
 }
 
-Signature fill_in_ranks(Signature signature, std::span<const Array> inputs) {
+int symbol_count(const Signature& signature) {
   int symbols = 0;
   for (const Parameter& parameter : signature) {
-    for (const Expr& size : parameter.type.shape) {
-      if (!size.constant()) symbols = std::max(symbols, size.atom()->id + 1);
-    }
+    for (const Expr& size : parameter.type.shape) symbols = std::max(symbols, symbols_needed(size));
   }
+  return symbols;
+}
+
+Signature fill_in_ranks(Signature signature, std::span<const Array> inputs) {
+  int symbols = symbol_count(signature);
   for (int position = 0; position < count(signature); ++position) {
     Parameter& parameter = signature[position];
     if (!std::exchange(parameter.has_any_rank, false)) continue;

@@ -22,6 +22,8 @@ using Signature = std::vector<Parameter>;
 /// The symbol for an axis that has no name of its own.
 Expr axis_symbol(int id, const std::string& input, int axis);
 
+int symbol_count(const Signature& signature);
+
 /// Gives each parameter of any rank a new symbol for each axis that its input has.
 Signature fill_in_ranks(Signature signature, std::span<const Array> inputs);
 

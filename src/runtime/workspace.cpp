@@ -47,9 +47,7 @@ void Workspace::start(const Sizes& symbols, int threads) {
 }
 
 void Workspace::reserve(int threads) {
-  const int64_t scratch =
-      checked_multiply(placement_.scratch_bytes_per_thread, device_ != nullptr ? 1 : threads);
-  library_offset_ = checked_add(placement_.temporary_bytes, scratch);
+  library_offset_ = placement_.arena_bytes(threads, device_ != nullptr);
   const int64_t bytes = checked_add(library_offset_, library_bytes_);
   overflow_.reset();
   if (arena_ && bytes <= capacity_) return;

@@ -51,8 +51,6 @@ class ExportedKernel : public KernelSource {
   explicit ExportedKernel(ScheduledKernel scheduled) : scheduled_(std::move(scheduled)) {}
 
   Launch launch() const override { return scheduled_.launch; }
-  std::string identity() const override { return {}; }
-  std::string compile(const DumpSink& /*dump*/) const override { return {}; }
   LoadedKernel load(const std::string& /*compiled*/) const override {
     return {nullptr, std::make_shared<kernel::Kernel>(scheduled_.code)};
   }

@@ -17,8 +17,6 @@ class SortKernel : public KernelSource {
             .scratch_bytes = rows_->scratch_bytes()};
   }
 
-  std::string identity() const override { return {}; }
-  std::string compile(const DumpSink& /*dump*/) const override { return {}; }
   LoadedKernel load(const std::string& /*compiled*/) const override { return {sort_rows, rows_}; }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "backends/masks.h"
 #include "graph/traversal.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
@@ -18,11 +19,6 @@ bool is_causal_condition(const Tensor& condition) {
   };
   return is_map(condition, MapOp::LessEqual) && is_position(0, at.back()) &&
          is_position(1, at.rbegin()[1]);
-}
-
-bool is_hidden_score(const Tensor& tensor) {
-  const std::optional<Scalar> value = repeated_constant(tensor);
-  return value && value->real() == -ops::infinity;
 }
 
 bool is_usable_scale(double scale) { return scale > 0 && std::isnormal(static_cast<float>(scale)); }

@@ -138,7 +138,7 @@ class TeamRowsWriter : public StageWriter {
     }
     for (int64_t offset = 0; offset < *length; offset += step) {
       const Value first = own + offset;
-      only_where(offset + step <= *length ? builder.integer(0) >= 0 : first < end,
+      only_where(offset + step <= *length ? builder.boolean(true) : first < end,
                  [&] { visit_vector(first); });
     }
   }

@@ -72,7 +72,7 @@ class Updater {
         result_(stage.builder.pure(Opcode::Buffer, {}, {}, count(request.group.body.inputs))) {}
 
   Value lands() const {
-    Value holds = stage_.builder.integer(0) >= 0;
+    Value holds = stage_.builder.boolean(true);
     for (const Expr& margin : axes_.scatter.conditions) holds = holds & stage_.space.holds(margin);
     return holds;
   }

@@ -44,7 +44,7 @@ void StageWriter::spread_over_blocks(const Indices& variables) {
 }
 
 Value StageWriter::is_below(Value position, const Expr& extent, int64_t multiple) {
-  return modulo(extent, multiple) == 0 ? builder.integer(0) >= 0 : position < space.value(extent);
+  return modulo(extent, multiple) == 0 ? builder.boolean(true) : position < space.value(extent);
 }
 
 void StageWriter::only_where(Value condition, const Body& body) {

@@ -36,8 +36,6 @@ class InterpretedKernel : public KernelSource {
   explicit InterpretedKernel(const Function& body) : body_(std::make_shared<Function>(body)) {}
 
   Launch launch() const override { return {}; }
-  std::string identity() const override { return {}; }
-  std::string compile(const DumpSink& /*dump*/) const override { return {}; }
   LoadedKernel load(const std::string& /*compiled*/) const override {
     return {run_interpreter, body_};
   }

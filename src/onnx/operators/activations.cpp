@@ -26,7 +26,7 @@ Translation in_full_precision(ActivationFormula formula) {
 Translation gated_by(ActivationFormula formula) {
   return [formula](Call& call) {
     call.check_one_element_type();
-    check_shape(call.input(1), shape_of(call.input(0)), "gate", "the second input");
+    check_shape(call.input(1), shape_of(call.input(0)), "gate", "second input");
     return widened(float_input(call), [&](const Tensor& x) {
       return formula(call, x) * cast(call.input(1), x.dtype());
     });

@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "graph/known_values.h"
 #include "onnx/host_calls.h"
+#include "onnx/limits.h"
 #include "onnx/operators.h"
 #include "onnx/sequences.h"
 #include "ops/creation.h"

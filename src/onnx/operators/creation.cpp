@@ -37,7 +37,7 @@ Results translate_constant(Call& call) {
 
 Results constant_of_shape(Call& call) {
   const Tensor zero = constant(Scalar::from_real(0, DType::Float32));
-  return full(call.sizes(0), call.find<Tensor>("value").value_or(zero));
+  return full(call.shape(0), call.find<Tensor>("value").value_or(zero));
 }
 
 Results shape(Call& call) {

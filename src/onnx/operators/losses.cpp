@@ -24,7 +24,7 @@ Tensor likelihood_loss(Call& call, const Tensor& log_probabilities) {
   Shape shape = shape_of(log_probabilities);
   const Expr classes = shape[1];
   shape.erase(shape.begin() + 1);
-  check_shape(call.input(1), shape, "loss", "the target");
+  check_shape(call.input(1), shape, "loss", "target");
   const Tensor given = as_int64(call.input(1), "loss");
   const std::optional<int64_t> ignored = call.find<int64_t>("ignore_index");
   const Tensor is_counted = ignored ? given != *ignored : full(shape, true);
@@ -34,7 +34,7 @@ Tensor likelihood_loss(Call& call, const Tensor& log_probabilities) {
   Tensor weights = ones(shape, losses.dtype());
   if (call.has_input(2)) {
     check_floats(call.input(2), "loss");
-    check_shape(call.input(2), {classes}, "loss", "the weight");
+    check_shape(call.input(2), {classes}, "loss", "weight");
     weights = take(cast(call.input(2), losses.dtype()), target, 0);
   }
   losses = where(is_counted, losses * weights, 0);

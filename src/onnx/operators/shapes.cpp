@@ -16,7 +16,7 @@ bool means_copy(const Expr& size, const Expr& copied) {
 
 Results translate_reshape(Call& call) {
   const Shape& source = shape_of(call.input(0));
-  Shape shape = call.required_list("shape", 1);
+  Shape shape = call.has_input(1) ? call.shape(1) : call.required_list("shape", 1);
   const bool zero_copies = !call.flag("allowzero");
   for (int axis = 0; axis < count(shape); ++axis) {
     Expr& size = shape[axis];
@@ -57,7 +57,7 @@ Results translate_unsqueeze(Call& call) {
 
 Results expand(Call& call) {
   const Tensor& x = call.input(0);
-  return broadcast_together({x, full(call.sizes(1), scalar_like(x, 0))}, "expand")[0];
+  return broadcast_together({x, full(call.shape(1), scalar_like(x, 0))}, "expand")[0];
 }
 
 Results translate_split(Call& call) {
@@ -87,7 +87,7 @@ Results translate_concat(Call& call) {
 }
 
 Results translate_tile(Call& call) {
-  const Shape repeats = call.sizes(1);
+  const Shape repeats = call.shape(1);
   if (count(repeats) != rank_of(call.input(0))) {
     fail<ArgumentError>("tile: [{}] is not a count for each axis of {}", join(repeats),
                         type_of(call.input(0)));

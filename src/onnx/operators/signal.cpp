@@ -94,7 +94,7 @@ Results translate_stft(Call& call) {
   x = reindex(x, shape, {at[0], at[1] * step + at[2]});
   if (window) {
     check_floats(*window, "stft");
-    check_shape(*window, {length}, "stft", "the window");
+    check_shape(*window, {length}, "stft", "window");
     x = x * cast(*window, real_type(x.dtype()));
   }
   const Expr bins = call.flag("onesided", true) ? one_sided_bins(length) : length;
