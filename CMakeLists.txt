@@ -6,6 +6,7 @@ option(PLAIT_BUILD_PYTHON "Build the Python extension" OFF)
 option(PLAIT_RUNTIME_ONLY "Build only the runtime for exports, which needs no LLVM" OFF)
 option(PLAIT_UNITY_BUILD "Compile each folder as one unit" ON)
 option(PLAIT_WARNINGS_AS_ERRORS "Stop at any compiler warning" OFF)
+set(PLAIT_SANITIZE "" CACHE STRING "The value of -fsanitize=; see CMakePresets.json")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release)
@@ -22,6 +23,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(cmake/dependencies.cmake)
+include(cmake/sanitizers.cmake)
 
 add_library(plait_warnings INTERFACE)
 target_compile_options(plait_warnings INTERFACE
@@ -89,7 +91,11 @@ target_compile_features(plait PUBLIC cxx_std_20)
 # A visible copy of LLVM would clash with the one in PyTorch or Triton. The library stays loaded
 # because its worker threads do.
 target_link_options(plait PRIVATE
-  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:-z,nodelete,-z,defs)
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:-z,nodelete)
+# A sanitizer's own functions are left for the program to supply.
+if(NOT PLAIT_SANITIZE)
+  target_link_options(plait PRIVATE LINKER:-z,defs)
+endif()
 
 add_subdirectory(cli)
 if(PLAIT_BUILD_PYTHON)

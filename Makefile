@@ -26,6 +26,9 @@ ON_GPU = PLAIT_TEST_ALL= $(PYTEST) $(if $(PLAIT_TEST_ALL),--whole)
 # Where there is a CUDA toolkit, this puts stand-ins for NVIDIA's libraries on the loader's path.
 WITH_STAND_INS = . $(abspath $(BUILD))/tests/cuda-environment
 WITH_CANN_STAND_IN = ASCEND_HOME_PATH=$(abspath $(BUILD))/tests/ascend/current PLAIT_TEST_ASCEND=stand-in
+WITH_CCACHE := -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CXX_FLAGS='-Xclang -fno-pch-timestamp'
+build_preset = cmake --preset $(1) --log-level=WARNING $(WITH_CCACHE) && \
+  cmake --build --preset $(1) --parallel $(JOBS)
 BUNDLE := $(CURDIR)/dist/plait-gpu
 BENCH = TORCH_PYTHON=$(TORCH_PYTHON) $(RUN) bench/run.py --programs $(BUILD)/bench
 
@@ -34,9 +37,12 @@ export POCL_CACHE_DIR ?= $(CACHE)/pocl
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 
-.PHONY: build demo test test-torch test-gpus test-npu test-all gpu-bundle onnx-score lint format wheel system configure package torch
+# Longest first. Each keeps about one core busy, so `make test` runs them side by side.
+SUITES := test-sanitized test-cuda test-python test-opencl test-torch test-cpp test-ascend
+
+.PHONY: build demo test $(SUITES) test-gpus test-npu test-all fuzz gpu-bundle onnx-score
 .PHONY: bench bench-models bench-products bench-training bench-calls
-.NOTPARALLEL:
+.PHONY: lint format wheel system configure package torch
 
 build: package
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -45,21 +51,40 @@ demo: package
 	$(RUN) examples/rank_sentences.py
 
 test: build
+	$(MAKE) $(SUITES) --jobs=$(JOBS) --keep-going --output-sync --old-file=build --old-file=package JOBS=1
+
+test-cpp: build
 	$(WITH_STAND_INS); STAND_IN_REPORT=/dev/null \
 	  ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
-	($(PYTEST) && $(WITH_CANN_STAND_IN) $(ON_GPU) --device=ascend) & cpu=$$!; \
-	  $(MAKE) test-gpus; gpus=$$?; wait $$cpu && [ $$gpus = 0 ]
-	$(MAKE) test-torch
+
+test-python: build
+	$(PYTEST)
 
 test-torch: package torch
-	PYTHONPATH=$(SITE) $(TORCH_PYTHON) -m pytest $(PYTEST_OPTIONS) tests/pytorch -n $(JOBS)
+	PYTHONPATH=$(SITE) $(TORCH_PYTHON) -m pytest $(PYTEST_OPTIONS) tests/pytorch $(addprefix -n,$(filter-out 1,$(JOBS)))
 
-# OpenCL's drivers and NVRTC compile on one core, so the two run side by side.
-test-gpus: build
-	$(ON_GPU) --device=opencl -p no:cacheprovider & opencl=$$!; \
-	  $(WITH_STAND_INS); cuda=0; \
-	  if [ -n "$$PLAIT_TEST_CUDA" ]; then $(ON_GPU) --device=cuda; cuda=$$?; fi; \
-	  wait $$opencl && [ $$cuda = 0 ]
+test-gpus: test-opencl test-cuda
+
+test-opencl: build
+	$(ON_GPU) --device=opencl
+
+test-cuda: build
+	$(WITH_STAND_INS); if [ -n "$$PLAIT_TEST_CUDA" ]; then $(ON_GPU) --device=cuda; fi
+
+test-ascend: build
+	$(WITH_CANN_STAND_IN) $(ON_GPU) --device=ascend
+
+test-sanitized: $(VENV)/ready
+	$(call build_preset,quick)
+	ctest --preset quick --parallel $(JOBS)
+	$(RUN) tests/fuzz/run.py build-quick/tests/plait_fuzz --quick
+
+fuzz: build
+	$(call build_preset,fuzz)
+	ctest --preset fuzz --parallel $(JOBS)
+	$(RUN) tests/fuzz/run.py build-fuzz/tests/plait_fuzz --jobs $(JOBS) $(FUZZ_OPTIONS)
+	PLAIT_TEST_GRAPHS=20000 ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure \
+	  --timeout 0 --tests-regex 'Shard/RandomGraphs.Agree'
 
 # On a real NPU, once CANN's set_env.sh has been sourced.
 test-npu: package
@@ -121,8 +146,7 @@ package: configure
 
 configure: $(VENV)/ready
 	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING \
-	  -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 \
-	  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CXX_FLAGS='-Xclang -fno-pch-timestamp' \
+	  -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 $(WITH_CCACHE) \
 	  -DPLAIT_WARNINGS_AS_ERRORS=ON -DPLAIT_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(VENV)/bin/python
 
 torch: $(if $(filter $(TORCH_VENV)/%,$(TORCH_PYTHON)),$(TORCH_VENV)/ready)

@@ -6,7 +6,20 @@ add_executable(plait_tests ${test_sources})
 target_link_libraries(plait_tests PRIVATE plait_objects plait_warnings GTest::gtest_main)
 plait_group_by_folder(plait_tests)
 target_compile_definitions(plait_tests PRIVATE PLAIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_compile_options(plait_tests PRIVATE -O1)
+# Optimising the tests takes longer than it saves, but for the sweeps over all floats.
+target_compile_options(plait_tests PRIVATE -O0)
+set_source_files_properties(cpp/vector_math_test.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+
+# The targets can be compiled in any build, which lets clang-tidy see them.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
+add_library(plait_fuzz_targets OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})
+target_link_libraries(plait_fuzz_targets PRIVATE plait_objects plait_warnings)
+plait_group_by_folder(plait_fuzz_targets)
+if(PLAIT_SANITIZE MATCHES fuzzer)
+  add_executable(plait_fuzz $<TARGET_OBJECTS:plait_fuzz_targets>)
+  target_link_libraries(plait_fuzz PRIVATE plait_objects)
+  target_link_options(plait_fuzz PRIVATE -fsanitize=fuzzer)
+endif()
 
 # With a CUDA toolkit, the tests check Plait's declarations against its headers, compile kernels
 # with its NVRTC, and run the CUDA backend on stand-ins for its libraries.

@@ -3,9 +3,10 @@
 set -eu
 
 packages="build-essential ca-certificates ccache clang-19 clang-format-19 clang-tidy-19 cmake git
-  libcli11-dev libfmt-dev libgtest-dev libminizip-dev libpcre2-dev libprotozero-dev libxxhash-dev
-  libzstd-dev llvm-19-dev mpich ninja-build nlohmann-json3-dev ocl-icd-libopencl1 opencl-c-headers
-  openmpi-bin pocl-opencl-icd pkg-config python3-dev python3-venv qemu-user xz-utils zlib1g-dev"
+  libclang-rt-19-dev libcli11-dev libfmt-dev libgtest-dev libminizip-dev libpcre2-dev
+  libprotozero-dev libxxhash-dev libzstd-dev llvm-19-dev mpich ninja-build nlohmann-json3-dev
+  ocl-icd-libopencl1 opencl-c-headers openmpi-bin pocl-opencl-icd pkg-config python3-dev
+  python3-venv qemu-user xz-utils zlib1g-dev"
 # Exports are tested on the other architecture too.
 if [ "$(uname -m)" = aarch64 ]; then
   packages="$packages g++-x86-64-linux-gnu"
@@ -21,7 +22,8 @@ Plait needs Linux with glibc, and:
   libraries  LLVM 19 with its static libraries, fmt 9 or newer, CLI11, protozero, xxHash, minizip,
              nlohmann-json, PCRE2, zlib, zstd and GoogleTest, each with its headers, the OpenCL
              headers, and for the tests an OpenCL driver such as PoCL, Open MPI and MPICH,
-             pkg-config, QEMU's user mode and a cross compiler for the other architecture
+             Clang's sanitizer libraries, pkg-config, QEMU's user mode and a cross compiler for
+             the other architecture
 END
 }
 

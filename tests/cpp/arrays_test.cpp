@@ -52,6 +52,20 @@ TEST(Jit, ReadsAndUpdatesVariables) {
   EXPECT_EQ(elements(weight), (Floats{0, 1, 2}));
 }
 
+TEST(Arrays, CanBeSharedAndComputedBySeveralThreads) {
+  const Tensor shared = arange(50'000) * 2;
+  const Compiled total = jit([](const Tensors& x) { return Tensors{sum(x[0])}; });
+  std::vector<std::jthread> threads(4);
+  for (int64_t number = 0; std::jthread & thread : threads) {
+    thread = std::jthread([&, added = number++] {
+      for (const int64_t length : {50'000, 7, 30'000}) {
+        const Tensor terms = index(shared, {Slice{.stop = length}}) + added;
+        EXPECT_EQ(total({terms})[0].item<int64_t>(), length * (length - 1 + added));
+      }
+    });
+  }
+}
+
 TEST(Jit, NeverShowsAHalfWrittenVariable) {
   const Variable state(zeros({100'000}));
   const Compiled step = jit([&](const Tensors&) {

@@ -160,7 +160,8 @@ TEST(Fusion, AValueOverAWholeDomainIsNotStored) {
     return Tensors{sum_over(distance, {3}), sum_over(distance, {2})};
   };
   EXPECT_EQ(schedules_of(definition), "rows rows");
-  for (const Node* node : topological_order(fuse(simplify(trace({states}, definition))).outputs)) {
+  const Function fused = fuse(simplify(trace({states}, definition)));
+  for (const Node* node : topological_order(fused.outputs)) {
     for (const TensorType& type : node->types) EXPECT_NE(type.shape, (Shape{2, length, 5, 48}));
   }
 }

@@ -1,27 +1,12 @@
+#include "onnx_bytes.h"
 #include "plait/plait.h"
 #include "support.h"
 
 namespace plait::testing::onnx_test {
 namespace {
 
-/// Protocol buffer fields, short enough that each tag and length is one byte.
-std::string field(int number, const std::string& bytes) {
-  return std::string{static_cast<char>(number << 3 | 2), static_cast<char>(bytes.size())} + bytes;
-}
-
-std::string field(int number, int value) {
-  return {static_cast<char>(number << 3), static_cast<char>(value)};
-}
-
-const std::string float_tensor = field(1, field(1, 1));
-
-/// The model y = node(x), where `type` is that of both.
 Model model_of(const std::string& node, const std::string& type) {
-  const std::string graph = field(1, field(1, "x") + field(2, "y") + node) +
-                            field(11, field(1, "x") + field(2, type)) +
-                            field(12, field(1, "y") + field(2, type));
-  const std::string bytes = field(1, 9) + field(7, graph) + field(8, field(2, 20)) +
-                            field(8, field(1, "example") + field(2, 1));
+  const std::string bytes = model_bytes(node, type);
   return load(std::as_bytes(std::span(bytes)));
 }
 

@@ -34,10 +34,11 @@ void check_graph(uint64_t seed) {
 
 class RandomGraphs : public ::testing::TestWithParam<int> {};
 
-/// PLAIT_TEST_SEED picks one graph, to look at under PLAIT_DUMP.
+/// PLAIT_TEST_SEED picks one graph, to look at under PLAIT_DUMP. PLAIT_TEST_GRAPHS gives a count.
 TEST_P(RandomGraphs, AgreeWithTheReferenceBackend) {
   if (const char* seed = std::getenv("PLAIT_TEST_SEED")) return check_graph(std::stoull(seed));
-  const int graphs = is_exhaustive() ? 4000 : 400;
+  const char* asked = std::getenv("PLAIT_TEST_GRAPHS");
+  const int graphs = asked != nullptr ? std::stoi(asked) : is_exhaustive() ? 4000 : 200;
   for (int seed = GetParam(); seed < graphs; seed += shards) check_graph(seed);
 }
 

@@ -1,0 +1,66 @@
+"""Valid inputs for each fuzz target to start from."""
+
+import collections
+import copy
+import io
+
+import numpy as np
+import safetensors.numpy
+from encoders import Encoder
+from onnx import numpy_helper
+from onnx_suite import CASES, as_data
+
+CASES_PER_OPERATOR = 3
+
+
+def with_constant_inputs(case):
+    """Then mutations reach the values too, which decide sizes and axes."""
+    model = copy.deepcopy(case.model)
+    for value, data in zip(model.graph.input, case.data_sets[0][0], strict=True):
+        if value.type.HasField("tensor_type") and value.name != model.graph.input[0].name:
+            model.graph.initializer.append(numpy_helper.from_array(as_data(data), value.name))
+    return model
+
+
+def models():
+    by_operator = collections.defaultdict(list)
+    for name, case in sorted(CASES["node"].items()):
+        if "expanded" not in name:
+            by_operator[case.model.graph.node[-1].op_type].append(with_constant_inputs(case))
+    for cases in by_operator.values():
+        for model in cases[:: -(-len(cases) // CASES_PER_OPERATOR)]:
+            yield model.SerializeToString()
+    yield Encoder(1, width=2, heads=1, hidden=2, vocabulary=3).build().SerializeToString()
+
+
+def arrays():
+    for dtype in ["?", "i1", "u2", "i8", "f2", "f4", "c8"]:
+        for shape in [(), (0, 2), (3,), (2, 1, 3)]:
+            yield np.arange(np.prod(shape)).reshape(shape).astype(dtype)
+
+
+def npy_files():
+    for number, array in enumerate(arrays()):
+        for form in (array, array.astype(array.dtype.newbyteorder(">"), order="F")):
+            file = io.BytesIO()
+            np.lib.format.write_array(file, form, version=(1 + number % 3, 0))
+            yield file.getvalue()
+
+
+def safetensors_files():
+    for array in arrays():
+        yield safetensors.numpy.save({"a": array})
+        yield safetensors.numpy.save({"a.b": array, "é": np.ones(2)}, {"format": "np"})
+
+
+def cache_entries():
+    return [b"", b"\x7fELF", bytes(range(256)) * 9]
+
+
+SEEDS = {
+    "onnx": models,
+    "model": models,
+    "npy": npy_files,
+    "safetensors": safetensors_files,
+    "cache": cache_entries,
+}
