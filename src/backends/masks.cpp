@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "graph/primitives.h"
+#include "graph/reading.h"
 #include "graph/rows.h"
 #include "graph/traversal.h"
 #include "ops/creation.h"
@@ -20,20 +21,7 @@ class MaskAnalysis {
  private:
   static constexpr int visit_limit = 64;
 
-  struct Read {
-    Read operand(int position) const {
-      Read read{input_of(tensor, position), indices};
-      while (const Reindex* view = as_view(read.tensor)) {
-        read = {input_of(read.tensor), substitute_indices(view->indices, read.indices)};
-      }
-      return read;
-    }
-
-    Tensor tensor;
-    Indices indices;
-  };
-
-  void visit_score(const Read& read) {
+  void visit_score(const Reading& read) {
     if (++visits_ > visit_limit) return;
     if (is_map(read.tensor, MapOp::Add)) {
       visit_score(read.operand(0));
@@ -47,7 +35,7 @@ class MaskAnalysis {
     }
   }
 
-  void visit_condition(const Read& read, bool shows) {
+  void visit_condition(const Reading& read, bool shows) {
     if (++visits_ > visit_limit) return;
     if (is_map(read.tensor, MapOp::Not)) visit_condition(read.operand(0), !shows);
     if (is_map(read.tensor, shows ? MapOp::And : MapOp::Or)) {
@@ -63,7 +51,7 @@ class MaskAnalysis {
     margins_.push_back(shows ? margin : -margin - 1);
   }
 
-  static std::optional<Expr> position(const Read& read) {
+  static std::optional<Expr> position(const Reading& read) {
     const auto* iota = as<Iota>(read.tensor);
     if (iota == nullptr) return std::nullopt;
     return substitute_indices(iota->value, read.indices);

@@ -1,5 +1,6 @@
 #include <bit>
 
+#include "graph/reading.h"
 #include "graph/traversal.h"
 #include "ops/bit_fields.h"
 #include "ops/creation.h"
@@ -13,22 +14,6 @@ namespace plait {
 namespace {
 
 using namespace ops;
-
-/// A tensor, and the positions at which a matrix reads it.
-struct Reading {
-  static Reading behind_views(Tensor tensor, Indices indices) {
-    while (const Reindex* view = as_view(tensor)) {
-      indices = substitute_indices(view->indices, indices);
-      tensor = input_of(tensor);
-    }
-    return {tensor, indices};
-  }
-
-  Reading operand(int position) const { return behind_views(input_of(tensor, position), indices); }
-
-  Tensor tensor;
-  Indices indices;
-};
 
 /// How many bits of a byte the codes use, as told by the mask or shift that made them.
 int bits_of(const Reading& codes) {
@@ -112,7 +97,7 @@ std::optional<Tensors> multiply_by_codes(const Node& node, const Tensor& left, C
   constexpr int64_t shortest_block = 8;
   if (block < shortest_block) return std::nullopt;
 
-  const Reading codes = Reading::behind_views(right.codes, identity_indices(shape));
+  const Reading codes = Reading{right.codes, identity_indices(shape)}.behind_views();
   const int bits = bits_of(codes);
   const int fields = 32 / bits;
   const bool fills_words = bits < 8 && depth % fields == 0 && block % fields == 0;

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "graph/reading.h"
 #include "graph/traversal.h"
 #include "ops/attention.h"
 #include "ops/creation.h"
@@ -41,25 +42,8 @@ std::optional<Tensors> recognise_softmax(const Node& node, const Renaming& renam
   return Tensors{softmax(renamed(input_of(shifted)), *axis)};
 }
 
-/// A tensor as it is read from the [batch..., query, key] positions of an attention.
-struct Read {
-  Read operand(int position) const { return {input_of(tensor, position), indices}; }
-
-  Tensor tensor;
-  Indices indices;
-};
-
-Read through_views(Read read) {
-  while (const Reindex* view = as_view(read.tensor)) {
-    Indices indices = substitute_indices(view->indices, read.indices);
-    if (is_too_complex(indices)) break;
-    read = {input_of(read.tensor), std::move(indices)};
-  }
-  return read;
-}
-
 /// The `x` of where(isnan(x), 0, x), which exporters put after the softmax of a masked attention.
-std::optional<Read> without_nan_filter(const Read& read) {
+std::optional<Reading> without_nan_filter(const Reading& read) {
   if (!is_map(read.tensor, MapOp::Select)) return std::nullopt;
   const Tensor& test = input_of(read.tensor, 0);
   const std::optional<Scalar> replacement = repeated_constant(input_of(read.tensor, 1));
@@ -69,10 +53,11 @@ std::optional<Read> without_nan_filter(const Read& read) {
   }
   const auto is_filtered = [&](const Tensor& x) { return same(x, input_of(read.tensor, 2)); };
   if (!std::ranges::all_of(Node::of(input_of(test)).inputs, is_filtered)) return std::nullopt;
-  return through_views(read.operand(2));
+  return read.operand(2);
 }
 
-/// Matches one attention, walking back from the product of its weights and values.
+/// Matches one attention, walking back from the product of its weights and values. Each tensor is
+/// read from the [batch..., query, key] positions of the weights.
 class AttentionMatcher {
  public:
   AttentionMatcher(const Node& mixing, const Uses& uses, const Renaming& renamed)
@@ -83,8 +68,8 @@ class AttentionMatcher {
         at_(identity_indices(shape_)) {}
 
   std::optional<Tensors> match() {
-    Read weights = through_views({mixing_.inputs[0], at_});
-    const std::optional<Read> filtered = without_nan_filter(weights);
+    Reading weights = Reading{mixing_.inputs[0], at_}.behind_views();
+    const std::optional<Reading> filtered = without_nan_filter(weights);
     weights = filtered.value_or(weights);
     if (!is_softmax_over_keys(weights) || uses_.total(weights.tensor) > (filtered ? 3 : 1)) {
       return std::nullopt;
@@ -102,7 +87,7 @@ class AttentionMatcher {
   }
 
  private:
-  bool is_softmax_over_keys(const Read& read) const {
+  bool is_softmax_over_keys(const Reading& read) const {
     const Composite* softmax = as_composite(read.tensor, ops::softmax_name);
     if (softmax == nullptr || !is_float(read.tensor.dtype())) return false;
     const int64_t axis = softmax->attributes[0];
@@ -112,7 +97,7 @@ class AttentionMatcher {
            !uses_index(others, count(shape_) - 1);
   }
 
-  bool is_query_key_product(const Read& read) const {
+  bool is_query_key_product(const Reading& read) const {
     const int rank = count(read.indices);
     if (as<Contract>(read.tensor) == nullptr || read.tensor.dtype() != mixing_.types[0].dtype) {
       return false;
@@ -123,8 +108,7 @@ class AttentionMatcher {
   }
 
   /// The tensor as part of the score function, or nothing if it does not come from the products.
-  std::optional<Tensor> lift(const Read& start) {
-    const Read read = through_views(start);
+  std::optional<Tensor> lift(const Reading& read) {
     for (const auto& [earlier, lifted] : lifted_) {
       if (same(earlier.tensor, read.tensor) && earlier.indices == read.indices) return lifted;
     }
@@ -141,11 +125,11 @@ class AttentionMatcher {
   }
 
   /// Anything smaller is a mask or a bias, which is better computed once, outside.
-  bool covers_scores(const Read& read) const {
+  bool covers_scores(const Reading& read) const {
     return element_count(shape_of(read.tensor)) == element_count(shape_);
   }
 
-  std::optional<Tensor> lift_map(const Read& read) {
+  std::optional<Tensor> lift_map(const Reading& read) {
     const Node& node = Node::of(read.tensor);
     const auto lifted = map_each(sequence(0, count(node.inputs)),
                                  [&](int position) { return lift(read.operand(position)); });
@@ -177,7 +161,7 @@ class AttentionMatcher {
     return placeholders_.back();
   }
 
-  void take_operands(const Read& products) {
+  void take_operands(const Reading& products) {
     const int batch_rank = count(shape_) - 2;
     const Expr depth = shape_of(input_of(products.tensor)).back();
     const auto operand = [&](int position, const Shape& matrix) {
@@ -203,7 +187,7 @@ class AttentionMatcher {
   /// The inputs of the score function.
   std::optional<Tensor> products_;
   Tensors placeholders_;
-  std::vector<std::pair<Read, std::optional<Tensor>>> lifted_;
+  std::vector<std::pair<Reading, std::optional<Tensor>>> lifted_;
   int visited_ = 0;
 };
 
