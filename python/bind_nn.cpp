@@ -28,6 +28,16 @@ const Module& native(nb::handle module) {
   return nb::cast<const Module&>(module);
 }
 
+/// Counts against Python's recursion limit, so that RecursionError comes before the stack runs out.
+struct RecursionGuard {
+  RecursionGuard() {
+    if (Py_EnterRecursiveCall(" in the attributes of a module") != 0) throw nb::python_error();
+  }
+  ~RecursionGuard() { Py_LeaveRecursiveCall(); }
+  RecursionGuard(const RecursionGuard&) = delete;
+  RecursionGuard& operator=(const RecursionGuard&) = delete;
+};
+
 /// Mirrors a Python module, as its attributes stand now, in a tree of C++ ones.
 class Mirror {
  public:
@@ -40,6 +50,7 @@ class Mirror {
  private:
   void add(const Module& parent, const std::string& name, nb::handle value, bool is_buffer) {
     if (nb::isinstance<Variable>(value)) return add_tensor(parent, name, value, is_buffer);
+    const RecursionGuard guard;
     // An attribute may refer back to a module that holds it.
     if (!ancestors_.insert(value.ptr()).second) return;
     if (nb::isinstance<Module>(value)) {

@@ -23,11 +23,22 @@ DType result_type_of(const nb::args& arguments) {
   return result_type(operands);
 }
 
+/// Tuples may nest deeper than the stack would allow a recursion to go.
 bool is_of_kind(DType dtype, nb::handle kind) {
-  if (nb::isinstance<nb::str>(kind)) return isdtype(dtype, nb::cast<std::string>(kind));
-  if (!nb::isinstance<nb::tuple>(kind)) return dtype == type_named_by(kind);
   bool is_any = false;
-  for (const nb::handle one : kind) is_any = is_of_kind(dtype, one) || is_any;
+  for (std::vector<nb::handle> pending{kind}; !pending.empty();) {
+    const nb::handle next = pending.back();
+    pending.pop_back();
+    if (nb::isinstance<nb::tuple>(next)) {
+      for (Py_ssize_t n = PyTuple_GET_SIZE(next.ptr()) - 1; n >= 0; --n) {
+        pending.emplace_back(PyTuple_GET_ITEM(next.ptr(), n));
+      }
+    } else if (nb::isinstance<nb::str>(next)) {
+      is_any |= isdtype(dtype, nb::cast<std::string>(next));
+    } else {
+      is_any |= dtype == type_named_by(next);
+    }
+  }
   return is_any;
 }
 

@@ -211,6 +211,14 @@ def test_facts_about_types():
     assert not pl.isdtype(pl.bool, ("numeric", pl.int8))
 
 
+def test_kinds_may_nest_to_any_depth():
+    kind = "bool"
+    for _ in range(300_000):
+        kind = (kind,)
+    assert pl.isdtype(pl.bool, kind)
+    assert not pl.isdtype(pl.int8, kind)
+
+
 @pytest.mark.parametrize(
     ("function", "dtype", "message"),
     [

@@ -36,6 +36,23 @@ def test_a_module_finds_its_tensors_and_counts_tied_ones_once():
     assert model.head.bias is None
 
 
+def test_a_module_may_hold_a_list_that_contains_itself():
+    model = nn.Module()
+    model.items = [pl.ones(2)]
+    model.items.append(model.items)
+    assert set(model.parameters()) == {"items.0"}
+
+
+@pytest.mark.parametrize("wrap", [lambda x: [x], lambda x: (x,), lambda x: {"x": x}])
+def test_a_module_refuses_attributes_that_nest_too_deeply(wrap):
+    model = nn.Module()
+    model.items = pl.ones(2)
+    for _ in range(200_000):
+        model.items = wrap(model.items)
+    with pytest.raises(RecursionError, match="attributes of a module"):
+        model.parameters()
+
+
 def test_a_tied_weight_gets_both_gradients():
     model = Nested()
     gradients = pl.grad(lambda m: pl.sum(m.head(m.tokens(pl.asarray([1])))))(model)
