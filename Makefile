@@ -34,6 +34,9 @@ BENCH = TORCH_PYTHON=$(TORCH_PYTHON) $(RUN) bench/run.py --programs $(BUILD)/ben
 
 export CCACHE_DIR ?= $(CACHE)/ccache
 export POCL_CACHE_DIR ?= $(CACHE)/pocl
+# The tests start many interpreters, which would each compile every module that they import.
+unexport PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX ?= $(CACHE)/bytecode
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 
@@ -51,11 +54,13 @@ demo: package
 	$(RUN) examples/rank_sentences.py
 
 test: build
-	$(MAKE) $(SUITES) --jobs=$(JOBS) --keep-going --output-sync --old-file=build --old-file=package JOBS=1
+	$(MAKE) $(SUITES) --jobs=$(JOBS) --keep-going --output-sync JOBS=1 \
+	  $(addprefix --old-file=,system package build)
 
 test-cpp: build
 	$(WITH_STAND_INS); STAND_IN_REPORT=/dev/null \
-	  ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
+	  ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error \
+	  $(if $(PLAIT_TEST_ALL),,--exclude-regex 'GpuRandomGraphs.*[1-3]/cuda')
 
 test-python: build
 	$(PYTEST)

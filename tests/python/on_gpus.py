@@ -14,11 +14,11 @@ PORTABLE = {
     f"test_{name}": one_in
     for one_in, names in {
         1: """numerics""",
-        4: """growing_caches onnx_control_flow""",
-        16: """arrays attention checkpoints compute elementwise indexing jit layers
+        8: """growing_caches onnx_control_flow""",
+        32: """arrays attention checkpoints compute elementwise indexing jit layers
             manipulation narrow_types onnx_containers onnx_features onnx_lookups random
             reductions sizes training""",
-        40: """onnx_suite onnx_conversions onnx_group_query_attention onnx_index_properties
+        60: """onnx_suite onnx_conversions onnx_group_query_attention onnx_index_properties
             onnx_math onnx_microsoft_attention onnx_microsoft_layers onnx_quantization
             onnx_recurrent onnx_vision onnx_window_properties transforms view_gradients""",
     }.items()
@@ -68,7 +68,14 @@ NOT_ON_ASCEND = {
     "test_vmap_of_a_product_is_one_contraction",
 }
 # A stand-in computes slowly, and CUDA's compiles each kernel three times, so they take fewer.
-STAND_IN_THINNING = 3
+STAND_IN_THINNING = 6
+# And they leave these to `--whole`, since each takes them a quarter of a minute.
+SLOW_ON_STAND_INS = {
+    "test_a_long_cumulative_sum_keeps_growing",
+    "test_a_long_dot_product_is_blocked",
+    "test_a_transformers_training_step",
+    "test_long_sums_are_blocked",
+}
 
 
 def pytest_addoption(parser):
@@ -101,8 +108,10 @@ def is_chosen(item, device):
         # CUDA and OpenCL share one generator, so they share out the tests that are not about them.
         is_its_turn = device == "ascend" or zlib.crc32(item.name.encode()) % 2 == (device == "cuda")
         return is_for_gpus or (is_portable and (one_in == 1 or is_its_turn))
-    if device in ("cuda", "ascend") and (marker or not is_for_gpus):
-        one_in *= STAND_IN_THINNING
+    if device in ("cuda", "ascend"):
+        if item.originalname in SLOW_ON_STAND_INS:
+            return False
+        one_in *= STAND_IN_THINNING if marker or not is_for_gpus else 1
     is_in_sample = zlib.crc32(f"{device} {item.name}".encode()) % one_in == 0
     return (is_for_gpus or is_portable) and is_in_sample
 

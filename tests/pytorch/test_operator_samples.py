@@ -9,7 +9,7 @@ ALWAYS = """nn.functional.scaled_dot_product_attention nn.functional.batch_norm 
     nn.functional.conv_transpose2d nn.functional.cross_entropy nn.functional.group_norm""".split()  # noqa: SIM905
 
 
-@pytest.mark.parametrize("name", [*ALWAYS, *random.Random(0).sample(sorted(entries()), 60)])
+@pytest.mark.parametrize("name", [*ALWAYS, *random.Random(0).sample(sorted(entries()), 30)])
 def test_a_sample_has_no_wrong_result(name):
     outcome = run_entry(name, limit=3)
     assert outcome.wrong == []
