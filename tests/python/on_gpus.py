@@ -18,7 +18,7 @@ PORTABLE = {
         32: """arrays attention checkpoints compute elementwise indexing jit layers
             manipulation narrow_types onnx_containers onnx_features onnx_lookups random
             reductions sizes training""",
-        60: """onnx_suite onnx_conversions onnx_group_query_attention onnx_index_properties
+        80: """onnx_suite onnx_conversions onnx_group_query_attention onnx_index_properties
             onnx_math onnx_microsoft_attention onnx_microsoft_layers onnx_quantization
             onnx_recurrent onnx_vision onnx_window_properties transforms view_gradients""",
     }.items()
