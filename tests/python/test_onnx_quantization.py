@@ -215,7 +215,8 @@ def test_matmul_nbits_in_float16():
 
 def test_constant_codes_leave_only_a_product():
     node = matmul_nbits(zeros="packed", symbolic=True, accuracy_level=4)
-    assert kernels(load(node.model), node.feed) == ["contraction"]
+    # On CUDA, a library takes the product.
+    assert kernels(load(node.model), node.feed) in (["contraction"], ["cublas"])
 
 
 def test_an_empty_weight_leaves_the_bias():
