@@ -148,7 +148,7 @@ class StagePrinter {
       case Opcode::Symbol:
       case Opcode::Repetition:
         return define(id, [&](int) { return parameter_name(parameters_for(instruction)[0]); });
-      case Opcode::Any: return define(id, [&](int) { return join(names_[operands[0]], " | "); });
+      case Opcode::Any: return define(id, [&](int) { return join(names_[operands[0]], " || "); });
       case Opcode::Displace:
         name_lanes(id);
         return line("{} const {} = {} + {};", pointer_to(id, type_name(instruction.type.dtype)),

@@ -64,26 +64,35 @@ std::string spell_bitcast(const Spelled& value, DType from, DType to) {
   return value.as(from);
 }
 
-std::string spell_operator(const Instruction& instruction, DType dtype,
-                           const std::vector<Spelled>& operands) {
+std::string_view sign_of(Opcode opcode, DType dtype) {
   static const std::map<Opcode, std::string_view> signs{
       {Opcode::Add, "+"},       {Opcode::Subtract, "-"},    {Opcode::Multiply, "*"},
       {Opcode::Negate, "-"},    {Opcode::ShiftLeft, "<<"},  {Opcode::Divide, "/"},
       {Opcode::Remainder, "%"}, {Opcode::And, "&"},         {Opcode::Or, "|"},
       {Opcode::Xor, "^"},       {Opcode::ShiftRight, ">>"}, {Opcode::Equal, "=="},
       {Opcode::Less, "<"},      {Opcode::LessEqual, "<="}};
+  // The bitwise signs would make integers of flags. LLVM 15, as in PoCL, ends the process when it
+  // has to broadcast such an integer from one of AVX-512's mask registers.
+  static const std::map<Opcode, std::string_view> logical_signs{
+      {Opcode::And, "&&"}, {Opcode::Or, "||"}, {Opcode::Xor, "!="}};
+  if (dtype == DType::Bool && logical_signs.contains(opcode)) return logical_signs.at(opcode);
+  if (!signs.contains(opcode))
+    throw Error("internal error: a GPU kernel has an operation of the CPU's");
+  return signs.at(opcode);
+}
+
+std::string spell_operator(const Instruction& instruction, DType dtype,
+                           const std::vector<Spelled>& operands) {
   constexpr std::array wrapping{Opcode::Add, Opcode::Subtract, Opcode::Multiply, Opcode::Negate,
                                 Opcode::ShiftLeft};
-  const auto sign = signs.find(instruction.opcode);
-  if (sign == signs.end())
-    throw Error("internal error: a GPU kernel has an operation of the CPU's");
+  const std::string_view sign = sign_of(instruction.opcode, dtype);
   // An index that was found to be narrow cannot overflow.
   if (is_integer(dtype) && dtype == instruction.type.dtype &&
       contains(wrapping, instruction.opcode)) {
     dtype = byte_width(dtype) == 8 ? DType::UInt64 : DType::UInt32;
   }
   if (operands.size() == 1) return text("-{}", operands[0].as(dtype));
-  return text("{} {} {}", operands[0].as(dtype), sign->second, operands[1].as(dtype));
+  return text("{} {} {}", operands[0].as(dtype), sign, operands[1].as(dtype));
 }
 
 }  // namespace
