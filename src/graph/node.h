@@ -253,13 +253,16 @@ struct Node : std::enable_shared_from_this<Node> {
     return std::get_if<Kind>(&operation);
   }
 
-  Operation operation;
+  // A walk reads only these three, which share a cache line.
+  uint64_t serial = 0;
+  mutable std::atomic<bool> is_computed = false;
   /// Emptied once the node is computed, which only src/graph/pending.cpp does.
   mutable Tensors inputs;
+
+  Operation operation;
   std::vector<TensorType> types;
   /// What the user calls this node, for messages and reports.
   std::string origin;
-  uint64_t serial = 0;
   /// Whether it depends on an Input or a symbol. Any other node can be computed on request.
   bool is_traced = false;
   /// Whether it depends on an Input that is an axis.
@@ -269,7 +272,6 @@ struct Node : std::enable_shared_from_this<Node> {
 
   /// Once `is_computed`, a Constant for each result.
   mutable Tensors values;
-  mutable std::atomic<bool> is_computed = false;
   /// An estimate of what the uncomputed graph behind this node holds on to.
   mutable std::atomic<int64_t> backlog = 0;
 };
@@ -323,8 +325,9 @@ inline bool same(const Tensor& left, const Tensor& right) {
 }
 
 struct TensorIdentity {
+  /// Nodes that were made together are visited together, so they get neighbouring buckets.
   size_t operator()(const Tensor& tensor) const {
-    return std::hash<const Node*>()(&Node::of(tensor)) + Node::result_of(tensor);
+    return Node::of(tensor).serial + Node::result_of(tensor);
   }
   bool operator()(const Tensor& left, const Tensor& right) const { return same(left, right); }
 };

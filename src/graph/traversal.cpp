@@ -1,8 +1,27 @@
 #include "graph/traversal.h"
 
-#include <memory_resource>
+#include <bitset>
 
 namespace plait {
+namespace {
+
+/// A graph's serials come in runs, so at a bit each, those of a large one stay in the caches.
+class NodeSet {
+ public:
+  /// Whether it is new.
+  bool insert(const Node& node) {
+    auto bit = runs_[node.serial / run_length][node.serial % run_length];
+    if (bit) return false;
+    bit = true;
+    return true;
+  }
+
+ private:
+  static constexpr size_t run_length = 256;
+  std::unordered_map<uint64_t, std::bitset<run_length>> runs_;
+};
+
+}  // namespace
 
 bool uses_symbols(const Node& node) {
   bool found = false;
@@ -20,13 +39,11 @@ bool uses_symbols(const Node& node) {
 
 Nodes topological_order(const Tensors& outputs, const std::function<bool(const Tensor&)>& stop) {
   Nodes order;
-  // Entries that lie together keep the walk of a large graph in the processor's caches.
-  std::pmr::monotonic_buffer_resource memory;
-  std::pmr::unordered_set<const Node*> seen(&memory);
+  NodeSet seen;
   std::vector<std::pair<const Node*, size_t>> path;
   const auto enter = [&](const Tensor& tensor) {
     if (stop && stop(tensor)) return;
-    if (seen.insert(&Node::of(tensor)).second) path.emplace_back(&Node::of(tensor), 0);
+    if (seen.insert(Node::of(tensor))) path.emplace_back(&Node::of(tensor), 0);
   };
   for (const Tensor& output : outputs) {
     enter(output);
