@@ -46,6 +46,11 @@ Expr single_size_input(const Call& call, int position, int64_t lowest) {
   fail<ArgumentError>("input {} must be at least {}, but is {}", position, lowest, size);
 }
 
+Shape checked_lengths(Shape lengths) {
+  if (contains(lengths, -1)) throw ArgumentError("split: a piece cannot have the size -1");
+  return lengths;
+}
+
 Tensor single_real_input(const Call& call, int position) {
   const Tensor& x = call.input_of_one_element(position);
   if (!is_float(x.dtype()) && !is_integer(x.dtype())) {

@@ -22,6 +22,9 @@ Expr single_size_input(const Call& call, int position, int64_t lowest);
 /// The same for a size that is expected to differ in each call, and so never causes a compile.
 Expr changing_size(const Call& call, int position);
 
+/// The lengths of the pieces of a split. Unlike Plait's own, ONNX's has no -1 for the rest.
+Shape checked_lengths(Shape lengths);
+
 /// An input of one number as a float64 of rank 0.
 Tensor single_real_input(const Call& call, int position);
 

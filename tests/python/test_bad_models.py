@@ -63,6 +63,8 @@ def test_an_unknown_attribute_is_refused():
         (lambda op, x: op("Add", x, x, x), "no input 2"),
         (lambda op, x: op("Add", x), "input 1 is missing"),
         (lambda op, x: op("Split", x, [1, 2]), "one size for each output"),
+        (lambda op, x: op("Split", x, [-1]), "cannot have the size -1"),
+        (lambda op, x: op("SplitToSequence", x, [1, -1]), "cannot have the size -1"),
         (lambda op, x: op("ReduceSum", x, [0], axes=[0]), "given as an input too"),
         (lambda op, x: op("Not", x), "must be bool"),
         (lambda op, x: op("Concat", x, axis="last"), "wrong type"),

@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "graph/known_values.h"
 #include "onnx/host_calls.h"
+#include "onnx/input_checks.h"
 #include "onnx/limits.h"
 #include "onnx/operators.h"
 #include "onnx/sequences.h"
@@ -46,7 +47,7 @@ Results split_to_sequence(Call& call) {
     return Value(
         unstacked(keeps_axis ? moveaxis(expand_dims(x, axis + 1), axis, 0) : moveaxis(x, axis, 0)));
   }
-  const Shape given = call.sizes(1);
+  const Shape given = checked_lengths(call.sizes(1));
   const bool is_one_size = rank_of(call.input(1)) == 0;
   return Value(
       Sequence{split(x, is_one_size ? sizes_of_pieces(shape_of(x)[axis], given[0]) : given, axis)});

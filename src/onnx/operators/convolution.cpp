@@ -86,7 +86,7 @@ Results translate_conv_transpose(Call& call) {
 
 Results translate_col2im(Call& call) {
   const Tensor& columns = call.input(0);
-  const Shape image = checked_shape(call.sizes(1), "col2im");
+  const Shape image = checked_shape(call.shape(1), "col2im");
   const Sizes block = call.integers(2);
   if (rank_of(columns) != 3 || image.empty() || image.size() != block.size()) {
     fail<ArgumentError>("{} holds no blocks of [{}] for an image of [{}]", type_of(columns),

@@ -47,7 +47,7 @@ Results translate_padding(Call& call) {
 
 Results translate_center_crop_pad(Call& call) {
   const Tensor& x = call.input(0);
-  const Shape sizes = checked_shape(call.sizes(1), "center_crop_pad");
+  const Shape sizes = checked_shape(call.shape(1), "center_crop_pad");
   const std::vector<int> axes = normalize_axes(
       call.find<Sizes>("axes").value_or(listed_axes({}, rank_of(x))), rank_of(x), "pad");
   if (sizes.size() != axes.size()) throw ArgumentError("shape must have one size for each axis");

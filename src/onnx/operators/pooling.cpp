@@ -90,7 +90,7 @@ Results translate_max_unpool(Call& call) {
     shape[axis] = (shape[axis] - 1) * slide.stride + slide.span() - slide.before - slide.after;
     ++axis;
   }
-  shape = checked_shape(call.has_input(2) ? call.sizes(2) : shape, "max_unpool");
+  shape = checked_shape(call.has_input(2) ? call.shape(2) : shape, "max_unpool");
   if (count(shape) != rank_of(x)) {
     fail<ArgumentError>("output_shape [{}] has another rank than {}", join(shape), type_of(x));
   }

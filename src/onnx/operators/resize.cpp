@@ -147,7 +147,7 @@ Results translate_resize(Call& call) {
   if (has_scales == is_given(3)) throw ArgumentError("expected either scales or sizes");
   std::vector<ResizedAxis> targets =
       has_scales ? axes_by_scales(x, axes, read_scales(call, 2))
-                 : axes_by_sizes(x, axes, checked_shape(call.sizes(3), "resize"), policy);
+                 : axes_by_sizes(x, axes, checked_shape(call.shape(3), "resize"), policy);
   if (call.has_input(1) && resampling.alignment == Resampling::Alignment::Crop) {
     add_resize_regions(targets, call.input(1));
   }

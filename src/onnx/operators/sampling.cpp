@@ -52,7 +52,7 @@ Results translate_grid_sample(Call& call) {
 }
 
 Results translate_affine_grid(Call& call) {
-  const Shape image = checked_shape(call.sizes(1), "affine_grid");
+  const Shape image = checked_shape(call.shape(1), "affine_grid");
   const int dimensions = count(image) - 2;
   if (dimensions != 2 && dimensions != 3) {
     fail<ArgumentError>("expected the size of an image or a volume, got [{}]", join(image));

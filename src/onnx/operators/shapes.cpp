@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "onnx/input_checks.h"
 #include "onnx/operators.h"
 #include "ops/creation.h"
 #include "ops/views.h"
@@ -72,7 +73,7 @@ Results translate_split(Call& call) {
     if (count(*listed) != call.output_count()) {
       throw FormatError("there must be one size for each output");
     }
-    return split(x, *listed, axis);
+    return split(x, checked_lengths(*listed), axis);
   }
   const Expr& total = shape_of(x)[axis];
   Shape sizes(call.output_count(), ceil_divide(total, call.output_count()));
