@@ -41,7 +41,11 @@ export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 
 # Longest first. Each keeps about one core busy, so `make test` runs them side by side.
+ifdef PLAIT_TEST_ALL
+SUITES := test-opencl test-cuda test-python test-torch test-cpp test-sanitized test-ascend
+else
 SUITES := test-sanitized test-cuda test-python test-opencl test-torch test-cpp test-ascend
+endif
 
 .PHONY: build demo test $(SUITES) test-gpus test-npu test-all fuzz gpu-bundle onnx-score
 .PHONY: bench bench-models bench-products bench-training bench-calls
