@@ -71,6 +71,18 @@ Expr offset_of(const Indices& indices, const Shape& strides) {
   return std::inner_product(indices.begin(), indices.end(), strides.begin(), Expr(0));
 }
 
+std::optional<Shape> extract_strides(Expr& offset, const Indices& variables) {
+  Shape strides;
+  for (const Expr& variable : variables) {
+    const std::optional<Expr> stride =
+        variable.constant() ? 0 : stride_of(offset, variable.atom()->id);
+    if (!stride || stride->has_indices()) return std::nullopt;
+    strides.push_back(*stride);
+    offset = offset - *stride * variable;
+  }
+  return offset.has_indices() ? std::nullopt : std::optional(strides);
+}
+
 Expr flatten_index(const Indices& indices, const Shape& shape) {
   return offset_of(indices, row_major_strides(shape));
 }

@@ -53,6 +53,9 @@ Indices identity_indices(const Shape& shape);
 Indices substitute_indices(const Indices& values, const Indices& indices);
 bool uses_index(const Indices& values, int id);
 Expr offset_of(const Indices& indices, const Shape& strides);
+/// The inverse of `offset_of`: takes each index variable's term out of `offset`, and gives their
+/// strides. There are none if an index would remain.
+std::optional<Shape> extract_strides(Expr& offset, const Indices& variables);
 /// The row-major position of `indices`, and its inverse.
 Expr flatten_index(const Indices& indices, const Shape& shape);
 Indices unflatten_index(const Expr& position, const Shape& shape);

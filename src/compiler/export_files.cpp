@@ -12,8 +12,11 @@ namespace {
 constexpr std::string_view header_opening = "A model that Plait exported";
 
 /// What each file of an export holds, and a user's own file that merely uses one does not.
-constexpr auto export_marks = std::to_array<std::pair<std::string_view, std::string_view>>(
-    {{".o", "weights_digest"}, {".h", header_opening}, {".safetensors", R"("plait_export":")"}});
+std::vector<std::pair<std::string_view, std::string>> export_marks() {
+  return {{".o", std::string(exports::description_mark)},
+          {".h", std::string(header_opening)},
+          {".safetensors", text(R"("{}":")", exports::marker)}};
+}
 
 std::filesystem::path with_suffix(std::filesystem::path stem, std::string_view suffix) {
   return stem += suffix;
@@ -84,7 +87,7 @@ class ExportLinker {
 
 /// As bytes, if safetensors has no such type. The plan knows what they are.
 Array storable(const Array& state) {
-  if (state.dtype != DType::Complex128 && bit_width(state.dtype) >= 8) return state;
+  if (safetensors_has_type(state.dtype)) return state;
   return {DType::UInt8, {std::ssize(state.bytes())}, state.memory};
 }
 
@@ -140,7 +143,7 @@ extern const plait_export {0};
 void check_export_paths(const std::filesystem::path& stem) {
   if (!stem.has_filename())
     fail<ArgumentError>("{} names a folder, and no file", quote(stem.string()));
-  for (const auto& [suffix, mark] : export_marks) {
+  for (const auto& [suffix, mark] : export_marks()) {
     const std::filesystem::path path = with_suffix(stem, suffix);
     std::error_code unreachable;
     if (!std::filesystem::exists(path, unreachable)) continue;

@@ -211,6 +211,10 @@ std::string_view spell_type(const std::string& name, DType dtype) {
 
 }  // namespace
 
+bool safetensors_has_type(DType dtype) {
+  return std::ranges::any_of(type_names, [&](const auto& known) { return known.first == dtype; });
+}
+
 SafetensorsFile read_safetensors(const std::filesystem::path& path, bool in_one_block) {
   return Reader(path).read(in_one_block);
 }

@@ -15,6 +15,8 @@ struct SafetensorsFile {
   std::map<std::string, std::string> metadata;
 };
 
+bool safetensors_has_type(DType dtype);
+
 /// One block is faster to stream through, but is only freed with the last of its arrays.
 SafetensorsFile read_safetensors(const std::filesystem::path& path, bool in_one_block = false);
 void write_safetensors(const std::filesystem::path& path, const SafetensorsFile& contents);

@@ -8,6 +8,7 @@
 #include "graph/assumptions.h"
 #include "graph/known_values.h"
 #include "graph/pending.h"
+#include "graph/reading.h"
 
 namespace plait {
 namespace {
@@ -19,17 +20,12 @@ Tensor make(Operation operation, Tensors inputs, TensorType type) {
   return tensor;
 }
 
-/// If `source` is a view, makes the two a read of what it shows, unless that is too complex.
-bool see_through_view(Tensor& source, Indices& indices) {
+/// Another thread may be computing the view, which then lets go of what it shows.
+bool see_through_pending_view(Reading& read) {
   // It outlives the lock, since letting go of it may free a user's memory.
-  const Tensor view = source;
+  const Tensor view = read.tensor;
   const auto lock = hold_still(view);
-  if (as_view(view) == nullptr) return false;
-  Indices composed = substitute_indices(as_view(view)->indices, indices);
-  if (is_too_complex(composed)) return false;
-  source = input_of(view);
-  indices = std::move(composed);
-  return true;
+  return read.see_through_view();
 }
 
 }  // namespace
@@ -85,15 +81,16 @@ Tensor map(const Map& operation, Tensors operands, DType result) {
 Tensor stored_copy(const Tensor& source) { return map(MapOp::Copy, {source}, source.dtype()); }
 
 Tensor reindex(const Tensor& source, Shape shape, Indices indices) {
-  Tensor shown = source;
+  Reading read{source, std::move(indices)};
+  const Tensor& shown = read.tensor;
   do {
-    if (shape == shape_of(shown) && indices == identity_indices(shape)) return shown;
-  } while (see_through_view(shown, indices));
+    if (shape == shape_of(shown) && read.indices == identity_indices(shape)) return shown;
+  } while (see_through_pending_view(read));
   if (const auto* inner = as<Iota>(shown)) {
-    const Expr composed = substitute_indices(inner->value, indices);
+    const Expr composed = substitute_indices(inner->value, read.indices);
     if (!is_too_complex({composed})) return iota(std::move(shape), composed);
   }
-  return make(Reindex{std::move(indices)}, {shown}, {shown.dtype(), std::move(shape)});
+  return make(Reindex{std::move(read.indices)}, {shown}, {shown.dtype(), std::move(shape)});
 }
 
 Tensor reindex_or(const Tensor& source, Shape shape, Indices indices, std::vector<Expr> conditions,

@@ -6,15 +6,19 @@ namespace plait {
 
 /// A tensor, and the positions at which it is read.
 struct Reading {
-  /// The same elements in what the views show. It ends at a view whose indices would be too
-  /// complex.
+  /// Goes to the same elements in what a view shows, unless their indices would be too complex.
+  bool see_through_view() {
+    const Reindex* view = as_view(tensor);
+    if (view == nullptr) return false;
+    Indices composed = substitute_indices(view->indices, indices);
+    if (is_too_complex(composed)) return false;
+    *this = {input_of(tensor), std::move(composed)};
+    return true;
+  }
+
   Reading behind_views() const {
     Reading read = *this;
-    while (const Reindex* view = as_view(read.tensor)) {
-      Indices composed = substitute_indices(view->indices, read.indices);
-      if (is_too_complex(composed)) break;
-      read = {input_of(read.tensor), std::move(composed)};
-    }
+    while (read.see_through_view()) continue;
     return read;
   }
 

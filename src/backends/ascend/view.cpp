@@ -98,16 +98,9 @@ Views coalesced(Views views) {
 }
 
 std::optional<View> strided(const View& source, Expr offset, const Indices& variables) {
-  View view{source.buffer, source.dtype, extents_of(variables), {}};
-  for (const Expr& variable : variables) {
-    const std::optional<Expr> stride =
-        variable.constant() ? 0 : stride_of(offset, variable.atom()->id);
-    if (!stride || stride->has_indices()) return std::nullopt;
-    view.strides.push_back(*stride);
-    offset = offset - *stride * variable;
-  }
-  view.offset = offset;
-  return offset.has_indices() ? std::nullopt : std::optional(view);
+  const std::optional<Shape> strides = extract_strides(offset, variables);
+  if (!strides) return std::nullopt;
+  return View{source.buffer, source.dtype, extents_of(variables), *strides, offset};
 }
 
 std::optional<View> strided_in_parts(const View& source, Expr offset, Indices variables) {

@@ -75,16 +75,10 @@ std::optional<LibraryOperand> CallBuilder::strided(const Tensor& tensor, const I
                                                    const Indices& variables) {
   const Reindex* view = as_view(tensor);
   const Indices at = view != nullptr ? substitute_indices(view->indices, indices) : indices;
-  LibraryOperand operand{0, tensor.dtype(), flatten_index(at, shape_of(source_of(tensor))),
-                         extents_of(variables)};
-  for (const Expr& variable : variables) {
-    const std::optional<Expr> stride =
-        variable.constant() ? 0 : stride_of(operand.offset, variable.atom()->id);
-    if (!stride || stride->has_indices()) return std::nullopt;
-    operand.strides.push_back(*stride);
-    operand.offset = operand.offset - *stride * variable;
-  }
-  return operand.offset.has_indices() ? std::nullopt : std::optional(operand);
+  Expr offset = flatten_index(at, shape_of(source_of(tensor)));
+  const std::optional<Shape> strides = extract_strides(offset, variables);
+  if (!strides) return std::nullopt;
+  return LibraryOperand{0, tensor.dtype(), offset, extents_of(variables), *strides};
 }
 
 int CallBuilder::add_input(const Tensor& tensor) {
