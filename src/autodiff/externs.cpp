@@ -1,8 +1,11 @@
 #include "plait/externs.h"
 
+#include <mutex>
+
 #include "autodiff/reverse.h"
 #include "autodiff/rules.h"
 #include "base/text.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/promotion.h"

@@ -1,7 +1,8 @@
 #include "runtime/externs.h"
 
-#include <limits>
+#include <exception>
 #include <map>
+#include <mutex>
 #include <utility>
 
 #include "base/text.h"
@@ -23,14 +24,17 @@ struct Registry {
   std::vector<std::unique_ptr<const ScalarBody>> bodies;
 };
 
+/// An exception cannot pass through a kernel, so it waits here. Other threads may be in the same
+/// function for other callers.
+thread_local std::exception_ptr scalar_failure;
+
 double enter_scalar(ScalarEntry* entry, const double* arguments, int64_t count) {
-  if (arguments[count - 1] == 0) return 0;
+  if (arguments[count - 1] == 0 || scalar_failure) return 0;
   try {
     return (*entry->body.load())({arguments, static_cast<size_t>(count - 1)});
   } catch (...) {
-    const std::scoped_lock lock(entry->mutex);
-    if (!entry->failure) entry->failure = std::current_exception();
-    return std::numeric_limits<double>::quiet_NaN();
+    scalar_failure = std::current_exception();
+    return 0;
   }
 }
 
@@ -87,14 +91,8 @@ double call_scalar(const std::string& name, std::span<const double> arguments) {
   return (*entry_named(name).body.load())(arguments);
 }
 
-void rethrow_scalar_failure(const std::vector<std::string>& names) {
-  std::exception_ptr failure;
-  for (const std::string& name : names) {
-    ScalarEntry& entry = entry_named(name);
-    const std::scoped_lock lock(entry.mutex);
-    if (entry.failure) failure = std::exchange(entry.failure, nullptr);
-  }
-  if (failure) std::rethrow_exception(failure);
+void rethrow_scalar_failure() {
+  if (scalar_failure) std::rethrow_exception(std::exchange(scalar_failure, nullptr));
 }
 
 }  // namespace plait

@@ -1,9 +1,7 @@
 #pragma once
 
 #include <atomic>
-#include <exception>
 #include <functional>
-#include <mutex>
 #include <span>
 #include <string>
 
@@ -30,9 +28,6 @@ struct ScalarEntry {
   double (*enter)(ScalarEntry* self, const double* arguments, int64_t count);
   std::atomic<const ScalarBody*> body;
   std::atomic<bool> in_parallel;
-  /// An exception cannot pass through a kernel, so it waits here for the step to end.
-  std::exception_ptr failure;
-  std::mutex mutex;
 };
 
 void register_scalar_body(const std::string& name, ScalarBody body, bool in_parallel);
@@ -46,7 +41,7 @@ constexpr std::string_view scalar_symbol_prefix = "plait_scalar_";
 ScalarEntry* find_scalar_entry(const std::string& symbol);
 double call_scalar(const std::string& name, std::span<const double> arguments);
 
-/// Throws what one of these functions threw in the kernel that has just run, if any did.
-void rethrow_scalar_failure(const std::vector<std::string>& names);
+/// Throws what a scalar function threw in the kernel that this thread has just left, if one did.
+void rethrow_scalar_failure();
 
 }  // namespace plait

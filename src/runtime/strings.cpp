@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <forward_list>
+#include <mutex>
 #include <unordered_set>
 
 #include "base/text.h"

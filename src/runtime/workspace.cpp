@@ -165,6 +165,7 @@ void Workspace::run_tasks(const Step& step, const LoadedKernel& kernel, std::byt
   const auto run = [&](int64_t begin, int64_t end, int thread) {
     kernel.function(buffers, symbols_.data(), begin, end, scratch + thread * share,
                     &statuses_[thread], kernel.context.get());
+    if (!step.scalar_functions.empty()) rethrow_scalar_failure();
   };
   const int threads = may_run_in_parallel(step.scalar_functions) ? count(statuses_) : 1;
   if (spread) {
@@ -173,7 +174,6 @@ void Workspace::run_tasks(const Step& step, const LoadedKernel& kernel, std::byt
     parallel_for(tasks, grain, threads, std::cref(run));
   }
 
-  rethrow_scalar_failure(step.scalar_functions);
   if (step.checks.empty()) return;
   for (const KernelStatus& status : statuses_) {
     if (status.failed_check == 0) continue;

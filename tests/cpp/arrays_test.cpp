@@ -120,6 +120,20 @@ TEST(Compute, CallsExternFunctions) {
   EXPECT_THROW(call_function("missing", {ones({2})}), ArgumentError);
 }
 
+TEST(Compute, FailsOnlyTheCallersWhoseScalarFunctionThrew) {
+  register_scalar_function("fussy", [](std::span<const double> x) {
+    return x[0] < 0 ? throw std::domain_error("negative") : x[0];
+  });
+  const Compiled total =
+      jit([](const Tensors& x) { return Tensors{sum(call_scalar_function("fussy", {x[0]}))}; });
+  const Tensor good = ones({4096});
+  const Tensor bad = arange(4096.0) - 1;
+  const std::jthread other([&] {
+    for (int round = 0; round < 500; ++round) ASSERT_THROW(total({bad}), std::domain_error);
+  });
+  for (int round = 0; round < 500; ++round) ASSERT_EQ(total({good})[0].item<float>(), 4096);
+}
+
 TEST(Transforms, NestWithControlFlow) {
   const TensorFunction eighth_power = [](const Tensors& x) {
     return while_loop([](const Tensors& value) { return value[0] < 100; },

@@ -1,5 +1,7 @@
 #include "backends/gpu/generated_kernel.h"
 
+#include <mutex>
+
 #include "backends/gpu/index_analysis.h"
 #include "backends/gpu/schedules.h"
 #include "backends/gpu/source.h"
