@@ -227,9 +227,7 @@ struct Node : std::enable_shared_from_this<Node> {
   static Tensors make(Operation operation, Tensors inputs, std::vector<TensorType> types);
   /// A tensor that has been computed is its Constant from then on.
   static const Node& of(const Tensor& tensor);
-  static int result_of(const Tensor& tensor) {
-    return &of(tensor) == tensor.node_.get() ? tensor.result_ : 0;
-  }
+  static int result_of(const Tensor& tensor) { return of(tensor).position_of(tensor); }
   static bool is_set(const Tensor& tensor) { return tensor.node_ != nullptr; }
 
   /// Whether `tensor` is the only way to reach its node.
@@ -245,6 +243,10 @@ struct Node : std::enable_shared_from_this<Node> {
 
   Tensor result(int position = 0) const;
   Tensors results() const;
+  /// For a tensor that `of` led to this node, even if another thread has computed it since.
+  int position_of(const Tensor& tensor) const {
+    return this == tensor.node_.get() ? tensor.result_ : 0;
+  }
   /// The same operation on other inputs of the same types.
   Tensors with_inputs(Tensors replacements) const;
 
@@ -303,7 +305,8 @@ inline bool is_collective(const Node& node) {
 }
 
 inline const TensorType& type_of(const Tensor& tensor) {
-  return Node::of(tensor).types[Node::result_of(tensor)];
+  const Node& node = Node::of(tensor);
+  return node.types[node.position_of(tensor)];
 }
 inline const Shape& shape_of(const Tensor& tensor) { return type_of(tensor).shape; }
 inline int rank_of(const Tensor& tensor) { return count(shape_of(tensor)); }
