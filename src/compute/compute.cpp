@@ -6,6 +6,7 @@
 #include "graph/formulas.h"
 #include "graph/pending.h"
 #include "graph/staging.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/promotion.h"

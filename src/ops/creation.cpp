@@ -7,6 +7,7 @@
 #include "graph/assumptions.h"
 #include "graph/known_values.h"
 #include "graph/staging.h"
+#include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/promotion.h"
 #include "ops/views.h"

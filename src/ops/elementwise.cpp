@@ -5,6 +5,7 @@
 
 #include "base/narrow_types.h"
 #include "base/text.h"
+#include "ops/checks.h"
 #include "ops/promotion.h"
 #include "ops/views.h"
 #include "runtime/strings.h"

@@ -3,7 +3,6 @@
 #include <limits>
 
 #include "graph/primitives.h"
-#include "ops/checks.h"
 #include "plait/elementwise.h"
 
 // What the elementwise operators are built from.

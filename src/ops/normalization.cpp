@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "graph/assumptions.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/reductions.h"

@@ -3,7 +3,6 @@
 #include <string_view>
 
 #include "graph/primitives.h"
-#include "ops/checks.h"
 #include "plait/layers.h"
 
 namespace plait::ops {

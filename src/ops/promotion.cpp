@@ -5,6 +5,7 @@
 #include "base/narrow_types.h"
 #include "base/text.h"
 #include "graph/assumptions.h"
+#include "ops/checks.h"
 #include "ops/elementwise.h"
 
 namespace plait {

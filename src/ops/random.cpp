@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "graph/staging.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"

@@ -3,6 +3,7 @@
 #include "graph/printer.h"
 #include "graph/traversal.h"
 #include "ops/bit_fields.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/narrow_floats.h"

@@ -4,6 +4,7 @@
 #include "onnx/microsoft/group_query_attention.h"
 #include "onnx/microsoft/multi_head.h"
 #include "onnx/operators.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"

@@ -5,6 +5,7 @@
 #include "graph/assumptions.h"
 #include "onnx/operators/quantization.h"
 #include "ops/bit_fields.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"

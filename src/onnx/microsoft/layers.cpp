@@ -4,6 +4,7 @@
 #include "onnx/named_activations.h"
 #include "onnx/operators.h"
 #include "onnx/operators/convolution.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"

@@ -3,6 +3,7 @@
 #include "onnx/element_types.h"
 #include "onnx/operators.h"
 #include "ops/bit_fields.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/reductions.h"

@@ -5,6 +5,7 @@
 #include "graph/staging.h"
 #include "onnx/host_calls.h"
 #include "onnx/operators.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/normalization.h"

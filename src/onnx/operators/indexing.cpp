@@ -6,6 +6,7 @@
 #include "onnx/input_checks.h"
 #include "onnx/operators.h"
 #include "onnx/operators/ranking.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/normalization.h"

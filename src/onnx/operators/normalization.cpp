@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "onnx/operators.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/reductions.h"

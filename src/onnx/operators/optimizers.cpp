@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "onnx/input_checks.h"
 #include "onnx/operators.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/normalization.h"

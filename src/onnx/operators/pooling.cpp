@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "onnx/operators.h"
 #include "onnx/operators/window_attributes.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"

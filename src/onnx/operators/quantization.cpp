@@ -6,6 +6,7 @@
 #include "onnx/element_types.h"
 #include "onnx/operators/conversions.h"
 #include "onnx/operators/convolution.h"
+#include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/linear_algebra.h"
 #include "ops/reductions.h"

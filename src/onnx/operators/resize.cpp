@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "onnx/operators.h"
 #include "onnx/operators/resampling.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/normalization.h"

@@ -5,6 +5,7 @@
 #include "onnx/input_checks.h"
 #include "onnx/operators.h"
 #include "onnx/operators/fourier.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/normalization.h"
