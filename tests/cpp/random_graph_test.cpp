@@ -42,6 +42,8 @@ TEST_P(RandomGraphs, AgreeWithTheReferenceBackend) {
   for (int seed = GetParam(); seed < graphs; seed += shards) check_graph(seed);
 }
 
+TEST(RandomGraph, WhoseWideLoadIsHalfMaskedOffStaysInItsArray) { check_graph(4177); }
+
 /// LLVM aborts on what it cannot select instructions for, and each processor has its own gaps.
 TEST_P(RandomGraphs, CompileForOtherProcessors) {
   const auto backend = cpu::make_backend(foreign_targets()[GetParam() % 3]);

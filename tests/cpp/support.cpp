@@ -12,37 +12,28 @@ namespace {
 
 constexpr std::byte sentinel{0xa5};
 
-/// An array that ends where the mapped memory does, so that going past it is a fault.
-class FencedArray {
- public:
-  FencedArray(DType dtype, const Sizes& sizes) {
-    const int64_t page = sysconf(_SC_PAGESIZE);
-    const int64_t bytes = std::max<int64_t>(checked_byte_count(dtype, sizes), byte_width(dtype));
-    const int64_t length = align_up(bytes, page) + page;
-    auto* base = static_cast<std::byte*>(
-        mmap(nullptr, length + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-    mprotect(base + length, page, PROT_NONE);
-    std::fill_n(base, length, sentinel);
-    before_ = {base, base + length - bytes};
-    array = {dtype, sizes,
-             Memory(base + length - bytes, [=](std::byte*) { munmap(base, length + page); })};
-  }
-
-  bool is_intact() const {
-    return std::ranges::all_of(before_, [](std::byte value) { return value == sentinel; });
-  }
-
-  Array array;
-
- private:
-  std::span<std::byte> before_;
-};
-
 GraphBuilder as_builder(const Definition& definition) {
   return [definition](Tracer& tracer) { return definition(tracer.inputs()); };
 }
 
 }  // namespace
+
+FencedArray::FencedArray(DType dtype, const Sizes& sizes) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t bytes = std::max<int64_t>(checked_byte_count(dtype, sizes), byte_width(dtype));
+  const int64_t length = align_up(bytes, page) + page;
+  auto* base = static_cast<std::byte*>(
+      mmap(nullptr, length + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  mprotect(base + length, page, PROT_NONE);
+  std::fill_n(base, length, sentinel);
+  before_ = {base, base + length - bytes};
+  array = {dtype, sizes,
+           Memory(base + length - bytes, [=](std::byte*) { munmap(base, length + page); })};
+}
+
+bool FencedArray::is_intact() const {
+  return std::ranges::all_of(before_, [](std::byte value) { return value == sentinel; });
+}
 
 bool is_exhaustive() { return std::getenv("PLAIT_TEST_ALL") != nullptr; }
 

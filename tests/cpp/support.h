@@ -10,6 +10,19 @@
 
 namespace plait::testing {
 
+/// An array between sentinels and the end of the mapped memory, so that going past it is a fault.
+class FencedArray {
+ public:
+  FencedArray(DType dtype, const Sizes& sizes);
+  /// Whether the sentinels are.
+  bool is_intact() const;
+
+  Array array;
+
+ private:
+  std::span<std::byte> before_;
+};
+
 /// Set by `make test-all`, for which the heavy suites run whole instead of as a sample.
 bool is_exhaustive();
 

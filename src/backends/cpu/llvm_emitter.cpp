@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "backends/cpu/llvm_dot_products.h"
+#include "backends/cpu/llvm_masked_loads.h"
 #include "base/containers.h"
 #include "base/scalar.h"
 #include "base/text.h"
@@ -385,9 +386,8 @@ class Emitter {
         return n % 2 == which ? (which * lanes + n) / 2 : lanes;
       });
       Value* none = llvm::Constant::getNullValue(place.mask->getType());
-      return ir_.CreateMaskedLoad(type, start, place.alignment,
-                                  ir_.CreateShuffleVector(place.mask, none, spread),
-                                  llvm::Constant::getNullValue(type));
+      return emit_masked_load(ir_, machine_, type, start,
+                              ir_.CreateShuffleVector(place.mask, none, spread));
     };
     Value* low = half(0);
     return ir_.CreateShuffleVector(low, half(1), map_each(sequence(0, lanes), [&](int n) {
@@ -398,12 +398,11 @@ class Emitter {
   Value* load(const Instruction& access) {
     const Place place = place_of(access, 3);
     llvm::Type* type = type_of(access.type);
-    Value* zeros = llvm::Constant::getNullValue(type);
     if (place.is_contiguous && place.mask == nullptr) {
       return ir_.CreateAlignedLoad(type, place.start, place.alignment);
     }
     if (place.is_contiguous && access.type.lanes > 1) {
-      return ir_.CreateMaskedLoad(type, place.start, place.alignment, place.mask, zeros);
+      return emit_masked_load(ir_, machine_, type, place.start, place.mask);
     }
     if (!place.start->getType()->isVectorTy() && place.stride == ir_.getInt64(2) &&
         access.type.lanes > 2 && byte_width(access.type.dtype) >= 4) {
@@ -412,7 +411,8 @@ class Emitter {
     Value* gathered = build_lanes(access.type, [&](int n) {
       return ir_.CreateAlignedLoad(place.element, safe_lane_pointer(place, n), place.alignment);
     });
-    return place.mask == nullptr ? gathered : ir_.CreateSelect(place.mask, gathered, zeros);
+    if (place.mask == nullptr) return gathered;
+    return ir_.CreateSelect(place.mask, gathered, llvm::Constant::getNullValue(type));
   }
 
   void store(const Instruction& access) {
