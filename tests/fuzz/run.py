@@ -1,7 +1,6 @@
 """Runs the fuzz targets on seeded corpora. What they add and find is kept beside the program."""
 
 import argparse
-import os
 import random
 import shutil
 import subprocess
@@ -20,11 +19,6 @@ QUICK = {
     "cache": (60, 400),
 }
 LONGEST_INPUT = 8192
-# LLVM's headers would poison memory that its uninstrumented code then uses.
-SETTINGS = {
-    "ASAN_OPTIONS": "allocator_may_return_null=1:allow_user_poisoning=0:malloc_context_size=8",
-    "UBSAN_OPTIONS": "print_stacktrace=1",
-}
 
 
 def write_corpus(folder, target, is_quick):
@@ -47,9 +41,7 @@ def fuzz(options, target):
         words += ["-seed=1", f"-runs={QUICK[target][1]}"]
     else:
         words += [f"-max_total_time={options.seconds}"]
-    run = subprocess.run(
-        words, env=os.environ | SETTINGS, stderr=subprocess.PIPE, text=True, errors="replace"
-    )
+    run = subprocess.run(words, stderr=subprocess.PIPE, text=True, errors="replace")
     print(f"{target}:", *run.stderr.splitlines()[-100 if run.returncode else -2 :], sep="\n  ")
     return run.returncode == 0
 
