@@ -44,7 +44,7 @@ export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_f
 ifdef PLAIT_TEST_ALL
 SUITES := test-opencl test-cuda test-python test-torch test-cpp test-sanitized test-ascend
 else
-SUITES := test-sanitized test-cuda test-python test-opencl test-torch test-cpp test-ascend
+SUITES := test-sanitized test-python test-cpp test-torch test-opencl test-cuda test-ascend
 endif
 
 .PHONY: build demo test $(SUITES) test-gpus test-npu test-all fuzz gpu-bundle onnx-score
@@ -64,7 +64,7 @@ test: build
 test-cpp: build
 	$(WITH_STAND_INS); STAND_IN_REPORT=/dev/null \
 	  ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error \
-	  $(if $(PLAIT_TEST_ALL),,--exclude-regex 'GpuRandomGraphs.*[1-3]/cuda')
+	  $(if $(PLAIT_TEST_ALL),,--exclude-regex 'GpuRandomGraphs.*([1-3]/cuda|[23]/opencl)')
 
 test-python: build
 	$(PYTEST)

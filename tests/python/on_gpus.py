@@ -67,10 +67,10 @@ NOT_ON_ASCEND = {
     "test_the_backward_stores_no_scores",
     "test_vmap_of_a_product_is_one_contraction",
 }
-# A stand-in computes slowly, and CUDA's compiles each kernel three times, so they take fewer.
-STAND_IN_THINNING = 6
-# And they leave these to `--whole`, since each takes them a quarter of a minute.
-SLOW_ON_STAND_INS = {
+# PoCL compiles slowly. A stand-in computes slowly, and CUDA's compiles each kernel three times.
+THINNING = {"opencl": 3, "cuda": 6, "ascend": 6}
+# These are left to `--whole`, since each takes a quarter of a minute.
+SLOW = {
     "test_a_long_cumulative_sum_keeps_growing",
     "test_a_long_dot_product_is_blocked",
     "test_a_transformers_training_step",
@@ -108,10 +108,10 @@ def is_chosen(item, device):
         # CUDA and OpenCL share one generator, so they share out the tests that are not about them.
         is_its_turn = device == "ascend" or zlib.crc32(item.name.encode()) % 2 == (device == "cuda")
         return is_for_gpus or (is_portable and (one_in == 1 or is_its_turn))
-    if device in ("cuda", "ascend"):
-        if item.originalname in SLOW_ON_STAND_INS:
-            return False
-        one_in *= STAND_IN_THINNING if marker or not is_for_gpus else 1
+    if item.originalname in SLOW:
+        return False
+    if marker or not is_for_gpus:
+        one_in *= THINNING.get(device, 1)
     is_in_sample = zlib.crc32(f"{device} {item.name}".encode()) % one_in == 0
     return (is_for_gpus or is_portable) and is_in_sample
 
