@@ -32,6 +32,7 @@ int64_t weight_bytes(const Plan& plan) {
 TEST(IntegerProducts, AreExactForEachSignAndKindOfZeroPoint) {
   for (const DType left : {DType::UInt8, DType::Int8}) {
     for (const DType right : {DType::UInt8, DType::Int8}) {
+      if (left == right && !is_exhaustive()) continue;
       const Tensor weights = as_integers(values(right, {404, 35}));
       const Tensor zeros = as_integers(values(right, {35}));
       const Definition definition = [&](const Tensors& x) {

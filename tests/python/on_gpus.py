@@ -67,10 +67,12 @@ NOT_ON_ASCEND = {
     "test_the_backward_stores_no_scores",
     "test_vmap_of_a_product_is_one_contraction",
 }
-# PoCL compiles slowly. A stand-in computes slowly, and CUDA's compiles each kernel three times.
-THINNING = {"opencl": 3, "cuda": 6, "ascend": 6}
-# These are left to `--whole`, since each takes a quarter of a minute.
-SLOW = {
+# PoCL compiles slowly. It takes every result rule, but with symbolic sizes, and fewer other cases.
+OPENCL_THINNING = 3
+# A stand-in computes slowly, and CUDA's compiles each kernel three times, so they take fewer still.
+STAND_IN_THINNING = 6
+# And they leave these to `--whole`, since each takes them a quarter of a minute.
+SLOW_ON_STAND_INS = {
     "test_a_long_cumulative_sum_keeps_growing",
     "test_a_long_dot_product_is_blocked",
     "test_a_transformers_training_step",
@@ -95,10 +97,11 @@ def is_chosen(item, device):
     if item.originalname in NOT_ON_ASCEND if device == "ascend" else "ascend" in item.path.stem:
         return False
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    words = {value for value in parameters if isinstance(value, str)}
     is_portable = (
         item.path.stem in PORTABLE
         and item.originalname not in NOT_PORTABLE
-        and not any(isinstance(value, str) and value == "reference" for value in parameters)
+        and "reference" not in words
     )
     marker = item.get_closest_marker("sampled")
     one_in = marker.args[0] if marker else PORTABLE.get(item.path.stem, 1)
@@ -108,10 +111,14 @@ def is_chosen(item, device):
         # CUDA and OpenCL share one generator, so they share out the tests that are not about them.
         is_its_turn = device == "ascend" or zlib.crc32(item.name.encode()) % 2 == (device == "cuda")
         return is_for_gpus or (is_portable and (one_in == 1 or is_its_turn))
-    if item.originalname in SLOW:
+    if device in ("cuda", "ascend"):
+        if item.originalname in SLOW_ON_STAND_INS:
+            return False
+        one_in *= STAND_IN_THINNING if marker or not is_for_gpus else 1
+    elif one_in > 1:
+        one_in *= OPENCL_THINNING
+    elif "static" in words:
         return False
-    if marker or not is_for_gpus:
-        one_in *= THINNING.get(device, 1)
     is_in_sample = zlib.crc32(f"{device} {item.name}".encode()) % one_in == 0
     return (is_for_gpus or is_portable) and is_in_sample
 

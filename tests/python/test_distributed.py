@@ -43,7 +43,7 @@ def test_collectives_and_their_derivatives(launcher, size):
     check_job(launcher, size, "values")
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.parametrize("launcher", [pytest.param("Open MPI", marks=pytest.mark.slow), "MPICH"])
 def test_two_ranks_reach_the_weights_of_one_process(launcher):
     check_job(launcher, 2, "training")
 

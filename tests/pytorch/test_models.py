@@ -20,7 +20,12 @@ SMALL = {
     "vit": transformers.ViTConfig(**SIZES, intermediate_size=64, image_size=32, patch_size=8),
     "resnet50": transformers.ResNetConfig(embedding_size=16, hidden_sizes=[32, 64], depths=[1, 2]),
 }
-CASES = [*SMALL, *(pytest.param(f"real {name}", marks=pytest.mark.slow) for name in MODELS)]
+
+
+def cases(*quick):
+    """`make test` takes each small model once, for inference or for its gradients."""
+    names = [*SMALL, *(f"real {name}" for name in MODELS)]
+    return [pytest.param(x, marks=() if x in quick else pytest.mark.slow) for x in names]
 
 
 def model_for(case):
@@ -37,7 +42,7 @@ def padded_batch(name, model, length):
     return batch
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", cases("bert", "t5", "vit"))
 @torch.no_grad()
 def test_inference(case):
     name, model = model_for(case)
@@ -48,7 +53,7 @@ def test_inference(case):
         assert_matches(fast(**batch).logits, model(**batch).logits)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", cases("gpt2", "smollm2", "resnet50"))
 def test_gradients(case):
     """Dropout is off, and batch norm takes the batch's statistics."""
     name, model = model_for(case)
