@@ -14,7 +14,7 @@ namespace plait::testing {
 class FencedArray {
  public:
   FencedArray(DType dtype, const Sizes& sizes);
-  /// Whether the sentinels are.
+  /// Whether nothing has overwritten the sentinels.
   bool is_intact() const;
 
   Array array;
