@@ -46,7 +46,7 @@ kernel::Kernel copying_kernel(const Access& access) {
 
 Array filled(Array array, const std::function<int(int)>& element) {
   for (int n = 0; n < array.size(); ++n) {
-    Scalar::from_integer(element(n), DType::Int64).cast(array.dtype).store(array.data(), n);
+    Scalar::from_integer(element(n), array.dtype).store(array.data(), n);
   }
   return array;
 }
@@ -98,8 +98,8 @@ std::vector<cpu::Target> runnable_targets() {
   return targets;
 }
 
-/// Their ends fall on the quarters of the vector, as those of registers do, or anywhere in
-/// test-all.
+/// Their ends fall on the quarters of the vector, as those of registers do. In test-all, those
+/// of up to eight lanes fall anywhere.
 void check_windows(kernel::Type type, int stride, const cpu::Target& target) {
   const int step = is_exhaustive() && type.lanes <= 8 ? 1 : std::max(type.lanes / 4, 1);
   for (int begin = 0; begin < type.lanes; begin += step) {
