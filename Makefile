@@ -47,7 +47,7 @@ else
 SUITES := test-sanitized test-python test-cpp test-torch test-opencl test-cuda test-ascend
 endif
 
-.PHONY: build demo test $(SUITES) test-gpus test-npu test-all fuzz gpu-bundle onnx-score
+.PHONY: build demo test $(SUITES) test-gpus test-nvidia test-npu test-all fuzz gpu-bundle onnx-score
 .PHONY: bench bench-models bench-products bench-training bench-calls
 .PHONY: lint format wheel system configure package torch
 
@@ -94,6 +94,11 @@ fuzz: build
 	$(RUN) tests/fuzz/run.py build-fuzz/tests/plait_fuzz --jobs $(JOBS) $(FUZZ_OPTIONS)
 	PLAIT_TEST_GRAPHS=20000 ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure \
 	  --timeout 0 --tests-regex 'Shard/RandomGraphs.Agree'
+
+# On a real GPU.
+test-nvidia: build
+	PLAIT_TEST_CUDA=device $(BUILD)/tests/plait_tests --gtest_brief=1 --gtest_filter='On/Gpu*/cuda'
+	PLAIT_TEST_CUDA=device $(PYTEST) --device=cuda --whole
 
 # On a real NPU, once CANN's set_env.sh has been sourced.
 test-npu: package
@@ -145,6 +150,7 @@ gpu-bundle: torch $(BUNDLE_VENV)/ready
 	$(BUNDLE_VENV)/bin/pip install --quiet --no-deps --no-compile --target $(BUNDLE)/site \
 	  $$(grep ml_dtypes requirements/development.txt)
 	$(TORCH_PYTHON) bench/gpu_models.py export $(BUNDLE)/models
+	$(TORCH_PYTHON) bench/gpu_decoders.py export $(BUNDLE)/models
 	tools/gpu_bundle/pack.sh $(BUNDLE) $(BUILD)-bundle
 
 # The importable package, in $(SITE).

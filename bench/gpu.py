@@ -14,7 +14,7 @@ import numpy as np
 from race import PEERS, Contender, Race, RaceError, Track
 from report import Result, print_results, print_times, ratio_result
 from workloads import cores
-from workloads.gpu import LAUNCHES, MODELS, feed_for
+from workloads.gpu import GEMV_BITS, LAUNCHES, MODELS, decoder_past, feed_for, token_states
 
 ROWS, COLUMNS = 32768, 2048
 # By their names among the formulas. The result is as large as the first operand.
@@ -27,23 +27,39 @@ KERNELS = {
 Judged = tuple[Race, list[Result]]
 
 
+def race_a_copy(
+    track: Track, label: str, ours: Contender, size: int, launches: int, target: float | None
+) -> Judged:
+    """Compares bytes a second, where a step of `ours` moves `size` bytes `launches` times."""
+    arguments = {"size": size, "device": ours.arguments["device"]}
+    copy = Contender("a copy", "eager", "gpu.torch_copy", arguments, is_comparable=False)
+    race = track.race(f"{label}, {launches} times" if launches > 1 else label, [ours, copy])
+    rate = size * LAUNCHES / median(race.seconds("a copy")) / 1e9
+    shares = [ratio * launches / LAUNCHES for ratio in race.ratios("a copy")]
+    return race, [ratio_result(label, shares, f"a copy, at {rate:.0f} GB/s", target)]
+
+
 def race_kernel(track: Track, name: str, device: str) -> Judged:
     label, dtype, shapes = KERNELS[name]
     size = sum(map(math.prod, [*shapes, shapes[0]])) * np.dtype(dtype).itemsize
     arguments = {"name": name, "shapes": shapes, "dtype": dtype, "device": device}
-    field = [
-        Contender("Plait", "plait", "gpu.plait_kernel", arguments),
-        Contender(
-            "a copy",
-            "eager",
-            "gpu.torch_copy",
-            {"size": size, "device": device},
-            is_comparable=False,
-        ),
-    ]
-    race = track.race(f"{label}, {LAUNCHES} times", field)
-    rate = size * LAUNCHES / median(race.seconds("a copy")) / 1e9
-    return race, [ratio_result(label, race.ratios("a copy"), f"a copy, at {rate:.0f} GB/s", 0.85)]
+    ours = Contender("Plait", "plait", "gpu.plait_kernel", arguments)
+    return race_a_copy(track, label, ours, size, LAUNCHES, 0.85)
+
+
+def race_gemv(track: Track, bits: int, folder: Path, device: str) -> Judged:
+    path = folder / f"gemv-{bits}.onnx"
+    arguments = {"path": str(path), "feed": token_states(), "device": device, "launches": LAUNCHES}
+    ours = Contender("Plait", "plait", "gpu.plait_model", arguments)
+    size = path.with_suffix(".data").stat().st_size
+    return race_a_copy(track, f"GEMVs with {bits}-bit weights", ours, size, LAUNCHES, 0.7)
+
+
+def race_decoder(track: Track, folder: Path, device: str) -> Judged:
+    path = folder / "decoder.onnx"
+    ours = Contender("Plait", "plait", "gpu.plait_decoder", {"path": str(path), "device": device})
+    size = path.with_suffix(".data").stat().st_size + sum(x.nbytes for x in decoder_past().values())
+    return race_a_copy(track, "Decoding a token with 4-bit weights", ours, size, 1, None)
 
 
 def race_model(track: Track, name: str, batch: int, folder: Path, device: str) -> Judged:
@@ -103,6 +119,9 @@ def race_threads(track: Track, name: str, folder: Path) -> Judged:
 def races_of(part: str, folder: Path, device: str) -> Iterator[Callable[[Track], Judged]]:
     if part == "kernels":
         yield from (partial(race_kernel, name=name, device=device) for name in KERNELS)
+    elif part == "decoding":
+        yield from (partial(race_gemv, bits=x, folder=folder, device=device) for x in GEMV_BITS)
+        yield partial(race_decoder, folder=folder, device=device)
     elif part == "threads":
         yield from (partial(race_threads, name=name, folder=folder) for name in MODELS)
     else:
@@ -115,8 +134,8 @@ def races_of(part: str, folder: Path, device: str) -> Iterator[Callable[[Track],
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["kernels", "models", "threads"])
-    parser.add_argument("folder", type=Path, help="what gpu_models.py has exported and filled")
+    parser.add_argument("part", choices=["kernels", "decoding", "models", "threads"])
+    parser.add_argument("folder", type=Path, help="the models, exported and filled")
     parser.add_argument("--device", default="cuda")
     options = parser.parse_args()
     os.environ.setdefault("TORCH_PYTHON", sys.executable)

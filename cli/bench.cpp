@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <map>
+
 #include "commands.h"
 
 namespace plait::cli {
@@ -17,6 +19,14 @@ void print_times(const Measurement& measurement) {
   };
   for (const Total& kernel : measurement.kernels) print_row(kernel);
   print_row(measurement.all);
+  std::map<std::pair<std::string, std::string>, int> replaced;
+  for (const KernelProfile& launch : measurement.launches) {
+    if (!launch.fallback.empty()) ++replaced[{launch.name, launch.fallback}];
+  }
+  for (const auto& [kernel, launches] : replaced) {
+    fmt::print("{} fell back in {} of its launches, because {}\n", kernel.first, launches,
+               kernel.second);
+  }
 }
 
 }  // namespace plait::cli

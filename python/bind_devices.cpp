@@ -1,4 +1,5 @@
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
 
 #include <bit>
 
@@ -49,6 +50,11 @@ void warn_in_python(const std::string& message) {
   from_package("_devices", "warn")(message);
 }
 
+void empty_caches_in_python() {
+  const nb::gil_scoped_acquire acquired;
+  from_package("_devices", "empty_caches")();
+}
+
 }  // namespace
 
 DType type_from_dlpack(nb::dlpack::dtype given) {
@@ -80,9 +86,11 @@ Tensor placed_like(const Tensor& tensor, nb::handle device, const Tensor& model)
 
 void bind_devices(nb::module_& module) {
   set_warning_handler(warn_in_python);
+  set_out_of_memory_handler(empty_caches_in_python);
   nb::class_<DeviceOptions>(module, "_DeviceOptions")
-      .def(nb::init<bool, bool, bool, bool>(), "strict"_a, "allow_tf32"_a, "cuda_graphs"_a,
-           "native_random"_a = false);
+      .def(nb::init<bool, bool, bool, bool, std::optional<bool>>(), "strict"_a, "allow_tf32"_a,
+           "cuda_graphs"_a, "native_random"_a = false, "allow_tf32_in_convolutions"_a = nb::none());
+  module.def("_is_cuda_installed", &is_cuda_installed, Unlocked());
   module.def("_devices", [] {
     nb::list all;
     for (const DeviceInfo& info : without_gil([] { return devices(); })) {

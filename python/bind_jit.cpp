@@ -193,8 +193,9 @@ nb::object call_if_ready(const nb::dict& forms, nb::handle arguments, nb::handle
 
 nb::list describe(const std::vector<KernelProfile>& kernels) {
   nb::list rows;
-  for (const auto& [name, operations, seconds, floating_point_operations, bytes] : kernels) {
-    rows.append(nb::make_tuple(name, operations, seconds, floating_point_operations, bytes));
+  for (const KernelProfile& kernel : kernels) {
+    rows.append(nb::make_tuple(kernel.name, kernel.operations, kernel.seconds,
+                               kernel.floating_point_operations, kernel.bytes, kernel.fallback));
   }
   return rows;
 }

@@ -22,12 +22,14 @@ if(PLAIT_SANITIZE MATCHES fuzzer)
 endif()
 
 # With a CUDA toolkit, the tests check Plait's declarations against its headers, compile kernels
-# with its NVRTC, and run the CUDA backend on stand-ins for its libraries.
+# with its NVRTC, put graphs to its cuDNN, and run the CUDA backend on stand-ins for its libraries.
 option(PLAIT_TEST_CUDA "Use a CUDA toolkit in the tests, if there is one" ON)
 set(toolkit $ENV{CUDA_HOME} /usr/local/cuda)
 find_path(PLAIT_CUDA_INCLUDE_DIR cublasLt.h HINTS ${toolkit} PATH_SUFFIXES include)
 find_library(PLAIT_NVRTC_LIBRARY libnvrtc.so.13 HINTS ${toolkit} PATH_SUFFIXES lib64)
-if(PLAIT_TEST_CUDA AND PLAIT_NVRTC_LIBRARY AND EXISTS ${PLAIT_CUDA_INCLUDE_DIR}/cudnn.h)
+find_library(PLAIT_CUDNN_LIBRARY libcudnn_graph.so.9 HINTS ${toolkit} PATH_SUFFIXES lib64)
+if(PLAIT_TEST_CUDA AND PLAIT_NVRTC_LIBRARY AND PLAIT_CUDNN_LIBRARY
+   AND EXISTS ${PLAIT_CUDA_INCLUDE_DIR}/cudnn.h)
   add_subdirectory(cuda)
   set(stand_ins ${CMAKE_CURRENT_BINARY_DIR}/cuda)
   file(GENERATE OUTPUT cuda-environment CONTENT

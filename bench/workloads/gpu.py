@@ -1,17 +1,23 @@
 """Work whose operands lie on the device already. A step ends when the device has done it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from . import Feed, Workload
+from .decoding import in_passes
 from .formulas import plait_formulas
 
 MODELS = {"bert": "BERT-base", "resnet50": "ResNet-50"}
 PRECISIONS = ["float16", "float32"]
 # A kernel's step has so many launches, so that waiting for the last hardly counts.
 LAUNCHES = 10
+# The quantised models.
+GEMV_BITS = [4, 8]
+WIDTH, HEAD_SIZE, KEY_HEADS, DECODER_LAYERS = 4096, 128, 8, 8
+# A decoder's pass starts from a cache of this many tokens, and adds so many.
+CONTEXT, TOKENS = 512, 64
 
 Shapes = list[tuple[int, ...]]
 
@@ -45,13 +51,48 @@ def torch_wait(device: str) -> Callable[[], None]:
     return getattr(torch, torch.device(device).type).synchronize  # type: ignore[no-any-return]
 
 
-def plait_model(path: str, feed: Feed, device: str) -> Workload:
+def plait_model(path: str, feed: Feed, device: str, launches: int = 1) -> Workload:
     import plait as pl
 
     model = pl.load(path, device, strict=True)
     inputs = {name: pl.asarray(array, device=device) for name, array in feed.items()}
-    step = waited_for(lambda: next(iter(model(inputs).values())), pl.synchronize)
+    step = waited_for(lambda: next(iter(model(inputs).values())), pl.synchronize, launches)
     return Workload(step, lambda: np.asarray(step(), np.float32))
+
+
+def token_states() -> Feed:
+    return {"states": np.random.default_rng(0).standard_normal((1, 1, WIDTH)).astype(np.float16)}
+
+
+def decoder_past() -> Feed:
+    random, shape = np.random.default_rng(0), (1, KEY_HEADS, CONTEXT, HEAD_SIZE)
+    return {
+        f"past.{layer}.{kind}": random.standard_normal(shape).astype(np.float16)
+        for layer in range(DECODER_LAYERS)
+        for kind in ("key", "value")
+    }
+
+
+def plait_decoder(path: str, device: str) -> Workload:
+    """A step is one token, and ends when the host has its logits."""
+    import plait as pl
+
+    model = pl.load(path, device, strict=True)
+    past = {name: pl.asarray(x, device=device) for name, x in decoder_past().items()}
+    states = token_states()
+
+    def one_pass() -> Iterator[Any]:
+        cache = past
+        for last in range(CONTEXT, CONTEXT + TOKENS):
+            lengths = {
+                "last_positions": np.int32([last]),
+                "total_length": np.array(last + 1, np.int32),
+            }
+            outputs = model(states | lengths | cache)
+            cache = {name: outputs[name.replace("past", "present")] for name in past}
+            yield np.asarray(next(iter(outputs.values())), np.float32)
+
+    return in_passes(one_pass)
 
 
 def torch_model(name: str, feed: Feed, device: str, is_compiled: bool) -> Workload:

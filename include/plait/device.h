@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,7 +19,8 @@
 namespace plait {
 
 struct DeviceOptions {
-  /// Whether work that a GPU cannot run is an error, rather than done on the CPU with a warning.
+  /// Whether work that a GPU cannot run is an error, rather than done on the CPU with a warning. So
+  /// is a call that cuBLASLt or cuDNN declines, which a slower generated kernel would run.
   bool strict = false;
   /// Whether tensor cores may multiply float32 with 10 bits of each fraction.
   bool allow_tf32 = false;
@@ -27,6 +29,8 @@ struct DeviceOptions {
   bool cuda_graphs = true;
   /// Whether an NPU draws with its own generator, whose numbers differ from other devices'.
   bool native_random = false;
+  /// If set, it takes the place of `allow_tf32` for cuDNN's convolutions.
+  std::optional<bool> allow_tf32_in_convolutions = std::nullopt;
 };
 
 struct DeviceInfo {
@@ -40,6 +44,10 @@ struct DeviceInfo {
 
 /// Every device, and each kind of which there is none.
 PLAIT_API std::vector<DeviceInfo> devices();
+
+/// Whether NVIDIA's driver and NVRTC are installed. Unlike `devices`, this does not start the
+/// driver, so a child that is forked afterwards can still use it.
+PLAIT_API bool is_cuda_installed();
 
 /// The GPU that holds the tensor or any that it is still to be computed from, or else "cpu".
 PLAIT_API std::string device_of(const Tensor& tensor);
@@ -67,6 +75,10 @@ PLAIT_API void* cuda_stream(const std::string& device);
 /// A further place to look for NVIDIA's libraries, before a CUDA device is first used: a folder
 /// that holds them, or the `nvidia` folder of their wheels.
 PLAIT_API void add_library_folder(const std::filesystem::path& folder);
+
+/// `handler` is called when a GPU is out of memory and Plait has freed all that it kept idle, so
+/// that another library in the process can free its cache. The allocation is then tried once more.
+PLAIT_API void set_out_of_memory_handler(std::function<void()> handler);
 
 /// Warnings go to standard error, unless there is a handler. One that throws fails the call.
 PLAIT_API void set_warning_handler(std::function<void(const std::string&)> handler);

@@ -52,6 +52,8 @@ struct KernelProfile {
   std::vector<Value> stores = {};
   /// Of the threads that took part. A branch, a loop or a host function has none.
   std::vector<Share> shares = {};
+  /// Why the CPU ran this step of a GPU's, or why a library declined it. Otherwise empty.
+  std::string fallback = {};
 
   /// A structured binding takes the first five members, so that more can be added.
   template <std::size_t Position>

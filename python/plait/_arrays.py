@@ -1,5 +1,6 @@
 """The way of tensors to and from NumPy, DLPack and Python's own values."""
 
+import contextlib
 import sys
 from typing import Any, cast
 
@@ -78,11 +79,21 @@ def is_on_cuda(value: Any) -> bool:
     return bool(value.__dlpack_device__()[0] == DLPACK_CUDA)
 
 
+def _device_guard(source: Any, number: int) -> contextlib.AbstractContextManager[Any]:
+    """PyTorch orders the stream of its current GPU, so that must be the one that holds `source`."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(source, torch.Tensor):
+        return contextlib.nullcontext()
+    return cast(contextlib.AbstractContextManager[Any], torch.cuda.device(number))
+
+
 def _borrow_cuda(source: Any) -> Tensor:
     """Its owner has Plait's stream wait for whatever is still writing it."""
-    stream = _core._cuda_stream(source.__dlpack_device__()[1])
+    number = source.__dlpack_device__()[1]
+    stream = _core._cuda_stream(number)
     try:
-        capsule = source.__dlpack__(stream=stream)
+        with _device_guard(source, number):
+            capsule = source.__dlpack__(stream=stream)
     except (BufferError, RuntimeError) as error:
         raise ArgumentError(
             f"this {type(source).__name__} gives no DLPack array: {error}"

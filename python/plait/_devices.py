@@ -45,9 +45,10 @@ def use_device(
     """Has this thread compute on "cpu", "cuda", "opencl", "ascend", or the slow "reference".
 
     With `strict`, work that a GPU cannot run is an error, rather than done on the CPU with a
-    warning. With `allow_tf32`, tensor cores may multiply float32 with 10 bits of each fraction.
-    Without `cuda_graphs`, repeated calls are not recorded and replayed. With `native_random`, an
-    NPU draws with its own generator, whose numbers differ from other devices'.
+    warning, and so is a call that cuBLASLt or cuDNN declines. With `allow_tf32`, tensor cores may
+    multiply float32 with 10 bits of each fraction. Without `cuda_graphs`, repeated calls are not
+    recorded and replayed. With `native_random`, an NPU draws with its own generator, whose numbers
+    differ from other devices'.
     """
     with contextlib.closing(
         _core._DeviceScope(
@@ -68,6 +69,12 @@ def users_frame() -> tuple[FrameType | None, int]:
 
 def warn(message: str) -> None:
     warnings.warn(message, FallbackWarning, stacklevel=users_frame()[1])
+
+
+def empty_caches() -> None:
+    """PyTorch keeps the GPU memory that its tensors have freed, and gives it up only on request."""
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
 
 
 def offer_wheels() -> None:

@@ -30,6 +30,8 @@ class KernelProfile(NamedTuple):
     seconds: float
     floating_point_operations: float
     bytes: float
+    # Why the CPU ran this step of a GPU's, or why a library declined it. Otherwise empty.
+    fallback: str
 
 
 def _is_argument(value: Any) -> bool:

@@ -27,6 +27,7 @@ class KernelSource {
   virtual std::string identity() const { return {}; }
   /// The compiled form, as bytes that can be cached. Safe to call from any thread.
   virtual std::string compile(const DumpSink& /*dump*/) const { return {}; }
+  /// May throw UnsupportedError as `Backend::schedule` does, for a limit that only now shows.
   virtual LoadedKernel load(const std::string& compiled) const = 0;
 };
 

@@ -6,6 +6,7 @@
 #include "backends/ascend/backend.h"
 #include "backends/ascend/device.h"
 #include "backends/cpu/backend.h"
+#include "backends/gpu/cuda/api.h"
 #include "backends/gpu/cuda/backend.h"
 #include "backends/gpu/cuda/device.h"
 #include "backends/gpu/opencl/device.h"
@@ -107,7 +108,9 @@ thread_local std::optional<DeviceChoice> device_in_scope;
 
 std::string DeviceChoice::key() const {
   return name + (options.strict ? " strict" : "") + (options.allow_tf32 ? " tf32" : "") +
-         (options.cuda_graphs ? "" : " unrecorded") + (options.native_random ? " native" : "");
+         (options.cuda_graphs ? "" : " unrecorded") + (options.native_random ? " native" : "") +
+         (options.allow_tf32_in_convolutions.value_or(options.allow_tf32) ? " tf32 convolutions"
+                                                                          : "");
 }
 
 std::shared_ptr<const Backend> backend_for(const DeviceChoice& choice) {
@@ -141,6 +144,12 @@ std::vector<DeviceInfo> devices() {
     }
   }
   return all;
+}
+
+bool is_cuda_installed() { return gpu::cuda::is_installed(); }
+
+void set_out_of_memory_handler(std::function<void()> handler) {
+  Device::set_out_of_memory_handler(std::move(handler));
 }
 
 void synchronize() {

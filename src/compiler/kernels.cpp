@@ -34,9 +34,8 @@ class KernelCompiler {
   KernelCompiler(const Backend& backend, const Dump& dump) : backend_(backend), dump_(dump) {}
 
   CompiledKernel compile(const kernel::Request& request) {
-    std::unique_ptr<KernelSource> source;
     try {
-      source = backend_.schedule(request);
+      return load(*backend_.schedule(request), request);
     } catch (const UnsupportedError& obstacle) {
       if (backend_.device() == nullptr) throw;
       CompiledKernel kernel = load(*backend_for({"cpu"})->schedule(request), request);
@@ -44,7 +43,6 @@ class KernelCompiler {
       kernel.spans = spans_of(request);
       return kernel;
     }
-    return load(*source, request);
   }
 
   void finish() const {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "base/containers.h"
 #include "base/text.h"
@@ -25,15 +26,20 @@ std::string describe_origins(const std::vector<std::string>& origins) {
   return text("{}, {} more, {}", quote(origins.front()), origins.size() - 2, quote(origins.back()));
 }
 
+Declines declines_of(const Executable& executable, int position) {
+  const auto& kernel = executable.kernel(position).on_device;
+  return kernel ? kernel->declines() : Declines();
+}
+
 std::string describe_step(const Executable& executable, int position) {
   const Plan& plan = executable.plan();
   const Step& step = plan.steps[position];
   std::string lines = text("{:>4}  {}: {}\n", position + 1, step.launch.kernel, step.operations);
   if (!step.origins.empty()) lines += text("      nodes   {}\n", describe_origins(step.origins));
   if (!step.fallback.empty()) lines += text("      runs on the CPU, because {}\n", step.fallback);
-  const auto& kernel = executable.kernel(position).on_device;
-  if (const std::string reason = kernel ? kernel->late_fallback() : ""; !reason.empty()) {
-    lines += text("      was replaced in some call, because {}\n", reason);
+  if (const auto [launches, reason] = declines_of(executable, position); launches > 0) {
+    lines += text("      was replaced in {} launch{}, because {}\n", launches,
+                  launches == 1 ? "" : "es", reason);
   }
   if (!step.reads.empty()) {
     const auto name = [&](int buffer) { return buffer_name(plan, buffer); };
@@ -124,6 +130,32 @@ class Timeline {
   Clock::time_point origin_ = Clock::now();
 };
 
+/// Finds the steps of one run that did not run the code that they are named after.
+class FallbackLog {
+ public:
+  explicit FallbackLog(const Executable& executable) : executable_(executable) {
+    for (int step = 0; step < count(executable.plan().steps); ++step) has_new_declines(step);
+  }
+
+  void finish_step(int step) {
+    reasons.push_back(has_new_declines(step) ? declines_of(executable_, step).latest_reason
+                                             : executable_.plan().steps[step].fallback);
+  }
+
+  /// For each launch so far.
+  std::vector<std::string> reasons;
+
+ private:
+  /// Equal steps share a kernel, and so its count.
+  bool has_new_declines(int step) {
+    const int64_t now = declines_of(executable_, step).launches;
+    return std::exchange(counts_[executable_.kernel(step).on_device.get()], now) != now;
+  }
+
+  const Executable& executable_;
+  std::map<const DeviceKernel*, int64_t> counts_;
+};
+
 /// The edges of the fused graph. A value between banded steps is written anew for each band.
 void link_readers(const Plan& plan, const Placement& placement,
                   std::vector<KernelProfile>& profiles) {
@@ -206,8 +238,12 @@ std::vector<KernelProfile> profile_steps(const Executable& executable,
   Timeline timeline(
       binds_symbols(plan) ? count(plan.steps) : count(place(plan, symbols, threads).launches),
       threads);
-  const auto after_step = [&](int /*step*/, const Sizes& bound) {
-    if (device != nullptr) device->synchronize();
+  FallbackLog fallbacks(executable);
+  const auto after_step = [&](int step, const Sizes& bound) {
+    if (device != nullptr) {
+      fallbacks.finish_step(step);
+      device->synchronize();
+    }
     timeline.finish_step();
     all_symbols = bound;
   };
@@ -215,7 +251,9 @@ std::vector<KernelProfile> profile_steps(const Executable& executable,
                  {.threads = threads,
                   .after_step = after_step,
                   .spread = std::bind_front(&Timeline::spread, &timeline)});
-  return profiles_of(plan, all_symbols, threads, timeline);
+  std::vector<KernelProfile> profiles = profiles_of(plan, all_symbols, threads, timeline);
+  for (int n = 0; n < count(fallbacks.reasons); ++n) profiles[n].fallback = fallbacks.reasons[n];
+  return profiles;
 }
 
 }  // namespace plait

@@ -119,7 +119,8 @@ Tensor before_rounding(const Tensor& weights) {
 
 }  // namespace
 
-Function pack_codes(const Function& function, const ProductLayout& layout) {
+Function pack_codes(const Function& function,
+                    const std::function<int(const Node& contraction)>& panel_width) {
   const TensorSet fixed = independent_of_inputs(function);
   return rewrite(
       function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
@@ -128,8 +129,8 @@ Function pack_codes(const Function& function, const ProductLayout& layout) {
           return std::nullopt;
         }
         const std::optional<Codes> right = find_codes(before_rounding(renamed(node.inputs[1])));
-        if (!right) return std::nullopt;
-        const int width = layout.panel_width(DType::Float32, node.types[0].shape.back());
+        const int width = right ? panel_width(node) : 0;
+        if (width == 0) return std::nullopt;
         return multiply_by_codes(node, renamed(node.inputs[0]), *right, width);
       });
 }

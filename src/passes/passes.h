@@ -69,8 +69,10 @@ bool has_fixed_right_operand(const Node& node, const TensorSet& fixed);
 /// Multiplies the codes of quantised operands as integers, with the right one packed.
 Function use_integer_products(const Function& function, const ProductLayout& layout);
 
-/// Packs quantised and half-precision weights as they are, for the kernel to decode.
-Function pack_codes(const Function& function, const ProductLayout& layout);
+/// Packs quantised and half-precision weights as they are, for the kernel to decode. A
+/// contraction whose `panel_width` is 0 is left alone.
+Function pack_codes(const Function& function,
+                    const std::function<int(const Node& contraction)>& panel_width);
 
 /// Packs the other constant right operands of contractions in panels.
 Function pack_weights(const Function& function, const ProductLayout& layout);

@@ -1,6 +1,8 @@
 #include "runtime/device.h"
 
+#include <atomic>
 #include <bit>
+#include <memory>
 
 #include "base/text.h"
 #include "runtime/recycling.h"
@@ -15,7 +17,18 @@ int64_t size_class(int64_t bytes) {
   return align_up(std::max(bytes, smallest), std::max(power / 8, smallest));
 }
 
+/// Never destroyed, since a handler may belong to an interpreter that is gone by then.
+auto& out_of_memory_handler() {
+  static auto* const handler = new std::atomic<std::shared_ptr<const std::function<void()>>>;
+  return *handler;
+}
+
 }  // namespace
+
+void Device::set_out_of_memory_handler(std::function<void()> handler) {
+  out_of_memory_handler() =
+      handler ? std::make_shared<const std::function<void()>>(std::move(handler)) : nullptr;
+}
 
 Memory Device::allocate(int64_t bytes) {
   const int64_t room = size_class(std::clamp<int64_t>(bytes, 0, memory_bytes_));
@@ -24,7 +37,11 @@ Memory Device::allocate(int64_t bytes) {
     block = take_spare(room);
     if (block == nullptr) block = obtain(room);
     if (block == nullptr) {
-      trim(0);
+      release_memory();
+      block = obtain(room);
+    }
+    if (const auto handler = block == nullptr ? out_of_memory_handler().load() : nullptr) {
+      (*handler)();
       block = obtain(room);
     }
   }

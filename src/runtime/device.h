@@ -36,6 +36,8 @@ class Device {
 
   /// From a pool. Since the queue is in order, memory may be freed while work on it is pending.
   Memory allocate(int64_t bytes);
+  /// For all devices. It is called before an allocation's last attempt.
+  static void set_out_of_memory_handler(std::function<void()> handler);
 
   /// `from` may be freed as soon as this returns.
   virtual void upload(std::byte* to, std::span<const std::byte> from) = 0;
@@ -43,6 +45,8 @@ class Device {
   virtual void download(std::span<std::byte> to, const std::byte* from) = 0;
   virtual void copy(const Lines& lines) = 0;
   virtual void clear(std::span<std::byte> bytes) = 0;
+  /// Starts what has been queued, for a driver that might hold it back until something waits.
+  virtual void flush() {}
   virtual void synchronize() = 0;
 
   /// Whether any step may fail, even once it is queued. Then no state is overwritten in place, nor
@@ -105,12 +109,17 @@ struct DeviceCall {
   std::string_view origin = {};
 };
 
+/// The launches of a kernel that its library has declined, and that other code ran instead.
+struct Declines {
+  int64_t launches = 0;
+  std::string latest_reason = {};
+};
+
 class DeviceKernel {
  public:
   virtual ~DeviceKernel() = default;
   virtual void enqueue(const DeviceCall& call) const = 0;
-  /// Why some call so far could not use it, if there was one.
-  virtual std::string late_fallback() const { return {}; }
+  virtual Declines declines() const { return {}; }
 };
 
 Memory allocate_on(Device* device, int64_t bytes);

@@ -43,6 +43,7 @@ std::vector<Array> Executable::run(std::span<const Array> inputs, const Sizes& s
     const auto fetch = [&](const Array& input) { return input.on(device_); };
     run_into(map_each(inputs, fetch), outputs, symbols, options);
   }
+  if (device_ != nullptr) device_->flush();
   if (options.keeps_memory && device_ == nullptr) expect_again(outputs);
   for (Array& output : outputs) {
     if (output.dtype == DType::String) output = with_own_strings(output.on(nullptr));

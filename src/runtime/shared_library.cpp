@@ -3,7 +3,8 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include "base/containers.h"
+#include <algorithm>
+
 #include "base/text.h"
 #include "plait/error.h"
 
@@ -11,16 +12,29 @@ namespace plait {
 
 SharedLibrary::SharedLibrary(const std::vector<std::string>& names,
                              const std::vector<std::filesystem::path>& folders) {
-  std::string first_reason;
-  for (const std::filesystem::path& folder : joined({{}}, folders)) {
-    for (const std::string& name : names) {
+  const auto open = [&](const std::filesystem::path& folder, int flags) {
+    return std::ranges::any_of(names, [&](const std::string& name) {
       name_ = folder / name;
-      handle_ = dlopen(name_.c_str(), RTLD_LAZY | RTLD_LOCAL);
-      if (handle_ != nullptr) return;
-      if (first_reason.empty()) first_reason = dlerror();
-    }
+      handle_ = dlopen(name_.c_str(), RTLD_LAZY | RTLD_LOCAL | flags);
+      return handle_ != nullptr;
+    });
+  };
+  if (open({}, RTLD_NOLOAD)) return;
+  std::string reason;
+  for (const std::filesystem::path& folder : folders) {
+    if (open(folder, 0)) return;
+    if (reason.empty() || folder.empty()) reason = dlerror();
   }
-  throw Error(first_reason);
+  throw Error(reason);
+}
+
+std::optional<SharedLibrary> SharedLibrary::find(
+    const std::vector<std::string>& names, const std::vector<std::filesystem::path>& folders) {
+  try {
+    return SharedLibrary(names, folders);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
 }
 
 SharedLibrary::Symbol SharedLibrary::operator[](const char* name) const {

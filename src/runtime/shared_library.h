@@ -1,19 +1,28 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace plait {
 
+/// Among the folders to look in, this stands for the places where the loader looks by itself.
+inline const std::filesystem::path loader_search;
+
 /// A vendor's library, which is opened at run time so that one build works with or without it. It
 /// stays open.
 class SharedLibrary {
  public:
-  /// The first of `names` that the loader finds by itself, or else in one of `folders`. Throws
-  /// Error with the loader's reason if there is none.
+  /// One of `names` that the process has loaded already, or else the first in the earliest of
+  /// `folders` that has any. Throws Error with the loader's reason if there is none.
   explicit SharedLibrary(const std::vector<std::string>& names,
-                         const std::vector<std::filesystem::path>& folders = {});
+                         const std::vector<std::filesystem::path>& folders = {loader_search});
+
+  /// The same search, for a library that may be absent.
+  static std::optional<SharedLibrary> find(const std::vector<std::string>& names,
+                                           const std::vector<std::filesystem::path>& folders = {
+                                               loader_search});
 
   /// Converts to a pointer to any function.
   struct Symbol {

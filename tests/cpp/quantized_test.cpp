@@ -21,14 +21,6 @@ Tensor values(DType dtype, const Sizes& sizes, int seed = 0) {
 Tensor as_floats(const Tensor& x) { return cast(x, DType::Float32); }
 Tensor as_integers(const Tensor& x) { return cast(x, DType::Int32); }
 
-int64_t weight_bytes(const Plan& plan) {
-  int64_t bytes = 0;
-  for (const PlanBuffer& buffer : plan.buffers) {
-    if (buffer.role == PlanBuffer::Role::Constant) bytes += byte_count(buffer.type).offset();
-  }
-  return bytes;
-}
-
 TEST(IntegerProducts, AreExactForEachSignAndKindOfZeroPoint) {
   for (const DType left : {DType::UInt8, DType::Int8}) {
     for (const DType right : {DType::UInt8, DType::Int8}) {

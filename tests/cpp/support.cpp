@@ -170,4 +170,12 @@ void expect_matches_reference(CompiledFunction& function, const std::vector<Tens
   }
 }
 
+int64_t weight_bytes(const Plan& plan) {
+  int64_t bytes = 0;
+  for (const PlanBuffer& buffer : plan.buffers) {
+    if (buffer.role == PlanBuffer::Role::Constant) bytes += byte_count(buffer.type).offset();
+  }
+  return bytes;
+}
+
 }  // namespace plait::testing

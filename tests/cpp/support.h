@@ -60,4 +60,6 @@ Plan plan_of(const std::vector<TensorType>& types, const Definition& definition,
 /// Such as "contraction rows".
 std::string schedules_in(const Plan& plan);
 
+int64_t weight_bytes(const Plan& plan);
+
 }  // namespace plait::testing

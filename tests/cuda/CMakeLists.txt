@@ -21,12 +21,15 @@ plait_add_stand_in(cuda 1 driver driver/calls.cpp driver/contexts.cpp driver/mem
 plait_add_stand_in(nvrtc 13 driver nvrtc/host_compiler.cpp nvrtc/programs.cpp nvrtc/report.cpp)
 plait_add_stand_in(cublasLt 13 libraries libraries/cublas_lt.cpp)
 plait_add_stand_in(cudnn 9 libraries libraries/cudnn_descriptors.cpp libraries/cudnn_engines.cpp
-  libraries/cudnn_graph.cpp libraries/cudnn_interpreter.cpp)
+  libraries/cudnn_graph.cpp libraries/cudnn_interpreter.cpp libraries/cudnn_real.cpp)
 
 target_compile_definitions(stand_in_nvrtc PRIVATE
   STAND_IN_COMPILER="${CMAKE_CXX_COMPILER}"
   STAND_IN_PRELUDE="${CMAKE_CURRENT_SOURCE_DIR}/nvrtc/prelude.h"
   STAND_IN_REAL_NVRTC="${PLAIT_NVRTC_LIBRARY}")
+target_compile_definitions(stand_in_cudnn PRIVATE
+  STAND_IN_REAL_NVRTC="${PLAIT_NVRTC_LIBRARY}"
+  STAND_IN_REAL_CUDNN="${PLAIT_CUDNN_LIBRARY}")
 
 add_library(cuda_declarations OBJECT declarations.cpp)
 target_include_directories(cuda_declarations PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -4,11 +4,14 @@
 // refuse what NVIDIA's documentation refuses, giving their reason on the standard error. The
 // parameters of the API's functions keep the names that NVIDIA's headers give them.
 //
-//   STAND_IN_DEVICES  the number of devices, 1 by default
-//   STAND_IN_MEMORY   the bytes of each, 16 GiB by default
-//   STAND_IN_REPORT   a file for each kernel's registers and spills under the real NVRTC
-//   STAND_IN_DECLINE  1 makes the heuristics of cuBLASLt and cuDNN offer nothing
-//   STAND_IN_VERBOSE  1 says why cuDNN has no engine for a graph
+//   STAND_IN_DEVICES      the number of devices, 1 by default
+//   STAND_IN_MEMORY       the bytes of each, 16 GiB by default
+//   STAND_IN_CAPABILITY   the compute capability of each, 90 by default
+//   STAND_IN_REPORT       a file for each kernel's registers and spills under the real NVRTC
+//   STAND_IN_REAL_CUDNN   80 or 90 has the real cuDNN choose engines for that GPU, and runs none
+//   STAND_IN_DECLINE      1 makes the heuristics of cuBLASLt and cuDNN offer nothing
+//   STAND_IN_FAIL_LAUNCH  1 makes the two refuse to launch what they have offered
+//   STAND_IN_VERBOSE      1 says why cuDNN has no engine for a graph
 
 #pragma GCC visibility push(default)
 #include <cuda.h>

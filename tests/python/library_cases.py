@@ -66,6 +66,15 @@ def packed_attention(x):
     return pl.scaled_dot_product_attention(q, k, v)
 
 
+def quantised_layer(x, bias):
+    """Its weight is a constant: 4-bit codes, with a scale for each 32 steps."""
+    random = np.random.default_rng(0)
+    codes = pl.asarray(random.integers(0, 256, (512, 136), np.uint8)) & 15
+    scales = pl.asarray(random.uniform(-0.1, 0.1, (16, 1, 136)).astype(np.float32))
+    spread = pl.reshape(pl.broadcast_to(scales, (16, 32, 136)), (512, 136))
+    return x @ ((codes.astype("float32") - 8) * spread).astype(x.dtype) + bias
+
+
 sdpa = pl.scaled_dot_product_attention
 LIBRARY_CASES = {
     "product": LibraryCase(
@@ -80,6 +89,8 @@ LIBRARY_CASES = {
     "shared left": LibraryCase(pl.matmul, ((65, 96), (3, 96, 70)), "cublas"),
     "slices": LibraryCase(lambda x, y: x[1:, 1:] @ y[1:, ::2], ((131, 97), (97, 202)), "cublas"),
     "one row": LibraryCase(pl.matmul, ((1, 1100), (1100, 1000)), "cublas", ("float16",)),
+    "packed weights for a prompt": LibraryCase(quantised_layer, ((2, 20, 512), (136,)), "cublas"),
+    "packed weights for a token": LibraryCase(quantised_layer, ((1, 512), (136,)), ""),
     "convolution": convolution(
         lambda x, w, b: pl.relu(pl.conv2d(x, w, b, padding=1)),
         (2, 16, 15, 17),
@@ -134,9 +145,16 @@ def calls_in(report):
     return " ".join(re.findall(r"^ +\d+  (cublas|cudnn)_", report, re.MULTILINE))
 
 
-def check_library_case(case, dtype, device, calls):
-    arrays = case.arrays(dtype)
+def assert_matches_the_cpu(case, arrays, device, functions):
     expected = results_on("cpu", case.function, arrays)
+    for function in functions:
+        for found, wanted in zip(results_on(device, function, arrays), expected, strict=True):
+            assert_close(widened(found), widened(wanted), TOLERANCES[arrays[0].dtype.name])
+
+
+def check_library_case(case, dtype, device, calls):
+    """Under `strict`, a library that is named has also run."""
+    arrays = case.arrays(dtype)
     # CANN multiplies no float64.
     is_strict = (device, dtype) != ("ascend", "float64")
     compiled = pl.jit(case.function, device=device, strict=is_strict)
@@ -145,6 +163,4 @@ def check_library_case(case, dtype, device, calls):
     if not case.is_static:
         with pl.use_device(device):
             functions.append(with_symbolic_sizes(case.function, arrays))
-    for function in functions:
-        for found, wanted in zip(results_on(device, function, arrays), expected, strict=True):
-            assert_close(widened(found), widened(wanted), TOLERANCES[dtype])
+    assert_matches_the_cpu(case, arrays, device, functions)

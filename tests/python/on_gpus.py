@@ -108,8 +108,9 @@ def is_chosen(item, device):
     if item.originalname in RULES:
         one_in = 1
     if item.config.getoption("whole"):
-        # CUDA and OpenCL share one generator, so they share out the tests that are not about them.
-        is_its_turn = device == "ascend" or zlib.crc32(item.name.encode()) % 2 == (device == "cuda")
+        # CUDA's stand-ins and OpenCL share one generator, so they share out the other tests.
+        takes_all = device == "ascend" or os.environ.get("PLAIT_TEST_CUDA") == "device"
+        is_its_turn = takes_all or zlib.crc32(item.name.encode()) % 2 == (device == "cuda")
         return is_for_gpus or (is_portable and (one_in == 1 or is_its_turn))
     if device in ("cuda", "ascend"):
         if item.originalname in SLOW_ON_STAND_INS:

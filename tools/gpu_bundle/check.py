@@ -1,4 +1,4 @@
-"""Holds a device to the CPU on the operator table, the libraries' cases, and PyTorch's tensors."""
+"""Holds a device to the CPU on the operator table and the libraries' cases."""
 
 import importlib.util
 import os
@@ -9,7 +9,6 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from multiprocessing import get_context
-from typing import Any
 from unittest import mock
 
 # Only the table's own oracles use SciPy, and here the CPU is the oracle.
@@ -24,43 +23,9 @@ from library_cases import LIBRARY_CASES, check_library_case
 import plait as pl
 
 
-def check_torch_streams(device: str) -> None:
-    """Both sides are kept busy, so that a missing wait shows."""
-    import torch
-
-    with torch.cuda.stream(torch.cuda.Stream(device)):
-        for number in range(20):
-            source = torch.zeros(4096, 4096, device=device)
-            source = source @ source + number
-            x = pl.from_dlpack(source.T[1:])
-            del source
-            result = torch.from_dlpack(x @ x.T / 4096)
-            assert (result == number * number).all()
-
-
-def check_torch_backend(device: str) -> None:
-    import torch
-
-    from plait.torch import backend
-
-    layer = torch.nn.TransformerEncoderLayer(64, 2, 128, 0, batch_first=True, device=device)
-    x = torch.randn(40, 3, 64, device=device).transpose(0, 1)
-
-    def results(run: Any) -> Any:
-        y = run(x)
-        gradients = torch.autograd.grad(y.sin().sum(), layer.parameters())
-        return torch.cat([part.flatten() for part in (y, *gradients)])
-
-    found = results(torch.compile(layer, backend=backend, options={"strict": True}))
-    assert (found - results(layer)).norm() < 1e-4 * found.norm()
-
-
 @cache
 def checks_for(device: str) -> dict[str, Callable[[], None]]:
     checks: dict[str, Callable[[], None]] = {}
-    if device.startswith("cuda"):
-        checks["PyTorch's streams"] = partial(check_torch_streams, device)
-        checks["the backend of torch.compile"] = partial(check_torch_backend, device)
     for name, large in LIBRARY_CASES.items():
         calls = large.calls if device.startswith("cuda") else ""
         for dtype in large.dtypes:

@@ -27,7 +27,11 @@ class Part(NamedTuple):
 def parts_for(device: str) -> dict[str, Part]:
     python = sys.executable
     kind = device.partition(":")[0]
-    suites = [f"GpuRandomGraphs.*{shard}" for shard in range(4)] + ["GpuSchedules.*", "GpuMath.*"]
+    suites = [f"GpuRandomGraphs.*{shard}" for shard in range(4)] + [
+        "GpuSchedules.*",
+        "GpuGemv.*",
+        "GpuMath.*",
+    ]
 
     def benchmark(name: str, seconds: float) -> Part:
         return Part(
@@ -37,6 +41,7 @@ def parts_for(device: str) -> dict[str, Part]:
     return {
         "devices": Part(5, [[ROOT / "site/plait/plait", "devices"]]),
         "operators": Part(80, [[python, ROOT / "check.py", device]]),
+        "pytorch": Part(40, [[python, ROOT / "check_torch.py", device]] if kind == "cuda" else []),
         "graphs": Part(
             35,
             [
@@ -45,7 +50,14 @@ def parts_for(device: str) -> dict[str, Part]:
             ],
         ),
         "kernels": benchmark("kernels", 35),
-        "weights": Part(20, [[python, ROOT / "bench/gpu_models.py", "fill", ROOT / "models"]]),
+        "weights": Part(
+            20,
+            [
+                [python, ROOT / "bench" / script, "fill", ROOT / "models"]
+                for script in ("gpu_models.py", "gpu_decoders.py")
+            ],
+        ),
+        "decoding": benchmark("decoding", 60),
         "models": benchmark("models", 255),
         "threads": benchmark("threads", 40),
     }
@@ -83,7 +95,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument(
-        "--only", action="append", choices=parts_for(""), help="a part; the last two need `weights`"
+        "--only",
+        action="append",
+        choices=parts_for(""),
+        help="a part; those after `weights` need it",
     )
     parser.add_argument("--patience", type=float, default=1, help="a factor on the deadlines")
     options = parser.parse_args()

@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import _core
 from .._core import ArgumentError
+from .._devices import devices
 
 CPU_PROVIDER = "CPUExecutionProvider"
 CUDA_PROVIDER = "CUDAExecutionProvider"
@@ -20,23 +21,20 @@ def get_version_string() -> str:
 
 
 def get_device() -> str:
-    return "GPU" if _has_cuda() else "CPU"
+    return "GPU" if _core._is_cuda_installed() else "CPU"
 
 
 def get_available_providers() -> list[str]:
-    return get_all_providers() if _has_cuda() else [CPU_PROVIDER]
+    """Those that are installed. Looking for a GPU would keep forked children from using one."""
+    return get_all_providers() if _core._is_cuda_installed() else [CPU_PROVIDER]
 
 
 def get_all_providers() -> list[str]:
     return [CUDA_PROVIDER, CPU_PROVIDER]
 
 
-def _has_cuda() -> bool:
-    try:
-        _core._cuda_stream(0)
-    except ArgumentError:
-        return False
-    return True
+def _has_gpu() -> bool:
+    return any(x.name == "cuda" and x.is_available for x in devices())
 
 
 def set_default_logger_severity(severity: int) -> None:
@@ -72,7 +70,7 @@ def choose_provider(providers: Providers, options: ProviderOptions) -> dict[str,
     names = [entry if isinstance(entry, str) else entry[0] for entry in entries]
     if names and options and len(options) != len(names):
         raise ValueError(f"there are {len(names)} providers, but options for {len(options)}")
-    available = get_available_providers() if CUDA_PROVIDER in names else [CPU_PROVIDER]
+    available = get_all_providers() if CUDA_PROVIDER in names and _has_gpu() else [CPU_PROVIDER]
     present = [name for name in names or [CPU_PROVIDER] if name in available]
     if not present:
         raise ArgumentError(f"none of the providers {names} is there: use {CPU_PROVIDER}")

@@ -21,6 +21,17 @@ _PROGRAM_LIMIT = 64
 _LARGEST_SEED = 2**63 - 1
 
 
+def tf32_switches() -> tuple[bool, bool]:
+    """Whether PyTorch allows TF32 in matrix products, and in convolutions.
+
+    Its older switches show in `fp32_precision` too, but raise once a program has set that one.
+    """
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    if not hasattr(cudnn, "conv"):  # Before PyTorch 2.9.
+        return matmul.allow_tf32, cudnn.allow_tf32
+    return matmul.fp32_precision == "tf32", cudnn.conv.fp32_precision == "tf32"
+
+
 class _Output:
     """How a result lies in memory: as tracing has led the rest of the graph to expect."""
 
@@ -92,14 +103,16 @@ class Segment:
         return [output.to_torch(result, self._is_on_cpu) for output, result in pairs]
 
     def _program_among(self, programs: Programs, forms: Any, threads: int) -> _core._Program:
-        allows_tf32 = not self._is_on_cpu and torch.get_float32_matmul_precision() != "highest"
-        key = forms, threads, allows_tf32
+        tf32 = (False, False) if self._is_on_cpu else tf32_switches()
+        key = forms, threads, tf32
         with self._lock:
             if key not in programs:
                 if len(programs) >= _PROGRAM_LIMIT:
                     del programs[next(iter(programs))]
                 # PyTorch may wait for the whole device at any time, which would spoil a recording.
-                options = _core._DeviceOptions(False, allows_tf32, cuda_graphs=False)
+                options = _core._DeviceOptions(
+                    False, tf32[0], cuda_graphs=False, allow_tf32_in_convolutions=tf32[1]
+                )
                 programs[key] = _core._Program(self._device, threads, options)
             return programs[key]
 

@@ -20,7 +20,7 @@ std::vector<std::filesystem::path> toolkit_folders() {
 
 /// Those of each family, or else the one older library, which must not be loaded beside them.
 std::vector<SharedLibrary> open_operators(const SharedLibrary& base) {
-  const auto folders = joined({base.folder()}, toolkit_folders());
+  const auto folders = joined({loader_search, base.folder()}, toolkit_folders());
   std::vector<SharedLibrary> libraries;
   for (const char* family : {"math", "nn", "transformer"}) {
     try {
@@ -63,8 +63,8 @@ const Api& Api::get() {
 }
 
 Api::Api()
-    : runtime_({"libacl_rt.so", "libascendcl.so"}, toolkit_folders()),
-      base_({"libnnopbase.so"}, joined({runtime_.folder()}, toolkit_folders())),
+    : runtime_({"libacl_rt.so", "libascendcl.so"}, joined({loader_search}, toolkit_folders())),
+      base_({"libnnopbase.so"}, joined({loader_search, runtime_.folder()}, toolkit_folders())),
       operators_(open_operators(base_)) {
   const Status status = initialize.call(nullptr);
   if (status != already_initialized) check(initialize.name, status);

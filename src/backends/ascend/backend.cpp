@@ -54,15 +54,16 @@ class RecipeKernel : public DeviceKernel {
     }
   }
 
-  std::string late_fallback() const override {
+  Declines declines() const override {
     const std::scoped_lock lock(mutex_);
-    return reason_;
+    return declines_;
   }
 
  private:
   /// Compiling may warn, so it holds no lock that the handler could want.
   const Executable& substitute(const std::string& reason) const {
     std::unique_lock lock(mutex_);
+    declines_ = {declines_.launches + 1, reason};
     if (substitute_) return *substitute_;
     lock.unlock();
     Setting narrower = setting_;
@@ -70,10 +71,7 @@ class RecipeKernel : public DeviceKernel {
     std::unique_ptr<Executable> compiled =
         setting_.compile(backend_with(std::move(narrower)), piece_);
     lock.lock();
-    if (!substitute_) {
-      substitute_ = std::move(compiled);
-      reason_ = reason;
-    }
+    if (!substitute_) substitute_ = std::move(compiled);
     return *substitute_;
   }
 
@@ -97,7 +95,7 @@ class RecipeKernel : public DeviceKernel {
   std::vector<int> positions_;
   mutable std::mutex mutex_;
   mutable std::unique_ptr<Executable> substitute_;
-  mutable std::string reason_;
+  mutable Declines declines_;
 };
 
 class RecipeSource : public KernelSource {

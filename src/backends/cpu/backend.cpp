@@ -91,7 +91,10 @@ class CpuBackend : public Backend {
       return TileShape::of(target_, accumulator, columns).width;
     };
     const ProductLayout layout{panel_width, target_.dot_product_type};
-    const Function quantized = pack_codes(use_integer_products(function, layout), layout);
+    const Function quantized =
+        pack_codes(use_integer_products(function, layout), [&](const Node& product) {
+          return panel_width(DType::Float32, product.types[0].shape.back());
+        });
     return pack_weights(merge_contractions(quantized), layout);
   }
 

@@ -1,6 +1,7 @@
 #include "backends/gpu/backend.h"
 
 #include "backends/gpu/generated_kernel.h"
+#include "backends/gpu/packed_weights.h"
 #include "base/text.h"
 #include "ops/attention.h"
 
@@ -30,7 +31,7 @@ ReductionSplit GpuBackend::reduction_split() const {
 }
 
 Function GpuBackend::lay_out(const Function& function) const {
-  return merge_contractions(function);
+  return merge_contractions(pack_narrow_weights(function));
 }
 
 std::unique_ptr<KernelSource> GpuBackend::schedule(const kernel::Request& request) const {

@@ -1,7 +1,10 @@
 #include "backends/gpu/library_calls.h"
+#include "backends/gpu/packed_weights.h"
+#include "backends/gpu/stage_writer.h"
 #include "graph/rows.h"
 #include "kernel/product_axes.h"
 #include "ops/elementwise.h"
+#include "ops/views.h"
 
 // Gives large matrix products to a library, each with the bias that is added to it.
 
@@ -41,8 +44,14 @@ std::optional<Matrices> as_matrices(const Tensor& tensor, const Indices& indices
   return copied ? std::optional(Matrices{copy, *copied}) : std::nullopt;
 }
 
-std::optional<Tensor> call_product(const Node& product, const Tensors& factors,
-                                   const std::optional<Tensor>& bias) {
+/// The matrices of a product as the library sees them.
+struct ProductOperands {
+  Matrices left;
+  Matrices right;
+  LibraryOperand result;
+};
+
+std::optional<ProductOperands> operands_of(const Node& product, const Tensors& factors) {
   kernel::Builder unused;
   kernel::IndexSpace space(unused);
   const kernel::ProductAxes axes(space, product);
@@ -53,27 +62,76 @@ std::optional<Tensor> call_product(const Node& product, const Tensors& factors,
   for (int axis = 0; axis < count(of_batch); ++axis)
     leading[axis] = leading[axis] - axes.batch[axis] + of_batch[axis];
 
-  const Indices result_at = joined(leading, {axes.column});
-  const Indices result_variables{batch, axes.row, axes.column};
   const auto left =
       as_matrices(factors[0], joined(leading, {axes.step}), {batch, axes.row, axes.step});
   const auto right = as_matrices(factors[1], joined(of_batch, {axes.step, axes.column}),
                                  {batch, axes.step, axes.column});
-  auto result = CallBuilder::strided(product.result(), result_at, result_variables);
+  const auto result = CallBuilder::strided(product.result(), joined(leading, {axes.column}),
+                                           {batch, axes.row, axes.column});
   if (!left || !right || !result) return std::nullopt;
+  return ProductOperands{*left, *right, *result};
+}
+
+/// `multiply` defines the product without its bias, on the two factors and then `extras`.
+Tensor finish_product(ProductOperands operands, const std::optional<Tensor>& bias,
+                      const Tensors& extras,
+                      const std::function<Tensor(const Tensors&)>& multiply) {
   CallBuilder builder;
-  LibraryCall call{
-      LibraryCall::Kind::Product, {}, {left->operand, right->operand}, bias.has_value()};
-  call.operands[0].buffer = builder.add_input(left->tensor);
-  call.operands[1].buffer = builder.add_input(right->tensor);
-  if (bias)
-    call.operands.push_back({builder.add_input(*bias), bias->dtype(), 0, {axes.columns}, {1}});
-  result->buffer = count(call.operands);
-  call.operands.push_back(*result);
+  LibraryCall call{LibraryCall::Kind::Product, {}, {}, bias.has_value()};
+  for (Matrices* factor : {&operands.left, &operands.right}) {
+    factor->operand.buffer = builder.add_input(factor->tensor);
+    call.operands.push_back(factor->operand);
+  }
+  for (const Tensor& extra : extras) builder.add_input(extra);
+  if (bias) {
+    call.operands.push_back(
+        {builder.add_input(*bias), bias->dtype(), 0, {operands.result.sizes.back()}, {1}});
+  }
+  operands.result.buffer = count(call.operands) + count(extras);
+  call.operands.push_back(operands.result);
   return builder.finish(call, [&](const Tensors& inputs) -> Tensors {
-    const Tensor sums = contract(inputs[0], inputs[1]);
-    return {bias ? ops::elementwise(MapOp::Add, {sums, inputs[2]}) : sums};
+    const Tensor sums = multiply(inputs);
+    return {bias ? ops::elementwise(MapOp::Add, {sums, inputs.back()}) : sums};
   });
+}
+
+/// A library cannot read packed weights, so a step before the call expands them. With few rows that
+/// step's result has no elements. The library is then not called, and the GEMV runs in its place.
+std::optional<Tensor> call_packed_product(const Node& product, const Tensors& packed,
+                                          const std::optional<Tensor>& bias) {
+  const DType dtype = product.types[0].dtype;
+  const Tensor left = ops::cast(packed[0], dtype);
+  const Tensor weights = ops::cast(decoded_weights(product, packed), dtype);
+  auto operands = operands_of(product, {left, swapaxes(input("", type_of(weights)), -1, -2)});
+  if (!operands) return std::nullopt;
+  const Expr is_needed = flag_of(operands->result.sizes[1] - most_gemv_rows);
+  if (is_needed == 0) return std::nullopt;
+  Expr& columns = operands->right.operand.sizes[2];
+  columns = columns * is_needed;
+  operands->right.tensor = stored_copy(ops::narrow(weights, rank_of(weights) - 2, 0, columns));
+  // A constant zero point or scale belongs in the GEMV's code, rather than in a buffer.
+  const auto is_constant = [](const Tensor& x) { return repeated_constant(x).has_value(); };
+  Tensors extras = part(packed, 1, count(packed));
+  std::erase_if(extras, is_constant);
+  return finish_product(*operands, bias, extras, [&](const Tensors& inputs) {
+    Tensors own{inputs[0]};
+    auto extra = inputs.begin() + 2;
+    for (const Tensor& x : part(packed, 1, count(packed))) {
+      own.push_back(is_constant(x)
+                        ? reindex(constant(repeated_constant(x).value()), shape_of(x), {})
+                        : *extra++);
+    }
+    return Node::make(*product.as<Contract>(), own, product.types)[0];
+  });
+}
+
+std::optional<Tensor> call_product(const Node& product, const Tensors& factors,
+                                   const std::optional<Tensor>& bias) {
+  if (is_packed(product)) return call_packed_product(product, factors, bias);
+  const auto operands = operands_of(product, factors);
+  if (!operands) return std::nullopt;
+  return finish_product(*operands, bias, {},
+                        [](const Tensors& inputs) { return contract(inputs[0], inputs[1]); });
 }
 
 bool is_large_product(const Tensor& tensor, const LibraryOffer& offer) {

@@ -24,7 +24,6 @@ void require_initialized();
 Context& current_context();
 int64_t memory_bytes();
 
-bool is_capturing(CUstream stream);
 void synchronize(CUstream stream);
 void synchronize_context();
 void verify_sentinels();

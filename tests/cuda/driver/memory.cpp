@@ -1,4 +1,5 @@
-// Allocations and copies. All host memory is taken to be pageable.
+// Allocations and copies. A copy uses the host's memory as late as its stream allows, pinned or
+// not.
 
 #include <algorithm>
 #include <bit>
@@ -76,20 +77,10 @@ void copy_rows(Rows to, Rows from, size_t width, size_t height) {
 }
 
 void enqueue_copy(CUstream stream, Rows to, Rows from, size_t width, size_t height) {
-  const bool captured = is_capturing(stream);
   if (width == 0 || height == 0) return;
   to.check(width, height, CUDA_ERROR_INVALID_VALUE);
   from.check(width, height, CUDA_ERROR_INVALID_VALUE);
-  // Pageable memory is staged before the call returns, but a graph keeps only its address.
-  const auto staged = std::make_shared<std::vector<char>>();
-  if (!from.device && !captured) {
-    staged->resize(width * height);
-    const Rows packed{staged->data(), width, false};
-    copy_rows(packed, from, width, height);
-    from = packed;
-  }
-  enqueue(stream, [to, from, width, height, staged] { copy_rows(to, from, width, height); });
-  if (!to.device && !captured) synchronize(stream);
+  enqueue(stream, [=] { copy_rows(to, from, width, height); });
 }
 
 }  // namespace
@@ -132,6 +123,14 @@ CUresult cuMemAlloc(CUdeviceptr* dptr, size_t bytes) {
     allocations[start] = {static_cast<int64_t>(bytes), context.device};
     context.allocated_bytes += bytes;
     *dptr = reinterpret_cast<CUdeviceptr>(start);
+  });
+}
+
+CUresult cuMemAllocHost(void** pp, size_t bytesize) {
+  return driver_call("cuMemAllocHost", [&] {
+    current_context();
+    require_no_capture();
+    give(pp, operator new(bytesize));
   });
 }
 
@@ -185,17 +184,6 @@ CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char uc, size_t n, CUstream s
       device_row(dst).check(n, 1, CUDA_ERROR_ILLEGAL_ADDRESS);
       std::memset(address(dst), uc, n);
     });
-  });
-}
-
-CUresult cuPointerGetAttribute(void* data, CUpointer_attribute attribute, CUdeviceptr ptr) {
-  return driver_call("cuPointerGetAttribute", [&] {
-    const bool type = attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
-    require(type || attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CUDA_ERROR_NOT_SUPPORTED,
-            "the stand-in lacks this attribute");
-    const Allocation* allocation = allocation_holding(address(ptr), 1);
-    require(allocation, CUDA_ERROR_INVALID_VALUE, nullptr);
-    give(static_cast<int*>(data), type ? int{CU_MEMORYTYPE_DEVICE} : allocation->device);
   });
 }
 

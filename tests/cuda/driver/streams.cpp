@@ -148,8 +148,6 @@ void require_no_capture() {
   }
 }
 
-bool is_capturing(CUstream stream) { return find_stream(stream)->capture.has_value(); }
-
 void synchronize(CUstream stream) { run_now(use_stream(stream)); }
 
 void synchronize_context() {

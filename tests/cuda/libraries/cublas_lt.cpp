@@ -338,6 +338,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t comp
                               void* workspace, size_t workspaceSize, cudaStream_t stream) {
   return blas_call("cublasLtMatmul", [&] {
     const Problem problem = problem_of(handle, computeDesc, {aDesc, bDesc, cDesc, dDesc});
+    require(!setting("STAND_IN_FAIL_LAUNCH", 0), unsupported, nullptr);
     Algorithm algorithm = algorithm_for(problem, {.workspace_bytes = workspaceSize});
     if (algo) std::memcpy(&algorithm, algo, sizeof algorithm);
     require(algorithm.fingerprint == problem.fingerprint(), unsupported,

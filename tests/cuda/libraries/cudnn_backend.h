@@ -19,11 +19,16 @@ struct Descriptor {
     Integers integers = {};
     Values reals = {};
     std::vector<Descriptor> descriptors = {};
+    /// These two are as the caller gave them.
+    cudnnBackendAttributeType_t type = {};
+    std::string bytes = {};
   };
 
   Kind kind;
   bool finalized = false;
   std::map<Name, std::shared_ptr<const Attribute>> attributes = {};
+  /// The real cuDNN's own descriptor, for a configuration that it has suggested.
+  void* real_configuration = nullptr;
 
   bool has(Name name) const { return attributes.contains(name); }
   const Integers& integers(Name name) const { return attributes.at(name)->integers; }
@@ -88,9 +93,22 @@ Operation operation_of(const Descriptor& operation);
 Graph graph_of(const Descriptor& graph);
 
 /// In the order of the heuristics.
-std::vector<Engine> engines_for(const Graph& graph);
+std::vector<Engine> engines_for(const Graph& graph, int64_t mode);
 Integers notes_of(Engine engine, const Graph& graph);
 constexpr int64_t workspace_bytes = 4096;
+
+/// 80 or 90 if the real cuDNN chooses the engines, and else 0.
+inline int64_t real_architecture() { return setting("STAND_IN_REAL_CUDNN", 0); }
+
+struct RealEngine {
+  void* configuration;
+  Integers notes;
+};
+
+/// What the real cuDNN suggests, in its order.
+std::vector<RealEngine> real_engines(const Descriptor& heuristics);
+/// Has the real cuDNN make a plan, and refuses if it does.
+int64_t real_workspace_bytes(void* configuration);
 
 /// Runs the graph on memory that is given by the tensors' IDs.
 void interpret(const Graph& graph, Engine engine, const std::map<int64_t, void*>& memory);

@@ -86,7 +86,6 @@ constexpr Rule rules[] = {
     CHILD(ENGINE, OPERATION_GRAPH, OPERATIONGRAPH, required, 1),
     VALUE(ENGINE, GLOBAL_INDEX, INT64, required, 1),
     VALUE(ENGINE, NUMERICAL_NOTE, NUMERICAL_NOTE, read_only, any),
-    VALUE(ENGINE, BEHAVIOR_NOTE, BEHAVIOR_NOTE, read_only, any),
     CHILD(ENGINECFG, ENGINE, ENGINE, required, 1),
     VALUE(EXECUTION_PLAN, HANDLE, HANDLE, required, 1),
     CHILD(EXECUTION_PLAN, ENGINE_CONFIG, ENGINECFG, required, 1),
@@ -113,8 +112,9 @@ const Rule& rule_for(const Descriptor& descriptor, Name name, cudnnBackendAttrib
 /// Handles and pointers are kept as integers.
 int width_of(cudnnBackendAttributeType_t type) {
   if (type == CUDNN_TYPE_BOOLEAN) return 1;
-  return type == CUDNN_TYPE_INT64 || type == CUDNN_TYPE_VOID_PTR || type == CUDNN_TYPE_HANDLE ? 8
-                                                                                              : 4;
+  constexpr std::array wide{CUDNN_TYPE_INT64, CUDNN_TYPE_DOUBLE, CUDNN_TYPE_VOID_PTR,
+                            CUDNN_TYPE_HANDLE};
+  return std::ranges::count(wide, type) ? 8 : 4;
 }
 
 Descriptor& element_of(const Rule& rule, const void* elements, int64_t at) {
@@ -126,7 +126,9 @@ Descriptor& element_of(const Rule& rule, const void* elements, int64_t at) {
 
 Attribute read_elements(const Rule& rule, cudnnBackendAttributeType_t type, int64_t count,
                         const void* elements) {
-  Attribute value;
+  const int width = width_of(type);
+  Attribute value{.type = type,
+                  .bytes = std::string(static_cast<const char*>(elements), count * width)};
   for (int64_t at = 0; at < count; ++at) {
     if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
       value.descriptors.push_back(element_of(rule, elements, at));
@@ -137,7 +139,6 @@ Attribute read_elements(const Rule& rule, cudnnBackendAttributeType_t type, int6
     } else if (type == CUDNN_TYPE_DOUBLE) {
       value.reals.push_back(static_cast<const double*>(elements)[at]);
     } else {
-      const int width = width_of(type);
       std::memcpy(&value.integers.emplace_back(), static_cast<const char*>(elements) + at * width,
                   width);
     }
@@ -145,28 +146,33 @@ Attribute read_elements(const Rule& rule, cudnnBackendAttributeType_t type, int6
   return value;
 }
 
-void finalize_engine(Descriptor& descriptor) {
-  const Graph graph = graph_of(descriptor.child(CUDNN_ATTR_ENGINE_OPERATION_GRAPH));
-  const auto engine = static_cast<Engine>(descriptor.integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX));
-  require(std::ranges::count(engines_for(graph), engine), CUDNN_STATUS_NOT_SUPPORTED, nullptr);
-  descriptor.set(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, {notes_of(engine, graph)});
-  descriptor.set(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, {});
-}
-
 void finalize_heuristics(Descriptor& descriptor) {
   const Descriptor& graph = descriptor.child(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
-  require(descriptor.integer(CUDNN_ATTR_ENGINEHEUR_MODE) < CUDNN_HEUR_MODES_COUNT, bad_parameter,
-          "an unknown mode");
+  const int64_t mode = descriptor.integer(CUDNN_ATTR_ENGINEHEUR_MODE);
+  require(mode < CUDNN_HEUR_MODES_COUNT, bad_parameter, "an unknown mode");
   Attribute results;
-  for (const Engine offered : engines_for(graph_of(graph))) {
-    Descriptor engine{KIND(ENGINE), true}, configuration{KIND(ENGINECFG), true};
+  const auto suggest = [&](Engine index, const Integers& notes, void* real_configuration) {
+    Descriptor engine{KIND(ENGINE), true};
     engine.set(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, {.descriptors = {graph}});
-    engine.set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, {{static_cast<int64_t>(offered)}});
-    finalize_engine(engine);
-    configuration.set(CUDNN_ATTR_ENGINECFG_ENGINE, {.descriptors = {engine}});
-    results.descriptors.push_back(configuration);
+    engine.set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, {{static_cast<int64_t>(index)}});
+    engine.set(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, {notes});
+    results.descriptors.push_back({KIND(ENGINECFG), true, {}, real_configuration});
+    results.descriptors.back().set(CUDNN_ATTR_ENGINECFG_ENGINE, {.descriptors = {engine}});
+  };
+  if (real_architecture()) {
+    for (const auto& [configuration, notes] : real_engines(descriptor))
+      suggest(Engine::plain, notes, configuration);
+  } else {
+    const Graph operations = graph_of(graph);
+    for (const Engine engine : engines_for(operations, mode))
+      suggest(engine, notes_of(engine, operations), nullptr);
   }
   descriptor.set(CUDNN_ATTR_ENGINEHEUR_RESULTS, results);
+}
+
+int64_t workspace_of(const Descriptor& plan) {
+  void* real = plan.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).real_configuration;
+  return real ? real_workspace_bytes(real) : workspace_bytes;
 }
 
 const Library& current_library(const void* handle) {
@@ -199,10 +205,12 @@ void finalize(Descriptor& descriptor) {
       graph_of(descriptor);
       break;
     case KIND(ENGINEHEUR): finalize_heuristics(descriptor); break;
-    case KIND(ENGINE): finalize_engine(descriptor); break;
+    case KIND(ENGINE):
+      throw Refusal{CUDNN_STATUS_NOT_SUPPORTED,
+                    "the stand-in only has the engines that it suggests"};
     case KIND(EXECUTION_PLAN):
       current_library(std::bit_cast<void*>(descriptor.integer(CUDNN_ATTR_EXECUTION_PLAN_HANDLE)));
-      descriptor.set(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, {{workspace_bytes}});
+      descriptor.set(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, {{workspace_of(descriptor)}});
       break;
     case KIND(VARIANT_PACK): pointers_of(descriptor); break;
     default: operation_of(descriptor);
@@ -246,13 +254,15 @@ Work work_of(const Descriptor& plan, const Descriptor& pack) {
   auto* workspace = std::bit_cast<char*>(pack.integer(CUDNN_ATTR_VARIANT_PACK_WORKSPACE));
   require(is_aligned(workspace, 16), CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER,
           "the workspace is not aligned to 16 bytes");
-  const auto binding =
-      std::make_shared<Binding>(Binding{pointers_of(pack), {{workspace, workspace_bytes}}});
+  const int64_t needed = plan.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE);
+  const auto binding = std::make_shared<Binding>(Binding{pointers_of(pack), {{workspace, needed}}});
   for (const Operation& operation : graph) {
     for (const Tensor& input : operation.inputs) binding->bind(input);
     binding->bind(operation.output);
   }
   require_on_device(binding->regions, bad_parameter);
+  // The sizes that are put to the real cuDNN would take the interpreter hours.
+  if (real_architecture()) return [] {};
   return [=] {
     require_on_device(binding->regions, CUDA_ERROR_ILLEGAL_ADDRESS);
     // Before and after, so that a workspace which overlaps any tensor shows.
@@ -377,6 +387,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
                                   cudnnBackendDescriptor_t pack) {
   return dnn_call("cudnnBackendExecute", [&] {
     const Library& library = current_library(handle);
+    require(!setting("STAND_IN_FAIL_LAUNCH", 0), CUDNN_STATUS_NOT_SUPPORTED, nullptr);
     const Work work =
         work_of(finalized(plan, KIND(EXECUTION_PLAN)), finalized(pack, KIND(VARIANT_PACK)));
     ask_driver(CUDNN_STATUS_EXECUTION_FAILED, [&] { enqueue(library.stream, work); });

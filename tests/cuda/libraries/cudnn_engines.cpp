@@ -65,6 +65,7 @@ std::string role_of(const Operation& operation) {
   }
   switch (operation.settings.integer(CUDNN_ATTR_POINTWISE_MODE)) {
     case CUDNN_POINTWISE_EXP: return "exp ";
+    case CUDNN_POINTWISE_LOG: return "log ";
     case CUDNN_POINTWISE_DIV: return "div ";
     // The indices of a mask may be subtracted too.
     case CUDNN_POINTWISE_SUB: return operation.output.type <= Type::f64 ? "sub " : "";
@@ -87,8 +88,8 @@ void need_attention(const Graph& graph) {
       need(bias.is_virtual || bias.strides.back() == 1, "a bias is adjacent along the keys");
     }
   }
-  need(last.is_matmul() && pattern == "matmul max sub exp sum div matmul ",
-       "two products are fused only with a softmax between them");
+  need(last.is_matmul() && pattern == "matmul max sub exp sum log div matmul ",
+       "two products are fused only with a softmax and its log-sum-exp between them");
   const Tensor& query = first.inputs[0];
   need_heads(query, query, 3);
   need_heads(first.inputs[1], query, 2);
@@ -102,7 +103,7 @@ bool is_attention(const Graph& graph) {
 
 }  // namespace
 
-std::vector<Engine> engines_for(const Graph& graph) {
+std::vector<Engine> engines_for(const Graph& graph, int64_t mode) {
   const auto convolution = std::ranges::find_if(graph, &Operation::is_convolution);
   try {
     need(!setting("STAND_IN_DECLINE", 0), "STAND_IN_DECLINE is set");
@@ -121,7 +122,9 @@ std::vector<Engine> engines_for(const Graph& graph) {
     return {};
   }
   if (convolution != graph.end() && convolution->inputs[0].type == Type::f32) {
-    return {Engine::nondeterministic, Engine::tf32, Engine::plain};
+    // As in the real cuDNN, the heuristics may suggest no engine that keeps float32 exact.
+    if (mode == CUDNN_HEUR_MODE_FALLBACK) return {Engine::plain};
+    return {Engine::nondeterministic, Engine::tf32};
   }
   return {Engine::nondeterministic, Engine::plain};
 }

@@ -33,6 +33,7 @@ void check_convolution_shapes(const Operation& operation) {
 size_t arity_of(int64_t mode) {
   switch (mode) {
     case CUDNN_POINTWISE_EXP:
+    case CUDNN_POINTWISE_LOG:
     case CUDNN_POINTWISE_IDENTITY:
     case CUDNN_POINTWISE_GEN_INDEX: return 1;
     case CUDNN_POINTWISE_ADD:
@@ -204,7 +205,7 @@ Operation operation_of(const Descriptor& operation) {
 Graph graph_of(const Descriptor& graph) {
   Graph operations;
   std::map<int64_t, Tensor> tensors;
-  std::set<int64_t> written, read;
+  std::set<int64_t> written;
   const auto note = [&](const Tensor& tensor) {
     require(tensors.emplace(tensor.id, tensor).first->second == tensor, bad_parameter,
             "different tensors share an ID");
@@ -212,13 +213,13 @@ Graph graph_of(const Descriptor& graph) {
   };
   for (const Descriptor& source : graph.attributes.at(CUDNN_ATTR_OPERATIONGRAPH_OPS)->descriptors) {
     const Operation& operation = operations.emplace_back(operation_of(source));
-    for (const Tensor& input : operation.inputs) read.insert(note(input));
+    for (const Tensor& input : operation.inputs) note(input);
     require(written.insert(note(operation.output)).second, bad_parameter,
             "a tensor is written twice");
   }
   for (const auto& [id, tensor] : tensors) {
-    require(!tensor.is_virtual || (written.contains(id) && read.contains(id)), bad_parameter,
-            "a virtual tensor is an input or an output of the graph");
+    require(!tensor.is_virtual || written.contains(id), bad_parameter,
+            "a virtual tensor is an input of the graph");
   }
   return sorted(operations, written);
 }

@@ -1,14 +1,12 @@
 """What only the CUDA backend does, as seen by the stand-ins for NVIDIA's libraries."""
 
 import ctypes
-import os
-import subprocess
-import sys
 from collections import Counter
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from cuda_stand_ins import require, run_python
 from encoders import padded_batch
 from library_cases import calls_in
 from support import relative_error
@@ -21,8 +19,7 @@ WAITS = ["cuStreamSynchronize", "cuCtxSynchronize", "cuMemAlloc", "cuMemFree", "
 
 @pytest.fixture(scope="module", autouse=True)
 def driver(gpu):
-    if gpu != "cuda" or os.environ.get("PLAIT_TEST_CUDA") != "stand-in":
-        pytest.skip("this needs the stand-ins")
+    require(gpu)
     pl.zeros(1, device="cuda")
     library = ctypes.CDLL("libcuda.so.1")
     library.stand_in_count.restype = ctypes.c_longlong
@@ -34,14 +31,6 @@ def counting(driver, *names):
     counts = Counter({name: -driver.stand_in_count(name.encode()) for name in names})
     yield counts
     counts.update({name: driver.stand_in_count(name.encode()) for name in names})
-
-
-def run_python(program, **settings):
-    done = subprocess.run(
-        [sys.executable, "-c", program], env=os.environ | settings, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def test_a_steady_loop_is_one_graph_launch_for_each_call_and_never_waits(driver):
@@ -139,30 +128,62 @@ def test_small_work_stays_in_generated_kernels():
     assert calls_in(pl.explain(pl.ones((8, 8), device="cuda") @ pl.ones((8, 8)))) == ""
 
 
-SOME_LIBRARY_CASES = """
-from library_cases import LIBRARY_CASES, check_library_case
-for name in ["linear layer", "one operand twice", "convolution", "convolution's gradients",
-             "hidden rows give zeros", "grouped heads"]:
-    case = LIBRARY_CASES[name]
-    check_library_case(case._replace(is_static=True), "float16", "cuda", {})
-"""
-
-
-def test_generated_kernels_serve_when_a_library_declines():
-    run_python(SOME_LIBRARY_CASES.format("case.calls"), STAND_IN_DECLINE="1")
-
-
-def test_generated_kernels_serve_when_the_libraries_are_absent(tmp_path):
-    # One that is not what its name says hides any that the machine has. cuDNN needs it too.
-    path = os.environ["LD_LIBRARY_PATH"]
-    (tmp_path / "libcublasLt.so.13").symlink_to(f"{path.split(':')[0]}/libcuda.so.1")
-    run_python(SOME_LIBRARY_CASES.format("''"), LD_LIBRARY_PATH=f"{tmp_path}:{path}")
-
-
 def test_a_driver_with_no_gpu_says_so():
     program = "import plait; print([x for x in plait.devices() if x.name == 'cuda'])"
     assert "is_available=False" in (printed := run_python(program, STAND_IN_DEVICES="0"))
     assert "driver did not start" in printed
+
+
+def test_listing_the_providers_does_not_start_the_driver():
+    program = """
+import ctypes, plait
+print(plait.onnx.get_available_providers()[0], plait.onnx.get_device())
+print(ctypes.CDLL("libcuda.so.1").stand_in_count(b"cuInit"))
+"""
+    assert run_python(program).split() == ["CUDAExecutionProvider", "GPU", "0"]
+
+
+def test_a_session_without_a_gpu_says_so_and_takes_the_cpu(small_encoder):
+    program = f"""
+import plait, pytest
+providers = plait.onnx.get_available_providers()
+with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
+    print(plait.onnx.InferenceSession({str(small_encoder)!r}, providers=providers).get_providers())
+"""
+    assert run_python(program, STAND_IN_DEVICES="0") == "['CPUExecutionProvider']\n"
+
+
+def test_an_upload_has_read_its_source_when_it_returns():
+    # The sizes are staged, fill the staging buffer several times over, and bypass it.
+    for size, rounds in [(5, 3), (400_000, 12), (1_000_000, 2)]:
+        source, uploaded = np.zeros(size, np.float32), []
+        for number in range(rounds):
+            source[:] = number
+            uploaded.append(pl.from_dlpack(source).to_device("cuda"))
+        source[:] = -1
+        assert [np.unique(np.asarray(x)).tolist() for x in uploaded] == [[n] for n in range(rounds)]
+
+
+def test_a_full_gpu_gets_idle_arenas_back_and_then_pytorchs_cache():
+    program = """
+import sys, types, plait as pl
+cache = []
+def empty_cache():
+    cache.clear()
+    pl.release_memory()
+sys.modules["torch"] = types.SimpleNamespace(cuda=types.SimpleNamespace(empty_cache=empty_cache))
+def with_arena(x):
+    return pl.sum(pl.cumulative_sum(pl.broadcast_to(x, (1024, 1024)), axis=0))
+idle = pl.jit(with_arena, device="cuda")
+print(float(idle(pl.ones(1024))))
+cache.append(pl.zeros(1 << 19, device="cuda"))
+held = pl.zeros(1 << 20, device="cuda")
+print(len(cache))
+more = pl.zeros(1 << 20, device="cuda")
+print(len(cache))
+"""
+    printed = run_python(program, STAND_IN_MEMORY=str(9 << 20)).split()
+    assert printed == [str(1024.0 * 512 * 1025), "1", "0"]
 
 
 def test_a_second_gpu_and_a_full_one():

@@ -1,10 +1,13 @@
 """The table of operator cases, and the work that libraries take, against the CPU."""
 
 import cases
+import numpy as np
 import pytest
 from against_cpu import check_case
 from case_runs import seed_of
 from library_cases import LIBRARY_CASES, check_library_case
+
+import plait as pl
 
 TABLE = {
     f"{family}-{case.spelling}": case
@@ -30,3 +33,15 @@ def test_large_work_matches_the_cpu(gpu, is_whole, name):
     case = LIBRARY_CASES[name]
     for dtype in case.dtypes if is_whole else [case.dtypes[len(name) % len(case.dtypes)]]:
         check_library_case(case, dtype, gpu, case.calls if gpu.startswith("cuda") else "")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_nan_stays_in_the_windows_that_hold_it(gpu, dtype):
+    image, expected = np.ones((2, 32, 28, 28), dtype), np.zeros((2, 32, 28, 28), bool)
+    image[1, 5, 10, 20], expected[1, :, 9:12, 19:22] = np.nan, True
+
+    def layer(x, w):
+        return pl.relu(pl.conv2d(x, w, w[0, :, 0, 0], padding=1))
+
+    result = pl.jit(layer, device=gpu, strict=True)(image, np.ones((32, 32, 3, 3), dtype))
+    np.testing.assert_array_equal(np.isnan(result), expected)

@@ -8,7 +8,9 @@
 #include "base/text.h"
 #include "plait/device.h"
 
-// Finds NVIDIA's libraries: where the loader looks, then in wheels, and then in a toolkit.
+// Finds NVIDIA's libraries. One that is loaded already comes first and the wheels' next, because a
+// process has room for one library of a name, and PyTorch works only with those of its wheels. Then
+// come the loader's own search and a toolkit.
 
 namespace plait::gpu::cuda {
 namespace {
@@ -33,16 +35,23 @@ std::vector<fs::path> library_folders() {
   }
   // A toolkit that is named is the only one.
   const char* named = std::getenv("CUDA_HOME");
-  return joined(folders, {fs::path(named != nullptr ? named : "/usr/local/cuda") / "lib64"});
+  return joined(folders,
+                {loader_search, fs::path(named != nullptr ? named : "/usr/local/cuda") / "lib64"});
 }
 
-/// A driver serves the toolkits of its own major version, and older ones.
+/// A driver serves the toolkits of its own major version, and older ones. CUDA 13 has dropped the
+/// GPUs before Turing, so with one of those it is the last resort.
 SharedLibrary open_for_driver(const std::string& stem) {
   int version = 0;
   check(driver().cuDriverGetVersion(&version), "tell its version");
-  std::vector<std::string> names{stem + ".so.12"};
-  if (version >= 13000) names.insert(names.begin(), stem + ".so.13");
-  return SharedLibrary(names, library_folders());
+  const std::string older = stem + ".so.12";
+  const std::string newer = stem + ".so.13";
+  if (version < 13000) return SharedLibrary({older}, library_folders());
+  const auto is_dropped = [](int number) { return capability_of(number) < 75; };
+  if (std::ranges::any_of(sequence(0, device_count()), is_dropped)) {
+    if (auto library = SharedLibrary::find({older}, library_folders())) return *std::move(library);
+  }
+  return SharedLibrary({newer, older}, library_folders());
 }
 
 std::string message_for(const Driver& api, int status) {
@@ -110,6 +119,34 @@ const Cudnn& cudnn() {
   cublas();
   static const auto* const api = new Cudnn{SharedLibrary({"libcudnn.so.9"}, library_folders())};
   return *api;
+}
+
+bool is_installed() {
+  return SharedLibrary::find({"libcuda.so.1"}) &&
+         SharedLibrary::find({"libnvrtc.so.13", "libnvrtc.so.12"}, library_folders());
+}
+
+int device_count() {
+  int present = 0;
+  check(driver().cuDeviceGetCount(&present), "count its devices");
+  return present;
+}
+
+int handle_of(int device_number) {
+  int handle = 0;
+  check(driver().cuDeviceGet(&handle, device_number), "find a device");
+  return handle;
+}
+
+int capability_of(int device_number) {
+  const auto attribute = [&](int which) {
+    int value = 0;
+    check(driver().cuDeviceGetAttribute(&value, which, handle_of(device_number)),
+          "describe a device");
+    return value;
+  };
+  return attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
+         attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 }
 
 void check(int status, std::string_view action) {

@@ -17,7 +17,6 @@
   X(CU_STREAM_NON_BLOCKING, 1)                        \
   X(CU_EVENT_DISABLE_TIMING, 2)                       \
   X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                \
-  X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)              \
   X(CU_MEMORYTYPE_DEVICE, 2)
 
 #define PLAIT_DRIVER_FUNCTIONS(X)                                                           \
@@ -40,13 +39,13 @@
   X(int, cuEventRecord, void*, void*)                                                       \
   X(int, cuEventDestroy_v2, void*)                                                          \
   X(int, cuMemAlloc_v2, std::byte**, size_t)                                                \
+  X(int, cuMemAllocHost_v2, std::byte**, size_t)                                            \
   X(int, cuMemFree_v2, std::byte*)                                                          \
   X(int, cuMemcpyHtoDAsync_v2, std::byte*, const void*, size_t, void*)                      \
   X(int, cuMemcpyDtoHAsync_v2, void*, const std::byte*, size_t, void*)                      \
   X(int, cuMemcpyDtoDAsync_v2, std::byte*, const std::byte*, size_t, void*)                 \
   X(int, cuMemcpy2DAsync_v2, const PitchedCopy*, void*)                                     \
   X(int, cuMemsetD8Async, std::byte*, unsigned char, size_t, void*)                         \
-  X(int, cuPointerGetAttribute, void*, int, const std::byte*)                               \
   X(int, cuModuleLoadData, void**, const void*)                                             \
   X(int, cuModuleUnload, void*)                                                             \
   X(int, cuModuleGetFunction, void**, void*, const char*)                                   \
@@ -210,12 +209,14 @@
   X(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, 1001)                        \
   X(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, 1003)                            \
   X(CUDNN_CROSS_CORRELATION, 1)                                         \
+  X(CUDNN_HEUR_MODE_FALLBACK, 2)                                        \
   X(CUDNN_HEUR_MODE_A, 3)                                               \
   X(CUDNN_POINTWISE_ADD, 0)                                             \
   X(CUDNN_POINTWISE_SUB, 9)                                             \
   X(CUDNN_POINTWISE_MUL, 1)                                             \
   X(CUDNN_POINTWISE_DIV, 6)                                             \
   X(CUDNN_POINTWISE_EXP, 13)                                            \
+  X(CUDNN_POINTWISE_LOG, 15)                                            \
   X(CUDNN_POINTWISE_GEN_INDEX, 501)                                     \
   X(CUDNN_POINTWISE_CMP_GE, 303)                                        \
   X(CUDNN_POINTWISE_BINARY_SELECT, 601)                                 \
@@ -226,6 +227,7 @@
   X(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION, 2)                \
   X(CUDNN_NUMERICAL_NOTE_FFT, 3)                                        \
   X(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, 4)                           \
+  X(CUDNN_NUMERICAL_NOTE_WINOGRAD, 5)                                   \
   X(CUDNN_NUMERICAL_NOTE_TYPE_COUNT, 10)
 
 #define PLAIT_CUDNN_FUNCTIONS(X)                                              \
@@ -306,6 +308,15 @@ const Driver& driver();
 const Nvrtc& nvrtc();
 const Cublas& cublas();
 const Cudnn& cudnn();
+
+/// Whether the driver and NVRTC are there. The driver is not started, since no child that is forked
+/// afterwards could use it.
+bool is_installed();
+
+int device_count();
+int handle_of(int device_number);
+/// 90 for compute capability 9.0.
+int capability_of(int device_number);
 
 /// Throws Error with the driver's own message, unless `status` is success.
 void check(int status, std::string_view action);

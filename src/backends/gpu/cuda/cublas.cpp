@@ -10,8 +10,11 @@ namespace {
 
 using Handle = std::unique_ptr<void, int (*)(void*)>;
 
+/// NVIDIA recommends this much for Hopper, and less for earlier GPUs.
+constexpr uint64_t workspace_limit = uint64_t{32} << 20;
+
 void check_cublas(int status) {
-  if (status != 0) fail<Error>("cuBLASLt failed: {}", cublas().cublasLtGetStatusString(status));
+  if (status != 0) fail<Declined>("cuBLASLt failed: {}", cublas().cublasLtGetStatusString(status));
 }
 
 template <class T>
@@ -100,7 +103,7 @@ class MatmulPlan : public LibraryPlan {
     const auto wish = [&](int which, auto value) {
       set_attribute(api_.cublasLtMatmulPreferenceSetAttribute, wishes, which, value);
     };
-    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{workspace_bytes});
+    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_limit);
     // The other ways to add up the parts of a split sum round them to the result's type.
     wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
          uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
@@ -118,6 +121,8 @@ class MatmulPlan : public LibraryPlan {
     return status == 0 && found > 0 && choice_.status == 0;
   }
 
+  int64_t workspace_bytes() const override { return static_cast<int64_t>(choice_.workspace_bytes); }
+
   void enqueue(const std::vector<Strided>& operands, std::byte* workspace, void* stream) override {
     static constexpr std::array<float, 2> floats{0, 1};
     static constexpr std::array<double, 2> doubles{0, 1};
@@ -126,10 +131,10 @@ class MatmulPlan : public LibraryPlan {
     };
     point_at_bias(operands);
     std::byte* result = operands.back().address;
-    check_cublas(api_.cublasLtMatmul(library_, product_.get(), number(1), operands[1].address,
-                                     right_.get(), operands[0].address, left_.get(), number(0),
-                                     result, result_.get(), result, result_.get(),
-                                     &choice_.algorithm, workspace, workspace_bytes, stream));
+    check_cublas(api_.cublasLtMatmul(
+        library_, product_.get(), number(1), operands[1].address, right_.get(), operands[0].address,
+        left_.get(), number(0), result, result_.get(), result, result_.get(), &choice_.algorithm,
+        workspace, choice_.workspace_bytes, stream));
   }
 
  private:
@@ -160,10 +165,11 @@ class CublasLibrary : public Library {
   std::unique_ptr<LibraryPlan> plan(const LibraryCall& call, const std::vector<Strided>& operands,
                                     bool allows_tf32) override {
     for (const Strided* matrix : {&operands[0], &operands[1], &operands.back()}) {
-      if (!ColumnMajor(*matrix).is_valid) return nullptr;
+      if (!ColumnMajor(*matrix).is_valid) throw Declined("cuBLASLt cannot read such strides");
     }
     auto plan = std::make_unique<MatmulPlan>(handle_, call, operands, allows_tf32);
-    return plan->choose_algorithm(operands) ? std::move(plan) : nullptr;
+    if (!plan->choose_algorithm(operands)) throw Declined("cuBLASLt has no algorithm for it");
+    return plan;
   }
 
  private:

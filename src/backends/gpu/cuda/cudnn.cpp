@@ -21,7 +21,7 @@ void* describe_window(CudnnGraph& graph, const ops::Window& window, const Sizes&
         (output[axis + 2] - 1) * slide.stride + slide.span() - input[axis + 2] - slide.before;
     after.push_back(std::clamp(slide.before, least, least + slide.stride - 1));
   }
-  if (std::ranges::min(after) < 0) throw Refusal("the convolution crops its input");
+  if (std::ranges::min(after) < 0) throw Declined("the convolution crops its input");
   const auto each = [&](int64_t ops::Slide::* member) {
     return map_each(window, std::mem_fn(member));
   };
@@ -34,6 +34,14 @@ void* describe_window(CudnnGraph& graph, const ops::Window& window, const Sizes&
        {CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, after},
        {CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, each(&ops::Slide::dilation)},
        {CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, each(&ops::Slide::stride)}});
+}
+
+std::vector<Attribute> pointwise_function(int mode, DType result = DType::Float32) {
+  const int arithmetic = result == DType::Bool    ? CUDNN_DATA_BOOLEAN
+                         : result == DType::Int32 ? CUDNN_DATA_INT32
+                                                  : CUDNN_DATA_FLOAT;
+  return {{CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode},
+          {CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, arithmetic}};
 }
 
 void add_pointwise(CudnnGraph& graph, const std::vector<Attribute>& function,
@@ -66,11 +74,8 @@ void describe_convolution(CudnnGraph& graph, const LibraryCall& call,
                          link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, weight),
                          link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, sums)});
     if (!call.has_bias) return;
-    return add_pointwise(
-        graph,
-        {{CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, CUDNN_POINTWISE_ADD},
-         float_arithmetic(CUDNN_ATTR_POINTWISE_MATH_PREC)},
-        {sums, graph.operand(operands[3])}, output);
+    return add_pointwise(graph, pointwise_function(CUDNN_POINTWISE_ADD),
+                         {sums, graph.operand(operands[3])}, output);
   }
   graph.add_operation(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
                       {{CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_TYPE_FLOAT, 1.0F},
@@ -94,11 +99,12 @@ class AttentionGraph {
     scores = map(CUDNN_POINTWISE_MUL, {scores, graph.number(settings.scale, rank)});
     if (call.has_bias) scores = map(CUDNN_POINTWISE_ADD, {scores, given[3]});
     if (settings.is_causal) scores = hide_future(scores);
-    void* shares =
-        map(CUDNN_POINTWISE_EXP,
-            {map(CUDNN_POINTWISE_SUB, {scores, reduce(CUDNN_REDUCE_TENSOR_MAX, scores)})});
-    void* weights = map(CUDNN_POINTWISE_DIV, {shares, reduce(CUDNN_REDUCE_TENSOR_ADD, shares)},
-                        operands[0].dtype);
+    void* largest = reduce(CUDNN_REDUCE_TENSOR_MAX, scores);
+    void* shares = map(CUDNN_POINTWISE_EXP, {map(CUDNN_POINTWISE_SUB, {scores, largest})});
+    void* total = reduce(CUDNN_REDUCE_TENSOR_ADD, shares);
+    // Nothing reads the log-sum-exp, but cuDNN's pattern has it.
+    map_rows(CUDNN_POINTWISE_ADD, {largest, map_rows(CUDNN_POINTWISE_LOG, {total})});
+    void* weights = map(CUDNN_POINTWISE_DIV, {shares, total}, operands[0].dtype);
     multiply(weights, given[2], given.back());
   }
 
@@ -117,20 +123,25 @@ class AttentionGraph {
 
   void* map(int mode, const std::vector<void*>& operands, DType dtype = DType::Float32,
             std::optional<int64_t> axis = std::nullopt) {
-    const int arithmetic = dtype == DType::Bool    ? CUDNN_DATA_BOOLEAN
-                           : dtype == DType::Int32 ? CUDNN_DATA_INT32
-                                                   : CUDNN_DATA_FLOAT;
-    std::vector<Attribute> function{
-        {CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode},
-        {CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, arithmetic}};
+    std::vector<Attribute> function = pointwise_function(mode, dtype);
     if (axis) function.emplace_back(CUDNN_ATTR_POINTWISE_AXIS, CUDNN_TYPE_INT64, *axis);
     void* result = graph_.inner(dtype, scores_);
     add_pointwise(graph_, function, operands, result);
     return result;
   }
 
+  void* row_values() {
+    return graph_.inner(DType::Float32, joined(part(scores_, 0, rank - 1), {1}));
+  }
+
+  void* map_rows(int mode, const std::vector<void*>& operands) {
+    void* result = row_values();
+    add_pointwise(graph_, pointwise_function(mode), operands, result);
+    return result;
+  }
+
   void* reduce(int operation, void* operand) {
-    void* result = graph_.inner(DType::Float32, joined(part(scores_, 0, rank - 1), {1}));
+    void* result = row_values();
     void* reduction = graph_.describe(
         CUDNN_BACKEND_REDUCTION_DESCRIPTOR,
         {{CUDNN_ATTR_REDUCTION_OPERATOR, CUDNN_TYPE_REDUCTION_OPERATOR_TYPE, operation},
@@ -167,6 +178,21 @@ std::vector<Strided> with_all_strides(std::vector<Strided> operands) {
   return operands;
 }
 
+EngineDemands demands_for(const std::vector<Strided>& operands, bool allows_tf32) {
+  // The transforms of the last two would spread a NaN or a huge value outside its window.
+  EngineDemands demands{
+      {CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
+       CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION, CUDNN_NUMERICAL_NOTE_FFT,
+       CUDNN_NUMERICAL_NOTE_WINOGRAD},
+      int64_t{256} << 20};
+  if (operands[0].dtype == DType::Float32 && !allows_tf32)
+    demands.unwanted_notes.push_back(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+  // Many engines work on copies of the operands, in another order or with padded channels.
+  for (const Strided& operand : operands)
+    demands.workspace_limit += 2 * checked_byte_count(operand.dtype, operand.sizes);
+  return demands;
+}
+
 class CudnnLibrary : public Library {
  public:
   CudnnLibrary() {
@@ -175,34 +201,25 @@ class CudnnLibrary : public Library {
 
   std::unique_ptr<LibraryPlan> plan(const LibraryCall& call, const std::vector<Strided>& operands,
                                     bool allows_tf32) override {
-    std::vector<int> unwanted{
-        CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
-        CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION, CUDNN_NUMERICAL_NOTE_FFT};
-    if (operands[0].dtype == DType::Float32 && !allows_tf32)
-      unwanted.push_back(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
     auto graph = std::make_unique<CudnnGraph>(handle_);
-    try {
-      if (call.kind != LibraryCall::Kind::Attention) {
-        describe_convolution(*graph, call, operands);
-      } else if (suits_attention(operands)) {
-        AttentionGraph(*graph, call, with_all_strides(operands));
-      } else {
-        return nullptr;
-      }
-      return graph->choose_engine(unwanted) ? std::move(graph) : nullptr;
-    } catch (const Refusal&) {
-      return nullptr;
+    if (call.kind == LibraryCall::Kind::Attention) {
+      AttentionGraph(*graph, call, with_all_strides(operands));
+    } else {
+      describe_convolution(*graph, call, operands);
     }
+    graph->choose_engine(demands_for(operands, allows_tf32));
+    return graph;
+  }
+
+  /// cuDNN compiles its attention for each shape, which decoding would have it do for each token.
+  /// NVIDIA warns against the attention of 9.10.0 and 9.10.1.
+  bool suits(const LibraryCall& call, const std::vector<Strided>& operands) const override {
+    constexpr int64_t fewest_queries = 8;
+    return call.kind != LibraryCall::Kind::Attention ||
+           (operands[0].sizes[2] >= fewest_queries && cudnn().cudnnGetVersion() >= 91002);
   }
 
  private:
-  /// It compiles a kernel for each shape, which decoding would have it do for each token. NVIDIA
-  /// warns against the attention of 9.10.0 and 9.10.1.
-  static bool suits_attention(const std::vector<Strided>& operands) {
-    constexpr int64_t fewest_queries = 8;
-    return operands[0].sizes[2] >= fewest_queries && cudnn().cudnnGetVersion() >= 91002;
-  }
-
   void* handle_ = nullptr;
 };
 

@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t cudnn_alignment = 16;
 
 void check_cudnn(int status) {
-  if (status != 0) fail<Refusal>("cuDNN failed: {}", cudnn().cudnnGetErrorString(status));
+  if (status != 0) fail<Declined>("cuDNN failed: {}", cudnn().cudnnGetErrorString(status));
 }
 
 int cudnn_type(DType dtype) {
@@ -89,45 +89,65 @@ void CudnnGraph::add_operation(int kind, const std::vector<Attribute>& attribute
   operations_.push_back(describe(kind, attributes));
 }
 
-bool CudnnGraph::choose_engine(const std::vector<int>& unwanted) {
-  constexpr int most_suggestions = 32;
+std::vector<CudnnGraph::Descriptor> CudnnGraph::suggestions(void* graph, int mode) {
+  const Descriptor heuristics =
+      finalized(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
+                {link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph),
+                 {CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode}});
+  int64_t available = 0;
+  check_cudnn(cudnn().cudnnBackendGetAttribute(heuristics.get(), CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                                               CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &available,
+                                               nullptr));
+  if (available == 0) return {};
+  std::vector<Descriptor> found;
+  std::vector<void*> places(available);
+  for (void*& place : places)
+    place = found.emplace_back(create(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)).get();
+  const int64_t filled = read_attribute(heuristics.get(), CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                                        CUDNN_TYPE_BACKEND_DESCRIPTOR, std::span(places));
+  found.erase(found.begin() + filled, found.end());
+  return found;
+}
+
+/// The engines that keep float32 exact come late among the suggestions, or only in the fallback
+/// mode. None is timed, since the choice would then change from run to run, and the bits with it.
+void CudnnGraph::choose_engine(const EngineDemands& demands) {
   void* graph =
       describe(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
                {{CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, library_},
                 {CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, operations_}});
-  void* heuristics =
-      describe(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
-               {link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph),
-                {CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, CUDNN_HEUR_MODE_A}});
-  std::vector<void*> configurations = map_each(sequence(0, most_suggestions), [&](int) {
-    return descriptors_.emplace_back(create(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)).get();
-  });
-  configurations.resize(read_attribute(heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS,
-                                       CUDNN_TYPE_BACKEND_DESCRIPTOR, std::span(configurations)));
-  return std::ranges::any_of(configurations, [&](void* configuration) {
-    try {
-      return try_engine(configuration, unwanted);
-    } catch (const Refusal&) {
-      return false;  // A suggestion is not a promise.
+  int suggested = 0;
+  for (const int mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+    for (Descriptor& configuration : suggestions(graph, mode)) {
+      ++suggested;
+      if (try_engine(configuration.get(), demands))
+        return descriptors_.push_back(std::move(configuration));
     }
-  });
+  }
+  if (suggested == 0) throw Declined("cuDNN has no engine for it");
+  fail<Declined>("none of cuDNN's {} engines for it is deterministic, exact and within {}",
+                 suggested, describe_bytes(static_cast<double>(demands.workspace_limit)));
 }
 
-bool CudnnGraph::try_engine(void* configuration, const std::vector<int>& unwanted) {
-  void* engine = descriptors_.emplace_back(create(CUDNN_BACKEND_ENGINE_DESCRIPTOR)).get();
-  read_attribute(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR,
-                 std::span(&engine, 1));
-  std::vector<int> notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
-  notes.resize(read_attribute(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
-                              std::span(notes)));
-  if (std::ranges::find_first_of(notes, unwanted) != notes.end()) return false;
-  plan_ = describe(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
-                   {{CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, library_},
-                    link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)});
-  int64_t needed = 0;
-  read_attribute(plan_, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64,
-                 std::span(&needed, 1));
-  return needed <= workspace_bytes;
+bool CudnnGraph::try_engine(void* configuration, const EngineDemands& demands) {
+  try {
+    const Descriptor engine = create(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+    void* place = engine.get();
+    read_attribute(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+                   std::span(&place, 1));
+    std::vector<int> notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+    notes.resize(read_attribute(place, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
+                                std::span(notes)));
+    if (std::ranges::find_first_of(notes, demands.unwanted_notes) != notes.end()) return false;
+    plan_ = finalized(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
+                      {{CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, library_},
+                       link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)});
+    read_attribute(plan_.get(), CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64,
+                   std::span(&workspace_bytes_, 1));
+    return workspace_bytes_ <= demands.workspace_limit;
+  } catch (const Declined&) {
+    return false;  // A suggestion is not a promise.
+  }
 }
 
 void CudnnGraph::enqueue(const std::vector<Strided>& operands, std::byte* workspace, void* stream) {
@@ -140,7 +160,7 @@ void CudnnGraph::enqueue(const std::vector<Strided>& operands, std::byte* worksp
        {CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses},
        {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace}});
   check_cudnn(cudnn().cudnnSetStream(library_, stream));
-  check_cudnn(cudnn().cudnnBackendExecute(library_, plan_, arguments.get()));
+  check_cudnn(cudnn().cudnnBackendExecute(library_, plan_.get(), arguments.get()));
 }
 
 }  // namespace plait::gpu::cuda

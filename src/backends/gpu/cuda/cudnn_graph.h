@@ -6,11 +6,6 @@
 
 namespace plait::gpu::cuda {
 
-/// What cuDNN throws when it is told something that it does not support.
-struct Refusal : Error {
-  using Error::Error;
-};
-
 /// An attribute of one of cuDNN's descriptors.
 struct Attribute {
   template <class T>
@@ -32,6 +27,11 @@ struct Attribute {
 /// The attribute that names another descriptor.
 Attribute link(int name, void* descriptor);
 
+struct EngineDemands {
+  std::vector<int> unwanted_notes;
+  int64_t workspace_limit = 0;
+};
+
 /// A graph of operations, which owns its descriptors, and then the plan that runs it.
 class CudnnGraph : public LibraryPlan {
  public:
@@ -46,9 +46,10 @@ class CudnnGraph : public LibraryPlan {
   void* number(float value, int rank);
   void add_operation(int kind, const std::vector<Attribute>& attributes);
 
-  /// Takes the first engine that cuDNN suggests and that has none of these numerical notes.
-  bool choose_engine(const std::vector<int>& unwanted);
+  /// Takes the first engine that cuDNN suggests and that meets the demands, or throws Declined.
+  void choose_engine(const EngineDemands& demands);
 
+  int64_t workspace_bytes() const override { return workspace_bytes_; }
   void enqueue(const std::vector<Strided>& operands, std::byte* workspace, void* stream) override;
 
  private:
@@ -57,7 +58,8 @@ class CudnnGraph : public LibraryPlan {
   static Descriptor create(int kind);
   static Descriptor finalized(int kind, const std::vector<Attribute>& attributes);
   void* tensor(const Strided& form, int64_t alignment, std::optional<int> flag);
-  bool try_engine(void* configuration, const std::vector<int>& unwanted);
+  static std::vector<Descriptor> suggestions(void* graph, int mode);
+  bool try_engine(void* configuration, const EngineDemands& demands);
 
   void* library_;
   std::vector<Descriptor> descriptors_;
@@ -66,7 +68,8 @@ class CudnnGraph : public LibraryPlan {
   Sizes operand_ids_;
   Sizes number_ids_;
   std::deque<float> numbers_;
-  void* plan_ = nullptr;
+  Descriptor plan_{nullptr, nullptr};
+  int64_t workspace_bytes_ = 0;
 };
 
 }  // namespace plait::gpu::cuda

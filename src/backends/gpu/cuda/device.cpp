@@ -9,26 +9,16 @@
 namespace plait::gpu::cuda {
 namespace {
 
-using Resources = std::vector<std::shared_ptr<const void>>;
+/// What a CUDA graph must keep alive, and must count each time it is launched.
+struct Recording {
+  std::vector<std::shared_ptr<const void>> resources;
+  std::vector<std::shared_ptr<std::atomic<int64_t>>> counters;
+};
 
 /// Set while this thread records.
-thread_local Resources* recorded_resources = nullptr;
+thread_local Recording* current_recording = nullptr;
 
-int handle_of(int number) {
-  int handle = 0;
-  check(driver().cuDeviceGet(&handle, number), "find a device");
-  return handle;
-}
-
-int capability_of(int number) {
-  const auto attribute = [&](int which) {
-    int value = 0;
-    check(driver().cuDeviceGetAttribute(&value, which, handle_of(number)), "describe a device");
-    return value;
-  };
-  return attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
-         attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-}
+constexpr size_t staging_bytes = size_t{8} << 20;
 
 int64_t memory_of(int number) {
   size_t bytes = 0;
@@ -77,8 +67,7 @@ class CudaModule : public Module {
 }  // namespace
 
 std::vector<DeviceListing> list_devices() {
-  int present = 0;
-  check(driver().cuDeviceGetCount(&present), "count its devices");
+  const int present = device_count();
   if (present == 0) throw Error("NVIDIA's driver finds no GPU");
   nvrtc();
   return map_each(sequence(0, present), [](int number) {
@@ -109,15 +98,29 @@ CudaDevice::CudaDevice(int number)
   for (void** stream : {&stream_, &recording_stream_}) {
     check(driver().cuStreamCreate(stream, CU_STREAM_NON_BLOCKING), "open the device");
   }
+  check(driver().cuMemAllocHost_v2(&staging_, staging_bytes), "open the device");
 }
 
+/// An asynchronous copy may read its source at any time until the stream has done it. So a small
+/// one is made from the staging buffer, and a large one is waited for.
 void CudaDevice::upload(std::byte* to, std::span<const std::byte> from) {
   const Entered entered(*this);
-  check(driver().cuMemcpyHtoDAsync_v2(to, from.data(), from.size(), stream_), "copy to the device");
-  // Ordinary memory has been read by now. Memory that CUDA knows, which is pinned, is read later.
-  unsigned kind = 0;
-  if (driver().cuPointerGetAttribute(&kind, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, from.data()) == 0)
+  const auto copy_from = [&](const std::byte* source) {
+    check(driver().cuMemcpyHtoDAsync_v2(to, source, from.size(), stream_), "copy to the device");
+  };
+  if (from.size() > staging_bytes / 4) {
+    copy_from(from.data());
+    return synchronize();
+  }
+  const std::scoped_lock lock(staging_mutex_);
+  if (staged_bytes_ + from.size() > staging_bytes) {
     synchronize();
+    staged_bytes_ = 0;
+  }
+  std::byte* place = staging_ + staged_bytes_;
+  staged_bytes_ += align_up(std::ssize(from));
+  std::ranges::copy(from, place);
+  copy_from(place);
 }
 
 void CudaDevice::download(std::span<std::byte> to, const std::byte* from) {
@@ -161,12 +164,17 @@ void CudaDevice::drain() const noexcept {
   driver().cuStreamSynchronize(stream_);
 }
 
-void* CudaDevice::launch_stream() const {
-  return recorded_resources != nullptr ? recording_stream_ : stream_;
-}
+bool CudaDevice::is_recording() { return current_recording != nullptr; }
+
+void* CudaDevice::launch_stream() const { return is_recording() ? recording_stream_ : stream_; }
 
 void CudaDevice::retain(std::shared_ptr<const void> resource) {
-  if (recorded_resources != nullptr) recorded_resources->push_back(std::move(resource));
+  if (is_recording()) current_recording->resources.push_back(std::move(resource));
+}
+
+void CudaDevice::count_launch(const std::shared_ptr<std::atomic<int64_t>>& counter) {
+  if (is_recording()) return current_recording->counters.push_back(counter);
+  ++*counter;
 }
 
 /// Whatever spoils a recording is met again when the work is queued plainly, and reported then.
@@ -175,26 +183,27 @@ std::function<void()> CudaDevice::record(const std::function<void()>& work) {
   const Entered entered(*this);
   if (driver().cuStreamBeginCapture_v2(recording_stream_, CU_STREAM_CAPTURE_MODE_RELAXED) != 0)
     return nullptr;
-  Resources resources;
+  Recording recording;
   bool is_whole = true;
-  recorded_resources = &resources;
+  current_recording = &recording;
   try {
     work();
   } catch (const std::exception&) {
     is_whole = false;
   }
-  recorded_resources = nullptr;
+  current_recording = nullptr;
   void* graph = nullptr;
   void* runnable = nullptr;
   is_whole &= driver().cuStreamEndCapture(recording_stream_, &graph) == 0;
   is_whole = is_whole && driver().cuGraphInstantiateWithFlags(&runnable, graph, 0) == 0;
   if (graph != nullptr) driver().cuGraphDestroy(graph);
   if (!is_whole) return nullptr;
-  const std::shared_ptr<void> owner(runnable, [this, resources](void* spent) {
+  const std::shared_ptr<void> owner(runnable, [this, resources = recording.resources](void* spent) {
     const Entered again(*this);
     driver().cuGraphExecDestroy(spent);
   });
-  return [this, owner] {
+  return [this, owner, counters = recording.counters] {
+    for (const auto& counter : counters) ++*counter;
     const Entered again(*this);
     check(driver().cuGraphLaunch(owner.get(), stream_), "launch a graph");
   };

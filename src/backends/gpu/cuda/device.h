@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "backends/gpu/cuda/compiler.h"
 #include "backends/gpu/gpu.h"
 
@@ -48,10 +50,13 @@ class CudaDevice : public Gpu {
   std::unique_ptr<Module> load(const std::string& compiled, int stages) override;
 
   int capability() const { return capability_; }
+  static bool is_recording();
   /// Where this thread's kernels go: into a recording, if it is making one.
   void* launch_stream() const;
   /// Has a recording that this thread is making hold on to what its kernels need.
   static void retain(std::shared_ptr<const void> resource);
+  /// Adds 1 to `counter`: now, or on each replay if this thread is recording.
+  static void count_launch(const std::shared_ptr<std::atomic<int64_t>>& counter);
   /// Waits for the queue, before code that it may still run is unloaded.
   void drain() const noexcept;
 
@@ -66,6 +71,10 @@ class CudaDevice : public Gpu {
   /// Nothing runs on it. Recording on the other would take in the work of other threads.
   void* recording_stream_ = nullptr;
   std::mutex recording_mutex_;
+  /// Pinned memory that uploads fill from its start, until it is full and the stream is waited for.
+  std::byte* staging_ = nullptr;
+  size_t staged_bytes_ = 0;
+  std::mutex staging_mutex_;
 };
 
 }  // namespace plait::gpu::cuda

@@ -7,10 +7,13 @@
 
 namespace plait::gpu::cuda {
 
-/// What a library may use beside its operands.
-constexpr int64_t workspace_bytes = int64_t{32} << 20;
 /// No library gains from an address that is better aligned.
 constexpr int64_t widest_alignment = 256;
+
+/// Says why a library does not run a call, which a generated kernel then can.
+struct Declined : Error {
+  using Error::Error;
+};
 
 /// A LibraryOperand for the sizes of one call.
 struct Strided {
@@ -28,6 +31,8 @@ struct Strided {
 class LibraryPlan {
  public:
   virtual ~LibraryPlan() = default;
+  virtual int64_t workspace_bytes() const = 0;
+  /// May still throw Declined, since a library checks some things only as it launches.
   virtual void enqueue(const std::vector<Strided>& operands, std::byte* workspace,
                        void* stream) = 0;
 };
@@ -37,10 +42,15 @@ class LibraryPlan {
 class Library {
  public:
   virtual ~Library() = default;
-  /// Null if it has no kernel for this that keeps Plait's promises about results.
+  /// Throws Declined if it has no kernel for this that keeps Plait's promises about results.
   virtual std::unique_ptr<LibraryPlan> plan(const LibraryCall& call,
                                             const std::vector<Strided>& operands,
                                             bool allows_tf32) = 0;
+
+  /// False where the generated kernel is the better choice, so that the library is not asked.
+  virtual bool suits(const LibraryCall& /*call*/, const std::vector<Strided>& /*operands*/) const {
+    return true;
+  }
 
   std::mutex turn;
 };

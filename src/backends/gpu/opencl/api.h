@@ -30,12 +30,14 @@ struct Api {
   PLAIT_OPENCL_FUNCTION(clEnqueueCopyBufferRect);
   PLAIT_OPENCL_FUNCTION(clEnqueueFillBuffer);
   PLAIT_OPENCL_FUNCTION(clEnqueueNDRangeKernel);
+  PLAIT_OPENCL_FUNCTION(clFlush);
   PLAIT_OPENCL_FUNCTION(clFinish);
   PLAIT_OPENCL_FUNCTION(clCreateProgramWithSource);
   PLAIT_OPENCL_FUNCTION(clBuildProgram);
   PLAIT_OPENCL_FUNCTION(clGetProgramBuildInfo);
   PLAIT_OPENCL_FUNCTION(clReleaseProgram);
   PLAIT_OPENCL_FUNCTION(clCreateKernel);
+  PLAIT_OPENCL_FUNCTION(clGetKernelWorkGroupInfo);
   PLAIT_OPENCL_FUNCTION(clSetKernelArg);
   PLAIT_OPENCL_FUNCTION(clReleaseKernel);
 #undef PLAIT_OPENCL_FUNCTION

@@ -12,9 +12,11 @@
 namespace plait::gpu::opencl {
 namespace {
 
+/// The embedded profile may lack 64-bit integers, and may round floats towards zero.
 bool is_usable(cl_device_id device) {
   const std::string version = text_property(device, CL_DEVICE_VERSION);
   return !version.starts_with("OpenCL 1.0") && !version.starts_with("OpenCL 1.1") &&
+         text_property(device, CL_DEVICE_PROFILE) == "FULL_PROFILE" &&
          property<cl_bool>(device, CL_DEVICE_COMPILER_AVAILABLE) == CL_TRUE &&
          property<size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE) >= block_threads;
 }
@@ -46,7 +48,8 @@ std::vector<cl_device_id> find_devices() {
   if (devices.empty()) throw Error("no OpenCL driver with a device is installed");
   std::erase_if(devices, std::not_fn(is_usable));
   if (devices.empty())
-    fail<Error>("no device has OpenCL 1.2, a compiler and groups of {} threads", block_threads);
+    fail<Error>("no device has OpenCL 1.2's full profile, a compiler and groups of {} threads",
+                block_threads);
   std::ranges::stable_partition(devices, is_gpu);
   return devices;
 }
@@ -109,13 +112,21 @@ class AddressSpace {
 
 class OpenClModule : public Module {
  public:
-  OpenClModule(cl_program program, int stages, cl_command_queue queue, AddressSpace& addresses)
+  OpenClModule(cl_program program, cl_device_id device, int stages, cl_command_queue queue,
+               AddressSpace& addresses)
       : queue_(queue), addresses_(addresses) {
     for (int stage = 0; stage < stages; ++stage) {
       cl_int status = CL_SUCCESS;
       cl_kernel kernel = api_.clCreateKernel(program, stage_name(stage).c_str(), &status);
       check(status, "load a kernel");
       kernels_.emplace_back(kernel, api_.clReleaseKernel);
+      // A kernel that needs many registers allows fewer threads than its device does.
+      size_t threads = 0;
+      check(api_.clGetKernelWorkGroupInfo(kernel, device, CL_KERNEL_WORK_GROUP_SIZE, sizeof threads,
+                                          &threads, nullptr),
+            "load a kernel");
+      if (threads < block_threads)
+        fail<UnsupportedError>("the device cannot run it in groups of {} threads", block_threads);
     }
   }
 
@@ -199,6 +210,7 @@ class OpenClDevice : public Gpu {
           "clear memory");
   }
 
+  void flush() override { check(api_.clFlush(queue_), "start its work"); }
   void synchronize() override { check(api_.clFinish(queue_), "finish its work"); }
 
   Target target() const override {
@@ -230,7 +242,7 @@ class OpenClDevice : public Gpu {
     if (status == CL_BUILD_PROGRAM_FAILURE)
       fail<Error>("OpenCL could not compile a kernel:\n{}", log_of(program.get()));
     check(status, "compile a kernel");
-    return std::make_unique<OpenClModule>(program.get(), stages, queue_, addresses_);
+    return std::make_unique<OpenClModule>(program.get(), device_, stages, queue_, addresses_);
   }
 
  private:

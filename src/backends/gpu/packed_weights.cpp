@@ -1,0 +1,72 @@
+#include "backends/gpu/packed_weights.h"
+
+#include "backends/gpu/library_calls.h"
+#include "ops/elementwise.h"
+#include "passes/passes.h"
+
+namespace plait::gpu {
+namespace {
+
+/// The GEMV's threads share out the steps, so it wants many. It would read a convolution's patches
+/// again for every few columns.
+bool suits_gemv(const Node& contraction) {
+  constexpr int64_t least_depth = 128;
+  const Tensor& left = contraction.inputs[0];
+  const bool has_patches =
+      as<Reindex>(left) != nullptr &&
+      !is_nonnegative(element_count(shape_of(input_of(left))) - element_count(shape_of(left)));
+  return shape_of(left).back().bounds().low >= least_depth && !has_patches;
+}
+
+}  // namespace
+
+bool is_packed(const Node& node) {
+  const auto* form = node.as<Contract>();
+  return form != nullptr && form->panel_width > 0;
+}
+
+Function pack_narrow_weights(const Function& function) {
+  const Function packed = pack_codes(function, [](const Node& contraction) {
+    return suits_gemv(contraction) ? panel_columns : 0;
+  });
+  // The GEMV widens a half-precision left operand as it loads it, which spares a kernel.
+  return rewrite(packed, [](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+    if (!is_packed(node)) return std::nullopt;
+    Tensors operands = renamed(node.inputs);
+    operands[0] = before_widening(operands[0]);
+    return Node::make(*node.as<Contract>(), operands, node.types);
+  });
+}
+
+Tensor decoded_weights(const Node& contraction, const Tensors& operands) {
+  const Contract& form = *contraction.as<Contract>();
+  const Shape& panels = shape_of(operands[1]);
+  const int batch_axes = count(panels) - 3;
+  const Shape shape = joined(part(panels, 0, batch_axes),
+                             {contraction.types[0].shape.back(), shape_of(operands[0]).back()});
+  const Indices at = identity_indices(shape);
+  const Expr& step = at.back();
+  const Expr column = modulo(at[batch_axes], form.panel_width);
+  const auto read = [&](int operand, int64_t steps_per_row, const Expr& within_row) {
+    return reindex(
+        operands[operand], shape,
+        joined(part(at, 0, batch_axes), {floor_divide(at[batch_axes], form.panel_width),
+                                         floor_divide(step, steps_per_row), within_row}));
+  };
+  const auto wide = [](const Tensor& x) { return ops::cast(x, DType::Float32); };
+  Tensor codes;
+  if (form.steps_per_lane == 1) {
+    codes = read(1, 1, column);
+  } else {
+    const int bits = 32 / form.steps_per_lane;
+    const Expr bit = modulo(step, form.steps_per_lane) * bits;
+    const Tensor bytes = read(1, form.steps_per_lane, column * 4 + floor_divide(bit, 8));
+    // Going by way of the byte's top extends the sign of a signed field.
+    codes =
+        (bytes << ops::cast(iota(shape, 8 - bits - modulo(bit, 8)), bytes.dtype())) >> (8 - bits);
+  }
+  if (form.block == 0) return wide(codes);
+  return (wide(codes) - wide(read(2, form.block, column))) * wide(read(3, form.block, column));
+}
+
+}  // namespace plait::gpu
