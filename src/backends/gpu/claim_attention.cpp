@@ -9,8 +9,8 @@
 #include "ops/views.h"
 
 // Gives half-precision attention to a library, where its score is linear. Libraries promise nothing
-// for a row that sees no key. So they are given none: the bias is made finite, and such rows are
-// put right afterwards.
+// for a row that sees no key. So they are given none: a bias of -inf is made finite, and such
+// rows are put right by other means.
 
 namespace plait::gpu {
 namespace {
@@ -69,7 +69,7 @@ class AttentionClaim {
     for (Shape* list : {&call.operands[1].sizes, &call.operands[1].strides})
       std::swap((*list)[2], (*list)[3]);
     add_operand(call, matrices_[2], /*may_share_heads=*/true);
-    if (score_.bias) add_operand(call, finite(*score_.bias));
+    if (score_.bias) add_operand(call, library_bias());
     // The heads of a query lie side by side, as the product that follows wants them.
     const Shape& shape = node_.types[0].shape;
     Sizes order = ops::listed_axes({}, count(shape));
@@ -78,15 +78,34 @@ class AttentionClaim {
         input("", {matrices_[0].dtype(), shape_of(ops::permute(node_.result(), order))});
     call.operands.push_back(as_heads(ops::permute(stored, order)).value());
     call.operands.back().buffer = count(call.operands) - 1;
-    return with_undefined_rows(
-        builder_.finish(call, std::bind_front(&AttentionClaim::define, this), order));
+    const Tensor mixed =
+        builder_.finish(call, std::bind_front(&AttentionClaim::define, this), order);
+    return undefined_row() == ops::UndefinedRow::NaN ? mixed : with_undefined_rows(mixed);
   }
 
  private:
-  static Tensor finite(const Tensor& bias) {
-    const Tensor raised = maximum(bias, ops::scalar_like(bias, absorbing_bias));
-    return where(equal(bias, ops::scalar_like(bias, -ops::infinity)),
-                 ops::scalar_like(bias, 2 * absorbing_bias), raised);
+  ops::UndefinedRow undefined_row() const {
+    return static_cast<ops::UndefinedRow>(node_.as<Composite>()->attributes[0]);
+  }
+
+  /// True for each row whose bias hides all the keys that it could see.
+  Tensor sees_no_key() const {
+    const Tensor& bias = score_.bias.value();
+    const Tensor seen = score_.is_causal ? hidden_unless(causal_mask(shape_of(bias)), bias) : bias;
+    const Tensor largest = reduce(MapOp::Maximum, seen, {rank_of(bias) - 1});
+    const Tensor has_keys = less(ops::size_value(0), ops::size_value(shape_of(bias).back()));
+    return logical_and(equal(largest, ops::scalar_like(largest, -ops::infinity)), has_keys);
+  }
+
+  /// A row that must come out NaN gets NaN as its bias. Layers share that work, where putting the
+  /// row right afterwards would take a pass over each one's result.
+  Tensor library_bias() const {
+    const Tensor& bias = score_.bias.value();
+    const auto number = [&](double value) { return ops::scalar_like(bias, value); };
+    Tensor finite = where(equal(bias, number(-ops::infinity)), number(2 * absorbing_bias),
+                          maximum(bias, number(absorbing_bias)));
+    if (undefined_row() != ops::UndefinedRow::NaN) return finite;
+    return where(sees_no_key(), number(std::nan("")), finite);
   }
 
   /// In place if its rows are runs of memory that start on whole vectors, and else as a copy.
@@ -121,27 +140,15 @@ class AttentionClaim {
   }
 
   Tensor with_undefined_rows(const Tensor& mixed) const {
-    const auto undefined = static_cast<ops::UndefinedRow>(node_.as<Composite>()->attributes[0]);
-    const int last = rank_of(mixed) - 1;
     std::optional<Tensor> is_undefined;
-    if (score_.bias) {
-      const Tensor& bias = *score_.bias;
-      const Tensor seen =
-          score_.is_causal ? hidden_unless(causal_mask(shape_of(bias)), bias) : bias;
-      const Tensor largest = reduce(MapOp::Maximum, seen, {last});
-      const Tensor has_keys =
-          less(ops::size_value(0), ops::size_value(shape_of(*score_.bias).back()));
-      is_undefined =
-          logical_and(equal(largest, ops::scalar_like(largest, -ops::infinity)), has_keys);
-    }
-    if (undefined == ops::UndefinedRow::Zero)
+    if (score_.bias) is_undefined = sees_no_key();
+    if (undefined_row() == ops::UndefinedRow::Zero)
       is_undefined = is_undefined ? logical_or(*is_undefined, isnan(mixed)) : isnan(mixed);
     if (!is_undefined) return mixed;
-    if (undefined == ops::UndefinedRow::NaN)
-      return where(*is_undefined, ops::scalar_like(mixed, std::nan("")), mixed);
     // Weights of 0 still let a value that is not finite through.
     const Tensor values = ops::cast(matrices_[2], DType::Float32);
-    const Tensor unweighted = reduce(MapOp::Add, values * ops::scalar_like(values, 0), {last - 1});
+    const Tensor unweighted =
+        reduce(MapOp::Add, values * ops::scalar_like(values, 0), {rank_of(mixed) - 2});
     return where(*is_undefined, ops::cast(unweighted, mixed.dtype()), mixed);
   }
 

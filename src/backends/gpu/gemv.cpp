@@ -153,9 +153,10 @@ class GemvWriter : public ProductWriter {
   Values centred_codes(Value chunk) {
     const bool has_fields = form.steps_per_lane > 1;
     const int bits = has_fields ? 32 / form.steps_per_lane : 8;
-    // Flipping the sign bit makes a signed code an unsigned one, which is larger by that bit.
+    // Flipping its sign bit makes a signed code an unsigned one, which is larger by that bit.
     const uint32_t sign = is_signed_integer(node.inputs[1].dtype()) ? 1 << (bits - 1) : 0;
-    const Value words = load_chunk(chunk, DType::UInt32);
+    const uint32_t mask = (1 << bits) - 1;
+    const Value words = load_chunk(chunk, DType::UInt32) ^ (UINT32_MAX / mask * sign);
     const Value zeros = parameter(2, chunk);
     return map_each(sequence(0, steps_ * panel_columns), [&](int n) {
       const int step = n / panel_columns;
@@ -164,9 +165,10 @@ class GemvWriter : public ProductWriter {
       const Value word = lane_of(words, has_fields ? column : step);
       const int place = start % 16;
       const float leading = std::ldexp(1.0F, 23 - place);
-      const Value field = (start < 16 ? word : word >> 16) & (((1 << bits) - 1) << place);
+      // With all bits of the exponent set, one mask takes both the code and its exponent.
+      const Value half = (start < 16 ? word : word >> 16) | 0xff << 23;
       const Value code =
-          bitcast(field ^ (std::bit_cast<uint32_t>(leading) | sign << place), DType::Float32);
+          bitcast(half & (std::bit_cast<uint32_t>(leading) | mask << place), DType::Float32);
       const double excess = leading + static_cast<double>(sign);
       const Value zero = lane_of(zeros, column);
       return has_whole_zeros() ? code - (zero + excess) : code - excess - zero;
