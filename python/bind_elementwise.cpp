@@ -3,6 +3,7 @@
 #include "binding.h"
 #include "plait/activations.h"
 #include "plait/elementwise.h"
+#include "writes.h"
 
 namespace plait::python {
 namespace {
@@ -135,12 +136,11 @@ constexpr auto unary_operators = std::to_array<Entry<Unary>>({
 });
 
 /// A wider result of the same kind is narrowed, as in NumPy. `assign` refuses any other type.
-void update(const Variable& target, const Tensor& result) {
-  const DType dtype = target.value().dtype();
+Tensor narrowed(const Tensor& result, DType dtype) {
   const bool narrows =
       can_cast(dtype, result.dtype()) &&
       isdtype(dtype, "complex floating") == isdtype(result.dtype(), "complex floating");
-  without_gil([&] { target.assign(narrows ? astype(result, dtype) : result); });
+  return narrows ? astype(result, dtype) : result;
 }
 
 void bind_operators(TensorClass& tensor) {
@@ -159,7 +159,7 @@ void bind_operators(TensorClass& tensor) {
     tensor.def(
         method("__i").c_str(),
         [apply](Variable& x, const Operand& y) -> Variable& {
-          update(x, apply(x, y));
+          write_to(x, [&](const Tensor& old) { return narrowed(apply(old, y), old.dtype()); });
           return x;
         },
         nb::is_operator(), nb::rv_policy::none);

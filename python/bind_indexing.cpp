@@ -1,7 +1,10 @@
+#include <algorithm>
+
 #include "binding.h"
 #include "plait/creation.h"
 #include "plait/indexing.h"
 #include "plait/manipulation.h"
+#include "writes.h"
 
 namespace plait::python {
 namespace {
@@ -56,8 +59,9 @@ void bind_brackets(nb::module_& module, TensorClass& tensor) {
   const nb::handle error_type = PyErr_NewException("plait.IndexError", bases.ptr(), nullptr);
   const auto subscript = [error_type](const std::function<Tensor()>& action) {
     try {
-      return without_gil(action);
+      return action();
     } catch (const ArgumentError& error) {
+      const nb::gil_scoped_acquire acquired;
       PyErr_SetString(error_type.ptr(), error.what());
       throw nb::python_error();
     }
@@ -66,7 +70,17 @@ void bind_brackets(nb::module_& module, TensorClass& tensor) {
       "__getitem__",
       [subscript](const Variable& x, nb::handle key) {
         const std::vector<Subscript> indices = to_indices(key);
-        return subscript([&, value = x.value()] { return index(value, indices); });
+        Variable chosen(without_gil([&] { return subscript([&] { return index(x, indices); }); }));
+        // With an array among its indices, NumPy gives a copy too.
+        const auto is_array = [](const Subscript& entry) {
+          const auto* positions = std::get_if<Tensor>(&entry);
+          return positions != nullptr &&
+                 (positions->ndim() > 0 || positions->dtype() == DType::Bool);
+        };
+        if (std::ranges::none_of(indices, is_array) && chosen.value().ndim() > 0 &&
+            !is_augmented_subscript())
+          chosen.mark_as_view_of(x);
+        return chosen;
       },
       "key"_a.none(), "The chosen elements, as in NumPy, but never a view that can be written.");
   tensor.def(
@@ -74,7 +88,9 @@ void bind_brackets(nb::module_& module, TensorClass& tensor) {
       [subscript](const Variable& x, nb::handle key, nb::handle value) {
         const std::vector<Subscript> indices = to_indices(key);
         const Operand values = to_operand(value);
-        x.assign(subscript([&, old = x.value()] { return index_put(old, indices, values); }));
+        write_to(x, [&](const Tensor& old) {
+          return subscript([&] { return index_put(old, indices, values); });
+        });
       },
       "key"_a.none(), "value"_a, "Replaces the chosen elements, as in NumPy.");
   tensor.def(

@@ -1,5 +1,7 @@
 #include <nanobind/stl/function.h>
 
+#include <utility>
+
 #include "internal.h"
 #include "plait/debug.h"
 #include "plait/jit.h"
@@ -101,13 +103,15 @@ class Program {
     arguments.reserve(leaves.size());
     for (const nb::handle leaf : leaves) arguments.push_back(to_argument(leaf));
     const Released released;
-    borrowed = function;
+    const Loan loan(function);
     return (compiled_.*method)(arguments);
   }
 
   /// The last result says which trace served the call, and so which of `finishers` makes its value.
   /// None stands for the one tensor itself, and the type `tuple` for a tuple of all.
   nb::object call(nb::handle function, const nb::list& leaves, const nb::list& finishers) const {
+    std::optional<UpdateLock> turn;
+    if (updates_arguments_ || compiled_.compile_count() == 0) turn.emplace(Variables{turn_});
     Tensors results = with_arguments(&Compiled::operator(), function, leaves);
     const auto trace_number = results.back().item<int64_t>();
     results.pop_back();
@@ -119,21 +123,30 @@ class Program {
     return nb::tuple(nb::cast(std::move(results)));
   }
 
+  void note_updated_arguments() { updates_arguments_ = true; }
+
   const Compiled& compiled() const { return compiled_; }
 
  private:
+  /// The traced function, or a handler, may call another program in the middle of this one's call.
+  struct Loan {
+    explicit Loan(nb::handle function) : outer(std::exchange(borrowed, function)) {}
+    ~Loan() { borrowed = outer; }
+
+    nb::handle outer;
+  };
+
   static Tensors trace(const Tensors& arguments) {
     if (!borrowed) throw NotCompiled();
     const nb::gil_scoped_acquire acquired;
-    const nb::handle function = borrowed;
-    Tensors results = nb::cast<Tensors>(function(arguments));
-    // The function may have called others.
-    borrowed = function;
-    return results;
+    return nb::cast<Tensors>(borrowed(arguments));
   }
 
   static inline thread_local nb::handle borrowed;
   Compiled compiled_;
+  /// Calls that may update their arguments take turns, by the lock of a variable that nobody reads.
+  const Variable turn_{Tensor(DType::Bool, {0}, {})};
+  bool updates_arguments_ = false;
 };
 
 /// Each watch is a container, a key and what was found there. See _captures.py.
@@ -152,12 +165,8 @@ bool is_unchanged(const nb::list& watches) {
     } else if (PyList_Check(place)) {
       const Py_ssize_t position = PyLong_AsSsize_t(key);
       holds = position < PyList_GET_SIZE(place) && PyList_GET_ITEM(place, position) == expected;
-    } else if (Py_IS_TYPE(place, &PyDictProxy_Type)) {
-      holds = nb::handle(place).attr("get")(nb::handle(key)).is(expected);
-    } else if (key == Py_None) {
-      holds = nb::cast<bool>(from_package("_captures", "still_holds")(watch));
     } else if (!PyTuple_Check(place)) {
-      holds = nb::handle(place).attr("tobytes")().equal(nb::handle(expected));
+      holds = nb::handle(place).attr("get")(nb::handle(key)).is(expected);
     }
     if (!holds) return false;
   }
@@ -207,6 +216,7 @@ void bind_jit(nb::module_& module) {
       .def(nb::init<std::optional<std::string>, std::optional<int>, const DeviceOptions&>(),
            "device"_a.none(), "threads"_a.none(), "options"_a)
       .def("call", &Program::call)
+      .def("note_updated_arguments", &Program::note_updated_arguments)
       .def("explain",
            [](const Program& self, nb::handle function, const nb::list& leaves) {
              return self.with_arguments(&Compiled::explain, function, leaves);

@@ -1,5 +1,6 @@
 #include "binding.h"
 #include "plait/linear_algebra.h"
+#include "writes.h"
 
 namespace plait::python {
 
@@ -36,7 +37,7 @@ void bind_linear_algebra(nb::module_& module, TensorClass& tensor) {
   tensor.def(
       "__imatmul__",
       [](nb::pointer_and_handle<Variable> self, const Tensor& other) {
-        self.p->assign(matmul(*self.p, other));
+        write_to(*self.p, [&](const Tensor& old) { return matmul(old, other); });
         return nb::borrow(self.h);
       },
       nb::is_operator());

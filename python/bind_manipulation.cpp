@@ -1,5 +1,6 @@
 #include "binding.h"
 #include "plait/manipulation.h"
+#include "writes.h"
 
 namespace plait::python {
 namespace {
@@ -17,32 +18,40 @@ nb::tuple to_tuple(const Tensors& tensors) { return nb::tuple(nb::cast(tensors))
 void bind_views(nb::module_& module) {
   module.def(
       "reshape",
-      [](const Tensor& x, const SizeList& shape, std::optional<bool> /*copy*/) {
-        return reshape(x, shape);
+      [](nb::handle x, const SizeList& shape, std::optional<bool> copy) {
+        const Tensor reshaped = reshape(to_tensor(x), shape);
+        nb::object result =
+            to_python(copy == true ? without_gil([&] { return unborrowed(reshaped); }) : reshaped);
+        if (copy != true) mark_views(result, x);
+        return result;
       },
       "x"_a, "shape"_a, nb::kw_only(), "copy"_a = nb::none(),
-      "The same elements in another shape, of which one size may be -1. copy has no effect: "
-      "assigning to one tensor never changes another.");
-  module.def("flatten", &flatten, "x"_a, "start_axis"_a = 0, "end_axis"_a = -1,
+      nb::sig(
+          "def reshape(x: TensorLike, shape: ShapeLike, *, copy: bool | None = None) -> Tensor"),
+      "The same elements in another shape, of which one size may be -1. Only with copy=True may "
+      "the result be written to while x exists.");
+  module.def("flatten", &flatten, "x"_a, "start_axis"_a = 0, "end_axis"_a = -1, GivesView(),
              "Merges the axes from start_axis to end_axis, both included.");
-  module.def("expand_dims", &expand_dims, "x"_a, "axis"_a = 0,
+  module.def("expand_dims", &expand_dims, "x"_a, "axis"_a = 0, GivesView(),
              "Adds axes of size 1, at these positions of the result.");
-  module.def("squeeze", &squeeze, "x"_a, "axis"_a = nb::none(),
+  module.def("squeeze", &squeeze, "x"_a, "axis"_a = nb::none(), GivesView(),
              "Drops axes of size 1, by default all of them.");
-  module.def("permute_dims", &permute_dims, "x"_a, "axes"_a = nb::none(),
+  module.def("permute_dims", &permute_dims, "x"_a, "axes"_a = nb::none(), GivesView(),
              "Axis n of the result is axes[n] of x. By default the order is reversed.");
-  module.def("matrix_transpose", &matrix_transpose, "x"_a, "Swaps the last two axes.");
-  module.def("swapaxes", &swapaxes, "x"_a, "axis1"_a, "axis2"_a, "Swaps two axes.");
-  module.def("moveaxis", &moveaxis, "x"_a, "source"_a, "destination"_a,
+  module.def("matrix_transpose", &matrix_transpose, "x"_a, GivesView(), "Swaps the last two axes.");
+  module.def("swapaxes", &swapaxes, "x"_a, "axis1"_a, "axis2"_a, GivesView(), "Swaps two axes.");
+  module.def("moveaxis", &moveaxis, "x"_a, "source"_a, "destination"_a, GivesView(),
              "Moves axes to new positions. The others keep their order.");
-  module.def("flip", &flip, "x"_a, nb::kw_only(), "axis"_a = nb::none(),
+  module.def("flip", &flip, "x"_a, nb::kw_only(), "axis"_a = nb::none(), GivesView(),
              "Reverses the elements along the axes, by default all of them.");
   module.def("diagonal", &diagonal, "x"_a, "offset"_a = 0, "axis1"_a = -2, "axis2"_a = -1,
+             GivesView(),
              "Replaces two axes by a last one along the diagonal offset above the main one.");
 }
 
 void bind_broadcasts(nb::module_& module) {
-  module.def("broadcast_to", &broadcast_to, "x"_a, "shape"_a, "Repeats x to fill a shape.");
+  module.def("broadcast_to", &broadcast_to, "x"_a, "shape"_a, GivesView(),
+             "Repeats x to fill a shape.");
   module.def(
       "broadcast_arrays",
       [](const nb::args& arrays) { return to_tuple(broadcast_arrays(to_tensors(arrays))); },
@@ -65,15 +74,16 @@ void bind_pieces(nb::module_& module) {
   module.def("stack", &stack, "arrays"_a, nb::kw_only(), "axis"_a = 0, "Joins along a new axis.");
   module.def(
       "unstack", [](const Tensor& x, int64_t axis) { return to_tuple(unstack(x, axis)); }, "x"_a,
-      nb::kw_only(), "axis"_a = 0, "The slices along an axis, each without it.");
+      nb::kw_only(), "axis"_a = 0, GivesView(), "The slices along an axis, each without it.");
   module.def(
       "split",
       [](const Tensor& x, const std::vector<Size>& sizes, int64_t axis) {
         return split(x, sizes, axis);
       },
-      "x"_a, "sizes"_a, "axis"_a = 0, "Cuts into pieces of these sizes, of which one may be -1.");
+      "x"_a, "sizes"_a, "axis"_a = 0, GivesView(),
+      "Cuts into pieces of these sizes, of which one may be -1.");
   module.def("split", nb::overload_cast<const Tensor&, const Size&, int64_t>(&split), "x"_a,
-             "sections"_a, "axis"_a = 0, "Cuts into this many equal pieces.");
+             "sections"_a, "axis"_a = 0, GivesView(), "Cuts into this many equal pieces.");
 }
 
 void bind_repetitions(nb::module_& module) {
@@ -102,21 +112,23 @@ void bind_manipulation(nb::module_& module, TensorClass& tensor) {
   bind_pieces(module);
   bind_repetitions(module);
   tensor.def_prop_ro(
-      "T", [](const Variable& x) { return permute_dims(x); }, "The axes in reverse order.");
+      "T", [](const Variable& x) { return permute_dims(x); }, GivesView(),
+      "The axes in reverse order.");
   tensor.def_prop_ro(
-      "mT", [](const Variable& x) { return matrix_transpose(x); }, "The last two axes swapped.");
+      "mT", [](const Variable& x) { return matrix_transpose(x); }, GivesView(),
+      "The last two axes swapped.");
   tensor.def(
       "reshape",
       [](const Variable& x, const nb::args& shape) {
         return reshape(x, spread_list(shape, size_list_from));
       },
-      "shape"_a, "The same elements in another shape, of which one size may be -1.");
+      "shape"_a, GivesView(), "The same elements in another shape, of which one size may be -1.");
   tensor.def(
       "transpose",
       [](const Variable& x, const nb::args& axes) {
         return permute_dims(x, axes.empty() ? Axes() : spread_list(axes, axes_from));
       },
-      "axes"_a, "All the axes in a new order, by default reversed.");
+      "axes"_a, GivesView(), "All the axes in a new order, by default reversed.");
 }
 
 }  // namespace plait::python

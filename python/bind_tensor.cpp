@@ -6,6 +6,7 @@
 #include "internal.h"
 #include "plait/debug.h"
 #include "plait/jit.h"
+#include "writes.h"
 
 // The Tensor class, and its memory. Arrays cross as plain bytes, so NumPy is handled in Python.
 
@@ -69,8 +70,10 @@ void bind_memory(nb::module_& module) {
   module.def("_summary",
              [](const Tensor& tensor) { return without_gil([&] { return to_string(tensor); }); });
   module.def("_value", [](const Tensor& tensor) { return tensor; });
-  module.def("_assign",
-             [](const Variable& variable, const Tensor& value) { variable.assign(value); });
+  module.def("_assign", [](const Variable& variable, const Tensor& value) {
+    write_to(variable, [&](const Tensor& /*old*/) { return value; });
+  });
+  module.def("_unborrowed", &unborrowed, Unlocked());
   module.def("_same_value", [](const Tensor& left, const Tensor& right) { return left.is(right); });
   module.def("_same_place",
              [](const Variable& left, const Variable& right) { return left.is(right); });
@@ -162,7 +165,7 @@ TensorClass bind_tensor(nb::module_& module) {
       module, "Tensor", nb::is_weak_referenceable(),
       "A lazy array. Operators record what to compute, and reading elements computes it.\n\n"
       "`x += y` and `x[i] = y` give this object a new value. Tensors that were made from it,\n"
-      "and NumPy's views of it, keep the old one.");
+      "and NumPy's views of it, keep the old one. Writing to a slice of a tensor is an error.");
   tensor
       .def_prop_ro(
           "dtype", [](const Variable& self) { return self.value().dtype(); },

@@ -32,8 +32,8 @@ void bind_derivatives(nb::module_& module) {
     return std::pair(pullback.results, pull_back);
   });
   module.def("_jvp", [](const TensorFunction& function, const Tensors& arguments,
-                        const Optionals& tangents) {
-    const Pushforward pushed = jvp(function, arguments, with_unset(tangents));
+                        const Optionals& tangents, const Variables& variables) {
+    const Pushforward pushed = jvp(function, arguments, with_unset(tangents), variables);
     return std::pair(pushed.results, pushed.tangents);
   });
   module.def("_vmap", [](const TensorFunction& function, const Tensors& arguments,
@@ -51,6 +51,8 @@ void bind_derivatives(nb::module_& module) {
         };
         return custom_vjp(function, backward)(arguments);
       });
+  module.def("_is_differentiated", &is_differentiated);
+  module.def("_is_parameter", [](const Variable& variable) { return variable.is_parameter(); });
   module.def("_stop_gradient", &stop_gradient);
 }
 

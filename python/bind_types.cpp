@@ -71,15 +71,16 @@ void bind_types(nb::module_& module, TensorClass& tensor) {
       [](const Variable& x, DType dtype, bool copy, nb::handle device) {
         const Tensor moved = placed(x, device);
         if (!copy && moved.dtype() == dtype && moved.is(x)) return nb::find(x);
-        return to_python(astype(moved, dtype));
+        const Tensor converted = astype(moved, dtype);
+        return to_python(copy ? without_gil([&] { return unborrowed(converted); }) : converted);
       },
       "x"_a, "dtype"_a, nb::kw_only(), "copy"_a = true, "device"_a = nb::none(),
       nb::sig("def astype(x: Tensor, dtype: numpy.typing.DTypeLike, *, copy: bool = True, "
               "device: object = None) -> Tensor"),
       "Converts each element. Floats round to nearest, and saturate on their way to integers.");
   tensor.def(
-      "astype", [](const Variable& x, DType dtype) { return astype(x, dtype); }, "dtype"_a,
-      "Converts each element.");
+      "astype", [](const Variable& x, DType dtype) { return unborrowed(astype(x, dtype)); },
+      "dtype"_a, Unlocked(), "Converts each element.");
   module.def("result_type", result_type_of,
              "The type that these tensors, element types and numbers are promoted to.");
   module.def(

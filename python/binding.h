@@ -13,6 +13,7 @@
 
 #include "plait/cancellation.h"
 #include "plait/operand.h"
+#include "plait/threads.h"
 
 // What the files of the extension share: how Plait's argument types cross to and from Python.
 
@@ -40,9 +41,20 @@ class Released {
   Released();
 
  private:
-  std::optional<CancellationScope> signals_;
+  /// Counts the threads that an exit must stop before it destroys what they use.
+  struct Busy {
+    Busy();
+    ~Busy();
+  };
+
+  const CancellationScope polling_;
   const nb::gil_scoped_release released_;
+  const NoForkScope no_fork_;
+  const Busy busy_;
 };
+
+/// Makes it safe for the interpreter to end this thread while it is inside the extension.
+void expect_exit();
 
 template <class Action>
 auto without_gil(const Action& action) {

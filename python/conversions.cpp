@@ -34,6 +34,7 @@ std::optional<int64_t> integer_from(nb::handle value) {
 }  // namespace
 
 nb::object from_package(const char* module, const char* name) {
+  expect_exit();
   return nb::module_::import_((std::string("plait.") + module).c_str()).attr(name);
 }
 
@@ -44,6 +45,7 @@ bool is_numpy(nb::handle value) {
 }
 
 Tensor to_tensor(nb::handle value) {
+  expect_exit();
   if (nb::isinstance<Variable>(value)) return nb::inst_ptr<Variable>(value)->value();
   return nb::cast<Variable&>(from_package("_arrays", "asarray")(value)).value();
 }
@@ -121,7 +123,10 @@ std::optional<DType> dtype_from(nb::handle value) {
   return dtype_from_name(nb::cast<std::string>(from_package("_dtypes", "type_name")(value)));
 }
 
-nb::object to_python(const Tensor& tensor) { return nb::cast(Variable(tensor)); }
+nb::object to_python(const Tensor& tensor) {
+  expect_exit();
+  return nb::cast(Variable(tensor));
+}
 
 nb::object to_python(const Operand& operand) {
   const auto convert = []<class Kind>(const Kind& value) {

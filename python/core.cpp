@@ -30,6 +30,7 @@ NB_MODULE(_core, module) {
     bind(module, tensor);
   }
   bind_devices(module);
+  bind_threads(module);
   bind_resources(module);
   bind_model(module);
   bind_jit(module);

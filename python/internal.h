@@ -42,6 +42,7 @@ void bind_scope(nb::module_& module, const char* name) {
 
 TensorClass bind_tensor(nb::module_& module);
 void bind_devices(nb::module_& module);
+void bind_threads(nb::module_& module);
 void bind_resources(nb::module_& module);
 void bind_distributed(nb::module_& module);
 void bind_torch(nb::module_& module);

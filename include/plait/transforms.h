@@ -42,13 +42,19 @@ struct Pushforward {
   Tensors tangents;
 };
 
+/// The tangents of `variables` follow those of `arguments`.
 PLAIT_API Pushforward jvp(const TensorFunction& function, const Tensors& arguments,
-                          const Tensors& tangents);
+                          const Tensors& tangents, const Variables& variables = {});
 
 /// Maps `function` over an axis of each argument, by default the first, and stacks the results
-/// along a new first axis. An argument without an axis is passed whole.
+/// along a new first axis. An argument without an axis is passed whole. Each position
+/// draws other random numbers.
 PLAIT_API TensorFunction vmap(TensorFunction function,
                               std::vector<std::optional<int64_t>> axes = {});
+
+/// Whether a derivative that this thread is taking would pass through `x`. Code that computes with
+/// its elements outside Plait would cut that derivative.
+PLAIT_API bool is_differentiated(const Tensor& x);
 
 /// The same value, through which no derivative passes.
 PLAIT_API Tensor stop_gradient(const Tensor& x);

@@ -22,11 +22,20 @@ class PLAIT_API Variable {
   Tensor value() const;
   operator Tensor() const { return value(); }  // NOLINT(google-explicit-constructor)
 
-  /// The new value must have the element type and shape of the old.
+  /// The new value must have the element type and shape of the old. One that reads borrowed memory
+  /// is computed or copied at once.
   void assign(const Tensor& value) const;
 
   /// Whether the two are the same place.
   bool is(const Variable& other) const { return cell_ == other.cell_; }
+
+  /// Whether a module has listed it among its parameters.
+  bool is_parameter() const;
+
+  /// For languages in which a write to a slice is expected to reach what was sliced. The second
+  /// says whether `base`, or whatever that is a view of, still exists.
+  void mark_as_view_of(const Variable& base) const;
+  bool is_view_of_another() const;
 
  private:
   friend struct Cell;
@@ -53,6 +62,23 @@ class PLAIT_API Setting {
 
 using Variables = std::vector<Variable>;
 using NamedVariables = std::map<std::string, Variable>;
+
+/// Makes a read and an assignment of these variables one step for other threads. A compiled
+/// function holds one for the variables that it assigns. Throws Error if this thread has one of
+/// them already.
+class PLAIT_API UpdateLock {
+ public:
+  explicit UpdateLock(const Variables& variables);
+  ~UpdateLock();
+  UpdateLock(const UpdateLock&) = delete;
+  UpdateLock& operator=(const UpdateLock&) = delete;
+
+ private:
+  Variables held_;
+};
+
+/// The same value, which no longer follows any borrowed memory that it was read from.
+PLAIT_API Tensor unborrowed(const Tensor& tensor);
 
 /// Assigns all or none. Outside a traced function, the values are computed first, together.
 PLAIT_API void assign(const Variables& variables, const Tensors& values);

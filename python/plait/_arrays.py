@@ -32,9 +32,9 @@ def asarray(
         return _moved(asarray(obj, dtype=dtype, copy=copy), device, copy)
     if isinstance(obj, Tensor):
         if dtype is None or type_name(dtype) == type_name(obj.dtype):
-            return obj if copy is False else _core._value(obj)
+            return obj if copy is False else (_core._unborrowed if copy else _core._value)(obj)
         _refuse_copy(copy, "the element type changes")
-        return _core.astype(obj, dtype)
+        return _core.astype(obj, dtype, copy=bool(copy))
     if type(obj) is Number:
         return _core.astype(obj.tensor, float if dtype is None else dtype)
     if type(obj) is Size:
@@ -182,9 +182,19 @@ def to_numpy(tensor: Tensor, *, writable: bool = False) -> NDArray[Any]:
 # The rest are methods of Tensor.
 
 
+def _refuse_to_cut_gradient(tensor: Tensor, reader: str) -> None:
+    if _core._is_differentiated(tensor):
+        raise ArgumentError(
+            f"this tensor is being differentiated, and no derivative passes through {reader}: use "
+            "Plait's own function, or give the other a rule with custom_vjp. To only look at the "
+            "value, use stop_gradient, item or tolist"
+        )
+
+
 def as_numpy(
     tensor: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None
 ) -> NDArray[Any]:
+    _refuse_to_cut_gradient(tensor, "NumPy")
     return np.array(to_numpy(tensor), dtype=dtype, copy=copy)
 
 
@@ -195,6 +205,7 @@ def dlpack_device(tensor: Tensor) -> tuple[int, int]:
 
 
 def to_dlpack(tensor: Tensor, *, copy: bool | None = None, **options: Any) -> Any:
+    _refuse_to_cut_gradient(tensor, "DLPack")
     kind, number = dlpack_device(tensor)
     exported: Any
     if kind == DLPACK_CUDA and (options.get("dl_device") or (kind,))[0] == kind:
@@ -271,10 +282,12 @@ def to_int(tensor: Tensor) -> int:
 
 
 def to_float(tensor: Tensor) -> float:
+    _refuse_to_cut_gradient(tensor, "a Python float")
     return float(item(tensor))
 
 
 def to_complex(tensor: Tensor) -> complex:
+    _refuse_to_cut_gradient(tensor, "a Python complex")
     return complex(item(tensor))
 
 

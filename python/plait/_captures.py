@@ -1,73 +1,40 @@
-"""Finds what a function can reach besides its arguments, so that `jit` notices when it changes.
+"""Finds what a trace has read besides its arguments, so that `jit` notices when that changes.
 
-The search follows closures, the globals and attributes that the code names, containers, and all
-that a module holds. It stays out of libraries, which are taken not to change.
+The search starts from the globals and closures of the code that ran. It follows the attributes that
+this code names, all of those where it computes a name, and whatever a container holds.
 """
 
 import collections
 import contextlib
-import dis
 import functools
+import io
 import operator
+import os
 import sys
-import sysconfig
+import traceback
 import types
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+import weakref
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _core
 from ._core import Tensor
+from ._footprint import Footprint, Names, is_standard, names_in, package_of
+from ._places import Contents, HiddenParts, Reference, Slots, hidden_parts, state_reader
 from ._trees import is_module
 
-_LIBRARY_FOLDERS = (
-    *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")},
-    str(Path(__file__).parent),
-    "<frozen",
-)
-_PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic)
-_SPECIAL_METHODS = """
-    __call__ __getitem__ __getattr__ __iter__ __next__ __len__ __contains__
-    __bool__ __int__ __float__ __index__ __add__ __sub__ __mul__ __matmul__
-"""
-_WRAPPERS = (collections.UserDict, collections.UserList)
+PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic)
+_INERT = (types.CodeType, types.FrameType, types.TracebackType, io.IOBase, np.dtype, np.ufunc)
 
 
 class Watch(NamedTuple):
-    """`place[key]` was `value`. The key `...` stands for the length, and None for the contents."""
+    """`place[key]` was `value`. The key `...` stands for the length."""
 
     place: Any
     key: Any
     value: Any
-
-
-def _is_library(source: Any) -> bool:
-    if isinstance(source, types.FunctionType):
-        return source.__code__.co_filename.startswith(_LIBRARY_FOLDERS)
-    module = source if isinstance(source, types.ModuleType) else sys.modules.get(source.__module__)
-    if module is None or module.__name__ == "__main__":
-        return False
-    return (getattr(module, "__file__", None) or "<frozen").startswith(_LIBRARY_FOLDERS)
-
-
-@functools.lru_cache(maxsize=4096)
-def _names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The names that the code only calls, and the others, strings for `getattr` included."""
-    called: set[str] = set()
-    read: set[str] = set()
-    for instruction in dis.get_instructions(code):
-        value = instruction.argval
-        if isinstance(value, types.CodeType):
-            inner_called, inner_read = _names_in(value)
-            called |= inner_called
-            read |= inner_read
-        elif isinstance(value, str) and instruction.opcode in (*dis.hasname, *dis.hasconst):
-            # From Python 3.12 on, a method's load is marked by the "self" that it pushes.
-            is_call = instruction.opname == "LOAD_METHOD" or "NULL|self" in instruction.argrepr
-            (called if is_call else read).add(value)
-    return frozenset(called), frozenset(read)
 
 
 def _holds_parameters(value: Any) -> bool:
@@ -76,133 +43,286 @@ def _holds_parameters(value: Any) -> bool:
     return isinstance(value, Tensor) or is_module(value)
 
 
-class _Search:
-    def __init__(self, roots: Iterable[Any]) -> None:
+class _Namespace(NamedTuple):
+    """The attributes of `owner`, which was found under `name`, and the names followed so far."""
+
+    place: Any
+    owner: Any
+    name: str
+    followed: set[str]
+
+
+class Search:
+    """It can go on as more code runs, so that each value is seen before that code can change it."""
+
+    def __init__(self, roots: Iterable[Any], footprint: Footprint) -> None:
         self.watches: list[Watch] = []
+        # The name under which each watch's place was found, or its own key.
+        self.labels: list[str] = []
+        # The iterators that code has named. Their position cannot be seen.
+        self.iterators: list[str] = []
+        self.read: set[str] = set()
+        # The names that were assigned before anything read them, and where.
+        self.assigned_first: dict[str, tuple[types.CodeType, int]] = {}
+        self._footprint = footprint
         self._seen: dict[int, Any] = {}
-        self._names = {"forward", *_SPECIAL_METHODS.split()}
+        self._ran: set[types.CodeType] = set()
         # A number is not what `optimizer.step()` refers to, even under the name `step`.
         self._called: set[str] = set()
-        # Namespaces, with the names in each that have been followed.
-        self._namespaces: list[tuple[Any, set[str]]] = []
-        self._pending = list(roots)
-        while self._pending:
+        self._written: set[str] = set()
+        # The names that reflective code uses. All attributes of what they name are followed.
+        self._reflected: set[str] = set()
+        self._namespaces: list[_Namespace] = []
+        self._followed_globals: collections.defaultdict[int, set[str]] = collections.defaultdict(
+            set
+        )
+        self._functions: dict[types.CodeType, list[types.FunctionType]] = {}
+        self._pending = [(root, "") for root in roots]
+        for (code, _), namespace in footprint.globals.items():
+            self._add_code(code, namespace)
+        self._go_on()
+
+    def enter(self, frame: types.FrameType) -> None:
+        """Goes on for a function that is about to run."""
+        given = (
+            set(map(id, frame.f_locals.values())) if names_in(frame.f_code).is_reflective else set()
+        )
+        is_new = frame.f_code not in self._ran
+        inspected = (given & self._seen.keys()) - self._footprint.inspected
+        self._footprint.inspected |= inspected
+        if is_new:
+            self._note_early_reads(frame)
+        if is_new or inspected:
+            self._add_code(frame.f_code, frame.f_globals)
+            self._go_on()
+
+    def _note_early_reads(self, frame: types.FrameType) -> None:
+        """A function may read a name while its caller has yet to come to the assignment."""
+        for name in names_in(frame.f_code).read & self.assigned_first.keys():
+            code, offset = self.assigned_first[name]
+            callers = (caller for caller, _ in traceback.walk_stack(frame))
+            if any(caller.f_code is code and caller.f_lasti < offset for caller in callers):
+                del self.assigned_first[name]
+
+    def _add_code(self, code: types.CodeType, namespace: dict[str, Any]) -> None:
+        names = names_in(code)
+        is_new = code not in self._ran
+        self._ran.add(code)
+        for name in names.updated if is_new else ():
+            if name in names.assigned_first and name not in self.read and name not in self._written:
+                self.assigned_first[name] = (code, names.assigned_first[name])
+            else:
+                self.assigned_first.pop(name, None)
+        self.read |= names.read
+        self._called |= names.called
+        self._written |= names.updated | names.appended
+        for function in self._functions.pop(code, ()):
+            self._follow_closure(function, names)
+        if namespace is vars(os):
+            self._pending.append((os.environ, "os.environ"))
+        if is_standard(package_of(namespace.get("__name__"))):
+            return
+        if names.is_reflective:
+            self._reflected |= names.read
+        self._pending += [(sys.modules[x], x) for x in sorted(names.imported) if x in sys.modules]
+        followed = self._followed_globals[id(namespace)]
+        spelled = namespace.keys() if names.read & {"globals", "eval"} else set(code.co_names)
+        for name in sorted((namespace.keys() & spelled) - followed - {"__builtins__"}):
+            if self._is_needed(
+                namespace[name], name not in names.updated | names.appended or name in names.read
+            ):
+                followed.add(name)
+                self._follow(namespace, name, namespace[name], name)
+
+    @staticmethod
+    def _is_needed(value: Any, is_read: bool) -> bool:
+        """A counter or a log that the code only adds to has no bearing on the program."""
+        if is_read or not isinstance(value, (*PLAIN, list, dict, set, collections.deque)):
+            return True
+        return isinstance(value, list | dict) and _holds_parameters(value)
+
+    def _go_on(self) -> None:
+        while True:
             while self._pending:
-                self._visit(self._pending.pop())
-            for namespace, followed in self._namespaces:
-                for name in sorted((self._names | self._called) & (namespace.keys() - followed)):
-                    if (
-                        name in self._names
-                        or callable(namespace[name])
-                        or isinstance(namespace[name], classmethod)
-                    ):
-                        followed.add(name)
-                        self._follow(namespace, name, namespace[name])
+                self._visit(*self._pending.pop())
+            count = len(self.watches)
+            for namespace in self._namespaces:
+                self._follow_attributes(namespace)
+            if len(self.watches) == count:
+                return
 
-    def _follow(self, place: Any, key: Any, value: Any) -> None:
+    def _follow_attributes(self, namespace: _Namespace) -> None:
+        place, owner, found_as, followed = namespace
+        is_opened = found_as in self._reflected or id(owner) in self._footprint.inspected
+        is_whole = is_opened and not isinstance(owner, type) and not _is_standard_module(owner)
+        for name in [name for name in list(place.keys()) if name not in followed]:
+            is_read = name in self.read or (is_whole and not str(name).startswith("__"))
+            if not (is_read or name in self._called or name in self._written):
+                continue
+            value = place.get(name)
+            is_called = name in self._called and (
+                callable(value) or isinstance(value, classmethod | property)
+            )
+            if is_read or is_called or (name in self._written and self._is_needed(value, False)):
+                followed.add(name)
+                self._follow(place, name, value, name)
+
+    def _follow(self, place: Any, key: Any, value: Any, name: str) -> None:
+        if self._footprint.scratch and (id(place), key) in self._footprint.scratch:
+            return
+        self._watch(place, key, value, name)
+        self._pending.append((value, name))
+
+    def _watch(self, place: Any, key: Any, value: Any, name: str) -> None:
         self.watches.append(Watch(place, key, value))
-        if not isinstance(value, (*_PLAIN, Tensor)):
-            self._pending.append(value)
+        self.labels.append(name)
 
-    def _visit(self, value: Any) -> None:
-        if id(value) in self._seen:
+    def _watch_contents(self, owner: Any, read: Any, name: str) -> None:
+        contents = Contents(owner, read)
+        self._watch(contents, None, contents.first, name)
+
+    def _add_namespace(self, place: Any, owner: Any, name: str) -> _Namespace:
+        if not isinstance(place, Slots):
+            # A new attribute may hide one of the class, or end a default of `getattr`.
+            self._watch(place, ..., len(place), "")
+        self._namespaces.append(_Namespace(place, owner, name, set()))
+        return self._namespaces[-1]
+
+    def _visit(self, value: Any, name: str) -> None:
+        if type(value) in weakref.ProxyTypes:
+            # A method that is bound through a proxy has the object itself.
+            with contextlib.suppress(ReferenceError):
+                self._visit(value.__reduce_ex__.__self__, name)
+            return
+        if (
+            id(value) in self._seen
+            or isinstance(value, (*PLAIN, *_INERT, Tensor))
+            or value is sys.modules
+        ):
             return
         self._seen[id(value)] = value
         if isinstance(value, list | tuple | dict):
-            self.watches.append(Watch(value, ..., len(value)))
-            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                self._follow(value, key, item)
-        elif isinstance(value, set | collections.deque):
-            self._follow(value, None, tuple(value))
-        elif isinstance(value, _WRAPPERS):
-            self._follow(vars(value), "data", value.data)
-        elif isinstance(value, np.ndarray):
-            if value.dtype.kind not in "OT":
-                self.watches.append(Watch(value, (value.dtype, value.shape), value.tobytes()))
+            self._watch(value, ..., len(value), name)
+            for key, item in dict.items(value) if isinstance(value, dict) else enumerate(value):
+                self._follow(value, key, item, name)
+            if type(value) not in (list, tuple, dict):
+                self._visit_attributes(value, name)
         elif isinstance(value, types.FunctionType):
-            self._visit_function(value)
-        elif isinstance(value, types.MethodType):
-            self._pending += [value.__func__, value.__self__]
-        elif isinstance(value, staticmethod | classmethod | property):
-            self._pending.append(value.fget if isinstance(value, property) else value.__func__)
-        elif isinstance(value, functools.partial):
-            self._pending += [value.func, value.args, value.keywords]
-        elif isinstance(value, type | types.ModuleType):
-            for source in getattr(value, "__mro__", [value]):
-                if not _is_library(source):
-                    self._namespaces.append((vars(source), set()))
+            self._visit_function(value, name)
+        elif isinstance(value, types.MethodType | types.BuiltinMethodType):
+            self._pending += [(getattr(value, "__func__", None), name), (value.__self__, name)]
+        elif isinstance(value, type):
+            for kind in value.__mro__:
+                if not is_standard(package_of(kind.__module__)) and (
+                    kind is value or id(kind) not in self._seen
+                ):
+                    self._seen[id(kind)] = kind
+                    self._add_namespace(vars(kind), kind, name)
+        elif isinstance(value, types.ModuleType):
+            self._visit_module(value, name)
+        elif isinstance(value, Reference.KINDS):
+            self._follow(Reference(value), None, Reference(value).get(None), name)
+        elif (read := state_reader(value)) is not None:
+            self._watch_contents(value, read, name)
+            if isinstance(value, np.ndarray) and value.dtype == object:
+                self._pending += [(item, name) for item in value.flat]
         else:
-            self._visit_instance(value)
+            self._visit_instance(value, name)
 
-    def _visit_function(self, function: types.FunctionType) -> None:
-        for cell in function.__closure__ or ():
+    def _visit_module(self, module: types.ModuleType, name: str) -> None:
+        if package_of(module.__name__) in ("plait", "builtins", "logging", "warnings"):
+            return
+        self._add_namespace(vars(module), module, name)
+        # PyTorch's functions draw from this without naming it.
+        if module.__name__ == "torch":
+            self._pending.append((module.default_generator, "PyTorch's random generator"))
+
+    def _visit_function(self, function: types.FunctionType, name: str) -> None:
+        code = function.__code__
+        if vars(function):
+            self._add_namespace(vars(function), function, name)
+        if is_standard(package_of(function.__globals__.get("__name__"))):
+            self._follow_closure(function, None)
+        elif code in self._ran:
+            self._follow_closure(function, names_in(code))
+        else:
+            self._functions.setdefault(code, []).append(function)
+
+    def _follow_closure(self, function: types.FunctionType, names: Names | None) -> None:
+        self._pending += [(function.__defaults__, ""), (function.__kwdefaults__, "")]
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
             try:
-                self._follow(cell, None, cell.cell_contents)
+                value = cell.cell_contents
             except ValueError:
                 continue  # It has no value yet.
-        self._pending += [function.__defaults__, function.__kwdefaults__]
-        called, read = _names_in(function.__code__)
-        self._called |= called
-        self._names |= read
-        if not _is_library(function):
-            for name in sorted(read):
-                if name in function.__globals__:
-                    self._follow(function.__globals__, name, function.__globals__[name])
+            is_read = (
+                names is None or name in names.read or name not in names.updated | names.appended
+            )
+            if self._is_needed(value, is_read):
+                self._follow(cell, None, value, name)
 
-    def _visit_instance(self, value: Any) -> None:
+    def _visit_instance(self, value: Any, name: str) -> None:
+        kind = type(value)
+        package = package_of(kind.__module__)
+        if package == "plait" and hasattr(value, "__wrapped__"):
+            self._pending.append((value.__wrapped__, name))
+        elif package != "logging":
+            self._visit_attributes(value, name)
+            if isinstance(value, Iterator) and not isinstance(kind.__next__, types.FunctionType):
+                self.iterators.append(name)
+            elif package != "plait":
+                self._visit_hidden_parts(value, name)
+
+    def _visit_hidden_parts(self, value: Any, name: str) -> None:
+        parts = hidden_parts(value)
+        if parts or isinstance(value, set | collections.deque):
+            self._watch_contents(value, HiddenParts, name)
+        self._pending += [(part, name) for part in parts]
+        if isinstance(value, operator.attrgetter | operator.methodcaller | functools.partial):
+            self.read |= set(_strings_among(parts))
+
+    def _visit_attributes(self, value: Any, name: str) -> None:
+        self._pending.append((type(value), name))
+        if (slots := Slots(value)).members:
+            self._add_namespace(slots, value, name)
         attributes = getattr(value, "__dict__", None)
         if not isinstance(attributes, dict):
             return
-        if "__wrapped__" in attributes:
-            self._pending.append(attributes["__wrapped__"])
-            return
-        kind = type(value)
+        followed = self._add_namespace(attributes, value, name).followed
         # Plait's own objects use their attributes from C++, where no code names them.
-        is_ours = kind.__module__.startswith("plait.")
-        is_record = kind.__name__.endswith("Namespace") or hasattr(kind, "__dataclass_fields__")
-        if _is_library(kind) and not (is_ours or is_record or is_module(value)):
-            return
-        followed = set()
-        # A new attribute may hide one of the class.
-        self.watches.append(Watch(attributes, ..., len(attributes)))
-        if is_ours or is_module(value):
-            for name, item in attributes.items():
+        is_ours = package_of(type(value).__module__) == "plait"
+        if is_ours or isinstance(value, _core.nn.Module):
+            for key, item in attributes.items():
                 if is_ours or _holds_parameters(item):
-                    followed.add(name)
-                    self._follow(attributes, name, item)
-        self._namespaces.append((attributes, followed))
-        self._pending.append(kind)
+                    followed.add(key)
+                    self._follow(attributes, key, item, key)
 
 
-def find_watches(roots: Iterable[Any]) -> list[Watch]:
-    return _Search(roots).watches
+def _is_standard_module(value: Any) -> bool:
+    return isinstance(value, types.ModuleType) and is_standard(package_of(value.__name__))
 
 
-def still_holds(watch: Watch) -> bool:
-    """For a set or a deque. The extension checks the other kinds itself."""
-    now = tuple(watch.place)
-    return len(now) == len(watch.value) and all(map(operator.is_, now, watch.value))
+def _strings_among(parts: Iterable[Any]) -> Iterator[str]:
+    for part in parts:
+        if isinstance(part, str):
+            yield part
+        elif isinstance(part, tuple):
+            yield from _strings_among(part)
 
 
-def traced_among(watches: list[Watch]) -> set[int]:
-    return {
-        id(value)
-        for _, _, value in watches
-        if isinstance(value, Tensor) and _core._is_traced(value)
-    }
-
-
-def _is_equivalent(old: Any, new: Any) -> bool:
-    """Containers are, because the watches that follow them compare what they hold."""
+def is_equivalent(old: Any, new: Any) -> bool:
+    """Containers and arrays are, because the watches that follow them compare what they hold."""
     if old is new:
         return True
     if type(old) is not type(new):
         return False
     if isinstance(old, Tensor):
         return bool(old.dtype == new.dtype and old.shape == new.shape)
-    if isinstance(old, _PLAIN):
+    if isinstance(old, PLAIN):
         return bool(old == new and (isinstance(old, bytes) or repr(old) == repr(new)))
-    return isinstance(old, list | tuple | dict | np.ndarray) and getattr(old, "dtype", None) != "O"
+    return isinstance(old, list | tuple | dict | np.ndarray)
 
 
 def replacements(old: list[Watch], new: list[Watch]) -> list[tuple[Tensor, Tensor]] | None:
@@ -212,64 +332,22 @@ def replacements(old: list[Watch], new: list[Watch]) -> list[tuple[Tensor, Tenso
     forward: dict[int, Any] = {}
     backward: dict[int, Any] = {}
     for before, after in zip(old, new, strict=True):
-        if before.key != after.key or not _is_equivalent(before.value, after.value):
-            return None
-        # Places that shared a value must still do so, and no others.
-        if not isinstance(before.value, _PLAIN) and (
-            forward.setdefault(id(before.value), after.value) is not after.value
-            or backward.setdefault(id(after.value), before.value) is not before.value
+        if isinstance(before.place, Contents) or isinstance(after.place, Contents):
+            if type(before.place) is not type(after.place) or before.value != after.value:
+                return None
+        elif (
+            before.key != after.key
+            or not is_equivalent(before.value, after.value)
+            or (
+                not isinstance(before.value, PLAIN)
+                and (
+                    forward.setdefault(id(before.value), after.value) is not after.value
+                    or backward.setdefault(id(after.value), before.value) is not before.value
+                )
+            )
         ):
             return None
     pairs = [
         (backward[id(tensor)], tensor) for tensor in forward.values() if isinstance(tensor, Tensor)
     ]
     return [(before, after) for before, after in pairs if not _core._same_place(before, after)]
-
-
-def _current(watch: Watch) -> Any:
-    place, key, value = watch
-    if isinstance(place, types.CellType):
-        return place.cell_contents
-    if key is ...:
-        return len(place)
-    if isinstance(place, list):
-        return place[key] if key < len(place) else None
-    return place.get(key) if isinstance(place, dict) else value
-
-
-def undo_escapes(before: list[Watch], name: str) -> set[tuple[int, Any]]:
-    """Looks at what a trace itself did to the places that it could reach.
-
-    Returns those that it only counts or logs in, which are not worth watching.
-    """
-    scribbled: set[tuple[int, Any]] = set()
-    escaped = []
-    for watch in before:
-        now = _current(watch)
-        is_new_attribute = watch.key is ... and isinstance(watch.place, dict)
-        is_count = type(watch.value) is int and type(now) is int and not is_new_attribute
-        if isinstance(watch.value, Tensor) and isinstance(now, Tensor) and now is not watch.value:
-            if isinstance(watch.place, types.CellType):
-                watch.place.cell_contents = watch.value
-            else:
-                watch.place[watch.key] = watch.value
-            escaped.append(repr(watch.key) if watch.key is not None else "a nonlocal name")
-        elif is_count and now != watch.value:
-            scribbled.add((id(watch.place), watch.key))
-    if escaped:
-        raise _core.ArgumentError(
-            f"{name}: the function binds {', '.join(escaped)} to a new tensor, which would "
-            "happen only while it is traced. Update the old one in place, as in `w -= step` or "
-            "`w[...] = new`, or return it"
-        )
-    return scribbled
-
-
-@contextlib.contextmanager
-def refusing_rebinding(name: str, *functions: Callable[..., Any]) -> Iterator[None]:
-    """Python's own assignments happen once, while tracing, however often the code then runs."""
-    watches = find_watches(functions)
-    try:
-        yield
-    finally:
-        undo_escapes(watches, name)

@@ -5,8 +5,8 @@ from typing import Any
 
 from . import _core
 from ._arrays import asarray
-from ._captures import refusing_rebinding
 from ._core import Tensor
+from ._side_effects import refusing_rebinding
 from ._trees import FlatFunction, is_numeric, split, tensors_like
 
 
@@ -75,13 +75,18 @@ def while_loop(
     that many rounds, and can be differentiated in reverse.
     """
     tensors, state = split(initial, is_numeric)
-    with refusing_rebinding("while_loop", condition, body):
-        results = _core._while_loop(
-            lambda inside: asarray(condition(state.build(inside))),
-            lambda inside: _leaves_like(
-                state, body(state.build(inside)), tensors, "while_loop: the body"
-            ),
-            tensors,
-            max_iterations,
-        )
+
+    def watched(function: Callable[[Any], Any], inside: Sequence[Tensor]) -> Any:
+        with refusing_rebinding("while_loop", function) as effects:
+            returned = function(state.build(inside))
+        if effects.advanced:
+            raise effects.refusal(effects.advanced)
+        return returned
+
+    results = _core._while_loop(
+        lambda inside: asarray(watched(condition, inside)),
+        lambda inside: _leaves_like(state, watched(body, inside), tensors, "while_loop: the body"),
+        tensors,
+        max_iterations,
+    )
     return state.build(results)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from . import _core
-from ._captures import refusing_rebinding
 from ._core import Tensor
 from ._model import Model
+from ._side_effects import refusing_rebinding
 from ._trees import split
 
 Size = int | str | None

@@ -9,7 +9,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from . import _captures, _core
 from ._arrays import asarray
 from ._core import Tensor
+from ._footprint import Footprint
 from ._numbers import Number, Size
+from ._side_effects import SideEffects
 from ._trees import Structure, is_array
 
 Result = TypeVar("Result")
@@ -63,8 +65,9 @@ def _finisher(result: Structure, numbers: list[int], updated: list[int]) -> Any:
         for position in updated:
             if not _core._same_value(outputs.pop(), leaves[position]):
                 raise _core.ArgumentError(
-                    "jit: the function updates an argument in place, and the same tensor also "
-                    "under another name, so one update would be lost: reach it in one way only"
+                    "jit: the function updates an argument in place that was also updated under "
+                    "another name or by another thread, so one update would be lost: reach it in "
+                    "one way only"
                 )
             _core._assign(leaves[position], outputs.pop())
         for position in numbers:
@@ -87,28 +90,19 @@ class _Form:
         # The other objects among the arguments. The key has their addresses, so they must live on.
         self.others = others
         self.watches: list[_captures.Watch] = []
-        self.was_retraced = False
+        self.footprint = Footprint()
+        # What the latest call's trace both read and changed, and the shapes of that call.
+        self.changed: tuple[set[str], list[Any]] = (set(), [])
         # The positions of the float arguments that the function looks at.
         self.pinned: list[int] = []
         # By the values of those.
         self.programs: dict[bytes, _Program] = {}
-        # Where its traces only count or log. Each place is kept, so that its address stays its own.
-        self.scribbled: dict[tuple[int, Any], Any] = {}
         # All that the extension needs to serve a call by itself: watches, a program and finishers.
         self.shortcut: tuple[Any, ...] | None = None
 
     @property
     def compile_count(self) -> int:
         return sum(program.handle.compile_count for program in self.programs.values())
-
-    def note_scribbles(self, found: set[tuple[int, Any]], reached: list[_captures.Watch]) -> None:
-        """Forgets those in places that the function no longer reaches."""
-        places = {id(watch.place): watch.place for watch in reached}
-        self.scribbled = {
-            (address, key): places[address]
-            for address, key in (*self.scribbled, *found)
-            if address in places
-        }
 
 
 class Compiled(Generic[Result]):
@@ -170,19 +164,33 @@ class Compiled(Generic[Result]):
         form = self._forms.get(key) or self._add_form(key, args, kwargs)
         if not _core._is_unchanged(form.watches):
             self._catch_up(form)
+        # Only a trace whose program runs may leave its mark on Python's state.
+        traces: list[SideEffects] = []
+        try:
+            result = self._compile_and(method, form, leaves, (args, kwargs), traces)
+            if method == "call" and traces:
+                form.changed = (traces.pop().changed, _shapes_of(leaves))
+            return result
+        finally:
+            for effects in traces:
+                effects.undo()
+
+    def _compile_and(
+        self, method: str, form: _Form, leaves: list[Any], call: Any, traces: list[SideEffects]
+    ) -> Any:
         while True:
             values = b"".join(struct.pack("d", leaves[position]) for position in form.pinned)
-            handle, finishers = self._program_for(form, values)
-            trace = functools.partial(self._trace, form, finishers, args, kwargs)
-            rest = (leaves, finishers) if method == "call" else (leaves,)
+            program = self._program_for(form, values)
+            trace = functools.partial(self._trace, form, program, call, traces)
+            rest = (leaves, program.finishers) if method == "call" else (leaves,)
             try:
-                result = getattr(handle, method)(trace, *rest)
+                result = getattr(program.handle, method)(trace, *rest)
             except _FloatsNeededError as needed:
                 form.pinned = sorted({*form.pinned, *needed.positions})
                 form.shortcut = None
                 continue
             if not form.pinned:
-                form.shortcut = (form.watches, handle, finishers)
+                form.shortcut = (form.watches, *program)
             return result
 
     def _add_form(self, key: tuple[Any, ...], args: Any, kwargs: Any) -> _Form:
@@ -205,22 +213,12 @@ class Compiled(Generic[Result]):
         form.programs = {}
         form.shortcut = None
 
-    def _reach(self, form: _Form) -> list[_captures.Watch]:
-        return _captures.find_watches([self.__wrapped__, *form.others])
-
-    def _worth_watching(self, reached: list[_captures.Watch]) -> list[_captures.Watch]:
-        """What one form's trace scribbles in must not make another form trace again."""
-        scribbled = {entry for form in list(self._forms.values()) for entry in form.scribbled}
-        return [
-            watch
-            for watch in reached
-            if (id(watch.place), ...) not in scribbled
-            and (id(watch.place), _hashable(watch.key)) not in scribbled
-        ]
+    def _find_watches(self, form: _Form) -> list[_captures.Watch]:
+        return _captures.Search([self.__wrapped__, *form.others], form.footprint).watches
 
     def _catch_up(self, form: _Form) -> None:
         """A tensor that has taken the place of one like it needs no new program."""
-        watches = self._worth_watching(self._reach(form))
+        watches = self._find_watches(form)
         replaced = _captures.replacements(form.watches, watches)
         if replaced is None:
             self._retire(form)
@@ -235,20 +233,31 @@ class Compiled(Generic[Result]):
         form.watches = watches
         form.shortcut = None
 
-    def _renew_watches(self, form: _Form, traced_before: set[int]) -> None:
-        reached = self._reach(form)
-        form.watches = self._worth_watching(reached)
-        if not form.was_retraced and _captures.traced_among(reached) - traced_before:
-            # It has left a traced tensor behind. If it reads that next time, as a cache of its own
-            # would, the program is not right for later calls, and tracing again says so.
-            form.was_retraced = True
-            form.watches = [_captures.Watch([], ..., -1)]
+    def _renew_watches(self, form: _Form, effects: SideEffects, given: list[Any]) -> None:
+        """A trace that changed what it read is right for its own call only.
+
+        The next call traces again, which settles a cache or a flag. A counter changes once more.
+        """
+        changed_before, shapes = form.changed
+        if (repeated := effects.changed & changed_before) and shapes == _shapes_of(given):
+            raise effects.refusal(repeated)
+        is_reusable = not effects.changed and form.footprint.is_complete
+        form.watches = self._find_watches(form) if is_reusable else [_captures.Watch([], ..., -1)]
+        form.footprint.is_complete = True
+        form.shortcut = None
 
     def _trace(
-        self, form: _Form, finishers: list[Any], args: Any, kwargs: Any, tensors: list[Tensor]
+        self,
+        form: _Form,
+        program: _Program,
+        call: Any,
+        traces: list[SideEffects],
+        tensors: list[Tensor],
     ) -> list[Tensor]:
+        while traces:
+            traces.pop().undo()
         given: list[Any] = []
-        arguments = Structure((args, kwargs), _is_argument, given)
+        arguments = Structure(call, _is_argument, given)
         needed: set[int] = set()
         leaves = [
             value
@@ -258,21 +267,20 @@ class Compiled(Generic[Result]):
         ]
         originals = [_core._value(tensor) for tensor in tensors]
         inner_args, inner_kwargs = arguments.build(leaves)
-        reached = self._reach(form)
-        watched, traced_before = self._worth_watching(reached), _captures.traced_among(reached)
+        effects = SideEffects("jit", [self.__wrapped__, *form.others], form.footprint)
+        traces.append(effects)
         try:
-            returned = self.__wrapped__(*inner_args, **inner_kwargs)
+            with effects.watching():
+                returned = self.__wrapped__(*inner_args, **inner_kwargs)
         except TypeError:
             # Some function may take nothing but a real float.
             floats = {position for position, leaf in enumerate(leaves) if type(leaf) is Number}
             if not floats:
                 raise
             raise _FloatsNeededError(floats) from None
-        finally:
-            form.note_scribbles(_captures.undo_escapes(watched, "jit"), reached)
         if needed:
             raise _FloatsNeededError(needed)
-        self._renew_watches(form, traced_before)
+        self._renew_watches(form, effects, given)
 
         results: list[Any] = []
         result = Structure(returned, _is_result, results)
@@ -283,17 +291,19 @@ class Compiled(Generic[Result]):
             if isinstance(value, Tensor)
             and not _core._same_value(tensors[position], originals[position])
         ]
-        finishers.append(_finisher(result, numbers, updated))
+        program.finishers.append(_finisher(result, numbers, updated))
+        if updated:
+            program.handle.note_updated_arguments()
         outputs = [value.tensor if type(value) is Number else asarray(value) for value in results]
         return [
             *outputs,
             *(tensor for n in reversed(updated) for tensor in (tensors[n], originals[n])),
-            asarray(len(finishers) - 1),
+            asarray(len(program.finishers) - 1),
         ]
 
 
-def _hashable(key: Any) -> Any:
-    return key if isinstance(key, int | str) or key is ... else None
+def _shapes_of(leaves: list[Any]) -> list[Any]:
+    return [leaf.shape for leaf in leaves if is_array(leaf)]
 
 
 def _stand_in(value: Any, tensor: Tensor, note_use: Callable[[], None]) -> Any:

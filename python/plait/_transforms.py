@@ -1,7 +1,7 @@
 """Derivatives and batching of functions of nested tensors."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from . import _core
@@ -37,46 +37,92 @@ def _positions_among(variables: list[Tensor], named: dict[str, Tensor]) -> dict[
     return positions
 
 
+class _Primals:
+    """What a function is differentiated for: its arguments' tensors, and modules' parameters.
+
+    A tensor that a module has as a parameter counts as both, so that its derivative takes in what
+    the module does with it.
+    """
+
+    def __init__(self, primals: Any) -> None:
+        self.leaves: list[Any] = []
+        self.form = Structure(primals, lambda x: _is_differentiable(x) or is_module(x), self.leaves)
+        self.tensors, self.arguments = split(primals, _is_differentiable)
+        self.variables: list[Tensor] = []
+        # For each leaf, the positions of its parameters among the variables.
+        self.places = [_positions_among(self.variables, _parameters_of(x)) for x in self.leaves]
+
+    def cotangents(self, found: list[Tensor]) -> tuple[Any, ...]:
+        """In the form of the primals, from those of the tensors and then of the variables."""
+        own, theirs = iter(found), found[len(self.tensors) :]
+        gradients = [
+            {name: theirs[position] for name, position in places.items()}
+            if is_module(leaf)
+            else functools.reduce(_core.add, (theirs[n] for n in places.values()), next(own))
+            for leaf, places in zip(self.leaves, self.places, strict=True)
+        ]
+        return tuple(self.form.build(gradients, keep_others=False))
+
+    def tangents(self, tree: Any) -> list[Any]:
+        """Those of the tensors and then of the variables, from a tree like the primals."""
+        own, theirs = [], [None] * len(self.variables)
+        given = self.form.leaves_of(tree, "the tangents")
+        for leaf, places, tangent in zip(self.leaves, self.places, given, strict=True):
+            if not is_module(leaf):
+                own.append(tangent)
+                tangent = dict.fromkeys(places, tangent)
+            elif tangent is not None and not (
+                isinstance(tangent, dict) and tangent.keys() == places.keys()
+            ):
+                raise ArgumentError(
+                    f"jvp: a module's tangent is None, or a dict with the keys {list(places)}"
+                )
+            for name, position in places.items():
+                if tangent is not None and theirs[position] is None:
+                    theirs[position] = tangent[name]
+        return tensors_like([*own, *theirs], [*self.tensors, *self.variables])
+
+
+def _is_parameter(value: Any) -> bool:
+    return isinstance(value, Tensor) and _core._is_parameter(value)
+
+
+def _parameters_of(leaf: Any) -> dict[str, Tensor]:
+    if is_module(leaf):
+        return dict(leaf.parameters())
+    return {"": leaf} if _is_parameter(leaf) else {}
+
+
 def vjp(function: Function, /, *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """The result of `function(*primals)`, and a function from its cotangent to theirs.
 
     A cotangent has the form of its value, with None for zero. That of a module is a dict with the
     names of its `parameters()`.
     """
-    leaves: list[Any] = []
-    form = Structure(primals, lambda value: _is_differentiable(value) or is_module(value), leaves)
-    tensors, arguments = split(primals, _is_differentiable)
-    variables: list[Tensor] = []
-    parameters = [
-        _positions_among(variables, leaf.parameters()) for leaf in leaves if is_module(leaf)
-    ]
-    flat = FlatFunction(function, arguments, _is_differentiable)
-    results, pull_back = _core._vjp(flat, tensors, variables)
+    given = _Primals(primals)
+    flat = FlatFunction(function, given.arguments, _is_differentiable)
+    results, pull_back = _core._vjp(flat, given.tensors, given.variables)
 
     def cotangents_of(cotangent: Any) -> tuple[Any, ...]:
-        found = pull_back(tensors_like(flat.result.leaves_of(cotangent, "the cotangent"), results))
-        own, theirs, names = iter(found), found[len(tensors) :], iter(parameters)
-        gradients = [
-            {name: theirs[position] for name, position in next(names).items()}
-            if is_module(leaf)
-            else next(own)
-            for leaf in leaves
-        ]
-        return tuple(form.build(gradients, keep_others=False))
+        leaves = flat.result.leaves_of(cotangent, "the cotangent")
+        return given.cotangents(pull_back(tensors_like(leaves, results)))
 
     return flat.result.build(results), cotangents_of
 
 
 def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any], /) -> tuple[Any, Any]:
-    """The result of `function(*primals)`, and its derivative in the direction of `tangents`."""
+    """The result of `function(*primals)`, and its derivative in the direction of `tangents`.
+
+    The tangent of a module is a dict with the names of its `parameters()`.
+    """
     if not isinstance(primals, list | tuple):
         raise ArgumentError(
             "jvp: the primals and the tangents are tuples, with one for each argument"
         )
-    tensors, arguments = split(primals, _is_differentiable)
-    flat = FlatFunction(function, arguments, _is_differentiable)
+    given = _Primals(primals)
+    flat = FlatFunction(function, given.arguments, _is_differentiable)
     results, derivatives = _core._jvp(
-        flat, tensors, tensors_like(arguments.leaves_of(tangents, "the tangents"), tensors)
+        flat, given.tensors, given.tangents(tangents), given.variables
     )
     return flat.result.build(results), flat.result.build(derivatives, keep_others=False)
 
@@ -94,6 +140,12 @@ def _check_primals(primals: Sequence[Any]) -> None:
             raise ArgumentError(
                 f"grad: cannot differentiate for an argument of {asarray(primal).dtype}"
             )
+
+
+def _holding_parameters_fixed(arguments: Iterable[Any]) -> list[Any]:
+    """Only an argument that has a parameter in it is copied."""
+    parts = ((argument, *split(argument, _is_parameter)) for argument in arguments)
+    return [form.build(values) if values else argument for argument, values, form in parts]
 
 
 def _unit_cotangent(result: Any, has_aux: bool) -> Any:
@@ -139,11 +191,15 @@ def value_and_grad(
         if len(set(chosen)) < len(chosen):
             raise ArgumentError(f"grad: argnums {argnums} repeats an argument")
 
+        # A parameter that also comes as another argument is a constant there.
+        others, named = (
+            _holding_parameters_fixed(args),
+            dict(zip(kwargs, _holding_parameters_fixed(kwargs.values()), strict=True)),
+        )
+
         def of_chosen(*primals: Any) -> Any:
             replaced = dict(zip(chosen, primals, strict=True))
-            return function(
-                *(replaced.get(n, argument) for n, argument in enumerate(args)), **kwargs
-            )
+            return function(*(replaced.get(n, other) for n, other in enumerate(others)), **named)
 
         _check_primals([args[position] for position in chosen])
         result, pull_back = vjp(of_chosen, *(args[position] for position in chosen))

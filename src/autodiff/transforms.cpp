@@ -1,6 +1,9 @@
 #include "plait/transforms.h"
 
+#include <utility>
+
 #include "autodiff/batching.h"
+#include "autodiff/custom_rules.h"
 #include "autodiff/forward.h"
 #include "autodiff/reverse.h"
 #include "base/text.h"
@@ -8,6 +11,7 @@
 #include "graph/pending.h"
 #include "graph/staging.h"
 #include "ops/creation.h"
+#include "ops/random.h"
 #include "ops/views.h"
 
 namespace plait {
@@ -15,16 +19,14 @@ namespace {
 
 using namespace ops;
 
-/// Checks a user's tangents or cotangents against the tensors that they belong to.
-Tensors checked_like(Tensors given, const Tensors& models, std::string_view what) {
-  if (given.size() != models.size()) {
-    fail<ArgumentError>("expected {} {}s, got {}", models.size(), what, given.size());
-  }
-  for (int n = 0; n < count(given); ++n) {
-    if (!is_inexact(models[n].dtype())) given[n] = {};
-    if (Node::is_set(given[n])) given[n] = in_type_of(given[n], models[n], text("{} {}", what, n));
-  }
-  return given;
+/// The placeholders that this thread's open transforms differentiate for.
+thread_local Tensors differentiated;
+
+/// Stages a function whose derivative for all of `primals` will be taken.
+Staged stage_for_derivative(const Tensors& primals, const TensorFunction& function) {
+  const Tensors placeholders = stand_ins(primals);
+  const ScopedValue<Tensors> scope(differentiated, joined(differentiated, placeholders));
+  return stage(placeholders, function, {.runs_once = true});
 }
 
 /// Has `variables` hold the last of its arguments while `function` runs on the others.
@@ -85,7 +87,19 @@ Tensors map_over(const TensorFunction& function, Tensors arguments,
     const Shape& shape = shape_of(arguments[n]);
     if (axes[n]) placeholders[n] = input("", {arguments[n].dtype(), part(shape, 1, count(shape))});
   }
-  const Staged staged = stage(placeholders, function, {.runs_once = true});
+  // Each position draws from a random stream of its own, whose state is a further mapped argument.
+  placeholders.push_back(input("", {DType::Int64, {}}));
+  bool draws = false;
+  const auto with_own_stream = [&](const Tensors& all) {
+    const Variable state(all.back());
+    const random::StreamScope stream(state);
+    const ScopedValue<bool> mapping(is_inside_vmap, true);
+    Tensors results = function(part(all, 0, count(all) - 1));
+    draws = !same(state.value(), all.back());
+    return results;
+  };
+  const Staged staged = stage(placeholders, with_own_stream, {.runs_once = true});
+  arguments.push_back(draws ? random::split_stream(size) : size_value(0));
   Tensors outputs = batch(staged.function, joined(arguments, staged.captured), size);
   for (int n = 0; n < count(outputs); ++n) {
     const Shape& plain = shape_of(staged.function.outputs[n]);
@@ -105,8 +119,8 @@ Tensors map_over(const TensorFunction& function, Tensors arguments,
 Pullback vjp(const TensorFunction& function, const Tensors& arguments, const Variables& variables) {
   const BacklogAllowed allowed;
   const Tensors primals = joined(arguments, map_each(variables, std::mem_fn(&Variable::value)));
-  const Staged staged = stage(stand_ins(primals), with_variables_as_arguments(function, variables),
-                              {.runs_once = true});
+  const Staged staged =
+      stage_for_derivative(primals, with_variables_as_arguments(function, variables));
   const auto tape =
       std::make_shared<const Tape>(recognised(staged.function), joined(primals, staged.captured),
                                    std::vector(primals.size(), true));
@@ -136,12 +150,15 @@ TensorFunction grad(ScalarFunction function) {
   };
 }
 
-Pushforward jvp(const TensorFunction& function, const Tensors& arguments, const Tensors& tangents) {
+Pushforward jvp(const TensorFunction& function, const Tensors& arguments, const Tensors& tangents,
+                const Variables& variables) {
   const BacklogAllowed allowed;
-  const Tensors directions = checked_like(tangents, arguments, "tangent");
-  const Staged staged = stage(stand_ins(arguments), function, {.runs_once = true});
+  const Tensors primals = joined(arguments, map_each(variables, std::mem_fn(&Variable::value)));
+  const Tensors directions = checked_like(tangents, primals, "tangent");
+  const Staged staged =
+      stage_for_derivative(primals, with_variables_as_arguments(function, variables));
   const Pushforward all =
-      push_forward(staged.function, joined(arguments, staged.captured), directions);
+      push_forward(staged.function, joined(primals, staged.captured), directions);
   const Tensors results = staged.commit(all.results);
   return {results, or_zeros(part(all.tangents, staged.effect_count, count(all.tangents)), results)};
 }
@@ -153,41 +170,30 @@ TensorFunction vmap(TensorFunction function, std::vector<std::optional<int64_t>>
   };
 }
 
+bool is_differentiated(const Tensor& x) {
+  const TensorSet sources(differentiated.begin(), differentiated.end());
+  bool found = false;
+  for (Tensors next{x}; !next.empty() && !found && !sources.empty();) {
+    topological_order(std::exchange(next, {}), [&](const Tensor& tensor) {
+      if (!tensor.is_traced() || !is_inexact(tensor.dtype()) || has_custom_derivative(tensor) ||
+          as_composite(tensor, "stop_gradient") != nullptr) {
+        return true;
+      }
+      found |= sources.contains(tensor);
+      const auto* placeholder = as<Input>(tensor);
+      if (placeholder != nullptr && Node::is_set(placeholder->known))
+        next.push_back(placeholder->known);
+      return false;
+    });
+  }
+  return found;
+}
+
 Tensor stop_gradient(const Tensor& x) {
   // Only what is traced can be differentiated.
   if (!x.is_traced() || !is_inexact(x.dtype())) return x;
   return composite("stop_gradient", {}, {x}, std::identity(), {},
                    [](const Backward&) { return Tensors(); })[0];
-}
-
-TensorFunction custom_vjp(TensorFunction function, BackwardRule rule) {
-  return [function = std::move(function), rule = std::move(rule)](const Tensors& arguments) {
-    if (!is_staging()) return function(arguments);
-    const Staged staged = stage(stand_ins(arguments), function, {.runs_once = true});
-    const auto derivative = [rule, own = count(arguments), begin = staged.effect_count,
-                             end = staged.effect_count +
-                                   staged.result_count](const Backward& backward) {
-      if (contains(part(backward.wanted, own, count(backward.wanted)), true)) {
-        throw ArgumentError(
-            "custom_vjp: a tensor to differentiate is captured by the function: pass it as an "
-            "argument");
-      }
-      const Tensors inputs = part(backward.inputs, 0, own);
-      const Tensors results = part(backward.results, begin, end);
-      return checked_like(
-          rule(inputs, results, or_zeros(part(backward.cotangents, begin, end), results)), inputs,
-          "cotangent");
-    };
-    if (staged.function.outputs.empty()) return Tensors();
-    // The number keeps it from being merged with a node that has another rule.
-    const Composite whole{std::string(custom_name),
-                          {static_cast<int64_t>(Node::next_serial())},
-                          staged.function,
-                          {},
-                          derivative};
-    return staged.commit(Node::make(whole, joined(arguments, staged.captured),
-                                    map_each(staged.function.outputs, type_of)));
-  };
 }
 
 }  // namespace plait

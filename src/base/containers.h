@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace plait {
@@ -52,5 +53,19 @@ struct Overloaded : Cases... {
 };
 template <class... Cases>
 Overloaded(Cases...) -> Overloaded<Cases...>;
+
+/// Gives a variable another value until the end of a scope.
+template <class T>
+class ScopedValue {
+ public:
+  ScopedValue(T& place, T value) : place_(place), saved_(std::exchange(place, std::move(value))) {}
+  ~ScopedValue() { place_ = std::move(saved_); }
+  ScopedValue(const ScopedValue&) = delete;
+  ScopedValue& operator=(const ScopedValue&) = delete;
+
+ private:
+  T& place_;
+  T saved_;
+};
 
 }  // namespace plait

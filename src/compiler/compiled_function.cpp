@@ -73,6 +73,7 @@ CompiledFunction::Call CompiledFunction::prepare_call(std::span<const Array> inp
       has_open_rank(signature_) ? fill_in_ranks(signature_, inputs) : Signature();
   const Signature& signature = with_ranks.empty() ? signature_ : with_ranks;
   const Example call{inputs, bind_symbols(signature, inputs)};
+  compiler_->compiling_thread.refuse_reentry(called_while_compiling);
   {
     const std::shared_lock lock(compiler_->mutex);
     if (auto executable = find_variant(call)) return {executable, call.symbols};
@@ -90,6 +91,7 @@ std::vector<Array> CompiledFunction::operator()(std::span<const Array> inputs) {
 
 Tensors CompiledFunction::call_inline(const Tensors& arguments) {
   for (int n = 0; n < count(arguments); ++n) check_argument(signature_[n], arguments[n]);
+  compiler_->compiling_thread.refuse_reentry(called_while_compiling);
   const std::shared_lock lock(compiler_->mutex);
   // Outside `jit` all sizes are numbers, so nothing that is assumed here needs a guard.
   std::optional<Assumptions> own;
@@ -128,6 +130,7 @@ std::shared_ptr<const Executable> CompiledFunction::find_variant(const Example& 
 std::shared_ptr<const Executable> CompiledFunction::add_variant(const Signature& signature,
                                                                 const Example* example) {
   const DefaultFloatMode mode;
+  const LockOwner::Scope compiling(compiler_->compiling_thread);
   const Trace trace = trace_graph(signature, with_effects_first(build_), example);
   variants_.push_back({compiler_->pipeline.compile(trace.function, trace.guards,
                                                    {.requirements = trace.requirements,

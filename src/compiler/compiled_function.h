@@ -19,6 +19,7 @@ struct SharedCompiler {
   Pipeline pipeline;
   /// Held alone while compiling, which may release weights.
   std::shared_mutex mutex;
+  LockOwner compiling_thread;
   std::atomic<int> compile_count = 0;
 };
 

@@ -59,7 +59,9 @@ class Compiled::Implementation {
   Call prepare_call(const Tensors& arguments) {
     eval(arguments);
     if (std::optional<Call> call = find(arguments)) return *std::move(call);
+    compiling_thread_.refuse_reentry(called_while_compiling);
     const std::scoped_lock compiling(compile_mutex_);
+    const LockOwner::Scope owning(compiling_thread_);
     if (std::optional<Call> added_meanwhile = find(arguments)) {
       return *std::move(added_meanwhile);
     }
@@ -94,6 +96,8 @@ class Compiled::Implementation {
     choice.options.allow_tf32 |= device_options_.allow_tf32;
     choice.options.cuda_graphs &= device_options_.cuda_graphs;
     choice.options.native_random |= device_options_.native_random;
+    if (const auto own = device_options_.allow_tf32_in_convolutions)
+      choice.options.allow_tf32_in_convolutions = own;
     if (device_) choice.name = *device_;
     if (!choice.name.empty()) return choice;
     Device* of_arguments = device_holding(arguments);
@@ -145,6 +149,7 @@ class Compiled::Implementation {
   std::deque<std::pair<std::string, std::shared_ptr<const JitVariant>>> variants_;
   /// Held while compiling, which calls with other sizes need not wait for.
   std::mutex compile_mutex_;
+  LockOwner compiling_thread_;
   std::map<std::string, SizeHistory> histories_;
   std::map<std::string, Pipeline> pipelines_;
 };

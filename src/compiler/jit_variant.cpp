@@ -168,6 +168,8 @@ Tensors JitVariant::operands(const Tensors& arguments) const {
 
 Tensors JitVariant::run(const Tensors& arguments, const Sizes& symbols, int threads) const {
   poll_cancellation();
+  std::optional<UpdateLock> updating;
+  if (!assigned_.empty()) updating.emplace(assigned_);
   Tensors given = operands(arguments);
   const std::vector<Array> inputs = arrays_for(given);
   std::vector<Array> reused(executable_->plan().outputs.size());
@@ -198,6 +200,7 @@ Tensors JitVariant::run(const Tensors& arguments, const Sizes& symbols, int thre
     return (source.kind == Source::Kind::Output ? outputs : given)[source.position];
   });
   const int result_count = count(values) - count(assigned_);
+  for (Tensor& state : std::span(values).subspan(result_count)) state = unborrowed(state);
   for (int n = 0; n < count(assigned_); ++n) {
     Variable::Cell& cell = Variable::Cell::of(assigned_[n]);
     const std::scoped_lock lock(cell.mutex);

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string_view>
 
+#include "base/concurrency.h"
 #include "compiler/devices.h"
 #include "compiler/fallbacks.h"
 #include "compiler/prepare.h"
@@ -40,9 +41,15 @@ class Pipeline {
   FallbackReporter fallbacks_;
 };
 
-/// Runs `action`, and reports a failed allocation as an Error.
+constexpr std::string_view called_while_compiling =
+    "a handler called a model or a function while that was being compiled: have the handler take "
+    "note, and make the call once the other has returned";
+
+/// Runs `action` as one call from the user: no fork comes in its middle, and a failed allocation is
+/// reported as an Error.
 template <class Action>
 auto reporting_exhaustion(const Action& action) {
+  const ForkGuard guard(ForkGuard::Kind::Call);
   try {
     return action();
   } catch (const std::bad_alloc&) {

@@ -40,10 +40,11 @@ Tensors Node::make(Operation operation, Tensors inputs, std::vector<TensorType> 
   for (const Tensor& operand : node->inputs) {
     node->follows_axis |= of(operand).follows_axis;
     node->is_traced |= of(operand).is_traced;
+    node->reads_borrowed |= reads_borrowed_memory(operand);
     node->backlog = std::min(node->backlog + of(operand).backlog + 1, largest_backlog);
   }
   if (const auto* stored = node->as<Constant>()) {
-    node->backlog = backlog_of(stored->weight->array);
+    node->backlog = add_to_backlog(stored->weight->array);
   } else if (!node->is_traced) {
     node->is_traced = node->as<Input>() != nullptr || uses_symbols(*node);
   }

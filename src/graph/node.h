@@ -269,6 +269,8 @@ struct Node : std::enable_shared_from_this<Node> {
   bool is_traced = false;
   /// Whether it depends on an Input that is an axis.
   bool follows_axis = false;
+  /// Whether it was to be computed from memory that belongs to a user.
+  bool reads_borrowed = false;
   /// Whether it was made under a NanCheck.
   bool is_watched = false;
 

@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "graph/assumptions.h"
+#include "graph/primitives.h"
+#include "plait/variable.h"
 
 namespace plait {
 namespace {
@@ -77,15 +79,110 @@ void measure_backlog(const Nodes& order, const Tensor& tensor) {
   }
 }
 
-}  // namespace
+/// A thread's uncomputed results that are far smaller than the arrays behind them, such as a list
+/// of losses. None is over the limit alone, but each keeps its batch alive.
+class SmallResults {
+ public:
+  void note(const Node& node) {
+    constexpr int64_t least_backlog = 4;
+    constexpr int64_t shrinkage = 16;
+    const int64_t backlog = node.backlog;
+    if (backlog < least_backlog || elements_of(node) > small_elements ||
+        elements_of(node) * shrinkage > backlog * bytes_per_unit) {
+      return;
+    }
+    // Dropping the spent ones only when the list has doubled keeps the cost of each note constant.
+    if (nodes_.size() == nodes_.capacity()) {
+      std::erase_if(nodes_, [](const auto& weak) { return pending(weak) == nullptr; });
+      nodes_.reserve(2 * nodes_.size());
+    }
+    nodes_.push_back(node.weak_from_this());
+  }
 
-std::unique_lock<std::recursive_mutex> hold_all_still() {
+  /// The graphs are measured once for each half limit of new arrays.
+  void note_array(int64_t backlog) { fresh_backlog_ += backlog; }
+
+  void relieve() {
+    if (fresh_backlog_ < backlog_limit / 2) return;
+    fresh_backlog_ = 0;
+    for (const Tensor& result : find_burdens()) {
+      try {
+        eval({result});
+      } catch (const ArgumentError&) {  // NOLINT(bugprone-empty-catch)
+        // The error belongs to whoever reads the result, and reading it will raise it again.
+      }
+    }
+  }
+
+ private:
+  static std::shared_ptr<const Node> pending(const std::weak_ptr<const Node>& weak) {
+    std::shared_ptr<const Node> node = weak.lock();
+    return node && !node->is_computed ? node : nullptr;
+  }
+
+  /// The results that the user holds and that read arrays which nobody else does, if those are
+  /// many.
+  Tensors find_burdens() const {
+    Tensors results;
+    const auto lock = hold_all_still();
+    for (const auto& weak : nodes_) {
+      if (const auto node = pending(weak)) results.push_back(node->result());
+    }
+    const Nodes order = topological_order(results);
+    const auto held = held_outside(order, results);
+    std::unordered_set<const Node*> burdened;
+    int64_t total = 0;
+    for (const Node* node : order) {
+      const auto is_burdened = [&](const Tensor& x) { return burdened.contains(&Node::of(x)); };
+      const bool is_pinned = node->as<Constant>() != nullptr && !held.contains(node);
+      total += is_pinned ? node->backlog.load() : 0;
+      if ((is_pinned && node->backlog > 0) || std::ranges::any_of(node->inputs, is_burdened))
+        burdened.insert(node);
+    }
+    if (total < backlog_limit / 4) return {};
+    Tensors burdens;
+    std::ranges::copy_if(results, std::back_inserter(burdens), [&](const Tensor& result) {
+      return burdened.contains(&Node::of(result)) && held.contains(&Node::of(result));
+    });
+    return burdens;
+  }
+
+  std::vector<std::weak_ptr<const Node>> nodes_;
+  int64_t fresh_backlog_ = 0;
+};
+
+thread_local SmallResults small_results;
+
+std::recursive_mutex& graph_mutex() {
   static std::recursive_mutex mutex;
-  return std::unique_lock(mutex);
+  return mutex;
 }
 
-std::unique_lock<std::recursive_mutex> hold_still(const Tensor& tensor) {
-  return Node::of(tensor).is_traced ? std::unique_lock<std::recursive_mutex>() : hold_all_still();
+}  // namespace
+
+GraphLock::GraphLock() : lock_(graph_mutex()) {}
+
+std::optional<GraphLock> hold_still(const Tensor& tensor) {
+  if (Node::of(tensor).is_traced) return std::nullopt;
+  return std::optional<GraphLock>(std::in_place);
+}
+
+bool reads_borrowed_memory(const Tensor& tensor) {
+  const Node& node = Node::of(tensor);
+  const auto* stored = node.as<Constant>();
+  return stored != nullptr ? stored->weight->is_borrowed : node.reads_borrowed;
+}
+
+Tensor unborrowed(const Tensor& tensor) {
+  if (tensor.is_traced() || !reads_borrowed_memory(tensor)) return tensor;
+  eval({tensor});
+  if (!reads_borrowed_memory(tensor)) return tensor;
+  // A choice between two equal operands is an operation, and the outputs of those own their memory.
+  const Tensor always =
+      reindex(constant(Scalar::from_integer(1, DType::Bool)), shape_of(tensor), {});
+  Tensor copy = Node::make(Map{MapOp::Select}, {always, tensor, tensor}, {type_of(tensor)})[0];
+  eval({copy});
+  return copy;
 }
 
 Nodes worth_keeping(const Nodes& order, const Tensors& requested) {
@@ -109,14 +206,18 @@ void settle(const Node& node, Tensors values) {
   behind = std::exchange(node.inputs, {});
 }
 
-int64_t backlog_of(const Array& array) {
-  return static_cast<int64_t>(array.bytes().size()) / bytes_per_unit;
+int64_t add_to_backlog(const Array& array) {
+  const int64_t backlog = std::ssize(array.bytes()) / bytes_per_unit;
+  if (backlog > 0) small_results.note_array(backlog);
+  return backlog;
 }
 
 void limit_backlog(const Tensor& tensor) {
   const Node& node = Node::of(tensor);
-  if (node.backlog < backlog_limit || !is_stored_form(node)) return;
-  if (allowances > 0 || Assumptions::is_active()) return;
+  if (!is_stored_form(node) || Assumptions::is_active()) return;
+  if (allowances == 0) small_results.relieve();
+  small_results.note(node);
+  if (node.backlog < backlog_limit || allowances > 0) return;
   {
     const auto lock = hold_all_still();
     const Nodes order = topological_order({tensor});

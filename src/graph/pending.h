@@ -1,7 +1,9 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 
+#include "base/concurrency.h"
 #include "graph/traversal.h"
 
 // The life of a lazy tensor: which parts of its graph are worth keeping when it is computed, and
@@ -9,9 +11,19 @@
 
 namespace plait {
 
+/// The lock on the edges of uncomputed nodes.
+class GraphLock {
+ public:
+  GraphLock();
+
+ private:
+  ForkGuard guard_{ForkGuard::Kind::Section};
+  std::scoped_lock<std::recursive_mutex> lock_;
+};
+
 /// Keeps other threads from computing `tensor`, or anything behind it, while its graph is read.
-std::unique_lock<std::recursive_mutex> hold_still(const Tensor& tensor);
-std::unique_lock<std::recursive_mutex> hold_all_still();
+std::optional<GraphLock> hold_still(const Tensor& tensor);
+inline GraphLock hold_all_still() { return {}; }
 
 /// The nodes of `order`, the graph behind `requested`, that something outside it still refers to
 /// and that are better stored than computed again.
@@ -20,10 +32,13 @@ Nodes worth_keeping(const Nodes& order, const Tensors& requested);
 /// Makes `values` the results of `node`, and lets go of the graph behind it.
 void settle(const Node& node, Tensors values);
 
-/// What holding on to an array adds to a backlog, in which one node counts 1.
-int64_t backlog_of(const Array& array);
+bool reads_borrowed_memory(const Tensor& tensor);
 
-/// Computes `tensor` if the graph behind it has grown too long, or holds too much memory.
+/// Counts a new array. Gives what holding on to it adds to a backlog, in which one node counts 1.
+int64_t add_to_backlog(const Array& array);
+
+/// Computes `tensor` if the graph behind it has grown too long, or holds too much memory. Does the
+/// same for this thread's earlier small results, once they hold too much between them.
 void limit_backlog(const Tensor& tensor);
 
 /// While it lives, this thread computes no tensor unasked.

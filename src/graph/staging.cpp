@@ -31,6 +31,7 @@ struct Frame {
   Tensors effects;
   SettingValues settings;
   SettingValues changed_settings;
+  std::vector<std::shared_ptr<UpdateLock>> locks;
 };
 
 thread_local Frame* innermost_frame = nullptr;
@@ -46,6 +47,7 @@ Tensor value_around(const Variable& variable, Frame* frame);
 Tensor value_within(const Variable& variable, Frame* frame) {
   Variable::Cell& cell = Variable::Cell::of(variable);
   if (frame == nullptr || !frame->is_outside(variable)) {
+    const ForkGuard guard(ForkGuard::Kind::Section);
     const std::scoped_lock lock(cell.mutex);
     return cell.value;
   }
@@ -129,6 +131,7 @@ Staged stage(const Tensors& placeholders, const Definition& definition,
     outputs.push_back(value);
   }
   staged.read = frame.read;
+  staged.locks = std::move(frame.locks);
   staged.settings = frame.settings;
   staged.changed_settings = frame.changed_settings;
   staged.function.inputs = joined(placeholders, map_each(frame.read, [&](const Variable& variable) {
@@ -155,6 +158,18 @@ PlaceholderScope::PlaceholderScope() { ++placeholder_scopes; }
 PlaceholderScope::~PlaceholderScope() { --placeholder_scopes; }
 
 bool is_staging() { return innermost_frame != nullptr || placeholder_scopes > 0; }
+
+bool is_in_formula() { return placeholder_scopes > 0; }
+
+std::shared_ptr<UpdateLock> lock_until_committed(const Variable& variable) {
+  if (innermost_frame == nullptr) return std::make_shared<UpdateLock>(Variables{variable});
+  Frame* outermost = innermost_frame;
+  while (outermost->outer != nullptr) outermost = outermost->outer;
+  const bool is_held = Variable::Cell::of(variable).updater == std::this_thread::get_id();
+  if (compiled_frame() == nullptr && outermost->is_outside(variable) && !is_held)
+    outermost->locks.push_back(std::make_shared<UpdateLock>(Variables{variable}));
+  return nullptr;
+}
 
 bool runs_once() {
   for (const Frame* frame = innermost_frame; frame != nullptr; frame = frame->outer) {
@@ -241,6 +256,7 @@ void Variable::assign(const Tensor& value) const {
     }
     return;
   }
+  if (innermost_frame == nullptr) replacement = unborrowed(replacement);
   // A variable that is updated again and again is in a loop, whose rounds should not pile up.
   const bool builds_on_old =
       Node::of(replacement).serial > Node::of(old).serial && as<Constant>(replacement) == nullptr;
@@ -251,10 +267,19 @@ void Variable::assign(const Tensor& value) const {
       // If the new value does need the old one, reading it will fail in the same way.
     }
   }
+  const ForkGuard guard(ForkGuard::Kind::Section);
   const std::scoped_lock lock(cell_->mutex);
   cell_->value = std::move(replacement);
   cell_->was_assigned = true;
 }
+
+bool Variable::is_parameter() const { return cell_->is_parameter; }
+
+void Variable::mark_as_view_of(const Variable& base) const {
+  cell_->base = base.is_view_of_another() ? base.cell_->base : base.cell_;
+}
+
+bool Variable::is_view_of_another() const { return !cell_->base.expired(); }
 
 void assign(const Variables& variables, const Tensors& values) {
   if (variables.size() != values.size()) {

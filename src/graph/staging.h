@@ -3,6 +3,7 @@
 #include <mutex>
 #include <optional>
 
+#include "base/concurrency.h"
 #include "graph/primitives.h"
 #include "plait/variable.h"
 
@@ -39,6 +40,8 @@ struct Staged {
   SettingValues settings;
   /// Those that it set, which each call must do too.
   SettingValues changed_settings;
+  /// What `lock_until_committed` has taken.
+  std::vector<std::shared_ptr<UpdateLock>> locks;
 };
 
 /// Calls `definition` on `placeholders`, which are Inputs. No variable changes meanwhile.
@@ -59,6 +62,14 @@ class PlaceholderScope {
 
 /// Whether this thread is inside `stage` or a PlaceholderScope.
 bool is_staging();
+
+/// Whether it is inside a PlaceholderScope.
+bool is_in_formula();
+
+/// Gives the lock for a read and an assignment of an outside variable. Inside a transform, whose
+/// assignments take effect only at its end, it gives null and the transform keeps the lock. A
+/// compiled function takes its own when it runs.
+std::shared_ptr<UpdateLock> lock_until_committed(const Variable& variable);
 
 /// Has `token`, of rank 0, computed even though nothing reads it, after all earlier effects.
 void add_effect(const Tensor& token);
@@ -90,7 +101,13 @@ struct Variable::Cell {
   uint64_t serial = 0;
   /// Whether the value came from an assignment, rather than with the variable.
   bool was_assigned = false;
+  std::atomic<bool> is_parameter = false;
+  std::weak_ptr<Cell> base = {};
+  /// Held while `value` is read or replaced, and while its memory is overwritten.
   std::mutex mutex = {};
+  /// Held by an UpdateLock, for the thread that is named beside it.
+  std::mutex update_mutex = {};
+  std::atomic<std::thread::id> updater = {};
 };
 
 struct Setting::Cell {

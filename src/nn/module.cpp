@@ -56,6 +56,7 @@ struct Module::Contents {
   }
 
   Variable add(const Entry& entry) {
+    if (entry.is_parameter) Variable::Cell::of(entry.variable).is_parameter = true;
     const auto earlier = std::ranges::find(own, entry.name, &Entry::name);
     return (earlier == own.end() ? own.emplace_back(entry) : *earlier = entry).variable;
   }

@@ -2,11 +2,12 @@
 
 #include <array>
 #include <cmath>
-#include <mutex>
 #include <numbers>
+#include <utility>
 
 #include "base/text.h"
 #include "graph/assumptions.h"
+#include "graph/pending.h"
 #include "graph/staging.h"
 #include "ops/checks.h"
 #include "ops/creation.h"
@@ -74,13 +75,40 @@ Tensor state_for(int64_t number) {
   return size_value(static_cast<int64_t>((static_cast<uint64_t>(number) + 1) * golden_ratio));
 }
 
-/// The words of a user's key, or else the next ones of the global stream.
+thread_local const Variable* scoped_state = nullptr;
+
+Variable current_state() { return scoped_state != nullptr ? *scoped_state : state(); }
+
+/// The forks since the last seed, and a digest of those that led to this process.
+std::atomic<uint64_t> forks_since_seed = 0;
+uint64_t ancestry = 0;
+
+/// Each child gets a stream of its own, which the seed and the order of the forks determine.
+void part_streams(bool is_child) {
+  const uint64_t number = ++forks_since_seed;
+  if (!is_child) return;
+  ancestry = std::hash<std::string>()(text("{} {}", ancestry, number));
+  forks_since_seed = 0;
+  const BacklogAllowed allowed;
+  Tensor& value = Variable::Cell::of(state()).value;
+  value = value + size_value(static_cast<int64_t>(ancestry));
+}
+
+[[maybe_unused]] const bool parts_streams = (ForkGuard::after_each_fork(part_streams), true);
+
+/// The words of a user's key, or else the next ones of the current stream.
 Words key_words(const std::optional<Tensor>& given, std::string_view name) {
   if (!given) {
-    static std::mutex mutex;
-    const std::scoped_lock lock(mutex);
-    const Tensor current = state().value();
-    state().assign(current + size_value(1));
+    if (is_in_formula()) {
+      fail<ArgumentError>(
+          "{}: a draw in a formula would be the same for every element: draw a tensor outside, and "
+          "index it",
+          name);
+    }
+    const Variable stream = current_state();
+    const auto lock = lock_until_committed(stream);
+    const Tensor current = stream.value();
+    stream.assign(current + size_value(1));
     return to_words(current);
   }
   if (given->dtype() != DType::UInt32 || rank_of(*given) != 1 ||
@@ -160,7 +188,20 @@ Tensor draw_position(const Tensor& logits, int axis, const Words& key) {
 
 }  // namespace
 
-void seed(int64_t number) { state().assign(state_for(number)); }
+void seed(int64_t number) {
+  const Variable stream = current_state();
+  const auto lock = lock_until_committed(stream);
+  stream.assign(state_for(number));
+  forks_since_seed = 0;
+}
+
+StreamScope::StreamScope(Variable state)
+    : state_(std::move(state)), outer_(std::exchange(scoped_state, &state_)) {}
+StreamScope::~StreamScope() { scoped_state = outer_; }
+
+Tensor split_stream(const Expr& streams) {
+  return cast(to_uint64(generate({streams}, key_words(std::nullopt, "vmap"))), DType::Int64);
+}
 
 Variable state() {
   static const Variable place = global_variable(state_for(0));

@@ -4,6 +4,22 @@
 
 namespace plait::random {
 
+/// While it lives, this thread's draws without a key advance `state` rather than the global one.
+class StreamScope {
+ public:
+  explicit StreamScope(Variable state);
+  ~StreamScope();
+  StreamScope(const StreamScope&) = delete;
+  StreamScope& operator=(const StreamScope&) = delete;
+
+ private:
+  Variable state_;
+  const Variable* outer_;
+};
+
+/// A vector of states for independent streams. It takes one draw from the current stream.
+Tensor split_stream(const Expr& streams);
+
 /// Dropout in the type of `x`. The composite takes the key's two words, `x`, the chance to be kept
 /// and the factor. It also gives the mask, so that its gradient never has to draw one.
 Tensor drop_elements(const Tensor& x, double p, const std::optional<Tensor>& key);

@@ -56,7 +56,7 @@ std::map<std::string, Prefixes> include_rules() {
       {"src/distributed", joined(libraries, {"distributed/"})},
       {"src/math", joined(libraries, {"backends/cpu/backend.h"})},
       {"cli", {"plait/", "commands.h"}},
-      {"python", {"plait/", "binding.h", "internal.h", "layer_arguments.h"}},
+      {"python", {"plait/", "binding.h", "internal.h", "layer_arguments.h", "writes.h"}},
       {"examples", {"plait/"}},
       {"bench", {"plait/"}},
   };

@@ -497,7 +497,7 @@ def test_a_cache_of_traced_tensors_does_not_freeze():
         return sum(cache)
 
     function(pl.ones(2))
-    with pytest.raises(pl.ArgumentError, match="escaped"):
+    with pytest.raises(pl.ArgumentError, match="reads cache, which changes each time"):
         function(pl.ones(2))
 
 

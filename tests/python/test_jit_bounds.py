@@ -28,8 +28,11 @@ def test_what_old_traces_returned_is_freed(monkeypatch):
     assert count_alive(notes) <= 3
 
 
-def test_a_log_is_forgotten_once_it_is_replaced():
-    log = []
+def test_a_log_is_not_kept_alive_once_it_is_replaced():
+    class Log(list):
+        pass
+
+    log, logs = Log(), []
 
     @pl.jit
     def function(x):
@@ -37,9 +40,10 @@ def test_a_log_is_forgotten_once_it_is_replaced():
         return x + 1
 
     for _ in range(10):
-        log = []
+        log = Log()
+        logs.append(weakref.ref(log))
         assert function(pl.ones(1)).item() == 2
-    assert [len(form.scribbled) for form in function._forms.values()] == [1]
+    assert (count_alive(logs), function.compile_count) == (1, 1)
 
 
 def test_the_oldest_form_of_call_is_forgotten(monkeypatch):

@@ -1,0 +1,40 @@
+#include "writes.h"
+
+#include "plait/jit.h"
+
+namespace plait::python {
+
+void write_to(const Variable& target, const std::function<Tensor(const Tensor&)>& update) {
+  if (target.is_view_of_another()) {
+    throw ArgumentError(
+        "this tensor is a view of another, which a write to it would not change: write to that "
+        "one, "
+        "as in `m[i, j] = v` or `m[i] += v`, or make this one a copy with `asarray(x, copy=True)`");
+  }
+  const Released released;
+  // A trace only records the write.
+  const UpdateLock lock(runs_inline() ? Variables() : Variables{target});
+  target.assign(update(target.value()));
+}
+
+void mark_views(nb::handle views, nb::handle base) {
+  if (!nb::isinstance<Variable>(base)) return;
+  if (nb::isinstance<Variable>(views)) {
+    return nb::inst_ptr<Variable>(views)->mark_as_view_of(*nb::inst_ptr<Variable>(base));
+  }
+  for (const nb::handle view : views) mark_views(view, base);
+}
+
+/// Python compiles such a statement to copies of `x` and of `i`, and then the subscript.
+bool is_augmented_subscript() {
+  static const auto copy = nb::cast<uint8_t>(nb::module_::import_("opcode").attr("opmap")["COPY"]);
+  PyFrameObject* frame = PyEval_GetFrame();
+  const int position = frame != nullptr ? PyFrame_GetLasti(frame) : 0;
+  if (position < 2) return false;
+  const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+  const nb::bytes instructions(code.attr("co_code"));
+  const auto* previous = static_cast<const uint8_t*>(instructions.data()) + position - 2;
+  return previous[0] == copy && previous[1] >= 2;
+}
+
+}  // namespace plait::python
