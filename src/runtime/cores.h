@@ -1,10 +1,15 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 
 namespace plait {
 
 constexpr int maximum_threads = 1024;
+
+/// The tightest CPU quota from the process's cgroup upwards, under version 1 or 2, in whole cores.
+/// `root` is the folder that has /proc and /sys.
+int cgroup_cores(const std::filesystem::path& root = "/");
 
 /// The cores that this process may use, by its affinity mask and its cgroup's quota.
 int available_cores();
