@@ -11,27 +11,44 @@ namespace plait::distributed {
 namespace {
 
 struct Launcher {
-  /// A variable that it sets, and whether that holds the number of processes.
+  /// A variable that it sets, and whether that holds the number of processes or else the rank.
   const char* variable;
   bool is_size;
   std::vector<std::string> libraries;
 };
 
+std::optional<int> number_in_environment(const char* variable) {
+  const char* value = std::getenv(variable);
+  if (value == nullptr) return std::nullopt;
+  return static_cast<int>(std::strtol(value, nullptr, 10));
+}
+
+/// PMIx puts no size in the environment. Slurm's counts only if Slurm is the PMIx server: under
+/// another launcher, it is the number of that launcher's daemons.
+std::optional<int> size_of_slurm_step() {
+  const char* job = std::getenv("PMIX_NAMESPACE");
+  if (job == nullptr || !std::string_view(job).starts_with("slurm.pmix.")) return std::nullopt;
+  return number_in_environment("SLURM_STEP_NUM_TASKS");
+}
+
 }  // namespace
 
 std::optional<Mpi> Mpi::of_launcher() {
-  const std::array<Launcher, 3> launchers{{
+  const std::vector<std::string> mpich_first{"libmpi.so.12", "libmpich.so.12", "libmpi.so.40"};
+  const std::array<Launcher, 5> launchers{{
       {"OMPI_COMM_WORLD_SIZE", true, {"libmpi.so.40"}},
-      {"PMI_SIZE", true, {"libmpi.so.12", "libmpich.so.12", "libmpi.so.40"}},
+      {"PMI_SIZE", true, mpich_first},
       {"PMIX_RANK", false, {"libmpi.so.40", "libmpi.so.12", "libmpich.so.12"}},
+      {"PMI_RANK", false, mpich_first},
+      {"PMI_ID", false, mpich_first},
   }};
   for (const auto& [variable, is_size, libraries] : launchers) {
-    const char* value = std::getenv(variable);
-    if (value == nullptr) continue;
-    const int size = is_size ? static_cast<int>(std::strtol(value, nullptr, 10)) : 0;
-    if (size == 1) break;
+    const std::optional<int> number = number_in_environment(variable);
+    if (!number) continue;
+    const Launch launch{variable, is_size ? number : size_of_slurm_step()};
+    if (launch.size == 1) break;
     try {
-      return Mpi(SharedLibrary(libraries), size);
+      return Mpi(SharedLibrary(libraries), launch);
     } catch (const Error& error) {
       // Going on alone would train as many separate models as there are processes.
       fail<Error>("an MPI launcher has set {}, but its library cannot be loaded: {}", variable,
@@ -41,10 +58,21 @@ std::optional<Mpi> Mpi::of_launcher() {
   return std::nullopt;
 }
 
-Mpi::Mpi(SharedLibrary library, int size)
+Mpi::Mpi(SharedLibrary library, const Launch& launch)
     : library_(std::move(library)),
       is_open_mpi_(library_.has("ompi_mpi_comm_world")),
-      launched(size) {}
+      launch_(launch) {}
+
+void Mpi::check_world(int size) const {
+  // Where the size is not known, rank 0 cannot tell a job of one from a library that does not fit.
+  if (launch_.size ? size == *launch_.size : size > 1) return;
+  fail<Error>(
+      "an MPI launcher has set {}{}, but {} sees a world of {}: name the launcher's own MPI "
+      "library "
+      "in LD_PRELOAD, or unset {} to run one process alone",
+      launch_.variable, launch_.size ? text(" and started {} processes", *launch_.size) : "",
+      is_open_mpi_ ? "Open MPI" : "MPICH", size, launch_.variable);
+}
 
 Mpi::Handle Mpi::handle(const char* open_mpi_name, Handle mpich_value) const {
   if (!is_open_mpi_) return mpich_value;

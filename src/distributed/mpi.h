@@ -21,23 +21,31 @@ class Mpi {
   /// Throws Error, with MPI's own words, unless `status` means success.
   void check(int status) const;
 
+  /// Throws Error unless a world of `size` is the launcher's. A library that does not speak the
+  /// launcher's protocol makes each process a world of its own, and reports no failure.
+  void check_world(int size) const;
+
   /// For float32, float64, int32, int64 and uint8.
   Handle type(DType dtype) const;
 
  private:
-  Mpi(SharedLibrary library, int size);
+  /// What the launcher says about the job, as far as it does.
+  struct Launch {
+    const char* variable;
+    std::optional<int> size;
+  };
+
+  Mpi(SharedLibrary library, const Launch& launch);
 
   Handle handle(const char* open_mpi_name, Handle mpich_value) const;
 
   SharedLibrary library_;
   bool is_open_mpi_;
+  Launch launch_;
 
  public:
   static constexpr int thread_serialized = 2;
   static constexpr int thread_multiple = 3;
-
-  /// How many processes the launcher says that it started, or 0.
-  const int launched;
 
   const Handle world = handle("ompi_mpi_comm_world", 0x44000000);
   const Handle sum = handle("ompi_mpi_op_sum", 0x58000003);

@@ -51,11 +51,7 @@ World::World(const Mpi& mpi) : mpi_(mpi), process_(getpid()) {
   }
   mpi_.check(mpi_.comm_rank(mpi_.world, &rank_));
   mpi_.check(mpi_.comm_size(mpi_.world, &size_));
-  if (mpi_.launched != 0 && mpi_.launched != size_) {
-    fail<Error>(
-        "the launcher started {} processes, but the MPI library sees {}: is it another MPI's?",
-        mpi_.launched, size_);
-  }
+  mpi_.check_world(size_);
   // A program that started MPI itself may call it at any time, and ends it too.
   if (threading >= (was_started != 0 ? Mpi::thread_multiple : Mpi::thread_serialized)) {
     std::thread([this] { keep_moving(); }).detach();

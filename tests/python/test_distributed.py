@@ -18,11 +18,12 @@ LAUNCHERS = {
 }
 
 
-def launch(launcher, size, *arguments):
+def launch(launcher, size, *arguments, wrapper=()):
     program, *options = LAUNCHERS[launcher]
     if shutil.which(program) is None and not (EVERYTHING or os.environ.get("CI")):
         pytest.skip(f"{program} is not installed")
-    command = [program, *options, "-n", str(size), sys.executable, ranks.__file__, *arguments]
+    command = [program, *options, "-n", str(size), *wrapper]
+    command += [sys.executable, ranks.__file__, *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=240, check=False)
 
 
@@ -69,12 +70,45 @@ def test_a_rank_that_dies_ends_the_job_and_leaves_a_whole_checkpoint(
     assert pl.load_checkpoint(tmp_path / "run.safetensors", state, optimizer)["step"] in ("2", "3")
 
 
-def test_a_launcher_whose_library_does_not_fit_is_an_error():
-    program = [sys.executable, "-c", "import plait; plait.distributed.rank()"]
-    settings = os.environ | {"PMI_SIZE": "4"}
-    job = subprocess.run(program, env=settings, capture_output=True, text=True, check=False)
-    assert "plait.Error: " in job.stderr
-    assert "launcher" in job.stderr
+def start_alone(settings):
+    program = [sys.executable, "-c", "import plait; print(plait.distributed.world_size())"]
+    settings = os.environ | settings
+    return subprocess.run(program, env=settings, capture_output=True, text=True, check=False)
+
+
+SLURM = {"PMIX_RANK": "0", "PMIX_NAMESPACE": "slurm.pmix.7.0"}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"PMI_SIZE": "4"},
+        {"PMI_RANK": "0"},
+        {"PMIX_RANK": "0", "LD_PRELOAD": "libmpich.so.12"},
+        {"PMIX_RANK": "1", "LD_PRELOAD": "libmpich.so.12", "SLURM_STEP_NUM_TASKS": "1"},
+        SLURM | {"LD_PRELOAD": "libmpich.so.12", "SLURM_STEP_NUM_TASKS": "2"},
+    ],
+)
+def test_a_launcher_whose_library_does_not_fit_is_an_error(settings):
+    if "LD_PRELOAD" in settings and shutil.which("mpirun.mpich") is None:
+        pytest.skip("MPICH is not installed")
+    job = start_alone(settings)
+    assert "plait.Error: an MPI launcher" in job.stderr
+    assert not job.stdout
+
+
+def test_a_slurm_step_of_one_task_needs_no_library():
+    assert start_alone(SLURM | {"SLURM_STEP_NUM_TASKS": "1"}).stdout == "1\n"
+
+
+@pytest.mark.slow
+def test_a_launcher_that_gives_only_ranks():
+    wrapper = ["env", "-u", "OMPI_COMM_WORLD_SIZE"]
+    job = launch("Open MPI", 2, "values", wrapper=wrapper)
+    assert (job.returncode, job.stdout.count("of 2 is done")) == (0, 2), job.stderr
+    job = launch("Open MPI", 2, "values", wrapper=[*wrapper, "LD_PRELOAD=libmpich.so.12"])
+    assert "MPICH sees a world of 1" in job.stderr
+    assert "is done" not in job.stdout
 
 
 @pytest.mark.parametrize(
