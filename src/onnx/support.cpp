@@ -29,6 +29,11 @@ class SupportChecker {
       message += text("\n  {} at {}", description, join(map_each(part(nodes, 0, shown), quote)));
       if (shown < count(nodes)) message += text(" and {} more", count(nodes) - shown);
     }
+    if (message.find("\"com.microsoft.nchwc.") != std::string::npos) {
+      message +=
+          "\nONNX Runtime saved it in the layout of one CPU: load the original, or save it "
+          "at the level ORT_ENABLE_EXTENDED";
+    }
     throw UnsupportedError(message);
   }
 

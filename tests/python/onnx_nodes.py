@@ -1,10 +1,32 @@
 """Models of one ONNX node, and the three systems that run them."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import numpy as np
+import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
-from support import declare, load
+from support import EVERYTHING, declare, load
+
+import plait
+
+# The operators that have had a case in the form in which ONNX Runtime saves it.
+SAVED_OPERATORS = set()
+
+
+def saved_by_onnxruntime(model):
+    """The model as ONNX Runtime's optimiser saves it: with the default of every attribute written
+    out, and at the highest level whose files are for any machine."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    with TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(Path(folder, "saved.onnx"))
+        onnxruntime.InferenceSession(model.SerializeToString(), options)
+        return onnx.load(options.optimized_model_filepath)
 
 
 class Node:
@@ -44,7 +66,25 @@ class Node:
         # By default its products of bytes saturate on a CPU without VNNI.
         options.add_session_config_entry("session.x64quantprecision", "1")
         session = onnxruntime.InferenceSession(self.model.SerializeToString(), options)
-        return session.run(None, self.feed)
+        results = session.run(None, self.feed)
+        self.check_saved_form()
+        return results
+
+    def check_saved_form(self):
+        """Every node that ONNX Runtime runs must mean the same to Plait once it has saved it.
+        The sample is the first node of each operator."""
+        node = self.model.graph.node[-1]
+        if (node.domain, node.op_type) in SAVED_OPERATORS and not EVERYTHING:
+            return
+        try:
+            expected = self.plait()
+        except plait.Error:
+            return
+        saved = saved_by_onnxruntime(self.model)
+        # What it has folded or rewritten has its rounding, and its departures from the standard.
+        if [x.op_type for x in saved.graph.node] == [x.op_type for x in self.model.graph.node]:
+            assert_same([np.asarray(y) for y in load(saved)(self.feed).values()], expected)
+            SAVED_OPERATORS.add((node.domain, node.op_type))
 
     def reference(self):
         return ReferenceEvaluator(self.model).run(None, self.feed)
@@ -54,7 +94,7 @@ def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
     """For lists of outputs."""
     for ours, theirs in zip(actual, map(np.asarray, expected), strict=True):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-        if theirs.dtype.kind in "biu":
+        if theirs.dtype.kind in "biuOTU":
             np.testing.assert_array_equal(ours, theirs)
         else:
             np.testing.assert_allclose(ours.astype(float), theirs.astype(float), rtol, atol)

@@ -289,6 +289,19 @@ def test_a_state_of_a_type_that_safetensors_lacks(tmp_path):
     assert [result["output0"].tolist() for result in results] == [[4, 5], [5, 7]]
 
 
+def test_the_one_variant_of_an_export_rounds_scaled_sizes(tmp_path):
+    model = load(
+        parse("""g (float[n] x) => (float[m] y) <float[1] up = {1.3}, float[1] down = {0.7}> {
+            wider = Resize(x, , up)
+            y = Resize(wider, , down)
+        }""")
+    )
+    calls = [[np.arange(length, dtype=np.float32)] for length in (2, 10, 90, 100, 493)]
+    for (x,), result in zip(calls, export_and_run(model, tmp_path, calls), strict=True):
+        assert len(result["y"]) == int(np.float32(0.7) * int(np.float32(1.3) * len(x)))
+        np.testing.assert_array_equal(result["y"], model(x=x)["y"])
+
+
 def test_a_fixed_dimension_cannot_be_given_another_size(tmp_path):
     with pytest.raises(pl.ArgumentError, match=r'"x\[0\]" is fixed at 3, and cannot be 5'):
         pl.export(pl.abs, tmp_path / "model", {"x": (pl.float32, [3])}, dimensions={"x[0]": 5})

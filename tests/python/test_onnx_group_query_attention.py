@@ -71,6 +71,7 @@ CASES = [
     ((), {"local_window_size": 5}),
     (("sink", "bias"), {"local_window_size": 9}),
     ((), {"smooth_softmax": 1, "causal": 0}),
+    ((), {"smooth_softmax": -1}),
 ]
 if EVERYTHING:
     CASES = list(itertools.product(dict(CASES), [attributes for _, attributes in CASES]))

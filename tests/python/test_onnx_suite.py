@@ -12,6 +12,7 @@ import onnxruntime
 import pytest
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
+from onnx_nodes import saved_by_onnxruntime
 from onnx_suite import CASES, Runner, Suite, as_data
 from support import EVERYTHING, relative_error
 
@@ -136,6 +137,31 @@ def test_case_in_another_form(name, change):
     feed = {value.name: x for value, x in zip(model.graph.input, inputs, strict=True)}
     feed = change(model.graph, feed)
     Runner.assert_similar_outputs(outputs, backend.run_model(model, feed), case.rtol, case.atol)
+
+
+@pytest.mark.parametrize(
+    "name", unlisted("node") if EVERYTHING else random.Random(1).sample(unlisted("node"), 100)
+)
+@pytest.mark.parametrize("has_weights", [False, True] if EVERYTHING else [False])
+def test_case_as_onnx_runtime_saves_it(name, has_weights):
+    case = CASES["node"][name]
+    model = copy.deepcopy(case.model)
+    inputs, outputs = (list(map(as_data, values)) for values in case.data_sets[0])
+    feed = {value.name: x for value, x in zip(model.graph.input, inputs, strict=True)}
+    # Constant operands let the optimiser rewrite a node, and one input keeps it from folding it.
+    for value in list(model.graph.input)[1:] if has_weights else []:
+        if value.type.HasField("tensor_type"):
+            model.graph.initializer.append(
+                numpy_helper.from_array(feed.pop(value.name), value.name)
+            )
+            model.graph.input.remove(value)
+    try:
+        saved = saved_by_onnxruntime(model)
+    except Exception as error:
+        if "ONNXRuntimeError" not in str(error):
+            raise
+        pytest.skip("ONNX Runtime cannot load it")
+    Runner.assert_similar_outputs(outputs, backend.run_model(saved, feed), case.rtol, case.atol)
 
 
 def test_the_manual_says_which_operators_there_are():

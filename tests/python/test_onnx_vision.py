@@ -1,9 +1,10 @@
 """The operators on images, in what ONNX's own cases leave out."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from onnx_nodes import Node, assert_same
-from support import build, load, run
+from support import EVERYTHING, build, load, run
 
 import plait
 
@@ -93,6 +94,72 @@ def test_nearest_resize_is_exact():
     np.testing.assert_array_equal(by_size, np.arange(1170) * 1000 // 1170)
     (by_third,) = Node("Resize", x, None, floats(1 / 3), **options).plait()
     np.testing.assert_array_equal(by_third, np.arange(333) * 3)
+
+
+SCALES = [0.7, 0.9, 0.35, 1.3, 9 / 5, 0.3, 0.6, 1 / 3, 1.05, 1.2, 2.4, 10 / 3, 0.75, 1.5, 448 / 641]
+LENGTHS = [*range(1, 70), 90, 100, 130, 640, 641, 1000, 1920, 44100]
+
+
+def compare_lengths(node, lengths):
+    """Resizes ramps of these lengths, so that each result is its own coordinate."""
+    model = load(node.model)
+    session = onnxruntime.InferenceSession(node.model.SerializeToString())
+    for length in lengths:
+        feed = node.feed | {"x0": np.arange(length, dtype=np.float32)[None]}
+        actual = map(np.asarray, model(feed).values())
+        assert_same(actual, session.run(None, feed), rtol=1e-6, atol=1e-5)
+    return model
+
+
+@pytest.mark.parametrize("scale", SCALES)
+def test_a_scale_gives_onnx_runtimes_size(scale):
+    inputs = normal(1, 640), None, floats(1, scale)
+    model = compare_lengths(Node("Resize", *inputs, constants=[2], symbolic=True), LENGTHS)
+    assert model.compile_count <= (1 if scale in (0.7, 0.9, 0.6, 0.75, 1.5) else 2)
+    compare_lengths(Node("Resize", *inputs), [640])
+
+
+PICKS = [
+    {"coordinate_transformation_mode": alignment, "nearest_mode": rounding}
+    for rounding in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+    for alignment in (
+        "half_pixel",
+        "half_pixel_symmetric",
+        "pytorch_half_pixel",
+        "align_corners",
+        "asymmetric",
+    )
+]
+
+
+@pytest.mark.parametrize(
+    "attributes", [*(PICKS if EVERYTHING else PICKS[1::3]), {"mode": "linear"}]
+)
+def test_a_scale_gives_onnx_runtimes_coordinates(attributes):
+    for scale in SCALES if EVERYTHING else [0.3, 1.2]:
+        node = Node("Resize", normal(1, 1), None, floats(1, scale), symbolic=True, **attributes)
+        compare_lengths(node, LENGTHS[9:] if scale < 1 else LENGTHS)
+
+
+@pytest.mark.parametrize(("operator", "opset"), [("Upsample", 9), ("Resize", 10)])
+def test_the_old_operators_round_their_sizes_too(operator, opset):
+    node = Node(operator, normal(1, 1), floats(1, 9 / 5), opset=opset, symbolic=True)
+    compare_lengths(node, LENGTHS)
+
+
+def test_a_size_from_data_is_scaled_again_and_again():
+    def definition(op, x):
+        y = op("Compress", x, op("Greater", x, op.constant(np.float32(0))), axis=0)
+        for scale in (1.3, 0.7, 1.3, 0.9):
+            y = op("Resize", y, "", op.constant(floats(scale)))
+        return y
+
+    proto = build(definition, ("x", "f4", ["n"]))
+    model, session = load(proto), onnxruntime.InferenceSession(proto.SerializeToString())
+    for length in LENGTHS[2:]:
+        x = np.arange(length + 1, dtype=np.float32)
+        assert_same([run(model, x=x)], session.run(None, {"x": x}))
+    assert model.compile_count == 1
 
 
 def test_resize_rounds_and_saturates_integers():

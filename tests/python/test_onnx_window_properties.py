@@ -309,7 +309,7 @@ def test_resize(data):
         choices = st.sampled_from([2, 1, 3, 0.5, 0.25, 1.5, 0.6, 0.7, 1.2, 1 / 3])
         factors = [Fraction(float(np.float32(draw(choices)))) for _ in image]
         scales = np.float32(listed(factors, [1, 1]))
-        result = [math.floor(size * factor) for size, factor in zip(image, factors, strict=True)]
+        result = np.int64(np.float32(image) * np.float32(factors)).tolist()
     else:
         result = [draw(st.integers(1, 12)), draw(st.integers(1, 30))]
         sizes = np.int64(listed(result, x.shape[:2]))
@@ -332,18 +332,26 @@ def test_resize(data):
         real: any(misses_a_tie(alignment, *change, real) for change in changes)
         for real in (np.float32, np.float64)
     }
+    copies = (result == image or attributes.get("antialias")) and any(
+        old == new and factor != 1 for old, new, factor in changes
+    )
     runtime_faults = {
-        "copies an image that keeps its size": result == image and (crops or factors != [1, 1]),
-        "with antialias, copies an axis that keeps its size": attributes.get("antialias")
-        and any(old == new and factor != 1 for old, new, factor in changes),
+        "copies an image that keeps its size": result == image and crops,
+        "with antialias, copies an axis that keeps its size": (crops or not by_scales) and copies,
         "does not crop an axis whose scale is 1": crops and 1 in factors,
-        "rounds size * scale to float32 before the floor": by_scales
-        and any(int(np.float32(old) * np.float32(factor)) != new for old, new, factor in changes),
-        "rounds a coordinate past a tie": mode == "nearest" and misses[np.float32],
+        "rounds a coordinate past a tie": mode == "nearest"
+        and misses[np.float32]
+        and not by_scales,
         "misreads negative axes when it keeps the aspect ratio": axes == [-2, -1]
         and "keep_aspect_ratio_policy" in attributes,
     }
-    reference_faults = {"rounds a coordinate past a tie": misses[np.float64]}
+    reference_faults = {
+        "rounds a coordinate past a tie": misses[np.float64],
+        "picks by float64 coordinates": by_scales and mode == "nearest" and misses[np.float32],
+        "does not round size * scale to float32": by_scales
+        and any(math.floor(old * factor) != new for old, new, factor in changes),
+        "resamples what keeps its size": by_scales and copies and not crops,
+    }
     check(node, runtime_faults=runtime_faults, reference_faults=reference_faults, atol=2e-5)
 
 

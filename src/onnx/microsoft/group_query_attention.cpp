@@ -240,7 +240,9 @@ class GroupQueryAttention {
   GroupQueryScoring choose_scoring(bool gives_scores) {
     const double stated = call_.real("scale", 0);
     const double cap = call_.real("softcap", 0);
-    const bool has_sink = call_.flag("smooth_softmax") || call_.has_input(HeadSinkInput);
+    // The default is -1, which ONNX Runtime writes out in the models that it saves.
+    const bool has_sink =
+        call_.integer("smooth_softmax", -1) == 1 || call_.has_input(HeadSinkInput);
     std::optional<Expr> lead;
     if (is_causal_ && !query_lengths_) lead = maximum(layout_.keys - length_, 0);
     return {.factor = stated != 0 ? stated : score_scale(query_, {}),

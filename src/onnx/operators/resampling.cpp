@@ -14,6 +14,8 @@ using namespace ops;
 
 /// A filter of at most this many taps is written out, so that it fuses with what reads it.
 constexpr int64_t unrolled_filter_limit = 4;
+/// ONNX Runtime takes a coordinate this near to halfway for a tie.
+constexpr double tie_tolerance = 1e-6F;
 
 /// The work along one axis, whose source has `length` elements.
 class AxisResampler {
@@ -61,6 +63,16 @@ class AxisResampler {
 
   bool is_nearest() const { return settings_.filter.kind == InterpolationFilter::Kind::Nearest; }
 
+  /// A float32 scale may stand for a number near it. Rounding as ONNX Runtime does hides the
+  /// difference, which would otherwise pick the neighbouring element.
+  bool picks_in_float32() const { return target_.scale.is_rounded && is_nearest(); }
+
+  static Tensor to_float32(const Tensor& x) {
+    return cast(cast(x, DType::Float32), DType::Float64);
+  }
+
+  Tensor for_picking(const Tensor& x) const { return picks_in_float32() ? to_float32(x) : x; }
+
   /// `values`, which broadcast to `x` with their last axis at the one that is resized.
   Tensor along_axis_of(const Tensor& x, const Tensor& values) const {
     return reshape(values, joined(shape_of(values), Shape(rank_of(x) - 1 - target_.axis, 1)));
@@ -85,23 +97,37 @@ class AxisResampler {
   /// A distance in the result, as one in the source. The only rounding is that of the division, so
   /// a coordinate that should be whole, or halfway, is exactly that.
   Tensor unscaled(const Tensor& distance) const {
-    const Tensor quotient = distance * exactly(target_.scale.from) / exactly(target_.scale.to);
-    const bool hides_error = target_.scale.is_rounded && is_nearest();
-    return hides_error ? cast(cast(quotient, DType::Float32), DType::Float64) : quotient;
+    return for_picking(distance * exactly(target_.scale.from) / exactly(target_.scale.to));
   }
 
   /// Where each element of the result lies in the source, as float64.
   Tensor coordinates() const {
-    using enum Resampling::Alignment;
     const Tensor place = cast(positions({target_.size}, 0), DType::Float64);
+    if (is_nonnegative(target_.growth - 1)) return aligned(place);
+    return where(size_value(target_.growth) == 0, place, aligned(place));
+  }
+
+  Tensor symmetric(const Tensor& place) const {
+    if (!picks_in_float32()) {
+      return unscaled(place + 0.5 - exactly(target_.size) * 0.5) + exactly(length_ - 1) * 0.5;
+    }
+    const Tensor scale = exactly(target_.scale.to) / exactly(target_.scale.from);
+    const Tensor filled = to_float32(exactly(target_.size) / to_float32(scale * exactly(length_)));
+    const Tensor margin = to_float32(exactly(length_) * 0.5 * to_float32(1 - filled));
+    return to_float32(
+        margin + (place + 0.5) * exactly(target_.scale.from) / exactly(target_.scale.to) - 0.5);
+  }
+
+  Tensor aligned(const Tensor& place) const {
+    using enum Resampling::Alignment;
     const Tensor size = exactly(target_.size);
     const Tensor last = exactly(length_ - 1);
     const Tensor gaps = exactly(maximum(target_.size - 1, 1));
     switch (settings_.alignment) {
       case HalfPixel: return unscaled(place + 0.5) - 0.5;
-      case HalfPixelSymmetric: return unscaled(place + 0.5 - size * 0.5) + last * 0.5;
+      case HalfPixelSymmetric: return symmetric(place);
       case PytorchHalfPixel: return where(size > 1, unscaled(place + 0.5) - 0.5, 0);
-      case AlignCorners: return place * last / gaps;
+      case AlignCorners: return for_picking(for_picking(place * last) / gaps);
       case Asymmetric: return unscaled(place);
       case HalfPixelForNearest: return unscaled(place + 0.5);
       case Crop: break;
@@ -113,9 +139,10 @@ class AxisResampler {
 
   Tensor rounded(const Tensor& source) const {
     using enum Resampling::Rounding;
+    const double half = picks_in_float32() ? 0.5 + tie_tolerance : 0.5;
     switch (settings_.rounding) {
-      case HalfDown: return ceil(source - 0.5);
-      case HalfUp: return floor(source + 0.5);
+      case HalfDown: return ceil(source - half);
+      case HalfUp: return floor(source + half);
       case Down: return floor(source);
       case Up: return ceil(source);
       case DownUnlessShrinking: break;

@@ -22,6 +22,8 @@ struct ResizedAxis {
   ResizeScale scale;
   /// The ends of the part to keep, from 0 to 1, as float64 of rank 0. Empty for the whole axis.
   Tensors region = {};
+  /// In a call where this is 0, the axis is copied whatever its scale.
+  Expr growth = 1;
 };
 
 struct Resampling {

@@ -1,8 +1,7 @@
-#include <cmath>
-
 #include "base/text.h"
 #include "onnx/operators.h"
 #include "onnx/operators/resampling.h"
+#include "onnx/operators/scaled_size.h"
 #include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
@@ -39,18 +38,6 @@ Resampling read_resampling(Call& call) {
   };
 }
 
-/// A float32 is a fraction whose denominator is a power of two, so the size that it gives is a
-/// formula, and needs no compile of its own.
-ResizeScale scale_as_fraction(double scale) {
-  if (std::isnan(scale) || scale < 0x1p-30 || scale > 0x1p30) {
-    fail<ArgumentError>("a scale must be from 2^-30 to 2^30, not {}", scale);
-  }
-  double numerator = static_cast<float>(scale);
-  int64_t denominator = 1;
-  for (; numerator != std::floor(numerator); numerator *= 2) denominator *= 2;
-  return {static_cast<int64_t>(numerator), denominator, true};
-}
-
 std::vector<double> read_scales(const Call& call, int position) {
   check_floats(call.input(position), "resize");
   check_rank(specialize(element_count(shape_of(call.input(position)))));
@@ -66,8 +53,20 @@ std::vector<ResizedAxis> axes_by_scales(const Tensor& x, const std::vector<int>&
   }
   return map_each(sequence(0, count(axes)), [&](int n) {
     const ResizeScale scale = scale_as_fraction(scales[n]);
-    return ResizedAxis{axes[n], floor_divide(shape_of(x)[axes[n]] * scale.to, scale.from), scale};
+    return ResizedAxis{axes[n], scaled_size(shape_of(x)[axes[n]], scale), scale};
   });
+}
+
+/// ONNX Runtime and PyTorch copy a tensor whose scales are too near 1 to change any size. With
+/// antialiasing, ONNX Runtime does so for each axis alone.
+void note_growth(std::vector<ResizedAxis>& targets, const Tensor& x, bool antialias) {
+  const auto growth = [&](const ResizedAxis& target) -> Expr {
+    const int64_t whole_copies = target.scale.to.offset() / target.scale.from.offset();
+    return whole_copies == 1 ? target.size - shape_of(x)[target.axis] : 1;
+  };
+  Expr total = 0;
+  for (const ResizedAxis& target : targets) total = total + growth(target);
+  for (ResizedAxis& target : targets) target.growth = antialias ? growth(target) : total;
 }
 
 std::vector<ResizedAxis> axes_by_sizes(const Tensor& x, const std::vector<int>& axes,
@@ -106,7 +105,12 @@ void add_resize_regions(std::vector<ResizedAxis>& targets, const Tensor& roi) {
 
 Tensor resize_changed_axes(const Tensor& x, std::vector<ResizedAxis> targets,
                            const Resampling& resampling) {
+  if (!targets.empty() && targets[0].scale.is_rounded &&
+      resampling.alignment != Resampling::Alignment::Crop) {
+    note_growth(targets, x, resampling.antialias);
+  }
   std::erase_if(targets, [&](const ResizedAxis& target) {
+    if (target.growth == 0) return true;
     const Expr change = target.scale.to - target.scale.from;
     // A list of sizes may spell the batch and the channels otherwise than the input does.
     const bool is_likely_kept = target.axis < 2 && rank_of(x) > 3 && !depends_on_data(change);
