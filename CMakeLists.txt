@@ -60,7 +60,8 @@ endfunction()
 
 # What an export needs. A program that links it statically keeps only the functions that it uses.
 file(GLOB runtime_sources CONFIGURE_DEPENDS
-  src/base/*.cpp src/runtime/*.cpp src/exports/*.cpp src/formats/files.cpp src/formats/safetensors.cpp)
+  src/base/*.cpp src/runtime/*.cpp src/exports/*.cpp src/formats/files.cpp
+  src/formats/file_kinds.cpp src/formats/output_file.cpp src/formats/safetensors.cpp)
 plait_add_objects(plait_runtime_objects plait_runtime_dependencies ${runtime_sources})
 target_compile_options(plait_runtime_objects PRIVATE -ffunction-sections -fdata-sections)
 add_library(plait_runtime STATIC $<TARGET_OBJECTS:plait_runtime_objects>)

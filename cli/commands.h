@@ -82,10 +82,6 @@ void print_times(const Measurement& measurement);
 /// In Chrome's trace event format.
 std::string trace_json(const std::string& title, const Launches& launches);
 
-/// Throws unless the file could be written, and leaves it as it was.
-void check_writable(const std::string& path);
-void write_text(const std::string& path, std::string_view contents);
-
 /// What `explain --html` shows.
 struct PageContents {
   std::string title;

@@ -43,7 +43,7 @@ void bench_model(const plait::Model& model, const plait::NamedTensors& inputs,
   const Measurement measurement = measure(model, inputs, arguments.seconds);
   print_times(measurement);
   if (!arguments.report) return;
-  write_text(*arguments.report, trace_json(title_of(arguments), measurement.typical));
+  plait::save_bytes(*arguments.report, trace_json(title_of(arguments), measurement.typical));
 }
 
 void explain_model(const plait::Model& model, const plait::NamedTensors& inputs,
@@ -52,9 +52,9 @@ void explain_model(const plait::Model& model, const plait::NamedTensors& inputs,
   const std::string explanation = model.explain(inputs);
   std::cout << explanation << std::flush;
   if (!arguments.report) return;
-  write_text(*arguments.report,
-             page_html({title_of(arguments), model, inputs, explanation,
-                        measure(model, inputs, arguments.seconds), measure_roofs(arguments.load)}));
+  plait::save_bytes(*arguments.report, page_html({title_of(arguments), model, inputs, explanation,
+                                                  measure(model, inputs, arguments.seconds),
+                                                  measure_roofs(arguments.load)}));
 }
 
 CLI::App* add_export_command(CLI::App& app, Arguments& arguments) {
@@ -107,7 +107,7 @@ int run_command_line(int argc, char** argv) {
     plait::cli::print_devices();
     return 0;
   }
-  if (arguments.report) plait::cli::check_writable(*arguments.report);
+  if (arguments.report) plait::check_writable(*arguments.report);
   const plait::Model model = plait::load(arguments.model, arguments.load);
   if (exporting->parsed()) {
     plait::export_model(model, arguments.output,

@@ -32,7 +32,7 @@ class PLAIT_API Module {
   /// The parameters and the buffers.
   NamedVariables state() const;
   /// As plait::load_state of state(), but a tied variable may come under any of its names.
-  void load_state(NamedTensors tensors, bool strict = true) const;
+  void load_state(const NamedTensors& tensors, bool strict = true) const;
 
   /// Moves the state, and so the work that uses it.
   void to_device(const std::string& device) const;

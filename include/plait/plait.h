@@ -17,6 +17,7 @@
 #include "plait/error.h"
 #include "plait/export.h"
 #include "plait/externs.h"
+#include "plait/files.h"
 #include "plait/indexing.h"
 #include "plait/jit.h"
 #include "plait/layers.h"

@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "base/text.h"
-#include "formats/files.h"
+#include "formats/output_file.h"
 #include "graph/printer.h"
 
 namespace plait {

@@ -1,9 +1,11 @@
 #include "compiler/export_files.h"
 
 #include "backends/cpu/machine_code.h"
+#include "base/narrow_types.h"
 #include "base/text.h"
 #include "exports/loaded_export.h"
 #include "formats/files.h"
+#include "formats/output_file.h"
 #include "formats/safetensors.h"
 
 namespace plait {
@@ -85,9 +87,10 @@ class ExportLinker {
   std::map<std::tuple<const std::byte*, DType, Sizes>, int> weight_numbers_;
 };
 
-/// As bytes, if safetensors has no such type. The plan knows what they are.
+/// As bytes, if safetensors has no such type or may not take its size. The plan knows what they
+/// are.
 Array storable(const Array& state) {
-  if (safetensors_has_type(state.dtype)) return state;
+  if (safetensors_has_type(state.dtype) && !is_packed(state.dtype)) return state;
   return {DType::UInt8, {std::ssize(state.bytes())}, state.memory};
 }
 
@@ -173,10 +176,15 @@ void write_export(const ExportedProgram& program, const std::filesystem::path& s
   for (const Array& weight : linker.weights)
     file.arrays.emplace(std::to_string(file.arrays.size()), weight);
   // The three files of an earlier export only work together, so a full disk must leave them all.
-  write_file_along_with(with_suffix(stem, ".h"), header_text(description, symbol), [&] {
-    write_file_along_with(with_suffix(stem, ".o"), object,
-                          [&] { write_safetensors(with_suffix(stem, ".safetensors"), file); });
-  });
+  OutputFile header_file(with_suffix(stem, ".h"));
+  OutputFile object_file(with_suffix(stem, ".o"));
+  header_file.write(header_text(description, symbol));
+  object_file.write(object);
+  header_file.sync();
+  object_file.sync();
+  write_safetensors(with_suffix(stem, ".safetensors"), file);
+  object_file.commit();
+  header_file.commit();
 }
 
 }  // namespace plait

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "compiler/build_id.h"
 #include "formats/files.h"
+#include "formats/output_file.h"
 #include "plait/error.h"
 
 // An entry is a checksum of its key and code, followed by the code.
@@ -93,10 +94,10 @@ void KernelCache::store(const std::string& key, std::string_view compiled) const
 
 void KernelCache::trim() const {
   if (folder_.empty()) return;
+  remove_abandoned_files(folder_);
   std::vector<std::tuple<fs::file_time_type, int64_t, fs::path>> entries;
   int64_t total = 0;
   std::error_code error;
-  // This counts what a killed writer left behind too, so that goes in its turn.
   for (fs::directory_iterator entry(folder_, error), end; !error && entry != end;
        entry.increment(error)) {
     std::error_code vanished;

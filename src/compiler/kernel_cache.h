@@ -22,7 +22,8 @@ class KernelCache {
 
   std::optional<std::string> find(const std::string& key) const;
   void store(const std::string& key, std::string_view compiled) const;
-  /// Removes the entries used longest ago until the rest fit the capacity.
+  /// Removes what killed writers left, and the entries used longest ago until the rest fit the
+  /// capacity.
   void trim() const;
 
  private:

@@ -5,6 +5,7 @@
 #include "formats/files.h"
 #include "formats/npy.h"
 #include "formats/npz.h"
+#include "formats/output_file.h"
 #include "graph/primitives.h"
 
 // The public functions that move tensors to and from NumPy's files.

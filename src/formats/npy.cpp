@@ -7,7 +7,7 @@
 
 #include "base/containers.h"
 #include "base/text.h"
-#include "formats/files.h"
+#include "formats/file_kinds.h"
 
 namespace plait {
 namespace {
@@ -117,10 +117,9 @@ std::string_view take(std::string_view& rest, size_t bytes, std::string_view nam
 }  // namespace
 
 Array parse_npy(std::string_view contents, std::string_view name) {
-  refuse_lfs_pointer(contents, name);
+  refuse_other_kinds(contents, name, "a .npy file", FileKind::Npy);
   if (!magic.starts_with(contents.substr(0, magic.size()))) {
-    fail<FormatError>("{} is not a .npy file{}", name,
-                      contents.starts_with("PK") ? ", but looks like a .npz" : "");
+    fail<FormatError>("{} is not a .npy file", name);
   }
   const int version =
       static_cast<unsigned char>(take(contents, magic.size() + 2, name)[magic.size()]);

@@ -6,8 +6,10 @@
 #include <memory>
 
 #include "base/text.h"
+#include "formats/file_kinds.h"
 #include "formats/files.h"
 #include "formats/npy.h"
+#include "formats/output_file.h"
 
 namespace plait {
 namespace {
@@ -39,11 +41,11 @@ std::string read_current_entry(unzFile archive, const std::string& name) {
   return contents;
 }
 
-void check_written(int status) {
-  if (status != ZIP_OK) throw std::system_error(errno, std::generic_category());
-}
-
-void write_entry(zipFile archive, const std::string& name, const Array& array) {
+void write_entry(const OutputFile& file, zipFile archive, const std::string& name,
+                 const Array& array) {
+  const auto check_written = [&](int status) {
+    if (status != ZIP_OK) file.fail_writing();
+  };
   if (name.find('\0') != std::string::npos || name.size() + extension.size() > longest_name) {
     fail<UnsupportedError>("a .npz file cannot hold an array named {}", quote(name));
   }
@@ -67,7 +69,7 @@ void write_entry(zipFile archive, const std::string& name, const Array& array) {
 std::map<std::string, Array> read_npz(const std::filesystem::path& path) {
   const std::string file_name = quote(path.string());
   InputFile file(path);
-  refuse_lfs_pointer(file.map(), file_name);
+  refuse_other_kinds(file.map(), file_name, "a .npz file", FileKind::Npz);
   const std::unique_ptr<void, int (*)(unzFile)> archive(unzOpen64(path.c_str()), unzClose);
   if (!archive) {
     fail<FormatError>("{} is {}", file_name,
@@ -88,14 +90,14 @@ std::map<std::string, Array> read_npz(const std::filesystem::path& path) {
 }
 
 void write_npz(const std::filesystem::path& path, const std::map<std::string, Array>& arrays) {
-  replace_file(path, [&](const std::filesystem::path& temporary) {
-    const auto close = [](zipFile open) { return zipClose(open, nullptr); };
-    std::unique_ptr<void, decltype(close)> archive(
-        zipOpen64(temporary.c_str(), APPEND_STATUS_CREATE));
-    check_written(archive ? ZIP_OK : ZIP_ERRNO);
-    for (const auto& [name, array] : arrays) write_entry(archive.get(), name, array);
-    check_written(close(archive.release()));
-  });
+  OutputFile file(path);
+  const auto close = [](zipFile open) { return zipClose(open, nullptr); };
+  std::unique_ptr<void, decltype(close)> archive(
+      zipOpen64(file.path_to_contents().c_str(), APPEND_STATUS_CREATE));
+  if (!archive) file.fail_writing();
+  for (const auto& [name, array] : arrays) write_entry(file, archive.get(), name, array);
+  if (close(archive.release()) != ZIP_OK) file.fail_writing();
+  file.commit();
 }
 
 }  // namespace plait

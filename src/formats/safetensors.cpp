@@ -6,7 +6,9 @@
 
 #include "base/containers.h"
 #include "base/text.h"
+#include "formats/file_kinds.h"
 #include "formats/files.h"
+#include "formats/output_file.h"
 
 namespace plait {
 namespace {
@@ -22,7 +24,7 @@ constexpr uint64_t header_limit = 100'000'000;
 /// More JSON values than the entry of any valid tensor has.
 constexpr int entry_value_limit = 64;
 
-constexpr std::array<std::pair<DType, std::string_view>, 19> type_names{{
+constexpr std::array<std::pair<DType, std::string_view>, 22> type_names{{
     {DType::Bool, "BOOL"},
     {DType::Int8, "I8"},
     {DType::Int16, "I16"},
@@ -42,7 +44,17 @@ constexpr std::array<std::pair<DType, std::string_view>, 19> type_names{{
     {DType::Float8E5M2, "F8_E5M2"},
     {DType::Float8E5M2FNUZ, "F8_E5M2FNUZ"},
     {DType::Float8E8M0, "F8_E8M0"},
+    {DType::Float6E2M3, "F6_E2M3"},
+    {DType::Float6E3M2, "F6_E3M2"},
+    {DType::Float4E2M1, "F4"},
 }};
+
+/// The format packs elements of less than a byte, but has no padding for a last byte.
+bool fills_whole_bytes(DType dtype, const Sizes& sizes) {
+  int64_t spare_bits = bit_width(dtype) % 8;
+  for (const int64_t size : sizes) spare_bits = spare_bits * (size % 8) % 8;
+  return spare_bits == 0;
+}
 
 /// Where the header says that a tensor lies, counting from the header's end.
 struct Entry {
@@ -95,7 +107,8 @@ class Reader {
   }
 
   std::string read_header() const {
-    refuse_lfs_pointer(read_text(0, std::min<int64_t>(file_.size(), 64)), name_);
+    refuse_other_kinds(file_.read_start(file_kind_bytes), name_, "a safetensors file",
+                       FileKind::Safetensors);
     if (file_.size() < length_bytes) refuse("it is truncated before its header");
     uint64_t length = 0;
     file_.read(0, std::as_writable_bytes(std::span(&length, 1)));
@@ -150,6 +163,10 @@ class Reader {
       needed = checked_byte_count(parsed.dtype, parsed.sizes);
     } catch (const Error& error) {
       refuse(text("{}: {}", quote(name), error.what()));
+    }
+    if (!fills_whole_bytes(parsed.dtype, parsed.sizes)) {
+      refuse(text("{} is {}[{}], which ends within a byte", quote(name), parsed.dtype,
+                  join(parsed.sizes)));
     }
     if (parsed.end - parsed.begin != needed) {
       refuse(text("{} is {}[{}], which takes {} bytes, but its offsets span {}", quote(name),
@@ -232,6 +249,12 @@ void write_safetensors(const std::filesystem::path& path, const SafetensorsFile&
     if (name == metadata_key) fail<ArgumentError>("safetensors reserves the name {}", name);
     Json& entry = header[name];
     entry["dtype"] = spell_type(name, array.dtype);
+    if (!fills_whole_bytes(array.dtype, array.sizes)) {
+      fail<UnsupportedError>(
+          "safetensors cannot hold {}, a {} that ends within a byte: pad it, or cast it to a wider "
+          "type",
+          quote(name), array.type());
+    }
     entry["shape"] = array.sizes;
     data.push_back(as_text(array.bytes()));
     entry["data_offsets"] = {position, position + data.back().size()};

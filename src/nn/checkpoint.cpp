@@ -1,8 +1,10 @@
 #include "plait/checkpoint.h"
 
 #include "base/text.h"
-#include "formats/safetensors.h"
+#include "compiler/lazy.h"
+#include "formats/shards.h"
 #include "graph/primitives.h"
+#include "graph/staging.h"
 #include "plait/random.h"
 
 namespace plait {
@@ -23,6 +25,15 @@ std::string list_faults(std::string_view kind, const std::vector<std::string>& f
   return faults.empty() ? "" : text("\n  {}: {}", kind, join(faults));
 }
 
+/// Bits are compared, so that a NaN equals itself. Traced values cannot be, and count as different.
+bool have_same_bits(const Tensor& left, const Tensor& right) {
+  if (same(left, right)) return true;
+  if (left.is_traced() || right.is_traced() || type_of(left) != type_of(right)) return false;
+  const Array first = elements_of(left);
+  const Array second = elements_of(right);
+  return std::ranges::equal(first.bytes(), second.bytes());
+}
+
 }  // namespace
 
 void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
@@ -34,7 +45,7 @@ void save_safetensors(const std::filesystem::path& path, const NamedTensors& ten
 }
 
 Safetensors load_safetensors(const std::filesystem::path& path) {
-  SafetensorsFile contents = read_safetensors(path);
+  SafetensorsFile contents = read_safetensors_or_shards(path);
   NamedTensors tensors;
   for (const auto& [name, array] : contents.arrays) tensors.emplace(name, constant(array));
   return {std::move(tensors), std::move(contents.metadata)};
@@ -44,6 +55,8 @@ void load_state(const NamedVariables& state, const NamedTensors& tensors, bool s
   std::vector<std::string> missing;
   std::vector<std::string> extra;
   std::vector<std::string> mismatched;
+  std::vector<std::string> conflicting;
+  std::map<const Variable::Cell*, std::string> first_names;
   Variables variables;
   Tensors values;
   for (const auto& [name, variable] : state) {
@@ -57,14 +70,23 @@ void load_state(const NamedVariables& state, const NamedTensors& tensors, bool s
       mismatched.push_back(
           text("{} (expected {}, got {})", quote(name), expected, type_of(found->second)));
     }
+    const auto [first, is_new] = first_names.emplace(&Variable::Cell::of(variable), name);
+    if (!is_new) {
+      if (!have_same_bits(tensors.at(first->second), found->second)) {
+        conflicting.push_back(text("{} and {}", quote(first->second), quote(name)));
+      }
+      continue;
+    }
     variables.push_back(variable);
     values.push_back(found->second);
   }
   for (const auto& [name, tensor] : tensors) {
     if (strict && !state.contains(name)) extra.push_back(quote(name));
   }
-  const std::string faults = list_faults("missing", missing) + list_faults("extra", extra) +
-                             list_faults("mismatched", mismatched);
+  const std::string faults =
+      list_faults("missing", missing) + list_faults("extra", extra) +
+      list_faults("mismatched", mismatched) +
+      list_faults("tied, but given different values (untie them, or leave one out)", conflicting);
   if (!faults.empty()) fail<ArgumentError>("the state does not fit, so none was loaded{}", faults);
   assign(variables, values);
 }

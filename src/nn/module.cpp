@@ -75,14 +75,17 @@ NamedVariables Module::parameters() const {
 
 NamedVariables Module::state() const { return first_names(contents_->entries()); }
 
-void Module::load_state(NamedTensors tensors, bool strict) const {
-  const NamedVariables variables = state();
+void Module::load_state(const NamedTensors& tensors, bool strict) const {
+  // A variable goes by each of its names that has a tensor, or else is missing under its first.
+  NamedVariables variables;
+  std::set<const Variable::Cell*> given;
   for (const Entry& entry : contents_->entries()) {
-    if (variables.contains(entry.name) || !tensors.contains(entry.name)) continue;
-    const auto first = std::ranges::find_if(
-        variables, [&](const auto& named) { return named.second.is(entry.variable); });
-    tensors.emplace(first->first, tensors.at(entry.name));
-    tensors.erase(entry.name);
+    if (!tensors.contains(entry.name)) continue;
+    variables.emplace(entry.name, entry.variable);
+    given.insert(&Variable::Cell::of(entry.variable));
+  }
+  for (const auto& [name, variable] : state()) {
+    if (!given.contains(&Variable::Cell::of(variable))) variables.emplace(name, variable);
   }
   plait::load_state(variables, tensors, strict);
 }

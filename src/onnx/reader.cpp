@@ -1,6 +1,7 @@
 #include "onnx/reader.h"
 
 #include "base/text.h"
+#include "formats/file_kinds.h"
 #include "onnx/initializers.h"
 #include "onnx/limits.h"
 #include "onnx/node_order.h"
@@ -191,7 +192,7 @@ class ModelReader {
 
 ModelProto read_model(const Source& source, std::string_view name) {
   if (source.bytes.empty()) fail<FormatError>("{} is empty", name);
-  refuse_lfs_pointer(source.bytes, name);
+  refuse_other_kinds(source.bytes, name, "an ONNX model");
   try {
     check_limits(Message(source.bytes));
     return ModelReader(source).read(name);

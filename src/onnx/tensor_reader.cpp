@@ -6,6 +6,7 @@
 #include "base/containers.h"
 #include "base/narrow_types.h"
 #include "base/text.h"
+#include "formats/file_kinds.h"
 #include "onnx/element_types.h"
 #include "runtime/strings.h"
 #include "runtime/thread_pool.h"
@@ -179,10 +180,16 @@ class TensorReader {
   Array from_external_file() {
     const std::filesystem::path path = external_path();
     InputFile file(path);
-    refuse_lfs_pointer(file.map(), quote(path.string()));
+    const std::string start = file.read_start(file_kind_bytes);
+    const auto refuse_kind = [&] {
+      refuse_other_kinds(start, quote(path.string()), "the model's external data");
+    };
+    // Weights may begin with any short signature, and may lie inside a file of another format.
+    if (contains(std::array{FileKind::LfsPointer, FileKind::Html}, file_kind(start))) refuse_kind();
     const int64_t offset = external_number("offset", 0);
     check_length(external_number("length", byte_count_));
     if (offset > file.size() || byte_count_ > file.size() - offset) {
+      if (contains(std::array{FileKind::Gzip, FileKind::Zip}, file_kind(start))) refuse_kind();
       fail<FormatError>(
           "its external data, {} bytes at offset {}, runs past the end of {}, which has {} "
           "bytes and may be truncated",

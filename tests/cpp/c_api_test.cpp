@@ -6,7 +6,7 @@
 #include <latch>
 #include <thread>
 
-#include "formats/files.h"
+#include "formats/output_file.h"
 #include "onnx_bytes.h"
 
 // The C API in process. The Python tests run C programs against exports.

@@ -30,7 +30,7 @@ std::map<std::string, Prefixes> include_rules() {
       {"include/plait", {"plait/"}},
       {"src/base", base},
       {"src/runtime", runtime},
-      {"src/formats", joined(runtime, {"formats/"})},
+      {"src/formats", joined(runtime, {"formats/", "plait/files.h"})},
       {"src/exports", joined(runtime, {"exports/", "formats/", "plait/c_api.h"})},
       {"src/graph", graph},
       {"src/ops", ops},

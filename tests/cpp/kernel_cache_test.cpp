@@ -55,6 +55,14 @@ TEST_F(Cache, DropsWhatWasUsedLongestAgo) {
   EXPECT_TRUE(cache.find("a") && cache.find("c") && cache.find("d"));
 }
 
+TEST_F(Cache, DropsWhatAKilledWriterLeftEvenWithRoomToSpare) {
+  const fs::path leftover = folder / ".plait-1-2.part";
+  std::ofstream(leftover) << "half";
+  fs::last_write_time(leftover, fs::file_time_type::clock::now() - std::chrono::hours(2));
+  cache.trim();
+  EXPECT_FALSE(fs::exists(leftover));
+}
+
 TEST_F(Cache, IgnoresAFolderThatOthersCanWriteTo) {
   cache.store("a", "code");
   fs::permissions(folder, fs::perms::others_write, fs::perm_options::add);

@@ -5,11 +5,13 @@ import struct
 import subprocess
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
 from cases import BOOL, FLOATS, INTEGERS, Drawn
+from onnx import numpy_helper
 
 import plait as pl
 from plait import nn, optim
@@ -42,6 +44,88 @@ def test_files_pass_to_and_from_the_safetensors_package(tmp_path):
     tensors, found = pl.load_safetensors(tmp_path / "theirs")
     assert found == metadata
     assert_same_bits(tensors, arrays)
+
+
+@pytest.mark.parametrize(
+    ("name", "spelling"),
+    [("float4_e2m1fn", "F4"), ("float6_e2m3fn", "F6_E2M3"), ("float6_e3m2fn", "F6_E3M2")],
+)
+def test_floats_of_less_than_a_byte(tmp_path, name, spelling):
+    """The package checks their sizes, and leaves the order of the bits to others, such as ONNX."""
+    dtype = getattr(ml_dtypes, name)
+    codes = np.arange(64, dtype=np.uint8) % 2 ** ml_dtypes.finfo(dtype).bits
+    arrays = {
+        "x": codes.view(dtype).reshape(2, 32),
+        "odd rows": codes[:12].view(dtype).reshape(4, 3),
+    }
+    pl.save_safetensors(tmp_path / "file", arrays)
+    for key, found in safetensors.deserialize((tmp_path / "file").read_bytes()):
+        assert (found["dtype"], tuple(found["shape"])) == (spelling, arrays[key].shape)
+        assert found["data"] == numpy_helper.from_array(arrays[key]).raw_data
+    assert_same_bits(pl.load_safetensors(tmp_path / "file")[0], arrays)
+    with pytest.raises(pl.UnsupportedError, match="ends within a byte"):
+        pl.save_safetensors(tmp_path / "file", {"x": codes[:3].view(dtype)})
+
+
+def write_shards(folder, shards, weight_map=None, metadata=lambda shard: {"format": "pt"}):
+    for shard, arrays in shards.items():
+        safetensors.numpy.save_file(arrays, folder / shard, metadata(shard))
+    weight_map = weight_map or {name: shard for shard in shards for name in shards[shard]}
+    index = folder / "model.safetensors.index.json"
+    index.write_text(json.dumps({"metadata": {"total_size": 9}, "weight_map": weight_map}))
+    return index
+
+
+SHARDS = {"one": {"a": np.arange(3), "b": np.ones(2)}, "two": {"c": np.eye(2)}}
+
+
+def test_shards_load_by_their_index_or_their_folder(tmp_path):
+    index = write_shards(tmp_path, SHARDS, metadata=lambda shard: {"format": "pt", "part": shard})
+    (tmp_path / "two").rename(tmp_path / "blob")
+    (tmp_path / "two").symlink_to("blob")
+    for path in (index, tmp_path):
+        tensors, metadata = pl.load_safetensors(path)
+        assert_same_bits(tensors, SHARDS["one"] | SHARDS["two"])
+        assert metadata == {"format": "pt", "one/part": "one", "two/part": "two"}
+
+
+def test_the_index_chooses_among_shards_and_no_tensor_is_dropped(tmp_path):
+    shards = SHARDS | {"two": {"a": np.zeros(1), "c": np.eye(2)}}
+    tensors, _ = pl.load_safetensors(write_shards(tmp_path, shards, {"a": "two", "b": "one"}))
+    assert_same_bits(tensors, shards["one"] | shards["two"])
+    with pytest.raises(pl.FormatError, match='several shards have "a"'):
+        pl.load_safetensors(write_shards(tmp_path, shards, {"b": "one", "c": "two"}))
+
+
+@pytest.mark.parametrize(
+    ("shard", "cause"),
+    [
+        ("three", '"three", which is missing'),
+        ("", "missing"),
+        ("../{name}/two", "out of its folder"),
+        ("{folder}/two", "out of its folder"),
+        ("one", '"c" in the shard "one", which does not have it'),
+        ("model.safetensors.index.json", "is the index of sharded weights"),
+        (2, "not a file's name"),
+    ],
+)
+def test_a_bad_shard_is_named(tmp_path, shard, cause):
+    if isinstance(shard, str):
+        shard = shard.format(name=tmp_path.name, folder=tmp_path)
+    with pytest.raises(pl.FormatError, match=cause):
+        pl.load_safetensors(write_shards(tmp_path, SHARDS, {"a": "one", "c": shard}))
+
+
+def test_a_folder_needs_one_whole_index(tmp_path):
+    with pytest.raises(pl.FormatError, match="folder without"):
+        pl.load_safetensors(tmp_path)
+    index = write_shards(tmp_path, SHARDS)
+    index.write_text(index.read_text()[:-5])
+    with pytest.raises(pl.FormatError, match="truncated"):
+        pl.load_safetensors(tmp_path)
+    (tmp_path / "model.safetensors.index.fp16.json").touch()
+    with pytest.raises(pl.FormatError, match=r"several indices.*fp16"):
+        pl.load_safetensors(tmp_path)
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path):
@@ -81,7 +165,8 @@ MALFORMED = {
     "other than text": encoded({"__metadata__": {"a": 1}}),
     "too long": encoded(b'{"x": {"shape": ' + b"[" * 100_000),
     "has no dtype": encoded({"x": entry(dtype=None)}),
-    "F6_E2M3": encoded({"x": entry(dtype="F6_E2M3")}),
+    "F5": encoded({"x": entry(dtype="F5")}),
+    "ends within a byte": encoded({"x": entry([3], [0, 2], "F4")}, b"\0\0"),
     'shape of "x" is not a list': encoded({"x": entry(shape=[-2])}),
     'data_offsets of "x" is not a list': encoded({"x": entry(offsets=[0, 2**64 - 1])}),
     "two data_offsets": encoded({"x": entry(offsets=[0])}),
@@ -146,6 +231,32 @@ def test_a_checkpoint_loads_whole_or_not_at_all(tmp_path):
         pl.save_safetensors(path, model.state(), metadata)
         with pytest.raises(pl.Error, match=cause):
             pl.load_checkpoint(path, model)
+
+
+def test_a_checkpoint_loads_from_shards(tmp_path):
+    saved, other = Run(seed=1), Run(seed=2)
+    saved.advance(tmp_path / "whole")
+    arrays, metadata = pl.load_safetensors(tmp_path / "whole")
+    shards = {f"part-{n}": {name: np.array(x)} for n, (name, x) in enumerate(arrays.items())}
+    write_shards(tmp_path, shards, metadata=lambda shard: metadata)
+    assert pl.load_checkpoint(tmp_path, other.model, other.optimizer) == {"epoch": "7"}
+    assert_same_bits(other.model.state(), saved.model.state())
+    assert_same_bits(other.optimizer.state(), saved.optimizer.state())
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_tied_weights_must_agree(tmp_path, strict):
+    model = nn.Sequential(*(nn.Linear(2, 2, bias=False) for _ in range(3)))
+    model[2].weight = model[1].weight = model[0].weight
+    same = np.float32([[1, np.nan], [2, 3]])
+    model.load_state({f"{n}.weight": same.copy() for n in range(3)}, strict)
+    for first, other in [(0, same + 1), (1, same + 1), (0, same[:1])]:
+        with pytest.raises(pl.ArgumentError, match=f'tied.*"{first}.weight" and "2.weight"'):
+            model.load_state({f"{first}.weight": same * 2, "2.weight": other}, strict)
+    pl.save_checkpoint(tmp_path / "untied", {"a": pl.ones((2, 2)), "b": pl.zeros((2, 2))})
+    with pytest.raises(pl.ArgumentError, match="tied"):
+        pl.load_checkpoint(tmp_path / "untied", dict.fromkeys("ab", model[0].weight))
+    assert_same_bits(model.state(), {"0.weight": same})
 
 
 if __name__ == "__main__":
