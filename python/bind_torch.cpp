@@ -1,5 +1,6 @@
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
 #include <bit>
 
 #include "internal.h"
@@ -46,21 +47,6 @@ struct Fixed {
   Tensor value;
 };
 
-/// A digest of all of a small tensor, and of pieces from all over a large one.
-size_t sample_digest(const Tensor& tensor) {
-  constexpr size_t whole_bytes = size_t{16} << 10;
-  constexpr size_t pieces = 61;
-  constexpr size_t piece_bytes = 64;
-  const std::span<const std::byte> bytes = tensor.bytes();
-  const std::string_view all(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  if (all.size() <= whole_bytes) return std::hash<std::string_view>()(all);
-  std::array<char, pieces * piece_bytes> sample{};
-  for (size_t n = 0; n < pieces; ++n) {
-    all.copy(&sample[n * piece_bytes], piece_bytes, (all.size() - piece_bytes) * n / (pieces - 1));
-  }
-  return std::hash<std::string_view>()({sample.data(), sample.size()});
-}
-
 /// `jit` would pass on an argument, a constant or a repeat as it is, but the caller may write to
 /// each result. A choice by a constant hides that until the simplifier drops it.
 Tensors with_own_memory(Tensors results, const Tensors& arguments) {
@@ -98,10 +84,9 @@ void bind_torch(nb::module_& module) {
   module.def("_borrow_capsule", &borrow_capsule, "array"_a.noconvert());
   module.def("_lend_capsule", &lend_capsule,
              nb::sig("def _lend_capsule(tensor: Tensor, order: Sequence[int], /) -> typing.Any"));
-  nb::class_<Fixed>(module, "_Fixed")
-      .def(nb::init<Tensor>())
-      .def("value", [](const Fixed& self) { return self.value; })
-      .def("sample_digest", [](const Fixed& self) { return sample_digest(self.value); });
+  nb::class_<Fixed>(module, "_Fixed").def(nb::init<Tensor>()).def("value", [](const Fixed& self) {
+    return self.value;
+  });
   module.def("_with_own_memory", &with_own_memory);
   module.def("_attention_with_log_sum_exp", &detail::attention_with_log_sum_exp, "operands"_a,
              "is_causal"_a, "scale"_a.none());

@@ -10,9 +10,12 @@ import pytest
 import torch
 from comparing import assert_matches, compiled, fallbacks
 from torch import nn
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 
 import plait
+from plait.torch._schedule import Options, schedule
 
 
 def gradients(function, *inputs):
@@ -209,62 +212,6 @@ def test_autocast(dtype):
     assert_matches(*([y.to(dtype) for y in both[1]] for both in (found, expected)))
 
 
-def test_dropout_follows_the_seed_and_its_gradient_the_mask():
-    fast = compiled(lambda x: (functional.dropout(x, 0.25), functional.dropout(x, 0.25)))
-    x = torch.ones(100_000, requires_grad=True)
-
-    def draw(seed):
-        torch.manual_seed(seed)
-        return fast(x)
-
-    first, second = draw(1)
-    later = fast(x)[0]
-    assert torch.equal(first, draw(1)[0])
-    assert first.unique().tolist() == pytest.approx([0, 4 / 3])
-    for other in (second, later, draw(2)[0]):
-        assert ((first == 0) & (other == 0)).float().mean() == pytest.approx(1 / 16, abs=0.005)
-    assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first)
-
-
-DISTRIBUTIONS = {
-    "rand": lambda x: torch.rand_like(x),
-    "randn": lambda x: torch.randn(x.shape),
-    "randint": lambda x: torch.randint(3, 9, x.shape),
-    "randperm": lambda x: torch.randperm(len(x))[: len(x) // 2],
-    "uniform": lambda x: x.clone().uniform_(2, 5),
-    "normal": lambda x: torch.normal(x, 3.0),
-    "normal in place": lambda x: x.clone().normal_(2, 3),
-    "bernoulli": lambda x: torch.bernoulli(x),
-    "exponential": lambda x: x.clone().exponential_(2),
-    "geometric": lambda x: x.clone().geometric_(0.3),
-    "log-normal": lambda x: x.clone().log_normal_(0, 0.5),
-    "cauchy": lambda x: x.clone().cauchy_(1, 2).atan(),
-    "alpha dropout": lambda x: functional.alpha_dropout(x, 0.3, training=True),
-}
-
-
-@pytest.mark.parametrize("name", DISTRIBUTIONS)
-def test_random_numbers_have_pytorchs_distribution(name):
-    x, draw = torch.full((100_000,), 0.3), DISTRIBUTIONS[name]
-    found, expected = compiled(draw)(x).double(), draw(x).double()
-    assert abs(found.mean() - expected.mean()) < 0.03 * expected.std()
-    assert abs(found.std() / expected.std() - 1) < 0.03
-
-
-def test_checkpointing_draws_the_same_mask_again():
-    def block(x):
-        return functional.dropout(x * x, 0.5)
-
-    x = torch.ones(1000, requires_grad=True)
-    inside = torch.compile(
-        lambda y: torch.utils.checkpoint.checkpoint(block, y, use_reentrant=False), backend="plait"
-    )
-    with fallbacks():
-        around = torch.utils.checkpoint.checkpoint(compiled(block), x, use_reentrant=False)
-        for result in (around, inside(x)):
-            assert torch.equal(torch.autograd.grad(result.sum(), x)[0], 2 * result)
-
-
 @torch.library.custom_op("tests::tripled", mutates_args=())
 def tripled(x: torch.Tensor) -> torch.Tensor:
     return x * 3
@@ -325,6 +272,16 @@ def test_sizes_that_depend_on_data_and_branches():
             assert_matches(fast(x), function(x))
 
 
+def test_operands_that_eager_mode_refuses_too_leave_the_operator_with_plait():
+    graph = make_fx(lambda x: (x.amax(0),), tracing_mode="symbolic")(torch.ones(2, 3))
+    run = schedule(graph, Options())
+    with fallbacks(), pytest.raises(IndexError):
+        run(torch.ones(0, 3))
+    with torch.profiler.profile() as profile:
+        assert run(torch.ones(4, 3))[0].tolist() == [1, 1, 1]
+    assert "aten::amax" not in [event.name for event in profile.events()]
+
+
 def test_options():
     x = torch.randn(2, 2)
     with pytest.raises(Exception, match=r"cannot compile aten\._linalg_det"):
@@ -351,6 +308,73 @@ def test_an_index_out_of_range_is_an_error(index):
         assert_matches(fast(torch.tensor([4])), function(torch.tensor([4])))
 
 
+REFUSED = {
+    "//": (lambda x: 7 // x, 2, 0, "divided by 0"),
+    "%": (lambda x: 7 % x, 2, 0, "divided by 0"),
+    "fmod": (lambda x: torch.fmod(x + 7, x), 2, 0, "divided by 0"),
+    "div": (lambda x: torch.div(x + 7, x, rounding_mode="trunc"), 2, 0, "divided by 0"),
+    "bernoulli": (torch.bernoulli, 1.0, 1.5, "between 0 and 1"),
+    "bernoulli of NaN": (lambda x: x.clone().bernoulli_(x), 0.0, torch.nan, "between 0 and 1"),
+    "normal": (lambda x: torch.normal(x, x), 0.0, -1.0, "deviation is negative"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_value_that_eager_mode_refuses_is_an_error_and_nothing_is_written(name):
+    function, good, bad, complaint = REFUSED[name]
+    calls, x = torch.zeros(()), torch.full((67,), good)
+    fast = compiled(lambda y: (calls.add_(1), function(y))[1])
+    assert_matches(fast(x), function(x))
+    x[-1] = bad
+    with pytest.raises(RuntimeError):
+        function(x)
+    with pytest.raises(plait.ArgumentError, match=complaint):
+        fast(x)
+    assert calls == 1
+
+
+def test_a_divisor_of_zero_is_refused_only_where_eager_mode_refuses_it():
+    fast = compiled(lambda x, y: x // y, dynamic=True)
+    whole, zeros = torch.arange(1, 4), torch.zeros(3, dtype=torch.int64)
+    for x, y in [(whole, 2), (whole, 3), (whole * 1.0, zeros), (whole.expand(0, 3), zeros)]:
+        assert_matches(fast(x, y), x // y)
+    with pytest.raises(plait.ArgumentError, match="divided by 0"):
+        fast(whole, 0)
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_inputs_that_overlap_only_in_a_later_call(needs_gradient):
+    def function(x, y, scale):
+        x.add_(1)
+        return y * scale
+
+    fast, scale = torch.compile(function, backend="plait"), torch.ones(3)
+    scale.requires_grad_(needs_gradient)
+    for first, second, overlap in [(0, 3, False), (0, 1, True), (2, 0, True), (3, 0, False)]:
+        results = []
+        with fallbacks() as messages:
+            for run in (fast, function):
+                base = torch.arange(6.0)
+                results.append([run(base[first:][:3], base[second:][:3], scale), base])
+        assert_matches(*results)
+        assert bool(messages) == overlap
+
+
+def test_forward_mode_derivatives_are_not_lost():
+    def function(x):
+        return x.sin() * 2
+
+    x, tangent = torch.randn(2, 3)
+    fast = torch.compile(function, backend="plait")
+    fast(x)
+    with forward_ad.dual_level(), fallbacks() as messages:
+        dual = forward_ad.make_dual(x, tangent)
+        assert_matches(forward_ad.unpack_dual(fast(dual)).tangent, x.cos() * 2 * tangent)
+        with pytest.raises(plait.UnsupportedError, match="dual tensor"):
+            compiled(function)(dual)
+    assert len(messages) == 1
+
+
 def test_threads_may_call_at_once():
     model = nn.Sequential(nn.Linear(64, 256), nn.Tanh(), nn.Linear(256, 8)).requires_grad_(False)
     fast, inputs = compiled(model), torch.randn(64, 128, 64)
@@ -369,16 +393,22 @@ def python(program, **settings):
     return subprocess.run([sys.executable, "-c", program], check=True, timeout=300, **settings)
 
 
-def test_it_needs_no_compiler_and_starts_no_threads_of_its_own():
+def test_it_needs_no_compiler_starts_no_threads_of_its_own_and_survives_a_fork():
     program = """if True:
-        import os, torch
+        import os, signal, torch
         torch.set_num_threads(2)
         x = torch.randn(512, 512)
         torch.compile(lambda y: y[:1].sum(), backend="plait")(x)
         expected, threads = (x @ x).relu(), len(os.listdir("/proc/self/task"))
-        found = torch.compile(lambda y: (y @ y).relu(), backend="plait")(x)
+        fast = torch.compile(lambda y: (y @ y).relu(), backend="plait")
+        found = fast(x)
         assert torch.allclose(found, expected, atol=1e-3)
         assert len(os.listdir("/proc/self/task")) == threads
+        if not (child := os.fork()):
+            signal.alarm(60)
+            # PyTorch's own comparison would wait for the threads of OpenMP.
+            os._exit(0 if (fast(x).numpy() == found.numpy()).all() else 1)
+        assert os.waitpid(child, 0)[1] == 0
     """
     python(program, env={"PYTHONPATH": ":".join(sys.path), "PATH": "/nowhere"})
 

@@ -29,5 +29,5 @@ def test_the_result_and_the_gradients(form):
     inputs = [torch.randn(2, 3, 21, 16) for _ in range(4)]
     trace = make_fx(lambda *x: both_ways(FORMS[form], *x), tracing_mode="fake")
     graph = trace(*(x.to("meta") for x in inputs)).graph
-    found = translate(graph, [plait.asarray(x) for x in inputs], None)
+    found, _ = translate(graph, [plait.asarray(x) for x in inputs])
     assert_matches([torch.from_dlpack(x) for x in found], both_ways(on_cpu, *inputs))

@@ -1,11 +1,12 @@
-"""Inference packs its weights once, and never uses them stale."""
+"""Inference reads its weights afresh, unless the user promises that they stay as they are."""
 
+import ctypes
 import gc
 import weakref
 
 import pytest
 import torch
-from comparing import assert_matches, compiled
+from comparing import assert_matches, compiled, difference
 from torch import nn
 
 import plait
@@ -21,8 +22,11 @@ def check(fast, model):
     assert_matches(fast(x), model(x))
 
 
+def packed(function):
+    return torch.compile(function, backend="plait", options={"strict": True, "pack_weights": True})
+
+
 def step_on_one_element(model, **settings):
-    """No sample of the weight would show it."""
     model[0].weight.grad = torch.zeros_like(model[0].weight)
     model[0].weight.grad[7, 100] = 1
     torch.optim.SGD(model.parameters(), 10, **settings).step()
@@ -30,101 +34,131 @@ def step_on_one_element(model, **settings):
 
 def load_with_one_element_changed(model):
     state = {name: x.clone() for name, x in model.state_dict().items()}
-    state["0.weight"][7, 100] = 10
+    state["0.weight"][7, 100] += 10
     model.load_state_dict(state)
 
 
-CHANGES = {
-    "a step": step_on_one_element,
-    "a fused step": lambda model: step_on_one_element(model, fused=True),
-    "load_state_dict": load_with_one_element_changed,
-    "assign": lambda model: model.load_state_dict(network().state_dict(), assign=True),
-    "a step by hand": lambda model: model[0].weight.data.sub_(0.01),
-    "new data": lambda model: setattr(model[2].weight, "data", torch.randn(64, 300)),
-    "a new parameter": lambda model: setattr(model[2], "bias", nn.Parameter(torch.randn(64))),
-    "NumPy": lambda model: model[0].weight.detach().numpy().fill(0.5),
-    "a buffer": lambda model: (model.train()(torch.randn(8, 512)), model.eval()),
-    "one element of a bias": lambda model: model[0].bias.data[5].fill_(10),
-}
-
-
-@pytest.mark.parametrize("change", CHANGES)
-def test_a_change_shows_in_the_next_call(change):
-    model = network()
-    fast = compiled(model)
-    for _ in range(2):
+def check_changes(fast, model, changes):
+    x = torch.ones(4, 512)
+    check(fast, model)
+    for change in changes:
+        before = model(x)
+        change(model)
+        assert difference(model(x), before)
         check(fast, model)
-        CHANGES[change](model)
-    check(fast, model)
 
 
-def test_without_packing_any_write_shows():
+def write_and_tell(model):
+    model[0].weight.data[7] += 1
+    torch.autograd.graph.increment_version(model[0].weight)
+
+
+# PyTorch's version counter, the tensor's address or its identity shows each of these.
+TRACKED_CHANGES = [
+    step_on_one_element,
+    load_with_one_element_changed,
+    lambda model: model.load_state_dict(network().state_dict(), assign=True),
+    lambda model: setattr(model[2].weight, "data", torch.randn(64, 300)),
+    lambda model: setattr(model[2], "bias", nn.Parameter(torch.randn(64))),
+    write_and_tell,
+]
+
+
+def write_by_address(x):
+    ctypes.c_float.from_address(x.data_ptr() + 4 * 55).value += 10
+
+
+def write_to_storage(x):
+    torch.empty(0).set_(x.untyped_storage())[x.storage_offset() + 41] += 10
+
+
+PARTIAL_WRITES = [
+    lambda x: x.data[7].add_(10),
+    lambda x: x.data[..., 3].add_(10),
+    lambda x: x.data.view(-1)[-1].add_(10),
+    lambda x: x.data.view(-1)[17::997].add_(10),
+    lambda x: x.data.view(-1).index_fill_(0, torch.tensor([29]), 10),
+    lambda x: x.detach().numpy().put(31, 10),
+    lambda x: torch.from_dlpack(x.detach()).view(-1)[37].add_(10),
+    write_by_address,
+    write_to_storage,
+]
+
+
+@pytest.mark.parametrize("name", ["0.weight", "1.running_mean", "2.bias"])
+def test_any_write_shows_in_the_next_call_and_compiles_nothing(name):
     model = network()
-    fast = torch.compile(model, backend="plait", options={"pack_weights": False})
+    fast, x = compiled(model), model.state_dict(keep_vars=True)[name]
     check(fast, model)
-    model[0].weight.data[7, 100] = 10
-    check(fast, model)
+    before = plait.compile_count()
+    check_changes(fast, model, [lambda _, write=write: write(x) for write in PARTIAL_WRITES])
+    assert plait.compile_count() == before
+
+
+def test_changes_to_a_whole_module_show_in_the_next_call():
+    model = network()
+    flat = nn.utils.parameters_to_vector(model.parameters()).detach()
+    nn.utils.vector_to_parameters(flat, model.parameters())
+    untracked = [
+        lambda _: flat[1000].add_(10),
+        lambda model: step_on_one_element(model, fused=True),
+        lambda model: (model.train()(torch.randn(8, 512)), model.eval()),
+    ]
+    check_changes(compiled(model), model, untracked + TRACKED_CHANGES)
+
+
+def test_a_row_of_an_embedding_and_a_tap_of_a_convolution():
+    model = nn.Sequential(nn.Embedding(1000, 8), nn.Conv2d(64, 64, 3)).requires_grad_(False)
+    fast, tokens = compiled(model), torch.arange(512).view(1, 64, 8)
+    for part in (model[0].weight.data[77], model[1].weight.data[5, 9, 1], model[1].bias.data[3]):
+        fast(tokens)
+        part += 10
+        assert_matches(fast(tokens), model(tokens))
 
 
 @torch.inference_mode()
 def test_a_model_that_was_made_in_inference_mode():
     model = network()
-    fast = compiled(model)
-    check(fast, model)
-    load_with_one_element_changed(model)
-    check(fast, model)
+    check_changes(compiled(model), model, [load_with_one_element_changed])
+    check(packed(model), model)
 
 
-def test_weights_are_packed_again_once_they_rest_but_not_at_each_step():
+def test_packed_weights_are_packed_again_after_a_change_that_pytorch_tracks():
     model = network()
-    fast = compiled(model)
-
-    def compiles(calls, change):
-        before = plait.compile_count()
-        for _ in range(calls):
-            change(model)
-            check(fast, model)
-        return plait.compile_count() - before
-
-    assert compiles(50, lambda _: None) == 1
-    assert compiles(1, step_on_one_element) == 1
-    assert compiles(50, lambda _: None) == 1
-    assert compiles(100, step_on_one_element) <= 5
+    fast, before = packed(model), plait.compile_count()
+    check_changes(fast, model, TRACKED_CHANGES)
+    check(fast, model)
+    assert plait.compile_count() - before == 1 + len(TRACKED_CHANGES)
 
 
-def test_modules_that_share_a_graph_keep_their_own_weights():
+def test_a_buffer_that_the_graph_writes_is_not_packed():
+    model = network()
+    model.register_buffer("calls", torch.zeros(()))
+    fast, before = packed(lambda x: model(x) + model.calls.add_(1)), plait.compile_count()
+    for _ in range(3):
+        check(fast, lambda x: model(x) + model.calls)
+    assert (model.calls, plait.compile_count() - before) == (3, 1)
+
+
+@pytest.mark.parametrize("compile_model", [compiled, packed])
+def test_modules_that_share_a_graph_keep_their_own_weights(compile_model):
     models = [network() for _ in range(3)]
     for _ in range(2):
         before = plait.compile_count()
         for model in models:
-            check(compiled(model), model)
+            check(compile_model(model), model)
     assert plait.compile_count() == before
 
 
-def test_a_buffer_that_is_replaced_at_each_call_is_not_packed_each_time():
-    model = network()
-    model.register_buffer("state", torch.zeros(1 << 18))
-    fast, before = compiled(lambda x: model(x) + model.state[:64]), plait.compile_count()
-    for number in range(10):
-        model.state = torch.full((1 << 18,), float(number))
-        check(fast, lambda x: model(x) + model.state[:64])
-    assert plait.compile_count() - before <= 2
-
-
+@pytest.mark.parametrize("compile_model", [compiled, packed])
 @torch.no_grad()
-def test_weights_that_are_converted_are_freed():
+def test_weights_that_are_converted_or_dropped_are_freed(compile_model):
     model = network()
-    fast = compiled(model)
-    check(fast, model)
+    check(compile_model(model), model)
     memory = weakref.ref(model[0].weight.untyped_storage())
-    fast.double()(torch.ones(4, 512).double())
+    compile_model(model.double())(torch.ones(4, 512).double())
     gc.collect()
     assert memory() is None
-
-
-def test_a_model_that_is_dropped_is_freed():
-    model = network()
-    check(compiled(model), model)
     memory = weakref.ref(model[0].weight.untyped_storage())
     del model
     gc.collect()

@@ -5,14 +5,25 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+import torch._inductor.config
 from torch._dynamo.backends.common import aot_autograd
 
 from .._core import ArgumentError
 from ._decompositions import decompositions
+from ._draws import new_seed, seed_draws
+from ._hazards import (
+    HazardError,
+    check_no_overlap,
+    check_no_tangents,
+    check_not_replaying_eager_draws,
+)
 from ._saved import partition
-from ._schedule import Options, schedule
+from ._schedule import Options, report_fallback, schedule
+from ._weights import mark_weights
 
 __all__ = ["backend"]
+
+_Boxed = Callable[[list[Any]], Any]
 
 
 def __dir__() -> list[str]:
@@ -28,41 +39,78 @@ def backend(
 ) -> Any:
     """Compiles a graph of Dynamo's. Plait has one way to do that, so `mode` changes nothing.
 
-    With the option `strict`, an operator that Plait lacks is an error. With `pack_weights` false,
-    inference reads the weights afresh on each call.
+    With the option `strict`, an operator that Plait lacks is an error. With `pack_weights`, the
+    caller promises that parameters and buffers stay as they are, and inference packs them once.
     """
     unknown = sorted(set(options or ()) - set(Options._fields))
     if unknown:
         raise ArgumentError(f"the backend has the options {list(Options._fields)}, not {unknown}")
-    compile_graph = functools.partial(_compile, Options(**(options or {})))
-    return aot_autograd(
-        fw_compiler=compile_graph,
-        inference_compiler=functools.partial(compile_graph, is_inference=True),
+    chosen = Options(**(options or {}))
+    compile_both = aot_autograd(
+        fw_compiler=functools.partial(_compile_forward, chosen),
+        bw_compiler=lambda module, _: _boxed(schedule(module, chosen)),
+        inference_compiler=functools.partial(_compile_inference, chosen),
         partition_fn=partition,
         decompositions=decompositions(),
-    )(graph, example_inputs)
+    )
+    # With this setting, dead code elimination keeps the unused draws, which take a seed too.
+    with torch._inductor.config.patch(fallback_random=True):
+        compiled = compile_both(_inline_regions(graph), example_inputs)
+
+    @functools.wraps(compiled)
+    def call(*arguments: Any) -> Any:
+        try:
+            check_no_tangents(arguments)
+            return compiled(*arguments)
+        except HazardError as hazard:
+            reason = str(hazard)
+        report_fallback("a whole graph", reason, chosen, key=reason)
+        return graph(*arguments)
+
+    return call
 
 
-def _compile(
-    options: Options, module: Any, _inputs: Sequence[Any], *, is_inference: bool = False
-) -> Callable[[list[Any]], Any]:
-    if is_inference and options.pack_weights:
-        _mark_weights(module.graph)
-    run = schedule(module, options)
+def _inline_regions(graph: Any) -> Any:
+    """A `nested_compile_region` would otherwise run eagerly in training, with other draws."""
+    try:
+        from torch._higher_order_ops.passes.inline_invoke_subgraph import inline_invoke_subgraph
+    except ImportError:  # Older versions of PyTorch lack this pass.
+        return graph
+    return inline_invoke_subgraph(graph)
 
+
+def _compile_forward(options: Options, module: Any, _inputs: Sequence[Any]) -> _Boxed:
+    run, written = schedule(module, options), _written_inputs()
+    is_random = any(node.target is new_seed for node in module.graph.nodes)
+
+    def checked(*arguments: Any) -> Any:
+        if written:
+            check_no_overlap(arguments, written)
+        if is_random:
+            check_not_replaying_eager_draws()
+        return run(*arguments)
+
+    return _boxed(checked)
+
+
+def _compile_inference(options: Options, module: Any, inputs: Sequence[Any]) -> _Boxed:
+    seed_draws(module)
+    if options.pack_weights:
+        mark_weights(module.graph, _written_inputs())
+    return _compile_forward(options, module, inputs)
+
+
+def _written_inputs() -> set[int]:
+    """The positions of the inputs that the forward graph being compiled writes to."""
+    facts = getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None)
+    if facts is None:
+        return set()
+    return {n + len(facts.tokens) for n, x in enumerate(facts.input_info) if x.mutates_data}
+
+
+def _boxed(run: Callable[..., Any]) -> _Boxed:
     def call(arguments: list[Any]) -> Any:
         return run(*arguments)
 
     call._boxed_call = True  # type: ignore[attr-defined]
     return call
-
-
-def _mark_weights(graph: Any) -> None:
-    """The parameters and buffers that the graph only reads."""
-    facts = getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None)
-    if facts is None:
-        return
-    inputs = graph.find_nodes(op="placeholder")
-    written = {n + len(facts.tokens) for n, x in enumerate(facts.input_info) if x.mutates_data}
-    for position in set(facts.static_input_indices) - written:
-        inputs[position].meta["plait_is_weight"] = True

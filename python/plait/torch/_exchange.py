@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import os
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -102,9 +103,13 @@ def _openmp_functions() -> tuple[int, int] | None:
     return parallel, number
 
 
+# The threads of OpenMP do not survive a fork, and GNU's library would wait for them for ever.
+_PROCESS_AT_IMPORT = os.getpid()
+
+
 def on_threads_of_torch(threads: int) -> contextlib.AbstractContextManager[Any]:
     """Two pools would each spin for a while after their work, on the cores that the other needs."""
     functions = _openmp_functions()
-    if functions is None:
+    if functions is None or os.getpid() != _PROCESS_AT_IMPORT:
         return contextlib.nullcontext()
     return contextlib.closing(_core._OpenMpScope(*functions, threads))

@@ -1,18 +1,21 @@
 """Divides a training graph in two, and lays out what the forward half saves for the backward."""
 
+import functools
 from typing import Any
 
 import torch
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
+from ._draws import partition_with_seeds
 from ._nodes import Node, is_item, is_view, tensors_of
 
 
 def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **hints: Any) -> tuple[Any, Any]:
     """Plait computes images with their channels last, and no user sees the saved ones."""
-    forward, backward = min_cut_rematerialization_partition(
-        joint, inputs, num_fwd_outputs=num_fwd_outputs, **hints
+    min_cut = functools.partial(
+        min_cut_rematerialization_partition, joint, inputs, num_fwd_outputs=num_fwd_outputs, **hints
     )
+    forward, backward = partition_with_seeds(joint, min_cut, num_fwd_outputs)
     outputs = forward.graph.output_node().args[0]
     saved = set(outputs[num_fwd_outputs:]) - set(outputs[:num_fwd_outputs])
     for node in saved & _images(forward.graph):

@@ -17,6 +17,7 @@ from torch import fx
 
 from .._core import UnsupportedError
 from .._devices import FallbackWarning
+from ._draws import new_seed, operator_of
 from ._exchange import in_order
 from ._lowerings import why_not_lowered
 from ._nodes import Node, is_item, is_number, is_tensor, is_view, tensors_of, traced_order, value_of
@@ -29,7 +30,7 @@ _reported: set[str] = set()
 
 class Options(NamedTuple):
     strict: bool = False
-    pack_weights: bool = True
+    pack_weights: bool = False
 
 
 @dataclass(eq=False)
@@ -48,8 +49,9 @@ def schedule(module: Any, options: Options) -> Callable[..., Any]:
 
 def _name_of(node: Node) -> str:
     """An operator with effects, or one that writes to its operands, comes inside a wrapper."""
-    operators = [x for x in (node.target, *node.args) if isinstance(x, torch._ops.OpOverload)]
-    return str(operators[0] if operators else getattr(node.target, "__name__", node.target))
+    target = operator_of(node)
+    operators = [x for x in (target, *node.args) if isinstance(x, torch._ops.OpOverload)]
+    return str(operators[0] if operators else getattr(target, "__name__", target))
 
 
 def _report(node: Node, reason: str, options: Options) -> None:
@@ -60,12 +62,16 @@ def _report(node: Node, reason: str, options: Options) -> None:
     is_about_sizes = is_arithmetic or name.startswith("aten.sym_")
     if is_view(node) or is_item(node) or is_transfer or is_about_sizes:
         return
-    if name.startswith(_BOOKKEEPING):
-        return
+    if not name.startswith(_BOOKKEEPING) and node.target is not new_seed:
+        report_fallback(name, reason, options, key=name)
+
+
+def report_fallback(name: str, reason: str, options: Options, *, key: str) -> None:
+    """Warns once for each key, or raises under the option `strict`."""
     if options.strict:
         raise UnsupportedError(f"Plait cannot compile {name}: {reason}")
-    if name not in _reported:
-        _reported.add(name)
+    if key not in _reported:
+        _reported.add(key)
         warnings.warn(f"{name} runs in eager PyTorch: {reason}", FallbackWarning, stacklevel=1)
 
 

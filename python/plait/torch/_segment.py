@@ -1,24 +1,21 @@
 """A part of a graph that runs as one program of Plait's."""
 
 import functools
-import math
-import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 
 from .. import _core
 from .._arrays import asarray
-from .._core import Tensor
+from .._core import ArgumentError, Tensor
 from ._exchange import Form, on_threads_of_torch, put_together, take_apart, to_torch
-from ._lowerings import NodeRefusedError, is_random, translate
-from ._nodes import Node, Order, estimate, is_tensor, traced_order, value_of
-from ._weights import Bindings, Programs, Snapshot
+from ._lowerings import NodeRefusedError, translate
+from ._nodes import Node, Order, traced_order, value_of
+from ._weights import Bindings, FrozenWeight, Programs
 
 # Past this many combinations of layouts and fixed numbers, the oldest program is forgotten.
 _PROGRAM_LIMIT = 64
-_LARGEST_SEED = 2**63 - 1
 
 
 def tf32_switches() -> tuple[bool, bool]:
@@ -54,6 +51,15 @@ class _Output:
         return tensor.new_empty_strided(tensor.shape, self.strides).copy_(tensor)
 
 
+class _Failure(NamedTuple):
+    """The finisher of a call in which an operand had a value that eager mode refuses."""
+
+    message: str
+
+    def __call__(self, *_: Any) -> NoReturn:
+        raise ArgumentError(self.message)
+
+
 class Segment:
     def __init__(
         self, graph: Any, device: Any, divide: Callable[[Any], Callable[..., Any]]
@@ -65,67 +71,73 @@ class Segment:
         self._is_on_cpu = device.type == "cpu"
         self._device = None if self._is_on_cpu else f"cuda:{device.index or 0}"
         self._outputs = [_Output(node) for node in graph.output_node().args[0]]
-        self._is_random = any(map(is_random, graph.nodes))
-        self._bindings = Bindings(self._find_weights() if self._is_on_cpu else [])
-        self._lock = threading.Lock()
-
-    def _find_weights(self) -> list[int]:
-        sizes = {
-            position: math.prod(map(estimate, value_of(node).shape))
-            for position, node in enumerate(self._graph.find_nodes(op="placeholder"))
-            if node.meta.get("plait_is_weight") and is_tensor(node)
-        }
-        return sorted(sizes, key=lambda position: -sizes[position])
+        inputs = enumerate(graph.find_nodes(op="placeholder"))
+        weights = [n for n, node in inputs if node.meta.get("plait_is_weight")]
+        self._bindings = Bindings(weights if self._is_on_cpu else [])
+        # A program's last result picks one of these. All but the first report a failed check.
+        self._finishers: list[Any] = [tuple]
 
     def call(self, *arguments: Any) -> Any:
-        if self._divided is None:
-            try:
-                return self._run(arguments)
-            except NodeRefusedError as refusal:
-                refusal.node.meta["plait_refusal"] = refusal.reason
-            self._divided = self._divide(self._graph)
-        return self._divided(*arguments)
+        if self._divided is not None:
+            return self._divided(*arguments)
+        try:
+            return self._run(arguments)
+        except NodeRefusedError as refusal:
+            node = refusal.node
+            node.meta["plait_refusal"] = refusal.reason
+        try:
+            divided = self._divide(self._graph)
+        finally:
+            node.meta.pop("plait_refusal", None)
+        # If eager mode refuses these arguments too, they were at fault, and Plait keeps the node.
+        results = divided(*arguments)
+        self._divided = divided
+        return results
 
     def _run(self, arguments: tuple[Any, ...]) -> list[Any]:
-        with self._lock:
-            constants, programs = self._bindings.for_call(arguments)
+        constants, programs = self._bindings.for_call(arguments)
         leaves: list[Any] = []
         forms = tuple(take_apart(x, leaves) for n, x in enumerate(arguments) if n not in constants)
-        if self._is_random:
-            # Drawn from PyTorch's generator, so that `torch.manual_seed` decides it.
-            take_apart(torch.randint(_LARGEST_SEED, (), device="cpu"), leaves)
         threads = torch.get_num_threads()
         program = self._program_among(programs, forms, threads)
         with on_threads_of_torch(threads):
             trace = functools.partial(self._trace, constants, forms)
-            results: Any = program.call(trace, leaves, [tuple])
+            results: Any = program.call(trace, leaves, self._finishers)
         pairs = zip(self._outputs, results, strict=True)
         return [output.to_torch(result, self._is_on_cpu) for output, result in pairs]
 
     def _program_among(self, programs: Programs, forms: Any, threads: int) -> _core._Program:
         tf32 = (False, False) if self._is_on_cpu else tf32_switches()
         key = forms, threads, tf32
-        with self._lock:
-            if key not in programs:
-                if len(programs) >= _PROGRAM_LIMIT:
-                    del programs[next(iter(programs))]
-                # PyTorch may wait for the whole device at any time, which would spoil a recording.
-                options = _core._DeviceOptions(
-                    False, tf32[0], cuda_graphs=False, allow_tf32_in_convolutions=tf32[1]
-                )
-                programs[key] = _core._Program(self._device, threads, options)
-            return programs[key]
+        program = programs.get(key)
+        if program is None:
+            for oldest in list(programs)[: 1 - _PROGRAM_LIMIT]:
+                programs.pop(oldest, None)
+            # PyTorch may wait for the whole device at any time, which would spoil a recording.
+            options = _core._DeviceOptions(
+                False, tf32[0], cuda_graphs=False, allow_tf32_in_convolutions=tf32[1]
+            )
+            # A lock would stay held in a forked child. Threads that race here agree on one program.
+            program = programs.setdefault(key, _core._Program(self._device, threads, options))
+        return program
 
     def _trace(
-        self, constants: dict[int, Snapshot], forms: tuple[Form, ...], tensors: list[Tensor]
+        self, constants: dict[int, FrozenWeight], forms: tuple[Form, ...], tensors: list[Tensor]
     ) -> list[Tensor]:
         leaves, given = iter(tensors), iter(forms)
         arguments = [
             constants[n].value() if n in constants else put_together(next(given), leaves)
             for n in range(len(constants) + len(forms))
         ]
-        results = translate(self._graph, arguments, next(leaves, None))
+        results, checks = translate(self._graph, arguments)
         pairs = zip(results, self._outputs, strict=True)
         laid_out = [_core.permute_dims(result, output.order) for result, output in pairs]
-        # The last one says which of the program's finishers to use.
-        return [*_core._with_own_memory(laid_out, tensors), asarray(0)]
+        outcome = asarray(0)
+        for message, holds in reversed(checks):
+            outcome = _core.where(holds, outcome, self._finisher_for(message))
+        return [*_core._with_own_memory(laid_out, tensors), outcome]
+
+    def _finisher_for(self, message: str) -> int:
+        if _Failure(message) not in self._finishers:
+            self._finishers.append(_Failure(message))
+        return self._finishers.index(_Failure(message))

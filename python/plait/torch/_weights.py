@@ -1,142 +1,90 @@
-"""Lets inference take weights for constants, which Plait packs once, for as long as they are."""
+"""The option `pack_weights`: inference takes weights for constants, which Plait packs once.
 
-import functools
+The user promises that they stay as they are. Dynamo still passes them as arguments, and gives one
+graph to modules that are alike, so each call must find the programs for the weights that it got.
+"""
+
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from .. import _core
 from ._exchange import put_together, take_apart
-
-# How many calls a weight that has changed is passed as an argument for. This doubles each time.
-_FIRST_WAIT = 16
+from ._nodes import is_tensor
 
 Programs = dict[Any, _core._Program]
 
 
-class Snapshot:
-    """A weight as Plait has borrowed it, with what shows that it has changed since.
+def mark_weights(graph: Any, written: set[int]) -> None:
+    """Marks the parameters and buffers that the graph only reads."""
+    facts = getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None)
+    inputs = graph.find_nodes(op="placeholder")
+    for position in set(facts.static_input_indices if facts else ()) - written:
+        inputs[position].meta["plait_is_weight"] = is_tensor(inputs[position])
 
-    PyTorch counts the writes to a tensor, but not those through `.data`, nor a fused optimiser's.
-    """
+
+def _stamp_of(weight: Any) -> tuple[Any, ...]:
+    """PyTorch keeps no version counter for a tensor that was made in inference mode."""
+    version = None if weight.is_inference() else weight._version
+    return version, weight.data_ptr(), weight.shape, weight.stride()
+
+
+class FrozenWeight:
+    """A weight as a constant of Plait's. All graphs share it, and so share its packed form."""
 
     def __init__(self, weight: Any) -> None:
         leaves: list[Any] = []
         # Borrowing the weight itself, rather than its memory, would keep it alive.
         self._form = take_apart(weight.detach(), leaves)
         self._leaves = [_core._Fixed(_core.zeros((x, 0)) if type(x) is int else x) for x in leaves]
-        self._stamp = _stamp_of(weight)
-        self._digest = self._leaves[0].sample_digest()
-        self.bindings: weakref.WeakSet[Binding] = weakref.WeakSet()
+        self.stamp = _stamp_of(weight)
+        self.users: weakref.WeakSet[Bindings] = weakref.WeakSet()
         key = id(weight)
         self._weight = weakref.ref(weight, lambda _: _forget(key))
-
-    def holds_for(self, weight: Any) -> bool:
-        """The sample comes last, since the memory at an old address may have been freed."""
-        is_same = self._weight() is weight and self._stamp == _stamp_of(weight)
-        return is_same and self._digest == self._leaves[0].sample_digest()
 
     def value(self) -> Any:
         return put_together(self._form, (x.value() for x in self._leaves))
 
 
-def _stamp_of(weight: Any) -> tuple[Any, ...]:
-    return weight._version, weight.data_ptr(), weight.shape, weight.stride()
-
-
-# By the identity of the weight. All graphs share them, and so share what is packed from them.
-_snapshots: dict[int, Snapshot] = {}
+# The key is the identity of the weight.
+_frozen: weakref.WeakValueDictionary[int, FrozenWeight] = weakref.WeakValueDictionary()
 
 
 def _forget(key: int) -> None:
-    if snapshot := _snapshots.pop(key, None):
-        for binding in list(snapshot.bindings):
-            binding.let_go(snapshot)
+    """Frees what was packed from a weight at once, since its graphs may never be called again."""
+    if frozen := _frozen.pop(key, None):
+        for user in list(frozen.users):
+            user.drop(frozen)
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _after_step(optimizer: Any, *_: Any) -> None:
-    for group in optimizer.param_groups:
-        for parameter in group["params"]:
-            if parameter.grad is not None:
-                _forget(id(parameter))
-
-
-@functools.cache
-def _watch_optimizers() -> None:
-    register_optimizer_step_post_hook(_after_step)
-
-
-def _snapshot_of(weight: Any) -> Snapshot:
-    _watch_optimizers()
-    known = _snapshots.get(id(weight))
-    if known is None or not known.holds_for(weight):
+def _freeze(weight: Any) -> FrozenWeight:
+    frozen = _frozen.get(id(weight))
+    if frozen is None or frozen.stamp != _stamp_of(weight):
         _forget(id(weight))
-        known = _snapshots[id(weight)] = Snapshot(weight)
-    return known
-
-
-class Binding:
-    """Which of one module's weights a segment takes for constants, and its programs for that."""
-
-    def __init__(self, positions: Sequence[int], calls_before_fixing: int) -> None:
-        self._positions = positions
-        self._calls_left = calls_before_fixing
-        self._wait = _FIRST_WAIT
-        self._has_lost_some = False
-        self.calls = 0
-        # By the position of the argument.
-        self.constants: dict[int, Snapshot] = {}
-        self.programs: Programs = {}
-
-    def catch_up(self, arguments: Sequence[Any]) -> None:
-        """A weight that changes between calls, as in training, is not worth packing each time."""
-        self.calls += 1
-        for position, snapshot in self.constants.items():
-            if not snapshot.holds_for(arguments[position]):
-                self.let_go(snapshot)
-        if self._has_lost_some:
-            self._has_lost_some = False
-            self._calls_left, self._wait = self._wait, 2 * self._wait
-        elif self._calls_left == 0:
-            # Nothing counts the writes to a tensor that was made in inference mode.
-            counted = [n for n in self._positions if not arguments[n].is_inference()]
-            self.constants, self.programs = {n: _snapshot_of(arguments[n]) for n in counted}, {}
-            for snapshot in self.constants.values():
-                snapshot.bindings.add(self)
-        self._calls_left -= 1
-
-    def let_go(self, snapshot: Snapshot) -> None:
-        """At once, since its graph may never be called again."""
-        snapshot.bindings.discard(self)
-        self.constants = {n: x for n, x in self.constants.items() if x is not snapshot}
-        self.programs, self._has_lost_some = {}, True
+        frozen = _frozen.setdefault(id(weight), FrozenWeight(weight))
+    return frozen
 
 
 class Bindings:
-    """Dynamo gives the same graph to modules that are alike, such as the layers of a model."""
+    """The programs of one segment, for each set of weights that it has been called with."""
 
     def __init__(self, positions: Sequence[int]) -> None:
-        """The first of the weights stands for all. When it goes, so does what was packed."""
         self._positions = positions
-        self._by_weight: dict[int, tuple[Binding, Any]] = {}
-        self._without_constants: Programs = {}
-        self._are_short_lived = False
+        self._programs: dict[tuple[FrozenWeight, ...], Programs] = {}
 
-    def for_call(self, arguments: Sequence[Any]) -> tuple[dict[int, Snapshot], Programs]:
-        if not self._positions:
-            return {}, self._without_constants
-        weight = arguments[self._positions[0]]
-        key = id(weight)
-        if key not in self._by_weight:
-            binding = Binding(self._positions, _FIRST_WAIT if self._are_short_lived else 0)
-            self._by_weight[key] = binding, weakref.ref(weight, lambda _: self._drop(key))
-        binding = self._by_weight[key][0]
-        binding.catch_up(arguments)
-        return binding.constants, binding.programs if binding.constants else self._without_constants
+    def for_call(self, arguments: Sequence[Any]) -> tuple[dict[int, FrozenWeight], Programs]:
+        """The constants by their position among the arguments, and the programs that hold them."""
+        constants = {n: _freeze(arguments[n]) for n in self._positions}
+        key = tuple(constants.values())
+        programs = self._programs.get(key)
+        if programs is None:
+            programs = self._programs[key] = {}
+            for frozen in key:
+                frozen.users.add(self)
+        return constants, programs
 
-    def _drop(self, key: int) -> None:
-        self._are_short_lived = self._by_weight.pop(key)[0].calls < _FIRST_WAIT
+    def drop(self, frozen: FrozenWeight) -> None:
+        for key in [key for key in list(self._programs) if frozen in key]:
+            self._programs.pop(key, None)

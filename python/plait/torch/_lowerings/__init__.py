@@ -21,7 +21,6 @@ from . import (  # noqa: F401
 from .table import RefusalError as RefusalError, find_lowering as find_lowering
 from .translation import (
     NodeRefusedError as NodeRefusedError,
-    is_random as is_random,
     translate as translate,
     why_not_lowered as why_not_lowered,
 )

@@ -5,6 +5,7 @@ from typing import Any
 import plait as pl
 from plait import _core
 
+from .._draws import operator_of
 from .._nodes import value_of
 from .table import TYPES, Call, RefusalError, lowers
 
@@ -17,7 +18,7 @@ class _Arguments:
     """The forms have their arguments in different orders, and some under different names."""
 
     def __init__(self, call: Call, given: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        names = [argument.name for argument in call.node.target._schema.arguments]
+        names = [argument.name for argument in operator_of(call.node)._schema.arguments]
         self.named = dict(zip(names, given, strict=False)) | keywords
         if self.named["dropout_p"] != 0:
             raise RefusalError("it has dropout")
@@ -26,7 +27,7 @@ class _Arguments:
         self.operands = [query, key, value, *([] if mask is None else [mask])]
         self.settings = self.named["is_causal"], self.named["scale"]
         self.rows = query.shape[:-1]
-        is_cuda_flash = call.node.target.name().removesuffix("_backward").endswith(_FORMS[1])
+        is_cuda_flash = operator_of(call.node).name().removesuffix("_backward").endswith(_FORMS[1])
         if is_cuda_flash and self.named["is_causal"] and query.shape[-2] != key.shape[-2]:
             raise RefusalError("its causal mask is aligned to the last key")
 
@@ -49,7 +50,7 @@ def attention(call: Call, *given: Any, **keywords: Any) -> list[Any]:
         return [result, None, *unused]
     result, sums = _core._attention_with_log_sum_exp(arguments.operands, *arguments.settings)
     sums = pl.reshape(sums, (*arguments.rows, *[1] * (fakes[1].ndim - 3)))
-    if "efficient" in call.node.target.name():
+    if "efficient" in operator_of(call.node).name():
         sums = pl.pad(sums, [(0, -arguments.rows[-1] % _PADDED_ROWS)])
     return [pl.reshape(result, (*arguments.rows, result.shape[-1])), sums, *unused]
 

@@ -7,9 +7,16 @@ from typing import Any
 import plait as pl
 from plait import Tensor
 
+from .._nodes import tensors_of
 from .table import Call, RefusalError, as_type, lowers, wide
 
 Formula = Callable[..., Tensor]
+
+
+def _converted(call: Call, x: Any) -> Any:
+    if isinstance(x, Tensor):
+        return pl.astype(x, call.wide_dtype)
+    return int(x) if isinstance(x, bool) and call.dtype != "bool" else x
 
 
 def pointwise(names: str) -> Callable[[Formula], Formula]:
@@ -18,16 +25,25 @@ def pointwise(names: str) -> Callable[[Formula], Formula]:
     def add(formula: Formula) -> Formula:
         @lowers(names)
         def lowering(call: Call, *operands: Any, **settings: Any) -> Tensor:
-            def converted(x: Any) -> Any:
-                if isinstance(x, Tensor):
-                    return pl.astype(x, call.wide_dtype)
-                return int(x) if isinstance(x, bool) and call.dtype != "bool" else x
-
-            return formula(*map(converted, operands), **settings)
+            return formula(*(_converted(call, x) for x in operands), **settings)
 
         return formula
 
     return add
+
+
+def _division(name: str, formula: Formula) -> None:
+    """On the CPU, PyTorch refuses to divide an integer by 0, where Plait would give 0."""
+
+    @lowers(name)
+    def lowering(call: Call, x: Any, y: Any, **settings: Any) -> Tensor:
+        x, y = _converted(call, x), _converted(call, y)
+        result = formula(x, y, **settings)
+        is_refused = pl.isdtype(result.dtype, "integral") and tensors_of(call.node)[0].is_cpu
+        if is_refused and not (type(y) is int and y != 0):
+            is_empty = as_type(result.size, "int64") == 0
+            call.require((as_type(y, call.dtype) != 0) | is_empty, "an integer is divided by 0")
+        return result
 
 
 def _on_operands(names: str, formula: Formula) -> None:
@@ -43,8 +59,8 @@ def _comparison(name: str, formula: Formula) -> None:
 
 _SAME_NAMES = """
     acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_or
-    bitwise_right_shift bitwise_xor copysign cos cosh erf erfc erfinv exp expm1 floor_divide fmod
-    hypot log log10 log1p log2 logaddexp maximum minimum reciprocal relu remainder rsqrt sigmoid
+    bitwise_right_shift bitwise_xor copysign cos cosh erf erfc erfinv exp expm1
+    hypot log log10 log1p log2 logaddexp maximum minimum reciprocal relu rsqrt sigmoid
     silu sin sinh sqrt tan tanh ceil floor trunc leaky_relu
 """
 for _name in _SAME_NAMES.split():
@@ -87,11 +103,16 @@ def _times(x: Any, factor: Any) -> Any:
     return x if type(factor) in (int, float, bool) and factor == 1 else x * factor
 
 
-@pointwise("div")
-def divide(x: Any, y: Any, rounding_mode: str | None = None) -> Tensor:
+def _divide(x: Any, y: Any, rounding_mode: str | None = None) -> Tensor:
     return {None: pl.divide, "floor": pl.floor_divide, "trunc": pl.trunc_divide}[rounding_mode](
         x, y
     )
+
+
+_division("div", _divide)
+_division("floor_divide", pl.floor_divide)
+_division("fmod", pl.fmod)
+_division("remainder", pl.remainder)
 
 
 @pointwise("pow")

@@ -5,19 +5,29 @@ from typing import Any
 import plait as pl
 from plait import Tensor
 
-from .table import Call, Sizes, lowers, wide
+from .table import Call, Sizes, as_type, lowers, wide
+
+
+def _comparable(x: Any) -> Any:
+    """Comparing a number that changes from call to call would tie the program to its value."""
+    if type(x) in (bool, int, float) or isinstance(x, Tensor):
+        return x
+    return as_type(x, "int64" if isinstance(x, int) else "float64")
 
 
 def _uniform(call: Call, shape: Sizes, low: Any = 0, high: Any = 1) -> Tensor:
+    call.require(_comparable(low) <= _comparable(high), "its bounds are in the wrong order")
     return pl.random.uniform(shape, low, high, dtype=call.dtype, key=call.key())
 
 
 def _normal(call: Call, shape: Sizes, mean: Any = 0, deviation: Any = 1) -> Tensor:
+    call.require(_comparable(deviation) >= 0, "a standard deviation is negative or NaN")
     return pl.scale(pl.random.normal(shape, dtype=call.wide_dtype, key=call.key()), deviation, mean)
 
 
 def _integers(call: Call, shape: Sizes, *bounds: Any) -> Tensor:
     low, high = (0, *bounds)[-2:]
+    call.require(_comparable(low) < _comparable(high), "its range is empty")
     return pl.random.randint(shape, low, high, key=call.key())
 
 
@@ -36,15 +46,23 @@ def normal(call: Call, mean: Any, deviation: Any, shape: Sizes | None = None) ->
     return _normal(call, pl.broadcast_shapes(*shapes) if shape is None else shape, mean, deviation)
 
 
+def _require_probability(call: Call, p: Any) -> None:
+    p = _comparable(p)
+    call.require((p >= 0) & (p <= 1), "a probability is not between 0 and 1")
+
+
 @lowers("bernoulli")
 def bernoulli(call: Call, x: Tensor, probability: Any = None) -> Tensor:
-    return pl.random.bernoulli(x.shape, x if probability is None else probability, key=call.key())
+    chance = x if probability is None else probability
+    _require_probability(call, chance)
+    return pl.random.bernoulli(x.shape, chance, key=call.key())
 
 
 @lowers("native_dropout")
 def dropout(call: Call, x: Tensor, p: float, is_training: bool | None) -> tuple[Tensor, Tensor]:
     if is_training is False:
         return x, pl.ones(x.shape, dtype=bool)
+    _require_probability(call, p)
     is_kept = pl.random.bernoulli(x.shape, 1 - p, key=call.key())
     scale = 0 if p == 1 else 1 / (1 - p)
     return wide(x) * (pl.astype(is_kept, call.wide_dtype) * scale), is_kept

@@ -14,11 +14,14 @@ import torch
 import plait as pl
 from plait import Tensor
 
+from .._draws import operator_of
 from .._nodes import Node, is_item, tensors_of, value_of
 
 Lowering = Callable[..., Any]
 Function = TypeVar("Function", bound=Lowering)
 Sizes = Sequence[int]
+# The message of an error, and the bool that must be true to avoid it.
+Check = tuple[str, Tensor]
 
 _TYPE_NAMES = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64
     float16 bfloat16 float32 float64 complex64 complex128"""
@@ -34,8 +37,21 @@ class RefusalError(Exception):
 @dataclass
 class Call:
     node: Node
-    # Gives the key for this node's random numbers.
-    key: Callable[[], Tensor]
+    # The seed of a random operator.
+    seed: Tensor | None
+    # What must hold for the graph's results to count. `require` adds to it.
+    checks: list[Check]
+
+    def key(self) -> Tensor:
+        if self.seed is None:
+            raise RefusalError("it has no seed")
+        return pl.random.key(self.seed)
+
+    def require(self, condition: Tensor | bool, complaint: str) -> None:
+        """Makes the call fail unless the condition is true everywhere, as eager mode would."""
+        if condition is not True:
+            message = f"{operator_of(self.node)}: {complaint}"
+            self.checks.append((message, pl.all(as_type(condition, bool))))
 
     @property
     def dtype(self) -> str:

@@ -10,8 +10,9 @@ from torch import fx
 import plait as pl
 from plait import Tensor
 
+from .._draws import SEED, operator_of
 from .._nodes import Node, is_item, is_number, is_view, tensors_of, traced_order, value_of
-from .table import TYPES, Call, RefusalError, find_lowering
+from .table import TYPES, Call, Check, RefusalError, find_lowering
 
 _ON_SIZES = {
     **{x: x for x in (operator.add, operator.sub, operator.mul, operator.neg)},
@@ -27,8 +28,6 @@ _KEEPING_STORAGE = (
     "aten.copy.",
     *(f"aten.{view}_scatter." for view in ("select", "slice", "diagonal", "as_strided")),
 )
-# CUDA's attention takes a seed even without dropout.
-_NOT_RANDOM = "aten::_scaled_dot_product"
 
 
 class NodeRefusedError(Exception):
@@ -43,7 +42,7 @@ def why_not_lowered(node: Node) -> str | None:
     if is_number(node):
         is_size = isinstance(value_of(node), torch.SymInt) and node.target in _ON_SIZES
         return _why_not_held(node.all_input_nodes) if is_size else "it gives a Python number"
-    if find_lowering(node.target) is None or not tensors_of(node):
+    if find_lowering(operator_of(node)) is None or not tensors_of(node):
         return "Plait has no such operator"
     device = tensors_of(node)[0].device
     if any(x.device != device and x.ndim > 0 for y in node.all_input_nodes for x in tensors_of(y)):
@@ -95,16 +94,9 @@ def _why_not_held(nodes: Sequence[Node]) -> str | None:
     return None
 
 
-def is_random(node: Node) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(
-        node.target, "tags", ()
-    ) and not node.target.name().startswith(_NOT_RANDOM)
-
-
-def translate(graph: Any, arguments: Sequence[Any], seed: Tensor | None) -> list[Tensor]:
+def translate(graph: Any, arguments: Sequence[Any]) -> tuple[list[Tensor], list[Check]]:
     values = dict(zip(graph.find_nodes(op="placeholder"), arguments, strict=True))
-    draws = {node: number for number, node in enumerate(filter(is_random, graph.nodes))}
-    keys: Any = None if seed is None else pl.random.split(pl.random.key(seed), len(draws))
+    checks: list[Check] = []
     for node in graph.nodes:
         if node.op != "call_function":
             continue
@@ -114,8 +106,8 @@ def translate(graph: Any, arguments: Sequence[Any], seed: Tensor | None) -> list
         elif is_number(node):
             values[node] = _ON_SIZES[node.target](*given)
         else:
-            values[node] = _lower(Call(node, lambda node=node: keys[draws[node]]), given, named)  # type: ignore[misc]
-    return [values[node] for node in graph.output_node().args[0]]
+            values[node] = _lower(Call(node, named.get(SEED), checks), given, named)
+    return [values[node] for node in graph.output_node().args[0]], checks
 
 
 def _lower(call: Call, given: Sequence[Any], named: dict[str, Any]) -> Any:
@@ -127,8 +119,9 @@ def _lower(call: Call, given: Sequence[Any], named: dict[str, Any]) -> Any:
         if all(map(_is_known_empty, fakes)):
             results = [None] * len(fakes)
         else:
-            lowering: Any = find_lowering(call.node.target)
-            positional, keywords = _with_defaults(call.node.target._schema, given, named)
+            target = operator_of(call.node)
+            lowering: Any = find_lowering(target)
+            positional, keywords = _with_defaults(target._schema, given, named)
             results = lowering(call, *positional, **keywords)
             results = [results] if is_single else results
         fitted = [_fitted(*pair) for pair in zip(results, fakes, strict=True)]
