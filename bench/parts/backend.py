@@ -1,5 +1,10 @@
-"""Plait as a backend of `torch.compile`, against eager mode and Inductor."""
+"""Plait as a backend of `torch.compile`, against eager mode and Inductor.
 
+Inference is judged twice, on equal terms each time: with every backend's defaults, and with the
+promise that the weights stay as they are, which is Plait's `pack_weights` and Inductor's freezing.
+"""
+
+from dataclasses import replace
 from statistics import median
 
 from contenders import TORCH_MODES
@@ -10,6 +15,7 @@ from report import Result, against_fastest, mean_result, print_table, print_time
 from .training import TOLERANCE
 
 INDUCTOR = "Inductor"
+PACKED, FROZEN = "Plait, pack_weights", "Inductor, freezing"
 MEAN_TARGET, LEAST_TARGET = 1.2, 1.0
 # Of the time that compiling adds to that of tracing, as a share of Inductor's.
 COMPILE_TARGET = 0.2
@@ -27,11 +33,32 @@ def field_for(work: str, name: str, samples: int) -> list[Contender]:
     field = [
         contender("Plait", "backend", work, **given, backend="plait"),
         contender(eager, "eager", work, **given, backend="none"),
-        contender(f"{eager}, channels last", "eager", work, **best, backend="none"),
-        contender(INDUCTOR, "compiled", work, **best, backend="inductor"),
-        contender("aot_eager", "compiled", work, **given, backend="aot_eager"),
     ]
-    return field if best["is_channels_last"] else field[:2] + field[3:]
+    if best["is_channels_last"]:
+        field.append(contender(f"{eager}, channels last", "eager", work, **best, backend="none"))
+    field.append(contender(INDUCTOR, "compiled", work, **best, backend="inductor"))
+    if work == "inference":
+        field += [
+            contender(PACKED, "backend", work, **given, backend="plait", is_frozen=True),
+            contender(FROZEN, "compiled", work, **best, backend="inductor", is_frozen=True),
+        ]
+    return [*field, contender("aot_eager", "compiled", work, **given, backend="aot_eager")]
+
+
+def with_defaults(race: Race) -> Race:
+    return replace(race, contenders=[x for x in race.contenders if x.name not in (PACKED, FROZEN)])
+
+
+def with_frozen_weights(race: Race) -> Race:
+    """Every peer takes part, since freezing does not always make Inductor faster."""
+    ours = [x for x in race.contenders if x.name == PACKED]
+    peers = [x for x in race.contenders if x.runtime != "backend"]
+    return replace(race, label=f"{race.label}, pack_weights", contenders=ours + peers)
+
+
+def judge_speed(races: list[Race], subject: str) -> list[Result]:
+    speeds = [result for race in races for result in against_fastest(race, LEAST_TARGET)]
+    return [*speeds, *mean_result([median(x.ratios) for x in speeds], subject, MEAN_TARGET)]
 
 
 def compile_seconds(start: Start, later_call: float) -> float:
@@ -69,9 +96,10 @@ def run_work(track: Track, work: str) -> list[Result]:
     if starts:
         rows = [[label, *(f"{x:.1f}" for x in seconds)] for label, seconds in starts.items()]
         print_table(["Seconds to compile, cold", "aot_eager", "Plait", INDUCTOR], rows)
-    speeds = [result for race, _ in measured for result in against_fastest(race, LEAST_TARGET)]
-    mean = mean_result([median(x.ratios) for x in speeds], f"models, {work}", MEAN_TARGET)
-    return [*speeds, *mean, *(judge_compile(label, *seconds) for label, seconds in starts.items())]
+    speeds = judge_speed([with_defaults(race) for race, _ in measured], f"models, {work}")
+    frozen = [with_frozen_weights(race) for race, _ in measured if PACKED in race.turns]
+    speeds += judge_speed(frozen, f"models, {work}, pack_weights")
+    return [*speeds, *(judge_compile(label, *seconds) for label, seconds in starts.items())]
 
 
 def inference(track: Track) -> list[Result]:

@@ -26,24 +26,26 @@ def _model_and_batch(name: str, samples: int, is_channels_last: bool) -> tuple[A
     return model, batch
 
 
-def _under(backend: str, model: Any) -> Any:
-    """Each starts with an empty cache."""
+def _under(backend: str, model: Any, is_frozen: bool = False) -> Any:
+    """Each starts with an empty cache. A frozen model's weights are promised not to change."""
     os.makedirs(_SCRATCH, exist_ok=True)
     for variable in ("PLAIT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
         os.environ[variable] = tempfile.mkdtemp(dir=_SCRATCH)
+    torch._inductor.config.freezing = is_frozen
     if backend == "inductor":
         return compiled(model)
-    options = {"strict": True} if backend == "plait" else None
+    options = {"strict": True, "pack_weights": is_frozen} if backend == "plait" else None
     return model if backend == "none" else torch.compile(model, backend=backend, options=options)
 
 
-def inference(name: str, samples: int, backend: str, is_channels_last: bool = False) -> Workload:
+def inference(
+    name: str, samples: int, backend: str, is_channels_last: bool = False, is_frozen: bool = False
+) -> Workload:
     model, batch = _model_and_batch(name, samples, is_channels_last)
     labels = batch.pop("labels")
     if model.config.is_encoder_decoder:
         batch["decoder_input_ids"] = labels
-    torch._inductor.config.freezing = True
-    forward = torch.inference_mode()(_under(backend, model).__call__)
+    forward = torch.inference_mode()(_under(backend, model, is_frozen).__call__)
     return Workload(lambda: forward(**batch).logits.numpy())
 
 
