@@ -80,6 +80,10 @@ int Assumptions::symbol_count() const {
   return input_symbols_ ? *input_symbols_ + late_symbols_ : 0;
 }
 
+NoAssumptionsScope::NoAssumptionsScope() : hidden_(std::exchange(innermost, nullptr)) {}
+
+NoAssumptionsScope::~NoAssumptionsScope() { innermost = hidden_; }
+
 bool depends_on_data(const Expr& size) {
   return Assumptions::is_active() && Assumptions::current().depends_on_data(size);
 }

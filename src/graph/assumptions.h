@@ -55,6 +55,19 @@ class Assumptions {
   Assumptions* previous_;
 };
 
+/// Hides this thread's Assumptions while it lives. A program that is compiled in the middle of
+/// another's trace has symbols of its own, about which that trace's example says nothing.
+class NoAssumptionsScope {
+ public:
+  NoAssumptionsScope();
+  ~NoAssumptionsScope();
+  NoAssumptionsScope(const NoAssumptionsScope&) = delete;
+  NoAssumptionsScope& operator=(const NoAssumptionsScope&) = delete;
+
+ private:
+  Assumptions* hidden_;
+};
+
 /// These answer by proof where they can, and otherwise ask the current Assumptions. Phrase the
 /// question so that "yes" is the usual case.
 bool assume_equal(const Expr& left, const Expr& right);

@@ -23,6 +23,14 @@ Tensor mixed_line(const Tensor& source, int axis, const std::vector<double>& coe
   return total;
 }
 
+Sizes attributes_of(const Mix& mix) {
+  Sizes attributes{mix.axis};
+  for (const std::vector<double>& row : mix.matrix) {
+    for (const double coefficient : row) attributes.push_back(std::bit_cast<int64_t>(coefficient));
+  }
+  return attributes;
+}
+
 }  // namespace
 
 std::optional<Mix> Mix::of(const Node& node) {
@@ -38,15 +46,24 @@ std::optional<Mix> Mix::of(const Node& node) {
 }
 
 Tensor Mix::operator()(const Tensor& source) const {
-  Sizes attributes{axis};
-  for (const std::vector<double>& row : matrix) {
-    for (const double coefficient : row) attributes.push_back(std::bit_cast<int64_t>(coefficient));
-  }
   const auto definition = [&](const Tensors& operands) -> Tensors {
     const auto line = [&](const auto& row) { return mixed_line(operands[0], axis, row); };
     return {concat_pieces(map_each(matrix, line), axis)};
   };
-  return composite(std::string(mix_name), attributes, {source}, definition)[0];
+  return composite(std::string(mix_name), attributes_of(*this), {source}, definition)[0];
+}
+
+Tensor CheckedMix::operator()(const Tensor& terms) const {
+  const Shape shape = part(shape_of(left), 0, rank_of(terms));
+  const auto definition = [&](const Tensors& all) -> Tensors {
+    const Tensor products = map(MapOp::Multiply, {all[Left], all[Right]}, terms.dtype());
+    const Tensor sums = reduce(MapOp::Add, products, sequence(count(shape), rank_of(left)));
+    const Indices summed(rank_of(left) - count(shape));
+    return {reindex(sums, shape, joined(identity_indices(shape), summed))};
+  };
+  const Tensor source = Mix{mix.axis - 1, mix.matrix}(terms);
+  return composite(std::string(mix_name), attributes_of(mix),
+                   {source, terms, iota(shape, margin), left, right}, definition)[0];
 }
 
 }  // namespace plait

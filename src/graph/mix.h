@@ -21,6 +21,23 @@ struct Mix {
   std::vector<std::vector<double>> matrix;
 };
 
+/// A Mix along `axis` - 1 and then `axis` that is a fast way to a sum of products. It carries the
+/// factors of that sum, for the kernel to turn to where the mix has lost a result to rounding.
+struct CheckedMix {
+  /// The composite's operands. The first is the mix of the terms along the first of the two axes.
+  enum Operand : uint8_t { Source, Terms, Margin, Left, Right };
+
+  Tensor operator()(const Tensor& terms) const;
+
+  Mix mix;
+  /// Of the position in the result. It is negative for an element that nobody reads.
+  Expr margin;
+  /// Both have the axes of the result, and then those that are summed over.
+  Tensor left;
+  Tensor right;
+};
+
 inline bool is_mix(const Node& node) { return as_composite(node.result(), mix_name) != nullptr; }
+inline bool is_checked_mix(const Node& node) { return is_mix(node) && node.inputs.size() > 1; }
 
 }  // namespace plait
