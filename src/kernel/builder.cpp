@@ -221,15 +221,15 @@ void Builder::loop(Value begin, Value end, int64_t step, const std::function<voi
   });
 }
 
-void Builder::when(Value condition, const std::function<void()>& body) {
+void Builder::branch(Value condition, bool is_rare, const std::function<void()>& body) {
   if (condition.constant()) {
     if (condition.constant() != 0) body();
     return;
   }
-  const Value branch = create({Opcode::If, {}, {condition.id}}, current_depth());
+  const Value test = create({Opcode::If, {}, {condition.id}, is_rare ? 1 : 0}, current_depth());
   scopes_.push_back({{}, {}, current_depth() + 1});
   body();
-  close_scope(branch);
+  close_scope(test);
 }
 
 Value binary(Opcode opcode, Value left, Value right) {

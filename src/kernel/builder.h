@@ -61,6 +61,7 @@ class Builder {
   void store(const Address& address, Value value, std::optional<Value> mask = std::nullopt);
   void prefetch(Value pointer, Value byte_offset);
   void check(int number, Value failed, Value index);
+  void poll() { append({Opcode::Poll, {}}); }
   void barrier() { append({Opcode::Barrier, {}}); }
   Value exchange(Value value, int bits) {
     return append({Opcode::Exchange, value.type(), {value.id}, bits});
@@ -74,7 +75,9 @@ class Builder {
   void loop_while_below(Value begin, Value end, const std::function<Value(Value)>& body);
   void loop(Value begin, Value end, int64_t step, const std::function<void(Value)>& body);
   void loop(Value end, const std::function<void(Value)>& body) { loop(integer(0), end, 1, body); }
-  void when(Value condition, const std::function<void()>& body);
+  void when(Value condition, const std::function<void()>& body) { branch(condition, false, body); }
+  /// Like `when`, but the code around it gives up no registers for the sake of `body`.
+  void rarely(Value condition, const std::function<void()>& body) { branch(condition, true, body); }
 
  private:
   struct Scope {
@@ -92,6 +95,7 @@ class Builder {
   Instruction access(Opcode opcode, Type type, const Address& whole, const Values& rest,
                      std::optional<Value> mask);
   void close_scope(Value owner);
+  void branch(Value condition, bool is_rare, const std::function<void()>& body);
 
   Kernel kernel_;
   std::vector<int> depths_;

@@ -17,8 +17,9 @@ constexpr auto opcode_names = std::to_array<std::string_view>({
     "round",       "sqrt",     "and",       "or",           "xor",        "shift_left",
     "shift_right", "equal",    "less",      "less_equal",   "select",     "convert",
     "bitcast",     "call",     "broadcast", "lane_numbers", "lanes",      "interleave",
-    "any",         "load",     "store",     "prefetch",     "check",      "barrier",
-    "exchange",    "variable", "read",      "write",        "loop",       "if",
+    "any",         "load",     "store",     "prefetch",     "check",      "poll",
+    "barrier",     "exchange", "variable",  "read",         "write",      "loop",
+    "if",
 });
 static_assert(opcode_names.size() == static_cast<size_t>(Opcode::If) + 1);
 

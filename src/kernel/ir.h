@@ -88,6 +88,8 @@ enum class Opcode : uint8_t {
   Prefetch,
   /// [failed, index] Reports index check number `immediate` if it failed in any lane.
   Check,
+  /// On the CPU: returns from the kernel if its launch is being stopped.
+  Poll,
   /// Waits for the other threads of the block, and for their stores to its arrays.
   Barrier,
   /// The value in the thread of the warp whose number differs by the bits of `immediate`.
@@ -100,7 +102,7 @@ enum class Opcode : uint8_t {
 
   /// [begin, end, next] Its own value is the counter, and `next` is computed in the body.
   Loop,
-  /// [condition]
+  /// [condition] An `immediate` of 1 says that it seldom holds.
   If,
 };
 

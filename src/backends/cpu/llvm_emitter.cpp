@@ -25,7 +25,7 @@ using kernel::Opcode;
 using llvm::Value;
 
 /// The parameters of a KernelFunction.
-enum Parameter : uint8_t { Buffers, Symbols, Begin, End, Scratch, Status };
+enum Parameter : uint8_t { Buffers, Symbols, Begin, End, Scratch, Status, Context };
 
 class Emitter {
  public:
@@ -81,7 +81,8 @@ class Emitter {
       if (instruction.opcode == Opcode::Loop) {
         emit_loop(id, instruction);
       } else if (instruction.opcode == Opcode::If) {
-        emit_if(operand(instruction, 0), nullptr, [&] { emit_block(instruction.body); });
+        emit_if(operand(instruction, 0), instruction.immediate != 0 ? rarely() : nullptr,
+                [&] { emit_block(instruction.body); });
       } else {
         values_[id] = emit_instruction(instruction);
       }
@@ -102,6 +103,10 @@ class Emitter {
     counter->addIncoming(operand(loop, 2), ir_.GetInsertBlock());
     ir_.CreateCondBr(ir_.CreateICmpSLT(operand(loop, 2), operand(loop, 1)), body, after);
     ir_.SetInsertPoint(after);
+  }
+
+  llvm::MDNode* rarely() {
+    return llvm::MDBuilder(ir_.getContext()).createBranchWeights(1, 1 << 20);
   }
 
   void emit_if(Value* condition, llvm::MDNode* weights, const std::function<void()>& body) {
@@ -151,6 +156,7 @@ class Emitter {
       case Opcode::Check:
         check(first(), operand(instruction, 1), instruction.immediate);
         return nullptr;
+      case Opcode::Poll: poll(); return nullptr;
       case Opcode::Variable: return variable(type);
       case Opcode::Read: return ir_.CreateLoad(type, first());
       case Opcode::Write: return ir_.CreateStore(operand(instruction, 1), first());
@@ -437,11 +443,25 @@ class Emitter {
                                {pointer, for_reading, second_level, data});
   }
 
+  /// The context is null, or points to a KernelPoll.
+  void poll() {
+    Value* context = function_->getArg(Context);
+    emit_if(ir_.CreateIsNotNull(context), rarely(), [&] {
+      Value* answer = ir_.CreateCall(llvm::FunctionType::get(ir_.getInt8Ty(), false),
+                                     ir_.CreateLoad(ir_.getPtrTy(), context));
+      llvm::BasicBlock* stop = new_block();
+      llvm::BasicBlock* go_on = new_block();
+      ir_.CreateCondBr(ir_.CreateTrunc(answer, ir_.getInt1Ty()), stop, go_on, rarely());
+      ir_.SetInsertPoint(stop);
+      ir_.CreateRetVoid();
+      ir_.SetInsertPoint(go_on);
+    });
+  }
+
   /// Fills in the KernelStatus.
   void check(Value* failed, Value* index, int64_t number) {
     const bool is_vector = failed->getType()->isVectorTy();
-    llvm::MDNode* rarely = llvm::MDBuilder(ir_.getContext()).createBranchWeights(1, 1 << 20);
-    emit_if(is_vector ? ir_.CreateOrReduce(failed) : failed, rarely, [&] {
+    emit_if(is_vector ? ir_.CreateOrReduce(failed) : failed, rarely(), [&] {
       Value* lowest = llvm::ConstantInt::getSigned(index->getType(), INT64_MIN);
       Value* culprit =
           is_vector ? ir_.CreateIntMaxReduce(ir_.CreateSelect(failed, index, lowest), true) : index;

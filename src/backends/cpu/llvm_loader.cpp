@@ -85,7 +85,7 @@ class LinkedObject {
 
 LoadedKernel load_object(const std::string& object) {
   const auto linked = std::make_shared<LinkedObject>();
-  return {linked->link(object), linked};
+  return {linked->link(object), std::shared_ptr<const void>(linked, nullptr)};
 }
 
 }  // namespace plait::cpu

@@ -33,6 +33,23 @@ void KernelWriter::for_each_task(const Indices& variables, const kernel::IndexSp
   });
 }
 
+void KernelWriter::for_each_polling(const Indices& variables,
+                                    const kernel::IndexSpace::Body& body) {
+  constexpr int64_t rounds_per_poll = 4096;
+  if (variables.empty()) return body();
+  const auto inner = [&] { for_each_polling(part(variables, 1, count(variables)), body); };
+  const Expr extent = extents_of(variables)[0];
+  if (extent.bounds().high <= rounds_per_poll) return space_.for_each({variables[0]}, inner);
+  const Value end = space_.value(extent);
+  builder_.loop(builder_.integer(0), end, rounds_per_poll, [&](Value first) {
+    builder_.when(first > 0, [&] { builder_.poll(); });
+    builder_.loop(first, at_most(first + rounds_per_poll, end), 1, [&](Value position) {
+      space_.bind(variables[0], position);
+      inner();
+    });
+  });
+}
+
 void KernelWriter::either(const Expr& flag, const kernel::IndexSpace::Body& first,
                           const kernel::IndexSpace::Body& second) {
   builder_.when(space_.value(flag) > 0, first);

@@ -38,6 +38,8 @@ class KernelWriter {
   kernel::Value reserve_scratch(DType dtype, const Expr& elements);
   /// Makes a task of each position of `variables`, and runs `body` with them bound.
   void for_each_task(const Indices& variables, const kernel::IndexSpace::Body& body);
+  /// A nest of scalar loops within a task, each of which polls for a cancellation now and then.
+  void for_each_polling(const Indices& variables, const kernel::IndexSpace::Body& body);
   /// Writes two schedules, each with its own tasks. The first runs where `flag` is 1, not 0.
   void either(const Expr& flag, const kernel::IndexSpace::Body& first,
               const kernel::IndexSpace::Body& second);
