@@ -1,5 +1,8 @@
 #include "ops/convolution.h"
 
+#include <numeric>
+#include <utility>
+
 #include "base/narrow_types.h"
 #include "base/text.h"
 #include "graph/assumptions.h"
@@ -106,49 +109,112 @@ Tensor compute_weight(const Tensor& x, const Tensor& y, const Geometry& geometry
                  joined({0, dimensions + 1}, axis_range(1, dimensions)));
 }
 
-/// One axis of a transposed convolution, as a convolution without a stride. The input's positions
-/// that are congruent modulo the stride, a phase, meet the same taps. So each phase becomes a
-/// channel, and no zeros are put between the elements of the output.
-struct Phases {
-  explicit Phases(const Slide& slide)
-      : spread(slide.stride == 1 ? 1 : slide.dilation),
-        span((slide.taps - 1) * spread + 1),
-        count(std::min(slide.stride, span)),
-        first_step(slide.before / slide.stride),
-        reversed{.taps = (span + slide.stride - 1) / slide.stride,
-                 .dilation = slide.dilation / spread} {
-    reversed.before = reversed.span() - 1 - first_step;
+/// The number below `modulus` whose product with `value` leaves 1, by Euclid's algorithm.
+int64_t modular_inverse(int64_t value, int64_t modulus) {
+  int64_t inverse = 0;
+  int64_t next = 1;
+  for (int64_t rest = modulus; value != 0; rest = std::exchange(value, rest % value)) {
+    inverse = std::exchange(next, inverse - rest / value * next);
   }
+  return (inverse + modulus) % modulus;
+}
 
-  /// Beside a stride, dilation becomes zeros between the taps, which then cover `span`.
-  int64_t spread;
-  int64_t span;
-  int64_t count;
-  /// The strides that lie wholly in the padding.
-  int64_t first_step;
+/// Consecutive phases that meet equally many taps, and so can share a convolution.
+struct PhaseRun {
+  int64_t first = 0;
+  int64_t count = 0;
   Slide reversed;
 };
 
-/// [groups * phases * channels, outputs / groups, taps...]: the reversed taps that each phase
-/// meets.
-Tensor phase_weights(const Tensor& weight, const Geometry& geometry,
-                     const std::vector<Phases>& phases) {
-  const Expr outputs = per_group(weight, 0, geometry.groups);
-  const Shape counts = map_each(phases, [](const Phases& axis) { return Expr(axis.count); });
-  const Shape rows = joined(joined({geometry.groups}, counts), {shape_of(weight)[1]});
-  const Shape taps = map_each(phases, [](const Phases& axis) { return Expr(axis.reversed.taps); });
-  const Shape shape = joined({element_count(rows), outputs}, taps);
+/// One axis of a transposed convolution, as convolutions without a stride. The input's positions
+/// that are congruent modulo the stride, a phase, meet the same taps. So each phase becomes a
+/// channel. No zeros are put between the elements of the output, nor among the taps, where they
+/// would turn an infinity outside a result's window into NaN.
+struct Phases {
+  explicit Phases(const Slide& forward)
+      : slide(forward),
+        common(std::gcd(slide.stride, slide.dilation)),
+        period(slide.stride / common),
+        count(std::min(period, slide.taps)),
+        lead((count - 1) * slide.dilation / slide.stride) {
+    const int64_t longer = slide.taps % period;
+    add_run(0, longer, slide.taps / period + 1);
+    add_run(longer, count - longer, slide.taps / period);
+  }
+
+  void add_run(int64_t first, int64_t phases, int64_t taps) {
+    Slide reversed{.taps = taps, .dilation = slide.dilation / common};
+    reversed.before = reversed.span() - 1 + lead - slide.before / slide.stride;
+    if (phases > 0) runs.push_back({first, phases, reversed});
+  }
+
+  /// The strides that lie wholly in the padding are left out.
+  Expr padded(const Expr& position) const { return position + slide.before % slide.stride; }
+  Expr steps_for(const Expr& size) const { return ceil_divide(padded(size), slide.stride) + lead; }
+
+  /// The first tap that meets a position, which numbers its phase.
+  Expr phase_at(const Expr& position) const {
+    const Expr residue = modulo(floor_divide(padded(position), common), period);
+    const int64_t inverse = modular_inverse(slide.dilation / common, period);
+    return inverse == 1 ? residue : modulo(residue * inverse, period);
+  }
+
+  Expr step_at(const Expr& position) const {
+    const Expr behind =
+        lead == 0 ? 0 : floor_divide(phase_at(position) * slide.dilation, slide.stride);
+    return floor_divide(padded(position), slide.stride) + lead - behind;
+  }
+
+  /// One of these is negative at a position that no tap meets.
+  std::vector<Expr> conditions_at(const Expr& position) const {
+    return {count - 1 - phase_at(position), -modulo(padded(position), common)};
+  }
+
+  Slide slide;
+  /// Only positions that are multiples of this meet a tap.
+  int64_t common;
+  /// Taps that are this far apart meet the same phase.
+  int64_t period;
+  int64_t count;
+  /// The most strides by which the first tap of a phase lies beyond tap 0.
+  int64_t lead;
+  std::vector<PhaseRun> runs;
+};
+
+/// [batch, groups, phases..., channels, steps...], for one run of phases along each axis.
+Tensor convolve_phases(const Tensor& weight, const Tensor& y, int64_t groups,
+                       const std::vector<Phases>& phases, const std::vector<PhaseRun>& runs,
+                       const Shape& steps) {
+  const Expr outputs = per_group(weight, 0, groups);
+  const Window reversed = map_each(runs, [](const PhaseRun& run) { return run.reversed; });
+  const Shape counts = map_each(runs, [](const PhaseRun& run) { return Expr(run.count); });
+  const Shape rows = joined(joined({groups}, counts), {shape_of(weight)[1]});
+  const Shape shape = joined({element_count(rows), outputs}, taps_of(reversed));
   const Indices at = identity_indices(shape);
   const Indices row = unflatten_index(at[0], rows);
   Indices source{row[0] * outputs + at[1], row.back()};
-  std::vector<Expr> conditions;
-  for (int axis = 0; axis < count(phases); ++axis) {
-    const Expr tap = row[axis + 1] + (taps[axis] - 1 - at[axis + 2]) * geometry.window[axis].stride;
-    source.push_back(floor_divide(tap, phases[axis].spread));
-    conditions.insert(conditions.end(),
-                      {phases[axis].span - 1 - tap, -modulo(tap, phases[axis].spread)});
+  for (int axis = 0; axis < count(runs); ++axis) {
+    const Expr later = reversed[axis].taps - 1 - at[axis + 2];
+    source.push_back(runs[axis].first + row[axis + 1] + later * phases[axis].period);
   }
-  return reindex_or(weight, shape, source, conditions, scalar_like(weight, 0));
+  const Expr& batch = shape_of(y)[0];
+  const Tensor result = zeros_of({y.dtype(), joined({batch, shape[0]}, steps)});
+  return reshape(
+      solve_for(output_role, {y, reindex(weight, shape, source), result}, {reversed, groups}),
+      joined(joined({batch}, rows), steps));
+}
+
+/// The same for all phases along the axes that `chosen` has no run for.
+Tensor convolve_all_phases(const Tensor& weight, const Tensor& y, int64_t groups,
+                           const std::vector<Phases>& phases, const std::vector<PhaseRun>& chosen,
+                           const Shape& steps) {
+  if (chosen.size() == phases.size()) {
+    return convolve_phases(weight, y, groups, phases, chosen, steps);
+  }
+  const auto piece = [&](const PhaseRun& run) {
+    return convolve_all_phases(weight, y, groups, phases, joined(chosen, {run}), steps);
+  };
+  return concat_pieces(map_each(phases[chosen.size()].runs, piece), 2 + count(chosen));
 }
 
 Tensor compute_input(const Tensor& weight, const Tensor& y, const Geometry& geometry,
@@ -156,26 +222,18 @@ Tensor compute_input(const Tensor& weight, const Tensor& y, const Geometry& geom
   const std::vector<Phases> phases(geometry.window.begin(), geometry.window.end());
   const Indices at = identity_indices(input);
   const Expr& channels = shape_of(weight)[1];
-  Expr channel = floor_divide(at[1], channels);
-  Shape counts;
-  Indices steps;
+  Indices source{at[0], floor_divide(at[1], channels)};
+  Indices step{modulo(at[1], channels)};
+  Shape steps;
   std::vector<Expr> conditions;
   for (int axis = 0; axis < count(phases); ++axis) {
-    const Slide& slide = geometry.window[axis];
-    const Expr position = at[axis + 2] + slide.before % slide.stride;
-    const Expr phase = modulo(position, slide.stride);
-    channel = channel * phases[axis].count + phase;
-    counts.push_back(ceil_divide(input[axis + 2] + slide.before % slide.stride, slide.stride));
-    steps.push_back(floor_divide(position, slide.stride));
-    conditions.push_back(phases[axis].count - 1 - phase);
+    source.push_back(phases[axis].phase_at(at[axis + 2]));
+    step.push_back(phases[axis].step_at(at[axis + 2]));
+    steps.push_back(phases[axis].steps_for(input[axis + 2]));
+    conditions = joined(conditions, phases[axis].conditions_at(at[axis + 2]));
   }
-  const Tensor weights = phase_weights(weight, geometry, phases);
-  const Window reversed = map_each(phases, [](const Phases& axis) { return axis.reversed; });
-  const Tensor result = zeros_of({y.dtype(), joined({input[0], shape_of(weights)[0]}, counts)});
-  const Tensor by_phase = solve_for(output_role, {y, weights, result}, {reversed, geometry.groups});
-  channel = channel * channels + modulo(at[1], channels);
-  return reindex_or(by_phase, input, joined({at[0], channel}, steps), conditions,
-                    scalar_like(y, 0));
+  return reindex_or(convolve_all_phases(weight, y, geometry.groups, phases, {}, steps), input,
+                    joined(source, step), conditions, scalar_like(y, 0));
 }
 
 /// Computes the one of `tensors`, an input, a weight and an output, that has the role `wanted`. Of

@@ -377,7 +377,7 @@ class StorageChooser {
               read.is_partial || may_skip_elements(node),
               read.is_padded || !view->conditions.empty()};
     }
-    if (const std::optional<Mix> mix = Mix::of(node)) {
+    if (const std::optional<Mix> mix = Mix::of(node); mix && position == 0) {
       const Expr& length = shape_of(node.inputs[0])[mix->axis];
       read.indices[mix->axis] = Expr::index(2 * maximum_rank + mix->axis, length);
       return read;
@@ -399,7 +399,8 @@ class StorageChooser {
       return {read.kernel, identity_indices(shape_of(node.inputs[position])), false, true};
     }
     // Attention copies its operands to scratch, so it reads them once in a long while. A
-    // contraction reads its own again and again, and so may a lookup its table.
+    // contraction reads its own again and again, and so may a lookup its table, or a checked mix
+    // its factors.
     const bool is_reread = !has_own_schedule(node);
     return {read.kernel, identity_indices(shape_of(node.inputs[position])), is_reread, is_reread};
   }

@@ -11,6 +11,9 @@
 // takes (m + 2)^2 multiplications for each pair of channels instead of 9 m^2: the tile's inputs and
 // the weights are evaluated as polynomials at m + 2 points, multiplied there, and interpolated. The
 // sum over channels at each point is a contraction.
+//
+// The interpolation relies on what lies outside a result's window to cancel, which a NaN, an
+// infinity or a fill value does not do. So it is a CheckedMix, which has the direct form at hand.
 
 namespace plait {
 namespace {
@@ -82,8 +85,7 @@ class Tiling {
     const Tensor weights = mix_both_ways(transforms_.weight, permute(weight, {2, 3, 1, 0}), 0);
     const Tensor products =
         contract(expand_dims(input_at_points(x), {5}), expand_dims(weights, {0, 1, 2}));
-    const Tensor tiles =
-        mix_both_ways(transposed_matrix(transforms_.output), squeeze(products, {5}), 3);
+    const Tensor tiles = output_transform(x, weight)(squeeze(products, {5}));
     const Indices at = identity_indices(output_);
     const int side = transforms_.side;
     return reindex(tiles, output_,
@@ -93,7 +95,6 @@ class Tiling {
 
   /// The transpose of `output` as a function of the weight.
   Tensor weight(const Tensor& x, const Tensor& y) const {
-    const Slide slide{.taps = transforms_.side, .stride = transforms_.side};
     const auto by_point = [&](const Tensor& values) {
       const Shape& shape = shape_of(values);
       const Shape rows = joined({element_count(part(shape, 0, 3))}, part(shape, 3, 6));
@@ -101,11 +102,52 @@ class Tiling {
     };
     const Tensor products =
         contract(swapaxes(by_point(input_at_points(x)), 2, 3),
-                 by_point(mix_both_ways(transforms_.output, tiles_of(y, {slide, slide}), 3)));
-    return permute(mix_both_ways(transposed_matrix(transforms_.weight), products, 0), {3, 2, 0, 1});
+                 by_point(mix_both_ways(transforms_.output, tiles_of(y, output_window()), 3)));
+    return permute(weight_transform(x, y)(products), {3, 2, 0, 1});
   }
 
  private:
+  /// Gives [batch, tiles down, tiles across, rows, columns, outputs].
+  CheckedMix output_transform(const Tensor& x, const Tensor& weight) const {
+    const int side = transforms_.side;
+    const Shape shape{output_[0], tiles_[0],   tiles_[1],   side,          side,
+                      output_[1], filter_side, filter_side, shape_of(x)[1]};
+    const Indices at = identity_indices(shape);
+    const Expr row = at[1] * side + at[3];
+    const Expr column = at[2] * side + at[4];
+    const Expr margin = minimum(output_[2] - 1 - row, output_[3] - 1 - column);
+    const bool overhangs = tiles_[0] * side != output_[2] || tiles_[1] * side != output_[3];
+    return {{4, transposed_matrix(transforms_.output)},
+            overhangs ? margin : 0,
+            reindex(padded_channels_last(x, input_window(), tiles_), shape,
+                    {at[0], row + at[6], column + at[7], at[8]}),
+            reindex(weight, shape, {at[5], at[8], at[6], at[7]})};
+  }
+
+  /// Gives [rows, columns, inputs, outputs].
+  CheckedMix weight_transform(const Tensor& x, const Tensor& y) const {
+    const Shape shape{filter_side, filter_side, shape_of(x)[1], output_[1],
+                      output_[0],  output_[2],  output_[3]};
+    const Indices at = identity_indices(shape);
+    return {{1, transposed_matrix(transforms_.weight)},
+            0,
+            reindex(padded_channels_last(x, input_window(), tiles_), shape,
+                    {at[4], at[5] + at[0], at[6] + at[1], at[2]}),
+            reindex(padded_channels_last(y, output_window(), tiles_), shape,
+                    {at[4], at[5], at[6], at[3]})};
+  }
+
+  Window input_window() const {
+    return map_each(window_, [&](const Slide& slide) {
+      return Slide{.taps = transforms_.points, .stride = transforms_.side, .before = slide.before};
+    });
+  }
+
+  Window output_window() const {
+    const Slide slide{.taps = transforms_.side, .stride = transforms_.side};
+    return {slide, slide};
+  }
+
   /// [batch, tiles down, tiles across, rows, columns, channels]
   Tensor tiles_of(const Tensor& x, const Window& window) const {
     const Shape shape =
@@ -117,10 +159,7 @@ class Tiling {
   }
 
   Tensor input_at_points(const Tensor& x) const {
-    const auto widened_slide = [&](const Slide& slide) {
-      return Slide{.taps = transforms_.points, .stride = transforms_.side, .before = slide.before};
-    };
-    return mix_both_ways(transforms_.input, tiles_of(x, map_each(window_, widened_slide)), 3);
+    return mix_both_ways(transforms_.input, tiles_of(x, input_window()), 3);
   }
 
   Transforms transforms_;

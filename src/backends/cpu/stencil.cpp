@@ -1,3 +1,4 @@
+#include "backends/cpu/checked_mix.h"
 #include "backends/cpu/schedules.h"
 #include "graph/mix.h"
 #include "graph/rows.h"
@@ -110,7 +111,13 @@ class StencilWriter : KernelWriter {
   }
 
   void write_vector() {
-    for (const MixReads& mix : mixes_) evaluator_.compute_together(mix.node->result(), mix.places);
+    for (const MixReads& mix : mixes_) {
+      evaluator_.compute_together(mix.node->result(), mix.places);
+      if (!is_checked_mix(*mix.node)) continue;
+      const Value scratch =
+          reserve_scratch(mix.node->types[0].dtype, checked_tile_limit * space_.lanes());
+      check_mix(space_, evaluator_, *mix.node, mix.places, scratch);
+    }
     for (const Indices& place : places_) {
       Value exists = builder_.boolean(true);
       for (int axis = 0; axis < count(patch_); ++axis) {
