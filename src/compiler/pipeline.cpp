@@ -4,6 +4,7 @@
 #include "compiler/kernels.h"
 #include "compiler/planner.h"
 #include "compiler/report.h"
+#include "graph/assumptions.h"
 #include "graph/pending.h"
 #include "graph/primitives.h"
 #include "graph/verifier.h"
@@ -152,8 +153,14 @@ std::unique_ptr<Executable> Pipeline::compile(const Function& traced,
                                               const CompileOptions& options) {
   const DefaultFloatMode mode;
   const BacklogAllowed allowed;
-  std::unique_ptr<Executable> executable =
-      Compilation(*backend_, threads_, options).run(traced, guards);
+  // The guards are complete, so a pass must do with what the algebra can prove.
+  const NoAssumptionsScope no_assumptions;
+  std::unique_ptr<Executable> executable;
+  try {
+    executable = Compilation(*backend_, threads_, options).run(traced, guards);
+  } catch (const NeedsExample&) {
+    throw Error("internal error: a pass asked a question about sizes that needs a guard");
+  }
   if (device() != nullptr) fallbacks_.report(*executable);
   return executable;
 }

@@ -105,16 +105,20 @@ Tensor batched_like(const Tensor& result, const Tensor& x) {
 
 Tensor pad_for(const Tensor& x, const Window& window, const Shape& counts, const Tensor& fill,
                int first_axis) {
-  Shape before(rank_of(x));
-  Shape after(rank_of(x));
-  for (int axis = 0; axis < count(window); ++axis) {
-    const Slide& slide = window[axis];
-    const Expr needed = (counts[axis] - 1) * slide.stride + slide.span();
-    const Expr missing = needed - slide.before - shape_of(x)[first_axis + axis];
-    before[first_axis + axis] = slide.before;
-    after[first_axis + axis] = is_nonnegative(-missing) ? 0 : missing;
+  // Passes call this too. So it cannot use `pad`, whose check of the new sizes may take a guard.
+  Shape shape = shape_of(x);
+  Indices at = identity_indices(shape);
+  std::vector<Expr> conditions;
+  for (int number = 0; number < count(window); ++number) {
+    const Slide& slide = window[number];
+    const int axis = first_axis + number;
+    const Expr& size = shape_of(x)[axis];
+    const Expr needed = (counts[number] - 1) * slide.stride + slide.span();
+    shape[axis] = is_nonnegative(size + slide.before - needed) ? size + slide.before : needed;
+    at[axis] = Expr::index(axis, shape[axis]) - slide.before;
+    conditions.insert(conditions.end(), {at[axis], size - 1 - at[axis]});
   }
-  return pad(x, before, after, fill);
+  return reindex_or(x, shape, at, conditions, reshape(fill, {}));
 }
 
 Indices padded_position(const Window& window, const Indices& places, const Indices& taps) {

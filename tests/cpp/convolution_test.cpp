@@ -179,6 +179,31 @@ TEST(Winograd, CoversPartialTilesWithAnEpilogue) {
   check_on_every_target({images(35)}, definition, {{0, 3, 3}, {1, 1, 1}, {1, 5, 6}});
 }
 
+TEST(Winograd, KeepsANaNToItsWindowOnEveryTarget) {
+  const std::vector<TensorType> types{images(35)};
+  const Definition definition = [](const Tensors& x) { return Tensors{layer(x[0], 35, 3)}; };
+  const Array image = random_floats({1, 35, 5, 6}, 1);
+  Scalar::from_real(std::nan(""), image.dtype).store(image.data(), 7);
+  for (const cpu::Target& target : emulated_targets()) {
+    CompiledFunction function = compile(types, definition, target);
+    expect_matches_reference(function, types, definition, {image}, 1e-5);
+  }
+}
+
+TEST(Winograd, TakesOpenSizesThatOnlyGuardsShowToBePositive) {
+  const Tensor filters = constant(random_floats({32, 32, 3, 3}, 1)) * 0.05;
+  const Tensor spreading = constant(random_floats({32, 32, 2, 2}, 2)) * 0.1;
+  const Definition definition = [&](const Tensors& x) {
+    const Tensor up = conv_transpose2d(conv2d(x[0], filters), spreading, {}, {.stride = {2}});
+    return Tensors{conv2d(up, filters)};
+  };
+  CompiledFunction function = compile({images(32)}, definition);
+  EXPECT_NE(function.compile_ahead(), nullptr);
+  expect_matches_reference(function, {images(32)}, definition, {random_floats({1, 32, 4, 5}, 3)},
+                           1e-5);
+  EXPECT_EQ(function.compile_count(), 1);
+}
+
 TEST(Bands, KeepOnlyAPartOfWhatLiesBetweenTwoContractions) {
   const Tensor widening = constant(random_floats({8, 64}, 1));
   const Tensor narrowing = constant(random_floats({64, 8}, 2));

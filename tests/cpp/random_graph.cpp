@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "graph/assumptions.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
@@ -10,6 +11,7 @@
 #include "ops/reductions.h"
 #include "ops/views.h"
 #include "plait/activations.h"
+#include "plait/convolution.h"
 #include "plait/sorting.h"
 
 // Two right implementations may round a sum differently, and a comparison or a cast would turn that
@@ -58,7 +60,38 @@ class GraphGenerator {
     return outputs;
   }
 
+  /// Takes a matrix as an image, and gives it enough channels for Winograd's form.
+  Tensor build_network(const Tensor& matrix) {
+    const Tensor pixels = expand_dims(tamed({matrix}), {0, 1});
+    Tensor x = tanh(pixels + weights({dice_.pick<int64_t>({32, 35}), 1, 1}, DType::Float32));
+    for (int layers = 2 + dice_.below(3); layers > 0; --layers) x = tanh(image_layer(x));
+    return x;
+  }
+
  private:
+  /// A window without padding takes a guard, after which the algebra cannot prove sizes positive.
+  Tensor image_layer(Tensor x) {
+    for (const int axis : {2, 3}) {
+      if (!assume_at_least(shape_of(x)[axis], 3)) x = pad_axis(x, axis, 1, 2, scalar_like(x, 0));
+    }
+    const Expr channels = shape_of(x)[1];
+    const auto filters = [&](int64_t side) {
+      return weights({channels, channels, side, side}, DType::Float32) * 0.05;
+    };
+    const Padding padding{{dice_.pick<int64_t>({0, 0, 1})}};
+    const PerAxis two{2};
+    switch (dice_.below(8)) {
+      case 0: return max_pool2d(x, {2}, {.stride = two, .ceil_mode = dice_.one_in(2)});
+      case 1: return avg_pool2d(x, {3}, {.stride = two, .padding = padding});
+      case 2: return conv2d(x, filters(3), {}, {.stride = two, .padding = padding});
+      case 3:
+      case 4:
+        return conv_transpose2d(x, filters(2 + dice_.below(2)), {},
+                                {.stride = {1 + dice_.below(2)}, .padding = padding});
+      default: return conv2d(x, filters(3), {}, {.padding = padding});
+    }
+  }
+
   static bool is_small(const Shape& shape) {
     return count(shape) <= 5 && evaluate(element_count(shape), Sizes{19, 19}) < 60'000;
   }
@@ -300,8 +333,11 @@ std::vector<TensorType> random_input_types(uint64_t seed) {
 }
 
 Tensors build_random_graph(uint64_t seed, const Tensors& inputs) {
-  return GraphGenerator(seed, inputs).build();
+  GraphGenerator generator(seed, inputs);
+  return has_images(seed) ? Tensors{generator.build_network(inputs[0])} : generator.build();
 }
+
+bool has_images(uint64_t seed) { return seed % 41 == 40; }
 
 Array random_array(const TensorType& type, const Sizes& symbols, bool with_nan, uint64_t seed) {
   Dice dice(seed);

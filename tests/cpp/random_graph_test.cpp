@@ -3,6 +3,7 @@
 #include "backends/cpu/backend.h"
 #include "base/text.h"
 #include "compiler/planner.h"
+#include "ops/convolution.h"
 #include "passes/passes.h"
 #include "support.h"
 
@@ -43,6 +44,22 @@ TEST_P(RandomGraphs, AgreeWithTheReferenceBackend) {
 }
 
 TEST(RandomGraph, WhoseWideLoadIsHalfMaskedOffStaysInItsArray) { check_graph(4177); }
+
+/// The passes run once the guards are complete, so they may ask nothing that takes a new one.
+TEST_P(RandomGraphs, WithImagesOfOpenSizesNeedNoExample) {
+  const auto backend = cpu::make_backend(emulated_targets()[GetParam() % 3]);
+  for (int seed = GetParam(); seed < (is_exhaustive() ? 40'000 : 2000); seed += shards) {
+    if (!has_images(seed)) continue;
+    const Function traced = [&] {
+      const Assumptions assumptions(std::nullopt);
+      return trace(random_input_types(seed),
+                   [&](const Tensors& inputs) { return build_random_graph(seed, inputs); });
+    }();
+    const Function convolutions = decompose(
+        traced, [](const Composite& whole) { return whole.name == ops::convolution_name; });
+    EXPECT_NO_THROW(fuse(backend->lay_out(backend->arrange(simplify(convolutions))))) << seed;
+  }
+}
 
 /// LLVM aborts on what it cannot select instructions for, and each processor has its own gaps.
 TEST_P(RandomGraphs, CompileForOtherProcessors) {
