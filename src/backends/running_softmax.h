@@ -5,7 +5,12 @@
 
 namespace plait {
 
-/// The edge cases of a softmax that sees its row a block at a time.
+/// The edge cases of an online softmax, which sees its row a block at a time.
+///
+/// On the CPU, the weights are not divided by their total until the end, and come from
+/// `scaled_exp`. Their sum with large values may thus overflow where the mean would not. A row to
+/// which that happens is mixed in a second round, in which its maximum is known from the start and
+/// each weight is multiplied by a *gain*, the row's normalizer. Any other gain is 1.
 class RunningSoftmax {
  public:
   explicit RunningSoftmax(const Composite& attention)
@@ -18,6 +23,15 @@ class RunningSoftmax {
   kernel::Value usable(kernel::Value weight) const;
   /// What the weights of a row are multiplied by.
   kernel::Value normalizer(kernel::Value total, kernel::Value keys) const;
+
+  /// Runs `round`, and runs it once more if it returns true.
+  static void for_each_round(kernel::Builder& builder, const std::function<kernel::Value()>& round);
+  /// What is left to multiply the mixed values by.
+  static kernel::Value last_factor(kernel::Value normalizer, kernel::Value gain);
+  /// `probe`, which starts as 0, or NaN if `mixed` is not finite.
+  static kernel::Value probed(kernel::Value probe, kernel::Value mixed);
+  /// Whether a second round can help a row whose mixed values gave `probe`.
+  static kernel::Value has_overflowed(kernel::Value probe, kernel::Value normalizer);
 
  private:
   ops::UndefinedRow undefined_;

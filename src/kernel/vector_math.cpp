@@ -38,6 +38,18 @@ Value remove_powers_of_two(Value x, Value n) {
   return multiply_add(n, like(x, -ln2_low), multiply_add(n, like(x, -ln2_high), x));
 }
 
+/// Below this, exp rounds to 0.
+constexpr double exp_underflow = -103.98;
+
+/// exp(x) * 2^`bits` for an x of at most 0, or 0 below `lowest`, where that must still be normal.
+Value exp_nonpositive(Value x, int bits, double lowest) {
+  const Value biased_rounder = like(x, rounder + exponent_bias + bits);
+  const Value rounded = multiply_add(x, like(x, std::numbers::log2e), biased_rounder);
+  const Value series = polynomial(remove_powers_of_two(x, rounded - biased_rounder),
+                                  {1, 1, 0.4999923, 0.16667116, 0.041890234, 0.008312453});
+  return select(x < lowest, like(x, 0), series * as_float(as_bits(rounded) << fraction_bits));
+}
+
 }  // namespace
 
 Value as_bits(Value x) {
@@ -83,7 +95,7 @@ Value sigmoid(Value x) {
 Value exp(Value x) {
   if (x.dtype() == DType::Float64) return call("exp", {x});
   // Lanes that round to zero compute something harmless, because underflow is slow on some CPUs.
-  const Value vanishes = x < -103.98;
+  const Value vanishes = x < exp_underflow;
   const Value bounded = select(vanishes, like(x, 0), at_most(x, 89));
   const Value rounded = multiply_add(bounded, like(x, std::numbers::log2e), like(x, rounder));
   const Value series =
@@ -96,13 +108,9 @@ Value exp(Value x) {
   return select(vanishes, like(x, 0), scaled * power_of_two(n - half));
 }
 
-Value exp_nonpositive(Value x) {
-  if (x.dtype() == DType::Float64) return call("exp", {x});
-  const Value biased_rounder = like(x, rounder + exponent_bias);
-  const Value rounded = multiply_add(x, like(x, std::numbers::log2e), biased_rounder);
-  const Value series = polynomial(remove_powers_of_two(x, rounded - biased_rounder),
-                                  {1, 1, 0.4999923, 0.16667116, 0.041890234, 0.008312453});
-  return select(x < -87, like(x, 0), series * as_float(as_bits(rounded) << fraction_bits));
+Value scaled_exp(Value x) {
+  if (x.dtype() == DType::Float64) return call("exp", {x}) * exp_scale;
+  return exp_nonpositive(x, exp_scale_bits, exp_underflow);
 }
 
 Value log(Value x) {
@@ -135,7 +143,7 @@ Value tanh(Value x) {
   const Value series =
       polynomial(square, {-0.33333284, 0.13331485, -0.053742997, 0.020649062, -0.005715443});
   const Value near = multiply_add(series * square, magnitude, magnitude);
-  const Value decay = exp_nonpositive(magnitude * -2);
+  const Value decay = exp_nonpositive(magnitude * -2, 0, -87);
   const Value far = like(x, 1) - (decay + decay) / (decay + 1);
   return copy_sign(select(magnitude < 0.625, near, far), x);
 }

@@ -20,7 +20,12 @@ Value copy_sign(Value magnitude, Value sign);
 /// The same bits as a signed integer.
 Value as_bits(Value x);
 
-/// exp for a softmax, whose argument is at most 0. Results too small to be normal numbers become 0.
-Value exp_nonpositive(Value x);
+/// With this factor, every exp that does not round to 0 is a normal number in float32. Arithmetic
+/// on subnormal ones is very slow on some CPUs.
+constexpr int exp_scale_bits = 25;
+constexpr double exp_scale = 1 << exp_scale_bits;
+
+/// exp(x) * exp_scale for a softmax, whose argument is at most 0.
+Value scaled_exp(Value x);
 
 }  // namespace plait::kernel

@@ -66,6 +66,48 @@ def test_the_lowest_finite_mask_gives_the_mean_of_the_values_and_its_gradient():
     assert_close([found], [np.full(value.shape, 1 / 17)])
 
 
+@pytest.mark.parametrize("queries", [1, 37])
+@pytest.mark.parametrize(("dtype", "scale"), [(np.float32, 1e37), (np.float64, 1e307)])
+def test_large_values_do_not_overflow_or_change_other_rows(queries, dtype, scale):
+    query, key, value = drawn((4, queries, 9), (2, 300, 9), (2, 300, 20), dtype=dtype)
+    usual = np.asarray(attention(query, key, value))
+    value[1, :, 3] = (np.abs(value[1, :, 3]) + 1) * scale
+    result = np.asarray(attention(query, key, value))
+    assert_close([result], [attend(*map(np.float64, (query, key, value)))])
+    np.testing.assert_array_equal(result[:2], usual[:2])
+
+
+@pytest.mark.parametrize("queries", [1, 37])
+@pytest.mark.parametrize("place", [0, 299])
+def test_a_tiny_weight_counts_beside_a_huge_value_and_tiny_values_keep_their_digits(queries, place):
+    query, key = np.zeros((queries, 4), np.float32), np.zeros((300, 4), np.float32)
+    bias, value = np.full(300, -np.inf, np.float32), np.zeros((300, 3), np.float32)
+    bias[place], value[place] = -90, [3e38, np.inf, 0]
+    bias[299 - place], value[299 - place] = 0, [0, 0, 2e-38]
+    expected = np.broadcast_to([3e38 * np.exp(-90), np.inf, 2e-38], (queries, 3))
+    np.testing.assert_allclose(attention(query, key, value, bias), expected, rtol=1e-5)
+
+
+def test_the_gradients_with_large_values():
+    query, key, value = drawn((37, 9), (300, 9), (300, 4))
+    value = np.abs(value) * 1e37
+
+    def loss(*operands):
+        return pl.sum(attention(*operands)) * 1e-30
+
+    both = pl.grad(loss, argnums=(0, 1))
+    exact = both(*(pl.asarray(np.float64(x)) for x in (query, key, value)))
+    ours = both(*map(pl.asarray, (query, key, value)))
+    assert_close([x * 1e-7 for x in ours], [x * 1e-7 for x in exact])
+
+
+def test_a_score_can_make_up_for_a_finite_mask():
+    query, key = np.ones((200, 1), np.float32), np.zeros((200, 1), np.float32)
+    key[-1] = 1e33
+    bias = np.where(np.tri(200), 0, -1e32).astype(np.float32)
+    assert_close([attention(query, key, np.sign(key), bias)], [np.ones((200, 1))])
+
+
 def test_second_derivatives():
     arrays = drawn((5, 3), (6, 3), (6, 2), dtype=np.float64)
 

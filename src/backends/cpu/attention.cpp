@@ -1,5 +1,7 @@
 #include "ops/attention.h"
 
+#include <limits>
+
 #include "backends/cpu/few_queries.h"
 #include "backends/masks.h"
 #include "graph/rows.h"
@@ -12,6 +14,8 @@
 //   for each block of keys       copied side by side with its values, to stay in the first cache
 //     for each strip of queries
 //       multiply by the keys, score, exponentiate, and mix the values into the strip's results
+//
+// If a row overflows, the task has a second round, which gives its other rows the same bits again.
 
 namespace plait::cpu {
 namespace {
@@ -33,6 +37,7 @@ class AttentionWriter : FewQueriesWriter {
         mixed_(reserve_matrix(strip_rows_ * most_strips, tile_.width)),
         maxima_(reserve_matrix(most_strips, tile_.width)),
         totals_(reserve_matrix(most_strips, tile_.width)),
+        gains_(reserve_matrix(most_strips, tile_.width)),
         packed_keys_(reserve_matrix(keys_per_block, depth_)),
         packed_values_(reserve_matrix(keys_per_block, width_)),
         weights_(reserve_matrix(keys_per_block, tile_.width)) {}
@@ -54,13 +59,28 @@ class AttentionWriter : FewQueriesWriter {
 
   void write_strips() {
     for_each_task(joined(batch_, {part_}), [&] {
-      for_each_strip([&] { start_strip(); });
-      const Value keys = visible_keys(space_.value((part_ + 1) * strips_ * tile_.width));
-      builder_.loop(builder_.integer(0), keys, keys_per_block, [&](Value first) {
-        write_block({key_, first, at_most(keys - first, keys_per_block)});
+      for_each_strip([&] {
+        set_row(maxima_, strip_, builder_.splat(-ops::infinity, type_));
+        set_row(gains_, strip_, builder_.splat(1, type_));
       });
-      for_each_strip([&] { finish_strip(); });
+      RunningSoftmax::for_each_round(builder_, [&] { return write_round(); });
     });
+  }
+
+  /// Returns whether a row has overflowed.
+  Value write_round() {
+    for_each_strip([&] { start_strip(); });
+    const Value keys = visible_keys(space_.value((part_ + 1) * strips_ * tile_.width));
+    builder_.loop(builder_.integer(0), keys, keys_per_block, [&](Value first) {
+      poll_after_many_keys(first);
+      write_block({key_, first, at_most(keys - first, keys_per_block)});
+    });
+    const Value has_overflowed = builder_.variable(builder_.boolean(false));
+    for_each_strip([&] {
+      const Value in_strip = finish_strip();
+      builder_.write(has_overflowed, builder_.read(has_overflowed) | in_strip);
+    });
+    return builder_.read(has_overflowed);
   }
 
   void write_block(const Stretch& block) {
@@ -83,17 +103,20 @@ class AttentionWriter : FewQueriesWriter {
   /// after all of a strip's queries, this looks whether the mask hides it from rows that see a key.
   Value is_masked_as_future(const Stretch& block) {
     if (!mask_) return builder_.boolean(false);
-    // So far below any score that its weight is 0.
-    constexpr double hidden = -1e30;
+    // A large score could make up for any higher mask.
+    const double hidden = type_.dtype == DType::Float64 ? std::numeric_limits<double>::lowest()
+                                                        : std::numeric_limits<float>::lowest();
+    // That mask takes every score short of the largest float far below this.
+    constexpr double visible = -1e30;
     const Value is_masked = builder_.variable(builder_.boolean(false));
     builder_.when(block.first >= first_query_ + tile_.width + space_.value(keys_ - queries_), [&] {
       space_.for_one_vector(query_, first_query_, tile_.width, [&] {
-        const Value matters =
-            builder_.variable(!(active_part(row_of(maxima_, strip_)) > hidden / 2));
+        const Value matters = builder_.variable(!(active_part(row_of(maxima_, strip_)) > visible));
         builder_.loop(block.count, [&](Value row) {
           space_.bind(key_, block.first + row);
-          builder_.write(matters,
-                         builder_.read(matters) | !(active_part(at_scores(*mask_)) < hidden));
+          const Value hides =
+              builder_.splat(hidden, {type_.dtype}) >= active_part(at_scores(*mask_));
+          builder_.write(matters, builder_.read(matters) | !hides);
         });
         const Value lanes = builder_.read(matters);
         builder_.write(is_masked, !any(space_.active() ? lanes & *space_.active() : lanes));
@@ -118,7 +141,6 @@ class AttentionWriter : FewQueriesWriter {
   }
 
   void start_strip() {
-    set_row(maxima_, strip_, builder_.splat(-ops::infinity, type_));
     set_row(totals_, strip_, builder_.splat(0, type_));
     clear(own(mixed_), space_.value(width_));
     pack(0, {query_, step_}, whole(step_), strip_queries(), own(packed_queries_));
@@ -147,12 +169,13 @@ class AttentionWriter : FewQueriesWriter {
   /// Turns the block's scores into weights, and returns the factor that earlier weights shrink by.
   Value exponentiate(Value count, Value largest) {
     const Value shift = RunningSoftmax::shift_for(largest);
-    const Value rescaling = exp_nonpositive(row_of(maxima_, strip_) - shift);
+    const Value rescaling = kernel::exp(row_of(maxima_, strip_) - shift);
+    const Value gain = row_of(gains_, strip_);
     set_row(maxima_, strip_, largest);
     const Value block_total = builder_.variable(builder_.splat(0, type_));
     builder_.loop(count, [&](Value row) {
-      const Value weight = exp_nonpositive(row_of(weights_, row) - shift);
-      set_row(weights_, row, softmax_.usable(weight));
+      const Value weight = scaled_exp(row_of(weights_, row) - shift);
+      set_row(weights_, row, softmax_.usable(weight) * gain);
       builder_.write(block_total, builder_.read(block_total) + weight);
     });
     const Value earlier = row_of(totals_, strip_);
@@ -160,18 +183,32 @@ class AttentionWriter : FewQueriesWriter {
     return softmax_.usable(rescaling);
   }
 
-  void finish_strip() {
-    const Value factor = softmax_.normalizer(row_of(totals_, strip_), space_.value(keys_));
+  /// Stores the results, prepares a second round, and returns whether a row needs one.
+  Value finish_strip() {
+    const Value normalizer = softmax_.normalizer(row_of(totals_, strip_), space_.value(keys_));
+    const Value factor = RunningSoftmax::last_factor(normalizer, row_of(gains_, strip_));
     const ScratchMatrix mixed = own(mixed_);
-    builder_.loop(space_.value(width_),
-                  [&](Value row) { set_row(mixed, row, row_of(mixed, row) * factor); });
-    store_strip(0, mixed, feature_, packed_values_);
-    if (node_.types.size() == 1) return;
-    const Value shift = RunningSoftmax::shift_for(row_of(maxima_, strip_));
-    space_.for_one_vector(query_, first_query_, tile_.width, [&] {
-      evaluator_.store(1, joined(batch_, {query_, 0}), active_part(shift));
-      evaluator_.store(2, joined(batch_, {query_, 0}), active_part(factor));
+    const Value probe = builder_.variable(builder_.splat(0, type_));
+    builder_.loop(space_.value(width_), [&](Value row) {
+      const Value sum = row_of(mixed, row);
+      builder_.write(probe, RunningSoftmax::probed(builder_.read(probe), sum));
+      set_row(mixed, row, sum * factor);
     });
+    store_strip(0, mixed, feature_, packed_values_);
+    const Value largest = row_of(maxima_, strip_);
+    if (node_.types.size() > 1) {
+      space_.for_one_vector(query_, first_query_, tile_.width, [&] {
+        const Indices at = joined(batch_, {query_, 0});
+        evaluator_.store(1, at, active_part(RunningSoftmax::shift_for(largest)));
+        evaluator_.store(2, at, active_part(normalizer * exp_scale));
+      });
+    }
+    const Value exists = builder_.pure(Opcode::LaneNumbers, {DType::Int32, tile_.width}) <
+                         convert(strip_queries().count, DType::Int32);
+    const Value again = exists & RunningSoftmax::has_overflowed(builder_.read(probe), normalizer);
+    set_row(maxima_, strip_, select(again, largest, like(largest, -ops::infinity)));
+    set_row(gains_, strip_, select(again, normalizer, like(normalizer, 1)));
+    return any(again);
   }
 
   /// A lone query takes no vector.
@@ -183,12 +220,13 @@ class AttentionWriter : FewQueriesWriter {
   const Expr part_;
   const Expr strip_rows_;
 
-  // Scratch with a part for each strip: [depth, lanes], [width, lanes], and the two rows of its
+  // Scratch with a part for each strip: [depth, lanes], [width, lanes], and the three rows of its
   // running softmax.
   const ScratchMatrix packed_queries_;
   const ScratchMatrix mixed_;
   const ScratchMatrix maxima_;
   const ScratchMatrix totals_;
+  const ScratchMatrix gains_;
   // Scratch for the current block: [keys, depth], [keys, width] and [keys, lanes].
   const ScratchMatrix packed_keys_;
   const ScratchMatrix packed_values_;

@@ -35,6 +35,7 @@ class AttentionBackwardWriter : StripWriter {
       clear(of_keys_, keys.count);
       clear(of_values_, keys.count);
       builder_.loop(builder_.integer(0), space_.value(queries_), tile_.width, [&](Value first) {
+        builder_.poll();
         first_query_ = first;
         write_strip();
       });
@@ -64,6 +65,7 @@ class AttentionBackwardWriter : StripWriter {
   }
 
   void write_block(Value first, Value count) {
+    poll_after_many_keys(first);
     const ScratchMatrix keys = packed_keys_.from_row(first);
     const Value depth = space_.value(depth_);
     multiply({keys, query_strip_, count, depth, depth_}, weights_);
@@ -84,7 +86,8 @@ class AttentionBackwardWriter : StripWriter {
   void differentiate_softmax(Value first, Value count) {
     for_each_key(first, count, weights_, [&](Value row) {
       const Value factor = statistic(Factor);
-      const Value share = exp_nonpositive(at_scores(scores_) - statistic(Shift)) * factor;
+      const Value share =
+          scaled_exp(at_scores(scores_) - statistic(Shift)) * (factor * (1 / exp_scale));
       const Value weight = select(equal(factor, 0), like(factor, 0), share);
       const Value slope = weight * (row_of(slopes_, row) - statistic(Baseline));
       evaluator_.supply(of_scores_, apply_map(MapOp::Cast, {slope}, of_scores_.dtype()));

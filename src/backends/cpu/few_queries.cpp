@@ -65,36 +65,67 @@ void FewQueriesWriter::write_few_queries() {
   const DType dtype = type_.dtype;
   own_query_ = reserve_scratch(dtype, depth_ * group_size_ + 1);
   own_mixed_ = reserve_scratch(dtype, width_ * group_size_ + 1);
-  own_softmax_ = reserve_scratch(dtype, 2 * group_size_);
+  own_softmax_ = reserve_scratch(dtype, statistic_count * group_size_);
   block_weights_ = reserve_scratch(dtype, keys_at_a_time);
   Indices tasks = joined(batch_, {query_});
   if (head_axis_ >= 0) tasks[head_axis_] = group_;
-  const Expr mixed = member_ * width_ + feature_;
   for_each_task(tasks, [&] {
     for_each_head([&] {
-      space_.store(own_softmax_, member_ * 2, builder_.splat(-ops::infinity, {dtype}));
-      space_.store(own_softmax_, member_ * 2 + 1, builder_.splat(0, {dtype}));
+      set_statistic(Largest, builder_.splat(-ops::infinity, {dtype}));
+      set_statistic(Gain, builder_.splat(1, {dtype}));
       space_.for_each_vector(step_, lanes_, [&] {
         space_.store(own_query_, member_ * depth_ + step_, operand(0, {query_, step_}));
       });
-      space_.for_each_vector(feature_, lanes_,
-                             [&] { space_.store(own_mixed_, mixed, builder_.splat(0, {dtype})); });
     });
-    const Value keys = space_.value(keys_);
-    builder_.loop(builder_.integer(0), keys, keys_at_a_time, [&](Value first) {
-      const Value count = at_most(keys - first, keys_at_a_time);
-      for_each_head(
-          [&] { mix_block(first, count, exponentiate_block(count, score_block(first, count))); });
-    });
-    for_each_head([&] {
-      const Value factor = softmax_.normalizer(space_.reload(dtype, own_softmax_, member_ * 2 + 1),
-                                               space_.value(keys_));
-      space_.for_each_vector(feature_, lanes_, [&] {
-        evaluator_.store(0, joined(batch_, {query_, feature_}),
-                         space_.reload(dtype, own_mixed_, mixed) * factor);
-      });
-    });
+    RunningSoftmax::for_each_round(builder_, [&] { return write_heads(); });
   });
+}
+
+Value FewQueriesWriter::statistic(Statistic which) {
+  return space_.reload(type_.dtype, own_softmax_, member_ * statistic_count + int{which});
+}
+
+void FewQueriesWriter::set_statistic(Statistic which, Value value) {
+  space_.store(own_softmax_, member_ * statistic_count + int{which}, value);
+}
+
+/// Writes one round, and returns whether a head has overflowed.
+Value FewQueriesWriter::write_heads() {
+  const Value zero = builder_.splat(0, {type_.dtype});
+  for_each_head([&] {
+    set_statistic(Total, zero);
+    space_.for_each_vector(feature_, lanes_,
+                           [&] { space_.store(own_mixed_, member_ * width_ + feature_, zero); });
+  });
+  const Value keys = space_.value(keys_);
+  builder_.loop(builder_.integer(0), keys, keys_at_a_time, [&](Value first) {
+    poll_after_many_keys(first);
+    const Value count = at_most(keys - first, keys_at_a_time);
+    for_each_head(
+        [&] { mix_block(first, count, exponentiate_block(count, score_block(first, count))); });
+  });
+  const Value has_overflowed = builder_.variable(builder_.boolean(false));
+  for_each_head([&] {
+    const Value in_head = finish_head();
+    builder_.write(has_overflowed, builder_.read(has_overflowed) | in_head);
+  });
+  return builder_.read(has_overflowed);
+}
+
+/// Stores the result, prepares a second round, and returns whether the head needs one.
+Value FewQueriesWriter::finish_head() {
+  const Value normalizer = softmax_.normalizer(statistic(Total), space_.value(keys_));
+  const Value factor = RunningSoftmax::last_factor(normalizer, statistic(Gain));
+  const Value probe = builder_.variable(builder_.splat(0, {type_.dtype, lanes_}));
+  space_.for_each_vector(feature_, lanes_, [&] {
+    const Value sum = space_.reload(type_.dtype, own_mixed_, member_ * width_ + feature_);
+    builder_.write(probe, RunningSoftmax::probed(builder_.read(probe), sum));
+    evaluator_.store(0, joined(batch_, {query_, feature_}), sum * factor);
+  });
+  const Value again = any(RunningSoftmax::has_overflowed(builder_.read(probe), normalizer));
+  set_statistic(Largest, select(again, statistic(Largest), like(factor, -ops::infinity)));
+  set_statistic(Gain, select(again, normalizer, like(factor, 1)));
+  return again;
 }
 
 /// Of the query with a vector's worth of keys. The last key stands in for those that do not exist.
@@ -135,7 +166,7 @@ Value FewQueriesWriter::products(Value first_key) {
 
 /// Returns the largest score so far. A NaN is passed over here, and reaches the total instead.
 Value FewQueriesWriter::score_block(Value first_key, Value count) {
-  const Value earlier = space_.reload(type_.dtype, own_softmax_, member_ * 2);
+  const Value earlier = statistic(Largest);
   const Value largest = builder_.variable(broadcast(earlier, lanes_));
   const Tensor& tensor = score_arguments_[0];
   builder_.loop(builder_.integer(0), count, lanes_, [&](Value start) {
@@ -158,19 +189,18 @@ Value FewQueriesWriter::score_block(Value first_key, Value count) {
 Value FewQueriesWriter::exponentiate_block(Value count, Value largest) {
   const Type vector{type_.dtype, lanes_};
   const Value shift = RunningSoftmax::shift_for(largest);
-  const Value rescaling =
-      exp_nonpositive(space_.reload(type_.dtype, own_softmax_, member_ * 2) - shift);
+  const Value rescaling = kernel::exp(statistic(Largest) - shift);
+  const Value gain = statistic(Gain);
   const Value totals = builder_.variable(builder_.splat(0, vector));
   builder_.loop(builder_.integer(0), count, lanes_, [&](Value start) {
-    const Value weights = exp_nonpositive(builder_.reload(vector, {block_weights_, start}) - shift);
-    builder_.store({block_weights_, start}, softmax_.usable(weights));
+    const Value weights = scaled_exp(builder_.reload(vector, {block_weights_, start}) - shift);
+    builder_.store({block_weights_, start}, softmax_.usable(weights) * gain);
     builder_.write(totals, builder_.read(totals) + weights);
   });
   const Value total =
       fold_lanes(builder_.read(totals), [](Value left, Value right) { return left + right; });
-  const Value earlier = space_.reload(type_.dtype, own_softmax_, member_ * 2 + 1);
-  space_.store(own_softmax_, member_ * 2, largest);
-  space_.store(own_softmax_, member_ * 2 + 1, multiply_add(earlier, rescaling, total));
+  set_statistic(Largest, largest);
+  set_statistic(Total, multiply_add(statistic(Total), rescaling, total));
   return softmax_.usable(rescaling);
 }
 

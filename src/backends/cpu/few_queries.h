@@ -19,6 +19,14 @@ class FewQueriesWriter : protected StripWriter {
   const RunningSoftmax softmax_;
 
  private:
+  /// What the running softmax keeps for each member.
+  enum Statistic : uint8_t { Largest, Total, Gain };
+  static constexpr int64_t statistic_count = 3;
+
+  Value statistic(Statistic which);
+  void set_statistic(Statistic which, Value value);
+  Value write_heads();
+  Value finish_head();
   void find_group();
   void for_each_head(const kernel::IndexSpace::Body& body);
   Value operand(int position, const Indices& at);
@@ -34,7 +42,7 @@ class FewQueriesWriter : protected StripWriter {
   Expr group_;
   Expr member_;
 
-  // Scratch for each member: its query, its mixed values, and its maximum and total.
+  // Scratch for each member: its query, its mixed values, and its statistics.
   Value own_query_;
   Value own_mixed_;
   Value own_softmax_;

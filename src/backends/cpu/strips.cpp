@@ -84,6 +84,11 @@ Value StripWriter::visible_keys(Value end_query) {
                              tile_unrolling);
 }
 
+void StripWriter::poll_after_many_keys(Value done) {
+  constexpr int64_t many = 1024;
+  if (keys_.bounds().high > many) builder_.rarely(done > many, [&] { builder_.poll(); });
+}
+
 void StripWriter::pack(int operand, const Indices& at, const Stretch& rows, const Stretch& columns,
                        const ScratchMatrix& destination) {
   cpu::pack(space_, evaluator_, {node_.inputs[operand], joined(batch_, at), rows, columns},

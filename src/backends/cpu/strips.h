@@ -58,6 +58,9 @@ class StripWriter : protected KernelWriter {
   /// How many of the first keys can be visible to any of the queries before `end_query`.
   Value visible_keys(Value end_query);
 
+  /// Polls for a cancellation, if the task has been through so many keys that it is a long one.
+  void poll_after_many_keys(Value done);
+
   /// Copies part of an operand, whose last two indices are `at`.
   void pack(int operand, const Indices& at, const Stretch& rows, const Stretch& columns,
             const ScratchMatrix& destination);

@@ -16,8 +16,9 @@
 //     multiply queries by keys, and turn the products into weights
 //     add the weights times an operand to the result
 //
-// Forward, the rows are queries and the softmax is a running one. The backward has a stage for each
-// cotangent, with keys as the rows of two of them. So no sum is shared between blocks.
+// Forward, the rows are queries and the softmax is a running one. Its result is at all times the
+// mean over the keys so far, which cannot overflow as their sum could. The backward has a stage for
+// each cotangent, with keys as the rows of two of them. So no sum is shared between blocks.
 
 namespace plait::gpu {
 namespace {
@@ -74,22 +75,26 @@ class AttentionStage : public StageWriter {
       const Values largest = team.combine(
           each_row([&](int n) { return largest_of(builder.read(maxima[n]), scores[n]); }),
           [](Value left, Value right) { return at_least(left, right); });
+      const Values shifts = map_each(largest, RunningSoftmax::shift_for);
+      const Values shares = each_row([&](int n) { return scaled_exp(scores[n] - shifts[n]); });
+      const Values added =
+          team.combine(each_row([&](int n) { return fold_lanes(shares[n], sum); }), sum);
       for (int n = 0; n < count(scores); ++n) {
-        const Value shift = RunningSoftmax::shift_for(largest[n]);
-        const Value rescaling = exp_nonpositive(builder.read(maxima[n]) - shift);
-        const Value shares = exp_nonpositive(scores[n] - shift);
+        const Value rescaling = kernel::exp(builder.read(maxima[n]) - shifts[n]);
+        const Value earlier = builder.read(totals[n]) * rescaling;
+        const Value total = earlier + added[n];
         builder.write(maxima[n], largest[n]);
-        builder.write(totals[n],
-                      multiply_add(builder.read(totals[n]), rescaling, fold_lanes(shares, sum)));
-        weights.set(n, 0, softmax.usable(shares));
-        scale_row(mixed, n, softmax.usable(rescaling));
+        builder.write(totals[n], total);
+        const Value reciprocal = select(equal(total, 0), total, like(total, 1) / total);
+        weights.set(n, 0, softmax.usable(shares[n] * reciprocal));
+        scale_row(mixed, n, softmax.usable(earlier * reciprocal));
       }
       mixed.add_product(weights, operand(Content, feature_, first_column_), keys);
     });
-    const Values all = team.combine(each_row([&](int n) { return builder.read(totals[n]); }), sum);
-    for (int n = 0; n < count(all); ++n) {
-      const Value factor = softmax.normalizer(all[n], extent_of(key_));
-      scale_row(mixed, n, factor);
+    for (int n = 0; n < count(totals); ++n) {
+      const Value total = builder.read(totals[n]);
+      const Value factor = softmax.normalizer(total, extent_of(key_)) * exp_scale;
+      scale_row(mixed, n, select(total > 0, like(total, 1), factor));
       if (node_.types.size() == 1) continue;
       store_statistics(first_row_ + mixed.row(n),
                        RunningSoftmax::shift_for(builder.read(maxima[n])), factor);
@@ -216,7 +221,7 @@ class AttentionStage : public StageWriter {
 
   Value weight_of(Value products) {
     const Value factor = statistic(Factor);
-    const Value share = exp_nonpositive(score(products) - statistic(Shift)) * factor;
+    const Value share = scaled_exp(score(products) - statistic(Shift)) * (factor * (1 / exp_scale));
     return select(equal(factor, 0), like(factor, 0), share);
   }
 
