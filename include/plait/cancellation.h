@@ -19,9 +19,9 @@ class Cancellation {
   std::shared_ptr<std::atomic<bool>> flag_ = std::make_shared<std::atomic<bool>>(false);
 };
 
-/// While it lives, what this thread compiles or runs can be stopped: between two nodes of a pass,
-/// two kernels, or two rounds of a loop. The call then throws, and leaves all state as it was. One
-/// that overwrites state in place is only stopped before it starts.
+/// While it lives, what this thread compiles or runs can be stopped, even in the middle of a
+/// kernel on the CPU. The call then throws, and leaves all state as it was. One that overwrites
+/// state in place can be stopped until it starts to do so.
 class PLAIT_API CancellationScope {
  public:
   /// The call throws CancelledError.

@@ -26,4 +26,6 @@ void poll_cancellation() {
   for (size_t n = 0; n < polls.size(); ++n) (*polls[n])();
 }
 
+bool may_be_cancelled() { return !polls.empty(); }
+
 }  // namespace plait

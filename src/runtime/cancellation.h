@@ -8,4 +8,7 @@ namespace plait {
 /// so the caller must hold no lock that building a graph or reading a variable takes.
 void poll_cancellation();
 
+/// Whether this thread has a CancellationScope.
+bool may_be_cancelled();
+
 }  // namespace plait

@@ -20,6 +20,17 @@ bool is_worth_recording(const Plan& plan) {
   return count(plan.steps) >= fewest_steps && std::ranges::none_of(plan.steps, needs_host);
 }
 
+/// The first step that overwrites an input, or else the number of steps.
+int first_update_in_place(const Plan& plan) {
+  std::vector<bool> is_updated(plan.buffers.size());
+  for (const Update& update : plan.updates_in_place) is_updated[plan.outputs[update.output]] = true;
+  const auto updates = [&](const Step& step) {
+    return std::ranges::any_of(step.writes,
+                               [&](int buffer) { return is_updated[owner_of(plan, buffer)]; });
+  };
+  return static_cast<int>(std::ranges::find_if(plan.steps, updates) - plan.steps.begin());
+}
+
 }  // namespace
 
 Executable::Executable(Plan plan, std::vector<StepCode> code, std::vector<Array> constants,
@@ -28,7 +39,9 @@ Executable::Executable(Plan plan, std::vector<StepCode> code, std::vector<Array>
       code_(std::move(code)),
       constants_(std::move(constants)),
       device_(device),
-      is_replayed_(records_launches && is_worth_recording(plan_)) {
+      is_replayed_(records_launches && is_worth_recording(plan_)),
+      first_update_(
+          device != nullptr && !plan_.updates_in_place.empty() ? 0 : first_update_in_place(plan_)) {
   for (Array& constant : constants_) constant = constant.on(device);
 }
 
@@ -37,6 +50,7 @@ std::vector<Array> Executable::run(std::span<const Array> inputs, const Sizes& s
   const StringScope strings;
   const BoxScope left_over;
   outputs.resize(plan_.outputs.size());
+  if (first_update_ == 0 && options.donate) options.donate(outputs);
   if (std::ranges::all_of(inputs, [&](const Array& input) { return input.device == device_; })) {
     run_into(inputs, outputs, symbols, options);
   } else {
@@ -63,7 +77,7 @@ void Executable::run_into(std::span<const Array> inputs, std::span<Array> output
                      options.threads);
   }
   // Running out of memory must not come between two updates in place.
-  if (!plan_.updates_in_place.empty()) allocate_outputs(outputs, plan_.outputs, symbols);
+  if (first_update_ == 0) allocate_outputs(outputs, plan_.outputs, symbols);
   if (is_replayed_ && !options.after_step) {
     allocate_outputs(outputs, plan_.outputs, symbols);
     workspace->replay(inputs, outputs, [&] { run_steps(inputs, outputs, *workspace, options); });
@@ -93,8 +107,14 @@ void Executable::run_steps(std::span<const Array> inputs, std::span<Array> outpu
   };
   std::vector<std::byte*>& arguments = workspace.arguments;
   for (int number = 0; number < workspace.launch_count(); ++number) {
-    if (plan_.updates_in_place.empty()) poll_cancellation();
     const int position = workspace.enter(number);
+    workspace.set_interruptible(position < first_update_);
+    if (position < first_update_) {
+      poll_cancellation();
+    } else if (position == first_update_ && position > 0) {
+      if (options.donate) options.donate(outputs);
+      allocate_outputs(outputs, plan_.outputs, workspace.symbols());
+    }
     const Step& step = plan_.steps[position];
     allocate_outputs(outputs, step.writes, workspace.symbols());
     arguments.clear();

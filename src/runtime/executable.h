@@ -28,6 +28,9 @@ struct RunOptions {
   bool keeps_memory = true;
   /// If set, it spreads each kernel's tasks over the threads, and so can time them.
   ParallelFor spread = nullptr;
+  /// Called by `run` before the first step that may update in place, to give outputs the memory of
+  /// their inputs. No poll for a cancellation comes after it, so it may take locks and keep them.
+  std::function<void(std::span<Array> outputs)> donate = nullptr;
 };
 
 /// A plan with its code and constants. Any number of threads may run it at once.
@@ -74,6 +77,9 @@ class Executable {
   std::vector<Array> constants_;
   Device* device_;
   bool is_replayed_;
+  /// A call cannot be cancelled from this step on, since state would be half updated. With a
+  /// device and any update in place it is 0, as all steps are queued at once.
+  int first_update_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Workspace>> idle_workspaces_;
   /// Then it keeps the memory of one call's outputs, once they are freed.

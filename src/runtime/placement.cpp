@@ -13,6 +13,12 @@ namespace {
 /// About a microsecond of work, counted in bytes moved or in operations: the cost of a handover.
 constexpr double smallest_piece = 16'000;
 
+/// The work between two polls for a cancellation. It takes about 50 microseconds in a matrix
+/// product, and some tens of milliseconds where each operation is a call of libm.
+constexpr double effort_per_poll = 4'000'000;
+/// Arithmetic on integers does not count as effort, so the number of tasks has a limit too.
+constexpr double most_tasks_per_poll = 1024;
+
 /// Hands out ranges of an arena that grows as needed.
 class RangeAllocator {
  public:
@@ -156,8 +162,11 @@ Placement::Work divide_work(const Step& step, const Placement& placement,
   const auto operations =
       static_cast<double>(evaluate(step.launch.floating_point_operations, symbols));
   const double effort = bytes_touched(step, placement) + operations;
+  const double tasks_per_effort = static_cast<double>(tasks) / effort;
+  const double per_poll = std::min(tasks_per_effort * effort_per_poll, most_tasks_per_poll);
   return {tasks, 1 + static_cast<int64_t>(static_cast<double>(tasks) * smallest_piece / effort),
-          operations};
+          operations,
+          per_poll < static_cast<double>(tasks) ? 1 + static_cast<int64_t>(per_poll) : 0};
 }
 
 void bind_threads(const Plan& plan, Sizes& symbols, int threads) {

@@ -16,6 +16,9 @@ struct Placement {
     /// The fewest tasks that are worth handing to another thread.
     int64_t grain = 1;
     double floating_point_operations = 0;
+    /// How many tasks may run between two polls for a cancellation. 0 if the launch is too short to
+    /// need any.
+    int64_t tasks_per_poll = 0;
   };
 
   struct Launching {

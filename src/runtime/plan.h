@@ -150,7 +150,11 @@ struct KernelStatus {
   int64_t index = 0;
 };
 
-/// The one signature of all kernels. It runs tasks `begin` up to `end`.
+/// Tells a kernel in the middle of a long task whether to return at once.
+using KernelPoll = bool (*)();
+
+/// The one signature of all kernels. It runs tasks `begin` up to `end`. The context of a generated
+/// kernel is null, or points to a KernelPoll.
 using KernelFunction = void (*)(std::byte* const* buffers, const int64_t* symbols, int64_t begin,
                                 int64_t end, std::byte* scratch, KernelStatus* status,
                                 const void* context);

@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "base/scalar.h"
+#include "plait/error.h"
+#include "runtime/interruption.h"
 
 namespace plait {
 namespace {
@@ -28,6 +30,28 @@ uint64_t key_of(const Scalar& element) {
   return value < 0 ? sign - magnitude : sign + magnitude;
 }
 
+/// A few milliseconds of work, in elements or in comparisons.
+constexpr int64_t steps_per_poll = 1 << 17;
+
+void poll_at_step(int64_t step) {
+  if (step % steps_per_poll == steps_per_poll - 1 && Interruption::is_stopping()) {
+    throw CancelledError("the call was cancelled");
+  }
+}
+
+void sort_entries(std::span<SortEntry> entries) {
+  if (std::ssize(entries) < steps_per_poll) {
+    std::ranges::stable_sort(entries, {}, &SortEntry::key);
+    return;
+  }
+  int64_t comparisons = 0;
+  const auto is_less = [&](uint64_t left, uint64_t right) {
+    poll_at_step(comparisons++);
+    return left < right;
+  };
+  std::ranges::stable_sort(entries, is_less, &SortEntry::key);
+}
+
 }  // namespace
 
 Expr SortedRows::scratch_bytes() const { return length * sizeof(SortEntry); }
@@ -41,8 +65,9 @@ void sort_rows(std::byte* const* buffers, const int64_t* symbols, int64_t begin,
     for (int64_t n = 0; n < length; ++n) {
       const uint64_t key = key_of(Scalar::load(rows.dtype, buffers[0], row * length + n));
       entries[n] = {rows.descending ? ~key : key, n};
+      poll_at_step(n);
     }
-    std::ranges::stable_sort(entries, {}, &SortEntry::key);
+    sort_entries(entries);
     std::ranges::transform(entries, reinterpret_cast<int64_t*>(buffers[1]) + row * length,
                            &SortEntry::position);
   }

@@ -58,6 +58,20 @@ class Signal {
     --sleepers_;
   }
 
+  /// The same, with a call of `poll` now and then unless that is empty.
+  template <class Condition>
+  void wait_until(const Condition& is_ready, const std::function<void()>& poll) {
+    constexpr std::chrono::milliseconds period{5};
+    if (!poll) return wait_until(is_ready);
+    if (spin_until(is_ready)) return;
+    for (; !is_ready(); poll()) {
+      std::unique_lock lock(mutex_);
+      ++sleepers_;
+      changed_.wait_for(lock, period, is_ready);
+      --sleepers_;
+    }
+  }
+
   void notify() {
     if (sleepers_ == 0) return;
     const std::scoped_lock lock(mutex_);
@@ -123,7 +137,8 @@ class Job {
 class ThreadPool {
  public:
   /// False if the pool is taken.
-  bool try_run(int64_t tasks, int64_t grain, int threads, const TaskRange& run) {
+  bool try_run(int64_t tasks, int64_t grain, int threads, const TaskRange& run,
+               const std::function<void()>& poll) {
     if (is_taken_.exchange(true)) return false;
     add_workers(threads - 1);
     threads_ = std::min(threads, workers_ + 1);
@@ -132,7 +147,7 @@ class ThreadPool {
     job_opened_.notify();
     job_.work(0);
     ++epoch_;
-    worker_left_.wait_until([&] { return busy_workers_ == 0; });
+    worker_left_.wait_until([&] { return busy_workers_ == 0; }, poll);
     const std::exception_ptr failure = job_.take_failure();
     is_taken_ = false;
     if (failure) std::rethrow_exception(failure);
@@ -192,13 +207,23 @@ ThreadPool& process_pool() {
 thread_local const ThreadTeam* scoped_team = nullptr;
 
 void run_on_team(const ThreadTeam& team, int64_t tasks, int64_t grain, int threads,
-                 const TaskRange& run) {
+                 const TaskRange& run, const std::function<void()>& poll) {
   std::vector<Share> shares(threads);
   Job job;
   job.open(shares, tasks, grain, run);
+  const std::thread::id caller = std::this_thread::get_id();
+  std::atomic<int> busy_members = 0;
+  Signal member_left;
   team([&](int thread) {
+    if (thread < 0 || thread >= threads) return;
     const DefaultFloatMode mode;
-    if (thread >= 0 && thread < threads) job.work(thread);
+    if (!poll) return job.work(thread);
+    ++busy_members;
+    job.work(thread);
+    if (--busy_members == 0) member_left.notify();
+    // The caller could not poll while it waited in the team's own barrier.
+    if (std::this_thread::get_id() != caller) return;
+    member_left.wait_until([&] { return busy_members == 0; }, poll);
   });
   // In case the team had no member to offer.
   job.work(0);
@@ -215,12 +240,17 @@ ThreadTeamScope::ThreadTeamScope(ThreadTeam team) : team_(std::move(team)), prev
 ThreadTeamScope::~ThreadTeamScope() { scoped_team = previous_; }
 
 void parallel_for(int64_t tasks, int64_t grain, int threads, const TaskRange& run) {
+  parallel_for_polling(tasks, grain, threads, run, nullptr);
+}
+
+void parallel_for_polling(int64_t tasks, int64_t grain, int threads, const TaskRange& run,
+                          const std::function<void()>& poll) {
   if (tasks <= 0) return;
   const int useful = static_cast<int>(std::min<int64_t>(threads, tasks / grain));
   if (useful > 1 && scoped_team != nullptr) {
-    return run_on_team(*scoped_team, tasks, grain, useful, run);
+    return run_on_team(*scoped_team, tasks, grain, useful, run, poll);
   }
-  if (useful <= 1 || !process_pool().try_run(tasks, grain, useful, run)) run(0, tasks, 0);
+  if (useful <= 1 || !process_pool().try_run(tasks, grain, useful, run, poll)) run(0, tasks, 0);
 }
 
 }  // namespace plait

@@ -16,4 +16,9 @@ using TaskRange = std::function<void(int64_t begin, int64_t end, int thread)>;
 /// another caller. Inside a ThreadTeamScope, that team takes the place of the pool.
 void parallel_for(int64_t tasks, int64_t grain, int threads, const TaskRange& run);
 
+/// The same, but once the caller has no task left, it calls `poll` every few milliseconds until the
+/// other threads have finished theirs. `poll` must not throw.
+void parallel_for_polling(int64_t tasks, int64_t grain, int threads, const TaskRange& run,
+                          const std::function<void()>& poll);
+
 }  // namespace plait

@@ -5,7 +5,9 @@
 #include "base/containers.h"
 #include "base/terms.h"
 #include "base/text.h"
+#include "runtime/cancellation.h"
 #include "runtime/externs.h"
+#include "runtime/interruption.h"
 #include "runtime/recycling.h"
 #include "runtime/thread_pool.h"
 
@@ -162,14 +164,20 @@ void Workspace::run_tasks(const Step& step, const LoadedKernel& kernel, std::byt
   const int64_t share = device_ == nullptr
                             ? placement_.scratch_bytes_per_thread
                             : align_up(evaluate(step.launch.scratch_bytes, symbols_));
+  static constexpr KernelPoll poll = Interruption::is_stopping;
+  const bool may_stop =
+      work_.tasks_per_poll > 0 && is_interruptible_ && !spread && may_be_cancelled();
+  const void* context = may_stop && !kernel.context ? &poll : kernel.context.get();
   const auto run = [&](int64_t begin, int64_t end, int thread) {
     kernel.function(buffers, symbols_.data(), begin, end, scratch + thread * share,
-                    &statuses_[thread], kernel.context.get());
+                    &statuses_[thread], context);
     if (!step.scalar_functions.empty()) rethrow_scalar_failure();
   };
   const int threads = may_run_in_parallel(step.scalar_functions) ? count(statuses_) : 1;
   if (spread) {
     spread(tasks, grain, threads, std::cref(run));
+  } else if (may_stop) {
+    Interruption().run(tasks, grain, threads, work_.tasks_per_poll, std::cref(run));
   } else {
     parallel_for(tasks, grain, threads, std::cref(run));
   }

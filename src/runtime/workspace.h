@@ -9,7 +9,8 @@
 
 namespace plait {
 
-/// A kernel that is ready to call. `context` keeps it alive and is passed to it.
+/// A kernel that is ready to call. `context` keeps it alive and is passed to it. That of a
+/// generated kernel points to nothing, which leaves room for a KernelPoll.
 struct LoadedKernel {
   KernelFunction function = nullptr;
   std::shared_ptr<const void> context;
@@ -38,6 +39,9 @@ class Workspace {
   void bind(int symbol, int64_t value);
   std::byte* temporary(int buffer) const;
   int64_t window_offset(int buffer) const { return placement_.offsets[buffer]; }
+
+  /// Whether a cancellation may stop the launches from now on in the middle.
+  void set_interruptible(bool is_interruptible) { is_interruptible_ = is_interruptible; }
 
   /// Runs the kernel of a step on all threads, and throws if one of its checks failed. A device's
   /// kernel is only queued.
@@ -71,6 +75,7 @@ class Workspace {
   const Plan& plan_;
   Device* const device_;
   const bool binds_symbols_;
+  bool is_interruptible_ = false;
   Sizes symbols_;
   Sizes placed_symbols_;
   Placement::Work work_;

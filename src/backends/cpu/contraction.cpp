@@ -20,6 +20,9 @@ namespace {
 
 using namespace kernel;
 
+/// The largest block takes some tens of milliseconds for this many steps.
+constexpr int64_t deepest_without_polls = 8192;
+
 const Node& find_contraction(const Function& body) {
   const Nodes nodes = topological_order(body.outputs);
   return **std::ranges::find_if(nodes,
@@ -75,6 +78,9 @@ class ContractionWriter : KernelWriter {
       block_.columns = stretch(product_.column, column_block, sizes_.columns, product_.columns);
       left_.start_task(block_);
       for_each_slice([&] {
+        if (product_.depth.bounds().high > deepest_without_polls) {
+          builder_.rarely(block_.slice.first > deepest_without_polls, [&] { builder_.poll(); });
+        }
         right_.start_slice(block_);
         left_.for_each_strip(block_, [&](Value start, Value rows) { write_strip(start, rows); });
       });

@@ -57,8 +57,8 @@ class ScanWriter : KernelWriter {
     others.erase(others.begin() + scan_.axis);
     for_each_task(others, [&] {
       const Value total = builder_.variable(builder_.constant(identity_of(scan_.op, wide_)));
-      space_.for_each({at_[scan_.axis]},
-                      [&] { builder_.write(total, advance(builder_.read(total))); });
+      for_each_polling({at_[scan_.axis]},
+                       [&] { builder_.write(total, advance(builder_.read(total))); });
     });
   }
 
@@ -78,7 +78,7 @@ class ScanWriter : KernelWriter {
                                [&] { space_.store(totals, slot, to_memory(total(), wide_)); });
       };
       update_totals([&] { return builder_.constant(identity_of(scan_.op, wide_)); });
-      space_.for_each({at_[scan_.axis]}, [&] {
+      for_each_polling({at_[scan_.axis]}, [&] {
         update_totals([&] {
           return advance(from_memory(space_.reload(memory_type(wide_), totals, slot), wide_));
         });

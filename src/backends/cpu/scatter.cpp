@@ -137,7 +137,7 @@ class ScatterWriter : KernelWriter {
     Indices loops = unowned(update_);
     std::erase(loops, lane_);
     const auto write_row = [&] { for_each_vector(lane_, [&] { write_vector(); }); };
-    space_.for_each(loops, [&] {
+    for_each_polling(loops, [&] {
       if (!band_axis_) return write_row();
       space_.bind(lane_, builder_.integer(0));
       const Value position = space_.value(position_along(*band_axis_));
