@@ -170,19 +170,22 @@ Tensors JitVariant::run(const Tensors& arguments, const Sizes& symbols, int thre
   poll_cancellation();
   Tensors given = operands(arguments);
   const std::vector<Array> inputs = arrays_for(given);
-  std::vector<Array> reused(executable_->plan().outputs.size());
   std::vector<Lock> locks;
   std::vector<Update> claimed;
-  for (const Update& update : executable_->plan().updates_in_place) {
-    if (stored_array_of(given[update.input]).device != executable_->device()) continue;
-    const Variable& variable = read_[update.input - count(arguments)];
-    Lock lock = claim_memory(variable, given[update.input], inputs[update.input]);
-    if (!lock) continue;
-    reused[update.output] = inputs[update.input];
-    locks.push_back(std::move(lock));
-    claimed.push_back(update);
-  }
-  std::vector<Array> arrays = executable_->run(inputs, symbols, {threads}, std::move(reused));
+  // The steps before this poll for signals, whose handlers may read the variables.
+  const auto donate = [&](std::span<Array> reused) {
+    for (const Update& update : executable_->plan().updates_in_place) {
+      if (stored_array_of(given[update.input]).device != executable_->device()) continue;
+      const Variable& variable = read_[update.input - count(arguments)];
+      Lock lock = claim_memory(variable, given[update.input], inputs[update.input]);
+      if (!lock) continue;
+      reused[update.output] = inputs[update.input];
+      locks.push_back(std::move(lock));
+      claimed.push_back(update);
+    }
+  };
+  std::vector<Array> arrays =
+      executable_->run(inputs, symbols, {.threads = threads, .donate = std::cref(donate)});
   Device* device = executable_->device();
   if (!assigned_.empty() && device != nullptr && device->may_fail_midway()) device->synchronize();
   Tensors outputs;
