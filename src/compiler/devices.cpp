@@ -129,9 +129,9 @@ std::string name_of(const Device* device) { return device != nullptr ? device->n
 bool is_any_gpu_open() { return OpenGpus::get().has_any; }
 
 std::vector<DeviceInfo> devices() {
-  std::vector<DeviceInfo> all{{"cpu", text("{}, {} threads", cpu::host_target().processor,
-                                           choose_thread_count(std::nullopt))},
-                              {"reference", "a slow interpreter to check results against"}};
+  std::vector<DeviceInfo> all{
+      {"cpu", text("{}, {} threads", cpu::host_target().name(), choose_thread_count(std::nullopt))},
+      {"reference", "a slow interpreter to check results against"}};
   for (const GpuKind& kind : gpu_kinds) {
     try {
       int number = 0;

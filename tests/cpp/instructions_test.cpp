@@ -91,7 +91,8 @@ void expect_full_tiles(const TensorType& type,
     const cpu::Target target = foreign_targets()[n];
     SCOPED_TRACE(target.processor);
     const Lines assembly = assembly_for(target, type, definition, schedule);
-    EXPECT_EQ(matches(assembly, "\t(callq?|bl)\t"), 0);
+    // Only a poll for a cancellation calls anything, and it does so through a pointer.
+    EXPECT_EQ(matches(assembly, "\t(callq?|bl)\t[^*]"), 0);
     const std::vector<Lines> loops = inner_loops(assembly);
     const auto multiplications = [&](const Lines& loop) { return matches(loop, instructions[n]); };
     // An epilogue or a decoding may have as many by chance, but has plain multiplications too.
@@ -157,6 +158,28 @@ TEST(Instructions, OfAnIntegerProductAreDotProductsThatDoNotSaturate) {
   EXPECT_GE(
       matches(assembly_for(narrow_vnni, {DType::UInt8, {rows, 256}}, multiply), "vpdpbusd\t.*%ymm"),
       12 * 4);
+}
+
+TEST(Targets, UseNothingThatOnlyTheNameOfAnArmProcessorImplies) {
+  const auto uses = [](const cpu::Target& target, const std::string& pattern) {
+    const auto mixed = [](const Tensor& x) { return (x * x) ^ x ^ (x + x); };
+    return matches(assembly_for(target, {DType::Int64, {rows}}, mixed, Schedule::Rows), pattern) >
+           0;
+  };
+  const std::string triple = "aarch64-linux-gnu";
+  const std::string sve = R"(\bz\d+\.)";
+  for (const std::string name : {"neoverse-v1", "neoverse-v2"}) {
+    EXPECT_TRUE(uses({triple, name, "+neon", 16, 32}, sve));
+    const cpu::Target plain = cpu::native_target(triple, name, {{"neon", true}});
+    EXPECT_FALSE(uses(plain, sve + "|eor3"));
+    EXPECT_EQ(plain.name(), name);
+    EXPECT_TRUE(uses(cpu::native_target(triple, name, {{"neon", true}, {"sve", true}}), sve));
+  }
+  const auto multiply = [](const Tensor& x) {
+    return matmul(x, weights(DType::Int8, {64, 64}), DType::Int32);
+  };
+  const cpu::Target with_dot = cpu::native_target(triple, "neoverse-n1", {{"dotprod", true}});
+  EXPECT_GT(matches(assembly_for(with_dot, {DType::UInt8, {rows, 64}}, multiply), "sdot"), 0);
 }
 
 #if defined(__x86_64__)

@@ -29,8 +29,9 @@ class CpuKernel : public KernelSource {
   Launch launch() const override { return scheduled_.launch; }
 
   std::string identity() const override {
-    return text("{} {} {} {} {}\n{}", target_.triple, target_.processor, target_.features,
-                target_.vector_bytes, target_.library_vector_bytes, scheduled_.code);
+    return text("{} {} {} {} {} {}\n{}", target_.triple, target_.processor, target_.tuned_for,
+                target_.features, target_.vector_bytes, target_.library_vector_bytes,
+                scheduled_.code);
   }
 
   std::string compile(const DumpSink& dump) const override {

@@ -71,6 +71,7 @@ llvm::Function* add_kernel(llvm::Module& module, const kernel::Kernel& kernel, c
   llvm::Function* function = emit_llvm(kernel, target, machine, module);
   // Many processors with AVX-512 are tuned to split its vectors unless told otherwise.
   function->addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
+  if (!target.tuned_for.empty()) function->addFnAttr("tune-cpu", target.tuned_for);
   // The code generator aborts on bad IR, so the mistake must be caught here.
   std::string problems;
   llvm::raw_string_ostream stream(problems);

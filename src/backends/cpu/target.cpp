@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "base/text.h"
@@ -31,28 +32,44 @@ bool has_neon_dot_product() {
 
 }  // namespace
 
-Target host_target() {
-  Target target;
-  target.triple = llvm::sys::getProcessTriple();
-  target.processor = llvm::sys::getHostCPUName().str();
-  const llvm::StringMap<bool> has = llvm::sys::getHostCPUFeatures();
+Target native_target(const std::string& triple, const std::string& processor,
+                     const std::map<std::string, bool>& offered) {
+  const auto has = [&](const std::string& name) {
+    return offered.contains(name) && offered.at(name);
+  };
   std::vector<std::string> features;
-  for (const auto& entry : has) {
-    features.push_back((entry.second ? "+" : "-") + entry.first().str());
-  }
-  if (has_neon_dot_product()) features.emplace_back("+dotprod");
+  features.reserve(offered.size());
+  for (const auto& [name, is_on] : offered) features.push_back((is_on ? "+" : "-") + name);
+  // LLVM applies them in order, so what is switched off must come last.
   std::ranges::sort(features);
-  target.features = join(features, ",");
+  Target target{triple, processor, join(features, ",")};
+  const bool is_arm = triple.starts_with("aarch64");
+  if (is_arm) {
+    // Here LLVM lists only a few features, and none that is absent. It would infer the rest from
+    // the name, such as SVE, which a kernel or a hypervisor may not offer.
+    target.tuned_for = std::exchange(target.processor, "generic");
+  }
 
-  if (has.lookup("avx")) target.vector_bytes = 32;
-  if (has.lookup("avx512f")) target.vector_bytes = 64;
-  if (has.lookup("avx512f") || target.triple.starts_with("aarch64")) target.vector_registers = 32;
-  if (has.lookup(target.vector_bytes == 64 ? "avx512vnni" : "avxvnni")) {
+  if (has("avx")) target.vector_bytes = 32;
+  if (has("avx512f")) target.vector_bytes = 64;
+  if (has("avx512f") || is_arm) target.vector_registers = 32;
+  if (has(target.vector_bytes == 64 ? "avx512vnni" : "avxvnni")) {
     target.dot_product_type = DType::UInt8;
   }
-  if (has_neon_dot_product()) target.dot_product_type = DType::Int8;
+  if (has("dotprod")) target.dot_product_type = DType::Int8;
+  return target;
+}
+
+Target host_target() {
+  std::map<std::string, bool> offered;
+  for (const auto& entry : llvm::sys::getHostCPUFeatures()) {
+    offered.emplace(entry.first().str(), entry.second);
+  }
+  if (has_neon_dot_product()) offered["dotprod"] = true;
+  Target target =
+      native_target(llvm::sys::getProcessTriple(), llvm::sys::getHostCPUName().str(), offered);
   if (has_vector_math_library()) {
-    target.library_vector_bytes = has.lookup("avx2") ? target.vector_bytes : 16;
+    target.library_vector_bytes = offered["avx2"] ? target.vector_bytes : 16;
   }
   // Arm and some virtual machines report no cache sizes.
   if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.level1_bytes = bytes;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 
 #include "base/dtype.h"
@@ -11,6 +12,7 @@ namespace plait::cpu {
 /// names, so any schedule can be run on any host.
 struct Target {
   int lanes(DType dtype) const { return vector_bytes / std::max(byte_width(dtype), 4); }
+  std::string name() const { return tuned_for.empty() ? processor : tuned_for; }
 
   std::string triple;
   std::string processor;
@@ -25,9 +27,15 @@ struct Target {
   /// What the left operand of its best integer dot product is: pairs of int16, or else groups of
   /// four uint8 (VNNI) or int8 (NEON). The right one is signed.
   DType dot_product_type = DType::Int16;
+  /// A processor to schedule the instructions for, whose name implies no features.
+  std::string tuned_for = {};
 };
 
 constexpr const char* vector_math_library = "libmvec.so.1";
+
+/// For the processor that LLVM knows by this name, with only the features that the system offers.
+Target native_target(const std::string& triple, const std::string& processor,
+                     const std::map<std::string, bool>& offered);
 
 /// The only place that reads the host.
 Target host_target();
