@@ -167,7 +167,8 @@ void Workspace::run_tasks(const Step& step, const LoadedKernel& kernel, std::byt
   static constexpr KernelPoll poll = Interruption::is_stopping;
   const bool may_stop =
       work_.tasks_per_poll > 0 && is_interruptible_ && !spread && may_be_cancelled();
-  const void* context = may_stop && !kernel.context ? &poll : kernel.context.get();
+  const void* context =
+      may_stop && !kernel.context ? static_cast<const void*>(&poll) : kernel.context.get();
   const auto run = [&](int64_t begin, int64_t end, int thread) {
     kernel.function(buffers, symbols_.data(), begin, end, scratch + thread * share,
                     &statuses_[thread], context);
