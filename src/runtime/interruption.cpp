@@ -1,5 +1,7 @@
 #include "runtime/interruption.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -9,6 +11,15 @@ namespace plait {
 namespace {
 
 thread_local Interruption* current_interruption = nullptr;
+
+/// How many forks lie between the first call of this and the current process.
+int forks_so_far() {
+  static std::atomic<int> forks = [] {
+    pthread_atfork(nullptr, nullptr, [] { ++forks; });
+    return 0;
+  }();
+  return forks;
+}
 
 class InterruptionScope {
  public:
@@ -26,6 +37,7 @@ class InterruptionScope {
 
 void Interruption::run(int64_t tasks, int64_t grain, int threads, int64_t tasks_per_poll,
                        const TaskRange& body) {
+  const int forks = forks_so_far();
   const auto in_pieces = [&](int64_t begin, int64_t end, int thread) {
     const InterruptionScope scope(this);
     for (; begin < end && !poll(); begin += tasks_per_poll) {
@@ -39,6 +51,10 @@ void Interruption::run(int64_t tasks, int64_t grain, int threads, int64_t tasks_
     if (!is_stopped_) throw;
   }
   if (is_stopped_) std::rethrow_exception(reason_);
+  // The child of a poll that forked lacks the threads that had taken some of the tasks.
+  if (threads > 1 && forks_so_far() != forks) {
+    throw Error("the process forked in the middle of this call, so the child must make it again");
+  }
 }
 
 bool Interruption::is_stopping() noexcept {

@@ -1,5 +1,8 @@
 #include "plait/cancellation.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <thread>
 
 #include "autodiff/reverse.h"
@@ -84,6 +87,25 @@ TEST(Cancellation, ReachesTheWorkersOfThePoolAndOfATeam) {
     member(0);
   });
   expect_caller_polls_while_it_waits();
+}
+
+TEST(Cancellation, WhosePollForksLeavesTheChildAnErrorAndNoHalfResult) {
+  pid_t child = -1;
+  const CancellationScope scope([&] {
+    if (child < 0) child = fork();
+  });
+  bool has_failed = false;
+  try {
+    // With one task no worker starts, which keeps the fork safe under sanitizers.
+    Interruption().run(1, 1, 2, 1, [](int64_t, int64_t, int) {});
+  } catch (const Error&) {
+    has_failed = true;
+  }
+  if (child == 0) _exit(has_failed ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_FALSE(has_failed);
 }
 
 TEST(Cancellation, ComesOnlyBeforeTheFirstUpdateInPlace) {
