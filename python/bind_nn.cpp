@@ -101,6 +101,23 @@ nb::object set_training(ModuleHandle self, bool mode) {
   return nb::borrow(self);
 }
 
+/// A derivative may be asked for a parameter before anything has listed the module's tensors.
+void mark_parameters(nb::handle value) {
+  if (nb::isinstance<Variable>(value)) {
+    const auto& variable = nb::cast<const Variable&>(value);
+    if (isdtype(variable.value().dtype(), "real floating")) Module().add_parameter("x", variable);
+  } else if (nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value)) {
+    for (const nb::handle item : value) {
+      if (nb::isinstance<Variable>(item)) mark_parameters(item);
+    }
+  }
+}
+
+void set_attribute(ModuleHandle self, const nb::str& name, nb::handle value) {
+  if (PyObject_GenericSetAttr(self.ptr(), name.ptr(), value.ptr()) != 0) throw nb::python_error();
+  mark_parameters(value);
+}
+
 void register_buffer(ModuleHandle self, const nb::str& name, nb::handle value) {
   const bool is_tensor = nb::isinstance<Variable>(value);
   nb::setattr(self, name, is_tensor ? nb::borrow(value) : to_python(to_tensor(value)));
@@ -114,6 +131,7 @@ void bind_module(nb::module_& module) {
       "Modules and Tensors among the attributes belong to it, also inside lists, tuples and dicts. "
       "A Tensor of floats is a parameter, and any other a buffer.")
       .def(nb::init<>())
+      .def("__setattr__", set_attribute, "name"_a, "value"_a.none())
       .def("__call__", call_forward,
            nb::sig("def __call__(self, *args: typing.Any, **kwargs: typing.Any) -> typing.Any"),
            "Calls `forward`.")

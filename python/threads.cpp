@@ -31,7 +31,7 @@ struct Poll {
     // Taking the interpreter's lock can mean a wait of milliseconds, so it is done seldom.
     const Clock::time_point now = Clock::now();
     if (last == Clock::time_point()) last = now;
-    if (now - last < std::chrono::milliseconds(100)) return;
+    if (now - last < std::chrono::milliseconds(50)) return;
     last = now;
     const nb::gil_scoped_acquire acquired;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();

@@ -103,13 +103,15 @@ class Search:
             callers = (caller for caller, _ in traceback.walk_stack(frame))
             if any(caller.f_code is code and caller.f_lasti < offset for caller in callers):
                 del self.assigned_first[name]
+                self._footprint.read_early.add(name)
 
     def _add_code(self, code: types.CodeType, namespace: dict[str, Any]) -> None:
         names = names_in(code)
         is_new = code not in self._ran
         self._ran.add(code)
         for name in names.updated if is_new else ():
-            if name in names.assigned_first and name not in self.read and name not in self._written:
+            is_used = name in self.read or name in self._written
+            if name in names.assigned_first and not (is_used or name in self._footprint.read_early):
                 self.assigned_first[name] = (code, names.assigned_first[name])
             else:
                 self.assigned_first.pop(name, None)

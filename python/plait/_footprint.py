@@ -74,7 +74,8 @@ def names_in(code: types.CodeType) -> Names:
     found: collections.defaultdict[str, set[str]] = collections.defaultdict(set)
     assigned_first: dict[str, int] = {}
     found["called"].add(code.co_name)
-    seen: set[str] = set()
+    # An attribute and a variable of one name are different places.
+    seen: set[tuple[str, bool]] = set()
     is_reflective = False
     lines = itertools.groupby(
         dis.get_instructions(code), lambda x: x.positions and x.positions.lineno
@@ -91,11 +92,12 @@ def names_in(code: types.CodeType) -> Names:
             elif instruction.opcode in dis.hasname or kind in ("LOAD_DEREF", "STORE_DEREF"):
                 is_store = kind.startswith(("STORE_", "DELETE_"))
                 found["updated" if is_store else _role_of(instruction, rest)].add(name)
-                if is_store and name not in seen:
+                place = name, kind.endswith(("_ATTR", "_METHOD"))
+                if is_store and place not in seen:
                     assigned_first[name] = instruction.offset
                 elif is_store:
                     assigned_first.pop(name, None)
-                seen.add(name)
+                seen.add(place)
                 is_reflective |= name in _REFLECTIVE or (
                     name in _LOOKUPS and not _looks_up_a_constant(rest)
                 )
@@ -124,6 +126,8 @@ class Footprint:
         # Places that a trace assigns before it reads them, so that their old value plays no part.
         # Each is kept, so that its address stays its own.
         self.scratch: dict[tuple[int, Any], Any] = {}
+        # Names that a callee has read before its caller came to assign them.
+        self.read_early: set[str] = set()
         # False if a debugger or a profiler took over in the middle of the latest trace.
         self.is_complete = True
 

@@ -117,6 +117,7 @@ Tensors map_over(const TensorFunction& function, Tensors arguments,
 }  // namespace
 
 Pullback vjp(const TensorFunction& function, const Tensors& arguments, const Variables& variables) {
+  relieve_small_results();
   const BacklogAllowed allowed;
   const Tensors primals = joined(arguments, map_each(variables, std::mem_fn(&Variable::value)));
   const Staged staged =
@@ -125,6 +126,7 @@ Pullback vjp(const TensorFunction& function, const Tensors& arguments, const Var
       std::make_shared<const Tape>(recognised(staged.function), joined(primals, staged.captured),
                                    std::vector(primals.size(), true));
   const Tensors results = staged.commit(tape->outputs());
+  std::ranges::for_each(results, limit_backlog);
   return {results,
           [tape, primals, results, effects = staged.effect_count](const Tensors& cotangents) {
             return or_zeros(tape->pull_back(joined(Tensors(effects),
@@ -152,6 +154,7 @@ TensorFunction grad(ScalarFunction function) {
 
 Pushforward jvp(const TensorFunction& function, const Tensors& arguments, const Tensors& tangents,
                 const Variables& variables) {
+  relieve_small_results();
   const BacklogAllowed allowed;
   const Tensors primals = joined(arguments, map_each(variables, std::mem_fn(&Variable::value)));
   const Tensors directions = checked_like(tangents, primals, "tangent");
@@ -160,6 +163,7 @@ Pushforward jvp(const TensorFunction& function, const Tensors& arguments, const 
   const Pushforward all =
       push_forward(staged.function, joined(primals, staged.captured), directions);
   const Tensors results = staged.commit(all.results);
+  std::ranges::for_each(results, limit_backlog);
   return {results, or_zeros(part(all.tangents, staged.effect_count, count(all.tangents)), results)};
 }
 

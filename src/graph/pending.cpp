@@ -212,10 +212,14 @@ int64_t add_to_backlog(const Array& array) {
   return backlog;
 }
 
+void relieve_small_results() {
+  if (allowances == 0 && !Assumptions::is_active()) small_results.relieve();
+}
+
 void limit_backlog(const Tensor& tensor) {
   const Node& node = Node::of(tensor);
   if (!is_stored_form(node) || Assumptions::is_active()) return;
-  if (allowances == 0) small_results.relieve();
+  relieve_small_results();
   small_results.note(node);
   if (node.backlog < backlog_limit || allowances > 0) return;
   {

@@ -41,6 +41,9 @@ int64_t add_to_backlog(const Array& array);
 /// same for this thread's earlier small results, once they hold too much between them.
 void limit_backlog(const Tensor& tensor);
 
+/// Computes the small results that `limit_backlog` has seen, if they keep much memory alive.
+void relieve_small_results();
+
 /// While it lives, this thread computes no tensor unasked.
 class BacklogAllowed {
  public:

@@ -11,7 +11,8 @@ UpdateLock::UpdateLock(const Variables& variables) : held_(variables) {
     if (address(variable)->updater != std::this_thread::get_id()) continue;
     throw Error(
         "a handler or a registered function updates state, or draws random numbers, while the call "
-        "that it runs in does the same: do it after that call, or give the draw a key");
+        "that it runs in does the same, or calls a function while that was being compiled: do it "
+        "after that call, or give the draw a key");
   }
   ForkGuard::enter(ForkGuard::Kind::Call);
   for (const Variable& variable : held_) {

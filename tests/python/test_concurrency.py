@@ -1,4 +1,4 @@
-"""Threads, forks, handlers and the interpreter's exit lose no update, repeat no draw, and never hang."""
+"""Threads, forks, handlers and exits lose no update, repeat no draw, and never hang."""
 
 import concurrent.futures
 import contextlib
@@ -99,7 +99,7 @@ def test_a_signal_handler_that_calls_a_compiling_model_gets_an_error():
         signal.raise_signal(signal.SIGUSR1)
         return x
 
-    pl.onnx.register_operator("test.handlers", "Signal", signalling)
+    pl.onnx.register_operator("test.handlers", "Signal")(signalling)
     definition = support.build(
         lambda op, x: op("Signal", x, domain="test.handlers"), ("x", np.float32, None)
     )
@@ -126,7 +126,8 @@ def forever(action):
     while True:
         action()
 
-for action in [lazily, step, lambda: pl.grad(lambda y: pl.sum(y * y))(x), lambda: pl.jit(pl.exp)(pl.ones(next(sizes)))]:
+gradient = pl.grad(lambda y: pl.sum(y * y))
+for action in [lazily, step, lambda: gradient(x), lambda: pl.jit(pl.exp)(pl.ones(next(sizes)))]:
     threading.Thread(target=forever, args=(action,), daemon=True).start()
 time.sleep(0.3)
 """
@@ -146,7 +147,7 @@ for _ in range(12):
         before = np.unique(np.asarray(state))
         step()
         lazily()
-        os._exit(len(before) != 1 or float(pl.jit(pl.max)(state)) != before[0] + 1)
+        os._exit(int(len(before) != 1 or float(pl.jit(pl.max)(state)) != before[0] + 1))
     print(os.waitpid(child, 0)[1], end="")
 """
     assert run(BUSY_THREADS + program, tmp_path) == "0" * 12

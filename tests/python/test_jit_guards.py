@@ -108,7 +108,7 @@ def through_attrgetter():
 
 def through_format():
     box = Box(gain=2.0)
-    return lambda x: x * float("{0.gain}".format(box)), setting(box)  # noqa: UP032
+    return lambda x: x * float("{0.gain}".format(box)), setting(box)  # noqa: UP030, UP032
 
 
 def behind_a_cached_getter():

@@ -1,4 +1,4 @@
-"""Checks Plait on this machine's GPU, and measures it, in under eight minutes.
+"""Checks Plait on this machine's GPU, and measures it, in under ten minutes.
 
 Each part has a deadline, and the next runs whether it passed or not. The exit status is the number
 of parts that failed. A speed that misses its target is only reported.

@@ -17,6 +17,7 @@ class Module:
     """
 
     def __init__(self) -> None: ...
+    def __setattr__(self, name: str, value: object | None) -> None: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Calls `forward`."""
 

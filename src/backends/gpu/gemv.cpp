@@ -17,11 +17,6 @@ namespace {
 
 using namespace kernel;
 
-int knob(const char* name, int otherwise) {
-  const char* v = std::getenv(name);
-  return v && *v ? std::atoi(v) : otherwise;
-}  // KNOB
-
 /// How many rows share each decoded weight, where there are several.
 constexpr int row_tile = 4;
 
@@ -57,7 +52,6 @@ class GemvWriter : public ProductWriter {
  private:
   /// Small teams spend least on adding up their sums, but there must be enough threads in all.
   int team_size() const {
-    if (const int k = knob("GEMV_T", 0)) return k;  // KNOB
     const int64_t wanted = int64_t{4} * target.busy_blocks * block_threads /
                            std::max<int64_t>(panels_.bounds().high, 1);
     return static_cast<int>(std::bit_floor<uint64_t>(
@@ -76,7 +70,7 @@ class GemvWriter : public ProductWriter {
     });
     // Memory is only kept busy if each thread has several loads in flight.
     const int64_t turns = (chunks_ + team_.size() - 1) / team_.size();
-    int unrolled = knob("GEMV_U", rows_ == 1 ? 4 : 2);
+    int unrolled = rows_ == 1 ? 4 : 2;
     while (turns % unrolled != 0) --unrolled;
     const int round = unrolled * team_.size();
     builder.loop(builder.integer(0), builder.integer(chunks_), round, [&](Value first) {

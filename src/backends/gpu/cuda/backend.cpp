@@ -9,7 +9,6 @@ namespace plait::gpu::cuda {
 namespace {
 
 bool libraries_take(LibraryCall::Kind kind, DType dtype, const CudaDevice& device) {
-  if (kind == LibraryCall::Kind::Convolution && std::getenv("NOCONV")) return false;  // KNOB
   const bool is_recent = device.capability() >= 80;
   if (kind == LibraryCall::Kind::Attention) return is_half(dtype) && is_recent;
   if (dtype == DType::BFloat16) return is_recent;
