@@ -44,7 +44,7 @@ class Graph:
         blocks, largest = depth // BLOCK, 6 / 2**bits / math.sqrt(depth)
         codes = self.weight("uint8", (width, blocks, BLOCK * bits // 8), 0, 256)
         scales = self.weight("float16", (width, blocks), -largest, largest)
-        sizes = {"K": depth, "N": width, "bits": bits, "block_size": BLOCK}
+        sizes: dict[str, Any] = {"K": depth, "N": width, "bits": bits, "block_size": BLOCK}
         return self.add("MatMulNBits", x, codes, scales, domain="com.microsoft", **sizes)
 
     def norm(self, x: str) -> str:

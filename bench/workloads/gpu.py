@@ -85,7 +85,7 @@ def plait_decoder(path: str, device: str) -> Workload:
         cache = past
         for last in range(CONTEXT, CONTEXT + TOKENS):
             lengths = {
-                "last_positions": np.int32([last]),
+                "last_positions": np.array([last], np.int32),
                 "total_length": np.array(last + 1, np.int32),
             }
             outputs = model(states | lengths | cache)

@@ -56,14 +56,18 @@ def _words_in(constant: Any) -> list[str]:
     return re.findall(r"\w+", constant) if is_short_text else []
 
 
+def _place_of(instruction: dis.Instruction) -> tuple[str, bool]:
+    """An attribute and a variable of one name are different places."""
+    return instruction.argval, instruction.opname.endswith(("_ATTR", "_METHOD"))
+
+
 def _role_of(load: dis.Instruction, rest: list[dis.Instruction]) -> str:
     """The field of Names for a load, given the instructions that follow it on its line."""
-    name = load.argval
     if rest and rest[0].opname in ("LOAD_METHOD", "LOAD_ATTR") and rest[0].argval in _APPENDS:
         return "appended"
     stores = [x for x in rest if x.opname.startswith("STORE_")]
     updates_item = [x.opname for x in rest[1:3]] == ["COPY", "COPY"]
-    if len(stores) == 1 and (stores[0].argval == name or updates_item):
+    if len(stores) == 1 and (_place_of(stores[0]) == _place_of(load) or updates_item):
         return "updated"
     # From Python 3.12 on, a method's load is marked by the "self" that it pushes.
     return "called" if load.opname == "LOAD_METHOD" or "NULL|self" in load.argrepr else "read"
@@ -74,7 +78,6 @@ def names_in(code: types.CodeType) -> Names:
     found: collections.defaultdict[str, set[str]] = collections.defaultdict(set)
     assigned_first: dict[str, int] = {}
     found["called"].add(code.co_name)
-    # An attribute and a variable of one name are different places.
     seen: set[tuple[str, bool]] = set()
     is_reflective = False
     lines = itertools.groupby(
@@ -92,7 +95,7 @@ def names_in(code: types.CodeType) -> Names:
             elif instruction.opcode in dis.hasname or kind in ("LOAD_DEREF", "STORE_DEREF"):
                 is_store = kind.startswith(("STORE_", "DELETE_"))
                 found["updated" if is_store else _role_of(instruction, rest)].add(name)
-                place = name, kind.endswith(("_ATTR", "_METHOD"))
+                place = _place_of(instruction)
                 if is_store and place not in seen:
                     assigned_first[name] = instruction.offset
                 elif is_store:

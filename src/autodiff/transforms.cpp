@@ -126,7 +126,7 @@ Pullback vjp(const TensorFunction& function, const Tensors& arguments, const Var
       std::make_shared<const Tape>(recognised(staged.function), joined(primals, staged.captured),
                                    std::vector(primals.size(), true));
   const Tensors results = staged.commit(tape->outputs());
-  std::ranges::for_each(results, limit_backlog);
+  note_small_results(results);
   return {results,
           [tape, primals, results, effects = staged.effect_count](const Tensors& cotangents) {
             return or_zeros(tape->pull_back(joined(Tensors(effects),
@@ -163,7 +163,7 @@ Pushforward jvp(const TensorFunction& function, const Tensors& arguments, const 
   const Pushforward all =
       push_forward(staged.function, joined(primals, staged.captured), directions);
   const Tensors results = staged.commit(all.results);
-  std::ranges::for_each(results, limit_backlog);
+  note_small_results(results);
   return {results, or_zeros(part(all.tangents, staged.effect_count, count(all.tangents)), results)};
 }
 

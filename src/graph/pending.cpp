@@ -212,6 +212,18 @@ int64_t add_to_backlog(const Array& array) {
   return backlog;
 }
 
+void note_small_results(const Tensors& results) {
+  for (Tensor result : results) {
+    if (result.is_traced()) continue;
+    const auto lock = hold_all_still();
+    // A view is never computed early, so what it shows stands for it.
+    while (as<Reindex>(result) != nullptr && !Node::of(result).inputs.empty()) {
+      result = Tensor(Node::of(result).inputs[0]);
+    }
+    if (is_stored_form(Node::of(result))) small_results.note(Node::of(result));
+  }
+}
+
 void relieve_small_results() {
   if (allowances == 0 && !Assumptions::is_active()) small_results.relieve();
 }

@@ -41,7 +41,10 @@ int64_t add_to_backlog(const Array& array);
 /// same for this thread's earlier small results, once they hold too much between them.
 void limit_backlog(const Tensor& tensor);
 
-/// Computes the small results that `limit_backlog` has seen, if they keep much memory alive.
+/// For results that were made without `limit_backlog`, as those of a transform are.
+void note_small_results(const Tensors& results);
+
+/// Computes the small results that have been noted, if they keep much memory alive.
 void relieve_small_results();
 
 /// While it lives, this thread computes no tensor unasked.

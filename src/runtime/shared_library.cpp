@@ -12,18 +12,20 @@ namespace plait {
 
 SharedLibrary::SharedLibrary(const std::vector<std::string>& names,
                              const std::vector<std::filesystem::path>& folders) {
+  std::string reason;
   const auto open = [&](const std::filesystem::path& folder, int flags) {
     return std::ranges::any_of(names, [&](const std::string& name) {
       name_ = folder / name;
       handle_ = dlopen(name_.c_str(), RTLD_LAZY | RTLD_LOCAL | flags);
+      // The loader's own search for the first name says best what is missing.
+      const bool explains = flags == 0 && name == names[0] && (reason.empty() || folder.empty());
+      if (handle_ == nullptr && explains) reason = dlerror();
       return handle_ != nullptr;
     });
   };
   if (open({}, RTLD_NOLOAD)) return;
-  std::string reason;
   for (const std::filesystem::path& folder : folders) {
     if (open(folder, 0)) return;
-    if (reason.empty() || folder.empty()) reason = dlerror();
   }
   throw Error(reason);
 }

@@ -273,7 +273,7 @@ print(zlib.crc32(np.asarray(states["last_hidden_state"]).tobytes()))
 
     expected = launch(0, tmp_path / "own").communicate()[0]
     assert launch(300).wait() < 0
-    assert list(tmp_path.glob("shared/*/.*.part"))
+    assert not list(tmp_path.glob("shared/*/.*.part"))
     limits = [0 if n % 4 else random.Random(n).randint(100, 3000) for n in range(16)]
     for limit, process in [(limit, launch(limit)) for limit in limits]:
         output = process.communicate()[0]

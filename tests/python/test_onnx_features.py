@@ -160,11 +160,12 @@ def test_check_names_the_node_that_leaves_the_reference():
 
 
 def test_check_names_the_node_whose_fusion_changes_the_result():
-    # Fused attention divides by the total of its weights last, so these values overflow in it.
-    graph = """g (float[1, n, 8] q, float[1, 8, n] k, float[1, n, 8] v) => (y) {
+    # Fused attention does not round its weights to float16, which would make this small one 0.
+    graph = """g (float16[1, n, 8] q, float16[1, 8, n] k, float16[1, n, 8] v) => (y) {
       s = MatMul(q, k)  [culprit] w = Softmax<axis = -1>(s)  y = MatMul(w, v) }"""
-    q, v = np.zeros((1, 8, 8), np.float32), np.full((1, 8, 8), 1e38, np.float32)
-    assert 'once "Softmax" node "culprit" is fused' in load(parse(graph)).check(q=q, k=q, v=v)
+    q, k, v = (np.zeros(shape, np.float16) for shape in [(1, 2, 8), (1, 8, 2), (1, 2, 8)])
+    q[..., 0], k[0, 0, 1], v[0, 1] = 1, -18, 60000
+    assert 'once "Softmax" node "culprit" is fused' in load(parse(graph)).check(q=q, k=k, v=v)
 
 
 HUGE = """

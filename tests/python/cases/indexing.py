@@ -12,7 +12,7 @@ COORDINATES = Drawn((9, 2), -4, 4, "int64")
 
 
 def assigned(x, key, value):
-    result = x.copy() if isinstance(x, np.ndarray) else x[...]
+    result = x.copy() if isinstance(x, np.ndarray) else pl.asarray(x, copy=True)
     result[key] = value
     return result
 
