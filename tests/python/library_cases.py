@@ -113,8 +113,9 @@ LIBRARY_CASES = {
     "volume": convolution(
         lambda x, w: pl.conv3d(x, w, padding="same"), (1, 8, 8, 9, 10), (16, 8, 2, 3, 3)
     ),
+    # With a stride, the input's gradient is four convolutions, one for each phase.
     "convolution's gradients": convolution(
-        convolution_gradients, (4, 16, 20, 20), (32, 16, 3, 3), calls="cudnn cudnn cudnn"
+        convolution_gradients, (4, 32, 24, 24), (64, 32, 3, 3), calls=" ".join(["cudnn"] * 6)
     ),
     "attention": attention(sdpa),
     "causal attention": attention(lambda q, k, v: sdpa(q, k, v, is_causal=True)),
