@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dis
 import functools
+import gc
 import itertools
 import re
 import sys
@@ -138,9 +139,17 @@ class Footprint:
 class _Recorders(threading.local):
     def __init__(self) -> None:
         self.all: list[Callable[[types.FrameType, str, Any], None]] = []
+        # The collector runs its callbacks and finalisers wherever it likes, also within a trace.
+        self.is_collecting = False
+
+    def before_callbacks(self, phase: str, _: Any) -> None:
+        self.is_collecting = True
+
+    def after_callbacks(self, phase: str, _: Any) -> None:
+        self.is_collecting = phase == "start"
 
     def __call__(self, frame: types.FrameType, event: str, argument: Any) -> None:
-        if event in ("call", "c_call"):
+        if event in ("call", "c_call") and not self.is_collecting:
             for recorder in self.all:
                 recorder(frame, event, argument)
 
@@ -176,12 +185,17 @@ def recording(footprint: Footprint, on_entry: Callable[[types.FrameType], None])
     footprint.volatile.clear()
     previous: Any = sys.getprofile()
     _recorders.all.append(record)
+    gc.callbacks.append(_recorders.after_callbacks)
+    gc.callbacks.insert(0, _recorders.before_callbacks)
+    _recorders.is_collecting = False
     sys.setprofile(_recorders)
     try:
         yield
     finally:
         footprint.is_complete &= sys.getprofile() is _recorders
         _recorders.all.pop()
+        gc.callbacks.remove(_recorders.before_callbacks)
+        gc.callbacks.remove(_recorders.after_callbacks)
         if previous is None or callable(previous):
             sys.setprofile(previous)
         else:

@@ -9,6 +9,7 @@ import cProfile
 import dataclasses
 import enum
 import functools
+import gc
 import itertools
 import logging
 import operator
@@ -429,6 +430,43 @@ def test_functions_that_each_set_a_mode_take_turns_without_compiling():
     train, evaluate = in_mode("train"), in_mode("evaluate")
     assert [float(step(pl.ones(()))) for step in [train, evaluate] * 4] == [5, 8] * 4
     assert (train.compile_count, evaluate.compile_count) == (1, 1)
+
+
+def test_what_the_collector_runs_is_no_part_of_a_trace():
+    box = Box(seconds=0.0, gain=2)
+
+    def measure(*_):
+        box.seconds = max(box.seconds, time.perf_counter())
+
+    def body(x):
+        gc.collect(0)
+        return x * (lambda: box.gain)()
+
+    gc.callbacks.append(measure)
+    try:
+        assert float(pl.while_loop(lambda x: x < 5, body, pl.ones(()))) == 8
+        compiled = pl.jit(body)
+        assert [float(compiled(pl.ones(()))) for _ in range(3)] == [2] * 3
+        box.gain = 3
+        assert float(compiled(pl.ones(()))) == 3
+    finally:
+        gc.callbacks.remove(measure)
+
+
+def test_a_closure_that_is_copied_to_an_attribute_of_its_name_is_watched():
+    box, gain = Box(gain=0), 2
+
+    def scaled(x):
+        return x * box.gain
+
+    @pl.jit
+    def function(x):
+        box.gain = gain
+        return scaled(x)
+
+    assert float(function(pl.ones(()))) == 2
+    gain = 5
+    assert float(function(pl.ones(()))) == 5
 
 
 def test_a_profiler_is_left_running():

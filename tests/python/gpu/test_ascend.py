@@ -151,7 +151,7 @@ def test_a_rejection_at_the_real_sizes_replaces_the_step_in_that_call(name):
     with warnings.catch_warnings(record=True, action="always") as caught:
         assert relative_error(compiled(x), softmax(np.tanh(X))) < 1e-6
     assert len(caught) == (name == "Tanh")
-    assert f"replaced in some call, because aclnn{name} gave status" in compiled.explain(x)
+    assert f"replaced in 1 launch, because aclnn{name} gave status" in compiled.explain(x)
     with counting(f"aclnn{name}") as counts:
         assert relative_error(compiled(x), softmax(np.tanh(X))) < 1e-6
     assert counts.total() == 1
