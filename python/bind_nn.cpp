@@ -38,6 +38,11 @@ struct RecursionGuard {
   RecursionGuard& operator=(const RecursionGuard&) = delete;
 };
 
+bool can_be_parameter(const Variable& variable) {
+  const DType dtype = variable.value().dtype();
+  return isdtype(dtype, "real floating") || isdtype(dtype, "complex floating");
+}
+
 /// Mirrors a Python module, as its attributes stand now, in a tree of C++ ones.
 class Mirror {
  public:
@@ -71,9 +76,8 @@ class Mirror {
   static void add_tensor(const Module& parent, const std::string& name, nb::handle tensor,
                          bool is_buffer) {
     const auto& variable = nb::cast<const Variable&>(tensor);
-    const DType dtype = variable.value().dtype();
     if (parent.find(name)) throw ArgumentError("two tensors of a module are named '" + name + "'");
-    if (!is_buffer && (isdtype(dtype, "real floating") || isdtype(dtype, "complex floating"))) {
+    if (!is_buffer && can_be_parameter(variable)) {
       parent.add_parameter(name, variable);
     } else {
       parent.add_buffer(name, variable);
@@ -101,21 +105,49 @@ nb::object set_training(ModuleHandle self, bool mode) {
   return nb::borrow(self);
 }
 
+/// The modules that have a container among their attributes, by address. A container can gain a
+/// tensor without its module hearing of it.
+nb::handle modules_with_containers() {
+  static const nb::handle modules =
+      nb::module_::import_("weakref").attr("WeakValueDictionary")().release();
+  return modules;
+}
+
+bool is_container(nb::handle value) {
+  return nb::isinstance<nb::dict>(value) || nb::isinstance<nb::list>(value) ||
+         nb::isinstance<nb::tuple>(value);
+}
+
 /// A derivative may be asked for a parameter before anything has listed the module's tensors.
-void mark_parameters(nb::handle value) {
+void mark_parameters(nb::handle value, std::set<PyObject*>& seen) {
   if (nb::isinstance<Variable>(value)) {
     const auto& variable = nb::cast<const Variable&>(value);
-    if (isdtype(variable.value().dtype(), "real floating")) Module().add_parameter("x", variable);
-  } else if (nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value)) {
-    for (const nb::handle item : value) {
-      if (nb::isinstance<Variable>(item)) mark_parameters(item);
-    }
+    if (!variable.is_parameter() && can_be_parameter(variable))
+      Module().add_parameter("x", variable);
+  } else if (is_container(value) && seen.insert(value.ptr()).second) {
+    const RecursionGuard guard;
+    const nb::object items =
+        nb::isinstance<nb::dict>(value) ? value.attr("values")() : nb::borrow(value);
+    for (const nb::handle item : items) mark_parameters(item, seen);
+  }
+}
+
+void mark_parameters_in_containers() {
+  std::set<PyObject*> seen;
+  for (const nb::handle reference : modules_with_containers().attr("valuerefs")()) {
+    const nb::object module = reference();
+    if (!module.is_none()) mark_parameters(attributes_of(module), seen);
   }
 }
 
 void set_attribute(ModuleHandle self, const nb::str& name, nb::handle value) {
   if (PyObject_GenericSetAttr(self.ptr(), name.ptr(), value.ptr()) != 0) throw nb::python_error();
-  mark_parameters(value);
+  if (is_container(value)) {
+    modules_with_containers()[nb::int_(reinterpret_cast<uintptr_t>(self.ptr()))] = self;
+  } else {
+    std::set<PyObject*> seen;
+    mark_parameters(value, seen);
+  }
 }
 
 void register_buffer(ModuleHandle self, const nb::str& name, nb::handle value) {
@@ -125,6 +157,7 @@ void register_buffer(ModuleHandle self, const nb::str& name, nb::handle value) {
 }
 
 void bind_module(nb::module_& module) {
+  module.def("_mark_parameters_in_containers", &mark_parameters_in_containers);
   nb::class_<Module>(
       module, "Module", nb::dynamic_attr(), nb::is_weak_referenceable(),
       "The base of models. A subclass sets attributes and defines `forward`.\n\n"

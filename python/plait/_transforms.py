@@ -45,6 +45,7 @@ class _Primals:
     """
 
     def __init__(self, primals: Any) -> None:
+        _find_new_parameters(primals)
         self.leaves: list[Any] = []
         self.form = Structure(primals, lambda x: _is_differentiable(x) or is_module(x), self.leaves)
         self.tensors, self.arguments = split(primals, _is_differentiable)
@@ -85,6 +86,12 @@ class _Primals:
 
 def _is_parameter(value: Any) -> bool:
     return isinstance(value, Tensor) and _core._is_parameter(value)
+
+
+def _find_new_parameters(primals: Any) -> None:
+    """A tensor may have joined a module's list or dict since that was last looked at."""
+    if split(primals, lambda x: isinstance(x, Tensor) and not _is_parameter(x))[0]:
+        _core.nn._mark_parameters_in_containers()
 
 
 def _parameters_of(leaf: Any) -> dict[str, Tensor]:
@@ -192,6 +199,7 @@ def value_and_grad(
             raise ArgumentError(f"grad: argnums {argnums} repeats an argument")
 
         # A parameter that also comes as another argument is a constant there.
+        _find_new_parameters([args[position] for position in chosen])
         others, named = (
             _holding_parameters_fixed(args),
             dict(zip(kwargs, _holding_parameters_fixed(kwargs.values()), strict=True)),

@@ -165,6 +165,20 @@ def test_a_gradient_for_parameters_takes_in_what_their_module_does(wrap):
 
 
 @pytest.mark.parametrize("wrap", [pl.jit, lambda function: function])
+@pytest.mark.parametrize("place", ["dict", "nested", "appended", "complex"])
+def test_a_parameter_counts_wherever_its_module_keeps_it(wrap, place):
+    model, weight = nn.Module(), pl.asarray(3 + 0j if place == "complex" else 3.0)
+    model.held = {"dict": {0: weight}, "nested": [([weight],)], "appended": []}.get(place, weight)
+    if place == "appended":
+        model.held.append(weight)
+
+    def square(held):
+        return pl.abs(held) ** 2 if isinstance(held, pl.Tensor) else square(held[0])
+
+    assert wrap(lambda: pl.grad(lambda _: square(model.held))(weight))().item() == 6
+
+
+@pytest.mark.parametrize("wrap", [pl.jit, lambda function: function])
 def test_jvp_uses_a_modules_tangents(wrap):
     model, direction = Scale(), {"weight": pl.asarray([1.0, 10.0]), "shift": 100.0}
     slope = wrap(lambda: pl.jvp(lambda m, x: m(x), (model, 3.0), (direction, 1.0))[1])()

@@ -9,6 +9,8 @@ import numpy.typing
 import plait._core
 from plait._core import ShapeLike, Tensor, TensorLike
 
+def _mark_parameters_in_containers() -> None: ...
+
 class Module:
     """
     The base of models. A subclass sets attributes and defines `forward`.
