@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "base/text.h"
+#include "ops/random.h"
 
 namespace plait::distributed {
 namespace {
@@ -30,6 +31,16 @@ std::optional<int> size_of_slurm_step() {
   if (job == nullptr || !std::string_view(job).starts_with("slurm.pmix.")) return std::nullopt;
   return number_in_environment("SLURM_STEP_NUM_TASKS");
 }
+
+int rank_from_launcher() {
+  for (const char* variable : {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PMI_ID"}) {
+    if (const std::optional<int> rank = number_in_environment(variable)) return *rank;
+  }
+  return 0;
+}
+
+/// A step may be traced before its first collective starts MPI, so the rank is needed earlier.
+[[maybe_unused]] const bool tells_rank = (random::set_replica(rank_from_launcher()), true);
 
 }  // namespace
 

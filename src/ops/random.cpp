@@ -96,8 +96,11 @@ void part_streams(bool is_child) {
 
 [[maybe_unused]] const bool parts_streams = (ForkGuard::after_each_fork(part_streams), true);
 
-/// The words of a user's key, or else the next ones of the current stream.
-Words key_words(const std::optional<Tensor>& given, std::string_view name) {
+int replica = 0;
+
+/// The words of a user's key, or else the next ones of the current stream. Each `substream` but 0
+/// takes them from a place far away from there.
+Words key_words(const std::optional<Tensor>& given, std::string_view name, int substream = 0) {
   if (!given) {
     if (is_in_formula()) {
       fail<ArgumentError>(
@@ -109,7 +112,7 @@ Words key_words(const std::optional<Tensor>& given, std::string_view name) {
     const auto lock = lock_until_committed(stream);
     const Tensor current = stream.value();
     stream.assign(current + size_value(1));
-    return to_words(current);
+    return to_words(substream == 0 ? current : current + size_value(int64_t{substream} << 40));
   }
   if (given->dtype() != DType::UInt32 || rank_of(*given) != 1 ||
       !assume_equal(shape_of(*given)[0], 2)) {
@@ -194,6 +197,8 @@ void seed(int64_t number) {
   stream.assign(state_for(number));
   forks_since_seed = 0;
 }
+
+void set_replica(int number) { replica = number; }
 
 StreamScope::StreamScope(Variable state)
     : state_(std::move(state)), outer_(std::exchange(scoped_state, &state_)) {}
@@ -291,7 +296,7 @@ Tensor drop_elements(const Tensor& x, double p, const std::optional<Tensor>& key
     const Tensor passed = where(backward.results[1], backward.cotangents[0], 0);
     return {{}, {}, passed * backward.inputs[4], {}, {}};
   };
-  const Words words = key_words(key, "dropout");
+  const Words words = key_words(key, "dropout", replica);
   const Tensor chance = constant(Scalar::from_real(1 - p, DType::Float32));
   const Tensor factor = scalar_like(x, p < 1 ? 1 / (1 - p) : 0);
   return composite("dropout", {}, {words.high, words.low, x, chance, factor}, definition, {},

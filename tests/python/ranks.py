@@ -96,6 +96,18 @@ def check_effects():
     assert rows.tolist() == [0, SIZE, 2 * SIZE]
 
 
+def check_draws():
+    """Ranks agree on every draw but the masks of dropout, from whatever state they share."""
+    ones = pl.ones((1, 256))
+    for run in (lambda draw: draw(), lambda draw: pl.jit(draw)()):
+        for draw, distinct in [
+            (lambda: pl.dropout(ones, 0.5), SIZE),
+            (lambda: pl.dropout(ones, 0.5, key=pl.random.key(1)), 1),
+            (lambda: pl.random.normal((1, 256)), 1),
+        ]:
+            assert len(np.unique(distributed.all_gather(run(draw)), axis=0)) == distinct
+
+
 def values():
     compiled = pl.jit(collectives)
     for dtype in [np.float32, np.float64, np.int8, np.uint64, np.complex64, ml_dtypes.bfloat16]:
@@ -105,6 +117,7 @@ def values():
     check_reductions()
     check_derivatives()
     check_effects()
+    check_draws()
     if SIZE > 1:
         with pytest.raises(pl.UnsupportedError, match="jvp cannot pass an exchange"):
             pl.jvp(distributed.all_reduce, (pl.ones(2),), (pl.ones(2),))
