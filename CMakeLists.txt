@@ -90,9 +90,10 @@ target_link_libraries(plait PRIVATE plait_objects)
 target_include_directories(plait PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(plait PUBLIC cxx_std_20)
 # A visible copy of LLVM would clash with the one in PyTorch or Triton. The library stays loaded
-# because its worker threads do.
+# because its worker threads do. Its calls of its own functions skip the dynamic linker's table.
 target_link_options(plait PRIVATE
-  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:-z,nodelete)
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:-z,nodelete
+  LINKER:-Bsymbolic-functions)
 # A sanitizer's own functions are left for the program to supply.
 if(NOT PLAIT_SANITIZE)
   target_link_options(plait PRIVATE LINKER:-z,defs)

@@ -111,9 +111,14 @@ class Program {
   /// None stands for the one tensor itself, and the type `tuple` for a tuple of all.
   nb::object call(nb::handle function, const nb::list& leaves, const nb::list& finishers) const {
     std::optional<UpdateLock> turn;
-    if (updates_arguments_ || compiled_.compile_count() == 0) turn.emplace(Variables{turn_});
+    if (updates_arguments_ || compiled_.compile_count() == 0) {
+      turn.emplace(
+          Variables{turn_},
+          "a handler called a function while that was being compiled, or was updating its "
+          "arguments: have the handler take note, and make the call once the other has returned");
+    }
     Tensors results = with_arguments(&Compiled::operator(), function, leaves);
-    const auto trace_number = results.back().item<int64_t>();
+    const int64_t trace_number = finishers.size() == 1 ? 0 : results.back().item<int64_t>();
     results.pop_back();
     const nb::object finisher = finishers[trace_number];
     if (finisher.is_none()) return to_python(results[0]);

@@ -23,21 +23,28 @@ std::atomic<bool> is_exiting = false;
 std::atomic<int> busy_threads = 0;
 thread_local int busy_depth = 0;
 
+/// Good to a few milliseconds, and several times as quick to read as the precise clock.
+std::chrono::nanoseconds coarse_time() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
+
 /// Stops the main thread at Ctrl-C, and any other once the process exits.
 struct Poll {
   void operator()() {
     if (is_exiting) throw CancelledError("the process is exiting");
     if (PyThread_get_thread_ident() != main_thread) return;
     // Taking the interpreter's lock can mean a wait of milliseconds, so it is done seldom.
-    const Clock::time_point now = Clock::now();
-    if (last == Clock::time_point()) last = now;
-    if (now - last < std::chrono::milliseconds(50)) return;
+    const std::chrono::nanoseconds now = coarse_time();
+    if (!last) last = now;
+    if (now - *last < std::chrono::milliseconds(50)) return;
     last = now;
     const nb::gil_scoped_acquire acquired;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
 
-  Clock::time_point last;
+  std::optional<std::chrono::nanoseconds> last;
 };
 
 void park_if_finalizing(void* /*unused*/) {

@@ -64,11 +64,11 @@ using Variables = std::vector<Variable>;
 using NamedVariables = std::map<std::string, Variable>;
 
 /// Makes a read and an assignment of these variables one step for other threads. A compiled
-/// function holds one for the variables that it assigns. Throws Error if this thread has one of
-/// them already.
+/// function holds one for the variables that it assigns. If this thread has one of
+/// them already, it throws Error, with `refusal` as the message if that is given.
 class PLAIT_API UpdateLock {
  public:
-  explicit UpdateLock(const Variables& variables);
+  explicit UpdateLock(const Variables& variables, const char* refusal = nullptr);
   ~UpdateLock();
   UpdateLock(const UpdateLock&) = delete;
   UpdateLock& operator=(const UpdateLock&) = delete;

@@ -117,7 +117,7 @@ Tensors map_over(const TensorFunction& function, Tensors arguments,
 }  // namespace
 
 Pullback vjp(const TensorFunction& function, const Tensors& arguments, const Variables& variables) {
-  relieve_small_results();
+  compute_small_results();
   const BacklogAllowed allowed;
   const Tensors primals = joined(arguments, map_each(variables, std::mem_fn(&Variable::value)));
   const Staged staged =
@@ -154,7 +154,7 @@ TensorFunction grad(ScalarFunction function) {
 
 Pushforward jvp(const TensorFunction& function, const Tensors& arguments, const Tensors& tangents,
                 const Variables& variables) {
-  relieve_small_results();
+  compute_small_results();
   const BacklogAllowed allowed;
   const Tensors primals = joined(arguments, map_each(variables, std::mem_fn(&Variable::value)));
   const Tensors directions = checked_like(tangents, primals, "tangent");

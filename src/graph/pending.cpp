@@ -102,10 +102,10 @@ class SmallResults {
   /// The graphs are measured once for each half limit of new arrays.
   void note_array(int64_t backlog) { fresh_backlog_ += backlog; }
 
-  void relieve() {
+  void compute_if_pinning() {
     if (fresh_backlog_ < backlog_limit / 2) return;
     fresh_backlog_ = 0;
-    for (const Tensor& result : find_burdens()) {
+    for (const Tensor& result : find_pinning()) {
       try {
         eval({result});
       } catch (const ArgumentError&) {  // NOLINT(bugprone-empty-catch)
@@ -122,7 +122,7 @@ class SmallResults {
 
   /// The results that the user holds and that read arrays which nobody else does, if those are
   /// many.
-  Tensors find_burdens() const {
+  Tensors find_pinning() const {
     Tensors results;
     const auto lock = hold_all_still();
     for (const auto& weak : nodes_) {
@@ -130,21 +130,23 @@ class SmallResults {
     }
     const Nodes order = topological_order(results);
     const auto held = held_outside(order, results);
-    std::unordered_set<const Node*> burdened;
+    std::unordered_set<const Node*> readers_of_pinned;
     int64_t total = 0;
     for (const Node* node : order) {
-      const auto is_burdened = [&](const Tensor& x) { return burdened.contains(&Node::of(x)); };
+      const auto reads_pinned = [&](const Tensor& x) {
+        return readers_of_pinned.contains(&Node::of(x));
+      };
       const bool is_pinned = node->as<Constant>() != nullptr && !held.contains(node);
       total += is_pinned ? node->backlog.load() : 0;
-      if ((is_pinned && node->backlog > 0) || std::ranges::any_of(node->inputs, is_burdened))
-        burdened.insert(node);
+      if ((is_pinned && node->backlog > 0) || std::ranges::any_of(node->inputs, reads_pinned))
+        readers_of_pinned.insert(node);
     }
     if (total < backlog_limit / 4) return {};
-    Tensors burdens;
-    std::ranges::copy_if(results, std::back_inserter(burdens), [&](const Tensor& result) {
-      return burdened.contains(&Node::of(result)) && held.contains(&Node::of(result));
+    Tensors pinning;
+    std::ranges::copy_if(results, std::back_inserter(pinning), [&](const Tensor& result) {
+      return readers_of_pinned.contains(&Node::of(result)) && held.contains(&Node::of(result));
     });
-    return burdens;
+    return pinning;
   }
 
   std::vector<std::weak_ptr<const Node>> nodes_;
@@ -224,14 +226,14 @@ void note_small_results(const Tensors& results) {
   }
 }
 
-void relieve_small_results() {
-  if (allowances == 0 && !Assumptions::is_active()) small_results.relieve();
+void compute_small_results() {
+  if (allowances == 0 && !Assumptions::is_active()) small_results.compute_if_pinning();
 }
 
 void limit_backlog(const Tensor& tensor) {
   const Node& node = Node::of(tensor);
   if (!is_stored_form(node) || Assumptions::is_active()) return;
-  relieve_small_results();
+  compute_small_results();
   small_results.note(node);
   if (node.backlog < backlog_limit || allowances > 0) return;
   {

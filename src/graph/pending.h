@@ -45,7 +45,7 @@ void limit_backlog(const Tensor& tensor);
 void note_small_results(const Tensors& results);
 
 /// Computes the small results that have been noted, if they keep much memory alive.
-void relieve_small_results();
+void compute_small_results();
 
 /// While it lives, this thread computes no tensor unasked.
 class BacklogAllowed {
