@@ -130,6 +130,7 @@ void bind_model(nb::module_& module) {
       [](const nb::bytes& source, bool is_path, const std::string& device,
          std::optional<int> threads, const DeviceOptions& options) {
         const std::string_view contents(source.c_str(), source.size());
+        if (is_path) report_reading(contents);
         return without_gil([&] {
           if (is_path) return load(std::filesystem::path(contents), {device, threads, options});
           return load(std::as_bytes(std::span(contents)), {device, threads, options});

@@ -1,7 +1,7 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
 
-#include "binding.h"
+#include "internal.h"
 #include "plait/checkpoint.h"
 #include "plait/optim.h"
 
@@ -113,6 +113,7 @@ void bind_files(nb::module_& module) {
   module.def(
       "load_safetensors",
       [](const Path& path) {
+        report_reading(path);
         const Safetensors file = without_gil([&] { return load_safetensors(path); });
         return std::pair(file.tensors, file.metadata);
       },
@@ -133,6 +134,7 @@ void bind_files(nb::module_& module) {
       [](const Path& path, nb::handle model, nb::handle optimizer) {
         const NamedVariables weights = variables_of(model, "state");
         const NamedVariables slots = variables_of(optimizer, "state");
+        report_reading(path);
         return without_gil([&] { return load_checkpoint(path, weights, slots); });
       },
       "path"_a, "model"_a, "optimizer"_a = nb::none(),

@@ -31,6 +31,7 @@ NB_MODULE(_core, module) {
   }
   bind_devices(module);
   bind_threads(module);
+  bind_open_files(module);
   bind_resources(module);
   bind_model(module);
   bind_jit(module);

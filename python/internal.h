@@ -2,6 +2,8 @@
 
 #include <nanobind/ndarray.h>
 
+#include <filesystem>
+
 #include "binding.h"
 
 // What only the core of the extension shares.
@@ -25,6 +27,9 @@ DType type_from_dlpack(nb::dlpack::dtype given);
 /// The same value, as the result of an operation. The outputs of a program own their memory.
 Tensor chosen_copy(const Tensor& tensor);
 
+/// Raises the audit event that Python's `open` would, for a file that C++ is about to read.
+void report_reading(const std::filesystem::path& path);
+
 /// Binds a C++ scope as an object with `close`, for a context manager to hold.
 template <class Scope, class... Arguments>
 void bind_scope(nb::module_& module, const char* name) {
@@ -43,6 +48,7 @@ void bind_scope(nb::module_& module, const char* name) {
 TensorClass bind_tensor(nb::module_& module);
 void bind_devices(nb::module_& module);
 void bind_threads(nb::module_& module);
+void bind_open_files(nb::module_& module);
 void bind_resources(nb::module_& module);
 void bind_distributed(nb::module_& module);
 void bind_torch(nb::module_& module);

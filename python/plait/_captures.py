@@ -22,11 +22,24 @@ import numpy as np
 from . import _core
 from ._core import Tensor
 from ._footprint import Footprint, Names, is_standard, names_in, package_of
-from ._places import Contents, HiddenParts, Reference, Slots, hidden_parts, state_reader
+from ._places import (
+    Contents,
+    HiddenParts,
+    Reference,
+    Slots,
+    attribute_state,
+    file_state,
+    hidden_parts,
+    native_attributes,
+    native_state_reader,
+    state_reader,
+    stream_state,
+)
 from ._trees import is_module
 
 PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic)
-_INERT = (types.CodeType, types.FrameType, types.TracebackType, io.IOBase, np.dtype, np.ufunc)
+_INERT = (types.CodeType, types.FrameType, types.TracebackType, np.dtype, np.ufunc)
+_STREAM_READS = {"read", "readline", "readlines", "readinto", "getvalue", "load"}
 
 
 class Watch(NamedTuple):
@@ -77,7 +90,14 @@ class Search:
             set
         )
         self._functions: dict[types.CodeType, list[types.FunctionType]] = {}
+        # Open files, and attributes of native objects, that no code has read yet.
+        self._streams: list[tuple[io.IOBase, str]] = []
+        self._native_attributes: collections.defaultdict[str, list[Any]] = collections.defaultdict(
+            list
+        )
         self._pending = [(root, "") for root in roots]
+        for path in footprint.files:
+            self.add_file(path)
         for (code, _), namespace in footprint.globals.items():
             self._add_code(code, namespace)
         self._go_on()
@@ -95,6 +115,9 @@ class Search:
         if is_new or inspected:
             self._add_code(frame.f_code, frame.f_globals)
             self._go_on()
+
+    def add_file(self, path: str) -> None:
+        self._watch_contents(path, file_state, path)
 
     def _note_early_reads(self, frame: types.FrameType) -> None:
         """A function may read a name while its caller has yet to come to the assignment."""
@@ -150,8 +173,22 @@ class Search:
             count = len(self.watches)
             for namespace in self._namespaces:
                 self._follow_attributes(namespace)
+            self._watch_native_reads()
             if len(self.watches) == count:
                 return
+
+    def _watch_native_reads(self) -> None:
+        for name in sorted(self._native_attributes.keys() & self.read):
+            for owner in self._native_attributes.pop(name):
+                self._watch_contents(owner, functools.partial(attribute_state, name), name)
+        # A file that is open for writing may be no more than a log.
+        may_read = any(name in self.read or name in self._called for name in _STREAM_READS)
+        streams, self._streams = self._streams, []
+        for stream, name in streams:
+            if may_read or not stream.writable():
+                self._watch_contents(stream, stream_state, name)
+            else:
+                self._streams.append((stream, name))
 
     def _follow_attributes(self, namespace: _Namespace) -> None:
         place, owner, found_as, followed = namespace
@@ -222,6 +259,9 @@ class Search:
                     self._add_namespace(vars(kind), kind, name)
         elif isinstance(value, types.ModuleType):
             self._visit_module(value, name)
+        elif isinstance(value, io.IOBase):
+            if not value.closed and value.readable() and value not in (sys.stdout, sys.stderr):
+                self._streams.append((value, name))
         elif isinstance(value, Reference.KINDS):
             self._follow(Reference(value), None, Reference(value).get(None), name)
         elif (read := state_reader(value)) is not None:
@@ -276,6 +316,16 @@ class Search:
                 self.iterators.append(name)
             elif package != "plait":
                 self._visit_hidden_parts(value, name)
+                self._visit_native_state(value, name, package)
+
+    def _visit_native_state(self, value: Any, name: str, package: str) -> None:
+        if callable(value):
+            return
+        for attribute in native_attributes(type(value)):
+            self._native_attributes[attribute].append(value)
+        # The standard library's own native objects show their parts to the collector.
+        if not is_standard(package) and (read := native_state_reader(value)) is not None:
+            self._watch_contents(value, read, name)
 
     def _visit_hidden_parts(self, value: Any, name: str) -> None:
         parts = hidden_parts(value)

@@ -1,4 +1,4 @@
-"""Records the Python code that runs during a trace, and the names that this code uses."""
+"""Records the Python code that runs during a trace, and the names and files that it uses."""
 
 import collections
 import contextlib
@@ -6,6 +6,7 @@ import dis
 import functools
 import gc
 import itertools
+import os
 import re
 import sys
 import threading
@@ -13,12 +14,16 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from . import _core
+
 # Code that uses one of these may read an attribute whose name it does not spell.
 _REFLECTIVE = {"vars", "globals", "eval", "__dict__", "__getattribute__", "__reduce_ex__"}
 _LOOKUPS = {"getattr", "hasattr", "attrgetter", "methodcaller"}
 _APPENDS = {"append", "appendleft", "extend", "add"}
 # These compute with what they are given, or only write it out. Their state is not the program's.
 _TRANSPARENT = {"plait", "numpy", "logging", "warnings", "importlib", "_frozen_importlib"}
+# These open source files, to run or to quote them.
+_SOURCE_READERS = {"importlib", "_frozen_importlib_external", "zipimport", "tokenize", "linecache"}
 # Each call of these gives another value, and they have no state to watch.
 _VOLATILE = re.compile(r"(time|monotonic|perf_counter|process_time)(_ns)?|now|utcnow|today|urandom")
 
@@ -125,6 +130,8 @@ class Footprint:
         self.globals: dict[tuple[types.CodeType, int], dict[str, Any]] = {}
         # The addresses of the objects that reflective code was given.
         self.inspected: set[int] = set()
+        # The absolute paths of the files that a trace has opened to read.
+        self.files: dict[str, None] = {}
         # The clocks and sources of entropy that the latest trace has read.
         self.volatile: set[str] = set()
         # Places that a trace assigns before it reads them, so that their old value plays no part.
@@ -157,18 +164,46 @@ class _Recorders(threading.local):
 _recorders = _Recorders()
 
 
+@functools.cache
+def _report_opens() -> None:
+    def on_open(path: Any, _: Any, flags: int) -> None:
+        if _recorders.all and not _recorders.is_collecting and not isinstance(path, int):
+            for recorder in _recorders.all:
+                recorder(sys._getframe(1), "open", (os.path.abspath(os.fsdecode(path)), flags))
+
+    _core._listen_for_opens(on_open)
+
+
 @contextlib.contextmanager
-def recording(footprint: Footprint, on_entry: Callable[[types.FrameType], None]) -> Iterator[None]:
-    """Adds what this thread runs to `footprint`. `on_entry` hears of new or reflective code."""
+def recording(
+    footprint: Footprint,
+    on_entry: Callable[[types.FrameType], None],
+    on_file: Callable[[str], None],
+) -> Iterator[None]:
+    """Adds what this thread runs and reads to `footprint`.
+
+    `on_entry` hears of new or reflective code, and `on_file` of a new file before it is read.
+    """
+    own_files: set[str] = set()
+
+    def record_file(path: str, flags: int) -> None:
+        if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+            own_files.add(path)
+        elif path not in own_files and path not in footprint.files:
+            footprint.files[path] = None
+            on_file(path)
 
     def has_run(frame: types.FrameType | None) -> bool:
         return frame is not None and (frame.f_code, id(frame.f_globals)) in footprint.globals
 
     def record(frame: types.FrameType, event: str, argument: Any) -> None:
         package = package_of(frame.f_globals.get("__name__"))
-        if package in _TRANSPARENT:
+        if event == "open":
+            if package not in _SOURCE_READERS:
+                record_file(*argument)
+        elif package in _TRANSPARENT:
             return
-        if event == "c_call":
+        elif event == "c_call":
             owner = getattr(argument.__self__, "__name__", "")
             if (
                 owner in ("time", "datetime", "date", "posix")
@@ -182,6 +217,7 @@ def recording(footprint: Footprint, on_entry: Callable[[types.FrameType], None])
             if is_new or names_in(frame.f_code).is_reflective:
                 on_entry(frame)
 
+    _report_opens()
     footprint.volatile.clear()
     previous: Any = sys.getprofile()
     _recorders.all.append(record)

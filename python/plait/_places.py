@@ -6,9 +6,13 @@ Each has a dict's `get`, which is how a watch reads it.
 import contextlib
 import contextvars
 import gc
+import io
+import os
 import pickle
 import random
+import stat
 import sys
+import time
 import types
 import weakref
 from collections.abc import Callable
@@ -86,6 +90,70 @@ def _buffer_state(owner: Any) -> bytes:
 
 def _generator_state(generator: Any) -> bytes:
     return bytes(generator.get_state().numpy())
+
+
+def file_state(file: str | int) -> Any:
+    """It changes with every write to a file. A folder, a pipe or a device has none to compare."""
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    # Timestamps advance in ticks of up to 10 ms, and a later write must not fall in the same one.
+    if stat.S_ISREG(status.st_mode) and 0 <= time.time_ns() - status.st_ctime_ns < 10_000_000:
+        time.sleep(0.01)
+    is_file = stat.S_ISREG(status.st_mode)
+    return (status.st_ino, status.st_size, status.st_ctime_ns) if is_file else ()
+
+
+def stream_state(stream: io.IOBase) -> Any:
+    """The position in an open file and what it holds. A pipe's never compares equal."""
+    if stream.closed:
+        return None
+    try:
+        held = stream.getvalue() if hasattr(stream, "getvalue") else file_state(stream.fileno())
+        return stream.tell(), held
+    except OSError:
+        return object()
+
+
+def native_attributes(kind: type) -> dict[str, Any]:
+    """The attributes that a class written in C or C++ computes from its private state."""
+    return {
+        name: member
+        for base in kind.__mro__[:-1]
+        if "__slots__" not in vars(base)
+        for name, member in vars(base).items()
+        if not name.startswith("__") and _is_native_attribute(member)
+    }
+
+
+def _is_native_attribute(member: Any) -> bool:
+    if isinstance(member, property):
+        return member.fget is not None and not isinstance(member.fget, types.FunctionType)
+    return isinstance(member, types.GetSetDescriptorType | types.MemberDescriptorType)
+
+
+def attribute_state(name: str, owner: Any) -> Any:
+    """The value, if it is a number, a string or an array. Others are made anew by each read."""
+    with contextlib.suppress(Exception):
+        value = getattr(owner, name)
+        if isinstance(value, int | float | complex | str | bytes | tuple | list | np.generic):
+            return pickle.dumps(value)
+        return _array_state(value) if isinstance(value, np.ndarray) else None
+    return None
+
+
+def native_state_reader(value: Any) -> Callable[[Any], Any] | None:
+    """How to read the private state of a native object that offers it for pickling."""
+    for name in ("__getstate__", "__reduce__"):
+        method = getattr(type(value), name, None)
+        if method not in (None, getattr(object, name, None)) and not isinstance(
+            method, types.FunctionType
+        ):
+            with contextlib.suppress(Exception):
+                pickle.dumps(value)
+                return pickle.dumps
+    return None
 
 
 def state_reader(value: Any) -> Callable[[Any], Any] | None:

@@ -65,7 +65,7 @@ class SideEffects:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         try:
-            with recording(self._footprint, self._search.enter):
+            with recording(self._footprint, self._search.enter, self._search.add_file):
                 yield
         finally:
             self._compare()

@@ -7,9 +7,11 @@ import contextvars
 import copy
 import cProfile
 import dataclasses
+import decimal
 import enum
 import functools
 import gc
+import io
 import itertools
 import logging
 import operator
@@ -22,8 +24,10 @@ import types
 import weakref
 
 import numpy as np
+import onnxruntime
 import pytest
 from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeRegressor
 
 import plait as pl
 
@@ -474,3 +478,76 @@ def test_a_profiler_is_left_running():
         pl.jit(pl.abs)(pl.ones(2))
         scale(1, 2)
     assert any(getattr(x.code, "co_name", "") == "scale" for x in profile.getstats())
+
+
+FILE_READERS = {
+    "NumPy": (lambda path, gain: np.save(path, np.float32([gain])), np.load),
+    "native NumPy": (lambda path, gain: np.float64(gain).tofile(path), np.fromfile),
+    "text": (lambda path, gain: path.write_text(str(gain)), lambda path: float(path.read_text())),
+    "safetensors": (
+        lambda path, gain: pl.save_safetensors(path, {"gain": pl.asarray(gain)}),
+        lambda path: pl.load_safetensors(path)[0]["gain"],
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", FILE_READERS)
+def test_a_file_that_the_trace_read_is_watched(kind, tmp_path):
+    (write, read), path = FILE_READERS[kind], tmp_path / "gain.npy"
+    compiled = pl.jit(lambda x: pl.sum(x * read(path)))
+    for gain in (2.0, 3.0, 4.0):
+        write(path, gain)
+        assert [float(compiled(pl.ones(()))) for _ in range(3)] == [gain] * 3
+    assert compiled.compile_count == 3
+
+
+def test_an_open_file_is_watched_and_reading_on_in_it_is_refused(tmp_path):
+    path = tmp_path / "gains"
+    path.write_text("2\n3\n4\n5\n")
+    with path.open("rb", buffering=0) as file:
+
+        @pl.jit
+        def from_the_start(x):
+            file.seek(0)
+            return x * int(file.readline())
+
+        assert [float(from_the_start(pl.ones(()))) for _ in range(3)] == [2] * 3
+        path.write_text("7\n3\n4\n5\n")
+        assert float(from_the_start(pl.ones(()))) == 7
+        reading_on = pl.jit(lambda x: x * int(file.readline()))
+        assert float(reading_on(pl.ones(()))) == 3
+        with pytest.raises(pl.ArgumentError, match="reads file, which changes each time"):
+            reading_on(pl.ones(()))
+
+
+def test_logs_and_scratch_files_cause_no_further_trace(tmp_path):
+    log = io.StringIO()
+
+    @pl.jit
+    def function(x):
+        print("tracing", file=log)
+        (tmp_path / "scratch").write_text("2")
+        return x * int((tmp_path / "scratch").read_text())
+
+    assert [float(function(pl.ones(()))) for _ in range(3)] == [2] * 3
+    assert function.compile_count == 1
+
+
+def test_the_private_state_of_a_native_object_is_watched():
+    context, options = decimal.Context(prec=2), onnxruntime.SessionOptions()
+    tree = DecisionTreeRegressor().fit([[0]], [1.0]).tree_
+    options.intra_op_num_threads = 3
+    origin = np.zeros((1, 1), np.float32)
+
+    @pl.jit
+    def function(x):
+        return x * context.prec * options.intra_op_num_threads * tree.predict(origin).item()
+
+    assert [float(function(pl.ones(()))) for _ in range(2)] == [6, 6]
+    context.prec = 5
+    assert float(function(pl.ones(()))) == 15
+    options.intra_op_num_threads = 1
+    assert float(function(pl.ones(()))) == 5
+    tree.value[...] = 4
+    assert [float(function(pl.ones(()))) for _ in range(2)] == [20, 20]
+    assert function.compile_count == 4
