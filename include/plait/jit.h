@@ -5,7 +5,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "plait/device.h"
@@ -54,17 +53,6 @@ struct KernelProfile {
   std::vector<Share> shares = {};
   /// Why the CPU ran this step of a GPU's, or why a library declined it. Otherwise empty.
   std::string fallback = {};
-
-  /// A structured binding takes the first five members, so that more can be added.
-  template <std::size_t Position>
-  auto& get() {
-    return std::get<Position>(
-        std::tie(name, operations, seconds, floating_point_operations, bytes));
-  }
-  template <std::size_t Position>
-  const auto& get() const {
-    return const_cast<KernelProfile&>(*this).get<Position>();
-  }
 };
 
 struct JitOptions {
@@ -130,10 +118,3 @@ class PLAIT_API DeviceScope {
 PLAIT_API const std::string& current_device();
 
 }  // namespace plait
-
-template <>
-struct std::tuple_size<plait::KernelProfile> : std::integral_constant<std::size_t, 5> {};
-
-template <std::size_t Position>
-struct std::tuple_element<Position, plait::KernelProfile>
-    : std::tuple_element<Position, std::tuple<std::string, std::string, double, double, double>> {};
