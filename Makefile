@@ -32,6 +32,10 @@ build_preset = cmake --preset $(1) --log-level=WARNING $(WITH_CCACHE) && \
 BUNDLE := $(CURDIR)/dist/plait-gpu
 BENCH = TORCH_PYTHON=$(TORCH_PYTHON) $(RUN) bench/run.py --programs $(BUILD)/bench
 
+# The seed of the heavy suites' samples follows the commit's contents, so each case gets its turn.
+ifndef PLAIT_TEST_SAMPLE
+export PLAIT_TEST_SAMPLE := $(shell git rev-parse 'HEAD^{tree}' 2>/dev/null | cksum | cut -d' ' -f1)
+endif
 export CCACHE_DIR ?= $(CACHE)/ccache
 export POCL_CACHE_DIR ?= $(CACHE)/pocl
 # The tests start many interpreters, which would each compile every module that they import.
@@ -49,17 +53,18 @@ endif
 
 .PHONY: build demo test $(SUITES) test-gpus test-nvidia test-npu test-all fuzz gpu-bundle onnx-score
 .PHONY: bench bench-models bench-products bench-training bench-calls
-.PHONY: lint format wheel system configure package torch
+.PHONY: lint format wheel system test-tools configure package torch
 
-build: package
+build: package test-tools
 	cmake --build $(BUILD) --parallel $(JOBS)
 
 demo: package
 	$(RUN) examples/rank_sentences.py
 
 test: build
+	@echo "This run's samples are those of PLAIT_TEST_SAMPLE=$(PLAIT_TEST_SAMPLE)"
 	$(MAKE) $(SUITES) --jobs=$(JOBS) --keep-going --output-sync JOBS=1 \
-	  $(addprefix --old-file=,system package build)
+	  $(addprefix --old-file=,system test-tools package build)
 
 test-cpp: build
 	$(WITH_STAND_INS); STAND_IN_REPORT=/dev/null \
@@ -83,7 +88,7 @@ test-cuda: build
 test-ascend: build
 	$(WITH_CANN_STAND_IN) $(ON_GPU) --device=ascend
 
-test-sanitized: $(VENV)/ready
+test-sanitized: $(VENV)/ready test-tools
 	$(call build_preset,quick)
 	ctest --preset quick --parallel $(JOBS)
 	$(RUN) tests/fuzz/run.py build-quick/tests/plait_fuzz --quick
@@ -110,7 +115,7 @@ test-all: torch
 onnx-score: package
 	$(RUN) tools/onnx_score.py $(SCORE_OPTIONS)
 
-bench: package torch $(PEERS_VENV)/ready
+bench: package test-tools torch $(PEERS_VENV)/ready
 	cmake --build $(BUILD) --target fma_peak read_bandwidth
 	PEERS_PYTHON=$(PEERS_VENV)/bin/python $(BENCH) $(BENCH_OPTIONS)
 
@@ -136,7 +141,7 @@ lint: build
 	$(VENV)/bin/mypy
 	run-clang-tidy-19 -quiet -p $(BUILD) -j $(JOBS) -config-file .clang-tidy '/Unity/|$(CURDIR)/(bench|examples)/'
 
-format: package
+format: package test-tools
 	$(RUN) tools/generate.py
 	clang-format-19 -i $(CXX_FILES)
 	$(VENV)/bin/ruff format
@@ -167,6 +172,10 @@ configure: $(VENV)/ready
 torch: $(if $(filter $(TORCH_VENV)/%,$(TORCH_PYTHON)),$(TORCH_VENV)/ready)
 
 system:
+	@tools/setup-system.sh --build-only
+
+# The linters, MPI, an OpenCL driver, QEMU and a cross compiler.
+test-tools: system
 	@tools/setup-system.sh
 
 $(VENV)/ready: REQUIREMENTS := development

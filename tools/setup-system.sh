@@ -1,17 +1,22 @@
 #!/bin/sh
 # Installs what building and testing need on Debian and Ubuntu. Elsewhere it says what that is.
+# With --build-only it leaves out what only the tests and the linters need.
 set -eu
 
-packages="build-essential ca-certificates ccache clang-19 clang-format-19 clang-tidy-19 cmake git
-  libclang-rt-19-dev libcli11-dev libfmt-dev libgtest-dev libminizip-dev libpcre2-dev
-  libprotozero-dev libxxhash-dev libzstd-dev llvm-19-dev mpich ninja-build nlohmann-json3-dev
-  ocl-icd-libopencl1 opencl-c-headers openmpi-bin pocl-opencl-icd pkg-config python3-dev
-  python3-venv qemu-user xz-utils zlib1g-dev"
-# Exports are tested on the other architecture too.
-if [ "$(uname -m)" = aarch64 ]; then
-  packages="$packages g++-x86-64-linux-gnu"
-else
-  packages="$packages g++-aarch64-linux-gnu"
+programs="clang++-19 cmake ninja ccache git python3"
+packages="build-essential ca-certificates ccache clang-19 cmake git libcli11-dev libfmt-dev
+  libgtest-dev libminizip-dev libpcre2-dev libprotozero-dev libxxhash-dev libzstd-dev llvm-19-dev
+  ninja-build nlohmann-json3-dev opencl-c-headers pkg-config python3-dev python3-venv zlib1g-dev"
+if [ "${1:-}" != --build-only ]; then
+  programs="$programs clang-format-19 clang-tidy-19"
+  packages="$packages clang-format-19 clang-tidy-19 libclang-rt-19-dev mpich ocl-icd-libopencl1
+    openmpi-bin pocl-opencl-icd qemu-user xz-utils"
+  # Exports are tested on the other architecture too.
+  if [ "$(uname -m)" = aarch64 ]; then
+    packages="$packages g++-x86-64-linux-gnu"
+  else
+    packages="$packages g++-aarch64-linux-gnu"
+  fi
 fi
 
 describe_needs() {
@@ -28,7 +33,7 @@ END
 }
 
 if ! command -v apt-get >/dev/null; then
-  for program in clang++-19 clang-format-19 clang-tidy-19 cmake ninja ccache git python3; do
+  for program in $programs; do
     command -v "$program" >/dev/null && continue
     echo "$program is missing, and this is not Debian or Ubuntu, so please install by hand." >&2
     describe_needs

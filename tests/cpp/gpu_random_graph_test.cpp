@@ -35,7 +35,8 @@ class GpuRandomGraphs : public GpuTest {
   void check_shard(int shard) const {
     constexpr int shards = 4;
     if (const char* seed = std::getenv("PLAIT_TEST_SEED")) return check_graph(std::stoull(seed));
-    for (int seed = shard; seed < (is_exhaustive() ? 160 : 16); seed += shards) check_graph(seed);
+    const int graphs = is_exhaustive() ? 160 : 16;
+    for (int n = shard; n < graphs; n += shards) check_graph(sample_start(graphs, 160) + n);
   }
 };
 

@@ -40,7 +40,8 @@ TEST_P(RandomGraphs, AgreeWithTheReferenceBackend) {
   if (const char* seed = std::getenv("PLAIT_TEST_SEED")) return check_graph(std::stoull(seed));
   const char* asked = std::getenv("PLAIT_TEST_GRAPHS");
   const int graphs = asked != nullptr ? std::stoi(asked) : is_exhaustive() ? 4000 : 200;
-  for (int seed = GetParam(); seed < graphs; seed += shards) check_graph(seed);
+  const int first = sample_start(graphs, 4000);
+  for (int n = GetParam(); n < graphs; n += shards) check_graph(first + n);
 }
 
 TEST(RandomGraph, WhoseWideLoadIsHalfMaskedOffStaysInItsArray) { check_graph(4177); }

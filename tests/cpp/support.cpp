@@ -37,6 +37,12 @@ bool FencedArray::is_intact() const {
 
 bool is_exhaustive() { return std::getenv("PLAIT_TEST_ALL") != nullptr; }
 
+int sample_start(int size, int total) {
+  const char* seed = std::getenv("PLAIT_TEST_SAMPLE");
+  if (seed == nullptr || size >= total) return 0;
+  return static_cast<int>(std::stoull(seed) % (total / size)) * size;
+}
+
 std::vector<cpu::Target> emulated_targets() {
   return map_each(foreign_targets(), [](const cpu::Target& foreign) {
     cpu::Target target = cpu::host_target();

@@ -26,6 +26,9 @@ class FencedArray {
 /// Set by `make test-all`, for which the heavy suites run whole instead of as a sample.
 bool is_exhaustive();
 
+/// Where a sample of `size` starts among `total` cases. `make test` moves it with each commit.
+int sample_start(int size, int total);
+
 /// The schedules of AVX2, AVX-512 and NEON, all in the host's instructions.
 std::vector<cpu::Target> emulated_targets();
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import cann
 import pytest
+from support import SAMPLE_SEED
 
 import plait
 
@@ -120,7 +121,7 @@ def is_chosen(item, device):
         one_in *= OPENCL_THINNING
     elif "static" in words:
         return False
-    is_in_sample = zlib.crc32(f"{device} {item.name}".encode()) % one_in == 0
+    is_in_sample = (zlib.crc32(f"{device} {item.name}".encode()) + SAMPLE_SEED) % one_in == 0
     return (is_for_gpus or is_portable) and is_in_sample
 
 

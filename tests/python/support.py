@@ -14,6 +14,7 @@ import plait
 
 # Whether the heavy suites run in full, and not as seeded samples.
 EVERYTHING = bool(os.environ.get("PLAIT_TEST_ALL"))
+SAMPLE_SEED = int(os.environ.get("PLAIT_TEST_SAMPLE", "0"))
 FLOAT = onnx.TensorProto.FLOAT
 
 
@@ -60,6 +61,10 @@ def schedules(report):
 
 def kernels(model, feed):
     return schedules(model.explain(feed))
+
+
+def address(tensor):
+    return np.asarray(tensor).ctypes.data
 
 
 def relative_error(actual, expected):

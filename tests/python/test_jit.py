@@ -10,15 +10,11 @@ import weakref
 import numpy as np
 import pytest
 import support
-from support import schedules
+from support import address, schedules
 
 import plait as pl
 
 SCALE = 2.0
-
-
-def address(tensor):
-    return np.asarray(tensor).ctypes.data
 
 
 def test_arguments_and_results_nest():

@@ -14,7 +14,7 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 from onnx_nodes import saved_by_onnxruntime
 from onnx_suite import CASES, Runner, Suite, as_data
-from support import EVERYTHING, relative_error
+from support import EVERYTHING, SAMPLE_SEED, relative_error
 
 import plait
 from plait.onnx import backend
@@ -127,7 +127,8 @@ def with_inputs_as_constants(graph, feed):
 
 
 @pytest.mark.parametrize(
-    "name", unlisted("node") if EVERYTHING else random.Random(0).sample(unlisted("node"), 100)
+    "name",
+    unlisted("node") if EVERYTHING else random.Random(SAMPLE_SEED).sample(unlisted("node"), 100),
 )
 @pytest.mark.parametrize("change", [with_open_sizes, with_inputs_as_constants])
 def test_case_in_another_form(name, change):
@@ -140,7 +141,10 @@ def test_case_in_another_form(name, change):
 
 
 @pytest.mark.parametrize(
-    "name", unlisted("node") if EVERYTHING else random.Random(1).sample(unlisted("node"), 100)
+    "name",
+    unlisted("node")
+    if EVERYTHING
+    else random.Random(SAMPLE_SEED + 1).sample(unlisted("node"), 100),
 )
 @pytest.mark.parametrize("has_weights", [False, True] if EVERYTHING else [False])
 def test_case_as_onnx_runtime_saves_it(name, has_weights):

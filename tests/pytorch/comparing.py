@@ -11,6 +11,7 @@ import plait
 from plait.torch import _schedule
 
 EVERYTHING = bool(os.environ.get("PLAIT_TEST_ALL"))
+SAMPLE_SEED = int(os.environ.get("PLAIT_TEST_SAMPLE", "0"))
 HALF_TYPES = (torch.float16, torch.bfloat16, torch.complex32)
 
 

@@ -1,21 +1,37 @@
+import functools
 import random
 
 import pytest
-from comparing import EVERYTHING
+from comparing import EVERYTHING, SAMPLE_SEED
 from operator_samples import entries, run_entries, run_entry, summary
 
 # Their lowerings have the most to get wrong.
 ALWAYS = """nn.functional.scaled_dot_product_attention nn.functional.batch_norm scatter
     nn.functional.conv_transpose2d nn.functional.cross_entropy nn.functional.group_norm""".split()  # noqa: SIM905
 
+SAMPLE = random.Random(SAMPLE_SEED).sample(sorted(entries()), 30)
 
-@pytest.mark.parametrize("name", [*ALWAYS, *random.Random(0).sample(sorted(entries()), 30)])
+
+@functools.cache
+def outcome_of(name):
+    return run_entry(name, limit=3)
+
+
+@pytest.mark.parametrize("name", [*ALWAYS, *SAMPLE])
 def test_a_sample_has_no_wrong_result(name):
-    outcome = run_entry(name, limit=3)
+    outcome = outcome_of(name)
     assert outcome.wrong == []
     if name in ALWAYS:
         assert outcome.traced == 3
         assert not outcome.fallbacks
+
+
+def test_most_of_the_sample_runs_in_plait():
+    """An entry that falls back is right whatever Plait does. Five in six of all entries do not."""
+    compiled = [
+        name for name in SAMPLE if outcome_of(name).traced and not outcome_of(name).fallbacks
+    ]
+    assert len(compiled) > len(SAMPLE) / 2
 
 
 @pytest.mark.skipif(not EVERYTHING, reason="it takes long")
