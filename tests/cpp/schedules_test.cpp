@@ -43,6 +43,20 @@ TEST(Contraction, PacksARightOperandThatIsAnInput) {
   }
 }
 
+TEST(Contraction, ReadsTheOperandOfAFewRowsInEitherOrder) {
+  const Definition definition = [](const Tensors& x) {
+    return Tensors{relu(matmul(x[0], x[1])), relu(matmul(x[0], swapaxes(x[2], 0, 1)))};
+  };
+  const auto types = [](DType dtype, const Expr& height) -> std::vector<TensorType> {
+    return {{dtype, {height, depth}}, {dtype, {depth, columns}}, {dtype, {columns, depth}}};
+  };
+  check_on_every_target(
+      types(DType::Float32, rows), definition,
+      {{1, 1, 1}, {2, 0, 9}, {3, 67, 17}, {4, 4101, 33}, {1, 261, 2051}, {5, 9, 9}});
+  check_on_every_target(types(DType::Float64, 2), definition, {{2, 67, 17}});
+  check_on_every_target(types(DType::Float16, 3), definition, {{3, 67, 17}}, 1e-3);
+}
+
 TEST(Contraction, PacksALeftOperandThatIsTransposedOrPadded) {
   const Tensor weights = constant(random_floats({70, 35}, 0));
   const Definition definition = [&](const Tensors& x) {

@@ -1,4 +1,5 @@
 #include "backends/cpu/blocking.h"
+#include "backends/cpu/gemv.h"
 #include "backends/cpu/schedules.h"
 #include "graph/rows.h"
 #include "graph/traversal.h"
@@ -13,7 +14,7 @@
 //         after the last slice, run the epilogue on the tile's rows and store them
 //
 // A few rows times weights is bound by memory. Then a tile is one row of several panels, since the
-// hardware fetches several streams faster than one.
+// hardware fetches several streams faster than one. Weights that are not prepacked go to gemv.cpp.
 
 namespace plait::cpu {
 namespace {
@@ -48,10 +49,16 @@ class ContractionWriter : KernelWriter {
       write_tasks();
     };
     const int panels = wide_tile_panels(product_);
-    either(
-        has_few_rows(),
-        [&] { write_with({few_rows(), panels * type_.lanes, usual.steps}, panels); },
-        [&] { write_with(usual, 1); });
+    const auto write_usual = [&] { write_with(usual, 1); };
+    if (right_.is_prepacked()) {
+      either(
+          has_few_rows(),
+          [&] { write_with({few_rows(), panels * type_.lanes, usual.steps}, panels); },
+          write_usual);
+    } else {
+      Gemv gemv(product_, band_, threads_);
+      either(is_image() ? 0 : gemv.applies(), [&] { write_gemv(gemv); }, write_usual);
+    }
     const Expr matrices = element_count(extents_of(product_.batch));
     return finish(matrices * band_.rows * product_.columns * product_.depth * 2);
   }
@@ -60,12 +67,25 @@ class ContractionWriter : KernelWriter {
   /// Each row would decode the weights again.
   int few_rows() const { return product_.form.block > 0 ? 1 : 3; }
 
-  /// 1 or 0. Images are not worth the code.
+  /// An image of a few pixels is not worth the code of a second schedule.
+  bool is_image() const {
+    return varying_axes(product_.node.types[0].shape).size() > 3 && !product_.rows.constant();
+  }
+
+  /// 1 or 0.
   Expr has_few_rows() const {
-    const bool is_image =
-        varying_axes(product_.node.types[0].shape).size() > 3 && !product_.rows.constant();
-    if (!right_.is_prepacked() || !left_.is_in_place() || is_image) return 0;
+    if (!left_.is_in_place() || is_image()) return 0;
     return minimum(maximum(few_rows() + 1 - product_.rows, 0), 1);
+  }
+
+  void write_gemv(Gemv& gemv) {
+    gemv.reserve([&](DType dtype, const Expr& size) { return reserve_scratch(dtype, size); });
+    for_each_task(joined(product_.batch, {gemv.column_block()}), [&] {
+      gemv.write_task([&](Value row, Value column, Value sums) {
+        space_.bind(product_.row, space_.value(band_.first) + row);
+        store_results(column, sums, sums.lanes());
+      });
+    });
   }
 
   void write_tasks() {
@@ -234,15 +254,20 @@ class ContractionWriter : KernelWriter {
                            product_.node.types[0].shape, shape_of(body_.outputs[0]));
   }
 
-  void write_epilogue(const Tile& tile, Value row) {
+  /// Runs the epilogue on one vector of the current row.
+  void store_results(Value column, Value sums, int lanes) {
     const Tensor result = product_.node.result();
+    evaluator_.supply(result, apply_map(MapOp::Cast, {sums}, result.dtype()));
+    space_.for_one_vector(product_.column, column, lanes,
+                          [&] { evaluator_.store_results(result_indices()); });
+  }
+
+  void write_epilogue(const Tile& tile, Value row) {
     space_.bind(product_.row, block_.rows.first + tile.in_block + row);
     for_each_panel([&](Value panel) {
       const Type type{type_.dtype, product_.column.constant() ? 1 : type_.lanes};
-      const Value sum = builder_.reload(type, sums_at(tile, row, panel));
-      evaluator_.supply(result, apply_map(MapOp::Cast, {sum}, result.dtype()));
-      space_.for_one_vector(product_.column, block_.columns.first + panel, type_.lanes,
-                            [&] { evaluator_.store_results(result_indices()); });
+      store_results(block_.columns.first + panel, builder_.reload(type, sums_at(tile, row, panel)),
+                    type_.lanes);
     });
   }
 
