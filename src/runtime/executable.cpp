@@ -87,7 +87,8 @@ void Executable::run_into(std::span<const Array> inputs, std::span<Array> output
   workspace->await_checks();
   // Banded steps with no rows are never launched.
   if (!plan_.banded.empty()) allocate_outputs(outputs, plan_.outputs, symbols);
-  if (!options.keeps_memory) workspace->take_arena();
+  workspace->arena().release();
+  if (!options.keeps_memory) workspace->arena().surrender();
   const std::scoped_lock lock(mutex_);
   idle_workspaces_.push_back(std::move(workspace));
 }
@@ -188,7 +189,7 @@ void Executable::expect_again(std::span<const Array> outputs) const {
 
 void Executable::surrender_idle(IdleMemory::Holders& holders) const {
   const std::scoped_lock lock(mutex_);
-  for (const auto& workspace : idle_workspaces_) holders.push_back(workspace->take_arena());
+  for (const auto& workspace : idle_workspaces_) holders.push_back(workspace->arena().surrender());
 }
 
 std::unique_ptr<Workspace> Executable::take_workspace() const {

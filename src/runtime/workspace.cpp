@@ -14,7 +14,11 @@
 namespace plait {
 
 Workspace::Workspace(const Plan& plan, Device* device)
-    : plan_(plan), device_(device), binds_symbols_(binds_symbols(plan)), copies_(plan, device) {
+    : plan_(plan),
+      device_(device),
+      binds_symbols_(binds_symbols(plan)),
+      arena_(device),
+      copies_(plan, device) {
   if (device != nullptr) {
     for (const Step& step : plan.steps) {
       earlier_checks_.push_back(count(checks_));
@@ -52,15 +56,12 @@ void Workspace::reserve(int threads) {
   library_offset_ = placement_.arena_bytes(threads, device_ != nullptr);
   const int64_t bytes = checked_add(library_offset_, library_bytes_);
   overflow_.reset();
-  if (arena_ && bytes <= capacity_) return;
-  arena_.reset();
-  arena_ = allocate_on(device_, bytes);
-  capacity_ = bytes;
+  arena_.reserve(bytes);
 }
 
 /// What does not fit the arena's end has a block of its own, until the next arena has grown.
 std::byte* Workspace::library_memory(int64_t bytes) {
-  if (bytes <= capacity_ - library_offset_) return arena_.get() + library_offset_;
+  if (bytes <= arena_.capacity() - library_offset_) return arena_.data() + library_offset_;
   if (!overflow_ || bytes > library_bytes_) {
     library_bytes_ = std::max(library_bytes_, bytes);
     overflow_ = device_->allocate(library_bytes_);
@@ -83,7 +84,7 @@ void Workspace::place_late(int position) {
     placement_.bytes[buffer] = checked_byte_count(type.dtype, evaluate(type.shape, symbols_));
   }
   for (const int buffer : step.writes) {
-    if (plan_.buffers[buffer].role != PlanBuffer::Role::Temporary) continue;
+    if (plan_.buffers[buffer].role != PlanBuffer::Role::Temporary || loose_[buffer]) continue;
     loose_[buffer] = allocate_on(device_, placement_.bytes[buffer]);
   }
   work_ = divide_work(step, placement_, symbols_);
@@ -103,13 +104,13 @@ void Workspace::leave(int position) {
 void Workspace::bind(int symbol, int64_t value) { symbols_[symbol] = value; }
 
 std::byte* Workspace::temporary(int buffer) const {
-  return binds_symbols_ ? loose_[buffer].get() : arena_.get() + placement_.offsets[buffer];
+  return binds_symbols_ ? loose_[buffer].get() : arena_.data() + placement_.offsets[buffer];
 }
 
 void Workspace::launch(int position, const LoadedKernel& kernel, std::byte* const* buffers,
                        const ParallelFor& spread) {
   const Step& step = plan_.steps[position];
-  std::byte* scratch = arena_.get() + placement_.temporary_bytes;
+  std::byte* scratch = arena_.data() + placement_.temporary_bytes;
   if (device_ == nullptr) return run_tasks(step, kernel, buffers, scratch, spread);
   if (work_.tasks == 0) return;
   if (!kernel.on_device) return run_on_copies(position, kernel, buffers, spread);
@@ -149,7 +150,7 @@ void Workspace::await_checks() {
 void Workspace::replay(std::span<const Array> inputs, std::span<const Array> outputs,
                        const std::function<void()>& work) {
   Sizes key = symbols_;
-  key.push_back(reinterpret_cast<intptr_t>(arena_.get()));
+  key.push_back(reinterpret_cast<intptr_t>(arena_.data()));
   for (const std::span<const Array> arrays : {inputs, outputs}) {
     for (const Array& array : arrays) key.push_back(reinterpret_cast<intptr_t>(array.data()));
   }

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "runtime/arena.h"
 #include "runtime/host_copies.h"
 #include "runtime/placement.h"
 #include "runtime/replays.h"
@@ -57,8 +58,7 @@ class Workspace {
 
   HostCopies& copies() { return copies_; }
 
-  /// The next call allocates another.
-  Memory take_arena() { return std::exchange(arena_, nullptr); }
+  Arena& arena() { return arena_; }
 
   /// Kept here so that a call need not allocate it.
   std::vector<std::byte*> arguments;
@@ -80,8 +80,7 @@ class Workspace {
   Sizes placed_symbols_;
   Placement::Work work_;
   Placement placement_;
-  Memory arena_;
-  int64_t capacity_ = 0;
+  Arena arena_;
   /// The arena ends with the most that a device's library has asked for.
   int64_t library_offset_ = 0;
   int64_t library_bytes_ = 0;
