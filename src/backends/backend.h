@@ -54,6 +54,8 @@ class Backend {
   virtual Function lay_out(const Function& function) const { return function; }
   /// Makes library calls of the work that a vendor's library does better.
   virtual Function use_libraries(const Function& function) const { return function; }
+  /// Whether its scatter kernels skip the copy of a base that has the result's address.
+  virtual bool scatters_in_place() const { return false; }
   /// How large a value between two kernels may be and still be found in a cache. 0 for any size.
   virtual int64_t band_bytes() const { return 0; }
   /// On a device, it throws UnsupportedError with the reason for a group that the CPU must run.

@@ -41,6 +41,7 @@ std::unordered_set<const Node*> steps_that_may_fail(const Nodes& order) {
     if (step->as<Group>() == nullptr) continue;
     if (step->as<Group>()->schedule == Schedule::Library) steps.insert(step);
     for (const Node* node : topological_order(step->as<Group>()->body.outputs)) {
+      if (node->as<Scatter>() != nullptr && node->as<Scatter>()->is_checked) continue;
       for (int number = 0; number < count(indexed_axes(*node)); ++number) {
         const std::string check = describe_check(*step, *node, number);
         if (!checked.contains(check)) steps.insert(step);

@@ -73,6 +73,11 @@ class Compilation {
       graph = stage("prepared", prepare(graph, compile, threads_, backend_.device()));
     }
     graph = backend_.use_libraries(graph);
+    if (backend_.scatters_in_place()) {
+      graph = prepare_scatters(graph, map_each(options_.updates, [](const Update& update) {
+                                 return std::pair(update.input, update.output);
+                               }));
+    }
     return stage("fused",
                  fuse(graph, options_.grows_caches ? find_caches(graph) : std::vector<int>()));
   }

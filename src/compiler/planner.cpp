@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "compiler/banding.h"
+#include "compiler/in_place.h"
 #include "compiler/step_order.h"
 #include "graph/primitives.h"
 #include "graph/printer.h"
@@ -80,7 +81,10 @@ class Planner {
         layouts_(fused, first_free_symbol_),
         requirements_(requirements) {
     const Nodes order = order_steps(fused, updates);
-    draft_.plan.updates_in_place = updates_in_place(fused, order, updates);
+    InPlaceWrites in_place = find_in_place_writes(fused, order, updates);
+    draft_.plan.updates_in_place = std::move(in_place.updates);
+    draft_.plan.copied_updates = std::move(in_place.copied_updates);
+    last_values_ = std::move(in_place.last_values);
     draft_.plan.thread_symbol = first_free_symbol_ + layouts_.symbols_added();
     draft_.plan.band_symbol = draft_.plan.thread_symbol + 1;
     draft_.plan.output_types = map_each(fused.outputs, type_of);
@@ -137,6 +141,10 @@ class Planner {
 
   /// Or finds the one that the tensor has.
   int add_buffer(const Tensor& tensor, PlanBuffer::Role role, int position) {
+    if (const auto last = last_values_.find(tensor); last != last_values_.end()) {
+      const int shared = add_buffer(last->second, role, position);
+      return buffers_[tensor] = shared;
+    }
     const auto [entry, is_new] = buffers_.emplace(tensor, count(draft_.plan.buffers));
     if (is_new) draft_.plan.buffers.push_back({role, position, type_of(tensor)});
     return entry->second;
@@ -213,6 +221,7 @@ class Planner {
   const int first_free_symbol_;
   const Layouts layouts_;
   const std::vector<Guard>& requirements_;
+  TensorMap<Tensor> last_values_;
   TensorMap<int> buffers_;
   Nodes steps_;
   bool has_checks_ = false;

@@ -31,6 +31,20 @@ Declines declines_of(const Executable& executable, int position) {
   return kernel ? kernel->declines() : Declines();
 }
 
+/// Whether a step's write to `buffer` goes over an older value, and if a state's does not, why.
+std::string describe_overwriting(const Plan& plan, const Step& step, int buffer) {
+  if (contains(step.reads, buffer)) return "      writes  in place\n";
+  for (const Update& update : plan.updates_in_place) {
+    if (plan.outputs[update.output] != buffer) continue;
+    return text("      writes  in place over input{}, unless that is shared\n", update.input);
+  }
+  for (const auto& [update, reason] : plan.copied_updates) {
+    if (plan.outputs[update.output] != buffer) continue;
+    return text("      writes  a new copy of input{}, since {}\n", update.input, reason);
+  }
+  return {};
+}
+
 std::string describe_step(const Executable& executable, int position) {
   const Plan& plan = executable.plan();
   const Step& step = plan.steps[position];
@@ -54,6 +68,7 @@ std::string describe_step(const Executable& executable, int position) {
   for (const int buffer : step.writes) {
     lines += text("      stores  {} {}, because {}\n", buffer_name(plan, buffer),
                   plan.buffers[buffer].type, plan.buffers[buffer].reason);
+    lines += describe_overwriting(plan, step, buffer);
   }
   return lines;
 }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "compiler/failing_steps.h"
+#include "compiler/in_place.h"
 
 namespace plait {
 namespace {
@@ -11,14 +12,6 @@ namespace {
 constexpr int64_t typical_size = 64;
 
 bool is_step(const Node& node) { return node.as<Group>() != nullptr || is_host_step(node); }
-
-/// A user's code could look at the state while it is half written.
-bool runs_foreign_code(const Node& step) {
-  const auto is_call = [](const Node* node) { return is_map(node->result(), MapOp::Call); };
-  const auto* group = step.as<Group>();
-  return (is_host_step(step) && !is_collective(step)) ||
-         (group != nullptr && std::ranges::any_of(topological_order(group->body.outputs), is_call));
-}
 
 double estimated_bytes(const Tensor& tensor) {
   double bytes = bit_width(tensor.dtype()) / 8.0;
@@ -30,7 +23,12 @@ class StepOrderer {
  public:
   StepOrderer(const Function& fused, const std::vector<Update>& updates) : uses_(fused) {
     for (const Update& update : updates) {
-      replaced_[&Node::of(fused.outputs[update.output])].push_back(fused.inputs[update.input]);
+      const Tensor& old = fused.inputs[update.input];
+      replaced_[&Node::of(fused.outputs[update.output])].push_back(old);
+      for (const Node* user : uses_.users(old)) {
+        const std::optional<Tensor> base = overwritable_base(*user);
+        if (base && same(*base, old)) replaced_[user].push_back(old);
+      }
     }
     Tensors outputs = fused.outputs;
     std::ranges::stable_partition(
@@ -46,6 +44,9 @@ class StepOrderer {
       }
     }
     plain_ = topological_order(joined(sources, outputs));
+    if (const Tensors early = due_before_scatters(fused, updates); !early.empty()) {
+      plain_ = topological_order(joined(early, joined(sources, outputs)));
+    }
     may_yet_fail_ = steps_that_may_fail(plain_);
   }
 
@@ -67,6 +68,33 @@ class StepOrderer {
   }
 
  private:
+  /// A scatter into a state is often read again, as a KV cache is, and so cannot wait until last.
+  /// The steps that may fail or that read the old state move ahead of it, unless they need it.
+  Tensors due_before_scatters(const Function& fused, const std::vector<Update>& updates) const {
+    TensorSet olds;
+    for (const Update& update : updates) olds.insert(fused.inputs[update.input]);
+    TensorSet overwritten;
+    std::unordered_set<const Node*> later;
+    for (const Node* node : plain_) {
+      const std::optional<Tensor> base = overwritable_base(*node);
+      const bool overwrites = base && olds.contains(*base);
+      if (overwrites) overwritten.insert(*base);
+      const auto is_later = [&](const Tensor& x) { return later.contains(&Node::of(x)); };
+      if (overwrites || replaced_.contains(node) || std::ranges::any_of(node->inputs, is_later))
+        later.insert(node);
+    }
+    if (overwritten.empty()) return {};
+    const std::unordered_set<const Node*> may_fail = steps_that_may_fail(plain_);
+    const auto is_overwritten = [&](const Tensor& x) { return overwritten.contains(x); };
+    Tensors early;
+    for (const Node* node : plain_) {
+      const bool is_due =
+          may_fail.contains(node) || std::ranges::any_of(node->inputs, is_overwritten);
+      if (is_due && !later.contains(node)) early.push_back(node->result());
+    }
+    return early;
+  }
+
   void place(const Node* node) {
     order_.push_back(node);
     done_.insert(node);
@@ -129,27 +157,6 @@ class StepOrderer {
   bool may_update_ = false;
 };
 
-/// Whether a step reads each element of `old` only to compute the same position of its results.
-bool reads_in_step_with_writes(const Node& step, const Tensor& old) {
-  const Group& group = *step.as<Group>();
-  if (group.schedule == Schedule::Interpreted || group.schedule == Schedule::Join) return false;
-  TensorSet derived;
-  for (int n = 0; n < count(step.inputs); ++n) {
-    if (same(step.inputs[n], old)) derived.insert(group.body.inputs[n]);
-  }
-  if (derived.empty()) return true;
-  const auto is_derived = [&](const Tensor& tensor) { return derived.contains(tensor); };
-  for (const Node* node : topological_order(group.body.outputs)) {
-    if (node->as<Reduce>() != nullptr && step.types.size() > 1) return false;
-    if (std::ranges::none_of(node->inputs, is_derived)) continue;
-    if (node->as<Map>() == nullptr) return false;
-    derived.insert(node->result());
-  }
-  const auto is_alike = [&](const TensorType& type) { return type.shape == shape_of(old); };
-  return (group.schedule == Schedule::Rows || group.schedule == Schedule::Contraction) &&
-         std::ranges::all_of(step.types, is_alike);
-}
-
 }  // namespace
 
 Nodes order_steps(const Function& fused, const std::vector<Update>& updates) {
@@ -159,31 +166,6 @@ Nodes order_steps(const Function& fused, const std::vector<Update>& updates) {
     return plain;
   }
   return StepOrderer(fused, updates).order();
-}
-
-std::vector<Update> updates_in_place(const Function& fused, const Nodes& order,
-                                     std::vector<Update> updates) {
-  if (updates.empty()) return {};
-  std::unordered_map<const Node*, int> positions;
-  const std::unordered_set<const Node*> may_fail = steps_that_may_fail(order);
-  int last_to_fail = -1;
-  for (const Node* node : order) {
-    if (runs_foreign_code(*node)) return {};
-    if (may_fail.contains(node) || is_collective(*node)) last_to_fail = count(positions);
-    positions.emplace(node, count(positions));
-  }
-  const Uses uses(fused);
-  std::erase_if(updates, [&](const Update& update) {
-    const Tensor& old = fused.inputs[update.input];
-    const Node& writer = Node::of(fused.outputs[update.output]);
-    const auto comes_later = [&](const Node* reader) {
-      return positions[reader] > positions[&writer];
-    };
-    return positions[&writer] <= last_to_fail ||
-           std::ranges::any_of(uses.users(old), comes_later) ||
-           !reads_in_step_with_writes(writer, old);
-  });
-  return updates;
 }
 
 }  // namespace plait

@@ -11,8 +11,4 @@ namespace plait {
 /// as it can, and one that makes a new state waits until nothing needs the old.
 Nodes order_steps(const Function& fused, const std::vector<Update>& updates);
 
-/// Those of `updates` that can share one buffer when the steps run in `order`.
-std::vector<Update> updates_in_place(const Function& fused, const Nodes& order,
-                                     std::vector<Update> updates);
-
 }  // namespace plait

@@ -126,6 +126,10 @@ struct Scatter {
   Indices indices;
   std::vector<int> axes;
   std::vector<Expr> conditions = {};
+  /// Whether its result may share the memory of input 0, where nothing needs that afterwards.
+  bool may_overwrite = false;
+  /// Whether another node has checked its positions, so that it cannot fail.
+  bool is_checked = false;
 };
 
 /// The int64 positions that sort the last axis. It is stable, and NaN counts as the largest value.

@@ -38,7 +38,9 @@ std::string extern_text(const Extern& call) {
 }
 
 std::string scatter_text(const Scatter& scatter) {
-  const std::string place = text("{} along axes {}", join(scatter.indices), join(scatter.axes));
+  const std::string place =
+      text("{} along axes {}{}{}", join(scatter.indices), join(scatter.axes),
+           scatter.is_checked ? " checked" : "", scatter.may_overwrite ? " overwriting" : "");
   return scatter.conditions.empty() ? place
                                     : text("{} if {} >= 0", place, join(scatter.conditions));
 }

@@ -77,6 +77,10 @@ Function pack_codes(const Function& function,
 /// Packs the other constant right operands of contractions in panels.
 Function pack_weights(const Function& function, const ProductLayout& layout);
 
+/// Lets a scatter overwrite its base, where that is another scatter's result or an old state. Each
+/// of `states` is the position of an input and of the output that replaces it.
+Function prepare_scatters(const Function& function, const std::vector<std::pair<int, int>>& states);
+
 /// Groups for an interpreter: one for the whole graph, or if the runtime has steps of its own to
 /// take in between, one for each node.
 Function divide_at_host_steps(const Function& function);

@@ -141,7 +141,11 @@ class StorageChooser {
     if (has_own_schedule(node)) return "it has a schedule of its own";
     if (pieces_.contains(node.result())) return "it is written into a concatenation";
     if (reads.empty() || caches_.contains(node.result())) return "it is an output";
-    if (is_map(node.result(), MapOp::Copy)) return "its readers want another order of axes";
+    if (is_map(node.result(), MapOp::Copy)) {
+      return kernels_[reads[0].kernel].schedule == Schedule::Scatter
+                 ? "a write in place needs it beforehand"
+                 : "its readers want another order of axes";
+    }
     const auto needs_memory = [](const Node* user) { return reads_memory_only(*user); };
     if (std::ranges::any_of(uses_.users(node.result()), needs_memory)) {
       return "its reader is not generated code";

@@ -96,6 +96,12 @@ struct Update {
   int output = 0;
 };
 
+/// An update whose output needs memory of its own.
+struct CopiedUpdate {
+  Update update;
+  std::string reason;
+};
+
 /// An output that is an input with more elements along `axis`, as a decoder's keys are. Both lie in
 /// one array, which has room for `capacity_symbol` positions along that axis.
 struct Cache {
@@ -133,6 +139,7 @@ struct Plan {
   /// These outputs may be given the memory of their inputs: nothing reads the old elements once
   /// they are overwritten, and nothing can fail after that.
   std::vector<Update> updates_in_place;
+  std::vector<CopiedUpdate> copied_updates;
   /// The plan may only run with symbols that satisfy these.
   std::vector<Guard> guards;
   std::vector<Cache> caches;

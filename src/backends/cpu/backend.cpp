@@ -99,6 +99,8 @@ class CpuBackend : public Backend {
     return pack_weights(merge_contractions(quantized), layout);
   }
 
+  bool scatters_in_place() const override { return true; }
+
   /// Other cores, and the steps' other operands, have a claim on the cache too.
   int64_t band_bytes() const override { return target_.level3_bytes / 4; }
 

@@ -3,7 +3,8 @@
 #include "kernel/elements.h"
 
 // Each task owns a part of the result. It writes the base there, and then the updates that land
-// there, in row-major order. So the result does not depend on which thread runs which task.
+// there, in row-major order. So the result does not depend on which thread runs which task. A
+// base that the plan has put in the result's memory is there already.
 
 namespace plait::cpu {
 namespace {
@@ -32,7 +33,7 @@ class ScatterWriter : KernelWriter {
     band_axis_ = choose_band_axis();
     const Expr band = space_.variable(band_axis_ ? band_count : 1);
     for_each_task(joined(owned_, {band}), [&] {
-      write_base(band);
+      builder_.when(needs_base(), [&] { write_base(band); });
       builder_.when(space_.value(element_count(shape_of(node_.inputs[1]))) > 0,
                     [&] { write_updates(band); });
     });
@@ -116,6 +117,16 @@ class ScatterWriter : KernelWriter {
     space_.for_each_vector(variable, lanes, body);
   }
 
+  Value result_pointer() { return builder_.pure(Opcode::Buffer, {}, {}, count(body_.inputs)); }
+
+  /// A state that something else refers to is not donated, so only the addresses can tell.
+  Value needs_base() {
+    const Tensor& base = node_.inputs[0];
+    if (!scatter_.may_overwrite || as<Input>(base) == nullptr) return builder_.boolean(true);
+    return !equal(builder_.pure(Opcode::Distance, {}, {evaluator_.pointer(base), result_pointer()}),
+                  0);
+  }
+
   void write_base(const Expr& band) {
     const Indices loops = joined({0}, unowned(place_));
     const auto write_rows = [&](int first) {
@@ -174,8 +185,8 @@ class ScatterWriter : KernelWriter {
     Value value = evaluator_.element(node_.inputs[1], update_);
     if (scatter_.op) {
       const DType dtype = node_.types[0].dtype;
-      const Value result = builder_.pure(Opcode::Buffer, {}, {}, count(body_.inputs));
-      const Value old = space_.reload(memory_type(dtype), result, offset_of(at, strides_));
+      const Value old =
+          space_.reload(memory_type(dtype), result_pointer(), offset_of(at, strides_));
       value = apply_map(*scatter_.op, {from_memory(old, dtype), value}, dtype);
     }
     evaluator_.store(0, at, value);
