@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "graph/primitives.h"
+#include "plait/jit.h"
 
 // The public face of a tensor. What computes one is in src/compiler/lazy.cpp.
 
@@ -11,6 +12,15 @@ namespace {
 
 void refuse_strings(DType dtype) {
   if (dtype == DType::String) throw ArgumentError("a string tensor cannot be made from bytes");
+}
+
+/// `array` is a view of `bytes`, or a copy of them.
+Tensor borrowed_constant(Array array, std::span<const std::byte> bytes,
+                         const std::shared_ptr<const void>& owner) {
+  if (array.data() == bytes.data()) array.memory = Memory(owner, array.data());
+  Tensor tensor = constant(std::move(array));
+  as<Constant>(tensor)->weight->is_borrowed = true;
+  return tensor;
 }
 
 }  // namespace
@@ -23,11 +33,14 @@ Tensor::Tensor(DType dtype, const std::vector<int64_t>& shape, std::span<const s
 Tensor Tensor::borrow(DType dtype, const std::vector<int64_t>& shape,
                       std::span<const std::byte> bytes, const std::shared_ptr<const void>& owner) {
   refuse_strings(dtype);
-  Array array = Array::view_of(dtype, shape, bytes);
-  if (array.data() == bytes.data()) array.memory = Memory(owner, array.data());
-  Tensor tensor = constant(std::move(array));
-  as<Constant>(tensor)->weight->is_borrowed = true;
-  return tensor;
+  return borrowed_constant(Array::view_of(dtype, shape, bytes), bytes, owner);
+}
+
+Tensor detail::borrow_argument(DType dtype, const std::vector<int64_t>& shape,
+                               std::span<const std::byte> bytes,
+                               const std::shared_ptr<const void>& owner) {
+  refuse_strings(dtype);
+  return borrowed_constant(Array::unaligned_view_of(dtype, shape, bytes), bytes, owner);
 }
 
 DType Tensor::dtype() const { return type_of(*this).dtype; }

@@ -137,13 +137,19 @@ Array Array::copy_of(DType dtype, const Sizes& sizes, std::span<const std::byte>
 }
 
 Array Array::view_of(DType dtype, const Sizes& sizes, std::span<const std::byte> bytes) {
-  // Kernels read aligned elements, and may read the first one of an empty array.
-  const int alignment = byte_width(real_type(dtype));
-  if (bytes.empty() || reinterpret_cast<uintptr_t>(bytes.data()) % alignment != 0) {
-    return copy_of(dtype, sizes, bytes);
-  }
+  return unaligned_view_of(dtype, sizes, bytes).aligned();
+}
+
+Array Array::unaligned_view_of(DType dtype, const Sizes& sizes, std::span<const std::byte> bytes) {
+  // Kernels may read the first element of an empty array.
+  if (bytes.empty()) return copy_of(dtype, sizes, bytes);
   check_byte_count(dtype, sizes, bytes.size());
   return {dtype, sizes, Memory(Memory(), const_cast<std::byte*>(bytes.data()))};
+}
+
+Array Array::aligned() const {
+  const bool is_aligned = reinterpret_cast<uintptr_t>(data()) % byte_width(real_type(dtype)) == 0;
+  return is_aligned ? *this : copy_of(dtype, sizes, bytes());
 }
 
 int64_t Array::size() const {

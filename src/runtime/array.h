@@ -29,6 +29,9 @@ struct Array {
   /// Both check that `bytes` has the size that the type and shape call for.
   static Array copy_of(DType dtype, const Sizes& sizes, std::span<const std::byte> bytes);
   static Array view_of(DType dtype, const Sizes& sizes, std::span<const std::byte> bytes);
+  /// Where `view_of` copies misaligned elements, this leaves them in place. Kernels, `at` and
+  /// copies can read those. Code that casts `data` to a typed pointer must call `aligned` first.
+  static Array unaligned_view_of(DType dtype, const Sizes& sizes, std::span<const std::byte> bytes);
 
   TensorType type() const { return {dtype, to_shape(sizes)}; }
   int64_t size() const;
@@ -37,6 +40,8 @@ struct Array {
   Scalar at(int64_t position) const { return Scalar::load(dtype, data(), position); }
   /// Itself if it lies there, and otherwise a copy.
   Array on(Device* place) const;
+  /// This array if its address suits its element type, and otherwise a copy.
+  Array aligned() const;
 
   DType dtype = DType::Float32;
   Sizes sizes;

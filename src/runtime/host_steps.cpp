@@ -24,7 +24,11 @@ struct HostStepRunner {
       all[n].dtype = call.types[n].dtype;
       all[n].sizes = evaluate(call.types[n].shape, workspace.symbols());
     }
-    if (device == nullptr) return invoke(call, all);
+    if (device == nullptr) {
+      // A host function casts its operands to typed pointers, and an input may lie at any address.
+      for (Array& operand : std::span(all).first(reads.size())) operand = operand.aligned();
+      return invoke(call, all);
+    }
     if (!is_fallback) return invoke_for_effect(call, all);
     const Sizes bytes = map_each(all, [](const Array& array) { return std::ssize(array.bytes()); });
     workspace.copies().run(position, workspace.arguments.data(), bytes,

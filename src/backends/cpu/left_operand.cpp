@@ -97,7 +97,13 @@ void LeftOperand::reserve(const BlockSizes& sizes, const Reserve& reserve) {
   listed_rows_ = builder.variable(builder.integer(-1));
   if (source_.value().conditions.empty()) return;
   const int lanes = product_.tile.width;
-  fill_ = reserve(dtype_, run_ + lanes);
+  // The table counts whole elements from the input, which may lie at any address. So the fill
+  // values are misaligned by as many bytes as the input is.
+  const Value room = reserve(dtype_, run_ + lanes + 1);
+  const Value apart =
+      builder.pure(Opcode::Distance, {}, {room, product_.evaluator.pointer(source_.value().input)});
+  const Value skew = builder.pure(Opcode::And, {}, {apart, builder.integer(element_bytes() - 1)});
+  fill_ = builder.pure(Opcode::Displace, {DType::UInt8}, {room, skew});
   const Value fill = broadcast(product_.evaluator.element(source_.value().fill, {}), lanes);
   builder.loop(builder.integer(0), product_.space.value(run_), lanes,
                [&](Value first) { builder.store({fill_, first}, fill); });

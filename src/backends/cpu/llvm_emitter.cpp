@@ -27,6 +27,9 @@ using llvm::Value;
 /// The parameters of a KernelFunction.
 enum Parameter : uint8_t { Buffers, Symbols, Begin, End, Scratch, Status, Context };
 
+/// An input may lie at any address. x86-64 and AArch64 use the same instructions either way.
+constexpr llvm::Align any_alignment;
+
 class Emitter {
  public:
   Emitter(const kernel::Kernel& kernel, const Target& target, const llvm::TargetMachine& machine,
@@ -352,7 +355,6 @@ class Emitter {
     Value* stride;
     Value* mask;
     llvm::Type* element;
-    llvm::Align alignment;
     bool is_contiguous;
   };
 
@@ -361,12 +363,9 @@ class Emitter {
     Value* start = ir_.CreateGEP(element, operand(access, 0), operand(access, 1));
     Value* stride = operand(access, 2);
     return {
-        start,
-        stride,
+        start, stride,
         access.operands.size() > mask_position ? values_[access.operands[mask_position]] : nullptr,
-        element,
-        llvm::Align(byte_width(access.type.dtype)),
-        !start->getType()->isVectorTy() && stride == ir_.getInt64(1)};
+        element, !start->getType()->isVectorTy() && stride == ir_.getInt64(1)};
   }
 
   Value* lane_pointer(const Place& place, int n) {
@@ -387,7 +386,7 @@ class Emitter {
     const auto half = [&](int which) -> Value* {
       Value* start =
           ir_.CreateGEP(place.element, place.start, ir_.getInt64(which == 1 ? lanes - 1 : 0));
-      if (place.mask == nullptr) return ir_.CreateAlignedLoad(type, start, place.alignment);
+      if (place.mask == nullptr) return ir_.CreateAlignedLoad(type, start, any_alignment);
       const std::vector<int> spread = map_each(sequence(0, lanes), [&](int n) {
         return n % 2 == which ? (which * lanes + n) / 2 : lanes;
       });
@@ -405,7 +404,7 @@ class Emitter {
     const Place place = place_of(access, 3);
     llvm::Type* type = type_of(access.type);
     if (place.is_contiguous && place.mask == nullptr) {
-      return ir_.CreateAlignedLoad(type, place.start, place.alignment);
+      return ir_.CreateAlignedLoad(type, place.start, any_alignment);
     }
     if (place.is_contiguous && access.type.lanes > 1) {
       return emit_masked_load(ir_, machine_, type, place.start, place.mask);
@@ -415,7 +414,7 @@ class Emitter {
       return load_alternate(place, type, access.type.lanes);
     }
     Value* gathered = build_lanes(access.type, [&](int n) {
-      return ir_.CreateAlignedLoad(place.element, safe_lane_pointer(place, n), place.alignment);
+      return ir_.CreateAlignedLoad(place.element, safe_lane_pointer(place, n), any_alignment);
     });
     if (place.mask == nullptr) return gathered;
     return ir_.CreateSelect(place.mask, gathered, llvm::Constant::getNullValue(type));
@@ -425,12 +424,12 @@ class Emitter {
     const Place place = place_of(access, 4);
     Value* value = operand(access, 3);
     if (place.is_contiguous && place.mask == nullptr) {
-      ir_.CreateAlignedStore(value, place.start, place.alignment);
+      ir_.CreateAlignedStore(value, place.start, any_alignment);
     } else if (place.is_contiguous && access.type.lanes > 1) {
-      ir_.CreateMaskedStore(value, place.start, place.alignment, place.mask);
+      ir_.CreateMaskedStore(value, place.start, any_alignment, place.mask);
     } else {
       for (int n = 0; n < access.type.lanes; ++n) {
-        ir_.CreateAlignedStore(lane(value, n), safe_lane_pointer(place, n), place.alignment);
+        ir_.CreateAlignedStore(lane(value, n), safe_lane_pointer(place, n), any_alignment);
       }
     }
   }

@@ -56,8 +56,7 @@ llvm::Value* emit_masked_load(llvm::IRBuilder<>& ir, const llvm::TargetMachine& 
   if (bits >= 32 && masks_by_sign(machine) && !llvm::isa<llvm::Constant>(mask)) {
     return load_with_avx(ir, llvm::cast<llvm::FixedVectorType>(type), start, mask);
   }
-  return ir.CreateMaskedLoad(type, start, llvm::Align(bits / 8), mask,
-                             llvm::Constant::getNullValue(type));
+  return ir.CreateMaskedLoad(type, start, llvm::Align(1), mask, llvm::Constant::getNullValue(type));
 }
 
 }  // namespace plait::cpu
