@@ -6,6 +6,7 @@
 #include "internal.h"
 #include "plait/attention.h"
 #include "plait/elementwise.h"
+#include "plait/jit.h"
 #include "plait/threads.h"
 
 // What plait.torch needs besides the operators, and does for each tensor of each call.
@@ -17,7 +18,7 @@ using Lent = nb::ndarray<nb::ro, nb::device::cpu>;
 
 /// The elements must be row-major.
 Tensor borrow_capsule(const Lent& array) {
-  return Tensor::borrow(
+  return detail::borrow_argument(
       type_from_dlpack(array.dtype()), {array.shape_ptr(), array.shape_ptr() + array.ndim()},
       {static_cast<const std::byte*>(array.data()), array.nbytes()}, std::make_shared<Lent>(array));
 }
@@ -44,6 +45,11 @@ nb::ndarray<> lend_capsule(const Tensor& tensor, const std::vector<int>& order) 
 
 /// A trace takes this for a constant, where it would take Python's tensor for a state.
 struct Fixed {
+  /// Unlike an argument, a constant must be aligned, which borrowing it again sees to.
+  explicit Fixed(const Tensor& tensor)
+      : value(Tensor::borrow(tensor.dtype(), tensor.shape(), tensor.bytes(),
+                             std::make_shared<Tensor>(tensor))) {}
+
   Tensor value;
 };
 

@@ -163,3 +163,72 @@ def test_weights_that_are_converted_or_dropped_are_freed(compile_model):
     del model
     gc.collect()
     assert memory() is None
+
+
+def misaligned(tensor, offset=1):
+    """A copy at an address that is no multiple of the element's size, as in a mapped checkpoint."""
+    memory = bytearray(tensor.nbytes + offset)
+    copy = torch.frombuffer(memory, dtype=tensor.dtype, offset=offset).view(tensor.shape)
+    assert copy.data_ptr() % 2 or copy.data_ptr() % copy.itemsize
+    return copy.copy_(tensor.detach())
+
+
+def misalign(model, offset=1):
+    for parameter in model.parameters():
+        parameter.data = misaligned(parameter, offset)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("dtype", "offset"), [(torch.float32, 2), (torch.bfloat16, 1), (torch.float64, 5)]
+)
+@pytest.mark.parametrize("is_training", [False, True])
+def test_misaligned_weights_are_read_in_place(dtype, offset, is_training):
+    model = nn.Sequential(nn.Linear(1024, 2051), nn.Tanh(), nn.Linear(2051, 3)).to(dtype)
+    x = torch.randn(2, 1024, dtype=dtype, requires_grad=True)
+
+    def step(run):
+        with torch.set_grad_enabled(is_training):
+            y = run(x)
+            return y, torch.autograd.grad(y.sum(), x) if is_training else ()
+
+    expected = step(model)
+    fast = compiled(misalign(model, offset).requires_grad_(False))
+    addresses = [p.data_ptr() for p in model.parameters()]
+    gc.collect()
+    plait.release_memory()
+    step(fast)
+    plait.set_memory_limit(plait.memory_in_use() + model[0].weight.nbytes // 2)
+    try:
+        assert_matches(step(fast), expected)
+    finally:
+        plait.set_memory_limit(None)
+    assert addresses == [p.data_ptr() for p in model.parameters()]
+
+
+def test_misaligned_weights_can_be_packed():
+    model = network()
+    x, fast = torch.ones(4, 512), packed(model)
+    with torch.no_grad():
+        expected = model(x)
+        misalign(model)
+        assert_matches(fast(x), expected)
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+def test_every_kind_of_kernel_reads_misaligned_operands(device):
+    def function(image, kernel, x, indices, z):
+        # With the channels last, a convolution reads the image in place, and its padding beside it.
+        padded = nn.functional.pad(image, (0, 0, 1, 1, 1, 1), value=1.2345).permute(0, 3, 1, 2)
+        heads = x[None, None]
+        return (
+            nn.functional.conv2d(padded, kernel),
+            nn.functional.scaled_dot_product_attention(heads, heads, heads),
+            (x[indices], x[:, ::2] * 2, x.sort().values, x.cumsum(1), x.t().softmax(1), z * z),
+        )
+
+    operands = [torch.randn(shape) for shape in [(1, 5, 5, 8), (4, 8, 3, 3), (5, 19)]]
+    operands += [torch.tensor([4, 0, 2]), torch.randn(7, dtype=torch.complex64)]
+    with plait.use_device(device):
+        found = compiled(function)(*(misaligned(x, 3) for x in operands))
+    assert_matches(found, function(*operands))
