@@ -413,6 +413,20 @@ def test_it_needs_no_compiler_starts_no_threads_of_its_own_and_survives_a_fork()
     python(program, env={"PYTHONPATH": ":".join(sys.path), "PATH": "/nowhere"})
 
 
+def test_a_forked_child_may_be_the_first_to_import_the_backend():
+    program = """if True:
+        import os, signal, torch
+        torch.set_num_threads(2)
+        x = torch.ones(1024, 1024) + 1
+        if not (child := os.fork()):
+            signal.alarm(60)
+            found = torch.compile(lambda y: y @ y, backend="plait")(x)
+            os._exit(0 if (found.numpy() == 4096).all() else 1)
+        assert os.waitpid(child, 0)[1] == 0
+    """
+    python(program)
+
+
 USES = {
     "plait": "assert float(plait.sum(plait.exp(plait.asarray([0.0] * 99)))) == 99",
     "torch": "assert torch.compile(torch.exp, backend='plait')(torch.zeros(99)).sum() == 99",

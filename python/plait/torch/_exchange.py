@@ -5,6 +5,7 @@ import ctypes
 import functools
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -27,6 +28,7 @@ class Form(NamedTuple):
 
 
 _PLAIN, _SIZE, _FLOAT = Form("plain"), Form("size"), Form("float")
+_PROCESS_AT_IMPORT = os.getpid()
 
 
 def _borrow(tensor: Any) -> Tensor:
@@ -103,13 +105,21 @@ def _openmp_functions() -> tuple[int, int] | None:
     return parallel, number
 
 
-# The threads of OpenMP do not survive a fork, and GNU's library would wait for them for ever.
-_PROCESS_AT_IMPORT = os.getpid()
+@functools.cache
+def _is_forked(process: int) -> bool:
+    """Linux flags a process from its fork to its exec, which shows a fork before this import."""
+    forked_without_exec = 0x40
+    try:
+        fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return process != _PROCESS_AT_IMPORT
+    return process != _PROCESS_AT_IMPORT or bool(int(fields[6]) & forked_without_exec)
 
 
 def on_threads_of_torch(threads: int) -> contextlib.AbstractContextManager[Any]:
     """Two pools would each spin for a while after their work, on the cores that the other needs."""
     functions = _openmp_functions()
-    if functions is None or os.getpid() != _PROCESS_AT_IMPORT:
+    # The threads of OpenMP do not survive a fork, and GNU's library would wait for them for ever.
+    if functions is None or _is_forked(os.getpid()):
         return contextlib.nullcontext()
     return contextlib.closing(_core._OpenMpScope(*functions, threads))
