@@ -20,6 +20,7 @@ from ._hazards import (
 from ._saved import partition
 from ._schedule import Options, report_fallback, schedule
 from ._weights import mark_weights
+from ._writes import WriteBack, return_mutations
 
 __all__ = ["backend"]
 
@@ -48,7 +49,7 @@ def backend(
     chosen = Options(**(options or {}))
     compile_both = aot_autograd(
         fw_compiler=functools.partial(_compile_forward, chosen),
-        bw_compiler=lambda module, _: _boxed(schedule(module, chosen)),
+        bw_compiler=functools.partial(_compile_backward, chosen),
         inference_compiler=functools.partial(_compile_inference, chosen),
         partition_fn=partition,
         decompositions=decompositions(),
@@ -80,6 +81,7 @@ def _inline_regions(graph: Any) -> Any:
 
 
 def _compile_forward(options: Options, module: Any, _inputs: Sequence[Any]) -> _Boxed:
+    write_back = WriteBack(module.graph, _updates())
     run, written = schedule(module, options), _written_inputs()
     is_random = any(node.target is new_seed for node in module.graph.nodes)
 
@@ -88,9 +90,23 @@ def _compile_forward(options: Options, module: Any, _inputs: Sequence[Any]) -> _
             check_no_overlap(arguments, written)
         if is_random:
             check_not_replaying_eager_draws()
-        return run(*arguments)
+        return write_back.run(run, arguments)
 
     return _boxed(checked)
+
+
+def _compile_backward(options: Options, module: Any, _inputs: Sequence[Any]) -> _Boxed:
+    updates = return_mutations(module.graph)
+    write_back = WriteBack(module.graph, updates)
+    run = schedule(module, options)
+
+    def updating(*arguments: Any) -> Any:
+        results = write_back.run(run, arguments)
+        for position, result in updates.items():
+            arguments[position].copy_(results[result])
+        return results[: len(results) - len(updates)]
+
+    return _boxed(updating)
 
 
 def _compile_inference(options: Options, module: Any, inputs: Sequence[Any]) -> _Boxed:
@@ -106,6 +122,20 @@ def _written_inputs() -> set[int]:
     if facts is None:
         return set()
     return {n + len(facts.tokens) for n, x in enumerate(facts.input_info) if x.mutates_data}
+
+
+def _updates() -> dict[int, int]:
+    """For each input whose elements alone are mutated, the position of the output that has them."""
+    facts = getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None)
+    if facts is None:
+        return {}
+    first = len(facts.tokens)
+    return {
+        first + position: first + result
+        for result, position in enumerate(facts.mutated_inp_runtime_indices)
+        if (x := facts.input_info[position]).mutates_data
+        and not (x.mutates_metadata or x.mutates_storage_metadata)
+    }
 
 
 def _boxed(run: Callable[..., Any]) -> _Boxed:

@@ -24,6 +24,7 @@ from .table import (
 _NO_END = 2**62
 
 lowers("alias detach lift_fresh prims::view_of")(lambda _, x: x)
+lowers("prims::copy_strided")(lambda _, x, strides: x)
 lowers("view.default _unsafe_view")(lambda _, x, shape: pl.reshape(x, shape))
 lowers("permute")(lambda _, x, axes: pl.permute_dims(x, axes))
 lowers("t")(lambda _, x: pl.permute_dims(x))
