@@ -53,9 +53,9 @@ def _kept_operands(node: Node) -> Sequence[Any]:
     """The operands whose elements may reach the result without having been written."""
     name = str(node.target)
     if is_view(node) or is_item(node) or node.target in _IDENTITIES or _PARTIAL.match(name):
-        return node.args[:1]
+        return tuple(node.args[:1])
     if name.startswith("aten.where."):
-        return node.args[1:]
+        return tuple(node.args[1:])
     if node.target is aten.copy.default:
         # A decomposition gives its result other strides this way.
         return node.args[1:2] if "empty" in str(node.args[0].target) else ()
