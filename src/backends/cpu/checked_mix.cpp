@@ -16,16 +16,22 @@ namespace {
 
 using namespace kernel;
 
-// The next three are fractions of the scale. A usual result is about 2^-6 of it.
+// A usual result of a 4x4 tile is about 2^-6 of the tile's scale, and 2^-4 of its own position's,
+// which weighs each term by the coefficient that it has in that result.
 
-/// A tile is suspect if all lanes of one position are below this, for the largest scale of any
-/// lane. In a suspect tile, one lane below this for its own scale has its position computed again.
-constexpr double faint_fraction = 0x1p-12;
+/// A position is faint if all its lanes are below the first fraction of the largest tile scale of
+/// any lane, and below the second of the largest position scale. The first test is the cheap one.
+/// Any other position has a relative error of at most about 4e-5, with 512 channels. By chance, one
+/// tile of eight lanes in 10,000 has a faint position, and one of four lanes in 100.
+constexpr double faint_in_tile = 0x1p-8;
+constexpr double faint_in_position = 0x1p-7;
 /// Channels that are large in their own right can hide another's trouble from that test. So a tile
-/// is also suspect if two results of one lane are below the first of these, or one is below the
-/// second. Each happens by chance to less than one vector of tiles in 1,000.
+/// is also spoiled if two results of one lane are below the first of these fractions of its tile
+/// scale, or one is below the second. Each happens by chance to less than one vector in 1,000.
 constexpr double pair_fraction = 0x1p-16;
 constexpr double noise_fraction = 0x1p-23;
+/// In a spoiled tile, one lane below this fraction of its tile scale has its position repaired.
+constexpr double repair_fraction = 0x1p-12;
 
 /// Below this scale, no partial sum of the transform can have overflowed.
 constexpr double safe_scale = 0x1p127;
@@ -46,9 +52,7 @@ class TileChecker {
 
   Values checked_values() {
     const Value scale = tile_scale();
-    const Value faint =
-        fold_lanes(scale, [](Value left, Value right) { return at_least(left, right); }) *
-        faint_fraction;
+    const Value faint = largest_lane(scale) * faint_in_tile;
     Value smallest = builder_.splat(ops::infinity, type_);
     Value second_smallest = smallest;
     Value has_faint = builder_.boolean(false);
@@ -63,13 +67,20 @@ class TileChecker {
     const Value has_low_lane = any(is_below(smallest, noise_fraction, scale) |
                                    is_below(second_smallest, pair_fraction, scale));
     const Value is_suspect = (has_faint & (faint > 0)) | has_low_lane;
-    builder_.rarely(is_suspect, [&] { repair(scale); });
+    builder_.rarely(is_suspect, [&] {
+      const Value is_spoiled = has_low_lane | clear_faint_positions(faint);
+      builder_.when(is_spoiled, [&] { repair(scale); });
+    });
     return map_each(sequence(0, count(places_)),
                     [&](int n) { return builder_.reload(type_, slot(builder_.integer(n))); });
   }
 
  private:
   Address slot(Value number) const { return {scratch_, number * type_.lanes}; }
+
+  static Value largest_lane(Value vector) {
+    return fold_lanes(vector, [](Value left, Value right) { return at_least(left, right); });
+  }
 
   /// Each term counts with the largest coefficient that any result gives it.
   Value tile_scale() {
@@ -87,9 +98,66 @@ class TileChecker {
       at[mix_.axis - 1] = row;
       return weighted_sum([&](int column) {
         at[mix_.axis] = column;
-        return unary(Opcode::Abs, evaluator_.element(node_.inputs[CheckedMix::Terms], at));
+        return term_size(at);
       });
     });
+  }
+
+  /// The magnitude of the matrix's element at a row and a column that the kernel computes.
+  Value coefficient(Value result, Value term) {
+    const Type scalar{type_.dtype, 1};
+    Value chosen = builder_.splat(0, scalar);
+    for (int n = 0; n < count(mix_.matrix[0]); ++n) {
+      if (term.constant().value_or(n) != n) continue;
+      Value in_column = builder_.splat(std::abs(mix_.matrix[0][n]), scalar);
+      for (int row = 1; row < count(mix_.matrix); ++row) {
+        const Value element = builder_.splat(std::abs(mix_.matrix[row][n]), scalar);
+        in_column = select(equal(result, row), element, in_column);
+      }
+      chosen = select(equal(term, n), in_column, chosen);
+    }
+    return chosen;
+  }
+
+  /// The loop reads the terms afresh, so the usual path need not keep them in registers.
+  Value position_scale(const Indices& place) {
+    const int terms = count(mix_.matrix[0]);
+    const Expr row = space_.variable(terms);
+    const Value total = builder_.variable(builder_.splat(0, type_));
+    space_.for_each({row}, [&] {
+      Indices at = place;
+      at[mix_.axis - 1] = row;
+      Value line = builder_.splat(0, type_);
+      for (int column = 0; column < terms; ++column) {
+        at[mix_.axis] = column;
+        line = multiply_add(term_size(at),
+                            coefficient(space_.value(place[mix_.axis]), builder_.integer(column)),
+                            line);
+      }
+      const Value weight = coefficient(space_.value(place[mix_.axis - 1]), space_.value(row));
+      builder_.write(total, multiply_add(line, weight, builder_.read(total)));
+    });
+    return builder_.read(total);
+  }
+
+  Value term_size(const Indices& at) {
+    return unary(Opcode::Abs, evaluator_.element(node_.inputs[CheckedMix::Terms], at));
+  }
+
+  /// Sets each faint position to 0, so that `repair` takes it, and tells whether there was one.
+  Value clear_faint_positions(Value faint) {
+    const Value found = builder_.variable(builder_.boolean(false));
+    builder_.loop(builder_.integer(count(places_)), [&](Value number) {
+      const Indices at = place_numbered(number);
+      const Value size = size_if_wanted(builder_.reload(type_, slot(number)), at);
+      builder_.when(!any(size > faint), [&] {
+        builder_.when(!any(size >= largest_lane(position_scale(at)) * faint_in_position), [&] {
+          builder_.store(slot(number), builder_.splat(0, type_));
+          builder_.write(found, builder_.boolean(true));
+        });
+      });
+    });
+    return builder_.read(found);
   }
 
   /// Infinity for a result that nobody reads, so that it passes the tests.
@@ -109,7 +177,7 @@ class TileChecker {
     builder_.loop(builder_.integer(count(places_)), [&](Value number) {
       const Indices at = place_numbered(number);
       const Value size = size_if_wanted(builder_.reload(type_, slot(number)), at);
-      builder_.when(any(is_below(size, faint_fraction, scale)),
+      builder_.when(any(is_below(size, repair_fraction, scale)),
                     [&] { builder_.store(slot(number), sum_of_products(at)); });
     });
   }
