@@ -50,14 +50,17 @@ class Compilation {
   std::unique_ptr<Executable> run(const Function& traced, const std::vector<Guard>& guards) {
     Function graph = stage("traced", traced);
     graph = decompose(graph, [](const Composite& whole) { return !holds_host_steps(whole); });
-    graph = with_declared_types(lower_types(graph));
+    std::vector<Array> strings;
+    graph = with_declared_types(lower_types(graph, strings));
     graph = backend_.is_interpreter() ? divide_at_host_steps(graph) : optimise(graph);
     const bool may_fail = backend_.device() != nullptr && backend_.device()->may_fail_midway();
     const auto updates = may_fail ? std::vector<Update>() : options_.updates;
     Draft draft = draft_plan(graph, updates, options_.requirements, backend_.band_bytes());
     draft.plan.guards = guards;
     draft.plan.output_types = map_each(traced.outputs, type_of);
-    return build(std::move(draft), "plan");
+    std::unique_ptr<Executable> executable = build(std::move(draft), "plan");
+    executable->keep_strings(std::move(strings));
+    return executable;
   }
 
  private:

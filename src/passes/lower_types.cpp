@@ -9,7 +9,6 @@
 #include "ops/narrow_floats.h"
 #include "passes/complex_parts.h"
 #include "passes/passes.h"
-#include "runtime/strings.h"
 
 // Kernels know nothing of four kinds of element. Each has one form in memory, and one to work in:
 //
@@ -92,13 +91,14 @@ Tensor pack(const Tensors& parts, const TensorType& type) {
 }
 
 /// An input or a host step, for operands and results in their storage form.
-Operation on_stored_values(const Node& node) {
+Operation on_stored_values(const Node& node, std::vector<Array>& strings) {
+  const auto lowered = [&](const Function& nested) { return lower_types(nested, strings); };
   Operation operation = node.operation;
   if (auto* branch = std::get_if<Branch>(&operation)) {
-    branch->cases = map_each(branch->cases, lower_types);
+    branch->cases = map_each(branch->cases, lowered);
   } else if (auto* loop = std::get_if<While>(&operation)) {
-    loop->condition = lower_types(loop->condition);
-    loop->body = lower_types(loop->body);
+    loop->condition = lowered(loop->condition);
+    loop->body = lowered(loop->body);
   } else if (auto* call = std::get_if<Extern>(&operation);
              call != nullptr && call->declared.empty()) {
     call->declared = joined(map_each(node.inputs, type_of), node.types);
@@ -108,6 +108,8 @@ Operation on_stored_values(const Node& node) {
 
 class TypeLowering {
  public:
+  explicit TypeLowering(std::vector<Array>& strings) : strings_(strings) {}
+
   Function run(const Function& function) {
     for (const Node* node : topological_order(joined(function.inputs, function.outputs))) {
       const OriginScope origin(node->origin);
@@ -145,7 +147,7 @@ class TypeLowering {
     } else if (node.as<Constant>() != nullptr) {
       set_stored(node.results(), {stored_constant(array_of(node.result()))});
     } else if (node.as<Input>() != nullptr || is_host_step(node)) {
-      set_stored(node.results(), Node::make(on_stored_values(node), stored(node.inputs),
+      set_stored(node.results(), Node::make(on_stored_values(node, strings_), stored(node.inputs),
                                             map_each(node.types, storage_type)));
     } else if (is_complex(node.types[0].dtype) || node.as<Map>() == nullptr ||
                !is_complex(node.inputs[0].dtype())) {
@@ -155,11 +157,10 @@ class TypeLowering {
     }
   }
 
-  static Tensor stored_constant(const Array& array) {
+  Tensor stored_constant(const Array& array) {
     const TensorType type = storage_type(array.type());
-    // The addresses may be copied into code or into other constants, which outlive this one.
-    const Array lasting = array.dtype == DType::String ? with_lasting_strings(array) : array;
-    return constant(Array{type.dtype, evaluate(type.shape, {}), lasting.memory});
+    if (array.dtype == DType::String) strings_.push_back(array);
+    return constant(Array{type.dtype, evaluate(type.shape, {}), array.memory});
   }
 
   Tensors in_working_form(const Node& node) const {
@@ -244,15 +245,16 @@ class TypeLowering {
     refuse_type(operation_name(node), node.inputs[0].dtype());
   }
 
+  std::vector<Array>& strings_;
   TensorMap<Tensors> parts_;
   TensorMap<Tensor> stored_;
 };
 
 }  // namespace
 
-Function lower_types(const Function& function) {
+Function lower_types(const Function& function, std::vector<Array>& strings) {
   if (!uses_special_types(function)) return function;
-  return TypeLowering().run(decompose(
+  return TypeLowering(strings).run(decompose(
       function, [](const Composite& composite) { return !uses_special_types(composite.body); }));
 }
 

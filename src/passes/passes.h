@@ -8,8 +8,11 @@
 
 namespace plait {
 
-/// The same function on the same memory, without complex, narrow or string values.
-Function lower_types(const Function& function);
+/// The same function on the same memory, without complex, narrow or string values. A string
+/// constant becomes plain addresses, which later passes may copy into code and into other
+/// constants. So its array is added to `strings`, which must live as long as whatever is made from
+/// the result.
+Function lower_types(const Function& function, std::vector<Array>& strings);
 
 /// Merges equal nodes, composes views, and moves broadcasts after the arithmetic.
 Function simplify(const Function& function);

@@ -39,6 +39,9 @@ class Executable {
   Executable(Plan plan, std::vector<StepCode> code, std::vector<Array> constants,
              Device* device = nullptr, bool records_launches = false);
 
+  /// Takes the string arrays whose addresses are in its code or constants, or in a nested plan's.
+  void keep_strings(std::vector<Array> strings) { strings_ = std::move(strings); }
+
   const Plan& plan() const { return plan_; }
   Device* device() const { return device_; }
   const std::vector<Array>& constants() const { return constants_; }
@@ -75,6 +78,7 @@ class Executable {
   Plan plan_;
   std::vector<StepCode> code_;
   std::vector<Array> constants_;
+  std::vector<Array> strings_;
   Device* device_;
   bool is_replayed_;
   /// A call cannot be cancelled from this step on, since state would be half updated. With a

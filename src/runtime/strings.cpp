@@ -5,7 +5,6 @@
 #include <cmath>
 #include <forward_list>
 #include <mutex>
-#include <unordered_set>
 
 #include "base/text.h"
 #include "runtime/externs.h"
@@ -153,17 +152,6 @@ Array with_own_strings(const Array& array) {
   std::vector<std::string> strings(array.size());
   for (int64_t n = 0; n < std::ssize(strings); ++n) strings[n] = string_at(array, n);
   return string_array(array.sizes, std::move(strings));
-}
-
-Array with_lasting_strings(const Array& array) {
-  static std::mutex mutex;
-  static std::unordered_set<std::string> lasting;
-  Array copy = Array::uninitialized(DType::String, array.sizes);
-  const std::scoped_lock lock(mutex);
-  for (int64_t n = 0, size = array.size(); n < size; ++n) {
-    elements_of(copy)[n] = &*lasting.insert(string_at(array, n)).first;
-  }
-  return copy;
 }
 
 StringScope::StringScope() { ++scope_depth; }

@@ -17,9 +17,6 @@ const std::string& string_at(const Array& array, int64_t position);
 /// A copy that no longer depends on the arrays that its strings came from.
 Array with_own_strings(const Array& array);
 
-/// A copy whose strings stay until the process ends. Equal ones are kept once.
-Array with_lasting_strings(const Array& array);
-
 /// Keeps alive the strings that this thread's host functions make. Nested scopes share the
 /// outermost one.
 class StringScope {
