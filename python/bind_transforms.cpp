@@ -88,8 +88,10 @@ void bind_compute(nb::module_& module) {
 using ScalarFunctionBody = std::function<double(std::span<const double>)>;
 
 /// A C function of doubles, at this address.
-ScalarFunctionBody native_function(uintptr_t address, size_t arity) {
-  return [address, arity](std::span<const double> x) {
+/// `owner` is the ctypes object that the code belongs to. It is never called, but as a function it
+/// takes the interpreter's lock to be released.
+ScalarFunctionBody native_function(uintptr_t address, size_t arity, std::function<void()> owner) {
+  return [address, arity, owner = std::move(owner)](std::span<const double> x) {
     if (x.size() != arity) {
       throw ArgumentError("a C function got another number of arguments than it takes");
     }
@@ -155,10 +157,11 @@ void bind_externs(nb::module_& module) {
       "name"_a, "function"_a, "partials"_a.none());
   module.def(
       "_register_native_scalar",
-      [](const std::string& name, uintptr_t address, size_t arity, const TensorFunction& partials) {
-        register_scalar_function(name, native_function(address, arity), partials);
+      [](const std::string& name, uintptr_t address, size_t arity, const TensorFunction& partials,
+         std::function<void()> owner) {
+        register_scalar_function(name, native_function(address, arity, std::move(owner)), partials);
       },
-      "name"_a, "address"_a, "arity"_a, "partials"_a.none());
+      "name"_a, "address"_a, "arity"_a, "partials"_a.none(), "owner"_a);
   module.def("_call_scalar_function", &call_scalar_function);
   module.def("_register_function", &register_python_function, "name"_a, "shape_rule"_a, "run"_a,
              "backward"_a.none());

@@ -15,10 +15,6 @@ from ._core import ArgumentError, Tensor
 Shape = int | Sequence[int]
 Attribute = bool | int | float | str
 
-# The library holds only the addresses of C functions. A kernel may still be inside one that has
-# been replaced, so all are kept.
-_native_functions: list[Any] = []
-
 
 def _call_with_indices(function: Callable[..., Any], indices: Sequence[Tensor]) -> Any:
     """A function with one parameter gets several indices as a tuple."""
@@ -85,10 +81,8 @@ def register_scalar_function(
             raise ArgumentError(
                 f"the C function {name!r} must declare one to three doubles, and a double result"
             )
-        _native_functions.append(function)
-        _core._register_native_scalar(
-            name, ctypes.cast(function, ctypes.c_void_p).value or 0, len(types) - 1, rule
-        )
+        address = ctypes.cast(function, ctypes.c_void_p).value or 0
+        _core._register_native_scalar(name, address, len(types) - 1, rule, function)
     else:
         _core._register_python_scalar(name, lambda numbers: float(function(*numbers)), rule)
     return lambda *arguments: _core._call_scalar_function(name, arguments)

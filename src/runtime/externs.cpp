@@ -20,18 +20,36 @@ struct Registry {
   std::mutex mutex;
   std::map<std::string, HostFunction> host_functions;
   std::map<std::string, ScalarEntry> scalars;
-  /// A kernel may still be inside a body that has been replaced, so all are kept.
-  std::vector<std::unique_ptr<const ScalarBody>> bodies;
 };
 
 /// An exception cannot pass through a kernel, so it waits here. Other threads may be in the same
 /// function for other callers.
 thread_local std::exception_ptr scalar_failure;
+thread_local const HeldScalars* held_scalars = nullptr;
+
+/// A scalar function may itself call Plait, so launches nest.
+class HeldScalarsScope {
+ public:
+  explicit HeldScalarsScope(const HeldScalars* held) : outer_(std::exchange(held_scalars, held)) {}
+  ~HeldScalarsScope() { held_scalars = outer_; }
+  HeldScalarsScope(const HeldScalarsScope&) = delete;
+  HeldScalarsScope& operator=(const HeldScalarsScope&) = delete;
+
+ private:
+  const HeldScalars* outer_;
+};
+
+std::shared_ptr<const ScalarBody> current_body(const ScalarEntry& entry) {
+  const std::scoped_lock lock(Registry::get().mutex);
+  return entry.body;
+}
 
 double enter_scalar(ScalarEntry* entry, const double* arguments, int64_t count) {
   if (arguments[count - 1] == 0 || scalar_failure) return 0;
   try {
-    return (*entry->body.load())({arguments, static_cast<size_t>(count - 1)});
+    const std::span<const double> all(arguments, static_cast<size_t>(count - 1));
+    const ScalarBody* held = held_scalars != nullptr ? held_scalars->find(entry) : nullptr;
+    return held != nullptr ? (*held)(all) : (*current_body(*entry))(all);
   } catch (...) {
     scalar_failure = std::current_exception();
     return 0;
@@ -63,17 +81,38 @@ HostFunction find_host_function(const std::string& name) {
 }
 
 void register_scalar_body(const std::string& name, ScalarBody body, bool in_parallel) {
+  // The old body is destroyed after the lock is released, since that may run the user's code.
+  auto shared = std::make_shared<const ScalarBody>(std::move(body));
   Registry& registry = Registry::get();
   const std::scoped_lock lock(registry.mutex);
   ScalarEntry& entry = registry.scalars[scalar_symbol(name)];
-  entry.enter = enter_scalar;
+  // A running kernel reads `enter` without the lock.
+  if (entry.enter == nullptr) entry.enter = enter_scalar;
   entry.in_parallel = in_parallel;
-  entry.body = registry.bodies.emplace_back(std::make_unique<ScalarBody>(std::move(body))).get();
+  std::swap(entry.body, shared);
 }
 
-bool may_run_in_parallel(const std::vector<std::string>& names) {
-  return std::ranges::all_of(
-      names, [](const std::string& name) { return entry_named(name).in_parallel.load(); });
+HeldScalars::HeldScalars(const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    const ScalarEntry& entry = entry_named(name);
+    const std::scoped_lock lock(Registry::get().mutex);
+    bodies_.emplace_back(&entry, entry.body);
+    in_parallel_ = in_parallel_ && entry.in_parallel;
+  }
+}
+
+void HeldScalars::run(const std::function<void()>& kernel) const {
+  if (bodies_.empty()) return kernel();
+  const HeldScalarsScope scope(this);
+  kernel();
+  if (scalar_failure) std::rethrow_exception(std::exchange(scalar_failure, nullptr));
+}
+
+const ScalarBody* HeldScalars::find(const ScalarEntry* entry) const {
+  for (const auto& [known, body] : bodies_) {
+    if (known == entry) return body.get();
+  }
+  return nullptr;
 }
 
 std::string scalar_symbol(const std::string& name) {
@@ -88,11 +127,7 @@ ScalarEntry* find_scalar_entry(const std::string& symbol) {
 }
 
 double call_scalar(const std::string& name, std::span<const double> arguments) {
-  return (*entry_named(name).body.load())(arguments);
-}
-
-void rethrow_scalar_failure() {
-  if (scalar_failure) std::rethrow_exception(std::exchange(scalar_failure, nullptr));
+  return (*current_body(entry_named(name)))(arguments);
 }
 
 }  // namespace plait

@@ -170,12 +170,15 @@ void Workspace::run_tasks(const Step& step, const LoadedKernel& kernel, std::byt
       work_.tasks_per_poll > 0 && is_interruptible_ && !spread && may_be_cancelled();
   const void* context =
       may_stop && !kernel.context ? static_cast<const void*>(&poll) : kernel.context.get();
+  const HeldScalars scalars(step.scalar_functions);
   const auto run = [&](int64_t begin, int64_t end, int thread) {
-    kernel.function(buffers, symbols_.data(), begin, end, scratch + thread * share,
-                    &statuses_[thread], context);
-    if (!step.scalar_functions.empty()) rethrow_scalar_failure();
+    const auto launch = [&] {
+      kernel.function(buffers, symbols_.data(), begin, end, scratch + thread * share,
+                      &statuses_[thread], context);
+    };
+    scalars.run(std::cref(launch));
   };
-  const int threads = may_run_in_parallel(step.scalar_functions) ? count(statuses_) : 1;
+  const int threads = scalars.may_run_in_parallel() ? count(statuses_) : 1;
   if (spread) {
     spread(tasks, grain, threads, std::cref(run));
   } else if (may_stop) {

@@ -1,8 +1,10 @@
 """Operators that users define."""
 
 import ctypes
+import gc
 import math
 import re
+import weakref
 
 import numpy as np
 import pytest
@@ -265,3 +267,25 @@ def test_functions_on_whole_tensors(wrap):
     close(wrap(pl.vmap(function, (0, None)))(np.stack([a, -a]), b)[0][1], 0.5 * (1 - a) @ b.T)
     with pytest.raises(pl.ArgumentError, match="its shape rule says"):
         operator(a, normal(3, 5), alpha=1.0, transposed=False, label="", rounds=0)[0].tolist()
+
+
+@pytest.mark.parametrize("is_native", [False, True], ids=["python", "c"])
+def test_a_replaced_scalar_function_lives_until_its_last_call_ends(is_native):
+    was_alive = []
+
+    def first(x):
+        pl.register_scalar_function("replaced", abs)
+        was_alive.append(reference() is not None)
+        return 2 * x
+
+    reference = weakref.ref(first)
+    if is_native:
+        first = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(first)
+    function = pl.jit(pl.register_scalar_function("replaced", first), threads=1)
+    del first
+    x = np.full(17, -1, np.float32)
+    assert function(x).tolist() == [-2] * 17
+    assert was_alive == [True] * 17
+    gc.collect()
+    assert reference() is None
+    assert function(x).tolist() == [1] * 17

@@ -1601,6 +1601,7 @@ def _register_native_scalar(
     address: int,
     arity: int,
     partials: Callable[[Sequence[Tensor]], Sequence[TensorLike]] | None,
+    owner: Callable[[], None],
 ) -> None: ...
 def _call_scalar_function(arg0: str, arg1: Sequence[TensorLike], /) -> Tensor: ...
 def _register_function(
