@@ -153,11 +153,11 @@ Scalar Scalar::cast(DType dtype) const {
   if (dtype == DType::Bool && imaginary() != 0) return {dtype, 1};
   if (has_fraction(real_type(dtype_)) || dtype == DType::String) return from_real(real(), dtype);
   if (!has_fraction(dtype)) return {dtype, wrap(bits_, dtype)};
-  if (dtype != DType::Float32) return from_real(real(), dtype);
-  // Going through a double would round a large integer twice.
-  return from_real(dtype_ == DType::UInt64 ? static_cast<float>(static_cast<uint64_t>(bits_))
-                                           : static_cast<float>(bits_),
-                   dtype);
+  if (dtype == DType::Float64 || std::abs(real()) < 0x1p53) return from_real(real(), dtype);
+  // Rounding to odd makes the integer fit a double, and leaves what the next rounding goes by.
+  constexpr int64_t lost_bits = 0x7ff;
+  const int64_t odd = (bits_ | ((bits_ & lost_bits) + lost_bits)) & ~lost_bits;
+  return from_real(Scalar(dtype_, odd).real(), dtype);
 }
 
 double Scalar::real() const {

@@ -16,6 +16,17 @@ Value narrow_to_odd(Value wide) {
   return select(equal(back, wide), nearest, bitcast(truncated | 1, DType::Float32));
 }
 
+/// An integer beyond 2^53 is rounded to odd, so that the conversion itself rounds nothing.
+Value to_double_or_odd(Value value) {
+  if (!is_integer(value.dtype()) || bit_width(value.dtype()) < 64) {
+    return convert(value, DType::Float64);
+  }
+  constexpr int64_t lost_bits = 0x7ff;
+  const Value high = value >> 53;
+  const Value odd = (value | ((value & lost_bits) + lost_bits)) & ~lost_bits;
+  return convert(select(equal(high, 0) | equal(high, -1), value, odd), DType::Float64);
+}
+
 /// Floats hold the limits of such a type exactly, so they can be applied first.
 Value to_short_integer(Value real, DType dtype) {
   const Value low = like(real, Scalar::lowest(dtype).real());
@@ -33,7 +44,7 @@ Value cast(Value value, DType dtype) {
   if (!is_half(dtype)) return convert(value, dtype);
   const bool fits_float = value.dtype() == DType::Float32 || bit_width(value.dtype()) <= 16;
   const Value single =
-      fits_float ? convert(value, DType::Float32) : narrow_to_odd(convert(value, DType::Float64));
+      fits_float ? convert(value, DType::Float32) : narrow_to_odd(to_double_or_odd(value));
   return from_memory(to_memory(single, dtype), dtype);
 }
 

@@ -60,11 +60,20 @@ Tensor decode_floats(const Tensor& codes, DType dtype) {
   return format.has_only_powers() ? value : where(code == magnitude, value, -value);
 }
 
+Tensor to_double_or_odd(const Tensor& x) {
+  Tensor nearest = cast(x, DType::Float64);
+  if (!is_integer(x.dtype()) || bit_width(x.dtype()) < 64) return nearest;
+  constexpr int lost_bits = 11;
+  constexpr int mask = (1 << lost_bits) - 1;
+  const Tensor odd = ((x | ((x & mask) + mask)) >> lost_bits) << lost_bits;
+  return where(abs(nearest) < 0x1p53, nearest, cast(odd, DType::Float64));
+}
+
 Tensor encode_floats(const Tensor& x, DType dtype) {
   const NarrowFormat& format = NarrowFormat::of(dtype);
   // An integer that float32 would round is out of range, except for the powers.
   const bool needs_double = x.dtype() == DType::Float64 || format.has_only_powers();
-  const Tensor value = cast(x, needs_double ? DType::Float64 : DType::Float32);
+  const Tensor value = needs_double ? to_double_or_odd(x) : cast(x, DType::Float32);
   const Tensor rounded_code = encode_magnitude(abs(value), format);
   const Tensor bounded =
       where(rounded_code > format.largest_code, format.overflow_code, rounded_code);

@@ -12,4 +12,8 @@ Tensor decode_floats(const Tensor& codes, DType dtype);
 /// The bits, as uint8, of the real numbers `x` once rounded to the narrow float type `dtype`.
 Tensor encode_floats(const Tensor& x, DType dtype);
 
+/// `x` as float64, to be rounded to fewer bits. An integer beyond 2^53 is rounded to odd, so that
+/// the next rounding gives what a single one would.
+Tensor to_double_or_odd(const Tensor& x);
+
 }  // namespace plait::ops

@@ -316,3 +316,21 @@ def test_outputs_own_their_memory():
     run(model, x=x)
     del model
     assert_same(first, f32([1, 2, 3]))
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_a_large_integer_is_rounded_once_to_a_half_type(compute, dtype):
+    """Each is a tie or next to one, and float64 would round the latter to the tie."""
+    pairs = [(2**n, 2 ** (n - 7)) for n in (30, 52, 53, 54, 62, 63) if 2**n < np.iinfo(dtype).max]
+    # The half steps above a power of two, an offset from there, and the steps that it rounds to.
+    places = [(1, -1, 0), (1, 0, 0), (1, 1, 1), (3, -1, 1), (3, 0, 2), (3, 1, 2)]
+    x, expected = zip(
+        *(
+            (sign * (power + halves * step // 2 + offset), sign * (power + steps * step))
+            for sign in ((1, -1) if dtype == np.int64 else (1,))
+            for power, step in pairs
+            for halves, offset, steps in places
+        ),
+        strict=True,
+    )
+    assert compute(casts("BFLOAT16", "DOUBLE"), np.array(x, dtype)).tolist() == list(expected)

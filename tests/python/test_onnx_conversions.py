@@ -50,6 +50,18 @@ def test_rounding_to_powers_of_two(round_mode):
     assert bits(node.plait()[0]) == bits(node.reference()[0])
 
 
+def test_a_large_integer_is_rounded_once_to_a_power_of_two():
+    x = np.int64([2**60 - 1, 2**60 + 1, 3 * 2**59 - 1, 3 * 2**59 + 1])
+    exponents = {"down": [59, 60, 60, 60], "nearest": [60, 60, 60, 61], "up": [60, 61, 61, 61]}
+    for mode, expected in exponents.items():
+        powers = cast(x, ml_dtypes.float8_e8m0fnu, round_mode=mode).plait()[0]
+        assert [code - 127 for code in bits(powers)] == expected
+    for device in ("cpu", "reference"):
+        with plait.use_device(device):
+            powers = np.asarray(plait.astype(plait.asarray(x), ml_dtypes.float8_e8m0fnu))
+        assert [code - 127 for code in bits(powers)] == exponents["nearest"]
+
+
 def test_powers_of_two_out_of_range():
     """The reference differs from the specification's table here."""
     x = np.float32([0, 1e-40, 3e38, np.inf])

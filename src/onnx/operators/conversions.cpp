@@ -9,6 +9,7 @@
 #include "onnx/operators.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
+#include "ops/narrow_floats.h"
 #include "ops/views.h"
 #include "runtime/strings.h"
 
@@ -25,7 +26,7 @@ DType exact_float_type(DType dtype) {
 /// ONNX leaves negative numbers open. Its reference drops the sign.
 Tensor to_power_of_two(const Tensor& x, bool saturates, std::string_view rounding) {
   constexpr DType powers = DType::Float8E8M0;
-  const Tensor magnitude = abs(cast(x, DType::Float64));
+  const Tensor magnitude = abs(to_double_or_odd(x));
   const Tensor bounded =
       clip(magnitude, Scalar::lowest(powers).real(), Scalar::highest(powers).real());
   Tensor chosen = cast(cast(bounded, powers), DType::Float64);
