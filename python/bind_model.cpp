@@ -44,7 +44,8 @@ nb::object describe_shape(const TensorInfo& info) {
 nb::list describe(const std::vector<TensorInfo>& infos) {
   nb::list descriptions;
   for (const TensorInfo& info : infos) {
-    descriptions.append(nb::make_tuple(from_name(info.name), info.dtype, describe_shape(info),
+    const nb::object dtype = info.has_dtype ? nb::cast(info.dtype) : nb::none();
+    descriptions.append(nb::make_tuple(from_name(info.name), dtype, describe_shape(info),
                                        info.is_sequence, info.is_optional));
   }
   return descriptions;

@@ -57,7 +57,7 @@ typedef struct plait_tensor {
   void* owner;
 } plait_tensor;
 
-/* An input or output. An open size is -1, and so is an open rank. */
+/* An input or output. An open size is -1, and so are an open rank and an unknown type. */
 typedef struct plait_description {
   const char* name;
   int32_t dtype;

@@ -37,6 +37,9 @@ struct TensorInfo {
   /// Then the element type and the shape describe each of its tensors.
   bool is_sequence = false;
   bool is_optional = false;
+  /// False for an output whose element type the model neither declares nor shows without real
+  /// inputs. Then `dtype` means nothing, and the result of a call has the type.
+  bool has_dtype = true;
 };
 
 /// What a model's file says about it.

@@ -18,7 +18,7 @@ Feed = Mapping[str, Input]
 
 class _TensorFields(NamedTuple):
     name: str
-    dtype: np.dtype[Any]
+    dtype: np.dtype[Any] | Any
     shape: tuple[int | str | None, ...] | None
 
 
@@ -26,7 +26,8 @@ class TensorInfo(_TensorFields):
     """What a model declares about an input or output: its `name`, `dtype` and `shape`.
 
     Each size in `shape` is a number, a name, or None. `shape` is None if the rank is open too.
-    For a sequence, they describe each of its tensors.
+    For a sequence, they describe each of its tensors. `dtype` is None for an output whose type the
+    model neither declares nor shows without real inputs.
     """
 
     is_sequence = False

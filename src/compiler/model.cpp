@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "compiler/model_check.h"
+#include "compiler/model_types.h"
 #include "compiler/report.h"
 #include "graph/staging.h"
 #include "runtime/cores.h"
@@ -38,13 +39,23 @@ Model::Implementation::Implementation(ModelDefinition given, const LoadOptions& 
       compiler(std::make_shared<SharedCompiler>(device, choose_thread_count(options.threads))),
       feedable_(joined(definition.inputs, definition.overridable)),
       seed_(definition.is_random ? std::random_device()() : 0) {
-  if (!std::ranges::all_of(definition.inputs, is_plain_tensor)) return;
   Feed::Form usual(definition.inputs.size(), 1);
   usual.resize(feedable_.size(), -1);
-  const std::shared_ptr<const Executable> executable = function_for(usual)->compile_ahead();
-  if (!executable || !std::ranges::all_of(definition.outputs, is_plain_tensor)) return;
-  auto type = executable->plan().output_types.end() - count(definition.outputs);
-  for (TensorInfo& output : definition.outputs) output.dtype = type++->dtype;
+  const std::shared_ptr<const Executable> executable =
+      std::ranges::all_of(definition.inputs, is_plain_tensor) ? function_for(usual)->compile_ahead()
+                                                              : nullptr;
+  if (executable) {
+    take_element_types(definition.outputs, executable->plan().output_types);
+  } else if (!std::ranges::all_of(definition.outputs, &TensorInfo::has_dtype)) {
+    const auto types = infer_result_types(signature_for(usual), builder_for(usual));
+    if (types) take_element_types(definition.outputs, *types);
+  }
+}
+
+GraphBuilder Model::Implementation::builder_for(const Feed::Form& form) const {
+  return [this, form](Tracer& tracer) {
+    return definition.build(tracer, trace_for(form, tracer.inputs()));
+  };
 }
 
 std::shared_ptr<CompiledFunction> Model::Implementation::function_for(const Feed::Form& form) {
@@ -52,12 +63,9 @@ std::shared_ptr<CompiledFunction> Model::Implementation::function_for(const Feed
   for (const auto& [known, function] : functions_) {
     if (known == form) return function;
   }
-  const auto build = [this, form](Tracer& tracer) {
-    return definition.build(tracer, trace_for(form, tracer.inputs()));
-  };
   if (functions_.size() == feed_form_limit) functions_.pop_front();
-  functions_.emplace_back(form,
-                          std::make_shared<CompiledFunction>(signature_for(form), build, compiler));
+  functions_.emplace_back(
+      form, std::make_shared<CompiledFunction>(signature_for(form), builder_for(form), compiler));
   return functions_.back().second;
 }
 

@@ -64,6 +64,7 @@ class Model::Implementation {
   GrowingCaches caches;
 
  private:
+  GraphBuilder builder_for(const Feed::Form& form) const;
   Tensor next_draw();
 
   /// The inputs and then the overridable initializers.

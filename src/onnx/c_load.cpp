@@ -17,8 +17,11 @@ class CompiledModel : public plait_model {
                                quote(info.name));
       }
       const auto size = [](const Dimension& dimension) { return dimension.size.value_or(-1); };
-      return describe(info.name, info.dtype,
-                      info.shape ? std::optional(map_each(*info.shape, size)) : std::nullopt);
+      plait_description description =
+          describe(info.name, info.dtype,
+                   info.shape ? std::optional(map_each(*info.shape, size)) : std::nullopt);
+      if (!info.has_dtype) description.dtype = -1;
+      return description;
     };
     inputs = map_each(model_.inputs(), described);
     outputs = map_each(model_.outputs(), described);

@@ -49,7 +49,8 @@ void read_tensor_type(Message message, TensorInfo& info, bool needs_type) {
       default: message.skip();
     }
   }
-  if (code != 0 || needs_type) info.dtype = element_type(code);
+  info.has_dtype = code != 0 || needs_type;
+  if (info.has_dtype) info.dtype = element_type(code);
 }
 
 /// A tensor, a sequence of tensors, or an optional of either.
@@ -72,6 +73,7 @@ void read_type(std::optional<Message> type, TensorInfo& info, bool needs_type) {
 
 TensorInfo read_value_info(Message message, bool needs_type) {
   TensorInfo info;
+  info.has_dtype = false;
   std::optional<Message> type;
   while (message.next()) {
     switch (message.field()) {

@@ -361,3 +361,38 @@ def test_the_backend_tells_what_it_can_run():
     assert not backend.is_compatible(model, "CUDA")
     model.graph.node[0].op_type = "Unheard"
     assert not backend.is_compatible(model)
+
+
+UNDECLARED_OUTPUTS = {
+    "open rank": "g (int32[] x) => (y, z) { y = Shape(x) z = Equal(x, x) }",
+    "open rank of 4": """g (float[] x) => (y, z)
+        { p, y = MaxPool<kernel_shape = [2, 2]>(x) z = Cast<to = 10>(p) }""",
+    "shape from values": "g (int8[N] x, int64[2] s) => (y) { y = Reshape(x, s) }",
+    "axis from values": "g (double[N, 2] x, int64[1] a) => (y) { y = Unsqueeze(x, a) }",
+    "branch on a size": """g (int32[N] x) => (y) {
+        n = Size(x) two = Constant<value_int = 2>() c = Less(n, two)
+        y = If(c) <then_branch = t () => (int32[N] a) { a = Neg(x) },
+                   else_branch = e () => (int32[N] b) { b = Abs(x) }> }""",
+    "sequence input": "g (seq(int32[2]) x) => (y) { y = ConcatFromSequence<axis = 0>(x) }",
+    "beside a sequence": """g (int32[2] x) => (y, seq(int32[2]) s, z)
+        { y = Shape(x) s = SequenceConstruct(x) z = Equal(x, x) }""",
+}
+
+
+@pytest.mark.parametrize("graph", UNDECLARED_OUTPUTS.values(), ids=UNDECLARED_OUTPUTS)
+def test_undeclared_output_types_are_found_at_load(graph):
+    source = parse(graph).SerializeToString()
+    ours, theirs = (
+        [output.type for output in module.InferenceSession(source).get_outputs()]
+        for module in (plait.onnx, onnxruntime)
+    )
+    assert ours == theirs
+
+
+def test_an_output_type_that_takes_real_inputs_is_listed_as_unknown():
+    graph = "g (int32[] x) => (y) { y = Transpose<perm = [6, 5, 4, 3, 2, 1, 0]>(x) }"
+    source = parse(graph).SerializeToString()
+    assert plait.load(source).outputs[0].dtype is None
+    session = plait.onnx.InferenceSession(source)
+    assert session.get_outputs()[0].type == "tensor(undefined)"
+    assert session.run(None, {"x": np.ones([1] * 7, np.int32)})[0].dtype == np.int32

@@ -59,7 +59,7 @@ def _with_objects_for_strings(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _type_of(info: TensorInfo) -> str:
-    name = tensor_type(info.dtype)
+    name = "tensor(undefined)" if info.dtype is None else tensor_type(info.dtype)
     name = f"seq({name})" if info.is_sequence else name
     return f"optional({name})" if info.is_optional else name
 
