@@ -123,12 +123,25 @@ class Product {
 
   /// The pair that takes the fewest multiplications, among those that sum over something if any do.
   std::pair<int, int> cheapest_pair() const {
+    std::map<int, int> uses;
+    for (const int label : output_) ++uses[label];
+    // Factors with the same labels cost the same, so two of them stand for all.
+    std::map<Labels, int> copies;
+    std::vector<int> candidates;
+    for (int n = 0; n < count(factors_); ++n) {
+      for (const int label : factors_[n].labels) ++uses[label];
+      if (++copies[factors_[n].labels] <= 2) candidates.push_back(n);
+    }
     std::vector<std::tuple<bool, double, int, int>> choices;
-    for (int left = 0; left < count(factors_); ++left) {
-      for (int right = left + 1; right < count(factors_); ++right) {
+    for (const int left : candidates) {
+      for (const int right : candidates) {
+        if (right <= left) continue;
         const Labels& first = factors_[left].labels;
-        const Labels every = joined(first, without(factors_[right].labels, first));
-        const bool sums_nothing = without(every, needed_beside(left, right)).empty();
+        const Labels& second = factors_[right].labels;
+        const Labels every = joined(first, without(second, first));
+        const bool sums_nothing = std::ranges::all_of(every, [&](int label) {
+          return uses.at(label) > (contains(first, label) && contains(second, label) ? 2 : 1);
+        });
         choices.emplace_back(sums_nothing, elements_in(every), left, right);
       }
     }

@@ -149,6 +149,12 @@ def test_einsum_reads_equations_as_numpy_does(equation, shapes):
     assert_gives(np.einsum(equation, *operands), lambda *x: pl.einsum(equation, *x), *operands)
 
 
+def test_einsum_finds_an_order_for_a_thousand_operands():
+    equation = ",".join(["ab", "bc", "ca", "cd"] * 250) + "->a"
+    with pl.use_device("reference"):
+        assert pl.einsum(equation, *[pl.ones((2, 2))] * 1000).tolist() == [8, 8]
+
+
 def test_einsum_multiplies_in_a_cheap_order():
     # From left to right, this would store a matrix of 160 GB.
     tall = pl.ones((200_000, 2))
