@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto
+from scipy import special
 from support import build, evaluate, kernels, load, run
 
 import plait
@@ -271,6 +272,12 @@ def test_a_symbolic_size_may_turn_out_to_broadcast(order):
                 model(x=x)
         else:
             assert_same(run(model, x=x), f32(np.full((3, 2), 2)))
+
+
+def test_the_error_of_gelu_is_small_beside_its_operand():
+    x = np.linspace(-20, 20, 20000, dtype=np.float32)
+    error = np.abs(np.asarray(plait.gelu(x)) - x * special.ndtr(np.float64(x)))
+    assert (error <= 2e-7 * np.abs(x)).all()
 
 
 def test_offsets_pass_two_to_the_31():
