@@ -31,6 +31,20 @@ def test_a_long_chain_of_views(finish):
     assert_matches(run(x), function(x))
 
 
+@pytest.mark.parametrize("key", [lambda n: n - 3, lambda n: (..., slice(n, n + 2))])
+def test_parts_that_are_filled_in_turn(key):
+    def function(x):
+        filled = torch.ones_like(x)
+        for n in range(5):
+            filled[key(n)] = x[key(n)] * filled.sum()
+        return filled
+
+    x = torch.randn(5, 6) / 4
+    assert_matches(
+        torch.compile(function, backend="plait", options={"strict": True})(x), function(x)
+    )
+
+
 def test_storage_that_is_read_after_a_long_chain_of_writes():
     def function(x, row):
         for _ in range(DEPTH):

@@ -100,11 +100,17 @@ def _replaced(x: Tensor, key: Any, values: Tensor) -> Tensor:
     return pl.index_put(x, key, pl.astype(values, x.dtype))
 
 
+def _is_in_a_chain(call: Call) -> bool:
+    """A lone write fuses with the work around it. Several in turn do better in one buffer."""
+    neighbours = [call.node.args[0], *(x for x in call.node.users if x.args[:1] == (call.node,))]
+    return any(getattr(x, "target", None) == call.node.target for x in neighbours)
+
+
 @lowers("slice_scatter")
 def slice_scatter(
-    _: Call, x: Tensor, values: Tensor, axis: int, start: Any, end: Any, step: Any
+    call: Call, x: Tensor, values: Tensor, axis: int, start: Any, end: Any, step: Any
 ) -> Tensor:
-    if step != 1:
+    if step != 1 or _is_in_a_chain(call):
         key = (*[slice(None)] * (axis % x.ndim), slice(start, _end(end), step))
         return _replaced(x, key, values)
     before = cut(x, axis, None, start or 0)
@@ -113,7 +119,9 @@ def slice_scatter(
 
 
 @lowers("select_scatter")
-def select_scatter(_: Call, x: Tensor, values: Tensor, axis: int, index: int) -> Tensor:
+def select_scatter(call: Call, x: Tensor, values: Tensor, axis: int, index: int) -> Tensor:
+    if _is_in_a_chain(call):
+        return _replaced(x, (*[slice(None)] * (axis % x.ndim), index), values)
     is_chosen = positions(x, axis) == (index if index >= 0 else index + x.shape[axis])
     return pl.where(is_chosen, pl.expand_dims(pl.astype(values, x.dtype), axis % x.ndim), x)
 
