@@ -4,7 +4,8 @@
 
 // A scatter that overwrites its base costs only what it writes. It must then read nothing else of
 // the base, and if the base is a state it must not fail halfway. So whatever its updates read of
-// the base is computed and stored before it, and so are the checks of a state's positions.
+// the base is computed and stored before it, and so are the checks of a state's positions. A
+// lookup elsewhere can fail too, and is kept from fusing into a kernel that runs after the write.
 
 namespace plait {
 namespace {
@@ -55,36 +56,49 @@ Tensor checked_positions(const Tensor& positions, const Expr& extent) {
   });
 }
 
+double estimated_elements(const Tensor& tensor) {
+  constexpr int64_t typical_size = 64;
+  return estimate(element_count(shape_of(tensor)), typical_size);
+}
+
 }  // namespace
 
 Function prepare_scatters(const Function& function,
                           const std::vector<std::pair<int, int>>& states) {
   const TensorSet of_states = scatters_of_states(function, states);
+  double largest_state = 0;
+  for (const Tensor& state : of_states)
+    largest_state = std::max(largest_state, estimated_elements(state));
   TensorMap<std::map<Expr, Tensor>> checked;
-  return rewrite(function,
-                 [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
-                   if (node.as<Scatter>() == nullptr) return std::nullopt;
-                   const Tensor& base = node.inputs[0];
-                   const bool is_state = of_states.contains(node.result());
-                   if (!is_state && as<Scatter>(base) == nullptr) return std::nullopt;
-                   const OriginScope scope(node.origin);
-                   Scatter scatter = *node.as<Scatter>();
-                   scatter.may_overwrite = true;
-                   // A position that a condition switches off may be out of range.
-                   scatter.is_checked = is_state && scatter.conditions.empty();
-                   Tensors operands = renamed(node.inputs);
-                   for (int n = 1; n < count(operands); ++n) {
-                     if (n > 1 && scatter.is_checked) {
-                       const Expr& extent = shape_of(base)[scatter.axes[n - 2]];
-                       const auto [entry, is_new] = checked[operands[n]].try_emplace(extent);
-                       if (is_new) entry->second = checked_positions(operands[n], extent);
-                       operands[n] = entry->second;
-                     } else if (may_read(node.inputs[n], base)) {
-                       operands[n] = stored_once(operands[n], std::identity());
-                     }
-                   }
-                   return Node::make(std::move(scatter), std::move(operands), node.types);
-                 });
+  return rewrite(
+      function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+        // Storing a lookup that is larger than the state would cost more than copying that.
+        if (node.as<Gather>() != nullptr && estimated_elements(node.result()) < largest_state) {
+          const OriginScope scope(node.origin);
+          return Tensors{stored_copy(node.with_inputs(renamed(node.inputs))[0])};
+        }
+        if (node.as<Scatter>() == nullptr) return std::nullopt;
+        const Tensor& base = node.inputs[0];
+        const bool is_state = of_states.contains(node.result());
+        if (!is_state && as<Scatter>(base) == nullptr) return std::nullopt;
+        const OriginScope scope(node.origin);
+        Scatter scatter = *node.as<Scatter>();
+        scatter.may_overwrite = true;
+        // A position that a condition switches off may be out of range.
+        scatter.is_checked = is_state && scatter.conditions.empty();
+        Tensors operands = renamed(node.inputs);
+        for (int n = 1; n < count(operands); ++n) {
+          if (n > 1 && scatter.is_checked) {
+            const Expr& extent = shape_of(base)[scatter.axes[n - 2]];
+            const auto [entry, is_new] = checked[operands[n]].try_emplace(extent);
+            if (is_new) entry->second = checked_positions(operands[n], extent);
+            operands[n] = entry->second;
+          } else if (may_read(node.inputs[n], base)) {
+            operands[n] = stored_once(operands[n], std::identity());
+          }
+        }
+        return Node::make(std::move(scatter), std::move(operands), node.types);
+      });
 }
 
 }  // namespace plait

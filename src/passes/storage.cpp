@@ -142,7 +142,8 @@ class StorageChooser {
     if (pieces_.contains(node.result())) return "it is written into a concatenation";
     if (reads.empty() || caches_.contains(node.result())) return "it is an output";
     if (is_map(node.result(), MapOp::Copy)) {
-      return kernels_[reads[0].kernel].schedule == Schedule::Scatter
+      return kernels_[reads[0].kernel].schedule == Schedule::Scatter ||
+                     as<Gather>(node.inputs[0]) != nullptr
                  ? "a write in place needs it beforehand"
                  : "its readers want another order of axes";
     }
