@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from . import _captures, _core
 from ._arrays import asarray
-from ._core import Tensor
+from ._core import Tensor, _call_if_ready
 from ._footprint import Footprint
 from ._numbers import Number, Size
 from ._side_effects import SideEffects
@@ -132,7 +132,7 @@ class Compiled(Generic[Result]):
         self._retired_count = 0
 
     def __call__(self, *args: Any, **kwargs: Any) -> Result:
-        result: Any = _core._call_if_ready(self._forms, args, kwargs)
+        result: Any = _call_if_ready(self._forms, args, kwargs)
         if result is NotImplemented:
             if _core._runs_inline():
                 return self.__wrapped__(*args, **kwargs)

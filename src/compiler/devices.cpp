@@ -107,10 +107,13 @@ thread_local std::optional<DeviceChoice> device_in_scope;
 }  // namespace
 
 std::string DeviceChoice::key() const {
-  return name + (options.strict ? " strict" : "") + (options.allow_tf32 ? " tf32" : "") +
-         (options.cuda_graphs ? "" : " unrecorded") + (options.native_random ? " native" : "") +
-         (options.allow_tf32_in_convolutions.value_or(options.allow_tf32) ? " tf32 convolutions"
-                                                                          : "");
+  std::string key = name;
+  if (options.strict) key += " strict";
+  if (options.allow_tf32) key += " tf32";
+  if (!options.cuda_graphs) key += " unrecorded";
+  if (options.native_random) key += " native";
+  if (options.allow_tf32_in_convolutions.value_or(options.allow_tf32)) key += " tf32 convolutions";
+  return key;
 }
 
 std::shared_ptr<const Backend> backend_for(const DeviceChoice& choice) {

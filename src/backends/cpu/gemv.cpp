@@ -19,6 +19,7 @@ constexpr int terms_per_slice = 256;
 constexpr int64_t widest_block = 1024;
 /// So many rows of the operand are added for each load and store of a sum.
 constexpr int steps_together = 8;
+constexpr int columns_ahead = 4;
 
 }  // namespace
 
@@ -84,6 +85,15 @@ Value Gemv::right() const {
   return convert(product_.evaluator.element(product_.node.inputs[1], at), type_.dtype);
 }
 
+/// Several rows keep the multipliers busy for so long that the hardware alone fetches too late.
+void Gemv::prefetch_right(Value step, Value column) const {
+  space_.bind(product_.step, step);
+  space_.bind(product_.column, column);
+  const Indices at = joined(product_.batch, {product_.step, product_.column});
+  for (const auto& read : product_.evaluator.reads(product_.node.inputs[1], at))
+    product_.evaluator.prefetch(read);
+}
+
 /// Writes `body` for each height of tile that the rows may call for.
 void Gemv::for_each_height(const std::function<void(int)>& body) const {
   if (band_.rows.constant()) return body(static_cast<int>(band_.rows.offset()));
@@ -138,7 +148,7 @@ void Gemv::sweep_depth(int height, Value first_column, const Values& columns, Va
   const int width = count(columns);
   const Values sums =
       map_each(sequence(0, height * width), [&](int) { return builder_.variable(zero); });
-  space_.for_each_vector(product_.step, begin, end, type_.lanes, [&] {
+  const auto add_terms = [&] {
     const std::optional<Value> active = space_.active();
     const auto masked = [&](Value factor) {
       return active ? select(*active, factor, zero) : factor;
@@ -153,7 +163,18 @@ void Gemv::sweep_depth(int height, Value first_column, const Values& columns, Va
         builder_.write(sum, multiply_add(lefts[row], factor, builder_.read(sum)));
       }
     }
+  };
+  const Value whole_end = end & -type_.lanes;
+  builder_.loop(begin, whole_end, type_.lanes, [&](Value step) {
+    for (int n = 0; n < width && height > 1; ++n)
+      prefetch_right(step, first_column + columns[n] + columns_ahead);
+    space_.with_lanes(product_.step, step, type_.lanes, /*is_partial=*/false, add_terms);
   });
+  if (modulo(product_.depth, type_.lanes) != 0) {
+    builder_.when(whole_end < end, [&] {
+      space_.with_lanes(product_.step, whole_end, type_.lanes, /*is_partial=*/true, add_terms);
+    });
+  }
   for (int n = 0; n < count(sums); ++n) {
     builder_.store(
         place(partial_sums_, builder_.integer(n / width), columns[n % width] * type_.lanes),
@@ -211,6 +232,8 @@ void Gemv::add_scaled_rows(int height, const Stretch& columns, Value first_step,
     return broadcast(left(n / steps), type_.lanes);
   });
   builder_.loop(builder_.integer(0), columns.count, type_.lanes, [&](Value column) {
+    for (int n = 0; n < steps && height > 1; ++n)
+      prefetch_right(first_step + steps + n, columns.first + column);
     space_.for_one_vector(product_.column, columns.first + column, type_.lanes, [&] {
       const Values factors = map_each(sequence(0, steps), [&](int n) {
         space_.bind(product_.step, first_step + n);

@@ -30,6 +30,7 @@ class Gemv {
   Expr choose_block_columns(const Expr& threads) const;
   kernel::Value left(int row) const;
   kernel::Value right() const;
+  void prefetch_right(kernel::Value step, kernel::Value column) const;
   kernel::Address place(kernel::Value buffer, kernel::Value row, kernel::Value offset) const;
   void for_each_height(const std::function<void(int)>& body) const;
   void write_dot_products(const Epilogue& epilogue);
