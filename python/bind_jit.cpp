@@ -243,6 +243,9 @@ void bind_jit(nb::module_& module) {
     return nb::make_tuple(description.leaves, description.take_key());
   });
   module.def("_call_if_ready", &call_if_ready);
+  module.def("_freeze",
+             [](const Variables& variables) { without_gil([&] { freeze(variables); }); });
+  module.def("_is_frozen", [](const Variable& variable) { return variable.is_frozen(); });
   module.def("_is_size", &is_size, "value"_a.none());
   module.def("_is_unchanged", &is_unchanged);
   module.def("_runs_inline", &runs_inline);

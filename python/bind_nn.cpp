@@ -170,7 +170,8 @@ void bind_module(nb::module_& module) {
            "Calls `forward`.")
       .def(
           "parameters", [](ModuleHandle self) { return Mirror::of(self).parameters(); },
-          "The tensors that training changes, by dotted name. A tied one appears once.")
+          "The tensors that training changes, so none that is frozen, by dotted name. A tied one "
+          "appears once.")
       .def(
           "state", [](ModuleHandle self) { return Mirror::of(self).state(); },
           "The parameters and the buffers, by dotted name.")

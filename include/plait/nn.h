@@ -27,7 +27,8 @@ class PLAIT_API Module {
  public:
   Module();
 
-  /// What training changes, by dotted name. A variable with several names has only its first.
+  /// What training changes, so none that is frozen, by dotted name. A variable with several names
+  /// has only its first.
   NamedVariables parameters() const;
   /// The parameters and the buffers.
   NamedVariables state() const;
@@ -63,6 +64,9 @@ class PLAIT_API Module {
 
   std::shared_ptr<Contents> contents_;
 };
+
+/// Makes constants of its parameters and buffers, as plait::freeze does.
+PLAIT_API void freeze(const Module& module);
 
 struct NamedGradients {
   Tensor value;

@@ -29,6 +29,8 @@ class PLAIT_API Variable {
   /// Whether the two are the same place.
   bool is(const Variable& other) const { return cell_ == other.cell_; }
 
+  bool is_frozen() const;
+
   /// Whether a module has listed it among its parameters.
   bool is_parameter() const;
 
@@ -79,6 +81,10 @@ class PLAIT_API UpdateLock {
 
 /// The same value, which no longer follows any borrowed memory that it was read from.
 PLAIT_API Tensor unborrowed(const Tensor& tensor);
+
+/// Makes constants of these for good. A compiled function then folds and prepacks them as it does a
+/// model's weights, and assigning to one throws ArgumentError.
+PLAIT_API void freeze(const Variables& variables);
 
 /// Assigns all or none. Outside a traced function, the values are computed first, together.
 PLAIT_API void assign(const Variables& variables, const Tensors& values);

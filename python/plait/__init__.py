@@ -26,6 +26,7 @@ from ._devices import (
     use_device as use_device,
 )
 from ._export import export as export
+from ._freezing import freeze as freeze
 from ._inspection import (
     debug_nans as debug_nans,
     eval as eval,

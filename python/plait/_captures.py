@@ -371,7 +371,9 @@ def is_equivalent(old: Any, new: Any) -> bool:
     if type(old) is not type(new):
         return False
     if isinstance(old, Tensor):
-        return bool(old.dtype == new.dtype and old.shape == new.shape)
+        # A frozen tensor has become part of the program, where no other can take its place.
+        is_alike = old.dtype == new.dtype and old.shape == new.shape
+        return _core._same_place(old, new) or (is_alike and not _core._is_frozen(old))
     if isinstance(old, PLAIN):
         return bool(old == new and (isinstance(old, bytes) or repr(old) == repr(new)))
     return isinstance(old, list | tuple | dict | np.ndarray)

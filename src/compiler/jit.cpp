@@ -202,6 +202,7 @@ std::vector<KernelProfile> Compiled::profile(const Tensors& arguments) const {
 int Compiled::compile_count() const { return implementation_->compile_count; }
 
 void Compiled::redirect(const Variable& from, const Variable& to) const {
+  if (from.is_frozen()) throw ArgumentError("redirect: a frozen variable is part of the program");
   if (type_of(from.value()) != type_of(to.value())) {
     fail<ArgumentError>("redirect: {} cannot stand in for {}", type_of(to.value()),
                         type_of(from.value()));

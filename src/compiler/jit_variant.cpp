@@ -151,6 +151,7 @@ std::optional<Sizes> JitVariant::match(const Tensors& arguments) const {
   for (const auto& [setting, value] : settings_) {
     if (Setting::Cell::of(setting).value != value) return std::nullopt;
   }
+  if (std::ranges::any_of(read_, &Variable::is_frozen)) return std::nullopt;
   const auto holds = [&](const Guard& guard) { return guard.holds(symbols); };
   if (!std::ranges::all_of(executable_->plan().guards, holds)) return std::nullopt;
   return symbols;
@@ -170,6 +171,7 @@ Tensors JitVariant::run(const Tensors& arguments, const Sizes& symbols, int thre
   poll_cancellation();
   std::optional<UpdateLock> updating;
   if (!assigned_.empty()) updating.emplace(assigned_);
+  std::ranges::for_each(assigned_, check_assignable);
   Tensors given = operands(arguments);
   const std::vector<Array> inputs = arrays_for(given);
   std::vector<Lock> locks;

@@ -57,7 +57,8 @@ Tensor value_within(const Variable& variable, Frame* frame) {
 
 Tensor value_around(const Variable& variable, Frame* frame) {
   Tensor outside = value_within(variable, frame->outer);
-  // A reduce axis that was declared out there has no value to read.
+  // A frozen value is captured as a constant, and a reduce axis from out there has none to read.
+  if (variable.is_frozen()) return outside;
   if (!frame->options.reads_variables_afresh || outside.is_traced()) return outside;
   Tensor& placeholder = frame->reads[&Variable::Cell::of(variable)];
   if (!Node::is_set(placeholder)) {
@@ -247,7 +248,15 @@ Variable global_variable(Tensor value) {
 
 Tensor Variable::value() const { return value_within(*this, innermost_frame); }
 
+void check_assignable(const Variable& variable) {
+  if (!variable.is_frozen()) return;
+  throw ArgumentError(
+      "a frozen tensor is a constant, and cannot be written, moved or differentiated for: do that "
+      "before freezing it, or to a copy, and call eval() on a module that keeps statistics");
+}
+
 void Variable::assign(const Tensor& value) const {
+  check_assignable(*this);
   Tensor old = this->value();
   Tensor replacement = fitted(value, old);
   if (innermost_frame != nullptr && innermost_frame->is_outside(*this)) {
@@ -273,6 +282,8 @@ void Variable::assign(const Tensor& value) const {
   cell_->was_assigned = true;
 }
 
+bool Variable::is_frozen() const { return cell_->is_frozen; }
+
 bool Variable::is_parameter() const { return cell_->is_parameter; }
 
 void Variable::mark_as_view_of(const Variable& base) const {
@@ -285,9 +296,22 @@ void assign(const Variables& variables, const Tensors& values) {
   if (variables.size() != values.size()) {
     fail<ArgumentError>("assign: {} values came for {} variables", values.size(), variables.size());
   }
-  for (int n = 0; n < count(values); ++n) fitted(values[n], variables[n].value());
+  for (int n = 0; n < count(values); ++n) {
+    check_assignable(variables[n]);
+    fitted(values[n], variables[n].value());
+  }
   if (!is_staging()) eval(values);
   for (int n = 0; n < count(values); ++n) variables[n].assign(values[n]);
+}
+
+void freeze(const Variables& variables) {
+  if (is_staging()) throw ArgumentError("freeze: call it outside jit and the transforms");
+  const UpdateLock lock(variables);
+  Variables fresh = variables;
+  std::erase_if(fresh, std::mem_fn(&Variable::is_frozen));
+  // Assigning computes the values, and copies those that read borrowed memory.
+  assign(fresh, map_each(fresh, std::mem_fn(&Variable::value)));
+  for (const Variable& variable : fresh) Variable::Cell::of(variable).is_frozen = true;
 }
 
 Setting::Setting(int64_t value) : cell_(std::make_shared<Cell>()) { cell_->value = value; }

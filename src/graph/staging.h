@@ -102,6 +102,7 @@ struct Variable::Cell {
   /// Whether the value came from an assignment, rather than with the variable.
   bool was_assigned = false;
   std::atomic<bool> is_parameter = false;
+  std::atomic<bool> is_frozen = false;
   std::weak_ptr<Cell> base = {};
   /// Held while `value` is read or replaced, and while its memory is overwritten.
   std::mutex mutex = {};
@@ -115,6 +116,9 @@ struct Setting::Cell {
 
   std::atomic<int64_t> value = 0;
 };
+
+/// Throws ArgumentError for a variable that is frozen.
+void check_assignable(const Variable& variable);
 
 /// A variable that counts as outside every trace, even if one is running now.
 Variable global_variable(Tensor value);

@@ -70,7 +70,9 @@ Module::Module() : contents_(std::make_shared<Contents>()) {}
 
 NamedVariables Module::parameters() const {
   Entries entries = contents_->entries();
-  std::erase_if(entries, [](const Entry& entry) { return !entry.is_parameter; });
+  std::erase_if(entries, [](const Entry& entry) {
+    return !entry.is_parameter || entry.variable.is_frozen();
+  });
   return first_names(entries);
 }
 
@@ -126,6 +128,10 @@ void Module::add_child(const std::string& name, const Module& child) const {
     fail<ArgumentError>("add_module: {} would contain itself", quote(name));
   }
   contents_->children.emplace_back(name, child.contents_);
+}
+
+void freeze(const Module& module) {
+  plait::freeze(map_each(module.state(), [](const auto& named) { return named.second; }));
 }
 
 NamedGradients value_and_grad(const std::function<Tensor()>& loss,

@@ -6,6 +6,7 @@
 #include "ops/normalization.h"
 #include "plait/activations.h"
 #include "plait/elementwise.h"
+#include "plait/jit.h"
 #include "plait/reductions.h"
 #include "plait/transforms.h"
 
@@ -13,6 +14,18 @@
 
 namespace plait::testing {
 namespace {
+
+TEST(Module, OnceFrozenIsAConstantOfCompiledFunctions) {
+  const nn::Linear layer(2, 1, false);
+  layer.at("weight").assign(Tensor({1, 2}, std::vector<float>{10, 1}));
+  const Compiled compiled = jit([&](const Tensors& x) { return Tensors{layer(x[0])}; });
+  const Tensors x{Tensor({2}, std::vector<float>{3, 4})};
+  EXPECT_EQ(compiled.explain(x).find("weight0"), std::string::npos);
+  nn::freeze(layer);
+  EXPECT_NE(compiled.explain(x).find("weight0"), std::string::npos);
+  EXPECT_EQ(compiled(x)[0].item<float>(), 34);
+  EXPECT_THROW(layer.at("weight").assign(layer.at("weight")), ArgumentError);
+}
 
 TEST(Module, NamesItsLayersByPositionAndTiedWeightsOnce) {
   const nn::Linear first(2, 2, false);

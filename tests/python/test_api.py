@@ -238,7 +238,7 @@ def test_the_package_shows_only_its_own_names():
     functions = {name: value for name, value in shown.items() if inspect.isfunction(value)}
     assert all(function.__module__.startswith("plait.") for function in functions.values())
     assert functions.keys() == {
-        *("asarray", "from_dlpack", "load", "export", "devices", "use_device"),
+        *("asarray", "from_dlpack", "load", "export", "devices", "use_device", "freeze"),
         *("jit", "eval", "explain", "lower", "print", "debug_nans", "cond", "while_loop"),
         *("grad", "value_and_grad", "vjp", "jvp", "vmap", "custom_vjp", "stop_gradient"),
         *("compute", "reindex", "reindex_reduce", "register_function", "register_scalar_function"),

@@ -25,7 +25,7 @@ class Module:
 
     def parameters(self) -> dict[str, plait._core.Tensor]:
         """
-        The tensors that training changes, by dotted name. A tied one appears once.
+        The tensors that training changes, so none that is frozen, by dotted name. A tied one appears once.
         """
 
     def state(self) -> dict[str, plait._core.Tensor]:
