@@ -6,7 +6,6 @@
 #include "internal.h"
 #include "plait/attention.h"
 #include "plait/elementwise.h"
-#include "plait/jit.h"
 #include "plait/threads.h"
 
 // What plait.torch needs besides the operators, and does for each tensor of each call.

@@ -117,14 +117,4 @@ class PLAIT_API DeviceScope {
 /// That of the innermost DeviceScope, or "cpu".
 PLAIT_API const std::string& current_device();
 
-namespace detail {
-
-/// Like `Tensor::borrow`, but never copies misaligned elements, since compiled functions can read
-/// those in place. The tensor is only for passing to one: its `values` would be misaligned.
-PLAIT_API Tensor borrow_argument(DType dtype, const std::vector<int64_t>& shape,
-                                 std::span<const std::byte> bytes,
-                                 const std::shared_ptr<const void>& owner);
-
-}  // namespace detail
-
 }  // namespace plait

@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "graph/primitives.h"
-#include "plait/jit.h"
 
 // The public face of a tensor. What computes one is in src/compiler/lazy.cpp.
 
