@@ -115,8 +115,11 @@ Results recipes::truncating(Writer& writer, const Node& node, decltype(aclnn::di
 }
 
 Results recipes::converted(Writer& writer, const Node& node, decltype(aclnn::cast) operation) {
-  const View x = read(writer, node.inputs[0]);
   const DType dtype = node.types[0].dtype;
+  // CANN may go by way of a wider float, which would round a large integer twice.
+  const bool is_long = is_integer(operand_type(node)) && bit_width(operand_type(node)) == 64;
+  if (is_long && dtype == DType::BFloat16) return std::nullopt;
+  const View x = read(writer, node.inputs[0]);
   if (dtype == DType::Bool) return Views{compare(writer, aclnn::ne, x, like(writer, x, 0))};
   if (is_float(x.dtype) && is_integer(dtype)) return Views{saturated(writer, x, dtype)};
   return Views{apply_as(writer, dtype, operation, std::array{x}, dtype)};
