@@ -40,11 +40,10 @@ function(plait_group_by_folder target)
   get_target_property(files ${target} SOURCES)
   foreach(file IN LISTS files)
     cmake_path(GET file PARENT_PATH folder)
-    cmake_path(GET folder FILENAME group)
-    if(file MATCHES "/llvm_|/target.cpp")
-      set(group llvm)
-    endif()
-    set_source_files_properties(${file} PROPERTIES UNITY_GROUP "folder_${group}")
+    cmake_path(ABSOLUTE_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${file} PROPERTIES UNITY_GROUP ${group})
   endforeach()
 endfunction()
 
@@ -59,9 +58,9 @@ function(plait_add_objects target dependencies)
 endfunction()
 
 # What an export needs. A program that links it statically keeps only the functions that it uses.
-file(GLOB runtime_sources CONFIGURE_DEPENDS
-  src/base/*.cpp src/runtime/*.cpp src/exports/*.cpp src/formats/files.cpp
-  src/formats/file_kinds.cpp src/formats/output_file.cpp src/formats/safetensors.cpp)
+file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS
+  src/base/*.cpp src/platform/*.cpp src/runtime/*.cpp src/export/loader/*.cpp
+  src/formats/file_kinds.cpp src/formats/safetensors.cpp)
 plait_add_objects(plait_runtime_objects plait_runtime_dependencies ${runtime_sources})
 target_compile_options(plait_runtime_objects PRIVATE -ffunction-sections -fdata-sections)
 add_library(plait_runtime STATIC $<TARGET_OBJECTS:plait_runtime_objects>)

@@ -11,6 +11,6 @@ if(PLAIT_SANITIZE)
   # them, and no fuzzer traces them.
   set_source_files_properties(src/backends/reference/arithmetic.cpp
     src/backends/reference/interpreter.cpp src/base/dtype.cpp src/base/expr.cpp
-    src/base/expr_traversal.cpp src/base/scalar.cpp src/runtime/array.cpp
+    src/base/expr_traversal.cpp src/base/scalar.cpp src/runtime/memory/array.cpp
     PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-O2;-fno-sanitize=fuzzer-no-link")
 endif()

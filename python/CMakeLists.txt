@@ -4,7 +4,7 @@ execute_process(
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB bindings CONFIGURE_DEPENDS *.cpp)
+file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${bindings})
 plait_group_by_folder(_core)
 target_link_libraries(_core PRIVATE plait plait_warnings)

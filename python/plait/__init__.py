@@ -34,7 +34,7 @@ from ._inspection import (
     lower as lower,
     print as print,
 )
-from ._jit import Compiled as Compiled, KernelProfile as KernelProfile, jit as jit
+from ._jit.compiled import Compiled as Compiled, KernelProfile as KernelProfile, jit as jit
 from ._model import (
     Model as Model,
     ModelMetadata as ModelMetadata,

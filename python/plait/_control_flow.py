@@ -6,7 +6,7 @@ from typing import Any
 from . import _core
 from ._arrays import asarray
 from ._core import Tensor
-from ._side_effects import refusing_rebinding
+from ._jit.side_effects import refusing_rebinding
 from ._trees import FlatFunction, is_numeric, split, tensors_like
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from . import _core
 from ._core import Tensor
+from ._jit.side_effects import refusing_rebinding
 from ._model import Model
-from ._side_effects import refusing_rebinding
 from ._trees import split
 
 Size = int | str | None

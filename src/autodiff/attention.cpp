@@ -1,11 +1,11 @@
-#include "ops/attention.h"
+#include "ops/attention/attention.h"
 
 #include "autodiff/reverse.h"
 #include "autodiff/rules.h"
 #include "graph/traversal.h"
-#include "ops/creation.h"
-#include "ops/elementwise.h"
-#include "ops/views.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/views.h"
 
 namespace plait {
 namespace {

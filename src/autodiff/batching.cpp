@@ -2,15 +2,15 @@
 
 #include "autodiff/reverse.h"
 #include "graph/assumptions.h"
-#include "graph/staging.h"
 #include "graph/traversal.h"
-#include "ops/attention.h"
-#include "ops/creation.h"
-#include "ops/elementwise.h"
-#include "ops/reductions.h"
-#include "ops/views.h"
+#include "ops/attention/attention.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/reductions.h"
+#include "ops/core/views.h"
 #include "plait/indexing.h"
 #include "plait/transforms.h"
+#include "trace/staging.h"
 
 namespace plait {
 namespace {

@@ -3,8 +3,8 @@
 #include "base/narrow_types.h"
 #include "base/text.h"
 #include "graph/traversal.h"
-#include "ops/creation.h"
-#include "ops/elementwise.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
 #include "plait/indexing.h"
 
 // The reverse derivatives of branches and loops. Each runs its forward work again, inside a branch

@@ -2,9 +2,9 @@
 
 #include "autodiff/rules.h"
 #include "base/text.h"
-#include "graph/staging.h"
 #include "graph/traversal.h"
 #include "plait/transforms.h"
+#include "trace/staging.h"
 
 namespace plait {
 namespace {

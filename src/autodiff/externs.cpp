@@ -5,12 +5,12 @@
 #include "autodiff/reverse.h"
 #include "autodiff/rules.h"
 #include "base/text.h"
-#include "ops/checks.h"
-#include "ops/creation.h"
-#include "ops/elementwise.h"
-#include "ops/promotion.h"
-#include "ops/views.h"
-#include "runtime/externs.h"
+#include "ops/core/checks.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/promotion.h"
+#include "ops/core/views.h"
+#include "runtime/builtins/externs.h"
 
 // What the graph needs to know of users' functions: their shapes and derivatives. The runtime has
 // its own list of what it needs to call them.

@@ -2,10 +2,10 @@
 
 #include "autodiff/rules.h"
 #include "graph/pending.h"
-#include "ops/attention.h"
-#include "ops/creation.h"
-#include "ops/elementwise.h"
-#include "ops/pooling.h"
+#include "ops/attention/attention.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/nn/pooling.h"
 #include "passes/passes.h"
 
 namespace plait {

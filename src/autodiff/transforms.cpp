@@ -9,10 +9,10 @@
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "graph/pending.h"
-#include "graph/staging.h"
-#include "ops/creation.h"
-#include "ops/random.h"
-#include "ops/views.h"
+#include "ops/core/creation.h"
+#include "ops/core/random.h"
+#include "ops/core/views.h"
+#include "trace/staging.h"
 
 namespace plait {
 namespace {

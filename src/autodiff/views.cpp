@@ -1,10 +1,10 @@
-#include "ops/views.h"
+#include "ops/core/views.h"
 
 #include "autodiff/rules.h"
 #include "graph/rows.h"
-#include "ops/creation.h"
-#include "ops/elementwise.h"
-#include "ops/reductions.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/reductions.h"
 
 // The transpose of a view. For each element of the source, it solves the view's equations for the
 // positions that read it, so that the cotangent is another view, summed over any unknowns that are

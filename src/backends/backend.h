@@ -8,7 +8,7 @@
 
 #include "kernel/request.h"
 #include "passes/passes.h"
-#include "runtime/executable.h"
+#include "runtime/execution/executable.h"
 
 namespace plait {
 

@@ -6,7 +6,7 @@
 #include "graph/reading.h"
 #include "graph/rows.h"
 #include "graph/traversal.h"
-#include "ops/creation.h"
+#include "ops/core/creation.h"
 
 namespace plait {
 namespace {

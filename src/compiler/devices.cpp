@@ -14,7 +14,7 @@
 #include "base/text.h"
 #include "compiler/pipeline.h"
 #include "plait/jit.h"
-#include "runtime/cores.h"
+#include "platform/cores.h"
 
 // The devices by name. A GPU is opened when it is first named, and stays open.
 

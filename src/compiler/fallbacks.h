@@ -3,7 +3,7 @@
 #include <set>
 #include <string>
 
-#include "runtime/executable.h"
+#include "runtime/execution/executable.h"
 
 namespace plait {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/traversal.h"
-#include "runtime/plan.h"
+#include "runtime/execution/plan.h"
 
 // Which steps of a fused graph write over a value that nothing needs any more.
 

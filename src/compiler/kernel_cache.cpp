@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "base/text.h"
-#include "compiler/build_id.h"
-#include "formats/files.h"
-#include "formats/output_file.h"
 #include "plait/error.h"
+#include "platform/build_id.h"
+#include "platform/input_file.h"
+#include "platform/output_file.h"
 
 // An entry is a checksum of its key and code, followed by the code.
 

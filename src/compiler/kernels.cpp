@@ -6,8 +6,8 @@
 #include "compiler/devices.h"
 #include "compiler/kernel_cache.h"
 #include "graph/printer.h"
-#include "runtime/cancellation.h"
-#include "runtime/thread_pool.h"
+#include "runtime/threads/cancellation.h"
+#include "runtime/threads/thread_pool.h"
 
 namespace plait {
 namespace {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "backends/backend.h"
-#include "compiler/dump.h"
+#include "inspect/dump.h"
 
 namespace plait {
 

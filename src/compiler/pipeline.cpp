@@ -3,16 +3,16 @@
 #include "base/text.h"
 #include "compiler/kernels.h"
 #include "compiler/planner.h"
-#include "compiler/report.h"
 #include "graph/assumptions.h"
 #include "graph/pending.h"
 #include "graph/primitives.h"
 #include "graph/verifier.h"
-#include "ops/convolution.h"
-#include "passes/joins.h"
+#include "inspect/report.h"
+#include "ops/nn/convolution.h"
+#include "passes/fusion/in_place_concats.h"
 #include "passes/passes.h"
-#include "runtime/cancellation.h"
-#include "runtime/float_mode.h"
+#include "platform/float_mode.h"
+#include "runtime/threads/cancellation.h"
 
 namespace plait {
 namespace {

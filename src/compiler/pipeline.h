@@ -3,10 +3,10 @@
 #include <memory>
 #include <string_view>
 
-#include "base/concurrency.h"
+#include "compiler/constant_folding.h"
 #include "compiler/devices.h"
 #include "compiler/fallbacks.h"
-#include "compiler/prepare.h"
+#include "platform/concurrency.h"
 
 namespace plait {
 

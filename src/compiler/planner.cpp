@@ -7,9 +7,9 @@
 #include "graph/primitives.h"
 #include "graph/printer.h"
 #include "graph/traversal.h"
-#include "passes/joins.h"
-#include "passes/layouts.h"
-#include "runtime/placement.h"
+#include "passes/fusion/in_place_concats.h"
+#include "passes/fusion/layouts.h"
+#include "runtime/memory/memory_planning.h"
 
 namespace plait {
 namespace {

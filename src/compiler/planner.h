@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernel/request.h"
-#include "runtime/plan.h"
+#include "runtime/execution/plan.h"
 
 namespace plait {
 

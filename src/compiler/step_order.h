@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/traversal.h"
-#include "runtime/plan.h"
+#include "runtime/execution/plan.h"
 
 // The order of a fused graph's steps, which decides its peak memory and what it can do in place.
 

@@ -7,9 +7,9 @@
 #include "graph/known_values.h"
 #include "graph/pending.h"
 #include "graph/primitives.h"
-#include "ops/creation.h"
-#include "ops/elementwise.h"
-#include "ops/views.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/views.h"
 #include "passes/passes.h"
 #include "plait/reductions.h"
 

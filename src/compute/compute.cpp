@@ -5,13 +5,13 @@
 #include "compute/axes.h"
 #include "graph/formulas.h"
 #include "graph/pending.h"
-#include "graph/staging.h"
-#include "ops/checks.h"
-#include "ops/creation.h"
-#include "ops/elementwise.h"
-#include "ops/promotion.h"
-#include "ops/views.h"
+#include "ops/core/checks.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/promotion.h"
+#include "ops/core/views.h"
 #include "plait/indexing.h"
+#include "trace/staging.h"
 
 namespace plait {
 namespace {

@@ -3,9 +3,9 @@
 #include "graph/formulas.h"
 #include "graph/primitives.h"
 #include "graph/traversal.h"
-#include "ops/creation.h"
-#include "ops/elementwise.h"
-#include "ops/views.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/views.h"
 
 namespace plait {
 namespace {

@@ -3,13 +3,13 @@
 #include "base/text.h"
 #include "distributed/world.h"
 #include "graph/assumptions.h"
-#include "graph/staging.h"
-#include "ops/creation.h"
-#include "ops/elementwise.h"
-#include "ops/views.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/views.h"
 #include "plait/distributed.h"
 #include "plait/reductions.h"
-#include "runtime/externs.h"
+#include "runtime/builtins/externs.h"
+#include "trace/staging.h"
 
 // Each collective is an Extern that counts as an effect, which keeps it alive and in the order in
 // which it was called. Its first result is its ticket.

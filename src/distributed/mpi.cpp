@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "base/text.h"
-#include "ops/random.h"
+#include "ops/core/random.h"
 
 namespace plait::distributed {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "base/dtype.h"
-#include "runtime/shared_library.h"
+#include "platform/shared_library.h"
 
 // The part of MPI that Plait calls, for both of its binary interfaces: Open MPI's, whose handles
 // are addresses, and MPICH's, whose handles are ints. Either passes in one register.

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "base/text.h"
-#include "runtime/recycling.h"
+#include "runtime/memory/caching_allocator.h"
 
 namespace plait::distributed {
 namespace {

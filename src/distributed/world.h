@@ -8,7 +8,7 @@
 #include <string>
 
 #include "distributed/mpi.h"
-#include "runtime/array.h"
+#include "runtime/memory/array.h"
 
 namespace plait::distributed {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/array.h"
+#include "runtime/memory/array.h"
 
 namespace plait {
 

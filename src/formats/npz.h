@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "runtime/array.h"
+#include "runtime/memory/array.h"
 
 namespace plait {
 

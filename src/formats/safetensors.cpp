@@ -7,8 +7,8 @@
 #include "base/containers.h"
 #include "base/text.h"
 #include "formats/file_kinds.h"
-#include "formats/files.h"
-#include "formats/output_file.h"
+#include "platform/input_file.h"
+#include "platform/output_file.h"
 
 namespace plait {
 namespace {

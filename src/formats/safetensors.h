@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "runtime/array.h"
+#include "runtime/memory/array.h"
 
 // The safetensors format: the length of a JSON header, the header, and the elements of each tensor.
 

@@ -6,7 +6,7 @@
 #include "base/containers.h"
 #include "base/text.h"
 #include "formats/file_kinds.h"
-#include "formats/files.h"
+#include "platform/input_file.h"
 
 namespace plait {
 namespace {

@@ -15,7 +15,7 @@
 #include "graph/map_op.h"
 #include "plait/attributes.h"
 #include "plait/tensor.h"
-#include "runtime/array.h"
+#include "runtime/memory/array.h"
 
 // The graph: a pure DAG of primitives. A Tensor is one result of a Node. In every index expression
 // below, index number n stands for the position along axis n of the result.

@@ -3,8 +3,8 @@
 #include <mutex>
 #include <optional>
 
-#include "base/concurrency.h"
 #include "graph/traversal.h"
+#include "platform/concurrency.h"
 
 // The life of a lazy tensor: which parts of its graph are worth keeping when it is computed, and
 // when it has waited long enough.

@@ -4,7 +4,7 @@
 #include "graph/assumptions.h"
 #include "graph/primitives.h"
 
-// The public face of a tensor. What computes one is in src/compiler/lazy.cpp.
+// The public face of a tensor. What computes one is in src/program/lazy.cpp.
 
 namespace plait {
 namespace {

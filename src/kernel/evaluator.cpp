@@ -3,12 +3,12 @@
 #include <set>
 
 #include "base/text.h"
-#include "graph/mix.h"
 #include "graph/primitives.h"
 #include "graph/printer.h"
 #include "graph/rows.h"
+#include "graph/winograd_transform.h"
 #include "kernel/elements.h"
-#include "runtime/externs.h"
+#include "runtime/builtins/externs.h"
 
 namespace plait::kernel {
 namespace {

@@ -8,12 +8,12 @@
 #include "backends/cpu/backend.h"
 #include "base/text.h"
 #include "compiler/pipeline.h"
-#include "ops/elementwise.h"
-#include "ops/promotion.h"
-#include "ops/views.h"
-#include "runtime/cores.h"
-#include "runtime/float_mode.h"
-#include "runtime/thread_pool.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/promotion.h"
+#include "ops/core/views.h"
+#include "platform/cores.h"
+#include "platform/float_mode.h"
+#include "runtime/threads/thread_pool.h"
 
 namespace plait::math {
 namespace {

@@ -1,11 +1,11 @@
 #include "plait/checkpoint.h"
 
 #include "base/text.h"
-#include "compiler/lazy.h"
 #include "formats/shards.h"
 #include "graph/primitives.h"
-#include "graph/staging.h"
 #include "plait/random.h"
+#include "program/lazy.h"
+#include "trace/staging.h"
 
 namespace plait {
 namespace {

@@ -1,11 +1,11 @@
 #include <set>
 
 #include "base/text.h"
-#include "graph/staging.h"
 #include "plait/checkpoint.h"
 #include "plait/device.h"
 #include "plait/nn.h"
 #include "plait/transforms.h"
+#include "trace/staging.h"
 
 namespace plait::nn {
 namespace {

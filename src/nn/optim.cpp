@@ -4,12 +4,12 @@
 #include <set>
 
 #include "base/text.h"
-#include "graph/staging.h"
-#include "ops/checks.h"
-#include "ops/creation.h"
-#include "ops/elementwise.h"
-#include "ops/reductions.h"
-#include "ops/views.h"
+#include "ops/core/checks.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/reductions.h"
+#include "ops/core/views.h"
+#include "trace/staging.h"
 
 namespace plait::optim {
 

@@ -6,8 +6,8 @@
 #include <latch>
 #include <thread>
 
-#include "formats/output_file.h"
 #include "onnx_bytes.h"
+#include "platform/output_file.h"
 
 // The C API in process. The Python tests run C programs against exports.
 

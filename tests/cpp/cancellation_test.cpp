@@ -6,13 +6,13 @@
 #include <thread>
 
 #include "autodiff/reverse.h"
-#include "ops/elementwise.h"
-#include "ops/linear_algebra.h"
-#include "ops/reductions.h"
-#include "ops/views.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/reductions.h"
+#include "ops/core/views.h"
+#include "ops/linalg/linear_algebra.h"
 #include "plait/attention.h"
 #include "plait/threads.h"
-#include "runtime/interruption.h"
+#include "runtime/threads/interruption.h"
 #include "support.h"
 
 namespace plait::testing::cancellation_test {

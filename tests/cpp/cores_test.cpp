@@ -1,4 +1,4 @@
-#include "runtime/cores.h"
+#include "platform/cores.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>

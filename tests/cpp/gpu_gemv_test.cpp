@@ -1,8 +1,8 @@
 #include "base/text.h"
 #include "compiler/devices.h"
 #include "gpu_support.h"
-#include "ops/bit_fields.h"
-#include "ops/elementwise.h"
+#include "ops/core/elementwise.h"
+#include "ops/quantization/bit_fields.h"
 #include "plait/plait.h"
 
 // Narrow weights stay packed on a GPU, and their products match the CPU's at any number of rows.

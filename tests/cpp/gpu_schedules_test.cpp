@@ -3,7 +3,7 @@
 #include "compiler/planner.h"
 #include "gpu_support.h"
 #include "graph/assumptions.h"
-#include "ops/creation.h"
+#include "ops/core/creation.h"
 #include "plait/plait.h"
 
 // Each schedule, at sizes on both sides of the edges of its buckets, tiles and vectors.

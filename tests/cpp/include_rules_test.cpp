@@ -12,51 +12,58 @@ namespace {
 namespace fs = std::filesystem;
 using Prefixes = std::vector<std::string>;
 
-/// For each folder, what the paths that it includes may start with.
+/// For each folder and those inside it, what the paths that it includes may start with.
 std::map<std::string, Prefixes> include_rules() {
   const Prefixes base{"base/", "plait/error.h", "plait/dtype.h"};
-  const Prefixes runtime = joined(base, {"runtime/", "plait/attributes.h", "plait/cancellation.h",
-                                         "plait/memory.h", "plait/threads.h"});
-  const Prefixes graph = joined(base, {"graph/", "runtime/array.h", "plait/attributes.h",
-                                       "plait/size.h", "plait/tensor.h", "plait/variable.h"});
+  const Prefixes platform = joined(base, {"platform/", "plait/files.h"});
+  const Prefixes runtime =
+      joined(platform, {"runtime/", "plait/attributes.h", "plait/cancellation.h", "plait/memory.h",
+                        "plait/threads.h"});
+  const Prefixes formats = joined(runtime, {"formats/"});
+  const Prefixes graph = joined(platform, {"graph/", "runtime/memory/array.h", "plait/attributes.h",
+                                           "plait/size.h", "plait/tensor.h", "plait/variable.h"});
+  const Prefixes trace = joined(graph, {"trace/"});
   // The public headers declare the operators.
-  const Prefixes ops = joined(graph, {"ops/", "plait/", "runtime/externs.h", "runtime/strings.h"});
-  const Prefixes autodiff = joined(ops, {"passes/", "autodiff/"});
-  const Prefixes libraries = joined(autodiff, {"runtime/", "formats/", "compiler/"});
+  const Prefixes ops = joined(trace, {"ops/", "plait/", "runtime/builtins/"});
+  const Prefixes passes = joined(ops, {"passes/", "runtime/threads/cancellation.h"});
+  const Prefixes autodiff = joined(passes, {"autodiff/"});
   const Prefixes backends =
-      joined(ops, {"passes/", "kernel/", "runtime/", "backends/backend.h", "backends/masks.h",
-                   "backends/running_softmax.h", "backends/work.h"});
+      joined(passes, {"kernel/", "runtime/", "backends/backend.h", "backends/masks.h",
+                      "backends/online_softmax.h", "backends/work.h"});
+  const Prefixes inspect = joined(autodiff, {"runtime/", "formats/", "inspect/"});
+  const Prefixes compiler = joined(inspect, {"kernel/", "backends/", "compiler/"});
+  const Prefixes program = joined(compiler, {"program/"});
+  const Prefixes libraries = joined(autodiff, {"runtime/", "formats/", "program/"});
   return {
       {"include/plait", {"plait/"}},
       {"src/base", base},
+      {"src/platform", platform},
       {"src/runtime", runtime},
-      {"src/formats", joined(runtime, {"formats/", "plait/files.h"})},
-      {"src/exports", joined(runtime, {"exports/", "formats/", "plait/c_api.h"})},
+      {"src/formats", formats},
+      {"src/export/loader", joined(formats, {"export/loader/", "plait/c_api.h"})},
       {"src/graph", graph},
+      {"src/trace", trace},
       {"src/ops", ops},
-      {"src/passes", joined(ops, {"passes/", "runtime/cancellation.h"})},
+      {"src/passes", passes},
       {"src/autodiff", autodiff},
       {"src/compute", joined(autodiff, {"compute/"})},
-      {"src/kernel", joined(graph, {"kernel/", "runtime/externs.h"})},
+      {"src/kernel", joined(graph, {"kernel/", "runtime/builtins/externs.h"})},
       {"src/backends", backends},
       {"src/backends/ascend", joined(backends, {"backends/ascend/"})},
-      {"src/backends/ascend/recipes", joined(backends, {"backends/ascend/"})},
       {"src/backends/cpu", joined(backends, {"backends/cpu/"})},
       {"src/backends/gpu", joined(backends, {"backends/gpu/"})},
-      {"src/backends/gpu/cuda", joined(backends, {"backends/gpu/"})},
-      {"src/backends/gpu/opencl", joined(backends, {"backends/gpu/"})},
       {"src/backends/reference",
        joined(graph, {"runtime/", "backends/backend.h", "backends/reference/"})},
-      {"src/compiler",
-       joined(backends, {"backends/", "formats/", "exports/", "autodiff/", "compiler/"})},
-      {"src/onnx", joined(libraries, {"onnx/", "exports/c_model.h"})},
-      {"src/onnx/operators", joined(libraries, {"onnx/"})},
-      {"src/onnx/microsoft", joined(libraries, {"onnx/"})},
+      {"src/inspect", joined(inspect, {"program/lazy.h"})},
+      {"src/compiler", compiler},
+      {"src/program", program},
+      {"src/export/writer", joined(program, {"export/"})},
+      {"src/frontends/onnx", joined(libraries, {"frontends/onnx/", "export/loader/c_model.h"})},
       {"src/nn", joined(libraries, {"nn/"})},
       {"src/distributed", joined(libraries, {"distributed/"})},
       {"src/math", joined(libraries, {"backends/cpu/backend.h"})},
       {"cli", {"plait/", "commands.h"}},
-      {"python", {"plait/", "binding.h", "internal.h", "layer_arguments.h", "writes.h"}},
+      {"python/bindings", {"plait/", "binding.h", "internal.h", "layer_arguments.h", "writes.h"}},
       {"examples", {"plait/"}},
       {"bench", {"plait/"}},
   };
@@ -64,7 +71,7 @@ std::map<std::string, Prefixes> include_rules() {
 
 void check_file(const fs::path& file, const Prefixes& allowed) {
   const bool may_use_llvm =
-      file.filename().string().starts_with("llvm_") || file.filename() == "target.cpp";
+      file.parent_path().filename() == "llvm" || file.filename() == "target.cpp";
   std::ifstream stream(file);
   for (std::string line; std::getline(stream, line);) {
     EXPECT_TRUE(may_use_llvm || !line.starts_with("#include <llvm")) << file << ": " << line;
@@ -84,9 +91,10 @@ TEST(Folders, IncludeOnlyWhatLiesBelowThem) {
     for (const fs::directory_entry& entry : fs::recursive_directory_iterator(root / top)) {
       const fs::path& file = entry.path();
       if (file.extension() != ".h" && file.extension() != ".cpp") continue;
-      const auto rule = rules.find(file.parent_path().lexically_relative(root).string());
-      ASSERT_TRUE(rule != rules.end()) << file << " is in a folder without a rule";
-      check_file(file, rule->second);
+      fs::path folder = file.parent_path().lexically_relative(root);
+      while (!folder.empty() && !rules.contains(folder)) folder = folder.parent_path();
+      ASSERT_FALSE(folder.empty()) << file << " is in a folder without a rule";
+      check_file(file, rules.at(folder));
       ++checked;
     }
   }

@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-#include "compiler/build_id.h"
+#include "platform/build_id.h"
 
 namespace plait::testing {
 namespace {

@@ -1,4 +1,4 @@
-#include "backends/cpu/machine_code.h"
+#include "backends/cpu/llvm/machine_code.h"
 #include "base/text.h"
 #include "kernel/builder.h"
 #include "support.h"

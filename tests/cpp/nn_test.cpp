@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "base/containers.h"
-#include "ops/normalization.h"
+#include "ops/nn/normalization.h"
 #include "plait/activations.h"
 #include "plait/elementwise.h"
 #include "plait/jit.h"

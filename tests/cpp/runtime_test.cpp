@@ -1,14 +1,14 @@
 #include <cfenv>
 #include <thread>
 
-#include "ops/elementwise.h"
-#include "ops/linear_algebra.h"
-#include "ops/normalization.h"
-#include "ops/reductions.h"
-#include "ops/views.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/reductions.h"
+#include "ops/core/views.h"
+#include "ops/linalg/linear_algebra.h"
+#include "ops/nn/normalization.h"
 #include "plait/threads.h"
-#include "runtime/placement.h"
-#include "runtime/thread_pool.h"
+#include "runtime/memory/memory_planning.h"
+#include "runtime/threads/thread_pool.h"
 #include "support.h"
 
 #if defined(__x86_64__)

@@ -5,8 +5,8 @@
 #include <random>
 
 #include "backends/cpu/target.h"
-#include "compiler/compiled_function.h"
 #include "graph/primitives.h"
+#include "program/compiled_function.h"
 
 namespace plait::testing {
 

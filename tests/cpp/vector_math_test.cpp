@@ -1,9 +1,9 @@
 #include <bit>
 #include <numbers>
 
-#include "backends/cpu/machine_code.h"
+#include "backends/cpu/llvm/machine_code.h"
 #include "kernel/builder.h"
-#include "ops/elementwise.h"
+#include "ops/core/elementwise.h"
 #include "plait/activations.h"
 #include "support.h"
 

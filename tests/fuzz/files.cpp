@@ -1,10 +1,9 @@
-#include "formats/files.h"
-
 #include <fstream>
 
 #include "compiler/kernel_cache.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
+#include "platform/input_file.h"
 #include "targets.h"
 
 namespace plait::fuzz {

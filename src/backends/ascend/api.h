@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "plait/dtype.h"
-#include "runtime/shared_library.h"
+#include "platform/shared_library.h"
 
 // The part of CANN's C interface that is not an operator. Nothing of the SDK is needed to build.
 

@@ -2,7 +2,7 @@
 
 #include "backends/ascend/decompositions.h"
 #include "backends/ascend/recipes/views.h"
-#include "ops/views.h"
+#include "ops/core/views.h"
 #include "passes/passes.h"
 
 namespace plait::ascend {

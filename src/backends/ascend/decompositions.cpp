@@ -2,8 +2,8 @@
 
 #include "graph/primitives.h"
 #include "graph/traversal.h"
-#include "ops/creation.h"
-#include "ops/elementwise.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
 #include "plait/elementwise.h"
 
 namespace plait::ascend {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/ascend/api.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 namespace plait::ascend {
 

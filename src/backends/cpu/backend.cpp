@@ -1,11 +1,11 @@
 #include "backends/cpu/backend.h"
 
-#include "backends/cpu/machine_code.h"
-#include "backends/cpu/register_tile.h"
+#include "backends/cpu/gemm/microkernel.h"
+#include "backends/cpu/llvm/machine_code.h"
 #include "backends/cpu/schedules.h"
 #include "base/text.h"
-#include "graph/mix.h"
-#include "ops/attention.h"
+#include "graph/winograd_transform.h"
+#include "ops/attention/attention.h"
 #include "passes/passes.h"
 
 namespace plait::cpu {

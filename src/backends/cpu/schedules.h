@@ -4,7 +4,7 @@
 #include "backends/cpu/target.h"
 #include "backends/work.h"
 #include "kernel/evaluator.h"
-#include "runtime/plan.h"
+#include "runtime/execution/plan.h"
 
 // The loop nests that fused groups run in.
 

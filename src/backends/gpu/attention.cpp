@@ -1,14 +1,14 @@
-#include "ops/attention.h"
+#include "ops/attention/attention.h"
 
 #include "backends/gpu/schedules.h"
 #include "backends/gpu/tiles.h"
 #include "backends/masks.h"
-#include "backends/running_softmax.h"
+#include "backends/online_softmax.h"
 #include "graph/rows.h"
 #include "graph/traversal.h"
 #include "kernel/elements.h"
 #include "kernel/vector_math.h"
-#include "ops/elementwise.h"
+#include "ops/core/elementwise.h"
 
 // Attention and its backward, which never store the scores. A block owns a tile of one result:
 //

@@ -3,7 +3,7 @@
 #include "backends/gpu/generated_kernel.h"
 #include "backends/gpu/packed_weights.h"
 #include "base/text.h"
-#include "ops/attention.h"
+#include "ops/attention/attention.h"
 
 namespace plait::gpu {
 

@@ -3,10 +3,10 @@
 #include "backends/gpu/library_calls.h"
 #include "backends/gpu/linear_scores.h"
 #include "graph/rows.h"
-#include "ops/attention.h"
-#include "ops/creation.h"
-#include "ops/elementwise.h"
-#include "ops/views.h"
+#include "ops/attention/attention.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/views.h"
 
 // Gives half-precision attention to a library, where its score is linear. Libraries promise nothing
 // for a row that sees no key. So they are given none: a bias of -inf is made finite, and such

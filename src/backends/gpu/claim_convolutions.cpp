@@ -1,8 +1,8 @@
 #include "backends/gpu/library_calls.h"
-#include "ops/convolution.h"
-#include "ops/creation.h"
-#include "ops/elementwise.h"
-#include "ops/views.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/views.h"
+#include "ops/nn/convolution.h"
 #include "passes/passes.h"
 
 // Gives large convolutions, and the gradients of their weights, to a library, with the channels

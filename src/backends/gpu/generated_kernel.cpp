@@ -6,7 +6,7 @@
 #include "backends/gpu/schedules.h"
 #include "backends/gpu/source.h"
 #include "base/text.h"
-#include "runtime/externs.h"
+#include "runtime/builtins/externs.h"
 
 namespace plait::gpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "backends/gpu/dialect.h"
 #include "backends/gpu/program.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 namespace plait::gpu {
 

@@ -5,8 +5,8 @@
 #include "backends/backend.h"
 #include "graph/known_values.h"
 #include "graph/rows.h"
-#include "ops/creation.h"
-#include "ops/views.h"
+#include "ops/core/creation.h"
+#include "ops/core/views.h"
 
 // A call's first part is its definition. The results of the second are lists of formulas: the
 // strides of that definition's result, and then each operand.

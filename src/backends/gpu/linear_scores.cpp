@@ -4,8 +4,8 @@
 
 #include "backends/masks.h"
 #include "graph/traversal.h"
-#include "ops/creation.h"
-#include "ops/elementwise.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
 #include "plait/indexing.h"
 
 namespace plait::gpu {

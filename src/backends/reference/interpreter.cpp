@@ -6,9 +6,9 @@
 #include "backends/reference/arithmetic.h"
 #include "graph/primitives.h"
 #include "graph/traversal.h"
-#include "runtime/executable.h"
-#include "runtime/externs.h"
-#include "runtime/float_mode.h"
+#include "platform/float_mode.h"
+#include "runtime/builtins/externs.h"
+#include "runtime/execution/executable.h"
 
 namespace plait::reference {
 namespace {

@@ -1,4 +1,4 @@
-#include "ops/convolution.h"
+#include "ops/nn/convolution.h"
 
 #include "backends/ascend/recipes/views.h"
 

@@ -1,7 +1,7 @@
 #include <bit>
 
 #include "backends/ascend/recipes/views.h"
-#include "ops/views.h"
+#include "ops/core/views.h"
 
 // Softmax and the norms. A norm's scale and bias are nodes of their own.
 

@@ -1,6 +1,6 @@
 #include "backends/ascend/recipes/places.h"
 
-#include "runtime/workspace.h"
+#include "runtime/execution/workspace.h"
 
 namespace plait::ascend {
 namespace {

@@ -1,4 +1,4 @@
-#include "ops/pooling.h"
+#include "ops/nn/pooling.h"
 
 #include "backends/ascend/recipes/views.h"
 

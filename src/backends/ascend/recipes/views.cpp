@@ -2,7 +2,7 @@
 
 #include "backends/ascend/recipes/places.h"
 #include "graph/rows.h"
-#include "passes/storage.h"
+#include "passes/fusion/fusion_planner.h"
 
 namespace plait::ascend {
 namespace {

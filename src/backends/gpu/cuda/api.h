@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "runtime/shared_library.h"
+#include "platform/shared_library.h"
 
 // What Plait uses of the CUDA driver, NVRTC, cuBLASLt and cuDNN. It is declared here so that the
 // build needs no toolkit. Where there is one, a test checks each line against its headers.

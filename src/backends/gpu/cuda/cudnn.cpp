@@ -1,7 +1,7 @@
 #include "backends/gpu/cuda/api.h"
 #include "backends/gpu/cuda/cudnn_graph.h"
 #include "base/text.h"
-#include "ops/convolution.h"
+#include "ops/nn/convolution.h"
 
 // Convolutions and attention as cuDNN's graphs.
 

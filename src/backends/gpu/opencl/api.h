@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "runtime/shared_library.h"
+#include "platform/shared_library.h"
 
 namespace plait::gpu::opencl {
 

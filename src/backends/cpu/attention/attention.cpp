@@ -1,0 +1,247 @@
+#include "ops/attention/attention.h"
+
+#include <limits>
+
+#include "backends/cpu/attention/decode_attention.h"
+#include "backends/masks.h"
+#include "graph/rows.h"
+#include "kernel/vector_math.h"
+#include "ops/core/elementwise.h"
+
+// The attention schedule. A task takes a few strips of queries, and goes through the keys a block
+// at a time with a running softmax:
+//
+//   for each block of keys       copied side by side with its values, to stay in the first cache
+//     for each strip of queries
+//       multiply by the keys, score, exponentiate, and mix the values into the strip's results
+//
+// If a row overflows, the task has a second round, which gives its other rows the same bits again.
+
+namespace plait::cpu {
+namespace {
+
+using namespace kernel;
+
+/// Enough to repay copying the keys. A task takes fewer if threads would be left without one.
+constexpr int most_strips = 16;
+
+class AttentionWriter : FewQueriesWriter {
+ public:
+  AttentionWriter(const Request& request, const Target& target)
+      : FewQueriesWriter(request, target),
+        mask_(additive_mask(scores_, score_arguments_[0])),
+        strips_(choose_strips()),
+        part_(space_.variable(ceil_divide(queries_, strips_ * tile_.width))),
+        strip_rows_(ceil_divide(maximum(depth_, width_), tile_.width) * tile_.width),
+        packed_queries_(reserve_matrix(strip_rows_ * most_strips, tile_.width)),
+        mixed_(reserve_matrix(strip_rows_ * most_strips, tile_.width)),
+        maxima_(reserve_matrix(most_strips, tile_.width)),
+        totals_(reserve_matrix(most_strips, tile_.width)),
+        gains_(reserve_matrix(most_strips, tile_.width)),
+        packed_keys_(reserve_matrix(keys_per_block, depth_)),
+        packed_values_(reserve_matrix(keys_per_block, width_)),
+        weights_(reserve_matrix(keys_per_block, tile_.width)) {}
+
+  ScheduledKernel write() {
+    either(has_few_queries(), [&] { write_few_queries(); }, [&] { write_strips(); });
+    return finish(element_count(shape_of(scores_)) * (depth_ + width_) * 2);
+  }
+
+ private:
+  Expr choose_strips() const {
+    constexpr int tasks_per_thread = 4;
+    const Expr strips = maximum(ceil_divide(queries_, tile_.width), 1);
+    const Expr heads = maximum(element_count(extents_of(batch_)), 1);
+    const Expr parts =
+        maximum(ceil_divide(strips, most_strips), ceil_divide(threads_ * tasks_per_thread, heads));
+    return ceil_divide(strips, maximum(parts, 1));
+  }
+
+  void write_strips() {
+    for_each_task(joined(batch_, {part_}), [&] {
+      for_each_strip([&] {
+        set_row(maxima_, strip_, builder_.splat(-ops::infinity, type_));
+        set_row(gains_, strip_, builder_.splat(1, type_));
+      });
+      RunningSoftmax::for_each_round(builder_, [&] { return write_round(); });
+    });
+  }
+
+  /// Returns whether a row has overflowed.
+  Value write_round() {
+    for_each_strip([&] { start_strip(); });
+    const Value keys = visible_keys(space_.value((part_ + 1) * strips_ * tile_.width));
+    builder_.loop(builder_.integer(0), keys, keys_per_block, [&](Value first) {
+      poll_after_many_keys(first);
+      write_block({key_, first, at_most(keys - first, keys_per_block)});
+    });
+    const Value has_overflowed = builder_.variable(builder_.boolean(false));
+    for_each_strip([&] {
+      const Value in_strip = finish_strip();
+      builder_.write(has_overflowed, builder_.read(has_overflowed) | in_strip);
+    });
+    return builder_.read(has_overflowed);
+  }
+
+  void write_block(const Stretch& block) {
+    const Value is_packed = builder_.variable(builder_.integer(0));
+    for_each_strip([&] {
+      const Value count =
+          at_most(visible_keys(first_query_ + tile_.width) - block.first, block.count);
+      builder_.when((count > 0) & !is_masked_as_future(block), [&] {
+        builder_.when(equal(builder_.read(is_packed), 0), [&] {
+          pack(1, {step_, key_}, block, whole(step_), packed_keys_);
+          pack(2, {key_, feature_}, block, whole(feature_), packed_values_);
+          builder_.write(is_packed, builder_.integer(1));
+        });
+        attend(block.first, count);
+      });
+    });
+  }
+
+  /// Exporters compute a causal mask as data, along with the padding. So for a block that comes
+  /// after all of a strip's queries, this looks whether the mask hides it from rows that see a key.
+  Value is_masked_as_future(const Stretch& block) {
+    if (!mask_) return builder_.boolean(false);
+    // A large score could make up for any higher mask.
+    const double hidden = type_.dtype == DType::Float64 ? std::numeric_limits<double>::lowest()
+                                                        : std::numeric_limits<float>::lowest();
+    // That mask takes every score short of the largest float far below this.
+    constexpr double visible = -1e30;
+    const Value is_masked = builder_.variable(builder_.boolean(false));
+    builder_.when(block.first >= first_query_ + tile_.width + space_.value(keys_ - queries_), [&] {
+      space_.for_one_vector(query_, first_query_, tile_.width, [&] {
+        const Value matters = builder_.variable(!(active_part(row_of(maxima_, strip_)) > visible));
+        builder_.loop(block.count, [&](Value row) {
+          space_.bind(key_, block.first + row);
+          const Value hides =
+              builder_.splat(hidden, {type_.dtype}) >= active_part(at_scores(*mask_));
+          builder_.write(matters, builder_.read(matters) | !hides);
+        });
+        const Value lanes = builder_.read(matters);
+        builder_.write(is_masked, !any(space_.active() ? lanes & *space_.active() : lanes));
+      });
+    });
+    return builder_.read(is_masked);
+  }
+
+  void for_each_strip(const IndexSpace::Body& body) {
+    const Expr first_strip = part_ * strips_;
+    const Value strips = space_.value(ceil_divide(queries_, tile_.width) - first_strip);
+    builder_.loop(at_most(strips, space_.value(strips_)), [&](Value strip) {
+      strip_ = strip;
+      first_query_ = (space_.value(first_strip) + strip) * tile_.width;
+      body();
+    });
+  }
+
+  /// The current strip's part of a matrix that has one for each.
+  ScratchMatrix own(const ScratchMatrix& matrix) {
+    return matrix.from_row(strip_ * space_.value(strip_rows_));
+  }
+
+  void start_strip() {
+    set_row(totals_, strip_, builder_.splat(0, type_));
+    clear(own(mixed_), space_.value(width_));
+    pack(0, {query_, step_}, whole(step_), strip_queries(), own(packed_queries_));
+  }
+
+  void attend(Value first_key, Value count) {
+    multiply({packed_keys_, own(packed_queries_), count, space_.value(depth_), depth_}, weights_);
+    const Value rescaling = exponentiate(count, score(first_key, count));
+    multiply({packed_values_.transposed(), weights_, space_.value(width_), count, keys_,
+              [&](Value earlier) { return earlier * rescaling; }},
+             own(mixed_));
+  }
+
+  /// Turns the block's products into scores, and returns the largest score so far. A NaN is passed
+  /// over here, and reaches the total instead.
+  Value score(Value first_key, Value count) {
+    const Value largest = builder_.variable(row_of(maxima_, strip_));
+    for_each_key(first_key, count, weights_, [&](Value row) {
+      const Value value = at_scores(scores_);
+      set_row(weights_, row, value);
+      builder_.write(largest, at_least(builder_.read(largest), value));
+    });
+    return builder_.read(largest);
+  }
+
+  /// Turns the block's scores into weights, and returns the factor that earlier weights shrink by.
+  Value exponentiate(Value count, Value largest) {
+    const Value shift = RunningSoftmax::shift_for(largest);
+    const Value rescaling = kernel::exp(row_of(maxima_, strip_) - shift);
+    const Value gain = row_of(gains_, strip_);
+    set_row(maxima_, strip_, largest);
+    const Value block_total = builder_.variable(builder_.splat(0, type_));
+    builder_.loop(count, [&](Value row) {
+      const Value weight = scaled_exp(row_of(weights_, row) - shift);
+      set_row(weights_, row, softmax_.usable(weight) * gain);
+      builder_.write(block_total, builder_.read(block_total) + weight);
+    });
+    const Value earlier = row_of(totals_, strip_);
+    set_row(totals_, strip_, multiply_add(earlier, rescaling, builder_.read(block_total)));
+    return softmax_.usable(rescaling);
+  }
+
+  /// Stores the results, prepares a second round, and returns whether a row needs one.
+  Value finish_strip() {
+    const Value normalizer = softmax_.normalizer(row_of(totals_, strip_), space_.value(keys_));
+    const Value factor = RunningSoftmax::last_factor(normalizer, row_of(gains_, strip_));
+    const ScratchMatrix mixed = own(mixed_);
+    const Value probe = builder_.variable(builder_.splat(0, type_));
+    builder_.loop(space_.value(width_), [&](Value row) {
+      const Value sum = row_of(mixed, row);
+      builder_.write(probe, RunningSoftmax::probed(builder_.read(probe), sum));
+      set_row(mixed, row, sum * factor);
+    });
+    store_strip(0, mixed, feature_, packed_values_);
+    const Value largest = row_of(maxima_, strip_);
+    if (node_.types.size() > 1) {
+      space_.for_one_vector(query_, first_query_, tile_.width, [&] {
+        const Indices at = joined(batch_, {query_, 0});
+        evaluator_.store(1, at, active_part(RunningSoftmax::shift_for(largest)));
+        evaluator_.store(2, at, active_part(normalizer * exp_scale));
+      });
+    }
+    const Value exists = builder_.pure(Opcode::LaneNumbers, {DType::Int32, tile_.width}) <
+                         convert(strip_queries().count, DType::Int32);
+    const Value again = exists & RunningSoftmax::has_overflowed(builder_.read(probe), normalizer);
+    set_row(maxima_, strip_, select(again, largest, like(largest, -ops::infinity)));
+    set_row(gains_, strip_, select(again, normalizer, like(normalizer, 1)));
+    return any(again);
+  }
+
+  /// A lone query takes no vector.
+  Value active_part(Value row) { return space_.lanes() > 1 ? row : lane_of(row, 0); }
+
+  const std::optional<Tensor> mask_;
+  /// How many strips a task takes, and which task a query is in.
+  const Expr strips_;
+  const Expr part_;
+  const Expr strip_rows_;
+
+  // Scratch with a part for each strip: [depth, lanes], [width, lanes], and the three rows of its
+  // running softmax.
+  const ScratchMatrix packed_queries_;
+  const ScratchMatrix mixed_;
+  const ScratchMatrix maxima_;
+  const ScratchMatrix totals_;
+  const ScratchMatrix gains_;
+  // Scratch for the current block: [keys, depth], [keys, width] and [keys, lanes].
+  const ScratchMatrix packed_keys_;
+  const ScratchMatrix packed_values_;
+  const ScratchMatrix weights_;
+
+  Value strip_;
+};
+
+}  // namespace
+
+ScheduledKernel schedule_attention(const Request& request, const Target& target) {
+  if (as_composite(request.group.body.outputs[0], ops::attention_backward_name) != nullptr) {
+    return schedule_attention_backward(request, target);
+  }
+  return AttentionWriter(request, target).write();
+}
+
+}  // namespace plait::cpu

@@ -1,0 +1,165 @@
+#include "backends/cpu/attention/query_blocks.h"
+
+#include <limits>
+
+#include "backends/masks.h"
+#include "graph/rows.h"
+#include "graph/traversal.h"
+#include "kernel/elements.h"
+
+namespace plait::cpu {
+namespace {
+
+using namespace kernel;
+
+Expr padded(const Expr& size, int multiple) { return ceil_divide(size, multiple) * multiple; }
+
+}  // namespace
+
+Address ScratchMatrix::at(Value row, Value column) const {
+  const Value down = row * row_stride;
+  const Value across = column * column_stride;
+  // Adding what changes least often first lets that step move out of the loop.
+  const bool is_row_outer = row.builder->depth(row) <= row.builder->depth(column);
+  return {pointer, is_row_outer ? start + down + across : start + across + down};
+}
+
+ScratchMatrix ScratchMatrix::from_row(Value row) const {
+  return {pointer, start + row * row_stride, row_stride, column_stride};
+}
+
+ScratchMatrix ScratchMatrix::from_column(Value column) const {
+  return transposed().from_row(column).transposed();
+}
+
+StripWriter::StripWriter(const Request& request, const Target& target, int first_extra)
+    : KernelWriter(request, target),
+      node_(Node::of(body_.outputs[0])),
+      tile_(TileShape::of(target, arithmetic_type(node_.types[0].dtype))),
+      type_{arithmetic_type(node_.types[0].dtype), tile_.width},
+      batch_(part(identity_indices(node_.types[0].shape), 0, count(node_.types[0].shape) - 2)),
+      queries_(shape_of(node_.inputs[0]).rbegin()[1]),
+      depth_(shape_of(node_.inputs[0]).back()),
+      keys_(shape_of(node_.inputs[1]).back()),
+      width_(shape_of(node_.inputs[2]).back()),
+      query_(space_.variable(queries_)),
+      step_(space_.variable(depth_)),
+      key_(space_.variable(keys_)),
+      feature_(space_.variable(width_)),
+      score_arguments_(joined({node_.as<Composite>()->parts[0].inputs[0]},
+                              part(node_.inputs, first_extra, count(node_.inputs)))),
+      scores_(plait::call(node_.as<Composite>()->parts[0], score_arguments_)[0]) {}
+
+ScratchMatrix StripWriter::reserve_matrix(const Expr& rows, const Expr& columns) {
+  const Expr stride = padded(columns, tile_.width);
+  return {reserve_scratch(type_.dtype, padded(rows, target_.lanes(type_.dtype)) * stride),
+          builder_.integer(0), space_.value(stride), builder_.integer(1)};
+}
+
+Value StripWriter::row_of(const ScratchMatrix& strip, Value row) {
+  return builder_.reload(type_, strip.at(row, builder_.integer(0)));
+}
+
+void StripWriter::set_row(const ScratchMatrix& strip, Value row, Value value) {
+  builder_.store(strip.at(row, builder_.integer(0)), broadcast(value, tile_.width));
+}
+
+void StripWriter::clear(const ScratchMatrix& strip, Value rows) {
+  builder_.loop(builder_.integer(0), rows * strip.row_stride, tile_.width, [&](Value offset) {
+    builder_.store({strip.pointer, strip.start + offset}, builder_.splat(0, type_));
+  });
+}
+
+Stretch StripWriter::whole(const Expr& variable) {
+  return {variable, builder_.integer(0), space_.value(extents_of({variable})[0])};
+}
+
+Stretch StripWriter::strip_queries() {
+  return {query_, first_query_, at_most(space_.value(queries_) - first_query_, tile_.width)};
+}
+
+Value StripWriter::visible_keys(Value end_query) {
+  // Rounded up, so that a block stays as whole as the keys are.
+  return plait::visible_keys(space_, scores_, joined(batch_, {query_, key_}), end_query,
+                             tile_unrolling);
+}
+
+void StripWriter::poll_after_many_keys(Value done) {
+  constexpr int64_t many = 1024;
+  if (keys_.bounds().high > many) builder_.rarely(done > many, [&] { builder_.poll(); });
+}
+
+void StripWriter::pack(int operand, const Indices& at, const Stretch& rows, const Stretch& columns,
+                       const ScratchMatrix& destination) {
+  cpu::pack(space_, evaluator_, {node_.inputs[operand], joined(batch_, at), rows, columns},
+            target_.lanes(type_.dtype), tile_.width,
+            [&](Value row, Value column) { return destination.at(row, column); });
+}
+
+void StripWriter::multiply(const StripProduct& product, const ScratchMatrix& result) {
+  for_each_tile(tile_, product.rows, [&](Value first, int height) {
+    const ScratchMatrix tile = product.left.from_row(first);
+    const ScratchMatrix sums = result.from_row(first);
+    const Values start = map_each(sequence(0, height), [&](int row) {
+      return product.start ? product.start(row_of(sums, builder_.integer(row)))
+                           : builder_.splat(0, type_);
+    });
+    const bool is_whole = modulo(product.extent, tile_unrolling) == 0;
+    const TileSums totals(start);
+    for_each_step_unrolled(
+        {builder_.integer(0), product.steps, is_whole, 1, tile_.unrolling}, [&](Value step) {
+          const auto left = [&](int row) {
+            return builder_.reload({type_.dtype}, tile.at(builder_.integer(row), step));
+          };
+          totals.add(left, row_of(product.right, step));
+        });
+    const Values found = totals.values();
+    for (int row = 0; row < height; ++row) set_row(sums, builder_.integer(row), found[row]);
+  });
+}
+
+void StripWriter::for_each_key(Value first, Value count, const ScratchMatrix& products,
+                               const std::function<void(Value)>& body) {
+  const Tensor& tensor = score_arguments_[0];
+  space_.for_one_vector(query_, first_query_, tile_.width, [&] {
+    builder_.loop(count, [&](Value row) {
+      space_.bind(key_, first + row);
+      evaluator_.supply(tensor, apply_map(MapOp::Cast, {row_of(products, row)}, tensor.dtype()));
+      body(row);
+    });
+  });
+}
+
+Value StripWriter::at_scores(const Tensor& tensor) {
+  return broadcast(evaluator_.element(tensor, joined(batch_, {query_, key_})), tile_.width);
+}
+
+void StripWriter::store_rows(int result, const ScratchMatrix& matrix, const Stretch& rows,
+                             const Expr& column) {
+  builder_.loop(rows.count, [&](Value row) {
+    space_.bind(rows.variable, rows.first + row);
+    const Expr start = space_.variable(std::numeric_limits<int32_t>::max());
+    space_.bind(start, matrix.from_row(row).start);
+    space_.for_each_vector(column, target_.lanes(type_.dtype), [&] {
+      evaluator_.store(result, joined(batch_, {rows.variable, column}),
+                       space_.reload(type_.dtype, matrix.pointer, start + column));
+    });
+  });
+}
+
+void StripWriter::store_strip(int result, const ScratchMatrix& strip, const Expr& column,
+                              const ScratchMatrix& spare) {
+  const int side = target_.lanes(type_.dtype);
+  const Value zero = builder_.integer(0);
+  builder_.loop(zero, whole(column).count, side, [&](Value row) {
+    builder_.loop(zero, builder_.integer(tile_.width), side, [&](Value lane) {
+      const Values square = transpose(map_each(sequence(0, side), [&](int n) {
+        return builder_.reload({type_.dtype, side}, strip.at(row + n, lane));
+      }));
+      for (int n = 0; n < side; ++n) builder_.store(spare.at(lane + n, row), square[n]);
+    });
+  });
+  store_rows(result, spare, strip_queries(), column);
+}
+
+}  // namespace plait::cpu

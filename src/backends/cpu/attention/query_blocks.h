@@ -1,0 +1,103 @@
+#pragma once
+
+#include "backends/cpu/gemm/microkernel.h"
+#include "backends/cpu/gemm/packing.h"
+#include "backends/cpu/schedules.h"
+
+// What the schedules of attention and of its backward share. Both take the queries in strips as
+// wide as a tile, and the keys in blocks, so the score matrix never exists.
+//
+// A strip is transposed, with one query in each lane. Keys and values are then the scalar operands
+// of the products, and the softmax needs no sums across lanes and no masks at the end of a row.
+
+namespace plait::cpu {
+
+/// A multiple of every tile height, and of the lanes of every register.
+constexpr int keys_per_block = 96;
+
+/// A matrix in scratch memory.
+struct ScratchMatrix {
+  kernel::Address at(kernel::Value row, kernel::Value column) const;
+  ScratchMatrix from_row(kernel::Value row) const;
+  ScratchMatrix from_column(kernel::Value column) const;
+  ScratchMatrix transposed() const { return {pointer, start, column_stride, row_stride}; }
+
+  kernel::Value pointer;
+  kernel::Value start;
+  kernel::Value row_stride;
+  kernel::Value column_stride;
+};
+
+/// A product whose result is as wide as a tile.
+struct StripProduct {
+  ScratchMatrix left;
+  ScratchMatrix right;
+  kernel::Value rows;
+  kernel::Value steps;
+  /// If this is a multiple of tile_unrolling, then so is `steps`.
+  Expr extent;
+  /// What a row of the result starts from, given what it held. Zeros if there is no function.
+  std::function<kernel::Value(kernel::Value)> start = nullptr;
+};
+
+class StripWriter : protected KernelWriter {
+ protected:
+  using Value = kernel::Value;
+
+  /// The composite's extras start at operand `first_extra`.
+  StripWriter(const kernel::Request& request, const Target& target, int first_extra);
+
+  /// With room for what packing writes past the last row and column.
+  ScratchMatrix reserve_matrix(const Expr& rows, const Expr& columns);
+  Value row_of(const ScratchMatrix& strip, Value row);
+  void set_row(const ScratchMatrix& strip, Value row, Value value);
+  void clear(const ScratchMatrix& strip, Value rows);
+
+  Stretch whole(const Expr& variable);
+  Stretch strip_queries();
+  /// How many of the first keys can be visible to any of the queries before `end_query`.
+  Value visible_keys(Value end_query);
+
+  /// Polls for a cancellation, if the task has been through so many keys that it is a long one.
+  void poll_after_many_keys(Value done);
+
+  /// Copies part of an operand, whose last two indices are `at`.
+  void pack(int operand, const Indices& at, const Stretch& rows, const Stretch& columns,
+            const ScratchMatrix& destination);
+  void multiply(const StripProduct& product, const ScratchMatrix& result);
+  /// Runs `body` for `count` keys from `first`, with the strip's queries in the lanes, and with the
+  /// rows of `products` standing for the products of the score function.
+  void for_each_key(Value first, Value count, const ScratchMatrix& products,
+                    const std::function<void(Value row)>& body);
+  /// A tensor shaped like the scores, inside for_each_key.
+  Value at_scores(const Tensor& tensor);
+
+  void store_rows(int result, const ScratchMatrix& matrix, const Stretch& rows, const Expr& column);
+  /// `strip` has a row for each position of `column`. `spare` has room for its transpose.
+  void store_strip(int result, const ScratchMatrix& strip, const Expr& column,
+                   const ScratchMatrix& spare);
+
+  const Node& node_;
+  const TileShape tile_;
+  const kernel::Type type_;
+  const Indices batch_;
+  const Expr queries_;
+  const Expr depth_;
+  const Expr keys_;
+  const Expr width_;
+
+  // Index variables: one for each of those four extents.
+  const Expr query_;
+  const Expr step_;
+  const Expr key_;
+  const Expr feature_;
+
+  /// The products and the extras, and what the score function makes of them.
+  const Tensors score_arguments_;
+  const Tensor scores_;
+
+  /// Of the current strip.
+  Value first_query_;
+};
+
+}  // namespace plait::cpu

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "backends/cpu/gemm/left_operand.h"
+#include "backends/cpu/gemm/right_operand.h"
+
+namespace plait::cpu {
+
+/// Weights come from main memory, so a block of them is as narrow as stays in the first-level cache
+/// while the next is fetched. Otherwise a block is as wide as repays the packing.
+inline bool streams_weights(const LeftOperand& left, const RightOperand& right) {
+  return right.is_prepacked() && !left.is_packed();
+}
+
+/// How many panels a tile of one row takes at once.
+int wide_tile_panels(const Product& product);
+
+/// Sizes from the target's caches, for `rows` of the product's rows. The slices depend on the depth
+/// alone, and so does the order of the sums.
+BlockSizes choose_blocks(const Product& product, const Expr& rows, const Expr& threads,
+                         const LeftOperand& left, const RightOperand& right);
+
+}  // namespace plait::cpu

@@ -1,0 +1,293 @@
+#include "backends/cpu/gemm/blocking.h"
+#include "backends/cpu/gemm/gemv.h"
+#include "backends/cpu/schedules.h"
+#include "graph/rows.h"
+#include "graph/traversal.h"
+#include "kernel/elements.h"
+
+// The contraction schedule. A task multiplies a block of rows by a block of columns:
+//
+//   for each slice of the reduction     pack the slice of the columns, in panels as wide as a tile
+//     for each strip of rows            pack it, unless its rows are runs of memory
+//       for each tile of rows
+//         for each panel                multiply in registers, and add to the sums in scratch
+//         after the last slice, run the epilogue on the tile's rows and store them
+//
+// A few rows times weights is bound by memory. Then a tile is one row of several panels, since the
+// hardware fetches several streams faster than one. Weights that are not prepacked go to gemv.cpp.
+
+namespace plait::cpu {
+namespace {
+
+using namespace kernel;
+
+/// The largest block takes some tens of milliseconds for this many steps.
+constexpr int64_t deepest_without_polls = 8192;
+
+const Node& find_contraction(const Function& body) {
+  const Nodes nodes = topological_order(body.outputs);
+  return **std::ranges::find_if(nodes,
+                                [](const Node* node) { return node->as<Contract>() != nullptr; });
+}
+
+class ContractionWriter : KernelWriter {
+ public:
+  ContractionWriter(const Request& request, const Target& target)
+      : KernelWriter(request, target),
+        product_(space_, evaluator_, find_contraction(body_), target),
+        band_(request.band.value_or(Band{0, product_.rows})),
+        right_(product_),
+        left_(product_, right_.alignment()),
+        sizes_(choose_blocks(product_, band_.rows, threads_, left_, right_)),
+        type_{product_.form.accumulator, product_.tile.width} {}
+
+  ScheduledKernel write() {
+    const BlockSizes usual = sizes_;
+    const auto write_with = [&](const BlockSizes& sizes, int panels) {
+      sizes_ = sizes;
+      panels_at_once_ = panels;
+      write_tasks();
+    };
+    const int panels = wide_tile_panels(product_);
+    const auto write_usual = [&] { write_with(usual, 1); };
+    if (right_.is_prepacked()) {
+      either(
+          has_few_rows(),
+          [&] { write_with({few_rows(), panels * type_.lanes, usual.steps}, panels); },
+          write_usual);
+    } else {
+      Gemv gemv(product_, band_, threads_);
+      either(is_image() ? 0 : gemv.applies(), [&] { write_gemv(gemv); }, write_usual);
+    }
+    const Expr matrices = element_count(extents_of(product_.batch));
+    return finish(matrices * band_.rows * product_.columns * product_.depth * 2);
+  }
+
+ private:
+  /// Each row would decode the weights again.
+  int few_rows() const { return product_.form.block > 0 ? 1 : 3; }
+
+  /// An image of a few pixels is not worth the code of a second schedule.
+  bool is_image() const {
+    return varying_axes(product_.node.types[0].shape).size() > 3 && !product_.rows.constant();
+  }
+
+  /// 1 or 0.
+  Expr has_few_rows() const {
+    if (!left_.is_in_place() || is_image()) return 0;
+    return minimum(maximum(few_rows() + 1 - product_.rows, 0), 1);
+  }
+
+  void write_gemv(Gemv& gemv) {
+    gemv.reserve([&](DType dtype, const Expr& size) { return reserve_scratch(dtype, size); });
+    for_each_task(joined(product_.batch, {gemv.column_block()}), [&] {
+      gemv.write_task([&](Value row, Value column, Value sums) {
+        space_.bind(product_.row, space_.value(band_.first) + row);
+        store_results(column, sums, sums.lanes());
+      });
+    });
+  }
+
+  void write_tasks() {
+    reserve_buffers();
+    const Expr row_block = space_.variable(ceil_divide(band_.rows, sizes_.rows));
+    const Expr column_block = space_.variable(ceil_divide(product_.columns, sizes_.columns));
+    for_each_task(joined(product_.batch, {row_block, column_block}), [&] {
+      block_.rows = stretch(product_.row, row_block, sizes_.rows, band_.rows);
+      block_.rows.first = block_.rows.first + space_.value(band_.first);
+      block_.columns = stretch(product_.column, column_block, sizes_.columns, product_.columns);
+      left_.start_task(block_);
+      for_each_slice([&] {
+        if (product_.depth.bounds().high > deepest_without_polls) {
+          builder_.rarely(block_.slice.first > deepest_without_polls, [&] { builder_.poll(); });
+        }
+        right_.start_slice(block_);
+        left_.for_each_strip(block_, [&](Value start, Value rows) { write_strip(start, rows); });
+      });
+    });
+  }
+
+  bool has_one_slice() const { return product_.depth.bounds().high <= sizes_.steps; }
+
+  void reserve_buffers() {
+    const auto reserve = [&](DType dtype, const Expr& size) {
+      return reserve_scratch(dtype, size);
+    };
+    sums_ =
+        reserve(type_.dtype, (has_one_slice() ? product_.tile.rows : sizes_.rows) * sizes_.columns);
+    right_.reserve(sizes_, reserve);
+    left_.reserve(sizes_, reserve);
+  }
+
+  Stretch stretch(const Expr& variable, const Expr& block, const Expr& size, const Expr& extent) {
+    const Value first = space_.value(block * size);
+    if (modulo(extent, size) == 0) return {variable, first, space_.value(size)};
+    return {variable, first, at_most(space_.value(extent) - first, space_.value(size))};
+  }
+
+  /// An empty reduction still takes one slice, to store its zeros.
+  void for_each_slice(const IndexSpace::Body& body) {
+    const Value depth = space_.value(product_.depth);
+    const Value zero = builder_.integer(0);
+    const auto slices_of = [&](Value first, Value steps) {
+      builder_.loop(zero, at_least(steps, 1), sizes_.steps, [&](Value begin) {
+        block_.slice = {product_.step, first + begin, at_most(steps - begin, sizes_.steps)};
+        body();
+      });
+    };
+    const Expr& run = left_.run();
+    if (run == product_.depth || run.offset() <= sizes_.steps) return slices_of(zero, depth);
+    builder_.loop(zero, depth, run.offset(),
+                  [&](Value first) { slices_of(first, space_.value(run)); });
+  }
+
+  Value is_last_slice() {
+    return block_.slice.first + block_.slice.count >= space_.value(product_.depth);
+  }
+
+  /// `body` gets the panel's first column, counted from the block's.
+  void for_each_panel(const std::function<void(Value)>& body) {
+    if (sizes_.columns == type_.lanes) return body(builder_.integer(0));
+    builder_.loop(builder_.integer(0), block_.columns.count, type_.lanes, body);
+  }
+
+  void write_strip(Value start, Value rows) {
+    if (panels_at_once_ > 1) return builder_.loop(rows, [&](Value row) { write_wide_tile(row); });
+    const auto multiply_tile_rows = [&](Value first, int height) {
+      for_each_panel([&](Value panel) {
+        const Tile tile{first, start + first, height};
+        if (!streams_weights(left_, right_)) prefetch_operands(tile, panel);
+        prefetch_epilogue(tile, panel);
+        multiply(tile, {panel});
+      });
+    };
+    for_each_tile(product_.tile, rows, multiply_tile_rows, [&](Value first, Value height) {
+      builder_.when(is_last_slice(), [&] {
+        builder_.loop(height, [&](Value row) { write_epilogue({first, start + first}, row); });
+      });
+    });
+  }
+
+  /// The last panel stands in for those that do not exist.
+  void write_wide_tile(Value row) {
+    const Value last = (block_.columns.count - 1) & -type_.lanes;
+    const Tile tile{row, row, 1};
+    multiply(tile, map_each(sequence(0, panels_at_once_), [&](int n) {
+               return at_most(builder_.integer(int64_t{n} * type_.lanes), last);
+             }));
+    builder_.when(is_last_slice(), [&] { write_epilogue(tile, builder_.integer(0)); });
+  }
+
+  /// Each product of a tile and a panel fetches its share of the next strip and of the next slice.
+  void prefetch_operands(const Tile& tile, Value panel) {
+    const Value zero = builder_.integer(0);
+    const int height = product_.tile.rows;
+    const Value panels = (block_.columns.count + (type_.lanes - 1)) / type_.lanes;
+    const auto number = [&](Value row) { return (row + (height - 1)) / height * panels; };
+    const Value next_step = select(is_last_slice(), zero, block_.slice.first + block_.slice.count);
+    if (left_.is_packed()) {
+      left_.prefetch_strip(block_, tile, next_step, number(tile.in_strip) + panel / type_.lanes,
+                           number(builder_.integer(LeftOperand::strip_rows)));
+    }
+    if (right_.is_prepacked()) return;
+    Stretch columns = block_.columns;
+    columns.first = columns.first + select(is_last_slice(), columns.count, zero);
+    right_.prefetch_slice({product_.step, next_step, builder_.integer(sizes_.steps)}, columns,
+                          number(tile.in_block) + panel / type_.lanes, number(block_.rows.count));
+  }
+
+  void prefetch_epilogue(const Tile& tile, Value panel) {
+    builder_.when(is_last_slice(), [&] {
+      space_.bind(product_.column, block_.columns.first + panel);
+      builder_.loop(builder_.integer(tile.height), [&](Value row) {
+        space_.bind(product_.row, block_.rows.first + tile.in_block + row);
+        evaluator_.prefetch_results(result_indices());
+      });
+    });
+  }
+
+  Address sums_at(const Tile& tile, Value row, Value panel) {
+    const Value place = has_one_slice() ? row : tile.in_block + row;
+    return {sums_, place * space_.value(sizes_.columns) + panel};
+  }
+
+  void multiply(const Tile& tile, const Values& panels) {
+    const auto sums = map_each(panels, [&](Value /*panel*/) {
+      return TileSums(Values(tile.height, builder_.splat(0, type_)));
+    });
+    // Unrolling repays its time to compile only in the tiles that do nearly all the work.
+    const bool is_unrolled = tile.height * count(panels) >= product_.tile.rows / 2;
+    const int pass = is_unrolled ? product_.steps_per_pass() : product_.steps_at_once;
+    const bool is_whole = modulo(left_.run(), pass) == 0;
+    const bool prefetches = streams_weights(left_, right_) && panels.size() == 1;
+    const auto each_pass = prefetches ? right_.weight_prefetcher(block_, tile, panels[0]) : nullptr;
+    left_.for_each_run(
+        block_, tile, [&](Value first, Value steps, const LeftOperand::Reader& left) {
+          const StepLoop loop{first, first + steps, is_whole, product_.steps_at_once,
+                              pass,  each_pass};
+          right_.for_each_step(block_, tile, panels, loop, [&](Value step, const Values& right) {
+            for (int n = 0; n < count(sums); ++n)
+              sums[n].add([&](int row) { return left(row, step); }, right[n]);
+          });
+        });
+    for (int n = 0; n < count(sums); ++n) {
+      add_to_sums(tile, n == 0 ? panels[0] : builder_.integer(int64_t{n} * type_.lanes),
+                  sums[n].values());
+    }
+  }
+
+  void add_to_sums(const Tile& tile, Value panel, const Values& products) {
+    for (const bool is_first : {true, false}) {
+      builder_.when(is_first ? equal(block_.slice.first, 0) : block_.slice.first > 0, [&] {
+        for (int row = 0; row < tile.height; ++row) {
+          const Address sum = sums_at(tile, builder_.integer(row), panel);
+          builder_.store(sum,
+                         is_first ? products[row] : builder_.reload(type_, sum) + products[row]);
+        }
+      });
+    }
+  }
+
+  /// Any reshapes in the epilogue keep the order of the elements, so position maps to position.
+  Indices result_indices() const {
+    return reshape_indices(joined(product_.leading, {product_.column}),
+                           product_.node.types[0].shape, shape_of(body_.outputs[0]));
+  }
+
+  /// Runs the epilogue on one vector of the current row.
+  void store_results(Value column, Value sums, int lanes) {
+    const Tensor result = product_.node.result();
+    evaluator_.supply(result, apply_map(MapOp::Cast, {sums}, result.dtype()));
+    space_.for_one_vector(product_.column, column, lanes,
+                          [&] { evaluator_.store_results(result_indices()); });
+  }
+
+  void write_epilogue(const Tile& tile, Value row) {
+    space_.bind(product_.row, block_.rows.first + tile.in_block + row);
+    for_each_panel([&](Value panel) {
+      const Type type{type_.dtype, product_.column.constant() ? 1 : type_.lanes};
+      store_results(block_.columns.first + panel, builder_.reload(type, sums_at(tile, row, panel)),
+                    type_.lanes);
+    });
+  }
+
+  const Product product_;
+  const Band band_;
+  RightOperand right_;
+  LeftOperand left_;
+  BlockSizes sizes_;
+  int panels_at_once_ = 1;
+  /// Of one row of a tile.
+  const Type type_;
+  /// Scratch: [rows, columns].
+  Value sums_;
+  Block block_;
+};
+
+}  // namespace
+
+ScheduledKernel schedule_contraction(const Request& request, const Target& target) {
+  return ContractionWriter(request, target).write();
+}
+
+}  // namespace plait::cpu

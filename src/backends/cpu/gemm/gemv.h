@@ -1,0 +1,56 @@
+#pragma once
+
+#include "backends/cpu/gemm/product.h"
+#include "kernel/request.h"
+
+namespace plait::cpu {
+
+/// A product of up to four rows with a right operand that is not prepacked. It is bound by memory,
+/// and packing would cost more than multiplying, so the operand is read once, in the order in which
+/// it lies.
+class Gemv {
+ public:
+  /// Gets a row, counted from the band's first, a column, and one vector of sums from there on.
+  using Epilogue = std::function<void(kernel::Value row, kernel::Value column, kernel::Value sums)>;
+
+  Gemv(const Product& product, kernel::Band band, const Expr& threads);
+
+  /// 1 for the sizes that it serves, and 0 for the others.
+  Expr applies() const;
+  /// The variable that tells apart the tasks of one matrix.
+  const Expr& column_block() const { return column_block_; }
+
+  void reserve(const Reserve& reserve);
+  void write_task(const Epilogue& epilogue);
+
+ private:
+  enum class Order : uint8_t { Neither, AlongDepth, AlongColumns };
+
+  Order find_order() const;
+  Expr choose_block_columns(const Expr& threads) const;
+  kernel::Value left(int row) const;
+  kernel::Value right() const;
+  void prefetch_right(kernel::Value step, kernel::Value column) const;
+  kernel::Address place(kernel::Value buffer, kernel::Value row, kernel::Value offset) const;
+  void for_each_height(const std::function<void(int)>& body) const;
+  void write_dot_products(const Epilogue& epilogue);
+  void sweep_depth(int height, kernel::Value first_column, const kernel::Values& columns,
+                   kernel::Value begin, kernel::Value end);
+  void write_scaled_rows(const Epilogue& epilogue);
+  void add_scaled_rows(int height, const Stretch& columns, kernel::Value first_step, int steps);
+
+  const Product& product_;
+  kernel::IndexSpace& space_;
+  kernel::Builder& builder_;
+  const kernel::Band band_;
+  /// Of one register of sums.
+  const kernel::Type type_;
+  const Order order_;
+  const Expr block_columns_;
+  const Expr column_block_;
+  /// Scratch for each row: the sums of the current slice of the depth, and those of all so far.
+  kernel::Value partial_sums_;
+  kernel::Value totals_;
+};
+
+}  // namespace plait::cpu

@@ -1,0 +1,209 @@
+#include "backends/cpu/gemm/left_operand.h"
+
+#include <set>
+
+#include "graph/primitives.h"
+#include "graph/rows.h"
+
+namespace plait::cpu {
+namespace {
+
+using namespace kernel;
+
+/// What a row might be runs of, longest first: all of it, and what `indices` divide its steps by.
+std::vector<Expr> possible_run_lengths(const Product& product, const std::vector<Expr>& indices,
+                                       int alignment) {
+  // Shorter ones cost more to look up than to copy.
+  constexpr int64_t shortest_run = 3;
+  std::vector<Expr> lengths{product.depth};
+  if (product.depth.constant().value_or(0) <= 1) return lengths;
+  std::set<int64_t, std::greater<>> divisors;
+  for (const Expr& index : indices) {
+    for (const int64_t divisor : divisors_of(index, product.step.atom()->id)) {
+      divisors.insert(divisor);
+    }
+  }
+  for (const int64_t length : divisors) {
+    const bool is_whole = product.depth.offset() % length == 0 && length % alignment == 0;
+    if (is_whole && length >= shortest_run) lengths.emplace_back(length);
+  }
+  return lengths;
+}
+
+}  // namespace
+
+LeftOperand::LeftOperand(const Product& product, int alignment)
+    : product_(product),
+      dtype_(product.steps_at_once > 1 ? product.node.inputs[0].dtype() : product.form.accumulator),
+      run_(product.depth) {
+  std::optional<Source> source = find_source();
+  if (!source) return;
+  const std::vector<Expr> indices = joined({source->offset}, source->conditions);
+  for (const Expr& length : possible_run_lengths(product, indices, alignment)) {
+    if (!divide_into_runs(*source, length)) continue;
+    const bool is_even =
+        product.row.constant() || stride_of(source->offset, product.row.atom()->id);
+    is_listed_ = length != product.depth || !is_even || !source->conditions.empty();
+    run_ = length;
+    source_ = std::move(source);
+    return;
+  }
+}
+
+std::optional<LeftOperand::Source> LeftOperand::find_source() const {
+  Source source{product_.node.inputs[0], 0, {}, {}};
+  Indices at = product_.left_indices();
+  while (const auto* view = as<Reindex>(source.input)) {
+    if (!view->conditions.empty()) {
+      if (!source.conditions.empty()) return std::nullopt;
+      source.conditions = substitute_indices(view->conditions, at);
+      source.fill = input_of(source.input, 1);
+    }
+    at = substitute_indices(view->indices, at);
+    source.input = input_of(source.input);
+  }
+  if (as<Input>(source.input) == nullptr || source.input.dtype() != dtype_) return std::nullopt;
+  source.offset = product_.evaluator.reads(source.input, at)[0].offset;
+  return source;
+}
+
+bool LeftOperand::divide_into_runs(Source& source, const Expr& length) {
+  if (product_.step.constant()) return true;
+  run_number_ =
+      product_.space.variable(length == product_.depth ? 1 : floor_divide(product_.depth, length));
+  const Expr within = product_.space.variable(length);
+  const auto divided = [&](const Expr& value) {
+    return replace_index(value, product_.step.atom()->id, run_number_ * length + within);
+  };
+  const Expr start = divided(source.offset) - within;
+  const std::vector<Expr> conditions = map_each(source.conditions, divided);
+  if (uses_index(joined({start}, conditions), within.atom()->id)) return false;
+  source.offset = start;
+  source.conditions = conditions;
+  return true;
+}
+
+/// A little longer than it need be, so that the rows do not compete for sets of the cache.
+int64_t LeftOperand::strip_stride() const {
+  return align_up(sizes_.steps, product_.tile.width) + product_.tile.width;
+}
+
+void LeftOperand::reserve(const BlockSizes& sizes, const Reserve& reserve) {
+  sizes_ = sizes;
+  Builder& builder = product_.builder;
+  if (is_packed()) strip_ = reserve(dtype_, strip_rows * strip_stride());
+  if (!is_listed_) return;
+  table_ = reserve(DType::Int64, extents_of({run_number_})[0] * sizes.rows);
+  listed_rows_ = builder.variable(builder.integer(-1));
+  if (source_.value().conditions.empty()) return;
+  const int lanes = product_.tile.width;
+  // The table counts whole elements from the input, which may lie at any address. So the fill
+  // values are misaligned by as many bytes as the input is.
+  const Value room = reserve(dtype_, run_ + lanes + 1);
+  const Value apart =
+      builder.pure(Opcode::Distance, {}, {room, product_.evaluator.pointer(source_.value().input)});
+  const Value skew = builder.pure(Opcode::And, {}, {apart, builder.integer(element_bytes() - 1)});
+  fill_ = builder.pure(Opcode::Displace, {DType::UInt8}, {room, skew});
+  const Value fill = broadcast(product_.evaluator.element(source_.value().fill, {}), lanes);
+  builder.loop(builder.integer(0), product_.space.value(run_), lanes,
+               [&](Value first) { builder.store({fill_, first}, fill); });
+}
+
+/// Neighbouring tasks take other columns of the same rows, and so can use the same table.
+void LeftOperand::start_task(const Block& block) {
+  if (!is_listed_) return;
+  Builder& builder = product_.builder;
+  const Expr matrix = flatten_index(product_.batch, extents_of(product_.batch));
+  const Value rows = product_.space.value(matrix * product_.rows) + block.rows.first;
+  builder.when(!equal(builder.read(listed_rows_), rows), [&] { list_runs(block); });
+  builder.write(listed_rows_, rows);
+}
+
+void LeftOperand::list_runs(const Block& block) {
+  IndexSpace& space = product_.space;
+  Builder& builder = product_.builder;
+  const Source& source = source_.value();
+  builder.loop(block.rows.count, [&](Value row) {
+    space.bind(product_.row, block.rows.first + row);
+    space.for_each({run_number_}, [&] {
+      Value start = space.value(source.offset);
+      for (const Expr& condition : source.conditions) {
+        const Value input = product_.evaluator.pointer(source.input);
+        const Value outside = builder.pure(Opcode::Distance, {}, {input, fill_}) / element_bytes();
+        start = select(space.holds(condition), start, outside);
+      }
+      builder.store({table_, space.value(run_number_ * sizes_.rows) + row}, start);
+    });
+  });
+}
+
+void LeftOperand::for_each_strip(const Block& block,
+                                 const std::function<void(Value, Value)>& body) {
+  Builder& builder = product_.builder;
+  if (!is_packed()) return body(builder.integer(0), block.rows.count);
+  builder.loop(builder.integer(0), block.rows.count, strip_rows, [&](Value start) {
+    const Stretch rows{product_.row, block.rows.first + start,
+                       at_most(block.rows.count - start, strip_rows)};
+    pack(product_.space, product_.evaluator,
+         {product_.node.inputs[0], product_.left_indices(), rows, block.slice},
+         product_.target.lanes(dtype_), product_.tile.width,
+         [&](Value row, Value step) -> Address { return {strip_, row * strip_stride() + step}; });
+    body(start, rows.count);
+  });
+}
+
+Value LeftOperand::read_at(Value pointer, Value offset) const {
+  return product_.builder.reload({dtype_, product_.steps_at_once}, {pointer, offset});
+}
+
+void LeftOperand::for_each_run(const Block& block, const Tile& tile,
+                               const std::function<void(Value, Value, const Reader&)>& body) {
+  IndexSpace& space = product_.space;
+  Builder& builder = product_.builder;
+  const Value zero = builder.integer(0);
+  const auto one_run = [&](Value pointer, Value first, Value steps, const auto& start_of_row) {
+    const Values starts = map_each(sequence(0, tile.height), start_of_row);
+    body(first, steps, [&](int row, Value step) { return read_at(pointer, starts[row] + step); });
+  };
+  if (is_packed()) {
+    return one_run(strip_, zero, block.slice.count,
+                   [&](int row) { return tile.in_strip * strip_stride() + row * strip_stride(); });
+  }
+  const Value input = product_.evaluator.pointer(source_.value().input);
+  if (!is_listed_) {
+    return one_run(input, zero, block.slice.count, [&](int row) {
+      space.bind(product_.row, block.rows.first + tile.in_block + row);
+      return space.value(source_.value().offset) + block.slice.first;
+    });
+  }
+  const auto listed_run = [&](Value first, Value steps, Value number, Value skipped) {
+    const Value entries = number * space.value(sizes_.rows) + tile.in_block;
+    one_run(input, first, steps,
+            [&](int row) { return builder.reload({}, {table_, entries + row}) + skipped; });
+  };
+  if (run_number_.constant()) return listed_run(zero, block.slice.count, zero, block.slice.first);
+  const int64_t length = run_.offset();
+  const Value number = block.slice.first / length;
+  if (length > sizes_.steps) {
+    return listed_run(zero, block.slice.count, number, block.slice.first % length);
+  }
+  builder.loop(block.slice.count / length, [&](Value run) {
+    listed_run(run * length, builder.integer(length), number + run, zero);
+  });
+}
+
+void LeftOperand::prefetch_strip(const Block& block, const Tile& tile, Value next_step, Value share,
+                                 Value shares) {
+  Builder& builder = product_.builder;
+  const Value next_strip = tile.in_block - tile.in_strip + strip_rows;
+  const Value has_next = next_strip < block.rows.count;
+  const Stretch rows{product_.row,
+                     block.rows.first + select(has_next, next_strip, builder.integer(0)),
+                     builder.integer(strip_rows)};
+  const Stretch steps{product_.step, select(has_next, block.slice.first, next_step),
+                      builder.integer(sizes_.steps)};
+  prefetch(product_.space, product_.evaluator,
+           {product_.node.inputs[0], product_.left_indices(), rows, steps}, share, shares);
+}
+
+}  // namespace plait::cpu

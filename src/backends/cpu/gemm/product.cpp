@@ -1,0 +1,17 @@
+#include "backends/cpu/gemm/product.h"
+
+namespace plait::cpu {
+
+Product::Product(kernel::IndexSpace& index_space, kernel::Evaluator& group, const Node& contraction,
+                 const Target& machine)
+    : ProductAxes(index_space, contraction),
+      space(index_space),
+      builder(space.builder()),
+      evaluator(group),
+      target(machine),
+      node(contraction),
+      form(*node.as<Contract>()),
+      steps_at_once(is_float(form.accumulator) ? 1 : form.steps_per_lane),
+      tile(TileShape::of(target, form.accumulator, columns)) {}
+
+}  // namespace plait::cpu

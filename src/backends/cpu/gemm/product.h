@@ -1,0 +1,53 @@
+#pragma once
+
+#include "backends/cpu/gemm/microkernel.h"
+#include "backends/cpu/gemm/packing.h"
+#include "kernel/product_axes.h"
+
+// What the parts of the contraction schedule share.
+
+namespace plait::cpu {
+
+struct Product : kernel::ProductAxes {
+  Product(kernel::IndexSpace& index_space, kernel::Evaluator& group, const Node& contraction,
+          const Target& machine);
+
+  Indices left_indices() const { return joined(leading, {step}); }
+  int steps_per_pass() const { return steps_at_once * tile.unrolling; }
+
+  kernel::IndexSpace& space;
+  kernel::Builder& builder;
+  kernel::Evaluator& evaluator;
+  const Target& target;
+  const Node& node;
+  const Contract& form;
+  /// The steps of the reduction that one multiplication takes: several for a dot product.
+  const int steps_at_once;
+  const TileShape tile;
+};
+
+/// The most that a task multiplies at a time.
+struct BlockSizes {
+  Expr rows;
+  Expr columns;
+  int64_t steps = 0;
+};
+
+/// What it is multiplying now.
+struct Block {
+  Stretch rows;
+  Stretch columns;
+  Stretch slice;
+};
+
+/// A tile's first row, counted from its strip's and from its block's.
+struct Tile {
+  kernel::Value in_strip;
+  kernel::Value in_block;
+  int height = 0;
+};
+
+/// Gives a pointer to room for so many elements in the thread's scratch memory.
+using Reserve = std::function<kernel::Value(DType, const Expr&)>;
+
+}  // namespace plait::cpu

@@ -1,0 +1,196 @@
+#include "backends/cpu/gemm/right_operand.h"
+
+#include "kernel/elements.h"
+
+namespace plait::cpu {
+namespace {
+
+using namespace kernel;
+
+/// Field number `position` of the `fields` in each 32 bits.
+Value bit_field(Value bytes, int position, int fields) {
+  if (fields == 1) return bytes;
+  const int bits = 32 / fields;
+  if (is_signed_integer(bytes.dtype())) {
+    return (bitcast(bytes, DType::Int32) << (32 - bits - position * bits)) >> (32 - bits);
+  }
+  const Value field = (bitcast(bytes, DType::UInt32) >> (position * bits)) & ((1 << bits) - 1);
+  return bitcast(field, DType::Int32);
+}
+
+}  // namespace
+
+Patch RightOperand::patch(const Stretch& steps, const Stretch& columns) const {
+  return {tensor(), joined(product_.batch, {product_.step, product_.column}), steps, columns};
+}
+
+int RightOperand::alignment() const {
+  if (is_prepacked()) return form_.steps_per_lane;
+  const auto is_along_columns = [&](const Evaluator::Read& read) {
+    return product_.space.is_contiguous(read.offset, product_.column, 1);
+  };
+  // Otherwise packing may take vectors along the steps.
+  const auto reads = product_.evaluator.reads(tensor(), patch({}, {}).indices);
+  return std::ranges::all_of(reads, is_along_columns) ? 1 : product_.tile.width;
+}
+
+int RightOperand::packed_row_length() const {
+  return static_cast<int>(shape_of(tensor()).back().offset());
+}
+
+DType RightOperand::factor_type() const {
+  if (product_.steps_at_once == 1) return form_.accumulator;
+  return product_.steps_at_once == 2 ? DType::Int16 : DType::Int8;
+}
+
+int RightOperand::bytes_per_step() const {
+  const DType dtype = is_prepacked() && !has_codes() ? tensor().dtype() : form_.accumulator;
+  return product_.tile.width * byte_width(dtype);
+}
+
+void RightOperand::reserve(const BlockSizes& sizes, const Reserve& reserve) {
+  sizes_ = sizes;
+  if (is_prepacked() && !has_codes()) return;
+  const int64_t steps = align_up(sizes.steps, product_.tile.width);
+  panels_ = reserve(form_.accumulator, (steps + 1) * sizes.columns);
+}
+
+/// Panels are a row longer than they need be, so that they do not compete for sets of the cache.
+Address RightOperand::scratch_row(Value panel, Value step) const {
+  const int width = product_.tile.width;
+  return {panels_, panel * (align_up(sizes_.steps, width) + 1) + step * width};
+}
+
+void RightOperand::start_slice(const Block& block) {
+  Builder& builder = product_.builder;
+  const int width = product_.tile.width;
+  if (!is_prepacked()) {
+    pack(product_.space, product_.evaluator, patch(block.slice, block.columns),
+         product_.target.lanes(form_.accumulator), width, [&](Value step, Value column) -> Address {
+           return {panels_, scratch_row(column & -width, step).offset + (column & (width - 1))};
+         });
+  }
+  if (!has_codes() || sizes_.rows.bounds().high < product_.tile.rows) return;
+  builder.when(block.rows.count >= product_.tile.rows, [&] {
+    builder.loop(builder.integer(0), block.columns.count, width, [&](Value panel) {
+      decode(block, {panel}, {builder.integer(0), block.slice.count},
+             [&](Value step, const Values& rows) {
+               builder.store(scratch_row(panel, step), rows[0]);
+             });
+    });
+  });
+}
+
+/// Where a step of the slice lies in the packed weights.
+Value RightOperand::packed_offset(const Block& block, Value panel, Value step) const {
+  const Shape& shape = shape_of(tensor());
+  const Expr matrix = flatten_index(joined(product_.batch, {0, 0, 0}), shape);
+  const Value panel_start = (block.columns.first + panel) *
+                            product_.space.value(shape.rbegin()[1]) *
+                            (packed_row_length() / product_.tile.width);
+  const int per_step = packed_row_length() / form_.steps_per_lane;
+  return product_.space.value(matrix) + panel_start + block.slice.first * per_step +
+         step * per_step;
+}
+
+Value RightOperand::packed_row(Value offset) const {
+  const DType dtype = tensor().dtype();
+  const Address address{product_.evaluator.pointer(tensor()), offset};
+  return from_memory(product_.builder.load({memory_type(dtype), packed_row_length()}, address),
+                     dtype);
+}
+
+/// A row of a panel of the zeros or of the scales.
+Value RightOperand::parameter(int input, Value column, Value row) const {
+  IndexSpace& space = product_.space;
+  const Tensor& panels = product_.node.inputs[input];
+  const Shape& shape = shape_of(panels);
+  const Indices at = map_each(part(shape, count(shape) - 3, count(shape)),
+                              [&](const Expr& extent) { return space.variable(extent); });
+  space.bind(at[0], column / product_.tile.width);
+  space.bind(at[1], row);
+  Value found;
+  space.for_one_vector(at[2], product_.builder.integer(0), product_.tile.width, [&] {
+    found = product_.evaluator.element(panels, joined(product_.batch, at));
+  });
+  return convert(found, form_.accumulator);
+}
+
+void RightOperand::decode(const Block& block, const Values& panels, const StepLoop& steps,
+                          const StepBody& body) {
+  Builder& builder = product_.builder;
+  const int fields = form_.steps_per_lane;
+  builder.loop_while_below(steps.begin, steps.end, [&](Value begin) {
+    const Value number = (block.slice.first + begin) / form_.block;
+    const Value end = at_most((number + 1) * form_.block - block.slice.first, steps.end);
+    const auto parameters = [&](int input) {
+      return map_each(panels, [&](Value panel) {
+        return parameter(input, block.columns.first + panel, number);
+      });
+    };
+    const Values zeros = parameters(2);
+    const Values scales = parameters(3);
+    builder.loop(begin, end, fields, [&](Value step) {
+      if (steps.each_pass) steps.each_pass(step);
+      for (int field = 0; field < fields; ++field) {
+        body(step - steps.begin + field, map_each(sequence(0, count(panels)), [&](int n) {
+               const Value bytes = packed_row(packed_offset(block, panels[n], step));
+               const Value code = convert(bit_field(bytes, field, fields), form_.accumulator);
+               return apply_map(MapOp::Cast, {(code - zeros[n]) * scales[n]},
+                                product_.node.types[0].dtype);
+             }));
+      }
+    });
+    return end;
+  });
+}
+
+void RightOperand::read_packed(const Block& block, const Values& panels, const StepLoop& steps,
+                               const StepBody& body) {
+  if (has_codes()) return decode(block, panels, steps, body);
+  for_each_step_unrolled(steps, [&](Value step) {
+    body(step - steps.begin, map_each(panels, [&](Value panel) {
+           return convert(packed_row(packed_offset(block, panel, step)), factor_type());
+         }));
+  });
+}
+
+void RightOperand::for_each_step(const Block& block, const Tile& tile, const Values& panels,
+                                 const StepLoop& steps, const StepBody& body) {
+  const bool is_in_scratch = !is_prepacked() || (has_codes() && tile.height == product_.tile.rows);
+  if (!is_in_scratch) return read_packed(block, panels, steps, body);
+  const Type type{form_.accumulator, product_.tile.width};
+  for_each_step_unrolled(steps, [&](Value step) {
+    body(step - steps.begin, {product_.builder.reload(type, scratch_row(panels[0], step))});
+  });
+}
+
+/// The weights that come next lie right behind those of this block and slice, and the tiles share
+/// out fetching them, so that the memory bus is busy for as long as the multipliers are.
+std::function<void(Value)> RightOperand::weight_prefetcher(const Block& block, const Tile& tile,
+                                                           Value panel) {
+  const int element_bytes = byte_width(tensor().dtype());
+  const int row_bytes = packed_row_length() * element_bytes / form_.steps_per_lane;
+  const Value here = packed_offset(block, panel, product_.builder.integer(0)) * element_bytes;
+  const Value ahead = product_.space.value(floor_divide(sizes_.columns, product_.tile.width)) *
+                      block.slice.count * row_bytes;
+  const Value tiles = (block.rows.count + (product_.tile.rows - 1)) / product_.tile.rows;
+  const Value step_bytes = (tiles + (row_bytes - 1)) / at_least(tiles, 1);
+  const Value number = (tile.in_block + (product_.tile.rows - 1)) / product_.tile.rows;
+  const Value start = here + ahead + number * block.slice.count * step_bytes;
+  const int pass_bytes = row_bytes * product_.steps_per_pass();
+  const int lines = std::max(pass_bytes / 2 / static_cast<int>(buffer_alignment), 1);
+  return [=, this](Value step) {
+    for (int line = 0; line < lines; ++line) {
+      product_.builder.prefetch(product_.evaluator.pointer(tensor()),
+                                start + step * step_bytes + line * buffer_alignment);
+    }
+  };
+}
+
+void RightOperand::prefetch_slice(const Stretch& steps, const Stretch& columns, Value share,
+                                  Value shares) {
+  prefetch(product_.space, product_.evaluator, patch(steps, columns), share, shares);
+}
+
+}  // namespace plait::cpu

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <deque>
+
+#include "plait/c_api.h"
+#include "plait/cancellation.h"
+#include "runtime/memory/array.h"
+
+// What the two kinds of model in the C API share.
+
+struct plait_cancellation {
+  plait::Cancellation flag;
+};
+
+struct plait_model {
+  virtual ~plait_model() = default;
+
+  /// There is an array for each input, and it gives one in the host's memory for each output.
+  virtual std::vector<plait::Array> run(const std::vector<plait::Array>& arrays) const = 0;
+  virtual int64_t peak_memory(const std::vector<plait::Array>& arrays) const = 0;
+
+  /// An open size is -1.
+  plait_description describe(const std::string& name, plait::DType dtype,
+                             const std::optional<plait::Sizes>& shape);
+
+  std::vector<plait_description> inputs;
+  std::vector<plait_description> outputs;
+
+ private:
+  std::deque<std::string> names_;
+};
+
+namespace plait::exports {
+
+/// Turns what `action` throws into a status, and this thread's message.
+plait_status with_status(const std::function<void()>& action,
+                         const plait_cancellation* cancellation = nullptr) noexcept;
+
+/// Throws ArgumentError for null.
+void require_pointer(const void* pointer, std::string_view name);
+
+/// C has 0 for the default.
+std::optional<int> requested_threads(int threads);
+
+}  // namespace plait::exports

@@ -1,0 +1,131 @@
+#include "export/loader/loaded_export.h"
+
+#include "base/containers.h"
+#include "base/text.h"
+#include "export/loader/targets.h"
+#include "formats/safetensors.h"
+#include "runtime/builtins/boxes.h"
+#include "runtime/builtins/requirements.h"
+
+namespace plait::exports {
+namespace {
+
+Description read_description(const plait_export& code) {
+  if (code.format_version != format_version) {
+    fail<UnsupportedError>("the export has format version {}, and this runtime reads version {}",
+                           code.format_version, format_version);
+  }
+  Description description = decode({code.description, code.description_bytes});
+  if (const std::string missing = missing_features(description.target); !missing.empty()) {
+    fail<UnsupportedError>("the export is for {}, and this CPU lacks {}", description.target,
+                           missing);
+  }
+  return description;
+}
+
+std::vector<Array> read_weights(const std::filesystem::path& path, const std::string& expected) {
+  const SafetensorsFile file = read_safetensors(path, /*in_one_block=*/true);
+  const std::string name = quote(path.string());
+  const auto declared = file.metadata.find(std::string(marker));
+  if (declared == file.metadata.end()) fail<FormatError>("{} holds the weights of no export", name);
+  if (declared->second != expected) fail<FormatError>("{} belongs to another export", name);
+  std::vector<Array> weights;
+  while (file.arrays.contains(std::to_string(weights.size()))) {
+    weights.push_back(file.arrays.at(std::to_string(weights.size())));
+  }
+  if (digest_of_weights(weights) != expected) {
+    fail<FormatError>("{} is damaged: its weights are not those that were exported", name);
+  }
+  return weights;
+}
+
+/// A slot that is filled may be in use by an earlier load, and an entry never moves.
+void link_scalar_function(ScalarSlot& slot, const std::string& name) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  if (slot.entry != nullptr) return;
+  slot.entry = find_scalar_entry(scalar_symbol(name));
+  if (slot.entry == nullptr) {
+    fail<ArgumentError>("the export calls the scalar function {}, which is not registered",
+                        quote(name));
+  }
+  slot.enter = [](ScalarSlot* self, const double* arguments, int64_t count) {
+    return self->entry->enter(self->entry, arguments, count);
+  };
+}
+
+/// A plan comes after those that are nested in it.
+std::shared_ptr<const Executable> link_plans(std::vector<LinkedPlan> plans,
+                                             const plait_export& code,
+                                             const std::vector<Array>& weights) {
+  std::vector<std::shared_ptr<const Executable>> linked;
+  const auto link_step = [&](const StepLinks& links) {
+    StepCode step{{}, map_each(links.nested, [&](int plan) { return linked.at(plan); })};
+    if (links.kernel) step.kernel.function = code.kernels[*links.kernel];
+    if (links.sort) step.kernel = {sort_rows, std::make_shared<SortedRows>(*links.sort)};
+    return step;
+  };
+  for (LinkedPlan& entry : plans) {
+    linked.push_back(std::make_shared<Executable>(
+        std::move(entry.plan), map_each(entry.links, link_step),
+        map_each(entry.constants, [&](int weight) { return weights.at(weight); })));
+  }
+  return linked.back();
+}
+
+}  // namespace
+
+bool is_built_in(std::string_view host_function) {
+  return contains(std::array{add_to_box, measure_box, open_box, require_truth}, host_function);
+}
+
+LoadedExport::LoadedExport(const plait_export& code, const std::filesystem::path& weights_path,
+                           int threads)
+    : description_(read_description(code)), threads_(threads) {
+  register_box_functions();
+  register_requirement_function();
+  for (int n = 0; n < count(description_.scalar_functions); ++n) {
+    link_scalar_function(*code.scalar_slots[n], description_.scalar_functions[n]);
+  }
+  const std::vector<Array> weights = read_weights(weights_path, description_.weights_digest);
+  program_ = link_plans(std::move(description_.plans), code, weights);
+  state_ = map_each(description_.state, [&](int weight) { return weights.at(weight); });
+}
+
+int LoadedExport::first_output() const {
+  return first_named_output(description_, program_->plan());
+}
+
+Signature LoadedExport::outputs() const {
+  int position = first_output();
+  return map_each(description_.output_names, [&](const std::string& name) {
+    return Parameter{name, program_->plan().output_types[position++]};
+  });
+}
+
+Sizes LoadedExport::checked_symbols(const std::vector<Array>& inputs) const {
+  Sizes symbols = bind_symbols(description_.inputs, inputs);
+  for (const Guard& guard : program_->plan().guards) {
+    if (guard.holds(symbols)) continue;
+    fail<ArgumentError>("the export needs {}, but got {}", guard,
+                        join(map_each(inputs, std::mem_fn(&Array::type))));
+  }
+  return symbols;
+}
+
+std::vector<Array> LoadedExport::run(const std::vector<Array>& inputs) const {
+  const Sizes symbols = checked_symbols(inputs);
+  std::unique_lock lock(state_mutex_, std::defer_lock);
+  if (!description_.state.empty()) lock.lock();
+  const std::vector<Array> all = program_->run(joined(inputs, state_), symbols, {threads_});
+  const int end = first_output() + count(description_.output_names);
+  std::vector<Array> outputs = part(all, first_output(), end);
+  if (lock) state_ = part(all, end, count(all));
+  return outputs;
+}
+
+int64_t LoadedExport::peak_memory(const std::vector<Array>& inputs) const {
+  return program_->peak_memory(checked_symbols(inputs), threads_);
+}
+
+}  // namespace plait::exports

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "frontends/onnx/values.h"
+
+// The results of a branch or a loop are tensors of fixed types, while ONNX's may be sequences, be
+// absent, or change their sizes. A Form says how one such value travels as plain tensors.
+
+namespace plait::onnx {
+
+struct Form {
+  enum class Kind : uint8_t { Nothing, Tensor, Sequence };
+
+  /// Sizes with a symbol from number `symbols` on will be out of scope, and count as varying.
+  static Form of(const Value& value, int symbols);
+  /// The narrowest form that serves for the values of both.
+  Form widened(const Form& other) const;
+  friend bool operator==(const Form&, const Form&) = default;
+
+  /// Of the tensors that `carry` gives and `restore` takes.
+  std::vector<TensorType> carrier_types() const;
+  /// What `carry` gives must be restored exactly once.
+  Tensors carry(const Value& value) const;
+  Value restore(Tensors::const_iterator& carriers) const;
+
+  Kind kind = Kind::Nothing;
+  /// Unset for a sequence that is always empty.
+  std::optional<Pattern> pattern;
+  bool may_be_absent = true;
+};
+
+using Forms = std::vector<Form>;
+
+Forms widened_forms(const Forms& first, const Forms& second);
+Tensors carry_all(const Forms& forms, const Values& values);
+Values restore_all(const Forms& forms, Tensors::const_iterator& carriers);
+
+/// Adds `tensor` to the box with this handle, or to a new one for 0, and gives the box's handle.
+Tensor add_to(const Tensor& box, const Tensor& tensor);
+/// All the tensors in a box, which have this pattern, along a new first axis.
+Tensor stack_from(const Tensor& box, const Pattern& pattern);
+
+}  // namespace plait::onnx

@@ -1,0 +1,215 @@
+#include "frontends/onnx/importer.h"
+
+#include <bit>
+
+#include "base/text.h"
+#include "frontends/onnx/limits.h"
+#include "frontends/onnx/operators.h"
+#include "frontends/onnx/sequences.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "plait/indexing.h"
+#include "plait/random.h"
+#include "runtime/threads/cancellation.h"
+
+namespace plait::onnx {
+namespace {
+
+/// What all the graphs of one model share while it is imported.
+struct Import {
+  const ModelProto& model;
+  Tracer& tracer;
+  const ModelTrace& trace;
+  /// The body of a loop is imported again when its state widens, so this can outgrow the file.
+  int64_t nodes = 0;
+  int64_t random_keys = 0;
+};
+
+/// Translates one graph: the model's, a branch, or the body of a function at one call.
+class GraphImporter : Surroundings {
+ public:
+  /// `arguments` are the attributes of the function call that the graph is in, if any.
+  GraphImporter(Import& import, const Opsets& opsets, const Attributes& arguments,
+                const GraphImporter* parent)
+      : import_(import), opsets_(opsets), arguments_(arguments), parent_(parent) {}
+
+  void define(const std::string& name, const Value& value) { values_[name] = value; }
+  void watch() { is_watched_ = import_.trace.observe != nullptr; }
+
+  Values run(const GraphProto& graph, const Call::Inputs& inputs) {
+    for (int n = 0; n < count(graph.inputs); ++n) {
+      values_.emplace(graph.inputs[n].name, n < count(inputs) ? inputs[n] : std::nullopt);
+    }
+    values_.insert(graph.initializers.begin(), graph.initializers.end());
+    for (const NodeProto& node : graph.nodes) import_node(node);
+    return map_each(graph.outputs, [&](const TensorInfo& output) {
+      if (const std::optional<Value> value = find(output.name)) return *value;
+      fail<FormatError>("the output {} has no value", quote(output.name));
+    });
+  }
+
+ private:
+  Tracer& tracer() const override { return import_.tracer; }
+
+  Subgraph subgraph(const GraphProto& graph) override {
+    // A list that a body reads at positions from data is packed out here, once for all rounds.
+    for (const std::string& name : graph.captures) {
+      std::optional<Value> value = find(name);
+      auto* captured = value ? std::get_if<Sequence>(&value->contents) : nullptr;
+      if (captured == nullptr || captured->packed || captured->list->empty()) continue;
+      captured->packed = pack(*captured);
+      values_[name] = value;
+    }
+    return [this, &graph](const Values& inputs) {
+      if (inputs.size() != graph.inputs.size()) {
+        fail<FormatError>("a subgraph has {} inputs, but is given {}", graph.inputs.size(),
+                          inputs.size());
+      }
+      return GraphImporter(import_, opsets_, arguments_, this)
+          .run(graph, {inputs.begin(), inputs.end()});
+    };
+  }
+
+  /// The generator scrambles its key, so the parts only need to give different numbers.
+  Tensor random_key(std::optional<double> seed) override {
+    constexpr int64_t odd_factor = 0x5851F42D4C957F2D;
+    const Tensor& draw = import_.trace.draw;
+    Tensor number = seed ? ops::size_value(std::bit_cast<int64_t>(*seed))
+                         : draw(1) + (++import_.random_keys << 32);
+    for (const Tensor& counter : joined({draw(0)}, import_.tracer.bindings.counters)) {
+      number = number * odd_factor + counter;
+    }
+    return random::key(number);
+  }
+
+  std::optional<Value> find(const std::string& name) const {
+    if (name.empty()) return std::nullopt;
+    if (const auto found = values_.find(name); found != values_.end()) return found->second;
+    return parent_ != nullptr ? parent_->find(name) : std::nullopt;
+  }
+
+  void import_node(const NodeProto& node) {
+    const OriginScope scope(node.label());
+    const auto located = [&](const Error& error) {
+      return text("{} ({})", error.what(), describe_node(node));
+    };
+    if (++import_.nodes > 2 * node_limit) {
+      fail<UnsupportedError>("with its loops traced, the model is past the limit of {} nodes",
+                             node_limit);
+    }
+    poll_cancellation();
+    try {
+      define_outputs(node, translate(node));
+    } catch (const ArgumentError& error) {
+      throw ArgumentError(located(error));
+    } catch (const FormatError& error) {
+      throw FormatError(located(error));
+    } catch (const UnsupportedError& error) {
+      throw UnsupportedError(located(error));
+    }
+  }
+
+  static std::string describe_node(const NodeProto& node) {
+    return text("{} node {}", quote(node.type), quote(node.label()));
+  }
+
+  Values translate(const NodeProto& node) {
+    Call::Inputs inputs =
+        map_each(node.inputs, [&](const std::string& name) { return find(name); });
+    Attributes attributes = resolve(node.attributes);
+    const FunctionProto* function = import_.model.function_of(node);
+    if (function != nullptr && !(opsets_.contains(node.domain) && find_custom_operator(node))) {
+      attributes.insert(function->defaults.begin(), function->defaults.end());
+      const Opsets& opsets = function->opsets.empty() ? import_.model.opsets : function->opsets;
+      return GraphImporter(import_, opsets, attributes, nullptr).run(function->body, inputs);
+    }
+    Call call(node, std::move(inputs), std::move(attributes), opsets_.at(node.domain), *this);
+    // A hint about memory, which most operators had before opset 6.
+    if (node.domain.empty() && call.opset() < 6) call.ignore("consumed_inputs");
+    Values results = find_operator(node, opsets_)(call);
+    call.finish();
+    return results;
+  }
+
+  Attributes resolve(const Attributes& attributes) const {
+    Attributes resolved;
+    for (const auto& [name, value] : attributes) {
+      const auto* reference = std::get_if<AttributeReference>(&value);
+      if (reference == nullptr) {
+        resolved.emplace(name, value);
+      } else if (const auto found = arguments_.find(reference->name); found != arguments_.end()) {
+        // Such a graph belongs to the caller's scope and opsets, not to the ones in force here.
+        if (std::holds_alternative<std::shared_ptr<const GraphProto>>(found->second)) {
+          throw UnsupportedError("passing a graph to a function is not supported");
+        }
+        resolved.emplace(name, found->second);
+      }
+    }
+    return resolved;
+  }
+
+  void define_outputs(const NodeProto& node, const Values& results) {
+    for (int n = 0; n < count(node.outputs); ++n) {
+      if (node.outputs[n].empty()) continue;
+      if (n >= count(results)) fail<FormatError>("there is no output {}", n);
+      define(node.outputs[n], results[n]);
+      const auto* tensor = std::get_if<Tensor>(&results[n].contents);
+      if (is_watched_ && tensor != nullptr) import_.trace.observe(describe_node(node), *tensor);
+    }
+  }
+
+  Import& import_;
+  const Opsets& opsets_;
+  const Attributes& arguments_;
+  const GraphImporter* parent_;
+  bool is_watched_ = false;
+  /// An optional input of a function that the call left out is here without a value.
+  std::unordered_map<std::string, std::optional<Value>> values_;
+};
+
+/// As ModelDefinition::build gives an output.
+Tensors output_tensors(const Value& value, const TensorInfo& declared) {
+  const bool is_filled_in =
+      declared.is_optional && std::holds_alternative<std::monostate>(value.contents);
+  Tensors tensors = declared.is_optional ? Tensors{value.is_present()} : Tensors();
+  try {
+    if (!declared.is_sequence) {
+      return joined(tensors,
+                    {is_filled_in ? ops::zeros_of({declared.dtype, {0}}) : value.tensor()});
+    }
+    const PackedSequence packed = pack(is_filled_in ? Sequence{Tensors()} : value.sequence());
+    if (bit_width(packed.elements.dtype()) < 8) {
+      fail<UnsupportedError>("a sequence of {} is not supported",
+                             dtype_name(packed.elements.dtype()));
+    }
+    return joined(tensors, {packed.elements, packed.shapes});
+  } catch (const ArgumentError& error) {
+    fail<FormatError>("the output {} is not what the model declares: {}", quote(declared.name),
+                      error.what());
+  }
+}
+
+}  // namespace
+
+Tensors import_model(const ModelProto& model, Tracer& tracer, const ModelTrace& trace) {
+  Import import{model, tracer, trace};
+  const Attributes no_arguments;
+  GraphImporter importer(import, model.opsets, no_arguments, nullptr);
+  importer.watch();
+  for (const TensorInfo& input : model.graph.inputs) importer.define(input.name, Value());
+  for (const auto& [name, given] : trace.inputs) {
+    if (const auto* list = std::get_if<Tensors>(&given)) {
+      importer.define(name, Sequence{*list});
+    } else {
+      importer.define(name, std::get<Tensor>(given));
+    }
+  }
+  const Values results = importer.run(model.graph, {});
+  Tensors outputs;
+  for (int n = 0; n < count(results); ++n) {
+    outputs = joined(std::move(outputs), output_tensors(results[n], model.graph.outputs[n]));
+  }
+  return outputs;
+}
+
+}  // namespace plait::onnx

@@ -1,0 +1,168 @@
+#include "frontends/onnx/microsoft/block_quantization.h"
+
+#include "base/narrow_types.h"
+#include "base/text.h"
+#include "frontends/onnx/operators/quantization.h"
+#include "graph/assumptions.h"
+#include "ops/core/checks.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/indexing.h"
+#include "ops/core/views.h"
+#include "ops/linalg/linear_algebra.h"
+#include "ops/quantization/bit_fields.h"
+
+namespace plait::onnx {
+namespace {
+
+using namespace ops;
+
+int bits_per_code(Call& call) {
+  const int64_t bits = call.integer("bits", 4);
+  if (bits == 2 || bits == 4 || bits == 8) return static_cast<int>(bits);
+  fail<UnsupportedError>("codes of {} bits are not supported, only 2, 4 and 8", bits);
+}
+
+int64_t checked_block_size(int64_t size) {
+  if (size >= 16 && (size & (size - 1)) == 0) return size;
+  fail<ArgumentError>("the block size {} is not a power of 2 of at least 16", size);
+}
+
+/// An input as a matrix. Older exports flatten it, and newer ones give the weight an axis of
+/// blocks.
+Tensor rows_of_input(const Call& call, int position, DType dtype, const Shape& shape) {
+  const Tensor& x = call.input(position);
+  if (x.dtype() == dtype && assume_equal(element_count(shape_of(x)), element_count(shape))) {
+    return reshape(x, shape);
+  }
+  fail<ArgumentError>("input {} must hold {}, but is {}", position, TensorType{dtype, shape},
+                      type_of(x));
+}
+
+/// The weight of MatMulNBits, in float32 and with a row for each of the `width` outputs.
+Tensor dequantized_rows(const Call& call, int64_t width, int64_t depth, int bits,
+                        int64_t block_size) {
+  const Expr blocks = ceil_divide(Expr(depth), block_size);
+  const auto spread = [&](const Tensor& parameter) {
+    if (!call.has_input(4)) return per_block(parameter, {width, depth}, 1, block_size);
+    const Tensor groups = flatten(call.input(4));
+    if (!assume_at_least(shape_of(groups)[0], depth)) {
+      fail<ArgumentError>("g_idx needs {} elements, but is {}", depth, type_of(call.input(4)));
+    }
+    return take(parameter, narrow(groups, 0, 0, depth), 1);
+  };
+  const auto unpacked = [&](int position, const Expr& bytes, const Expr& length) {
+    const Tensor rows = rows_of_input(call, position, DType::UInt8, {width, bytes});
+    return cast(unpack_fields(rows, bits, length), DType::Float32);
+  };
+  const auto reals = [&](int position) {
+    return cast(rows_of_input(call, position, call.input(0).dtype(), {width, blocks}),
+                DType::Float32);
+  };
+  const Tensor codes = unpacked(1, blocks * (block_size / 8 * bits), depth);
+  if (!call.has_input(3)) return (codes - (1 << (bits - 1))) * spread(reals(2));
+  const bool has_packed_zeros = call.input(3).dtype() == DType::UInt8;
+  const Tensor zero_points =
+      has_packed_zeros ? unpacked(3, ceil_divide(blocks * bits, 8), blocks) : reals(3);
+  return (codes - spread(zero_points)) * spread(reals(2));
+}
+
+/// GatherBlockQuantized's table. Codes in uint8 are packed along the last axis.
+struct BlockTable {
+  explicit BlockTable(Call& call)
+      : dtype(call.input(0).dtype()),
+        shape(shape_of(call.input(0))),
+        gather_axis(normalize_axis(call.integer("gather_axis", 0), count(shape), "gather_axis")),
+        block_axis(normalize_axis(call.integer("quantize_axis", 1), count(shape), "quantize_axis")),
+        block_size(call.integer("block_size", 128)),
+        bits(dtype == DType::UInt8 ? bits_per_code(call) : 8) {
+    call.ignore("bits");
+    if (block_size != 0 || !is_narrow_float(dtype)) checked_block_size(block_size);
+    if (bits == 8) return;
+    if (block_axis != count(shape) - 1 || gather_axis == block_axis) {
+      throw UnsupportedError("packed codes must be quantised, and not gathered, on the last axis");
+    }
+    shape.back() = shape.back() * (8 / bits);
+  }
+
+  /// A view of a scale or zero point for each element. Those of narrow floats may broadcast.
+  Tensor spread(const Tensor& parameter) const {
+    if (!is_narrow_float(dtype)) return per_block(parameter, shape, block_axis, block_size);
+    Shape blocks = shape;
+    blocks[block_axis] = block_size == 0 ? 1 : ceil_divide(shape[block_axis], block_size);
+    const Tensor all = broadcast_operand(parameter, blocks, "the scales");
+    return block_size == 0 ? broadcast_to(all, shape)
+                           : per_block(all, shape, block_axis, block_size);
+  }
+
+  Tensor unpacked_zero_points(const Tensor& stored) const {
+    if (bits == 8) return stored;
+    const Expr blocks = ceil_divide(shape.back(), block_size);
+    if (stored.dtype() != dtype || rank_of(stored) != count(shape) ||
+        !assume_equal(shape_of(stored).back(), ceil_divide(blocks * bits, 8))) {
+      fail<ArgumentError>("{} does not pack the zero points of {} blocks in each row",
+                          type_of(stored), blocks);
+    }
+    return unpack_fields(stored, bits, blocks);
+  }
+
+  DType dtype;
+  Shape shape;
+  int gather_axis;
+  int block_axis;
+  int64_t block_size;
+  int bits;
+};
+
+}  // namespace
+
+Results translate_matmul_nbits(Call& call) {
+  const Tensor& x = call.input(0);
+  if (!is_float(x.dtype())) refuse_type("MatMulNBits", x.dtype());
+  const auto depth = call.required<int64_t>("K");
+  const auto width = call.required<int64_t>("N");
+  checked_byte_count(x.dtype(), {depth, width});
+  const int bits = bits_per_code(call);
+  const int64_t block_size = checked_block_size(call.required<int64_t>("block_size"));
+  // It permits less accuracy, and demands none that floats lack.
+  call.ignore("accuracy_level");
+  if (call.integer("weight_prepacked", 0) != 0) {
+    throw UnsupportedError("weights that are prepacked for another runtime are not supported");
+  }
+  if (rank_of(x) == 0 || !assume_equal(shape_of(x).back(), depth)) {
+    fail<ArgumentError>("the rows of {} must have {} elements", type_of(x), depth);
+  }
+  // An empty weight stands for a projection that is left out.
+  const Tensor product =
+      assume_at_least(element_count(shape_of(call.input(1))), 1)
+          ? matmul(x, cast(matrix_transpose(dequantized_rows(call, width, depth, bits, block_size)),
+                           x.dtype()))
+          : zeros_of({x.dtype(), joined(part(shape_of(x), 0, rank_of(x) - 1), {width})});
+  return call.has_input(5) ? product + rows_of_input(call, 5, x.dtype(), {width}) : product;
+}
+
+Results translate_gather_block_quantized(Call& call) {
+  const BlockTable table(call);
+  const Expr& rows = table.shape[table.gather_axis];
+  const Tensor indices = as_int64(call.input(1), "the indices");
+  const Tensor is_inside = (indices >= size_value(-rows)) & (indices < size_value(rows));
+  const auto chosen = [&](const Tensor& x) {
+    return take(x, where(is_inside, indices, 0), table.gather_axis);
+  };
+  Quantized found = Quantized::from_inputs(call, 0, 2, 3);
+  const DType value_type = found.scale.dtype();
+  if (!is_float(value_type)) fail<ArgumentError>("a scale cannot be {}", dtype_name(value_type));
+  found.codes = chosen(found.codes);
+  if (table.bits < 8) found.codes = unpack_fields(found.codes, table.bits, table.shape.back());
+  found.scale = chosen(table.spread(found.scale));
+  if (found.zero_point) {
+    found.zero_point = chosen(table.spread(table.unpacked_zero_points(*found.zero_point)));
+  } else if (table.dtype == DType::UInt8) {
+    found.zero_point = scalar_like(found.codes, 1 << (table.bits - 1));
+  }
+  const Shape trailing(count(table.shape) - 1 - table.gather_axis, 1);
+  const Tensor is_kept = reshape(is_inside, joined(shape_of(indices), trailing));
+  return cast(where(is_kept, found.values(), 0), value_type);
+}
+
+}  // namespace plait::onnx

@@ -1,0 +1,318 @@
+#include "frontends/onnx/microsoft/group_query_attention.h"
+
+#include <limits>
+#include <tuple>
+
+#include "base/text.h"
+#include "frontends/onnx/heads.h"
+#include "frontends/onnx/input_checks.h"
+#include "frontends/onnx/microsoft/ragged_cache.h"
+#include "ops/attention/attention.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/indexing.h"
+#include "ops/core/views.h"
+#include "ops/linalg/linear_algebra.h"
+#include "ops/nn/normalization.h"
+
+// The lengths of the sequences stay data throughout, and the total length is a size that the plan
+// may bind, so one compile serves a prompt and every token after it.
+
+namespace plait::onnx {
+namespace {
+
+using namespace ops;
+
+enum GroupQueryInput : uint8_t {
+  PastKeyInput = 3,
+  PastValueInput,
+  LastPositionsInput,
+  TotalLengthInput,
+  CosineInput,
+  SineInput,
+  PositionIdsInput,
+  ScoreBiasInput,
+  HeadSinkInput,
+  KeyScaleInput,
+  ValueScaleInput,
+  QueryNormInput,
+  KeyNormInput,
+  QueryLengthsInput,
+};
+
+/// From products to scores. A sink is a first key with a score of its own and a value of zeros,
+/// which every query sees.
+struct GroupQueryScoring {
+  /// The extras are the first row of the cache that each query sees and the row after its last,
+  /// then any bias, and then any sink.
+  Tensor operator()(const Tensor& products, const Tensors& extras) const {
+    const Shape& shape = shape_of(products);
+    const Indices at = identity_indices(shape);
+    const Tensor row = iota(shape, at[3] - (has_sink ? 1 : 0));
+    const Tensor narrow_row = cast(row, DType::Int32);
+    Tensor is_seen = logical_and(extras[0] <= narrow_row, narrow_row < extras[1]);
+    if (has_bias && is_plain) {
+      is_seen = logical_and(is_seen, extras[2] != std::numeric_limits<float>::lowest());
+    }
+    Tensor scores = where(is_seen, unmasked(products, extras), -infinity);
+    if (has_sink) scores = where(narrow_row < 0, extras.back(), scores);
+    if (!lead) return scores;
+    // This hides nothing more, but it is a formula, by which a schedule can skip whole blocks.
+    return where(less_equal(row, iota(shape, at[2] + *lead)), scores, -infinity);
+  }
+
+  Tensor unmasked(const Tensor& products, const Tensors& extras) const {
+    const Tensor scores = cap > 0 ? tanh(products * (factor / cap)) * cap : products * factor;
+    return has_bias ? scores + extras[2] : scores;
+  }
+
+  double factor;
+  double cap;
+  bool has_bias;
+  bool has_sink;
+  /// ONNX Runtime has a kernel of its own for plain causal attention, which differs in two corners.
+  /// The lowest finite bias hides a key, so that a row of them gives zeros. And the window of a
+  /// query that is padding moves on past the last key.
+  bool is_plain;
+  /// How far the last row that a query sees can lie beyond its own number.
+  std::optional<Expr> lead;
+};
+
+class GroupQueryAttention {
+ public:
+  explicit GroupQueryAttention(Call& call)
+      : call_(call),
+        is_causal_(call.flag("causal", true)),
+        is_windowed_(call.flag("sliding_window_cache")),
+        window_(std::min<int64_t>(call.integer("local_window_size", -1),
+                                  std::numeric_limits<int32_t>::max())) {
+    if (window_ >= 0 && !is_causal_) throw FormatError("only causal attention has a local window");
+    if (call.has_input(PastKeyInput) != call.has_input(PastValueInput)) {
+      throw FormatError("past_key and past_value must be given together");
+    }
+    take_heads();
+    take_lengths();
+    normalize();
+    rotate();
+  }
+
+  Tensors outputs() {
+    const int64_t bits = call_.integer("kv_cache_bit_width", 0);
+    const auto [keys, present_keys] =
+        cached(key_, PastKeyInput, KeyScaleInput, "k_quant_type", bits);
+    const auto [values, present_values] =
+        cached(value_, PastValueInput, ValueScaleInput, "v_quant_type", bits);
+    const int64_t score_mode = call_.integer("qk_output", 0);
+    const GroupQueryScoring scoring = choose_scoring(score_mode != 0);
+
+    const Tensor query = computed_floats(query_);
+    const auto with_sink = [&](const Tensor& x, int axis) {
+      return scoring.has_sink ? pad_axis(x, axis, 1, 0, scalar_like(x, 0)) : x;
+    };
+    const auto shared = [&](const Tensor& x) {
+      return repeat_heads(with_sink(cast(x, query.dtype()), 2), shape_of(query)[1]);
+    };
+    AttentionOperands operands{query, swapaxes(shared(keys), 2, 3), shared(values),
+                               visible_rows(scoring)};
+    if (scoring.has_bias) operands.extras.push_back(with_sink(cast(bias(), query.dtype()), 3));
+    if (scoring.has_sink) operands.extras.push_back(cast(sinks(), query.dtype()));
+    const Tensor mixed = attention(operands, scoring, UndefinedRow::ZeroIfMasked);
+    return joined({cast(join_heads(mixed), query_.dtype()), present_keys, present_values},
+                  requested_scores(score_mode, operands, scoring));
+  }
+
+ private:
+  void take_heads() {
+    const int64_t heads = counting_attribute(call_, "num_heads");
+    const int64_t shared = counting_attribute(call_, "kv_num_heads");
+    const Tensor first = input_of_rank(call_, 0, 3);
+    batch_ = shape_of(first)[0];
+    length_ = shape_of(first)[1];
+    if (!call_.has_input(1) && !call_.has_input(2)) {
+      const Tensors parts =
+          split(split_heads(first, heads + 2 * shared), {heads, shared, shared}, 1);
+      std::tie(query_, key_, value_) = std::tie(parts[0], parts[1], parts[2]);
+      return;
+    }
+    query_ = split_heads(first, heads);
+    // A layer that reads another layer's cache brings no keys of its own.
+    const Expr fresh = assume_equal(shape_of(input_of_rank(call_, 1, 3))[1], length_) ? length_ : 0;
+    const Shape shape{batch_, fresh, shape_of(query_)[3] * shared};
+    key_ = split_heads(input_of_shape(call_, 1, shape), shared);
+    value_ = split_heads(input_of_shape(call_, 2, shape), shared);
+  }
+
+  Tensor per_sequence(int position, const Expr& limit) const {
+    return integers_below(reshape(call_.input(position), {batch_, 1, 1, 1}), limit);
+  }
+
+  void take_lengths() {
+    const bool has_past = call_.has_input(PastKeyInput);
+    const Expr& fresh = shape_of(key_)[2];
+    const Expr capacity = has_past ? shape_of(input_of_rank(call_, PastKeyInput, 4))[2] : 0;
+    total_ = has_past ? changing_size(call_, TotalLengthInput) : fresh;
+    if (!call_.has_input(TotalLengthInput)) throw FormatError("total_sequence_length is missing");
+    const Tensor after = per_sequence(LastPositionsInput, total_) + 1;
+    if (call_.has_input(QueryLengthsInput)) {
+      query_lengths_ = minimum(per_sequence(QueryLengthsInput, length_ + 1), after);
+    }
+    // A sequence that is shorter than the queries is a prompt with padding after it.
+    start_ = maximum(after - query_lengths_.value_or(size_value(length_)), 0);
+    const Tensor before = fresh == 0 ? after : start_;
+    if (is_windowed_) {
+      layout_ = windowed_layout(capacity, window_, fresh, before, after);
+    } else if (assume_at_least(capacity + fresh, total_)) {
+      // A buffer that has room keeps its size, and any other grows.
+      layout_ = {maximum(capacity, total_), total_, zeros_like(before), before, after};
+    } else {
+      fail<ArgumentError>("{} past and {} new keys do not make {}", capacity, fresh, total_);
+    }
+  }
+
+  void normalize() {
+    const double epsilon = call_.real("qk_norm_epsilon", 1e-6F);
+    const auto normalized = [&](const Tensor& x, int position, std::string_view name) {
+      const double own = call_.real(name, epsilon);
+      if (!call_.has_input(position)) return x;
+      const Tensor gain = computed_floats(input_of_shape(call_, position, {shape_of(x)[3]}));
+      return cast(rms_normalize(computed_floats(x), {3}, own) * gain, x.dtype());
+    };
+    query_ = normalized(query_, QueryNormInput, "q_norm_epsilon");
+    key_ = normalized(key_, KeyNormInput, "k_norm_epsilon");
+  }
+
+  /// [batch, 1, queries, 1]
+  Tensor query_positions() const { return start_ + positions({length_, 1}, 0); }
+
+  Tensor is_real_query() const { return positions({length_, 1}, 0) < *query_lengths_; }
+
+  Tensor rotary_positions() const {
+    if (!call_.has_input(PositionIdsInput)) return query_positions();
+    const Tensor given = as_int64(input_of_rank(call_, PositionIdsInput, 2), "position_ids");
+    if (!assume_equal(shape_of(given)[0], batch_) ||
+        !assume_at_least(shape_of(given)[1], length_)) {
+      fail<ArgumentError>("{} has no position for each query", type_of(given));
+    }
+    Tensor places = reshape(narrow(given, 1, 0, length_), {batch_, 1, length_, 1});
+    if (query_lengths_) return places;
+    // A first prompt counts on from the very first of them.
+    const Tensor counted =
+        take(flatten(places), zeros_like(places), 0) + positions({length_, 1}, 0);
+    return where(size_value(total_) == size_value(length_), counted, places);
+  }
+
+  void rotate() {
+    const bool interleaved = call_.flag("rotary_interleaved");
+    if (!call_.flag("do_rotary")) return;
+    const Shape table = shape_of(input_of_rank(call_, CosineInput, 2));
+    const Tensor wanted = rotary_positions();
+    const Tensor places =
+        reshape(query_lengths_ ? where(is_real_query(), wanted, 0) : wanted, {batch_, length_});
+    const auto rows = [&](int position) {
+      return take(input_of_shape(call_, position, table), without_wrapping(places, table[0]), 0);
+    };
+    const Tensor cosine = rows(CosineInput);
+    const Tensor sine = rows(SineInput);
+    query_ = rotate_heads(query_, cosine, sine, table[1] * 2, interleaved);
+    if (shape_of(key_)[2] != 0) key_ = rotate_heads(key_, cosine, sine, table[1] * 2, interleaved);
+  }
+
+  /// The keys or values to attend to, and the cache for the next call.
+  std::pair<Tensor, Tensor> cached(const Tensor& x, int position, int scales,
+                                   std::string_view granularity, int64_t bits) {
+    const bool is_quantized =
+        call_.choice(granularity, {"NONE", "PER_TENSOR", "PER_CHANNEL"}) != "NONE";
+    if (is_quantized && bits == 0) throw FormatError("kv_cache_bit_width is missing");
+    const CacheCoding coding(is_quantized ? bits : 0, call_.optional_input(scales), shape_of(x));
+    Tensor fresh = coding.encode(x);
+    if (query_lengths_ && shape_of(x)[2] != 0) fresh = where(is_real_query(), fresh, 0);
+    if (!call_.has_input(position)) return {coding.decode(fresh), fresh};
+    Shape shape = shape_of(fresh);
+    shape[2] = shape_of(call_.input(PastKeyInput))[2];
+    const Tensor past = input_of_shape(call_, position, shape);
+    if (past.dtype() != fresh.dtype()) {
+      fail<UnsupportedError>("expected a cache of {}, got {}", fresh.dtype(), type_of(past));
+    }
+    const Tensor extended = layout_.extend(past, fresh);
+    return {coding.decode(narrow(extended, 2, 0, layout_.keys)), layout_.hand_on(extended)};
+  }
+
+  GroupQueryScoring choose_scoring(bool gives_scores) {
+    const double stated = call_.real("scale", 0);
+    const double cap = call_.real("softcap", 0);
+    // The default is -1, which ONNX Runtime writes out in the models that it saves.
+    const bool has_sink =
+        call_.integer("smooth_softmax", -1) == 1 || call_.has_input(HeadSinkInput);
+    std::optional<Expr> lead;
+    if (is_causal_ && !query_lengths_) lead = maximum(layout_.keys - length_, 0);
+    return {.factor = stated != 0 ? stated : score_scale(query_, {}),
+            .cap = cap,
+            .has_bias = call_.has_input(ScoreBiasInput),
+            .has_sink = has_sink,
+            .is_plain = is_causal_ && cap == 0 && !has_sink && !gives_scores,
+            .lead = lead};
+  }
+
+  /// As int32, of which a vector holds as many as of scores.
+  Tensors visible_rows(const GroupQueryScoring& scoring) const {
+    const Tensor next = query_positions() - layout_.origin + 1;
+    const Tensor end = is_causal_ ? minimum(next, layout_.used) : layout_.used;
+    const Tensor first =
+        window_ >= 0 ? maximum((scoring.is_plain ? next : end) - window_, 0) : size_value(0);
+    return {cast(first, DType::Int32), cast(end, DType::Int32)};
+  }
+
+  /// With a column for each row of the cache.
+  Tensor bias() const {
+    const Shape shape = shape_of(input_of_rank(call_, ScoreBiasInput, 4));
+    Tensor given = computed_floats(
+        input_of_shape(call_, ScoreBiasInput, {shape[0], shape[1], length_, total_}));
+    if (!is_windowed_) return given;
+    const Tensor columns = layout_.origin + positions({layout_.keys}, 0);
+    return take_along_axis(given, minimum(columns, size_value(total_ - 1)), 3);
+  }
+
+  Tensor sinks() const {
+    if (!call_.has_input(HeadSinkInput)) return zeros({});
+    return expand_dims(input_of_shape(call_, HeadSinkInput, {shape_of(query_)[1]}), {1, 2});
+  }
+
+  /// The fourth output, if it is asked for. It has zeros for hidden keys.
+  Tensors requested_scores(int64_t mode, const AttentionOperands& operands,
+                           const GroupQueryScoring& scoring) const {
+    if (mode == 0) return {};
+    if (mode != 1 && mode != 2) fail<FormatError>("there is no qk_output {}", mode);
+    if (is_windowed_) throw UnsupportedError("a windowed cache has no scores for all positions");
+    const Tensor products = matmul(operands.query, operands.key);
+    const Tensor row = positions({shape_of(products)[3]}, 0) - (scoring.has_sink ? 1 : 0);
+    const Tensor scores =
+        mode == 2
+            ? attention_weights(scoring(products, operands.extras), UndefinedRow::ZeroIfMasked)
+            : where(logical_and(operands.extras[0] <= row, row < operands.extras[1]),
+                    scoring.unmasked(products, operands.extras), 0);
+    return {cast(narrow(scores, 3, scoring.has_sink ? 1 : 0, layout_.keys), query_.dtype())};
+  }
+
+  Call& call_;
+  const bool is_causal_;
+  const bool is_windowed_;
+  /// How many keys a query sees, its own included. Negative if all.
+  const int64_t window_;
+  Expr batch_;
+  Expr length_;
+  /// No sequence is longer after this call.
+  Expr total_;
+  Tensor query_;
+  Tensor key_;
+  Tensor value_;
+  // Both are int64 [batch, 1, 1, 1]: the position of the first query, and how many are not padding.
+  Tensor start_;
+  std::optional<Tensor> query_lengths_;
+  CacheLayout layout_;
+};
+
+}  // namespace
+
+Results translate_group_query_attention(Call& call) { return GroupQueryAttention(call).outputs(); }
+
+}  // namespace plait::onnx

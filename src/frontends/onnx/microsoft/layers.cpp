@@ -1,0 +1,189 @@
+#include "base/text.h"
+#include "frontends/onnx/element_types.h"
+#include "frontends/onnx/input_checks.h"
+#include "frontends/onnx/named_activations.h"
+#include "frontends/onnx/operators.h"
+#include "frontends/onnx/operators/convolution.h"
+#include "ops/core/checks.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/indexing.h"
+#include "ops/core/reductions.h"
+#include "ops/core/views.h"
+#include "ops/linalg/linear_algebra.h"
+#include "ops/nn/normalization.h"
+#include "ops/nn/windows.h"
+#include "plait/activations.h"
+
+// The layers that ONNX Runtime's optimisers fuse. They are taken apart again here, and Plait's own
+// fusion decides what runs together.
+
+namespace plait::onnx {
+namespace {
+
+using namespace ops;
+
+/// An input that has a value for each feature of `x`, in the element type of `x`.
+Tensor per_feature(const Call& call, int position, const Tensor& x) {
+  if (rank_of(x) == 0) fail<ArgumentError>("{} has no axis of features", type_of(x));
+  return cast(computed_floats(input_of_shape(call, position, {shape_of(x).back()})), x.dtype());
+}
+
+Tensor with_optional_bias(const Call& call, int position, const Tensor& x) {
+  return call.has_input(position) ? x + per_feature(call, position, x) : x;
+}
+
+Translation biased_gelu(std::string_view approximation) {
+  return [approximation](Call& call) {
+    const Tensor x = with_optional_bias(call, 1, computed_floats(call.input(0)));
+    return cast(gelu(x, approximation), call.input(0).dtype());
+  };
+}
+
+Results translate_microsoft_gelu(Call& call) {
+  return cast(gelu(computed_floats(call.input(0))), call.input(0).dtype());
+}
+
+Results translate_quick_gelu(Call& call) {
+  const Tensor x = computed_floats(call.input(0));
+  return cast(x * sigmoid(x * call.real("alpha", 1.702F)), call.input(0).dtype());
+}
+
+Results translate_bias_split_gelu(Call& call) {
+  const Tensor x = computed_floats(call.input(0));
+  const Tensors halves = split(x + per_feature(call, 1, x), 2, -1);
+  return cast(halves[0] * gelu(halves[1]), call.input(0).dtype());
+}
+
+/// Layer norm that does not center.
+Standardized root_mean_square_norm(const Tensor& x, const Sizes& axes, double epsilon) {
+  const Tensor factor = reciprocal(sqrt(mean_over(x * x, axes) + epsilon));
+  return {x * factor, zeros_like(factor), factor};
+}
+
+Results translate_simplified_layer_norm(Call& call) {
+  const Tensor x = computed_floats(call.input(0));
+  const int first = normalize_axis(call.integer("axis", -1), rank_of(x), "norm");
+  const DType stash = element_type(call.integer("stash_type", 1));
+  const Standardized norm =
+      root_mean_square_norm(x, axis_range(first, rank_of(x) - first), call.real("epsilon", 1e-5F));
+  const Tensor result = norm.value * broadcast_to(computed_floats(call.input(1)), shape_of(x));
+  return Tensors{cast(result, call.input(1).dtype()), cast(norm.inverse_deviation, stash)};
+}
+
+Translation skip_layer_norm(bool is_simplified) {
+  return [is_simplified](Call& call) {
+    call.check_one_element_type();
+    const Tensor x = computed_floats(call.input(0));
+    const Tensor total = with_optional_bias(
+        call, is_simplified ? 3 : 4, x + broadcast_to(computed_floats(call.input(1)), shape_of(x)));
+    const Tensor gain = per_feature(call, 2, x);
+    const Standardized norm = (is_simplified ? root_mean_square_norm : standardize)(
+        total, {rank_of(x) - 1}, call.real("epsilon", 1e-12F));
+    const Tensor result =
+        is_simplified ? norm.value * gain : with_optional_bias(call, 3, norm.value * gain);
+    const DType dtype = call.input(0).dtype();
+    return Tensors{cast(result, dtype), cast(norm.mean, DType::Float32),
+                   cast(norm.inverse_deviation, DType::Float32), cast(total, dtype)};
+  };
+}
+
+Tensor summed_embeddings(const Call& call) {
+  const Shape tokens = shape_of(input_of_rank(call, 0, 2));
+  const Expr width = shape_of(input_of_rank(call, 2, 2))[1];
+  const auto table = [&](int position) {
+    return input_of_shape(call, position, {shape_of(input_of_rank(call, position, 2))[0], width});
+  };
+  const auto look_up = [&](int position, const Tensor& ids) {
+    const Tensor rows = table(position);
+    const Tensor places = without_wrapping(broadcast_to(ids, tokens), shape_of(rows)[0]);
+    return computed_floats(take(rows, places, 0));
+  };
+  const Tensor total =
+      look_up(2, call.input(0)) + look_up(3, call.optional_input(8).value_or(positions(tokens, 1)));
+  if (call.has_input(1) != call.has_input(4)) {
+    throw FormatError("segment_ids and segment_embedding must be given together");
+  }
+  return call.has_input(1) ? total + look_up(4, call.input(1)) : total;
+}
+
+Results translate_embed_layer_norm(Call& call) {
+  // It only tells shape inference whether the second output is used.
+  call.ignore("mask_index_type");
+  const Tensor total = summed_embeddings(call);
+  const Tensor normal = standardize(total, {2}, call.real("epsilon", 1e-12F)).value;
+  const Tensor result = normal * per_feature(call, 5, total) + per_feature(call, 6, total);
+  const Shape& tokens = shape_of(call.input(0));
+  const Tensor lengths = call.has_input(7)
+                             ? sum(input_of_shape(call, 7, tokens) == 1, 1, false, DType::Int32)
+                             : zeros({tokens[0]}, DType::Int32);
+  const DType dtype = call.input(2).dtype();
+  return Tensors{cast(result, dtype), lengths, cast(total, dtype)};
+}
+
+Tensor times_factor(const Tensor& x, double factor) { return factor == 1 ? x : x * factor; }
+
+Results translate_fused_matmul(Call& call) {
+  call.check_one_element_type();
+  const auto operand = [&](int position, const std::string& letter) {
+    Tensor x = call.input(position);
+    if (!is_float(x.dtype())) refuse_type("FusedMatMul", x.dtype());
+    if (call.flag("transBatch" + letter)) x = moveaxis(x, 0, -2);
+    return call.flag("trans" + letter) && rank_of(x) > 1 ? matrix_transpose(x) : x;
+  };
+  return times_factor(matmul(operand(0, "A"), operand(1, "B")), call.real("alpha", 1));
+}
+
+Results translate_fused_gemm(Call& call) {
+  call.check_one_element_type();
+  const auto operand = [&](int position, std::string_view transposed) {
+    const Tensor x = computed_floats(input_of_rank(call, position, 2));
+    return call.flag(transposed) ? matrix_transpose(x) : x;
+  };
+  Tensor result =
+      times_factor(matmul(operand(0, "transA"), operand(1, "transB")), call.real("alpha", 1));
+  if (const double beta = call.real("beta", 1); call.has_input(2) && beta != 0) {
+    result += broadcast_to(times_factor(computed_floats(call.input(2)), beta), shape_of(result));
+  }
+  NamedActivation activation = NamedActivation::called(call.required<std::string>("activation"));
+  activation.alpha = call.real("activation_alpha", activation.alpha.value_or(0));
+  activation.beta =
+      call.real("activation_gamma", call.real("activation_beta", activation.beta.value_or(0)));
+  return cast(activation(result), call.input(0).dtype());
+}
+
+Results translate_fused_conv(Call& call) {
+  Tensor result = convolve(call, call.input(0), call.input(1), call.optional_input(2));
+  if (call.has_input(3)) result += broadcast_to(call.input(3), shape_of(result));
+  const std::optional<std::string> name = call.find<std::string>("activation");
+  const auto parameters =
+      call.find<std::vector<double>>("activation_params").value_or(std::vector<double>());
+  if (!name) return result;
+  if (*name == "Clip" && parameters.size() == 2) return clip(result, parameters[0], parameters[1]);
+  NamedActivation activation = NamedActivation::called(*name);
+  if (!parameters.empty()) activation.alpha = parameters[0];
+  if (parameters.size() > 1) activation.beta = parameters[1];
+  return activation(result);
+}
+
+}  // namespace
+
+OperatorTable microsoft_layer_operators() {
+  return {
+      // ONNX Runtime registers this one in the default domain.
+      {"SimplifiedLayerNormalization", translate_simplified_layer_norm},
+      {"com.microsoft::BiasGelu", biased_gelu("none")},
+      {"com.microsoft::BiasSplitGelu", translate_bias_split_gelu},
+      {"com.microsoft::EmbedLayerNormalization", translate_embed_layer_norm},
+      {"com.microsoft::FastGelu", biased_gelu("tanh")},
+      {"com.microsoft::FusedConv", translate_fused_conv},
+      {"com.microsoft::FusedGemm", translate_fused_gemm},
+      {"com.microsoft::FusedMatMul", translate_fused_matmul},
+      {"com.microsoft::Gelu", translate_microsoft_gelu},
+      {"com.microsoft::QuickGelu", translate_quick_gelu},
+      {"com.microsoft::SkipLayerNormalization", skip_layer_norm(false)},
+      {"com.microsoft::SkipSimplifiedLayerNormalization", skip_layer_norm(true)},
+  };
+}
+
+}  // namespace plait::onnx

@@ -1,0 +1,240 @@
+#include "frontends/onnx/nesting.h"
+
+#include "base/text.h"
+#include "frontends/onnx/forms.h"
+#include "frontends/onnx/host_calls.h"
+#include "graph/known_values.h"
+#include "graph/traversal.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "trace/staging.h"
+
+namespace plait::onnx {
+namespace {
+
+using namespace ops;
+
+Tensor holds(const Guard& guard) {
+  const Tensor value = size_value(guard.value);
+  if (guard.relation == Guard::Relation::Nonnegative) return value >= 0;
+  return guard.relation == Guard::Relation::Zero ? value == 0 : value != 0;
+}
+
+/// Code that the plan may run many times or never. It is traced in the graph around it, and cut out
+/// of that once it is known in which form its results travel.
+class NestedCode {
+ public:
+  explicit NestedCode(Tracer& tracer)
+      : tracer_(tracer), outer_symbols_(Assumptions::current().symbol_count()) {}
+
+  /// Traces more of the code.
+  void add(const std::function<void()>& action) {
+    Assumptions& assumptions = Assumptions::current();
+    const int first_guard = count(assumptions.guards());
+    const Tracer::Bindings outer = tracer_.bindings;
+    std::vector<Guard> needs;
+    const auto leave = [&] {
+      tracer_.bindings = outer;
+      needs = assumptions.take_requirements(first_guard, outer_symbols_);
+    };
+    Tensors added;
+    try {
+      added = collect_effects(action);
+    } catch (...) {
+      leave();
+      throw;
+    }
+    leave();
+    // What the code assumes about sizes from outside must hold only if it runs.
+    const Tensors checks = collect_effects([&] {
+      for (const Guard& need : needs) {
+        require(holds(need),
+                text("sizes that depend on data do not fit: the model needs {}", need));
+      }
+    });
+    effects_ = joined(joined(std::move(effects_), checks), added);
+  }
+
+  Forms forms_of(const Values& values) const {
+    return map_each(values, [&](const Value& value) { return Form::of(value, outer_symbols_); });
+  }
+
+  bool has_effects() const { return !effects_.empty(); }
+  /// As the first result, it brings about all the effects in their order.
+  Tensor token() const {
+    return std::accumulate(effects_.begin(), effects_.end(), size_value(0),
+                           [](const Tensor& total, const Tensor& next) { return total + next; });
+  }
+
+ private:
+  Tracer& tracer_;
+  const int outer_symbols_;
+  Tensors effects_;
+};
+
+/// Gives the functions further inputs, the same for all, in place of the tensors from before
+/// `start` that they use. Returns those.
+Tensors cut_out(const std::vector<Function*>& functions, uint64_t start) {
+  Tensors captured;
+  Tensors placeholders;
+  TensorSet seen;
+  Renaming renamed;
+  const auto is_outside = [&](const Tensor& tensor) {
+    const Node& node = Node::of(tensor);
+    const bool is_number = element_count(shape_of(tensor)) == 1 && tensor.dtype() != DType::String;
+    const bool stays = node.as<Constant>() != nullptr
+                           ? is_number
+                           : node.serial > start || node.as<Literal>() != nullptr;
+    if (!stays && seen.insert(tensor).second) {
+      captured.push_back(tensor);
+      placeholders.push_back(input("", type_of(tensor)));
+      renamed.set({tensor}, {placeholders.back()});
+    }
+    return !stays;
+  };
+  for (Function* function : functions) {
+    for (const Node* node : topological_order(function->outputs, is_outside)) {
+      renamed.set(node->results(), node->with_inputs(renamed(node->inputs)));
+    }
+    function->outputs = renamed(function->outputs);
+  }
+  for (Function* function : functions) function->inputs = joined(function->inputs, placeholders);
+  return captured;
+}
+
+bool is_known_true(const Tensor& truth) {
+  const auto known = known_values(truth);
+  return known && known->front() == 1;
+}
+
+/// The body of a loop, traced for a state of the given forms.
+struct TracedRound {
+  TracedRound(Tracer& tracer, const LoopDefinition& loop, const Forms& forms) : code(tracer) {
+    for (const Form& form : forms) {
+      for (const TensorType& type : form.carrier_types()) carriers.push_back(input("", type));
+    }
+    code.add([&] {
+      tracer.bindings.counters.push_back(number);
+      auto next = carriers.cbegin();
+      results = loop.round(number, restore_all(forms, next));
+    });
+  }
+
+  const uint64_t start = Node::next_serial();
+  NestedCode code;
+  const Tensor number = input("", {DType::Int64, {}});
+  Tensors carriers;
+  RoundResults results;
+};
+
+class LoopBuilder {
+ public:
+  LoopBuilder(Tracer& tracer, const LoopDefinition& loop)
+      : loop_(loop), forms_(NestedCode(tracer).forms_of(loop.initial)) {
+    // Forms only ever widen, so this ends.
+    for (Forms tried; !round_ || tried != forms_;) {
+      tried = forms_;
+      round_.emplace(tracer, loop, tried);
+      forms_ = widened_forms(tried, round_->code.forms_of(round_->results.state));
+    }
+  }
+
+  Values build() {
+    const RoundResults& results = round_->results;
+    const Forms kept = round_->code.forms_of({results.kept.begin(), results.kept.end()});
+    const bool is_counted = is_known_true(loop_.starts) && is_known_true(results.goes_on);
+    const std::optional<Expr> rounds = is_counted ? count_rounds(!kept.empty()) : std::nullopt;
+    const auto is_stacked_in_place = [&](int n) { return rounds && kept[n].pattern->is_exact(); };
+
+    Tensors next;
+    Tensors boxes;
+    Tensors stacked;
+    round_->code.add([&] {
+      next = carry_all(forms_, results.state);
+      for (int n = 0; n < count(kept); ++n) {
+        if (is_stacked_in_place(n)) {
+          stacked.push_back(results.kept[n]);
+        } else {
+          boxes.push_back(input("", {DType::Int64, {}}));
+          next.push_back(add_to(boxes.back(), results.kept[n]));
+        }
+      }
+    });
+    const Tensors outputs = make_loop(joined(round_->carriers, boxes), next, stacked, rounds);
+    auto carrier = outputs.begin();
+    Values values = restore_all(forms_, carrier);
+    auto stack = carrier + count(boxes);
+    for (int n = 0; n < count(kept); ++n) {
+      values.emplace_back(is_stacked_in_place(n) ? *stack++
+                                                 : stack_from(*carrier++, *kept[n].pattern));
+    }
+    return values;
+  }
+
+ private:
+  /// A count lets results be written in place, and the loop be differentiated.
+  std::optional<Expr> count_rounds(bool is_needed) const {
+    if (!loop_.limit) return std::nullopt;
+    if (const auto known = known_values(*loop_.limit)) return maximum(known->front(), 0);
+    return is_needed ? std::optional(bind_size(maximum(*loop_.limit, 0))) : std::nullopt;
+  }
+
+  /// `state` become `next`, and the last of them are boxes, which start empty. The loop also
+  /// carries a token, the round's number and whether to go on, but does not give those.
+  Tensors make_loop(const Tensors& state, const Tensors& next, const Tensors& stacked,
+                    const std::optional<Expr>& rounds) const {
+    const Tensor& number = round_->number;
+    const Tensor goes_on = input("", {DType::Bool, {}});
+    const Tensors own{input("", {DType::Int64, {}}), number, goes_on};
+    const Tensors own_next{round_->code.token(), number + 1, round_->results.goes_on};
+    Function body{joined(own, state), joined(joined(own_next, next), stacked)};
+    Function condition{body.inputs,
+                       {loop_.limit && !rounds ? goes_on & (number < *loop_.limit) : goes_on}};
+    const int carried = count(body.inputs);
+    const Tensors captured = cut_out({&condition, &body}, round_->start);
+
+    Tensors initial =
+        joined({size_value(0), size_value(0), loop_.starts}, carry_all(forms_, loop_.initial));
+    initial.resize(carried, size_value(0));
+    const Tensors outputs =
+        repeat_while({condition, body, carried, rounds}, joined(initial, captured));
+    if (round_->code.has_effects()) add_effect(outputs[0]);
+    return part(outputs, count(own), count(outputs));
+  }
+
+  const LoopDefinition& loop_;
+  Forms forms_;
+  std::optional<TracedRound> round_;
+};
+
+}  // namespace
+
+Values branch_on(Tracer& tracer, const Tensor& condition, const std::function<Values()>& if_true,
+                 const std::function<Values()>& if_false) {
+  const uint64_t start = Node::next_serial();
+  std::array code{NestedCode(tracer), NestedCode(tracer)};
+  std::array<Values, 2> results;
+  code[1].add([&] { results[1] = if_true(); });
+  code[0].add([&] { results[0] = if_false(); });
+  if (results[0].size() != results[1].size()) {
+    fail<FormatError>("the branches have {} and {} outputs", results[1].size(), results[0].size());
+  }
+  const Forms forms = widened_forms(code[1].forms_of(results[1]), code[0].forms_of(results[0]));
+  std::vector<Function> cases(2);
+  for (const int side : {0, 1}) {
+    Tensors carriers;
+    code[side].add([&] { carriers = carry_all(forms, results[side]); });
+    cases[side].outputs = joined({code[side].token()}, carriers);
+  }
+  const Tensors captured = cut_out({&cases[0], &cases[1]}, start);
+  const Tensors outputs = branch(cast(condition, DType::Int64), cases, captured);
+  if (code[0].has_effects() || code[1].has_effects()) add_effect(outputs[0]);
+  auto carrier = outputs.begin() + 1;
+  return restore_all(forms, carrier);
+}
+
+Values loop_over(Tracer& tracer, const LoopDefinition& loop) {
+  return LoopBuilder(tracer, loop).build();
+}
+
+}  // namespace plait::onnx

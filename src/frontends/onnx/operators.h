@@ -1,0 +1,74 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "frontends/onnx/call.h"
+
+// The translations of ONNX's operators into src/ops, with one file for each family.
+
+namespace plait::onnx {
+
+/// The newest version of a domain that Plait knows, or 0. A newer one may have changed what an
+/// operator means.
+int64_t newest_opset(std::string_view domain);
+
+/// The outputs of a node, from one or from several.
+struct Results : Values {
+  // NOLINTBEGIN(google-explicit-constructor)
+  Results(const Tensor& result) : Values{result} {}
+  Results(const Value& result) : Values{result} {}
+  Results(const Tensors& results) : Values(results.begin(), results.end()) {}
+  Results(Values results) : Values(std::move(results)) {}
+  // NOLINTEND(google-explicit-constructor)
+};
+
+using Translation = std::function<Results(Call&)>;
+/// Outside the default domain, a name is written "com.microsoft::Gelu".
+using OperatorTable = std::map<std::string, Translation, std::less<>>;
+
+OperatorTable activation_operators();
+OperatorTable attention_operators();
+OperatorTable code_packing_operators();
+OperatorTable container_operators();
+OperatorTable control_flow_operators();
+OperatorTable conversion_operators();
+OperatorTable convolution_operators();
+OperatorTable creation_operators();
+OperatorTable depth_block_operators();
+OperatorTable detection_operators();
+OperatorTable elementwise_operators();
+OperatorTable indexing_operators();
+OperatorTable layer_operators();
+OperatorTable linear_attention_operators();
+OperatorTable loss_operators();
+OperatorTable machine_learning_operators();
+OperatorTable matrix_operators();
+OperatorTable normalization_operators();
+OperatorTable optimizer_operators();
+OperatorTable padding_operators();
+OperatorTable pooling_operators();
+OperatorTable quantization_operators();
+OperatorTable random_operators();
+OperatorTable recurrent_operators();
+OperatorTable reduction_operators();
+OperatorTable region_pooling_operators();
+OperatorTable resize_operators();
+OperatorTable sampling_operators();
+OperatorTable shape_operators();
+OperatorTable signal_operators();
+OperatorTable slice_operators();
+OperatorTable text_operators();
+OperatorTable microsoft_attention_operators();
+OperatorTable microsoft_layer_operators();
+OperatorTable microsoft_quantization_operators();
+
+/// Null if the operator is not supported in the version that `opsets` give.
+Translation find_operator(const NodeProto& node, const Opsets& opsets);
+/// Null unless a user has registered one.
+Translation find_custom_operator(const NodeProto& node);
+
+bool may_draw_numbers(const NodeProto& node, int64_t opset);
+
+}  // namespace plait::onnx

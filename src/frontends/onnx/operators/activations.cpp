@@ -1,0 +1,142 @@
+#include "plait/activations.h"
+
+#include "frontends/onnx/input_checks.h"
+#include "frontends/onnx/operators.h"
+#include "ops/core/checks.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/reductions.h"
+#include "ops/core/views.h"
+#include "ops/nn/normalization.h"
+
+namespace plait::onnx {
+namespace {
+
+using namespace ops;
+
+/// A function of floats that never sees a half type.
+using ActivationFormula = Tensor (*)(Call& call, const Tensor& x);
+
+Translation in_full_precision(ActivationFormula formula) {
+  return [formula](Call& call) {
+    return widened(float_input(call), [&](const Tensor& x) { return formula(call, x); });
+  };
+}
+
+/// The activation of the first input, times the second.
+Translation gated_by(ActivationFormula formula) {
+  return [formula](Call& call) {
+    call.check_one_element_type();
+    check_shape(call.input(1), shape_of(call.input(0)), "gate", "second input");
+    return widened(float_input(call), [&](const Tensor& x) {
+      return formula(call, x) * cast(call.input(1), x.dtype());
+    });
+  };
+}
+
+Tensor celu_formula(Call& call, const Tensor& x) {
+  const double alpha = call.real("alpha", 1);
+  return relu(x) + minimum(expm1(x / alpha) * alpha, 0);
+}
+
+Tensor elu_formula(Call& call, const Tensor& x) { return elu(x, call.real("alpha", 1)); }
+
+Tensor gelu_formula(Call& call, const Tensor& x) {
+  return gelu(x, call.choice("approximate", {"none", "tanh"}));
+}
+
+Tensor hard_sigmoid_formula(Call& call, const Tensor& x) {
+  return minimum(relu(x * call.real("alpha", 0.2F) + call.real("beta", 0.5)), 1);
+}
+
+Tensor hard_swish_formula(Call& /*call*/, const Tensor& x) {
+  return x * minimum(relu(x * (1.0 / 6) + 0.5), 1);
+}
+
+Tensor leaky_relu_formula(Call& call, const Tensor& x) {
+  return leaky_relu(x, call.real("alpha", 0.01F));
+}
+
+Tensor mish_formula(Call& /*call*/, const Tensor& x) { return x * tanh(softplus(x)); }
+
+Tensor selu_formula(Call& call, const Tensor& x) {
+  const bool is_rounded = call.opset() < 6;
+  return elu(x, call.real("alpha", is_rounded ? 1.6732F : 1.6732632F)) *
+         call.real("gamma", is_rounded ? 1.0507F : 1.050701F);
+}
+
+Tensor softsign_formula(Call& /*call*/, const Tensor& x) { return x / (abs(x) + 1); }
+
+Tensor swish_formula(Call& call, const Tensor& x) { return x * sigmoid(x * call.real("alpha", 1)); }
+
+Tensor thresholded_relu_formula(Call& call, const Tensor& x) {
+  return where(x > call.real("alpha", 1), x, 0);
+}
+
+Results translate_prelu(Call& call) {
+  call.check_one_element_type();
+  const Tensor& x = call.input(0);
+  Tensor slope = call.input(1);
+  // Before opset 7, a vector held a slope for each channel.
+  if (call.opset() < 7 && rank_of(slope) == 1 && rank_of(x) > 2 &&
+      assume_equal(shape_of(slope)[0], shape_of(x)[1])) {
+    slope = reshape(slope, joined(shape_of(slope), Shape(rank_of(x) - 2, 1)));
+  }
+  return where(x < 0, x * broadcast_to(slope, shape_of(x)), x);
+}
+
+Results translate_shrink(Call& call) {
+  const double bias = call.real("bias", 0);
+  const double threshold = call.real("lambd", 0.5);
+  return through_floats(call.input(0), [&](const Tensor& x) {
+    return where(x < -threshold, x + bias, where(x > threshold, x - bias, 0));
+  });
+}
+
+Tensor hardmax(const Tensor& x, int64_t axis) {
+  const int along = normalize_axis(axis, rank_of(x), "hardmax");
+  if (!assume_at_least(shape_of(x)[along], 1)) return x;
+  return cast(positions(shape_of(x), along) == argmax_over(x, along), x.dtype());
+}
+
+/// Before opset 13, all the axes from `axis` on were taken as one.
+Translation along_axis(Tensor (*function)(const Tensor&, int64_t)) {
+  return [function](Call& call) {
+    const Tensor& x = float_input(call);
+    if (call.opset() >= 13) return function(x, call.integer("axis", -1));
+    const Shape& shape = shape_of(x);
+    const int axis = normalize_axis(call.integer("axis", 1), rank_of(x), "softmax");
+    const Shape rows = joined(part(shape, 0, axis), {element_count(part(shape, axis, rank_of(x)))});
+    return reshape(function(reshape(x, rows), -1), shape);
+  };
+}
+
+}  // namespace
+
+OperatorTable activation_operators() {
+  return {
+      {"Celu", in_full_precision(celu_formula)},
+      {"Elu", in_full_precision(elu_formula)},
+      {"GeGLU", gated_by(gelu_formula)},
+      {"Gelu", in_full_precision(gelu_formula)},
+      {"HardSigmoid", in_full_precision(hard_sigmoid_formula)},
+      {"HardSwish", in_full_precision(hard_swish_formula)},
+      {"Hardmax", along_axis(hardmax)},
+      {"LeakyRelu", in_full_precision(leaky_relu_formula)},
+      {"LogSoftmax", along_axis(log_softmax)},
+      {"Mish", in_full_precision(mish_formula)},
+      {"PRelu", translate_prelu},
+      {"Relu", [](Call& call) { return relu(call.input(0)); }},
+      {"Selu", in_full_precision(selu_formula)},
+      {"Shrink", translate_shrink},
+      {"Sigmoid", [](Call& call) { return sigmoid(float_input(call)); }},
+      {"Softmax", along_axis(softmax)},
+      {"Softplus", [](Call& call) { return softplus(float_input(call)); }},
+      {"Softsign", in_full_precision(softsign_formula)},
+      {"SwiGLU", gated_by(swish_formula)},
+      {"Swish", in_full_precision(swish_formula)},
+      {"ThresholdedRelu", in_full_precision(thresholded_relu_formula)},
+  };
+}
+
+}  // namespace plait::onnx

@@ -1,0 +1,188 @@
+#include "base/text.h"
+#include "frontends/onnx/operators.h"
+#include "frontends/onnx/operators/interpolation.h"
+#include "frontends/onnx/operators/window_attributes.h"
+#include "ops/core/checks.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/reductions.h"
+#include "ops/core/views.h"
+#include "ops/nn/normalization.h"
+#include "trace/staging.h"
+
+// RoiAlign and MaxRoiPool, which cut each region of an image into a fixed grid of bins.
+
+namespace plait::onnx {
+namespace {
+
+using namespace ops;
+
+/// What the bins of each region read along one axis of the image, as [regions, taps, bins].
+struct RegionTaps {
+  /// -1 for a tap that counts as zero.
+  Tensor places;
+  std::optional<Tensor> weights = {};
+};
+
+/// [regions, channels, row taps, column taps, row bins, column bins]: each weighted element of `x`
+/// that a bin reads. `images` says which image each region lies in.
+Tensor read_region_taps(const Tensor& x, const Tensor& images, const RegionTaps& rows,
+                        const RegionTaps& columns) {
+  const Shape& down = shape_of(rows.places);
+  const Shape& across = shape_of(columns.places);
+  const Shape shape{down[0], shape_of(x)[1], down[1], across[1], down[2], across[2]};
+  const Indices at = identity_indices(shape);
+  const auto spread = [&](const Tensor& table, int axis) {
+    return reindex(table, shape, {at[0], at[2 + axis], at[4 + axis]});
+  };
+  const Tensor row = spread(rows.places, 0);
+  const Tensor column = spread(columns.places, 1);
+  Tensor terms =
+      gather(x, {0, at[1], 0, 0}, {0, 2, 3}, {reindex(images, shape, {at[0]}), row, column});
+  if (rows.weights && columns.weights) {
+    terms *= spread(*rows.weights, 0) * spread(*columns.weights, 1);
+  }
+  return where((row < 0) | (column < 0), 0, terms);
+}
+
+/// The regions, which have `numbers` each, as [regions, 1, 1, numbers] in the arithmetic type.
+Tensor read_regions(const Call& call, int numbers) {
+  const Tensor& x = call.input(0);
+  const Tensor& regions = call.input(1);
+  check_floats(x, "region pooling");
+  if (rank_of(x) != 4 || regions.dtype() != x.dtype() || rank_of(regions) != 2 ||
+      !assume_equal(shape_of(regions)[1], numbers)) {
+    fail<ArgumentError>("expected images and regions of {} numbers each, got {} and {}", numbers,
+                        type_of(x), type_of(regions));
+  }
+  return expand_dims(cast(regions, arithmetic_type(x.dtype())), {1, 2});
+}
+
+/// The largest of the whole numbers `lengths`, from 1 to `limit`, as a size that the plan binds.
+Expr bind_longest(const Tensor& lengths, const Expr& limit) {
+  const Tensor longest = max_over(cast(flatten(lengths), DType::Int64), {0});
+  return bind_size(reshape(maximum(minimum(longest, size_value(limit)), 1), {}));
+}
+
+/// One tap for each element, from weighted taps that lie within `span` elements of an axis of
+/// `size`.
+RegionTaps merge_region_taps(const Tensor& places, const Tensor& weights, const Expr& span,
+                             const Expr& size) {
+  const Tensor first = min_over(where(places < 0, size_value(size), places), {1});
+  const Tensor elements = first + positions({span, 1}, 0);
+  const Tensor shares =
+      where(expand_dims(places, 1) == expand_dims(elements, 2), expand_dims(weights, 1), 0);
+  return {where(elements <= max_over(places, {1}), elements, -1),
+          squeeze(sum_over(shares, {2}), 2)};
+}
+
+/// One axis of RoiAlign. `start` and `extent` of the regions are [regions, 1, 1].
+struct AlignedBins {
+  AlignedBins(Tensor origin, const Tensor& extent, int64_t bin_count, int64_t sampling_ratio)
+      : start(std::move(origin)),
+        width(extent / bin_count),
+        samples(sampling_ratio > 0 ? full_like(width, sampling_ratio) : maximum(ceil(width), 0)),
+        bins(bin_count),
+        ratio(sampling_ratio) {}
+
+  /// Two taps for each sample. Where a region has fewer samples than the others, the spare ones are
+  /// zero for an average, and repeat the last for a maximum.
+  RegionTaps taps(const Expr& size, bool is_average) const {
+    // Adaptive samples are over half an element apart, so this many span the image and its margin.
+    const Expr slots = ratio > 0 ? ratio : bind_longest(samples, size * 2 + 8);
+    const Shape table{1, slots * 2, bins};
+    const Indices at = identity_indices(table);
+    const auto numbered = [&](const Expr& n) { return cast(iota(table, n), start.dtype()); };
+    const Tensor low = start + numbered(at[2]) * width;
+    Tensor sample = numbered(floor_divide(at[1], 2));
+    if (ratio <= 0) sample += maximum(floor((-1 - low) * samples / width) - 1, 0);
+    const Tensor coordinate = low + (minimum(sample, samples - 1) + 0.5) * width / samples;
+
+    const Tensor length = size_as_float(size, start.dtype());
+    Tensor is_zero = (samples < 1) | (coordinate < -1) | (coordinate > length);
+    if (is_average) is_zero = is_zero | (sample >= samples);
+    const Tensor inside = clip(coordinate, 0, length - 1);
+    const Tensor place = floor(inside) + numbered(modulo(at[1], 2));
+    const Tensor places = where(is_zero, -1, clamp_onto_axis(place, size));
+    const Tensor weights = InterpolationFilter().weight(place - inside);
+    // They are also at most one element apart, so that neighbours share a tap.
+    if (ratio <= 0 && is_average) return merge_region_taps(places, weights, slots + 2, size);
+    return {places, weights};
+  }
+
+  Tensor start;
+  Tensor width;
+  /// In each bin.
+  Tensor samples;
+  int64_t bins;
+  int64_t ratio;
+};
+
+Results translate_roi_align(Call& call) {
+  const Tensor corners = read_regions(call, 4) * call.real("spatial_scale", 1);
+  const Tensor x = cast(call.input(0), corners.dtype());
+  check_shape(call.input(2), {shape_of(corners)[0]}, "roi_align", "batch indices");
+  const bool is_average = call.choice("mode", {"avg", "max"}) == "avg";
+  const bool is_shifted =
+      call.opset() >= 16 && call.choice("coordinate_transformation_mode",
+                                        {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  const Sizes bins =
+      for_each_axis({call.integer("output_height", 1), call.integer("output_width", 1)}, 2, 1,
+                    "roi_align", "output size");
+  const int64_t ratio = call.integer("sampling_ratio", 0);
+  if (ratio > 1024) fail<UnsupportedError>("sampling_ratio {} is past the limit of 1024", ratio);
+
+  const std::vector<AlignedBins> axes = map_each(sequence(0, 2), [&](int axis) {
+    const double shift = is_shifted ? 0.5 : 0;
+    const Tensor start = last_axis_entry(corners, 1 - axis) - shift;
+    const Tensor extent = last_axis_entry(corners, 3 - axis) - shift - start;
+    return AlignedBins(start, is_shifted ? extent : maximum(extent, 1), bins[axis], ratio);
+  });
+  const RegionTaps rows = axes[0].taps(shape_of(x)[2], is_average);
+  const RegionTaps columns = axes[1].taps(shape_of(x)[3], is_average);
+  const Tensor terms = read_region_taps(x, as_int64(call.input(2), "roi_align"), rows, columns);
+  // The maximum is that of the weighted corners, not of the samples: ONNX's own tests expect that.
+  const Tensor samples = expand_dims(maximum(axes[0].samples * axes[1].samples, 1), 1);
+  return cast(is_average ? squeeze(sum_over(terms, {2, 3}), {2, 3}) / samples
+                         : squeeze(max_over(terms, {2, 3}), {2, 3}),
+              call.input(0).dtype());
+}
+
+/// One axis of MaxRoiPool, for regions from the element `first` to the element `last`.
+RegionTaps quantized_bins(const Tensor& first, const Tensor& last, int64_t bins, const Expr& size) {
+  const Tensor width = maximum(last - first + 1, 1) / bins;
+  const Tensor bin = cast(positions({bins}, 0), first.dtype());
+  const auto edge = [&](const Tensor& offset) { return clamp_onto_axis(first + offset, size + 1); };
+  const Tensor begin = edge(floor(bin * width));
+  const Tensor end = edge(ceil((bin + 1) * width));
+  const Tensor slots = positions({bind_longest(end - begin, size), 1}, 0);
+  return {where(begin < end, minimum(begin + slots, end - 1), -1)};
+}
+
+Results translate_max_roi_pool(Call& call) {
+  const Tensor regions = read_regions(call, 5);
+  const Tensor x = cast(call.input(0), regions.dtype());
+  const Sizes bins = for_each_axis(read_axis_list(call, "pooled_shape", 2, 0), 2, 1, "max_roi_pool",
+                                   "pooled shape");
+  const Tensor exact = regions * call.real("spatial_scale", 1);
+  // Halves round away from zero.
+  const Tensor corners = trunc(exact) + trunc((exact - trunc(exact)) * 2);
+  const std::vector<RegionTaps> axes = map_each(sequence(0, 2), [&](int axis) {
+    return quantized_bins(last_axis_entry(corners, 2 - axis), last_axis_entry(corners, 4 - axis),
+                          bins[axis], shape_of(x)[axis + 2]);
+  });
+  const Tensor images = cast(flatten(last_axis_entry(regions, 0)), DType::Int64);
+  return cast(squeeze(max_over(read_region_taps(x, images, axes[0], axes[1]), {2, 3}), {2, 3}),
+              call.input(0).dtype());
+}
+
+}  // namespace
+
+OperatorTable region_pooling_operators() {
+  return {
+      {"MaxRoiPool", translate_max_roi_pool},
+      {"RoiAlign", translate_roi_align},
+  };
+}
+
+}  // namespace plait::onnx

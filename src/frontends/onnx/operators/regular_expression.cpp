@@ -1,0 +1,98 @@
+#include "frontends/onnx/operators/regular_expression.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include <array>
+
+#include "base/text.h"
+#include "plait/error.h"
+
+// PCRE2 does the matching, as its syntax includes RE2's. The static RE2 that distributions ship
+// cannot be linked into a shared library, and std::regex overflows the stack on a long string.
+
+namespace plait::onnx {
+namespace {
+
+std::string describe_pcre2_error(int code) {
+  std::array<char, 256> message{};
+  pcre2_get_error_message(code, reinterpret_cast<PCRE2_UCHAR*>(message.data()), message.size());
+  return message.data();
+}
+
+/// The length of what starts `rest`, if a bracket in it neither opens nor closes a class.
+size_t pattern_token_length(std::string_view rest, bool is_in_class) {
+  const auto through = [&](std::string_view end) {
+    return std::min(rest.find(end, 2), rest.size() - 2) + 2;
+  };
+  if (rest.starts_with("\\Q")) return through("\\E");
+  if (rest.starts_with('\\')) return std::min<size_t>(2, rest.size());
+  if (is_in_class) {
+    return rest.starts_with("[:") && rest.find(":]", 2) == rest.find(']') - 1 ? through(":]") : 1;
+  }
+  // A class may start with a closing bracket.
+  if (rest.starts_with("[^]")) return 3;
+  return rest.starts_with("[]") ? 2 : 1;
+}
+
+/// The two differ on the vertical tab. To RE2 it is no space, and \v stands for nothing else.
+std::string in_pcre2_syntax(std::string_view rest) {
+  std::string result;
+  bool is_in_class = false;
+  while (!rest.empty()) {
+    const std::string_view token = rest.substr(0, pattern_token_length(rest, is_in_class));
+    rest.remove_prefix(token.size());
+    if (token == "\\s" || token == "\\S") {
+      // Each ends in a range, so that a dash after it starts none.
+      const std::string members =
+          token == "\\s" ? R"(\x20\f\r\t-\n)" : R"(\x00-\x08\x0B\x0E-\x1F\x21-\x{10FFFF})";
+      result += is_in_class ? members : "[" + members + "]";
+    } else {
+      result += token == "\\v" ? "\\x0B" : token;
+    }
+    is_in_class = is_in_class ? token != "]" : token.starts_with('[');
+  }
+  return result;
+}
+
+}  // namespace
+
+struct RegularExpression::Compiled {
+  std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> code{nullptr, pcre2_code_free};
+  std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> scratch{
+      pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
+};
+
+RegularExpression::RegularExpression(const std::string& pattern)
+    : compiled_(std::make_unique<Compiled>()) {
+  constexpr uint32_t options = PCRE2_UTF | PCRE2_MATCH_INVALID_UTF | PCRE2_DOLLAR_ENDONLY |
+                               PCRE2_ALT_CIRCUMFLEX | PCRE2_NEVER_BACKSLASH_C | PCRE2_ANCHORED |
+                               PCRE2_ENDANCHORED;
+  // Backtracking may take this many KiB.
+  const std::string source = "(*LIMIT_HEAP=1048576)" + in_pcre2_syntax(pattern);
+  int problem = 0;
+  PCRE2_SIZE offset = 0;
+  compiled_->code.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(),
+                                      options, &problem, &offset, nullptr));
+  if (compiled_->code) return;
+  fail<FormatError>("the pattern {} is not valid: {}", quote(pattern),
+                    describe_pcre2_error(problem));
+}
+
+RegularExpression::~RegularExpression() = default;
+
+bool RegularExpression::matches(const std::string& subject) {
+  const int outcome =
+      pcre2_match(compiled_->code.get(), reinterpret_cast<PCRE2_SPTR>(subject.data()),
+                  subject.size(), 0, 0, compiled_->scratch.get(), nullptr);
+  // What is not UTF-8 matches nothing, so such a subject is tried in pieces.
+  if (outcome >= 0) {
+    const PCRE2_SIZE* ends = pcre2_get_ovector_pointer(compiled_->scratch.get());
+    return ends[0] == 0 && ends[1] == subject.size();
+  }
+  if (outcome == PCRE2_ERROR_NOMATCH) return false;
+  fail<Error>("cannot match a string of {} bytes: {}", subject.size(),
+              describe_pcre2_error(outcome));
+}
+
+}  // namespace plait::onnx

@@ -1,0 +1,209 @@
+#include "frontends/onnx/reader.h"
+
+#include "base/text.h"
+#include "formats/file_kinds.h"
+#include "frontends/onnx/initializers.h"
+#include "frontends/onnx/limits.h"
+#include "frontends/onnx/node_order.h"
+#include "frontends/onnx/type_reader.h"
+
+// The numbers in the switches are the field numbers of onnx.proto.
+
+namespace plait::onnx {
+namespace {
+
+/// The kinds in AttributeProto.AttributeType whose value may be absent because it is the default.
+enum AttributeKind : uint8_t { Float = 1, Int = 2, String = 3, Floats = 6, Ints = 7, Strings = 8 };
+
+std::string normalize_domain(std::string domain) {
+  return domain == "ai.onnx" ? "" : std::move(domain);
+}
+
+std::pair<std::string, std::string> read_string_pair(Message message) {
+  std::pair<std::string, std::string> pair;
+  while (message.next()) {
+    std::string& member = message.field() == 1 ? pair.first : pair.second;
+    member = message.string();
+  }
+  return pair;
+}
+
+void read_opset(Message message, Opsets& opsets) {
+  std::string domain;
+  int64_t version = 0;
+  while (message.next()) {
+    switch (message.field()) {
+      case 1: domain = normalize_domain(message.string()); break;
+      case 2: version = message.number<int64_t>(); break;
+      default: message.skip();
+    }
+  }
+  opsets[domain] = version;
+}
+
+class ModelReader {
+ public:
+  explicit ModelReader(const Source& source) : source_(source) {}
+
+  ModelProto read(std::string_view name) {
+    ModelProto model;
+    bool has_graph = false;
+    int64_t format_version = 0;
+    for (Message message(source_.bytes); message.next();) {
+      switch (message.field()) {
+        case 1: format_version = message.number<int64_t>(); break;
+        case 2: metadata_.producer_name = message.string(); break;
+        case 4: metadata_.domain = message.string(); break;
+        case 5: metadata_.version = message.number<int64_t>(); break;
+        case 6: metadata_.description = message.string(); break;
+        case 14: metadata_.properties.insert(read_string_pair(message.message())); break;
+        case 7:
+          model.graph = read_graph(message.message(), 0);
+          has_graph = true;
+          break;
+        case 8: read_opset(message.message(), model.opsets); break;
+        case 25: read_function(message.message(), model); break;
+        default: message.skip();
+      }
+    }
+    if (!has_graph || model.opsets.empty()) {
+      fail<FormatError>("{} is truncated, or is not an ONNX model: it has no {}", name,
+                        has_graph ? "opset" : "graph");
+    }
+    // Before version 4 of the format, every initializer had to be listed as an input.
+    if (format_version < 4) model.graph.overridable.clear();
+    model.metadata = metadata_;
+    return model;
+  }
+
+ private:
+  GraphProto read_graph(Message message, int depth) {
+    GraphProto graph;
+    std::string name;
+    std::string description;
+    while (message.next()) {
+      switch (message.field()) {
+        case 1: graph.nodes.push_back(read_node(message.message(), depth)); break;
+        case 2: name = message.string(); break;
+        case 5: add_initializer(read_dense_tensor(message.message(), source_), graph); break;
+        case 10: description = message.string(); break;
+        case 11: graph.inputs.push_back(read_value_info(message.message(), depth == 0)); break;
+        case 12: graph.outputs.push_back(read_value_info(message.message(), false)); break;
+        case 15: add_initializer(read_sparse_tensor(message.message(), source_), graph); break;
+        default: message.skip();
+      }
+    }
+    if (depth == 0)
+      std::tie(metadata_.graph_name, metadata_.graph_description) = std::pair(name, description);
+    const auto defaults = std::ranges::stable_partition(graph.inputs, [&](const TensorInfo& input) {
+      return !graph.initializers.contains(input.name);
+    });
+    graph.overridable.assign(defaults.begin(), defaults.end());
+    graph.inputs.erase(defaults.begin(), defaults.end());
+    sort_nodes(graph, /*may_capture=*/depth > 0);
+    return graph;
+  }
+
+  static void add_initializer(const NamedTensor& tensor, GraphProto& graph) {
+    if (!graph.initializers.emplace(tensor.name, tensor.value).second) {
+      fail<FormatError>("two initializers are named {}", quote(tensor.name));
+    }
+  }
+
+  NodeProto read_node(Message message, int depth) {
+    NodeProto node;
+    while (message.next()) {
+      switch (message.field()) {
+        case 1: node.inputs.push_back(message.string()); break;
+        case 2: node.outputs.push_back(message.string()); break;
+        case 3: node.name = message.string(); break;
+        case 4: node.type = message.string(); break;
+        case 5: node.attributes.insert(read_attribute(message.message(), depth)); break;
+        case 7: node.domain = normalize_domain(message.string()); break;
+        case 8: node.overload = message.string(); break;
+        default: message.skip();
+      }
+    }
+    return node;
+  }
+
+  std::pair<std::string, Attribute> read_attribute(Message message, int depth) {
+    std::string name;
+    Attribute value;
+    int64_t kind = 0;
+    std::vector<double> floats;
+    std::vector<int64_t> integers;
+    std::vector<std::string> strings;
+    std::string reference;
+    while (message.next()) {
+      switch (message.field()) {
+        case 1: name = message.string(); break;
+        case 2: value = double{message.number<float>()}; break;
+        case 3: value = message.number<int64_t>(); break;
+        case 4: value = message.string(); break;
+        case 5: value = read_dense_tensor(message.message(), source_).value; break;
+        case 6:
+          value = std::make_shared<const GraphProto>(read_graph(message.message(), depth + 1));
+          break;
+        case 7: message.append_to<float>(floats); break;
+        case 8: message.append_to<int64_t>(integers); break;
+        case 9: strings.push_back(message.string()); break;
+        case 20: kind = message.number<int64_t>(); break;
+        case 21: reference = message.string(); break;
+        case 22: value = read_sparse_tensor(message.message(), source_).value; break;
+        default: message.skip();
+      }
+    }
+    if (!reference.empty()) return {name, AttributeReference{reference}};
+    if (kind == Floats || !floats.empty()) return {name, floats};
+    if (kind == Ints || !integers.empty()) return {name, integers};
+    if (kind == Strings || !strings.empty()) return {name, strings};
+    if (!std::holds_alternative<std::monostate>(value)) return {name, value};
+    if (kind == Float) return {name, 0.0};
+    if (kind == Int) return {name, int64_t{0}};
+    return {name, kind == String ? std::string() : Attribute()};
+  }
+
+  void read_function(Message message, ModelProto& model) {
+    FunctionProto function;
+    NodeProto identity;
+    while (message.next()) {
+      switch (message.field()) {
+        case 1: identity.type = message.string(); break;
+        case 4: function.body.inputs.emplace_back().name = message.string(); break;
+        case 5: function.body.outputs.emplace_back().name = message.string(); break;
+        case 7: function.body.nodes.push_back(read_node(message.message(), 0)); break;
+        case 9: read_opset(message.message(), function.opsets); break;
+        case 10: identity.domain = normalize_domain(message.string()); break;
+        case 11: function.defaults.insert(read_attribute(message.message(), 0)); break;
+        case 13: identity.overload = message.string(); break;
+        default: message.skip();
+      }
+    }
+    sort_nodes(function.body, /*may_capture=*/false);
+    model.functions[{identity.domain, identity.type, identity.overload}] = std::move(function);
+  }
+
+  const Source& source_;
+  ModelMetadata metadata_;
+};
+
+}  // namespace
+
+ModelProto read_model(const Source& source, std::string_view name) {
+  if (source.bytes.empty()) fail<FormatError>("{} is empty", name);
+  refuse_other_kinds(source.bytes, name, "an ONNX model");
+  try {
+    check_limits(Message(source.bytes));
+    return ModelReader(source).read(name);
+  } catch (const protozero::exception& error) {
+    // A model begins with field 1, its IR version.
+    const bool ended_early =
+        dynamic_cast<const protozero::end_of_buffer_exception*>(&error) != nullptr;
+    if (!source.bytes.starts_with('\x08')) fail<FormatError>("{} is not an ONNX model", name);
+    fail<FormatError>("{} is {}", name,
+                      ended_early ? "truncated" : "damaged, or is not an ONNX model");
+  }
+}
+
+}  // namespace plait::onnx

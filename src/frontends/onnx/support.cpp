@@ -1,0 +1,95 @@
+#include "frontends/onnx/support.h"
+
+#include "base/text.h"
+#include "frontends/onnx/limits.h"
+#include "frontends/onnx/node_order.h"
+#include "frontends/onnx/operators.h"
+
+namespace plait::onnx {
+namespace {
+
+constexpr int names_per_operator = 5;
+
+/// What a graph amounts to once its functions are expanded.
+struct Extent {
+  int64_t nodes = 0;
+  int depth = 0;
+};
+
+class SupportChecker {
+ public:
+  explicit SupportChecker(const ModelProto& model) : model_(model) {}
+
+  Needs check() {
+    measure(model_.graph, model_.opsets, 0);
+    if (unsupported_.empty()) return needs_;
+    std::string message = "the model uses operators that are not supported:";
+    for (const auto& [description, nodes] : unsupported_) {
+      const int shown = std::min(count(nodes), names_per_operator);
+      message += text("\n  {} at {}", description, join(map_each(part(nodes, 0, shown), quote)));
+      if (shown < count(nodes)) message += text(" and {} more", count(nodes) - shown);
+    }
+    if (message.find("\"com.microsoft.nchwc.") != std::string::npos) {
+      message +=
+          "\nONNX Runtime saved it in the layout of one CPU: load the original, or save it "
+          "at the level ORT_ENABLE_EXTENDED";
+    }
+    throw UnsupportedError(message);
+  }
+
+ private:
+  static void check_depth(int depth) {
+    if (depth <= nesting_limit) return;
+    fail<UnsupportedError>("subgraphs and functions are nested past the limit of {} deep",
+                           nesting_limit);
+  }
+
+  /// Each graph is walked once, however often it is called.
+  Extent measure(const GraphProto& graph, const Opsets& opsets, int depth) {
+    check_depth(depth);
+    if (const auto found = extents_.find(&graph); found != extents_.end()) return found->second;
+    Extent extent{count(graph.nodes), 0};
+    const auto include = [&](const GraphProto& inner, const Opsets& inner_opsets) {
+      const Extent nested = measure(inner, inner_opsets, depth + 1);
+      extent = {extent.nodes + nested.nodes, std::max(extent.depth, nested.depth + 1)};
+      check_depth(depth + extent.depth);
+      if (extent.nodes <= node_limit) return;
+      fail<UnsupportedError>("with its functions expanded, the model is past the limit of {} nodes",
+                             node_limit);
+    };
+    for (const NodeProto& node : graph.nodes) {
+      const FunctionProto* function = model_.function_of(node);
+      if (function != nullptr && !(opsets.contains(node.domain) && find_custom_operator(node))) {
+        include(function->body, function->opsets.empty() ? model_.opsets : function->opsets);
+      } else if (find_operator(node, opsets) == nullptr) {
+        unsupported_[describe(node, opsets)].push_back(node.label());
+      } else if (may_draw_numbers(node, opsets.at(node.domain))) {
+        needs_.random_numbers = true;
+      }
+      for (const GraphProto* subgraph : subgraphs_of(node)) include(*subgraph, opsets);
+    }
+    return extents_[&graph] = extent;
+  }
+
+  static std::string describe(const NodeProto& node, const Opsets& opsets) {
+    const std::string name = quote(node.domain.empty() ? node.type : node.domain + "." + node.type);
+    const auto version = opsets.find(node.domain);
+    if (version == opsets.end()) return name + " (the model imports no opset for it)";
+    const int64_t newest = newest_opset(node.domain);
+    if (newest > 0 && (version->second < 1 || version->second > newest)) {
+      return text("{} (opset {}, outside 1 to {})", name, version->second, newest);
+    }
+    return text("{} (opset {})", name, version->second);
+  }
+
+  const ModelProto& model_;
+  Needs needs_;
+  std::map<const GraphProto*, Extent> extents_;
+  std::map<std::string, std::vector<std::string>> unsupported_;
+};
+
+}  // namespace
+
+Needs check_support(const ModelProto& model) { return SupportChecker(model).check(); }
+
+}  // namespace plait::onnx

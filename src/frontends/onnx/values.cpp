@@ -1,0 +1,53 @@
+#include "frontends/onnx/values.h"
+
+#include "base/text.h"
+#include "graph/primitives.h"
+
+namespace plait::onnx {
+namespace {
+
+[[noreturn]] void fail_kind(std::string_view expected, const Value& value) {
+  constexpr std::array kinds{"an absent optional", "a tensor", "a sequence"};
+  fail<ArgumentError>("expected {}, got {}", expected, kinds[value.contents.index()]);
+}
+
+}  // namespace
+
+Pattern Pattern::of(const Tensor& tensor) {
+  return {tensor.dtype(), {shape_of(tensor).begin(), shape_of(tensor).end()}};
+}
+
+Pattern Pattern::widened(const Pattern& other) const {
+  if (dtype != other.dtype) {
+    fail<ArgumentError>("the element types differ: {} and {}", dtype, other.dtype);
+  }
+  Pattern common{dtype, sizes,
+                 has_one_rank && other.has_one_rank && sizes.size() == other.sizes.size()};
+  common.sizes.resize(std::max(sizes.size(), other.sizes.size()));
+  for (int axis = 0; axis < count(common.sizes); ++axis) {
+    if (!common.has_one_rank || sizes[axis] != other.sizes[axis]) common.sizes[axis].reset();
+  }
+  return common;
+}
+
+bool Pattern::is_exact() const { return has_one_rank && !contains(sizes, std::nullopt); }
+
+const Tensor& Value::tensor() const {
+  if (const auto* held = std::get_if<Tensor>(&contents)) return *held;
+  fail_kind("a tensor", *this);
+}
+
+const Sequence& Value::sequence() const {
+  if (const auto* held = std::get_if<Sequence>(&contents)) return *held;
+  fail_kind("a sequence", *this);
+}
+
+Tensor Value::is_present() const {
+  return presence ? *presence : truth_value(!std::holds_alternative<std::monostate>(contents));
+}
+
+Tensor truth_value(bool is_true) {
+  return constant(Scalar::from_integer(is_true ? 1 : 0, DType::Bool));
+}
+
+}  // namespace plait::onnx

@@ -1,0 +1,69 @@
+#include "graph/winograd_transform.h"
+
+#include <bit>
+
+#include "graph/primitives.h"
+
+namespace plait {
+namespace {
+
+Tensor mixed_line(const Tensor& source, int axis, const std::vector<double>& coefficients) {
+  Shape shape = shape_of(source);
+  shape[axis] = 1;
+  Indices at = identity_indices(shape);
+  const DType dtype = source.dtype();
+  Tensor total;
+  for (int n = 0; n < count(coefficients); ++n) {
+    if (coefficients[n] == 0) continue;
+    at[axis] = n;
+    const Tensor factor = reindex(constant(Scalar::from_real(coefficients[n], dtype)), shape, {});
+    const Tensor term = map(MapOp::Multiply, {reindex(source, shape, at), factor}, dtype);
+    total = Node::is_set(total) ? map(MapOp::Add, {total, term}, dtype) : term;
+  }
+  return total;
+}
+
+Sizes attributes_of(const Mix& mix) {
+  Sizes attributes{mix.axis};
+  for (const std::vector<double>& row : mix.matrix) {
+    for (const double coefficient : row) attributes.push_back(std::bit_cast<int64_t>(coefficient));
+  }
+  return attributes;
+}
+
+}  // namespace
+
+std::optional<Mix> Mix::of(const Node& node) {
+  if (!is_mix(node)) return std::nullopt;
+  const Sizes& attributes = node.as<Composite>()->attributes;
+  Mix mix{static_cast<int>(attributes[0]), {}};
+  const auto columns = static_cast<int>(shape_of(node.inputs[0])[mix.axis].offset());
+  for (int first = 1; first < count(attributes); first += columns) {
+    mix.matrix.push_back(map_each(part(attributes, first, first + columns),
+                                  [](int64_t word) { return std::bit_cast<double>(word); }));
+  }
+  return mix;
+}
+
+Tensor Mix::operator()(const Tensor& source) const {
+  const auto definition = [&](const Tensors& operands) -> Tensors {
+    const auto line = [&](const auto& row) { return mixed_line(operands[0], axis, row); };
+    return {concat_pieces(map_each(matrix, line), axis)};
+  };
+  return composite(std::string(mix_name), attributes_of(*this), {source}, definition)[0];
+}
+
+Tensor CheckedMix::operator()(const Tensor& terms) const {
+  const Shape shape = part(shape_of(left), 0, rank_of(terms));
+  const auto definition = [&](const Tensors& all) -> Tensors {
+    const Tensor products = map(MapOp::Multiply, {all[Left], all[Right]}, terms.dtype());
+    const Tensor sums = reduce(MapOp::Add, products, sequence(count(shape), rank_of(left)));
+    const Indices summed(rank_of(left) - count(shape));
+    return {reindex(sums, shape, joined(identity_indices(shape), summed))};
+  };
+  const Tensor source = Mix{mix.axis - 1, mix.matrix}(terms);
+  return composite(std::string(mix_name), attributes_of(mix),
+                   {source, terms, iota(shape, margin), left, right}, definition)[0];
+}
+
+}  // namespace plait

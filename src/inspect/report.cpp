@@ -1,0 +1,274 @@
+#include "inspect/report.h"
+
+#include <chrono>
+#include <functional>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "base/containers.h"
+#include "base/text.h"
+#include "runtime/memory/memory_planning.h"
+
+namespace plait {
+namespace {
+
+std::string buffer_name(const Plan& plan, int buffer) {
+  const PlanBuffer& entry = plan.buffers[buffer];
+  if (entry.role == PlanBuffer::Role::Input) return text("input{}", entry.position);
+  if (entry.role == PlanBuffer::Role::Constant) return text("weight{}", entry.position);
+  if (entry.role == PlanBuffer::Role::Output) return text("output{}", entry.position);
+  return text("value{}", buffer);
+}
+
+std::string describe_origins(const std::vector<std::string>& origins) {
+  if (origins.size() <= 3) return join(map_each(origins, quote));
+  return text("{}, {} more, {}", quote(origins.front()), origins.size() - 2, quote(origins.back()));
+}
+
+Declines declines_of(const Executable& executable, int position) {
+  const auto& kernel = executable.kernel(position).on_device;
+  return kernel ? kernel->declines() : Declines();
+}
+
+/// Whether a step's write to `buffer` goes over an older value, and if a state's does not, why.
+std::string describe_overwriting(const Plan& plan, const Step& step, int buffer) {
+  if (contains(step.reads, buffer)) return "      writes  in place\n";
+  for (const Update& update : plan.updates_in_place) {
+    if (plan.outputs[update.output] != buffer) continue;
+    return text("      writes  in place over input{}, unless that is shared\n", update.input);
+  }
+  for (const auto& [update, reason] : plan.copied_updates) {
+    if (plan.outputs[update.output] != buffer) continue;
+    return text("      writes  a new copy of input{}, since {}\n", update.input, reason);
+  }
+  return {};
+}
+
+std::string describe_step(const Executable& executable, int position) {
+  const Plan& plan = executable.plan();
+  const Step& step = plan.steps[position];
+  std::string lines = text("{:>4}  {}: {}\n", position + 1, step.launch.kernel, step.operations);
+  if (!step.origins.empty()) lines += text("      nodes   {}\n", describe_origins(step.origins));
+  if (!step.fallback.empty()) lines += text("      runs on the CPU, because {}\n", step.fallback);
+  if (const auto [launches, reason] = declines_of(executable, position); launches > 0) {
+    lines += text("      was replaced in {} launch{}, because {}\n", launches,
+                  launches == 1 ? "" : "es", reason);
+  }
+  if (!step.reads.empty()) {
+    const auto name = [&](int buffer) { return buffer_name(plan, buffer); };
+    lines += text("      reads   {}\n", join(map_each(step.reads, name)));
+  }
+  for (const BandedSteps& banded : plan.banded) {
+    if (position <= banded.first_step || position > banded.first_step + count(banded.reaches))
+      continue;
+    lines += text("      follows step {} in bands of about {}\n", position,
+                  describe_bytes(static_cast<double>(banded.band_bytes)));
+  }
+  for (const int buffer : step.writes) {
+    lines += text("      stores  {} {}, because {}\n", buffer_name(plan, buffer),
+                  plan.buffers[buffer].type, plan.buffers[buffer].reason);
+    lines += describe_overwriting(plan, step, buffer);
+  }
+  return lines;
+}
+
+std::string describe_memory(const Executable& executable, const Sizes& symbols, int threads) {
+  using enum PlanBuffer::Role;
+  if (executable.has_sizes_from_data()) return "peak memory: depends on the data\n";
+  const Plan& plan = executable.plan();
+  const Placement placement = place(plan, symbols, threads);
+  std::map<PlanBuffer::Role, double> bytes;
+  for (int buffer = 0; buffer < count(plan.buffers); ++buffer) {
+    if (plan.buffers[buffer].parent) continue;
+    bytes[plan.buffers[buffer].role] += static_cast<double>(placement.bytes[buffer]);
+  }
+  const auto arena = static_cast<double>(executable.working_memory(symbols, threads));
+  return text("peak memory: {} (weights {}, working memory {}, inputs {}, outputs {})\n",
+              describe_bytes(bytes[Constant] + arena + bytes[Input] + bytes[Output]),
+              describe_bytes(bytes[Constant]), describe_bytes(arena), describe_bytes(bytes[Input]),
+              describe_bytes(bytes[Output]));
+}
+
+std::string indented(std::string_view lines) {
+  std::string result;
+  for (const char letter : lines) {
+    if (letter != '\n' && (result.empty() || result.back() == '\n')) result += "      | ";
+    result += letter;
+  }
+  return result;
+}
+
+/// Notes when each launch of one run took place, and when each thread worked on it.
+class Timeline {
+ public:
+  Timeline(int launches, int threads)
+      : steps_(launches), shares_(threads, std::vector<KernelProfile::Share>(launches)) {}
+
+  void spread(int64_t tasks, int64_t grain, int threads, const TaskRange& run) {
+    const auto timed = [&, position = position_](int64_t begin, int64_t end, int thread) {
+      KernelProfile::Share& share = shares_[thread][position];
+      if (share.tasks == 0) share = {thread, now()};
+      run(begin, end, thread);
+      share.seconds = now() - share.start;
+      share.tasks += end - begin;
+    };
+    parallel_for(tasks, grain, threads, std::cref(timed));
+  }
+
+  void finish_step() {
+    steps_[position_].seconds = now() - steps_[position_].start;
+    // Reading the clock again leaves a gap, so that no rounding makes two steps overlap.
+    if (++position_ < count(steps_)) steps_[position_].start = now();
+  }
+
+  /// With only the times filled in.
+  KernelProfile profile(int position) const {
+    KernelProfile profile;
+    profile.start = steps_[position].start;
+    profile.seconds = steps_[position].seconds;
+    for (const auto& of_thread : shares_) {
+      if (of_thread[position].tasks > 0) profile.shares.push_back(of_thread[position]);
+    }
+    return profile;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  double now() const { return std::chrono::duration<double>(Clock::now() - origin_).count(); }
+
+  std::vector<KernelProfile::Share> steps_;
+  /// By thread and then by step, so that threads write to different cache lines.
+  std::vector<std::vector<KernelProfile::Share>> shares_;
+  int position_ = 0;
+  Clock::time_point origin_ = Clock::now();
+};
+
+/// Finds the steps of one run that did not run the code that they are named after.
+class FallbackLog {
+ public:
+  explicit FallbackLog(const Executable& executable) : executable_(executable) {
+    for (int step = 0; step < count(executable.plan().steps); ++step) has_new_declines(step);
+  }
+
+  void finish_step(int step) {
+    reasons.push_back(has_new_declines(step) ? declines_of(executable_, step).latest_reason
+                                             : executable_.plan().steps[step].fallback);
+  }
+
+  /// For each launch so far.
+  std::vector<std::string> reasons;
+
+ private:
+  /// Equal steps share a kernel, and so its count.
+  bool has_new_declines(int step) {
+    const int64_t now = declines_of(executable_, step).launches;
+    return std::exchange(counts_[executable_.kernel(step).on_device.get()], now) != now;
+  }
+
+  const Executable& executable_;
+  std::map<const DeviceKernel*, int64_t> counts_;
+};
+
+/// The edges of the fused graph. A value between banded steps is written anew for each band.
+void link_readers(const Plan& plan, const Placement& placement,
+                  std::vector<KernelProfile>& profiles) {
+  std::vector<std::vector<KernelProfile::Value*>> written(plan.buffers.size());
+  for (int launch = 0; launch < count(profiles); ++launch) {
+    const Step& step = plan.steps[placement.launches[launch].step];
+    for (const int buffer : std::set(step.reads.begin(), step.reads.end())) {
+      for (KernelProfile::Value* value : written[buffer]) value->readers.push_back(launch);
+    }
+    for (int n = 0; n < count(step.writes); ++n) {
+      std::vector<KernelProfile::Value*>& parts = written[step.writes[n]];
+      if (!parts.empty() && !parts.back()->readers.empty()) parts.clear();
+      parts.push_back(&profiles[launch].stores[n]);
+    }
+  }
+}
+
+std::vector<KernelProfile> profiles_of(const Plan& plan, const Sizes& symbols, int threads,
+                                       const Timeline& timeline) {
+  const Placement placement = place(plan, symbols, threads);
+  const auto name = [&](int buffer) { return buffer_name(plan, buffer); };
+  const auto value = [&](int buffer) {
+    return KernelProfile::Value{name(buffer),
+                                to_string(plan.buffers[buffer].type),
+                                plan.buffers[buffer].reason,
+                                static_cast<double>(placement.bytes[buffer]),
+                                {}};
+  };
+  std::vector<KernelProfile> profiles;
+  profiles.reserve(placement.launches.size());
+  for (const Placement::Launching& launch : placement.launches) {
+    const Step& step = plan.steps[launch.step];
+    KernelProfile& profile = profiles.emplace_back(timeline.profile(count(profiles)));
+    profile.name = step.launch.kernel;
+    profile.operations = step.operations;
+    profile.floating_point_operations = launch.work.floating_point_operations;
+    profile.bytes = bytes_touched(step, placement);
+    profile.nodes = step.origins;
+    profile.reads = map_each(step.reads, name);
+    profile.stores = map_each(step.writes, value);
+  }
+  link_readers(plan, placement, profiles);
+  return profiles;
+}
+
+}  // namespace
+
+std::string describe_steps(const Executable& executable) {
+  const Plan& plan = executable.plan();
+  std::set<std::string> distinct;
+  for (const Step& step : plan.steps) distinct.insert(step.launch.kernel);
+  std::string lines =
+      text("kernels: {} launched, {} distinct\n", plan.steps.size(), distinct.size());
+  if (!plan.guards.empty()) lines += text("valid while: {}\n", join(plan.guards, " and "));
+  lines += '\n';
+  for (int position = 0; position < count(plan.steps); ++position) {
+    lines += describe_step(executable, position);
+    for (const auto& nested : executable.nested(position)) {
+      lines += indented(describe_steps(*nested));
+    }
+  }
+  return lines;
+}
+
+std::string describe(const Executable& executable, const Sizes& symbols, int threads) {
+  const Device* device = executable.device();
+  return text("{}{}\n{}", device != nullptr ? text("device: {}\n", device->name()) : "",
+              describe_steps(executable), describe_memory(executable, symbols, threads));
+}
+
+std::vector<KernelProfile> profile_steps(const Executable& executable,
+                                         std::span<const Array> inputs, const Sizes& symbols,
+                                         int threads) {
+  Sizes all_symbols = symbols;
+  const Plan& plan = executable.plan();
+  // A device's steps are timed from the host, so each is waited for, and so is what came before.
+  Device* device = executable.device();
+  const auto near = map_each(inputs, [&](const Array& input) { return input.on(device); });
+  if (device != nullptr) device->synchronize();
+  Timeline timeline(
+      binds_symbols(plan) ? count(plan.steps) : count(place(plan, symbols, threads).launches),
+      threads);
+  FallbackLog fallbacks(executable);
+  const auto after_step = [&](int step, const Sizes& bound) {
+    if (device != nullptr) {
+      fallbacks.finish_step(step);
+      device->synchronize();
+    }
+    timeline.finish_step();
+    all_symbols = bound;
+  };
+  executable.run(near, symbols,
+                 {.threads = threads,
+                  .after_step = after_step,
+                  .spread = std::bind_front(&Timeline::spread, &timeline)});
+  std::vector<KernelProfile> profiles = profiles_of(plan, all_symbols, threads, timeline);
+  for (int n = 0; n < count(fallbacks.reasons); ++n) profiles[n].fallback = fallbacks.reasons[n];
+  return profiles;
+}
+
+}  // namespace plait

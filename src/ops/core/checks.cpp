@@ -1,0 +1,23 @@
+#include "ops/core/checks.h"
+
+#include "base/text.h"
+#include "graph/assumptions.h"
+
+namespace plait::ops {
+
+void refuse_type(std::string_view name, DType dtype) {
+  fail<ArgumentError>("{}: not defined for {}", name, dtype_name(dtype));
+}
+
+void check_floats(const Tensor& x, std::string_view name) {
+  if (!is_float(x.dtype())) fail<ArgumentError>("{}: expected floats, got {}", name, type_of(x));
+}
+
+void check_shape(const Tensor& x, const Shape& shape, std::string_view name,
+                 std::string_view what) {
+  if (std::ranges::equal(shape_of(x), shape, assume_equal)) return;
+  fail<ArgumentError>("{}: expected the {} to have the shape [{}], got {}", name, what, join(shape),
+                      type_of(x));
+}
+
+}  // namespace plait::ops

@@ -1,0 +1,338 @@
+#include "ops/core/reductions.h"
+
+#include <cmath>
+#include <limits>
+
+#include "base/text.h"
+#include "graph/assumptions.h"
+#include "ops/core/checks.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/promotion.h"
+#include "ops/core/views.h"
+#include "plait/transforms.h"
+
+namespace plait {
+
+using namespace ops;
+
+namespace {
+
+/// A user's choice of axes, checked.
+struct Reduction {
+  Reduction(const Tensor& x, const Axes& axis, bool keepdims, std::string_view name)
+      : keeps_axes(keepdims) {
+    for (const int along : normalize_axes(listed_axes(axis, rank_of(x)), rank_of(x), name)) {
+      axes.push_back(along);
+      size = size * shape_of(x)[along];
+    }
+  }
+
+  Tensor finish(const Tensor& reduced) const {
+    return keeps_axes ? reduced : squeeze(reduced, axes);
+  }
+
+  Sizes axes;
+  /// How many elements go into each result.
+  Expr size = 1;
+  bool keeps_axes;
+};
+
+Tensor reduce_by(MapOp op, const Tensor& x, const Sizes& axes, std::string_view name) {
+  check_reducible(op, x, name);
+  return widened(x, [&](const Tensor& wide) {
+    return reduce(op, wide, normalize_axes(axes, rank_of(x), name));
+  });
+}
+
+Tensor extreme(MapOp op, const Tensor& x, const Reduction& over, std::string_view name) {
+  for (const int64_t axis : over.axes) {
+    if (assume_at_least(shape_of(x)[axis], 1)) continue;
+    fail<ArgumentError>("{}: axis {} of {} is empty", name, axis, type_of(x));
+  }
+  return reduce_by(op, x, over.axes, name);
+}
+
+Tensor position_of_extreme(MapOp op, const Tensor& x, int64_t axis, std::string_view name) {
+  const int along = normalize_axis(axis, rank_of(x), name);
+  // With a NaN in the row the extreme is NaN, which equals nothing, so only the NaNs are found.
+  const Tensor is_extreme = equal(x, extreme(op, x, {x, along, true, name}, name));
+  const Tensor is_found = elementwise(MapOp::Or, {is_extreme, logical_not(equal(x, x))});
+  const Tensor nowhere = size_value(shape_of(x)[along]);
+  return min_over(where(is_found, positions(shape_of(x), along), nowhere), {along});
+}
+
+Tensor search(MapOp op, const Tensor& x, std::optional<int64_t> axis, bool keepdims,
+              std::string_view name) {
+  if (!axis) {
+    return reshape(position_of_extreme(op, flatten(x), 0, name),
+                   Shape(keepdims ? rank_of(x) : 0, 1));
+  }
+  return Reduction(x, *axis, keepdims, name).finish(position_of_extreme(op, x, *axis, name));
+}
+
+void check_numbers(const Tensor& x, std::string_view name) {
+  if (x.dtype() == DType::String) refuse_type(name, x.dtype());
+}
+
+Tensor summands(const Tensor& x, std::optional<DType> dtype, std::string_view name) {
+  check_numbers(x, name);
+  return cast(x, dtype.value_or(summation_type(x.dtype())));
+}
+
+/// Runs `function` on floats of at least 32 bits, and rounds a half type once at the end.
+Tensor in_floats(const Tensor& x, std::string_view name,
+                 const std::function<Tensor(const Tensor&)>& function) {
+  check_numbers(x, name);
+  const bool is_inexact = is_float(x.dtype()) || is_complex(x.dtype());
+  const Tensor result = function(cast(x, is_inexact ? arithmetic_type(x.dtype()) : DType::Float32));
+  return is_half(x.dtype()) ? cast(result, x.dtype()) : result;
+}
+
+Tensor size_as(const Expr& size, DType dtype) {
+  return size.constant() ? constant(Scalar::from_integer(size.offset(), dtype))
+                         : cast(size_value(size), dtype);
+}
+
+Tensor squared_magnitude(const Tensor& x) {
+  return is_complex(x.dtype()) ? squared_magnitude(real(x)) + squared_magnitude(imag(x)) : x * x;
+}
+
+/// Two passes, because the mean of the squares less the square of the mean would cancel.
+Tensor variance(const Tensor& x, const Reduction& over, double correction) {
+  const Tensor squares = squared_magnitude(x - mean_over(x, over.axes));
+  const Tensor freedom = size_as(over.size, squares.dtype()) - scalar_like(squares, correction);
+  const Tensor divisor =
+      where(less(scalar_like(squares, 0), freedom), freedom, scalar_like(squares, std::nan("")));
+  return sum_over(squares, over.axes) / divisor;
+}
+
+/// `root(x)`, whose derivative is infinite at 0, with a derivative of 0 there as in PyTorch.
+Tensor flat_at_zero(const Tensor& x, const std::function<Tensor(const Tensor&)>& root) {
+  const Tensor zero = scalar_like(x, 0);
+  const Tensor is_zero = equal(x, zero);
+  return where(is_zero, zero, root(where(is_zero, scalar_like(x, 1), x)));
+}
+
+Tensor square_root(const Tensor& x) { return elementwise(MapOp::Sqrt, {x}); }
+
+Tensor norm_of_order(const Tensor& x, const Reduction& over, double order) {
+  if (order == 2) return flat_at_zero(sum_over(squared_magnitude(x), over.axes), square_root);
+  const Tensor sizes = abs(x);
+  if (order == 1) return sum_over(sizes, over.axes);
+  if (order == 0) return sum_over(cast(truth_of(sizes), sizes.dtype()), over.axes);
+  if (order == -infinity) return extreme(MapOp::Minimum, sizes, over, "vector_norm");
+  if (order == infinity) return maximum(max_over(sizes, over.axes), scalar_like(sizes, 0));
+  const auto raised = [](const Tensor& base, double exponent) {
+    const auto to_power = [&](const Tensor& value) {
+      return elementwise(MapOp::Power, {value, scalar_like(value, exponent)});
+    };
+    return exponent > 0 ? flat_at_zero(base, to_power) : to_power(base);
+  };
+  return raised(sum_over(raised(sizes, order), over.axes), 1 / order);
+}
+
+/// No primitive multiplies complex numbers, so each round doubles the run that an element covers.
+Tensor running_complex_product(const Tensor& x, int axis) {
+  Tensor product = x;
+  for (Expr run = 1; !assume_at_least(run, shape_of(x)[axis]); run = run * 2) {
+    const Tensor earlier = pad_axis(product, axis, run, -run, scalar_like(x, 1));
+    product =
+        where(less(positions(shape_of(x), axis), size_value(run)), product, product * earlier);
+  }
+  return product;
+}
+
+Tensor running(MapOp op, const Tensor& x, std::optional<int64_t> axis, bool include_initial,
+               std::string_view name) {
+  if (!axis && rank_of(x) > 1) fail<ArgumentError>("{}: {} needs an axis", name, type_of(x));
+  const Tensor lines = rank_of(x) == 0 ? flatten(x) : x;
+  const int along = normalize_axis(axis.value_or(0), rank_of(lines), name);
+  Tensor result;
+  if (op == MapOp::Multiply && is_complex(x.dtype())) {
+    result = running_complex_product(lines, along);
+  } else {
+    check_reducible(op, x, name);
+    result = widened(lines, [&](const Tensor& wide) { return scan(op, wide, along); });
+  }
+  if (!include_initial) return result;
+  return pad_axis(result, along, 1, 0, scalar_like(x, op == MapOp::Add ? 0 : 1));
+}
+
+}  // namespace
+
+void ops::check_reducible(MapOp op, const Tensor& x, std::string_view name) {
+  const DType dtype = x.dtype();
+  if (is_complex(dtype) ? op != MapOp::Add : dtype == DType::String || !accepts(op, dtype)) {
+    refuse_type(name, dtype);
+  }
+}
+
+DType ops::summation_type(DType dtype) {
+  if (dtype == DType::Bool || is_signed_integer(dtype)) return DType::Int64;
+  return is_integer(dtype) ? DType::UInt64 : dtype;
+}
+
+Tensor ops::truth_of(const Tensor& x) {
+  return x.dtype() == DType::Bool ? x : logical_not(equal(x, zeros({}, x.dtype())));
+}
+
+Tensor ops::sum_over(const Tensor& x, const Sizes& axes) {
+  return reduce_by(MapOp::Add, x, axes, "sum");
+}
+
+Tensor ops::prod_over(const Tensor& x, const Sizes& axes) {
+  if (!is_complex(x.dtype())) return reduce_by(MapOp::Multiply, x, axes, "prod");
+  Tensor product = x;
+  for (const int axis : normalize_axes(axes, rank_of(x), "prod")) {
+    product = narrow(cumulative_prod(product, axis, {}, true), axis, shape_of(x)[axis], 1);
+  }
+  return product;
+}
+
+Tensor ops::max_over(const Tensor& x, const Sizes& axes) {
+  return reduce_by(MapOp::Maximum, x, axes, "max");
+}
+
+Tensor ops::min_over(const Tensor& x, const Sizes& axes) {
+  return reduce_by(MapOp::Minimum, x, axes, "min");
+}
+
+Tensor ops::mean_over(const Tensor& x, const Sizes& axes) {
+  if (is_complex(x.dtype())) return complex(mean_over(real(x), axes), mean_over(imag(x), axes));
+  const Expr size = Reduction(x, axes, true, "mean").size;
+  check_reducible(MapOp::Add, x, "mean");
+  // The mean fits the element type even where the sum or the count does not.
+  const DType whole = x.dtype() == DType::UInt64 ? DType::UInt64 : DType::Int64;
+  const DType wide = is_float(x.dtype()) ? arithmetic_type(x.dtype()) : whole;
+  return cast(elementwise(MapOp::Divide, {sum_over(cast(x, wide), axes), size_as(size, wide)}),
+              x.dtype());
+}
+
+Tensor ops::norm_over(const Tensor& x, const Sizes& axes) {
+  const Tensor wide = cast(x, is_float(x.dtype()) ? arithmetic_type(x.dtype()) : DType::Float64);
+  return cast(square_root(sum_over(wide * wide, axes)), x.dtype());
+}
+
+Tensor ops::argmax_over(const Tensor& x, int64_t axis) { return argmax(x, axis, true); }
+Tensor ops::argmin_over(const Tensor& x, int64_t axis) { return argmin(x, axis, true); }
+
+Tensor sum(const Tensor& x, const Axes& axis, bool keepdims, std::optional<DType> dtype) {
+  const Reduction over(x, axis, keepdims, "sum");
+  return over.finish(sum_over(summands(x, dtype, "sum"), over.axes));
+}
+
+Tensor prod(const Tensor& x, const Axes& axis, bool keepdims, std::optional<DType> dtype) {
+  const Reduction over(x, axis, keepdims, "prod");
+  return over.finish(prod_over(summands(x, dtype, "prod"), over.axes));
+}
+
+Tensor max(const Tensor& x, const Axes& axis, bool keepdims) {
+  const Reduction over(x, axis, keepdims, "max");
+  return over.finish(extreme(MapOp::Maximum, x, over, "max"));
+}
+
+Tensor min(const Tensor& x, const Axes& axis, bool keepdims) {
+  const Reduction over(x, axis, keepdims, "min");
+  return over.finish(extreme(MapOp::Minimum, x, over, "min"));
+}
+
+Tensor argmax(const Tensor& x, std::optional<int64_t> axis, bool keepdims) {
+  return search(MapOp::Maximum, x, axis, keepdims, "argmax");
+}
+
+Tensor argmin(const Tensor& x, std::optional<int64_t> axis, bool keepdims) {
+  return search(MapOp::Minimum, x, axis, keepdims, "argmin");
+}
+
+Tensor any(const Tensor& x, const Axes& axis, bool keepdims) {
+  const Reduction over(x, axis, keepdims, "any");
+  return over.finish(max_over(truth_of(x), over.axes));
+}
+
+Tensor all(const Tensor& x, const Axes& axis, bool keepdims) {
+  const Reduction over(x, axis, keepdims, "all");
+  return over.finish(min_over(truth_of(x), over.axes));
+}
+
+Tensor count_nonzero(const Tensor& x, const Axes& axis, bool keepdims) {
+  const Reduction over(x, axis, keepdims, "count_nonzero");
+  return over.finish(sum_over(cast(truth_of(x), DType::Int64), over.axes));
+}
+
+Tensor mean(const Tensor& x, const Axes& axis, bool keepdims) {
+  const Reduction over(x, axis, keepdims, "mean");
+  return over.finish(
+      in_floats(x, "mean", [&](const Tensor& wide) { return mean_over(wide, over.axes); }));
+}
+
+Tensor var(const Tensor& x, const Axes& axis, bool keepdims, double correction) {
+  const Reduction over(x, axis, keepdims, "var");
+  return over.finish(
+      in_floats(x, "var", [&](const Tensor& wide) { return variance(wide, over, correction); }));
+}
+
+Tensor std(const Tensor& x, const Axes& axis, bool keepdims, double correction) {
+  const Reduction over(x, axis, keepdims, "std");
+  return over.finish(in_floats(x, "std", [&](const Tensor& wide) {
+    return flat_at_zero(variance(wide, over, correction), square_root);
+  }));
+}
+
+Tensor logsumexp(const Tensor& x, const Axes& axis, bool keepdims) {
+  const Reduction over(x, axis, keepdims, "logsumexp");
+  return over.finish(in_floats(x, "logsumexp", [&](const Tensor& wide) {
+    const Tensor peak =
+        stop_gradient(max_over(is_complex(x.dtype()) ? real(wide) : wide, over.axes));
+    const Tensor shift =
+        where(less(abs(peak), scalar_like(peak, infinity)), peak, scalar_like(peak, 0));
+    return log(sum_over(exp(wide - shift), over.axes)) + shift;
+  }));
+}
+
+Tensor vector_norm(const Tensor& x, const Axes& axis, bool keepdims, double ord) {
+  const Reduction over(x, axis, keepdims, "vector_norm");
+  return over.finish(in_floats(x, "vector_norm",
+                               [&](const Tensor& wide) { return norm_of_order(wide, over, ord); }));
+}
+
+Tensor cumulative_sum(const Tensor& x, std::optional<int64_t> axis, std::optional<DType> dtype,
+                      bool include_initial) {
+  constexpr std::string_view name = "cumulative_sum";
+  return running(MapOp::Add, summands(x, dtype, name), axis, include_initial, name);
+}
+
+Tensor cumulative_prod(const Tensor& x, std::optional<int64_t> axis, std::optional<DType> dtype,
+                       bool include_initial) {
+  constexpr std::string_view name = "cumulative_prod";
+  return running(MapOp::Multiply, summands(x, dtype, name), axis, include_initial, name);
+}
+
+Tensor diff(const Tensor& x, int64_t axis, int64_t n, const std::optional<Operand>& prepend,
+            const std::optional<Operand>& append) {
+  check_numbers(x, "diff");
+  if (n < 0) fail<ArgumentError>("diff: the order {} is negative", n);
+  const int along = normalize_axis(axis, rank_of(x), "diff");
+  const auto border = [&](const Operand& operand) {
+    const Tensor value = promote({x, operand}, "diff")[1];
+    Shape shape = shape_of(x);
+    shape[along] = 1;
+    return rank_of(value) == 0 ? full(shape, value) : value;
+  };
+  Tensor joint = x;
+  if (prepend) joint = concat({border(*prepend), joint}, along);
+  if (append) joint = concat({joint, border(*append)}, along);
+  return widened(joint, [&](Tensor result) {
+    const Expr length = shape_of(result)[along];
+    for (int64_t order = 1; order <= n && shape_of(result)[along] != 0; ++order) {
+      const Expr size = maximum(length - order, 0);
+      const Tensor later = narrow(result, along, 1, size);
+      const Tensor earlier = narrow(result, along, 0, size);
+      result = result.dtype() == DType::Bool ? elementwise(MapOp::Xor, {later, earlier})
+                                             : later - earlier;
+    }
+    return result;
+  });
+}
+
+}  // namespace plait

@@ -1,0 +1,149 @@
+#include "plait/sorting.h"
+
+#include <bit>
+#include <mutex>
+
+#include "base/text.h"
+#include "graph/assumptions.h"
+#include "ops/core/creation.h"
+#include "ops/core/elementwise.h"
+#include "ops/core/indexing.h"
+#include "ops/core/promotion.h"
+#include "ops/core/reductions.h"
+#include "ops/core/views.h"
+#include "runtime/builtins/externs.h"
+#include "runtime/builtins/strings.h"
+
+namespace plait {
+
+using namespace ops;
+
+namespace {
+
+/// Whether a sort puts `x` before `y`.
+Tensor precedes(const Tensor& x, const Tensor& y) {
+  if (is_complex(x.dtype())) {
+    const Tensor is_tied = logical_not(precedes(real(y), real(x)));
+    return precedes(real(x), real(y)) | (is_tied & precedes(imag(x), imag(y)));
+  }
+  if (!is_float(x.dtype())) return less(x, y);
+  return equal(x, x) & logical_not(less_equal(y, x));
+}
+
+/// For each string, how many of them all are smaller.
+void rank_strings(std::span<const Array> inputs, std::span<const Array> outputs,
+                  const Attributes& /*attributes*/) {
+  std::vector<std::string_view> sorted(inputs[0].size());
+  for (int64_t n = 0; n < std::ssize(sorted); ++n) sorted[n] = string_at(inputs[0], n);
+  std::ranges::sort(sorted);
+  for (int64_t n = 0; n < std::ssize(sorted); ++n) {
+    const auto place = std::ranges::lower_bound(sorted, std::string_view(string_at(inputs[0], n)));
+    Scalar::from_integer(place - sorted.begin(), DType::Int64).store(outputs[0].data(), n);
+  }
+}
+
+/// Kernels cannot look into strings, so they sort these numbers instead.
+Tensor string_ranks(const Tensor& x) {
+  const std::string name = "plait.rank_strings";
+  static std::once_flag once;
+  std::call_once(once, register_host_function, name, rank_strings);
+  return Node::make(Extern{name}, {x}, {{DType::Int64, shape_of(x)}})[0];
+}
+
+Tensor order_of_rows(const Tensor& x, bool descending) {
+  if (x.dtype() == DType::String) return sorting_positions(string_ranks(x), descending);
+  if (!is_complex(x.dtype())) return sorting_positions(x, descending);
+  // The second sort is stable, so the first one settles its ties.
+  const Tensor minor = sorting_positions(imag(x), descending);
+  return take_along_axis(minor, sorting_positions(take_along_axis(real(x), minor), descending));
+}
+
+/// How many halvings find a place among `size` elements. One program serves all usual sizes.
+int search_depth(const Expr& size) {
+  if (size.constant()) return std::bit_width(static_cast<uint64_t>(size.offset()));
+  return assume_at_least((int64_t{1} << 32) - 1, size) ? 32 : 62;
+}
+
+/// A vector with an extra first element, so that even an empty one can be read at position 0.
+Tensor counted_from_one(const Tensor& x) { return pad_axis(x, 0, 1, 0, zeros({}, x.dtype())); }
+
+/// How many elements of `sorted` come before each value, with or without its equals.
+Tensor count_before(const Tensor& sorted, const Tensor& values, bool includes_equals) {
+  const Expr& size = shape_of(sorted)[0];
+  const Tensor table = counted_from_one(sorted);
+  Tensor found = zeros(shape_of(values), DType::Int64);
+  for (int bit = search_depth(size) - 1; bit >= 0; --bit) {
+    const Tensor trial = minimum(found + size_value(int64_t{1} << bit), size_value(size));
+    const Tensor element = take(table, trial, 0);
+    found = includes_equals ? where(precedes(values, element), found, trial)
+                            : where(precedes(element, values), trial, found);
+  }
+  return found;
+}
+
+}  // namespace
+
+Tensor sort(const Tensor& x, int64_t axis, bool descending) {
+  return take_along_axis(x, argsort(x, axis, descending), axis);
+}
+
+Tensor argsort(const Tensor& x, int64_t axis, bool descending) {
+  const int along = normalize_axis(axis, rank_of(x), "sort");
+  return swapaxes(order_of_rows(swapaxes(x, along, -1), descending), along, -1);
+}
+
+ValuesAndIndices top_k(const Tensor& x, const Size& k, int64_t axis, bool largest) {
+  const int along = normalize_axis(axis, rank_of(x), "top_k");
+  if (!assume_at_least(k.formula(), 0) || !assume_at_least(shape_of(x)[along], k.formula())) {
+    fail<ArgumentError>("top_k: cannot take {} elements from axis {} of {}", k, along, type_of(x));
+  }
+  const Tensor indices = narrow(argsort(x, along, largest), along, 0, k.formula());
+  return {take_along_axis(x, indices, along), indices};
+}
+
+Tensor searchsorted(const Tensor& sorted, const Operand& values, const std::string& side,
+                    const std::optional<Tensor>& sorter) {
+  if (side != "left" && side != "right") {
+    fail<ArgumentError>(R"(searchsorted: the side is "left" or "right", not {})", quote(side));
+  }
+  if (rank_of(sorted) != 1) {
+    fail<ArgumentError>("searchsorted: expected a vector to search, got {}", type_of(sorted));
+  }
+  if (sorter && !std::ranges::equal(shape_of(*sorter), shape_of(sorted), assume_equal)) {
+    fail<ArgumentError>("searchsorted: {} does not sort {}", type_of(*sorter), type_of(sorted));
+  }
+  const Tensors operands =
+      promote({sorter ? take(sorted, *sorter) : sorted, values}, "searchsorted");
+  return count_before(operands[0], operands[1], side == "right");
+}
+
+Tensor isin(const Operand& elements, const Operand& candidates, bool invert) {
+  const Tensors operands = promote({elements, candidates}, "isin");
+  const Tensor sorted = sort(flatten(operands[1]));
+  const Tensor place = count_before(sorted, operands[0], true);
+  const Tensor is_found =
+      less(size_value(0), place) & equal(take(counted_from_one(sorted), place, 0), operands[0]);
+  return invert ? logical_not(is_found) : is_found;
+}
+
+Unique unique_all(const Tensor& x) {
+  const Tensor elements = flatten(x);
+  const Expr& size = shape_of(elements)[0];
+  const Tensor order = argsort(elements);
+  const Tensor sorted = take(elements, order);
+  const Tensor previous = narrow(counted_from_one(sorted), 0, 0, size);
+  const Tensor is_first =
+      equal(positions({size}, 0), size_value(0)) | logical_not(equal(sorted, previous));
+  const Tensor starts = nonzero(is_first)[0];
+  const Tensor numbers = cumulative_sum(is_first) - size_value(1);
+  return {
+      .values = take(sorted, starts),
+      .indices = take(order, starts),
+      .inverse_indices = reshape(index_put(zeros_like(order), {order}, numbers), shape_of(x)),
+      .counts = pad_axis(starts, 0, -1, 1, size_value(size)) - starts,
+  };
+}
+
+Tensor unique_values(const Tensor& x) { return unique_all(x).values; }
+
+}  // namespace plait

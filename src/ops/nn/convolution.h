@@ -1,0 +1,26 @@
+#pragma once
+
+#include "ops/nn/windows.h"
+
+namespace plait::ops {
+
+/// The operands of these composites are an input, a weight and an output. Of the one that is being
+/// computed, only the type matters.
+constexpr std::string_view convolution_name = "convolution";
+constexpr std::string_view convolution_weight_name = "convolution_weight";
+
+struct Geometry {
+  /// From the attributes of one of those composites.
+  static Geometry of(const Composite& convolution);
+
+  Window window;
+  int64_t groups = 1;
+};
+
+/// `x` in memory as [batch, spatial..., channels], with the zeros that `counts` windows need.
+Tensor padded_channels_last(const Tensor& x, const Window& window, const Shape& counts);
+
+/// [batch, spatial..., channels] as [batch, channels, spatial...].
+Tensor channels_first(const Tensor& x);
+
+}  // namespace plait::ops

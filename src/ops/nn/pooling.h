@@ -1,0 +1,47 @@
+#pragma once
+
+#include "ops/nn/windows.h"
+
+namespace plait::ops {
+
+/// How the windows are fitted to an axis.
+enum class Fit : uint8_t {
+  /// As many as lie within the padding that the window names.
+  Floor,
+  /// Also a last one that hangs over the end, unless it would start past the input.
+  Ceil,
+  /// ceil(size / stride) of them, with the padding that takes. An odd element of it goes after the
+  /// input, or before.
+  SameUpper,
+  SameLower,
+};
+
+/// The windows over one [batch, channels, spatial...]. "Same" padding is a formula of its sizes.
+struct Pool {
+  Pool(const Tensor& x, Window slides, Fit rule, std::string_view name);
+
+  /// `x` with enough of `fill` around it to hold every window.
+  Tensor padded(const Tensor& x, const Tensor& fill) const;
+  /// [batch, channels, taps..., counts...]
+  Tensor windows(const Tensor& x, const Tensor& fill) const;
+  Sizes tap_axes() const { return axis_range(2, count(window)); }
+  /// Of its composites: the window's, and then the fit.
+  Sizes attributes() const;
+
+  Window window;
+  Fit fit;
+  Shape before;
+  Shape after;
+  Shape counts;
+};
+
+/// Its last attribute says whether the padding counts. "average_pool_backward" has the same, and
+/// takes zeros like the input, and the cotangent.
+constexpr std::string_view average_pool_name = "average_pool";
+
+/// As `MaxPooling::with_indices`. The composite is "max_pool", and "max_pool_backward" takes the
+/// input, the positions and the cotangent.
+std::pair<Tensor, Tensor> pool_maxima(const Tensor& x, const Pool& pool, std::string_view name);
+Tensor pool_averages(const Tensor& x, const Pool& pool, bool include_padding);
+
+}  // namespace plait::ops

@@ -1,0 +1,124 @@
+#include "graph/primitives.h"
+#include "passes/fusion/fusion_planner.h"
+#include "passes/fusion/in_place_concats.h"
+#include "passes/passes.h"
+
+namespace plait {
+namespace {
+
+Tensor copy_of(const Tensor& tensor) {
+  const OriginScope scope(Node::of(tensor).origin);
+  return Node::make(Reindex{identity_indices(shape_of(tensor))}, {tensor}, {type_of(tensor)})[0];
+}
+
+/// Gives memory to the immediate operands of nodes that can read nothing else.
+std::optional<Tensors> with_stored_operands(const Node& node, const Renaming& renamed) {
+  if (!reads_memory_only(node)) return std::nullopt;
+  return node.with_inputs(map_each(renamed(node.inputs), [&](const Tensor& operand) {
+    const bool is_buffer = is_host_step(node) && as<Constant>(operand) != nullptr;
+    return is_immediate(operand) && !is_buffer ? copy_of(operand) : operand;
+  }));
+}
+
+/// Outputs own their memory, so an input, a constant or a repeat is copied. So is a view that
+/// others read too, since they can do without the stored form.
+Function with_own_outputs(Function function) {
+  const Uses uses(function);
+  TensorSet seen;
+  for (Tensor& output : function.outputs) {
+    const Node& node = Node::of(output);
+    const bool is_shared_view = as_view(output) != nullptr && uses.total(output) > 1;
+    if (seen.insert(output).second && !node.inputs.empty() && !is_shared_view) continue;
+    output = copy_of(output);
+  }
+  return function;
+}
+
+/// Copies a kernel's operations into a Group. `stored` maps each value in memory so far to what
+/// stands for it in the fused graph.
+Tensors extract_group(const KernelOutline& kernel, const TensorMap<Tensor>& stored) {
+  const auto is_argument = [&](const Tensor& tensor) {
+    return stored.contains(tensor) || (Node::of(tensor).inputs.empty() && !is_immediate(tensor));
+  };
+  if (const Node& node = Node::of(kernel.results[0]); is_host_step(node)) {
+    return node.with_inputs(map_each(node.inputs, [&](const Tensor& operand) {
+      return stored.contains(operand) ? stored.at(operand) : operand;
+    }));
+  }
+  Tensors arguments;
+  Function body;
+  TensorSet seen;
+  Renaming inside;
+  for (const Node* node : topological_order(kernel.results, is_argument)) {
+    for (const Tensor& operand : node->inputs) {
+      if (!is_argument(operand) || !seen.insert(operand).second) continue;
+      arguments.push_back(stored.contains(operand) ? stored.at(operand) : operand);
+      body.inputs.push_back(input("", type_of(operand)));
+      inside.set({operand}, {body.inputs.back()});
+    }
+    inside.set(node->results(), node->with_inputs(inside(node->inputs)));
+  }
+  body.outputs = inside(kernel.results);
+  return Node::make(
+      Group{kernel.schedule, std::move(body), kernel.row_axes.value_or(std::vector<int>()),
+            kernel.reasons, kernel.unrolling},
+      std::move(arguments), map_each(kernel.results, type_of));
+}
+
+/// Makes Joins, whose pieces must each have memory of their own to give up.
+class Joiner {
+ public:
+  Joiner(const Function& function, const TensorSet& caches) : uses_(function), caches_(caches) {}
+
+  Tensor join(const KernelOutline& outline, const TensorMap<Tensor>& stored) {
+    const Tensor& whole = outline.results[0];
+    const OriginScope scope(Node::of(whole).origin);
+    Tensors arguments;
+    for (const Tensor& piece : Node::of(whole).inputs) {
+      const bool is_past = arguments.empty() && caches_.contains(whole);
+      if (is_past || can_move(piece, stored)) {
+        arguments.push_back(is_past ? piece : stored.at(piece));
+      } else {
+        const KernelOutline copy{
+            Schedule::Rows, {copy_of(piece)}, {"it is written into a concatenation"}, {}};
+        arguments.push_back(extract_group(copy, stored)[0]);
+      }
+    }
+    const Function body = trace(map_each(arguments, type_of), [&](const Tensors& pieces) {
+      return Node::of(whole).with_inputs(pieces);
+    });
+    return Node::make(Group{Schedule::Join, body, {}, outline.reasons}, arguments,
+                      {type_of(whole)})[0];
+  }
+
+ private:
+  bool can_move(const Tensor& piece, const TensorMap<Tensor>& stored) {
+    const auto needs_row_major = [](const Node* node) { return reads_memory_only(*node); };
+    return stored.contains(piece) && !uses_.is_output(piece) &&
+           !needs_row_major(&Node::of(piece)) && as<Scatter>(piece) == nullptr &&
+           std::ranges::none_of(uses_.users(piece), needs_row_major) && moved_.insert(piece).second;
+  }
+
+  const Uses uses_;
+  const TensorSet& caches_;
+  TensorSet moved_;
+};
+
+}  // namespace
+
+Function fuse(const Function& function, const std::vector<int>& caches) {
+  const Function source = with_own_outputs(rewrite(function, with_stored_operands));
+  TensorSet growing;
+  for (const int output : caches) growing.insert(source.outputs[output]);
+  Joiner joiner(source, growing);
+  TensorMap<Tensor> stored;
+  for (const KernelOutline& kernel : choose_storage(source, growing)) {
+    const Tensors results = kernel.schedule == Schedule::Join ? Tensors{joiner.join(kernel, stored)}
+                                                              : extract_group(kernel, stored);
+    for (int n = 0; n < count(results); ++n) stored.emplace(kernel.results[n], results[n]);
+  }
+  return {source.inputs,
+          map_each(source.outputs, [&](const Tensor& output) { return stored.at(output); })};
+}
+
+}  // namespace plait

@@ -1,0 +1,58 @@
+#include "passes/fusion/in_place_concats.h"
+
+#include "graph/traversal.h"
+#include "passes/fusion/fusion_planner.h"
+
+namespace plait {
+
+bool is_worth_joining(const Node& node) {
+  // Each piece takes a launch, and one with short lines would share cache lines with the others.
+  constexpr int64_t fewest_elements = 1024;
+  constexpr int64_t shortest_line = 8;
+  const auto* concat = node.as<Concat>();
+  if (concat == nullptr) return false;
+  const auto is_large = [&](const Tensor& piece) {
+    const Shape& shape = shape_of(piece);
+    return element_count(shape).bounds().high >= fewest_elements &&
+           element_count(part(shape, concat->axis, count(shape))).bounds().high >= shortest_line;
+  };
+  const auto is_computed = [](const Tensor& piece) {
+    return !Node::of(piece).inputs.empty() && as<Reindex>(piece) == nullptr;
+  };
+  return std::ranges::all_of(node.inputs, is_large) &&
+         std::ranges::any_of(node.inputs, is_computed);
+}
+
+std::vector<int> find_caches(const Function& function) {
+  const Nodes order = topological_order(function.outputs);
+  if (std::ranges::any_of(order, [](const Node* node) { return node->as<Bind>() != nullptr; }))
+    return {};
+  const Uses uses(function);
+  const auto may_have_gaps = [&](const Tensor& tensor) {
+    return std::ranges::none_of(uses.users(tensor),
+                                [](const Node* user) { return reads_memory_only(*user); });
+  };
+  std::vector<int> caches;
+  TensorSet seen;
+  for (int position = 0; position < count(function.outputs); ++position) {
+    const Tensor& present = function.outputs[position];
+    const auto* concat = as<Concat>(present);
+    if (concat == nullptr) continue;
+    const Tensor& past = input_of(present);
+    if (as<Input>(past) != nullptr && !shape_of(past)[concat->axis].constant() &&
+        may_have_gaps(past) && may_have_gaps(present) && seen.insert(past).second) {
+      caches.push_back(position);
+    }
+  }
+  return caches;
+}
+
+bool is_join(const Node& node) {
+  return node.as<Group>() != nullptr && node.as<Group>()->schedule == Schedule::Join;
+}
+
+int join_axis(const Node& join) { return as<Concat>(join.as<Group>()->body.outputs[0])->axis; }
+
+bool is_cache(const Node& node) { return is_join(node) && as<Input>(node.inputs[0]) != nullptr; }
+
+}  // namespace plait

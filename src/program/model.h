@@ -1,0 +1,78 @@
+#pragma once
+
+#include "plait/model.h"
+#include "program/compiled_function.h"
+#include "program/growing_caches.h"
+
+namespace plait {
+
+/// What a front end builds a model's graph on.
+struct ModelTrace {
+  /// Without the optional inputs and initializers that were not given.
+  NamedValues inputs;
+  /// For a random model, int64[2]: how many calls came before, and a seed of this model's own.
+  Tensor draw;
+  /// If set, it is shown each tensor that a node gives, in order, with a description of the node.
+  std::function<void(const std::string&, const Tensor&)> observe = nullptr;
+};
+
+/// A model as a front end gives it.
+struct ModelDefinition {
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> overridable;
+  std::vector<TensorInfo> outputs;
+  ModelMetadata metadata;
+  bool is_random = false;
+  /// Gives the outputs as tensors. An optional one starts with a bool that says whether it is
+  /// there. A sequence is a vector of all its elements, and an int64 matrix with the sizes of one
+  /// tensor in each row, filled up with -1.
+  std::function<Tensors(Tracer&, const ModelTrace&)> build;
+};
+
+/// The inputs of one call, as a plain list.
+struct Feed {
+  /// For each input and then each overridable initializer, how many tensors it has, or -1 if it
+  /// was not given. Each form has a function of its own.
+  using Form = std::vector<int>;
+
+  std::vector<Array> arrays() const;
+
+  Form form;
+  Tensors tensors;
+};
+
+/// Dimensions with one name share a symbol, and each unnamed one has its own.
+Signature signature_of(const std::vector<TensorInfo>& inputs);
+
+class Model::Implementation {
+ public:
+  static Implementation& of(const Model& model) { return *model.implementation_; }
+
+  Implementation(ModelDefinition given, const LoadOptions& options);
+
+  Feed feed_of(const NamedValues& given);
+  Signature signature_for(const Feed::Form& form) const;
+  /// The inverse of `feed_of`, for placeholders.
+  ModelTrace trace_for(const Feed::Form& form, const Tensors& tensors) const;
+  std::shared_ptr<CompiledFunction> function_for(const Feed::Form& form);
+  /// From the last of `results`.
+  NamedValues outputs_from(const Tensors& results) const;
+
+  ModelDefinition definition;
+  const DeviceChoice device;
+  const std::shared_ptr<SharedCompiler> compiler;
+  GrowingCaches caches;
+
+ private:
+  GraphBuilder builder_for(const Feed::Form& form) const;
+  Tensor next_draw();
+
+  /// The inputs and then the overridable initializers.
+  const std::vector<TensorInfo> feedable_;
+  const int64_t seed_;
+  std::atomic<int64_t> calls_ = 0;
+  std::mutex mutex_;
+  std::deque<std::pair<Feed::Form, std::shared_ptr<CompiledFunction>>> functions_;
+};
+
+}  // namespace plait

@@ -1,0 +1,74 @@
+#include "program/model_types.h"
+
+#include <ranges>
+
+#include "base/containers.h"
+#include "plait/error.h"
+
+// An element type depends on no rank, size or value of an input. So any graph that can be built of
+// a model shows the types of its outputs, even one for inputs that are made up.
+
+namespace plait {
+namespace {
+
+/// The ranks to try for the inputs that declare none, the likeliest first.
+constexpr std::array likely_ranks{1, 2, 4, 3, 0, 5};
+constexpr int64_t made_up_byte_limit = int64_t{1} << 24;
+
+Signature with_rank(Signature signature, int rank) {
+  const Array model{DType::Bool, Sizes(rank, 1), nullptr};
+  const std::vector<Array> models(signature.size(), model);
+  return fill_in_ranks(std::move(signature), models);
+}
+
+/// For a model in which a value decides an axis or a rank. Each open size is 1.
+Trace trace_on_zeros(const Signature& signature, const GraphBuilder& build) {
+  const Sizes symbols(symbol_count(signature), 1);
+  int64_t room = made_up_byte_limit;
+  const std::vector<Array> inputs = map_each(signature, [&](const Parameter& parameter) {
+    const Sizes sizes = evaluate(parameter.type.shape, symbols);
+    const int64_t bytes = checked_byte_count(parameter.type.dtype, sizes);
+    room -= bytes;
+    if (room < 0) throw NeedsExample();
+    Array zeros = Array::uninitialized(parameter.type.dtype, sizes);
+    std::fill_n(zeros.data(), bytes, std::byte{0});
+    return zeros;
+  });
+  const Example example{inputs, symbols};
+  return trace_graph(signature, build, &example);
+}
+
+}  // namespace
+
+std::optional<std::vector<TensorType>> infer_result_types(const Signature& signature,
+                                                          const GraphBuilder& build) {
+  const GraphBuilder whole = with_effects_first(build);
+  for (const int rank : likely_ranks) {
+    for (const auto trace : {trace_only_variant, trace_on_zeros}) {
+      try {
+        return map_each(trace(with_rank(signature, rank), whole).function.outputs, type_of);
+      } catch (const CancelledError&) {
+        throw;
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+        // The fault may lie with what was made up. If not, the first call reports it.
+      }
+    }
+    if (std::ranges::none_of(signature, &Parameter::has_any_rank)) break;
+  }
+  return std::nullopt;
+}
+
+void take_element_types(std::vector<TensorInfo>& outputs, const std::vector<TensorType>& results) {
+  auto next = results.rbegin();
+  for (TensorInfo& output : outputs | std::views::reverse) {
+    if (output.is_sequence) ++next;
+    const TensorType& elements = *next++;
+    if (output.is_optional) ++next;
+    // What stands in for an absent value or an empty sequence may have any type.
+    if ((output.is_sequence || output.is_optional) && element_count(elements.shape) == 0) continue;
+    output.dtype = elements.dtype;
+    output.has_dtype = true;
+  }
+}
+
+}  // namespace plait

@@ -1,0 +1,164 @@
+#include <map>
+#include <ranges>
+
+#include "base/text.h"
+#include "plait/random.h"
+#include "program/model.h"
+#include "runtime/builtins/strings.h"
+#include "trace/staging.h"
+
+// Between the named values that a model's users see and the lists of tensors that it computes on.
+
+namespace plait {
+namespace {
+
+std::string list_names(const std::vector<TensorInfo>& infos) {
+  return join(map_each(infos, [](const TensorInfo& info) { return quote(info.name); }));
+}
+
+class SymbolNamer {
+ public:
+  Parameter parameter_for(const TensorInfo& input) {
+    Parameter parameter{input.name, {input.dtype, {}}, !input.shape};
+    Shape& shape = parameter.type.shape;
+    for (const Dimension& dimension : input.shape.value_or(std::vector<Dimension>())) {
+      if (dimension.size) {
+        shape.emplace_back(*dimension.size);
+      } else if (dimension.name.empty()) {
+        shape.push_back(axis_symbol(symbols_++, input.name, count(shape)));
+      } else {
+        if (!named_.contains(dimension.name)) {
+          named_[dimension.name] = Expr::symbol(symbols_++, quote_unless_plain(dimension.name));
+        }
+        shape.push_back(named_[dimension.name]);
+      }
+    }
+    return parameter;
+  }
+
+ private:
+  std::map<std::string, Expr> named_;
+  int symbols_ = 0;
+};
+
+/// Nothing for an absent value.
+std::optional<Tensors> tensors_in(const ModelValue& value, const TensorInfo& input) {
+  if (std::holds_alternative<std::monostate>(value)) return std::nullopt;
+  if (std::holds_alternative<Tensors>(value) != input.is_sequence) {
+    fail<ArgumentError>("input {}: expected a {}", quote(input.name),
+                        input.is_sequence ? "sequence, got a tensor" : "tensor, got a sequence");
+  }
+  return input.is_sequence ? std::get<Tensors>(value) : Tensors{std::get<Tensor>(value)};
+}
+
+Tensors cut_into_sequence(const Tensor& elements, const Tensor& shapes) {
+  if (elements.is_traced() || shapes.is_traced()) {
+    throw UnsupportedError("a model that gives a sequence cannot be called on traced tensors");
+  }
+  eval({elements, shapes});
+  const Array& all = array_of(elements);
+  const Array& table = array_of(shapes);
+  std::span<const std::byte> rest = all.bytes();
+  Tensors sequence;
+  for (int64_t row = 0; row < table.sizes[0]; ++row) {
+    Sizes sizes;
+    for (int64_t axis = 0; axis < table.sizes[1]; ++axis) {
+      sizes.push_back(table.at(row * table.sizes[1] + axis).integer());
+    }
+    std::erase(sizes, -1);
+    const int64_t bytes = checked_byte_count(all.dtype, sizes);
+    Array piece = Array::uninitialized(all.dtype, sizes);
+    std::ranges::copy(rest.first(bytes), piece.data());
+    rest = rest.subspan(bytes);
+    sequence.push_back(constant(all.dtype == DType::String ? with_own_strings(piece) : piece));
+  }
+  return sequence;
+}
+
+}  // namespace
+
+std::vector<Array> Feed::arrays() const {
+  eval(tensors);
+  return map_each(tensors, stored_array_of);
+}
+
+Feed Model::Implementation::feed_of(const NamedValues& given) {
+  const std::vector<TensorInfo>& inputs = definition.inputs;
+  Feed feed;
+  size_t used = 0;
+  const TensorInfo* missing = nullptr;
+  for (const TensorInfo& input : feedable_) {
+    const auto found = given.find(input.name);
+    used += found != given.end() ? 1 : 0;
+    const auto tensors = found != given.end() ? tensors_in(found->second, input) : std::nullopt;
+    const bool is_required = !input.is_optional && feed.form.size() < inputs.size();
+    if (!tensors && is_required && missing == nullptr) missing = &input;
+    feed.form.push_back(tensors ? count(*tensors) : -1);
+    if (tensors) feed.tensors.insert(feed.tensors.end(), tensors->begin(), tensors->end());
+  }
+  for (auto entry = given.begin(); used < given.size() && entry != given.end(); ++entry) {
+    if (std::ranges::find(feedable_, entry->first, &TensorInfo::name) != feedable_.end()) continue;
+    fail<ArgumentError>("the model has no input {}: its inputs are {}", quote(entry->first),
+                        inputs.empty() ? "none" : list_names(inputs));
+  }
+  if (missing != nullptr) {
+    fail<ArgumentError>("the input {} is missing: the model takes {}", quote(missing->name),
+                        list_names(inputs));
+  }
+  if (definition.is_random) feed.tensors.push_back(next_draw());
+  return feed;
+}
+
+/// A traced program is run many times, so there the numbers come from the library's random state.
+Tensor Model::Implementation::next_draw() {
+  if (is_staging()) return random::randint({2}, 0, std::numeric_limits<int64_t>::max());
+  return Tensor({2}, std::vector<int64_t>{calls_++, seed_});
+}
+
+Signature signature_of(const std::vector<TensorInfo>& inputs) {
+  SymbolNamer namer;
+  return map_each(inputs, [&](const TensorInfo& input) { return namer.parameter_for(input); });
+}
+
+Signature Model::Implementation::signature_for(const Feed::Form& form) const {
+  std::vector<TensorInfo> given;
+  for (int n = 0; n < count(form); ++n) {
+    const TensorInfo& input = feedable_[n];
+    for (int position = 0; position < form[n]; ++position) {
+      given.push_back(input.is_sequence ? TensorInfo{text("{}[{}]", input.name, position),
+                                                     input.dtype, std::nullopt}
+                                        : input);
+    }
+  }
+  Signature signature = signature_of(given);
+  if (definition.is_random) signature.push_back({"draw", {DType::Int64, {2}}, false});
+  return signature;
+}
+
+ModelTrace Model::Implementation::trace_for(const Feed::Form& form, const Tensors& tensors) const {
+  ModelTrace trace;
+  for (int n = 0, first = 0; n < count(form); ++n) {
+    if (form[n] < 0) continue;
+    trace.inputs[feedable_[n].name] = feedable_[n].is_sequence
+                                          ? ModelValue(part(tensors, first, first + form[n]))
+                                          : ModelValue(tensors[first]);
+    first += form[n];
+  }
+  if (definition.is_random) trace.draw = tensors.back();
+  return trace;
+}
+
+NamedValues Model::Implementation::outputs_from(const Tensors& results) const {
+  NamedValues named;
+  auto next = results.rbegin();
+  for (const TensorInfo& output : definition.outputs | std::views::reverse) {
+    const Tensor& last = *next++;
+    ModelValue value = last;
+    if (output.is_sequence) value = cut_into_sequence(*next++, last);
+    if (output.is_optional && !next++->item<bool>()) value = {};
+    named[output.name] = std::move(value);
+  }
+  return named;
+}
+
+}  // namespace plait

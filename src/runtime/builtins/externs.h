@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plait/attributes.h"
+#include "runtime/memory/array.h"
+
+// The functions that plans and kernels call by name. Registering a name again replaces its
+// function everywhere.
+
+namespace plait {
+
+/// Fills `outputs`, which are allocated, from `inputs`.
+using HostFunction = std::function<void(std::span<const Array> inputs,
+                                        std::span<const Array> outputs, const Attributes&)>;
+
+void register_host_function(const std::string& name, HostFunction function);
+HostFunction find_host_function(const std::string& name);
+
+using ScalarBody = std::function<double(std::span<const double>)>;
+
+/// What a kernel links to. It calls `enter` with the address of this entry.
+struct ScalarEntry {
+  /// The last of `count` arguments is 0 in a lane that does not count.
+  double (*enter)(ScalarEntry* self, const double* arguments, int64_t count);
+  /// The registry's lock guards the body and the flag.
+  std::shared_ptr<const ScalarBody> body;
+  bool in_parallel;
+};
+
+void register_scalar_body(const std::string& name, ScalarBody body, bool in_parallel);
+
+/// The scalar functions of one launch of a kernel, as they were registered when it began. One that
+/// is replaced meanwhile lives until the launch ends, and kernels reach it without a lock.
+class HeldScalars {
+ public:
+  explicit HeldScalars(const std::vector<std::string>& names);
+
+  bool may_run_in_parallel() const { return in_parallel_; }
+  /// Calls `kernel` with these functions, and then throws what one of them threw, if any did.
+  void run(const std::function<void()>& kernel) const;
+  /// Null if it does not hold the function of `entry`.
+  const ScalarBody* find(const ScalarEntry* entry) const;
+
+ private:
+  std::vector<std::pair<const ScalarEntry*, std::shared_ptr<const ScalarBody>>> bodies_;
+  bool in_parallel_ = true;
+};
+
+/// A name for the linker, which holds none of the user's text.
+std::string scalar_symbol(const std::string& name);
+constexpr std::string_view scalar_symbol_prefix = "plait_scalar_";
+
+/// Null if there is none.
+ScalarEntry* find_scalar_entry(const std::string& symbol);
+double call_scalar(const std::string& name, std::span<const double> arguments);
+
+}  // namespace plait

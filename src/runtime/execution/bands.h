@@ -1,0 +1,24 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/execution/plan.h"
+
+namespace plait {
+
+/// The values of the band symbols for one launch of a step.
+struct BandLaunch {
+  void bind(const Plan& plan, Sizes& symbols) const;
+
+  int step = 0;
+  int64_t first_row = 0;
+  int64_t rows = 0;
+  /// That of the step before, where the memory of its result starts.
+  int64_t first_row_read = 0;
+};
+
+/// The launches of the steps, in order. `bytes` are those of each buffer, were it whole.
+std::vector<BandLaunch> divide_into_bands(const Plan& plan, const BandedSteps& steps,
+                                          std::span<const int64_t> bytes, Sizes symbols);
+
+}  // namespace plait

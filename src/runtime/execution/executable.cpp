@@ -1,0 +1,206 @@
+#include "runtime/execution/executable.h"
+
+#include "base/containers.h"
+#include "platform/float_mode.h"
+#include "runtime/builtins/boxes.h"
+#include "runtime/builtins/strings.h"
+#include "runtime/execution/host_steps.h"
+#include "runtime/memory/kv_caches.h"
+#include "runtime/threads/cancellation.h"
+
+namespace plait {
+namespace {
+
+/// Whether it only queues kernels, and enough of them to repay a recording.
+bool is_worth_recording(const Plan& plan) {
+  constexpr int fewest_steps = 4;
+  const auto needs_host = [](const Step& step) {
+    return !step.fallback.empty() || (step.host && !std::holds_alternative<JoinStep>(*step.host));
+  };
+  return count(plan.steps) >= fewest_steps && std::ranges::none_of(plan.steps, needs_host);
+}
+
+/// The first step that overwrites an input, or else the number of steps.
+int first_update_in_place(const Plan& plan) {
+  std::vector<bool> is_updated(plan.buffers.size());
+  for (const Update& update : plan.updates_in_place) is_updated[plan.outputs[update.output]] = true;
+  const auto updates = [&](const Step& step) {
+    return std::ranges::any_of(step.writes,
+                               [&](int buffer) { return is_updated[owner_of(plan, buffer)]; });
+  };
+  return static_cast<int>(std::ranges::find_if(plan.steps, updates) - plan.steps.begin());
+}
+
+}  // namespace
+
+Executable::Executable(Plan plan, std::vector<StepCode> code, std::vector<Array> constants,
+                       Device* device, bool records_launches)
+    : plan_(std::move(plan)),
+      code_(std::move(code)),
+      constants_(std::move(constants)),
+      device_(device),
+      is_replayed_(records_launches && is_worth_recording(plan_)),
+      first_update_(
+          device != nullptr && !plan_.updates_in_place.empty() ? 0 : first_update_in_place(plan_)) {
+  for (Array& constant : constants_) constant = constant.on(device);
+}
+
+std::vector<Array> Executable::run(std::span<const Array> inputs, const Sizes& symbols,
+                                   const RunOptions& options, std::vector<Array> outputs) const {
+  const StringScope strings;
+  const BoxScope left_over;
+  outputs.resize(plan_.outputs.size());
+  if (first_update_ == 0 && options.donate) options.donate(outputs);
+  if (std::ranges::all_of(inputs, [&](const Array& input) { return input.device == device_; })) {
+    run_into(inputs, outputs, symbols, options);
+  } else {
+    const auto fetch = [&](const Array& input) { return input.on(device_); };
+    run_into(map_each(inputs, fetch), outputs, symbols, options);
+  }
+  if (device_ != nullptr) device_->flush();
+  if (options.keeps_memory && device_ == nullptr) expect_again(outputs);
+  for (Array& output : outputs) {
+    if (output.dtype == DType::String) output = with_own_strings(output.on(nullptr));
+  }
+  return outputs;
+}
+
+void Executable::run_into(std::span<const Array> inputs, std::span<Array> outputs,
+                          const Sizes& symbols, const RunOptions& options) const {
+  const DefaultFloatMode mode;
+  // A call that fails drops its workspace, so no later call sees what it left there.
+  std::unique_ptr<Workspace> workspace = take_workspace();
+  if (plan_.caches.empty()) {
+    workspace->start(symbols, options.threads);
+  } else {
+    workspace->start(open_caches(plan_, inputs, outputs, symbols, options.threads),
+                     options.threads);
+  }
+  // Running out of memory must not come between two updates in place.
+  if (first_update_ == 0) allocate_outputs(outputs, plan_.outputs, symbols);
+  if (is_replayed_ && !options.after_step) {
+    allocate_outputs(outputs, plan_.outputs, symbols);
+    workspace->replay(inputs, outputs, [&] { run_steps(inputs, outputs, *workspace, options); });
+  } else {
+    run_steps(inputs, outputs, *workspace, options);
+  }
+  workspace->await_checks();
+  // Banded steps with no rows are never launched.
+  if (!plan_.banded.empty()) allocate_outputs(outputs, plan_.outputs, symbols);
+  workspace->arena().release();
+  if (!options.keeps_memory) workspace->arena().surrender();
+  const std::scoped_lock lock(mutex_);
+  idle_workspaces_.push_back(std::move(workspace));
+}
+
+void Executable::run_steps(std::span<const Array> inputs, std::span<Array> outputs,
+                           Workspace& workspace, const RunOptions& options) const {
+  const auto start_of = [&](int buffer) {
+    const PlanBuffer& entry = plan_.buffers[buffer];
+    if (entry.role == PlanBuffer::Role::Input) return inputs[entry.position].data();
+    if (entry.role == PlanBuffer::Role::Constant) return constants_[entry.position].data();
+    if (entry.role == PlanBuffer::Role::Output) return outputs[entry.position].data();
+    return workspace.temporary(buffer);
+  };
+  const auto address = [&](int buffer) {
+    if (!plan_.buffers[buffer].parent) return start_of(buffer);
+    return start_of(owner_of(plan_, buffer)) + workspace.window_offset(buffer);
+  };
+  std::vector<std::byte*>& arguments = workspace.arguments;
+  for (int number = 0; number < workspace.launch_count(); ++number) {
+    const int position = workspace.enter(number);
+    workspace.set_interruptible(position < first_update_);
+    if (position < first_update_) {
+      poll_cancellation();
+    } else if (position == first_update_ && position > 0) {
+      if (options.donate) options.donate(outputs);
+      allocate_outputs(outputs, plan_.outputs, workspace.symbols());
+    }
+    const Step& step = plan_.steps[position];
+    allocate_outputs(outputs, step.writes, workspace.symbols());
+    arguments.clear();
+    for (const int buffer : step.reads) arguments.push_back(address(buffer));
+    for (const int buffer : step.writes) arguments.push_back(address(buffer));
+    if (step.host) {
+      run_host_step(*this, position, workspace, options);
+    } else {
+      workspace.launch(position, kernel(position), arguments.data(), options.spread);
+    }
+    workspace.leave(position);
+    if (options.after_step) options.after_step(position, workspace.symbols());
+  }
+}
+
+bool Executable::has_sizes_from_data() const {
+  const auto has_them = [](const StepCode& step) {
+    return std::ranges::any_of(step.nested, &Executable::has_sizes_from_data);
+  };
+  return binds_symbols(plan_) || std::ranges::any_of(code_, has_them);
+}
+
+/// A nested plan keeps its own working memory, but writes into the buffers of its step.
+int64_t Executable::working_memory(const Sizes& symbols, int threads) const {
+  if (binds_symbols(plan_)) {
+    throw UnsupportedError("the memory that this call takes depends on the values of its inputs");
+  }
+  const Placement placement = place(plan_, symbols, threads);
+  int64_t bytes = placement.arena_bytes(threads, device_ != nullptr);
+  for (int position = 0; position < count(plan_.steps); ++position) {
+    const Step& step = plan_.steps[position];
+    for (const auto& inner : nested(position)) bytes += inner->working_memory(symbols, threads);
+    const auto* loop = step.host ? std::get_if<WhileStep>(&*step.host) : nullptr;
+    for (int n = 0; loop != nullptr && n < loop->carried; ++n)
+      bytes += placement.bytes[step.writes[n]];
+  }
+  return bytes;
+}
+
+int64_t Executable::peak_memory(const Sizes& symbols, int threads) const {
+  int64_t bytes = working_memory(symbols, threads);
+  for (const auto& [dtype, shape] : plan_.output_types) {
+    bytes += checked_byte_count(dtype, evaluate(shape, symbols));
+  }
+  return bytes;
+}
+
+void Executable::allocate_outputs(std::span<Array> outputs, std::span<const int> buffers,
+                                  const Sizes& symbols) const {
+  for (const int buffer : buffers) {
+    const PlanBuffer& entry = plan_.buffers[owner_of(plan_, buffer)];
+    if (entry.role != PlanBuffer::Role::Output || outputs[entry.position].data() != nullptr) {
+      continue;
+    }
+    const TensorType& type = plan_.output_types[entry.position];
+    Sizes sizes = evaluate(type.shape, symbols);
+    const int64_t bytes = checked_byte_count(type.dtype, sizes);
+    Memory memory = has_large_outputs_ ? recycler_->allocate(bytes) : allocate_on(device_, bytes);
+    outputs[entry.position] = {type.dtype, std::move(sizes), std::move(memory), device_};
+  }
+}
+
+/// What a training step hands on would overflow the Recycler that all programs share.
+void Executable::expect_again(std::span<const Array> outputs) const {
+  int64_t bytes = 0;
+  for (const Array& output : outputs) bytes += std::ssize(output.bytes());
+  const bool is_large = bytes > Recycler::shared_capacity / 2;
+  if (is_large) recycler_->set_capacity(bytes);
+  has_large_outputs_ = is_large;
+}
+
+void Executable::surrender_idle(IdleMemory::Holders& holders) const {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& workspace : idle_workspaces_) holders.push_back(workspace->arena().surrender());
+}
+
+std::unique_ptr<Workspace> Executable::take_workspace() const {
+  std::unique_lock lock(mutex_);
+  if (idle_workspaces_.empty()) {
+    lock.unlock();
+    return std::make_unique<Workspace>(plan_, device_);
+  }
+  std::unique_ptr<Workspace> workspace = std::move(idle_workspaces_.back());
+  idle_workspaces_.pop_back();
+  return workspace;
+}
+
+}  // namespace plait

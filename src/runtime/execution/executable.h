@@ -1,0 +1,95 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "runtime/execution/workspace.h"
+#include "runtime/memory/caching_allocator.h"
+
+namespace plait {
+
+class Executable;
+
+/// What a step runs: a kernel, or for a branch or a loop the plans nested in it.
+struct StepCode {
+  LoadedKernel kernel;
+  std::vector<std::shared_ptr<const Executable>> nested = {};
+};
+
+struct RunOptions {
+  int threads = 1;
+  /// Called once each step has finished, with its position and the symbols bound so far.
+  std::function<void(int, const Sizes&)> after_step = nullptr;
+  /// Whether the working memory waits for the next call.
+  bool keeps_memory = true;
+  /// If set, it spreads each kernel's tasks over the threads, and so can time them.
+  ParallelFor spread = nullptr;
+  /// Called by `run` before the first step that may update in place, to give outputs the memory of
+  /// their inputs. No poll for a cancellation comes after it, so it may take locks and keep them.
+  std::function<void(std::span<Array> outputs)> donate = nullptr;
+};
+
+/// A plan with its code and constants. Any number of threads may run it at once.
+class Executable {
+ public:
+  Executable(Plan plan, std::vector<StepCode> code, std::vector<Array> constants,
+             Device* device = nullptr, bool records_launches = false);
+
+  /// Takes the string arrays whose addresses are in its code or constants, or in a nested plan's.
+  void keep_strings(std::vector<Array> strings) { strings_ = std::move(strings); }
+
+  const Plan& plan() const { return plan_; }
+  Device* device() const { return device_; }
+  const std::vector<Array>& constants() const { return constants_; }
+  const LoadedKernel& kernel(int step) const { return code_[step].kernel; }
+  const std::vector<std::shared_ptr<const Executable>>& nested(int step) const {
+    return code_[step].nested;
+  }
+
+  /// Those of `outputs` that have memory are written to, and the rest are allocated. Inputs may lie
+  /// anywhere. A device may still be at work on the outputs when this returns.
+  std::vector<Array> run(std::span<const Array> inputs, const Sizes& symbols,
+                         const RunOptions& options, std::vector<Array> outputs = {}) const;
+
+  /// The same in place, on arrays in the plan's own memory, and without giving strings to the
+  /// outputs that refer to them.
+  void run_into(std::span<const Array> inputs, std::span<Array> outputs, const Sizes& symbols,
+                const RunOptions& options) const;
+
+  /// Then the next two throw UnsupportedError.
+  bool has_sizes_from_data() const;
+  int64_t working_memory(const Sizes& symbols, int threads) const;
+  /// The working memory and the outputs of a call.
+  int64_t peak_memory(const Sizes& symbols, int threads) const;
+
+ private:
+  void surrender_idle(IdleMemory::Holders& holders) const;
+  std::unique_ptr<Workspace> take_workspace() const;
+  void run_steps(std::span<const Array> inputs, std::span<Array> outputs, Workspace& workspace,
+                 const RunOptions& options) const;
+  void allocate_outputs(std::span<Array> outputs, std::span<const int> buffers,
+                        const Sizes& symbols) const;
+  void expect_again(std::span<const Array> outputs) const;
+
+  Plan plan_;
+  std::vector<StepCode> code_;
+  std::vector<Array> constants_;
+  std::vector<Array> strings_;
+  Device* device_;
+  bool is_replayed_;
+  /// A call cannot be cancelled from this step on, since state would be half updated. With a
+  /// device and any update in place it is 0, as all steps are queued at once.
+  int first_update_;
+  mutable std::mutex mutex_;
+  mutable std::vector<std::unique_ptr<Workspace>> idle_workspaces_;
+  /// Then it keeps the memory of one call's outputs, once they are freed.
+  mutable std::atomic<bool> has_large_outputs_ = false;
+  const std::shared_ptr<Recycler> recycler_ = std::make_shared<Recycler>();
+  const IdleMemory idle_{[this](IdleMemory::Holders& holders) { surrender_idle(holders); }};
+};
+
+}  // namespace plait

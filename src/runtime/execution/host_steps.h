@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/execution/executable.h"
+
+namespace plait {
+
+/// Carries out a step that has no kernel, on the memory in `workspace.arguments`.
+void run_host_step(const Executable& executable, int position, Workspace& workspace,
+                   const RunOptions& options);
+
+}  // namespace plait

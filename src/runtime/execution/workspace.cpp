@@ -1,0 +1,203 @@
+#include "runtime/execution/workspace.h"
+
+#include <utility>
+
+#include "base/containers.h"
+#include "base/terms.h"
+#include "base/text.h"
+#include "runtime/builtins/externs.h"
+#include "runtime/memory/caching_allocator.h"
+#include "runtime/threads/cancellation.h"
+#include "runtime/threads/interruption.h"
+#include "runtime/threads/thread_pool.h"
+
+namespace plait {
+
+Workspace::Workspace(const Plan& plan, Device* device)
+    : plan_(plan),
+      device_(device),
+      binds_symbols_(binds_symbols(plan)),
+      arena_(device),
+      copies_(plan, device) {
+  if (device != nullptr) {
+    for (const Step& step : plan.steps) {
+      earlier_checks_.push_back(count(checks_));
+      checks_.insert(checks_.end(), step.checks.begin(), step.checks.end());
+    }
+  }
+  if (!checks_.empty()) {
+    device_status_ = {DType::Int64, {2}, device->allocate(sizeof(KernelStatus)), device};
+    device->clear({device_status_.data(), sizeof(KernelStatus)});
+  }
+  if (!binds_symbols_) return;
+  loose_.resize(plan.buffers.size());
+  last_uses_.resize(plan.buffers.size());
+  placement_.bytes.resize(plan.buffers.size());
+  for (int step = 0; step < count(plan.steps); ++step) {
+    placement_.launches.push_back({step});
+    for (const int buffer : joined(plan.steps[step].reads, plan.steps[step].writes)) {
+      last_uses_[buffer] = step;
+    }
+  }
+}
+
+void Workspace::start(const Sizes& symbols, int threads) {
+  if (!binds_symbols_ && (symbols != placed_symbols_ || threads != count(statuses_))) {
+    placement_ = place(plan_, symbols, threads);
+    placed_symbols_ = symbols;
+  }
+  symbols_ = symbols;
+  bind_threads(plan_, symbols_, threads);
+  statuses_.resize(threads);
+  reserve(threads);
+}
+
+void Workspace::reserve(int threads) {
+  library_offset_ = placement_.arena_bytes(threads, device_ != nullptr);
+  const int64_t bytes = checked_add(library_offset_, library_bytes_);
+  overflow_.reset();
+  arena_.reserve(bytes);
+}
+
+/// What does not fit the arena's end has a block of its own, until the next arena has grown.
+std::byte* Workspace::library_memory(int64_t bytes) {
+  if (bytes <= arena_.capacity() - library_offset_) return arena_.data() + library_offset_;
+  if (!overflow_ || bytes > library_bytes_) {
+    library_bytes_ = std::max(library_bytes_, bytes);
+    overflow_ = device_->allocate(library_bytes_);
+  }
+  return overflow_.get();
+}
+
+int Workspace::enter(int number) {
+  const auto& [position, work, band] = placement_.launches[number];
+  work_ = work;
+  if (band) band->bind(plan_, symbols_);
+  if (binds_symbols_) place_late(position);
+  return position;
+}
+
+void Workspace::place_late(int position) {
+  const Step& step = plan_.steps[position];
+  for (const int buffer : joined(step.reads, step.writes)) {
+    const TensorType& type = plan_.buffers[buffer].type;
+    placement_.bytes[buffer] = checked_byte_count(type.dtype, evaluate(type.shape, symbols_));
+  }
+  for (const int buffer : step.writes) {
+    if (plan_.buffers[buffer].role != PlanBuffer::Role::Temporary || loose_[buffer]) continue;
+    loose_[buffer] = allocate_on(device_, placement_.bytes[buffer]);
+  }
+  work_ = divide_work(step, placement_, symbols_);
+  if (work_.tasks == 0) return;
+  placement_.scratch_bytes_per_thread = align_up(evaluate(step.launch.scratch_bytes, symbols_));
+  reserve(count(statuses_));
+}
+
+void Workspace::leave(int position) {
+  copies_.drop_spent(position);
+  if (!binds_symbols_) return;
+  for (const int buffer : joined(plan_.steps[position].reads, plan_.steps[position].writes)) {
+    if (last_uses_[buffer] == position) loose_[buffer].reset();
+  }
+}
+
+void Workspace::bind(int symbol, int64_t value) { symbols_[symbol] = value; }
+
+std::byte* Workspace::temporary(int buffer) const {
+  return binds_symbols_ ? loose_[buffer].get() : arena_.data() + placement_.offsets[buffer];
+}
+
+void Workspace::launch(int position, const LoadedKernel& kernel, std::byte* const* buffers,
+                       const ParallelFor& spread) {
+  const Step& step = plan_.steps[position];
+  std::byte* scratch = arena_.data() + placement_.temporary_bytes;
+  if (device_ == nullptr) return run_tasks(step, kernel, buffers, scratch, spread);
+  if (work_.tasks == 0) return;
+  if (!kernel.on_device) return run_on_copies(position, kernel, buffers, spread);
+  kernel.on_device->enqueue({{buffers, step.reads.size() + step.writes.size()},
+                             symbols_,
+                             scratch,
+                             device_status_.data(),
+                             earlier_checks_[position],
+                             [this](int64_t bytes) { return library_memory(bytes); },
+                             step.origins.empty() ? std::string_view() : step.origins[0]});
+  has_pending_checks_ |= !step.checks.empty();
+}
+
+void Workspace::run_on_copies(int position, const LoadedKernel& kernel, std::byte* const* buffers,
+                              const ParallelFor& spread) {
+  await_checks();
+  const Step& step = plan_.steps[position];
+  const std::vector<int> used = joined(step.reads, step.writes);
+  const Sizes bytes = map_each(sequence(0, count(used)), [&](int n) {
+    return placement_.bytes[used[n]] == 0 ? 0 : evaluate(step.spans[n], symbols_);
+  });
+  const Memory scratch =
+      allocate_recycled(align_up(evaluate(step.launch.scratch_bytes, symbols_)) * count(statuses_));
+  copies_.run(position, buffers, bytes, [&](std::byte* const* near) {
+    run_tasks(step, kernel, near, scratch.get(), spread);
+  });
+}
+
+void Workspace::await_checks() {
+  if (!std::exchange(has_pending_checks_, false)) return;
+  const Array status = device_status_.on(nullptr);
+  if (status.at(0).integer() == 0) return;
+  const IndexCheck& check = checks_[status.at(0).integer() - 1];
+  fail_index(status.at(1).integer(), evaluate(check.extent, symbols_), check.origin);
+}
+
+void Workspace::replay(std::span<const Array> inputs, std::span<const Array> outputs,
+                       const std::function<void()>& work) {
+  Sizes key = symbols_;
+  key.push_back(reinterpret_cast<intptr_t>(arena_.data()));
+  for (const std::span<const Array> arrays : {inputs, outputs}) {
+    for (const Array& array : arrays) key.push_back(reinterpret_cast<intptr_t>(array.data()));
+  }
+  replays_.run(*device_, std::move(key), work);
+  has_pending_checks_ = !checks_.empty();
+}
+
+void Workspace::run_tasks(const Step& step, const LoadedKernel& kernel, std::byte* const* buffers,
+                          std::byte* scratch, const ParallelFor& spread) {
+  const int64_t tasks = work_.tasks;
+  const int64_t grain = work_.grain;
+  const int64_t share = device_ == nullptr
+                            ? placement_.scratch_bytes_per_thread
+                            : align_up(evaluate(step.launch.scratch_bytes, symbols_));
+  static constexpr KernelPoll poll = Interruption::is_stopping;
+  const bool may_stop =
+      work_.tasks_per_poll > 0 && is_interruptible_ && !spread && may_be_cancelled();
+  const void* context =
+      may_stop && !kernel.context ? static_cast<const void*>(&poll) : kernel.context.get();
+  const HeldScalars scalars(step.scalar_functions);
+  const auto run = [&](int64_t begin, int64_t end, int thread) {
+    const auto launch = [&] {
+      kernel.function(buffers, symbols_.data(), begin, end, scratch + thread * share,
+                      &statuses_[thread], context);
+    };
+    scalars.run(std::cref(launch));
+  };
+  const int threads = scalars.may_run_in_parallel() ? count(statuses_) : 1;
+  if (spread) {
+    spread(tasks, grain, threads, std::cref(run));
+  } else if (may_stop) {
+    Interruption().run(tasks, grain, threads, work_.tasks_per_poll, std::cref(run));
+  } else {
+    parallel_for(tasks, grain, threads, std::cref(run));
+  }
+
+  if (step.checks.empty()) return;
+  for (const KernelStatus& status : statuses_) {
+    if (status.failed_check == 0) continue;
+    const IndexCheck& check = step.checks[status.failed_check - 1];
+    fail_index(status.index, evaluate(check.extent, symbols_), check.origin);
+  }
+}
+
+void fail_index(int64_t index, int64_t extent, const std::string& origin) {
+  fail<ArgumentError>("index {} is out of range for an axis of size {}{}", index, extent,
+                      origin.empty() ? "" : text(" (node {})", quote(origin)));
+}
+
+}  // namespace plait
