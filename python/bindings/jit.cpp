@@ -7,7 +7,7 @@
 #include "internal.h"
 #include "plait/debug.h"
 
-// The parts of `jit` that run on every call. What runs only while tracing is in _jit.py.
+// The parts of `jit` that run on every call. What runs only while tracing is in _jit/compiled.py.
 
 namespace plait::python {
 namespace {
@@ -155,12 +155,12 @@ class Program {
   bool updates_arguments_ = false;
 };
 
-/// Each watch is a container, a key and what was found there. See _captures.py.
-bool is_unchanged(const nb::list& watches) {
-  for (const nb::handle watch : watches) {
-    PyObject* place = PyTuple_GET_ITEM(watch.ptr(), 0);
-    PyObject* key = PyTuple_GET_ITEM(watch.ptr(), 1);
-    PyObject* expected = PyTuple_GET_ITEM(watch.ptr(), 2);
+/// Each guard is a container, a key and what was found there. See _jit/captures.py.
+bool is_unchanged(const nb::list& guards) {
+  for (const nb::handle guard : guards) {
+    PyObject* place = PyTuple_GET_ITEM(guard.ptr(), 0);
+    PyObject* key = PyTuple_GET_ITEM(guard.ptr(), 1);
+    PyObject* expected = PyTuple_GET_ITEM(guard.ptr(), 2);
     bool holds = true;
     if (PyCell_Check(place)) {
       holds = PyCell_GET(place) == expected;

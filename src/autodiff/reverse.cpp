@@ -54,7 +54,7 @@ Tape::Tape(const Function& function, const Tensors& arguments, const std::vector
 }
 
 Tensors Tape::pull_back(const Tensors& cotangents) const {
-  const BacklogAllowed allowed;
+  const NoAutoEvalScope allowed;
   TensorMap<Tensor> sums;
   const auto add_all = [&](const Tensors& tensors, const Tensors& terms) {
     for (int n = 0; n < count(terms); ++n) {

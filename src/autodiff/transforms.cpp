@@ -80,7 +80,7 @@ Tensors map_over(const TensorFunction& function, Tensors arguments,
   if (axes.size() != arguments.size()) {
     fail<ArgumentError>("vmap: {} axes came for {} arguments", axes.size(), arguments.size());
   }
-  const BacklogAllowed allowed;
+  const NoAutoEvalScope allowed;
   const Expr size = move_mapped_axes(arguments, axes);
   Tensors placeholders = stand_ins(arguments);
   for (int n = 0; n < count(arguments); ++n) {
@@ -118,7 +118,7 @@ Tensors map_over(const TensorFunction& function, Tensors arguments,
 
 Pullback vjp(const TensorFunction& function, const Tensors& arguments, const Variables& variables) {
   compute_small_results();
-  const BacklogAllowed allowed;
+  const NoAutoEvalScope allowed;
   const Tensors primals = joined(arguments, map_each(variables, std::mem_fn(&Variable::value)));
   const Staged staged =
       stage_for_derivative(primals, with_variables_as_arguments(function, variables));
@@ -155,7 +155,7 @@ TensorFunction grad(ScalarFunction function) {
 Pushforward jvp(const TensorFunction& function, const Tensors& arguments, const Tensors& tangents,
                 const Variables& variables) {
   compute_small_results();
-  const BacklogAllowed allowed;
+  const NoAutoEvalScope allowed;
   const Tensors primals = joined(arguments, map_each(variables, std::mem_fn(&Variable::value)));
   const Tensors directions = checked_like(tangents, primals, "tangent");
   const Staged staged =

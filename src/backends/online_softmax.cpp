@@ -6,16 +6,16 @@ namespace plait {
 
 using kernel::Value;
 
-Value RunningSoftmax::shift_for(Value largest) {
+Value OnlineSoftmax::shift_for(Value largest) {
   return select(kernel::equal(largest, -ops::infinity), like(largest, 0), largest);
 }
 
-Value RunningSoftmax::usable(Value weight) const {
+Value OnlineSoftmax::usable(Value weight) const {
   if (undefined_ != ops::UndefinedRow::Zero) return weight;
   return select(kernel::equal(weight, weight), weight, like(weight, 0));
 }
 
-Value RunningSoftmax::normalizer(Value total, Value keys) const {
+Value OnlineSoftmax::normalizer(Value total, Value keys) const {
   Value is_dropped = kernel::equal(keys, 0);
   if (undefined_ == ops::UndefinedRow::ZeroIfMasked) is_dropped = kernel::equal(total, 0);
   if (undefined_ == ops::UndefinedRow::Zero) is_dropped = !(total > 0);
@@ -23,22 +23,22 @@ Value RunningSoftmax::normalizer(Value total, Value keys) const {
   return select(is_dropped, like(total, 0), reciprocal);
 }
 
-void RunningSoftmax::for_each_round(kernel::Builder& builder, const std::function<Value()>& round) {
+void OnlineSoftmax::for_each_round(kernel::Builder& builder, const std::function<Value()>& round) {
   const Value end = builder.integer(2);
   builder.loop_while_below(builder.integer(0), end,
                            [&](Value number) { return select(round(), number + 1, end); });
 }
 
 /// No normalizer is 1, since a total is 0 or at least `exp_scale`.
-Value RunningSoftmax::last_factor(Value normalizer, Value gain) {
+Value OnlineSoftmax::last_factor(Value normalizer, Value gain) {
   return select(kernel::equal(gain, 1), normalizer, like(gain, 1));
 }
 
-Value RunningSoftmax::probed(Value probe, Value mixed) {
+Value OnlineSoftmax::probed(Value probe, Value mixed) {
   return multiply_add(mixed, like(mixed, 0), probe);
 }
 
-Value RunningSoftmax::has_overflowed(Value probe, Value normalizer) {
+Value OnlineSoftmax::has_overflowed(Value probe, Value normalizer) {
   return is_nan(probe) & (normalizer < 1);
 }
 

@@ -11,9 +11,9 @@ namespace plait {
 /// `scaled_exp`. Their sum with large values may thus overflow where the mean would not. A row to
 /// which that happens is mixed in a second round, in which its maximum is known from the start and
 /// each weight is multiplied by a *gain*, the row's normalizer. Any other gain is 1.
-class RunningSoftmax {
+class OnlineSoftmax {
  public:
-  explicit RunningSoftmax(const Composite& attention)
+  explicit OnlineSoftmax(const Composite& attention)
       : undefined_(static_cast<ops::UndefinedRow>(attention.attributes[0])) {}
 
   /// While all scores are -inf, subtracting their maximum would give NaN.

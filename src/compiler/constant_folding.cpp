@@ -97,7 +97,7 @@ class PrepareRun {
   PrepareRun(Tensors values, TensorSet still_needed)
       : values_(std::move(values)), still_needed_(std::move(still_needed)) {}
 
-  Tensors run(const CompilePreparePlan& compile, int threads) {
+  Tensors run(const CompileFoldingPlan& compile, int threads) {
     const std::unique_ptr<Executable> executable = compile(with_weights_as_inputs());
     const Plan& plan = executable->plan();
     remaining_reads_.resize(plan.buffers.size());
@@ -243,8 +243,8 @@ class PreparedValues {
 
 }  // namespace
 
-Function prepare(const Function& function, const CompilePreparePlan& compile, int threads,
-                 Device* device) {
+Function fold_constants(const Function& function, const CompileFoldingPlan& compile, int threads,
+                        Device* device) {
   const Tensors values = find_prepared_values(function);
   const TensorMap<std::string> digests = digests_of(values);
   PreparedValues& known = PreparedValues::get();

@@ -8,7 +8,7 @@
 
 namespace plait {
 
-using CompilePreparePlan = std::function<std::unique_ptr<Executable>(const Function&)>;
+using CompileFoldingPlan = std::function<std::unique_ptr<Executable>(const Function&)>;
 
 /// The function with the work that depends only on weights done, and replaced by constants.
 /// Programs on the same weights share those. `compile` builds the prepare plan, which runs on the
@@ -16,8 +16,8 @@ using CompilePreparePlan = std::function<std::unique_ptr<Executable>(const Funct
 ///
 /// A weight that was only needed in packed form is released as soon as that form exists, so the two
 /// are never all in memory together. It keeps a recipe, in case a later variant wants it back.
-Function prepare(const Function& function, const CompilePreparePlan& compile, int threads,
-                 Device* device);
+Function fold_constants(const Function& function, const CompileFoldingPlan& compile, int threads,
+                        Device* device);
 
 /// Replaces each released weight by its recipe.
 Function restore_weights(const Function& function);

@@ -18,7 +18,8 @@ bool reads_in_step_with_writes(const Node& step, const Tensor& old) {
   if (const std::optional<Tensor> base = overwritable_base(step); base && same(*base, old))
     return true;
   const Group& group = *step.as<Group>();
-  if (group.schedule == Schedule::Interpreted || group.schedule == Schedule::Join) return false;
+  if (group.schedule == Schedule::Interpreted || group.schedule == Schedule::InPlaceConcat)
+    return false;
   TensorSet derived;
   for (int n = 0; n < count(step.inputs); ++n) {
     if (same(step.inputs[n], old)) derived.insert(group.body.inputs[n]);
@@ -43,7 +44,7 @@ class InPlaceFinder {
     for (const Node* node : order) positions_.emplace(node, count(positions_));
   }
 
-  InPlaceWrites find(const std::vector<Update>& updates) && {
+  InPlaceWrites find(const std::vector<Donation>& updates) && {
     share_among_scatters();
     if (updates.empty()) return std::move(found_);
     const std::unordered_set<const Node*> may_fail = steps_that_may_fail(order_);
@@ -51,9 +52,9 @@ class InPlaceFinder {
       runs_foreign_code_ |= runs_foreign_code(*node);
       if (may_fail.contains(node) || is_collective(*node)) last_to_fail_ = positions_.at(node);
     }
-    for (const Update& update : updates) {
+    for (const Donation& update : updates) {
       if (const char* reason = reason_to_copy(update)) {
-        found_.copied_updates.push_back({update, reason});
+        found_.unused_donations.push_back({update, reason});
       } else {
         found_.updates.push_back(update);
       }
@@ -85,7 +86,7 @@ class InPlaceFinder {
   }
 
   /// Null if the new state can take the memory of the old.
-  const char* reason_to_copy(const Update& update) const {
+  const char* reason_to_copy(const Donation& update) const {
     if (runs_foreign_code_)
       return "the program has a branch, a loop, a print or a registered function";
     const Tensor& old = fused_.inputs[update.input];
@@ -124,7 +125,7 @@ std::optional<Tensor> overwritable_base(const Node& step) {
 }
 
 InPlaceWrites find_in_place_writes(const Function& fused, const Nodes& order,
-                                   const std::vector<Update>& updates) {
+                                   const std::vector<Donation>& updates) {
   return InPlaceFinder(fused, order).find(updates);
 }
 

@@ -54,7 +54,7 @@ class Compilation {
     graph = with_declared_types(lower_types(graph, strings));
     graph = backend_.is_interpreter() ? divide_at_host_steps(graph) : optimise(graph);
     const bool may_fail = backend_.device() != nullptr && backend_.device()->may_fail_midway();
-    const auto updates = may_fail ? std::vector<Update>() : options_.updates;
+    const auto updates = may_fail ? std::vector<Donation>() : options_.updates;
     Draft draft = draft_plan(graph, updates, options_.requirements, backend_.band_bytes());
     draft.plan.guards = guards;
     draft.plan.output_types = map_each(traced.outputs, type_of);
@@ -70,26 +70,26 @@ class Compilation {
     graph = stage("decomposed", orient_contractions(lower(graph, /*keeps_convolutions=*/true)));
     graph = stage("arranged",
                   split_reductions(lower(backend_.arrange(graph)), backend_.reduction_split()));
-    if (options_.prepares_weights) {
-      const auto compile = [&](const Function& work) { return compile_prepare_plan(work); };
+    if (options_.folds_constants) {
+      const auto compile = [&](const Function& work) { return compile_folding_plan(work); };
       graph = stage("laid-out", simplify(backend_.lay_out(graph)));
-      graph = stage("prepared", prepare(graph, compile, threads_, backend_.device()));
+      graph = stage("prepared", fold_constants(graph, compile, threads_, backend_.device()));
     }
     graph = backend_.use_libraries(graph);
     if (backend_.scatters_in_place()) {
-      graph = prepare_scatters(graph, map_each(options_.updates, [](const Update& update) {
+      graph = prepare_scatters(graph, map_each(options_.updates, [](const Donation& update) {
                                  return std::pair(update.input, update.output);
                                }));
     }
     return stage("fused",
-                 fuse(graph, options_.grows_caches ? find_caches(graph) : std::vector<int>()));
+                 fuse(graph, options_.grows_caches ? find_kv_caches(graph) : std::vector<int>()));
   }
 
   /// It runs on this CPU, whatever the program is for. Those kernels compile far sooner than a
   /// GPU's.
-  std::unique_ptr<Executable> compile_prepare_plan(const Function& work) {
+  std::unique_ptr<Executable> compile_folding_plan(const Function& work) {
     if (backend_.device() != nullptr || backend_.is_for_export()) {
-      return Compilation(*backend_for({"cpu"}), threads_, options_).compile_prepare_plan(work);
+      return Compilation(*backend_for({"cpu"}), threads_, options_).compile_folding_plan(work);
     }
     return build(draft_plan(stage("prepare", fuse(lower(work)))), "prepare-plan");
   }
@@ -136,12 +136,12 @@ class Compilation {
   }
 
   std::shared_ptr<const Executable> compile_nested(const Function& body) const {
-    const auto compile = [&](const Function& function, bool prepares_weights) {
-      const CompileOptions options{options_.requirements, {}, prepares_weights};
+    const auto compile = [&](const Function& function, bool folds_constants) {
+      const CompileOptions options{options_.requirements, {}, folds_constants};
       return Compilation(backend_, threads_, options).run(function, {});
     };
     try {
-      if (options_.prepares_weights) return compile(body, true);
+      if (options_.folds_constants) return compile(body, true);
     } catch (const ArgumentError&) {  // NOLINT(bugprone-empty-catch)
       // Work on constants failed, which is an error only if the body ever runs.
     }
@@ -160,7 +160,7 @@ std::unique_ptr<Executable> Pipeline::compile(const Function& traced,
                                               const std::vector<Guard>& guards,
                                               const CompileOptions& options) {
   const DefaultFloatMode mode;
-  const BacklogAllowed allowed;
+  const NoAutoEvalScope allowed;
   // The guards are complete, so a pass must do with what the algebra can prove.
   const NoAssumptionsScope no_assumptions;
   std::unique_ptr<Executable> executable;

@@ -14,10 +14,10 @@ struct CompileOptions {
   /// Guards on the symbols that the program binds itself, which are tested as it does.
   std::vector<Guard> requirements = {};
   /// The outputs that would like the memory of an input.
-  std::vector<Update> updates = {};
+  std::vector<Donation> updates = {};
   /// Whether work that depends on no input is done once, and its results are kept.
-  bool prepares_weights = true;
-  /// Whether an output that appends to an input may share its memory, as a Cache.
+  bool folds_constants = true;
+  /// Whether an output that appends to an input may share its memory, as a KvCache.
   bool grows_caches = false;
 };
 

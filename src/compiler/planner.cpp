@@ -75,15 +75,15 @@ Array holding_its_node(const Tensor& weight) {
 
 class Planner {
  public:
-  Planner(const Function& fused, const std::vector<Update>& updates,
+  Planner(const Function& fused, const std::vector<Donation>& updates,
           const std::vector<Guard>& requirements, int64_t band_bytes)
       : first_free_symbol_(symbols_in(fused)),
         layouts_(fused, first_free_symbol_),
         requirements_(requirements) {
     const Nodes order = order_steps(fused, updates);
     InPlaceWrites in_place = find_in_place_writes(fused, order, updates);
-    draft_.plan.updates_in_place = std::move(in_place.updates);
-    draft_.plan.copied_updates = std::move(in_place.copied_updates);
+    draft_.plan.donations = std::move(in_place.updates);
+    draft_.plan.unused_donations = std::move(in_place.unused_donations);
     last_values_ = std::move(in_place.last_values);
     draft_.plan.thread_symbol = first_free_symbol_ + layouts_.symbols_added();
     draft_.plan.band_symbol = draft_.plan.thread_symbol + 1;
@@ -98,7 +98,7 @@ class Planner {
       add_node(*node);
     }
     // A band would overwrite a state that later ones read, and late sizes are placed step by step.
-    if (band_bytes > 0 && draft_.plan.updates_in_place.empty() && !binds_symbols(draft_.plan)) {
+    if (band_bytes > 0 && draft_.plan.donations.empty() && !binds_symbols(draft_.plan)) {
       fuse_in_bands(draft_, fused, steps_, band_bytes);
     }
   }
@@ -107,7 +107,7 @@ class Planner {
 
  private:
   void add_node(const Node& node) {
-    if (is_join(node)) {
+    if (is_in_place_concat(node)) {
       add_join(node);
     } else if (node.as<Group>() != nullptr) {
       add_kernel(node);
@@ -123,8 +123,8 @@ class Planner {
     const Group& group = *node.as<Group>();
     Step& step = add_step(node, topological_order(group.body.outputs), group.reasons);
     step.launch.kernel = "join";
-    step.host = JoinStep();
-    const int axis = join_axis(node);
+    step.host = InPlaceConcatStep();
+    const int axis = concat_axis(node);
     Expr position = 0;
     for (const int piece : step.reads) {
       PlanBuffer& window = draft_.plan.buffers[piece];
@@ -132,7 +132,7 @@ class Planner {
       window.start = position * layouts_.strides(node.result())[axis];
       position = position + window.type.shape[axis];
     }
-    if (!is_cache(node)) return;
+    if (!is_kv_cache(node)) return;
     const PlanBuffer& past = draft_.plan.buffers[step.reads[0]];
     draft_.plan.caches.push_back({past.position, draft_.plan.buffers[step.writes[0]].position, axis,
                                   past.type.shape[axis],
@@ -194,7 +194,7 @@ class Planner {
   }
 
   bool updates_in_place_at(const Step& step) const {
-    return std::ranges::any_of(draft_.plan.updates_in_place, [&](const Update& update) {
+    return std::ranges::any_of(draft_.plan.donations, [&](const Donation& update) {
       return contains(step.writes, draft_.plan.outputs[update.output]);
     });
   }
@@ -230,7 +230,7 @@ class Planner {
 
 }  // namespace
 
-Draft draft_plan(const Function& fused, const std::vector<Update>& updates,
+Draft draft_plan(const Function& fused, const std::vector<Donation>& updates,
                  const std::vector<Guard>& requirements, int64_t band_bytes) {
   return Planner(fused, updates, requirements, band_bytes).finish();
 }

@@ -17,7 +17,7 @@ struct Draft {
 
 /// Gives each value of a fused graph a buffer, and each of its nodes a step. Values between
 /// contractions are computed in bands of `band_bytes`, unless that is 0.
-Draft draft_plan(const Function& fused, const std::vector<Update>& updates = {},
+Draft draft_plan(const Function& fused, const std::vector<Donation>& updates = {},
                  const std::vector<Guard>& requirements = {}, int64_t band_bytes = 0);
 
 }  // namespace plait

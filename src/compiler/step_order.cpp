@@ -21,8 +21,8 @@ double estimated_bytes(const Tensor& tensor) {
 
 class StepOrderer {
  public:
-  StepOrderer(const Function& fused, const std::vector<Update>& updates) : uses_(fused) {
-    for (const Update& update : updates) {
+  StepOrderer(const Function& fused, const std::vector<Donation>& updates) : uses_(fused) {
+    for (const Donation& update : updates) {
       const Tensor& old = fused.inputs[update.input];
       replaced_[&Node::of(fused.outputs[update.output])].push_back(old);
       for (const Node* user : uses_.users(old)) {
@@ -70,9 +70,9 @@ class StepOrderer {
  private:
   /// A scatter into a state is often read again, as a KV cache is, and so cannot wait until last.
   /// The steps that may fail or that read the old state move ahead of it, unless they need it.
-  Tensors due_before_scatters(const Function& fused, const std::vector<Update>& updates) const {
+  Tensors due_before_scatters(const Function& fused, const std::vector<Donation>& updates) const {
     TensorSet olds;
-    for (const Update& update : updates) olds.insert(fused.inputs[update.input]);
+    for (const Donation& update : updates) olds.insert(fused.inputs[update.input]);
     TensorSet overwritten;
     std::unordered_set<const Node*> later;
     for (const Node* node : plain_) {
@@ -159,7 +159,7 @@ class StepOrderer {
 
 }  // namespace
 
-Nodes order_steps(const Function& fused, const std::vector<Update>& updates) {
+Nodes order_steps(const Function& fused, const std::vector<Donation>& updates) {
   Nodes plain = topological_order(fused.outputs);
   // Effects and late symbols rely on the order of the outputs.
   if (std::ranges::any_of(plain, [](const Node* node) { return is_host_step(*node); })) {

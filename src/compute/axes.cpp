@@ -131,7 +131,7 @@ Tensor bind_axis(const Tensor& term, const Tensor& axis, std::optional<MapOp> op
   const std::optional<Nodes> formula = closed_formula(root);
   if (!formula) return root;
 
-  const BacklogAllowed allowed;
+  const NoAutoEvalScope allowed;
   Tensors arguments;
   const Function lowered = simplify(rewrite(guard_reads(extract(*formula, arguments)), lower_note));
   return call(lowered, arguments)[0];

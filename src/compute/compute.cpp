@@ -116,7 +116,7 @@ Tensor reindex(const Tensor& x, const SizeList& shape, const IndexMap& map, cons
 
 Tensor reindex_reduce(const Tensor& x, const SizeList& shape, const IndexMap& map,
                       const std::string& reduction) {
-  const BacklogAllowed allowed;
+  const NoAutoEvalScope allowed;
   const MapOp op = reduction_named(reduction);
   if (!accepts(op, x.dtype()) && !(op == MapOp::Add && is_complex(x.dtype()))) {
     refuse_type("reindex_reduce", x.dtype());

@@ -87,7 +87,7 @@ int64_t World::start(Request request, std::span<const Array> pieces) {
                         transfer.request.description);
   }
   const bool is_gathered = exchange == Exchange::Gather;
-  transfer.elements = allocate_recycled(transfer.bytes * (is_gathered ? size_ : 1));
+  transfer.elements = allocate_cached(transfer.bytes * (is_gathered ? size_ : 1));
   std::byte* next = transfer.elements.get() + (is_gathered ? transfer.bytes * rank_ : 0);
   for (const Array& piece : pieces) next = std::ranges::copy(piece.bytes(), next).out;
   transfer.descriptions.resize(size_t{description_bytes} * size_);
@@ -109,10 +109,10 @@ void World::finish(int64_t ticket, std::span<const Array> pieces) {
   std::unique_lock lock(mutex_);
   const auto found = transfers_.find(ticket);
   if (found == transfers_.end()) throw Error("the result of this exchange has been taken");
-  for (advance(); found->second.stage != Stage::Done; advance()) {
+  for (advance(); found->second.phase != Phase::Done; advance()) {
     if (failure_) std::rethrow_exception(failure_);
     const bool is_late =
-        found->second.stage == Stage::Comparing && std::chrono::steady_clock::now() > deadline;
+        found->second.phase == Phase::Comparing && std::chrono::steady_clock::now() > deadline;
     lock.unlock();
     is_late ? std::this_thread::sleep_for(polling_interval) : std::this_thread::yield();
     lock.lock();
@@ -131,13 +131,13 @@ bool World::advance() {
   try {
     for (auto& [ticket, transfer] : transfers_) {
       if (failure_) return false;
-      if (transfer.stage == Stage::Comparing) {
+      if (transfer.phase == Phase::Comparing) {
         if (!has_arrived(transfer)) return true;
         compare(transfer);
         move_elements(transfer);
       }
-      if (transfer.stage == Stage::Moving && has_arrived(transfer)) transfer.stage = Stage::Done;
-      is_under_way |= transfer.stage != Stage::Done;
+      if (transfer.phase == Phase::Moving && has_arrived(transfer)) transfer.phase = Phase::Done;
+      is_under_way |= transfer.phase != Phase::Done;
     }
   } catch (const std::exception&) {
     // The transfers stay, since MPI may still be writing to them.
@@ -169,7 +169,7 @@ void World::move_elements(Transfer& transfer) const {
   const auto count = static_cast<int>(transfer.bytes / byte_width(transfer.dtype));
   void* data = transfer.elements.get();
   Mpi::Handle* pending = &transfer.pending;
-  transfer.stage = count == 0 ? Stage::Done : Stage::Moving;
+  transfer.phase = count == 0 ? Phase::Done : Phase::Moving;
   if (count == 0) return;
   switch (transfer.request.exchange) {
     case Exchange::Broadcast:

@@ -40,7 +40,7 @@ class World {
   void finish(int64_t ticket, std::span<const Array> pieces);
 
  private:
-  enum class Stage : uint8_t { Comparing, Moving, Done };
+  enum class Phase : uint8_t { Comparing, Moving, Done };
 
   struct Transfer {
     Request request;
@@ -50,7 +50,7 @@ class World {
     Memory elements;
     /// A slot of one size for each rank.
     std::string descriptions;
-    Stage stage = Stage::Comparing;
+    Phase phase = Phase::Comparing;
     Mpi::Handle pending = 0;
   };
 

@@ -61,7 +61,7 @@ std::optional<Expr> combine_formulas(MapOp op, const std::vector<Expr>& operands
 
 std::optional<Expr> formula_of(const Tensor& tensor) {
   if (tensor.dtype() != DType::Int64) return std::nullopt;
-  const auto lock = hold_still(tensor);
+  const auto lock = lock_graph(tensor);
   if (const auto* positions = as<Iota>(tensor)) return positions->value;
   const Reindex* view = as_view(tensor);
   const std::optional<Expr> formula = fit_line(view != nullptr ? input_of(tensor) : tensor);

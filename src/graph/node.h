@@ -206,7 +206,7 @@ enum class Schedule : uint8_t {
   /// One call of a vendor's library.
   Library,
   /// A concatenation that runs no code: its inputs are written where they belong in its result.
-  Join,
+  InPlaceConcat,
   Interpreted,
 };
 
@@ -218,7 +218,8 @@ struct Group {
   std::vector<int> row_axes = {};
   /// Why each result is stored.
   std::vector<std::string> reasons = {};
-  /// For rows with a Mix: how many positions along each axis of the result are computed together.
+  /// For rows with a WinogradTransform: how many positions along each axis of the result are
+  /// computed together.
   std::vector<int> unrolling = {};
 };
 

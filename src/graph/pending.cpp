@@ -25,7 +25,7 @@ int64_t elements_of(const Node& node) { return element_count(node.types[0].shape
 std::unordered_set<const Node*> held_outside(const Nodes& order, const Tensors& requested) {
   Counts inside;
   for (const Tensor& tensor : requested) ++inside[&Node::of(tensor)];
-  const Counts about_to_settle = inside;
+  const Counts about_to_be_evaluated = inside;
   for (const Node* node : order) {
     for (const Tensor& operand : node->inputs) ++inside[&Node::of(operand)];
   }
@@ -34,7 +34,7 @@ std::unordered_set<const Node*> held_outside(const Nodes& order, const Tensors& 
     if ((*node)->weak_from_this().use_count() > inside[*node]) held.insert(*node);
     // A view that is about to be computed will not need its source.
     if (held.contains(*node) && (*node)->as<Reindex>() != nullptr &&
-        !about_to_settle.contains(*node)) {
+        !about_to_be_evaluated.contains(*node)) {
       held.insert(&Node::of((*node)->inputs[0]));
     }
   }
@@ -124,7 +124,7 @@ class SmallResults {
   /// many.
   Tensors find_pinning() const {
     Tensors results;
-    const auto lock = hold_all_still();
+    const auto lock = lock_graph();
     for (const auto& weak : nodes_) {
       if (const auto node = pending(weak)) results.push_back(node->result());
     }
@@ -164,7 +164,7 @@ std::recursive_mutex& graph_mutex() {
 
 GraphLock::GraphLock() : lock_(graph_mutex()) {}
 
-std::optional<GraphLock> hold_still(const Tensor& tensor) {
+std::optional<GraphLock> lock_graph(const Tensor& tensor) {
   if (Node::of(tensor).is_traced) return std::nullopt;
   return std::optional<GraphLock>(std::in_place);
 }
@@ -198,10 +198,10 @@ Nodes worth_keeping(const Nodes& order, const Tensors& requested) {
   return kept;
 }
 
-void settle(const Node& node, Tensors values) {
+void set_evaluated(const Node& node, Tensors values) {
   // Released after the lock, since that may free a user's memory by way of their code.
   Tensors behind;
-  const auto lock = hold_all_still();
+  const auto lock = lock_graph();
   if (node.is_computed) return;
   node.values = std::move(values);
   node.is_computed.store(true, std::memory_order_release);
@@ -217,7 +217,7 @@ int64_t add_to_backlog(const Array& array) {
 void note_small_results(const Tensors& results) {
   for (Tensor result : results) {
     if (result.is_traced()) continue;
-    const auto lock = hold_all_still();
+    const auto lock = lock_graph();
     // A view is never computed early, so what it shows stands for it.
     while (as<Reindex>(result) != nullptr && !Node::of(result).inputs.empty()) {
       result = Tensor(Node::of(result).inputs[0]);
@@ -237,7 +237,7 @@ void limit_backlog(const Tensor& tensor) {
   small_results.note(node);
   if (node.backlog < backlog_limit || allowances > 0) return;
   {
-    const auto lock = hold_all_still();
+    const auto lock = lock_graph();
     const Nodes order = topological_order({tensor});
     measure_backlog(order, tensor);
     const int64_t tolerated =
@@ -251,7 +251,7 @@ void limit_backlog(const Tensor& tensor) {
   eval({tensor});
 }
 
-BacklogAllowed::BacklogAllowed() { ++allowances; }
-BacklogAllowed::~BacklogAllowed() { --allowances; }
+NoAutoEvalScope::NoAutoEvalScope() { ++allowances; }
+NoAutoEvalScope::~NoAutoEvalScope() { --allowances; }
 
 }  // namespace plait

@@ -22,15 +22,15 @@ class GraphLock {
 };
 
 /// Keeps other threads from computing `tensor`, or anything behind it, while its graph is read.
-std::optional<GraphLock> hold_still(const Tensor& tensor);
-inline GraphLock hold_all_still() { return {}; }
+std::optional<GraphLock> lock_graph(const Tensor& tensor);
+inline GraphLock lock_graph() { return {}; }
 
 /// The nodes of `order`, the graph behind `requested`, that something outside it still refers to
 /// and that are better stored than computed again.
 Nodes worth_keeping(const Nodes& order, const Tensors& requested);
 
 /// Makes `values` the results of `node`, and lets go of the graph behind it.
-void settle(const Node& node, Tensors values);
+void set_evaluated(const Node& node, Tensors values);
 
 bool reads_borrowed_memory(const Tensor& tensor);
 
@@ -48,12 +48,12 @@ void note_small_results(const Tensors& results);
 void compute_small_results();
 
 /// While it lives, this thread computes no tensor unasked.
-class BacklogAllowed {
+class NoAutoEvalScope {
  public:
-  BacklogAllowed();
-  ~BacklogAllowed();
-  BacklogAllowed(const BacklogAllowed&) = delete;
-  BacklogAllowed& operator=(const BacklogAllowed&) = delete;
+  NoAutoEvalScope();
+  ~NoAutoEvalScope();
+  NoAutoEvalScope(const NoAutoEvalScope&) = delete;
+  NoAutoEvalScope& operator=(const NoAutoEvalScope&) = delete;
 };
 
 }  // namespace plait

@@ -24,7 +24,7 @@ Tensor make(Operation operation, Tensors inputs, TensorType type) {
 bool see_through_pending_view(Reading& read) {
   // It outlives the lock, since letting go of it may free a user's memory.
   const Tensor view = read.tensor;
-  const auto lock = hold_still(view);
+  const auto lock = lock_graph(view);
   return read.see_through_view();
 }
 
@@ -234,7 +234,7 @@ bool is_reshape(const Tensor& tensor) {
 }
 
 std::optional<Tensor> repeated_element(const Tensor& tensor) {
-  const auto lock = hold_still(tensor);
+  const auto lock = lock_graph(tensor);
   const Tensor& source = as_view(tensor) != nullptr ? input_of(tensor) : tensor;
   return element_count(shape_of(source)) == 1 ? std::optional(source) : std::nullopt;
 }

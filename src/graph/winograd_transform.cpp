@@ -23,7 +23,7 @@ Tensor mixed_line(const Tensor& source, int axis, const std::vector<double>& coe
   return total;
 }
 
-Sizes attributes_of(const Mix& mix) {
+Sizes attributes_of(const WinogradTransform& mix) {
   Sizes attributes{mix.axis};
   for (const std::vector<double>& row : mix.matrix) {
     for (const double coefficient : row) attributes.push_back(std::bit_cast<int64_t>(coefficient));
@@ -33,10 +33,10 @@ Sizes attributes_of(const Mix& mix) {
 
 }  // namespace
 
-std::optional<Mix> Mix::of(const Node& node) {
-  if (!is_mix(node)) return std::nullopt;
+std::optional<WinogradTransform> WinogradTransform::of(const Node& node) {
+  if (!is_winograd_transform(node)) return std::nullopt;
   const Sizes& attributes = node.as<Composite>()->attributes;
-  Mix mix{static_cast<int>(attributes[0]), {}};
+  WinogradTransform mix{static_cast<int>(attributes[0]), {}};
   const auto columns = static_cast<int>(shape_of(node.inputs[0])[mix.axis].offset());
   for (int first = 1; first < count(attributes); first += columns) {
     mix.matrix.push_back(map_each(part(attributes, first, first + columns),
@@ -45,7 +45,7 @@ std::optional<Mix> Mix::of(const Node& node) {
   return mix;
 }
 
-Tensor Mix::operator()(const Tensor& source) const {
+Tensor WinogradTransform::operator()(const Tensor& source) const {
   const auto definition = [&](const Tensors& operands) -> Tensors {
     const auto line = [&](const auto& row) { return mixed_line(operands[0], axis, row); };
     return {concat_pieces(map_each(matrix, line), axis)};
@@ -53,7 +53,7 @@ Tensor Mix::operator()(const Tensor& source) const {
   return composite(std::string(mix_name), attributes_of(*this), {source}, definition)[0];
 }
 
-Tensor CheckedMix::operator()(const Tensor& terms) const {
+Tensor CheckedWinogradTransform::operator()(const Tensor& terms) const {
   const Shape shape = part(shape_of(left), 0, rank_of(terms));
   const auto definition = [&](const Tensors& all) -> Tensors {
     const Tensor products = map(MapOp::Multiply, {all[Left], all[Right]}, terms.dtype());
@@ -61,7 +61,7 @@ Tensor CheckedMix::operator()(const Tensor& terms) const {
     const Indices summed(rank_of(left) - count(shape));
     return {reindex(sums, shape, joined(identity_indices(shape), summed))};
   };
-  const Tensor source = Mix{mix.axis - 1, mix.matrix}(terms);
+  const Tensor source = WinogradTransform{mix.axis - 1, mix.matrix}(terms);
   return composite(std::string(mix_name), attributes_of(mix),
                    {source, terms, iota(shape, margin), left, right}, definition)[0];
 }

@@ -12,8 +12,8 @@ constexpr std::string_view mix_name = "mix";
 /// Multiplies each line along `axis` by a small constant matrix. It is a composite that fuses: a
 /// kernel computes all elements of a line together, spelled out and without the zeros of the
 /// matrix.
-struct Mix {
-  static std::optional<Mix> of(const Node& node);
+struct WinogradTransform {
+  static std::optional<WinogradTransform> of(const Node& node);
 
   Tensor operator()(const Tensor& source) const;
 
@@ -21,15 +21,16 @@ struct Mix {
   std::vector<std::vector<double>> matrix;
 };
 
-/// A Mix along `axis` - 1 and then `axis` that is a fast way to a sum of products. It carries the
-/// factors of that sum, for the kernel to turn to where the mix has lost a result to rounding.
-struct CheckedMix {
+/// A WinogradTransform along `axis` - 1 and then `axis` that is a fast way to a sum of products. It
+/// carries the factors of that sum, for the kernel to turn to where the mix has lost a result to
+/// rounding.
+struct CheckedWinogradTransform {
   /// The composite's operands. The first is the mix of the terms along the first of the two axes.
   enum Operand : uint8_t { Source, Terms, Margin, Left, Right };
 
   Tensor operator()(const Tensor& terms) const;
 
-  Mix mix;
+  WinogradTransform mix;
   /// Of the position in the result. It is negative for an element that nobody reads.
   Expr margin;
   /// Both have the axes of the result, and then those that are summed over.
@@ -37,7 +38,11 @@ struct CheckedMix {
   Tensor right;
 };
 
-inline bool is_mix(const Node& node) { return as_composite(node.result(), mix_name) != nullptr; }
-inline bool is_checked_mix(const Node& node) { return is_mix(node) && node.inputs.size() > 1; }
+inline bool is_winograd_transform(const Node& node) {
+  return as_composite(node.result(), mix_name) != nullptr;
+}
+inline bool is_checked_winograd_transform(const Node& node) {
+  return is_winograd_transform(node) && node.inputs.size() > 1;
+}
 
 }  // namespace plait

@@ -34,11 +34,11 @@ Declines declines_of(const Executable& executable, int position) {
 /// Whether a step's write to `buffer` goes over an older value, and if a state's does not, why.
 std::string describe_overwriting(const Plan& plan, const Step& step, int buffer) {
   if (contains(step.reads, buffer)) return "      writes  in place\n";
-  for (const Update& update : plan.updates_in_place) {
+  for (const Donation& update : plan.donations) {
     if (plan.outputs[update.output] != buffer) continue;
     return text("      writes  in place over input{}, unless that is shared\n", update.input);
   }
-  for (const auto& [update, reason] : plan.copied_updates) {
+  for (const auto& [update, reason] : plan.unused_donations) {
     if (plan.outputs[update.output] != buffer) continue;
     return text("      writes  a new copy of input{}, since {}\n", update.input, reason);
   }

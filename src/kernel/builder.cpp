@@ -149,7 +149,7 @@ Address Builder::split_by_depth(const Address& address, DType dtype) {
   }
   Value pointer = address.pointer;
   for (const auto& [level, part] : parts)
-    pointer = pure(Opcode::Displace, {dtype}, {pointer, part});
+    pointer = pure(Opcode::PointerAdd, {dtype}, {pointer, part});
   return {pointer, integer(form.constant), address.stride};
 }
 

@@ -63,8 +63,8 @@ class Builder {
   void check(int number, Value failed, Value index);
   void poll() { append({Opcode::Poll, {}}); }
   void barrier() { append({Opcode::Barrier, {}}); }
-  Value exchange(Value value, int bits) {
-    return append({Opcode::Exchange, value.type(), {value.id}, bits});
+  Value warp_shuffle(Value value, int bits) {
+    return append({Opcode::WarpShuffle, value.type(), {value.id}, bits});
   }
 
   Value variable(Value initial);

@@ -22,7 +22,7 @@ enum class Opcode : uint8_t {
   Buffer,
   Scratch,
   /// [pointer, offset] A pointer that many elements further on.
-  Displace,
+  PointerAdd,
   /// [pointer, pointer] The bytes from the first to the second.
   Distance,
   /// The range of tasks to run.
@@ -93,7 +93,7 @@ enum class Opcode : uint8_t {
   /// Waits for the other threads of the block, and for their stores to its arrays.
   Barrier,
   /// The value in the thread of the warp whose number differs by the bits of `immediate`.
-  Exchange,
+  WarpShuffle,
 
   /// A mutable value, with [variable] and [variable, value] to read and write it.
   Variable,

@@ -78,9 +78,9 @@ std::shared_ptr<const Backend> backend_for_flat_arrays(std::string_view device, 
 }
 
 /// A function compiled for one device.
-class Program {
+class FlatKernel {
  public:
-  Program(const Function& function, std::string_view device)
+  FlatKernel(const Function& function, std::string_view device)
       : inputs_(map_each(function.inputs, type_of)),
         executable_(
             Pipeline(backend_for_flat_arrays(device, inputs_[0].dtype), 1).compile(function, {})) {
@@ -198,7 +198,7 @@ class Kernel::State {
     Arguments arguments{};
     auto* next = std::ranges::transform(arrays, arguments.begin(), as_bytes).out;
     next[coefficients.size()] = as_bytes(result);
-    const Program& compiled = program(context.device(), count(arrays));
+    const FlatKernel& compiled = program(context.device(), count(arrays));
     const DType dtype = coefficient_form(count(arrays));
     std::array<std::complex<double>, coefficient_limit> copies;
     for (int n = 0; n < count(coefficients); ++n) {
@@ -245,12 +245,12 @@ class Kernel::State {
     throw ArgumentError("math: the result overlaps an operand without replacing it exactly");
   }
 
-  const Program& program(std::string_view device, int arrays) {
-    if (const Program* usual = on_cpu_; usual != nullptr && device == "cpu") return *usual;
+  const FlatKernel& program(std::string_view device, int arrays) {
+    if (const FlatKernel* usual = on_cpu_; usual != nullptr && device == "cpu") return *usual;
     const std::scoped_lock lock(mutex_);
-    std::unique_ptr<Program>& found = programs_[device];
+    std::unique_ptr<FlatKernel>& found = programs_[device];
     if (!found)
-      found = std::make_unique<Program>(traced(arrays, !contains(host_devices, device)), device);
+      found = std::make_unique<FlatKernel>(traced(arrays, !contains(host_devices, device)), device);
     if (device == "cpu") on_cpu_ = found.get();
     return *found;
   }
@@ -280,9 +280,9 @@ class Kernel::State {
   const std::vector<CoefficientType> coefficients_;
   std::mutex mutex_;
   /// A context's name for its device lasts as long as the process.
-  std::map<std::string_view, std::unique_ptr<Program>> programs_;
+  std::map<std::string_view, std::unique_ptr<FlatKernel>> programs_;
   /// The one that is found without the lock.
-  std::atomic<const Program*> on_cpu_ = nullptr;
+  std::atomic<const FlatKernel*> on_cpu_ = nullptr;
 };
 
 Kernel::Kernel(Formula formula, DType data, DType result, std::vector<CoefficientType> coefficients)

@@ -57,7 +57,7 @@ Function use_winograd(const Function& function);
 Function order_axes(const Function& function);
 
 /// Makes a deep product with a small result, such as a gradient of weights, a sum of shorter ones.
-Function split_products(const Function& function);
+Function split_k(const Function& function);
 
 /// How a backend wants the operands of contractions.
 struct ProductLayout {

@@ -76,7 +76,7 @@ bool Tracer::is_interpretable(const Tensor& tensor, int64_t element_limit) const
   return is_possible;
 }
 
-bool Tracer::is_setting(const Tensor& tensor) const {
+bool Tracer::is_static_value(const Tensor& tensor) const {
   if (is_fixed(tensor)) return true;
   if (!may_guard_values() || !is_interpretable(tensor, setting_element_limit)) return false;
   std::unordered_set<const Node*> from_inputs;
@@ -175,7 +175,7 @@ Tensors Tracer::elements_of(const Tensor& tensor) {
   }
   Tensors elements;
   if (contains(sizes, 0)) return elements;
-  if (is_setting(tensor)) {
+  if (is_static_value(tensor)) {
     const Array value = value_of(tensor);
     for (int64_t n = 0; n < value.size(); ++n) {
       elements.push_back(ops::size_value(value.at(n).integer()));
@@ -185,7 +185,7 @@ Tensors Tracer::elements_of(const Tensor& tensor) {
   Sizes position(sizes.size());
   do {
     const Tensor element = ops::cast(element_at(tensor, position, 0), DType::Int64);
-    const bool is_guarded = !known_values(element) && is_setting(element);
+    const bool is_guarded = !known_values(element) && is_static_value(element);
     elements.push_back(is_guarded ? constant(value_of(element).at(0)) : element);
   } while (advance(position, sizes));
   return elements;

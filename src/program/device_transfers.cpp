@@ -34,7 +34,7 @@ Memory lent_memory(Device& device, const std::byte* start, std::shared_ptr<const
 
 Device* device_holding(const Tensors& tensors) {
   if (!is_any_gpu_open()) return nullptr;
-  const auto lock = hold_all_still();
+  const auto lock = lock_graph();
   for (const Node* node : topological_order(tensors)) {
     const auto* stored = node->as<Constant>();
     if (stored != nullptr && stored->weight->array.device != nullptr)

@@ -61,7 +61,7 @@ class CachedCall {
   std::vector<Array> make_room() {
     std::vector<Array> outputs(plan().outputs.size());
     std::map<int, int64_t> capacities;
-    for (const Cache& cache : plan().caches) {
+    for (const KvCache& cache : plan().caches) {
       const Sizes sizes = present_sizes(plan(), cache, variant.symbols);
       const int64_t length = sizes[cache.axis];
       Array& past = inputs[cache.input];
@@ -106,7 +106,7 @@ class CachedCall {
     bool has_dropped = false;
     for (int n = 0; n < count(arguments_); ++n) {
       if (!storages_[n]) continue;
-      const auto cache = std::ranges::find(plan().caches, n, &Cache::input);
+      const auto cache = std::ranges::find(plan().caches, n, &KvCache::input);
       if (cache != plan().caches.end() && cache->axis == room_in(inputs[n])->axis &&
           inputs[n].device == variant.executable->device()) {
         continue;
@@ -124,7 +124,7 @@ class CachedCall {
 }  // namespace
 
 std::optional<Tensor> storage_of_cache(const Tensor& tensor) {
-  const auto lock = hold_still(tensor);
+  const auto lock = lock_graph(tensor);
   const Reindex* view = as_view(tensor);
   const Tensor& storage = view != nullptr ? input_of(tensor) : tensor;
   const auto* stored = as<Constant>(storage);
@@ -162,7 +162,7 @@ Tensors GrowingCaches::call(CompiledFunction& function, const Tensors& arguments
                                          std::move(outputs));
   if (!plan.caches.empty() && !is_fed_back) note_output(outputs[plan.caches[0].output]);
   Tensors results = map_each(outputs, [](const Array& array) { return constant(array); });
-  for (const Cache& cache : plan.caches) {
+  for (const KvCache& cache : plan.caches) {
     results[cache.output] =
         first_part(outputs[cache.output], present_sizes(plan, cache, call.variant.symbols));
   }

@@ -79,7 +79,7 @@ JitVariant::JitVariant(const TensorFunction& function, Signature signature,
     const auto passes_on = [&](const Source& other) {
       return other.kind == Source::Kind::Operand && other.position == operand;
     };
-    const auto is_taken = [&](const Update& update) { return update.output == source.position; };
+    const auto is_taken = [&](const Donation& update) { return update.output == source.position; };
     if (source.kind == Source::Kind::Output && std::ranges::none_of(sources_, passes_on) &&
         std::ranges::none_of(options.updates, is_taken)) {
       options.updates.push_back({operand, source.position});
@@ -175,10 +175,10 @@ Tensors JitVariant::run(const Tensors& arguments, const Sizes& symbols, int thre
   Tensors given = operands(arguments);
   const std::vector<Array> inputs = arrays_for(given);
   std::vector<Lock> locks;
-  std::vector<Update> claimed;
+  std::vector<Donation> claimed;
   // The steps before this poll for signals, whose handlers may read the variables.
   const auto donate = [&](std::span<Array> reused) {
-    for (const Update& update : executable_->plan().updates_in_place) {
+    for (const Donation& update : executable_->plan().donations) {
       if (stored_array_of(given[update.input]).device != executable_->device()) continue;
       const Variable& variable = read_[update.input - count(arguments)];
       Lock lock = claim_memory(variable, given[update.input], inputs[update.input]);
@@ -195,7 +195,7 @@ Tensors JitVariant::run(const Tensors& arguments, const Sizes& symbols, int thre
   Tensors outputs;
   outputs.reserve(arrays.size());
   for (Array& array : arrays) outputs.push_back(constant(std::move(array)));
-  for (const Update& update : claimed) {
+  for (const Donation& update : claimed) {
     Variable::Cell::of(read_[update.input - count(arguments)]).value = outputs[update.output];
   }
   locks.clear();

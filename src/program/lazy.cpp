@@ -38,7 +38,7 @@ class ProgramCache {
     if (auto found = find(key)) return found;
     // The same program may get any offsets, so nothing in it is worth preparing.
     std::shared_ptr<const Executable> program =
-        Pipeline(device, threads).compile(function, {}, {.prepares_weights = false});
+        Pipeline(device, threads).compile(function, {}, {.folds_constants = false});
     count_compilation();
     const std::scoped_lock lock(mutex_);
     entries_.emplace_front(key, program);
@@ -98,7 +98,7 @@ std::vector<Array> run_watching_for_nans(const Snapshot& snapshot) {
 }
 
 void compute_together(const Tensors& tensors) {
-  const BacklogAllowed allowed;
+  const NoAutoEvalScope allowed;
   // What a trace holds on to is not needed by anything after it.
   const Snapshot snapshot = Snapshot::of(tensors, /*keeps_others=*/!is_staging());
   if (snapshot.targets.empty()) return;
@@ -106,8 +106,8 @@ void compute_together(const Tensors& tensors) {
       snapshot.is_watched ? run_watching_for_nans(snapshot) : run(snapshot.function, snapshot);
   auto output = std::make_move_iterator(outputs.begin());
   for (const auto& target : snapshot.targets) {
-    settle(*target,
-           map_each(target->types, [&](const TensorType&) { return constant(*output++); }));
+    set_evaluated(*target,
+                  map_each(target->types, [&](const TensorType&) { return constant(*output++); }));
   }
 }
 
@@ -154,7 +154,7 @@ std::vector<std::string> Tensor::strings() const {
 }
 
 std::string explain(const Tensors& tensors) {
-  const BacklogAllowed allowed;
+  const NoAutoEvalScope allowed;
   const Snapshot snapshot = Snapshot::of(map_each(tensors, concrete), /*keeps_others=*/false);
   const int threads = choose_thread_count(std::nullopt);
   return describe(

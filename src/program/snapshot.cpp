@@ -44,7 +44,7 @@ struct OffsetLifter {
 }  // namespace
 
 Snapshot Snapshot::of(const Tensors& tensors, bool keeps_others) {
-  const auto lock = hold_all_still();
+  const auto lock = lock_graph();
   const Nodes order = topological_order(tensors);
   Snapshot snapshot;
   snapshot.is_watched = std::ranges::any_of(order, &Node::is_watched);

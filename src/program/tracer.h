@@ -38,7 +38,7 @@ class Tracer {
   bool has_example() const { return example_ != nullptr; }
 
   /// Whether `tensor` is a setting or a constant.
-  bool is_setting(const Tensor& tensor) const;
+  bool is_static_value(const Tensor& tensor) const;
   /// Whether `value_of` can serve, as it does for some data too.
   bool has_value(const Tensor& tensor) const;
   /// The elements of a tensor that must be known to build the graph, such as an axis. If they

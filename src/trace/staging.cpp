@@ -23,7 +23,7 @@ struct Frame {
   const StagingOptions options;
   const uint64_t start = Node::next_serial();
   Frame* const outer;
-  const BacklogAllowed allowed;
+  const NoAutoEvalScope allowed;
   std::unordered_map<const Variable::Cell*, Tensor> reads;
   std::unordered_map<const Variable::Cell*, Tensor> writes;
   Variables read;
@@ -108,7 +108,7 @@ void close_over(Staged& staged, const Frame& frame, const Tensors& outputs) {
     }
     return true;
   };
-  const auto lock = hold_all_still();
+  const auto lock = lock_graph();
   for (const Node* node : topological_order(outputs, is_boundary)) {
     renamed.set(node->results(), node->with_inputs(renamed(node->inputs)));
   }
@@ -185,7 +185,7 @@ void add_effect(const Tensor& token) {
 }
 
 std::optional<Tensor> with_known_inputs(const Tensor& tensor) {
-  const BacklogAllowed allowed;
+  const NoAutoEvalScope allowed;
   Tensor result = tensor;
   while (Node::of(result).is_traced) {
     Renaming renamed;

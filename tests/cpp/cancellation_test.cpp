@@ -116,21 +116,21 @@ TEST(Cancellation, ComesOnlyBeforeTheFirstUpdateInPlace) {
   });
   const auto executable =
       Pipeline(DeviceChoice{"cpu"}, 1).compile(step, {}, {.updates = {{0, 0}, {1, 1}}});
-  ASSERT_FALSE(executable->plan().updates_in_place.empty());
+  ASSERT_FALSE(executable->plan().donations.empty());
   const std::array state{random_floats({512, 512}, 1), random_floats({512, 512}, 2)};
   int polls = 0;
   int polls_at_donation = -1;
   const CancellationScope scope([&] { ++polls; });
   const auto donate = [&](std::span<Array> outputs) {
     polls_at_donation = polls;
-    for (const Update& update : executable->plan().updates_in_place) {
+    for (const Donation& update : executable->plan().donations) {
       outputs[update.output] = state[update.input];
     }
   };
   const std::vector<Array> outputs = executable->run(state, {}, {.donate = donate});
   EXPECT_GT(polls, count(executable->plan().steps));
   EXPECT_EQ(polls, polls_at_donation);
-  const Update& update = executable->plan().updates_in_place[0];
+  const Donation& update = executable->plan().donations[0];
   EXPECT_EQ(outputs[update.output].data(), state[update.input].data());
 }
 

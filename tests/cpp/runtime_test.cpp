@@ -70,12 +70,12 @@ TEST(ThreadTeam, OfAnySizeTakesThePlaceOfThePool) {
 
 TEST(Outputs, KeepTheirMemoryForTheNextCallHoweverLarge) {
   CompiledFunction function = compile({{DType::Float32, {}}}, [](const Tensors& x) {
-    return Tensors{broadcast_to(x[0], {Recycler::shared_capacity / 2})};
+    return Tensors{broadcast_to(x[0], {CachingAllocator::shared_capacity / 2})};
   });
   const std::array inputs{random_floats({}, 0)};
   function(inputs);
   const std::byte* address = function(inputs)[0].data();
-  const Memory in_the_way = allocate(2 * Recycler::shared_capacity);
+  const Memory in_the_way = allocate(2 * CachingAllocator::shared_capacity);
   EXPECT_EQ(function(inputs)[0].data(), address);
 }
 
@@ -88,10 +88,10 @@ TEST(Prepare, SharesPackedWeightsWhileSomeProgramHasThem) {
         trace(matrix, [&](const Tensors& x) { return Tensors{matmul(x[0], exp(weights))}; });
     const auto compile_work = [&](const Function& work) {
       ++prepare_plans;
-      return Pipeline(DeviceChoice{"cpu"}, 1).compile(work, {}, {.prepares_weights = false});
+      return Pipeline(DeviceChoice{"cpu"}, 1).compile(work, {}, {.folds_constants = false});
     };
     return Pipeline(DeviceChoice{"cpu"}, 1)
-        .compile(prepare(graph, compile_work, 1, nullptr), {}, {.prepares_weights = false});
+        .compile(fold_constants(graph, compile_work, 1, nullptr), {}, {.folds_constants = false});
   };
   auto first = prepared();
   EXPECT_TRUE(agree(prepared()->run(inputs, {5}, {})[0], first->run(inputs, {5}, {})[0], 0));

@@ -42,7 +42,7 @@ _INERT = (types.CodeType, types.FrameType, types.TracebackType, np.dtype, np.ufu
 _STREAM_READS = {"read", "readline", "readlines", "readinto", "getvalue", "load"}
 
 
-class Watch(NamedTuple):
+class Guard(NamedTuple):
     """`place[key]` was `value`. The key `...` stands for the length."""
 
     place: Any
@@ -69,8 +69,8 @@ class Search:
     """It can go on as more code runs, so that each value is seen before that code can change it."""
 
     def __init__(self, roots: Iterable[Any], footprint: Footprint) -> None:
-        self.watches: list[Watch] = []
-        # The name under which each watch's place was found, or its own key.
+        self.guards: list[Guard] = []
+        # The name under which each guard's place was found, or its own key.
         self.labels: list[str] = []
         # The iterators that code has named. Their position cannot be seen.
         self.iterators: list[str] = []
@@ -170,11 +170,11 @@ class Search:
         while True:
             while self._pending:
                 self._visit(*self._pending.pop())
-            count = len(self.watches)
+            count = len(self.guards)
             for namespace in self._namespaces:
                 self._follow_attributes(namespace)
             self._watch_native_reads()
-            if len(self.watches) == count:
+            if len(self.guards) == count:
                 return
 
     def _watch_native_reads(self) -> None:
@@ -213,7 +213,7 @@ class Search:
         self._pending.append((value, name))
 
     def _watch(self, place: Any, key: Any, value: Any, name: str) -> None:
-        self.watches.append(Watch(place, key, value))
+        self.guards.append(Guard(place, key, value))
         self.labels.append(name)
 
     def _watch_contents(self, owner: Any, read: Any, name: str) -> None:
@@ -365,7 +365,7 @@ def _strings_among(parts: Iterable[Any]) -> Iterator[str]:
 
 
 def is_equivalent(old: Any, new: Any) -> bool:
-    """Containers and arrays are, because the watches that follow them compare what they hold."""
+    """Containers and arrays are, because the guards that follow them compare what they hold."""
     if old is new:
         return True
     if type(old) is not type(new):
@@ -379,7 +379,7 @@ def is_equivalent(old: Any, new: Any) -> bool:
     return isinstance(old, list | tuple | dict | np.ndarray)
 
 
-def replacements(old: list[Watch], new: list[Watch]) -> list[tuple[Tensor, Tensor]] | None:
+def replacements(old: list[Guard], new: list[Guard]) -> list[tuple[Tensor, Tensor]] | None:
     """The tensors that took the places of others, or None if more than that has changed."""
     if len(old) != len(new):
         return None

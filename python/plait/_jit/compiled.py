@@ -90,7 +90,7 @@ class _Form:
     def __init__(self, others: list[Any]) -> None:
         # The other objects among the arguments. The key has their addresses, so they must live on.
         self.others = others
-        self.watches: list[captures.Watch] = []
+        self.guards: list[captures.Guard] = []
         self.footprint = Footprint()
         # What the latest call's trace both read and changed, and the shapes of that call.
         self.changed: tuple[set[str], list[Any]] = (set(), [])
@@ -98,7 +98,7 @@ class _Form:
         self.pinned: list[int] = []
         # By the values of those.
         self.programs: dict[bytes, _Program] = {}
-        # All that the extension needs to serve a call by itself: watches, a program and finishers.
+        # All that the extension needs to serve a call by itself: guards, a program and finishers.
         self.shortcut: tuple[Any, ...] | None = None
 
     @property
@@ -163,7 +163,7 @@ class Compiled(Generic[Result]):
     def _dispatch(self, method: str, args: Any, kwargs: Any) -> Any:
         leaves, key = _core._describe_call(args, kwargs)
         form = self._forms.get(key) or self._add_form(key, args, kwargs)
-        if not _core._is_unchanged(form.watches):
+        if not _core._is_unchanged(form.guards):
             self._catch_up(form)
         # Only a trace whose program runs may leave its mark on Python's state.
         traces: list[SideEffects] = []
@@ -191,7 +191,7 @@ class Compiled(Generic[Result]):
                 form.shortcut = None
                 continue
             if not form.pinned:
-                form.shortcut = (form.watches, *program)
+                form.shortcut = (form.guards, *program)
             return result
 
     def _add_form(self, key: tuple[Any, ...], args: Any, kwargs: Any) -> _Form:
@@ -214,13 +214,13 @@ class Compiled(Generic[Result]):
         form.programs = {}
         form.shortcut = None
 
-    def _find_watches(self, form: _Form) -> list[captures.Watch]:
-        return captures.Search([self.__wrapped__, *form.others], form.footprint).watches
+    def _find_guards(self, form: _Form) -> list[captures.Guard]:
+        return captures.Search([self.__wrapped__, *form.others], form.footprint).guards
 
     def _catch_up(self, form: _Form) -> None:
         """A tensor that has taken the place of one like it needs no new program."""
-        watches = self._find_watches(form)
-        replaced = captures.replacements(form.watches, watches)
+        guards = self._find_guards(form)
+        replaced = captures.replacements(form.guards, guards)
         if replaced is None:
             self._retire(form)
         else:
@@ -231,10 +231,10 @@ class Compiled(Generic[Result]):
                     program.handle.redirect(old, between)
                 for _, between, new in steps:
                     program.handle.redirect(between, new)
-        form.watches = watches
+        form.guards = guards
         form.shortcut = None
 
-    def _renew_watches(self, form: _Form, effects: SideEffects, given: list[Any]) -> None:
+    def _renew_guards(self, form: _Form, effects: SideEffects, given: list[Any]) -> None:
         """A trace that changed what it read is right for its own call only.
 
         The next call traces again, which settles a cache or a flag. A counter changes once more.
@@ -243,7 +243,7 @@ class Compiled(Generic[Result]):
         if (repeated := effects.changed & changed_before) and shapes == _shapes_of(given):
             raise effects.refusal(repeated)
         is_reusable = not effects.changed and form.footprint.is_complete
-        form.watches = self._find_watches(form) if is_reusable else [captures.Watch([], ..., -1)]
+        form.guards = self._find_guards(form) if is_reusable else [captures.Guard([], ..., -1)]
         form.footprint.is_complete = True
         form.shortcut = None
 
@@ -281,7 +281,7 @@ class Compiled(Generic[Result]):
             raise _FloatsNeededError(floats) from None
         if needed:
             raise _FloatsNeededError(needed)
-        self._renew_watches(form, effects, given)
+        self._renew_guards(form, effects, given)
 
         results: list[Any] = []
         result = Structure(returned, _is_result, results)

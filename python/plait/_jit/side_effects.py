@@ -11,13 +11,13 @@ from typing import Any
 
 from .. import _core
 from .._core import Tensor
-from .captures import PLAIN, Search, Watch, is_equivalent
+from .captures import PLAIN, Guard, Search, is_equivalent
 from .footprint import Footprint, recording
 from .places import ABSENT, Contents, Reference
 
 
-def _current(watch: Watch) -> Any:
-    place, key, _ = watch
+def _current(guard: Guard) -> Any:
+    place, key, _ = guard
     if isinstance(place, types.CellType):
         return place.cell_contents
     if key is ...:
@@ -27,9 +27,9 @@ def _current(watch: Watch) -> Any:
     return dict.get(place, key, ABSENT) if isinstance(place, dict) else place.get(key)
 
 
-def _restore(watch: Watch) -> None:
+def _restore(guard: Guard) -> None:
     """As far as that can be done. What a native object holds stays as it is."""
-    place, key, value = watch
+    place, key, value = guard
     if isinstance(place, types.CellType):
         place.cell_contents = value
     elif key is ... and isinstance(place, list):
@@ -42,11 +42,11 @@ def _restore(watch: Watch) -> None:
             place[key] = value
 
 
-def _advances(watch: Watch) -> bool:
+def _advances(guard: Guard) -> bool:
     """Whether a change there is that of a counter, rather than of a cache or a flag."""
-    if isinstance(watch.place, Contents):
-        return not callable(watch.place.owner)
-    return isinstance(watch.place, list) if watch.key is ... else type(watch.value) in (int, float)
+    if isinstance(guard.place, Contents):
+        return not callable(guard.place.owner)
+    return isinstance(guard.place, list) if guard.key is ... else type(guard.value) in (int, float)
 
 
 class SideEffects:
@@ -60,7 +60,7 @@ class SideEffects:
         self._name = name
         self._footprint = footprint
         self._search = Search(roots, footprint)
-        self._undone: list[Watch] = []
+        self._undone: list[Guard] = []
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -77,19 +77,19 @@ class SideEffects:
 
     def _compare(self) -> None:
         rebound = []
-        for watch, label in zip(self._search.watches, self._search.labels, strict=True):
-            old, new = watch.value, _current(watch)
+        for guard, label in zip(self._search.guards, self._search.labels, strict=True):
+            old, new = guard.value, _current(guard)
             if new is old:
                 continue
             if isinstance(old, Tensor) and isinstance(new, Tensor):
-                _restore(watch)
-                rebound.append(repr(watch.key if isinstance(watch.key, str) else label))
-            elif self._is_scratch(watch, label):
-                self._footprint.scratch[id(watch.place), watch.key] = watch.place
-            elif self._matters(watch, new, label):
-                self._undone.append(watch)
+                _restore(guard)
+                rebound.append(repr(guard.key if isinstance(guard.key, str) else label))
+            elif self._is_scratch(guard, label):
+                self._footprint.scratch[id(guard.place), guard.key] = guard.place
+            elif self._matters(guard, new, label):
+                self._undone.append(guard)
                 self.changed.add(label or "an object's attributes")
-                if _advances(watch):
+                if _advances(guard):
                     self.advanced.add(label)
         self.advanced |= {*self._search.iterators, *self._footprint.volatile}
         self.changed |= self.advanced
@@ -101,17 +101,17 @@ class SideEffects:
                 "`w -= step` or `w[...] = new`, or return it"
             )
 
-    def _is_scratch(self, watch: Watch, label: str) -> bool:
-        is_named = isinstance(watch.place, types.CellType) or (
-            isinstance(watch.key, str) and watch.key == label
+    def _is_scratch(self, guard: Guard, label: str) -> bool:
+        is_named = isinstance(guard.place, types.CellType) or (
+            isinstance(guard.key, str) and guard.key == label
         )
         return is_named and label in self._search.assigned_first
 
-    def _matters(self, watch: Watch, new: Any, label: str) -> bool:
-        old, read = watch.value, self._search.read
-        if watch.key is ... and not label and isinstance(watch.place, dict):
-            return not read.isdisjoint(itertools.islice(watch.place, old, None))
-        if watch.key is ...:
+    def _matters(self, guard: Guard, new: Any, label: str) -> bool:
+        old, read = guard.value, self._search.read
+        if guard.key is ... and not label and isinstance(guard.place, dict):
+            return not read.isdisjoint(itertools.islice(guard.place, old, None))
+        if guard.key is ...:
             # A log of tensors is watched for those, and may grow.
             return new != old and (not label or label in read)
         return not (isinstance(old, PLAIN) and is_equivalent(old, new))

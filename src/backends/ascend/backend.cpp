@@ -9,14 +9,14 @@
 namespace plait::ascend {
 namespace {
 
-struct Setting {
+struct Configuration {
   Npu& device;
   DeviceOptions options;
   CompileAgain compile;
   BarredRows barred = {};
 };
 
-std::shared_ptr<const Backend> backend_with(Setting setting);
+std::shared_ptr<const Backend> backend_with(Configuration setting);
 
 Expr operations_in(const Function& piece) {
   const Function opened = decompose(piece, [](const Composite& /*whole*/) { return false; });
@@ -31,7 +31,7 @@ Expr operations_in(const Function& piece) {
 /// Runs a recipe. In a call that it declines, its piece is compiled again without this row.
 class RecipeKernel : public DeviceKernel {
  public:
-  RecipeKernel(const Group& group, Setting setting) : setting_(std::move(setting)) {
+  RecipeKernel(const Group& group, Configuration setting) : setting_(std::move(setting)) {
     const Node& node = Node::of(group.body.outputs[0]);
     row_ = static_cast<int>(attributes_of(node)[0]);
     piece_ = node.as<Composite>()->body;
@@ -66,7 +66,7 @@ class RecipeKernel : public DeviceKernel {
     declines_ = {declines_.launches + 1, reason};
     if (substitute_) return *substitute_;
     lock.unlock();
-    Setting narrower = setting_;
+    Configuration narrower = setting_;
     narrower.barred.emplace(row_, reason);
     std::unique_ptr<Executable> compiled =
         setting_.compile(backend_with(std::move(narrower)), piece_);
@@ -87,7 +87,7 @@ class RecipeKernel : public DeviceKernel {
     executable.run_into(inputs, outputs, symbols, {});
   }
 
-  const Setting setting_;
+  const Configuration setting_;
   int row_ = 0;
   Function piece_;
   Recipe recipe_;
@@ -113,7 +113,7 @@ class RecipeSource : public KernelSource {
 
 class AscendBackend : public Backend {
  public:
-  explicit AscendBackend(Setting setting) : setting_(std::move(setting)) {}
+  explicit AscendBackend(Configuration setting) : setting_(std::move(setting)) {}
 
   Device* device() const override { return &setting_.device; }
 
@@ -145,10 +145,10 @@ class AscendBackend : public Backend {
                            : join(reasons, ", and ");
   }
 
-  const Setting setting_;
+  const Configuration setting_;
 };
 
-std::shared_ptr<const Backend> backend_with(Setting setting) {
+std::shared_ptr<const Backend> backend_with(Configuration setting) {
   return std::make_shared<AscendBackend>(std::move(setting));
 }
 

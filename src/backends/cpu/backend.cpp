@@ -74,7 +74,7 @@ class CpuBackend : public Backend {
 
   Function arrange(const Function& function) const override {
     const auto is_claimed = [&](const Composite& whole) { return claims(whole); };
-    return split_products(order_axes(simplify(decompose(use_winograd(function), is_claimed))));
+    return split_k(order_axes(simplify(decompose(use_winograd(function), is_claimed))));
   }
 
   /// A task takes one result if the last axis is reduced, and otherwise a few vectors of them.

@@ -59,7 +59,7 @@ class AttentionStage : public StageWriter {
         scores_(plait::call(whole_.parts[0], arguments_)[0]) {}
 
   void write_forward() {
-    const RunningSoftmax softmax(whole_);
+    const OnlineSoftmax softmax(whole_);
     const Team team(*this, tile_side, /*is_adjacent=*/true);
     const TileSums mixed = start_result(query_, key_, feature_);
     const auto per_row = [&](double start) {
@@ -75,7 +75,7 @@ class AttentionStage : public StageWriter {
       const Values largest = team.combine(
           each_row([&](int n) { return largest_of(builder.read(maxima[n]), scores[n]); }),
           [](Value left, Value right) { return at_least(left, right); });
-      const Values shifts = map_each(largest, RunningSoftmax::shift_for);
+      const Values shifts = map_each(largest, OnlineSoftmax::shift_for);
       const Values shares = each_row([&](int n) { return scaled_exp(scores[n] - shifts[n]); });
       const Values added =
           team.combine(each_row([&](int n) { return fold_lanes(shares[n], sum); }), sum);
@@ -96,8 +96,8 @@ class AttentionStage : public StageWriter {
       const Value factor = softmax.normalizer(total, extent_of(key_)) * exp_scale;
       scale_row(mixed, n, select(total > 0, like(total, 1), factor));
       if (node_.types.size() == 1) continue;
-      store_statistics(first_row_ + mixed.row(n),
-                       RunningSoftmax::shift_for(builder.read(maxima[n])), factor);
+      store_statistics(first_row_ + mixed.row(n), OnlineSoftmax::shift_for(builder.read(maxima[n])),
+                       factor);
     }
     store_result(0, mixed, feature_);
   }
@@ -280,12 +280,12 @@ class AttentionStage : public StageWriter {
 
 }  // namespace
 
-Program schedule_attention(const Request& request, const Target& target) {
+KernelStages schedule_attention(const Request& request, const Target& target) {
   const Node& node = attention_in(request.group.body);
   const Shape& queries = shape_of(node.inputs[Query]);
   const Shape& values = shape_of(node.inputs[Content]);
   const Expr scores = element_count(part(queries, 0, count(queries) - 1)) * values.rbegin()[1];
-  Program program;
+  KernelStages program;
   if (node.as<Composite>()->name == ops::attention_backward_name) {
     program.floating_point_operations = scores * (queries.back() * 5 + values.back() * 3) * 2;
     for (const int result : {Query, Key, Content}) {

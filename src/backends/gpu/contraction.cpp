@@ -85,7 +85,7 @@ TileShape fitted(TileShape shape, const Expr& rows) {
   return shape;
 }
 
-void add_parted_bucket(const Request& request, const Target& target, Program& program,
+void add_parted_bucket(const Request& request, const Target& target, KernelStages& program,
                        const Expr& flag) {
   TileWriter tiles(request, target);
   const Expr& depth = tiles.axes.depth;
@@ -104,11 +104,11 @@ void add_parted_bucket(const Request& request, const Target& target, Program& pr
 
 }  // namespace
 
-Program schedule_contraction(const Request& request, const Target& target) {
+KernelStages schedule_contraction(const Request& request, const Target& target) {
   const TileWriter survey(request, target);
   if (is_packed(survey.node)) return schedule_gemv(request, target);
   const ProductAxes& axes = survey.axes;
-  Program program{.floating_point_operations = survey.results() * axes.depth * 2};
+  KernelStages program{.floating_point_operations = survey.results() * axes.depth * 2};
   const Expr has_few_tiles = flag_of(target.busy_blocks / 2 - survey.tiles(small_tile));
   const Expr is_parted = maximum(minimum(has_few_tiles, flag_of(axes.depth - 2 * fewest_steps + 1)),
                                  flag_of(axes.depth - most_steps));

@@ -24,7 +24,7 @@ struct Dialect {
   std::string_view block;
   std::string_view barrier;
   /// {0} the value, {1} the bits.
-  std::string_view exchange;
+  std::string_view warp_shuffle;
   /// {0} the type of an element, {1} the lanes; then {0} a vector, {1} a lane.
   std::string_view vector_type;
   std::string_view vector_element;

@@ -202,9 +202,9 @@ class GemvWriter : public ProductWriter {
 
 }  // namespace
 
-Program schedule_gemv(const Request& request, const Target& target) {
+KernelStages schedule_gemv(const Request& request, const Target& target) {
   const ProductWriter survey(request, target);
-  Program program{.floating_point_operations = survey.results() * survey.axes.depth * 2};
+  KernelStages program{.floating_point_operations = survey.results() * survey.axes.depth * 2};
   const Expr has_several = flag_of(survey.axes.rows - 1);
   for (const auto& [rows, flag] : {std::pair(1, 1 - has_several), {row_tile, has_several}}) {
     if (flag != 0) GemvWriter(request, target, rows).finish(program, flag);

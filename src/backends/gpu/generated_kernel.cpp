@@ -11,7 +11,7 @@
 namespace plait::gpu {
 namespace {
 
-Program schedule_group(const kernel::Request& request, const Target& target) {
+KernelStages schedule_group(const kernel::Request& request, const Target& target) {
   switch (request.group.schedule) {
     case Schedule::Contraction: return schedule_contraction(request, target);
     case Schedule::Attention: return schedule_attention(request, target);
@@ -43,7 +43,7 @@ void check_fit(const Stage& stage, const StageForm& form, const Target& target) 
 
 /// A program as source, in the usual form or in the one that takes nothing for granted.
 struct Printed {
-  Printed(const Program& program, bool is_usual, bool yields, const Dialect& dialect)
+  Printed(const KernelStages& program, bool is_usual, bool yields, const Dialect& dialect)
       : source(dialect.prelude) {
     for (const Stage& stage : program.stages) {
       forms.emplace_back(stage, is_usual, yields);
@@ -68,7 +68,7 @@ int64_t value_of(const Parameter& parameter, const DeviceCall& call, int64_t rep
 
 class LoadedProgram : public DeviceKernel {
  public:
-  LoadedProgram(std::shared_ptr<const Program> program, std::vector<StageForm> forms, Gpu& gpu,
+  LoadedProgram(std::shared_ptr<const KernelStages> program, std::vector<StageForm> forms, Gpu& gpu,
                 const std::string& compiled)
       : program_(std::move(program)),
         forms_(std::move(forms)),
@@ -114,7 +114,7 @@ class LoadedProgram : public DeviceKernel {
     return *general_;
   }
 
-  const std::shared_ptr<const Program> program_;
+  const std::shared_ptr<const KernelStages> program_;
   const std::vector<StageForm> forms_;
   Gpu& gpu_;
   const std::unique_ptr<Module> usual_;
@@ -125,7 +125,7 @@ class LoadedProgram : public DeviceKernel {
 class GeneratedKernel : public KernelSource {
  public:
   GeneratedKernel(const kernel::Request& request, Gpu& gpu, const Target& target)
-      : program_(std::make_shared<Program>(schedule_group(request, target))),
+      : program_(std::make_shared<KernelStages>(schedule_group(request, target))),
         printed_(*program_, true, request.yields_to_failure, gpu.dialect()),
         gpu_(gpu) {
     for (int n = 0; n < count(printed_.forms); ++n)
@@ -156,7 +156,7 @@ class GeneratedKernel : public KernelSource {
   }
 
  private:
-  const std::shared_ptr<const Program> program_;
+  const std::shared_ptr<const KernelStages> program_;
   const Printed printed_;
   Gpu& gpu_;
 };

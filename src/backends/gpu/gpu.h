@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/gpu/dialect.h"
-#include "backends/gpu/program.h"
+#include "backends/gpu/kernel_stages.h"
 #include "runtime/device/device.h"
 
 namespace plait::gpu {

@@ -104,7 +104,7 @@ int64_t divisor_of(const Kernel& code, int id, const std::vector<int64_t>& known
   const auto of_number = [](int64_t number) {
     return std::gcd<int64_t>(number % vector_bytes, vector_bytes);
   };
-  if (is_float(instruction.type.dtype) && instruction.opcode != Opcode::Displace &&
+  if (is_float(instruction.type.dtype) && instruction.opcode != Opcode::PointerAdd &&
       instruction.opcode != Opcode::Shared) {
     return 1;
   }
@@ -113,7 +113,7 @@ int64_t divisor_of(const Kernel& code, int id, const std::vector<int64_t>& known
     case Opcode::Buffer: return of_buffers;
     case Opcode::Scratch:
     case Opcode::Shared: return vector_bytes;
-    case Opcode::Displace:
+    case Opcode::PointerAdd:
       return std::min(operand(0), operand(1) * byte_width(instruction.type.dtype));
     case Opcode::Convert: return operand(0);
     case Opcode::Add:

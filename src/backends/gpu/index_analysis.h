@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/gpu/program.h"
+#include "backends/gpu/kernel_stages.h"
 
 // What can be proved about the 64-bit integers that a stage computes from positions and sizes.
 

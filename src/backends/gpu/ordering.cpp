@@ -102,7 +102,7 @@ class SortingStage : public StageWriter {
 }  // namespace
 
 void add_sorting_stages(const Request& request, const Target& target, const Ordering& ordering,
-                        Program& program) {
+                        KernelStages& program) {
   const Expr merges = flag_of(ordering.length - first_run);
   const Expr room = merges * ordering.lines * ordering.length * 2;
   const MergeMemory memory{program.reserve_scratch(ordering.key_type, room),

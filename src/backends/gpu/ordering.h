@@ -26,6 +26,6 @@ struct Ordering {
 };
 
 void add_sorting_stages(const kernel::Request& request, const Target& target,
-                        const Ordering& ordering, Program& program);
+                        const Ordering& ordering, KernelStages& program);
 
 }  // namespace plait::gpu

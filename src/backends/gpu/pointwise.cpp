@@ -71,8 +71,8 @@ class PointwiseWriter : StageWriter {
                  });
   }
 
-  Program finish() {
-    Program program{.floating_point_operations = operation_count(body_)};
+  KernelStages finish() {
+    KernelStages program{.floating_point_operations = operation_count(body_)};
     StageWriter::finish(program);
     return program;
   }
@@ -96,7 +96,7 @@ int lanes_for(const Function& body) {
   return vector_bytes / widest;
 }
 
-Program schedule_pointwise(const Request& request, const Target& target) {
+KernelStages schedule_pointwise(const Request& request, const Target& target) {
   const Function& body = request.group.body;
   // A few elements are done soonest with a thread for each.
   const bool is_tiny = element_count(shape_of(body.outputs[0])).bounds().high < 2 * warp_threads;

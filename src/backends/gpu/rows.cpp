@@ -187,7 +187,7 @@ class TeamRowsWriter : public StageWriter {
 
 }  // namespace
 
-Program schedule_rows(const Request& request, const Target& target) {
+KernelStages schedule_rows(const Request& request, const Target& target) {
   const Function& body = request.group.body;
   const auto is_small = [&](const Tensor& result) { return is_per_row(body, result); };
   if (is_stencil(request.group) ||
@@ -195,7 +195,7 @@ Program schedule_rows(const Request& request, const Target& target) {
     return schedule_pointwise(request, target);
   }
   const RowForm form(request.group);
-  Program program{.floating_point_operations = operation_count(body)};
+  KernelStages program{.floating_point_operations = operation_count(body)};
   const auto add_bucket = [&](int team_size, const Expr& flag) {
     if (flag != 0) TeamRowsWriter(request, target, form, team_size).finish(program, flag);
   };

@@ -152,7 +152,7 @@ class ScanStage : public StageWriter {
 
 }  // namespace
 
-Program schedule_scan(const Request& request, const Target& target) {
+KernelStages schedule_scan(const Request& request, const Target& target) {
   constexpr int longest_short_line = 64;
   const Tensor& result = request.group.body.outputs[0];
   const int axis = as<Scan>(result)->axis;
@@ -161,7 +161,8 @@ Program schedule_scan(const Request& request, const Target& target) {
   const Expr lines = element_count(part(shape, 0, axis)) * beside;
   const Expr are_few = beside == 1 ? 1 : flag_of(target.busy_blocks * warp_threads - lines);
   const Expr by_blocks = minimum(flag_of(shape[axis] - longest_short_line), are_few);
-  Program program{.floating_point_operations = is_float(result.dtype()) ? element_count(shape) : 0};
+  KernelStages program{.floating_point_operations =
+                           is_float(result.dtype()) ? element_count(shape) : 0};
   const auto add_stage = [&](const Expr& flag, const std::function<void(ScanStage&)>& write) {
     if (flag == 0) return;
     ScanStage stage(request, target);

@@ -116,14 +116,15 @@ class Updater {
   const Value result_;
 };
 
-void add_base(const Request& request, const Target& target, const Node& node, Program& program) {
+void add_base(const Request& request, const Target& target, const Node& node,
+              KernelStages& program) {
   Request base = request;
   base.group.body.outputs = {node.inputs[0]};
   program.stages = schedule_pointwise(base, target).stages;
 }
 
 void add_lone_updates(const Request& request, const Target& target, const UpdateAxes& axes,
-                      Program& program) {
+                      KernelStages& program) {
   StageWriter stage(request, target);
   const Updater updater(stage, request, axes);
   stage.for_each_item(element_count(extents_of(axes.all)), [&](Value item) {
@@ -144,7 +145,7 @@ struct SortedRows {
 };
 
 SortedRows sort_rows(const Request& request, const Target& target, const UpdateAxes& axes,
-                     Program& program) {
+                     KernelStages& program) {
   // With nothing along the rows there are no updates, and so no indices to check.
   const Expr rows =
       element_count(extents_of(axes.of_rows)) * flag_of(element_count(extents_of(axes.along_rows)));
@@ -168,7 +169,7 @@ SortedRows sort_rows(const Request& request, const Target& target, const UpdateA
 }
 
 void add_sorted_updates(const Request& request, const Target& target, const UpdateAxes& axes,
-                        Program& program) {
+                        KernelStages& program) {
   const SortedRows rows = sort_rows(request, target, axes, program);
   StageWriter stage(request, target);
   Builder& builder = stage.builder;
@@ -201,9 +202,9 @@ void add_sorted_updates(const Request& request, const Target& target, const Upda
 
 }  // namespace
 
-Program schedule_scatter(const Request& request, const Target& target) {
+KernelStages schedule_scatter(const Request& request, const Target& target) {
   const UpdateAxes axes(Node::of(request.group.body.outputs[0]));
-  Program program{.floating_point_operations = operation_count(request.group.body)};
+  KernelStages program{.floating_point_operations = operation_count(request.group.body)};
   add_base(request, target, axes.node, program);
   (axes.may_collide ? add_sorted_updates : add_lone_updates)(request, target, axes, program);
   return program;

@@ -7,15 +7,15 @@
 
 namespace plait::gpu {
 
-Program schedule_pointwise(const kernel::Request& request, const Target& target);
-Program schedule_rows(const kernel::Request& request, const Target& target);
-Program schedule_contraction(const kernel::Request& request, const Target& target);
+KernelStages schedule_pointwise(const kernel::Request& request, const Target& target);
+KernelStages schedule_rows(const kernel::Request& request, const Target& target);
+KernelStages schedule_contraction(const kernel::Request& request, const Target& target);
 /// For a contraction with packed weights.
-Program schedule_gemv(const kernel::Request& request, const Target& target);
-Program schedule_attention(const kernel::Request& request, const Target& target);
-Program schedule_scan(const kernel::Request& request, const Target& target);
-Program schedule_sort(const kernel::Request& request, const Target& target);
-Program schedule_scatter(const kernel::Request& request, const Target& target);
+KernelStages schedule_gemv(const kernel::Request& request, const Target& target);
+KernelStages schedule_attention(const kernel::Request& request, const Target& target);
+KernelStages schedule_scan(const kernel::Request& request, const Target& target);
+KernelStages schedule_sort(const kernel::Request& request, const Target& target);
+KernelStages schedule_scatter(const kernel::Request& request, const Target& target);
 
 /// How many lanes fill a thread's widest load with the group's largest elements, or 1 if its body
 /// is too long to spell out so often.

@@ -24,7 +24,7 @@ Value sorting_key(Value element, DType key_type) {
 
 }  // namespace
 
-Program schedule_sort(const Request& request, const Target& target) {
+KernelStages schedule_sort(const Request& request, const Target& target) {
   const Tensor& result = request.group.body.outputs[0];
   const Indices at = identity_indices(shape_of(result));
   const Indices lines = part(at, 0, count(at) - 1);
@@ -42,7 +42,7 @@ Program schedule_sort(const Request& request, const Target& target) {
     bind(stage, entry.line, entry.place);
     stage.evaluator.store(0, at, entry.position);
   };
-  Program program;
+  KernelStages program;
   add_sorting_stages(
       request, target,
       {element_count(extents_of(lines)), shape_of(result).back(), key_type, key, deliver}, program);

@@ -149,7 +149,7 @@ class StagePrinter {
       case Opcode::Repetition:
         return define(id, [&](int) { return parameter_name(parameters_for(instruction)[0]); });
       case Opcode::Any: return define(id, [&](int) { return join(names_[operands[0]], " || "); });
-      case Opcode::Displace:
+      case Opcode::PointerAdd:
         name_lanes(id);
         return line("{} const {} = {} + {};", pointer_to(id, type_name(instruction.type.dtype)),
                     names_[id][0], elements_at(operands[0], instruction.type.dtype),
@@ -216,7 +216,7 @@ class StagePrinter {
   }
 
   bool is_shared(int pointer) const {
-    while (code_[pointer].opcode == Opcode::Displace) pointer = code_[pointer].operands[0];
+    while (code_[pointer].opcode == Opcode::PointerAdd) pointer = code_[pointer].operands[0];
     return code_[pointer].opcode == Opcode::Shared;
   }
 

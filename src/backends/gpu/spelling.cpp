@@ -135,7 +135,8 @@ std::string spell_operation(const Instruction& instruction, DType dtype,
     case Opcode::Bitcast: return spell_bitcast(operands[0], dtype, instruction.type.dtype);
     case Opcode::Select:
       return text("{} ? {} : {}", operands[0].words, operands[1].as(dtype), operands[2].as(dtype));
-    case Opcode::Exchange: return text(dialect.exchange, operands[0].words, instruction.immediate);
+    case Opcode::WarpShuffle:
+      return text(dialect.warp_shuffle, operands[0].words, instruction.immediate);
     case Opcode::Read: return operands[0].words;
     default: return spell_operator(instruction, dtype, operands);
   }

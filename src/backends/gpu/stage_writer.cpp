@@ -11,7 +11,7 @@ using namespace kernel;
 
 Expr flag_of(const Expr& value) { return minimum(maximum(value, 0), 1); }
 
-Expr Program::reserve_scratch(DType dtype, const Expr& elements) {
+Expr KernelStages::reserve_scratch(DType dtype, const Expr& elements) {
   const Expr lines = ceil_divide(elements * byte_width(dtype), buffer_alignment);
   return std::exchange(scratch_bytes, scratch_bytes + lines * buffer_alignment);
 }
@@ -52,7 +52,7 @@ void StageWriter::only_where(Value condition, const Body& body) {
   space.only_where(condition, body);
 }
 
-void StageWriter::finish(Program& program, const Expr& flag) {
+void StageWriter::finish(KernelStages& program, const Expr& flag) {
   stage_.code = std::move(builder).finish();
   stage_.blocks = stage_.blocks * flag;
   program.stages.push_back(std::move(stage_));
@@ -76,7 +76,8 @@ Values Team::combine(Values values, const Combine& operation) const {
   int stride = 1;
   const bool exchanges = is_adjacent_ && stage_.target.has_exchange;
   for (; exchanges && stride < std::min(size_, warp_threads); stride *= 2) {
-    for (Value& value : values) value = operation(value, stage_.builder.exchange(value, stride));
+    for (Value& value : values)
+      value = operation(value, stage_.builder.warp_shuffle(value, stride));
   }
   for (; stride < size_; stride *= most_partners) {
     values = combine_in_memory(values, stride, std::min(size_ / stride, most_partners), operation);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/gpu/program.h"
+#include "backends/gpu/kernel_stages.h"
 #include "kernel/evaluator.h"
 
 namespace plait::gpu {
@@ -32,7 +32,7 @@ class StageWriter {
   void only_where(Value condition, const Body& body);
 
   /// Adds the stage to `program`, to run where `flag` is 1.
-  void finish(Program& program, const Expr& flag = 1);
+  void finish(KernelStages& program, const Expr& flag = 1);
 
   const Target& target;
   kernel::Builder builder;

@@ -81,11 +81,11 @@ static void from_json(const nlohmann::json& in, DType& dtype) {
 }
 
 template <class Empty>
-  requires std::same_as<Empty, BranchStep> || std::same_as<Empty, JoinStep>
+  requires std::same_as<Empty, BranchStep> || std::same_as<Empty, InPlaceConcatStep>
 static void to_json(nlohmann::json& /*out*/, const Empty& /*step*/) {}
 
 template <class Empty>
-  requires std::same_as<Empty, BranchStep> || std::same_as<Empty, JoinStep>
+  requires std::same_as<Empty, BranchStep> || std::same_as<Empty, InPlaceConcatStep>
 static void from_json(const nlohmann::json& /*in*/, Empty& /*step*/) {}
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorType, dtype, shape)

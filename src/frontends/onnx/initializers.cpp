@@ -28,7 +28,7 @@ NamedTensor read_sparse_tensor(Message message, const Source& source) {
   }
   if (!values || !indices) throw FormatError("a sparse tensor lacks its values or its indices");
   try {
-    const BacklogAllowed allowed;
+    const NoAutoEvalScope allowed;
     checked_byte_count(values->array.dtype, sizes);
     const Tensor places = constant(indices->array);
     // Each place is a row of coordinates, or one position in row-major order.

@@ -1,7 +1,7 @@
 #include "frontends/onnx/nesting.h"
 
 #include "base/text.h"
-#include "frontends/onnx/forms.h"
+#include "frontends/onnx/encodings.h"
 #include "frontends/onnx/host_calls.h"
 #include "graph/known_values.h"
 #include "graph/traversal.h"
@@ -21,7 +21,7 @@ Tensor holds(const Guard& guard) {
 }
 
 /// Code that the plan may run many times or never. It is traced in the graph around it, and cut out
-/// of that once it is known in which form its results travel.
+/// of that once it is known in which encoding its results travel.
 class NestedCode {
  public:
   explicit NestedCode(Tracer& tracer)
@@ -55,8 +55,9 @@ class NestedCode {
     effects_ = joined(joined(std::move(effects_), checks), added);
   }
 
-  Forms forms_of(const Values& values) const {
-    return map_each(values, [&](const Value& value) { return Form::of(value, outer_symbols_); });
+  Encodings encodings_of(const Values& values) const {
+    return map_each(values,
+                    [&](const Value& value) { return Encoding::of(value, outer_symbols_); });
   }
 
   bool has_effects() const { return !effects_.empty(); }
@@ -107,16 +108,17 @@ bool is_known_true(const Tensor& truth) {
   return known && known->front() == 1;
 }
 
-/// The body of a loop, traced for a state of the given forms.
+/// The body of a loop, traced for a state of the given encodings.
 struct TracedRound {
-  TracedRound(Tracer& tracer, const LoopDefinition& loop, const Forms& forms) : code(tracer) {
-    for (const Form& form : forms) {
-      for (const TensorType& type : form.carrier_types()) carriers.push_back(input("", type));
+  TracedRound(Tracer& tracer, const LoopDefinition& loop, const Encodings& encodings)
+      : code(tracer) {
+    for (const Encoding& encoding : encodings) {
+      for (const TensorType& type : encoding.carrier_types()) carriers.push_back(input("", type));
     }
     code.add([&] {
       tracer.bindings.counters.push_back(number);
       auto next = carriers.cbegin();
-      results = loop.round(number, restore_all(forms, next));
+      results = loop.round(number, restore_all(encodings, next));
     });
   }
 
@@ -130,18 +132,18 @@ struct TracedRound {
 class LoopBuilder {
  public:
   LoopBuilder(Tracer& tracer, const LoopDefinition& loop)
-      : loop_(loop), forms_(NestedCode(tracer).forms_of(loop.initial)) {
-    // Forms only ever widen, so this ends.
-    for (Forms tried; !round_ || tried != forms_;) {
-      tried = forms_;
+      : loop_(loop), encodings_(NestedCode(tracer).encodings_of(loop.initial)) {
+    // Encodings only ever widen, so this ends.
+    for (Encodings tried; !round_ || tried != encodings_;) {
+      tried = encodings_;
       round_.emplace(tracer, loop, tried);
-      forms_ = widened_forms(tried, round_->code.forms_of(round_->results.state));
+      encodings_ = widened_encodings(tried, round_->code.encodings_of(round_->results.state));
     }
   }
 
   Values build() {
     const RoundResults& results = round_->results;
-    const Forms kept = round_->code.forms_of({results.kept.begin(), results.kept.end()});
+    const Encodings kept = round_->code.encodings_of({results.kept.begin(), results.kept.end()});
     const bool is_counted = is_known_true(loop_.starts) && is_known_true(results.goes_on);
     const std::optional<Expr> rounds = is_counted ? count_rounds(!kept.empty()) : std::nullopt;
     const auto is_stacked_in_place = [&](int n) { return rounds && kept[n].pattern->is_exact(); };
@@ -150,7 +152,7 @@ class LoopBuilder {
     Tensors boxes;
     Tensors stacked;
     round_->code.add([&] {
-      next = carry_all(forms_, results.state);
+      next = carry_all(encodings_, results.state);
       for (int n = 0; n < count(kept); ++n) {
         if (is_stacked_in_place(n)) {
           stacked.push_back(results.kept[n]);
@@ -162,7 +164,7 @@ class LoopBuilder {
     });
     const Tensors outputs = make_loop(joined(round_->carriers, boxes), next, stacked, rounds);
     auto carrier = outputs.begin();
-    Values values = restore_all(forms_, carrier);
+    Values values = restore_all(encodings_, carrier);
     auto stack = carrier + count(boxes);
     for (int n = 0; n < count(kept); ++n) {
       values.emplace_back(is_stacked_in_place(n) ? *stack++
@@ -194,7 +196,7 @@ class LoopBuilder {
     const Tensors captured = cut_out({&condition, &body}, round_->start);
 
     Tensors initial =
-        joined({size_value(0), size_value(0), loop_.starts}, carry_all(forms_, loop_.initial));
+        joined({size_value(0), size_value(0), loop_.starts}, carry_all(encodings_, loop_.initial));
     initial.resize(carried, size_value(0));
     const Tensors outputs =
         repeat_while({condition, body, carried, rounds}, joined(initial, captured));
@@ -203,7 +205,7 @@ class LoopBuilder {
   }
 
   const LoopDefinition& loop_;
-  Forms forms_;
+  Encodings encodings_;
   std::optional<TracedRound> round_;
 };
 
@@ -219,18 +221,19 @@ Values branch_on(Tracer& tracer, const Tensor& condition, const std::function<Va
   if (results[0].size() != results[1].size()) {
     fail<FormatError>("the branches have {} and {} outputs", results[1].size(), results[0].size());
   }
-  const Forms forms = widened_forms(code[1].forms_of(results[1]), code[0].forms_of(results[0]));
+  const Encodings encodings =
+      widened_encodings(code[1].encodings_of(results[1]), code[0].encodings_of(results[0]));
   std::vector<Function> cases(2);
   for (const int side : {0, 1}) {
     Tensors carriers;
-    code[side].add([&] { carriers = carry_all(forms, results[side]); });
+    code[side].add([&] { carriers = carry_all(encodings, results[side]); });
     cases[side].outputs = joined({code[side].token()}, carriers);
   }
   const Tensors captured = cut_out({&cases[0], &cases[1]}, start);
   const Tensors outputs = branch(cast(condition, DType::Int64), cases, captured);
   if (code[0].has_effects() || code[1].has_effects()) add_effect(outputs[0]);
   auto carrier = outputs.begin() + 1;
-  return restore_all(forms, carrier);
+  return restore_all(encodings, carrier);
 }
 
 Values loop_over(Tracer& tracer, const LoopDefinition& loop) {

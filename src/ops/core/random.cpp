@@ -89,7 +89,7 @@ void part_streams(bool is_child) {
   if (!is_child) return;
   ancestry = std::hash<std::string>()(text("{} {}", ancestry, number));
   forks_since_seed = 0;
-  const BacklogAllowed allowed;
+  const NoAutoEvalScope allowed;
   Tensor& value = Variable::Cell::of(state()).value;
   value = value + size_value(static_cast<int64_t>(ancestry));
 }

@@ -65,7 +65,7 @@ Tensors extract_group(const KernelOutline& kernel, const TensorMap<Tensor>& stor
       std::move(arguments), map_each(kernel.results, type_of));
 }
 
-/// Makes Joins, whose pieces must each have memory of their own to give up.
+/// Makes in-place concatenations, whose pieces must each have memory of their own to give up.
 class Joiner {
  public:
   Joiner(const Function& function, const TensorSet& caches) : uses_(function), caches_(caches) {}
@@ -87,7 +87,7 @@ class Joiner {
     const Function body = trace(map_each(arguments, type_of), [&](const Tensors& pieces) {
       return Node::of(whole).with_inputs(pieces);
     });
-    return Node::make(Group{Schedule::Join, body, {}, outline.reasons}, arguments,
+    return Node::make(Group{Schedule::InPlaceConcat, body, {}, outline.reasons}, arguments,
                       {type_of(whole)})[0];
   }
 
@@ -112,9 +112,10 @@ Function fuse(const Function& function, const std::vector<int>& caches) {
   for (const int output : caches) growing.insert(source.outputs[output]);
   Joiner joiner(source, growing);
   TensorMap<Tensor> stored;
-  for (const KernelOutline& kernel : choose_storage(source, growing)) {
-    const Tensors results = kernel.schedule == Schedule::Join ? Tensors{joiner.join(kernel, stored)}
-                                                              : extract_group(kernel, stored);
+  for (const KernelOutline& kernel : plan_fusion(source, growing)) {
+    const Tensors results = kernel.schedule == Schedule::InPlaceConcat
+                                ? Tensors{joiner.join(kernel, stored)}
+                                : extract_group(kernel, stored);
     for (int n = 0; n < count(results); ++n) stored.emplace(kernel.results[n], results[n]);
   }
   return {source.inputs,

@@ -65,8 +65,8 @@ bool may_skip_elements(const Node& view) {
 }
 
 bool has_own_schedule(const Node& node) {
-  return (node.as<Composite>() != nullptr && !is_mix(node)) || node.as<Scan>() != nullptr ||
-         node.as<Scatter>() != nullptr || reads_memory_only(node);
+  return (node.as<Composite>() != nullptr && !is_winograd_transform(node)) ||
+         node.as<Scan>() != nullptr || node.as<Scatter>() != nullptr || reads_memory_only(node);
 }
 
 /// The result's axes that `indices` pick one element of `shape` by, if they do so plainly.
@@ -127,7 +127,7 @@ class StorageChooser {
     accesses_.erase(tensor);
     if (!in_epilogue_.contains(tensor)) {
       std::optional<std::string> reason = reason_to_stand_alone(node, reads);
-      if (!reason && is_mix(node)) {
+      if (!reason && is_winograd_transform(node)) {
         if (!unroll_reader(node, reads)) reason = "its reader cannot take whole lines of it";
       } else if (!reason && !is_computed_by_each(node, reads)) {
         reason = give_to_first_reader(node, reads);
@@ -313,7 +313,8 @@ class StorageChooser {
     return true;
   }
 
-  /// Has the elementwise kernel that reads a Mix compute a whole line of it at a time.
+  /// Has the elementwise kernel that reads a WinogradTransform compute a whole line of it at a
+  /// time.
   bool unroll_reader(const Node& node, const Accesses& reads) {
     const auto is_alike = [&](const Access& other) { return other == reads[0]; };
     return !uses_.is_output(node.result()) && std::ranges::all_of(reads, is_alike) &&
@@ -327,7 +328,7 @@ class StorageChooser {
       return false;
     }
     const Shape& shape = shape_of(kernel.results[0]);
-    const int mixed = Mix::of(node).value().axis;
+    const int mixed = WinogradTransform::of(node).value().axis;
     const auto length = static_cast<int>(node.types[0].shape[mixed].offset());
     const std::optional<int> axis = axis_along_line(read.indices, mixed, length, shape);
     if (!axis ||
@@ -343,19 +344,21 @@ class StorageChooser {
     KernelOutline kernel{Schedule::Rows, node.results(), std::vector(node.types.size(), reason),
                          std::nullopt};
     if (epilogues_.contains(tensor)) kernel.schedule = Schedule::Contraction;
-    if (node.as<Composite>() != nullptr && !is_mix(node)) kernel.schedule = Schedule::Attention;
+    if (node.as<Composite>() != nullptr && !is_winograd_transform(node))
+      kernel.schedule = Schedule::Attention;
     if (node.as<Scan>() != nullptr) kernel.schedule = Schedule::Scan;
     if (node.as<Scatter>() != nullptr) kernel.schedule = Schedule::Scatter;
     if (node.as<Sort>() != nullptr) kernel.schedule = Schedule::Sort;
     if (is_library_call(node)) kernel.schedule = Schedule::Library;
     if (node.as<Reduce>() != nullptr) kernel.row_axes = varying_axes(shape_of(tensor));
-    const bool joins = caches_.contains(tensor) || (may_join_ && is_worth_joining(node));
-    if (joins) kernel.schedule = Schedule::Join;
+    const bool joins =
+        caches_.contains(tensor) || (may_join_ && is_worth_concatenating_in_place(node));
+    if (joins) kernel.schedule = Schedule::InPlaceConcat;
     kernels_.push_back(std::move(kernel));
     growth_.emplace_back();
     if (joins) return pieces_.insert(node.inputs.begin(), node.inputs.end());
     const Access whole{count(kernels_) - 1, identity_indices(shape_of(tensor))};
-    if (is_mix(node)) unroll(node, whole);
+    if (is_winograd_transform(node)) unroll(node, whole);
     compute_inside(node, whole);
   }
 
@@ -382,7 +385,8 @@ class StorageChooser {
               read.is_partial || may_skip_elements(node),
               read.is_padded || !view->conditions.empty()};
     }
-    if (const std::optional<Mix> mix = Mix::of(node); mix && position == 0) {
+    if (const std::optional<WinogradTransform> mix = WinogradTransform::of(node);
+        mix && position == 0) {
       const Expr& length = shape_of(node.inputs[0])[mix->axis];
       read.indices[mix->axis] = Expr::index(2 * maximum_rank + mix->axis, length);
       return read;
@@ -435,7 +439,7 @@ bool is_immediate(const Tensor& tensor) {
   return as<Iota>(tensor) != nullptr || as<Literal>(tensor) != nullptr;
 }
 
-std::vector<KernelOutline> choose_storage(const Function& function, const TensorSet& caches) {
+std::vector<KernelOutline> plan_fusion(const Function& function, const TensorSet& caches) {
   return StorageChooser(function, caches).choose();
 }
 

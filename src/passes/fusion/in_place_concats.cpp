@@ -5,7 +5,7 @@
 
 namespace plait {
 
-bool is_worth_joining(const Node& node) {
+bool is_worth_concatenating_in_place(const Node& node) {
   // Each piece takes a launch, and one with short lines would share cache lines with the others.
   constexpr int64_t fewest_elements = 1024;
   constexpr int64_t shortest_line = 8;
@@ -23,7 +23,7 @@ bool is_worth_joining(const Node& node) {
          std::ranges::any_of(node.inputs, is_computed);
 }
 
-std::vector<int> find_caches(const Function& function) {
+std::vector<int> find_kv_caches(const Function& function) {
   const Nodes order = topological_order(function.outputs);
   if (std::ranges::any_of(order, [](const Node* node) { return node->as<Bind>() != nullptr; }))
     return {};
@@ -47,12 +47,14 @@ std::vector<int> find_caches(const Function& function) {
   return caches;
 }
 
-bool is_join(const Node& node) {
-  return node.as<Group>() != nullptr && node.as<Group>()->schedule == Schedule::Join;
+bool is_in_place_concat(const Node& node) {
+  return node.as<Group>() != nullptr && node.as<Group>()->schedule == Schedule::InPlaceConcat;
 }
 
-int join_axis(const Node& join) { return as<Concat>(join.as<Group>()->body.outputs[0])->axis; }
+int concat_axis(const Node& join) { return as<Concat>(join.as<Group>()->body.outputs[0])->axis; }
 
-bool is_cache(const Node& node) { return is_join(node) && as<Input>(node.inputs[0]) != nullptr; }
+bool is_kv_cache(const Node& node) {
+  return is_in_place_concat(node) && as<Input>(node.inputs[0]) != nullptr;
+}
 
 }  // namespace plait

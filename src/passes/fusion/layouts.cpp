@@ -98,13 +98,13 @@ Layouts::Layouts(const Function& fused, int first_symbol) {
   for (const Node* node : topological_order(fused.outputs)) {
     const auto* group = node->as<Group>();
     if (group == nullptr) continue;
-    if (is_join(*node)) {
+    if (is_in_place_concat(*node)) {
       for (const Tensor& piece : node->inputs) wholes_.emplace(piece, node->result());
     }
-    if (is_cache(*node)) {
+    if (is_kv_cache(*node)) {
       const Expr fresh =
           Expr::symbol(first_symbol + symbols_added(), text("capacity_{}", symbols_added()));
-      const Expr& length = node->types[0].shape[join_axis(*node)];
+      const Expr& length = node->types[0].shape[concat_axis(*node)];
       capacities_.emplace(node->result(),
                           capacities_by_length_.emplace(length, fresh).first->second);
     }
@@ -121,7 +121,7 @@ Shape Layouts::strides(const Tensor& stored) const {
   Tensor whole = stored;
   while (wholes_.contains(whole)) whole = wholes_.at(whole);
   Shape shape = shape_of(whole);
-  if (capacities_.contains(whole)) shape[join_axis(Node::of(whole))] = capacity(whole);
+  if (capacities_.contains(whole)) shape[concat_axis(Node::of(whole))] = capacity(whole);
   const auto found = orders_.find(whole);
   if (found == orders_.end()) return row_major_strides(shape);
   const std::vector<int>& order = found->second;

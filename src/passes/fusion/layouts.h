@@ -10,8 +10,8 @@ namespace plait {
 ///
 /// Values are row-major, except around attention. Its result is written in the order that it is
 /// read in, which puts the heads side by side again without a copy. A mask that several layers
-/// share is written in the order that they read it in. A piece of a Join has the strides of the
-/// whole, and those of a cache leave it room to grow.
+/// share is written in the order that they read it in. A piece of an in-place concatenation has the
+/// strides of the whole, and those of a cache leave it room to grow.
 class Layouts {
  public:
   /// The capacities of caches get the symbols from `first_symbol` on.

@@ -132,7 +132,7 @@ class AxisOrderer {
 
   std::optional<int> find_inner_axis(const Node& node) const {
     const Shape& shape = node.types[0].shape;
-    if (node.as<Contract>() != nullptr || is_mix(node) || is_library_call(node)) {
+    if (node.as<Contract>() != nullptr || is_winograd_transform(node) || is_library_call(node)) {
       return shape.back() == 1 ? std::nullopt : std::optional(count(shape) - 1);
     }
     if (const auto* view = node.as<Reindex>()) return mover_of_inner_axis(node, view->indices);

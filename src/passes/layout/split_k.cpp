@@ -40,7 +40,7 @@ Tensor in_parts(const Tensor& x, int divided, int64_t parts) {
 
 }  // namespace
 
-Function split_products(const Function& function) {
+Function split_k(const Function& function) {
   const TensorSet fixed = independent_of_inputs(function);
   return rewrite(function,
                  [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {

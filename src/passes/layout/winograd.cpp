@@ -13,7 +13,8 @@
 // sum over channels at each point is a contraction.
 //
 // The interpolation relies on what lies outside a result's window to cancel, which a NaN, an
-// infinity or a fill value does not do. So it is a CheckedMix, which has the direct form at hand.
+// infinity or a fill value does not do. So it is a CheckedWinogradTransform, which has the direct
+// form at hand.
 
 namespace plait {
 namespace {
@@ -69,7 +70,7 @@ struct Transforms {
 };
 
 Tensor mix_both_ways(const Matrix& matrix, const Tensor& x, int first_axis) {
-  return Mix{first_axis + 1, matrix}(Mix{first_axis, matrix}(x));
+  return WinogradTransform{first_axis + 1, matrix}(WinogradTransform{first_axis, matrix}(x));
 }
 
 /// One convolution, in tiles.
@@ -108,7 +109,7 @@ class Tiling {
 
  private:
   /// Gives [batch, tiles down, tiles across, rows, columns, outputs].
-  CheckedMix output_transform(const Tensor& x, const Tensor& weight) const {
+  CheckedWinogradTransform output_transform(const Tensor& x, const Tensor& weight) const {
     const int side = transforms_.side;
     const Shape shape{output_[0], tiles_[0],   tiles_[1],   side,          side,
                       output_[1], filter_side, filter_side, shape_of(x)[1]};
@@ -125,7 +126,7 @@ class Tiling {
   }
 
   /// Gives [rows, columns, inputs, outputs].
-  CheckedMix weight_transform(const Tensor& x, const Tensor& y) const {
+  CheckedWinogradTransform weight_transform(const Tensor& x, const Tensor& y) const {
     const Shape shape{filter_side, filter_side, shape_of(x)[1], output_[1],
                       output_[0],  output_[2],  output_[3]};
     const Indices at = identity_indices(shape);

@@ -4,7 +4,7 @@
 
 namespace plait {
 
-void Replays::run(Device& device, Sizes key, const std::function<void()>& work) {
+void CudaGraphCache::run(Device& device, Sizes key, const std::function<void()>& work) {
   constexpr size_t capacity = 16;
   const auto found = std::ranges::find(entries_, key, &Entry::key);
   if (found != entries_.end()) {

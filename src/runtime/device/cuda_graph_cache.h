@@ -8,7 +8,7 @@ namespace plait {
 
 /// Recordings of a plan's launches on a device. Each holds the sizes and addresses of one call. A
 /// loop of calls soon comes round to the same few, since the pool hands out what was freed last.
-class Replays {
+class CudaGraphCache {
  public:
   /// Queues the kernels of `work`, which `key` determines. The second time, it records them.
   void run(Device& device, Sizes key, const std::function<void()>& work);

@@ -85,7 +85,7 @@ std::string device_name(std::string_view kind, int number) {
 }
 
 Memory allocate_on(Device* device, int64_t bytes) {
-  return device != nullptr ? device->allocate(bytes) : allocate_recycled(bytes);
+  return device != nullptr ? device->allocate(bytes) : allocate_cached(bytes);
 }
 
 void copy_elements(const Array& from, const Array& to) {

@@ -15,7 +15,8 @@ namespace {
 bool is_worth_recording(const Plan& plan) {
   constexpr int fewest_steps = 4;
   const auto needs_host = [](const Step& step) {
-    return !step.fallback.empty() || (step.host && !std::holds_alternative<JoinStep>(*step.host));
+    return !step.fallback.empty() ||
+           (step.host && !std::holds_alternative<InPlaceConcatStep>(*step.host));
   };
   return count(plan.steps) >= fewest_steps && std::ranges::none_of(plan.steps, needs_host);
 }
@@ -23,7 +24,7 @@ bool is_worth_recording(const Plan& plan) {
 /// The first step that overwrites an input, or else the number of steps.
 int first_update_in_place(const Plan& plan) {
   std::vector<bool> is_updated(plan.buffers.size());
-  for (const Update& update : plan.updates_in_place) is_updated[plan.outputs[update.output]] = true;
+  for (const Donation& update : plan.donations) is_updated[plan.outputs[update.output]] = true;
   const auto updates = [&](const Step& step) {
     return std::ranges::any_of(step.writes,
                                [&](int buffer) { return is_updated[owner_of(plan, buffer)]; });
@@ -40,8 +41,8 @@ Executable::Executable(Plan plan, std::vector<StepCode> code, std::vector<Array>
       constants_(std::move(constants)),
       device_(device),
       is_replayed_(records_launches && is_worth_recording(plan_)),
-      first_update_(
-          device != nullptr && !plan_.updates_in_place.empty() ? 0 : first_update_in_place(plan_)) {
+      first_update_(device != nullptr && !plan_.donations.empty() ? 0
+                                                                  : first_update_in_place(plan_)) {
   for (Array& constant : constants_) constant = constant.on(device);
 }
 
@@ -73,7 +74,7 @@ void Executable::run_into(std::span<const Array> inputs, std::span<Array> output
   if (plan_.caches.empty()) {
     workspace->start(symbols, options.threads);
   } else {
-    workspace->start(open_caches(plan_, inputs, outputs, symbols, options.threads),
+    workspace->start(open_kv_caches(plan_, inputs, outputs, symbols, options.threads),
                      options.threads);
   }
   // Running out of memory must not come between two updates in place.
@@ -173,17 +174,18 @@ void Executable::allocate_outputs(std::span<Array> outputs, std::span<const int>
     const TensorType& type = plan_.output_types[entry.position];
     Sizes sizes = evaluate(type.shape, symbols);
     const int64_t bytes = checked_byte_count(type.dtype, sizes);
-    Memory memory = has_large_outputs_ ? recycler_->allocate(bytes) : allocate_on(device_, bytes);
+    Memory memory =
+        has_large_outputs_ ? output_allocator_->allocate(bytes) : allocate_on(device_, bytes);
     outputs[entry.position] = {type.dtype, std::move(sizes), std::move(memory), device_};
   }
 }
 
-/// What a training step hands on would overflow the Recycler that all programs share.
+/// What a training step hands on would overflow the CachingAllocator that all programs share.
 void Executable::expect_again(std::span<const Array> outputs) const {
   int64_t bytes = 0;
   for (const Array& output : outputs) bytes += std::ssize(output.bytes());
-  const bool is_large = bytes > Recycler::shared_capacity / 2;
-  if (is_large) recycler_->set_capacity(bytes);
+  const bool is_large = bytes > CachingAllocator::shared_capacity / 2;
+  if (is_large) output_allocator_->set_capacity(bytes);
   has_large_outputs_ = is_large;
 }
 

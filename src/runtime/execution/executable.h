@@ -88,7 +88,7 @@ class Executable {
   mutable std::vector<std::unique_ptr<Workspace>> idle_workspaces_;
   /// Then it keeps the memory of one call's outputs, once they are freed.
   mutable std::atomic<bool> has_large_outputs_ = false;
-  const std::shared_ptr<Recycler> recycler_ = std::make_shared<Recycler>();
+  const std::shared_ptr<CachingAllocator> output_allocator_ = std::make_shared<CachingAllocator>();
   const IdleMemory idle_{[this](IdleMemory::Holders& holders) { surrender_idle(holders); }};
 };
 

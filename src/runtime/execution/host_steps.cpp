@@ -91,7 +91,7 @@ struct HostStepRunner {
     }
   }
 
-  void operator()(const JoinStep& /*join*/) const {}
+  void operator()(const InPlaceConcatStep& /*join*/) const {}
 
   bool holds(const Arrays& state) const {
     std::byte truth{};
@@ -123,7 +123,7 @@ struct HostStepRunner {
 void run_host_step(const Executable& executable, int position, Workspace& workspace,
                    const RunOptions& options) {
   const Step& step = executable.plan().steps[position];
-  if (std::holds_alternative<JoinStep>(*step.host)) return;
+  if (std::holds_alternative<InPlaceConcatStep>(*step.host)) return;
   // What a failed check has spoiled must not decide anything, nor reach a user's function.
   workspace.await_checks();
   auto argument = workspace.arguments.begin();

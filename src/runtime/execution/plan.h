@@ -67,9 +67,9 @@ struct BindStep {
 };
 
 /// What it reads are windows into what it writes, so there is nothing to do.
-struct JoinStep {};
+struct InPlaceConcatStep {};
 
-using HostStep = std::variant<ExternStep, BranchStep, WhileStep, BindStep, JoinStep>;
+using HostStep = std::variant<ExternStep, BranchStep, WhileStep, BindStep, InPlaceConcatStep>;
 
 struct Step {
   Launch launch;
@@ -91,20 +91,20 @@ struct Step {
 };
 
 /// An output that replaces an input.
-struct Update {
+struct Donation {
   int input = 0;
   int output = 0;
 };
 
 /// An update whose output needs memory of its own.
-struct CopiedUpdate {
-  Update update;
+struct UnusedDonation {
+  Donation update;
   std::string reason;
 };
 
 /// An output that is an input with more elements along `axis`, as a decoder's keys are. Both lie in
 /// one array, which has room for `capacity_symbol` positions along that axis.
-struct Cache {
+struct KvCache {
   int input = 0;
   int output = 0;
   int axis = 0;
@@ -138,11 +138,11 @@ struct Plan {
   std::vector<TensorType> output_types;
   /// These outputs may be given the memory of their inputs: nothing reads the old elements once
   /// they are overwritten, and nothing can fail after that.
-  std::vector<Update> updates_in_place;
-  std::vector<CopiedUpdate> copied_updates;
+  std::vector<Donation> donations;
+  std::vector<UnusedDonation> unused_donations;
   /// The plan may only run with symbols that satisfy these.
   std::vector<Guard> guards;
-  std::vector<Cache> caches;
+  std::vector<KvCache> caches;
   std::vector<BandedSteps> banded;
   /// The symbol whose value is the number of threads.
   int thread_symbol = 0;

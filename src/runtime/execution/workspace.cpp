@@ -133,7 +133,7 @@ void Workspace::run_on_copies(int position, const LoadedKernel& kernel, std::byt
     return placement_.bytes[used[n]] == 0 ? 0 : evaluate(step.spans[n], symbols_);
   });
   const Memory scratch =
-      allocate_recycled(align_up(evaluate(step.launch.scratch_bytes, symbols_)) * count(statuses_));
+      allocate_cached(align_up(evaluate(step.launch.scratch_bytes, symbols_)) * count(statuses_));
   copies_.run(position, buffers, bytes, [&](std::byte* const* near) {
     run_tasks(step, kernel, near, scratch.get(), spread);
   });
@@ -154,7 +154,7 @@ void Workspace::replay(std::span<const Array> inputs, std::span<const Array> out
   for (const std::span<const Array> arrays : {inputs, outputs}) {
     for (const Array& array : arrays) key.push_back(reinterpret_cast<intptr_t>(array.data()));
   }
-  replays_.run(*device_, std::move(key), work);
+  cuda_graphs_.run(*device_, std::move(key), work);
   has_pending_checks_ = !checks_.empty();
 }
 

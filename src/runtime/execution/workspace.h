@@ -95,7 +95,7 @@ class Workspace {
   std::vector<int> earlier_checks_;
   Array device_status_;
   bool has_pending_checks_ = false;
-  Replays replays_;
+  CudaGraphCache cuda_graphs_;
   HostCopies copies_;
 };
 

@@ -8,23 +8,23 @@ constexpr int64_t smallest_bytes = int64_t{128} << 10;
 
 }  // namespace
 
-Memory Recycler::allocate(int64_t bytes) {
+Memory CachingAllocator::allocate(int64_t bytes) {
   if (bytes < smallest_bytes) return plait::allocate(bytes);
   Memory block = take(bytes);
   if (!block) block = plait::allocate(bytes);
   std::byte* start = block.get();
   return {start, [home = weak_from_this(), bytes, block = std::move(block)](std::byte*) mutable {
             Memory freed = std::move(block);
-            if (const auto recycler = home.lock()) recycler->keep(bytes, std::move(freed));
+            if (const auto allocator = home.lock()) allocator->keep(bytes, std::move(freed));
           }};
 }
 
-void Recycler::set_capacity(int64_t bytes) {
+void CachingAllocator::set_capacity(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
   capacity_ = bytes;
 }
 
-Memory Recycler::take(int64_t bytes) {
+Memory CachingAllocator::take(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
   for (auto block = blocks_.rbegin(); block != blocks_.rend(); ++block) {
     if (block->first != bytes) continue;
@@ -36,23 +36,23 @@ Memory Recycler::take(int64_t bytes) {
   return nullptr;
 }
 
-void Recycler::keep(int64_t bytes, Memory memory) {
+void CachingAllocator::keep(int64_t bytes, Memory memory) {
   const std::scoped_lock lock(mutex_);
   if (bytes > capacity_) return;
   blocks_.emplace_back(bytes, std::move(memory));
   for (total_ += bytes; total_ > capacity_; blocks_.pop_front()) total_ -= blocks_.front().first;
 }
 
-void Recycler::surrender(IdleMemory::Holders& holders) {
+void CachingAllocator::surrender(IdleMemory::Holders& holders) {
   const std::scoped_lock lock(mutex_);
   for (const auto& [bytes, memory] : blocks_) holders.push_back(memory);
   blocks_.clear();
   total_ = 0;
 }
 
-Memory allocate_recycled(int64_t bytes) {
+Memory allocate_cached(int64_t bytes) {
   // Never destroyed, since tensors with static lifetimes may return their memory last of all.
-  static auto* const shared = new std::shared_ptr(std::make_shared<Recycler>());
+  static auto* const shared = new std::shared_ptr(std::make_shared<CachingAllocator>());
   return (*shared)->allocate(bytes);
 }
 

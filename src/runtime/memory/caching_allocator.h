@@ -10,7 +10,7 @@ namespace plait {
 
 /// Keeps large blocks for a while after they are freed. A loop then gets the same pages each time
 /// round, and does not pay for fresh ones.
-class Recycler : public std::enable_shared_from_this<Recycler> {
+class CachingAllocator : public std::enable_shared_from_this<CachingAllocator> {
  public:
   /// What the one for the whole process keeps.
   static constexpr int64_t shared_capacity = int64_t{64} << 20;
@@ -32,7 +32,7 @@ class Recycler : public std::enable_shared_from_this<Recycler> {
   const IdleMemory idle_{[this](IdleMemory::Holders& holders) { surrender(holders); }};
 };
 
-/// From the Recycler of the whole process.
-Memory allocate_recycled(int64_t bytes);
+/// From the CachingAllocator of the whole process.
+Memory allocate_cached(int64_t bytes);
 
 }  // namespace plait

@@ -29,13 +29,13 @@ void copy_past(const Array& past, const Array& present, int axis, int64_t length
 
 }  // namespace
 
-Sizes present_sizes(const Plan& plan, const Cache& cache, const Sizes& symbols) {
+Sizes present_sizes(const Plan& plan, const KvCache& cache, const Sizes& symbols) {
   return evaluate(plan.output_types[cache.output].shape, symbols);
 }
 
-Sizes open_caches(const Plan& plan, std::span<const Array> inputs, std::span<Array> outputs,
-                  Sizes symbols, int threads) {
-  for (const Cache& cache : plan.caches) {
+Sizes open_kv_caches(const Plan& plan, std::span<const Array> inputs, std::span<Array> outputs,
+                     Sizes symbols, int threads) {
+  for (const KvCache& cache : plan.caches) {
     const Array& past = inputs[cache.input];
     Array& present = outputs[cache.output];
     if (present.data() == nullptr) {

@@ -187,7 +187,7 @@ bool binds_symbols(const Plan& plan) {
 }
 
 Placement place(const Plan& plan, Sizes symbols, int threads) {
-  for (const Cache& cache : plan.caches) {
+  for (const KvCache& cache : plan.caches) {
     if (cache.capacity_symbol < count(symbols)) continue;
     const Expr& length = plan.output_types[cache.output].shape[cache.axis];
     symbols.resize(cache.capacity_symbol + 1, evaluate(length, symbols));
@@ -205,7 +205,7 @@ Placement place(const Plan& plan, Sizes symbols, int threads) {
 }
 
 double bytes_touched(const Step& step, const Placement& placement) {
-  if (step.host && std::holds_alternative<JoinStep>(*step.host)) return 0;
+  if (step.host && std::holds_alternative<InPlaceConcatStep>(*step.host)) return 0;
   double written = 0;
   for (const int buffer : step.writes) written += static_cast<double>(placement.bytes[buffer]);
   double read = 0;

@@ -25,10 +25,10 @@ using namespace kernel;
 /// Enough to repay copying the keys. A task takes fewer if threads would be left without one.
 constexpr int most_strips = 16;
 
-class AttentionWriter : FewQueriesWriter {
+class AttentionWriter : DecodeAttentionWriter {
  public:
   AttentionWriter(const Request& request, const Target& target)
-      : FewQueriesWriter(request, target),
+      : DecodeAttentionWriter(request, target),
         mask_(additive_mask(scores_, score_arguments_[0])),
         strips_(choose_strips()),
         part_(space_.variable(ceil_divide(queries_, strips_ * tile_.width))),
@@ -43,7 +43,7 @@ class AttentionWriter : FewQueriesWriter {
         weights_(reserve_matrix(keys_per_block, tile_.width)) {}
 
   ScheduledKernel write() {
-    either(has_few_queries(), [&] { write_few_queries(); }, [&] { write_strips(); });
+    either(is_decoding(), [&] { write_decode_attention(); }, [&] { write_strips(); });
     return finish(element_count(shape_of(scores_)) * (depth_ + width_) * 2);
   }
 
@@ -63,7 +63,7 @@ class AttentionWriter : FewQueriesWriter {
         set_row(maxima_, strip_, builder_.splat(-ops::infinity, type_));
         set_row(gains_, strip_, builder_.splat(1, type_));
       });
-      RunningSoftmax::for_each_round(builder_, [&] { return write_round(); });
+      OnlineSoftmax::for_each_round(builder_, [&] { return write_round(); });
     });
   }
 
@@ -168,7 +168,7 @@ class AttentionWriter : FewQueriesWriter {
 
   /// Turns the block's scores into weights, and returns the factor that earlier weights shrink by.
   Value exponentiate(Value count, Value largest) {
-    const Value shift = RunningSoftmax::shift_for(largest);
+    const Value shift = OnlineSoftmax::shift_for(largest);
     const Value rescaling = kernel::exp(row_of(maxima_, strip_) - shift);
     const Value gain = row_of(gains_, strip_);
     set_row(maxima_, strip_, largest);
@@ -186,12 +186,12 @@ class AttentionWriter : FewQueriesWriter {
   /// Stores the results, prepares a second round, and returns whether a row needs one.
   Value finish_strip() {
     const Value normalizer = softmax_.normalizer(row_of(totals_, strip_), space_.value(keys_));
-    const Value factor = RunningSoftmax::last_factor(normalizer, row_of(gains_, strip_));
+    const Value factor = OnlineSoftmax::last_factor(normalizer, row_of(gains_, strip_));
     const ScratchMatrix mixed = own(mixed_);
     const Value probe = builder_.variable(builder_.splat(0, type_));
     builder_.loop(space_.value(width_), [&](Value row) {
       const Value sum = row_of(mixed, row);
-      builder_.write(probe, RunningSoftmax::probed(builder_.read(probe), sum));
+      builder_.write(probe, OnlineSoftmax::probed(builder_.read(probe), sum));
       set_row(mixed, row, sum * factor);
     });
     store_strip(0, mixed, feature_, packed_values_);
@@ -199,13 +199,13 @@ class AttentionWriter : FewQueriesWriter {
     if (node_.types.size() > 1) {
       space_.for_one_vector(query_, first_query_, tile_.width, [&] {
         const Indices at = joined(batch_, {query_, 0});
-        evaluator_.store(1, at, active_part(RunningSoftmax::shift_for(largest)));
+        evaluator_.store(1, at, active_part(OnlineSoftmax::shift_for(largest)));
         evaluator_.store(2, at, active_part(normalizer * exp_scale));
       });
     }
     const Value exists = builder_.pure(Opcode::LaneNumbers, {DType::Int32, tile_.width}) <
                          convert(strip_queries().count, DType::Int32);
-    const Value again = exists & RunningSoftmax::has_overflowed(builder_.read(probe), normalizer);
+    const Value again = exists & OnlineSoftmax::has_overflowed(builder_.read(probe), normalizer);
     set_row(maxima_, strip_, select(again, largest, like(largest, -ops::infinity)));
     set_row(gains_, strip_, select(again, normalizer, like(normalizer, 1)));
     return any(again);

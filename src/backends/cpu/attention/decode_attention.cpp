@@ -15,18 +15,18 @@ constexpr int keys_at_a_time = 256;
 
 }  // namespace
 
-FewQueriesWriter::FewQueriesWriter(const Request& request, const Target& target)
+DecodeAttentionWriter::DecodeAttentionWriter(const Request& request, const Target& target)
     : StripWriter(request, target, ops::first_extra),
       softmax_(*node_.as<Composite>()),
       lanes_(target.lanes(type_.dtype)) {}
 
-Expr FewQueriesWriter::has_few_queries() const {
+Expr DecodeAttentionWriter::is_decoding() const {
   if (node_.types.size() > 1) return 0;
   return minimum(maximum(tile_.width / 4 + 1 - queries_, 0), 1);
 }
 
 /// Only the order of the work depends on this, and no result.
-void FewQueriesWriter::find_group() {
+void DecodeAttentionWriter::find_group() {
   constexpr int64_t largest_group = 8;
   const std::vector<int> axes = varying_axes(extents_of(batch_));
   if (axes.empty()) return;
@@ -48,7 +48,7 @@ void FewQueriesWriter::find_group() {
   member_ = space_.variable(group_size_);
 }
 
-void FewQueriesWriter::for_each_head(const IndexSpace::Body& body) {
+void DecodeAttentionWriter::for_each_head(const IndexSpace::Body& body) {
   space_.for_each({member_}, [&] {
     if (head_axis_ >= 0)
       space_.bind(batch_[head_axis_], space_.value(group_ * group_size_ + member_));
@@ -56,11 +56,11 @@ void FewQueriesWriter::for_each_head(const IndexSpace::Body& body) {
   });
 }
 
-Value FewQueriesWriter::operand(int position, const Indices& at) {
+Value DecodeAttentionWriter::operand(int position, const Indices& at) {
   return evaluator_.element(node_.inputs[position], joined(batch_, at));
 }
 
-void FewQueriesWriter::write_few_queries() {
+void DecodeAttentionWriter::write_decode_attention() {
   find_group();
   const DType dtype = type_.dtype;
   own_query_ = reserve_scratch(dtype, depth_ * group_size_ + 1);
@@ -77,20 +77,20 @@ void FewQueriesWriter::write_few_queries() {
         space_.store(own_query_, member_ * depth_ + step_, operand(0, {query_, step_}));
       });
     });
-    RunningSoftmax::for_each_round(builder_, [&] { return write_heads(); });
+    OnlineSoftmax::for_each_round(builder_, [&] { return write_heads(); });
   });
 }
 
-Value FewQueriesWriter::statistic(Statistic which) {
+Value DecodeAttentionWriter::statistic(Statistic which) {
   return space_.reload(type_.dtype, own_softmax_, member_ * statistic_count + int{which});
 }
 
-void FewQueriesWriter::set_statistic(Statistic which, Value value) {
+void DecodeAttentionWriter::set_statistic(Statistic which, Value value) {
   space_.store(own_softmax_, member_ * statistic_count + int{which}, value);
 }
 
 /// Writes one round, and returns whether a head has overflowed.
-Value FewQueriesWriter::write_heads() {
+Value DecodeAttentionWriter::write_heads() {
   const Value zero = builder_.splat(0, {type_.dtype});
   for_each_head([&] {
     set_statistic(Total, zero);
@@ -113,23 +113,23 @@ Value FewQueriesWriter::write_heads() {
 }
 
 /// Stores the result, prepares a second round, and returns whether the head needs one.
-Value FewQueriesWriter::finish_head() {
+Value DecodeAttentionWriter::finish_head() {
   const Value normalizer = softmax_.normalizer(statistic(Total), space_.value(keys_));
-  const Value factor = RunningSoftmax::last_factor(normalizer, statistic(Gain));
+  const Value factor = OnlineSoftmax::last_factor(normalizer, statistic(Gain));
   const Value probe = builder_.variable(builder_.splat(0, {type_.dtype, lanes_}));
   space_.for_each_vector(feature_, lanes_, [&] {
     const Value sum = space_.reload(type_.dtype, own_mixed_, member_ * width_ + feature_);
-    builder_.write(probe, RunningSoftmax::probed(builder_.read(probe), sum));
+    builder_.write(probe, OnlineSoftmax::probed(builder_.read(probe), sum));
     evaluator_.store(0, joined(batch_, {query_, feature_}), sum * factor);
   });
-  const Value again = any(RunningSoftmax::has_overflowed(builder_.read(probe), normalizer));
+  const Value again = any(OnlineSoftmax::has_overflowed(builder_.read(probe), normalizer));
   set_statistic(Largest, select(again, statistic(Largest), like(factor, -ops::infinity)));
   set_statistic(Gain, select(again, normalizer, like(factor, 1)));
   return again;
 }
 
 /// Of the query with a vector's worth of keys. The last key stands in for those that do not exist.
-Value FewQueriesWriter::products(Value first_key) {
+Value DecodeAttentionWriter::products(Value first_key) {
   const Value zeros = builder_.splat(0, {type_.dtype, lanes_});
   const auto add = [&](Value sum, Value query, Value key) {
     const std::optional<Value> active = space_.active();
@@ -165,7 +165,7 @@ Value FewQueriesWriter::products(Value first_key) {
 }
 
 /// Returns the largest score so far. A NaN is passed over here, and reaches the total instead.
-Value FewQueriesWriter::score_block(Value first_key, Value count) {
+Value DecodeAttentionWriter::score_block(Value first_key, Value count) {
   const Value earlier = statistic(Largest);
   const Value largest = builder_.variable(broadcast(earlier, lanes_));
   const Tensor& tensor = score_arguments_[0];
@@ -186,9 +186,9 @@ Value FewQueriesWriter::score_block(Value first_key, Value count) {
 }
 
 /// Turns the block's scores into weights, and returns the factor that earlier weights shrink by.
-Value FewQueriesWriter::exponentiate_block(Value count, Value largest) {
+Value DecodeAttentionWriter::exponentiate_block(Value count, Value largest) {
   const Type vector{type_.dtype, lanes_};
-  const Value shift = RunningSoftmax::shift_for(largest);
+  const Value shift = OnlineSoftmax::shift_for(largest);
   const Value rescaling = kernel::exp(statistic(Largest) - shift);
   const Value gain = statistic(Gain);
   const Value totals = builder_.variable(builder_.splat(0, vector));
@@ -205,7 +205,7 @@ Value FewQueriesWriter::exponentiate_block(Value count, Value largest) {
 }
 
 /// Half of the registers hold a part of the result, which is enough chains of additions.
-void FewQueriesWriter::mix_block(Value first_key, Value count, Value rescaling) {
+void DecodeAttentionWriter::mix_block(Value first_key, Value count, Value rescaling) {
   const int widest = width_.constant() ? lanes_ * target_.vector_registers / 2 : tile_.width;
   const Expr place = member_ * width_ + feature_;
   space_.for_each_vector(feature_, fit_lanes(widest, width_), [&] {

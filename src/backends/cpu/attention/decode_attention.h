@@ -8,15 +8,15 @@ namespace plait::cpu {
 /// Attention for so few queries that a strip would be mostly empty, as in decoding. Keys and values
 /// are read once, where they lie, with the keys in the lanes of the scores. A task takes one query
 /// of each of the heads that share their keys.
-class FewQueriesWriter : protected StripWriter {
+class DecodeAttentionWriter : protected StripWriter {
  protected:
-  FewQueriesWriter(const kernel::Request& request, const Target& target);
+  DecodeAttentionWriter(const kernel::Request& request, const Target& target);
 
   /// 1 if this schedule serves, and else 0.
-  Expr has_few_queries() const;
-  void write_few_queries();
+  Expr is_decoding() const;
+  void write_decode_attention();
 
-  const RunningSoftmax softmax_;
+  const OnlineSoftmax softmax_;
 
  private:
   /// What the running softmax keeps for each member.

@@ -103,7 +103,7 @@ void LeftOperand::reserve(const BlockSizes& sizes, const Reserve& reserve) {
   const Value apart =
       builder.pure(Opcode::Distance, {}, {room, product_.evaluator.pointer(source_.value().input)});
   const Value skew = builder.pure(Opcode::And, {}, {apart, builder.integer(element_bytes() - 1)});
-  fill_ = builder.pure(Opcode::Displace, {DType::UInt8}, {room, skew});
+  fill_ = builder.pure(Opcode::PointerAdd, {DType::UInt8}, {room, skew});
   const Value fill = broadcast(product_.evaluator.element(source_.value().fill, {}), lanes);
   builder.loop(builder.integer(0), product_.space.value(run_), lanes,
                [&](Value first) { builder.store({fill_, first}, fill); });

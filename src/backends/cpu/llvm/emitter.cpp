@@ -130,7 +130,7 @@ class Emitter {
       case Opcode::Symbol: return argument_entry(Symbols, type, instruction.immediate);
       case Opcode::Buffer: return argument_entry(Buffers, ir_.getPtrTy(), instruction.immediate);
       case Opcode::Scratch: return ir_.CreatePtrAdd(function_->getArg(Scratch), first());
-      case Opcode::Displace: return ir_.CreateGEP(type, first(), operand(instruction, 1));
+      case Opcode::PointerAdd: return ir_.CreateGEP(type, first(), operand(instruction, 1));
       case Opcode::Distance:
         return ir_.CreatePtrDiff(ir_.getInt8Ty(), operand(instruction, 1), first());
       case Opcode::DotProduct:

@@ -45,7 +45,7 @@ class TileChecker {
         builder_(space.builder()),
         evaluator_(evaluator),
         node_(node),
-        mix_(Mix::of(node).value()),
+        mix_(WinogradTransform::of(node).value()),
         places_(places),
         scratch_(scratch),
         type_{node.types[0].dtype, space.lanes()} {}
@@ -141,7 +141,8 @@ class TileChecker {
   }
 
   Value term_size(const Indices& at) {
-    return unary(Opcode::Abs, evaluator_.element(node_.inputs[CheckedMix::Terms], at));
+    return unary(Opcode::Abs,
+                 evaluator_.element(node_.inputs[CheckedWinogradTransform::Terms], at));
   }
 
   /// Sets each faint position to 0, so that `repair` takes it, and tells whether there was one.
@@ -162,7 +163,8 @@ class TileChecker {
 
   /// Infinity for a result that nobody reads, so that it passes the tests.
   Value size_if_wanted(Value value, const Indices& at) {
-    const Value is_wanted = evaluator_.element(node_.inputs[CheckedMix::Margin], at) >= 0;
+    const Value is_wanted =
+        evaluator_.element(node_.inputs[CheckedWinogradTransform::Margin], at) >= 0;
     const Value size = unary(Opcode::Abs, value);
     if (is_wanted.constant() == 1) return size;
     return size + select(is_wanted, like(value, 0), like(value, ops::infinity));
@@ -197,7 +199,7 @@ class TileChecker {
 
   /// Lines of the last axis are added up in float64, as the blocks of any long sum are.
   Value sum_of_products(const Indices& place) {
-    const Shape& shape = shape_of(node_.inputs[CheckedMix::Left]);
+    const Shape& shape = shape_of(node_.inputs[CheckedWinogradTransform::Left]);
     const Indices summed = map_each(part(shape, count(place), count(shape)),
                                     [&](const Expr& extent) { return space_.variable(extent); });
     const auto factor = [&](int operand) {
@@ -209,8 +211,8 @@ class TileChecker {
       builder_.when(any(!is_nan(builder_.read(total))), [&] {
         const Value line = builder_.variable(builder_.splat(0, type_));
         space_.for_each({summed.back()}, [&] {
-          const Value left = factor(CheckedMix::Left);
-          const Value right = factor(CheckedMix::Right);
+          const Value left = factor(CheckedWinogradTransform::Left);
+          const Value right = factor(CheckedWinogradTransform::Right);
           builder_.write(line, multiply_add(left, right, builder_.read(line)));
         });
         const Value wide = convert(builder_.read(line), DType::Float64);
@@ -224,7 +226,7 @@ class TileChecker {
   Builder& builder_;
   Evaluator& evaluator_;
   const Node& node_;
-  const Mix mix_;
+  const WinogradTransform mix_;
   const std::vector<Indices>& places_;
   const Value scratch_;
   const Type type_;
@@ -234,7 +236,7 @@ class TileChecker {
 
 void check_mix(IndexSpace& space, Evaluator& evaluator, const Node& mix,
                const std::vector<Indices>& places, Value scratch) {
-  const int axis = Mix::of(mix).value().axis;
+  const int axis = WinogradTransform::of(mix).value().axis;
   std::map<Indices, std::vector<Indices>> tiles;
   for (const Indices& place : places) {
     Indices corner = place;

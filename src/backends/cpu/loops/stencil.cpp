@@ -6,7 +6,8 @@
 
 // The rows schedule for results that each come from a few neighbours, with the lanes along the last
 // axis: pooling, depthwise convolution, and Winograd's transforms. The neighbours are spelled out.
-// A task takes some patches of the result, each of which is one position unless a Mix unrolls it:
+// A task takes some patches of the result, each of which is one position unless a WinogradTransform
+// unrolls it:
 //
 //   for each patch           in two versions: clear of the padding, and near it
 //     for each vector
@@ -69,7 +70,7 @@ class StencilWriter : KernelWriter {
       return true;
     };
     const auto note_mix = [&](const Node& node, const Indices& at) {
-      if (!is_mix(node)) return note_padding(node, at);
+      if (!is_winograd_transform(node)) return note_padding(node, at);
       auto known = std::ranges::find(mixes_, &node, &MixReads::node);
       if (known == mixes_.end()) known = mixes_.insert(known, {&node, {}});
       known->places.push_back(at);
@@ -113,7 +114,7 @@ class StencilWriter : KernelWriter {
   void write_vector() {
     for (const MixReads& mix : mixes_) {
       evaluator_.compute_together(mix.node->result(), mix.places);
-      if (!is_checked_mix(*mix.node)) continue;
+      if (!is_checked_winograd_transform(*mix.node)) continue;
       const Value scratch =
           reserve_scratch(mix.node->types[0].dtype, checked_tile_limit * space_.lanes());
       check_mix(space_, evaluator_, *mix.node, mix.places, scratch);

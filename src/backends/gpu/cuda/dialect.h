@@ -41,7 +41,7 @@ __device__ __forceinline__ u16 round_to_half(float value) {
     .thread = "threadIdx.x",
     .block = "blockIdx.x",
     .barrier = "__syncthreads()",
-    .exchange = "__shfl_xor_sync(0xffffffff, +{0}, {1})",
+    .warp_shuffle = "__shfl_xor_sync(0xffffffff, +{0}, {1})",
     .vector_type = "Vector<{0}, {1}>",
     .vector_element = "{0}.lane[{1}]",
 };

@@ -39,7 +39,7 @@ u16 round_to_half(float value) {
     .thread = "get_local_id(0)",
     .block = "get_group_id(0)",
     .barrier = "barrier(CLK_LOCAL_MEM_FENCE)",
-    .exchange = "",
+    .warp_shuffle = "",
     .vector_type = "VECTOR({0}, {1})",
     .vector_element = "{0}.s{1:x}",
     .overloads_functions = true,

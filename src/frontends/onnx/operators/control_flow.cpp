@@ -31,7 +31,7 @@ Results translate_if(Call& call) {
     return (specialize(known->front()) != 0 ? if_true : if_false)({});
   }
   try {
-    if (!tracer.is_setting(condition)) {
+    if (!tracer.is_static_value(condition)) {
       return branch_on(
           tracer, condition, [&] { return if_true({}); }, [&] { return if_false({}); });
     }

@@ -90,8 +90,10 @@ Results float_range(const Call& call) {
     return cast(integer_range(*wholes[0], *wholes[1], specialize(*wholes[2])),
                 call.input(0).dtype());
   }
-  const auto is_setting = [&](const Tensor& input) { return call.tracer().is_setting(input); };
-  if (!std::ranges::all_of(call.inputs(), is_setting)) return range_from_data(call);
+  const auto is_static_value = [&](const Tensor& input) {
+    return call.tracer().is_static_value(input);
+  };
+  if (!std::ranges::all_of(call.inputs(), is_static_value)) return range_from_data(call);
   const Scalar start = call.scalar(0);
   const Scalar step = call.scalar(2);
   const DType wide = arithmetic_type(start.dtype());

@@ -3,18 +3,18 @@
 #include "frontends/onnx/values.h"
 
 // The results of a branch or a loop are tensors of fixed types, while ONNX's may be sequences, be
-// absent, or change their sizes. A Form says how one such value travels as plain tensors.
+// absent, or change their sizes. A Encoding says how one such value travels as plain tensors.
 
 namespace plait::onnx {
 
-struct Form {
+struct Encoding {
   enum class Kind : uint8_t { Nothing, Tensor, Sequence };
 
   /// Sizes with a symbol from number `symbols` on will be out of scope, and count as varying.
-  static Form of(const Value& value, int symbols);
-  /// The narrowest form that serves for the values of both.
-  Form widened(const Form& other) const;
-  friend bool operator==(const Form&, const Form&) = default;
+  static Encoding of(const Value& value, int symbols);
+  /// The narrowest encoding that serves for the values of both.
+  Encoding widened(const Encoding& other) const;
+  friend bool operator==(const Encoding&, const Encoding&) = default;
 
   /// Of the tensors that `carry` gives and `restore` takes.
   std::vector<TensorType> carrier_types() const;
@@ -28,11 +28,11 @@ struct Form {
   bool may_be_absent = true;
 };
 
-using Forms = std::vector<Form>;
+using Encodings = std::vector<Encoding>;
 
-Forms widened_forms(const Forms& first, const Forms& second);
-Tensors carry_all(const Forms& forms, const Values& values);
-Values restore_all(const Forms& forms, Tensors::const_iterator& carriers);
+Encodings widened_encodings(const Encodings& first, const Encodings& second);
+Tensors carry_all(const Encodings& encodings, const Values& values);
+Values restore_all(const Encodings& encodings, Tensors::const_iterator& carriers);
 
 /// Adds `tensor` to the box with this handle, or to a new one for 0, and gives the box's handle.
 Tensor add_to(const Tensor& box, const Tensor& tensor);

@@ -1,4 +1,4 @@
-#include "frontends/onnx/forms.h"
+#include "frontends/onnx/encodings.h"
 
 #include "base/text.h"
 #include "frontends/onnx/sequences.h"
@@ -22,11 +22,11 @@ TensorType smallest_type(const Pattern& pattern) {
 }
 
 /// Of the tensors that make up a value's contents.
-std::vector<Pattern> part_patterns(const Form& form) {
-  if (!form.pattern) return {};
-  if (form.kind == Form::Kind::Tensor) return {*form.pattern};
-  return {{form.pattern->dtype, {std::nullopt}},
-          {DType::Int64, {std::nullopt, Expr(count(form.pattern->sizes))}}};
+std::vector<Pattern> part_patterns(const Encoding& encoding) {
+  if (!encoding.pattern) return {};
+  if (encoding.kind == Encoding::Kind::Tensor) return {*encoding.pattern};
+  return {{encoding.pattern->dtype, {std::nullopt}},
+          {DType::Int64, {std::nullopt, Expr(count(encoding.pattern->sizes))}}};
 }
 
 /// `with_count` says whether the first axis counts the box's tensors.
@@ -62,24 +62,25 @@ Tensor stack_from(const Tensor& box, const Pattern& pattern) {
   return take_out(box, pattern, true);
 }
 
-Form Form::of(const Value& value, int symbols) {
-  Form form{static_cast<Kind>(value.contents.index()), std::nullopt, value.presence.has_value()};
-  if (form.kind == Kind::Nothing) return {};
-  form.pattern =
-      form.kind == Kind::Tensor ? Pattern::of(value.tensor()) : pattern_of(value.sequence());
-  if (!form.pattern) return form;
-  for (std::optional<Expr>& size : form.pattern->sizes) {
+Encoding Encoding::of(const Value& value, int symbols) {
+  Encoding encoding{static_cast<Kind>(value.contents.index()), std::nullopt,
+                    value.presence.has_value()};
+  if (encoding.kind == Kind::Nothing) return {};
+  encoding.pattern =
+      encoding.kind == Kind::Tensor ? Pattern::of(value.tensor()) : pattern_of(value.sequence());
+  if (!encoding.pattern) return encoding;
+  for (std::optional<Expr>& size : encoding.pattern->sizes) {
     if (size && depends_on_data(*size) && symbols_needed(*size) > symbols) size.reset();
   }
-  return form;
+  return encoding;
 }
 
-Form Form::widened(const Form& other) const {
+Encoding Encoding::widened(const Encoding& other) const {
   if (kind != other.kind && kind != Kind::Nothing && other.kind != Kind::Nothing) {
     throw ArgumentError("a value is a tensor on one path and a sequence on another");
   }
-  Form wider{std::max(kind, other.kind), pattern ? pattern : other.pattern,
-             may_be_absent || other.may_be_absent};
+  Encoding wider{std::max(kind, other.kind), pattern ? pattern : other.pattern,
+                 may_be_absent || other.may_be_absent};
   if (pattern && other.pattern) wider.pattern = pattern->widened(*other.pattern);
   if (wider.kind == Kind::Tensor && !wider.pattern->has_one_rank) {
     fail<UnsupportedError>("a tensor has rank {} or {}, depending on data", pattern->sizes.size(),
@@ -88,7 +89,7 @@ Form Form::widened(const Form& other) const {
   return wider;
 }
 
-std::vector<TensorType> Form::carrier_types() const {
+std::vector<TensorType> Encoding::carrier_types() const {
   std::vector<TensorType> types = map_each(part_patterns(*this), [](const Pattern& piece) {
     return piece.is_exact() ? smallest_type(piece) : handle_type();
   });
@@ -96,7 +97,7 @@ std::vector<TensorType> Form::carrier_types() const {
   return types;
 }
 
-Tensors Form::carry(const Value& value) const {
+Tensors Encoding::carry(const Value& value) const {
   const std::vector<Pattern> patterns = part_patterns(*this);
   Tensors parts;
   if (std::holds_alternative<std::monostate>(value.contents) || !pattern) {
@@ -114,7 +115,7 @@ Tensors Form::carry(const Value& value) const {
   return parts;
 }
 
-Value Form::restore(Tensors::const_iterator& carriers) const {
+Value Encoding::restore(Tensors::const_iterator& carriers) const {
   const Tensors parts = map_each(part_patterns(*this), [&](const Pattern& piece) {
     const Tensor& carrier = *carriers++;
     return piece.is_exact() ? carrier : take_out(carrier, piece, false);
@@ -128,20 +129,20 @@ Value Form::restore(Tensors::const_iterator& carriers) const {
   return value;
 }
 
-Forms widened_forms(const Forms& first, const Forms& second) {
+Encodings widened_encodings(const Encodings& first, const Encodings& second) {
   return map_each(sequence(0, count(first)), [&](int n) { return first[n].widened(second[n]); });
 }
 
-Tensors carry_all(const Forms& forms, const Values& values) {
+Tensors carry_all(const Encodings& encodings, const Values& values) {
   Tensors carriers;
-  for (int n = 0; n < count(forms); ++n) {
-    carriers = joined(std::move(carriers), forms[n].carry(values[n]));
+  for (int n = 0; n < count(encodings); ++n) {
+    carriers = joined(std::move(carriers), encodings[n].carry(values[n]));
   }
   return carriers;
 }
 
-Values restore_all(const Forms& forms, Tensors::const_iterator& carriers) {
-  return map_each(forms, [&](const Form& form) { return form.restore(carriers); });
+Values restore_all(const Encodings& encodings, Tensors::const_iterator& carriers) {
+  return map_each(encodings, [&](const Encoding& encoding) { return encoding.restore(carriers); });
 }
 
 }  // namespace plait::onnx

@@ -43,7 +43,7 @@ struct Stage {
 };
 
 /// What a step runs: the stages that have blocks, in order.
-struct Program {
+struct KernelStages {
   /// Room for `elements` in the memory that the stages hand results over in. Gives its offset.
   Expr reserve_scratch(DType dtype, const Expr& elements);
 
