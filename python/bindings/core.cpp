@@ -34,6 +34,7 @@ NB_MODULE(_core, module) {
   bind_open_files(module);
   bind_resources(module);
   bind_model(module);
+  bind_program(module);
   bind_jit(module);
   bind_transforms(module);
   bind_distributed(module);

@@ -40,7 +40,8 @@ nb::object export_cuda(const Tensor& tensor, int number, intptr_t stream) {
 
 Tensor own_copy(const Tensor& tensor) {
   const DeviceScope scope(device_of(tensor));
-  Tensor copy = chosen_copy(tensor);
+  // A choice between equal operands is an operation, and the outputs of those own their memory.
+  Tensor copy = where(Tensor(DType::Bool, {}, std::array{std::byte{1}}), tensor, tensor);
   eval({copy});
   return copy;
 }
@@ -64,10 +65,6 @@ DType type_from_dlpack(nb::dlpack::dtype given) {
     if (dlpack_type(dtype) == given) return dtype;
   }
   throw ArgumentError("the array's element type is not one that Plait takes through DLPack");
-}
-
-Tensor chosen_copy(const Tensor& tensor) {
-  return where(Tensor(DType::Bool, {}, std::array{std::byte{1}}), tensor, tensor);
 }
 
 Tensor placed(const Tensor& tensor, nb::handle device) {

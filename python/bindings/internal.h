@@ -24,9 +24,6 @@ bool is_numpy(nb::handle value);
 nb::dlpack::dtype dlpack_type(DType dtype);
 DType type_from_dlpack(nb::dlpack::dtype given);
 
-/// The same value, as the result of an operation. The outputs of a program own their memory.
-Tensor chosen_copy(const Tensor& tensor);
-
 /// Raises the audit event that Python's `open` would, for a file that C++ is about to read.
 void report_reading(const std::filesystem::path& path);
 
@@ -53,6 +50,7 @@ void bind_resources(nb::module_& module);
 void bind_distributed(nb::module_& module);
 void bind_torch(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_program(nb::module_& module);
 void bind_jit(nb::module_& module);
 void bind_transforms(nb::module_& module);
 

@@ -1,11 +1,9 @@
-#include "plait/jit.h"
-
 #include <nanobind/stl/function.h>
 
 #include <utility>
 
-#include "internal.h"
 #include "plait/debug.h"
+#include "program.h"
 
 // The parts of `jit` that run on every call. What runs only while tracing is in _jit/compiled.py.
 
@@ -79,82 +77,6 @@ struct CallDescription {
   std::vector<nb::object> key;
 };
 
-/// An integer travels as the size of an empty tensor, so it too turns symbolic once it changes.
-Tensor to_argument(nb::handle leaf) {
-  if (PyLong_CheckExact(leaf.ptr())) return {DType::Bool, {nb::cast<int64_t>(leaf), 0}, {}};
-  if (PyFloat_Check(leaf.ptr())) return {{}, std::vector{nb::cast<double>(leaf)}};
-  return to_tensor(leaf);
-}
-
-/// Thrown when a program that was given no function to trace needs one.
-struct NotCompiled {};
-
-/// A Compiled that borrows its Python function for each call. Owning it would hide a reference from
-/// the garbage collector, and a model that holds its own compiled step would never be freed.
-class Program {
- public:
-  Program(std::optional<std::string> device, std::optional<int> threads,
-          const DeviceOptions& options)
-      : compiled_(jit(trace, {std::move(device), threads, options})) {}
-
-  template <class Result>
-  Result with_arguments(Result (Compiled::*method)(const Tensors&) const, nb::handle function,
-                        const nb::list& leaves) const {
-    Tensors arguments;
-    arguments.reserve(leaves.size());
-    for (const nb::handle leaf : leaves) arguments.push_back(to_argument(leaf));
-    const Released released;
-    const Loan loan(function);
-    return (compiled_.*method)(arguments);
-  }
-
-  /// The last result says which trace served the call, and so which of `finishers` makes its value.
-  /// None stands for the one tensor itself, and the type `tuple` for a tuple of all.
-  nb::object call(nb::handle function, const nb::list& leaves, const nb::list& finishers) const {
-    std::optional<UpdateLock> turn;
-    if (updates_arguments_ || compiled_.compile_count() == 0) {
-      turn.emplace(
-          Variables{turn_},
-          "a handler called a function while that was being compiled, or was updating its "
-          "arguments: have the handler take note, and make the call once the other has returned");
-    }
-    Tensors results = with_arguments(&Compiled::operator(), function, leaves);
-    const int64_t trace_number = finishers.size() == 1 ? 0 : results.back().item<int64_t>();
-    results.pop_back();
-    const nb::object finisher = finishers[trace_number];
-    if (finisher.is_none()) return to_python(results[0]);
-    if (!finisher.is(reinterpret_cast<PyObject*>(&PyTuple_Type))) {
-      return finisher(std::move(results), leaves);
-    }
-    return nb::tuple(nb::cast(std::move(results)));
-  }
-
-  void note_updated_arguments() { updates_arguments_ = true; }
-
-  const Compiled& compiled() const { return compiled_; }
-
- private:
-  /// The traced function, or a handler, may call another program in the middle of this one's call.
-  struct Loan {
-    explicit Loan(nb::handle function) : outer(std::exchange(borrowed, function)) {}
-    ~Loan() { borrowed = outer; }
-
-    nb::handle outer;
-  };
-
-  static Tensors trace(const Tensors& arguments) {
-    if (!borrowed) throw NotCompiled();
-    const nb::gil_scoped_acquire acquired;
-    return nb::cast<Tensors>(borrowed(arguments));
-  }
-
-  static inline thread_local nb::handle borrowed;
-  Compiled compiled_;
-  /// Calls that may update their arguments take turns, by the lock of a variable that nobody reads.
-  const Variable turn_{Tensor(DType::Bool, {0}, {})};
-  bool updates_arguments_ = false;
-};
-
 /// Each guard is a container, a key and what was found there. See _jit/captures.py.
 bool is_unchanged(const nb::list& guards) {
   for (const nb::handle guard : guards) {
@@ -187,58 +109,29 @@ CallDescription describe_call(nb::handle arguments, nb::handle named) {
   return description;
 }
 
-/// The usual call, which finds its program ready. Any other gets NotImplemented.
-nb::object call_if_ready(const nb::dict& forms, nb::handle arguments, nb::handle named) {
+/// The usual call, which finds its specialisation ready. Any other gets NotImplemented.
+nb::object call_if_ready(PythonProgram& program, const nb::dict& patterns, nb::handle arguments,
+                         nb::handle named) {
   static const nb::handle shortcut_name = PyUnicode_InternFromString("shortcut");
   if (runs_inline()) return nb::not_implemented();
   CallDescription description = describe_call(arguments, named);
-  const nb::handle form = PyDict_GetItem(forms.ptr(), description.take_key().ptr());
-  const nb::object shortcut = form ? nb::getattr(form, shortcut_name) : nb::none();
+  const nb::handle reference = PyDict_GetItem(patterns.ptr(), description.take_key().ptr());
+  const nb::object pattern = reference ? reference() : nb::none();
+  const nb::object shortcut = pattern.is_none() ? pattern : nb::getattr(pattern, shortcut_name);
   const auto part = [&](int n) { return nb::handle(PyTuple_GET_ITEM(shortcut.ptr(), n)); };
   if (shortcut.is_none() || !is_unchanged(nb::borrow<nb::list>(part(0)))) {
     return nb::not_implemented();
   }
   try {
-    return nb::cast<const Program&>(part(1)).call({}, description.leaves,
-                                                  nb::borrow<nb::list>(part(2)));
-  } catch (const NotCompiled&) {
+    return program.run({}, nb::borrow<nb::bytes>(part(1)), description.leaves, part(2));
+  } catch (const PythonProgram::NotCompiled&) {
     return nb::not_implemented();
   }
-}
-
-nb::list describe(const std::vector<KernelProfile>& kernels) {
-  nb::list rows;
-  for (const KernelProfile& kernel : kernels) {
-    rows.append(nb::make_tuple(kernel.name, kernel.operations, kernel.seconds,
-                               kernel.floating_point_operations, kernel.bytes, kernel.fallback));
-  }
-  return rows;
 }
 
 }  // namespace
 
 void bind_jit(nb::module_& module) {
-  nb::class_<Program>(module, "_Program")
-      .def(nb::init<std::optional<std::string>, std::optional<int>, const DeviceOptions&>(),
-           "device"_a.none(), "threads"_a.none(), "options"_a)
-      .def("call", &Program::call)
-      .def("note_updated_arguments", &Program::note_updated_arguments)
-      .def("explain",
-           [](const Program& self, nb::handle function, const nb::list& leaves) {
-             return self.with_arguments(&Compiled::explain, function, leaves);
-           })
-      .def("peak_memory",
-           [](const Program& self, nb::handle function, const nb::list& leaves) {
-             return self.with_arguments(&Compiled::peak_memory, function, leaves);
-           })
-      .def("profile",
-           [](const Program& self, nb::handle function, const nb::list& leaves) {
-             return describe(self.with_arguments(&Compiled::profile, function, leaves));
-           })
-      .def("redirect", [](const Program& self, const Variable& from,
-                          const Variable& to) { self.compiled().redirect(from, to); })
-      .def_prop_ro("compile_count",
-                   [](const Program& self) { return self.compiled().compile_count(); });
   module.def("_describe_call", [](nb::handle arguments, nb::handle named) {
     CallDescription description = describe_call(arguments, named);
     return nb::make_tuple(description.leaves, description.take_key());
@@ -259,7 +152,7 @@ void bind_jit(nb::module_& module) {
   module.def("_lower", &lower);
   module.def("_inspect", &inspect);
   module.def("compile_count", &compile_count,
-             "How many programs this process has compiled for `jit` and for lazy tensors.");
+             "How often this process has compiled a model, a `jit` function or lazy tensors.");
   module.def("primitives", &primitives,
              "The names of the primitives that every operator comes down to.");
 }

@@ -5,7 +5,6 @@
 
 #include "internal.h"
 #include "plait/attention.h"
-#include "plait/elementwise.h"
 #include "plait/threads.h"
 
 // What plait.torch needs besides the operators, and does for each tensor of each call.
@@ -52,18 +51,6 @@ struct Fixed {
   Tensor value;
 };
 
-/// `jit` would pass on an argument, a constant or a repeat as it is, but the caller may write to
-/// each result. A choice by a constant hides that until the simplifier drops it.
-Tensors with_own_memory(Tensors results, const Tensors& arguments) {
-  Tensors seen = arguments;
-  for (Tensor& result : results) {
-    const auto is_it = [&](const Tensor& other) { return other.is(result); };
-    if (!result.is_traced() || std::ranges::any_of(seen, is_it)) result = chosen_copy(result);
-    seen.push_back(result);
-  }
-  return results;
-}
-
 /// Has this thread compute on the threads of an OpenMP library, given two of its functions.
 class OpenMpScope {
  public:
@@ -92,7 +79,6 @@ void bind_torch(nb::module_& module) {
   nb::class_<Fixed>(module, "_Fixed").def(nb::init<Tensor>()).def("value", [](const Fixed& self) {
     return self.value;
   });
-  module.def("_with_own_memory", &with_own_memory);
   module.def("_attention_with_log_sum_exp", &detail::attention_with_log_sum_exp, "operands"_a,
              "is_causal"_a, "scale"_a.none());
   module.def("_attention_gradients", &detail::attention_gradients, "operands"_a, "is_causal"_a,

@@ -56,7 +56,9 @@ class InPlaceFinder {
       if (const char* reason = reason_to_copy(update)) {
         found_.unused_donations.push_back({update, reason});
       } else {
-        found_.updates.push_back(update);
+        const std::optional<Tensor> base = overwritable_base(first_writer(update));
+        found_.updates.push_back(
+            {update.input, update.output, base && same(*base, fused_.inputs[update.input])});
       }
     }
     return std::move(found_);
@@ -85,14 +87,17 @@ class InPlaceFinder {
     }
   }
 
+  const Node& first_writer(const Donation& donation) const {
+    const Tensor& output = fused_.outputs[donation.output];
+    return Node::of(first_values_.contains(output) ? first_values_.at(output) : output);
+  }
+
   /// Null if the new state can take the memory of the old.
   const char* reason_to_copy(const Donation& update) const {
     if (runs_foreign_code_)
       return "the program has a branch, a loop, a print or a registered function";
     const Tensor& old = fused_.inputs[update.input];
-    const Tensor& output = fused_.outputs[update.output];
-    const Node& writer =
-        Node::of(first_values_.contains(output) ? first_values_.at(output) : output);
+    const Node& writer = first_writer(update);
     if (positions_.at(&writer) <= last_to_fail_) return "the call could still fail afterwards";
     if (is_read_after(old, writer)) return "a later step reads the old value";
     if (!reads_in_step_with_writes(writer, old)) return "it reads the old value at other positions";

@@ -41,10 +41,6 @@ class Pipeline {
   FallbackReporter fallbacks_;
 };
 
-constexpr std::string_view called_while_compiling =
-    "a handler called a model or a function while that was being compiled: have the handler take "
-    "note, and make the call once the other has returned";
-
 /// Runs `action` as one call from the user: no fork comes in its middle, and a failed allocation is
 /// reported as an Error.
 template <class Action>

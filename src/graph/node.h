@@ -28,6 +28,15 @@ struct Function {
   Tensors outputs;
 };
 
+/// Says that an array is a KV cache with spare capacity along one axis.
+struct KvStorage {
+  KvStorage(int growing_axis, int64_t length) : axis(growing_axis), used(length) {}
+
+  const int axis;
+  /// How many positions along the axis some tensor may show. Only those after them may be written.
+  std::atomic<int64_t> used;
+};
+
 /// The elements of a constant.
 struct Weight {
   /// Tells weights apart in cache keys, where an address could come round again.
@@ -41,6 +50,7 @@ struct Weight {
   bool is_borrowed = false;
   /// Of an array on a device, once something has read it.
   Array host_copy = {};
+  std::shared_ptr<KvStorage> kv_storage = nullptr;
 };
 
 struct Input {

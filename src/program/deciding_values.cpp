@@ -16,7 +16,7 @@ namespace {
 
 /// A value guard is interpreted on every call, so it must be small.
 constexpr int64_t guard_element_limit = 1 << 16;
-constexpr int64_t setting_element_limit = 1 << 10;
+constexpr int64_t static_element_limit = 1 << 10;
 /// How far back one element of a list of sizes is followed.
 constexpr int element_depth_limit = 32;
 
@@ -78,7 +78,7 @@ bool Tracer::is_interpretable(const Tensor& tensor, int64_t element_limit) const
 
 bool Tracer::is_static_value(const Tensor& tensor) const {
   if (is_fixed(tensor)) return true;
-  if (!may_guard_values() || !is_interpretable(tensor, setting_element_limit)) return false;
+  if (!may_guard_values() || !is_interpretable(tensor, static_element_limit)) return false;
   std::unordered_set<const Node*> from_inputs;
   for (const Node* node : topological_order({tensor})) {
     const auto is_from_input = [&](const Tensor& operand) {

@@ -1,6 +1,5 @@
 #include "program/lazy.h"
 
-#include <list>
 #include <utility>
 
 #include "base/text.h"
@@ -12,55 +11,31 @@
 #include "plait/debug.h"
 #include "plait/jit.h"
 #include "platform/cores.h"
+#include "program/program.h"
 #include "program/snapshot.h"
 #include "runtime/builtins/strings.h"
 #include "trace/staging.h"
 
-// Computes lazy tensors, with a program for each form of graph.
+// Computes lazy tensors, with a program for each distinct graph.
 
 namespace plait {
 namespace {
 
-std::atomic<int64_t> compilations = 0;
-
-/// The programs used most recently, by the digest of their graphs.
-class ProgramCache {
- public:
-  /// Never destroyed, since other threads may still be computing when the process exits.
-  static ProgramCache& get() {
-    static auto* const cache = new ProgramCache;
-    return *cache;
-  }
-
-  std::shared_ptr<const Executable> find_or_compile(const Function& function,
-                                                    const DeviceChoice& device, int threads) {
-    const std::string key = digest(device.key() + print(function, /*with_origins=*/true));
-    if (auto found = find(key)) return found;
-    // The same program may get any offsets, so nothing in it is worth preparing.
-    std::shared_ptr<const Executable> program =
-        Pipeline(device, threads).compile(function, {}, {.folds_constants = false});
-    count_compilation();
-    const std::scoped_lock lock(mutex_);
-    entries_.emplace_front(key, program);
-    if (entries_.size() > capacity) entries_.pop_back();
-    return program;
-  }
-
- private:
-  static constexpr size_t capacity = 1024;
-  using Entry = std::pair<std::string, std::shared_ptr<const Executable>>;
-
-  std::shared_ptr<const Executable> find(const std::string& key) {
-    const std::scoped_lock lock(mutex_);
-    const auto found = std::ranges::find(entries_, key, &Entry::first);
-    if (found == entries_.end()) return nullptr;
-    entries_.splice(entries_.begin(), entries_, found);
-    return found->second;
-  }
-
-  std::mutex mutex_;
-  std::list<Entry> entries_;
-};
+/// A lazy graph is closed and has no guards, so its text is the whole key.
+std::shared_ptr<const Executable> find_or_compile(const Function& function,
+                                                  const DeviceChoice& device, int threads) {
+  // The cache is never destroyed, since other threads may still be computing when the process
+  // exits.
+  static auto* const cache = new SpecializationCache<Executable>(1024);
+  const std::string key = digest(device.key() + print(function, /*with_origins=*/true));
+  if (auto found = cache->find(key, [](const Executable&) { return true; })) return found;
+  // The same program may get any offsets, so nothing in it is worth folding.
+  std::shared_ptr<const Executable> added =
+      Pipeline(device, threads).compile(function, {}, {.folds_constants = false});
+  count_compilation();
+  cache->add(key, added);
+  return added;
+}
 
 Tensor concrete(const Tensor& tensor) {
   if (std::optional<Tensor> known = with_known_inputs(tensor)) return *std::move(known);
@@ -85,8 +60,7 @@ DeviceChoice device_for(const Snapshot& snapshot) {
 std::vector<Array> run(const Function& function, const Snapshot& snapshot) {
   const int threads = choose_thread_count(std::nullopt);
   // With so many programs about, none may sit on its working memory.
-  return ProgramCache::get()
-      .find_or_compile(function, device_for(snapshot), threads)
+  return find_or_compile(function, device_for(snapshot), threads)
       ->run(snapshot.inputs, snapshot.symbols, {.threads = threads, .keeps_memory = false});
 }
 
@@ -157,12 +131,8 @@ std::string explain(const Tensors& tensors) {
   const NoAutoEvalScope allowed;
   const Snapshot snapshot = Snapshot::of(map_each(tensors, concrete), /*keeps_others=*/false);
   const int threads = choose_thread_count(std::nullopt);
-  return describe(
-      *ProgramCache::get().find_or_compile(snapshot.function, device_for(snapshot), threads),
-      snapshot.symbols, threads);
+  return describe(*find_or_compile(snapshot.function, device_for(snapshot), threads),
+                  snapshot.symbols, threads);
 }
-
-void count_compilation() { ++compilations; }
-int64_t compile_count() { return compilations; }
 
 }  // namespace plait

@@ -3,8 +3,8 @@
 #include <random>
 
 #include "base/text.h"
-#include "inspect/report.h"
-#include "platform/cores.h"
+#include "graph/traversal.h"
+#include "platform/input_file.h"
 #include "program/model_check.h"
 #include "program/model_types.h"
 #include "trace/staging.h"
@@ -12,38 +12,49 @@
 namespace plait {
 namespace {
 
-/// Past this, the function for the oldest form of feed is dropped.
-constexpr size_t feed_form_limit = 64;
-
 NamedValues as_values(const NamedTensors& tensors) { return {tensors.begin(), tensors.end()}; }
 
 bool is_plain_tensor(const TensorInfo& info) { return !info.is_sequence && !info.is_optional; }
 
-/// Gives `inspect` the program that would serve `inputs`, their arrays, and the count of threads.
-template <class Inspect>
-auto inspect_call(Model::Implementation& model, const NamedTensors& inputs,
-                  const Inspect& inspect) {
-  return reporting_exhaustion([&] {
-    const Feed feed = model.feed_of(as_values(inputs));
-    const std::vector<Array> arrays = feed.arrays();
-    const auto function = model.function_for(feed.form);
-    return inspect(function->prepare_call(arrays), arrays, function->threads());
-  });
+void check_argument(const Parameter& parameter, const Tensor& argument) {
+  const auto fits = [](const Expr& declared, const Expr& given) {
+    return !declared.constant() || assume_equal(declared, given);
+  };
+  if (argument.dtype() != parameter.type.dtype ||
+      !(parameter.has_any_rank ||
+        std::ranges::equal(parameter.type.shape, shape_of(argument), fits))) {
+    fail<ArgumentError>("input {}: expected {}, got {}", quote(parameter.name), parameter.type,
+                        type_of(argument));
+  }
+}
+
+template <class Result>
+Result inspect_call(Model::Implementation& model, const NamedTensors& inputs,
+                    Result (Program::*inspect)(const Source&, const Tensors&)) {
+  const Feed feed = model.feed_of(as_values(inputs));
+  return (model.program.*inspect)(model.source_for(feed.counts), feed.tensors);
 }
 
 }  // namespace
 
+ProgramOptions options_for_model(const DeviceChoice& device, std::optional<int> threads) {
+  return {{.threads = threads, .device_options = device.options},
+          backend_for(device),
+          {.own_memory = true}};
+}
+
 Model::Implementation::Implementation(ModelDefinition given, const LoadOptions& options)
     : definition(std::move(given)),
       device{options.device, options.device_options},
-      compiler(std::make_shared<SharedCompiler>(device, choose_thread_count(options.threads))),
+      program(options_for_model(device, options.threads)),
       feedable_(joined(definition.inputs, definition.overridable)),
       seed_(definition.is_random ? std::random_device()() : 0) {
-  Feed::Form usual(definition.inputs.size(), 1);
+  Feed::Counts usual(definition.inputs.size(), 1);
   usual.resize(feedable_.size(), -1);
   const std::shared_ptr<const Executable> executable =
-      std::ranges::all_of(definition.inputs, is_plain_tensor) ? function_for(usual)->compile_ahead()
-                                                              : nullptr;
+      std::ranges::all_of(definition.inputs, is_plain_tensor)
+          ? program.compile_ahead(source_for(usual))
+          : nullptr;
   if (executable) {
     take_element_types(definition.outputs, executable->plan().output_types);
   } else if (!std::ranges::all_of(definition.outputs, &TensorInfo::has_dtype)) {
@@ -52,21 +63,35 @@ Model::Implementation::Implementation(ModelDefinition given, const LoadOptions& 
   }
 }
 
-GraphBuilder Model::Implementation::builder_for(const Feed::Form& form) const {
-  return [this, form](Tracer& tracer) {
-    return definition.build(tracer, trace_for(form, tracer.inputs()));
+GraphBuilder Model::Implementation::builder_for(const Feed::Counts& counts) const {
+  return [this, counts](Tracer& tracer) {
+    return definition.build(tracer, trace_for(counts, tracer.inputs()));
   };
 }
 
-std::shared_ptr<CompiledFunction> Model::Implementation::function_for(const Feed::Form& form) {
-  const std::scoped_lock lock(mutex_);
-  for (const auto& [known, function] : functions_) {
-    if (known == form) return function;
+Source Model::Implementation::source_for(const Feed::Counts& counts) const {
+  return {
+      as_text(std::as_bytes(std::span(counts))),
+      [&](Tracer& tracer) -> SourceTrace { return {stage_closed(tracer, builder_for(counts))}; },
+      [&] { return signature_for(counts); }};
+}
+
+Tensors Model::Implementation::call_inline(const Feed& feed) {
+  const Signature signature = signature_for(feed.counts);
+  for (int n = 0; n < count(signature); ++n) check_argument(signature[n], feed.tensors[n]);
+  const Program::CompileLock lock(program);
+  // Outside `jit` all sizes are numbers, so nothing that is assumed here needs a guard.
+  std::optional<Assumptions> own;
+  if (!Assumptions::is_active()) own.emplace(std::nullopt);
+  Tracer tracer(placeholders_like(feed.tensors), nullptr);
+  try {
+    const Staged staged = stage_closed(tracer, builder_for(feed.counts));
+    return staged.commit(call(with_own_weights(staged.function), feed.tensors));
+  } catch (const NeedsExample&) {
+    throw UnsupportedError(
+        "the values of this model's inputs decide a shape or a branch, so it cannot be called on "
+        "traced tensors");
   }
-  if (functions_.size() == feed_form_limit) functions_.pop_front();
-  functions_.emplace_back(
-      form, std::make_shared<CompiledFunction>(signature_for(form), builder_for(form), compiler));
-  return functions_.back().second;
 }
 
 std::optional<Tensor> cache_storage(const Tensor& output) { return storage_of_cache(output); }
@@ -82,15 +107,15 @@ const std::vector<TensorInfo>& Model::overridable() const {
   return implementation_->definition.overridable;
 }
 const ModelMetadata& Model::metadata() const { return implementation_->definition.metadata; }
-int Model::compile_count() const { return implementation_->compiler->compile_count; }
+int Model::compile_count() const { return implementation_->program.compile_count(); }
 
 NamedValues Model::run(const NamedValues& inputs) const {
   return reporting_exhaustion([&] {
-    const Feed feed = implementation_->feed_of(inputs);
-    const auto function = implementation_->function_for(feed.form);
-    return implementation_->outputs_from(
-        is_staging() ? function->call_inline(feed.tensors)
-                     : implementation_->caches.call(*function, feed.tensors));
+    Implementation& model = *implementation_;
+    const Feed feed = model.feed_of(inputs);
+    if (is_staging()) return model.outputs_from(model.call_inline(feed));
+    return model.outputs_from(
+        model.program.run(model.source_for(feed.counts), feed.tensors).tensors);
   });
 }
 
@@ -107,22 +132,15 @@ NamedTensors Model::operator()(const NamedTensors& inputs) const {
 }
 
 std::string Model::explain(const NamedTensors& inputs) const {
-  return inspect_call(*implementation_, inputs, [](const auto& call, const auto&, int threads) {
-    return describe(*call.executable, call.symbols, threads);
-  });
+  return inspect_call(*implementation_, inputs, &Program::explain);
 }
 
 int64_t Model::peak_memory(const NamedTensors& inputs) const {
-  return inspect_call(*implementation_, inputs, [](const auto& call, const auto&, int threads) {
-    return call.executable->peak_memory(call.symbols, threads);
-  });
+  return inspect_call(*implementation_, inputs, &Program::peak_memory);
 }
 
 std::vector<KernelProfile> Model::profile(const NamedTensors& inputs) const {
-  const auto time = [](const auto& call, const auto& arrays, int threads) {
-    return profile_steps(*call.executable, arrays, call.symbols, threads);
-  };
-  return inspect_call(*implementation_, inputs, time);
+  return inspect_call(*implementation_, inputs, &Program::profile);
 }
 
 std::optional<std::string> Model::check(const NamedTensors& inputs) const {

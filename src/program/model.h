@@ -1,10 +1,12 @@
 #pragma once
 
 #include "plait/model.h"
-#include "program/compiled_function.h"
-#include "program/growing_caches.h"
+#include "program/program.h"
 
 namespace plait {
+
+/// The options for a program of a model's graph.
+ProgramOptions options_for_model(const DeviceChoice& device, std::optional<int> threads);
 
 /// What a front end builds a model's graph on.
 struct ModelTrace {
@@ -32,18 +34,17 @@ struct ModelDefinition {
 /// The inputs of one call, as a plain list.
 struct Feed {
   /// For each input and then each overridable initializer, how many tensors it has, or -1 if it
-  /// was not given. Each form has a function of its own.
-  using Form = std::vector<int>;
+  /// was not given.
+  using Counts = std::vector<int>;
 
-  std::vector<Array> arrays() const;
-
-  Form form;
+  Counts counts;
   Tensors tensors;
 };
 
 /// Dimensions with one name share a symbol, and each unnamed one has its own.
 Signature signature_of(const std::vector<TensorInfo>& inputs);
 
+/// The adapter of a model onto Program.
 class Model::Implementation {
  public:
   static Implementation& of(const Model& model) { return *model.implementation_; }
@@ -51,28 +52,27 @@ class Model::Implementation {
   Implementation(ModelDefinition given, const LoadOptions& options);
 
   Feed feed_of(const NamedValues& given);
-  Signature signature_for(const Feed::Form& form) const;
+  Signature signature_for(const Feed::Counts& counts) const;
   /// The inverse of `feed_of`, for placeholders.
-  ModelTrace trace_for(const Feed::Form& form, const Tensors& tensors) const;
-  std::shared_ptr<CompiledFunction> function_for(const Feed::Form& form);
-  /// From the last of `results`.
+  ModelTrace trace_for(const Feed::Counts& counts, const Tensors& tensors) const;
+  /// `counts` must outlive the source.
+  Source source_for(const Feed::Counts& counts) const;
+  /// Builds the model's graph on the feed, as part of the trace that is running.
+  Tensors call_inline(const Feed& feed);
   NamedValues outputs_from(const Tensors& results) const;
 
   ModelDefinition definition;
   const DeviceChoice device;
-  const std::shared_ptr<SharedCompiler> compiler;
-  GrowingCaches caches;
+  Program program;
 
  private:
-  GraphBuilder builder_for(const Feed::Form& form) const;
+  GraphBuilder builder_for(const Feed::Counts& counts) const;
   Tensor next_draw();
 
   /// The inputs and then the overridable initializers.
   const std::vector<TensorInfo> feedable_;
   const int64_t seed_;
   std::atomic<int64_t> calls_ = 0;
-  std::mutex mutex_;
-  std::deque<std::pair<Feed::Form, std::shared_ptr<CompiledFunction>>> functions_;
 };
 
 }  // namespace plait

@@ -60,23 +60,28 @@ struct Inspection {
              int hidden) {
     int output_count = 0;
     const auto build = [&](Tracer& tracer) {
-      const std::shared_lock lock(model.compiler->mutex);
-      ModelTrace trace = model.trace_for(feed.form, tracer.inputs());
+      ModelTrace trace = model.trace_for(feed.counts, tracer.inputs());
       Tensors shown;
       nodes.clear();
       trace.observe = [&](const std::string& node, const Tensor& tensor) {
         if (count(nodes) >= hidden) shown.push_back(tensor);
         nodes.push_back(node);
       };
-      Tensors results;
-      const Tensors effects =
-          collect_effects([&] { results = model.definition.build(tracer, trace); });
+      const Tensors results = model.definition.build(tracer, trace);
       output_count = count(results);
-      return with_own_weights({{}, joined(joined(effects, shown), results)}).outputs;
+      return joined(shown, results);
     };
-    const std::vector<Array> all =
-        CompiledFunction(model.signature_for(feed.form), build, backend_for(device),
-                         model.compiler->pipeline.threads())(feed.arrays());
+    Source source = model.source_for(feed.counts);
+    source.trace = [&](Tracer& tracer) -> SourceTrace {
+      const Program::CompileLock lock(model.program);
+      Staged staged = stage_closed(tracer, build);
+      staged.function = with_own_weights(staged.function);
+      return {staged};
+    };
+    // The check must not append to a KV cache.
+    eval(feed.tensors);
+    Program program(options_for_model(device, model.program.threads()));
+    const std::vector<Array> all = map_each(program.run(source, feed.tensors).tensors, array_of);
     const int end = count(all) - output_count;
     values = part(all, end - std::max(count(nodes) - hidden, 0), end);
     outputs = part(all, end, count(all));

@@ -77,11 +77,6 @@ Tensors cut_into_sequence(const Tensor& elements, const Tensor& shapes) {
 
 }  // namespace
 
-std::vector<Array> Feed::arrays() const {
-  eval(tensors);
-  return map_each(tensors, stored_array_of);
-}
-
 Feed Model::Implementation::feed_of(const NamedValues& given) {
   const std::vector<TensorInfo>& inputs = definition.inputs;
   Feed feed;
@@ -91,9 +86,9 @@ Feed Model::Implementation::feed_of(const NamedValues& given) {
     const auto found = given.find(input.name);
     used += found != given.end() ? 1 : 0;
     const auto tensors = found != given.end() ? tensors_in(found->second, input) : std::nullopt;
-    const bool is_required = !input.is_optional && feed.form.size() < inputs.size();
+    const bool is_required = !input.is_optional && feed.counts.size() < inputs.size();
     if (!tensors && is_required && missing == nullptr) missing = &input;
-    feed.form.push_back(tensors ? count(*tensors) : -1);
+    feed.counts.push_back(tensors ? count(*tensors) : -1);
     if (tensors) feed.tensors.insert(feed.tensors.end(), tensors->begin(), tensors->end());
   }
   for (auto entry = given.begin(); used < given.size() && entry != given.end(); ++entry) {
@@ -120,11 +115,11 @@ Signature signature_of(const std::vector<TensorInfo>& inputs) {
   return map_each(inputs, [&](const TensorInfo& input) { return namer.parameter_for(input); });
 }
 
-Signature Model::Implementation::signature_for(const Feed::Form& form) const {
+Signature Model::Implementation::signature_for(const Feed::Counts& counts) const {
   std::vector<TensorInfo> given;
-  for (int n = 0; n < count(form); ++n) {
+  for (int n = 0; n < count(counts); ++n) {
     const TensorInfo& input = feedable_[n];
-    for (int position = 0; position < form[n]; ++position) {
+    for (int position = 0; position < counts[n]; ++position) {
       given.push_back(input.is_sequence ? TensorInfo{text("{}[{}]", input.name, position),
                                                      input.dtype, std::nullopt}
                                         : input);
@@ -135,14 +130,15 @@ Signature Model::Implementation::signature_for(const Feed::Form& form) const {
   return signature;
 }
 
-ModelTrace Model::Implementation::trace_for(const Feed::Form& form, const Tensors& tensors) const {
+ModelTrace Model::Implementation::trace_for(const Feed::Counts& counts,
+                                            const Tensors& tensors) const {
   ModelTrace trace;
-  for (int n = 0, first = 0; n < count(form); ++n) {
-    if (form[n] < 0) continue;
+  for (int n = 0, first = 0; n < count(counts); ++n) {
+    if (counts[n] < 0) continue;
     trace.inputs[feedable_[n].name] = feedable_[n].is_sequence
-                                          ? ModelValue(part(tensors, first, first + form[n]))
+                                          ? ModelValue(part(tensors, first, first + counts[n]))
                                           : ModelValue(tensors[first]);
-    first += form[n];
+    first += counts[n];
   }
   if (definition.is_random) trace.draw = tensors.back();
   return trace;

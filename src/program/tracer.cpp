@@ -39,14 +39,14 @@ Equalities find_equalities(const std::vector<Guard>& guards) {
 
 /// ", where batch = 2, length = 7"
 std::string describe_sizes(const Signature& signature, const Example& example) {
-  std::vector<std::string> settings;
+  std::vector<std::string> equations;
   for (const Parameter& parameter : signature) {
     for (const Expr& size : parameter.type.shape) {
-      const std::string setting = text("{} = {}", size, evaluate(size, example.symbols));
-      if (!size.constant() && !contains(settings, setting)) settings.push_back(setting);
+      const std::string equation = text("{} = {}", size, evaluate(size, example.symbols));
+      if (!size.constant() && !contains(equations, equation)) equations.push_back(equation);
     }
   }
-  return settings.empty() ? "" : ", where " + join(settings);
+  return equations.empty() ? "" : ", where " + join(equations);
 }
 
 Trace trace_once(const Signature& signature, const GraphBuilder& build, const Example* example,
@@ -83,11 +83,23 @@ Trace trace_with_merged_symbols(const Signature& signature, const GraphBuilder& 
 
 }  // namespace
 
+Staged stage_function(const Tracer& tracer, const TensorFunction& function) {
+  return stage(tracer.inputs(), function, {.reads_variables_afresh = true});
+}
+
+Staged stage_closed(Tracer& tracer, const GraphBuilder& build) {
+  Tensors results;
+  const Tensors effects = collect_effects([&] { results = build(tracer); });
+  Staged staged;
+  staged.function = {tracer.inputs(), joined(effects, results)};
+  staged.effect_count = count(effects);
+  staged.result_count = count(results);
+  return staged;
+}
+
 GraphBuilder with_effects_first(GraphBuilder build) {
   return [build = std::move(build)](Tracer& tracer) {
-    Tensors results;
-    const Tensors effects = collect_effects([&] { results = build(tracer); });
-    return joined(effects, results);
+    return stage_closed(tracer, build).function.outputs;
   };
 }
 

@@ -8,6 +8,7 @@
 #include "graph/assumptions.h"
 #include "graph/node.h"
 #include "runtime/execution/signature.h"
+#include "trace/staging.h"
 
 namespace plait {
 
@@ -28,8 +29,8 @@ struct Example {
 /// What a front end may ask while it builds a graph.
 ///
 /// A tensor that decides a shape is one of three things. It may be a formula of the inputs' sizes.
-/// It may be a *setting*, which follows directly from a few input values: that is taken from the
-/// example, and guarded. Anything else is data, for which the plan binds a symbol on its way.
+/// It may be a *static value*, which follows directly from a few input values: that is taken from
+/// the example, and guarded. Anything else is data, for which the plan binds a symbol on its way.
 class Tracer {
  public:
   Tracer(Tensors inputs, const Example* example) : inputs_(std::move(inputs)), example_(example) {}
@@ -37,7 +38,7 @@ class Tracer {
   const Tensors& inputs() const { return inputs_; }
   bool has_example() const { return example_ != nullptr; }
 
-  /// Whether `tensor` is a setting or a constant.
+  /// Whether `tensor` is a static value or a constant.
   bool is_static_value(const Tensor& tensor) const;
   /// Whether `value_of` can serve, as it does for some data too.
   bool has_value(const Tensor& tensor) const;
@@ -75,6 +76,12 @@ class Tracer {
 
 using GraphBuilder = std::function<Tensors(Tracer&)>;
 
+/// Stages a user's function, which may use any tensors, variables and settings around it.
+Staged stage_function(const Tracer& tracer, const TensorFunction& function);
+
+/// Stages a graph that uses only its inputs and weights of its own, as a model's does.
+Staged stage_closed(Tracer& tracer, const GraphBuilder& build);
+
 /// Gives the effects that `build` adds, and then its results.
 GraphBuilder with_effects_first(GraphBuilder build);
 
@@ -91,7 +98,7 @@ struct Trace {
 /// wrong, without one.
 Trace trace_graph(const Signature& signature, const GraphBuilder& build, const Example* example);
 
-/// The one graph of an export. Whatever the inputs' values decide is data, and not a setting.
+/// The one graph of an export. Whatever the inputs' values decide is data, and not a static value.
 Trace trace_only_variant(const Signature& signature, const GraphBuilder& build);
 
 }  // namespace plait

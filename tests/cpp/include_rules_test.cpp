@@ -63,7 +63,8 @@ std::map<std::string, Prefixes> include_rules() {
       {"src/distributed", joined(libraries, {"distributed/"})},
       {"src/math", joined(libraries, {"backends/cpu/backend.h"})},
       {"cli", {"plait/", "commands.h"}},
-      {"python/bindings", {"plait/", "binding.h", "internal.h", "layer_arguments.h", "writes.h"}},
+      {"python/bindings",
+       {"plait/", "binding.h", "internal.h", "layer_arguments.h", "program.h", "writes.h"}},
       {"examples", {"plait/"}},
       {"bench", {"plait/"}},
   };

@@ -6,6 +6,7 @@
 #include "backends/cpu/backend.h"
 #include "backends/reference/backend.h"
 #include "base/text.h"
+#include "graph/primitives.h"
 
 namespace plait::testing {
 namespace {
@@ -118,6 +119,26 @@ Array random_floats(const Sizes& sizes, uint64_t seed) {
     Scalar::from_real(normal(random), array.dtype).store(array.data(), n);
   }
   return array;
+}
+
+CompiledFunction::CompiledFunction(const Signature& signature, const GraphBuilder& build,
+                                   std::shared_ptr<const Backend> backend, int threads)
+    : source_{{},
+              [build](Tracer& tracer) -> SourceTrace { return {stage_closed(tracer, build)}; },
+              [signature] { return signature; }},
+      program_(std::make_unique<Program>(
+          ProgramOptions{{.threads = threads}, std::move(backend), {.own_memory = true}})) {}
+
+CompiledFunction::Bound CompiledFunction::prepare_call(std::span<const Array> inputs) {
+  const Tensors arguments = map_each(inputs, [](const Array& input) { return constant(input); });
+  const Program::BoundCall call = program_->bind(source_, arguments);
+  return {call.specialization->executable(), call.symbols};
+}
+
+std::vector<Array> CompiledFunction::operator()(std::span<const Array> inputs) {
+  const auto [executable, symbols] = prepare_call(inputs);
+  return map_each(executable->run(inputs, symbols, {threads()}),
+                  [](const Array& output) { return output.on(nullptr); });
 }
 
 Signature signature_of(const std::vector<TensorType>& types) {

@@ -6,7 +6,7 @@
 
 #include "backends/cpu/target.h"
 #include "graph/primitives.h"
-#include "program/compiled_function.h"
+#include "program/program.h"
 
 namespace plait::testing {
 
@@ -40,6 +40,29 @@ cpu::Target with_tiny_caches(cpu::Target target);
 
 Array random_floats(const Sizes& sizes, uint64_t seed);
 Array random_values(DType dtype, const Sizes& sizes, uint64_t seed);
+
+/// A Program of one graph on one backend, which takes and gives arrays.
+class CompiledFunction {
+ public:
+  struct Bound {
+    std::shared_ptr<const Executable> executable;
+    Sizes symbols;
+  };
+
+  CompiledFunction(const Signature& signature, const GraphBuilder& build,
+                   std::shared_ptr<const Backend> backend, int threads);
+
+  std::shared_ptr<const Executable> compile_ahead() { return program_->compile_ahead(source_); }
+  Bound prepare_call(std::span<const Array> inputs);
+  /// Gives the results in the host's memory.
+  std::vector<Array> operator()(std::span<const Array> inputs);
+  int threads() const { return program_->threads(); }
+  int compile_count() const { return program_->compile_count(); }
+
+ private:
+  Source source_;
+  std::unique_ptr<Program> program_;
+};
 
 Signature signature_of(const std::vector<TensorType>& types);
 CompiledFunction compile(const std::vector<TensorType>& types, const Definition& definition,

@@ -375,6 +375,24 @@ def test_forward_mode_derivatives_are_not_lost():
     assert len(messages) == 1
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_outputs_and_gradients_can_grow(dynamic):
+    def function(x):
+        y = x.sin()
+        return y * 2, y.t() + 1, (y - 1)[1:], x[x > 0] * 3, x.new_zeros(0, 2) + y[:0, :2]
+
+    x = torch.randn(3, 4, requires_grad=True)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True), fallbacks():
+        results = torch.compile(function, backend="plait", dynamic=dynamic)(x)
+    (gradient,) = torch.autograd.grad(results[0].sum(), x)
+    assert_matches([results, gradient], [function(x), 2 * x.cos()])
+    for result in (gradient, *(y.detach() for y in results)):
+        before = result.as_strided([result.numel()], [1]).clone()
+        grown = result.data.resize_(1000)
+        assert_matches(grown[: len(before)], before)
+        assert grown.fill_(1).sum() == 1000
+
+
 def test_threads_may_call_at_once():
     model = nn.Sequential(nn.Linear(64, 256), nn.Tanh(), nn.Linear(256, 8)).requires_grad_(False)
     fast, inputs = compiled(model), torch.randn(64, 128, 64)

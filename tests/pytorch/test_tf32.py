@@ -2,10 +2,9 @@
 
 import pytest
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 
 from plait import _core
-from plait.torch._segment import Segment
+from plait.torch._segment import _follow_switches
 
 backends = torch.backends
 # A statement, and whether it leaves TF32 allowed in matrix products and in convolutions.
@@ -30,17 +29,16 @@ def restored_switches():
 
 
 @pytest.mark.usefixtures("restored_switches")
-def test_each_call_gets_a_program_with_the_current_switches(monkeypatch):
-    def options(_libraries, allow_tf32, *, cuda_graphs, allow_tf32_in_convolutions):
+def test_each_call_runs_under_the_current_switches(monkeypatch):
+    scopes = []
+
+    def options(_strict, allow_tf32, *, cuda_graphs, allow_tf32_in_convolutions):
         return allow_tf32, allow_tf32_in_convolutions
 
     monkeypatch.setattr(_core, "_DeviceOptions", options)
-    monkeypatch.setattr(_core, "_Program", lambda device, threads, options: options)
-    graph = make_fx(lambda x: (x @ x,), tracing_mode="fake")(torch.ones(2, 2)).graph
-    on_cuda, on_cpu = (Segment(graph, torch.device(name), None) for name in ("cuda", "cpu"))
-    programs = {}
-    for change, expected in SETTINGS:
+    monkeypatch.setattr(_core, "_DeviceScope", lambda *arguments: scopes.append(arguments))
+    for change, _ in SETTINGS:
         change()
-        assert on_cuda._program_among(programs, (), 1) == expected
-        assert on_cpu._program_among({}, (), 1) == (False, False)
-    assert len(programs) == 4
+        _follow_switches("cuda:0")
+        _follow_switches(None)
+    assert scopes == [("cuda:0", expected) for _, expected in SETTINGS]

@@ -184,3 +184,33 @@ def test_a_small_write_copies_nothing_else():
         plait.set_memory_limit(None)
     assert max(event.self_cpu_memory_usage for event in profile.events()) < cache.nbytes // 4
     assert cache.sum() == 5 * 128
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_a_graph_may_read_what_it_wrote(name):
+    def function(x, i, v):
+        before = x.sum(0)
+        WRITES[name](x, i, v)
+        return before, x @ v.t(), x[0].clone()
+
+    start, i, v = torch.randn(5, 4), torch.tensor([2, 0]), torch.randn(2, 4)
+    results = []
+    for run in (torch.compile(function, backend="plait", fullgraph=True), function):
+        x = start.clone()
+        with fallbacks():
+            results.append([x, run(x, i, v), run(x, i, v)])
+    assert_matches(*results)
+
+
+@pytest.mark.parametrize(("row", "divisor"), [(5, 1), (-1, 1), (1, 0)])
+def test_a_failed_call_leaves_the_caches_that_it_reads_as_they_were(row, divisor):
+    def step(first, second, rows, divisor):
+        first.index_copy_(0, rows[:1], torch.ones(1, 4))
+        second.index_copy_(0, rows[1:], torch.ones(1, 4))
+        total = first.t() @ second
+        return total if divisor is None else total + rows[0] // divisor
+
+    caches = torch.zeros(5, 4), torch.zeros(5, 4)
+    with pytest.raises(plait.ArgumentError):
+        compiled(step)(*caches, torch.tensor([1, row]), None if divisor else torch.tensor(0))
+    assert not any(cache.any() for cache in caches)

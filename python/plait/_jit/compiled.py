@@ -3,6 +3,7 @@
 import functools
 import struct
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -10,6 +11,7 @@ from .. import _core
 from .._arrays import asarray
 from .._core import Tensor, _call_if_ready
 from .._numbers import Number, Size
+from .._program import Delivery, Trace, new_key
 from .._trees import Structure, is_array
 from . import captures
 from .footprint import Footprint
@@ -17,12 +19,8 @@ from .side_effects import SideEffects
 
 Result = TypeVar("Result")
 
-# Past this many, the form of call that was compiled first is forgotten.
-_FORM_LIMIT = 64
-# Past this many values of the floats that a form is tied to, its programs are forgotten.
-_PROGRAM_LIMIT = 64
-# A program drops its old variants but keeps a finisher for each, so past this many it is forgotten.
-_TRACE_LIMIT = 1024
+# The number of specialisations that a function keeps.
+_CAPACITY = 128
 
 
 class KernelProfile(NamedTuple):
@@ -52,7 +50,7 @@ class _FloatsNeededError(Exception):
         self.positions = positions
 
 
-def _finisher(result: Structure, numbers: list[int], updated: list[int]) -> Any:
+def _unflattener(result: Structure, numbers: list[int], updated: list[int]) -> Any:
     """What makes the value of a call from the outputs of one trace.
 
     The outputs at `numbers` stand for Python numbers. The last ones are the new and the old
@@ -62,7 +60,7 @@ def _finisher(result: Structure, numbers: list[int], updated: list[int]) -> Any:
         # The extension makes these two itself.
         return None if result.is_leaf() else tuple
 
-    def finish(outputs: list[Any], leaves: list[Any]) -> Any:
+    def unflatten(outputs: list[Any], leaves: list[Any]) -> Any:
         for position in updated:
             if not _core._same_value(outputs.pop(), leaves[position]):
                 raise _core.ArgumentError(
@@ -75,35 +73,32 @@ def _finisher(result: Structure, numbers: list[int], updated: list[int]) -> Any:
             outputs[position] = outputs[position].item()
         return result.build(outputs)
 
-    return finish
+    return unflatten
 
 
-class _Program(NamedTuple):
-    handle: _core._Program
-    # One for each trace, in order.
-    finishers: list[Any]
-
-
-class _Form:
-    """The programs for the calls that differ only in tensors and numbers."""
+class _Pattern:
+    """What is known of the calls that differ only in tensors and numbers."""
 
     def __init__(self, others: list[Any]) -> None:
-        # The other objects among the arguments. The key has their addresses, so they must live on.
+        # The other objects among the arguments. They are known by address, so they must live on.
         self.others = others
+        self.key = new_key()
         self.guards: list[captures.Guard] = []
         self.footprint = Footprint()
         # What the latest call's trace both read and changed, and the shapes of that call.
         self.changed: tuple[set[str], list[Any]] = (set(), [])
-        # The positions of the float arguments that the function looks at.
+        # The positions of the floats that the function looks at. Their values extend the key.
         self.pinned: list[int] = []
-        # By the values of those.
-        self.programs: dict[bytes, _Program] = {}
-        # All that the extension needs to serve a call by itself: guards, a program and finishers.
+        # None until the function has been traced.
+        self.updates_arguments: bool | None = None
+        self._lock = asarray(False)
+        # The guards, the key and the turn, with which the extension serves a call by itself.
         self.shortcut: tuple[Any, ...] | None = None
 
     @property
-    def compile_count(self) -> int:
-        return sum(program.handle.compile_count for program in self.programs.values())
+    def turn(self) -> Tensor | None:
+        """Calls that may update their arguments take turns, by the lock of this tensor."""
+        return None if self.updates_arguments is False else self._lock
 
 
 class Compiled(Generic[Result]):
@@ -123,17 +118,14 @@ class Compiled(Generic[Result]):
         native_random: bool = False,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._options = (
-            device,
-            threads,
-            _core._DeviceOptions(strict, allow_tf32, cuda_graphs, native_random),
-        )
-        _core._Program(*self._options)  # Bad options fail here rather than at the first call.
-        self._forms: dict[tuple[Any, ...], _Form] = {}
-        self._retired_count = 0
+        options = _core._DeviceOptions(strict, allow_tf32, cuda_graphs, native_random)
+        self._program = _core._Program(device, threads, options, False, _CAPACITY)
+        self._patterns: dict[tuple[Any, ...], weakref.ref[_Pattern]] = {}
+        # A pattern whose trace was refused has no specialisation to keep it alive.
+        self._latest: _Pattern | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Result:
-        result: Any = _call_if_ready(self._forms, args, kwargs)
+        result: Any = _call_if_ready(self._program, self._patterns, args, kwargs)
         if result is NotImplemented:
             if _core._runs_inline():
                 return self.__wrapped__(*args, **kwargs)
@@ -158,103 +150,100 @@ class Compiled(Generic[Result]):
     @property
     def compile_count(self) -> int:
         """How often the function has been compiled."""
-        return self._retired_count + sum(form.compile_count for form in self._forms.values())
+        return self._program.compile_count
 
     def _dispatch(self, method: str, args: Any, kwargs: Any) -> Any:
-        leaves, key = _core._describe_call(args, kwargs)
-        form = self._forms.get(key) or self._add_form(key, args, kwargs)
-        if not _core._is_unchanged(form.guards):
-            self._catch_up(form)
+        leaves, description = _core._describe_call(args, kwargs)
+        pattern = self._latest = self._pattern_for(description, args, kwargs)
+        if not _core._is_unchanged(pattern.guards):
+            self._catch_up(pattern)
         # Only a trace whose program runs may leave its mark on Python's state.
         traces: list[SideEffects] = []
         try:
-            result = self._compile_and(method, form, leaves, (args, kwargs), traces)
+            result = self._compile_and(method, pattern, leaves, (args, kwargs), traces)
             if method == "call" and traces:
-                form.changed = (traces.pop().changed, _shapes_of(leaves))
+                pattern.changed = (traces.pop().changed, _shapes_of(leaves))
             return result
         finally:
             for effects in traces:
                 effects.undo()
 
     def _compile_and(
-        self, method: str, form: _Form, leaves: list[Any], call: Any, traces: list[SideEffects]
+        self,
+        method: str,
+        pattern: _Pattern,
+        leaves: list[Any],
+        call: Any,
+        traces: list[SideEffects],
     ) -> Any:
         while True:
-            values = b"".join(struct.pack("d", leaves[position]) for position in form.pinned)
-            program = self._program_for(form, values)
-            trace = functools.partial(self._trace, form, program, call, traces)
-            rest = (leaves, program.finishers) if method == "call" else (leaves,)
+            key = pattern.key + b"".join(struct.pack("d", leaves[n]) for n in pattern.pinned)
+            trace = functools.partial(self._trace, pattern, call, traces)
+            rest = (leaves, pattern.turn) if method == "call" else (leaves,)
             try:
-                result = getattr(program.handle, method)(trace, *rest)
+                result = getattr(self._program, method)(trace, key, *rest)
             except _FloatsNeededError as needed:
-                form.pinned = sorted({*form.pinned, *needed.positions})
-                form.shortcut = None
+                pattern.pinned = sorted({*pattern.pinned, *needed.positions})
+                pattern.shortcut = None
                 continue
-            if not form.pinned:
-                form.shortcut = (form.guards, *program)
+            if not pattern.pinned:
+                pattern.shortcut = (pattern.guards, pattern.key, pattern.turn)
             return result
 
-    def _add_form(self, key: tuple[Any, ...], args: Any, kwargs: Any) -> _Form:
+    def _pattern_for(self, description: tuple[Any, ...], args: Any, kwargs: Any) -> _Pattern:
+        patterns = self._patterns
+        if (known := patterns.get(description)) and (pattern := known()):
+            return pattern
         others: list[Any] = []
         Structure((args, kwargs), lambda value: not _is_argument(value), others)
-        if len(self._forms) >= _FORM_LIMIT:
-            self._retire(self._forms.pop(next(iter(self._forms))))
-        return self._forms.setdefault(key, _Form(others))
+        pattern = _Pattern(others)
+        reference = weakref.ref(pattern, lambda _: patterns.pop(description, None))
+        # Threads that race here agree on one pattern.
+        return patterns.setdefault(description, reference)() or pattern
 
-    def _program_for(self, form: _Form, values: bytes) -> _Program:
-        program = form.programs.get(values)
-        if program is not None and len(program.finishers) < _TRACE_LIMIT:
-            return program
-        if program is not None or len(form.programs) >= _PROGRAM_LIMIT:
-            self._retire(form)
-        return form.programs.setdefault(values, _Program(_core._Program(*self._options), []))
+    def _find_guards(self, pattern: _Pattern) -> list[captures.Guard]:
+        return captures.Search([self.__wrapped__, *pattern.others], pattern.footprint).guards
 
-    def _retire(self, form: _Form) -> None:
-        self._retired_count += form.compile_count
-        form.programs = {}
-        form.shortcut = None
-
-    def _find_guards(self, form: _Form) -> list[captures.Guard]:
-        return captures.Search([self.__wrapped__, *form.others], form.footprint).guards
-
-    def _catch_up(self, form: _Form) -> None:
+    def _catch_up(self, pattern: _Pattern) -> None:
         """A tensor that has taken the place of one like it needs no new program."""
-        guards = self._find_guards(form)
-        replaced = captures.replacements(form.guards, guards)
+        guards = self._find_guards(pattern)
+        replaced = captures.replacements(pattern.guards, guards)
         if replaced is None:
-            self._retire(form)
+            # A compile that is still under way keeps the old key, under which no call will look.
+            stale, pattern.key = pattern.key, new_key()
+            self._program.forget(stale)
         else:
-            # By way of fresh places, since two tensors may have swapped.
+            # The new tensors come in by way of fresh places, since two may have swapped.
             steps = [(old, _core._value(old), new) for old, new in replaced]
-            for program in form.programs.values():
-                for old, between, _ in steps:
-                    program.handle.redirect(old, between)
-                for _, between, new in steps:
-                    program.handle.redirect(between, new)
-        form.guards = guards
-        form.shortcut = None
+            for old, between, _ in steps:
+                self._program.redirect(pattern.key, old, between)
+            for _, between, new in steps:
+                self._program.redirect(pattern.key, between, new)
+        pattern.guards = guards
+        pattern.shortcut = None
 
-    def _renew_guards(self, form: _Form, effects: SideEffects, given: list[Any]) -> None:
+    def _renew_guards(self, pattern: _Pattern, effects: SideEffects, given: list[Any]) -> None:
         """A trace that changed what it read is right for its own call only.
 
         The next call traces again, which settles a cache or a flag. A counter changes once more.
         """
-        changed_before, shapes = form.changed
+        changed_before, shapes = pattern.changed
         if (repeated := effects.changed & changed_before) and shapes == _shapes_of(given):
             raise effects.refusal(repeated)
-        is_reusable = not effects.changed and form.footprint.is_complete
-        form.guards = self._find_guards(form) if is_reusable else [captures.Guard([], ..., -1)]
-        form.footprint.is_complete = True
-        form.shortcut = None
+        is_reusable = not effects.changed and pattern.footprint.is_complete
+        pattern.guards = (
+            self._find_guards(pattern) if is_reusable else [captures.Guard([], ..., -1)]
+        )
+        pattern.footprint.is_complete = True
+        pattern.shortcut = None
 
     def _trace(
         self,
-        form: _Form,
-        program: _Program,
+        pattern: _Pattern,
         call: Any,
         traces: list[SideEffects],
         tensors: list[Tensor],
-    ) -> list[Tensor]:
+    ) -> Trace:
         while traces:
             traces.pop().undo()
         given: list[Any] = []
@@ -262,13 +251,13 @@ class Compiled(Generic[Result]):
         needed: set[int] = set()
         leaves = [
             value
-            if position in form.pinned
+            if position in pattern.pinned
             else _stand_in(value, tensor, functools.partial(needed.add, position))
             for position, (value, tensor) in enumerate(zip(given, tensors, strict=True))
         ]
         originals = [_core._value(tensor) for tensor in tensors]
         inner_args, inner_kwargs = arguments.build(leaves)
-        effects = SideEffects("jit", [self.__wrapped__, *form.others], form.footprint)
+        effects = SideEffects("jit", [self.__wrapped__, *pattern.others], pattern.footprint)
         traces.append(effects)
         try:
             with effects.watching():
@@ -281,7 +270,7 @@ class Compiled(Generic[Result]):
             raise _FloatsNeededError(floats) from None
         if needed:
             raise _FloatsNeededError(needed)
-        self._renew_guards(form, effects, given)
+        self._renew_guards(pattern, effects, given)
 
         results: list[Any] = []
         result = Structure(returned, _is_result, results)
@@ -292,15 +281,10 @@ class Compiled(Generic[Result]):
             if isinstance(value, Tensor)
             and not _core._same_value(tensors[position], originals[position])
         ]
-        program.finishers.append(_finisher(result, numbers, updated))
-        if updated:
-            program.handle.note_updated_arguments()
+        pattern.updates_arguments = pattern.updates_arguments or bool(updated)
         outputs = [value.tensor if type(value) is Number else asarray(value) for value in results]
-        return [
-            *outputs,
-            *(tensor for n in reversed(updated) for tensor in (tensors[n], originals[n])),
-            asarray(len(program.finishers) - 1),
-        ]
+        outputs += [tensor for n in reversed(updated) for tensor in (tensors[n], originals[n])]
+        return Trace(outputs, (), Delivery(_unflattener(result, numbers, updated), pattern))
 
 
 def _shapes_of(leaves: list[Any]) -> list[Any]:

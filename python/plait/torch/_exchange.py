@@ -19,7 +19,7 @@ from ._lowerings import RefusalError
 from ._nodes import Order, dense_order, inverse
 
 
-class Form(NamedTuple):
+class Layout(NamedTuple):
     """What a program must know of an argument, besides the tensors and sizes that it is given."""
 
     kind: Literal["plain", "permuted", "strided", "size", "float", "fixed"]
@@ -27,7 +27,7 @@ class Form(NamedTuple):
     detail: Any = None
 
 
-_PLAIN, _SIZE, _FLOAT = Form("plain"), Form("size"), Form("float")
+_PLAIN, _SIZE, _FLOAT = Layout("plain"), Layout("size"), Layout("float")
 _PROCESS_AT_IMPORT = os.getpid()
 
 
@@ -37,11 +37,11 @@ def _borrow(tensor: Any) -> Tensor:
     return from_dlpack(tensor.detach())
 
 
-def take_apart(value: Any, leaves: list[Any]) -> Form:
+def take_apart(value: Any, leaves: list[Any]) -> Layout:
     """Adds what a program takes for `value` to `leaves`."""
     if not isinstance(value, torch.Tensor):
         if not isinstance(value, float) and not _core._is_size(value):
-            return Form("fixed", value)
+            return Layout("fixed", value)
         leaves.append(value)
         return _FLOAT if isinstance(value, float) else _SIZE
     # DLPack cannot say any of these, and nothing guards a gradient against them.
@@ -54,29 +54,29 @@ def take_apart(value: Any, leaves: list[Any]) -> Form:
     order = dense_order(sizes, strides)
     if order is not None:
         leaves.append(_borrow(value.detach().permute(order)))
-        return Form("permuted", order)
+        return Layout("permuted", order)
     span = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
     leaves += [_borrow(value.detach().as_strided((span,), (1,))), *sizes, *strides]
-    return Form("strided", len(sizes))
+    return Layout("strided", len(sizes))
 
 
 def _unknown() -> float:
     raise RefusalError("it needs the value of a float that changes from call to call")
 
 
-def put_together(form: Form, leaves: Iterator[Tensor]) -> Any:
+def put_together(layout: Layout, leaves: Iterator[Tensor]) -> Any:
     """The argument again, inside a program. There an integer is the size of an empty tensor."""
-    if form.kind == "fixed":
-        return form.detail
+    if layout.kind == "fixed":
+        return layout.detail
     first = next(leaves)
-    if form.kind == "size":
+    if layout.kind == "size":
         return first.shape[0]
-    if form.kind == "float":
+    if layout.kind == "float":
         return Number(first, _unknown)
-    if form.kind == "permuted":
-        return _core.permute_dims(first, inverse(form.detail))
-    if form.kind == "strided":
-        sizes, strides = ([next(leaves).shape[0] for _ in range(form.detail)] for _ in range(2))
+    if layout.kind == "permuted":
+        return _core.permute_dims(first, inverse(layout.detail))
+    if layout.kind == "strided":
+        sizes, strides = ([next(leaves).shape[0] for _ in range(layout.detail)] for _ in range(2))
         return reindex(first, sizes, lambda *at: sum(map(_core.multiply, at, strides)))
     return first
 

@@ -18,8 +18,13 @@ def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **hints: Any) ->
     forward, backward = partition_with_seeds(joint, min_cut, num_fwd_outputs)
     outputs = forward.graph.output_node().args[0]
     saved = set(outputs[num_fwd_outputs:]) - set(outputs[:num_fwd_outputs])
-    for node in saved & _images(forward.graph):
-        node.meta = {**node.meta, "plait_is_saved_image": True}
+    images = _images(forward.graph)
+    for node in saved:
+        node.meta = {
+            **node.meta,
+            "plait_is_only_saved": True,
+            "plait_is_saved_image": node in images,
+        }
     for node in backward.graph.find_nodes(op="placeholder"):
         node.meta = {**node.meta, "plait_may_be_reordered": True}
     return forward, backward

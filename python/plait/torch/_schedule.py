@@ -210,8 +210,19 @@ class _Assembler:
                 copies[missing] = graph.node_copy(missing, copies.__getitem__)
             if node in self._read_by_torch:
                 copies[node].meta.pop("plait_is_saved_image", None)
+                copies[node].meta.pop("plait_is_only_saved", None)
+        for node in outputs:
+            copies[node].meta["plait_replaced_argument"] = self._replaced_by(node, inputs, run)
         graph.output(tuple(copies[node] for node in outputs))
         return graph
+
+    def _replaced_by(self, node: Node, inputs: list[Node], run: _Run) -> int | None:
+        """The input that `node` may overwrite, if nothing can fail or read that afterwards."""
+        state = node.meta.get("plait_new_state")
+        if state is None or run is not self._division.steps[-1] or node in self._read_by_torch:
+            return None
+        old = [n for n, x in enumerate(inputs) if x.meta.get("plait_old_state") == state]
+        return old[0] if old and inputs[old[0]] not in self._read_by_torch else None
 
 
 def _schedule_part(graph: Any, options: Options) -> Callable[..., Any]:

@@ -1,21 +1,24 @@
 """A part of a graph that runs as one program of Plait's."""
 
+import contextlib
 import functools
+import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any
 
 import torch
 
 from .. import _core
-from .._arrays import asarray
 from .._core import ArgumentError, Tensor
-from ._exchange import Form, on_threads_of_torch, put_together, take_apart, to_torch
+from .._program import Delivery, Trace, new_key
+from ._exchange import Layout, on_threads_of_torch, put_together, take_apart
 from ._lowerings import NodeRefusedError, translate
-from ._nodes import Node, Order, traced_order, value_of
-from ._weights import Bindings, FrozenWeight, Programs
+from ._outputs import Output
+from ._weights import FrozenWeight, freeze
 
-# Past this many combinations of layouts and fixed numbers, the oldest program is forgotten.
-_PROGRAM_LIMIT = 64
+# The number of specialisations that a segment keeps. Alike modules share a segment, and under
+# `pack_weights` each has specialisations of its own.
+_CAPACITY = 1024
 
 
 def tf32_switches() -> tuple[bool, bool]:
@@ -29,35 +32,37 @@ def tf32_switches() -> tuple[bool, bool]:
     return matmul.fp32_precision == "tf32", cudnn.conv.fp32_precision == "tf32"
 
 
-class _Output:
-    """How a result lies in memory: as tracing has led the rest of the graph to expect."""
-
-    def __init__(self, node: Node) -> None:
-        fake = value_of(node)
-        order = traced_order(fake)
-        self.order: Order = tuple(range(fake.ndim)) if order is None else order
-        if node.meta.get("plait_is_saved_image") and fake.ndim > 2:
-            self.order, order = (0, *range(2, fake.ndim), 1), ()
-        # Only a copy can have gaps.
-        is_static = all(isinstance(x, int) for x in (*fake.shape, *fake.stride()))
-        self.strides = (
-            fake.stride() if order is None and is_static and 0 not in fake.stride() else None
-        )
-
-    def to_torch(self, result: Tensor, is_on_cpu: bool) -> Any:
-        tensor = to_torch(result, self.order, is_on_cpu)
-        if self.strides is None:
-            return tensor
-        return tensor.new_empty_strided(tensor.shape, self.strides).copy_(tensor)
+def _follow_switches(device: str | None) -> contextlib.AbstractContextManager[Any]:
+    if device is None:
+        return contextlib.nullcontext()
+    in_products, in_convolutions = tf32_switches()
+    options = _core._DeviceOptions(
+        False, in_products, cuda_graphs=False, allow_tf32_in_convolutions=in_convolutions
+    )
+    return contextlib.closing(_core._DeviceScope(device, options))
 
 
-class _Failure(NamedTuple):
-    """The finisher of a call in which an operand had a value that eager mode refuses."""
+def _unless_failed(messages: list[str], results: list[Tensor], _: Any) -> list[Tensor]:
+    """The last result is the number of the first check that failed, counted from 1."""
+    if failed := results.pop().item():
+        raise ArgumentError(messages[int(failed) - 1])
+    return results
 
-    message: str
 
-    def __call__(self, *_: Any) -> NoReturn:
-        raise ArgumentError(self.message)
+class _Pattern:
+    """The calls whose arguments have the same layouts and the same frozen weights."""
+
+    def __init__(
+        self, program: _core._Program, layouts: tuple[Layout, ...], frozen: dict[int, FrozenWeight]
+    ) -> None:
+        self.layouts, self.frozen, self.key = layouts, frozen, new_key()
+        self._program = weakref.ref(program)
+        for weight in frozen.values():
+            weight.users.add(self)
+
+    def forget(self) -> None:
+        if program := self._program():
+            program.forget(self.key)
 
 
 class Segment:
@@ -68,14 +73,17 @@ class Segment:
         self._graph = graph
         self._divide = divide
         self._divided: Callable[..., Any] | None = None
-        self._is_on_cpu = device.type == "cpu"
-        self._device = None if self._is_on_cpu else f"cuda:{device.index or 0}"
-        self._outputs = [_Output(node) for node in graph.output_node().args[0]]
+        is_on_cpu = device.type == "cpu"
+        self._device = None if is_on_cpu else f"cuda:{device.index or 0}"
+        self._outputs = [Output(node, is_on_cpu) for node in graph.output_node().args[0]]
         inputs = enumerate(graph.find_nodes(op="placeholder"))
-        weights = [n for n, node in inputs if node.meta.get("plait_is_weight")]
-        self._bindings = Bindings(weights if self._is_on_cpu else [])
-        # A program's last result picks one of these. All but the first report a failed check.
-        self._finishers: list[Any] = [tuple]
+        self._weights = [n for n, node in inputs if node.meta.get("plait_is_weight") and is_on_cpu]
+        # PyTorch may wait for the whole device at any time, which would spoil a recording.
+        options = _core._DeviceOptions(False, False, cuda_graphs=False)
+        self._program = _core._Program(
+            self._device, torch.get_num_threads(), options, True, _CAPACITY
+        )
+        self._patterns: weakref.WeakValueDictionary[Any, _Pattern] = weakref.WeakValueDictionary()
 
     def call(self, *arguments: Any) -> Any:
         if self._divided is not None:
@@ -95,49 +103,52 @@ class Segment:
         return results
 
     def _run(self, arguments: tuple[Any, ...]) -> list[Any]:
-        constants, programs = self._bindings.for_call(arguments)
+        frozen = {n: freeze(arguments[n]) for n in self._weights}
         leaves: list[Any] = []
-        forms = tuple(take_apart(x, leaves) for n, x in enumerate(arguments) if n not in constants)
-        threads = torch.get_num_threads()
-        program = self._program_among(programs, forms, threads)
-        with on_threads_of_torch(threads):
-            trace = functools.partial(self._trace, constants, forms)
-            results: Any = program.call(trace, leaves, self._finishers)
-        pairs = zip(self._outputs, results, strict=True)
-        return [output.to_torch(result, self._is_on_cpu) for output, result in pairs]
+        layouts = tuple(take_apart(x, leaves) for n, x in enumerate(arguments) if n not in frozen)
+        description = layouts, *frozen.values()
+        pattern = self._patterns.get(description) or self._patterns.setdefault(
+            description, _Pattern(self._program, layouts, frozen)
+        )
+        allocated: list[Any] = [None] * len(self._outputs)
 
-    def _program_among(self, programs: Programs, forms: Any, threads: int) -> _core._Program:
-        tf32 = (False, False) if self._is_on_cpu else tf32_switches()
-        key = forms, threads, tf32
-        program = programs.get(key)
-        if program is None:
-            for oldest in list(programs)[: 1 - _PROGRAM_LIMIT]:
-                programs.pop(oldest, None)
-            # PyTorch may wait for the whole device at any time, which would spoil a recording.
-            options = _core._DeviceOptions(
-                False, tf32[0], cuda_graphs=False, allow_tf32_in_convolutions=tf32[1]
-            )
-            # A lock would stay held in a forked child. Threads that race here agree on one program.
-            program = programs.setdefault(key, _core._Program(self._device, threads, options))
-        return program
+        def allocate(shapes: list[list[int] | None]) -> list[tuple[int, int]]:
+            allocated[:] = map(Output.allocate, self._outputs, shapes)
+            blocks = [(0, 0) if x is None else (x.data_ptr(), x.nbytes) for x in allocated]
+            # The outcome of the checks may follow the outputs.
+            return [*blocks, (0, 0)]
 
-    def _trace(
-        self, constants: dict[int, FrozenWeight], forms: tuple[Form, ...], tensors: list[Tensor]
-    ) -> list[Tensor]:
-        leaves, given = iter(tensors), iter(forms)
+        threads, trace = torch.get_num_threads(), functools.partial(self._trace, pattern)
+        with on_threads_of_torch(threads), _follow_switches(self._device):
+            results: Any = self._program.call(trace, pattern.key, leaves, None, threads, allocate)
+        return [
+            output.finish(result, arguments) if tensor is None else tensor
+            for output, result, tensor in zip(self._outputs, results, allocated, strict=True)
+        ]
+
+    def _trace(self, pattern: _Pattern, tensors: list[Tensor]) -> Trace:
+        leaves, layouts, frozen = iter(tensors), iter(pattern.layouts), pattern.frozen
         arguments = [
-            constants[n].value() if n in constants else put_together(next(given), leaves)
-            for n in range(len(constants) + len(forms))
+            frozen[n].value() if n in frozen else put_together(next(layouts), leaves)
+            for n in range(len(frozen) + len(pattern.layouts))
         ]
         results, checks = translate(self._graph, arguments)
         pairs = zip(results, self._outputs, strict=True)
         laid_out = [_core.permute_dims(result, output.order) for result, output in pairs]
-        outcome = asarray(0)
-        for message, holds in reversed(checks):
-            outcome = _core.where(holds, outcome, self._finisher_for(message))
-        return [*_core._with_own_memory(laid_out, tensors), outcome]
+        if not checks:
+            return Trace(laid_out, self._donations(arguments, tensors), Delivery(tuple, pattern))
+        # These fail the call only once it has run, so it may not write to its arguments.
+        outcome: Any = 0
+        for number, (_, holds) in reversed(list(enumerate(checks, 1))):
+            outcome = _core.where(holds, outcome, number)
+        unflatten = functools.partial(_unless_failed, [message for message, _ in checks])
+        return Trace([*laid_out, outcome], (), Delivery(unflatten, pattern))
 
-    def _finisher_for(self, message: str) -> int:
-        if _Failure(message) not in self._finishers:
-            self._finishers.append(_Failure(message))
-        return self._finishers.index(_Failure(message))
+    def _donations(self, arguments: list[Any], leaves: list[Tensor]) -> list[tuple[int, int]]:
+        """Only a row-major argument is a leaf itself."""
+        positions = {id(leaf): n for n, leaf in enumerate(leaves)}
+        return [
+            (positions[id(arguments[output.replaced])], n)
+            for n, output in enumerate(self._outputs)
+            if output.replaced is not None and id(arguments[output.replaced]) in positions
+        ]

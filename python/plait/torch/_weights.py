@@ -1,11 +1,10 @@
 """The option `pack_weights`: inference takes weights for constants, which Plait packs once.
 
 The user promises that they stay as they are. Dynamo still passes them as arguments, and gives one
-graph to modules that are alike, so each call must find the programs for the weights that it got.
+graph to modules that are alike, so each call must find the code for the weights that it got.
 """
 
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,8 +12,6 @@ import torch
 from .. import _core
 from ._exchange import put_together, take_apart
 from ._nodes import is_tensor
-
-Programs = dict[Any, _core._Program]
 
 
 def mark_weights(graph: Any, written: set[int]) -> None:
@@ -37,15 +34,16 @@ class FrozenWeight:
     def __init__(self, weight: Any) -> None:
         leaves: list[Any] = []
         # Borrowing the weight itself, rather than its memory, would keep it alive.
-        self._form = take_apart(weight.detach(), leaves)
+        self._layout = take_apart(weight.detach(), leaves)
         self._leaves = [_core._Fixed(_core.zeros((x, 0)) if type(x) is int else x) for x in leaves]
         self.stamp = _stamp_of(weight)
-        self.users: weakref.WeakSet[Bindings] = weakref.WeakSet()
+        # Each user has a method `forget`, which drops the specialisations that hold this weight.
+        self.users: weakref.WeakSet[Any] = weakref.WeakSet()
         key = id(weight)
         self._weight = weakref.ref(weight, lambda _: _forget(key))
 
     def value(self) -> Any:
-        return put_together(self._form, (x.value() for x in self._leaves))
+        return put_together(self._layout, (x.value() for x in self._leaves))
 
 
 # The key is the identity of the weight.
@@ -56,35 +54,12 @@ def _forget(key: int) -> None:
     """Frees what was packed from a weight at once, since its graphs may never be called again."""
     if frozen := _frozen.pop(key, None):
         for user in list(frozen.users):
-            user.drop(frozen)
+            user.forget()
 
 
-def _freeze(weight: Any) -> FrozenWeight:
+def freeze(weight: Any) -> FrozenWeight:
     frozen = _frozen.get(id(weight))
     if frozen is None or frozen.stamp != _stamp_of(weight):
         _forget(id(weight))
         frozen = _frozen.setdefault(id(weight), FrozenWeight(weight))
     return frozen
-
-
-class Bindings:
-    """The programs of one segment, for each set of weights that it has been called with."""
-
-    def __init__(self, positions: Sequence[int]) -> None:
-        self._positions = positions
-        self._programs: dict[tuple[FrozenWeight, ...], Programs] = {}
-
-    def for_call(self, arguments: Sequence[Any]) -> tuple[dict[int, FrozenWeight], Programs]:
-        """The constants by their position among the arguments, and the programs that hold them."""
-        constants = {n: _freeze(arguments[n]) for n in self._positions}
-        key = tuple(constants.values())
-        programs = self._programs.get(key)
-        if programs is None:
-            programs = self._programs[key] = {}
-            for frozen in key:
-                frozen.users.add(self)
-        return constants, programs
-
-    def drop(self, frozen: FrozenWeight) -> None:
-        for key in [key for key in list(self._programs) if frozen in key]:
-            self._programs.pop(key, None)

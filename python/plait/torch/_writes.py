@@ -175,8 +175,10 @@ def return_mutations(graph: Any) -> dict[int, int]:
 class WriteBack:
     """Takes the partial writes out of a graph, and makes them after each run of it.
 
-    A chain of scatters on an input is replayed in place, and costs only what it writes. In any
-    other case the graph runs on a snapshot of the input, and the elements that changed are written.
+    A chain of scatters on an input is replayed in place, and costs only what it writes. If the
+    graph reads what it has written, as with a static KV cache, the input is donated to the program
+    instead, where that can be done. In any other case the graph runs on a snapshot of the input,
+    and the elements that changed are written.
     """
 
     def __init__(self, graph: Any, updates: Mapping[int, int]) -> None:
@@ -188,6 +190,7 @@ class WriteBack:
         self._writes: list[tuple[int, _Write]] = []
         self._compared: list[int] = []
         replayed: set[Node] = set()
+        new_states: dict[int, Node] = {}
         for position, result in updates.items():
             source = inputs[position]
             keepers = _keepers_of(source)
@@ -199,7 +202,7 @@ class WriteBack:
                 self._compared.append(position)
             else:
                 self._writes += [(position, write) for write in writes]
-                results[result] = None
+                new_states[position], results[result] = results[result], None
                 replayed |= keepers - {source}
         self._operands: list[Node] = []
         fx.map_arg([write for _, write in self._writes], self._operands.append)
@@ -208,6 +211,20 @@ class WriteBack:
         for node in reversed(graph.nodes):
             if node in was_read and not node.users and _is_link(node):
                 graph.erase_node(node)
+        self._donated: list[int] = []
+        # A write that is left to be replayed could fail after the donated ones have been made.
+        states = {n: _if_still_read(node, output) for n, node in new_states.items()}
+        if not self._compared and all(states.values()):
+            for position, node in states.items():
+                self._donate(inputs[position], position, node, output)
+
+    def _donate(self, source: Node, position: int, new_state: Any, output: Node) -> None:
+        source.meta = {**source.meta, "plait_old_state": position}
+        new_state.meta = {**new_state.meta, "plait_new_state": position}
+        results = list(output.args[0])
+        results[self._updates[position]] = new_state
+        output.args = (tuple(results),)
+        self._donated.append(position)
 
     def run(self, graph: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         if not self._updates:
@@ -215,7 +232,13 @@ class WriteBack:
         targets = {n: arguments[n].detach() for n in self._updates}
         snapshots = {n: clone_preserve_strides(targets[n]) for n in self._compared}
         results = list(graph(*(snapshots.get(n, x) for n, x in enumerate(arguments))))
-        for operator, view, given, named in self._bind(targets, results[self._result_count :]):
+        written = {
+            n
+            for n in self._donated
+            if results[self._updates[n]].data_ptr() == targets[n].data_ptr()
+        }
+        operands = results[self._result_count :]
+        for operator, view, given, named in self._bind(targets, operands, written):
             operator(view, *given, **named)
         for position, old in snapshots.items():
             _write_changes(targets[position], old, results[self._updates[position]])
@@ -223,7 +246,9 @@ class WriteBack:
             results[result] = targets[position]
         return results[: self._result_count]
 
-    def _bind(self, targets: dict[int, Any], operands: Sequence[Any]) -> list[tuple[Any, ...]]:
+    def _bind(
+        self, targets: dict[int, Any], operands: Sequence[Any], written: set[int]
+    ) -> list[tuple[Any, ...]]:
         """The calls to make. Each has been checked, and none reads what another writes."""
 
         def detached(x: Any) -> Any:
@@ -235,6 +260,8 @@ class WriteBack:
         values = dict(zip(self._operands, map(detached, operands), strict=True))
         calls = []
         for position, write in self._writes:
+            if position in written:
+                continue
             views, operator, given, named = fx.map_arg(tuple(write), values.__getitem__)
             view = targets[position]
             for take_view, place in views:
@@ -242,6 +269,12 @@ class WriteBack:
             _check_indices(view, operator, given)
             calls.append((operator, view, given, named))
         return calls
+
+
+def _if_still_read(new_state: Node, output: Node) -> Node | None:
+    """The node itself, if the graph still computes it and does not return it."""
+    is_read = not new_state._erased and not is_view(new_state) and output not in new_state.users
+    return new_state if is_read else None
 
 
 def _is_link(node: Node) -> bool:

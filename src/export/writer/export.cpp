@@ -106,12 +106,12 @@ ExportedTrace trace_model(Model::Implementation& model, const ExportOptions& opt
   const Tensors draw = definition.is_random ? Tensors{Tensor({2}, Sizes{0, 0})} : Tensors();
   const GraphBuilder build = with_effects_first([&](Tracer& tracer) {
     Tensors results =
-        definition.build(tracer, model.trace_for(Feed::Form(inputs.size(), 1), tracer.inputs()));
+        definition.build(tracer, model.trace_for(Feed::Counts(inputs.size(), 1), tracer.inputs()));
     if (definition.is_random) results.push_back(tracer.inputs().back() + Tensor({2}, Sizes{1, 0}));
     return results;
   });
   const auto parameter = [](const Tensor& x) { return Parameter{"draw", type_of(x)}; };
-  const std::shared_lock lock(model.compiler->mutex);
+  const Program::CompileLock lock(model.program);
   Trace trace = trace_only_variant(joined(inputs, map_each(draw, parameter)), build);
   trace.function = with_own_weights(trace.function);
   return {inputs, trace, map_each(definition.outputs, std::mem_fn(&TensorInfo::name)),
@@ -121,32 +121,19 @@ ExportedTrace trace_model(Model::Implementation& model, const ExportOptions& opt
 ExportedTrace trace_function(const TensorFunction& function, const Signature& inputs) {
   Staged staged;
   Trace trace = trace_only_variant(inputs, [&](Tracer& tracer) {
-    staged = stage(tracer.inputs(), function, {.reads_variables_afresh = true});
+    staged = stage_function(tracer, function);
     return staged.function.outputs;
   });
-  const Tensors values =
-      joined(map_each(staged.read, std::mem_fn(&Variable::value)), staged.captured);
-  eval(values);
+  bind_constants(staged, /*freezes_state=*/true);
+  // The export's next state comes in the order of its state.
   const int first_assigned = staged.effect_count + staged.result_count;
-  Function graph{part(staged.function.inputs, 0, count(inputs)),
-                 part(staged.function.outputs, 0, first_assigned)};
+  trace.function = {staged.function.inputs, part(staged.function.outputs, 0, first_assigned)};
   std::vector<Array> state;
-  Renaming weights;
-  for (int n = 0; n < count(values); ++n) {
-    const Tensor& placeholder = staged.function.inputs[count(inputs) + n];
-    const auto assigned = std::ranges::find_if(staged.assigned, [&](const Variable& x) {
-      return n < count(staged.read) && x.is(staged.read[n]);
-    });
-    if (assigned == staged.assigned.end()) {
-      weights.set({placeholder}, {constant(array_of(values[n]))});
-      continue;
-    }
-    graph.inputs.push_back(placeholder);
-    graph.outputs.push_back(
-        staged.function.outputs[first_assigned + (assigned - staged.assigned.begin())]);
-    state.push_back(array_of(values[n]));
+  for (const Variable& variable : staged.read) {
+    const int position = first_assigned + position_among(staged.assigned, variable);
+    trace.function.outputs.push_back(staged.function.outputs[position]);
+    state.push_back(array_of(variable.value()));
   }
-  trace.function = with_renamed_inputs(graph, weights);
   const auto name = [](int position) { return text("output{}", position); };
   return {inputs, trace, map_each(sequence(0, staged.result_count), name), state};
 }

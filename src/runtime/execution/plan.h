@@ -94,6 +94,8 @@ struct Step {
 struct Donation {
   int input = 0;
   int output = 0;
+  /// Whether only scatters write the output, so that the input's other elements are left alone.
+  bool is_partial = false;
 };
 
 /// An update whose output needs memory of its own.

@@ -147,10 +147,11 @@ Array Array::unaligned_view_of(DType dtype, const Sizes& sizes, std::span<const 
   return {dtype, sizes, Memory(Memory(), const_cast<std::byte*>(bytes.data()))};
 }
 
-Array Array::aligned() const {
-  const bool is_aligned = reinterpret_cast<uintptr_t>(data()) % byte_width(real_type(dtype)) == 0;
-  return is_aligned ? *this : copy_of(dtype, sizes, bytes());
+bool Array::is_aligned() const {
+  return reinterpret_cast<uintptr_t>(data()) % byte_width(real_type(dtype)) == 0;
 }
+
+Array Array::aligned() const { return is_aligned() ? *this : copy_of(dtype, sizes, bytes()); }
 
 int64_t Array::size() const {
   return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies<>());

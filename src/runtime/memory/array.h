@@ -40,6 +40,7 @@ struct Array {
   Scalar at(int64_t position) const { return Scalar::load(dtype, data(), position); }
   /// Itself if it lies there, and otherwise a copy.
   Array on(Device* place) const;
+  bool is_aligned() const;
   /// This array if its address suits its element type, and otherwise a copy.
   Array aligned() const;
 

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "plait/jit.h"
+
+// `jit` for the bindings of other languages, whose functions also take and give values that are not
+// tensors. It may change in any release.
+
+namespace plait::detail {
+
+struct KeyedTrace {
+  Tensors results;
+  /// The specialisation keeps this alive, and hands it to each call that it serves.
+  std::shared_ptr<const void> attachment = nullptr;
+  /// The positions of a borrowed argument and of a result that is its new value. Where the two
+  /// differ by scatters alone, the call writes those into the argument's memory once it can no
+  /// longer fail, and the result then lies there.
+  std::vector<std::pair<int, int>> donations = {};
+};
+
+/// Is given the shape of each result, or nothing for one that is not to be allocated yet. Gives
+/// memory for each that lasts as long as the result, or an empty span to leave that to Plait.
+using ResultAllocator = std::function<std::vector<std::span<std::byte>>(
+    const std::vector<std::optional<std::vector<int64_t>>>&)>;
+
+struct KeyedCall {
+  /// The key stands for all arguments but the tensors. Calls with different keys share nothing.
+  std::string key;
+  Tensors arguments;
+  /// This is called only if no specialisation serves.
+  std::function<KeyedTrace(const Tensors&)> trace;
+  std::optional<int> threads = std::nullopt;
+  /// This is used only for a program with plain results on the CPU.
+  ResultAllocator allocate = nullptr;
+};
+
+struct KeyedResults {
+  Tensors tensors;
+  std::shared_ptr<const void> attachment;
+};
+
+class PLAIT_API KeyedProgram {
+ public:
+  /// Each of `plain_results` is row-major in memory of its own, so that the caller may write to it.
+  /// `capacity` is the number of specialisations to keep.
+  KeyedProgram(const JitOptions& options, bool plain_results, size_t capacity);
+
+  KeyedResults run(const KeyedCall& call) const;
+  std::string explain(const KeyedCall& call) const;
+  int64_t peak_memory(const KeyedCall& call) const;
+  std::vector<KernelProfile> profile(const KeyedCall& call) const;
+  int compile_count() const;
+
+  /// Drops the specialisations whose keys start with `prefix`.
+  void forget(const std::string& prefix) const;
+  /// As Compiled::redirect, for the specialisations whose keys start with `prefix`.
+  void redirect(const std::string& prefix, const Variable& from, const Variable& to) const;
+
+ private:
+  class Implementation;
+  std::shared_ptr<Implementation> implementation_;
+};
+
+}  // namespace plait::detail

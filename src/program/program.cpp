@@ -1,0 +1,197 @@
+#include "program/program.h"
+
+#include "base/text.h"
+#include "inspect/report.h"
+#include "plait/debug.h"
+#include "platform/cores.h"
+#include "platform/float_mode.h"
+
+namespace plait {
+namespace {
+
+std::atomic<int64_t> compilations = 0;
+
+bool has_types_and_ranks_of(const Signature& signature, std::span<const Array> arguments) {
+  return std::ranges::equal(signature, arguments, [](const Parameter& known, const Array& given) {
+    return known.type.dtype == given.dtype && known.type.shape.size() == given.sizes.size();
+  });
+}
+
+}  // namespace
+
+Program::Program(ProgramOptions options)
+    : options_(std::move(options)),
+      threads_(choose_thread_count(options_.jit.threads)),
+      specializations_(options_.capacity) {
+  if (options_.jit.device) device_named(*options_.jit.device);
+}
+
+Program::CompileLock::CompileLock(Program& program)
+    : lock_(program.compile_mutex()), owning_(program.compiling_thread_) {}
+
+std::mutex& Program::compile_mutex() {
+  compiling_thread_.refuse_reentry(
+      "a handler called a model or a function while that was being compiled: have the handler take "
+      "note, and make the call once the other has returned");
+  return compile_mutex_;
+}
+
+Program::BoundCall Program::bind(const Source& source, const Tensors& arguments) {
+  BoundCall call{CallArguments(arguments)};
+  do {
+    if (find(source, call)) continue;
+    const CompileLock lock(*this);
+    // Another thread may have compiled it meanwhile.
+    if (find(source, call)) continue;
+    const std::vector<Array>& arrays = call.arguments.arrays;
+    const Signature signature = source.declared_signature
+                                    ? fill_in_ranks(source.declared_signature(), arrays)
+                                    : infer_signature(source.key, arrays);
+    const Example example{arrays, bind_symbols(signature, arrays)};
+    call.specialization = compile(source, signature, arguments, &example);
+    call.symbols = example.symbols;
+    if (!call.specialization->settings_hold()) {
+      throw ArgumentError("a setting changed while a function that reads it was being compiled");
+    }
+  } while (call.arguments.compact_unexpected_caches(*call.specialization->executable()));
+  return call;
+}
+
+bool Program::find(const Source& source, BoundCall& call) {
+  call.specialization = specializations_.find(source.key, [&](const Specialization& candidate) {
+    std::optional<Sizes> symbols = candidate.match(call.arguments.arrays);
+    if (!symbols) return false;
+    call.symbols = *std::move(symbols);
+    const auto of_state = [&] { return candidate.device_of_state(); };
+    return choose_device(call.arguments.tensors(), of_state).key() == candidate.device_key();
+  });
+  return call.specialization != nullptr;
+}
+
+/// A size stays fixed as long as all calls with these element types and ranks have agreed on it.
+Signature Program::infer_signature(std::string_view key, std::span<const Array> arguments) {
+  Signature latest;
+  specializations_.find(key, [&](const Specialization& earlier) {
+    if (has_types_and_ranks_of(earlier.signature(), arguments)) latest = earlier.signature();
+    return false;
+  });
+  int symbols = 0;
+  return map_each(sequence(0, count(arguments)), [&](int n) {
+    Parameter parameter{text("argument{}", n), arguments[n].type()};
+    for (int axis = 0; !latest.empty() && axis < count(parameter.type.shape); ++axis) {
+      Expr& size = parameter.type.shape[axis];
+      if (size != latest[n].type.shape[axis]) size = axis_symbol(symbols++, parameter.name, axis);
+    }
+    return parameter;
+  });
+}
+
+std::shared_ptr<const Specialization> Program::compile(const Source& source, Signature signature,
+                                                       const Tensors& arguments,
+                                                       const Example* example) {
+  const DefaultFloatMode mode;
+  const auto choose = [&](Device* of_state) -> NamedPipeline& {
+    const DeviceChoice choice = choose_device(arguments, [&] { return of_state; });
+    const auto backend = options_.backend ? options_.backend : backend_for(choice);
+    return *pipelines_.try_emplace(choice.key(), backend, threads_, choice.options.strict).first;
+  };
+  auto added = std::make_shared<const Specialization>(source, std::move(signature), example,
+                                                      options_.results, choose);
+  specializations_.add(source.key, added);
+  ++compile_count_;
+  count_compilation();
+  return added;
+}
+
+/// The device that the program or a scope names, or else a GPU that has some of the call's data.
+DeviceChoice Program::choose_device(const Tensors& arguments,
+                                    const std::function<Device*()>& of_state) const {
+  const DeviceOptions& own = options_.jit.device_options;
+  if (options_.backend) return {"", own};
+  DeviceChoice choice = scoped_device().value_or(DeviceChoice());
+  choice.options.strict |= own.strict;
+  choice.options.allow_tf32 |= own.allow_tf32;
+  choice.options.cuda_graphs &= own.cuda_graphs;
+  choice.options.native_random |= own.native_random;
+  if (own.allow_tf32_in_convolutions) {
+    choice.options.allow_tf32_in_convolutions = own.allow_tf32_in_convolutions;
+  }
+  if (options_.jit.device) choice.name = *options_.jit.device;
+  if (!choice.name.empty()) return choice;
+  Device* of_arguments = device_holding(arguments);
+  choice.name = name_of(of_arguments != nullptr ? of_arguments : of_state());
+  return choice;
+}
+
+std::shared_ptr<const Executable> Program::compile_ahead(const Source& source) {
+  const Signature signature = source.declared_signature();
+  if (std::ranges::any_of(signature, &Parameter::has_any_rank)) return nullptr;
+  const CompileLock lock(*this);
+  try {
+    return compile(source, signature, {}, nullptr)->executable();
+  } catch (const NeedsExample&) {
+    return nullptr;
+  }
+}
+
+detail::KeyedResults Program::run(const Source& source, const Tensors& arguments,
+                                  std::optional<int> threads,
+                                  const detail::ResultAllocator& allocate) {
+  return reporting_exhaustion([&]() -> detail::KeyedResults {
+    auto [bound, chosen, symbols] = bind(source, arguments);
+    std::vector<Array> placed;
+    if (allocate) placed = chosen->place_results(bound.arrays, symbols, allocate);
+    return {
+        chosen->run(std::move(bound), symbols, threads ? choose_thread_count(threads) : threads_,
+                    kv_caches_, std::move(placed)),
+        chosen->attachment()};
+  });
+}
+
+std::string Program::explain(const Source& source, const Tensors& arguments) {
+  return reporting_exhaustion([&] {
+    const BoundCall call = bind(source, arguments);
+    return describe(*call.specialization->executable(), call.symbols, threads_);
+  });
+}
+
+int64_t Program::peak_memory(const Source& source, const Tensors& arguments) {
+  return reporting_exhaustion([&] {
+    const BoundCall call = bind(source, arguments);
+    return call.specialization->executable()->peak_memory(call.symbols, threads_);
+  });
+}
+
+std::vector<KernelProfile> Program::profile(const Source& source, const Tensors& arguments) {
+  return reporting_exhaustion([&] {
+    // This compacts any KV cache, which the run then does not append to.
+    eval(arguments);
+    const BoundCall call = bind(source, arguments);
+    const Tensors operands = call.specialization->operands(arguments);
+    return profile_steps(*call.specialization->executable(), map_each(operands, stored_array_of),
+                         call.symbols, threads_);
+  });
+}
+
+void Program::forget(std::string_view prefix) {
+  specializations_.replace(prefix, [](const Specialization&) { return nullptr; });
+}
+
+void Program::redirect(std::string_view prefix, const Variable& from, const Variable& to) {
+  if (from.is_frozen()) throw ArgumentError("redirect: a frozen variable is part of the program");
+  if (type_of(from.value()) != type_of(to.value())) {
+    fail<ArgumentError>("redirect: {} cannot stand in for {}", type_of(to.value()),
+                        type_of(from.value()));
+  }
+  // Each specialisation is copied rather than changed, since other threads may be running it.
+  specializations_.replace(prefix, [&](const Specialization& old) {
+    auto redirected = std::make_shared<Specialization>(old);
+    redirected->redirect(from, to);
+    return redirected;
+  });
+}
+
+void count_compilation() { ++compilations; }
+int64_t compile_count() { return compilations; }
+
+}  // namespace plait
