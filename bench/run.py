@@ -10,9 +10,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import chart
-from large_graphs import GRAPHS
-from parts import (
+from bench.harness import chart
+from bench.harness.report import Result, print_results
+from bench.harness.runner import PEERS, RaceError, Track
+from bench.harness.workloads import cores
+from bench.models.large_graphs import GRAPHS
+from bench.models.past_limits import PAST_LIMITS
+from bench.suites import (
     attention,
     backend,
     decoding,
@@ -27,10 +31,6 @@ from parts import (
     startup,
     training,
 )
-from past_limits import PAST_LIMITS
-from race import PEERS, RaceError, Track
-from report import Result, print_results
-from workloads import cores
 
 Part = Callable[[Track], list[Result]]
 

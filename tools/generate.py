@@ -11,11 +11,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import cases
-from listed_names import LISTED
 from nanobind.stubgen import StubGen
 
 from plait import _core
+from tests.support import cases
+from tests.support.listed_names import LISTED
 
 ROOT = Path(__file__).parent.parent
 

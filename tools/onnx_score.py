@@ -15,7 +15,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import onnx
-from onnx_suite import CASES, Suite
+
+from tests.support.onnx_suite import CASES, Suite
 
 SECONDS_FOR_A_CASE = 300
 

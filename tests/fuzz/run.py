@@ -8,7 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from seeds import SEEDS
+from tests.fuzz.seeds import SEEDS
 
 # For --quick: how many seeds a target gets, and how many inputs it tries.
 QUICK = {

@@ -6,9 +6,10 @@ import io
 
 import numpy as np
 import safetensors.numpy
-from encoders import Encoder
 from onnx import numpy_helper
-from onnx_suite import CASES, as_data
+
+from tests.support.encoders import Encoder
+from tests.support.onnx_suite import CASES, as_data
 
 CASES_PER_OPERATOR = 3
 

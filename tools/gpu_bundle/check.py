@@ -15,12 +15,11 @@ from unittest import mock
 if importlib.util.find_spec("scipy") is None:
     sys.modules["scipy"] = sys.modules["scipy.special"] = mock.Mock()
 
-import cases
-from against_cpu import check_case
-from case_runs import seed_of
-from library_cases import LIBRARY_CASES, check_library_case
-
 import plait as pl
+from tests.support import cases
+from tests.support.against_cpu import check_case
+from tests.support.case_runs import seed_of
+from tests.support.library_cases import LIBRARY_CASES, check_library_case
 
 
 @cache

@@ -1,0 +1,68 @@
+"""Opening a model in a new process, with its file in the page cache."""
+
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from bench.harness import engines as contenders
+from bench.harness.engines import ORT
+from bench.harness.report import Result, print_table, ratio_result, spread
+from bench.harness.runner import Contender, Track, Turn
+from bench.harness.workloads import Feed
+
+from .models import chosen_cases
+
+COLD, WARM = "Plait, empty kernel cache", "Plait, warm kernel cache"
+COLD_TARGET_SECONDS = 2
+
+
+class Opening(NamedTuple):
+    # A runtime may put off work until the first call. So this is the time to the first result,
+    # less what a later call takes.
+    seconds: float
+    memory: float
+
+
+def open_once(track: Track, contender: Contender, cache: str) -> Opening:
+    with track.launch(contender, cache) as process:
+        start = process.start()
+        return Opening(start.seconds - Turn(**process.ask(0)).seconds, start.memory)
+
+
+def measure(track: Track, label: str, path: Path, feed: Feed) -> dict[str, list[Opening]]:
+    field = [contenders.plait(path, feed, COLD), contenders.plait(path, feed, WARM)]
+    field = track.chosen([*field, contenders.on_file(ORT, "onnxruntime", path, [feed])])
+    openings: dict[str, list[Opening]] = {contender.name: [] for contender in field}
+    for number in range(track.rounds):
+        # The cold start comes first, and fills the cache that this round's warm one finds.
+        for contender in [field[0], *field[1:][:: -1 if number % 2 else 1]]:
+            openings[contender.name].append(open_once(track, contender, f"{label}, {number}"))
+    return openings
+
+
+def judge(label: str, openings: dict[str, list[Opening]]) -> list[Result]:
+    seconds = {name: [x.seconds for x in runs] for name, runs in openings.items()}
+    is_met = median(seconds[COLD]) < COLD_TARGET_SECONDS
+    figure, target = spread(seconds[COLD], unit=" s"), f"under {COLD_TARGET_SECONDS} s"
+    results = [Result(f"{label}, cold compile", figure, target, is_met)]
+    if ORT in seconds:
+        ratios = [theirs / ours for ours, theirs in zip(seconds[WARM], seconds[ORT], strict=True)]
+        results.append(ratio_result(f"{label}, warm load", ratios, ORT, 1))
+    return results
+
+
+def print_openings(measured: dict[str, dict[str, list[Opening]]]) -> None:
+    def cell(runs: list[Opening]) -> str:
+        memory = median(x.memory for x in runs)
+        return f"{spread([x.seconds for x in runs], unit=' s')}, {memory:.0f} MB"
+
+    if measured:
+        rows = [[label, *map(cell, openings.values())] for label, openings in measured.items()]
+        print_table(["Time and peak memory", *next(iter(measured.values()))], rows)
+
+
+def run(track: Track) -> list[Result]:
+    cases = chosen_cases(track, "minilm-1x128", "bert", "resnet50")
+    measured = {x.label: measure(track, x.label, x.path(), x.feed()) for x in cases}
+    print_openings(measured)
+    return [result for label, openings in measured.items() for result in judge(label, openings)]

@@ -1,0 +1,132 @@
+"""Whole models and training steps match the CPU, with nothing left to it."""
+
+import os
+import re
+from pathlib import Path
+
+import gpt
+import numpy as np
+import pytest
+
+import plait as pl
+from bench.harness.workloads.training import initial_weight, resnet18
+from plait import nn, optim
+from tests.support.encoders import padded_batch
+from tests.support.onnx_graphs import relative_error
+
+
+@pytest.fixture(autouse=True)
+def no_spills():
+    """The stand-in for NVRTC has the real one compile each kernel for sm_80 and sm_90."""
+    report = Path(os.environ.get("STAND_IN_REPORT", os.devnull))
+    earlier = len(report.read_text())
+    yield
+    if report != Path(os.devnull):
+        lines = report.read_text()[earlier:].splitlines()
+        assert {line.split()[0] for line in lines} == {"sm_80", "sm_90"}
+        assert [line for line in lines if not re.search(r"\bspill_bytes=0\b", line)] == []
+
+
+def check_model(path, gpu, feeds, tolerance=1e-4):
+    model, on_cpu = pl.load(path, gpu, strict=True), pl.load(path)
+    for feed in feeds:
+        expected = on_cpu(feed)
+        for name, output in model(feed).items():
+            assert output.device == gpu
+            assert relative_error(np.float32(output), np.float32(expected[name])) < tolerance
+    assert model.compile_count == 1
+
+
+def test_minilm(gpu, minilm):
+    check_model(minilm, gpu, [padded_batch(1, 9), padded_batch(3, 21)])
+
+
+@pytest.mark.slow
+def test_minilm_in_float16(gpu):
+    from bench.models.real_models import MODELS
+
+    check_model(MODELS["minilm-float16"].path(), gpu, [padded_batch(2, 19)], 1e-2)
+
+
+@pytest.mark.slow
+def test_resnet50(gpu):
+    from bench.models.real_models import MODELS, noise
+
+    feeds = [{"pixel_values": noise(*shape)} for shape in [(1, 3, 64, 64), (2, 3, 33, 48)]]
+    check_model(MODELS["resnet50"].path(), gpu, feeds)
+
+
+def seeded(model):
+    model.load_state(
+        {name: pl.asarray(initial_weight(name, x.shape)) for name, x in model.parameters().items()},
+        strict=False,
+    )
+    return model
+
+
+def small_resnet():
+    return seeded(resnet18(nn, nn.BatchNorm, pl.relu, lambda x: pl.mean(x, axis=(2, 3))))
+
+
+def test_resnet18(gpu):
+    images = pl.random.normal((2, 3, 16, 16))
+    model = small_resnet()
+    model.eval()
+    expected = np.asarray(model(images))
+    logits = pl.jit(model.to_device(gpu), strict=True)(images)
+    assert logits.device == gpu
+    assert relative_error(logits, expected) < 1e-4
+
+
+def trained(model, loss, batches, device):
+    """The losses, and how far the weights moved."""
+    before = {name: np.array(x) for name, x in model.parameters().items()}
+    optimizer = optim.SGD(model.parameters(), 0.01, momentum=0.9)
+
+    def step(x, y):
+        value, gradients = pl.value_and_grad(loss)(model, x, y)
+        optimizer.step(optim.clip_grad_norm(gradients, 1.0)[0])
+        return value
+
+    compiled = pl.jit(step, device=device, strict=True)
+    losses = [float(compiled(*map(pl.asarray, batch))) for batch in batches]
+    assert {x.device for x in model.parameters().values()} == {device}
+    moves = [np.ravel(np.asarray(x) - before[name]) for name, x in model.parameters().items()]
+    return np.array(losses), np.concatenate(moves)
+
+
+def check_training(make, loss, batches, gpu):
+    (losses, moves), (cpu_losses, cpu_moves) = (
+        trained(make(), loss, batches, x) for x in (gpu, "cpu")
+    )
+    assert relative_error(losses, cpu_losses) < 1e-5
+    # A move is the difference of two weights that are a thousand times as large.
+    assert relative_error(moves, cpu_moves) < 1e-3
+
+
+def test_a_transformers_training_step(gpu):
+    texts = np.random.default_rng(0).integers(0, 50, (5, 4, 21))
+    batches = [(text[:, :-1], text[:, 1:]) for text in texts]
+    check_training(lambda: seeded(gpt.Gpt(50, 20, 32, 2, 1)), gpt.Gpt.loss, batches, gpu)
+
+
+def test_a_convolutional_training_step(gpu):
+    def make():
+        return seeded(
+            nn.Sequential(
+                nn.Conv2d(3, 16, 3, padding=1),
+                nn.BatchNorm(16),
+                pl.relu,
+                lambda x: pl.max_pool2d(x, 2),
+                nn.Conv2d(16, 64, 3, 2),
+                lambda x: pl.mean(x, axis=(2, 3)),
+                nn.Linear(64, 5),
+            )
+        )
+
+    random = np.random.default_rng(0)
+    batches = [
+        (random.standard_normal((8, 3, 20, 20), np.float32), random.integers(0, 5, 8))
+        for _ in range(3)
+    ]
+    check_training(make, lambda model, x, y: pl.cross_entropy(model(x), y), batches, gpu)
