@@ -18,14 +18,16 @@ TORCH_PYTHON ?= $(TORCH_VENV)/bin/python
 
 CXX_FILES = $(shell find bench cli examples include python src tests -name '*.cpp' -o -name '*.[ch]')
 SITE := $(abspath $(BUILD))/site
-RUN := PYTHONPATH=$(SITE):$(CURDIR)/examples:$(CURDIR)/tests/python $(VENV)/bin/python
+# `tests` and `bench` are imported from the root. Some of their modules import examples.
+WITH_MODULES := PYTHONPATH=$(SITE):$(CURDIR):$(CURDIR)/examples
+RUN := $(WITH_MODULES) $(VENV)/bin/python
 PYTEST = PLAIT_EXAMPLES=$(abspath $(BUILD))/examples $(RUN) -m pytest $(PYTEST_OPTIONS)
 # Devices take too long for the longer loops that PLAIT_TEST_ALL gives a test, so with that each case
 # just runs once.
 ON_GPU = PLAIT_TEST_ALL= $(PYTEST) $(if $(PLAIT_TEST_ALL),--whole)
 # Where there is a CUDA toolkit, this puts stand-ins for NVIDIA's libraries on the loader's path.
 WITH_STAND_INS = . $(abspath $(BUILD))/tests/cuda-environment
-WITH_CANN_STAND_IN = ASCEND_HOME_PATH=$(abspath $(BUILD))/tests/ascend/current PLAIT_TEST_ASCEND=stand-in
+WITH_CANN_STAND_IN = ASCEND_HOME_PATH=$(abspath $(BUILD))/tests/mocks/cann/current PLAIT_TEST_ASCEND=stand-in
 WITH_CCACHE := -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CXX_FLAGS='-Xclang -fno-pch-timestamp'
 build_preset = cmake --preset $(1) --log-level=WARNING $(WITH_CCACHE) && \
   cmake --build --preset $(1) --parallel $(JOBS)
@@ -75,7 +77,7 @@ test-python: build
 	$(PYTEST)
 
 test-torch: package torch
-	PYTHONPATH=$(SITE) $(TORCH_PYTHON) -m pytest $(PYTEST_OPTIONS) tests/pytorch $(addprefix -n,$(filter-out 1,$(JOBS)))
+	$(WITH_MODULES) $(TORCH_PYTHON) -m pytest $(PYTEST_OPTIONS) tests/torch $(addprefix -n,$(filter-out 1,$(JOBS)))
 
 test-gpus: test-opencl test-cuda
 
@@ -131,8 +133,8 @@ bench-training: package torch
 
 bench-calls: package torch
 	cmake --build $(BUILD) --target math_calls
-	$(RUN) bench/calls.py
-	$(RUN) bench/flat_math.py --math-calls $(BUILD)/bench/math_calls --torch-python $(TORCH_PYTHON) $(BENCH_OPTIONS)
+	$(RUN) bench/suites/calls.py
+	$(RUN) bench/suites/flat_math.py --math-calls $(BUILD)/bench/math_calls --torch-python $(TORCH_PYTHON) $(BENCH_OPTIONS)
 
 lint: build
 	clang-format-19 --dry-run --Werror $(CXX_FILES)
@@ -154,8 +156,8 @@ gpu-bundle: torch $(BUNDLE_VENV)/ready
 	$(MAKE) build BUILD=$(BUILD)-bundle VENV=$(BUNDLE_VENV) SITE=$(BUNDLE)/site
 	$(BUNDLE_VENV)/bin/pip install --quiet --no-deps --no-compile --target $(BUNDLE)/site \
 	  $$(grep ml_dtypes requirements/development.txt)
-	$(TORCH_PYTHON) bench/gpu_models.py export $(BUNDLE)/models
-	$(TORCH_PYTHON) bench/gpu_decoders.py export $(BUNDLE)/models
+	PYTHONPATH=$(CURDIR) $(TORCH_PYTHON) bench/models/gpu_models.py export $(BUNDLE)/models
+	PYTHONPATH=$(CURDIR) $(TORCH_PYTHON) bench/models/gpu_decoders.py export $(BUNDLE)/models
 	tools/gpu_bundle/pack.sh $(BUNDLE) $(BUILD)-bundle
 
 # The importable package, in $(SITE).

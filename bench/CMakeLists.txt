@@ -1,8 +1,8 @@
 foreach(probe fma_peak read_bandwidth)
-  add_executable(${probe} ${probe}.cpp)
+  add_executable(${probe} native/${probe}.cpp)
   target_compile_options(${probe} PRIVATE -march=native -ffp-contract=fast)
   target_link_libraries(${probe} PRIVATE Threads::Threads plait_warnings)
 endforeach()
 
-add_executable(math_calls math_calls.cpp)
+add_executable(math_calls native/math_calls.cpp)
 target_link_libraries(math_calls PRIVATE plait::plait plait_warnings)

@@ -90,7 +90,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("prompt", nargs="?", default="How do I plait three strands?")
-    add("--model", type=Path, help="SmolLM2, by default; `bench/real_models.py smollm2` exports it")
+    add("--model", type=Path, help="by default SmolLM2, from `bench/models/real_models.py smollm2`")
     add("--tokenizer", type=Path, help="a tokenizer.json; SmolLM2's, by default")
     add("--plain", action="store_true", help="continue the prompt, which is otherwise a question")
     add("--temperature", type=float, default=0.7, help="0 always takes the likeliest token")

@@ -7,13 +7,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
-from encoders import MINILM, Encoder, download_minilm
+from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 import plait
 
+MINILM = "Xenova/all-MiniLM-L6-v2"
 QUERY = "How do I make my neural network run faster?"
 SENTENCES = [
     "The bakery on the corner opens at six.",
@@ -22,21 +24,53 @@ SENTENCES = [
     "A compiler turns source code into machine code.",
     "Our cat sleeps on the router because it is warm.",
 ]
+# Without a network, one layer of attention with random weights takes MiniLM's place.
+OFFLINE_MODEL = """<ir_version: 10, opset_import: ["": 20]>
+encoder (int64[B, L] input_ids, int64[B, L] attention_mask, int64[B, L] token_type_ids)
+    => (float[B, L, 384] states) <int64[1] rows = {1}> {
+  x = Gather(words, input_ids)
+  queries = MatMul(x, projection)
+  keys = Transpose<perm = [0, 2, 1]>(x)
+  scores = MatMul(queries, keys)
+  is_token = Cast<to = 1>(attention_mask)
+  log_mask = Log(is_token)
+  bias = Unsqueeze(log_mask, rows)
+  masked = Add(scores, bias)
+  weights = Softmax(masked)
+  mixed = MatMul(weights, x)
+  states = LayerNormalization(mixed, scale)
+}"""
 
 Feed = dict[str, NDArray[np.int64]]
+
+
+def download_minilm(file: str) -> str:
+    """Finds the file in Hugging Face's local cache, and fetches it first if need be."""
+    try:
+        return hf_hub_download(MINILM, file, local_files_only=True)
+    except OSError:
+        return hf_hub_download(MINILM, file)
+
+
+def offline_model() -> bytes:
+    model, random = onnx.parser.parse_model(OFFLINE_MODEL), np.random.default_rng(0)
+    for name, shape in {"words": (30001, 384), "projection": (384, 384), "scale": (384,)}.items():
+        weight = random.standard_normal(shape, np.float32) / 10
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+    return model.SerializeToString()
 
 
 def find_model(texts: list[str]) -> tuple[str | bytes, list[list[int]]]:
     """The model, and each text as its tokens."""
     try:
-        model, vocabulary = download_minilm(), download_minilm("tokenizer.json")
+        model, vocabulary = download_minilm("onnx/model.onnx"), download_minilm("tokenizer.json")
     except Exception as error:  # The hub's client has no one base class for its failures.
         print(f"Could not download {MINILM} ({type(error).__name__}): is there no network?")
-        print("Running a generated model of the same kind instead. Its ranking means nothing.\n")
+        print("Running a small model with random weights instead. Its ranking means nothing.\n")
         tokens = [[1 + zlib.crc32(word) % 30000 for word in t.encode().split()] for t in texts]
-        return Encoder().build().SerializeToString(), tokens
-    tokenizer = Tokenizer.from_file(str(vocabulary)).compile()
-    return str(model), [[token for token in tokenizer.encode(t).ids if token] for t in texts]
+        return offline_model(), tokens
+    tokenizer = Tokenizer.from_file(vocabulary).compile()
+    return model, [[token for token in tokenizer.encode(t).ids if token] for t in texts]
 
 
 def pad(tokens: list[list[int]]) -> Feed:

@@ -2,7 +2,7 @@ find_package(GTest QUIET)
 plait_require(GTest_FOUND GoogleTest libgtest-dev)
 
 file(GLOB test_sources CONFIGURE_DEPENDS cpp/*.cpp)
-add_executable(plait_tests ${test_sources} sanitizer_options.cpp)
+add_executable(plait_tests ${test_sources} support/sanitizer_options.cpp)
 target_link_libraries(plait_tests PRIVATE plait_objects plait_warnings GTest::gtest_main)
 plait_group_by_folder(plait_tests)
 target_compile_definitions(plait_tests PRIVATE PLAIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -16,7 +16,7 @@ add_library(plait_fuzz_targets OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})
 target_link_libraries(plait_fuzz_targets PRIVATE plait_objects plait_warnings)
 plait_group_by_folder(plait_fuzz_targets)
 if(PLAIT_SANITIZE MATCHES fuzzer)
-  add_executable(plait_fuzz $<TARGET_OBJECTS:plait_fuzz_targets> sanitizer_options.cpp)
+  add_executable(plait_fuzz $<TARGET_OBJECTS:plait_fuzz_targets> support/sanitizer_options.cpp)
   target_link_libraries(plait_fuzz PRIVATE plait_objects)
   target_link_options(plait_fuzz PRIVATE -fsanitize=fuzzer)
 endif()
@@ -30,15 +30,15 @@ find_library(PLAIT_NVRTC_LIBRARY libnvrtc.so.13 HINTS ${toolkit} PATH_SUFFIXES l
 find_library(PLAIT_CUDNN_LIBRARY libcudnn_graph.so.9 HINTS ${toolkit} PATH_SUFFIXES lib64)
 if(PLAIT_TEST_CUDA AND PLAIT_NVRTC_LIBRARY AND PLAIT_CUDNN_LIBRARY
    AND EXISTS ${PLAIT_CUDA_INCLUDE_DIR}/cudnn.h)
-  add_subdirectory(cuda)
-  set(stand_ins ${CMAKE_CURRENT_BINARY_DIR}/cuda)
+  add_subdirectory(mocks/cuda)
+  set(stand_ins ${CMAKE_CURRENT_BINARY_DIR}/mocks/cuda)
   file(GENERATE OUTPUT cuda-environment CONTENT
     "export LD_LIBRARY_PATH=${stand_ins}/driver:${stand_ins}/libraries PLAIT_TEST_CUDA=stand-in\n")
 else()
   file(GENERATE OUTPUT cuda-environment CONTENT "")
 endif()
 
-add_subdirectory(ascend)
+add_subdirectory(mocks/cann)
 
 include(GoogleTest)
 gtest_discover_tests(plait_tests DISCOVERY_MODE PRE_TEST

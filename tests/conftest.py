@@ -2,10 +2,12 @@ import os
 
 import pytest
 
+from tests.support import EVERYTHING
 from tests.support.encoders import Encoder, download_minilm
-from tests.support.onnx_graphs import EVERYTHING
 
-pytest_plugins = ["on_gpus"]
+pytest_plugins = ["tests.support.devices"]
+# These tests need PyTorch's environment, so they run only when the command line names their folder.
+collect_ignore = ["torch"]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,6 +1,6 @@
 """Writes the files that are derived from others: the extension's stubs and docs/operators.md.
 
-It needs the built package, and tests/python on the path.
+It needs the built package, and the root of the checkout on the path.
 """
 
 import contextlib
@@ -58,7 +58,7 @@ INTRODUCTION = """# Operators
 
 Each row is a case that the tests compare with NumPy, with static and symbolic sizes. Gradients are
 checked to the second order against finite differences, and GPUs against the CPU. C++ has the same
-names. `make format` writes this page from `tests/python/cases`.
+names. `make format` writes this page from `tests/support/cases`.
 """
 
 GROUPS = [

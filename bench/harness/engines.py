@@ -7,8 +7,7 @@ from typing import Any
 
 from bench.harness.operations import named_sizes
 from bench.harness.runner import Contender, Track
-from bench.harness.workloads import Feed
-from bench.models import conversions
+from bench.models import Feed, conversions
 from bench.models.real_models import converted
 
 ORT = "ONNX Runtime"

@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 from onnx import helper
 
-from bench.harness.workloads import Feed
+from bench.models import Feed
 
 PRODUCTS = {"Conv", "Gemm", "MatMul"}
 

@@ -21,7 +21,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.harness.workloads import FOLDER, cores
+from bench.harness.workloads import cores
+from bench.models import FOLDER
 
 PEERS = ["onnxruntime", "openvino", "eager", "compiled", "jax"]
 # The variable that names the interpreter of each runtime that this one lacks.

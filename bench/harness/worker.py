@@ -9,29 +9,20 @@ import os
 import pickle
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bench.harness.workloads import Workload
+from bench.harness.workloads import Workload, call_until
 
 
 def peak_megabytes() -> float:
     # Unlike getrusage's figure, this one does not start from the parent's.
     status = Path("/proc/self/status").read_text()
     return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-
-
-def call_until(step: Callable[[], Any], deadline: float) -> list[float]:
-    times: list[float] = []
-    while not times or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        step()
-        times.append(time.perf_counter() - start)
-    return times
 
 
 def measure(workload: Workload, seconds: float, callers: int) -> dict[str, Any]:
@@ -50,7 +41,7 @@ def replies(requests: Iterator[Any]) -> Iterator[Any]:
     for library in libraries:
         importlib.import_module(library)
     module, function = factory.split(".")
-    make = getattr(importlib.import_module(f"workloads.{module}"), function)
+    make = getattr(importlib.import_module(f"bench.harness.workloads.{module}"), function)
     idle, start = peak_megabytes(), time.perf_counter()
     workload = make(**arguments)
     (first_call,) = call_until(workload.step, 0)

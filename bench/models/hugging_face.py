@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from bench.harness.workloads import REPOSITORIES
+from bench.models import REPOSITORIES
 
 
 class Model(NamedTuple):

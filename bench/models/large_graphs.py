@@ -6,7 +6,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from tests.support.encoders import Encoder, GraphBuilder
+from tests.support.encoders import Encoder
+from tests.support.graph_builder import GraphBuilder
 
 WIDTH = 8
 

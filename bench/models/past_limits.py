@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from tests.support.encoders import GraphBuilder
+from tests.support.graph_builder import GraphBuilder
 
 HUGE_RANK = 300_000
 

@@ -18,14 +18,12 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from piper.phoneme_ids import phonemes_to_ids
 from piper.phonemize_espeak import EspeakPhonemizer
 
-from bench.harness.workloads import FOLDER, REPOSITORIES, Feed
-from bench.models import conversions
-from tests.support.encoders import download_minilm, padded_batch
+from bench.models import FOLDER, REPOSITORIES, Feed, conversions
+from tests.support.encoders import download, download_minilm, padded_batch
 
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 SENTENCES = ["The kettle is boiling.", "Please open the window and let the morning air come in."]
@@ -33,13 +31,6 @@ SENTENCES = ["The kettle is boiling.", "Please open the window and let the morni
 DECODERS = {"gpt2": (12, 12), "smollm2": (30, 3), "t5": (6, 8), "whisper": (4, 6)}
 # Only a guard against timing a wrong result. The tests hold each model to its own bound.
 TOLERANCES = {"float32": 1e-4, "int4": 1e-4, "float16": 1e-2, "int8": 0.2}
-
-
-def download(repository: str, file: str) -> Path:
-    try:
-        return Path(hf_hub_download(repository, file, local_files_only=True))
-    except OSError:
-        return Path(hf_hub_download(repository, file))
 
 
 def download_voice() -> Path:

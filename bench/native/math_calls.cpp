@@ -1,5 +1,5 @@
 // Times each function of plait::math on float32 arrays of one length, and prints the seconds for a
-// call as JSON. bench/flat_math.py runs it.
+// call as JSON. bench/suites/flat_math.py runs it.
 
 #include <algorithm>
 #include <array>

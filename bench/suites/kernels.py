@@ -9,11 +9,10 @@ import numpy as np
 from bench.harness import engines as contenders
 from bench.harness.report import Result, against_fastest, mean_result, print_times
 from bench.harness.runner import Contender, Race, Track
-from bench.harness.workloads import Feed
 from bench.harness.workloads.formulas import EPSILON, SCALE
-from bench.models.graphs import save_graph
+from bench.models import Feed
 from bench.models.real_models import noise
-from tests.support.encoders import GraphBuilder
+from tests.support.graph_builder import GraphBuilder, save_graph
 
 
 def rms_norm(op: GraphBuilder, x: str, residual: str, weight: str) -> str:

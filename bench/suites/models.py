@@ -17,8 +17,8 @@ from bench.harness.report import (
     share_of_peak,
 )
 from bench.harness.runner import Contender, Race, Track
-from bench.harness.workloads import Feed, cores
-from bench.models import conversions
+from bench.harness.workloads import cores
+from bench.models import Feed, conversions
 from bench.models.real_models import checkpoint, exported, images, spectrogram
 from tests.support.encoders import download_minilm, padded_batch
 

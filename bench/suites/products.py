@@ -8,10 +8,9 @@ from bench.harness import engines as contenders
 from bench.harness.operations import count_operations
 from bench.harness.report import Result, against_fastest, against_own, print_times, share_of_peak
 from bench.harness.runner import Contender, Race, Track
-from bench.harness.workloads import Feed
-from bench.models.graphs import save_graph
+from bench.models import Feed
 from bench.models.real_models import noise
-from tests.support.encoders import GraphBuilder
+from tests.support.graph_builder import GraphBuilder, save_graph
 
 LARGE = 2048
 COMPUTED = 1024

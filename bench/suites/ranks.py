@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 
@@ -19,8 +18,8 @@ STEPS = 12
 
 def train_on(track: Track, ranks: int) -> tuple[float, list[float]]:
     """The seconds for a step, and the first losses. Each turn is a job of its own."""
-    script = Path(__file__).parents[1] / "rank.py"
-    command = ["mpirun", "-n", str(ranks), sys.executable, str(script), str(STEPS)]
+    program = ["-m", "bench.harness.workloads.training", str(STEPS)]
+    command = ["mpirun", "-n", str(ranks), sys.executable, *program]
     settings = {"PLAIT_CACHE_DIR": str(track.folder / "kernels"), "OPENBLAS_NUM_THREADS": "1"}
     settings |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     # Open MPI would count two hardware threads of one core as one place.

@@ -8,7 +8,7 @@ from bench.harness import engines as contenders
 from bench.harness.engines import ORT
 from bench.harness.report import Result, print_table, ratio_result, spread
 from bench.harness.runner import Contender, Track, Turn
-from bench.harness.workloads import Feed
+from bench.models import Feed
 
 from .models import chosen_cases
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import plait
+from tests.support.checks import command
 from tests.support.encoders import padded_batch
-from tests.support.onnx_graphs import build, command, load
+from tests.support.onnx_graphs import build, load
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import plait as pl
-from tests.support import onnx_graphs as support
+from tests.support import onnx_graphs
 
 
 def in_threads(action, times):
@@ -100,13 +100,13 @@ def test_a_signal_handler_that_calls_a_compiling_model_gets_an_error():
         return x
 
     pl.onnx.register_operator("test.handlers", "Signal")(signalling)
-    definition = support.build(
+    definition = onnx_graphs.build(
         lambda op, x: op("Signal", x, domain="test.handlers"), ("x", np.float32, None)
     )
     definition.opset_import.add(domain="test.handlers", version=1)
     # An output without a type would have the model traced at load.
-    definition.graph.output[0].type.tensor_type.elem_type = support.FLOAT
-    model, x = support.load(definition), np.ones(2, np.float32)
+    definition.graph.output[0].type.tensor_type.elem_type = onnx_graphs.FLOAT
+    model, x = onnx_graphs.load(definition), np.ones(2, np.float32)
     with calling_on_a_signal(lambda: model(x=x)) as outcomes:
         assert model(x=x)["y"].tolist() == [1, 1]
     assert "while that was being compiled" in outcomes[0]

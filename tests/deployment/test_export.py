@@ -9,9 +9,9 @@ import pytest
 
 import plait as pl
 from plait import nn, optim
+from tests.support import ROOT
 from tests.support.c_programs import (
     PACKAGE,
-    ROOT,
     RUNNER,
     Failure,
     build,
@@ -19,8 +19,9 @@ from tests.support.c_programs import (
     link_export,
     run_calls,
 )
+from tests.support.checks import command, relative_error
 from tests.support.encoders import padded_batch
-from tests.support.onnx_graphs import command, load, relative_error
+from tests.support.onnx_graphs import load
 from tests.support.onnx_text import parse
 
 X = np.linspace(-2, 3, 35, dtype=np.float32).reshape(5, 7)
@@ -237,7 +238,7 @@ def test_a_later_format_is_refused(tmp_path):
 
 
 def test_an_export_of_format_version_1_still_runs(tmp_path):
-    stored = ROOT / "tests" / "c" / "export_of_version_1.c"
+    stored = ROOT / "tests" / "deployment" / "export_of_version_1.c"
     header = b'{"__metadata__":{"plait_export":"99aa06d3014798d86001c324468d497f"}}'
     (weights := tmp_path / "none.safetensors").write_bytes(
         len(header).to_bytes(8, "little") + header

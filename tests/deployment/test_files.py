@@ -24,7 +24,8 @@ import pytest
 import safetensors.numpy
 
 import plait as pl
-from tests.support.onnx_graphs import build, command, load
+from tests.support.checks import command
+from tests.support.onnx_graphs import build, load
 
 NEGATION = build(lambda op, x: op("Neg", x), ("x", "f4", [3]))
 X = np.ones(3, np.float32)

@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 
 import plait as pl
+from tests.support import EVERYTHING
 from tests.support.encoders import padded_batch
-from tests.support.onnx_graphs import EVERYTHING, build, load
+from tests.support.onnx_graphs import build, load
 from tests.support.onnx_text import parse
 
 ENDLESS = """

@@ -4,18 +4,17 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import plait
+from tests.support import ROOT
 from tests.support.c_programs import RUNNER, flags_of, run_calls
 from tests.support.encoders import padded_batch
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[2]
 SETTINGS = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from tests.support.onnx_graphs import build, command, declare
+from tests.support.checks import command
+from tests.support.onnx_graphs import build, declare
 
 REPORTS = [("bench", "--trace"), ("explain", "--html")]
 # The marker's bytes are made invalid once protobuf, which would refuse them, has written the model.

@@ -14,7 +14,8 @@ import pytest
 
 import plait as pl
 from tests.support import cann
-from tests.support.onnx_graphs import command, load, relative_error
+from tests.support.checks import command, relative_error
+from tests.support.onnx_graphs import load
 from tests.support.onnx_text import parse
 
 X = np.linspace(-2, 2, 24, dtype=np.float32).reshape(4, 6)

@@ -1,18 +1,17 @@
 """Each row of the Ascend backend's table is called, and computes what the CPU does."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import plait as pl
-from tests.support import cann
+from tests.support import ROOT, cann
 from tests.support.against_cpu import results_on
 from tests.support.case_runs import as_list, assert_close, widened, with_symbolic_sizes
 from tests.support.listed_names import LISTED
 
-SOURCE = Path(__file__).parents[3] / "src" / "backends" / "ascend"
+SOURCE = ROOT / "src" / "backends" / "ascend"
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.uniform(0.1, 0.9, (2, 4, 6)).astype(np.float32)
 SIGNED = X - 0.5

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import plait as pl
+from tests.support.checks import relative_error
 from tests.support.cuda_mocks import require, run_python
 from tests.support.encoders import padded_batch
 from tests.support.library_cases import calls_in
-from tests.support.onnx_graphs import relative_error
 
 X = np.arange(24, dtype=np.float32).reshape(4, 6)
 WAITS = ["cuStreamSynchronize", "cuCtxSynchronize", "cuMemAlloc", "cuMemFree", "cuMemcpyDtoHAsync"]

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import plait as pl
+from tests.support.checks import command
 from tests.support.cuda_mocks import require, run_python
 from tests.support.library_cases import LIBRARY_CASES, assert_matches_the_cpu
-from tests.support.onnx_graphs import build, command
+from tests.support.onnx_graphs import build
 
 SOME_CASES = [
     "linear layer",

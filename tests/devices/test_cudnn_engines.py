@@ -18,7 +18,8 @@ def check_each(gpu, request):
     cuda_stand_ins.require(gpu)
 
     def check(function, arguments):
-        program = f"import cudnn_graphs\nfor x in {arguments}: cudnn_graphs.{function}(*x)"
+        program = "from tests.devices import cudnn_graphs\n"
+        program += f"for x in {arguments}: cudnn_graphs.{function}(*x)"
         # The report would load the real NVRTC a second time, which it does not survive.
         cuda_stand_ins.run_python(program, STAND_IN_REAL_CUDNN=request.param, STAND_IN_REPORT="")
 

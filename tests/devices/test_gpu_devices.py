@@ -10,8 +10,9 @@ import pytest
 import plait as pl
 from plait import nn
 from tests.onnx.test_growing_caches import DECODER, attend, empty_past, token
+from tests.support.checks import command, relative_error
 from tests.support.encoders import padded_batch
-from tests.support.onnx_graphs import command, load, relative_error
+from tests.support.onnx_graphs import load
 from tests.support.onnx_text import parse
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)

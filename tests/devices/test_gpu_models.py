@@ -11,8 +11,8 @@ import pytest
 import plait as pl
 from bench.harness.workloads.training import initial_weight, resnet18
 from plait import nn, optim
+from tests.support.checks import relative_error
 from tests.support.encoders import padded_batch
-from tests.support.onnx_graphs import relative_error
 
 
 @pytest.fixture(autouse=True)

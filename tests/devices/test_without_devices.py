@@ -1,11 +1,11 @@
-"""What a machine with no GPU says. The tests in `gpu/` need one, or something in its place."""
+"""What a machine with no GPU says. The other files here need one, or something in its place."""
 
 import os
 
 import pytest
 
 import plait as pl
-from tests.support.onnx_graphs import command
+from tests.support.checks import command
 
 CAUSES = {"cuda": "NVIDIA's driver", "opencl": "OpenCL", "ascend": "libacl_rt.so"}
 

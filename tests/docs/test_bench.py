@@ -9,8 +9,8 @@ from bench.harness import chart, engines as contenders
 from bench.harness.operations import count_operations, weight_bytes
 from bench.harness.report import against_fastest, share_of_peak
 from bench.harness.runner import PEERS, Contender, Race, RaceError, Track, Turn
-from bench.models.graphs import save_graph
 from tests.support.encoders import padded_batch
+from tests.support.graph_builder import save_graph
 
 
 def test_an_encoders_operations_are_those_of_its_products(small_encoder):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.support import ROOT
 
 
 def output_of(*command):
@@ -53,5 +53,5 @@ def test_custom_operator():
 @pytest.mark.slow
 @pytest.mark.parametrize("subject", ["operators", "modules", "optimizers", "gpt", "sharing"])
 def test_against_pytorch(subject):
-    script = Path(__file__).with_name("against_torch.py")
+    script = ROOT / "tests" / "support" / "against_torch.py"
     subprocess.run([os.environ["TORCH_PYTHON"], script, subject], check=True)

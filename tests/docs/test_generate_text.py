@@ -8,7 +8,7 @@ from generate_text import generate, pieces, sample
 from onnx import TensorProto, helper
 
 import plait as pl
-from tests.support.encoders import GraphBuilder
+from tests.support.graph_builder import GraphBuilder
 from tests.support.onnx_graphs import FLOAT, declare, load
 
 PROBABILITIES = np.array([0.05, 0.3, 0.15, 0.4, 0.1])

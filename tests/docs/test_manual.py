@@ -11,14 +11,13 @@ import numpy as np
 import pytest
 
 import plait as pl
-from tests.support import manual
-from tests.support.c_programs import ROOT
+from tests.support import ROOT, manual
 from tests.support.encoders import Encoder, padded_batch
 from tests.support.manual import BUILD, FENCE, NOT_RUN, PAGES, Block, blocks_of, examples_of
 
 BLOCKS = [block for page in PAGES for block in blocks_of(page)]
 SETTINGS = {
-    "ASCEND_HOME_PATH": str(BUILD / "tests" / "ascend" / "current"),
+    "ASCEND_HOME_PATH": str(BUILD / "tests" / "mocks" / "cann" / "current"),
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
@@ -47,7 +46,7 @@ def test_the_examples_run_and_print_what_is_shown(page, encoder, cpp_program, tm
     # Examples register operators and open devices for good, so each page gets a process. Those
     # that a server forks share its imports, which take longer than most pages.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["manual"])
+    context.set_forkserver_preload([manual.__name__])
     with ProcessPoolExecutor(1, context) as process:
         process.submit(manual.run_page, page, tmp_path, os.environ | SETTINGS, cpp_program).result()
 

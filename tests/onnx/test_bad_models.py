@@ -12,8 +12,9 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import plait
+from tests.support import EVERYTHING
 from tests.support.encoders import padded_batch
-from tests.support.onnx_graphs import EVERYTHING, FLOAT, build, declare, load, run
+from tests.support.onnx_graphs import FLOAT, build, declare, load, run
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"
 ONES = np.ones(3, np.float32)

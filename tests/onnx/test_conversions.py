@@ -8,7 +8,8 @@ from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMA
 
 import plait
 from tests.ops.test_narrow_types import FLOATS, INTEGERS, bits, boundaries, every_value
-from tests.support.onnx_graphs import EVERYTHING, load
+from tests.support import EVERYTHING
+from tests.support.onnx_graphs import load
 from tests.support.onnx_nodes import Node, assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 
 import plait
-from tests.support.onnx_graphs import EVERYTHING, declare, load
+from tests.support import EVERYTHING
+from tests.support.onnx_graphs import declare, load
 from tests.support.onnx_suite import CASES, as_data
 
 INTEGERS = [0, 1, 2, 3, 17, -1, -2, -100, 2**62, 2**63 - 1, -(2**63)]

@@ -6,8 +6,9 @@ import pytest
 import rank_sentences
 
 import plait
+from tests.support.checks import kernels
 from tests.support.encoders import Encoder, padded_batch
-from tests.support.onnx_graphs import kernels, load
+from tests.support.onnx_graphs import load
 
 LAYER = ["contraction", "attention", "contraction", "rows", "contraction", "contraction", "rows"]
 

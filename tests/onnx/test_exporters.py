@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import plait
-from tests.support.onnx_graphs import kernels, relative_error
+from tests.support.checks import kernels, relative_error
 
 pytestmark = pytest.mark.slow
 

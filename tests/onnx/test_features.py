@@ -10,7 +10,8 @@ from onnx import helper, numpy_helper
 
 import plait
 from tests.support import onnx_text
-from tests.support.onnx_graphs import command, kernels, load, relative_error
+from tests.support.checks import command, kernels, relative_error
+from tests.support.onnx_graphs import load
 from tests.support.onnx_text import compare, floats, integer, parse
 
 

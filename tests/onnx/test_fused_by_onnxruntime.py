@@ -4,7 +4,8 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from tests.support.onnx_graphs import EVERYTHING, build, load, run
+from tests.support import EVERYTHING
+from tests.support.onnx_graphs import build, load, run
 from tests.support.onnx_nodes import assert_same, saved_by_onnxruntime
 from tests.support.sequence_nodes import floats
 

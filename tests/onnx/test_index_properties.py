@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
-from tests.support.onnx_graphs import EVERYTHING
+from tests.support import EVERYTHING
 from tests.support.onnx_nodes import Node, assert_same
 
 INT64 = np.iinfo(np.int64)

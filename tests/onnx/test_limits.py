@@ -12,8 +12,9 @@ import plait
 from bench.harness.load_once import load_once
 from bench.models.large_graphs import GRAPHS, WIDTH
 from bench.models.past_limits import PAST_LIMITS, nested_functions
+from tests.support import EVERYTHING
 from tests.support.encoders import padded_batch
-from tests.support.onnx_graphs import EVERYTHING, build, load, run
+from tests.support.onnx_graphs import build, load, run
 
 ONES = np.ones(3, np.float32)
 

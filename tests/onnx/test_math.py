@@ -5,7 +5,8 @@ import pytest
 from onnx import TensorProto, helper
 
 import plait
-from tests.support.onnx_graphs import load, relative_error
+from tests.support.checks import relative_error
+from tests.support.onnx_graphs import load
 from tests.support.onnx_nodes import Node, assert_same
 
 INF, NAN = np.inf, np.nan

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import plait
-from tests.support.onnx_graphs import EVERYTHING, kernels
+from tests.support import EVERYTHING
+from tests.support.checks import kernels
 from tests.support.onnx_nodes import Node, assert_same
 from tests.support.sequence_nodes import (
     check_one_compile,

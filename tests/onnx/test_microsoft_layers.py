@@ -6,8 +6,9 @@ import onnxruntime
 import pytest
 
 import plait
+from tests.support import EVERYTHING
+from tests.support.checks import kernels, relative_error
 from tests.support.encoders import Encoder, padded_batch
-from tests.support.onnx_graphs import EVERYTHING, kernels, relative_error
 from tests.support.onnx_nodes import Node, assert_same
 from tests.support.sequence_nodes import check_one_compile, floats, integers
 

@@ -14,7 +14,8 @@ from tokenizers import Tokenizer
 import plait
 from bench.models import real_models
 from bench.models.real_models import MODELS, REPOSITORIES, SENTENCES, attention_cache
-from tests.support.onnx_graphs import EVERYTHING, relative_error
+from tests.support import EVERYTHING
+from tests.support.checks import relative_error
 
 
 def find(name):

@@ -8,7 +8,8 @@ from onnx.helper import make_empty_tensor_value_info, make_node
 from onnx.numpy_helper import from_array
 
 import plait
-from tests.support.onnx_graphs import kernels, load, relative_error
+from tests.support.checks import kernels, relative_error
+from tests.support.onnx_graphs import load
 from tests.support.onnx_nodes import Node, assert_same
 
 f32 = np.float32

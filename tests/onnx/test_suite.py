@@ -4,7 +4,6 @@ import copy
 import functools
 import random
 import re
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -15,7 +14,8 @@ from onnx.reference import ReferenceEvaluator
 
 import plait
 from plait.onnx import backend
-from tests.support.onnx_graphs import EVERYTHING, SAMPLE_SEED, relative_error
+from tests.support import EVERYTHING, ROOT, SAMPLE_SEED
+from tests.support.checks import relative_error
 from tests.support.onnx_nodes import saved_by_onnxruntime
 from tests.support.onnx_suite import CASES, Runner, Suite, as_data
 
@@ -169,7 +169,7 @@ def test_case_as_onnx_runtime_saves_it(name, has_weights):
 
 
 def test_the_manual_says_which_operators_there_are():
-    manual = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
+    manual = (ROOT / "docs" / "onnx.md").read_text()
     names = {("", schema.name) for schema in onnx.defs.get_all_schemas() if not schema.domain}
     for domain, row in re.findall(r"^\| `((?:ai|com)\.[a-z.]+)`.*?\|(.*)", manual, re.MULTILINE):
         names |= {(domain, name) for name in re.findall(r"`(\w+)`", row)}

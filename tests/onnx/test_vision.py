@@ -5,7 +5,8 @@ import onnxruntime
 import pytest
 
 import plait
-from tests.support.onnx_graphs import EVERYTHING, build, load, run
+from tests.support import EVERYTHING
+from tests.support.onnx_graphs import build, load, run
 from tests.support.onnx_nodes import Node, assert_same
 
 

@@ -10,7 +10,7 @@ from fractions import Fraction
 import numpy as np
 from hypothesis import HealthCheck, assume, given, settings, strategies as st
 
-from tests.support.onnx_graphs import EVERYTHING
+from tests.support import EVERYTHING
 from tests.support.onnx_nodes import Node, assert_same
 
 examples = settings(

@@ -11,7 +11,7 @@ import pytest
 
 import plait as pl
 from tests.support import cases
-from tests.support.onnx_graphs import schedules
+from tests.support.checks import schedules
 
 
 def resident_bytes():

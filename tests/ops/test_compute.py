@@ -10,10 +10,8 @@ import numpy as np
 import pytest
 
 import plait as pl
-from tests.support.onnx_graphs import schedules
-from tests.transforms.test_transforms import close, wrap
-
-# ruff: noqa: F811
+from tests.support.checks import schedules
+from tests.transforms.test_transforms import close
 
 
 def normal(*shape, seed=0):

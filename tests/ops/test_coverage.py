@@ -2,13 +2,10 @@
 
 import inspect
 import runpy
-from pathlib import Path
 
 import plait as pl
-from tests.support import cases
+from tests.support import ROOT, cases
 from tests.support.listed_names import LISTED
-
-ROOT = Path(__file__).parents[2]
 
 
 def test_every_listed_name_has_a_case():

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import plait as pl
+from tests.support import EVERYTHING
 from tests.support.checks import LENGTHS, assert_gives, assert_refused
-from tests.support.onnx_graphs import EVERYTHING
 
 BOX = np.arange(120, dtype=np.float32).reshape(4, 5, 6)
 ROWS = np.array([3, -1, 0, 3])

@@ -9,7 +9,8 @@ from onnx import TensorProto
 from scipy import special
 
 import plait
-from tests.support.onnx_graphs import build, evaluate, kernels, load, run
+from tests.support.checks import kernels
+from tests.support.onnx_graphs import build, evaluate, load, run
 
 NAN, INF = np.nan, np.inf
 LOWEST = float(np.finfo(np.float32).min)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import plait as pl
-from tests.support import cases
+from tests.support import EVERYTHING, cases
 from tests.support.case_runs import (
     TOLERANCES,
     Projection,
@@ -15,7 +15,6 @@ from tests.support.case_runs import (
     widened,
     with_symbolic_sizes,
 )
-from tests.support.onnx_graphs import EVERYTHING
 
 TABLE = [
     pytest.param(case, id=f"{family}-{case.spelling}")

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import plait as pl
-from tests.support.onnx_graphs import EVERYTHING, relative_error
+from tests.support import EVERYTHING
+from tests.support.checks import relative_error
 
 
 def convolve(x, weight):

@@ -1,4 +1,4 @@
-"""Builds C programs against the installed runtime, and talks to tests/c/run_model.c."""
+"""Builds C programs against the installed runtime, and talks to tests/deployment/run_model.c."""
 
 import io
 import os
@@ -11,10 +11,10 @@ import ml_dtypes
 import numpy as np
 
 import plait
+from tests.support import ROOT
 
-ROOT = Path(__file__).parents[2]
 PACKAGE = Path(plait.__path__[0])
-RUNNER = ROOT / "tests" / "c" / "run_model.c"
+RUNNER = ROOT / "tests" / "deployment" / "run_model.c"
 # In the order of plait_dtype.
 DTYPES = [
     *map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2"]),

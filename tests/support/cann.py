@@ -1,4 +1,4 @@
-"""The controls of the stand-in for CANN's libraries, which tests/ascend builds."""
+"""The controls of the stand-in for CANN's libraries, which tests/mocks/cann builds."""
 
 import ctypes
 import functools

@@ -1,4 +1,8 @@
-"""Runs a function of tensors in each of the ways that must agree."""
+"""Ways to run a program and to examine what it did."""
+
+import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -34,3 +38,25 @@ def assert_refused(message, function, *arrays):
     for device, call in [("cpu", function), ("cpu", pl.jit(function)), ("reference", function)]:
         with pl.use_device(device), pytest.raises(pl.ArgumentError, match=message):
             as_arrays(call(*tensors))
+
+
+def schedules(report):
+    """The schedule of each kernel in what `explain` gave."""
+    return re.findall(r"^ +\d+  ([a-z]+)_", report, re.MULTILINE)
+
+
+def kernels(model, feed):
+    return schedules(model.explain(feed))
+
+
+def address(tensor):
+    return np.asarray(tensor).ctypes.data
+
+
+def relative_error(actual, expected):
+    return np.linalg.norm(np.asarray(actual) - expected) / np.linalg.norm(expected)
+
+
+def command(*arguments, **options):
+    words = [sys.executable, "-m", "plait", *map(str, arguments)]
+    return subprocess.run(words, capture_output=True, text=True, check=False, **options)

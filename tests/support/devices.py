@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 import plait
-from tests.support import cann
-from tests.support.onnx_graphs import SAMPLE_SEED
+from tests.support import SAMPLE_SEED, cann
 
 # The files whose tests hold on any device, and one in how many of their cases `make test` takes.
 PORTABLE = {

@@ -1,24 +1,29 @@
-"""Encoders for the demo, the benchmarks and the tests: a real one, and generated ones."""
+"""BERT encoders and their inputs: the published MiniLM, and generated ones of any size."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
-from numpy.typing import ArrayLike, NDArray
-from onnx import TensorProto, helper, numpy_helper
+from numpy.typing import NDArray
+from onnx import TensorProto, helper
+
+from tests.support.graph_builder import GraphBuilder
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 
 
-def download_minilm(file: str = "onnx/model.onnx") -> Path:
-    """The file from Hugging Face's local cache, fetched first if need be."""
+def download(repository: str, file: str) -> Path:
+    """Finds the file in Hugging Face's local cache, and fetches it first if need be."""
     try:
-        return Path(hf_hub_download(MINILM, file, local_files_only=True))
+        return Path(hf_hub_download(repository, file, local_files_only=True))
     except OSError:
-        return Path(hf_hub_download(MINILM, file))
+        return Path(hf_hub_download(repository, file))
+
+
+def download_minilm(file: str = "onnx/model.onnx") -> Path:
+    return download(MINILM, file)
 
 
 def padded_batch(batch: int, length: int, vocabulary: int = 30000) -> dict[str, NDArray[np.int64]]:
@@ -29,32 +34,6 @@ def padded_batch(batch: int, length: int, vocabulary: int = 30000) -> dict[str, 
     mask = (np.arange(length) < lengths[:, None]).astype(np.int64)
     tokens = random.integers(1, vocabulary, (batch, length)) * mask
     return {"input_ids": tokens, "attention_mask": mask, "token_type_ids": np.zeros_like(mask)}
-
-
-class GraphBuilder:
-    """Collects ONNX nodes. An operand that is not a name becomes an initializer."""
-
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.initializers: list[TensorProto] = []
-
-    def __call__(self, operator: str, *operands: str | ArrayLike, **attributes: Any) -> str:
-        output = f"{operator}_{len(self.nodes)}"
-        names = [x if isinstance(x, str) else self.constant(x) for x in operands]
-        self.nodes.append(helper.make_node(operator, names, [output], output, **attributes))
-        return output
-
-    def constant(self, value: ArrayLike) -> str:
-        name = f"constant_{len(self.initializers)}"
-        array = np.asarray(value, np.float32 if isinstance(value, float) else None)
-        self.initializers.append(numpy_helper.from_array(array, name))
-        return name
-
-    def finish(
-        self, inputs: list[onnx.ValueInfoProto], outputs: list[onnx.ValueInfoProto], opset: int
-    ) -> onnx.ModelProto:
-        graph = helper.make_graph(self.nodes, "graph", inputs, outputs, self.initializers)
-        return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
 
 
 @dataclass

@@ -11,7 +11,8 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.c_programs import PACKAGE, ROOT, build
+from tests.support import ROOT
+from tests.support.c_programs import PACKAGE, build
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
 BUILD = Path(os.environ.get("PLAIT_EXAMPLES", ROOT / "build" / "examples")).parent
@@ -31,7 +32,7 @@ NOT_RUN = {
     ". /usr/local/Ascend/cann/set_env.sh": "needs an NPU",
     "mpirun -n 2 --host": "needs two machines",
     "torchrun --nnodes 2": "needs two machines",
-    "torchrun --nproc-per-node 2": "is slow to start, and test_models.py has two such ranks",
+    "torchrun --nproc-per-node 2": "is slow to start, and tests/torch has two such ranks",
 }
 
 

@@ -1,20 +1,12 @@
 """Small ONNX models for tests."""
 
-import os
-import re
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 from onnx import helper
 
 import plait
-from tests.support.encoders import GraphBuilder
+from tests.support.graph_builder import GraphBuilder
 
-# Whether the heavy suites run in full, and not as seeded samples.
-EVERYTHING = bool(os.environ.get("PLAIT_TEST_ALL"))
-SAMPLE_SEED = int(os.environ.get("PLAIT_TEST_SAMPLE", "0"))
 FLOAT = onnx.TensorProto.FLOAT
 
 
@@ -52,25 +44,3 @@ def evaluate(definition, *arrays, given="symbolic", device="cpu"):
         for name, array in feed.items()
     ]
     return run(load(build(definition, *declarations), device=device), **feed)
-
-
-def schedules(report):
-    """The schedule of each kernel in what `explain` gave."""
-    return re.findall(r"^ +\d+  ([a-z]+)_", report, re.MULTILINE)
-
-
-def kernels(model, feed):
-    return schedules(model.explain(feed))
-
-
-def address(tensor):
-    return np.asarray(tensor).ctypes.data
-
-
-def relative_error(actual, expected):
-    return np.linalg.norm(np.asarray(actual) - expected) / np.linalg.norm(expected)
-
-
-def command(*arguments, **options):
-    words = [sys.executable, "-m", "plait", *map(str, arguments)]
-    return subprocess.run(words, capture_output=True, text=True, check=False, **options)

@@ -10,7 +10,8 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import plait
-from tests.support.onnx_graphs import EVERYTHING, declare, load
+from tests.support import EVERYTHING
+from tests.support.onnx_graphs import declare, load
 
 # The operators that have had a case in the form in which ONNX Runtime saves it.
 SAVED_OPERATORS = set()

@@ -1,7 +1,6 @@
 """What it is to match eager mode."""
 
 import contextlib
-import os
 import warnings
 
 import torch
@@ -10,8 +9,6 @@ from torch.utils._pytree import tree_leaves
 import plait
 from plait.torch import _schedule
 
-EVERYTHING = bool(os.environ.get("PLAIT_TEST_ALL"))
-SAMPLE_SEED = int(os.environ.get("PLAIT_TEST_SAMPLE", "0"))
 HALF_TYPES = (torch.float16, torch.bfloat16, torch.complex32)
 
 

@@ -1,4 +1,4 @@
-"""The examples of the README and docs/ that use PyTorch. test_manual.py runs the others."""
+"""The examples of the README and docs/ that use PyTorch. tests/docs runs the others."""
 
 import pytest
 

@@ -10,7 +10,8 @@ import torch
 import transformers
 
 from bench.models.hugging_face import MODELS, batch_for, pretrained, with_a_known_loss
-from tests.torch.comparing import EVERYTHING, assert_matches, compiled
+from tests.support import EVERYTHING
+from tests.torch.comparing import assert_matches, compiled
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 1000}
 SMALL = {

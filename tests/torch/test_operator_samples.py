@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from tests.torch.comparing import EVERYTHING, SAMPLE_SEED
+from tests.support import EVERYTHING, SAMPLE_SEED
 from tests.torch.operator_samples import entries, run_entries, run_entry, summary
 
 # Their lowerings have the most to get wrong.

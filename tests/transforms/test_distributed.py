@@ -9,7 +9,7 @@ import pytest
 
 import plait as pl
 from plait import distributed
-from tests.support.onnx_graphs import EVERYTHING
+from tests.support import EVERYTHING
 from tests.transforms import ranks
 
 LAUNCHERS = {

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import plait as pl
-from tests.support import onnx_graphs as support
-from tests.support.onnx_graphs import address, schedules
+from tests.support import onnx_graphs
+from tests.support.checks import address, relative_error, schedules
 
 SCALE = 2.0
 
@@ -388,19 +388,19 @@ def test_an_object_that_holds_its_own_compiled_method_is_freed():
 
 def test_a_loaded_model_is_a_function_of_tensors():
     weights = np.random.default_rng(0).normal(size=(20, 24)).astype(np.float32)
-    layer = support.build(
+    layer = onnx_graphs.build(
         lambda op, x: op("Tanh", op("MatMul", x, op.constant(weights))),
         ("x", np.float32, ["n", 20]),
     )
-    model = support.load(layer)
+    model = onnx_graphs.load(layer)
     gradient = pl.grad(lambda x: pl.sum(model(x=x * 0.1)["y"]))
     compiled = pl.jit(gradient)
     for rows in (2, 3, 9):
         x = np.random.default_rng(rows).normal(size=(rows, 20)).astype(np.float32)
         expected = 0.1 * (1 - np.tanh(0.1 * x @ weights) ** 2) @ weights.T
         for result in (gradient(x), compiled(x)):
-            assert support.relative_error(result, expected) < 1e-5
-        assert support.relative_error(model(x=pl.asarray(x) + 0)["y"], np.tanh(x @ weights)) < 1e-5
+            assert relative_error(result, expected) < 1e-5
+        assert relative_error(model(x=pl.asarray(x) + 0)["y"], np.tanh(x @ weights)) < 1e-5
     assert compiled.compile_count == 2
     with pytest.raises(pl.ArgumentError, match='input "x": expected'):
         compiled(np.ones((2, 5), np.float32))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import plait as pl
-from tests.support.onnx_graphs import address
+from tests.support.checks import address
 
 
 def write_row(state, at, row):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import plait as pl
-from tests.support import cases
+from tests.support import EVERYTHING, cases
 from tests.support.case_runs import as_list, assert_close, draw, seed_of, widened
-from tests.support.onnx_graphs import EVERYTHING, schedules
+from tests.support.checks import schedules
 
 
 @pytest.fixture(params=["cpu", "reference", "jit"])

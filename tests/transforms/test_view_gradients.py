@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import plait as pl
+from tests.support import EVERYTHING
 from tests.support.case_runs import with_symbolic_sizes
-from tests.support.onnx_graphs import EVERYTHING
 
 ROUNDS = 600 if EVERYTHING else 40
 

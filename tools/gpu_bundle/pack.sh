@@ -4,10 +4,8 @@
 set -eu
 folder=$1
 
-mkdir -p "$folder/tests" "$folder/bench/workloads"
 cp tools/gpu_bundle/*.py LICENSE NOTICE "$2/tests/plait_tests" "$folder"
-(cd tests/python && cp -r cases against_cpu.py case_runs.py layer_oracles.py library_cases.py threefry.py "$folder/tests")
-(cd bench && cp -r gpu.py gpu_decoders.py gpu_models.py race.py report.py worker.py workloads "$folder/bench")
+cp -r --parents bench tests/__init__.py tests/support "$folder"
 find "$folder" -name __pycache__ -prune -exec rm -r {} +
 strip --strip-unneeded "$folder/plait_tests" "$folder/site/plait/libplait.so" "$folder"/site/ml_dtypes/*.so
 tar --create --xz --file "$folder.tar.xz" --directory "$(dirname "$folder")" "$(basename "$folder")"

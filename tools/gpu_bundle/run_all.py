@@ -34,9 +34,8 @@ def parts_for(device: str) -> dict[str, Part]:
     ]
 
     def benchmark(name: str, seconds: float) -> Part:
-        return Part(
-            seconds, [[python, ROOT / "bench/gpu.py", name, ROOT / "models", "--device", device]]
-        )
+        script = ROOT / "bench/suites/gpu.py"
+        return Part(seconds, [[python, script, name, ROOT / "models", "--device", device]])
 
     return {
         "devices": Part(5, [[ROOT / "site/plait/plait", "devices"]]),
@@ -53,7 +52,7 @@ def parts_for(device: str) -> dict[str, Part]:
         "weights": Part(
             20,
             [
-                [python, ROOT / "bench" / script, "fill", ROOT / "models"]
+                [python, ROOT / "bench/models" / script, "fill", ROOT / "models"]
                 for script in ("gpu_models.py", "gpu_decoders.py")
             ],
         ),
@@ -105,7 +104,7 @@ def main() -> int:
     outcomes = {}
     with tempfile.TemporaryDirectory() as cache:
         settings = {
-            "PYTHONPATH": f"{ROOT / 'site'}:{ROOT / 'tests'}",
+            "PYTHONPATH": f"{ROOT / 'site'}:{ROOT}",
             "PYTHONUNBUFFERED": "1",
             "PLAIT_CACHE_DIR": cache,
             # A missing device must fail the C++ tests, not skip them.

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from . import Feed, Workload
+from bench.models import Feed
+
+from . import Workload
 from .sessions import OPENERS
 
 CHECKED_TOKENS = 3

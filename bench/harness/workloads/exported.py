@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import Feed, Workload
+from bench.models import Feed
+
+from . import Workload
 
 TYPE_NUMBERS = {"int64": 4, "float32": 11}
 

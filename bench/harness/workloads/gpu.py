@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from . import Feed, Workload
+from bench.models import Feed
+
+from . import Workload
 from .decoding import in_passes
 from .formulas import plait_formulas
 

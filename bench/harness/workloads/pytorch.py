@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch._inductor import config, cpu_vec_isa
 
-from . import Feed, Workload, cores
+from bench.models import Feed
+
+from . import Workload, cores
 from .decoding import in_passes
 
 torch.set_num_threads(cores())

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from . import Feed, Workload, cores
+from bench.models import Feed
+
+from . import Workload, cores
 
 # From inputs to outputs, by name. An output may be given back as an input.
 Session = Callable[[dict[str, Any]], dict[str, Any]]

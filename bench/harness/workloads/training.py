@@ -2,14 +2,16 @@
 
 import importlib
 import itertools
+import json
 import math
+import sys
 import zlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from . import Workload
+from . import Workload, call_until
 
 MLP_WIDTHS = [784, 512, 512, 10]
 MLP_BATCH = 128
@@ -163,3 +165,19 @@ def on_torch(name: str, is_compiled: bool, is_channels_last: bool = False) -> Wo
 
     pairs = [(torch.from_numpy(x), torch.from_numpy(y)) for x, y in batches(name)]
     return in_turn(step, [(x.contiguous(memory_format=layout), y) for x, y in pairs])
+
+
+def run_as_rank(steps: int) -> None:
+    """Trains as one rank of an MPI job. Rank 0 prints each step's seconds, and the first losses."""
+    import plait as pl
+
+    workload = on_plait("gpt", threads=1)
+    assert workload.evidence
+    losses = workload.evidence()
+    times = [call_until(workload.step, 0)[0] for _ in range(steps)]
+    if pl.distributed.rank() == 0:
+        print(json.dumps([times, losses]))
+
+
+if __name__ == "__main__":
+    run_as_rank(int(sys.argv[1]))

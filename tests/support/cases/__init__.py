@@ -75,4 +75,4 @@ class Case:
 
 def by_family():
     names = [entry.name for entry in pkgutil.iter_modules(__path__)]
-    return {name: importlib.import_module(f"cases.{name}").CASES for name in names}
+    return {name: importlib.import_module(f"{__name__}.{name}").CASES for name in names}

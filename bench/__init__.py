@@ -1,0 +1,1 @@
+"""The benchmarks, imported from the root of the checkout. `run.py` runs the suites."""

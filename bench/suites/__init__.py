@@ -1,1 +1,0 @@
-"""The parts of the benchmark. Each chooses contenders, races them and judges the result."""
