@@ -18,6 +18,8 @@ from tests.support.checks import command, relative_error
 from tests.support.onnx_graphs import load
 from tests.support.onnx_text import parse
 
+pytestmark = pytest.mark.needs_device("ascend")
+
 X = np.linspace(-2, 2, 24, dtype=np.float32).reshape(4, 6)
 needs_stand_in = pytest.mark.skipif(not cann.is_stand_in(), reason="this needs the stand-in")
 

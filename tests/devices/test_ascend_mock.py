@@ -7,7 +7,10 @@ import pytest
 
 from tests.support import cann
 
-pytestmark = pytest.mark.skipif(not cann.is_stand_in(), reason="this needs the stand-in")
+pytestmark = [
+    pytest.mark.needs_device("ascend"),
+    pytest.mark.skipif(not cann.is_stand_in(), reason="this needs the stand-in"),
+]
 
 START = """
 from ctypes import byref, c_float, c_int64, c_size_t, c_uint64, c_void_p

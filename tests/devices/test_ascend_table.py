@@ -11,6 +11,8 @@ from tests.support.against_cpu import results_on
 from tests.support.case_runs import as_list, assert_close, widened, with_symbolic_sizes
 from tests.support.listed_names import LISTED
 
+pytestmark = pytest.mark.needs_device("ascend")
+
 SOURCE = ROOT / "src" / "backends" / "ascend"
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.uniform(0.1, 0.9, (2, 4, 6)).astype(np.float32)

@@ -13,6 +13,8 @@ from tests.support.cuda_mocks import require, run_python
 from tests.support.encoders import padded_batch
 from tests.support.library_cases import calls_in
 
+pytestmark = pytest.mark.needs_device
+
 X = np.arange(24, dtype=np.float32).reshape(4, 6)
 WAITS = ["cuStreamSynchronize", "cuCtxSynchronize", "cuMemAlloc", "cuMemFree", "cuMemcpyDtoHAsync"]
 

@@ -13,6 +13,8 @@ from tests.support.cuda_mocks import require, run_python
 from tests.support.library_cases import LIBRARY_CASES, assert_matches_the_cpu
 from tests.support.onnx_graphs import build
 
+pytestmark = pytest.mark.needs_device
+
 SOME_CASES = [
     "linear layer",
     "one operand twice",

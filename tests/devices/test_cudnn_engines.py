@@ -9,6 +9,8 @@ import pytest
 from tests.support import cuda_mocks as cuda_stand_ins
 from tests.support.library_cases import LIBRARY_CASES
 
+pytestmark = pytest.mark.needs_device
+
 # The last has a bias. cuDNN compiles a kernel for each case of attention.
 SAMPLED_CASES = ["convolution", "attention", "causal attention", "hidden rows give NaN"]
 

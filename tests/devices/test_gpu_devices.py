@@ -15,6 +15,8 @@ from tests.support.encoders import padded_batch
 from tests.support.onnx_graphs import load
 from tests.support.onnx_text import parse
 
+pytestmark = pytest.mark.needs_device
+
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 
 
@@ -124,6 +126,7 @@ def test_a_models_host_operator_is_named(gpu, tmp_path):
     assert (refused.returncode, "cannot run" in refused.stderr) == (1, True)
 
 
+@pytest.mark.generated_kernels
 def test_a_decoders_cache_grows_in_place(gpu):
     model = load(parse(DECODER), device=gpu)
     past = dict(zip(["keys", "flipped"], empty_past(), strict=True))

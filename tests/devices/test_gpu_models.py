@@ -14,6 +14,8 @@ from plait import nn, optim
 from tests.support.checks import relative_error
 from tests.support.encoders import padded_batch
 
+pytestmark = pytest.mark.needs_device
+
 
 @pytest.fixture(autouse=True)
 def no_spills():
@@ -104,6 +106,7 @@ def check_training(make, loss, batches, gpu):
     assert relative_error(moves, cpu_moves) < 1e-3
 
 
+@pytest.mark.slow_on_mocks
 def test_a_transformers_training_step(gpu):
     texts = np.random.default_rng(0).integers(0, 50, (5, 4, 21))
     batches = [(text[:, :-1], text[:, 1:]) for text in texts]

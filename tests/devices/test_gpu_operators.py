@@ -9,6 +9,8 @@ from tests.support.against_cpu import check_case
 from tests.support.case_runs import seed_of
 from tests.support.library_cases import LIBRARY_CASES, check_library_case
 
+pytestmark = pytest.mark.needs_device
+
 TABLE = {
     f"{family}-{case.spelling}": case
     for family, table in cases.by_family().items()
@@ -18,7 +20,7 @@ TABLE = {
 
 @pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
 @pytest.mark.parametrize("name", TABLE)
-@pytest.mark.sampled(10)
+@pytest.mark.sampled(one_in=10)
 def test_case_matches_the_cpu(gpu, is_whole, name):
     case = TABLE[name]
     check_case(

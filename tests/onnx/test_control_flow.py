@@ -7,6 +7,8 @@ import plait
 from tests.support.onnx_graphs import load
 from tests.support.onnx_text import compare, floats, integer, parse
 
+pytestmark = pytest.mark.portable(one_in=8)
+
 YES = np.array(True)
 
 

@@ -12,7 +12,7 @@ from tests.support import EVERYTHING
 from tests.support.onnx_graphs import load
 from tests.support.onnx_nodes import Node, assert_same
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.portable(one_in=80), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 
 def code_of(dtype):

@@ -14,7 +14,10 @@ from tests.support.checks import command, kernels, relative_error
 from tests.support.onnx_graphs import load
 from tests.support.onnx_text import compare, floats, integer, parse
 
+pytestmark = pytest.mark.portable(one_in=32)
 
+
+@pytest.mark.generated_kernels
 def test_a_custom_operator_fuses_like_the_rest():
     @plait.onnx.register_operator("example", "Snake")
     def snake(x, unused, shift, alpha, weights, label="none"):
@@ -151,6 +154,7 @@ def test_check_names_the_first_nan(tmp_path):
         assert (result.returncode, message in result.stdout) == (code, True), result.stderr
 
 
+@pytest.mark.generated_kernels
 def test_check_names_the_node_that_leaves_the_reference():
     # The compiled sum adds lanes apart, so the ones in it survive.
     graph = """g (double[n] x) => (y) {
@@ -160,6 +164,7 @@ def test_check_names_the_node_that_leaves_the_reference():
     assert 'leaves the reference at "ReduceSum" node "culprit"' in load(parse(graph)).check(x=x)
 
 
+@pytest.mark.generated_kernels
 def test_check_names_the_node_whose_fusion_changes_the_result():
     # Fused attention does not round its weights to float16, which would make this small one 0.
     graph = """g (float16[1, n, 8] q, float16[1, 8, n] k, float16[1, n, 8] v) => (y) {

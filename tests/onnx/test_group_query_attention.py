@@ -19,6 +19,8 @@ from tests.support.sequence_nodes import (
     with_open_axes,
 )
 
+pytestmark = pytest.mark.portable(one_in=80)
+
 SIZE = 32
 NAMES = "query key value past_key past_value last total cosine sine position_ids bias sink"
 POSITIONS = [*NAMES.split(), "key_scale", "value_scale", "query_norm", "key_norm", "query_lengths"]

@@ -9,6 +9,8 @@ import plait
 from tests.support.onnx_graphs import load
 from tests.support.onnx_text import floats, parse
 
+pytestmark = pytest.mark.portable(one_in=8)
+
 DECODER = """
     decoder (float[b, 3, n, 8] x, float[b, 3, p, 8] keys, float[b, 3, 8, p] flipped, int64 row)
         => (y, more_keys, more_flipped, chosen) {
@@ -58,6 +60,7 @@ def warm(session):
     return past
 
 
+@pytest.mark.cpu_only("NumPy's view of a cache on a device is a copy")
 def test_a_long_text_is_copied_only_a_few_times(session):
     past, copies = empty_past(), 0
     for number in range(400):
@@ -67,6 +70,7 @@ def test_a_long_text_is_copied_only_a_few_times(session):
     assert copies <= 5
 
 
+@pytest.mark.result_rule
 def test_a_past_that_is_fed_twice_gives_two_presents(session):
     past = warm(session)
     first = step(session, token(5), past)
@@ -101,6 +105,7 @@ def test_a_failed_call_leaves_the_past_as_it_was(session):
     step(session, token(2), past)
 
 
+@pytest.mark.cpu_only("NumPy's view of a cache on a device is a copy")
 def test_only_a_present_that_shares_its_memory_is_read_only(session):
     first = step(session, token(0), empty_past())
     assert first[0].flags.writeable
@@ -111,6 +116,7 @@ def test_only_a_present_that_shares_its_memory_is_read_only(session):
     assert copied[0].flags.writeable
 
 
+@pytest.mark.generated_kernels
 def test_tensors_grow_too_and_remain_ordinary_tensors():
     model = load(parse(DECODER))
     keys, flipped = empty_past()

@@ -11,6 +11,8 @@ from hypothesis import HealthCheck, given, settings, strategies as st
 from tests.support import EVERYTHING
 from tests.support.onnx_nodes import Node, assert_same
 
+pytestmark = pytest.mark.portable(one_in=80)
+
 INT64 = np.iinfo(np.int64)
 NUMBERS = st.sampled_from([np.float32, np.float64, np.int32, np.int64])
 ELEMENTS = st.sampled_from([np.float32, np.float16, np.int64, np.uint8, np.bool_])

@@ -10,6 +10,8 @@ import plait
 from tests.support.onnx_graphs import load
 from tests.support.onnx_nodes import Node
 
+pytestmark = pytest.mark.portable(one_in=32)
+
 INF, NAN = np.inf, np.nan
 
 

@@ -9,6 +9,8 @@ from tests.support.checks import relative_error
 from tests.support.onnx_graphs import load
 from tests.support.onnx_nodes import Node, assert_same
 
+pytestmark = pytest.mark.portable(one_in=80)
+
 INF, NAN = np.inf, np.nan
 
 

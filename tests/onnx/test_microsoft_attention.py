@@ -17,6 +17,8 @@ from tests.support.sequence_nodes import (
     with_open_axes,
 )
 
+pytestmark = pytest.mark.portable(one_in=80)
+
 LOWEST = float(np.finfo(np.float32).min)
 
 

@@ -12,6 +12,8 @@ from tests.support.encoders import Encoder, padded_batch
 from tests.support.onnx_nodes import Node, assert_same
 from tests.support.sequence_nodes import check_one_compile, floats, integers
 
+pytestmark = pytest.mark.portable(one_in=80)
+
 SIZES = [(2, 5), (1, 1)]
 
 

@@ -12,6 +12,8 @@ from tests.support.checks import kernels, relative_error
 from tests.support.onnx_graphs import load
 from tests.support.onnx_nodes import Node, assert_same
 
+pytestmark = pytest.mark.portable(one_in=80)
+
 f32 = np.float32
 
 
@@ -214,6 +216,7 @@ def test_matmul_nbits_in_float16():
     assert relative_error(node.plait()[0], node.onnxruntime()[0].astype(f32)) < 1e-3
 
 
+@pytest.mark.generated_kernels
 def test_constant_codes_leave_only_a_product():
     node = matmul_nbits(zeros="packed", symbolic=True, accuracy_level=4)
     # On CUDA, a library takes the product.

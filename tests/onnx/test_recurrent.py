@@ -19,6 +19,8 @@ from tests.support.sequence_nodes import (
     with_open_axes,
 )
 
+pytestmark = pytest.mark.portable(one_in=80)
+
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 OPEN = {0: "steps batch", 4: "batch", 5: ". batch", 6: ". batch"}
 
@@ -281,6 +283,7 @@ def flex_attention(**attributes):
     return Node("ai.onnx.preview::FlexAttention", *inputs, opset=1, **attributes)
 
 
+@pytest.mark.generated_kernels
 @pytest.mark.parametrize(("operator", "is_fused"), [("Tanh", True), ("LogSoftmax", False)])
 def test_flex_attention_fuses_an_elementwise_modifier(operator, is_fused):
     node = flex_attention(score_mod=modifier(operator))

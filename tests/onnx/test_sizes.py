@@ -7,6 +7,8 @@ from onnx import TensorProto
 
 from tests.support.onnx_graphs import build, load, run
 
+pytestmark = pytest.mark.portable(one_in=32)
+
 LAST = np.iinfo(np.int64).max
 
 

@@ -19,6 +19,8 @@ from tests.support.checks import relative_error
 from tests.support.onnx_nodes import saved_by_onnxruntime
 from tests.support.onnx_suite import CASES, Runner, Suite, as_data
 
+pytestmark = pytest.mark.portable(one_in=80)
+
 # Each gets an UnsupportedError that has these words.
 REFUSED = {
     # Gradients come from `plait.grad`, which takes a loaded model.
@@ -187,6 +189,7 @@ def model_of_nodes(nodes, opsets):
     return onnx.helper.make_model(graph, opset_imports=imports)
 
 
+@pytest.mark.cpu_only("it would run every case again, which `make onnx-score` does")
 def test_at_least_97_percent_of_the_node_cases_pass():
     passed = sum(failure(name, "CPU") is None for name in CASES["node"])
     assert passed >= 0.97 * len(CASES["node"])

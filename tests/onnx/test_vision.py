@@ -9,6 +9,8 @@ from tests.support import EVERYTHING
 from tests.support.onnx_graphs import build, load, run
 from tests.support.onnx_nodes import Node, assert_same
 
+pytestmark = pytest.mark.portable(one_in=80)
+
 
 def normal(*shape, dtype=np.float32):
     return np.random.default_rng(shape).normal(size=shape).astype(dtype)

@@ -8,10 +8,13 @@ import math
 from fractions import Fraction
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, assume, given, settings, strategies as st
 
 from tests.support import EVERYTHING
 from tests.support.onnx_nodes import Node, assert_same
+
+pytestmark = pytest.mark.portable(one_in=80)
 
 examples = settings(
     max_examples=300 if EVERYTHING else 12,

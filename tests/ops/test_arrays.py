@@ -13,6 +13,8 @@ import plait as pl
 from tests.support import cases
 from tests.support.checks import schedules
 
+pytestmark = pytest.mark.portable(one_in=32)
+
 
 def resident_bytes():
     with open("/proc/self/statm") as statm:
@@ -82,6 +84,7 @@ def test_odd_layouts_give_the_same_tensor():
             pl.asarray(odd, copy=False)
 
 
+@pytest.mark.result_rule
 def test_a_value_never_changes():
     array = np.ones(5, np.float32)
     x = pl.asarray(array)
@@ -147,11 +150,13 @@ def test_a_shape_error_comes_from_the_line_that_builds_the_operator():
         pl.ones((2, 3)) + pl.ones(4)
 
 
+@pytest.mark.generated_kernels
 def test_operators_fuse():
     x = pl.asarray(np.ones((8, 40), np.float32))
     assert schedules(pl.explain(pl.sum(pl.tanh(x * 2 + 1) ** 2, axis=1))) == ["rows"]
 
 
+@pytest.mark.generated_kernels
 def test_an_intermediate_that_is_held_is_not_expanded():
     x = pl.arange(20_000, dtype=pl.float32)
     pl.eval(x)
@@ -161,6 +166,7 @@ def test_an_intermediate_that_is_held_is_not_expanded():
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 200_000
 
 
+@pytest.mark.generated_kernels
 def test_a_slice_computes_only_what_it_shows():
     scaled = pl.register_scalar_function("counted", lambda x: seen.append(x) or 2 * x)
     seen = []
@@ -205,6 +211,7 @@ def test_an_eager_training_loop_settles(in_place):
     assert state["losses"][-1] < 1e-10
 
 
+@pytest.mark.cpu_only("a mock keeps each upload in the host's memory until something waits")
 @pytest.mark.parametrize("in_place", [False, True])
 def test_memory_stays_flat_with_a_total_that_nobody_reads(in_place):
     batch = np.ones(1 << 18, np.float32)

@@ -4,6 +4,8 @@ import pytest
 import plait as pl
 from tests.support.cases.attention import attend
 
+pytestmark = pytest.mark.portable(one_in=32)
+
 attention = pl.scaled_dot_product_attention
 
 
@@ -130,6 +132,7 @@ def test_gradients_can_be_mapped_over_a_batch():
     assert_close([pl.vmap(slope)(query)], [slope(query)])
 
 
+@pytest.mark.generated_kernels
 @pytest.mark.parametrize("is_spelled_out", [False, True])
 def test_the_backward_stores_no_scores(is_spelled_out):
     def function(query, key, value):

@@ -13,6 +13,8 @@ import plait as pl
 from tests.support.checks import schedules
 from tests.transforms.test_transforms import close
 
+pytestmark = pytest.mark.portable(one_in=32)
+
 
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
@@ -55,6 +57,7 @@ def test_values_and_gradients(wrap, m, n, depth):
     close(for_b, -np.sign(a[:, None] - b).sum(0))
 
 
+@pytest.mark.generated_kernels
 def test_nothing_the_size_of_the_domain_is_stored():
     a, b = normal(40, 32), normal(48, 32)
     assert schedules(pl.jit(distances).explain(a, b)) == ["rows"]
@@ -62,6 +65,7 @@ def test_nothing_the_size_of_the_domain_is_stored():
     assert largest_stored(both.explain(a, b)) <= 40 * 48
 
 
+@pytest.mark.generated_kernels
 def test_a_sum_of_products_is_a_contraction():
     a, b = normal(40, 32), normal(32, 48)
     compiled = pl.jit(product)

@@ -11,6 +11,8 @@ from scipy import special
 import plait as pl
 from tests.support.cases import Drawn, numpy_type
 
+pytestmark = pytest.mark.portable(one_in=32)
+
 nan, inf = np.nan, np.inf
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e-42, 3e38, inf, -inf, nan]
 
@@ -130,6 +132,7 @@ def test_bfloat16_steps_by_its_own_spacing():
     check(pl.nextafter, [x, y], np.array([1 + 2**-7, 2**-8 - 1, -(2.0**-133)], x.dtype))
 
 
+@pytest.mark.result_rule
 @pytest.mark.parametrize(
     ("function", "at", "slopes"),
     [

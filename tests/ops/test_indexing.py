@@ -9,6 +9,8 @@ import plait as pl
 from tests.support import EVERYTHING
 from tests.support.checks import LENGTHS, assert_gives, assert_refused
 
+pytestmark = pytest.mark.portable(one_in=32)
+
 BOX = np.arange(120, dtype=np.float32).reshape(4, 5, 6)
 ROWS = np.array([3, -1, 0, 3])
 
@@ -109,6 +111,7 @@ def test_lists_index_and_iteration_stops():
         iter(x[0, 0, 0])
 
 
+@pytest.mark.result_rule
 def test_scatter_with_duplicate_indices_is_deterministic():
     many = np.zeros(100_000, np.int64)
     add = lambda x, at: pl.index_put(x, at, 1, accumulate=True)  # noqa: E731
@@ -127,6 +130,7 @@ def test_rows_add_up_in_order_whichever_task_owns_them(rows, width):
     assert_gives(expected, lambda *a: pl.index_put(*a, accumulate=True), base, at, updates)
 
 
+@pytest.mark.result_rule
 @pytest.mark.parametrize("length", LENGTHS)
 def test_an_assignment_never_reads_what_it_has_written(length):
     def shift(x):
@@ -147,6 +151,7 @@ def test_assignment_changes_no_other_tensor():
     np.testing.assert_array_equal(x[0], BOX[0] + 1)
 
 
+@pytest.mark.generated_kernels
 def test_filling_through_a_mask_is_one_kernel():
     def clear(x):
         x = x * 2

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import plait as pl
 from tests.support import layer_oracles as oracles
 
+pytestmark = pytest.mark.portable(one_in=32)
+
 
 @pytest.fixture(params=["cpu", "reference"])
 def device(request):

@@ -6,6 +6,8 @@ import pytest
 import plait as pl
 from tests.support.checks import assert_gives, assert_refused
 
+pytestmark = pytest.mark.portable(one_in=32)
+
 MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 

@@ -14,7 +14,7 @@ from tests.support.case_runs import as_list, draw
 FLOATS = [*FLOAT8, *(name for name in PACKED if "float" in name)]
 INTEGERS = [name for name in PACKED if "int" in name]
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.portable(one_in=32), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 
 def every_value(name):

@@ -12,6 +12,8 @@ import plait
 from tests.support.checks import kernels
 from tests.support.onnx_graphs import build, evaluate, load, run
 
+pytestmark = pytest.mark.portable(one_in=1)
+
 NAN, INF = np.nan, np.inf
 LOWEST = float(np.finfo(np.float32).min)
 INT64_MIN = np.iinfo(np.int64).min
@@ -199,11 +201,13 @@ def test_variance_does_not_cancel(compute):
     np.testing.assert_allclose(result, [-1.341639, -0.447213, 0.447213, 1.341639], atol=1e-6)
 
 
+@pytest.mark.slow_on_mocks
 @pytest.mark.parametrize("shape", [[2**29], [2**15, 2**14], [2**27, 4]])
 def test_long_sums_are_blocked(shape):
     assert evaluate(lambda op, x: op("ReduceSum", op("Expand", x, shape)), f32([1])) == 2**29
 
 
+@pytest.mark.slow_on_mocks
 def test_a_long_dot_product_is_blocked():
     def definition(op, x):
         return op("MatMul", op("Expand", x, [1, 2**25]), op("Expand", x, [2**25, 2]))
@@ -219,6 +223,7 @@ def test_half_types_accumulate_in_float32(compute, dtype, count):
     assert (compute(one("CumSum", 1), ones)[:, -1] == count).all()
 
 
+@pytest.mark.slow_on_mocks
 def test_a_long_cumulative_sum_keeps_growing():
     assert evaluate(one("CumSum", 0), np.ones(20_000_000, np.float32))[-1] == 20_000_000
 

@@ -8,6 +8,8 @@ import plait as pl
 from tests.support.checks import assert_gives, assert_refused
 from tests.support.threefry import threefry
 
+pytestmark = pytest.mark.portable(one_in=32)
+
 KEY = np.uint32([5, 9])
 
 
@@ -26,6 +28,7 @@ def test_the_generator_gives_the_known_answers_of_random123(key, counter, expect
     )
 
 
+@pytest.mark.generated_kernels
 def test_a_counter_has_64_bits():
     start = 7 << 32
     draw = pl.jit(lambda key: pl.random.uniform(2**40, key=key)[start : start + 17] * 2**24)
@@ -96,6 +99,7 @@ def test_integers_reach_the_ends_of_64_bits():
     np.testing.assert_array_equal(pl.random.key(2**64 - 1), pl.random.key(-1))
 
 
+@pytest.mark.generated_kernels
 def test_a_draw_fuses_with_its_readers():
     def noisy(x, key):
         return pl.where(

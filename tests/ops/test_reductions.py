@@ -6,6 +6,8 @@ import pytest
 import plait as pl
 from tests.support.checks import LENGTHS, assert_gives, assert_refused, results_of
 
+pytestmark = pytest.mark.portable(one_in=32)
+
 NAN, INF = np.nan, np.inf
 
 
@@ -63,6 +65,7 @@ def test_logsumexp_survives_extremes():
     assert_gives([1000, -INF, INF, NAN], lambda x: pl.logsumexp(x, axis=1), x)
 
 
+@pytest.mark.result_rule
 def test_gradients_at_zeros_and_ties_follow_pytorch():
     assert_gives([0, 10, 0], pl.grad(pl.prod), np.float32([2, 0, 5]))
     assert_gives([0.5, 0.5, 0], pl.grad(pl.max), np.float32([3, 3, 1]))
@@ -82,6 +85,7 @@ def test_complex_products_of_whole_numbers_are_exact():
     assert_gives(1, pl.prod, x[:0])
 
 
+@pytest.mark.result_rule
 @pytest.mark.parametrize("length", LENGTHS)
 def test_sorting_puts_nan_last_and_is_stable(length):
     x = np.resize(np.float32([2, NAN, -0.0, 1, 0, -NAN, -INF, INF, -1e-45]), length)

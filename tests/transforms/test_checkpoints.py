@@ -16,6 +16,8 @@ import plait as pl
 from plait import nn, optim
 from tests.support.cases import BOOL, FLOATS, INTEGERS, Drawn
 
+pytestmark = pytest.mark.portable(one_in=32)
+
 STORABLE = [name for name in (*FLOATS, *INTEGERS, *BOOL, "complex64") if name != "int4"]
 
 
@@ -206,6 +208,7 @@ class Run:
         pl.save_checkpoint(path, self.model, self.optimizer, {"epoch": "7"})
 
 
+@pytest.mark.cpu_only("the second process runs on the CPU")
 def test_a_resumed_run_continues_bit_for_bit(tmp_path):
     run = Run(seed=1)
     run.advance(tmp_path / "half")

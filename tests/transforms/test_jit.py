@@ -14,6 +14,8 @@ import plait as pl
 from tests.support import onnx_graphs
 from tests.support.checks import address, relative_error, schedules
 
+pytestmark = pytest.mark.portable(one_in=32)
+
 SCALE = 2.0
 
 
@@ -347,6 +349,7 @@ def test_the_first_nan_is_traced_to_its_line():
     assert math.isnan(function(pl.asarray([-1.0])))
 
 
+@pytest.mark.generated_kernels
 def test_explain_profile_and_lower():
     function = pl.jit(lambda x, w: pl.softmax(pl.relu(x @ w), axis=-1))
     x, w = np.ones((8, 16), np.float32), np.ones((16, 32), np.float32)

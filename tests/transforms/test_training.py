@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import plait as pl
 from plait import nn, optim
 
+pytestmark = pytest.mark.portable(one_in=32)
+
 
 class Nested(nn.Module):
     def __init__(self):
@@ -198,6 +200,7 @@ def test_clipping():
     assert_array_equal(optim.clip_grad_value(gradients, 3.5)["b"], [-3.5])
 
 
+@pytest.mark.result_rule
 @pytest.mark.parametrize("wrap", [lambda function: function, pl.jit], ids=["eager", "jit"])
 def test_a_bad_token_changes_no_weight(wrap):
     model = nn.Sequential(nn.Embedding(4, 3), nn.Linear(3, 4))

@@ -8,6 +8,8 @@ from tests.support import EVERYTHING, cases
 from tests.support.case_runs import as_list, assert_close, draw, seed_of, widened
 from tests.support.checks import schedules
 
+pytestmark = pytest.mark.portable(one_in=80)
+
 
 @pytest.fixture(params=["cpu", "reference", "jit"])
 def wrap(request):
@@ -164,6 +166,7 @@ def test_vmap_takes_axes_for_each_argument(wrap):
     close(repeated, np.stack([w] * 3))
 
 
+@pytest.mark.generated_kernels
 def test_vmap_of_a_product_is_one_contraction():
     x, w = pl.asarray(np.ones((64, 32), np.float32)), pl.asarray(np.ones((48, 32), np.float32))
     assert schedules(pl.explain(pl.vmap(lambda row: w @ row)(x))) == ["contraction"]

@@ -9,6 +9,8 @@ import plait as pl
 from tests.support import EVERYTHING
 from tests.support.case_runs import with_symbolic_sizes
 
+pytestmark = pytest.mark.portable(one_in=80)
+
 ROUNDS = 600 if EVERYTHING else 40
 
 
