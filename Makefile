@@ -25,9 +25,9 @@ PYTEST = PLAIT_EXAMPLES=$(abspath $(BUILD))/examples $(RUN) -m pytest $(PYTEST_O
 # Devices take too long for the longer loops that PLAIT_TEST_ALL gives a test, so with that each case
 # just runs once.
 ON_GPU = PLAIT_TEST_ALL= $(PYTEST) $(if $(PLAIT_TEST_ALL),--whole)
-# Where there is a CUDA toolkit, this puts stand-ins for NVIDIA's libraries on the loader's path.
-WITH_STAND_INS = . $(abspath $(BUILD))/tests/cuda-environment
-WITH_CANN_STAND_IN = ASCEND_HOME_PATH=$(abspath $(BUILD))/tests/mocks/cann/current PLAIT_TEST_ASCEND=stand-in
+# Where there is a CUDA toolkit, this puts mocks of NVIDIA's libraries on the loader's path.
+WITH_MOCKS = . $(abspath $(BUILD))/tests/cuda-environment
+WITH_CANN_MOCK = ASCEND_HOME_PATH=$(abspath $(BUILD))/tests/mocks/cann/current PLAIT_TEST_ASCEND=mock
 WITH_CCACHE := -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CXX_FLAGS='-Xclang -fno-pch-timestamp'
 build_preset = cmake --preset $(1) --log-level=WARNING $(WITH_CCACHE) && \
   cmake --build --preset $(1) --parallel $(JOBS)
@@ -69,7 +69,7 @@ test: build
 	  $(addprefix --old-file=,system test-tools package build)
 
 test-cpp: build
-	$(WITH_STAND_INS); STAND_IN_REPORT=/dev/null \
+	$(WITH_MOCKS); MOCK_REPORT=/dev/null \
 	  ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error \
 	  $(if $(PLAIT_TEST_ALL),,--exclude-regex 'GpuRandomGraphs.*([1-3]/cuda|[23]/opencl)')
 
@@ -85,10 +85,10 @@ test-opencl: build
 	$(ON_GPU) --device=opencl
 
 test-cuda: build
-	$(WITH_STAND_INS); if [ -n "$$PLAIT_TEST_CUDA" ]; then $(ON_GPU) --device=cuda; fi
+	$(WITH_MOCKS); if [ -n "$$PLAIT_TEST_CUDA" ]; then $(ON_GPU) --device=cuda; fi
 
 test-ascend: build
-	$(WITH_CANN_STAND_IN) $(ON_GPU) --device=ascend
+	$(WITH_CANN_MOCK) $(ON_GPU) --device=ascend
 
 test-sanitized: $(VENV)/ready test-tools
 	$(call build_preset,quick)

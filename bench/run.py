@@ -1,6 +1,6 @@
-"""Races Plait against its peers, and prints each figure beside its target, in Markdown.
+"""Times Plait against its peers, and prints each figure beside its target, in Markdown.
 
-A missed target is only reported. A contender that fails or disagrees makes the exit status 1.
+A missed target is only reported. An engine that fails or disagrees makes the exit status 1.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bench.harness import chart
 from bench.harness.report import Result, print_results
-from bench.harness.runner import PEERS, RaceError, Track
+from bench.harness.runner import PEERS, BenchmarkError, Harness
 from bench.harness.workloads import cores
 from bench.models.large_graphs import GRAPHS
 from bench.models.past_limits import PAST_LIMITS
@@ -32,9 +32,9 @@ from bench.suites import (
     training,
 )
 
-Part = Callable[[Track], list[Result]]
+Suite = Callable[[Harness], list[Result]]
 
-WITH_TARGETS: dict[str, Part] = {
+WITH_TARGETS: dict[str, Suite] = {
     "models": models.against_peers,
     "training": training.resnet,
     "matmul": products.large,
@@ -53,13 +53,13 @@ WITH_TARGETS: dict[str, Part] = {
     "backend-training": backend.training,
     "ranks": ranks.run,
 }
-ON_REQUEST: dict[str, Part] = {
+ON_REQUEST: dict[str, Suite] = {
     "published": published.run,
     "chains": products.chains,
     "small-training": training.small,
     "compute": products.computed,
 }
-PARTS = WITH_TARGETS | ON_REQUEST
+SUITES = WITH_TARGETS | ON_REQUEST
 
 
 def positive(text: str) -> int:
@@ -74,28 +74,28 @@ def parse_options() -> argparse.Namespace:
     keys += [*attention.KINDS, *training.SMALL_MODELS, "smollm2", "t5", *GRAPHS, *PAST_LIMITS]
     add = parser.add_argument
     add("--programs", type=Path, default=Path("build/bench"), help="the folder with fma_peak")
-    add("--only", choices=PARTS, action="append", help=f"by default, up to {[*WITH_TARGETS][-1]}")
+    add("--only", choices=SUITES, action="append", help=f"by default, up to {[*WITH_TARGETS][-1]}")
     add("--model", action="append", help=f"a row, or its name up to a dash: {', '.join(keys)}")
     add("--peer", choices=PEERS, action="append", help="all, by default")
     add("--rounds", type=positive, default=5)
-    add("--seconds", type=float, default=0.3, help="for each contender in a round")
-    add("--jobs", type=positive, default=cores(), help="contenders that set up at once")
+    add("--seconds", type=float, default=0.3, help="for each engine in a round")
+    add("--jobs", type=positive, default=cores(), help="engines that set up at once")
     add("--chart", type=Path, help="where to write an SVG chart of the ratios")
     return parser.parse_args()
 
 
-def run_parts(track: Track, names: list[str]) -> tuple[list[list[Result]], list[str]]:
-    """The results of each part, and the names of those that failed."""
+def run_suites(harness: Harness, names: list[str]) -> tuple[list[list[Result]], list[str]]:
+    """The results of each suite, and the names of those that failed."""
     groups, failed = [], []
     for name in names:
         print(f"### {name.capitalize()}\n", flush=True)
         start = time.monotonic()
         try:
-            groups.append(PARTS[name](track))
-        except RaceError as error:
+            groups.append(SUITES[name](harness))
+        except BenchmarkError as error:
             print(error, file=sys.stderr)
             failed.append(name)
-        print(f"The part {name} took {time.monotonic() - start:.0f} s", file=sys.stderr)
+        print(f"The suite {name} took {time.monotonic() - start:.0f} s", file=sys.stderr)
     return groups, failed
 
 
@@ -103,7 +103,7 @@ def main() -> None:
     options = parse_options()
     print(f"{cores()} cores. Medians of {options.rounds} rounds, with their range.\n")
     with tempfile.TemporaryDirectory() as folder:
-        track = Track(
+        harness = Harness(
             Path(folder),
             options.programs.absolute(),
             options.rounds,
@@ -112,7 +112,7 @@ def main() -> None:
             options.peer or PEERS,
             options.jobs,
         )
-        groups, failed = run_parts(track, options.only or list(WITH_TARGETS))
+        groups, failed = run_suites(harness, options.only or list(WITH_TARGETS))
     if any(groups):
         print("### Results\n")
         print_results([result for group in groups for result in group])

@@ -22,7 +22,7 @@ if(PLAIT_SANITIZE MATCHES fuzzer)
 endif()
 
 # With a CUDA toolkit, the tests check Plait's declarations against its headers, compile kernels
-# with its NVRTC, put graphs to its cuDNN, and run the CUDA backend on stand-ins for its libraries.
+# with its NVRTC, put graphs to its cuDNN, and run the CUDA backend on mocks of its libraries.
 option(PLAIT_TEST_CUDA "Use a CUDA toolkit in the tests, if there is one" ON)
 set(toolkit $ENV{CUDA_HOME} /usr/local/cuda)
 find_path(PLAIT_CUDA_INCLUDE_DIR cublasLt.h HINTS ${toolkit} PATH_SUFFIXES include)
@@ -31,9 +31,9 @@ find_library(PLAIT_CUDNN_LIBRARY libcudnn_graph.so.9 HINTS ${toolkit} PATH_SUFFI
 if(PLAIT_TEST_CUDA AND PLAIT_NVRTC_LIBRARY AND PLAIT_CUDNN_LIBRARY
    AND EXISTS ${PLAIT_CUDA_INCLUDE_DIR}/cudnn.h)
   add_subdirectory(mocks/cuda)
-  set(stand_ins ${CMAKE_CURRENT_BINARY_DIR}/mocks/cuda)
+  set(mocks ${CMAKE_CURRENT_BINARY_DIR}/mocks/cuda)
   file(GENERATE OUTPUT cuda-environment CONTENT
-    "export LD_LIBRARY_PATH=${stand_ins}/driver:${stand_ins}/libraries PLAIT_TEST_CUDA=stand-in\n")
+    "export LD_LIBRARY_PATH=${mocks}/driver:${mocks}/libraries PLAIT_TEST_CUDA=mock\n")
 else()
   file(GENERATE OUTPUT cuda-environment CONTENT "")
 endif()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
-from bench.harness.runner import Race
+from bench.harness.runner import Benchmark
 
 
 @dataclass
@@ -28,15 +28,18 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print(lines[0], "|---" * len(header) + "|", *lines[1:], "", sep="\n", flush=True)
 
 
-def print_times(races: list[Race]) -> None:
-    """Every contender's median, so that nothing hides behind the fastest."""
-    names = list(dict.fromkeys(x.name for race in races for x in race.contenders))
+def print_times(benchmarks: list[Benchmark]) -> None:
+    """Every engine's median, so that nothing hides behind the fastest."""
+    names = list(dict.fromkeys(x.name for benchmark in benchmarks for x in benchmark.engines))
 
-    def cell(race: Race, name: str) -> str:
-        return f"{median(race.seconds(name)) * 1e3:.2f}" if name in race.turns else ""
+    def cell(benchmark: Benchmark, name: str) -> str:
+        return f"{median(benchmark.seconds(name)) * 1e3:.2f}" if name in benchmark.turns else ""
 
-    if races:
-        rows = [[race.label, *(cell(race, name) for name in names)] for race in races]
+    if benchmarks:
+        rows = [
+            [benchmark.label, *(cell(benchmark, name) for name in names)]
+            for benchmark in benchmarks
+        ]
         print_table(["Milliseconds", *names], rows)
 
 
@@ -53,30 +56,39 @@ def ratio_result(work: str, ratios: list[float], peer: str, target: float | None
     return result
 
 
-def against_fastest(race: Race, target: float | None) -> list[Result]:
+def against_fastest(benchmark: Benchmark, target: float | None) -> list[Result]:
     """Empty if no peer was chosen that can do this work."""
-    if not race.peers:
+    if not benchmark.peers:
         return []
-    return [ratio_result(race.label, race.ratios(race.fastest_peer), race.fastest_peer, target)]
+    return [
+        ratio_result(
+            benchmark.label,
+            benchmark.ratios(benchmark.fastest_peer),
+            benchmark.fastest_peer,
+            target,
+        )
+    ]
 
 
-def against_own(race: Race, name: str, target: float | None) -> Result:
+def against_own(benchmark: Benchmark, name: str, target: float | None) -> Result:
     """Plait against itself or an inexact mode, neither of which belongs in a chart of peers."""
-    result = ratio_result(race.label, race.ratios(name), name, target)
+    result = ratio_result(benchmark.label, benchmark.ratios(name), name, target)
     result.ratios = []
     return result
 
 
-def share_result(race: Race, work: float, limit: str, unit: str, target: float | None) -> Result:
-    shares = race.shares(work)
-    figure = f"{spread(shares, '.0%')} of {limit}, {median(race.limits) / 1e9:.0f} {unit}"
+def share_result(
+    benchmark: Benchmark, work: float, limit: str, unit: str, target: float | None
+) -> Result:
+    shares = benchmark.shares(work)
+    figure = f"{spread(shares, '.0%')} of {limit}, {median(benchmark.limits) / 1e9:.0f} {unit}"
     if target is None:
-        return Result(race.label, figure)
-    return Result(race.label, figure, f"{target:.0%}", median(shares) >= target)
+        return Result(benchmark.label, figure)
+    return Result(benchmark.label, figure, f"{target:.0%}", median(shares) >= target)
 
 
-def share_of_peak(race: Race, operations: float, target: float | None) -> Result:
-    return share_result(race, operations, "FMA peak", "GFLOP/s", target)
+def share_of_peak(benchmark: Benchmark, operations: float, target: float | None) -> Result:
+    return share_result(benchmark, operations, "FMA peak", "GFLOP/s", target)
 
 
 def mean_result(ratios: list[float], subject: str, target: float | None) -> list[Result]:

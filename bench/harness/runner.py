@@ -1,4 +1,4 @@
-"""Races contenders in alternating rounds, each in a process that stays alive throughout.
+"""Times engines in alternating rounds, each in a process that stays alive throughout.
 
 A shared machine's speed drifts within minutes, so only times from one round are compared. A process
 is stopped outside its turn, so that threads which spin while idle disturb nobody.
@@ -43,12 +43,12 @@ KEEP_FREED_MEMORY = {
 }
 
 
-class RaceError(Exception):
-    """A contender failed, or gave a wrong result."""
+class BenchmarkError(Exception):
+    """An engine failed, or gave a wrong result."""
 
 
 @dataclass(frozen=True)
-class Contender:
+class Engine:
     name: str
     # "plait", "backend" for Plait inside PyTorch, or one of PEERS.
     runtime: str
@@ -74,7 +74,7 @@ class Start:
 
 @dataclass
 class Turn:
-    """One contender's part of a round."""
+    """One engine's part of a round."""
 
     times: list[float]
     elapsed: float
@@ -82,28 +82,28 @@ class Turn:
 
     @property
     def seconds(self) -> float:
-        # The first calls refill the caches that the last contender took over.
+        # The first calls refill the caches that the last engine took over.
         return statistics.median(self.times[(len(self.times) + 3) // 5 :])
 
 
 class Process:
-    def __init__(self, contender: Contender, kernel_cache: Path) -> None:
-        variable = INTERPRETERS.get(contender.runtime)
+    def __init__(self, engine: Engine, kernel_cache: Path) -> None:
+        variable = INTERPRETERS.get(engine.runtime)
         if variable and variable not in os.environ:
-            raise RaceError(f"{contender.name} needs an interpreter, named by ${variable}")
+            raise BenchmarkError(f"{engine.name} needs an interpreter, named by ${variable}")
         settings = {
             "PLAIT_CACHE_DIR": str(kernel_cache),
             "TORCHINDUCTOR_CACHE_DIR": os.environ.get(
                 "TORCHINDUCTOR_CACHE_DIR", str(FOLDER.with_name("inductor"))
             ),
-            # NumPy's own threads would otherwise spin on the cores while a contender starts.
+            # NumPy's own threads would otherwise spin on the cores while an engine starts.
             "OPENBLAS_NUM_THREADS": "1",
             "JAX_PLATFORMS": "cpu",
         }
-        if contender.runtime in MALLOC_USERS:
+        if engine.runtime in MALLOC_USERS:
             settings |= KEEP_FREED_MEMORY
         python = os.environ[variable] if variable else sys.executable
-        self.contender = contender
+        self.engine = engine
         self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.child = subprocess.Popen(
             [python, Path(__file__).with_name("worker.py")],
@@ -134,7 +134,7 @@ class Process:
             status = self.child.wait()
             self.log.seek(0)
             last_words = self.log.read()[-3000:]
-            raise RaceError(f"{self.contender.name} ended with {status}:\n{last_words}") from None
+            raise BenchmarkError(f"{self.engine.name} ended with {status}:\n{last_words}") from None
         self.signal(signal.SIGSTOP)
         return reply
 
@@ -143,7 +143,7 @@ class Process:
         return self.receive()
 
     def start(self) -> Start:
-        who = self.contender
+        who = self.engine
         libraries = LIBRARIES.get(who.runtime, [who.runtime])
         return Start(**self.ask((who.factory, who.arguments, libraries, who.callers)))
 
@@ -169,18 +169,18 @@ def check_agreement(label: str, results: dict[str, NDArray[Any]], tolerance: flo
     (first, ours), *others = results.items()
     for name, theirs in others:
         if ours.shape != theirs.shape:
-            raise RaceError(f"{label}: {first} gives {ours.shape}, and {name} {theirs.shape}")
+            raise BenchmarkError(f"{label}: {first} gives {ours.shape}, and {name} {theirs.shape}")
         error = np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
         if not error < tolerance:
-            raise RaceError(f"{label}: {first} and {name} differ by {error:.1e}")
+            raise BenchmarkError(f"{label}: {first} and {name} differ by {error:.1e}")
 
 
 @dataclass
-class Race:
-    """What was measured. The first contender is the one that is judged."""
+class Benchmark:
+    """What was measured. The first engine is the one that is judged."""
 
     label: str
-    contenders: list[Contender]
+    engines: list[Engine]
     starts: dict[str, Start] = field(default_factory=dict)
     turns: dict[str, list[Turn]] = field(default_factory=dict)
     # The operations or bytes that the machine could do in a second, in each round.
@@ -188,11 +188,11 @@ class Race:
 
     @property
     def ours(self) -> str:
-        return self.contenders[0].name
+        return self.engines[0].name
 
     @property
     def peers(self) -> list[str]:
-        return [x.name for x in self.contenders[1:] if x.is_comparable]
+        return [x.name for x in self.engines[1:] if x.is_comparable]
 
     @property
     def fastest_peer(self) -> str:
@@ -213,8 +213,8 @@ class Race:
 
 
 @dataclass
-class Track:
-    """Where races are run, and the choices that hold for all of them."""
+class Harness:
+    """Where benchmarks are run, and the choices that hold for all of them."""
 
     folder: Path
     programs: Path
@@ -222,57 +222,59 @@ class Track:
     seconds: float
     models: list[str]
     peers: list[str]
-    # How many contenders may set themselves up at once.
+    # How many engines may set themselves up at once.
     jobs: int
 
     def wants(self, key: str) -> bool:
         return not self.models or any(f"{key}-".startswith(f"{x}-") for x in self.models)
 
-    def chosen(self, contenders: list[Contender]) -> list[Contender]:
-        return [x for x in contenders if x.runtime in ("plait", "backend", *self.peers)]
+    def chosen(self, engines: list[Engine]) -> list[Engine]:
+        return [x for x in engines if x.runtime in ("plait", "backend", *self.peers)]
 
     def limit(self, program: str) -> float:
         return float(subprocess.check_output([self.programs / program, str(cores())])) * 1e9
 
-    def launch(self, contender: Contender, cache: str = "kernels") -> closing[Process]:
-        return closing(Process(contender, self.folder / cache))
+    def launch(self, engine: Engine, cache: str = "kernels") -> closing[Process]:
+        return closing(Process(engine, self.folder / cache))
 
     @contextmanager
-    def started(self, race: Race, jobs: int) -> Iterator[dict[str, list[Process]]]:
+    def started(self, benchmark: Benchmark, jobs: int) -> Iterator[dict[str, list[Process]]]:
         with ThreadPoolExecutor(jobs) as pool, ExitStack() as stack:
-            teams = {
+            groups = {
                 x.name: [stack.enter_context(self.launch(x)) for _ in range(x.processes)]
-                for x in race.contenders
+                for x in benchmark.engines
             }
             # The slowest to start are listed last, so beginning with them shortens the wait.
-            everyone = [process for team in teams.values() for process in team][::-1]
+            everyone = [process for group in groups.values() for process in group][::-1]
             for process, start in zip(everyone, pool.map(Process.start, everyone), strict=True):
-                race.starts[process.contender.name] = start
-            yield teams
+                benchmark.starts[process.engine.name] = start
+            yield groups
 
-    def race(
+    def run(
         self,
         label: str,
-        contenders: list[Contender],
+        engines: list[Engine],
         tolerance: float = 1e-4,
         probe: str | None = None,
         length: float = 1,
         jobs: int | None = None,
-    ) -> Race:
+    ) -> Benchmark:
         """`probe` is the program that measures the machine's limit. `length` scales each turn."""
-        print(f"Racing: {label}", file=sys.stderr, flush=True)
-        race = Race(label, self.chosen(contenders))
-        checked = [x.name for x in race.contenders if x.is_comparable]
-        with self.started(race, jobs or self.jobs) as teams:
+        print(f"Timing: {label}", file=sys.stderr, flush=True)
+        benchmark = Benchmark(label, self.chosen(engines))
+        checked = [x.name for x in benchmark.engines if x.is_comparable]
+        with self.started(benchmark, jobs or self.jobs) as groups:
             # Asking first also gives those that compile on a second call the time to do so.
-            results = {name: [x.ask(None) for x in team][-1] for name, team in teams.items()}
+            results = {name: [x.ask(None) for x in group][-1] for name, group in groups.items()}
             check_agreement(label, {name: results[name] for name in checked}, tolerance)
             for number in range(self.rounds):
-                for name in list(teams)[:: -1 if number % 2 else 1]:
-                    if probe and name == race.ours:
-                        race.limits.append(self.limit(probe))
-                    turn = take_turn(teams[name], self.seconds * length)
-                    race.turns.setdefault(name, []).append(turn)
-            last = teams[race.ours][0].ask(None)
-            check_agreement(label, {"the last result": last, "the first": results[race.ours]}, 1e-4)
-        return race
+                for name in list(groups)[:: -1 if number % 2 else 1]:
+                    if probe and name == benchmark.ours:
+                        benchmark.limits.append(self.limit(probe))
+                    turn = take_turn(groups[name], self.seconds * length)
+                    benchmark.turns.setdefault(name, []).append(turn)
+            last = groups[benchmark.ours][0].ask(None)
+            check_agreement(
+                label, {"the last result": last, "the first": results[benchmark.ours]}, 1e-4
+            )
+        return benchmark

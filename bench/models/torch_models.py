@@ -1,4 +1,4 @@
-"""Published models in PyTorch, to export and to race. They need requirements/exporters.txt.
+"""Published models in PyTorch, to export and to time. They need requirements/exporters.txt.
 
 A decoder takes its cache as `past.LAYER.key` and `past.LAYER.value`, which may be empty, and gives
 it back as `present...`. An encoder gives its decoder's `cross...` keys and values, once for a text.

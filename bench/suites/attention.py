@@ -2,9 +2,9 @@
 
 from itertools import pairwise
 
-from bench.harness import engines as contenders
+from bench.harness import engines
 from bench.harness.report import Result, against_fastest, print_table, print_times
-from bench.harness.runner import Contender, Track
+from bench.harness.runner import Engine, Harness
 from bench.models.real_models import noise
 
 HEADS, HEAD_SIZE = 4, 64
@@ -14,29 +14,29 @@ LINEAR_GROWTH = 2.1
 KINDS = {"attention": "Attention", "causal-attention": "Causal attention"}
 
 
-def field_for(name: str, length: int) -> list[Contender]:
+def engines_for(name: str, length: int) -> list[Engine]:
     operands = enumerate(["query", "key", "value"])
     feed = {key: noise(1, HEADS, length, HEAD_SIZE, seed=seed) for seed, key in operands}
     # Inductor would call the same kernel as eager mode does.
-    eager = contenders.pytorch("formulas.on_torch", name=name, feed=feed)[0]
-    return [Contender("Plait", "plait", "formulas.on_plait", {"name": name, "feed": feed}), eager]
+    eager = engines.pytorch("formulas.on_torch", name=name, feed=feed)[0]
+    return [Engine("Plait", "plait", "formulas.on_plait", {"name": name, "feed": feed}), eager]
 
 
-def added_memory(track: Track, contender: Contender) -> float:
-    with track.launch(contender, "attention-kernels") as process:
+def added_memory(harness: Harness, engine: Engine) -> float:
+    with harness.launch(engine, "attention-kernels") as process:
         start = process.start()
     return start.memory - start.idle_memory
 
 
-def memory(track: Track) -> Result:
+def memory(harness: Harness) -> Result:
     """The peak of a new process, less that after its imports. It includes the operands."""
-    fields = [track.chosen(field_for("attention", length)) for length in LENGTHS]
+    per_length = [harness.chosen(engines_for("attention", length)) for length in LENGTHS]
     # This fills the kernel cache, since the compiler's memory would hide some of the growth.
-    for field in fields:
-        added_memory(track, field[0])
+    for compared in per_length:
+        added_memory(harness, compared[0])
     peaks = {
-        entries[0].name: [added_memory(track, contender) for contender in entries]
-        for entries in zip(*fields, strict=True)
+        entries[0].name: [added_memory(harness, engine) for engine in entries]
+        for entries in zip(*per_length, strict=True)
     }
     rows = [[name, *(f"{peak:.0f}" for peak in row)] for name, row in peaks.items()]
     print_table(["Peak memory, MB", *(f"{length:,} tokens" for length in LENGTHS)], rows)
@@ -45,14 +45,14 @@ def memory(track: Track) -> Result:
     return Result("Attention's memory", figure, f"up to {LINEAR_GROWTH}x", growth <= LINEAR_GROWTH)
 
 
-def run(track: Track) -> list[Result]:
-    races = [
-        track.race(
-            f"{label}, {HEADS} heads of {LENGTHS[-1]:,} tokens", field_for(name, LENGTHS[-1])
+def run(harness: Harness) -> list[Result]:
+    benchmarks = [
+        harness.run(
+            f"{label}, {HEADS} heads of {LENGTHS[-1]:,} tokens", engines_for(name, LENGTHS[-1])
         )
         for name, label in KINDS.items()
-        if track.wants(name)
+        if harness.wants(name)
     ]
-    print_times(races)
-    results = [result for race in races for result in against_fastest(race, 1.2)]
-    return [*results, memory(track)] if track.wants("attention") else results
+    print_times(benchmarks)
+    results = [result for benchmark in benchmarks for result in against_fastest(benchmark, 1.2)]
+    return [*results, memory(harness)] if harness.wants("attention") else results

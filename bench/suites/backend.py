@@ -9,7 +9,7 @@ from statistics import median
 
 from bench.harness.engines import TORCH_MODES
 from bench.harness.report import Result, against_fastest, mean_result, print_table, print_times
-from bench.harness.runner import Contender, Race, Start, Track, Turn
+from bench.harness.runner import Benchmark, Engine, Harness, Start, Turn
 from bench.models.hugging_face import IMAGE_MODELS, MODELS
 
 from .training import TOLERANCE
@@ -22,42 +22,46 @@ COMPILE_TARGET = 0.2
 TRAINING_SAMPLES = {"vit": 2, "resnet50": 8}
 
 
-def contender(label: str, runtime: str, work: str, **arguments: object) -> Contender:
-    return Contender(label, runtime, f"backend.{work}", arguments)
+def engine(label: str, runtime: str, work: str, **arguments: object) -> Engine:
+    return Engine(label, runtime, f"backend.{work}", arguments)
 
 
-def field_for(work: str, name: str, samples: int) -> list[Contender]:
+def engines_for(work: str, name: str, samples: int) -> list[Engine]:
     """The last one is only there to time the tracing that every backend starts with."""
     given, eager = {"name": name, "samples": samples}, TORCH_MODES["eager"]
     best = {**given, "is_channels_last": name == "resnet50"}
-    field = [
-        contender("Plait", "backend", work, **given, backend="plait"),
-        contender(eager, "eager", work, **given, backend="none"),
+    compared = [
+        engine("Plait", "backend", work, **given, backend="plait"),
+        engine(eager, "eager", work, **given, backend="none"),
     ]
     if best["is_channels_last"]:
-        field.append(contender(f"{eager}, channels last", "eager", work, **best, backend="none"))
-    field.append(contender(INDUCTOR, "compiled", work, **best, backend="inductor"))
+        compared.append(engine(f"{eager}, channels last", "eager", work, **best, backend="none"))
+    compared.append(engine(INDUCTOR, "compiled", work, **best, backend="inductor"))
     if work == "inference":
-        field += [
-            contender(PACKED, "backend", work, **given, backend="plait", is_frozen=True),
-            contender(FROZEN, "compiled", work, **best, backend="inductor", is_frozen=True),
+        compared += [
+            engine(PACKED, "backend", work, **given, backend="plait", is_frozen=True),
+            engine(FROZEN, "compiled", work, **best, backend="inductor", is_frozen=True),
         ]
-    return [*field, contender("aot_eager", "compiled", work, **given, backend="aot_eager")]
+    return [*compared, engine("aot_eager", "compiled", work, **given, backend="aot_eager")]
 
 
-def with_defaults(race: Race) -> Race:
-    return replace(race, contenders=[x for x in race.contenders if x.name not in (PACKED, FROZEN)])
+def with_defaults(benchmark: Benchmark) -> Benchmark:
+    return replace(
+        benchmark, engines=[x for x in benchmark.engines if x.name not in (PACKED, FROZEN)]
+    )
 
 
-def with_frozen_weights(race: Race) -> Race:
+def with_frozen_weights(benchmark: Benchmark) -> Benchmark:
     """Every peer takes part, since freezing does not always make Inductor faster."""
-    ours = [x for x in race.contenders if x.name == PACKED]
-    peers = [x for x in race.contenders if x.runtime != "backend"]
-    return replace(race, label=f"{race.label}, pack_weights", contenders=ours + peers)
+    ours = [x for x in benchmark.engines if x.name == PACKED]
+    peers = [x for x in benchmark.engines if x.runtime != "backend"]
+    return replace(benchmark, label=f"{benchmark.label}, pack_weights", engines=ours + peers)
 
 
-def judge_speed(races: list[Race], subject: str) -> list[Result]:
-    speeds = [result for race in races for result in against_fastest(race, LEAST_TARGET)]
+def judge_speed(benchmarks: list[Benchmark], subject: str) -> list[Result]:
+    speeds = [
+        result for benchmark in benchmarks for result in against_fastest(benchmark, LEAST_TARGET)
+    ]
     return [*speeds, *mean_result([median(x.ratios) for x in speeds], subject, MEAN_TARGET)]
 
 
@@ -65,22 +69,23 @@ def compile_seconds(start: Start, later_call: float) -> float:
     return start.first_call - later_call
 
 
-def race_one(track: Track, work: str, name: str) -> tuple[Race, list[float]]:
+def time_one(harness: Harness, work: str, name: str) -> tuple[Benchmark, list[float]]:
     """Also the seconds to compile for `aot_eager`, Plait and Inductor, if that takes part."""
     samples = TRAINING_SAMPLES.get(name, 4) if work == "training" else 1
     size = "224x224" if name in IMAGE_MODELS else "128"
-    *field, tracing = field_for(work, name, samples)
+    *compared, tracing = engines_for(work, name, samples)
     # They start one at a time, since their starts are reported.
     label, tolerance = f"{MODELS[name].label} {samples}x{size}, {work}", TOLERANCE
-    race = track.race(label, field, tolerance if work == "training" else 1e-4, jobs=1)
-    if INDUCTOR not in race.turns:
-        return race, []
-    with track.launch(tracing) as process:
+    benchmark = harness.run(label, compared, tolerance if work == "training" else 1e-4, jobs=1)
+    if INDUCTOR not in benchmark.turns:
+        return benchmark, []
+    with harness.launch(tracing) as process:
         traced = compile_seconds(process.start(), Turn(**process.ask(0)).seconds)
     compiled = [
-        compile_seconds(race.starts[x], median(race.seconds(x))) for x in ("Plait", INDUCTOR)
+        compile_seconds(benchmark.starts[x], median(benchmark.seconds(x)))
+        for x in ("Plait", INDUCTOR)
     ]
-    return race, [traced, *compiled]
+    return benchmark, [traced, *compiled]
 
 
 def judge_compile(label: str, traced: float, ours: float, theirs: float) -> Result:
@@ -89,22 +94,24 @@ def judge_compile(label: str, traced: float, ours: float, theirs: float) -> Resu
     return Result(f"{label}, compile beyond tracing", figure, target, share <= COMPILE_TARGET)
 
 
-def run_work(track: Track, work: str) -> list[Result]:
-    measured = [race_one(track, work, name) for name in MODELS if track.wants(name)]
-    print_times([race for race, _ in measured])
-    starts = {race.label: seconds for race, seconds in measured if seconds}
+def run_work(harness: Harness, work: str) -> list[Result]:
+    measured = [time_one(harness, work, name) for name in MODELS if harness.wants(name)]
+    print_times([benchmark for benchmark, _ in measured])
+    starts = {benchmark.label: seconds for benchmark, seconds in measured if seconds}
     if starts:
         rows = [[label, *(f"{x:.1f}" for x in seconds)] for label, seconds in starts.items()]
         print_table(["Seconds to compile, cold", "aot_eager", "Plait", INDUCTOR], rows)
-    speeds = judge_speed([with_defaults(race) for race, _ in measured], f"models, {work}")
-    frozen = [with_frozen_weights(race) for race, _ in measured if PACKED in race.turns]
+    speeds = judge_speed([with_defaults(benchmark) for benchmark, _ in measured], f"models, {work}")
+    frozen = [
+        with_frozen_weights(benchmark) for benchmark, _ in measured if PACKED in benchmark.turns
+    ]
     speeds += judge_speed(frozen, f"models, {work}, pack_weights")
     return [*speeds, *(judge_compile(label, *seconds) for label, seconds in starts.items())]
 
 
-def inference(track: Track) -> list[Result]:
-    return run_work(track, "inference")
+def inference(harness: Harness) -> list[Result]:
+    return run_work(harness, "inference")
 
 
-def training(track: Track) -> list[Result]:
-    return run_work(track, "training")
+def training(harness: Harness) -> list[Result]:
+    return run_work(harness, "training")

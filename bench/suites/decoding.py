@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from bench.harness import engines as contenders
+from bench.harness import engines
 from bench.harness.engines import ORT
 from bench.harness.operations import weight_bytes
 from bench.harness.report import Result, against_fastest, print_times, share_result
-from bench.harness.runner import Contender, Race, Track
+from bench.harness.runner import Benchmark, Engine, Harness
 from bench.models.real_models import attention_cache, checkpoint, gpt2
 
 CONTEXT = 512
@@ -26,39 +26,39 @@ def prompt() -> dict[str, Any]:
     }
 
 
-def decoder(name: str, runtime: str, path: Path, **settings: Any) -> Contender:
+def decoder(name: str, runtime: str, path: Path, **settings: Any) -> Engine:
     arguments = {"runtime": runtime, "path": str(path), "settings": settings}
-    return Contender(name, runtime, "decoding.from_file", arguments | prompt())
+    return Engine(name, runtime, "decoding.from_file", arguments | prompt())
 
 
-def onnx_runtimes(path: Path, name: str = ORT) -> list[Contender]:
+def onnx_runtimes(path: Path, name: str = ORT) -> list[Engine]:
     return [
         decoder(name, "onnxruntime", path),
         decoder(f"{name}, bound", "onnxruntime", path, is_bound=True),
     ]
 
 
-def race_decoders(track: Track, label: str, field: list[Contender]) -> Race:
-    return track.race(label, field, probe="read_bandwidth", length=TURN_LENGTH)
+def time_decoders(harness: Harness, label: str, compared: list[Engine]) -> Benchmark:
+    return harness.run(label, compared, probe="read_bandwidth", length=TURN_LENGTH)
 
 
-def share_of_bandwidth(race: Race, path: Path, target: float | None) -> Result:
+def share_of_bandwidth(benchmark: Benchmark, path: Path, target: float | None) -> Result:
     cache = sum(x.nbytes for x in attention_cache("gpt2", "past", 1, CONTEXT).values())
-    return share_result(race, weight_bytes(path) + cache, "read bandwidth", "GB/s", target)
+    return share_result(benchmark, weight_bytes(path) + cache, "read bandwidth", "GB/s", target)
 
 
-def run(track: Track) -> list[Result]:
-    if not track.wants("gpt2"):
+def run(harness: Harness) -> list[Result]:
+    if not harness.wants("gpt2"):
         return []
-    tuned = contenders.tuned(track, "gpt2", gpt2, "gpt2")
+    tuned = engines.tuned(harness, "gpt2", gpt2, "gpt2")
     source = str(checkpoint("gpt2"))
-    field = [
+    compared = [
         decoder("Plait", "plait", gpt2()),
         *onnx_runtimes(gpt2()),
         *(decoder(f"{ORT}, tuned", "onnxruntime", path) for path in tuned),
         decoder("OpenVINO", "openvino", gpt2()),
-        *contenders.pytorch("pytorch.decoding", name="gpt2", source=source, **prompt()),
+        *engines.pytorch("pytorch.decoding", name="gpt2", source=source, **prompt()),
     ]
-    race = race_decoders(track, f"GPT-2 decoding at {CONTEXT} tokens", field)
-    print_times([race])
-    return [*against_fastest(race, 1.1), share_of_bandwidth(race, gpt2(), 0.9)]
+    benchmark = time_decoders(harness, f"GPT-2 decoding at {CONTEXT} tokens", compared)
+    print_times([benchmark])
+    return [*against_fastest(benchmark, 1.1), share_of_bandwidth(benchmark, gpt2(), 0.9)]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bench.harness import engines as contenders
+from bench.harness import engines
 from bench.harness.report import Result, against_fastest, mean_result, print_times
-from bench.harness.runner import Contender, Race, Track
+from bench.harness.runner import Benchmark, Engine, Harness
 from bench.harness.workloads.formulas import EPSILON, SCALE
 from bench.models import Feed
 from bench.models.real_models import noise
@@ -60,22 +60,22 @@ KERNELS = {
 }
 
 
-def race_kernel(track: Track, name: str) -> Race:
+def time_kernel(harness: Harness, name: str) -> Benchmark:
     kernel = KERNELS[name]
     feed = kernel.feed()
-    path = save_graph(track.folder / "kernel.onnx", kernel.graph, feed)
-    field = [
-        Contender("Plait", "plait", "formulas.on_plait", {"name": name, "feed": feed}),
-        contenders.onnx_runtime(path, feed),
-        contenders.openvino(path, feed),
-        Contender("JAX", "jax", "formulas.on_jax", {"name": name, "feed": feed}),
-        *contenders.pytorch("formulas.on_torch", name=name, feed=feed),
+    path = save_graph(harness.folder / "kernel.onnx", kernel.graph, feed)
+    compared = [
+        Engine("Plait", "plait", "formulas.on_plait", {"name": name, "feed": feed}),
+        engines.onnx_runtime(path, feed),
+        engines.openvino(path, feed),
+        Engine("JAX", "jax", "formulas.on_jax", {"name": name, "feed": feed}),
+        *engines.pytorch("formulas.on_torch", name=name, feed=feed),
     ]
-    return track.race(kernel.label, field, length=0.5)
+    return harness.run(kernel.label, compared, length=0.5)
 
 
-def run(track: Track) -> list[Result]:
-    races = [race_kernel(track, name) for name in KERNELS if track.wants(name)]
-    print_times(races)
-    results = [result for race in races for result in against_fastest(race, 1)]
+def run(harness: Harness) -> list[Result]:
+    benchmarks = [time_kernel(harness, name) for name in KERNELS if harness.wants(name)]
+    print_times(benchmarks)
+    results = [result for benchmark in benchmarks for result in against_fastest(benchmark, 1)]
     return results + mean_result([median(x.ratios) for x in results], "fused kernels", 1.3)

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from bench.harness import engines as contenders
+from bench.harness import engines
 from bench.harness.operations import count_operations
 from bench.harness.report import (
     Result,
@@ -16,7 +16,7 @@ from bench.harness.report import (
     print_times,
     share_of_peak,
 )
-from bench.harness.runner import Contender, Race, Track
+from bench.harness.runner import Benchmark, Engine, Harness
 from bench.harness.workloads import cores
 from bench.models import Feed, conversions
 from bench.models.real_models import checkpoint, exported, images, spectrogram
@@ -54,84 +54,84 @@ CASES = {
 }
 
 
-def chosen_cases(track: Track, *keys: str) -> list[Case]:
-    return [CASES[key] for key in keys or CASES if track.wants(key)]
+def chosen_cases(harness: Harness, *keys: str) -> list[Case]:
+    return [CASES[key] for key in keys or CASES if harness.wants(key)]
 
 
-def field_for(track: Track, case: Case) -> list[Contender]:
+def engines_for(harness: Harness, case: Case) -> list[Engine]:
     path, feed = case.path(), case.feed()
-    tuned = contenders.tuned(track, case.name, case.path, case.family) if case.family else []
+    tuned = engines.tuned(harness, case.name, case.path, case.family) if case.family else []
     source = str(checkpoint(case.name))
     return [
-        contenders.plait(path, feed),
-        contenders.onnx_runtime(path, feed),
-        *(contenders.onnx_runtime(file, feed, f"{contenders.ORT}, tuned") for file in tuned),
-        contenders.openvino(path, feed),
-        *contenders.pytorch(
+        engines.plait(path, feed),
+        engines.onnx_runtime(path, feed),
+        *(engines.onnx_runtime(file, feed, f"{engines.ORT}, tuned") for file in tuned),
+        engines.openvino(path, feed),
+        *engines.pytorch(
             "pytorch.inference", not case.family, name=case.name, source=source, feed=feed
         ),
     ]
 
 
-def judge(case: Case, race: Race) -> tuple[list[Result], list[float]]:
+def judge(case: Case, benchmark: Benchmark) -> tuple[list[Result], list[float]]:
     """The model's rows, and what it adds to the mean."""
     operations = count_operations(case.path(), case.feed())
-    results = against_fastest(race, 1)
+    results = against_fastest(benchmark, 1)
     counted = [median(result.ratios) for result in results]
-    if results and median(race.shares(operations)) >= SUFFICIENT_SHARE:
+    if results and median(benchmark.shares(operations)) >= SUFFICIENT_SHARE:
         counted = [max(*counted, MEAN_TARGET)]
         results[0].target += f", or {SUFFICIENT_SHARE:.0%} of peak"
         results[0].is_met = True
-    return [*results, share_of_peak(race, operations, case.share_target)], counted
+    return [*results, share_of_peak(benchmark, operations, case.share_target)], counted
 
 
-def against_peers(track: Track) -> list[Result]:
-    cases = chosen_cases(track)
-    races = [track.race(x.label, field_for(track, x), probe="fma_peak") for x in cases]
-    print_times(races)
-    judged = list(map(judge, cases, races))
+def against_peers(harness: Harness) -> list[Result]:
+    cases = chosen_cases(harness)
+    benchmarks = [harness.run(x.label, engines_for(harness, x), probe="fma_peak") for x in cases]
+    print_times(benchmarks)
+    judged = list(map(judge, cases, benchmarks))
     counted = [ratio for _, ratios in judged for ratio in ratios]
     subject = f"models, with {SUFFICIENT_SHARE:.0%} of peak counted as {MEAN_TARGET}x"
     rows = [result for results, _ in judged for result in results]
     return rows + mean_result(counted, subject, MEAN_TARGET)
 
 
-def threads(track: Track) -> list[Result]:
-    def race(case: Case) -> Race:
+def threads(harness: Harness) -> list[Result]:
+    def measure(case: Case) -> Benchmark:
         counts = {"two threads": 2, "one thread": 1}
-        field = [
-            contenders.plait(case.path(), case.feed(), name, threads=count)
+        compared = [
+            engines.plait(case.path(), case.feed(), name, threads=count)
             for name, count in counts.items()
         ]
-        return track.race(f"{case.label}, two threads", field)
+        return harness.run(f"{case.label}, two threads", compared)
 
-    races = [race(case) for case in chosen_cases(track)] if cores() > 1 else []
-    print_times(races)
-    return [against_own(race, "one thread", 1.8) for race in races]
+    benchmarks = [measure(case) for case in chosen_cases(harness)] if cores() > 1 else []
+    print_times(benchmarks)
+    return [against_own(benchmark, "one thread", 1.8) for benchmark in benchmarks]
 
 
-def exports(track: Track) -> list[Result]:
-    def race(case: Case) -> Race:
+def exports(harness: Harness) -> list[Result]:
+    def measure(case: Case) -> Benchmark:
         path, feed = case.path(), case.feed()
-        ahead = Contender(
-            "export", "plait", "exported.inference", {"path": str(path), "feed": feed}
-        )
-        field = [ahead, contenders.plait(path, feed, "in process")]
-        return track.race(f"{case.label}, exported", field)
+        ahead = Engine("export", "plait", "exported.inference", {"path": str(path), "feed": feed})
+        compared = [ahead, engines.plait(path, feed, "in process")]
+        return harness.run(f"{case.label}, exported", compared)
 
-    races = [race(case) for case in chosen_cases(track, "minilm-1x16", "minilm-1x128")]
-    print_times(races)
-    return [against_own(race, "in process", 1 / 1.05) for race in races]
+    benchmarks = [measure(case) for case in chosen_cases(harness, "minilm-1x16", "minilm-1x128")]
+    print_times(benchmarks)
+    return [against_own(benchmark, "in process", 1 / 1.05) for benchmark in benchmarks]
 
 
-def symbolic(track: Track) -> list[Result]:
-    def race(case: Case) -> Race:
-        feed, fixed = case.feed(), track.folder / "fixed.onnx"
+def symbolic(harness: Harness) -> list[Result]:
+    def measure(case: Case) -> Benchmark:
+        feed, fixed = case.feed(), harness.folder / "fixed.onnx"
         conversions.to_fixed_shapes(case.path(), fixed, feed)
         files = {"symbolic shapes": case.path(), "static shapes": fixed}
-        field = [contenders.plait(path, feed, name) for name, path in files.items()]
-        return track.race(f"{case.label}, symbolic shapes", field)
+        compared = [engines.plait(path, feed, name) for name, path in files.items()]
+        return harness.run(f"{case.label}, symbolic shapes", compared)
 
-    races = [race(case) for case in chosen_cases(track, "minilm-1x128", "bert", "resnet50")]
-    print_times(races)
-    return [against_own(race, "static shapes", 1 / 1.05) for race in races]
+    benchmarks = [
+        measure(case) for case in chosen_cases(harness, "minilm-1x128", "bert", "resnet50")
+    ]
+    print_times(benchmarks)
+    return [against_own(benchmark, "static shapes", 1 / 1.05) for benchmark in benchmarks]

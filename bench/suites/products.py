@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.harness import engines as contenders
+from bench.harness import engines
 from bench.harness.operations import count_operations
 from bench.harness.report import Result, against_fastest, against_own, print_times, share_of_peak
-from bench.harness.runner import Contender, Race, Track
+from bench.harness.runner import Benchmark, Engine, Harness
 from bench.models import Feed
 from bench.models.real_models import noise
 from tests.support.graph_builder import GraphBuilder, save_graph
@@ -24,35 +24,37 @@ def operands(size: int) -> Feed:
     return {"a": noise(size, size), "b": noise(size, size, seed=1)}
 
 
-def race_file(
-    track: Track, label: str, path: Path, feed: Feed, others: list[Contender], target: float | None
-) -> tuple[Race, list[Result]]:
-    field = [contenders.plait(path, feed), contenders.onnx_runtime(path, feed), *others]
-    race = track.race(label, field, probe="fma_peak")
-    share = share_of_peak(race, count_operations(path, feed), target)
-    return race, [*against_fastest(race, None), share]
+def time_file(
+    harness: Harness, label: str, path: Path, feed: Feed, others: list[Engine], target: float | None
+) -> tuple[Benchmark, list[Result]]:
+    compared = [engines.plait(path, feed), engines.onnx_runtime(path, feed), *others]
+    benchmark = harness.run(label, compared, probe="fma_peak")
+    share = share_of_peak(benchmark, count_operations(path, feed), target)
+    return benchmark, [*against_fastest(benchmark, None), share]
 
 
-def reported(outcomes: list[tuple[Race, list[Result]]]) -> list[Result]:
-    print_times([race for race, _ in outcomes])
+def reported(outcomes: list[tuple[Benchmark, list[Result]]]) -> list[Result]:
+    print_times([benchmark for benchmark, _ in outcomes])
     return [result for _, results in outcomes for result in results]
 
 
-def large(track: Track) -> list[Result]:
+def large(harness: Harness) -> list[Result]:
     both = operands(LARGE)
     # Inductor would call the same library as eager mode does.
-    eager = contenders.pytorch("formulas.on_torch", name="product", feed=both)[0]
+    eager = engines.pytorch("formulas.on_torch", name="product", feed=both)[0]
 
-    def race(kind: str, feed: Feed) -> tuple[Race, list[Result]]:
+    def measure(kind: str, feed: Feed) -> tuple[Benchmark, list[Result]]:
         def product(op: GraphBuilder, a: str, b: str | None = None) -> str:
             return op("MatMul", a, b or both["b"])
 
-        path = save_graph(track.folder / "product.onnx", product, feed)
-        others = [contenders.openvino(path, feed), eager]
-        return race_file(track, f"Matmul {LARGE}x{LARGE}, {kind}", path, feed, others, 0.9)
+        path = save_graph(harness.folder / "product.onnx", product, feed)
+        others = [engines.openvino(path, feed), eager]
+        return time_file(harness, f"Matmul {LARGE}x{LARGE}, {kind}", path, feed, others, 0.9)
 
     feeds = {"constant weights": {"a": both["a"]}, "run-time operands": both}
-    return reported([race(kind, feed) for kind, feed in feeds.items() if track.wants("matmul")])
+    return reported(
+        [measure(kind, feed) for kind, feed in feeds.items() if harness.wants("matmul")]
+    )
 
 
 def save_chain(path: Path, narrow: int, wide: int) -> Path:
@@ -67,24 +69,26 @@ def save_chain(path: Path, narrow: int, wide: int) -> Path:
     return save_graph(path, chain, {"x": noise(0, narrow)})
 
 
-def chains(track: Track) -> list[Result]:
+def chains(harness: Harness) -> list[Result]:
     outcomes = []
     for narrow, wide in CHAIN_WIDTHS:
-        if track.wants(f"chain-{wide}"):
-            path = save_chain(track.folder / f"chain-{wide}.onnx", narrow, wide)
+        if harness.wants(f"chain-{wide}"):
+            path = save_chain(harness.folder / f"chain-{wide}.onnx", narrow, wide)
             for rows in CHAIN_ROWS:
                 label = f"{narrow} to {wide} columns and back, {rows} rows"
-                outcomes.append(race_file(track, label, path, {"x": noise(rows, narrow)}, [], None))
+                outcomes.append(
+                    time_file(harness, label, path, {"x": noise(rows, narrow)}, [], None)
+                )
     return reported(outcomes)
 
 
-def computed(track: Track) -> list[Result]:
-    if not track.wants("compute"):
+def computed(harness: Harness) -> list[Result]:
+    if not harness.wants("compute"):
         return []
-    field = [
-        Contender(label, "plait", "formulas.on_plait", {"name": name, "feed": operands(COMPUTED)})
+    compared = [
+        Engine(label, "plait", "formulas.on_plait", {"name": name, "feed": operands(COMPUTED)})
         for label, name in [("`compute`", "computed-product"), ("`matmul`", "product")]
     ]
-    race = track.race(f"A {COMPUTED}x{COMPUTED} product written with `compute`", field)
-    print_times([race])
-    return [against_own(race, "`matmul`", None)]
+    benchmark = harness.run(f"A {COMPUTED}x{COMPUTED} product written with `compute`", compared)
+    print_times([benchmark])
+    return [against_own(benchmark, "`matmul`", None)]

@@ -1,23 +1,23 @@
 """Every model that the tests check, against ONNX Runtime: the speed, and the start."""
 
-from bench.harness import engines as contenders
+from bench.harness import engines
 from bench.harness.report import Result, against_fastest, print_times
-from bench.harness.runner import Track
+from bench.harness.runner import Harness
 from bench.models.real_models import MODELS, TOLERANCES
 
 from . import startup
 
 
-def run(track: Track) -> list[Result]:
-    races, openings = [], {}
-    for name in filter(track.wants, MODELS):
+def run(harness: Harness) -> list[Result]:
+    benchmarks, openings = [], {}
+    for name in filter(harness.wants, MODELS):
         model = MODELS[name]
         path, feeds = model.path(), model.feeds()
         for size, feed in feeds.items():
-            peer = contenders.on_file(contenders.ORT, "onnxruntime", path, [feed])
-            field = [contenders.plait(path, feed), peer]
-            races.append(track.race(f"{name}, {size}", field, TOLERANCES[model.precision]))
-        openings[name] = startup.measure(track, name, path, next(iter(feeds.values())))
-    print_times(races)
+            peer = engines.on_file(engines.ORT, "onnxruntime", path, [feed])
+            compared = [engines.plait(path, feed), peer]
+            benchmarks.append(harness.run(f"{name}, {size}", compared, TOLERANCES[model.precision]))
+        openings[name] = startup.measure(harness, name, path, next(iter(feeds.values())))
+    print_times(benchmarks)
     startup.print_openings(openings)
-    return [result for race in races for result in against_fastest(race, None)]
+    return [result for benchmark in benchmarks for result in against_fastest(benchmark, None)]

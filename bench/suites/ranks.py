@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from bench.harness.report import Result, print_table, ratio_result, spread
-from bench.harness.runner import RaceError, Track, Turn, check_agreement
+from bench.harness.runner import BenchmarkError, Harness, Turn, check_agreement
 
 from .training import SMALL_MODELS, TOLERANCE
 
@@ -16,27 +16,27 @@ TARGET = 1.7
 STEPS = 12
 
 
-def train_on(track: Track, ranks: int) -> tuple[float, list[float]]:
+def train_on(harness: Harness, ranks: int) -> tuple[float, list[float]]:
     """The seconds for a step, and the first losses. Each turn is a job of its own."""
     program = ["-m", "bench.harness.workloads.training", str(STEPS)]
     command = ["mpirun", "-n", str(ranks), sys.executable, *program]
-    settings = {"PLAIT_CACHE_DIR": str(track.folder / "kernels"), "OPENBLAS_NUM_THREADS": "1"}
+    settings = {"PLAIT_CACHE_DIR": str(harness.folder / "kernels"), "OPENBLAS_NUM_THREADS": "1"}
     settings |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     # Open MPI would count two hardware threads of one core as one place.
     settings |= {"OMPI_MCA_hwloc_base_use_hwthreads_as_cpus": "1"}
     job = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     if job.returncode != 0:
-        raise RaceError(f"{ranks} ranks ended with {job.returncode}:\n{job.stderr[-3000:]}")
+        raise BenchmarkError(f"{ranks} ranks ended with {job.returncode}:\n{job.stderr[-3000:]}")
     times, losses = json.loads(job.stdout)
     return Turn(times, 0, 0).seconds, losses
 
 
-def run(track: Track) -> list[Result]:
-    if not track.wants("gpt"):
+def run(harness: Harness) -> list[Result]:
+    if not harness.wants("gpt"):
         return []
     seconds: dict[int, list[float]] = {1: [], 2: []}
-    for number in range(track.rounds):
-        turns = {ranks: train_on(track, ranks) for ranks in [(1, 2), (2, 1)][number % 2]}
+    for number in range(harness.rounds):
+        turns = {ranks: train_on(harness, ranks) for ranks in [(1, 2), (2, 1)][number % 2]}
         losses = {f"{ranks} ranks": np.array(turn[1]) for ranks, turn in turns.items()}
         check_agreement("ranks", losses, TOLERANCE)
         for ranks, turn in turns.items():

@@ -8,10 +8,10 @@ from statistics import median
 
 import numpy as np
 
-from bench.harness import engines as contenders
+from bench.harness import engines
 from bench.harness.engines import ORT
 from bench.harness.report import Result, print_table, ratio_result, spread
-from bench.harness.runner import Contender, Race, Track, Turn
+from bench.harness.runner import Benchmark, Engine, Harness, Turn
 from tests.support.encoders import download_minilm, padded_batch
 
 SIZES = [(1, 12), (1, 64), (1, 23), (4, 31), (1, 8), (1, 128), (1, 40), (2, 19), (1, 16), (1, 90)]
@@ -21,19 +21,17 @@ LOADS = {"8 request threads": (1, 8), "4 processes": (4, 1)}
 TURN_LENGTH = 5
 
 
-def field_for(track: Track) -> list[Contender]:
+def engines_for(harness: Harness) -> list[Engine]:
     """Plait has its defaults. ONNX Runtime's suit a single caller, so it tries others too."""
     path, feeds = download_minilm(), [padded_batch(*size) for size in SIZES]
-    field = [contenders.on_file("Plait", "plait", path, feeds)]
-    for tuned in contenders.tuned(track, "minilm", download_minilm, "bert"):
-        field += [
-            contenders.on_file(ORT, "onnxruntime", path, feeds),
-            contenders.on_file(
-                f"{ORT}, tuned, no spinning", "onnxruntime", tuned, feeds, spins=False
-            ),
-            contenders.on_file(f"{ORT}, tuned, one thread", "onnxruntime", tuned, feeds, threads=1),
+    compared = [engines.on_file("Plait", "plait", path, feeds)]
+    for tuned in engines.tuned(harness, "minilm", download_minilm, "bert"):
+        compared += [
+            engines.on_file(ORT, "onnxruntime", path, feeds),
+            engines.on_file(f"{ORT}, tuned, no spinning", "onnxruntime", tuned, feeds, spins=False),
+            engines.on_file(f"{ORT}, tuned, one thread", "onnxruntime", tuned, feeds, threads=1),
         ]
-    return field
+    return compared
 
 
 def throughputs(turns: list[Turn]) -> list[float]:
@@ -44,32 +42,32 @@ def tails(turns: list[Turn]) -> list[float]:
     return [float(np.percentile(turn.times, 99)) * 1e3 for turn in turns]
 
 
-def judge(race: Race) -> list[Result]:
+def judge(benchmark: Benchmark) -> list[Result]:
     """Each figure is held to the settings that are best for it."""
-    if not race.peers:
+    if not benchmark.peers:
         return []
-    busiest = max(race.peers, key=lambda name: median(throughputs(race.turns[name])))
-    promptest = min(race.peers, key=lambda name: median(tails(race.turns[name])))
-    ours = race.turns[race.ours]
-    rates = np.divide(throughputs(ours), throughputs(race.turns[busiest]))
-    waits = np.divide(tails(race.turns[promptest]), tails(ours))
+    busiest = max(benchmark.peers, key=lambda name: median(throughputs(benchmark.turns[name])))
+    promptest = min(benchmark.peers, key=lambda name: median(tails(benchmark.turns[name])))
+    ours = benchmark.turns[benchmark.ours]
+    rates = np.divide(throughputs(ours), throughputs(benchmark.turns[busiest]))
+    waits = np.divide(tails(benchmark.turns[promptest]), tails(ours))
     return [
-        ratio_result(f"{race.label}: throughput", rates.tolist(), busiest, 1),
-        ratio_result(f"{race.label}: p99 latency", waits.tolist(), promptest, 1),
+        ratio_result(f"{benchmark.label}: throughput", rates.tolist(), busiest, 1),
+        ratio_result(f"{benchmark.label}: p99 latency", waits.tolist(), promptest, 1),
     ]
 
 
-def run(track: Track) -> list[Result]:
-    if not track.wants("minilm"):
+def run(harness: Harness) -> list[Result]:
+    if not harness.wants("minilm"):
         return []
-    races = []
+    benchmarks = []
     for label, (processes, callers) in LOADS.items():
-        field = [replace(x, processes=processes, callers=callers) for x in field_for(track)]
-        races.append(track.race(f"MiniLM, {label}", field, length=TURN_LENGTH))
+        compared = [replace(x, processes=processes, callers=callers) for x in engines_for(harness)]
+        benchmarks.append(harness.run(f"MiniLM, {label}", compared, length=TURN_LENGTH))
     rows = [
-        [race.label, name, spread(throughputs(turns), ".0f"), spread(tails(turns), ".0f")]
-        for race in races
-        for name, turns in race.turns.items()
+        [benchmark.label, name, spread(throughputs(turns), ".0f"), spread(tails(turns), ".0f")]
+        for benchmark in benchmarks
+        for name, turns in benchmark.turns.items()
     ]
-    print_table(["Work", "Contender", "Requests a second", "p99, ms"], rows)
-    return [result for race in races for result in judge(race)]
+    print_table(["Work", "Engine", "Requests a second", "p99, ms"], rows)
+    return [result for benchmark in benchmarks for result in judge(benchmark)]

@@ -4,10 +4,10 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from bench.harness import engines as contenders
+from bench.harness import engines
 from bench.harness.engines import ORT
 from bench.harness.report import Result, print_table, ratio_result, spread
-from bench.harness.runner import Contender, Track, Turn
+from bench.harness.runner import Engine, Harness, Turn
 from bench.models import Feed
 
 from .models import chosen_cases
@@ -23,20 +23,20 @@ class Opening(NamedTuple):
     memory: float
 
 
-def open_once(track: Track, contender: Contender, cache: str) -> Opening:
-    with track.launch(contender, cache) as process:
+def open_once(harness: Harness, engine: Engine, cache: str) -> Opening:
+    with harness.launch(engine, cache) as process:
         start = process.start()
         return Opening(start.seconds - Turn(**process.ask(0)).seconds, start.memory)
 
 
-def measure(track: Track, label: str, path: Path, feed: Feed) -> dict[str, list[Opening]]:
-    field = [contenders.plait(path, feed, COLD), contenders.plait(path, feed, WARM)]
-    field = track.chosen([*field, contenders.on_file(ORT, "onnxruntime", path, [feed])])
-    openings: dict[str, list[Opening]] = {contender.name: [] for contender in field}
-    for number in range(track.rounds):
+def measure(harness: Harness, label: str, path: Path, feed: Feed) -> dict[str, list[Opening]]:
+    compared = [engines.plait(path, feed, COLD), engines.plait(path, feed, WARM)]
+    compared = harness.chosen([*compared, engines.on_file(ORT, "onnxruntime", path, [feed])])
+    openings: dict[str, list[Opening]] = {engine.name: [] for engine in compared}
+    for number in range(harness.rounds):
         # The cold start comes first, and fills the cache that this round's warm one finds.
-        for contender in [field[0], *field[1:][:: -1 if number % 2 else 1]]:
-            openings[contender.name].append(open_once(track, contender, f"{label}, {number}"))
+        for engine in [compared[0], *compared[1:][:: -1 if number % 2 else 1]]:
+            openings[engine.name].append(open_once(harness, engine, f"{label}, {number}"))
     return openings
 
 
@@ -61,8 +61,8 @@ def print_openings(measured: dict[str, dict[str, list[Opening]]]) -> None:
         print_table(["Time and peak memory", *next(iter(measured.values()))], rows)
 
 
-def run(track: Track) -> list[Result]:
-    cases = chosen_cases(track, "minilm-1x128", "bert", "resnet50")
-    measured = {x.label: measure(track, x.label, x.path(), x.feed()) for x in cases}
+def run(harness: Harness) -> list[Result]:
+    cases = chosen_cases(harness, "minilm-1x128", "bert", "resnet50")
+    measured = {x.label: measure(harness, x.label, x.path(), x.feed()) for x in cases}
     print_openings(measured)
     return [result for label, openings in measured.items() for result in judge(label, openings)]

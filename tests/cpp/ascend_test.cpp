@@ -2,7 +2,7 @@
 
 #include "backends/ascend/recipe.h"
 
-// What needs no CANN. The rest of the backend is tested from Python, on a stand-in.
+// What needs no CANN. The rest of the backend is tested from Python, on a mock.
 
 namespace plait::testing {
 namespace {

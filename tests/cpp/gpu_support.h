@@ -5,7 +5,7 @@
 
 namespace plait::testing {
 
-/// Runs once for each kind of GPU. Without NVIDIA's driver or its stand-in, CUDA is skipped.
+/// Runs once for each kind of GPU. Without NVIDIA's driver or its mock, CUDA is skipped.
 class GpuTest : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;

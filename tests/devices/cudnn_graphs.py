@@ -30,7 +30,7 @@ def check_resnet50(batch, dtype):
     for side, inputs, outputs, window, stride in resnet50_convolutions():
 
         def convolve(*operands, stride=stride, padding=window // 2):
-            # With the channels last, the stand-ins have no copy to run.
+            # With the channels last, the mocks have no copy to run.
             x, w = (pl.moveaxis(x, -1, 1) for x in operands)
             return pl.moveaxis(pl.conv2d(x, w, stride=stride, padding=padding), 1, -1)
 

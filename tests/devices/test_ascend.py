@@ -21,7 +21,7 @@ from tests.support.onnx_text import parse
 pytestmark = pytest.mark.needs_device("ascend")
 
 X = np.linspace(-2, 2, 24, dtype=np.float32).reshape(4, 6)
-needs_stand_in = pytest.mark.skipif(not cann.is_stand_in(), reason="this needs the stand-in")
+needs_mock = pytest.mark.skipif(not cann.is_mock(), reason="this needs the mock")
 
 
 def steps_of(report):
@@ -43,7 +43,7 @@ def test_it_is_listed_as_untried():
     assert re.search(r"^ascend .*not yet run on hardware", command("devices").stdout, re.MULTILINE)
 
 
-@needs_stand_in
+@needs_mock
 def test_views_pass_as_strides_and_offsets():
     compiled = pl.jit(lambda x: x[1:, 1::2].T @ x[:3, 3:5] + x[2, 3], device="ascend")
     x = pl.asarray(X)
@@ -69,7 +69,7 @@ def test_a_loop_may_stack_values_at_any_address():
     assert found["all"].tolist() == (-np.cumsum(rows, 0)).tolist()
 
 
-@needs_stand_in
+@needs_mock
 def test_a_steady_loop_allocates_nothing_and_never_waits():
     compiled = pl.jit(lambda x: pl.softmax(x @ x.T, axis=-1) @ x, device="ascend")
     x = pl.asarray(X, device="ascend")
@@ -81,7 +81,7 @@ def test_a_steady_loop_allocates_nothing_and_never_waits():
     assert counts.total() == 0
 
 
-@needs_stand_in
+@needs_mock
 def test_tf32_is_only_used_on_request():
     x = pl.asarray(X)
     errors = [
@@ -91,7 +91,7 @@ def test_tf32_is_only_used_on_request():
     assert errors[0] < 1e-6 < errors[1] < 1e-2
 
 
-@needs_stand_in
+@needs_mock
 def test_neighbouring_cpu_work_fuses_and_shares_its_copies():
     def function(x):
         order = pl.argsort(pl.cbrt(pl.expm1(x + 1)), axis=1)
@@ -110,7 +110,7 @@ def test_neighbouring_cpu_work_fuses_and_shares_its_copies():
         assert relative_error(found, expected) < 1e-6
 
 
-@needs_stand_in
+@needs_mock
 def test_a_rejected_node_is_decomposed_and_tried_again():
     cann.fail("aclnnSoftmaxGetWorkspaceSize", cann.REJECTED, times=1000)
     compiled = pl.jit(lambda x: pl.softmax(x, axis=-1), device="ascend", strict=True)
@@ -119,7 +119,7 @@ def test_a_rejected_node_is_decomposed_and_tried_again():
     assert relative_error(compiled(pl.asarray(X)), softmax(X)) < 1e-6
 
 
-@needs_stand_in
+@needs_mock
 def test_a_rejected_primitive_goes_to_the_cpu_with_canns_reason():
     cann.fail("aclnnTanhGetWorkspaceSize", cann.REJECTED, times=1000)
     compiled = pl.jit(lambda x: pl.tanh(x + 1) * 2, device="ascend")
@@ -131,20 +131,20 @@ def test_a_rejected_primitive_goes_to_the_cpu_with_canns_reason():
         pl.jit(pl.tanh, device="ascend", strict=True)(pl.asarray(X))
 
 
-@needs_stand_in
+@needs_mock
 def test_a_half_type_that_the_chip_lacks_is_computed_in_float32():
     def function(x):
         return pl.max(x @ x.T * x[0, 0], axis=0)
 
     x = pl.astype(pl.asarray(X), pl.bfloat16)
-    cann.library().stand_in_lack_type(27)
+    cann.library().mock_lack_type(27)
     try:
         assert pl.jit(function, device="ascend", strict=True)(x).tolist() == function(x).tolist()
     finally:
-        cann.library().stand_in_lack_type(-1)
+        cann.library().mock_lack_type(-1)
 
 
-@needs_stand_in
+@needs_mock
 @pytest.mark.parametrize("name", ["Softmax", "Tanh"])
 def test_a_rejection_at_the_real_sizes_replaces_the_step_in_that_call(name):
     compiled = pl.jit(lambda x: pl.softmax(pl.tanh(x), axis=-1), device="ascend")
@@ -168,7 +168,7 @@ def test_a_grouped_convolution_with_open_channels_stays_one_call():
     assert steps_of(compiled.explain(x, w)) == ["aclnnConvolution"]
 
 
-@needs_stand_in
+@needs_mock
 def test_a_fault_in_the_stream_spoils_no_state():
     weight = pl.asarray(X, device="ascend")
 
@@ -207,7 +207,7 @@ def training_step():
     return weight, pl.jit(step, device="ascend")
 
 
-@needs_stand_in
+@needs_mock
 @pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
 @pytest.mark.parametrize("status", [cann.REJECTED, 207001, 361001])
 @pytest.mark.parametrize("is_compiled", [False, True])
@@ -268,7 +268,7 @@ def installation_without(folder, *names):
     return folder / "cann"
 
 
-@needs_stand_in
+@needs_mock
 @pytest.mark.parametrize("name", ["current", "older"])
 def test_both_naming_schemes_are_found(name):
     done = run_on(cann.installation().parent / name)
@@ -276,7 +276,7 @@ def test_both_naming_schemes_are_found(name):
     assert steps_of(done.stdout)[:2] == ["aclnnFlashAttentionScoreV2", "aclnnSigmoid"]
 
 
-@needs_stand_in
+@needs_mock
 def test_missing_operators_are_decomposed_or_left_to_the_cpu(tmp_path):
     done = run_on(installation_without(tmp_path, "*_transformer.so", "*_nn.so"))
     assert done.returncode == 0, done.stderr
@@ -284,14 +284,14 @@ def test_missing_operators_are_decomposed_or_left_to_the_cpu(tmp_path):
     assert re.search("runs on the CPU, because .*this CANN has no aclnnSigmoid", done.stdout)
 
 
-@needs_stand_in
+@needs_mock
 @pytest.mark.parametrize("name", ["libnnopbase.so", "libopapi*"])
 def test_a_missing_library_is_named(tmp_path, name):
     done = run_on(installation_without(tmp_path, name))
     assert f'there is no device "ascend": {name.strip("*")}' in done.stderr
 
 
-@needs_stand_in
+@needs_mock
 def test_a_host_that_uses_cann_keeps_its_device():
     program = f"""
 import ctypes, cann

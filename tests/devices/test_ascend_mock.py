@@ -1,4 +1,4 @@
-"""The stand-in for CANN fails a caller that breaks the rules. Each runs in a process of its own."""
+"""The mock of CANN fails a caller that breaks the rules. Each runs in a process of its own."""
 
 import subprocess
 import sys
@@ -9,7 +9,7 @@ from tests.support import cann
 
 pytestmark = [
     pytest.mark.needs_device("ascend"),
-    pytest.mark.skipif(not cann.is_stand_in(), reason="this needs the stand-in"),
+    pytest.mark.skipif(not cann.is_mock(), reason="this needs the mock"),
 ]
 
 START = """

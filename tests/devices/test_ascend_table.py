@@ -184,7 +184,7 @@ def run_row(row, compiled, arguments):
     # A step that only moves elements is called a copy.
     operation = "copy" if operation in ("reindex", "iota", "literal") else operation
     assert re.search(rf"^ +\d+  aclnn{callee}: .*\b{operation}\b", report, re.MULTILINE), report
-    before = cann.calls(f"aclnn{callee}") if cann.is_stand_in() else None
+    before = cann.calls(f"aclnn{callee}") if cann.is_mock() else None
     results = [np.asarray(x) for x in as_list(compiled(*tensors))]
     assert before is None or cann.calls(f"aclnn{callee}") > before
     return results
@@ -228,4 +228,4 @@ def test_a_native_dropouts_gradient_has_the_same_mask():
     value, gradient = pl.jit(both, device="ascend", native_random=True)(x, pl.asarray(KEY))
     np.testing.assert_array_equal(value, IMAGES * np.asarray(gradient))
     assert set(np.unique(gradient)) == {0, 2}
-    assert not cann.is_stand_in() or cann.calls("aclnnDropoutBackward") > 0
+    assert not cann.is_mock() or cann.calls("aclnnDropoutBackward") > 0

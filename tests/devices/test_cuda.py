@@ -1,4 +1,4 @@
-"""What only the CUDA backend does, as seen by the stand-ins for NVIDIA's libraries."""
+"""What only the CUDA backend does, as seen by the mocks of NVIDIA's libraries."""
 
 import ctypes
 from collections import Counter
@@ -24,15 +24,15 @@ def driver(gpu):
     require(gpu)
     pl.zeros(1, device="cuda")
     library = ctypes.CDLL("libcuda.so.1")
-    library.stand_in_count.restype = ctypes.c_longlong
+    library.mock_count.restype = ctypes.c_longlong
     return library
 
 
 @contextmanager
 def counting(driver, *names):
-    counts = Counter({name: -driver.stand_in_count(name.encode()) for name in names})
+    counts = Counter({name: -driver.mock_count(name.encode()) for name in names})
     yield counts
-    counts.update({name: driver.stand_in_count(name.encode()) for name in names})
+    counts.update({name: driver.mock_count(name.encode()) for name in names})
 
 
 def test_a_steady_loop_is_one_graph_launch_for_each_call_and_never_waits(driver):
@@ -132,7 +132,7 @@ def test_small_work_stays_in_generated_kernels():
 
 def test_a_driver_with_no_gpu_says_so():
     program = "import plait; print([x for x in plait.devices() if x.name == 'cuda'])"
-    assert "is_available=False" in (printed := run_python(program, STAND_IN_DEVICES="0"))
+    assert "is_available=False" in (printed := run_python(program, MOCK_DEVICES="0"))
     assert "driver did not start" in printed
 
 
@@ -140,7 +140,7 @@ def test_listing_the_providers_does_not_start_the_driver():
     program = """
 import ctypes, plait
 print(plait.onnx.get_available_providers()[0], plait.onnx.get_device())
-print(ctypes.CDLL("libcuda.so.1").stand_in_count(b"cuInit"))
+print(ctypes.CDLL("libcuda.so.1").mock_count(b"cuInit"))
 """
     assert run_python(program).split() == ["CUDAExecutionProvider", "GPU", "0"]
 
@@ -152,7 +152,7 @@ providers = plait.onnx.get_available_providers()
 with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
     print(plait.onnx.InferenceSession({str(small_encoder)!r}, providers=providers).get_providers())
 """
-    assert run_python(program, STAND_IN_DEVICES="0") == "['CPUExecutionProvider']\n"
+    assert run_python(program, MOCK_DEVICES="0") == "['CPUExecutionProvider']\n"
 
 
 def test_an_upload_has_read_its_source_when_it_returns():
@@ -184,7 +184,7 @@ print(len(cache))
 more = pl.zeros(1 << 20, device="cuda")
 print(len(cache))
 """
-    printed = run_python(program, STAND_IN_MEMORY=str(9 << 20)).split()
+    printed = run_python(program, MOCK_MEMORY=str(9 << 20)).split()
     assert printed == [str(1024.0 * 512 * 1025), "1", "0"]
 
 
@@ -200,7 +200,7 @@ try:
 except pl.Error as error:
     print(error)
 """
-    lines = run_python(program, STAND_IN_DEVICES="2", STAND_IN_MEMORY=str(9 << 20)).splitlines()
+    lines = run_python(program, MOCK_DEVICES="2", MOCK_MEMORY=str(9 << 20)).splitlines()
     assert lines[0] == "cuda:1 [2.0, 2.0, 2.0, 2.0, 2.0]"
     assert lines[1].startswith('out of memory on the device "cuda": cannot allocate 4.2 MB')
 
@@ -224,7 +224,7 @@ def header_of(capsule):
 
 
 class OtherLibrary:
-    """It has a stream of its own, on which the stand-in does nothing until it must."""
+    """It has a stream of its own, on which the mock does nothing until it must."""
 
     def __init__(self, driver):
         self.driver, self.context, self.stream = driver, ctypes.c_void_p(), ctypes.c_void_p()

@@ -26,13 +26,13 @@ SOME_CASES = [
 
 
 @pytest.fixture(autouse=True)
-def stand_ins(gpu):
+def mocks(gpu):
     """The folders of the driver and NVRTC, and of the two libraries."""
     require(gpu)
     return [Path(folder) for folder in os.environ["LD_LIBRARY_PATH"].split(":")]
 
 
-@pytest.fixture(params=["STAND_IN_DECLINE", "STAND_IN_FAIL_LAUNCH"])
+@pytest.fixture(params=["MOCK_DECLINE", "MOCK_FAIL_LAUNCH"])
 def declining(request, monkeypatch):
     monkeypatch.setenv(request.param, "1")
 
@@ -60,7 +60,7 @@ def test_explain_counts_declined_launches_in_replays_too(monkeypatch):
     taken, declined, weight = (pl.ones((rows, 128), device="cuda") for rows in (64, 65, 128))
     compiled(taken, weight)
     assert "replaced" not in compiled.explain(taken, weight)
-    monkeypatch.setenv("STAND_IN_DECLINE", "1")
+    monkeypatch.setenv("MOCK_DECLINE", "1")
     for _ in range(8):
         compiled(declined, weight)
     assert "was replaced in 24 launches, because cuBLASLt has no algorithm" in compiled.explain(
@@ -72,7 +72,7 @@ def test_explain_counts_declined_launches_in_replays_too(monkeypatch):
 def test_the_command_shows_declined_launches(tmp_path, monkeypatch):
     model = build(lambda op, x: op("MatMul", x, x), ("x", "float32", [128, 128]))
     (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
-    monkeypatch.setenv("STAND_IN_DECLINE", "1")
+    monkeypatch.setenv("MOCK_DECLINE", "1")
     done = command("bench", tmp_path / "model.onnx", "--device", "cuda", "--seconds", "0.01")
     assert "fell back in 1 of its launches, because cuBLASLt has no algorithm" in done.stdout
 
@@ -86,16 +86,16 @@ def test_a_call_that_strict_refuses_changes_no_state(monkeypatch):
         late[...] = late + pl.tanh(early) @ x
 
     compiled = pl.jit(step, strict=True)
-    monkeypatch.setenv("STAND_IN_DECLINE", "1")
+    monkeypatch.setenv("MOCK_DECLINE", "1")
     with pytest.raises(pl.UnsupportedError, match="declined"):
         compiled(pl.ones((128, 128), device="cuda"))
     assert (np.asarray(early) == 1).all()
     assert (np.asarray(late) == 1).all()
 
 
-def test_generated_kernels_serve_when_the_libraries_are_absent(stand_ins, tmp_path):
+def test_generated_kernels_serve_when_the_libraries_are_absent(mocks, tmp_path):
     # One that is not what its name says hides any that the machine has. cuDNN needs it too.
-    (tmp_path / "libcublasLt.so.13").symlink_to(stand_ins[0] / "libcuda.so.1")
+    (tmp_path / "libcublasLt.so.13").symlink_to(mocks[0] / "libcuda.so.1")
     program = f"""
 from library_cases import LIBRARY_CASES, check_library_case
 for name in {SOME_CASES}:
@@ -114,22 +114,22 @@ print(*{{line.split()[-1] for line in open("/proc/self/maps") if {name!r} in lin
     return [Path(word) for word in run_python(program, **settings).split()]
 
 
-def test_a_library_that_is_loaded_comes_first_and_a_wheels_next(stand_ins, tmp_path):
+def test_a_library_that_is_loaded_comes_first_and_a_wheels_next(mocks, tmp_path):
     in_wheel, elsewhere = tmp_path / "nvidia/cudnn/lib", tmp_path / "elsewhere"
     for folder in (in_wheel, elsewhere):
         folder.mkdir(parents=True)
-        shutil.copy(stand_ins[1] / "libcudnn.so.9", folder)
+        shutil.copy(mocks[1] / "libcudnn.so.9", folder)
     with_wheels = f"import sys; sys.path.append({str(tmp_path)!r})"
     preloading = f"{with_wheels}; import ctypes; ctypes.CDLL('{elsewhere}/libcudnn.so.9')"
-    assert loaded_files("libcudnn") == [stand_ins[1] / "libcudnn.so.9"]
+    assert loaded_files("libcudnn") == [mocks[1] / "libcudnn.so.9"]
     assert loaded_files("libcudnn", with_wheels) == [in_wheel / "libcudnn.so.9"]
     assert loaded_files("libcudnn", preloading) == [elsewhere / "libcudnn.so.9"]
 
 
 @pytest.mark.parametrize(("capability", "version"), [("70", 12), ("75", 13)])
-def test_a_gpu_that_cuda_13_has_dropped_gets_nvrtc_12(stand_ins, tmp_path, capability, version):
-    shutil.copy(stand_ins[0] / "libnvrtc.so.13", tmp_path / "libnvrtc.so.12")
+def test_a_gpu_that_cuda_13_has_dropped_gets_nvrtc_12(mocks, tmp_path, capability, version):
+    shutil.copy(mocks[0] / "libnvrtc.so.13", tmp_path / "libnvrtc.so.12")
     program = "import plait; plait.devices(); print(open('/proc/self/maps').read())"
     path = f"{os.environ['LD_LIBRARY_PATH']}:{tmp_path}"
-    maps = run_python(program, LD_LIBRARY_PATH=path, STAND_IN_CAPABILITY=capability)
+    maps = run_python(program, LD_LIBRARY_PATH=path, MOCK_CAPABILITY=capability)
     assert [x for x in (12, 13) if f"libnvrtc.so.{x}" in maps] == [version]

@@ -1,12 +1,12 @@
 """The real cuDNN has an engine for the graphs that Plait builds, on an A100 and on an H100.
 
-The stand-in hands each graph on to it, and Plait chooses among the engines that it lists. Nothing
+The mock hands each graph on to it, and Plait chooses among the engines that it lists. Nothing
 is computed.
 """
 
 import pytest
 
-from tests.support import cuda_mocks as cuda_stand_ins
+from tests.support import cuda_mocks
 from tests.support.library_cases import LIBRARY_CASES
 
 pytestmark = pytest.mark.needs_device
@@ -17,13 +17,13 @@ SAMPLED_CASES = ["convolution", "attention", "causal attention", "hidden rows gi
 
 @pytest.fixture(params=["80", "90"], ids="sm_{}".format)
 def check_each(gpu, request):
-    cuda_stand_ins.require(gpu)
+    cuda_mocks.require(gpu)
 
     def check(function, arguments):
         program = "from tests.devices import cudnn_graphs\n"
         program += f"for x in {arguments}: cudnn_graphs.{function}(*x)"
         # The report would load the real NVRTC a second time, which it does not survive.
-        cuda_stand_ins.run_python(program, STAND_IN_REAL_CUDNN=request.param, STAND_IN_REPORT="")
+        cuda_mocks.run_python(program, MOCK_REAL_CUDNN=request.param, MOCK_REPORT="")
 
     return check
 
@@ -33,7 +33,7 @@ def test_every_convolution_of_resnet50(check_each, is_whole):
     check_each("check_resnet50", [(n, dtype) for n in batches for dtype in ("float32", "float16")])
 
 
-def test_the_cases_that_the_stand_in_computes(check_each, is_whole):
+def test_the_cases_that_the_mock_computes(check_each, is_whole):
     every = [
         (name, x)
         for name, case in LIBRARY_CASES.items()

@@ -19,8 +19,8 @@ pytestmark = pytest.mark.needs_device
 
 @pytest.fixture(autouse=True)
 def no_spills():
-    """The stand-in for NVRTC has the real one compile each kernel for sm_80 and sm_90."""
-    report = Path(os.environ.get("STAND_IN_REPORT", os.devnull))
+    """The mock of NVRTC has the real one compile each kernel for sm_80 and sm_90."""
+    report = Path(os.environ.get("MOCK_REPORT", os.devnull))
     earlier = len(report.read_text())
     yield
     if report != Path(os.devnull):

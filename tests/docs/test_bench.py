@@ -5,10 +5,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from bench.harness import chart, engines as contenders
+from bench.harness import chart, engines
 from bench.harness.operations import count_operations, weight_bytes
 from bench.harness.report import against_fastest, share_of_peak
-from bench.harness.runner import PEERS, Contender, Race, RaceError, Track, Turn
+from bench.harness.runner import PEERS, Benchmark, BenchmarkError, Engine, Harness, Turn
 from tests.support.encoders import padded_batch
 from tests.support.graph_builder import save_graph
 
@@ -32,36 +32,36 @@ def test_a_grouped_convolution_is_counted_and_a_table_is_not_read_whole(tmp_path
     assert weights.nbytes <= weight_bytes(path) < weights.nbytes + table.nbytes
 
 
-def recorded_race():
+def recorded_benchmark():
     times = {"Plait": [2, 4, 2], "slow": [9, 9, 9], "a < b": [1, 6, 1], "inexact": [1, 1, 0.5]}
-    field = [Contender(name, "plait", "", {}, is_comparable=name != "inexact") for name in times]
+    compared = [Engine(name, "plait", "", {}, is_comparable=name != "inexact") for name in times]
     turns = {name: [Turn([x], x, 0) for x in row] for name, row in times.items()}
-    return Race("work", field, turns=turns, limits=[10, 5, 20])
+    return Benchmark("work", compared, turns=turns, limits=[10, 5, 20])
 
 
 def test_figures_compare_within_a_round_and_with_the_fastest_comparable_peer():
-    (result,) = against_fastest(recorded_race(), 1)
+    (result,) = against_fastest(recorded_benchmark(), 1)
     assert (result.peer, result.ratios, result.is_met) == ("a < b", [0.5, 1.5, 0.5], False)
-    assert share_of_peak(recorded_race(), 18, 0.9).figure.startswith("90% (45% to 90%)")
+    assert share_of_peak(recorded_benchmark(), 18, 0.9).figure.startswith("90% (45% to 90%)")
 
 
 def test_the_chart_shows_a_loss():
-    drawing = ElementTree.fromstring(chart.draw([against_fastest(recorded_race(), 1)]))
+    drawing = ElementTree.fromstring(chart.draw([against_fastest(recorded_benchmark(), 1)]))
     assert {"work", "0.50x", "a < b"} <= {element.text for element in drawing}
     assert chart.LOSS in {element.get("fill") for element in drawing}
 
 
-def test_a_race_needs_contenders_that_run_and_agree(tmp_path):
-    feed, track = {"x": np.ones(4, np.float32)}, Track(tmp_path, tmp_path, 2, 0, [], PEERS, 1)
+def test_a_benchmark_needs_engines_that_run_and_agree(tmp_path):
+    feed, harness = {"x": np.ones(4, np.float32)}, Harness(tmp_path, tmp_path, 2, 0, [], PEERS, 1)
     same = save_graph(tmp_path / "same.onnx", lambda op, x: op("Abs", x), feed)
     other = save_graph(tmp_path / "other.onnx", lambda op, x: op("Neg", x), feed)
 
-    def race(path):
-        peer = contenders.on_file("peer", "onnxruntime", path, [feed])
-        return track.race("work", [contenders.plait(same, feed), peer])
+    def measure(path):
+        peer = engines.on_file("peer", "onnxruntime", path, [feed])
+        return harness.run("work", [engines.plait(same, feed), peer])
 
-    assert len(race(same).ratios("peer")) == 2
-    with pytest.raises(RaceError, match="Plait and peer differ"):
-        race(other)
-    with pytest.raises(RaceError, match=r"(?s)peer ended.*missing\.onnx"):
-        race(tmp_path / "missing.onnx")
+    assert len(measure(same).ratios("peer")) == 2
+    with pytest.raises(BenchmarkError, match="Plait and peer differ"):
+        measure(other)
+    with pytest.raises(BenchmarkError, match=r"(?s)peer ended.*missing\.onnx"):
+        measure(tmp_path / "missing.onnx")

@@ -1,4 +1,4 @@
-"""The controls of the stand-in for CANN's libraries, which tests/mocks/cann builds."""
+"""The controls of the mock of CANN's libraries, which tests/mocks/cann builds."""
 
 import ctypes
 import functools
@@ -8,8 +8,8 @@ from pathlib import Path
 REJECTED = 161002
 
 
-def is_stand_in():
-    return os.environ.get("PLAIT_TEST_ASCEND") == "stand-in"
+def is_mock():
+    return os.environ.get("PLAIT_TEST_ASCEND") == "mock"
 
 
 def installation():
@@ -29,16 +29,16 @@ def function(name, result=ctypes.c_int, within="acl_rt"):
 
 def fail(name, status, *, spared=0, times=1):
     """After `spared` more calls of the function, or of any if it is "*"."""
-    library().stand_in_fail(name.encode(), status, spared, times)
+    library().mock_fail(name.encode(), status, spared, times)
 
 
 def calls(name):
-    return function("stand_in_calls", ctypes.c_int64)(name.encode())
+    return function("mock_calls", ctypes.c_int64)(name.encode())
 
 
 def live_handles():
-    return function("stand_in_handles", ctypes.c_int64)()
+    return function("mock_handles", ctypes.c_int64)()
 
 
 def collect_violations():
-    return function("stand_in_collect_violations", ctypes.c_char_p)().decode()
+    return function("mock_collect_violations", ctypes.c_char_p)().decode()

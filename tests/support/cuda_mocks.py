@@ -1,4 +1,4 @@
-"""What the tests share that need the stand-ins for NVIDIA's libraries."""
+"""What the tests share that need the mocks of NVIDIA's libraries."""
 
 import os
 import subprocess
@@ -8,8 +8,8 @@ import pytest
 
 
 def require(gpu):
-    if gpu != "cuda" or os.environ.get("PLAIT_TEST_CUDA") != "stand-in":
-        pytest.skip("this needs the stand-ins")
+    if gpu != "cuda" or os.environ.get("PLAIT_TEST_CUDA") != "mock":
+        pytest.skip("this needs the mocks")
 
 
 def run_python(program, **settings):

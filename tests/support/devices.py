@@ -16,8 +16,8 @@ from tests.support import SAMPLE_SEED, cann
 # PoCL compiles slowly, so it takes this many times fewer of the sampled cases. It still takes every
 # result rule, though only with symbolic sizes.
 OPENCL_THINNING = 3
-# A stand-in computes slowly, and CUDA's compiles each kernel three times, so they take fewer still.
-STAND_IN_THINNING = 6
+# A mock computes slowly, and CUDA's compiles each kernel three times, so they take fewer still.
+MOCK_THINNING = 6
 
 
 def pytest_addoption(parser):
@@ -53,7 +53,7 @@ def sampling_interval(item):
 
 
 def is_in_whole_run(item, device):
-    """CUDA's stand-ins and OpenCL share one generator, so they divide the sampled portable tests."""
+    """CUDA's mocks and OpenCL share one generator, so they divide the sampled tests."""
     if item.get_closest_marker("needs_device") or sampling_interval(item) == 1:
         return True
     if device == "ascend" or os.environ.get("PLAIT_TEST_CUDA") == "device":
@@ -66,7 +66,7 @@ def is_in_sample(item, device):
     if device in ("cuda", "ascend"):
         if marker("slow_on_mocks"):
             return False
-        one_in *= STAND_IN_THINNING if marker("sampled") or marker("portable") else 1
+        one_in *= MOCK_THINNING if marker("sampled") or marker("portable") else 1
     elif one_in > 1:
         one_in *= OPENCL_THINNING
     elif "static" in words_of(item):
@@ -97,21 +97,19 @@ def is_whole(request):
 
 @pytest.fixture(scope="session", autouse=True)
 def nvrtc_report(gpu, tmp_path_factory):
-    """With this, the stand-in for NVRTC gives every kernel to the real one too."""
-    if gpu == "cuda" and os.environ.get("PLAIT_TEST_CUDA") == "stand-in":
+    """With this, the mock of NVRTC gives every kernel to the real one too."""
+    if gpu == "cuda" and os.environ.get("PLAIT_TEST_CUDA") == "mock":
         Path(
-            os.environ.setdefault(
-                "STAND_IN_REPORT", str(tmp_path_factory.mktemp("nvrtc") / "report")
-            )
+            os.environ.setdefault("MOCK_REPORT", str(tmp_path_factory.mktemp("nvrtc") / "report"))
         ).touch()
     else:
-        os.environ.pop("STAND_IN_REPORT", None)
+        os.environ.pop("MOCK_REPORT", None)
 
 
 @pytest.fixture(autouse=True)
 def cann_is_used_rightly(gpu):
     yield
-    if gpu == "ascend" and cann.is_stand_in():
+    if gpu == "ascend" and cann.is_mock():
         cann.fail("", 0)
         plait.synchronize()
         assert (cann.collect_violations(), cann.live_handles()) == ("", 0)

@@ -63,7 +63,7 @@ def parts_for(device: str) -> dict[str, Part]:
 
 
 def kill_session(leader: int) -> None:
-    """A benchmark's contenders have process groups of their own."""
+    """A benchmark's engines have process groups of their own."""
     for entry in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             if os.getsid(int(entry.name)) == leader:

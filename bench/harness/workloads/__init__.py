@@ -1,4 +1,4 @@
-"""What a contender's process runs.
+"""What an engine's process runs.
 
 These modules are imported in three environments, and share no library but NumPy.
 """
@@ -14,7 +14,7 @@ from typing import Any
 class Workload:
     # Does the work once, and returns when its result exists.
     step: Callable[[], Any]
-    # What the contenders must agree on, if the result of a step depends on the steps before it.
+    # What the engines must agree on, if the result of a step depends on the steps before it.
     evidence: Callable[[], Any] | None = None
 
 

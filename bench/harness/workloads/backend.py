@@ -14,7 +14,7 @@ from .training import in_turn
 
 LENGTH = 128
 RATE = 1e-5
-# The processes are killed, so the race's folder is what removes these.
+# The processes are killed, so the benchmark's folder is what removes these.
 _SCRATCH = os.environ["PLAIT_CACHE_DIR"]
 
 

@@ -34,7 +34,7 @@ def in_passes(one_pass: Callable[[], Iterator[Any]]) -> Workload:
 def from_file(
     runtime: str, path: str, past: Feed, tokens: list[int], settings: dict[str, Any]
 ) -> Workload:
-    """The tokens are given, so that a tie between two cannot send contenders different ways."""
+    """The tokens are given, so that a tie between two cannot send engines different ways."""
     session = OPENERS[runtime](path, **settings)
     context = next(iter(past.values())).shape[2]
     presents = {name: name.replace("past", "present") for name in past}

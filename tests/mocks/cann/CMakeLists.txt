@@ -1,4 +1,4 @@
-# A strict stand-in for CANN's libraries, which computes on the host. See stand_in.h.
+# A strict mock of CANN's libraries, which computes on the host. See mock.h.
 # It is linked twice, as the installations current/ and older/ with their own names for the files.
 
 function(plait_add_cann_part name)
@@ -16,14 +16,14 @@ plait_add_cann_part(nn nn/activations.cpp nn/indexing.cpp nn/norms.cpp nn/produc
   nn/pooling.cpp)
 plait_add_cann_part(transformer transformer/attention.cpp)
 
-add_custom_target(cann_stand_in)
+add_custom_target(cann_mock)
 function(plait_link_cann installation name)
   add_library(${installation}_${name} SHARED)
   set_target_properties(${installation}_${name} PROPERTIES OUTPUT_NAME ${name}
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${installation}/lib64)
   target_link_libraries(${installation}_${name} PRIVATE ${ARGN})
   target_link_options(${installation}_${name} PRIVATE LINKER:-z,nodelete,-z,defs)
-  add_dependencies(cann_stand_in ${installation}_${name})
+  add_dependencies(cann_mock ${installation}_${name})
 endfunction()
 
 plait_link_cann(current acl_rt cann_runtime)

@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "stand_in.h"
+#include "mock.h"
 
 // Failures, counts and violations, and the functions through which tests reach them.
 
@@ -43,7 +43,7 @@ bool is_injected(const std::string& function) {
 
 [[gnu::destructor]] void check_at_exit() {
   if (control().violations.empty() && control().handles == 0) return;
-  std::fprintf(stderr, "CANN stand-in: %lld handles were leaked\n%s",
+  std::fprintf(stderr, "CANN mock: %lld handles were leaked\n%s",
                static_cast<long long>(control().handles), control().violations.c_str());
   _exit(70);
 }
@@ -83,22 +83,22 @@ const char* aclGetRecentErrMsg() {
 }
 
 /// After `spared` more calls of the function, it fails so many `times`.
-void stand_in_fail(const char* function, int status, int spared, int times) {
+void mock_fail(const char* function, int status, int spared, int times) {
   const std::scoped_lock lock(control().mutex);
   control().injection = {function, status, spared, times};
 }
 
 /// All operators but casts and copies then reject it. -1 for none.
-void stand_in_lack_type(int type) { control().lacking_type = type; }
+void mock_lack_type(int type) { control().lacking_type = type; }
 
-int64_t stand_in_calls(const char* function) {
+int64_t mock_calls(const char* function) {
   const std::scoped_lock lock(control().mutex);
   return control().calls[function];
 }
 
-int64_t stand_in_handles() { return control().handles; }
+int64_t mock_handles() { return control().handles; }
 
-const char* stand_in_collect_violations() {
+const char* mock_collect_violations() {
   const std::scoped_lock lock(control().mutex);
   thread_local std::string collected;
   collected = std::exchange(control().violations, {});

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "stand_in.h"
+#include "mock.h"
 
 // Tensors, and their elements.
 
@@ -28,7 +28,7 @@ enum Type : int8_t {
   bfloat16 = 27,
 };
 
-/// 0 for a type that the stand-in does not compute in.
+/// 0 for a type that the mock does not compute in.
 size_t width_of(int type);
 bool is_real(int type);
 /// An integer modulo 2^64.

@@ -8,7 +8,7 @@
 #include <memory>
 #include <utility>
 
-#include "stand_in.h"
+#include "mock.h"
 
 // Two devices, their memory and their streams.
 
@@ -109,7 +109,7 @@ int aclInit(const char* /*configuration*/) {
   });
 }
 
-const char* aclrtGetSocName() { return "stand-in"; }
+const char* aclrtGetSocName() { return "mock"; }
 
 int aclrtGetDeviceCount(uint32_t* count) {
   return guarded(__func__, [&] { *count = machine().contexts.size(); });

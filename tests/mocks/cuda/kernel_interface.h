@@ -3,7 +3,7 @@
 // What passes between the driver and a module that was compiled for the host. It includes nothing,
 // since every module includes it.
 
-namespace stand_in {
+namespace mock {
 
 #ifdef __aarch64__
 using Half = __fp16;
@@ -13,20 +13,20 @@ using Half = _Float16;
 
 /// An image is this line, with its kind, architecture and length, and then a shared object. That is
 /// in hexadecimal for PTX, which callers may take for text.
-constexpr char image_header[] = "stand-in %5s %d %lld;";
+constexpr char image_header[] = "mock %5s %d %lld;";
 
 struct Index {
   unsigned x;
 };
 
-/// Each module has one, named `stand_in_machine`, which the driver fills.
+/// Each module has one, named `mock_machine`, which the driver fills.
 struct Machine {
   Index thread, block, threads, blocks;
   void (*barrier)(int site);
   unsigned long long (*shuffle)(unsigned members, unsigned long long value, int mask);
 };
 
-/// Each kernel has one, named `stand_in_kernel_` and then its own name.
+/// Each kernel has one, named `mock_kernel_` and then its own name.
 struct Kernel {
   void (*run)(const unsigned long long* arguments);
   /// For each parameter, `p` if it is a pointer and `i` otherwise.
@@ -36,4 +36,4 @@ struct Kernel {
   char* shared_end;
 };
 
-}  // namespace stand_in
+}  // namespace mock

@@ -4,7 +4,7 @@
 
 #include "driver/driver.h"
 
-namespace stand_in {
+namespace mock {
 namespace {
 
 /// One for each device, or null before cuInit succeeds.
@@ -24,7 +24,7 @@ CUcontext top_context() {
 }
 
 int attribute_of_h100(CUdevice_attribute attribute) {
-  const auto capability = static_cast<int>(setting("STAND_IN_CAPABILITY", 90));
+  const auto capability = static_cast<int>(setting("MOCK_CAPABILITY", 90));
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return capability / 10;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return capability % 10;
@@ -42,7 +42,7 @@ int attribute_of_h100(CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return 50 << 20;
     case CU_DEVICE_ATTRIBUTE_MAX_PITCH: return INT32_MAX;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING: return 1;
-    default: throw Refusal{CUDA_ERROR_INVALID_VALUE, "the stand-in lacks this attribute"};
+    default: throw Refusal{CUDA_ERROR_INVALID_VALUE, "the mock lacks this attribute"};
   }
 }
 
@@ -61,11 +61,11 @@ Context& current_context() {
   return context;
 }
 
-int64_t memory_bytes() { return setting("STAND_IN_MEMORY", int64_t{16} << 30); }
+int64_t memory_bytes() { return setting("MOCK_MEMORY", int64_t{16} << 30); }
 
-}  // namespace stand_in
+}  // namespace mock
 
-using namespace stand_in;
+using namespace mock;
 
 extern "C" {
 
@@ -73,7 +73,7 @@ CUresult cuInit(unsigned flags) {
   return call<CUresult>("cuInit", [&] {
     require(flags == 0, CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
     if (contexts) return;
-    const int64_t devices = setting("STAND_IN_DEVICES", 1);
+    const int64_t devices = setting("MOCK_DEVICES", 1);
     require(devices > 0, CUDA_ERROR_NO_DEVICE, nullptr);
     contexts = new std::vector<Context>(devices);
     for (int device = 0; device < devices; ++device) context_of(device).device = device;
@@ -96,7 +96,7 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
   return driver_call("cuDeviceGetName", [&] {
     context_of(device);
     require(name && length > 0, CUDA_ERROR_INVALID_VALUE, "nowhere to put the name");
-    std::snprintf(name, length, "Stand-in H100");
+    std::snprintf(name, length, "Mock H100");
   });
 }
 

@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "kernel_interface.h"
-#include "stand_in.h"
+#include "mock.h"
 
-namespace stand_in {
+namespace mock {
 
 struct Stream;
 
@@ -45,4 +45,4 @@ void give(Value* place, std::type_identity_t<Value> value) {
   *place = value;
 }
 
-}  // namespace stand_in
+}  // namespace mock

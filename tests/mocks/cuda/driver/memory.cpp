@@ -7,7 +7,7 @@
 
 #include "driver/driver.h"
 
-namespace stand_in {
+namespace mock {
 namespace {
 
 /// Also the alignment of an allocation.
@@ -100,9 +100,9 @@ void verify_sentinels() {
   }
 }
 
-}  // namespace stand_in
+}  // namespace mock
 
-using namespace stand_in;
+using namespace mock;
 
 extern "C" {
 

@@ -1,4 +1,4 @@
-// Loads the images that the stand-in for NVRTC makes, and launches their kernels.
+// Loads the images that the mock of NVRTC makes, and launches their kernels.
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -10,7 +10,7 @@
 
 #include "driver/driver.h"
 
-namespace stand_in {
+namespace mock {
 namespace {
 
 struct Module {
@@ -32,7 +32,7 @@ std::string shared_object_of(const char* image) {
   int architecture = 0;
   long long length = 0;
   require(image && std::sscanf(image, image_header, kind, &architecture, &length) == 3,
-          CUDA_ERROR_INVALID_IMAGE, "not an image from the stand-in for NVRTC");
+          CUDA_ERROR_INVALID_IMAGE, "not an image from the mock of NVRTC");
   const bool ptx = std::strcmp(kind, "ptx") == 0;
   require(ptx ? architecture <= 90 : architecture == 90, CUDA_ERROR_NO_BINARY_FOR_GPU,
           "the image is for another architecture");
@@ -69,9 +69,9 @@ void run_function(const Function& function, unsigned blocks, unsigned threads,
 }
 
 }  // namespace
-}  // namespace stand_in
+}  // namespace mock
 
-using namespace stand_in;
+using namespace mock;
 
 extern "C" {
 
@@ -97,10 +97,10 @@ CUresult cuModuleGetFunction(CUfunction* hfunc, CUmodule hmod, const char* name)
     current_context();
     require(name, CUDA_ERROR_INVALID_VALUE, "no name");
     void* library = Modules::find(hmod)->library.get();
-    const void* kernel = dlsym(library, (std::string("stand_in_kernel_") + name).c_str());
+    const void* kernel = dlsym(library, (std::string("mock_kernel_") + name).c_str());
     require(kernel, CUDA_ERROR_NOT_FOUND, "the module has no kernel of this name");
     Functions::add(hfunc, {Modules::find(hmod), static_cast<const Kernel*>(kernel),
-                           static_cast<Machine*>(dlsym(library, "stand_in_machine"))});
+                           static_cast<Machine*>(dlsym(library, "mock_machine"))});
   });
 }
 
@@ -115,7 +115,7 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
             "the kernel's module is unloaded or of another context");
     const Kernel& kernel = *function.kernel;
     require(gridDimY == 1 && gridDimZ == 1 && blockDimY == 1 && blockDimZ == 1 && !extra,
-            CUDA_ERROR_INVALID_VALUE, "the stand-in takes one axis, and no extra options");
+            CUDA_ERROR_INVALID_VALUE, "the mock takes one axis, and no extra options");
     require(gridDimX >= 1 && gridDimX <= INT32_MAX, CUDA_ERROR_INVALID_VALUE,
             "the grid is empty or too large");
     require(blockDimX >= 1 && blockDimX <= 1024 && blockDimX <= kernel.most_threads,

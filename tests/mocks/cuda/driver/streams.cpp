@@ -10,7 +10,7 @@
 
 #include "driver/driver.h"
 
-namespace stand_in {
+namespace mock {
 
 struct Capture {
   CUstreamCaptureMode mode;
@@ -154,9 +154,9 @@ void synchronize_context() {
   for (const auto& stream : streams_of_context()) run_now(stream);
 }
 
-}  // namespace stand_in
+}  // namespace mock
 
-using namespace stand_in;
+using namespace mock;
 
 extern "C" {
 
@@ -227,10 +227,10 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   return driver_call("cuStreamWaitEvent", [&] {
     const Event& record = *Events::find(event);
     const std::shared_ptr<Stream> waiter = find_stream(stream);
-    require(flags == 0, CUDA_ERROR_NOT_SUPPORTED, "the stand-in lacks external events");
+    require(flags == 0, CUDA_ERROR_NOT_SUPPORTED, "the mock lacks external events");
     if (record.captured_on) {
       require(record.captured_on == waiter.get() && waiter->capture, CUDA_ERROR_NOT_SUPPORTED,
-              "the event was recorded in a capture, which the stand-in keeps to one stream");
+              "the event was recorded in a capture, which the mock keeps to one stream");
     } else if (record.wait) {
       forbid_during_capture(*waiter, CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
                             "a capture cannot wait for work outside it");
@@ -274,7 +274,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* exec, CUgraph graph, unsigned long long flags) {
   return driver_call("cuGraphInstantiateWithFlags", [&] {
-    require(flags == 0, CUDA_ERROR_NOT_SUPPORTED, "the stand-in lacks these flags");
+    require(flags == 0, CUDA_ERROR_NOT_SUPPORTED, "the mock lacks these flags");
     require_current(Graphs::find(graph)->context);
     Executables::add(exec, {&current_context(), Graphs::find(graph)->work});
   });

@@ -9,16 +9,16 @@
 
 /// Pushes the registers that a call preserves, stores the stack pointer in `from`, and resumes
 /// `to`. Unlike swapcontext, it makes no system call.
-extern "C" void stand_in_switch(void** from, void* to);
+extern "C" void mock_switch(void** from, void* to);
 
 #if defined(__x86_64__)
 // A new fibre's frame ends with a word of padding, since a function expects to have been called.
 constexpr int frame_words = 8, return_word = 6;
 asm(R"(
   .pushsection .text
-  .globl stand_in_switch
-  .hidden stand_in_switch
-stand_in_switch:
+  .globl mock_switch
+  .hidden mock_switch
+mock_switch:
   .irp name, rbx, rbp, r12, r13, r14, r15
   push %\name
   .endr
@@ -34,7 +34,7 @@ stand_in_switch:
 constexpr int frame_words = 20, return_word = 11;
 asm(R"(
   .pushsection .text
-  .macro stand_in_each_pair move
+  .macro mock_each_pair move
   \move x19, x20, [sp, 0]
   \move x21, x22, [sp, 16]
   \move x23, x24, [sp, 32]
@@ -47,22 +47,22 @@ asm(R"(
   \move d14, d15, [sp, 144]
   .endm
   .balign 4
-  .globl stand_in_switch
-  .hidden stand_in_switch
-stand_in_switch:
+  .globl mock_switch
+  .hidden mock_switch
+mock_switch:
   sub sp, sp, 160
-  stand_in_each_pair stp
+  mock_each_pair stp
   mov x2, sp
   str x2, [x0]
   mov sp, x1
-  stand_in_each_pair ldp
+  mock_each_pair ldp
   add sp, sp, 160
   ret
   .popsection
 )");
 #endif
 
-namespace stand_in {
+namespace mock {
 namespace {
 
 constexpr int warp_size = 32;
@@ -95,7 +95,7 @@ Fibre& running_fibre() { return launch.fibres[launch.machine->thread.x]; }
 
 void suspend(State state) {
   running_fibre().state = state;
-  stand_in_switch(&running_fibre().stack, launch.scheduler);
+  mock_switch(&running_fibre().stack, launch.scheduler);
 }
 
 void barrier(int site) {
@@ -154,7 +154,7 @@ void run_warp(int first, int lanes) {
       if (warp[lane].state == State::unstarted) warp[lane].stack = fresh_stack(first + lane);
       if (warp[lane].state == State::unstarted || warp[lane].state == State::ready) {
         launch.machine->thread.x = first + lane;
-        stand_in_switch(&launch.scheduler, warp[lane].stack);
+        mock_switch(&launch.scheduler, warp[lane].stack);
       }
       shuffling += warp[lane].state == State::at_shuffle && warp[lane].members == 0xffffffff;
     }
@@ -214,4 +214,4 @@ void run_grid(const Kernel& kernel, Machine& machine, const unsigned long long* 
   }
 }
 
-}  // namespace stand_in
+}  // namespace mock

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "kernel_interface.h"
-#include "stand_in.h"
+#include "mock.h"
 
-namespace stand_in {
+namespace mock {
 
 using Integers = std::vector<int64_t>;
 using Values = std::vector<double>;
@@ -166,4 +166,4 @@ void ask_driver(int status, const Body& body) {
   }
 }
 
-}  // namespace stand_in
+}  // namespace mock

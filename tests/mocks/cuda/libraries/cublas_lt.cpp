@@ -8,7 +8,7 @@
 
 #include "libraries/arrays.h"
 
-namespace stand_in {
+namespace mock {
 namespace {
 
 constexpr int invalid = CUBLAS_STATUS_INVALID_VALUE;
@@ -75,7 +75,7 @@ Type type_of(cudaDataType_t type) {
     case CUDA_R_16BF: return Type::bf16;
     case CUDA_R_32F: return Type::f32;
     case CUDA_R_64F: return Type::f64;
-    default: throw Refusal{unsupported, "the stand-in lacks this type"};
+    default: throw Refusal{unsupported, "the mock lacks this type"};
   }
 }
 
@@ -142,7 +142,7 @@ Problem problem_of(cublasLtHandle_t library, cublasLtMatmulDesc_t description,
   const Layout& output = *Layouts::find(layouts[3]);
   require(Layouts::find(layouts[2])->order == output.order, unsupported, "C and D differ in order");
   if (matmul.epilogue == CUBLASLT_EPILOGUE_DEFAULT) return problem;
-  require(problem.has_bias(), unsupported, "the stand-in lacks this epilogue");
+  require(problem.has_bias(), unsupported, "the mock lacks this epilogue");
   require(output.order == CUBLASLT_ORDER_COL, unsupported, "a bias needs a column-major D");
   require(matmul.bias_type == -1 || matmul.bias_type == output.type, unsupported,
           "the bias must have the type of D");
@@ -207,9 +207,9 @@ double host_scalar(const Problem& problem, const void* scalar) {
 }
 
 }  // namespace
-}  // namespace stand_in
+}  // namespace mock
 
-using namespace stand_in;
+using namespace mock;
 
 extern "C" {
 
@@ -227,11 +227,11 @@ cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
 const char* cublasLtGetStatusString(cublasStatus_t status) {
   count_call("cublasLtGetStatusString");
   switch (status) {
-    STAND_IN_NAME(CUBLAS_STATUS_SUCCESS);
-    STAND_IN_NAME(CUBLAS_STATUS_NOT_INITIALIZED);
-    STAND_IN_NAME(CUBLAS_STATUS_INVALID_VALUE);
-    STAND_IN_NAME(CUBLAS_STATUS_NOT_SUPPORTED);
-    STAND_IN_NAME(CUBLAS_STATUS_EXECUTION_FAILED);
+    MOCK_NAME(CUBLAS_STATUS_SUCCESS);
+    MOCK_NAME(CUBLAS_STATUS_NOT_INITIALIZED);
+    MOCK_NAME(CUBLAS_STATUS_INVALID_VALUE);
+    MOCK_NAME(CUBLAS_STATUS_NOT_SUPPORTED);
+    MOCK_NAME(CUBLAS_STATUS_EXECUTION_FAILED);
     default: return "an unknown status";
   }
 }
@@ -256,7 +256,7 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmul,
       case CUBLASLT_MATMUL_DESC_EPILOGUE: return assign(target.epilogue, buffer, size);
       case CUBLASLT_MATMUL_DESC_BIAS_POINTER: return assign(target.bias, buffer, size);
       case CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE: return assign(target.bias_type, buffer, size);
-      default: throw Refusal{unsupported, "the stand-in lacks this attribute"};
+      default: throw Refusal{unsupported, "the mock lacks this attribute"};
     }
   });
 }
@@ -282,7 +282,7 @@ cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
       case CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT: return assign(target.batches, buffer, size);
       case CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET:
         return assign(target.batch_stride, buffer, size);
-      default: throw Refusal{unsupported, "the stand-in lacks this attribute"};
+      default: throw Refusal{unsupported, "the mock lacks this attribute"};
     }
   });
 }
@@ -305,7 +305,7 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
     if (attribute == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK)
       return assign(target.reductions, buffer, size);
     const size_t operand = attribute - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES;
-    require(operand < 4, unsupported, "the stand-in lacks this attribute");
+    require(operand < 4, unsupported, "the mock lacks this attribute");
     assign(target.alignments[operand], buffer, size);
     require(std::has_single_bit(target.alignments[operand]), invalid, "not a power of two");
   });
@@ -323,7 +323,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
     *count = 0;
     const Algorithm algorithm =
         algorithm_for(problem_of(handle, operation, {a, b, c, d}), *Preferences::find(preference));
-    if (setting("STAND_IN_DECLINE", 0)) return;
+    if (setting("MOCK_DECLINE", 0)) return;
     heuristicResults[0] = {{}, algorithm.workspace_bytes, CUBLAS_STATUS_SUCCESS, 1, {}};
     std::memcpy(&heuristicResults[0].algo, &algorithm, sizeof algorithm);
     *count = 1;
@@ -338,7 +338,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t comp
                               void* workspace, size_t workspaceSize, cudaStream_t stream) {
   return blas_call("cublasLtMatmul", [&] {
     const Problem problem = problem_of(handle, computeDesc, {aDesc, bDesc, cDesc, dDesc});
-    require(!setting("STAND_IN_FAIL_LAUNCH", 0), unsupported, nullptr);
+    require(!setting("MOCK_FAIL_LAUNCH", 0), unsupported, nullptr);
     Algorithm algorithm = algorithm_for(problem, {.workspace_bytes = workspaceSize});
     if (algo) std::memcpy(&algorithm, algo, sizeof algorithm);
     require(algorithm.fingerprint == problem.fingerprint(), unsupported,

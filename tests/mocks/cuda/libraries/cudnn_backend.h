@@ -6,7 +6,7 @@
 
 #include "libraries/arrays.h"
 
-namespace stand_in {
+namespace mock {
 
 constexpr int bad_parameter = CUDNN_STATUS_BAD_PARAM;
 
@@ -98,7 +98,7 @@ Integers notes_of(Engine engine, const Graph& graph);
 constexpr int64_t workspace_bytes = 4096;
 
 /// 80 or 90 if the real cuDNN chooses the engines, and else 0.
-inline int64_t real_architecture() { return setting("STAND_IN_REAL_CUDNN", 0); }
+inline int64_t real_architecture() { return setting("MOCK_REAL_CUDNN", 0); }
 
 struct RealEngine {
   void* configuration;
@@ -113,4 +113,4 @@ int64_t real_workspace_bytes(void* configuration);
 /// Runs the graph on memory that is given by the tensors' IDs.
 void interpret(const Graph& graph, Engine engine, const std::map<int64_t, void*>& memory);
 
-}  // namespace stand_in
+}  // namespace mock

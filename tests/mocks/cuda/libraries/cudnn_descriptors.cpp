@@ -2,7 +2,7 @@
 
 #include "libraries/cudnn_backend.h"
 
-namespace stand_in {
+namespace mock {
 namespace {
 
 enum class Use : uint8_t { required, optional, read_only };
@@ -103,7 +103,7 @@ cudnnStatus_t dnn_call(const char* name, const Body& body) {
 const Rule& rule_for(const Descriptor& descriptor, Name name, cudnnBackendAttributeType_t type) {
   const Rule* rule = std::ranges::find(rules, name, &Rule::name);
   require(rule != std::end(rules) && rule->owner == descriptor.kind, bad_parameter,
-          "the descriptor has no such attribute, or the stand-in lacks it");
+          "the descriptor has no such attribute, or the mock lacks it");
   require(type == rule->type || (type == CUDNN_TYPE_FLOAT && rule->type == CUDNN_TYPE_DOUBLE),
           CUDNN_STATUS_BAD_PARAM_ATTRIBUTE_TYPE, "the attribute has another type");
   return *rule;
@@ -206,8 +206,7 @@ void finalize(Descriptor& descriptor) {
       break;
     case KIND(ENGINEHEUR): finalize_heuristics(descriptor); break;
     case KIND(ENGINE):
-      throw Refusal{CUDNN_STATUS_NOT_SUPPORTED,
-                    "the stand-in only has the engines that it suggests"};
+      throw Refusal{CUDNN_STATUS_NOT_SUPPORTED, "the mock only has the engines that it suggests"};
     case KIND(EXECUTION_PLAN):
       current_library(std::bit_cast<void*>(descriptor.integer(CUDNN_ATTR_EXECUTION_PLAN_HANDLE)));
       descriptor.set(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, {{workspace_of(descriptor)}});
@@ -273,9 +272,9 @@ Work work_of(const Descriptor& plan, const Descriptor& pack) {
 }
 
 }  // namespace
-}  // namespace stand_in
+}  // namespace mock
 
-using namespace stand_in;
+using namespace mock;
 
 extern "C" {
 
@@ -287,16 +286,16 @@ size_t cudnnGetVersion() {
 const char* cudnnGetErrorString(cudnnStatus_t status) {
   count_call("cudnnGetErrorString");
   switch (status) {
-    STAND_IN_NAME(CUDNN_STATUS_SUCCESS);
-    STAND_IN_NAME(CUDNN_STATUS_NOT_INITIALIZED);
-    STAND_IN_NAME(CUDNN_STATUS_BAD_PARAM);
-    STAND_IN_NAME(CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
-    STAND_IN_NAME(CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER);
-    STAND_IN_NAME(CUDNN_STATUS_BAD_PARAM_NOT_FINALIZED);
-    STAND_IN_NAME(CUDNN_STATUS_BAD_PARAM_ATTRIBUTE_TYPE);
-    STAND_IN_NAME(CUDNN_STATUS_BAD_PARAM_DESCRIPTOR_TYPE);
-    STAND_IN_NAME(CUDNN_STATUS_NOT_SUPPORTED);
-    STAND_IN_NAME(CUDNN_STATUS_EXECUTION_FAILED);
+    MOCK_NAME(CUDNN_STATUS_SUCCESS);
+    MOCK_NAME(CUDNN_STATUS_NOT_INITIALIZED);
+    MOCK_NAME(CUDNN_STATUS_BAD_PARAM);
+    MOCK_NAME(CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
+    MOCK_NAME(CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER);
+    MOCK_NAME(CUDNN_STATUS_BAD_PARAM_NOT_FINALIZED);
+    MOCK_NAME(CUDNN_STATUS_BAD_PARAM_ATTRIBUTE_TYPE);
+    MOCK_NAME(CUDNN_STATUS_BAD_PARAM_DESCRIPTOR_TYPE);
+    MOCK_NAME(CUDNN_STATUS_NOT_SUPPORTED);
+    MOCK_NAME(CUDNN_STATUS_EXECUTION_FAILED);
     default: return "an unknown status";
   }
 }
@@ -319,7 +318,7 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
 cudnnStatus_t cudnnBackendCreateDescriptor(Kind type, cudnnBackendDescriptor_t* descriptor) {
   return dnn_call("cudnnBackendCreateDescriptor", [&] {
     require(std::ranges::count(rules, type, &Rule::owner), CUDNN_STATUS_NOT_SUPPORTED,
-            "the stand-in lacks this descriptor");
+            "the mock lacks this descriptor");
     Descriptors::add(descriptor, {type});
   });
 }
@@ -350,7 +349,7 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor, Name
     require(source.finalized, CUDNN_STATUS_NOT_INITIALIZED, "the descriptor is not finalized");
     const Rule& rule = rule_for(source, name, type);
     require(source.has(name) && rule.type != CUDNN_TYPE_DOUBLE, CUDNN_STATUS_NOT_SUPPORTED,
-            "the stand-in does not give defaults or scales back");
+            "the mock does not give defaults or scales back");
     require(requested == 0 ? count != nullptr : requested > 0 && elements, bad_parameter,
             "nowhere to put the result");
     const Attribute& value = *source.attributes.at(name);
@@ -387,7 +386,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
                                   cudnnBackendDescriptor_t pack) {
   return dnn_call("cudnnBackendExecute", [&] {
     const Library& library = current_library(handle);
-    require(!setting("STAND_IN_FAIL_LAUNCH", 0), CUDNN_STATUS_NOT_SUPPORTED, nullptr);
+    require(!setting("MOCK_FAIL_LAUNCH", 0), CUDNN_STATUS_NOT_SUPPORTED, nullptr);
     const Work work =
         work_of(finalized(plan, KIND(EXECUTION_PLAN)), finalized(pack, KIND(VARIANT_PACK)));
     ask_driver(CUDNN_STATUS_EXECUTION_FAILED, [&] { enqueue(library.stream, work); });

@@ -2,7 +2,7 @@
 
 #include "libraries/cudnn_backend.h"
 
-namespace stand_in {
+namespace mock {
 namespace {
 
 void need(bool condition, const char* reason) {
@@ -106,7 +106,7 @@ bool is_attention(const Graph& graph) {
 std::vector<Engine> engines_for(const Graph& graph, int64_t mode) {
   const auto convolution = std::ranges::find_if(graph, &Operation::is_convolution);
   try {
-    need(!setting("STAND_IN_DECLINE", 0), "STAND_IN_DECLINE is set");
+    need(!setting("MOCK_DECLINE", 0), "MOCK_DECLINE is set");
     if (is_attention(graph)) {
       need_attention(graph);
     } else if (convolution != graph.end()) {
@@ -117,8 +117,8 @@ std::vector<Engine> engines_for(const Graph& graph, int64_t mode) {
       need_convolution(*convolution);
     }
   } catch (const Refusal& refusal) {
-    if (setting("STAND_IN_VERBOSE", 0))
-      std::fprintf(stderr, "stand-in has no engine: %s\n", refusal.reason);
+    if (setting("MOCK_VERBOSE", 0))
+      std::fprintf(stderr, "mock has no engine: %s\n", refusal.reason);
     return {};
   }
   if (convolution != graph.end() && convolution->inputs[0].type == Type::f32) {
@@ -138,4 +138,4 @@ Integers notes_of(Engine engine, const Graph& graph) {
   return notes;
 }
 
-}  // namespace stand_in
+}  // namespace mock

@@ -5,7 +5,7 @@
 
 #include "libraries/cudnn_backend.h"
 
-namespace stand_in {
+namespace mock {
 namespace {
 
 bool all_at_least(const Integers& values, int64_t least) {
@@ -42,7 +42,7 @@ size_t arity_of(int64_t mode) {
     case CUDNN_POINTWISE_DIV:
     case CUDNN_POINTWISE_CMP_GE: return 2;
     case CUDNN_POINTWISE_BINARY_SELECT: return 3;
-    default: throw Refusal{CUDNN_STATUS_NOT_SUPPORTED, "the stand-in lacks this pointwise mode"};
+    default: throw Refusal{CUDNN_STATUS_NOT_SUPPORTED, "the mock lacks this pointwise mode"};
   }
 }
 
@@ -67,7 +67,7 @@ void check_pointwise(const Operation& operation) {
 void check_reduction(const Operation& operation) {
   const int64_t function = operation.settings.integer(CUDNN_ATTR_REDUCTION_OPERATOR);
   require(function == CUDNN_REDUCE_TENSOR_ADD || function == CUDNN_REDUCE_TENSOR_MAX,
-          CUDNN_STATUS_NOT_SUPPORTED, "the stand-in lacks this reduction");
+          CUDNN_STATUS_NOT_SUPPORTED, "the mock lacks this reduction");
   require(broadcasts(operation.output.sizes, operation.inputs[0].sizes), bad_parameter,
           "an axis is neither kept nor reduced to 1");
 }
@@ -152,7 +152,7 @@ Type type_of(int64_t data_type) {
     case CUDNN_DATA_INT32: return Type::i32;
     case CUDNN_DATA_INT64: return Type::i64;
     case CUDNN_DATA_BOOLEAN: return Type::boolean;
-    default: throw Refusal{CUDNN_STATUS_NOT_SUPPORTED, "the stand-in lacks this type"};
+    default: throw Refusal{CUDNN_STATUS_NOT_SUPPORTED, "the mock lacks this type"};
   }
 }
 
@@ -224,4 +224,4 @@ Graph graph_of(const Descriptor& graph) {
   return sorted(operations, written);
 }
 
-}  // namespace stand_in
+}  // namespace mock

@@ -2,7 +2,7 @@
 
 #include "libraries/cudnn_backend.h"
 
-namespace stand_in {
+namespace mock {
 namespace {
 
 int64_t packed_stride(const Integers& sizes, size_t axis) {
@@ -180,4 +180,4 @@ void interpret(const Graph& graph, Engine engine, const std::map<int64_t, void*>
   }
 }
 
-}  // namespace stand_in
+}  // namespace mock

@@ -1,27 +1,27 @@
-// Puts the stand-in's descriptors to the real cuDNN. Given a description of a GPU in place of a
+// Puts the mock's descriptors to the real cuDNN. Given a description of a GPU in place of a
 // handle, that lists engines and compiles their kernels with no GPU present.
 
 #include <dlfcn.h>
 
 #include "libraries/cudnn_backend.h"
 
-namespace stand_in {
+namespace mock {
 namespace {
 
-/// In a namespace of its own, where the toolkit's libraries stand in place of the stand-ins.
+/// In a namespace of its own, where the toolkit's libraries take the place of the mocks.
 void* open_real_cudnn() {
   const auto open = [](Lmid_t space, const std::string& path) {
     void* library = dlmopen(space, path.c_str(), RTLD_NOW);
     require(library, CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED, "a real library does not load");
     return library;
   };
-  const std::string nvrtc = STAND_IN_REAL_NVRTC;
+  const std::string nvrtc = MOCK_REAL_NVRTC;
   const std::string toolkit = nvrtc.substr(0, nvrtc.rfind('/'));
   Lmid_t space = 0;
   dlinfo(open(LM_ID_NEWLM, toolkit + "/stubs/libcuda.so"), RTLD_DI_LMID, &space);
   open(space, nvrtc);
   open(space, toolkit + "/libcublasLt.so.13");
-  return open(space, STAND_IN_REAL_CUDNN);
+  return open(space, MOCK_REAL_CUDNN);
 }
 
 void* real_function(const char* name) {
@@ -131,4 +131,4 @@ int64_t real_workspace_bytes(void* configuration) {
 
 #undef REAL
 
-}  // namespace stand_in
+}  // namespace mock

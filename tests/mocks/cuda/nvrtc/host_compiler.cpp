@@ -8,7 +8,7 @@
 
 #include "nvrtc/program.h"
 
-namespace stand_in {
+namespace mock {
 namespace {
 
 constexpr std::string_view kernel_start = R"(extern "C" __global__ void __launch_bounds__()";
@@ -16,14 +16,14 @@ constexpr std::string_view kernel_start = R"(extern "C" __global__ void __launch
 /// The driver's view of a kernel. The linker defines the ends of a section, if there is one.
 constexpr std::string_view kernel_record = R"(
 extern "C" __attribute__((weak, visibility("hidden"))) char __start_shared_NAME[], __stop_shared_NAME[];
-extern "C" const stand_in::Kernel stand_in_kernel_NAME = {
-    stand_in::Entry<NAME>::run, stand_in::Entry<NAME>::signature, BOUND,
+extern "C" const mock::Kernel mock_kernel_NAME = {
+    mock::Entry<NAME>::run, mock::Entry<NAME>::signature, BOUND,
     __start_shared_NAME, __stop_shared_NAME};
 )";
 
 /// A misaligned access or an index outside a local or shared array traps.
 constexpr char compile_command[] =
-    "'" STAND_IN_COMPILER "' -include '" STAND_IN_PRELUDE
+    "'" MOCK_COMPILER "' -include '" MOCK_PRELUDE
     "' -O1 -ffp-contract=off"
     " -fno-strict-aliasing -fno-math-errno -fno-exceptions -fsanitize=alignment,bounds"
     " -fsanitize-undefined-trap-on-error -fno-threadsafe-statics -w -Wno-narrowing -pipe -fPIC"
@@ -45,16 +45,16 @@ void check_copies_of_aligned_structs(std::string& source) {
       if (at != std::string::npos) depth += source[at] == '{' ? 1 : -1;
     }
     if (at != std::string::npos)
-      source.insert(at, "[[no_unique_address]] stand_in::CheckedCopy stand_in_copy;");
+      source.insert(at, "[[no_unique_address]] mock::CheckedCopy mock_copy;");
   }
 }
 
 std::string host_source(std::string source) {
   check_copies_of_aligned_structs(source);
   source = replaced(source, R"(asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(value));)",
-                    "result = stand_in::cast_bits<stand_in::Half>(value);");
+                    "result = mock::cast_bits<mock::Half>(value);");
   source = replaced(source, R"(asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result) : "f"(value));)",
-                    "result = stand_in::cast_bits<unsigned short, stand_in::Half>(value);");
+                    "result = mock::cast_bits<unsigned short, mock::Half>(value);");
   std::ostringstream text, records;
   std::istringstream lines(source);
   int number = 1;
@@ -64,7 +64,7 @@ std::string host_source(std::string source) {
       std::string bound, name;
       std::getline(rest, bound, ')');
       std::getline(rest >> std::ws, name, '(');
-      text << "#undef STAND_IN_SECTION\n#define STAND_IN_SECTION \"shared_" << name << "\"\n#line "
+      text << "#undef MOCK_SECTION\n#define MOCK_SECTION \"shared_" << name << "\"\n#line "
            << number << '\n';
       records << replaced(replaced(std::string(kernel_record), "BOUND", bound), "NAME", name);
     }
@@ -99,4 +99,4 @@ std::string compile_for_host(Program& program) {
   return object;
 }
 
-}  // namespace stand_in
+}  // namespace mock

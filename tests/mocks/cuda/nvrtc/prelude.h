@@ -4,7 +4,7 @@
 #include "../kernel_interface.h"
 
 extern "C" {
-stand_in::Machine stand_in_machine;
+mock::Machine mock_machine;
 }
 
 #define __global__
@@ -12,21 +12,21 @@ stand_in::Machine stand_in_machine;
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 // Each kernel has a section of its own, which the driver fills with garbage before each block.
-#define __shared__ static __attribute__((used, section(STAND_IN_SECTION)))
+#define __shared__ static __attribute__((used, section(MOCK_SECTION)))
 // The keyword may not follow `static`, but it may follow `__shared__`.
 #define alignas(...) __attribute__((aligned(__VA_ARGS__)))
-#define threadIdx stand_in_machine.thread
-#define blockIdx stand_in_machine.block
-#define blockDim stand_in_machine.threads
-#define gridDim stand_in_machine.blocks
-#define __syncthreads() stand_in_machine.barrier(__COUNTER__)
+#define threadIdx mock_machine.thread
+#define blockIdx mock_machine.block
+#define blockDim mock_machine.threads
+#define gridDim mock_machine.blocks
+#define __syncthreads() mock_machine.barrier(__COUNTER__)
 
-#define __float_as_int(value) stand_in::cast_bits<int, float>(value)
-#define __int_as_float(value) stand_in::cast_bits<float, int>(value)
-#define __double_as_longlong(value) stand_in::cast_bits<long long, double>(value)
-#define __longlong_as_double(value) stand_in::cast_bits<double, long long>(value)
+#define __float_as_int(value) mock::cast_bits<int, float>(value)
+#define __int_as_float(value) mock::cast_bits<float, int>(value)
+#define __double_as_longlong(value) mock::cast_bits<long long, double>(value)
+#define __longlong_as_double(value) mock::cast_bits<double, long long>(value)
 
-namespace stand_in {
+namespace mock {
 
 template <class To, class From>
 static inline To cast_bits(From value) {
@@ -58,7 +58,7 @@ struct Entry<kernel> {
   static void run(const unsigned long long* words) { Entry{cast_bits<Parameters>(*words++)...}; }
 };
 
-}  // namespace stand_in
+}  // namespace mock
 
 /// Narrow integers are promoted, as by CUDA's overloads.
 template <class Value>
@@ -66,7 +66,7 @@ static inline auto __shfl_xor_sync(unsigned members, Value narrow, int mask) {
   auto value = +narrow;
   unsigned long long word = 0;
   __builtin_memcpy(&word, &value, sizeof value);
-  word = stand_in_machine.shuffle(members, word, mask);
+  word = mock_machine.shuffle(members, word, mask);
   __builtin_memcpy(&value, &word, sizeof value);
   return value;
 }
@@ -78,29 +78,29 @@ static inline int atomicCAS(int* address, int expected, int value) {
 }
 
 // CUDA also overloads the names of the double functions for floats.
-#define STAND_IN_MATH(name, doubles, floats, arguments) \
-  extern "C" double name doubles noexcept;              \
-  extern "C" float name##f floats noexcept;             \
+#define MOCK_MATH(name, doubles, floats, arguments) \
+  extern "C" double name doubles noexcept;          \
+  extern "C" float name##f floats noexcept;         \
   static inline float name floats { return name##f arguments; }
-#define STAND_IN_UNARY(name) STAND_IN_MATH(name, (double), (float x), (x))
-#define STAND_IN_BINARY(name) STAND_IN_MATH(name, (double, double), (float x, float y), (x, y))
-#define STAND_IN_FOUR(each, a, b, c, d) each(a) each(b) each(c) each(d)
+#define MOCK_UNARY(name) MOCK_MATH(name, (double), (float x), (x))
+#define MOCK_BINARY(name) MOCK_MATH(name, (double, double), (float x, float y), (x, y))
+#define MOCK_FOUR(each, a, b, c, d) each(a) each(b) each(c) each(d)
 
 // clang-format off
-STAND_IN_FOUR(STAND_IN_UNARY, sin, cos, tan, sqrt)
-STAND_IN_FOUR(STAND_IN_UNARY, asin, acos, atan, cbrt)
-STAND_IN_FOUR(STAND_IN_UNARY, sinh, cosh, tanh, fabs)
-STAND_IN_FOUR(STAND_IN_UNARY, asinh, acosh, atanh, nearbyint)
-STAND_IN_FOUR(STAND_IN_UNARY, exp, exp2, exp10, expm1)
-STAND_IN_FOUR(STAND_IN_UNARY, log, log2, log10, log1p)
-STAND_IN_FOUR(STAND_IN_UNARY, erf, erfc, lgamma, tgamma)
-STAND_IN_FOUR(STAND_IN_UNARY, floor, ceil, trunc, round)
-STAND_IN_FOUR(STAND_IN_BINARY, pow, atan2, hypot, copysign)
-STAND_IN_FOUR(STAND_IN_BINARY, fmin, fmax, fmod, remainder)
-STAND_IN_UNARY(rint)
-STAND_IN_BINARY(nextafter)
-STAND_IN_MATH(ldexp, (double, int), (float x, int y), (x, y))
-STAND_IN_MATH(fma, (double, double, double), (float x, float y, float z), (x, y, z))
+MOCK_FOUR(MOCK_UNARY, sin, cos, tan, sqrt)
+MOCK_FOUR(MOCK_UNARY, asin, acos, atan, cbrt)
+MOCK_FOUR(MOCK_UNARY, sinh, cosh, tanh, fabs)
+MOCK_FOUR(MOCK_UNARY, asinh, acosh, atanh, nearbyint)
+MOCK_FOUR(MOCK_UNARY, exp, exp2, exp10, expm1)
+MOCK_FOUR(MOCK_UNARY, log, log2, log10, log1p)
+MOCK_FOUR(MOCK_UNARY, erf, erfc, lgamma, tgamma)
+MOCK_FOUR(MOCK_UNARY, floor, ceil, trunc, round)
+MOCK_FOUR(MOCK_BINARY, pow, atan2, hypot, copysign)
+MOCK_FOUR(MOCK_BINARY, fmin, fmax, fmod, remainder)
+MOCK_UNARY(rint)
+MOCK_BINARY(nextafter)
+MOCK_MATH(ldexp, (double, int), (float x, int y), (x, y))
+MOCK_MATH(fma, (double, double, double), (float x, float y, float z), (x, y, z))
 // clang-format on
 
 static inline float rsqrtf(float x) { return 1 / sqrt(double{x}); }

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "stand_in.h"
+#include "mock.h"
 
-namespace stand_in {
+namespace mock {
 
 struct Program {
   std::string source;
@@ -27,4 +27,4 @@ std::string compile_for_host(Program& program);
 /// Compiles with the real NVRTC, and appends each kernel's use of registers and stack to the file.
 void report_on_kernels(Program& program, const char* path);
 
-}  // namespace stand_in
+}  // namespace mock

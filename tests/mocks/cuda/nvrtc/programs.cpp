@@ -7,7 +7,7 @@
 #include "kernel_interface.h"
 #include "nvrtc/program.h"
 
-namespace stand_in {
+namespace mock {
 namespace {
 
 using Programs = Handles<Program, NVRTC_ERROR_INVALID_PROGRAM>;
@@ -85,9 +85,9 @@ nvrtcResult give_output(const char* function, nvrtcProgram program, std::string 
 }
 
 }  // namespace
-}  // namespace stand_in
+}  // namespace mock
 
-using namespace stand_in;
+using namespace mock;
 
 extern "C" {
 
@@ -102,12 +102,12 @@ nvrtcResult nvrtcVersion(int* major, int* minor) {
 const char* nvrtcGetErrorString(nvrtcResult result) {
   count_call("nvrtcGetErrorString");
   switch (result) {
-    STAND_IN_NAME(NVRTC_SUCCESS);
-    STAND_IN_NAME(NVRTC_ERROR_INVALID_INPUT);
-    STAND_IN_NAME(NVRTC_ERROR_INVALID_PROGRAM);
-    STAND_IN_NAME(NVRTC_ERROR_INVALID_OPTION);
-    STAND_IN_NAME(NVRTC_ERROR_COMPILATION);
-    STAND_IN_NAME(NVRTC_ERROR_INTERNAL_ERROR);
+    MOCK_NAME(NVRTC_SUCCESS);
+    MOCK_NAME(NVRTC_ERROR_INVALID_INPUT);
+    MOCK_NAME(NVRTC_ERROR_INVALID_PROGRAM);
+    MOCK_NAME(NVRTC_ERROR_INVALID_OPTION);
+    MOCK_NAME(NVRTC_ERROR_COMPILATION);
+    MOCK_NAME(NVRTC_ERROR_INTERNAL_ERROR);
     default: return "NVRTC_ERROR unknown";
   }
 }
@@ -129,7 +129,7 @@ nvrtcResult nvrtcGetSupportedArchs(int* supported) {
 nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* src, const char*, int numHeaders,
                                const char* const*, const char* const*) {
   return call<nvrtcResult>("nvrtcCreateProgram", [&] {
-    require(src && numHeaders == 0, NVRTC_ERROR_INVALID_INPUT, "the stand-in takes a source alone");
+    require(src && numHeaders == 0, NVRTC_ERROR_INVALID_INPUT, "the mock takes a source alone");
     Programs::add(program, {src});
   });
 }
@@ -150,10 +150,10 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char* c
     for (int at = 0; at < numOptions; ++at) {
       require(options && options[at], NVRTC_ERROR_INVALID_INPUT, "a null option");
       if (read_option(*program, options[at])) continue;
-      program->log = std::string("an option is wrong, or the stand-in lacks it: ") + options[at];
+      program->log = std::string("an option is wrong, or the mock lacks it: ") + options[at];
       throw Refusal{NVRTC_ERROR_INVALID_OPTION, nullptr};
     }
-    const char* report = std::getenv("STAND_IN_REPORT");
+    const char* report = std::getenv("MOCK_REPORT");
     if (report && *report) report_on_kernels(*program, report);
     make_images(*program, compile_for_host(*program));
   });

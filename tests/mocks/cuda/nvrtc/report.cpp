@@ -7,13 +7,13 @@
 
 #include "nvrtc/program.h"
 
-namespace stand_in {
+namespace mock {
 namespace {
 
 #define REAL(function) reinterpret_cast<decltype(&(function))>(dlsym(library, #function))
 
 void* open_real_nvrtc() {
-  const std::string path = STAND_IN_REAL_NVRTC;
+  const std::string path = MOCK_REAL_NVRTC;
   void* library = dlopen(path.c_str(), RTLD_NOW);
   require(library, NVRTC_ERROR_INTERNAL_ERROR, "the real NVRTC does not load");
   // It opens its built-ins by name alone, and their folder need not be on the search path.
@@ -79,4 +79,4 @@ void report_on_kernels(Program& program, const char* path) {
   require(file.good(), NVRTC_ERROR_INTERNAL_ERROR, "the report cannot be written");
 }
 
-}  // namespace stand_in
+}  // namespace mock

@@ -1,17 +1,17 @@
 #pragma once
 
-// What the stand-ins for the driver, NVRTC, cuBLASLt and cuDNN share. They compute on the host and
+// What the mocks of the driver, NVRTC, cuBLASLt and cuDNN share. They compute on the host and
 // refuse what NVIDIA's documentation refuses, giving their reason on the standard error. The
 // parameters of the API's functions keep the names that NVIDIA's headers give them.
 //
-//   STAND_IN_DEVICES      the number of devices, 1 by default
-//   STAND_IN_MEMORY       the bytes of each, 16 GiB by default
-//   STAND_IN_CAPABILITY   the compute capability of each, 90 by default
-//   STAND_IN_REPORT       a file for each kernel's registers and spills under the real NVRTC
-//   STAND_IN_REAL_CUDNN   80 or 90 has the real cuDNN choose engines for that GPU, and runs none
-//   STAND_IN_DECLINE      1 makes the heuristics of cuBLASLt and cuDNN offer nothing
-//   STAND_IN_FAIL_LAUNCH  1 makes the two refuse to launch what they have offered
-//   STAND_IN_VERBOSE      1 says why cuDNN has no engine for a graph
+//   MOCK_DEVICES      the number of devices, 1 by default
+//   MOCK_MEMORY       the bytes of each, 16 GiB by default
+//   MOCK_CAPABILITY   the compute capability of each, 90 by default
+//   MOCK_REPORT       a file for each kernel's registers and spills under the real NVRTC
+//   MOCK_REAL_CUDNN   80 or 90 has the real cuDNN choose engines for that GPU, and runs none
+//   MOCK_DECLINE      1 makes the heuristics of cuBLASLt and cuDNN offer nothing
+//   MOCK_FAIL_LAUNCH  1 makes the two refuse to launch what they have offered
+//   MOCK_VERBOSE      1 says why cuDNN has no engine for a graph
 
 #pragma GCC visibility push(default)
 #include <cuda.h>
@@ -26,7 +26,7 @@
 #include <mutex>
 #include <string>
 
-namespace stand_in {
+namespace mock {
 
 using Work = std::function<void()>;
 
@@ -34,7 +34,7 @@ using Work = std::function<void()>;
 #pragma GCC visibility push(default)
 
 /// The calls so far of the function with this unversioned name, in any of the four libraries.
-extern "C" long long stand_in_count(const char* name);
+extern "C" long long mock_count(const char* name);
 
 /// Ends a call with a status. Outcomes that a correct caller meets have no reason, and are silent.
 struct Refusal {
@@ -68,7 +68,7 @@ inline int64_t setting(const char* name, int64_t otherwise) {
 /// For mkstemp and mkdtemp.
 inline std::string temporary_pattern() {
   const char* folder = std::getenv("TMPDIR");
-  return std::string(folder && *folder ? folder : "/tmp") + "/plait-stand-in-XXXXXX";
+  return std::string(folder && *folder ? folder : "/tmp") + "/plait-mock-XXXXXX";
 }
 
 template <class Status, class Body>
@@ -78,7 +78,7 @@ Status call_unlocked(const char* name, const Body& body) {
     body();
     return Status{};
   } catch (const Refusal& refusal) {
-    if (refusal.reason) std::fprintf(stderr, "stand-in %s: %s\n", name, refusal.reason);
+    if (refusal.reason) std::fprintf(stderr, "mock %s: %s\n", name, refusal.reason);
     return static_cast<Status>(refusal.status);
   }
 }
@@ -120,8 +120,8 @@ class Handles {
   }
 };
 
-}  // namespace stand_in
+}  // namespace mock
 
 /// A case of a switch that returns the name of a status.
-#define STAND_IN_NAME(status) \
+#define MOCK_NAME(status) \
   case status: return #status

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the parts of the stand-in for CANN share. It follows CANN's published interface, and
+// What the parts of the mock of CANN share. It follows CANN's published interface, and
 // includes nothing of Plait's. Where that interface is silent, it refuses to compute.
 //
 // Its addresses cannot be followed, and its stream runs only when it is waited for. A call that
