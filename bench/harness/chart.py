@@ -15,7 +15,7 @@ INK, FAINT, GRID, WIN, LOSS = "#1f2328", "#59636e", "#e3e7eb", "#4c8fd6", "#e58a
 
 @dataclass
 class Scale:
-    """Logarithmic, so that half as fast lies as far from parity as twice as fast."""
+    """The axis is logarithmic, so half as fast lies as far from parity as twice as fast."""
 
     lowest: int
     highest: int
@@ -59,7 +59,7 @@ def row(result: Result, scale: Scale, y: float) -> list[str]:
 
 
 def draw(groups: list[list[Result]]) -> str:
-    """A row for each result that has ratios, with a gap between groups."""
+    """Draws a row for each result that has ratios, with a gap between groups."""
     groups = [kept for group in groups if (kept := [x for x in group if x.ratios])]
     powers = [math.log2(ratio) for group in groups for x in group for ratio in x.ratios]
     scale = Scale(math.floor(min([-1, *powers])), math.ceil(max([1, *powers])))

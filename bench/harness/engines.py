@@ -1,4 +1,4 @@
-"""Each runtime as an engine on an ONNX file or a published model, with its best settings."""
+"""Sets up each runtime as an engine, with its best settings, on a file or a published model."""
 
 from collections.abc import Callable
 from functools import partial
@@ -24,7 +24,7 @@ def plait(path: Path, feed: Feed, name: str = "Plait", **settings: Any) -> Engin
 
 
 def onnx_runtime(path: Path, feed: Feed, name: str = ORT, **settings: Any) -> Engine:
-    """It is told the sizes in advance, which lets it fold more of the graph."""
+    """ONNX Runtime is told the sizes in advance, which lets it fold more of the graph."""
     return on_file(name, "onnxruntime", path, [feed], sizes=named_sizes(path, feed), **settings)
 
 
@@ -34,7 +34,7 @@ def openvino(path: Path, feed: Feed) -> Engine:
 
 
 def tuned(harness: Harness, name: str, original: Callable[[], Path], family: str) -> list[Path]:
-    """The file as ONNX Runtime's offline optimiser leaves it, if that runtime takes part."""
+    """Returns the file after ONNX Runtime's offline optimiser, if that runtime takes part."""
     if "onnxruntime" not in harness.peers:
         return []
     return [converted(f"{name}-tuned", original, partial(conversions.to_tuned, family=family))]

@@ -15,7 +15,7 @@ import plait
 
 class Loading(NamedTuple):
     seconds: float
-    # Empty if it loaded.
+    # The refusal is empty if the model loaded.
     refusal: str
 
 

@@ -1,4 +1,4 @@
-"""What an ONNX file asks of a machine, counted from its graph."""
+"""Counts the operations and the bytes of weights that an ONNX file asks of a machine."""
 
 import math
 from pathlib import Path
@@ -13,7 +13,7 @@ PRODUCTS = {"Conv", "Gemm", "MatMul"}
 
 
 def shapes_of(model: onnx.ModelProto, names: set[str], feed: Feed) -> dict[str, list[int]]:
-    """Runs the model to learn them, since inference loses track of computed shapes."""
+    """Runs the model to learn the shapes, since inference loses track of computed ones."""
     outputs = [f"{name}/shape" for name in names]
     del model.graph.output[:]
     for name, output in zip(names, outputs, strict=True):
@@ -35,7 +35,7 @@ def terms(node: onnx.NodeProto, shapes: dict[str, list[int]]) -> int:
 
 
 def count_operations(path: Path, feed: Feed) -> int:
-    """Those of direct convolutions and of products, among which are attention's two."""
+    """Counts the operations of direct convolutions and of products, attention's two included."""
     model = onnx.load(path)
     nodes = [node for node in model.graph.node if node.op_type in PRODUCTS]
     shapes = shapes_of(model, {x for node in nodes for x in (*node.input[:2], *node.output)}, feed)
@@ -43,14 +43,14 @@ def count_operations(path: Path, feed: Feed) -> int:
 
 
 def weight_bytes(path: Path) -> int:
-    """The weights that every call reads whole, which a table that is only looked up is not."""
+    """Counts the weights that every call reads whole, and so no table that is only looked up."""
     graph = onnx.load(path).graph
     read = {name for node in graph.node if "Gather" not in node.op_type for name in node.input}
     return sum(onnx.numpy_helper.to_array(x).nbytes for x in graph.initializer if x.name in read)
 
 
 def named_sizes(path: Path, feed: Feed) -> dict[str, int]:
-    """The size that `feed` gives to each of the file's open dimensions."""
+    """Returns the size that `feed` gives to each of the file's open dimensions."""
     return {
         axis.dim_param: size
         for x in onnx.load(path).graph.input

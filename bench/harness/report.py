@@ -1,4 +1,4 @@
-"""Figures beside their targets, as Markdown tables."""
+"""Prints figures beside their targets, as Markdown tables."""
 
 import statistics
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,7 @@ class Result:
     figure: str
     target: str = ""
     is_met: bool | None = None
-    # For the chart: how many times as fast as `peer` Plait was, in each round.
+    # The chart shows these ratios: how many times as fast as `peer` Plait was, in each round.
     ratios: list[float] = field(default_factory=list)
     peer: str = ""
 
@@ -29,7 +29,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def print_times(benchmarks: list[Benchmark]) -> None:
-    """Every engine's median, so that nothing hides behind the fastest."""
+    """Prints every engine's median, so that nothing hides behind the fastest."""
     names = list(dict.fromkeys(x.name for benchmark in benchmarks for x in benchmark.engines))
 
     def cell(benchmark: Benchmark, name: str) -> str:
@@ -57,7 +57,7 @@ def ratio_result(work: str, ratios: list[float], peer: str, target: float | None
 
 
 def against_fastest(benchmark: Benchmark, target: float | None) -> list[Result]:
-    """Empty if no peer was chosen that can do this work."""
+    """Compares with the fastest peer. There is no result if no chosen peer can do this work."""
     if not benchmark.peers:
         return []
     return [
@@ -71,7 +71,7 @@ def against_fastest(benchmark: Benchmark, target: float | None) -> list[Result]:
 
 
 def against_own(benchmark: Benchmark, name: str, target: float | None) -> Result:
-    """Plait against itself or an inexact mode, neither of which belongs in a chart of peers."""
+    """Compares Plait with itself or an inexact mode. Neither belongs in the chart of peers."""
     result = ratio_result(benchmark.label, benchmark.ratios(name), name, target)
     result.ratios = []
     return result

@@ -25,7 +25,7 @@ from bench.harness.workloads import cores
 from bench.models import FOLDER
 
 PEERS = ["onnxruntime", "openvino", "eager", "compiled", "jax"]
-# The variable that names the interpreter of each runtime that this one lacks.
+# A runtime that this environment lacks runs in the interpreter that a variable names.
 INTERPRETERS = {
     "openvino": "PEERS_PYTHON",
     "jax": "PEERS_PYTHON",
@@ -33,9 +33,11 @@ INTERPRETERS = {
     "compiled": "TORCH_PYTHON",
     "backend": "TORCH_PYTHON",
 }
-# These are imported before the clock starts. Making an optimiser would import Dynamo.
+# An engine's libraries are imported before the clock starts. Dynamo is among PyTorch's, since
+# making an optimiser would import it.
 LIBRARIES = {name: ["torch._dynamo"] for name in ("eager", "compiled", "backend")}
-# These have no arena. Unless malloc keeps what they free, each call would fault its pages in again.
+# These runtimes have no arena. Unless malloc keeps what they free, each call would fault its pages
+# in again.
 MALLOC_USERS = {"eager", "compiled", "backend", "jax"}
 KEEP_FREED_MEMORY = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
@@ -50,12 +52,12 @@ class BenchmarkError(Exception):
 @dataclass(frozen=True)
 class Engine:
     name: str
-    # "plait", "backend" for Plait inside PyTorch, or one of PEERS.
+    # The runtime is "plait", "backend" for Plait inside PyTorch, or one of PEERS.
     runtime: str
     # The function in `workloads` that sets up the work, as MODULE.FUNCTION, and its arguments.
     factory: str
     arguments: dict[str, Any]
-    # One that rounds differently is only shown: it is neither checked nor the peer to beat.
+    # An engine that rounds differently is only shown: it is neither checked nor the peer to beat.
     is_comparable: bool = True
     processes: int = 1
     # The threads in each process that call at once.
@@ -64,7 +66,7 @@ class Engine:
 
 @dataclass
 class Start:
-    """Setting up and getting a first result. Memory is a peak resident size, in MB."""
+    """The cost of setting up and getting a first result. Memory is a peak resident size, in MB."""
 
     seconds: float
     first_call: float
@@ -177,7 +179,7 @@ def check_agreement(label: str, results: dict[str, NDArray[Any]], tolerance: flo
 
 @dataclass
 class Benchmark:
-    """What was measured. The first engine is the one that is judged."""
+    """The measurements of several engines on one piece of work. The first engine is judged."""
 
     label: str
     engines: list[Engine]
@@ -202,19 +204,19 @@ class Benchmark:
         return [turn.seconds for turn in self.turns[name]]
 
     def ratios(self, name: str) -> list[float]:
-        """How many times as fast as `name` ours was, in each round."""
+        """Returns how many times as fast as `name` the judged engine was, in each round."""
         pairs = zip(self.seconds(self.ours), self.seconds(name), strict=True)
         return [theirs / ours for ours, theirs in pairs]
 
     def shares(self, work: float) -> list[float]:
-        """The share of the machine's limit that ours reached, in each round."""
+        """Returns the share of the machine's limit that the judged engine reached in each round."""
         pairs = zip(self.seconds(self.ours), self.limits, strict=True)
         return [work / seconds / limit for seconds, limit in pairs]
 
 
 @dataclass
 class Harness:
-    """Where benchmarks are run, and the choices that hold for all of them."""
+    """Runs benchmarks, with the folder and the options that they all share."""
 
     folder: Path
     programs: Path

@@ -1,4 +1,4 @@
-"""An engine's process. It sets up one workload, and times it on request.
+"""An engine's process, which sets up one workload and times it on request.
 
 Requests and replies are pickles on its standard input and output. The first request is the job, and
 each later one is a number of seconds to run for, or None for the result to check.

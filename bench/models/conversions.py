@@ -19,7 +19,7 @@ def to_float16(source: Path, result: Path) -> None:
 
 
 def as_product_and_sum(node: onnx.NodeProto) -> list[onnx.NodeProto]:
-    """A plain Gemm as MatMul and Add, and any other node as it is."""
+    """Rewrites a plain Gemm as MatMul and Add, and leaves any other node as it is."""
     plain = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}
     if node.op_type != "Gemm" or len(node.input) != 3:
         return [node]
@@ -37,7 +37,7 @@ def to_int4(source: Path, result: Path) -> None:
 
     # The quantiser declares opset 21, for its 4-bit type, but leaves the nodes as they are.
     model = onnx.version_converter.convert_version(onnx.load(source), 21)
-    # It also passes over Gemm.
+    # The quantiser also passes over Gemm.
     nodes = [part for node in model.graph.node for part in as_product_and_sum(node)]
     del model.graph.node[:]
     model.graph.node.extend(nodes)

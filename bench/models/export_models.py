@@ -1,7 +1,7 @@
 """Exports a published model from PyTorch to ONNX, with open batch, length and image sizes.
 
-It runs in an environment of its own, with requirements/exporters.txt. Usage: NAME SOURCE FOLDER,
-where SOURCE is the folder with the model's checkpoint.
+This script runs in an environment of its own, with requirements/exporters.txt. Its arguments are
+NAME SOURCE FOLDER, where SOURCE is the folder with the model's checkpoint.
 """
 
 import sys

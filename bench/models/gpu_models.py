@@ -109,7 +109,7 @@ def export(name: str, precision: str, path: Path) -> None:
         input_names=list(feed),
         dynamic_axes={key: {0: "batch"} for key in feed},
         opset_version=20,
-        do_constant_folding=False,  # Each weight then is one of the model's own.
+        do_constant_folding=False,  # Unfolded, each weight is one of the model's own.
         dynamo=False,
     )
     graph, offset = onnx.load_from_string(file.getvalue()), 0

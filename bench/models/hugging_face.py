@@ -32,14 +32,14 @@ def pretrained(name: str) -> Any:
 
 
 def with_a_known_loss(model: Any) -> Any:
-    """GPT-2 would log that it has none, and Dynamo cannot trace a logger."""
+    """GPT-2 would log that it has no loss type, and Dynamo cannot trace a logger."""
     if model.config.model_type == "gpt2":
         model.loss_type = "ForCausalLM"
     return model
 
 
 def batch_for(name: str, model: Any, samples: int, length: int) -> dict[str, Any]:
-    """Seeded inputs with their labels. An image has the size that the model was made for."""
+    """Makes seeded inputs and their labels. An image has the size that the model was made for."""
     import torch
 
     generator = torch.Generator().manual_seed(length)

@@ -25,7 +25,7 @@ def draws(*shape: int) -> Callable[[], np.ndarray]:
 
 
 def chain(nodes: int) -> onnx.ModelProto:
-    """Elementwise steps, one after another."""
+    """Builds elementwise steps, one after another."""
     op, x, weights = GraphBuilder(), "x", draws(WIDTH)
     for _ in range(nodes // 2):
         x = op("Abs", op("Sub", x, weights()))
@@ -33,7 +33,7 @@ def chain(nodes: int) -> onnx.ModelProto:
 
 
 def residual(nodes: int) -> onnx.ModelProto:
-    """Dense layers, each of which also reads the input and the last layer's."""
+    """Builds dense layers, each of which also reads the input and the last layer's."""
     op, x, weights = GraphBuilder(), "x", draws(WIDTH, WIDTH)
     for _ in range(nodes // 4):
         x = op("Tanh", op("Add", op("Add", op("MatMul", x, weights()), x), "x"))
@@ -62,7 +62,7 @@ def apart(nodes: int) -> onnx.ModelProto:
 
 
 def heads(nodes: int) -> onnx.ModelProto:
-    """Products of one input, each of which is an output."""
+    """Builds products of one input, each of which is an output."""
     op, weights = GraphBuilder(), draws(WIDTH, WIDTH)
     outputs = [op("Softmax", op("MatMul", "x", weights())) for _ in range(nodes // 2)]
     return finish(op, ["x"], outputs)

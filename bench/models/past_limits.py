@@ -13,7 +13,7 @@ HUGE_RANK = 300_000
 
 
 def field(number: int, payload: bytes) -> bytes:
-    """A length-delimited protobuf field, of a number below 16."""
+    """Encodes a length-delimited protobuf field, of a number below 16."""
     size, header = len(payload), bytes([number << 3 | 2])
     while size > 127:
         header, size = header + bytes([size & 127 | 128]), size >> 7
@@ -76,7 +76,7 @@ def shape_from_data() -> bytes:
 
 
 class Excess(NamedTuple):
-    # Words of the refusal.
+    # The refusal must contain these words.
     limit: str
     build: Callable[[], bytes]
 

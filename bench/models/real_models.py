@@ -27,20 +27,20 @@ from tests.support.encoders import download, download_minilm, padded_batch
 
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 SENTENCES = ["The kettle is boiling.", "Please open the window and let the morning air come in."]
-# The layers of each decoder, and the heads in its cache. All of those have 64 elements.
+# Each decoder has these numbers of layers and of cached heads. Every head has 64 elements.
 DECODERS = {"gpt2": (12, 12), "smollm2": (30, 3), "t5": (6, 8), "whisper": (4, 6)}
-# Only a guard against timing a wrong result. The tests hold each model to its own bound.
+# These only guard against timing a wrong result. The tests hold each model to its own bound.
 TOLERANCES = {"float32": 1e-4, "int4": 1e-4, "float16": 1e-2, "int8": 0.2}
 
 
 def download_voice() -> Path:
-    """Piper's model. Its settings lie beside it, with `.json` added to the name."""
+    """Fetches Piper's model. Its settings lie beside it, with `.json` added to the name."""
     download("rhasspy/piper-voices", f"{VOICE}.json")
     return download("rhasspy/piper-voices", VOICE)
 
 
 def made_once(name: str, make: Callable[[Path], object]) -> Path:
-    """The folder that `make` has filled. An interrupted one never gets the name."""
+    """Returns the folder that `make` has filled. An interrupted run never gives it its name."""
     folder = FOLDER / name
     if not folder.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
@@ -54,7 +54,7 @@ def made_once(name: str, make: Callable[[Path], object]) -> Path:
 
 @cache
 def checkpoint(name: str) -> Path:
-    """The folder with the model's settings and its weights for PyTorch."""
+    """Fetches the model's settings and its weights for PyTorch, and returns their folder."""
     download(REPOSITORIES[name], "config.json")
     if name == "whisper":
         download(REPOSITORIES[name], "preprocessor_config.json")
@@ -77,7 +77,7 @@ def converted(
 
 
 def quantise_for_images(source: Path, result: Path) -> None:
-    """It is calibrated on noise, which is what the tests and the benchmark feed it."""
+    """Calibrates on noise, which is what the tests and the benchmark feed the model."""
     feeds = [{"pixel_values": noise(1, 3, 224, 224, seed=seed)} for seed in range(1, 5)]
     conversions.to_qdq(source, result, feeds)
 
@@ -113,7 +113,7 @@ def masked_step(decoder: str, batch: int, length: int, past: int) -> Feed:
 
 
 def smollm2_step(batch: int, length: int, past: int) -> Feed:
-    """With a real cache. On one of noise, a last bit of the input moves its results by 1e-4."""
+    """Feeds a real cache. On one of noise, a last bit of the input moves the results by 1e-4."""
     feed = masked_step("smollm2", batch, length, past)
     if past:
         names = list(attention_cache("smollm2", "past", 0, 0))
@@ -153,7 +153,7 @@ def phonemizer() -> Any:
 
 
 def phonemes(sentence: str) -> Feed:
-    """What the voice reads, with both of its sources of noise turned off."""
+    """Makes the input of Piper's voice, with both of its sources of noise turned off."""
     settings = json.loads(Path(f"{download_voice()}.json").read_text())
     (sounds,) = phonemizer().phonemize(settings["espeak"]["voice"], sentence)
     ids = phonemes_to_ids(sounds, settings["phoneme_id_map"])
@@ -172,7 +172,7 @@ class RealModel:
     sizes: dict[str, tuple[Any, ...]]
     precision: str = "float32"
     needs_torch: bool = True
-    # The float32 file that it was quantised from.
+    # The float32 file that a quantised model was made from.
     original: Callable[[], Path] | None = None
 
     def feeds(self) -> dict[str, Feed]:

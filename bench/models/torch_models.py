@@ -20,7 +20,7 @@ Tensors = dict[str, Any]
 
 
 class Part(NamedTuple):
-    """What becomes one ONNX file: `forward` uses `model`, and takes inputs like `example`."""
+    """The source of one ONNX file: `forward` uses `model`, and takes inputs like `example`."""
 
     model: Any
     forward: Callable[[Tensors], Tensors]
@@ -150,7 +150,7 @@ def load_t5(source: Path) -> Parts:
 
 
 def log_mel(audio: Any, features: Any) -> Any:
-    """What Whisper's encoder reads: the spectrogram of 30 seconds, in log-mel units."""
+    """Computes the input of Whisper's encoder: the spectrogram of 30 seconds, in log-mel units."""
     padded = torch.nn.functional.pad(audio, (0, features.n_samples - audio.shape[1]))
     window = torch.from_numpy(transformers.audio_utils.window_function(features.n_fft)).float()
     spectrum = torch.stft(
@@ -186,14 +186,14 @@ def load_whisper(source: Path) -> Parts:
 
 
 def load_whisper_mel(source: Path) -> Parts:
-    """The encoder alone, from a spectrogram to its states."""
+    """Loads the encoder alone, which goes from a spectrogram to its states."""
     model = transformers.WhisperModel.from_pretrained(source).encoder
     example = {"input_features": torch.randn(2, 80, 3000)}
     return {"model": Part(model, lambda x: pick(model(**x), "last_hidden_state"), example)}
 
 
 def backbone_renaming() -> dict[str, str]:
-    """From the names in DETR's checkpoint, which are timm's, to those of Transformers' ResNet."""
+    """Maps the names in DETR's checkpoint, which are timm's, to those of Transformers' ResNet."""
     renaming = {
         r"\.model\.conv1\.": ".model.embedder.embedder.convolution.",
         r"\.model\.bn1\.": ".model.embedder.embedder.normalization.",
@@ -227,7 +227,7 @@ def load_detr(source: Path) -> Parts:
     return {"model": Part(model, forward, example)}
 
 
-# Each takes the folder with the model's checkpoint.
+# Each loader takes the folder with the model's checkpoint.
 LOADERS: dict[str, Callable[[Path], Parts]] = {
     "resnet50": load_resnet,
     "mobilenet": load_mobilenet,

@@ -17,7 +17,8 @@ constexpr int vector_bytes = 32;
 constexpr int vector_bytes = 16;
 #endif
 
-/// Enough independent chains to hide the latency of every multiplier, and few enough for registers.
+/// There are enough independent chains to hide the latency of every multiplier, and few enough to
+/// fit in registers.
 #if defined(__aarch64__)
 constexpr int chains = 24;
 #else
@@ -28,7 +29,7 @@ constexpr int64_t rounds = 100'000'000;
 
 using Vector = float __attribute__((vector_size(vector_bytes)));
 
-/// The compiler can neither know the first nor drop what goes into the second.
+/// The compiler can neither know `source` nor drop what goes into `sink`.
 volatile float source = 1e-3F;
 thread_local volatile float sink = 0;
 

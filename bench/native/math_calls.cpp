@@ -21,7 +21,7 @@ namespace math = plait::math;
 
 using Clock = std::chrono::steady_clock;
 
-/// The median of batches that last about a millisecond each.
+/// Returns the median over batches that last about a millisecond each.
 double seconds_per_call(const std::function<void()>& call, double seconds) {
   const auto time_batch = [&](int calls) {
     const Clock::time_point start = Clock::now();
@@ -39,7 +39,7 @@ double seconds_per_call(const std::function<void()>& call, double seconds) {
   return times[times.size() / 2] / calls;
 }
 
-/// Starts on a cache line, as PyTorch's arrays do.
+/// Draws an array that starts on a cache line, as PyTorch's arrays do.
 template <class T>
 T* drawn(size_t length, double low, double high) {
   static std::vector<std::vector<std::byte>> blocks;

@@ -21,7 +21,7 @@ constexpr int repeats = 2;
 using Line = uint64_t __attribute__((vector_size(64)));
 using Pattern = void (*)(std::span<Line>);
 
-/// The compiler cannot drop what goes into it.
+/// The compiler cannot drop the reads whose sum goes into `sink`.
 thread_local volatile uint64_t sink = 0;
 
 /// Reads `Streams` distant places in step, asking for the line `Ahead` further on in each. How many

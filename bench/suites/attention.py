@@ -8,7 +8,7 @@ from bench.harness.runner import Engine, Harness
 from bench.models.real_models import noise
 
 HEADS, HEAD_SIZE = 4, 64
-# Each is twice the last, so linear memory at most doubles, and stored scores would quadruple.
+# Each length doubles the last, so linear memory at most doubles, and stored scores quadruple.
 LENGTHS = [2048, 4096, 8192]
 LINEAR_GROWTH = 2.1
 KINDS = {"attention": "Attention", "causal-attention": "Causal attention"}
@@ -29,9 +29,9 @@ def added_memory(harness: Harness, engine: Engine) -> float:
 
 
 def memory(harness: Harness) -> Result:
-    """The peak of a new process, less that after its imports. It includes the operands."""
+    """Measures a new process's peak, operands included, less the peak after its imports."""
     per_length = [harness.chosen(engines_for("attention", length)) for length in LENGTHS]
-    # This fills the kernel cache, since the compiler's memory would hide some of the growth.
+    # A first run fills the kernel cache, since the compiler's memory would hide some of the growth.
     for compared in per_length:
         added_memory(harness, compared[0])
     peaks = {

@@ -17,7 +17,7 @@ from .training import TOLERANCE
 INDUCTOR = "Inductor"
 PACKED, FROZEN = "Plait, pack_weights", "Inductor, freezing"
 MEAN_TARGET, LEAST_TARGET = 1.2, 1.0
-# Of the time that compiling adds to that of tracing, as a share of Inductor's.
+# Plait's compile may add at most this share of the time that Inductor's adds to tracing.
 COMPILE_TARGET = 0.2
 TRAINING_SAMPLES = {"vit": 2, "resnet50": 8}
 
@@ -27,7 +27,7 @@ def engine(label: str, runtime: str, work: str, **arguments: object) -> Engine:
 
 
 def engines_for(work: str, name: str, samples: int) -> list[Engine]:
-    """The last one is only there to time the tracing that every backend starts with."""
+    """The last engine is only there to time the tracing that every backend starts with."""
     given, eager = {"name": name, "samples": samples}, TORCH_MODES["eager"]
     best = {**given, "is_channels_last": name == "resnet50"}
     compared = [
@@ -70,11 +70,11 @@ def compile_seconds(start: Start, later_call: float) -> float:
 
 
 def time_one(harness: Harness, work: str, name: str) -> tuple[Benchmark, list[float]]:
-    """Also the seconds to compile for `aot_eager`, Plait and Inductor, if that takes part."""
+    """Also returns the compile seconds of `aot_eager`, Plait and Inductor, if that takes part."""
     samples = TRAINING_SAMPLES.get(name, 4) if work == "training" else 1
     size = "224x224" if name in IMAGE_MODELS else "128"
     *compared, tracing = engines_for(work, name, samples)
-    # They start one at a time, since their starts are reported.
+    # The engines start one at a time, since their starts are reported.
     label, tolerance = f"{MODELS[name].label} {samples}x{size}, {work}", TOLERANCE
     benchmark = harness.run(label, compared, tolerance if work == "training" else 1e-4, jobs=1)
     if INDUCTOR not in benchmark.turns:

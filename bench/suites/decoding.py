@@ -13,7 +13,7 @@ from bench.harness.runner import Benchmark, Engine, Harness
 from bench.models.real_models import attention_cache, checkpoint, gpt2
 
 CONTEXT = 512
-# A pass starts half of these before CONTEXT, so that it is centred there.
+# A pass decodes this many tokens, and is centred on CONTEXT.
 TOKENS = 32
 # Turns are longer than elsewhere, to take in most of a pass.
 TURN_LENGTH = 2

@@ -21,7 +21,7 @@ COMPARISONS = "not_equal less less_equal greater greater_equal"
 
 
 def torch_calls() -> dict[str, Callable[[], Any]]:
-    """Each writes into an array that exists. PyTorch has no cbrt, sincos or axpby of its own."""
+    """Each call writes into an existing array. PyTorch has no cbrt, sincos or axpby of its own."""
     import torch
 
     a, b, y, z = (torch.empty(LENGTH).uniform_(0.1, 0.9) for _ in range(4))
@@ -55,7 +55,7 @@ def torch_calls() -> dict[str, Callable[[], Any]]:
 
 
 def seconds_per_call(call: Callable[[], Any], seconds: float) -> float:
-    """The median of batches that last about a millisecond each."""
+    """Returns the median over batches that last about a millisecond each."""
     call()
     calls = 1
     while timeit.timeit(call, number=calls) < 1e-3:

@@ -1,4 +1,4 @@
-"""One suite of the benchmark for a machine with a GPU. It needs PyTorch and ONNX Runtime."""
+"""Runs one suite of the benchmarks for a machine with a GPU. It needs PyTorch and ONNX Runtime."""
 
 import argparse
 import math

@@ -16,7 +16,7 @@ from tests.support.graph_builder import GraphBuilder, save_graph
 
 
 def rms_norm(op: GraphBuilder, x: str, residual: str, weight: str) -> str:
-    # Spelled as exporters do, which is the form that both runtimes recognise.
+    # The norm is spelled as exporters do, which is the form that both runtimes recognise.
     total = op("Add", x, residual)
     size = op("Sqrt", op("Add", op("ReduceMean", op("Pow", total, 2.0), [-1]), EPSILON))
     return op("Mul", op("Div", total, size), weight)

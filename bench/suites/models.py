@@ -30,10 +30,10 @@ SUFFICIENT_SHARE = 0.85
 @dataclass(frozen=True)
 class Case:
     label: str
-    # Its name in `real_models.REPOSITORIES`.
+    # The model's key in `bench.models.REPOSITORIES`.
     name: str
     feed: Callable[[], Feed]
-    # What ONNX Runtime's offline optimiser calls its kind, if it is a transformer.
+    # For a transformer, the name that ONNX Runtime's offline optimiser has for its family.
     family: str | None = None
     share_target: float | None = None
 
@@ -74,7 +74,7 @@ def engines_for(harness: Harness, case: Case) -> list[Engine]:
 
 
 def judge(case: Case, benchmark: Benchmark) -> tuple[list[Result], list[float]]:
-    """The model's rows, and what it adds to the mean."""
+    """Returns the model's rows, and the ratios that it adds to the mean."""
     operations = count_operations(case.path(), case.feed())
     results = against_fastest(benchmark, 1)
     counted = [median(result.ratios) for result in results]

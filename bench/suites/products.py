@@ -16,7 +16,7 @@ LARGE = 2048
 COMPUTED = 1024
 CHAIN_ROWS = [16, 128, 2048]
 CHAIN_WIDTHS = [(384, 384), (384, 1536), (768, 3072)]
-# More than a last-level cache holds, so each product finds its weights in main memory.
+# A chain's weights exceed a last-level cache, so each product finds its own in main memory.
 CHAIN_WEIGHT_BYTES = 64e6
 
 
@@ -58,7 +58,7 @@ def large(harness: Harness) -> list[Result]:
 
 
 def save_chain(path: Path, narrow: int, wide: int) -> Path:
-    """Products that go from `narrow` columns to `wide` and back."""
+    """Saves a chain of products that go from `narrow` columns to `wide` and back."""
     pairs = round(CHAIN_WEIGHT_BYTES / (8 * narrow * wide))
 
     def chain(op: GraphBuilder, x: str) -> str:

@@ -12,7 +12,7 @@ from bench.models.real_models import MODELS, TOLERANCES, converted, gpt2
 from . import decoding
 
 EXACT, DEFAULT = f"{ORT}, exact", f"{ORT}, default"
-# With 4-bit weights its default is exact, and this is the mode that trades that for speed.
+# With 4-bit weights ONNX Runtime is exact by default, and this mode trades that for speed.
 ROUNDED = f"{ORT}, accuracy level 4"
 FLOAT32 = "Plait in float32"
 INT8_MODELS = {"minilm-int8": "MiniLM 1x128, dynamic int8", "resnet50-qdq": "ResNet-50, QDQ int8"}

@@ -17,7 +17,7 @@ STEPS = 12
 
 
 def train_on(harness: Harness, ranks: int) -> tuple[float, list[float]]:
-    """The seconds for a step, and the first losses. Each turn is a job of its own."""
+    """Returns the seconds for a step, and the first losses. Each turn is an MPI job of its own."""
     program = ["-m", "bench.harness.workloads.training", str(STEPS)]
     command = ["mpirun", "-n", str(ranks), sys.executable, *program]
     settings = {"PLAIT_CACHE_DIR": str(harness.folder / "kernels"), "OPENBLAS_NUM_THREADS": "1"}

@@ -15,7 +15,7 @@ from bench.harness.runner import Benchmark, Engine, Harness, Turn
 from tests.support.encoders import download_minilm, padded_batch
 
 SIZES = [(1, 12), (1, 64), (1, 23), (4, 31), (1, 8), (1, 128), (1, 40), (2, 19), (1, 16), (1, 90)]
-# The processes, and the threads in each.
+# Each load is a number of processes, and of threads in each.
 LOADS = {"8 request threads": (1, 8), "4 processes": (4, 1)}
 # A 99th percentile needs over a hundred requests.
 TURN_LENGTH = 5

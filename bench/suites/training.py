@@ -7,7 +7,7 @@ from bench.harness.report import Result, against_fastest, mean_result, print_tab
 from bench.harness.runner import Benchmark, Engine, Harness, Start
 
 SMALL_MODELS = {"mlp": "MLP 784-512-512-10, batch 128", "gpt": "GPT, 4 layers of 256, batch 8x128"}
-# For the first losses. Each step amplifies the rounding of the one before.
+# The first losses must agree this closely. Each step amplifies the rounding of the one before.
 TOLERANCE = 1e-3
 
 
@@ -42,7 +42,7 @@ def time_small(harness: Harness, name: str) -> Benchmark:
     compared = engines_for(name)
     with harness.launch(compared[0]) as process:
         cold = process.start()
-    # They start one at a time, since their starts are reported.
+    # The engines start one at a time, since their starts are reported.
     benchmark = harness.run(SMALL_MODELS[name], compared, TOLERANCE, length=3, jobs=1)
     print_costs(benchmark, cold)
     return benchmark

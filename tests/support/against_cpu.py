@@ -12,7 +12,7 @@ from tests.support.case_runs import (
     with_symbolic_sizes,
 )
 
-# What it is to match: the largest relative error, by the least precise type that takes part.
+# A device matches within these relative errors, by the least precise type that takes part.
 TOLERANCES = {
     **dict.fromkeys(["float16", "bfloat16"], 1e-2),
     **dict.fromkeys(["float32", "complex64"], 1e-4),
@@ -45,7 +45,7 @@ def check_values(case, dtype, device, *, is_symbolic):
 
 
 def check_gradients(case, dtype, device):
-    """As one vector, since one that is nearly zero has no relative error to speak of."""
+    """Compares the gradients as one vector, since one near zero has no useful relative error."""
     projection = Projection(case, dtype)
     if not case.gradient or not projection.free:
         return

@@ -15,7 +15,7 @@ from tests.support import ROOT
 
 PACKAGE = Path(plait.__path__[0])
 RUNNER = ROOT / "tests" / "deployment" / "run_model.c"
-# In the order of plait_dtype.
+# These types are in the order of plait_dtype.
 DTYPES = [
     *map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2"]),
     *map(np.dtype, [ml_dtypes.bfloat16, "f4", "f8", "c8", "c16"]),
@@ -59,7 +59,7 @@ def encode(array):
 
 
 def run_calls(command, path, calls, threads=2):
-    """For each call its outputs by name, or a Failure. One alone if the model does not load."""
+    """Returns each call's outputs by name, or a Failure. A failed load gives just one Failure."""
     given = b"".join(encode(np.asarray(array)) for call in calls for array in call)
     output = subprocess.check_output([*command, path, str(threads)], input=given)
     stream = io.BytesIO(output)

@@ -28,7 +28,7 @@ def function(name, result=ctypes.c_int, within="acl_rt"):
 
 
 def fail(name, status, *, spared=0, times=1):
-    """After `spared` more calls of the function, or of any if it is "*"."""
+    """Makes the function, or any if `name` is "*", fail after `spared` more calls."""
     library().mock_fail(name.encode(), status, spared, times)
 
 

@@ -1,4 +1,4 @@
-"""What the runs of the table of operator cases share. It needs no pytest."""
+"""Draws the arguments of operator cases, and judges their results. It needs no pytest."""
 
 import zlib
 
@@ -7,7 +7,7 @@ import numpy as np
 import plait as pl
 from tests.support import cases
 
-# Of the relative error of the whole result, by the least precise type among arguments and result.
+# These bound the whole result's relative error, by the least precise argument or result.
 TOLERANCES = {
     "bfloat16": 1e-2,
     "float16": 2e-3,

@@ -17,7 +17,7 @@ def as_arrays(results):
 
 
 def results_of(function, *arrays):
-    """Eagerly, under `jit` and on the reference device."""
+    """Yields the results of running eagerly, under `jit` and on the reference device."""
     tensors = [pl.asarray(array) for array in arrays]
     yield as_arrays(function(*tensors))
     yield as_arrays(pl.jit(function)(*tensors))
@@ -33,7 +33,7 @@ def assert_gives(expected, function, *arrays):
 
 
 def assert_refused(message, function, *arrays):
-    """Whether it is noticed when the operator is built or when it runs."""
+    """The error may come when the operator is built or when it runs."""
     tensors = [pl.asarray(array) for array in arrays]
     for device, call in [("cpu", function), ("cpu", pl.jit(function)), ("reference", function)]:
         with pl.use_device(device), pytest.raises(pl.ArgumentError, match=message):
@@ -41,7 +41,7 @@ def assert_refused(message, function, *arrays):
 
 
 def schedules(report):
-    """The schedule of each kernel in what `explain` gave."""
+    """Returns the schedule of each kernel in a report from `explain`."""
     return re.findall(r"^ +\d+  ([a-z]+)_", report, re.MULTILINE)
 
 

@@ -1,4 +1,4 @@
-"""What the tests share that need the mocks of NVIDIA's libraries."""
+"""Helpers for the tests that need the mocks of NVIDIA's libraries."""
 
 import os
 import subprocess
@@ -13,7 +13,7 @@ def require(gpu):
 
 
 def run_python(program, **settings):
-    """In a process of its own, since libraries are opened once. Gives what it printed."""
+    """Returns what the program prints. It gets its own process, since libraries are opened once."""
     done = subprocess.run(
         [sys.executable, "-c", program], env=os.environ | settings, capture_output=True, text=True
     )

@@ -97,7 +97,7 @@ def is_whole(request):
 
 @pytest.fixture(scope="session", autouse=True)
 def nvrtc_report(gpu, tmp_path_factory):
-    """With this, the mock of NVRTC gives every kernel to the real one too."""
+    """Has the mock of NVRTC give every kernel to the real one too."""
     if gpu == "cuda" and os.environ.get("PLAIT_TEST_CUDA") == "mock":
         Path(
             os.environ.setdefault("MOCK_REPORT", str(tmp_path_factory.mktemp("nvrtc") / "report"))

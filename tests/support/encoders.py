@@ -27,7 +27,7 @@ def download_minilm(file: str = "onnx/model.onnx") -> Path:
 
 
 def padded_batch(batch: int, length: int, vocabulary: int = 30000) -> dict[str, NDArray[np.int64]]:
-    """Random tokens. The first row is full, and the others end in padding."""
+    """Draws random tokens. The first row is full, and the others end in padding."""
     random = np.random.default_rng([batch, length])
     lengths = random.integers((length + 1) // 2, length + 1, batch)
     lengths[:1] = length

@@ -37,7 +37,7 @@ class GraphBuilder:
 
 
 def save_graph(path: Path, formula: Callable[..., str], feed: dict[str, NDArray[Any]]) -> Path:
-    """The file for `formula(op, *inputs)` on floats. Its rows are open if `feed` has none."""
+    """Saves `formula(op, *inputs)` on floats as a model. Its rows are open if `feed` has none."""
     op = GraphBuilder()
     result = formula(op, *feed)
     inputs = [

@@ -17,7 +17,7 @@ def per_channel(values, x):
 
 
 def windows(x, kernel, stride, padding, dilation=1, fill=0):
-    """[batch, channels, windows..., taps]"""
+    """Returns the windows of `x`, with the shape [batch, channels, windows..., taps]."""
     kernel, stride, dilation = (each_axis(value, x) for value in (kernel, stride, dilation))
     padded = np.pad(x, [(0, 0), (0, 0), *ends(padding, x)], constant_values=fill)
     spans = [(taps - 1) * gap + 1 for taps, gap in zip(kernel, dilation, strict=True)]

@@ -17,10 +17,10 @@ HALVES = ("float16", "bfloat16")
 class LibraryCase(NamedTuple):
     function: Callable
     shapes: tuple
-    # The libraries that it calls, in order.
+    # The case must call these libraries, in order.
     calls: str
     dtypes: tuple = ("float32", *HALVES)
-    # Where sizes that are not known would leave the work to generated kernels.
+    # A case is static if symbolic sizes would leave its work to generated kernels.
     is_static: bool = False
 
     def arrays(self, dtype):
@@ -67,7 +67,7 @@ def packed_attention(x):
 
 
 def quantised_layer(x, bias):
-    """Its weight is a constant: 4-bit codes, with a scale for each 32 steps."""
+    """The layer's weight is a constant: 4-bit codes, with a scale for each 32 steps."""
     random = np.random.default_rng(0)
     codes = pl.asarray(random.integers(0, 256, (512, 136), np.uint8)) & 15
     scales = pl.asarray(random.uniform(-0.1, 0.1, (16, 1, 136)).astype(np.float32))

@@ -19,7 +19,7 @@ BUILD = Path(os.environ.get("PLAIT_EXAMPLES", ROOT / "build" / "examples")).pare
 LIBRARY = [f"-I{ROOT / 'include'}", f"-L{PACKAGE}", "-lplait", f"-Wl,-rpath,{PACKAGE}"]
 FENCE = re.compile(r"^( *)```(.*)\n((?s:.*?))^\1```$", re.MULTILINE)
 
-# How each line of a shell block starts that cannot run here, and why. Every other line runs.
+# Shell lines that start like these cannot run here, for these reasons. Every other line runs.
 NOT_RUN = {
     "make demo": "builds Plait",
     "make test": "builds Plait, and runs this",
@@ -49,7 +49,7 @@ class Block:
 
     @property
     def file(self):
-        """What a comment on the first line names, if anything."""
+        """The file that a comment on the block's first line names, if any."""
         found = re.match(r"(?:#|//) ([\w/]+\.\w+)\n", self.code)
         return found[1] if found else ""
 
@@ -94,7 +94,7 @@ def cpp_name(block):
 
 
 def build_cpp(program):
-    """One program for all C++ blocks, since the headers take seconds. Its argument picks one."""
+    """Builds one program for all C++ blocks, since headers are slow. Its argument picks a block."""
     blocks = [block for page in PAGES for block in examples_of(page) if block.language == "cpp"]
     include = re.compile(r"^#include .*", re.MULTILINE)
     lines = ["#include <string_view>"]
@@ -151,7 +151,7 @@ def run_block(block, namespace, cpp_program):
 
 
 def run_examples(blocks, cpp_program=None):
-    """Runs them in order, in the current folder."""
+    """Runs the blocks in order, in the current folder."""
     namespace = {"__name__": "__main__"}
     for block in blocks:
         if block.file:
@@ -165,7 +165,7 @@ def run_examples(blocks, cpp_program=None):
 
 
 def run_page(page, folder, settings, cpp_program):
-    """For a process of its own, whose folder and environment it changes."""
+    """Changes the folder and the environment, so it must have a process of its own."""
     os.chdir(folder)
     os.environ.update(settings)
     run_examples(examples_of(page), cpp_program)

@@ -1,4 +1,4 @@
-"""Small ONNX models for tests."""
+"""Builds small ONNX models from formulas, and runs them on Plait."""
 
 import numpy as np
 import onnx
@@ -17,7 +17,7 @@ def declare(name, dtype, shape):
 
 
 def build(definition, *declarations, opset=23):
-    """The model `y = definition(op, *inputs)`. Each declaration is (name, dtype, shape)."""
+    """Builds the model `y = definition(op, *inputs)`. Each declaration is (name, dtype, shape)."""
     op = GraphBuilder()
     result = definition(op, *(name for name, _, _ in declarations))
     op.nodes.append(helper.make_node("Identity", [result], ["y"]))

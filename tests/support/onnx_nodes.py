@@ -64,7 +64,7 @@ class Node:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.intra_op_num_threads = 1
-        # By default its products of bytes saturate on a CPU without VNNI.
+        # By default ONNX Runtime's products of bytes saturate on a CPU without VNNI.
         options.add_session_config_entry("session.x64quantprecision", "1")
         session = onnxruntime.InferenceSession(self.model.SerializeToString(), options)
         results = session.run(None, self.feed)
@@ -82,7 +82,7 @@ class Node:
         except plait.Error:
             return
         saved = saved_by_onnxruntime(self.model)
-        # What it has folded or rewritten has its rounding, and its departures from the standard.
+        # Nodes that it has folded or rewritten have its rounding and its departures from ONNX.
         if [x.op_type for x in saved.graph.node] == [x.op_type for x in self.model.graph.node]:
             assert_same([np.asarray(y) for y in load(saved)(self.feed).values()], expected)
             SAVED_OPERATORS.add((node.domain, node.op_type))
@@ -92,7 +92,7 @@ class Node:
 
 
 def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
-    """For lists of outputs."""
+    """Compares two lists of outputs."""
     for ours, theirs in zip(actual, map(np.asarray, expected), strict=True):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         if theirs.dtype.kind in "biuOTU":

@@ -21,7 +21,7 @@ with warnings.catch_warnings():
         for kind, category in KINDS.items()
     }
 
-# The runner would download any other.
+# The runner would download a case with any other address.
 assert all(case.url.startswith("onnx/backend/test/data/light/") for case in CASES["light"].values())
 
 

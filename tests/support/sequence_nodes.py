@@ -1,4 +1,4 @@
-"""What the tests of recurrent layers and attention share."""
+"""Helpers for the tests of recurrent layers and attention."""
 
 import numpy as np
 from onnx import helper
@@ -8,7 +8,7 @@ from tests.support.onnx_nodes import assert_same
 
 
 def floats(*shape, scale=1.0):
-    """The same for the same shape and scale."""
+    """Draws normal floats, which are the same for the same shape and scale."""
     random = np.random.default_rng([*shape, int(scale * 1000)])
     return (random.standard_normal(shape) * scale).astype(np.float32)
 
@@ -29,7 +29,7 @@ def with_open_axes(node, axes):
 
 
 def with_float_output(node, position):
-    """For an output whose type ONNX Runtime cannot infer."""
+    """Declares an output as float, where ONNX Runtime cannot infer its type."""
     output = node.model.graph.output[position]
     output.CopyFrom(helper.make_tensor_value_info(output.name, 1, None))
     return node

@@ -29,5 +29,5 @@ def wide_words(key, shape):
 
 
 def inner_fraction(word):
-    """For float32, strictly between 0 and 1."""
+    """Turns a word into a float32 fraction strictly between 0 and 1."""
     return ((word >> 9) + 0.5) / 2**23

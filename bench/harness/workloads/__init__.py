@@ -1,4 +1,4 @@
-"""What an engine's process runs.
+"""The work that an engine's process sets up and times.
 
 These modules are imported in three environments, and share no library but NumPy.
 """
@@ -12,9 +12,10 @@ from typing import Any
 
 @dataclass
 class Workload:
-    # Does the work once, and returns when its result exists.
+    # A step does the work once, and returns when its result exists.
     step: Callable[[], Any]
-    # What the engines must agree on, if the result of a step depends on the steps before it.
+    # If a step's result depends on earlier steps, the engines must agree on this function's
+    # instead.
     evidence: Callable[[], Any] | None = None
 
 

@@ -14,7 +14,7 @@ from .training import in_turn
 
 LENGTH = 128
 RATE = 1e-5
-# The processes are killed, so the benchmark's folder is what removes these.
+# The processes are killed, so their scratch files go in the folder that the harness removes.
 _SCRATCH = os.environ["PLAIT_CACHE_DIR"]
 
 
@@ -28,7 +28,7 @@ def _model_and_batch(name: str, samples: int, is_channels_last: bool) -> tuple[A
 
 
 def _under(backend: str, model: Any, is_frozen: bool = False) -> Any:
-    """Each starts with an empty cache. A frozen model's weights are promised not to change."""
+    """Compiles with an empty cache. A frozen model's weights are promised not to change."""
     os.makedirs(_SCRATCH, exist_ok=True)
     for variable in ("PLAIT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
         os.environ[variable] = tempfile.mkdtemp(dir=_SCRATCH)

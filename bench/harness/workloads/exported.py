@@ -43,7 +43,7 @@ def borrowed(array: NDArray[Any]) -> CTensor:
 
 
 def inference(path: str, feed: Feed) -> Workload:
-    """For a model with one float32 output."""
+    """Exports, links and calls a model that has one float32 output."""
     import plait
 
     source, model, output = plait.load(path), ctypes.c_void_p(), CTensor()

@@ -13,12 +13,12 @@ from .formulas import plait_formulas
 
 MODELS = {"bert": "BERT-base", "resnet50": "ResNet-50"}
 PRECISIONS = ["float16", "float32"]
-# A kernel's step has so many launches, so that waiting for the last hardly counts.
+# A kernel's step has this many launches, so that waiting for the last hardly counts.
 LAUNCHES = 10
-# The quantised models.
+# The quantised models have these widths of weight and these sizes.
 GEMV_BITS = [4, 8]
 WIDTH, HEAD_SIZE, KEY_HEADS, DECODER_LAYERS = 4096, 128, 8, 8
-# A decoder's pass starts from a cache of this many tokens, and adds so many.
+# A decoder's pass starts from a cache of CONTEXT tokens, and adds TOKENS more.
 CONTEXT, TOKENS = 512, 64
 
 Shapes = list[tuple[int, ...]]
@@ -98,7 +98,7 @@ def plait_decoder(path: str, device: str) -> Workload:
 
 
 def torch_model(name: str, feed: Feed, device: str, is_compiled: bool) -> Workload:
-    """With frozen weights, channels last, cuDNN's own search and CUDA graphs."""
+    """Runs PyTorch with frozen weights, channels last, cuDNN's own search and CUDA graphs."""
     import torch
     from torch._inductor import config
 

@@ -46,7 +46,7 @@ def inference(
 
 
 def decoding(name: str, source: str, past: Feed, tokens: list[int], is_compiled: bool) -> Workload:
-    """With a static cache, which is written in place and has one shape for every token."""
+    """Decodes with a static cache, which is written in place and has one shape for every token."""
     from transformers import StaticCache
 
     model = load(name, source).model

@@ -10,7 +10,7 @@ from bench.models import Feed
 
 from . import Workload, cores
 
-# From inputs to outputs, by name. An output may be given back as an input.
+# A session maps inputs to outputs, by name. An output may be given back as an input.
 Session = Callable[[dict[str, Any]], dict[str, Any]]
 
 
@@ -27,7 +27,7 @@ def ort_options(threads: int | None, sizes: dict[str, int], is_exact: bool, spin
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = threads or cores()
     options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spins)))
-    # By default its products of bytes saturate on a CPU without VNNI, and give other results.
+    # By default ONNX Runtime's int8 products saturate on a CPU without VNNI, and so differ.
     options.add_session_config_entry("session.x64quantprecision", str(int(is_exact)))
     for name, size in sizes.items():
         options.add_free_dimension_override_by_name(name, size)

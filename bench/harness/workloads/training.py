@@ -22,7 +22,7 @@ IMAGES = (32, 3, 32, 32)
 CLASSES = 10
 ADAMW_RATE = 3e-4
 SGD_RATE, MOMENTUM = 1e-3, 0.9
-# Too few could be learnt by heart, and gradients would shrink to denormal numbers.
+# Fewer batches could be learnt by heart, and gradients would shrink to denormal numbers.
 BATCHES = 16
 # The third loss is the first that depends on the optimiser's state.
 CHECKED_STEPS = 3
@@ -70,7 +70,7 @@ def mlp(nn: Any, activation: Any) -> Any:
 
 
 def resnet18(nn: Any, norm: Any, relu: Any, average: Any) -> Any:
-    """The form for CIFAR: a 3x3 stem, and no pooling after it."""
+    """Builds ResNet-18 in its form for CIFAR: a 3x3 stem, and no pooling after it."""
 
     def convolution(inputs: int, outputs: int, size: int, stride: int) -> Any:
         layer = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)

@@ -12,7 +12,7 @@ namespace cann {
 namespace {
 
 struct Injection {
-  /// A function, or "*" for any.
+  /// The name of the function to fail, or "*" for any.
   std::string function;
   int status = 0;
   int spared = 0;
@@ -82,13 +82,13 @@ const char* aclGetRecentErrMsg() {
   return given.empty() ? nullptr : given.c_str();
 }
 
-/// After `spared` more calls of the function, it fails so many `times`.
+/// Makes the function fail `times` times, after `spared` more calls.
 void mock_fail(const char* function, int status, int spared, int times) {
   const std::scoped_lock lock(control().mutex);
   control().injection = {function, status, spared, times};
 }
 
-/// All operators but casts and copies then reject it. -1 for none.
+/// Makes all operators but casts and copies reject an element type. Passing -1 restores it.
 void mock_lack_type(int type) { control().lacking_type = type; }
 
 int64_t mock_calls(const char* function) {

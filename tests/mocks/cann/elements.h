@@ -9,7 +9,7 @@
 namespace cann {
 
 using Ints = std::vector<int64_t>;
-/// It holds every element of every real type exactly.
+/// A Number holds every element of every real type exactly.
 using Number = long double;
 
 enum Type : int8_t {
@@ -28,10 +28,10 @@ enum Type : int8_t {
   bfloat16 = 27,
 };
 
-/// 0 for a type that the mock does not compute in.
+/// Returns the bytes of an element, or 0 for a type that the mock does not compute in.
 size_t width_of(int type);
 bool is_real(int type);
-/// An integer modulo 2^64.
+/// Returns a whole number modulo 2^64.
 inline uint64_t bits_of(Number whole) {
   return whole < 0 ? static_cast<uint64_t>(static_cast<int64_t>(whole))
                    : static_cast<uint64_t>(whole);
@@ -52,7 +52,7 @@ struct Tensor {
   Ints sizes;
   Ints strides;
   int format;
-  /// Of the first element.
+  /// The device address of the first element.
   uintptr_t address;
 };
 
@@ -88,7 +88,7 @@ void for_each_position(const Ints& sizes, const Visit& visit) {
   }
 }
 
-/// All the elements in row-major order, for operators on floats.
+/// Returns all the elements in row-major order, for operators on floats.
 std::vector<double> values_of(const Tensor& tensor);
 void assign(const Tensor& tensor, const std::vector<double>& values);
 

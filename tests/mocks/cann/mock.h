@@ -1,9 +1,9 @@
 #pragma once
 
-// What the parts of the mock of CANN share. It follows CANN's published interface, and
+// The parts of the mock of CANN share this header. The mock follows CANN's published interface, and
 // includes nothing of Plait's. Where that interface is silent, it refuses to compute.
 //
-// Its addresses cannot be followed, and its stream runs only when it is waited for. A call that
+// Device addresses cannot be followed, and the stream runs only when it is waited for. A call that
 // breaks a rule is a *violation*: it fails, and unless a test collects the violation, so does the
 // process when it exits. The same goes for a handle that is left over.
 

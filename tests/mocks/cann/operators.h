@@ -6,7 +6,7 @@
 
 #include "elements.h"
 
-// What operators are written with.
+// The tools that the mock's operators are written with.
 
 namespace cann {
 
@@ -60,7 +60,7 @@ struct Descriptors {
   Handles<std::vector<bool>> truths;
 };
 
-/// Rejects the arguments unless it holds.
+/// Rejects the operator's arguments unless the condition holds.
 void require(bool holds, const char* what);
 void require_alike(const Tensor& first, const Tensor& second);
 void require_axis(const Tensor& tensor, int64_t axis);
@@ -71,7 +71,7 @@ class Call {
   explicit Call(std::string name) : name_(std::move(name)) {}
 
   Tensor in(T handle) { return use(handle, false); }
-  /// For an argument that is updated in place too.
+  /// Declares an output, which may be an argument that is updated in place.
   Tensor out(T handle) { return use(handle, true); }
   std::vector<Tensor> in(TL handle) { return use(Descriptors::get().lists.at(handle), false); }
   std::vector<Tensor> out(TL handle) { return use(Descriptors::get().lists.at(handle), true); }
@@ -103,15 +103,15 @@ using Numbers = std::array<Number, 3>;
 /// The work of an elementwise operator. Broadcasting is not documented, and so is rejected.
 Work map_elements(const std::vector<Tensor>& inputs, const Tensor& output,
                   const std::function<Number(const Numbers&)>& function);
-/// For operators on floats of one type.
+/// Returns the work of an elementwise operator on floats of one type.
 Work map_reals(Call& call, const std::vector<T>& inputs, T output,
                const std::function<Number(const Numbers&)>& function);
 
-/// Sums and products that wrap in an integer type.
+/// These sums and products wrap in an integer type.
 Number add_in(int type, Number x, Number y);
 Number multiply_in(int type, Number x, Number y);
 
-/// A position along an axis, which must be within it.
+/// Returns a position along an axis, after checking that it lies within the axis.
 int64_t checked_index(Number index, int64_t size);
 
 }  // namespace cann

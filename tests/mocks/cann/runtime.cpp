@@ -172,7 +172,7 @@ int aclrtMalloc(void** address, size_t bytes, int policy) {
     auto* memory = static_cast<std::byte*>(
         bytes <= device_bytes - current->used_bytes ? std::malloc(bytes) : nullptr);
     if (memory == nullptr) throw Refusal{207001, "out of memory"};
-    // What is read before it is written is then NaN, or a negative index.
+    // With this filling, memory that is read before it is written is NaN, or a negative index.
     std::memset(memory, 0xFF, std::min<size_t>(bytes, 1 << 24));
     const uintptr_t start = machine().next_address;
     machine().next_address += (bytes / 64 + 2) * 64;

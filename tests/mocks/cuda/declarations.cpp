@@ -8,13 +8,13 @@
 
 #include "backends/gpu/cuda/api.h"
 
-// It compiles only if Plait's declarations of NVIDIA's libraries agree with their headers.
+// This file compiles only if Plait's declarations of NVIDIA's libraries agree with their headers.
 
 namespace {
 
 namespace own = plait::gpu::cuda;
 
-/// Whether a call passes the two alike. What a pointer to a number points to must agree too.
+/// Whether a call passes the two types alike. Pointers to numbers must point to like types too.
 template <class Theirs, class Ours>
 constexpr bool is_passed_alike() {
   using Pointee = std::remove_pointer_t<Ours>;

@@ -1,7 +1,7 @@
 #pragma once
 
-// What passes between the driver and a module that was compiled for the host. It includes nothing,
-// since every module includes it.
+// The interface between the driver and a module that was compiled for the host. This header
+// includes nothing, since every module includes it.
 
 namespace mock {
 
@@ -19,17 +19,17 @@ struct Index {
   unsigned x;
 };
 
-/// Each module has one, named `mock_machine`, which the driver fills.
+/// Each module has one Machine, named `mock_machine`, which the driver fills.
 struct Machine {
   Index thread, block, threads, blocks;
   void (*barrier)(int site);
   unsigned long long (*shuffle)(unsigned members, unsigned long long value, int mask);
 };
 
-/// Each kernel has one, named `mock_kernel_` and then its own name.
+/// Each kernel has one such record, named `mock_kernel_` and then the kernel's own name.
 struct Kernel {
   void (*run)(const unsigned long long* arguments);
-  /// For each parameter, `p` if it is a pointer and `i` otherwise.
+  /// The signature has `p` for each parameter that is a pointer, and `i` for any other.
   const char* signature;
   unsigned most_threads;
   char* shared_begin;

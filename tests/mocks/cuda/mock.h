@@ -1,7 +1,7 @@
 #pragma once
 
-// What the mocks of the driver, NVRTC, cuBLASLt and cuDNN share. They compute on the host and
-// refuse what NVIDIA's documentation refuses, giving their reason on the standard error. The
+// The mocks of the driver, NVRTC, cuBLASLt and cuDNN share this header. They compute on the host
+// and refuse what NVIDIA's documentation refuses, giving their reason on the standard error. The
 // parameters of the API's functions keep the names that NVIDIA's headers give them.
 //
 //   MOCK_DEVICES      the number of devices, 1 by default
@@ -30,7 +30,7 @@ namespace mock {
 
 using Work = std::function<void()>;
 
-// The driver exports these for the other three.
+// The driver exports these functions for the other three libraries.
 #pragma GCC visibility push(default)
 
 /// The calls so far of the function with this unversioned name, in any of the four libraries.
@@ -65,7 +65,7 @@ inline int64_t setting(const char* name, int64_t otherwise) {
   return text && *text ? std::strtoll(text, nullptr, 10) : otherwise;
 }
 
-/// For mkstemp and mkdtemp.
+/// Returns a pattern for mkstemp and mkdtemp.
 inline std::string temporary_pattern() {
   const char* folder = std::getenv("TMPDIR");
   return std::string(folder && *folder ? folder : "/tmp") + "/plait-mock-XXXXXX";
@@ -113,7 +113,7 @@ class Handles {
   }
 
  private:
-  /// Never destroyed, since the caller's own statics may hold handles.
+  /// The table is never destroyed, since the caller's own statics may hold handles.
   static auto& all() {
     static auto* const objects = new std::map<const void*, std::shared_ptr<Object>>;
     return *objects;

@@ -55,21 +55,21 @@ class Drawn:
 
 @dataclass(frozen=True)
 class Case:
-    # How a user writes it, as the docs show it.
+    # The operator as a user writes it, and as the docs show it.
     spelling: str
-    # These take tensors and arrays, and return one or a tuple. The oracle gets floats as float64,
-    # complex numbers as complex128 and int4 as int8.
+    # The function takes tensors and the oracle arrays, and each returns one or a tuple. The oracle
+    # gets floats as float64, complex numbers as complex128 and int4 as int8.
     function: Callable
     oracle: Callable
-    # Each is a Drawn, or a NumPy array to pass as it is.
+    # Each argument is a Drawn, or a NumPy array to pass as it is.
     arguments: tuple = field(default_factory=lambda: (Drawn(),))
-    # The first is always tested, and the others in turn or by `make test-all`.
+    # The first type is always tested, and the others in turn or by `make test-all`.
     dtypes: tuple = FLOATS
-    # The names in listed_names.py that it covers, separated by spaces.
+    # The names in listed_names.py that the case covers, separated by spaces.
     covers: str = ""
     # Whether to check the derivatives for each drawn float argument against finite differences.
     gradient: bool = True
-    # False where a shape depends on values in a way that `jit` cannot follow.
+    # A case is not traceable if a shape depends on values in a way that `jit` cannot follow.
     traceable: bool = True
 
 

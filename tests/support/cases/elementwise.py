@@ -35,7 +35,7 @@ SPECIAL = np.array([np.nan, np.inf, -np.inf, -0.0, 0.0, -2.5, 1.0], np.float32)
 
 
 def named(name, arguments=(ANY,), dtypes=INEXACT, covers="", oracle=None, gradient=True):
-    """The function `name` against NumPy's, or `oracle`."""
+    """Makes a case that holds the function `name` to NumPy's, or to `oracle`."""
     spelling = f"pl.{name}({', '.join('xy'[: len(arguments)])})"
     oracle = oracle or getattr(np, name)
     return Case(spelling, getattr(pl, name), oracle, arguments, dtypes, covers, gradient)

@@ -12,7 +12,7 @@ TRUTHS = ("bool", *(name for name in ANYTHING if name != "bool"))
 
 
 def reducing(name, oracle, dtypes, argument=BOX, covers="", gradient=True, **options):
-    """Over all axes, over the last, and over two that are kept."""
+    """Makes a case that reduces over all axes, over the last, and over two that are kept."""
     choices = [{}, {"axis": -1}, {"axis": (0, 2), "keepdims": True}]
     listed = "".join(f", {key}={value}" for key, value in options.items())
     return Case(

@@ -8,7 +8,7 @@ COUNTABLE = ("int32", *(name for name in ANYTHING if name != "int32"))
 
 
 def descending_order(x):
-    """Stable: equal elements keep their order."""
+    """Sorts stably, so equal elements keep their order."""
     return x.shape[-1] - 1 - np.argsort(x[..., ::-1], stable=True)[..., ::-1]
 
 

@@ -5,7 +5,7 @@ namespace {
 
 double logistic(double x) { return std::exp(std::min(x, 0.0)) / (1 + std::exp(-std::abs(x))); }
 
-/// By bisection, on whichever of erf and erfc is more exact there.
+/// Inverts erf by bisection, on whichever of erf and erfc is more exact there.
 double inverse_error(double x) {
   const double size = std::abs(x);
   if (!(size > 0 && size < 1)) return size == 0 ? x : size == 1 ? x * INFINITY : NAN;

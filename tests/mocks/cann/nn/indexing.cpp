@@ -5,7 +5,7 @@ namespace {
 
 using Visit = std::function<void(int64_t place, const Ints& position)>;
 
-/// Which element of a tensor each position of another shape names.
+/// Maps each position of some shape to an element of a tensor.
 struct Addressing {
   Ints sizes;
   std::function<void(const Visit&)> for_each;

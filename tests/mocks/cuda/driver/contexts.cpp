@@ -7,10 +7,10 @@
 namespace mock {
 namespace {
 
-/// One for each device, or null before cuInit succeeds.
+/// The primary context of each device, or null before cuInit succeeds.
 std::vector<Context>* contexts = nullptr;
 
-/// Without a destructor, so that calls still work while a thread or the process ends.
+/// The stack has no destructor, so that calls still work while a thread or the process ends.
 thread_local std::array<Context*, 64> context_stack;
 thread_local size_t context_depth = 0;
 

@@ -13,10 +13,10 @@ struct Stream;
 struct Context {
   int device = 0;
   bool retained = false;
-  /// What failed on the device. Every later call gives it too.
+  /// The status of a failure on the device, which every later call returns too.
   int failure = CUDA_SUCCESS;
   int64_t allocated_bytes = 0;
-  /// The legacy stream first. One that was destroyed with work left stays here.
+  /// The legacy stream comes first. A stream that was destroyed with work left stays in the list.
   std::vector<std::shared_ptr<Stream>> streams;
 };
 

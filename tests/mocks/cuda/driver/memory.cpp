@@ -10,9 +10,9 @@
 namespace mock {
 namespace {
 
-/// Also the alignment of an allocation.
+/// The length of the sentinels around an allocation, and also its alignment.
 constexpr int64_t sentinel_bytes = 256;
-/// As a float it is huge or a NaN, so that reading it shows too.
+/// Read as a float, the sentinel is huge or a NaN, so that stray reads show too.
 constexpr char sentinel = '\xfd';
 
 struct Allocation {

@@ -21,7 +21,7 @@ struct Capture {
 
 struct Stream {
   Context* context;
-  /// Whether it takes turns with the legacy stream.
+  /// Whether the stream takes turns with the legacy stream.
   bool blocking;
   std::deque<Work> queue = {};
   /// How much work has left the queue.
@@ -33,7 +33,7 @@ namespace {
 
 struct Event {
   Context* context;
-  /// Runs what came before the last record.
+  /// Waiting for the event runs the work that came before its last record.
   Work wait = {};
   const Stream* captured_on = nullptr;
 };
@@ -68,7 +68,7 @@ void forbid_during_capture(Stream& stream, int status, const char* reason) {
   throw Refusal{status, reason};
 }
 
-/// Work that runs all that is on the stream now.
+/// Returns work that runs all that is on the stream now.
 Work wait_for(const std::shared_ptr<Stream>& stream) {
   return [stream, end = stream->started + stream->queue.size()] {
     while (stream->started < end) {
@@ -87,7 +87,7 @@ std::shared_ptr<Stream> find_stream(CUstream handle) {
   return stream;
 }
 
-/// As `find_stream`, and applies the implicit order of the legacy stream and the blocking ones.
+/// Finds a stream, and applies the implicit order of the legacy stream and the blocking ones.
 std::shared_ptr<Stream> use_stream(CUstream handle) {
   std::shared_ptr<Stream> stream = find_stream(handle);
   const std::shared_ptr<Stream>& legacy = streams_of_context().front();

@@ -67,7 +67,7 @@ namespace {
 
 constexpr int warp_size = 32;
 constexpr int most_threads = 1024;
-/// Not a power of two, so that the tops of the stacks fall in different sets of the cache.
+/// The size is not a power of two, so that the tops of the stacks fall in different cache sets.
 constexpr size_t stack_bytes = (256 << 10) + 320;
 
 enum class State : uint8_t { unstarted, ready, at_shuffle, at_barrier, finished };
@@ -169,7 +169,7 @@ void run_warp(int first, int lanes) {
   }
 }
 
-/// Whether any thread was waiting.
+/// Releases the threads at the barrier, and returns whether any was waiting.
 bool release_barrier(int threads) {
   const Fibre* previous = nullptr;
   for (int thread = 0; thread < threads; ++thread) {
@@ -198,7 +198,8 @@ void run_block(int threads) {
 }  // namespace
 
 void run_grid(const Kernel& kernel, Machine& machine, const unsigned long long* arguments) {
-  // Counted for each kernel, or a program of two would give each the same order every time.
+  // Launches are counted for each kernel, or a program of two kernels would give each the same
+  // order every time.
   static auto& launches = *new std::map<const Kernel*, size_t>;
   const size_t turn = launches.try_emplace(&kernel, launches.size()).first->second++;
   launch.reverse_threads = turn % 2;

@@ -78,7 +78,7 @@ void with_elements(Type type, void* memory, const Body& body) {
   }
 }
 
-/// For each element in row-major order, the sum over the axes of `term(axis, index)`.
+/// Returns, for each element in row-major order, the sum over the axes of `term(axis, index)`.
 template <class Term>
 Integers sum_over_axes(const Integers& sizes, const Term& term) {
   Integers sums = {0};

@@ -14,7 +14,7 @@ namespace {
 constexpr int invalid = CUBLAS_STATUS_INVALID_VALUE;
 constexpr int unsupported = CUBLAS_STATUS_NOT_SUPPORTED;
 constexpr uint64_t wanted_workspace_bytes = 4096;
-/// No kernel loads more at once.
+/// No kernel loads more than this many bytes at once.
 constexpr int64_t widest_load_bytes = 16;
 
 struct Library {
@@ -43,12 +43,12 @@ struct Preference {
   std::array<uint32_t, 4> alignments = {256, 256, 256, 256};
 };
 
-/// What a cublasLtMatmulAlgo_t holds.
+/// The contents of a cublasLtMatmulAlgo_t.
 struct Algorithm {
-  /// The types that it was chosen for, which is never 0.
+  /// A digest of the types that the algorithm was chosen for, which is never 0.
   uint64_t fingerprint;
   uint64_t workspace_bytes;
-  /// Those promised for A, B, C and D.
+  /// The alignments that the caller promised for A, B, C and D.
   std::array<uint32_t, 4> alignments;
   uint32_t bias_alignment;
 };
@@ -79,7 +79,7 @@ Type type_of(cudaDataType_t type) {
   }
 }
 
-/// The matrices after any transposition, by batch, column and row.
+/// Describes the matrices after any transposition, by batch, column and row.
 Array array_of(cublasLtMatrixLayout_t handle, int32_t transpose = CUBLAS_OP_N) {
   const Layout& layout = *Layouts::find(handle);
   const bool by_rows = layout.order == CUBLASLT_ORDER_ROW;
@@ -351,7 +351,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t comp
     require_on_device(regions, invalid);
     const Work work = [=] {
       require_on_device(regions, CUDA_ERROR_ILLEGAL_ADDRESS);
-      // Before and after, so that a workspace which overlaps any operand shows.
+      // The workspace is filled before and after the product, so that an overlap with any operand
+      // shows.
       std::fill_n(static_cast<char*>(workspace), algorithm.workspace_bytes, '\xff');
       problem.d.store(d, compute(problem, scale, a, b, keep, c));
       std::fill_n(static_cast<char*>(workspace), algorithm.workspace_bytes, '\xff');

@@ -14,12 +14,12 @@ using Name = cudnnBackendAttributeName_t;
 using Kind = cudnnBackendDescriptorType_t;
 
 struct Descriptor {
-  /// The elements, in whichever member suits their type. Descriptors are copies.
+  /// An attribute keeps its elements in whichever member suits their type. Descriptors are copies.
   struct Attribute {
     Integers integers = {};
     Values reals = {};
     std::vector<Descriptor> descriptors = {};
-    /// These two are as the caller gave them.
+    /// `type` and `bytes` are as the caller gave them.
     cudnnBackendAttributeType_t type = {};
     std::string bytes = {};
   };
@@ -55,9 +55,9 @@ struct Tensor : Array {
 
 struct Operation {
   Kind kind;
-  /// Its descriptor of a convolution, pointwise function, reduction or product.
+  /// The operation's descriptor of a convolution, pointwise function, reduction or product.
   Descriptor settings;
-  /// For convolutions X and then W or DY, and for pointwise functions X, B and T.
+  /// A convolution reads X and then W or DY, and a pointwise function X, B and T.
   std::vector<Tensor> inputs;
   Tensor output;
   /// Convolutions scale their result and the old output, and pointwise functions X and B.
@@ -85,19 +85,19 @@ struct Library {
 using Libraries = Handles<Library, bad_parameter>;
 using Descriptors = Handles<Descriptor, bad_parameter>;
 
-// These check a descriptor that has all its required attributes, and say what it means.
+// These functions check a descriptor that has all its required attributes, and say what it means.
 Type type_of(int64_t data_type);
 Tensor tensor_of(const Descriptor& tensor);
 void check_convolution(const Descriptor& convolution);
 Operation operation_of(const Descriptor& operation);
 Graph graph_of(const Descriptor& graph);
 
-/// In the order of the heuristics.
+/// Returns the engines that can run the graph, in the order of the heuristics.
 std::vector<Engine> engines_for(const Graph& graph, int64_t mode);
 Integers notes_of(Engine engine, const Graph& graph);
 constexpr int64_t workspace_bytes = 4096;
 
-/// 80 or 90 if the real cuDNN chooses the engines, and else 0.
+/// Returns 80 or 90 if the real cuDNN chooses the engines, and else 0.
 inline int64_t real_architecture() { return setting("MOCK_REAL_CUDNN", 0); }
 
 struct RealEngine {
@@ -105,7 +105,7 @@ struct RealEngine {
   Integers notes;
 };
 
-/// What the real cuDNN suggests, in its order.
+/// Returns the engines that the real cuDNN suggests, in its order.
 std::vector<RealEngine> real_engines(const Descriptor& heuristics);
 /// Has the real cuDNN make a plan, and refuses if it does.
 int64_t real_workspace_bytes(void* configuration);

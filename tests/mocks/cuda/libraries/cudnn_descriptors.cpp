@@ -13,7 +13,8 @@ struct Rule {
   cudnnBackendAttributeType_t type;
   Use use;
   int64_t most_elements;
-  /// The kind of its elements, if they are descriptors. An operation graph takes any operation.
+  /// The kind of the attribute's elements, if they are descriptors. An operation graph takes any
+  /// operation.
   Kind element;
 };
 
@@ -25,7 +26,7 @@ struct Rule {
 #define CHILD(owner, name, element, use, most)                                               \
   {KIND(owner),  CUDNN_ATTR_##owner##_##name, CUDNN_TYPE_BACKEND_DESCRIPTOR, Use::use, most, \
    KIND(element)}
-// Its attributes are spelled one way and the descriptor another.
+// cuDNN spells this descriptor one way, and its attributes another.
 #define CUDNN_BACKEND_OPERATION_CONVOLUTION_BWD_FILTER_DESCRIPTOR \
   CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR
 
@@ -264,7 +265,7 @@ Work work_of(const Descriptor& plan, const Descriptor& pack) {
   if (real_architecture()) return [] {};
   return [=] {
     require_on_device(binding->regions, CUDA_ERROR_ILLEGAL_ADDRESS);
-    // Before and after, so that a workspace which overlaps any tensor shows.
+    // The workspace is filled before and after the graph, so that an overlap with any tensor shows.
     std::fill_n(workspace, workspace_bytes, '\xff');
     interpret(graph, index, binding->pointers);
     std::fill_n(workspace, workspace_bytes, '\xff');

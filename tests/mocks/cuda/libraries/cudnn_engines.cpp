@@ -1,4 +1,5 @@
-// Which graphs have engines: a convolution or a product with pointwise functions, and attention.
+// Decides which graphs have engines: a convolution or a product with pointwise functions, and
+// attention.
 
 #include "libraries/cudnn_backend.h"
 
@@ -51,7 +52,7 @@ void need_heads(const Tensor& tensor, const Tensor& query, int head_axis) {
   }
 }
 
-/// Its part in the pattern of attention, or nothing if it only scales, masks or converts.
+/// Returns the operation's role in attention, or nothing if it only scales, masks or converts.
 std::string role_of(const Operation& operation) {
   if (operation.is_matmul()) return "matmul ";
   if (operation.is_convolution()) return "convolution ";

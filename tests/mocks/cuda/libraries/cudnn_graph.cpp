@@ -1,5 +1,4 @@
-// Whether tensors, operations and graphs make sense, which comes before whether an engine runs
-// them.
+// Checks that tensors, operations and graphs make sense, before any engine is asked to run them.
 
 #include <set>
 

@@ -9,15 +9,16 @@ int64_t packed_stride(const Integers& sizes, size_t axis) {
   return product({sizes.begin() + axis + 1, sizes.end()});
 }
 
-/// For each element of the large shape, its place in the small one, whose sizes divide those.
+/// Maps each element of the large shape to its place in the small one, whose sizes divide the large
+/// one's.
 Integers places_in(const Integers& small, const Integers& large) {
   return sum_over_axes(large, [&](size_t axis, int64_t index) {
     return index / (large[axis] / small[axis]) * packed_stride(small, axis);
   });
 }
 
-/// For each tap of the filter and each position of the response, the place that it reads in a
-/// channel of the image. Those in the padding are negative.
+/// Returns the place in a channel of the image that each tap of the filter reads for each position
+/// of the response. Places in the padding are negative.
 Integers windows_of(const Operation& operation) {
   const Descriptor& settings = operation.settings;
   const Integers &image = operation.inputs[0].sizes, &filter = operation.filter().sizes,
@@ -158,7 +159,7 @@ Values evaluate(const Operation& operation, Engine engine, std::vector<Values> i
 }  // namespace
 
 void interpret(const Graph& graph, Engine engine, const std::map<int64_t, void*>& memory) {
-  // Far more than real atomics would disturb, so that it shows in bfloat16 too.
+  // The noise is far more than real atomics would cause, so that it shows in bfloat16 too.
   static int runs = 0;
   const double noise = engine == Engine::nondeterministic ? 1 + (runs++ % 3 + 1) / 64.0 : 1;
   std::map<int64_t, Values> virtuals;

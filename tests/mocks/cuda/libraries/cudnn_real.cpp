@@ -8,7 +8,7 @@
 namespace mock {
 namespace {
 
-/// In a namespace of its own, where the toolkit's libraries take the place of the mocks.
+/// Opens cuDNN in a linker namespace of its own, where the toolkit's libraries replace the mocks.
 void* open_real_cudnn() {
   const auto open = [](Lmid_t space, const std::string& path) {
     void* library = dlmopen(space, path.c_str(), RTLD_NOW);
@@ -46,7 +46,7 @@ void set_child(void* descriptor, Name name, void* child) {
                                          static_cast<void*>(&child)));
 }
 
-/// Reads as many elements as fit `values`, and drops the rest of that.
+/// Reads an attribute into `values`, up to its size, and cuts it to the elements that were found.
 template <class T>
 std::vector<T> read_real(void* descriptor, Name name, cudnnBackendAttributeType_t type,
                          std::vector<T> values) {
@@ -57,7 +57,7 @@ std::vector<T> read_real(void* descriptor, Name name, cudnnBackendAttributeType_
   return values;
 }
 
-/// An A100 or an H100.
+/// Describes an A100 or an H100 to the real cuDNN.
 void* describe_gpu() {
   const bool is_hopper = real_architecture() == 90;
   const std::string json =

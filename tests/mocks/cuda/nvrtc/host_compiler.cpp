@@ -36,7 +36,8 @@ std::string replaced(std::string text, std::string_view from, std::string_view t
   return text;
 }
 
-/// The member goes last, where it takes no room and no initializer.
+/// Adds a CheckedCopy to each aligned struct, as its last member, where it takes no room and no
+/// initializer.
 void check_copies_of_aligned_structs(std::string& source) {
   for (size_t at = 0; (at = source.find("struct alignas(", at)) != std::string::npos;) {
     at = source.find('{', at);

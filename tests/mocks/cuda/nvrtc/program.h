@@ -13,7 +13,7 @@ namespace mock {
 
 struct Program {
   std::string source;
-  /// All but the architecture.
+  /// The compiler's options, apart from the architecture.
   std::vector<std::string> options = {};
   std::string standard = "c++17";
   int architecture = 75;
@@ -21,7 +21,7 @@ struct Program {
   std::string log = {}, cubin = {}, ptx = {};
 };
 
-/// The bytes of a shared object with the program's kernels. Errors go to the program's log.
+/// Returns a shared object with the program's kernels. Errors go to the program's log.
 std::string compile_for_host(Program& program);
 
 /// Compiles with the real NVRTC, and appends each kernel's use of registers and stack to the file.

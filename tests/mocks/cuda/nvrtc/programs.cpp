@@ -72,7 +72,7 @@ void make_images(Program& program, const std::string& object) {
   for (const unsigned char byte : object) program.ptx += {digits[byte / 16], digits[byte % 16]};
 }
 
-/// Gives an output or its size. That of a text counts its final null.
+/// Gives an output or its size. The size of a text counts its final null.
 nvrtcResult give_output(const char* function, nvrtcProgram program, std::string Program::* output,
                         size_t* size, char* bytes) {
   return call<nvrtcResult>(function, [&] {

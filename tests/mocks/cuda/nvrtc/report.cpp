@@ -16,7 +16,7 @@ void* open_real_nvrtc() {
   const std::string path = MOCK_REAL_NVRTC;
   void* library = dlopen(path.c_str(), RTLD_NOW);
   require(library, NVRTC_ERROR_INTERNAL_ERROR, "the real NVRTC does not load");
-  // It opens its built-ins by name alone, and their folder need not be on the search path.
+  // NVRTC opens its built-ins by name alone, and their folder need not be on the search path.
   int major = 0, minor = 0;
   REAL(nvrtcVersion)(&major, &minor);
   const std::string builtins = path.substr(0, path.rfind('/') + 1) + "libnvrtc-builtins.so." +
@@ -73,7 +73,7 @@ void report_on_kernels(Program& program, const char* path) {
     compile_for_device(program, architecture);
     summarize(program.log, architecture, report);
   }
-  // In one piece, since other threads and processes append too.
+  // The report is written in one piece, since other threads and processes append too.
   std::ofstream file(path, std::ios::app);
   file << report.str() << std::flush;
   require(file.good(), NVRTC_ERROR_INTERNAL_ERROR, "the report cannot be written");
