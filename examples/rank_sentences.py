@@ -57,7 +57,7 @@ def offline_model() -> bytes:
     for name, shape in {"words": (30001, 384), "projection": (384, 384), "scale": (384,)}.items():
         weight = random.standard_normal(shape, np.float32) / 10
         model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())
 
 
 def find_model(texts: list[str]) -> tuple[str | bytes, list[list[int]]]:

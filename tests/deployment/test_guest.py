@@ -29,9 +29,9 @@ ENDLESS = """
 PRELUDE = """
 import os, random, signal, sys, threading, time
 import numpy as np, plait as pl
-from encoders import padded_batch
-from onnx_text import parse
-from test_guest import ENDLESS, growth, load, long_chain, resident_bytes, states_of
+from tests.deployment.test_guest import ENDLESS, growth, load, long_chain, resident_bytes, states_of
+from tests.support.encoders import padded_batch
+from tests.support.onnx_text import parse
 """
 
 

@@ -14,7 +14,7 @@ pytestmark = [
 
 START = """
 from ctypes import byref, c_float, c_int64, c_size_t, c_uint64, c_void_p
-import cann
+from tests.support import cann
 runtime, base, math = map(cann.library, ["acl_rt", "nnopbase", "opapi_math"])
 stream, memory, executor, room = c_void_p(), c_void_p(), c_void_p(), c_uint64()
 runtime.aclInit(None)

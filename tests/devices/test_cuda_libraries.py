@@ -97,7 +97,7 @@ def test_generated_kernels_serve_when_the_libraries_are_absent(mocks, tmp_path):
     # One that is not what its name says hides any that the machine has. cuDNN needs it too.
     (tmp_path / "libcublasLt.so.13").symlink_to(mocks[0] / "libcuda.so.1")
     program = f"""
-from library_cases import LIBRARY_CASES, check_library_case
+from tests.support.library_cases import LIBRARY_CASES, check_library_case
 for name in {SOME_CASES}:
     check_library_case(LIBRARY_CASES[name]._replace(is_static=True), "float16", "cuda", "")
 """

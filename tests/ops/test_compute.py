@@ -11,7 +11,9 @@ import pytest
 
 import plait as pl
 from tests.support.checks import schedules
-from tests.transforms.test_transforms import close
+from tests.transforms.test_transforms import close, wrap  # noqa: F401
+
+# ruff: noqa: F811
 
 pytestmark = pytest.mark.portable(one_in=32)
 
