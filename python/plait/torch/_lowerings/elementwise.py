@@ -15,7 +15,7 @@ Formula = Callable[..., Tensor]
 
 def _converted(call: Call, x: Any) -> Any:
     if isinstance(x, Tensor):
-        return pl.astype(x, call.wide_dtype)
+        return as_type(x, call.wide_dtype)
     return int(x) if isinstance(x, bool) and call.dtype != "bool" else x
 
 
@@ -89,7 +89,7 @@ _SAME_NAMES_UNCONVERTED = """
 for _name in _SAME_NAMES_UNCONVERTED.split():
     _on_operands(_name, getattr(pl, _name))
 _on_operands("polar", lambda size, angle: pl.complex(size * pl.cos(angle), size * pl.sin(angle)))
-_on_operands("ldexp", lambda x, exponent: x * pl.pow(2.0, pl.astype(exponent, "float64")))
+_on_operands("ldexp", lambda x, exponent: x * pl.pow(2.0, as_type(exponent, "float64")))
 
 _comparison("eq", pl.equal)
 _comparison("ne", pl.not_equal)
@@ -134,20 +134,20 @@ def round_to(x: Tensor, decimals: int = 0) -> Tensor:
 
 @lowers("nextafter")
 def next_after(call: Call, x: Tensor, y: Tensor) -> Tensor:
-    return pl.nextafter(pl.astype(x, call.dtype), pl.astype(y, call.dtype))
+    return pl.nextafter(as_type(x, call.dtype), as_type(y, call.dtype))
 
 
 @lowers("angle")
 def angle(call: Call, x: Tensor) -> Tensor:
     if pl.isdtype(x.dtype, "complex floating"):
         return pl.atan2(pl.imag(x), pl.real(x))
-    x = pl.astype(x, call.dtype)
+    x = as_type(x, call.dtype)
     return pl.where(pl.isnan(x), x, pl.where(x < 0, pl.full_like(x, math.pi), 0))
 
 
 @lowers("where.self")
 def where(call: Call, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return pl.where(pl.astype(condition, bool), as_type(x, call.dtype), as_type(y, call.dtype))
+    return pl.where(as_type(condition, bool), as_type(x, call.dtype), as_type(y, call.dtype))
 
 
 @lowers("masked_fill")
@@ -159,7 +159,7 @@ def masked_fill(call: Call, x: Tensor, mask: Tensor, value: Any) -> Tensor:
 def convert(call: Call, x: Tensor, _dtype: Any = None) -> Tensor:
     """Plait saturates a float on its way to an integer, where PyTorch wraps a modest one."""
     wraps = call.dtype in ("int8", "int16", "uint8") and not pl.isdtype(x.dtype, "integral")
-    return pl.astype(pl.astype(x, "int64") if wraps else x, call.dtype)
+    return as_type(as_type(x, "int64") if wraps else x, call.dtype)
 
 
 @lowers("copy")
@@ -194,13 +194,13 @@ def gelu_backward(gradient: Tensor, x: Tensor, approximate: str) -> Tensor:
 @lowers("native_dropout_backward")
 def dropout_backward(_: Call, gradient: Tensor, mask: Tensor, scale: float) -> Tensor:
     gradient = wide(gradient)
-    return gradient * (pl.astype(mask, gradient.dtype) * scale)
+    return gradient * (as_type(mask, gradient.dtype) * scale)
 
 
 @lowers("frexp")
 def split_exponent(call: Call, x: Tensor) -> tuple[Tensor, Tensor]:
     if call.dtype == "float64":
         raise RefusalError("it is exact only for narrower types than float64")
-    x = pl.astype(x, "float64")
+    x = as_type(x, "float64")
     exponent = pl.where(pl.isfinite(x) & (x != 0), pl.floor(pl.log2(pl.abs(x)) + 1e-12) + 1, 0)
     return x * pl.pow(2.0, -exponent), exponent

@@ -7,7 +7,7 @@ from typing import Any
 import plait as pl
 from plait import Tensor
 
-from .table import Call, Sizes, along, lowers, wide
+from .table import Call, Sizes, along, as_type, lowers, wide
 
 Maybe = Tensor | None
 Triple = tuple[Tensor, Tensor, Tensor]
@@ -23,8 +23,8 @@ def _moments(x: Tensor, axes: Sizes) -> tuple[Tensor, Tensor]:
 
 
 def _affine(x: Tensor, weight: Maybe, bias: Maybe = None) -> Tensor:
-    scaled = x if weight is None else x * pl.astype(weight, x.dtype)
-    return scaled if bias is None else scaled + pl.astype(bias, x.dtype)
+    scaled = x if weight is None else x * as_type(weight, x.dtype)
+    return scaled if bias is None else scaled + as_type(bias, x.dtype)
 
 
 def _standardize_backward(
@@ -38,7 +38,7 @@ def _parameter_gradients(gradient: Tensor, standard: Tensor, axes: Sizes) -> tup
 
 
 def _per_channel(x: Tensor, *vectors: Maybe) -> Any:
-    return [None if y is None else along(pl.astype(y, x.dtype), 1, x.ndim) for y in vectors]
+    return [None if y is None else along(as_type(y, x.dtype), 1, x.ndim) for y in vectors]
 
 
 def _other_than_channels(x: Tensor) -> Sizes:

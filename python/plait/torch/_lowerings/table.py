@@ -98,12 +98,15 @@ def wide_type(dtype: Any) -> Any:
 
 
 def wide(x: Tensor) -> Tensor:
-    return pl.astype(x, wide_type(x.dtype))
+    return as_type(x, wide_type(x.dtype))
 
 
 def as_type(x: Any, dtype: Any) -> Tensor:
-    """Of a tensor or a number."""
-    return pl.astype(x, dtype) if isinstance(x, Tensor) else pl.full((), x, dtype=dtype)
+    """Converts a tensor or a number."""
+    if not isinstance(x, Tensor):
+        return pl.full((), x, dtype=dtype)
+    # A packed weight is borrowed memory, which `copy=True` would compute and copy on the spot.
+    return pl.astype(x, dtype, copy=False)
 
 
 def with_an_axis(x: Tensor) -> Tensor:

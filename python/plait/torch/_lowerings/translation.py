@@ -12,7 +12,7 @@ from plait import Tensor
 
 from .._draws import SEED, operator_of
 from .._nodes import Node, is_item, is_number, is_view, tensors_of, traced_order, value_of
-from .table import TYPES, Call, Check, RefusalError, find_lowering
+from .table import TYPES, Call, Check, RefusalError, as_type, find_lowering
 
 _ON_SIZES = {
     **{x: x for x in (operator.add, operator.sub, operator.mul, operator.neg)},
@@ -168,4 +168,4 @@ def _fitted(result: Any, fake: Any) -> Tensor | None:
     )
     if not is_alike:
         raise RefusalError(f"Plait's result has the shape {result.shape}, not {tuple(fake.shape)}")
-    return pl.astype(result, TYPES[fake.dtype])
+    return as_type(result, TYPES[fake.dtype])

@@ -93,11 +93,11 @@ def unfold(_: Call, x: Tensor, axis: int, size: int, step: int) -> Tensor:
 def concatenate(call: Call, pieces: Sequence[Tensor], axis: int) -> Tensor:
     """An empty vector may stand among pieces of any rank."""
     rank = max(x.ndim for x in pieces)
-    return pl.concat([pl.astype(x, call.dtype) for x in pieces if x.ndim == rank], axis=axis)
+    return pl.concat([as_type(x, call.dtype) for x in pieces if x.ndim == rank], axis=axis)
 
 
 def _replaced(x: Tensor, key: Any, values: Tensor) -> Tensor:
-    return pl.index_put(x, key, pl.astype(values, x.dtype))
+    return pl.index_put(x, key, as_type(values, x.dtype))
 
 
 def _is_in_a_chain(call: Call) -> bool:
@@ -115,7 +115,7 @@ def slice_scatter(
         return _replaced(x, key, values)
     before = cut(x, axis, None, start or 0)
     after = cut(x, axis, before.shape[axis] + values.shape[axis])
-    return pl.concat([before, pl.astype(values, x.dtype), after], axis=axis)
+    return pl.concat([before, as_type(values, x.dtype), after], axis=axis)
 
 
 @lowers("select_scatter")
@@ -123,7 +123,7 @@ def select_scatter(call: Call, x: Tensor, values: Tensor, axis: int, index: int)
     if _is_in_a_chain(call):
         return _replaced(x, (*[slice(None)] * (axis % x.ndim), index), values)
     is_chosen = positions(x, axis) == (index if index >= 0 else index + x.shape[axis])
-    return pl.where(is_chosen, pl.expand_dims(pl.astype(values, x.dtype), axis % x.ndim), x)
+    return pl.where(is_chosen, pl.expand_dims(as_type(values, x.dtype), axis % x.ndim), x)
 
 
 @lowers("diagonal_scatter")
