@@ -294,7 +294,8 @@ def test_a_missing_library_is_named(tmp_path, name):
 @needs_mock
 def test_a_host_that_uses_cann_keeps_its_device():
     program = f"""
-import ctypes, cann
+import ctypes
+from tests.support import cann
 runtime, before, after = cann.library(), ctypes.c_void_p(), ctypes.c_void_p()
 assert runtime.aclInit(None) == runtime.aclrtSetDevice(1) == 0
 runtime.aclrtGetCurrentContext(ctypes.byref(before))

@@ -276,7 +276,8 @@ def test_an_impossible_size_leaves_the_model_usable():
 
 def test_a_failed_allocation_leaves_the_model_usable(small_encoder):
     program = """
-import resource, sys, plait, encoders
+import resource, sys, plait
+from tests.support import encoders
 model = plait.load(sys.argv[1])
 small, large = (encoders.padded_batch(rows, 500, 100) for rows in (1, 2000))
 model(small)
