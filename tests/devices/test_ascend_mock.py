@@ -1,4 +1,4 @@
-"""The stand-in for CANN fails a caller that breaks the rules. Each runs in a process of its own."""
+"""The mock of CANN fails a caller that breaks the rules. Each runs in a process of its own."""
 
 import subprocess
 import sys
@@ -7,11 +7,14 @@ import pytest
 
 from tests.support import cann
 
-pytestmark = pytest.mark.skipif(not cann.is_stand_in(), reason="this needs the stand-in")
+pytestmark = [
+    pytest.mark.needs_device("ascend"),
+    pytest.mark.skipif(not cann.is_mock(), reason="this needs the mock"),
+]
 
 START = """
 from ctypes import byref, c_float, c_int64, c_size_t, c_uint64, c_void_p
-import cann
+from tests.support import cann
 runtime, base, math = map(cann.library, ["acl_rt", "nnopbase", "opapi_math"])
 stream, memory, executor, room = c_void_p(), c_void_p(), c_void_p(), c_uint64()
 runtime.aclInit(None)

@@ -1,18 +1,19 @@
 """Each row of the Ascend backend's table is called, and computes what the CPU does."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import plait as pl
-from tests.support import cann
+from tests.support import ROOT, cann
 from tests.support.against_cpu import results_on
 from tests.support.case_runs import as_list, assert_close, widened, with_symbolic_sizes
 from tests.support.listed_names import LISTED
 
-SOURCE = Path(__file__).parents[3] / "src" / "backends" / "ascend"
+pytestmark = pytest.mark.needs_device("ascend")
+
+SOURCE = ROOT / "src" / "backends" / "ascend"
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.uniform(0.1, 0.9, (2, 4, 6)).astype(np.float32)
 SIGNED = X - 0.5
@@ -183,7 +184,7 @@ def run_row(row, compiled, arguments):
     # A step that only moves elements is called a copy.
     operation = "copy" if operation in ("reindex", "iota", "literal") else operation
     assert re.search(rf"^ +\d+  aclnn{callee}: .*\b{operation}\b", report, re.MULTILINE), report
-    before = cann.calls(f"aclnn{callee}") if cann.is_stand_in() else None
+    before = cann.calls(f"aclnn{callee}") if cann.is_mock() else None
     results = [np.asarray(x) for x in as_list(compiled(*tensors))]
     assert before is None or cann.calls(f"aclnn{callee}") > before
     return results
@@ -227,4 +228,4 @@ def test_a_native_dropouts_gradient_has_the_same_mask():
     value, gradient = pl.jit(both, device="ascend", native_random=True)(x, pl.asarray(KEY))
     np.testing.assert_array_equal(value, IMAGES * np.asarray(gradient))
     assert set(np.unique(gradient)) == {0, 2}
-    assert not cann.is_stand_in() or cann.calls("aclnnDropoutBackward") > 0
+    assert not cann.is_mock() or cann.calls("aclnnDropoutBackward") > 0

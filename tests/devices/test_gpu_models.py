@@ -11,14 +11,16 @@ import pytest
 import plait as pl
 from bench.harness.workloads.training import initial_weight, resnet18
 from plait import nn, optim
+from tests.support.checks import relative_error
 from tests.support.encoders import padded_batch
-from tests.support.onnx_graphs import relative_error
+
+pytestmark = pytest.mark.needs_device
 
 
 @pytest.fixture(autouse=True)
 def no_spills():
-    """The stand-in for NVRTC has the real one compile each kernel for sm_80 and sm_90."""
-    report = Path(os.environ.get("STAND_IN_REPORT", os.devnull))
+    """The mock of NVRTC has the real one compile each kernel for sm_80 and sm_90."""
+    report = Path(os.environ.get("MOCK_REPORT", os.devnull))
     earlier = len(report.read_text())
     yield
     if report != Path(os.devnull):
@@ -104,6 +106,7 @@ def check_training(make, loss, batches, gpu):
     assert relative_error(moves, cpu_moves) < 1e-3
 
 
+@pytest.mark.slow_on_mocks
 def test_a_transformers_training_step(gpu):
     texts = np.random.default_rng(0).integers(0, 50, (5, 4, 21))
     batches = [(text[:, :-1], text[:, 1:]) for text in texts]

@@ -12,8 +12,9 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import plait
+from tests.support import EVERYTHING
 from tests.support.encoders import padded_batch
-from tests.support.onnx_graphs import EVERYTHING, FLOAT, build, declare, load, run
+from tests.support.onnx_graphs import FLOAT, build, declare, load, run
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"
 ONES = np.ones(3, np.float32)
@@ -275,7 +276,8 @@ def test_an_impossible_size_leaves_the_model_usable():
 
 def test_a_failed_allocation_leaves_the_model_usable(small_encoder):
     program = """
-import resource, sys, plait, encoders
+import resource, sys, plait
+from tests.support import encoders
 model = plait.load(sys.argv[1])
 small, large = (encoders.padded_batch(rows, 500, 100) for rows in (1, 2000))
 model(small)

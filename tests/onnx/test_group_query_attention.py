@@ -7,7 +7,9 @@ import pytest
 from onnx import TensorProto, helper
 
 import plait
-from tests.support.onnx_graphs import EVERYTHING, declare, kernels, load
+from tests.support import EVERYTHING
+from tests.support.checks import kernels
+from tests.support.onnx_graphs import declare, load
 from tests.support.onnx_nodes import Node, assert_same
 from tests.support.sequence_nodes import (
     check_one_compile,
@@ -16,6 +18,8 @@ from tests.support.sequence_nodes import (
     outputs_of,
     with_open_axes,
 )
+
+pytestmark = pytest.mark.portable(one_in=80)
 
 SIZE = 32
 NAMES = "query key value past_key past_value last total cosine sine position_ids bias sink"

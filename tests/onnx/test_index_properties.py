@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
-from tests.support.onnx_graphs import EVERYTHING
+from tests.support import EVERYTHING
 from tests.support.onnx_nodes import Node, assert_same
+
+pytestmark = pytest.mark.portable(one_in=80)
 
 INT64 = np.iinfo(np.int64)
 NUMBERS = st.sampled_from([np.float32, np.float64, np.int32, np.int64])

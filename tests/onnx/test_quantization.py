@@ -8,8 +8,11 @@ from onnx.helper import make_empty_tensor_value_info, make_node
 from onnx.numpy_helper import from_array
 
 import plait
-from tests.support.onnx_graphs import kernels, load, relative_error
+from tests.support.checks import kernels, relative_error
+from tests.support.onnx_graphs import load
 from tests.support.onnx_nodes import Node, assert_same
+
+pytestmark = pytest.mark.portable(one_in=80)
 
 f32 = np.float32
 
@@ -213,6 +216,7 @@ def test_matmul_nbits_in_float16():
     assert relative_error(node.plait()[0], node.onnxruntime()[0].astype(f32)) < 1e-3
 
 
+@pytest.mark.generated_kernels
 def test_constant_codes_leave_only_a_product():
     node = matmul_nbits(zeros="packed", symbolic=True, accuracy_level=4)
     # On CUDA, a library takes the product.

@@ -7,7 +7,9 @@ import pytest
 from onnx import helper
 
 import plait
-from tests.support.onnx_graphs import EVERYTHING, declare, kernels, load
+from tests.support import EVERYTHING
+from tests.support.checks import kernels
+from tests.support.onnx_graphs import declare, load
 from tests.support.onnx_nodes import Node, assert_same
 from tests.support.sequence_nodes import (
     check_one_compile,
@@ -16,6 +18,8 @@ from tests.support.sequence_nodes import (
     outputs_of,
     with_open_axes,
 )
+
+pytestmark = pytest.mark.portable(one_in=80)
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 OPEN = {0: "steps batch", 4: "batch", 5: ". batch", 6: ". batch"}
@@ -279,6 +283,7 @@ def flex_attention(**attributes):
     return Node("ai.onnx.preview::FlexAttention", *inputs, opset=1, **attributes)
 
 
+@pytest.mark.generated_kernels
 @pytest.mark.parametrize(("operator", "is_fused"), [("Tanh", True), ("LogSoftmax", False)])
 def test_flex_attention_fuses_an_elementwise_modifier(operator, is_fused):
     node = flex_attention(score_mod=modifier(operator))

@@ -5,8 +5,11 @@ import onnxruntime
 import pytest
 
 import plait
-from tests.support.onnx_graphs import EVERYTHING, build, load, run
+from tests.support import EVERYTHING
+from tests.support.onnx_graphs import build, load, run
 from tests.support.onnx_nodes import Node, assert_same
+
+pytestmark = pytest.mark.portable(one_in=80)
 
 
 def normal(*shape, dtype=np.float32):

@@ -1,4 +1,8 @@
-"""Runs a function of tensors in each of the ways that must agree."""
+"""Ways to run a program and to examine what it did."""
+
+import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -13,7 +17,7 @@ def as_arrays(results):
 
 
 def results_of(function, *arrays):
-    """Eagerly, under `jit` and on the reference device."""
+    """Yields the results of running eagerly, under `jit` and on the reference device."""
     tensors = [pl.asarray(array) for array in arrays]
     yield as_arrays(function(*tensors))
     yield as_arrays(pl.jit(function)(*tensors))
@@ -29,8 +33,30 @@ def assert_gives(expected, function, *arrays):
 
 
 def assert_refused(message, function, *arrays):
-    """Whether it is noticed when the operator is built or when it runs."""
+    """The error may come when the operator is built or when it runs."""
     tensors = [pl.asarray(array) for array in arrays]
     for device, call in [("cpu", function), ("cpu", pl.jit(function)), ("reference", function)]:
         with pl.use_device(device), pytest.raises(pl.ArgumentError, match=message):
             as_arrays(call(*tensors))
+
+
+def schedules(report):
+    """Returns the schedule of each kernel in a report from `explain`."""
+    return re.findall(r"^ +\d+  ([a-z]+)_", report, re.MULTILINE)
+
+
+def kernels(model, feed):
+    return schedules(model.explain(feed))
+
+
+def address(tensor):
+    return np.asarray(tensor).ctypes.data
+
+
+def relative_error(actual, expected):
+    return np.linalg.norm(np.asarray(actual) - expected) / np.linalg.norm(expected)
+
+
+def command(*arguments, **options):
+    words = [sys.executable, "-m", "plait", *map(str, arguments)]
+    return subprocess.run(words, capture_output=True, text=True, check=False, **options)

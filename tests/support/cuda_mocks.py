@@ -1,4 +1,4 @@
-"""What the tests share that need the stand-ins for NVIDIA's libraries."""
+"""Helpers for the tests that need the mocks of NVIDIA's libraries."""
 
 import os
 import subprocess
@@ -8,12 +8,12 @@ import pytest
 
 
 def require(gpu):
-    if gpu != "cuda" or os.environ.get("PLAIT_TEST_CUDA") != "stand-in":
-        pytest.skip("this needs the stand-ins")
+    if gpu != "cuda" or os.environ.get("PLAIT_TEST_CUDA") != "mock":
+        pytest.skip("this needs the mocks")
 
 
 def run_python(program, **settings):
-    """In a process of its own, since libraries are opened once. Gives what it printed."""
+    """Returns what the program prints. It gets its own process, since libraries are opened once."""
     done = subprocess.run(
         [sys.executable, "-c", program], env=os.environ | settings, capture_output=True, text=True
     )

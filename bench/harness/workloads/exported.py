@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import Feed, Workload
+from bench.models import Feed
+
+from . import Workload
 
 TYPE_NUMBERS = {"int64": 4, "float32": 11}
 
@@ -41,7 +43,7 @@ def borrowed(array: NDArray[Any]) -> CTensor:
 
 
 def inference(path: str, feed: Feed) -> Workload:
-    """For a model with one float32 output."""
+    """Exports, links and calls a model that has one float32 output."""
     import plait
 
     source, model, output = plait.load(path), ctypes.c_void_p(), CTensor()

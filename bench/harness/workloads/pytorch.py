@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch._inductor import config, cpu_vec_isa
 
-from . import Feed, Workload, cores
+from bench.models import Feed
+
+from . import Workload, cores
 from .decoding import in_passes
 
 torch.set_num_threads(cores())
@@ -44,7 +46,7 @@ def inference(
 
 
 def decoding(name: str, source: str, past: Feed, tokens: list[int], is_compiled: bool) -> Workload:
-    """With a static cache, which is written in place and has one shape for every token."""
+    """Decodes with a static cache, which is written in place and has one shape for every token."""
     from transformers import StaticCache
 
     model = load(name, source).model

@@ -2,14 +2,16 @@
 
 import importlib
 import itertools
+import json
 import math
+import sys
 import zlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from . import Workload
+from . import Workload, call_until
 
 MLP_WIDTHS = [784, 512, 512, 10]
 MLP_BATCH = 128
@@ -20,7 +22,7 @@ IMAGES = (32, 3, 32, 32)
 CLASSES = 10
 ADAMW_RATE = 3e-4
 SGD_RATE, MOMENTUM = 1e-3, 0.9
-# Too few could be learnt by heart, and gradients would shrink to denormal numbers.
+# Fewer batches could be learnt by heart, and gradients would shrink to denormal numbers.
 BATCHES = 16
 # The third loss is the first that depends on the optimiser's state.
 CHECKED_STEPS = 3
@@ -68,7 +70,7 @@ def mlp(nn: Any, activation: Any) -> Any:
 
 
 def resnet18(nn: Any, norm: Any, relu: Any, average: Any) -> Any:
-    """The form for CIFAR: a 3x3 stem, and no pooling after it."""
+    """Builds ResNet-18 in its form for CIFAR: a 3x3 stem, and no pooling after it."""
 
     def convolution(inputs: int, outputs: int, size: int, stride: int) -> Any:
         layer = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
@@ -163,3 +165,19 @@ def on_torch(name: str, is_compiled: bool, is_channels_last: bool = False) -> Wo
 
     pairs = [(torch.from_numpy(x), torch.from_numpy(y)) for x, y in batches(name)]
     return in_turn(step, [(x.contiguous(memory_format=layout), y) for x, y in pairs])
+
+
+def run_as_rank(steps: int) -> None:
+    """Trains as one rank of an MPI job. Rank 0 prints each step's seconds, and the first losses."""
+    import plait as pl
+
+    workload = on_plait("gpt", threads=1)
+    assert workload.evidence
+    losses = workload.evidence()
+    times = [call_until(workload.step, 0)[0] for _ in range(steps)]
+    if pl.distributed.rank() == 0:
+        print(json.dumps([times, losses]))
+
+
+if __name__ == "__main__":
+    run_as_rank(int(sys.argv[1]))

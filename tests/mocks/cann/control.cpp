@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "stand_in.h"
+#include "mock.h"
 
 // Failures, counts and violations, and the functions through which tests reach them.
 
@@ -12,7 +12,7 @@ namespace cann {
 namespace {
 
 struct Injection {
-  /// A function, or "*" for any.
+  /// The name of the function to fail, or "*" for any.
   std::string function;
   int status = 0;
   int spared = 0;
@@ -43,7 +43,7 @@ bool is_injected(const std::string& function) {
 
 [[gnu::destructor]] void check_at_exit() {
   if (control().violations.empty() && control().handles == 0) return;
-  std::fprintf(stderr, "CANN stand-in: %lld handles were leaked\n%s",
+  std::fprintf(stderr, "CANN mock: %lld handles were leaked\n%s",
                static_cast<long long>(control().handles), control().violations.c_str());
   _exit(70);
 }
@@ -82,23 +82,23 @@ const char* aclGetRecentErrMsg() {
   return given.empty() ? nullptr : given.c_str();
 }
 
-/// After `spared` more calls of the function, it fails so many `times`.
-void stand_in_fail(const char* function, int status, int spared, int times) {
+/// Makes the function fail `times` times, after `spared` more calls.
+void mock_fail(const char* function, int status, int spared, int times) {
   const std::scoped_lock lock(control().mutex);
   control().injection = {function, status, spared, times};
 }
 
-/// All operators but casts and copies then reject it. -1 for none.
-void stand_in_lack_type(int type) { control().lacking_type = type; }
+/// Makes all operators but casts and copies reject an element type. Passing -1 restores it.
+void mock_lack_type(int type) { control().lacking_type = type; }
 
-int64_t stand_in_calls(const char* function) {
+int64_t mock_calls(const char* function) {
   const std::scoped_lock lock(control().mutex);
   return control().calls[function];
 }
 
-int64_t stand_in_handles() { return control().handles; }
+int64_t mock_handles() { return control().handles; }
 
-const char* stand_in_collect_violations() {
+const char* mock_collect_violations() {
   const std::scoped_lock lock(control().mutex);
   thread_local std::string collected;
   collected = std::exchange(control().violations, {});

@@ -8,7 +8,7 @@
 #include <memory>
 #include <utility>
 
-#include "stand_in.h"
+#include "mock.h"
 
 // Two devices, their memory and their streams.
 
@@ -109,7 +109,7 @@ int aclInit(const char* /*configuration*/) {
   });
 }
 
-const char* aclrtGetSocName() { return "stand-in"; }
+const char* aclrtGetSocName() { return "mock"; }
 
 int aclrtGetDeviceCount(uint32_t* count) {
   return guarded(__func__, [&] { *count = machine().contexts.size(); });
@@ -172,7 +172,7 @@ int aclrtMalloc(void** address, size_t bytes, int policy) {
     auto* memory = static_cast<std::byte*>(
         bytes <= device_bytes - current->used_bytes ? std::malloc(bytes) : nullptr);
     if (memory == nullptr) throw Refusal{207001, "out of memory"};
-    // What is read before it is written is then NaN, or a negative index.
+    // With this filling, memory that is read before it is written is NaN, or a negative index.
     std::memset(memory, 0xFF, std::min<size_t>(bytes, 1 << 24));
     const uintptr_t start = machine().next_address;
     machine().next_address += (bytes / 64 + 2) * 64;

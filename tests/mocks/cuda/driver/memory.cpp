@@ -7,12 +7,12 @@
 
 #include "driver/driver.h"
 
-namespace stand_in {
+namespace mock {
 namespace {
 
-/// Also the alignment of an allocation.
+/// The length of the sentinels around an allocation, and also its alignment.
 constexpr int64_t sentinel_bytes = 256;
-/// As a float it is huge or a NaN, so that reading it shows too.
+/// Read as a float, the sentinel is huge or a NaN, so that stray reads show too.
 constexpr char sentinel = '\xfd';
 
 struct Allocation {
@@ -100,9 +100,9 @@ void verify_sentinels() {
   }
 }
 
-}  // namespace stand_in
+}  // namespace mock
 
-using namespace stand_in;
+using namespace mock;
 
 extern "C" {
 

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "kernel_interface.h"
-#include "stand_in.h"
+#include "mock.h"
 
-namespace stand_in {
+namespace mock {
 
 using Integers = std::vector<int64_t>;
 using Values = std::vector<double>;
@@ -78,7 +78,7 @@ void with_elements(Type type, void* memory, const Body& body) {
   }
 }
 
-/// For each element in row-major order, the sum over the axes of `term(axis, index)`.
+/// Returns, for each element in row-major order, the sum over the axes of `term(axis, index)`.
 template <class Term>
 Integers sum_over_axes(const Integers& sizes, const Term& term) {
   Integers sums = {0};
@@ -166,4 +166,4 @@ void ask_driver(int status, const Body& body) {
   }
 }
 
-}  // namespace stand_in
+}  // namespace mock
