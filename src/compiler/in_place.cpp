@@ -44,19 +44,19 @@ class InPlaceFinder {
     for (const Node* node : order) positions_.emplace(node, count(positions_));
   }
 
-  InPlaceWrites find(const std::vector<Donation>& updates) && {
+  InPlaceWrites find(const std::vector<Donation>& donations) && {
     share_among_scatters();
-    if (updates.empty()) return std::move(found_);
+    if (donations.empty()) return std::move(found_);
     const std::unordered_set<const Node*> may_fail = steps_that_may_fail(order_);
     for (const Node* node : order_) {
       runs_foreign_code_ |= runs_foreign_code(*node);
       if (may_fail.contains(node) || is_collective(*node)) last_to_fail_ = positions_.at(node);
     }
-    for (const Donation& update : updates) {
-      if (const char* reason = reason_to_copy(update)) {
-        found_.unused_donations.push_back({update, reason});
+    for (const Donation& donation : donations) {
+      if (const char* reason = reason_to_copy(donation)) {
+        found_.unused_donations.push_back({donation, reason});
       } else {
-        found_.updates.push_back(update);
+        found_.donations.push_back(donation);
       }
     }
     return std::move(found_);
@@ -86,11 +86,11 @@ class InPlaceFinder {
   }
 
   /// Null if the new state can take the memory of the old.
-  const char* reason_to_copy(const Donation& update) const {
+  const char* reason_to_copy(const Donation& donation) const {
     if (runs_foreign_code_)
       return "the program has a branch, a loop, a print or a registered function";
-    const Tensor& old = fused_.inputs[update.input];
-    const Tensor& output = fused_.outputs[update.output];
+    const Tensor& old = fused_.inputs[donation.input];
+    const Tensor& output = fused_.outputs[donation.output];
     const Node& writer =
         Node::of(first_values_.contains(output) ? first_values_.at(output) : output);
     if (positions_.at(&writer) <= last_to_fail_) return "the call could still fail afterwards";
@@ -125,8 +125,8 @@ std::optional<Tensor> overwritable_base(const Node& step) {
 }
 
 InPlaceWrites find_in_place_writes(const Function& fused, const Nodes& order,
-                                   const std::vector<Donation>& updates) {
-  return InPlaceFinder(fused, order).find(updates);
+                                   const std::vector<Donation>& donations) {
+  return InPlaceFinder(fused, order).find(donations);
 }
 
 }  // namespace plait

@@ -14,12 +14,12 @@ struct InPlaceWrites {
   /// For each value that a scatter overwrites, the last value that its buffer holds.
   TensorMap<Tensor> last_values;
   /// The new states that may take the memory of the old ones, and the others.
-  std::vector<Donation> updates;
+  std::vector<Donation> donations;
   std::vector<UnusedDonation> unused_donations;
 };
 
 /// For steps that run in `order`.
 InPlaceWrites find_in_place_writes(const Function& fused, const Nodes& order,
-                                   const std::vector<Donation>& updates);
+                                   const std::vector<Donation>& donations);
 
 }  // namespace plait

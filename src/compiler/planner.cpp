@@ -1,7 +1,7 @@
 #include "compiler/planner.h"
 
 #include "base/text.h"
-#include "compiler/banding.h"
+#include "compiler/depth_first_tiling.h"
 #include "compiler/in_place.h"
 #include "compiler/step_order.h"
 #include "graph/primitives.h"
@@ -75,18 +75,18 @@ Array holding_its_node(const Tensor& weight) {
 
 class Planner {
  public:
-  Planner(const Function& fused, const std::vector<Donation>& updates,
-          const std::vector<Guard>& requirements, int64_t band_bytes)
+  Planner(const Function& fused, const std::vector<Donation>& donations,
+          const std::vector<Guard>& requirements, int64_t tile_bytes)
       : first_free_symbol_(symbols_in(fused)),
         layouts_(fused, first_free_symbol_),
         requirements_(requirements) {
-    const Nodes order = order_steps(fused, updates);
-    InPlaceWrites in_place = find_in_place_writes(fused, order, updates);
-    draft_.plan.donations = std::move(in_place.updates);
+    const Nodes order = order_steps(fused, donations);
+    InPlaceWrites in_place = find_in_place_writes(fused, order, donations);
+    draft_.plan.donations = std::move(in_place.donations);
     draft_.plan.unused_donations = std::move(in_place.unused_donations);
     last_values_ = std::move(in_place.last_values);
     draft_.plan.thread_symbol = first_free_symbol_ + layouts_.symbols_added();
-    draft_.plan.band_symbol = draft_.plan.thread_symbol + 1;
+    draft_.plan.row_tile_symbol = draft_.plan.thread_symbol + 1;
     draft_.plan.output_types = map_each(fused.outputs, type_of);
     for (int n = 0; n < count(fused.inputs); ++n) {
       add_buffer(fused.inputs[n], PlanBuffer::Role::Input, n);
@@ -98,8 +98,8 @@ class Planner {
       add_node(*node);
     }
     // A band would overwrite a state that later ones read, and late sizes are placed step by step.
-    if (band_bytes > 0 && draft_.plan.donations.empty() && !binds_symbols(draft_.plan)) {
-      fuse_in_bands(draft_, fused, steps_, band_bytes);
+    if (tile_bytes > 0 && draft_.plan.donations.empty() && !binds_symbols(draft_.plan)) {
+      tile_depth_first(draft_, fused, steps_, tile_bytes);
     }
   }
 
@@ -108,7 +108,7 @@ class Planner {
  private:
   void add_node(const Node& node) {
     if (is_in_place_concat(node)) {
-      add_join(node);
+      add_in_place_concat(node);
     } else if (node.as<Group>() != nullptr) {
       add_kernel(node);
     } else if (is_host_step(node)) {
@@ -119,18 +119,18 @@ class Planner {
     }
   }
 
-  void add_join(const Node& node) {
+  void add_in_place_concat(const Node& node) {
     const Group& group = *node.as<Group>();
     Step& step = add_step(node, topological_order(group.body.outputs), group.reasons);
-    step.launch.kernel = "join";
+    step.launch.kernel = "concat";
     step.host = InPlaceConcatStep();
     const int axis = concat_axis(node);
     Expr position = 0;
     for (const int piece : step.reads) {
-      PlanBuffer& window = draft_.plan.buffers[piece];
-      window.parent = step.writes[0];
-      window.start = position * layouts_.strides(node.result())[axis];
-      position = position + window.type.shape[axis];
+      PlanBuffer& sub_buffer = draft_.plan.buffers[piece];
+      sub_buffer.parent = step.writes[0];
+      sub_buffer.start = position * layouts_.strides(node.result())[axis];
+      position = position + sub_buffer.type.shape[axis];
     }
     if (!is_kv_cache(node)) return;
     const PlanBuffer& past = draft_.plan.buffers[step.reads[0]];
@@ -194,8 +194,8 @@ class Planner {
   }
 
   bool updates_in_place_at(const Step& step) const {
-    return std::ranges::any_of(draft_.plan.donations, [&](const Donation& update) {
-      return contains(step.writes, draft_.plan.outputs[update.output]);
+    return std::ranges::any_of(draft_.plan.donations, [&](const Donation& donation) {
+      return contains(step.writes, draft_.plan.outputs[donation.output]);
     });
   }
 
@@ -230,9 +230,9 @@ class Planner {
 
 }  // namespace
 
-Draft draft_plan(const Function& fused, const std::vector<Donation>& updates,
-                 const std::vector<Guard>& requirements, int64_t band_bytes) {
-  return Planner(fused, updates, requirements, band_bytes).finish();
+Draft draft_plan(const Function& fused, const std::vector<Donation>& donations,
+                 const std::vector<Guard>& requirements, int64_t tile_bytes) {
+  return Planner(fused, donations, requirements, tile_bytes).finish();
 }
 
 }  // namespace plait

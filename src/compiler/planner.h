@@ -16,8 +16,8 @@ struct Draft {
 };
 
 /// Gives each value of a fused graph a buffer, and each of its nodes a step. Values between
-/// contractions are computed in bands of `band_bytes`, unless that is 0.
-Draft draft_plan(const Function& fused, const std::vector<Donation>& updates = {},
-                 const std::vector<Guard>& requirements = {}, int64_t band_bytes = 0);
+/// contractions are computed in bands of `tile_bytes`, unless that is 0.
+Draft draft_plan(const Function& fused, const std::vector<Donation>& donations = {},
+                 const std::vector<Guard>& requirements = {}, int64_t tile_bytes = 0);
 
 }  // namespace plait

@@ -21,10 +21,10 @@ double estimated_bytes(const Tensor& tensor) {
 
 class StepOrderer {
  public:
-  StepOrderer(const Function& fused, const std::vector<Donation>& updates) : uses_(fused) {
-    for (const Donation& update : updates) {
-      const Tensor& old = fused.inputs[update.input];
-      replaced_[&Node::of(fused.outputs[update.output])].push_back(old);
+  StepOrderer(const Function& fused, const std::vector<Donation>& donations) : uses_(fused) {
+    for (const Donation& donation : donations) {
+      const Tensor& old = fused.inputs[donation.input];
+      replaced_[&Node::of(fused.outputs[donation.output])].push_back(old);
       for (const Node* user : uses_.users(old)) {
         const std::optional<Tensor> base = overwritable_base(*user);
         if (base && same(*base, old)) replaced_[user].push_back(old);
@@ -33,7 +33,7 @@ class StepOrderer {
     Tensors outputs = fused.outputs;
     std::ranges::stable_partition(
         outputs, [&](const Tensor& output) { return !replaced_.contains(&Node::of(output)); });
-    // What an update is computed from comes before the first update, even where it cannot move up.
+    // The operands of every new state come before the first one, even where they cannot move up.
     Tensors sources;
     for (const Tensor& output : outputs) {
       if (!replaced_.contains(&Node::of(output))) sources.push_back(output);
@@ -44,7 +44,7 @@ class StepOrderer {
       }
     }
     plain_ = topological_order(joined(sources, outputs));
-    if (const Tensors early = due_before_scatters(fused, updates); !early.empty()) {
+    if (const Tensors early = due_before_scatters(fused, donations); !early.empty()) {
       plain_ = topological_order(joined(early, joined(sources, outputs)));
     }
     may_yet_fail_ = steps_that_may_fail(plain_);
@@ -70,9 +70,9 @@ class StepOrderer {
  private:
   /// A scatter into a state is often read again, as a KV cache is, and so cannot wait until last.
   /// The steps that may fail or that read the old state move ahead of it, unless they need it.
-  Tensors due_before_scatters(const Function& fused, const std::vector<Donation>& updates) const {
+  Tensors due_before_scatters(const Function& fused, const std::vector<Donation>& donations) const {
     TensorSet olds;
-    for (const Donation& update : updates) olds.insert(fused.inputs[update.input]);
+    for (const Donation& donation : donations) olds.insert(fused.inputs[donation.input]);
     TensorSet overwritten;
     std::unordered_set<const Node*> later;
     for (const Node* node : plain_) {
@@ -159,13 +159,13 @@ class StepOrderer {
 
 }  // namespace
 
-Nodes order_steps(const Function& fused, const std::vector<Donation>& updates) {
+Nodes order_steps(const Function& fused, const std::vector<Donation>& donations) {
   Nodes plain = topological_order(fused.outputs);
   // Effects and late symbols rely on the order of the outputs.
   if (std::ranges::any_of(plain, [](const Node* node) { return is_host_step(*node); })) {
     return plain;
   }
-  return StepOrderer(fused, updates).order();
+  return StepOrderer(fused, donations).order();
 }
 
 }  // namespace plait

@@ -9,6 +9,6 @@ namespace plait {
 
 /// The nodes of `fused`, each after its inputs. A step that frees more than it stores runs as soon
 /// as it can, and one that makes a new state waits until nothing needs the old.
-Nodes order_steps(const Function& fused, const std::vector<Donation>& updates);
+Nodes order_steps(const Function& fused, const std::vector<Donation>& donations);
 
 }  // namespace plait

@@ -97,7 +97,7 @@ std::string to_string(Schedule schedule) {
     case Schedule::Scatter: return "scatter";
     case Schedule::Sort: return "sort";
     case Schedule::Library: return "library";
-    case Schedule::InPlaceConcat: return "join";
+    case Schedule::InPlaceConcat: return "concat";
     case Schedule::Interpreted: return "interpreted";
   }
   return {};

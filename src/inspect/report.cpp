@@ -34,13 +34,13 @@ Declines declines_of(const Executable& executable, int position) {
 /// Whether a step's write to `buffer` goes over an older value, and if a state's does not, why.
 std::string describe_overwriting(const Plan& plan, const Step& step, int buffer) {
   if (contains(step.reads, buffer)) return "      writes  in place\n";
-  for (const Donation& update : plan.donations) {
-    if (plan.outputs[update.output] != buffer) continue;
-    return text("      writes  in place over input{}, unless that is shared\n", update.input);
+  for (const Donation& donation : plan.donations) {
+    if (plan.outputs[donation.output] != buffer) continue;
+    return text("      writes  in place over input{}, unless that is shared\n", donation.input);
   }
-  for (const auto& [update, reason] : plan.unused_donations) {
-    if (plan.outputs[update.output] != buffer) continue;
-    return text("      writes  a new copy of input{}, since {}\n", update.input, reason);
+  for (const auto& [donation, reason] : plan.unused_donations) {
+    if (plan.outputs[donation.output] != buffer) continue;
+    return text("      writes  a new copy of input{}, since {}\n", donation.input, reason);
   }
   return {};
 }
@@ -59,11 +59,11 @@ std::string describe_step(const Executable& executable, int position) {
     const auto name = [&](int buffer) { return buffer_name(plan, buffer); };
     lines += text("      reads   {}\n", join(map_each(step.reads, name)));
   }
-  for (const BandedSteps& banded : plan.banded) {
-    if (position <= banded.first_step || position > banded.first_step + count(banded.reaches))
+  for (const TiledSteps& tiled : plan.tiled) {
+    if (position <= tiled.first_step || position > tiled.first_step + count(tiled.reaches))
       continue;
-    lines += text("      follows step {} in bands of about {}\n", position,
-                  describe_bytes(static_cast<double>(banded.band_bytes)));
+    lines += text("      follows step {} in row tiles of about {}\n", position,
+                  describe_bytes(static_cast<double>(tiled.tile_bytes)));
   }
   for (const int buffer : step.writes) {
     lines += text("      stores  {} {}, because {}\n", buffer_name(plan, buffer),
@@ -171,7 +171,7 @@ class FallbackLog {
   std::map<const DeviceKernel*, int64_t> counts_;
 };
 
-/// The edges of the fused graph. A value between banded steps is written anew for each band.
+/// The edges of the fused graph. A value between tiled steps is written anew for each row tile.
 void link_readers(const Plan& plan, const Placement& placement,
                   std::vector<KernelProfile>& profiles) {
   std::vector<std::vector<KernelProfile::Value*>> written(plan.buffers.size());

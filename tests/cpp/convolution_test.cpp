@@ -204,7 +204,7 @@ TEST(Winograd, TakesOpenSizesThatOnlyGuardsShowToBePositive) {
   EXPECT_EQ(function.compile_count(), 1);
 }
 
-TEST(Bands, KeepOnlyAPartOfWhatLiesBetweenTwoContractions) {
+TEST(RowTiles, KeepOnlyAPartOfWhatLiesBetweenTwoContractions) {
   const Tensor widening = constant(random_floats({8, 64}, 1));
   const Tensor narrowing = constant(random_floats({64, 8}, 2));
   const std::vector<TensorType> types{{DType::Float32, {batch, height, 8}}};
@@ -216,7 +216,7 @@ TEST(Bands, KeepOnlyAPartOfWhatLiesBetweenTwoContractions) {
   EXPECT_LT(place(plan, {100, 10000}, 2).temporary_bytes, int64_t{100} * 10000 * 64 * 4 / 2);
 }
 
-TEST(Bands, ReachTheNeighboursThatADepthwiseConvolutionReads) {
+TEST(RowTiles, ReachTheNeighboursThatADepthwiseConvolutionReads) {
   for (const ConvOptions& options :
        {ConvOptions{}, ConvOptions{.stride = {2}}, ConvOptions{.padding = {{4}}}}) {
     const Definition definition = [&](const Tensors& x) {
@@ -224,8 +224,8 @@ TEST(Bands, ReachTheNeighboursThatADepthwiseConvolutionReads) {
     };
     check_on_every_target({images(8)}, definition, {{2, 13, 11}});
     const Plan plan = plan_of({images(8)}, definition);
-    ASSERT_EQ(plan.banded.size(), 1U);
-    EXPECT_EQ(plan.banded[0].reaches.size(), 2U);
+    ASSERT_EQ(plan.tiled.size(), 1U);
+    EXPECT_EQ(plan.tiled[0].reaches.size(), 2U);
   }
 }
 

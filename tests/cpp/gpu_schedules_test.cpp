@@ -182,7 +182,7 @@ TEST_P(GpuSchedules, WhatTheDeviceLacksRunsOnTheCpuEvenInAWindow) {
   EXPECT_EQ(
       std::ranges::count_if(plan.steps, [](const Step& step) { return !step.fallback.empty(); }),
       1);
-  EXPECT_EQ(plan.steps.back().launch.kernel, "join");
+  EXPECT_EQ(plan.steps.back().launch.kernel, "concat");
 }
 
 INSTANTIATE_TEST_SUITE_P(On, GpuSchedules, gpu_kinds(), kind_name);

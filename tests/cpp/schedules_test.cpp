@@ -282,7 +282,7 @@ TEST(Tasks, AreEnoughFor64Cores) {
     const Plan plan = plan_of(model_inputs, two_models, target);
     // Part of a strip of queries would take as long as all of it.
     const int64_t strips = 12 * 128 / cpu::TileShape::of(target, DType::Float32).width;
-    for (const auto& [step, work, band] : place(plan, {128, 56}, 64).launches) {
+    for (const auto& [step, work, tile] : place(plan, {128, 56}, 64).launches) {
       if (work.floating_point_operations == 0) continue;
       const std::string& operations = plan.steps[step].operations;
       EXPECT_GE(work.tasks, operations == "attention" ? std::min<int64_t>(strips, 64) : 64)

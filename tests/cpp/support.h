@@ -35,7 +35,7 @@ std::vector<cpu::Target> emulated_targets();
 /// The same three in their own instructions, to compile for but not to run.
 std::vector<cpu::Target> foreign_targets();
 
-/// Small operands then cross the boundaries of blocks and of bands.
+/// Small operands then cross the boundaries of blocks and of row tiles.
 cpu::Target with_tiny_caches(cpu::Target target);
 
 Array random_floats(const Sizes& sizes, uint64_t seed);

@@ -6,7 +6,8 @@
 #include "base/text.h"
 #include "platform/input_file.h"
 
-// The names of the members below are part of the format, and so is the order of each variant.
+// The keys below are part of the format, and so is the order of each variant. The macros use the
+// names of the members as keys.
 
 namespace nlohmann {
 
@@ -99,10 +100,41 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExternStep, name, attributes, types)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WhileStep, carried, bound)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BindStep, symbol, requirements)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, launch, reads, writes, checks, scalar_functions, host)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BandedSteps::Reach, first, end)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BandedSteps, first_step, rows, reaches, band_bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, buffers, steps, outputs, output_types, guards, banded,
-                                   thread_symbol, band_symbol)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TiledSteps::Reach, first, end)
+
+static void to_json(nlohmann::json& out, const TiledSteps& steps) {
+  out = {{"first_step", steps.first_step},
+         {"rows", steps.rows},
+         {"reaches", steps.reaches},
+         {"band_bytes", steps.tile_bytes}};
+}
+
+static void from_json(const nlohmann::json& in, TiledSteps& steps) {
+  in.at("first_step").get_to(steps.first_step);
+  in.at("rows").get_to(steps.rows);
+  in.at("reaches").get_to(steps.reaches);
+  in.at("band_bytes").get_to(steps.tile_bytes);
+}
+
+/// Calls `visit` with the key and the value of each member that is stored.
+static void for_each_stored(auto& plan, const auto& visit) {
+  visit("buffers", plan.buffers);
+  visit("steps", plan.steps);
+  visit("outputs", plan.outputs);
+  visit("output_types", plan.output_types);
+  visit("guards", plan.guards);
+  visit("banded", plan.tiled);
+  visit("thread_symbol", plan.thread_symbol);
+  visit("band_symbol", plan.row_tile_symbol);
+}
+
+static void to_json(nlohmann::json& out, const Plan& plan) {
+  for_each_stored(plan, [&](const char* key, const auto& member) { out[key] = member; });
+}
+
+static void from_json(const nlohmann::json& in, Plan& plan) {
+  for_each_stored(plan, [&](const char* key, auto& member) { in.at(key).get_to(member); });
+}
 
 namespace exports {
 

@@ -66,11 +66,12 @@ Tensors extract_group(const KernelOutline& kernel, const TensorMap<Tensor>& stor
 }
 
 /// Makes in-place concatenations, whose pieces must each have memory of their own to give up.
-class Joiner {
+class InPlaceConcatenator {
  public:
-  Joiner(const Function& function, const TensorSet& caches) : uses_(function), caches_(caches) {}
+  InPlaceConcatenator(const Function& function, const TensorSet& caches)
+      : uses_(function), caches_(caches) {}
 
-  Tensor join(const KernelOutline& outline, const TensorMap<Tensor>& stored) {
+  Tensor concatenate(const KernelOutline& outline, const TensorMap<Tensor>& stored) {
     const Tensor& whole = outline.results[0];
     const OriginScope scope(Node::of(whole).origin);
     Tensors arguments;
@@ -108,13 +109,13 @@ class Joiner {
 
 Function fuse(const Function& function, const std::vector<int>& caches) {
   const Function source = with_own_outputs(rewrite(function, with_stored_operands));
-  TensorSet growing;
-  for (const int output : caches) growing.insert(source.outputs[output]);
-  Joiner joiner(source, growing);
+  TensorSet kv_caches;
+  for (const int output : caches) kv_caches.insert(source.outputs[output]);
+  InPlaceConcatenator concatenator(source, kv_caches);
   TensorMap<Tensor> stored;
-  for (const KernelOutline& kernel : plan_fusion(source, growing)) {
+  for (const KernelOutline& kernel : plan_fusion(source, kv_caches)) {
     const Tensors results = kernel.schedule == Schedule::InPlaceConcat
-                                ? Tensors{joiner.join(kernel, stored)}
+                                ? Tensors{concatenator.concatenate(kernel, stored)}
                                 : extract_group(kernel, stored);
     for (int n = 0; n < count(results); ++n) stored.emplace(kernel.results[n], results[n]);
   }

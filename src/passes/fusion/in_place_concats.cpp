@@ -51,7 +51,7 @@ bool is_in_place_concat(const Node& node) {
   return node.as<Group>() != nullptr && node.as<Group>()->schedule == Schedule::InPlaceConcat;
 }
 
-int concat_axis(const Node& join) { return as<Concat>(join.as<Group>()->body.outputs[0])->axis; }
+int concat_axis(const Node& step) { return as<Concat>(step.as<Group>()->body.outputs[0])->axis; }
 
 bool is_kv_cache(const Node& node) {
   return is_in_place_concat(node) && as<Input>(node.inputs[0]) != nullptr;

@@ -18,6 +18,6 @@ std::vector<int> find_kv_caches(const Function& function);
 bool is_kv_cache(const Node& node);
 
 bool is_in_place_concat(const Node& node);
-int concat_axis(const Node& join);
+int concat_axis(const Node& step);
 
 }  // namespace plait

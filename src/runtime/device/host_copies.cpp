@@ -30,7 +30,7 @@ void HostCopies::run(int position, std::byte* const* addresses, const Sizes& byt
   };
   const std::vector<std::byte*> near = map_each(sequence(0, count(used)), [&](int n) {
     Array& copy = entries_[used[n]].copy;
-    // A window that is written is fetched too, since its gaps hold other values.
+    // A sub-buffer that is written is fetched too, since its gaps hold other values.
     const bool is_fetched = n < count(step.reads) || plan_.buffers[used[n]].parent;
     if (!copy.memory) {
       copy = is_fetched ? original(n).on(nullptr) : Array::uninitialized(DType::UInt8, {bytes[n]});

@@ -22,14 +22,14 @@ bool is_worth_recording(const Plan& plan) {
 }
 
 /// The first step that overwrites an input, or else the number of steps.
-int first_update_in_place(const Plan& plan) {
+int first_overwrite(const Plan& plan) {
   std::vector<bool> is_updated(plan.buffers.size());
-  for (const Donation& update : plan.donations) is_updated[plan.outputs[update.output]] = true;
-  const auto updates = [&](const Step& step) {
+  for (const Donation& donation : plan.donations) is_updated[plan.outputs[donation.output]] = true;
+  const auto donations = [&](const Step& step) {
     return std::ranges::any_of(step.writes,
                                [&](int buffer) { return is_updated[owner_of(plan, buffer)]; });
   };
-  return static_cast<int>(std::ranges::find_if(plan.steps, updates) - plan.steps.begin());
+  return static_cast<int>(std::ranges::find_if(plan.steps, donations) - plan.steps.begin());
 }
 
 }  // namespace
@@ -41,8 +41,7 @@ Executable::Executable(Plan plan, std::vector<StepCode> code, std::vector<Array>
       constants_(std::move(constants)),
       device_(device),
       is_replayed_(records_launches && is_worth_recording(plan_)),
-      first_update_(device != nullptr && !plan_.donations.empty() ? 0
-                                                                  : first_update_in_place(plan_)) {
+      first_overwrite_(device != nullptr && !plan_.donations.empty() ? 0 : first_overwrite(plan_)) {
   for (Array& constant : constants_) constant = constant.on(device);
 }
 
@@ -51,7 +50,7 @@ std::vector<Array> Executable::run(std::span<const Array> inputs, const Sizes& s
   const StringScope strings;
   const BoxScope left_over;
   outputs.resize(plan_.outputs.size());
-  if (first_update_ == 0 && options.donate) options.donate(outputs);
+  if (first_overwrite_ == 0 && options.donate) options.donate(outputs);
   if (std::ranges::all_of(inputs, [&](const Array& input) { return input.device == device_; })) {
     run_into(inputs, outputs, symbols, options);
   } else {
@@ -77,8 +76,8 @@ void Executable::run_into(std::span<const Array> inputs, std::span<Array> output
     workspace->start(open_kv_caches(plan_, inputs, outputs, symbols, options.threads),
                      options.threads);
   }
-  // Running out of memory must not come between two updates in place.
-  if (first_update_ == 0) allocate_outputs(outputs, plan_.outputs, symbols);
+  // Running out of memory must not come between two writes in place.
+  if (first_overwrite_ == 0) allocate_outputs(outputs, plan_.outputs, symbols);
   if (is_replayed_ && !options.after_step) {
     allocate_outputs(outputs, plan_.outputs, symbols);
     workspace->replay(inputs, outputs, [&] { run_steps(inputs, outputs, *workspace, options); });
@@ -86,10 +85,10 @@ void Executable::run_into(std::span<const Array> inputs, std::span<Array> output
     run_steps(inputs, outputs, *workspace, options);
   }
   workspace->await_checks();
-  // Banded steps with no rows are never launched.
-  if (!plan_.banded.empty()) allocate_outputs(outputs, plan_.outputs, symbols);
+  // Tiled steps with no rows are never launched.
+  if (!plan_.tiled.empty()) allocate_outputs(outputs, plan_.outputs, symbols);
   workspace->arena().release();
-  if (!options.keeps_memory) workspace->arena().surrender();
+  if (!options.keeps_memory) workspace->arena().trim();
   const std::scoped_lock lock(mutex_);
   idle_workspaces_.push_back(std::move(workspace));
 }
@@ -105,15 +104,15 @@ void Executable::run_steps(std::span<const Array> inputs, std::span<Array> outpu
   };
   const auto address = [&](int buffer) {
     if (!plan_.buffers[buffer].parent) return start_of(buffer);
-    return start_of(owner_of(plan_, buffer)) + workspace.window_offset(buffer);
+    return start_of(owner_of(plan_, buffer)) + workspace.sub_buffer_offset(buffer);
   };
   std::vector<std::byte*>& arguments = workspace.arguments;
   for (int number = 0; number < workspace.launch_count(); ++number) {
     const int position = workspace.enter(number);
-    workspace.set_interruptible(position < first_update_);
-    if (position < first_update_) {
+    workspace.set_interruptible(position < first_overwrite_);
+    if (position < first_overwrite_) {
       poll_cancellation();
-    } else if (position == first_update_ && position > 0) {
+    } else if (position == first_overwrite_ && position > 0) {
       if (options.donate) options.donate(outputs);
       allocate_outputs(outputs, plan_.outputs, workspace.symbols());
     }
@@ -189,9 +188,9 @@ void Executable::expect_again(std::span<const Array> outputs) const {
   has_large_outputs_ = is_large;
 }
 
-void Executable::surrender_idle(IdleMemory::Holders& holders) const {
+void Executable::trim_idle(IdleMemory::Holders& holders) const {
   const std::scoped_lock lock(mutex_);
-  for (const auto& workspace : idle_workspaces_) holders.push_back(workspace->arena().surrender());
+  for (const auto& workspace : idle_workspaces_) holders.push_back(workspace->arena().trim());
 }
 
 std::unique_ptr<Workspace> Executable::take_workspace() const {

@@ -28,7 +28,7 @@ struct RunOptions {
   bool keeps_memory = true;
   /// If set, it spreads each kernel's tasks over the threads, and so can time them.
   ParallelFor spread = nullptr;
-  /// Called by `run` before the first step that may update in place, to give outputs the memory of
+  /// Called by `run` before the first step that may write in place, to give outputs the memory of
   /// their inputs. No poll for a cancellation comes after it, so it may take locks and keep them.
   std::function<void(std::span<Array> outputs)> donate = nullptr;
 };
@@ -67,7 +67,7 @@ class Executable {
   int64_t peak_memory(const Sizes& symbols, int threads) const;
 
  private:
-  void surrender_idle(IdleMemory::Holders& holders) const;
+  void trim_idle(IdleMemory::Holders& holders) const;
   std::unique_ptr<Workspace> take_workspace() const;
   void run_steps(std::span<const Array> inputs, std::span<Array> outputs, Workspace& workspace,
                  const RunOptions& options) const;
@@ -82,14 +82,14 @@ class Executable {
   Device* device_;
   bool is_replayed_;
   /// A call cannot be cancelled from this step on, since state would be half updated. With a
-  /// device and any update in place it is 0, as all steps are queued at once.
-  int first_update_;
+  /// device and any donation it is 0, as all steps are queued at once.
+  int first_overwrite_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Workspace>> idle_workspaces_;
   /// Then it keeps the memory of one call's outputs, once they are freed.
   mutable std::atomic<bool> has_large_outputs_ = false;
   const std::shared_ptr<CachingAllocator> output_allocator_ = std::make_shared<CachingAllocator>();
-  const IdleMemory idle_{[this](IdleMemory::Holders& holders) { surrender_idle(holders); }};
+  const IdleMemory idle_{[this](IdleMemory::Holders& holders) { trim_idle(holders); }};
 };
 
 }  // namespace plait

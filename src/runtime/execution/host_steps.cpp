@@ -91,7 +91,7 @@ struct HostStepRunner {
     }
   }
 
-  void operator()(const InPlaceConcatStep& /*join*/) const {}
+  void operator()(const InPlaceConcatStep& /*concat*/) const {}
 
   bool holds(const Arrays& state) const {
     std::byte truth{};

@@ -96,9 +96,9 @@ struct Donation {
   int output = 0;
 };
 
-/// An update whose output needs memory of its own.
+/// A donation whose output needs memory of its own.
 struct UnusedDonation {
-  Donation update;
+  Donation donation;
   std::string reason;
 };
 
@@ -114,7 +114,7 @@ struct KvCache {
 
 /// Consecutive steps that run on one band of their rows after another, so that the values between
 /// them stay in the processor's caches. Of those values, only a band is ever in memory.
-struct BandedSteps {
+struct TiledSteps {
   /// The rows of the step before that a step reads, in terms of its own band.
   struct Reach {
     Expr first;
@@ -126,7 +126,7 @@ struct BandedSteps {
   Expr rows;
   /// For each step but the first.
   std::vector<Reach> reaches;
-  int64_t band_bytes = 0;
+  int64_t tile_bytes = 0;
 };
 
 struct Plan {
@@ -143,11 +143,11 @@ struct Plan {
   /// The plan may only run with symbols that satisfy these.
   std::vector<Guard> guards;
   std::vector<KvCache> caches;
-  std::vector<BandedSteps> banded;
+  std::vector<TiledSteps> tiled;
   /// The symbol whose value is the number of threads.
   int thread_symbol = 0;
-  /// The first of the three symbols of a BandLaunch.
-  int band_symbol = 0;
+  /// The first of the three symbols of a RowTileLaunch.
+  int row_tile_symbol = 0;
 };
 
 /// Where a kernel reports an index that was out of range.

@@ -70,9 +70,9 @@ std::byte* Workspace::library_memory(int64_t bytes) {
 }
 
 int Workspace::enter(int number) {
-  const auto& [position, work, band] = placement_.launches[number];
+  const auto& [position, work, tile] = placement_.launches[number];
   work_ = work;
-  if (band) band->bind(plan_, symbols_);
+  if (tile) tile->bind(plan_, symbols_);
   if (binds_symbols_) place_late(position);
   return position;
 }

@@ -39,7 +39,7 @@ class Workspace {
   const Sizes& symbols() const { return symbols_; }
   void bind(int symbol, int64_t value);
   std::byte* temporary(int buffer) const;
-  int64_t window_offset(int buffer) const { return placement_.offsets[buffer]; }
+  int64_t sub_buffer_offset(int buffer) const { return placement_.offsets[buffer]; }
 
   /// Whether a cancellation may stop the launches from now on in the middle.
   void set_interruptible(bool is_interruptible) { is_interruptible_ = is_interruptible; }

@@ -60,19 +60,19 @@ void release_memory() {
   for (int round = 0; round < 2; ++round) {
     IdleMemory::Holders idle;
     const std::scoped_lock lock(Keepers::get().mutex);
-    for (const auto* surrender : Keepers::get().all) (*surrender)(idle);
+    for (const auto* trim : Keepers::get().all) (*trim)(idle);
   }
   malloc_trim(0);
 }
 
-IdleMemory::IdleMemory(std::function<void(Holders&)> surrender) : surrender_(std::move(surrender)) {
+IdleMemory::IdleMemory(std::function<void(Holders&)> trim) : trim_(std::move(trim)) {
   const std::scoped_lock lock(Keepers::get().mutex);
-  Keepers::get().all.insert(&surrender_);
+  Keepers::get().all.insert(&trim_);
 }
 
 IdleMemory::~IdleMemory() {
   const std::scoped_lock lock(Keepers::get().mutex);
-  Keepers::get().all.erase(&surrender_);
+  Keepers::get().all.erase(&trim_);
 }
 
 }  // namespace plait

@@ -18,14 +18,14 @@ class IdleMemory {
  public:
   using Holders = std::vector<std::shared_ptr<void>>;
 
-  /// `surrender` moves what is idle to its argument, and frees nothing of the host's itself.
-  explicit IdleMemory(std::function<void(Holders&)> surrender);
+  /// `trim` moves what is idle to its argument, and frees nothing of the host's itself.
+  explicit IdleMemory(std::function<void(Holders&)> trim);
   ~IdleMemory();
   IdleMemory(const IdleMemory&) = delete;
   IdleMemory& operator=(const IdleMemory&) = delete;
 
  private:
-  std::function<void(Holders&)> surrender_;
+  std::function<void(Holders&)> trim_;
 };
 
 }  // namespace plait

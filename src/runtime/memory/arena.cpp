@@ -60,7 +60,7 @@ void Arena::release() {
   if (std::exchange(is_held_, false)) block_->unclaim();
 }
 
-Memory Arena::surrender() {
+Memory Arena::trim() {
   if (!block_ || !block_->try_claim()) return nullptr;
   Memory memory = std::exchange(block_->memory, nullptr);
   block_->capacity = 0;

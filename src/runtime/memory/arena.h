@@ -22,7 +22,7 @@ class Arena {
   void reserve(int64_t bytes);
   void release();
   /// Takes the memory out of a block that no call is using. The next call allocates again.
-  Memory surrender();
+  Memory trim();
 
   std::byte* data() const { return block_->memory.get(); }
   int64_t capacity() const { return block_->capacity; }

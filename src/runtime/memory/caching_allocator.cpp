@@ -43,7 +43,7 @@ void CachingAllocator::keep(int64_t bytes, Memory memory) {
   for (total_ += bytes; total_ > capacity_; blocks_.pop_front()) total_ -= blocks_.front().first;
 }
 
-void CachingAllocator::surrender(IdleMemory::Holders& holders) {
+void CachingAllocator::trim(IdleMemory::Holders& holders) {
   const std::scoped_lock lock(mutex_);
   for (const auto& [bytes, memory] : blocks_) holders.push_back(memory);
   blocks_.clear();

@@ -22,14 +22,14 @@ class CachingAllocator : public std::enable_shared_from_this<CachingAllocator> {
   /// The latest block of this size, which is the likeliest to be in a cache, or null.
   Memory take(int64_t bytes);
   void keep(int64_t bytes, Memory memory);
-  void surrender(IdleMemory::Holders& holders);
+  void trim(IdleMemory::Holders& holders);
 
   std::mutex mutex_;
   /// Oldest first.
   std::deque<std::pair<int64_t, Memory>> blocks_;
   int64_t total_ = 0;
   int64_t capacity_ = shared_capacity;
-  const IdleMemory idle_{[this](IdleMemory::Holders& holders) { surrender(holders); }};
+  const IdleMemory idle_{[this](IdleMemory::Holders& holders) { trim(holders); }};
 };
 
 /// From the CachingAllocator of the whole process.

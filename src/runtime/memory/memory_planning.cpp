@@ -58,13 +58,13 @@ class RangeAllocator {
   int64_t size_ = 0;
 };
 
-/// The buffers that each step needs. Banded steps take turns, so the first needs those of all.
+/// The buffers that each step needs. Tiled steps take turns, so the first needs those of all.
 std::vector<std::vector<int>> buffers_by_step(const Plan& plan) {
   auto needed = map_each(plan.steps, [&](const Step& step) {
     return map_each(joined(step.reads, step.writes),
                     [&](int buffer) { return owner_of(plan, buffer); });
   });
-  for (const BandedSteps& steps : plan.banded) {
+  for (const TiledSteps& steps : plan.tiled) {
     std::vector<int>& all = needed[steps.first_step];
     for (int n = 1; n <= count(steps.reaches); ++n) {
       all = joined(all, std::exchange(needed[steps.first_step + n], {}));
@@ -101,7 +101,7 @@ void place_temporaries(const Plan& plan, Placement& placement) {
 }
 
 /// An empty window stays at the start, where there is a first element to read.
-void place_windows(const Plan& plan, Placement& placement, const Sizes& symbols) {
+void place_sub_buffers(const Plan& plan, Placement& placement, const Sizes& symbols) {
   for (int buffer = 0; buffer < count(plan.buffers); ++buffer) {
     const PlanBuffer* window = &plan.buffers[buffer];
     for (; window->parent && placement.bytes[buffer] > 0; window = &plan.buffers[*window->parent]) {
@@ -111,35 +111,36 @@ void place_windows(const Plan& plan, Placement& placement, const Sizes& symbols)
   }
 }
 
-/// The values between banded steps shrink to their largest band.
-void add_bands(const Plan& plan, const BandedSteps& steps, Placement& placement,
-               const Sizes& symbols) {
-  const std::vector<BandLaunch> bands = divide_into_bands(plan, steps, placement.bytes, symbols);
+/// The values between tiled steps shrink to their largest tile.
+void add_row_tiles(const Plan& plan, const TiledSteps& steps, Placement& placement,
+                   const Sizes& symbols) {
+  const std::vector<RowTileLaunch> tiles =
+      divide_into_row_tiles(plan, steps, placement.bytes, symbols);
   const int last = steps.first_step + count(steps.reaches);
   for (int step = steps.first_step; step < last; ++step)
     placement.bytes[plan.steps[step].writes[0]] = 0;
-  for (const BandLaunch& band : bands) {
-    placement.launches.push_back({band.step, {}, band});
-    if (band.step == last) continue;
-    const int buffer = plan.steps[band.step].writes[0];
+  for (const RowTileLaunch& tile : tiles) {
+    placement.launches.push_back({tile.step, {}, tile});
+    if (tile.step == last) continue;
+    const int buffer = plan.steps[tile.step].writes[0];
     const TensorType& type = plan.buffers[buffer].type;
-    const int64_t bytes = band.rows * evaluate(type.shape.back(), symbols) * byte_width(type.dtype);
+    const int64_t bytes = tile.rows * evaluate(type.shape.back(), symbols) * byte_width(type.dtype);
     placement.bytes[buffer] = std::max(placement.bytes[buffer], bytes);
   }
 }
 
 void list_launches(const Plan& plan, Placement& placement, Sizes symbols) {
-  auto banded = plan.banded.begin();
+  auto tiled = plan.tiled.begin();
   for (int step = 0; step < count(plan.steps); ++step) {
-    if (banded == plan.banded.end() || banded->first_step != step) {
+    if (tiled == plan.tiled.end() || tiled->first_step != step) {
       placement.launches.push_back({step});
       continue;
     }
-    add_bands(plan, *banded, placement, symbols);
-    step += count(banded++->reaches);
+    add_row_tiles(plan, *tiled, placement, symbols);
+    step += count(tiled++->reaches);
   }
-  for (auto& [step, work, band] : placement.launches) {
-    if (band) band->bind(plan, symbols);
+  for (auto& [step, work, tile] : placement.launches) {
+    if (tile) tile->bind(plan, symbols);
     work = divide_work(plan.steps[step], placement, symbols);
     if (work.tasks == 0) continue;
     const int64_t scratch = align_up(evaluate(plan.steps[step].launch.scratch_bytes, symbols));
@@ -200,7 +201,7 @@ Placement place(const Plan& plan, Sizes symbols, int threads) {
   placement.offsets.resize(plan.buffers.size());
   list_launches(plan, placement, symbols);
   place_temporaries(plan, placement);
-  place_windows(plan, placement, symbols);
+  place_sub_buffers(plan, placement, symbols);
   return placement;
 }
 

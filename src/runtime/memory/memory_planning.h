@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "runtime/execution/bands.h"
 #include "runtime/execution/plan.h"
+#include "runtime/execution/row_tiles.h"
 
 namespace plait {
 
@@ -24,7 +24,7 @@ struct Placement {
   struct Launching {
     int step = 0;
     Work work = {};
-    std::optional<BandLaunch> band = std::nullopt;
+    std::optional<RowTileLaunch> tile = std::nullopt;
   };
 
   /// The temporaries, and then scratch for each of the host's threads or for one device.
@@ -34,7 +34,7 @@ struct Placement {
   /// buffer that it is ultimately a part of.
   std::vector<int64_t> bytes;
   std::vector<int64_t> offsets;
-  /// In order. A step has one, unless it is banded.
+  /// In order. A step has one, unless it is tiled.
   std::vector<Launching> launches;
   int64_t temporary_bytes = 0;
   int64_t scratch_bytes_per_thread = 0;

@@ -11,11 +11,11 @@ namespace {
 
 using namespace kernel;
 
-/// When too few axes pass straight through to make tasks, another is cut into this many bands.
-constexpr int band_count = 16;
+/// When too few axes pass straight through to make tasks, another is cut into this many slabs.
+constexpr int slab_count = 16;
 
-/// Every band looks at every row of updates, which pays only if the rows have this many elements.
-constexpr int banded_row_length = 32;
+/// Every slab looks at every row of updates, which pays only if the rows have this many elements.
+constexpr int shortest_slab_row = 32;
 
 class ScatterWriter : KernelWriter {
  public:
@@ -30,12 +30,12 @@ class ScatterWriter : KernelWriter {
   ScheduledKernel write() {
     share_through_axes();
     lane_ = choose_lane();
-    band_axis_ = choose_band_axis();
-    const Expr band = space_.variable(band_axis_ ? band_count : 1);
-    for_each_task(joined(owned_, {band}), [&] {
-      builder_.when(needs_base(), [&] { write_base(band); });
+    slab_axis_ = choose_slab_axis();
+    const Expr slab = space_.variable(slab_axis_ ? slab_count : 1);
+    for_each_task(joined(owned_, {slab}), [&] {
+      builder_.when(needs_base(), [&] { write_base(slab); });
       builder_.when(space_.value(element_count(shape_of(node_.inputs[1]))) > 0,
-                    [&] { write_updates(band); });
+                    [&] { write_updates(slab); });
     });
     return finish(operation_count(body_));
   }
@@ -83,11 +83,11 @@ class ScatterWriter : KernelWriter {
   }
 
   /// The outermost axis of the result that is left, if each row of updates has one place along it.
-  std::optional<int> choose_band_axis() const {
+  std::optional<int> choose_slab_axis() const {
     const Indices loops = unowned(place_);
     if (loops.size() < 2 || !scatter_.conditions.empty() ||
-        element_count(extents_of(owned_)).bounds().high >= band_count ||
-        extents_of({lane_})[0].bounds().high < banded_row_length) {
+        element_count(extents_of(owned_)).bounds().high >= slab_count ||
+        extents_of({lane_})[0].bounds().high < shortest_slab_row) {
       return std::nullopt;
     }
     const int axis = static_cast<int>(std::ranges::find(place_, loops[0]) - place_.begin());
@@ -104,11 +104,11 @@ class ScatterWriter : KernelWriter {
     return static_cast<int>(std::ranges::find(scatter_.axes, axis) - scatter_.axes.begin());
   }
 
-  /// Where a band begins and ends.
-  std::pair<Value, Value> limits_of(const Expr& band, int axis) {
+  /// Where a slab begins and ends.
+  std::pair<Value, Value> limits_of(const Expr& slab, int axis) {
     const Expr& size = node_.types[0].shape[axis];
-    const Value height = space_.value(ceil_divide(size, band_count));
-    const Value begin = space_.value(band) * height;
+    const Value height = space_.value(ceil_divide(size, slab_count));
+    const Value begin = space_.value(slab) * height;
     return {begin, at_most(begin + height, space_.value(size))};
   }
 
@@ -127,7 +127,7 @@ class ScatterWriter : KernelWriter {
                   0);
   }
 
-  void write_base(const Expr& band) {
+  void write_base(const Expr& slab) {
     const Indices loops = joined({0}, unowned(place_));
     const auto write_rows = [&](int first) {
       space_.for_each(part(loops, first, count(loops) - 1), [&] {
@@ -136,23 +136,23 @@ class ScatterWriter : KernelWriter {
         });
       });
     };
-    if (!band_axis_) return write_rows(0);
-    const auto [begin, end] = limits_of(band, *band_axis_);
+    if (!slab_axis_) return write_rows(0);
+    const auto [begin, end] = limits_of(slab, *slab_axis_);
     builder_.loop(begin, end, 1, [&](Value position) {
       space_.bind(loops[1], position);
       write_rows(2);
     });
   }
 
-  void write_updates(const Expr& band) {
+  void write_updates(const Expr& slab) {
     Indices loops = unowned(update_);
     std::erase(loops, lane_);
     const auto write_row = [&] { for_each_vector(lane_, [&] { write_vector(); }); };
     for_each_polling(loops, [&] {
-      if (!band_axis_) return write_row();
+      if (!slab_axis_) return write_row();
       space_.bind(lane_, builder_.integer(0));
-      const Value position = space_.value(position_along(*band_axis_));
-      const auto [begin, end] = limits_of(band, *band_axis_);
+      const Value position = space_.value(position_along(*slab_axis_));
+      const auto [begin, end] = limits_of(slab, *slab_axis_);
       builder_.when((position >= begin) & (position < end), write_row);
     });
   }
@@ -201,7 +201,7 @@ class ScatterWriter : KernelWriter {
   Indices owned_;
   /// The constant 0 if the updates go one by one.
   Expr lane_;
-  std::optional<int> band_axis_;
+  std::optional<int> slab_axis_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "compiler/banding.h"
+#include "compiler/depth_first_tiling.h"
 
 #include <set>
 
@@ -7,7 +7,7 @@
 namespace plait {
 namespace {
 
-using Reach = BandedSteps::Reach;
+using Reach = TiledSteps::Reach;
 
 Shape row_shape(const Shape& shape) { return part(shape, 0, count(shape) - 1); }
 Expr rows_of(const Tensor& tensor) { return element_count(row_shape(shape_of(tensor))); }
@@ -20,7 +20,7 @@ const Node* contraction_in(const Group& group) {
 }
 
 /// Whether its schedule goes by the rows of its one result.
-bool takes_a_band(const Node& step) {
+bool can_be_tiled(const Node& step) {
   const auto* group = step.as<Group>();
   if (group == nullptr || step.types.size() != 1 || step.types[0].shape.size() < 2) return false;
   if (group->schedule != Schedule::Contraction)
@@ -119,8 +119,8 @@ struct GrowingRow {
   Shape shape;
 };
 
-/// Which rows of `value` a band of `reader` needs.
-std::optional<Reach> find_reach(const Node& reader, const Tensor& value, const kernel::Band& band) {
+/// Which rows of `value` a tile of `reader` needs.
+std::optional<Reach> find_reach(const Node& reader, const Tensor& value, const kernel::Band& tile) {
   const Group& group = *reader.as<Group>();
   const auto argument =
       std::ranges::find_if(reader.inputs, [&](const Tensor& x) { return same(x, value); });
@@ -129,22 +129,22 @@ std::optional<Reach> find_reach(const Node& reader, const Tensor& value, const k
   if (!row) return std::nullopt;
   const Shape shape = row_shape(reader.types[0].shape);
   if (*row == flatten_index(identity_indices(shape), shape))
-    return Reach{band.first, band.first + band.rows};
+    return Reach{tile.first, tile.first + tile.rows};
   if (group.schedule == Schedule::Contraction || !GrowingRow::grows(*row)) return std::nullopt;
   const GrowingRow growing{*row, shape};
-  return Reach{maximum(growing.bound(band.first, false), 0),
-               minimum(growing.bound(band.first + band.rows - 1, true) + 1, rows_of(value))};
+  return Reach{maximum(growing.bound(tile.first, false), 0),
+               minimum(growing.bound(tile.first + tile.rows - 1, true) + 1, rows_of(value))};
 }
 
-class BandFinder {
+class ChainFinder {
  public:
-  BandFinder(Draft& draft, const Function& fused, const Nodes& steps, int64_t band_bytes)
+  ChainFinder(Draft& draft, const Function& fused, const Nodes& steps, int64_t tile_bytes)
       : draft_(draft),
         uses_(fused),
         steps_(steps),
-        band_bytes_(band_bytes),
-        band_{Expr::symbol(draft.plan.band_symbol, "band_start"),
-              Expr::symbol(draft.plan.band_symbol + 1, "band_rows")} {
+        tile_bytes_(tile_bytes),
+        tile_{Expr::symbol(draft.plan.row_tile_symbol, "tile_start"),
+              Expr::symbol(draft.plan.row_tile_symbol + 1, "tile_rows")} {
     int next = 0;
     for (const Step& step : draft.plan.steps)
       requests_.push_back(step.host ? nullptr : &draft.requests[next++]);
@@ -167,17 +167,17 @@ class BandFinder {
   /// The reaches of the steps after `first`, up to the next contraction, which narrows the rows
   /// again.
   std::vector<Reach> chain_from(int first) const {
-    if (!takes_a_band(*steps_[first]) || !is_contraction(first) ||
-        byte_count(steps_[first]->types[0]).bounds().high <= band_bytes_) {
+    if (!can_be_tiled(*steps_[first]) || !is_contraction(first) ||
+        byte_count(steps_[first]->types[0]).bounds().high <= tile_bytes_) {
       return {};
     }
     std::vector<Reach> reaches;
-    for (int step = first + 1; step < count(steps_) && takes_a_band(*steps_[step]); ++step) {
+    for (int step = first + 1; step < count(steps_) && can_be_tiled(*steps_[step]); ++step) {
       const Tensor value = steps_[step - 1]->result();
       if (uses_.total(value) != 1 || uses_.is_output(value) ||
           uses_.users(value)[0] != steps_[step])
         break;
-      const std::optional<Reach> reach = find_reach(*steps_[step], value, band_);
+      const std::optional<Reach> reach = find_reach(*steps_[step], value, tile_);
       if (!reach) break;
       reaches.push_back(*reach);
       if (!is_contraction(step)) continue;
@@ -190,37 +190,37 @@ class BandFinder {
 
   void add(int first, const std::vector<Reach>& reaches) {
     const int last = first + count(reaches);
-    const Expr first_read = Expr::symbol(draft_.plan.band_symbol + 2, "band_start_read");
-    // Each band reads all the weights again, so it had better be no smaller than they are.
+    const Expr first_read = Expr::symbol(draft_.plan.row_tile_symbol + 2, "tile_start_read");
+    // Each tile reads all the weights again, so it had better be no smaller than they are.
     int64_t weight_bytes = 0;
     for (int step = first; step <= last; ++step) {
       const Node& node = *steps_[step];
       kernel::Request& request = *requests_[step];
-      request.band = band_;
+      request.band = tile_;
       for (const Tensor& operand : node.inputs) {
         const bool is_between = step > first && same(operand, steps_[step - 1]->result());
         request.origins.push_back(is_between ? first_read * shape_of(operand).back() : 0);
         if (as<Constant>(operand) != nullptr) weight_bytes += byte_count(type_of(operand)).offset();
       }
-      request.origins.push_back(step < last ? band_.first * node.types[0].shape.back() : 0);
+      request.origins.push_back(step < last ? tile_.first * node.types[0].shape.back() : 0);
     }
-    draft_.plan.banded.push_back(
-        {first, rows_of(steps_[last]->result()), reaches, std::max(band_bytes_, weight_bytes)});
+    draft_.plan.tiled.push_back(
+        {first, rows_of(steps_[last]->result()), reaches, std::max(tile_bytes_, weight_bytes)});
   }
 
   Draft& draft_;
   const Uses uses_;
   const Nodes& steps_;
-  const int64_t band_bytes_;
-  const kernel::Band band_;
+  const int64_t tile_bytes_;
+  const kernel::Band tile_;
   /// For each step.
   std::vector<kernel::Request*> requests_;
 };
 
 }  // namespace
 
-void fuse_in_bands(Draft& draft, const Function& fused, const Nodes& steps, int64_t band_bytes) {
-  BandFinder(draft, fused, steps, band_bytes).run();
+void tile_depth_first(Draft& draft, const Function& fused, const Nodes& steps, int64_t tile_bytes) {
+  ChainFinder(draft, fused, steps, tile_bytes).run();
 }
 
 }  // namespace plait

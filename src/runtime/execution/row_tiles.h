@@ -7,7 +7,7 @@
 namespace plait {
 
 /// The values of the band symbols for one launch of a step.
-struct BandLaunch {
+struct RowTileLaunch {
   void bind(const Plan& plan, Sizes& symbols) const;
 
   int step = 0;
@@ -18,7 +18,7 @@ struct BandLaunch {
 };
 
 /// The launches of the steps, in order. `bytes` are those of each buffer, were it whole.
-std::vector<BandLaunch> divide_into_bands(const Plan& plan, const BandedSteps& steps,
-                                          std::span<const int64_t> bytes, Sizes symbols);
+std::vector<RowTileLaunch> divide_into_row_tiles(const Plan& plan, const TiledSteps& steps,
+                                                 std::span<const int64_t> bytes, Sizes symbols);
 
 }  // namespace plait
