@@ -41,8 +41,10 @@ void check_rank(size_t rank);
 
 Shape to_shape(const Sizes& sizes);
 Sizes evaluate(const Shape& shape, std::span<const int64_t> symbols);
+/// Stands in for a symbol in a cost model that knows nothing else about it.
+constexpr int64_t typical_size = 64;
 /// For cost models: the size, if each symbol is `symbol_value`.
-double estimate(const Expr& size, int64_t symbol_value);
+double estimate(const Expr& size, int64_t symbol_value = typical_size);
 bool is_static(const Shape& shape);
 Expr element_count(const Shape& shape);
 Expr byte_count(const TensorType& type);

@@ -19,7 +19,7 @@ const Node* contraction_in(const Group& group) {
   return found == nodes.end() ? nullptr : *found;
 }
 
-/// Whether its schedule goes by the rows of its one result.
+/// Whether a step's schedule goes by the rows of its one result.
 bool can_be_tiled(const Node& step) {
   const auto* group = step.as<Group>();
   if (group == nullptr || step.types.size() != 1 || step.types[0].shape.size() < 2) return false;
@@ -38,7 +38,8 @@ class RowFinder {
     waiting_.emplace_back(&Node::of(result), identity_indices(shape_of(result)));
   }
 
-  /// The one formula for them, if there is one. Index numbers past the result's run over taps.
+  /// The one formula for those rows, if there is one. Index numbers past the result's run over
+  /// taps.
   std::optional<Expr> find() {
     std::set<std::pair<const Node*, Indices>> seen;
     while (!waiting_.empty()) {
@@ -94,7 +95,7 @@ struct GrowingRow {
     return is_growing;
   }
 
-  /// At these leading positions, and the lowest or highest of all other indices.
+  /// The formula at these leading positions, and the lowest or highest of all other indices.
   Expr at(const Indices& leading, bool is_upper) const {
     return substitute(formula, [&](const Atom& atom) -> std::optional<Expr> {
       if (atom.kind != Atom::Kind::Index) return std::nullopt;
@@ -102,8 +103,8 @@ struct GrowingRow {
     });
   }
 
-  /// The lowest for all rows from `row` on, or the highest for all up to it. With wide padding, the
-  /// start of the next line or image may lie before the end of this one.
+  /// The lowest value for all rows from `row` on, or the highest for all up to it. With wide
+  /// padding, the start of the next line or image may lie before the end of this one.
   Expr bound(const Expr& row, bool is_upper) const {
     const Indices digits = unflatten_index(row, shape);
     Expr found = at(digits, is_upper);
@@ -122,10 +123,8 @@ struct GrowingRow {
 /// Which rows of `value` a tile of `reader` needs.
 std::optional<Reach> find_reach(const Node& reader, const Tensor& value, const kernel::Band& tile) {
   const Group& group = *reader.as<Group>();
-  const auto argument =
-      std::ranges::find_if(reader.inputs, [&](const Tensor& x) { return same(x, value); });
-  const std::optional<Expr> row =
-      RowFinder(group, group.body.inputs[argument - reader.inputs.begin()]).find();
+  const Tensor& parameter = group.body.inputs[position_among(reader.inputs, value).value()];
+  const std::optional<Expr> row = RowFinder(group, parameter).find();
   if (!row) return std::nullopt;
   const Shape shape = row_shape(reader.types[0].shape);
   if (*row == flatten_index(identity_indices(shape), shape))
@@ -183,7 +182,13 @@ class ChainFinder {
       if (!is_contraction(step)) continue;
       const bool narrows =
           is_nonnegative(shape_of(value).back() - 1 - steps_[step]->types[0].shape.back());
-      return narrows ? reaches : std::vector<Reach>();
+      // A row tile would overwrite rows of a donated input that later tiles may read.
+      const auto is_written = [&](const Donation& donation) {
+        return draft_.plan.outputs[donation.output] == draft_.plan.steps[step].writes[0];
+      };
+      return narrows && std::ranges::none_of(draft_.plan.donations, is_written)
+                 ? reaches
+                 : std::vector<Reach>();
     }
     return {};
   }
@@ -213,7 +218,7 @@ class ChainFinder {
   const Nodes& steps_;
   const int64_t tile_bytes_;
   const kernel::Band tile_;
-  /// For each step.
+  /// The request of each step, or null for a step without a kernel.
   std::vector<kernel::Request*> requests_;
 };
 

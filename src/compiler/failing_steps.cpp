@@ -34,19 +34,29 @@ std::string describe_check(const Node& step, const Node& node, int number) {
 
 }  // namespace
 
-std::unordered_set<const Node*> steps_that_may_fail(const Nodes& order) {
-  std::unordered_set<const Node*> steps;
-  std::unordered_set<std::string> checked;
-  for (const Node* step : order) {
+FailingSteps::FailingSteps(const Function& fused) {
+  for (const Node* step : topological_order(fused.outputs)) {
     if (step->as<Group>() == nullptr) continue;
-    if (step->as<Group>()->schedule == Schedule::Library) steps.insert(step);
+    if (step->as<Group>()->schedule == Schedule::Library) checks_[step].push_back({"library"});
     for (const Node* node : topological_order(step->as<Group>()->body.outputs)) {
       if (node->as<Scatter>() != nullptr && node->as<Scatter>()->is_checked) continue;
       for (int number = 0; number < count(indexed_axes(*node)); ++number) {
-        const std::string check = describe_check(*step, *node, number);
-        if (!checked.contains(check)) steps.insert(step);
-        if (is_read_whole(*step, *node)) checked.insert(check);
+        checks_[step].push_back(
+            {describe_check(*step, *node, number), is_read_whole(*step, *node)});
       }
+    }
+  }
+}
+
+std::unordered_set<const Node*> FailingSteps::in(const Nodes& order) const {
+  std::unordered_set<const Node*> steps;
+  std::unordered_set<std::string_view> checked;
+  for (const Node* step : order) {
+    const auto found = checks_.find(step);
+    if (found == checks_.end()) continue;
+    for (const Check& check : found->second) {
+      if (!checked.contains(check.description)) steps.insert(step);
+      if (check.covers_every_index) checked.insert(check.description);
     }
   }
   return steps;

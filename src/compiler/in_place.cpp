@@ -1,7 +1,5 @@
 #include "compiler/in_place.h"
 
-#include "compiler/failing_steps.h"
-
 namespace plait {
 namespace {
 
@@ -9,14 +7,13 @@ namespace {
 bool runs_foreign_code(const Node& step) {
   const auto is_call = [](const Node* node) { return is_map(node->result(), MapOp::Call); };
   const auto* group = step.as<Group>();
-  return (is_host_step(step) && !is_collective(step)) ||
+  return (is_host_step(step) && !is_collective(step) && step.as<Bind>() == nullptr) ||
          (group != nullptr && std::ranges::any_of(topological_order(group->body.outputs), is_call));
 }
 
 /// Whether a step reads each element of `old` only to compute the same position of its results.
 bool reads_in_step_with_writes(const Node& step, const Tensor& old) {
-  if (const std::optional<Tensor> base = overwritable_base(step); base && same(*base, old))
-    return true;
+  if (step.as<Group>() == nullptr) return false;
   const Group& group = *step.as<Group>();
   if (group.schedule == Schedule::Interpreted || group.schedule == Schedule::InPlaceConcat)
     return false;
@@ -37,6 +34,26 @@ bool reads_in_step_with_writes(const Node& step, const Tensor& old) {
          std::ranges::all_of(step.types, is_alike);
 }
 
+/// The position of the operand that `value` is a later version of: the base of a scatter, the
+/// initial value of a loop, or what every case of a branch writes parts of or passes on.
+std::optional<int> earlier_version(const Tensor& value) {
+  const int result = Node::result_of(value);
+  if (as<Scatter>(value) != nullptr) return 0;
+  if (const auto* loop = as<While>(value); loop != nullptr && result < loop->carried) return result;
+  const auto* branch = as<Branch>(value);
+  if (branch == nullptr) return std::nullopt;
+  std::optional<int> common;
+  for (const Function& body : branch->cases) {
+    Tensor first = body.outputs[result];
+    while (const std::optional<int> earlier = earlier_version(first))
+      first = input_of(first, *earlier);
+    const std::optional<int> input = position_among(body.inputs, first);
+    if (!input || common.value_or(*input + 1) != *input + 1) return std::nullopt;
+    common = *input + 1;
+  }
+  return common;
+}
+
 class InPlaceFinder {
  public:
   InPlaceFinder(const Function& fused, const Nodes& order)
@@ -44,19 +61,24 @@ class InPlaceFinder {
     for (const Node* node : order) positions_.emplace(node, count(positions_));
   }
 
-  InPlaceWrites find(const std::vector<Donation>& donations) && {
-    share_among_scatters();
+  InPlaceWrites find(const std::vector<Donation>& donations, const FailingSteps& failing) && {
+    for (auto step = order_.rbegin(); step != order_.rend(); ++step) {
+      for (const Tensor& result : (*step)->results()) share_with_base(result);
+    }
     if (donations.empty()) return std::move(found_);
-    const std::unordered_set<const Node*> may_fail = steps_that_may_fail(order_);
+    const std::unordered_set<const Node*> may_fail = failing.in(order_);
     for (const Node* node : order_) {
       runs_foreign_code_ |= runs_foreign_code(*node);
-      if (may_fail.contains(node) || is_collective(*node)) last_to_fail_ = positions_.at(node);
+      if (may_fail.contains(node) || is_host_step(*node)) last_to_fail_ = positions_.at(node);
     }
     for (const Donation& donation : donations) {
-      if (const char* reason = reason_to_copy(donation)) {
+      const Tensor& output = fused_.outputs[donation.output];
+      const Tensor& first = first_values_.contains(output) ? first_values_.at(output) : output;
+      if (const char* reason = reason_to_copy(donation, first)) {
         found_.unused_donations.push_back({donation, reason});
       } else {
         found_.donations.push_back(donation);
+        found_.overwriting.insert(first);
       }
     }
     return std::move(found_);
@@ -69,41 +91,47 @@ class InPlaceFinder {
     });
   }
 
-  void share_among_scatters() {
-    for (auto step = order_.rbegin(); step != order_.rend(); ++step) {
-      const std::optional<Tensor> base = overwritable_base(**step);
-      const Group* writer = base ? as<Group>(*base) : nullptr;
-      // Only a scatter's result is sure to be row-major, and no part of a concatenation.
-      if (writer == nullptr || writer->schedule != Schedule::Scatter || uses_.is_output(*base) ||
-          is_read_after(*base, **step)) {
-        continue;
-      }
-      const auto onward = found_.last_values.find((*step)->result());
-      const Tensor last = onward != found_.last_values.end() ? onward->second : (*step)->result();
-      found_.last_values.emplace(*base, last);
-      first_values_.insert_or_assign(last, *base);
+  void share_with_base(const Tensor& result) {
+    const std::optional<Tensor> base = overwritable_base(result);
+    if (!base || uses_.is_output(*base) || is_read_after(*base, Node::of(result))) return;
+    // Only these steps' results are sure to be row-major, and no part of a concatenation.
+    const Group* writer = as<Group>(*base);
+    if (writer != nullptr ? writer->schedule != Schedule::Scatter
+                          : nested_functions(Node::of(*base)).empty()) {
+      return;
     }
+    const auto onward = found_.last_values.find(result);
+    const Tensor last = onward != found_.last_values.end() ? onward->second : result;
+    found_.last_values.emplace(*base, last);
+    found_.overwriting.insert(result);
+    first_values_.insert_or_assign(last, *base);
   }
 
-  /// Null if the new state can take the memory of the old.
-  const char* reason_to_copy(const Donation& donation) const {
-    if (runs_foreign_code_)
-      return "the program has a branch, a loop, a print or a registered function";
+  /// Null if the output can take the memory of the input. `first` is the first value that the
+  /// output's buffer holds.
+  const char* reason_to_copy(const Donation& donation, const Tensor& first) const {
     const Tensor& old = fused_.inputs[donation.input];
-    const Tensor& output = fused_.outputs[donation.output];
-    const Node& writer =
-        Node::of(first_values_.contains(output) ? first_values_.at(output) : output);
-    if (positions_.at(&writer) <= last_to_fail_) return "the call could still fail afterwards";
+    const Node& writer = Node::of(first);
+    const std::optional<Tensor> base = overwritable_base(first);
+    const bool overwrites_old = base && same(*base, old);
+    if (donation.is_carried) {
+      if (!is_partial_write(fused_, donation)) return "it is not the old value with parts replaced";
+      if (!overwrites_old) return "a later step reads the value between two writes";
+    } else if (runs_foreign_code_) {
+      return "the program has a branch, a loop, a print or a registered function";
+    } else if (positions_.at(&writer) <= last_to_fail_) {
+      return "the call could still fail afterwards";
+    }
     if (is_read_after(old, writer)) return "a later step reads the old value";
-    if (!reads_in_step_with_writes(writer, old)) return "it reads the old value at other positions";
-    return nullptr;
+    if (overwrites_old || reads_in_step_with_writes(writer, old)) return nullptr;
+    return "it reads the old value at other positions";
   }
 
   const Function& fused_;
   const Nodes& order_;
   const Uses uses_;
   std::unordered_map<const Node*, int> positions_;
-  /// For the last value of each buffer that scatters share, the first.
+  /// For the last value of each buffer that several values share, the first.
   TensorMap<Tensor> first_values_;
   int last_to_fail_ = -1;
   bool runs_foreign_code_ = false;
@@ -112,21 +140,39 @@ class InPlaceFinder {
 
 }  // namespace
 
-std::optional<Tensor> overwritable_base(const Node& step) {
-  const auto* group = step.as<Group>();
-  if (group == nullptr || group->schedule != Schedule::Scatter) return std::nullopt;
-  const Tensor& result = group->body.outputs[0];
-  if (!as<Scatter>(result)->may_overwrite || Uses(group->body).total(input_of(result)) > 1)
-    return std::nullopt;
-  for (int n = 0; n < count(step.inputs); ++n) {
-    if (same(group->body.inputs[n], input_of(result))) return step.inputs[n];
+std::optional<Tensor> overwritable_base(const Tensor& result) {
+  const Node& step = Node::of(result);
+  std::optional<int> position;
+  if (const auto* group = step.as<Group>();
+      group != nullptr && group->schedule == Schedule::Scatter) {
+    const Tensor& scatter = group->body.outputs[0];
+    if (as<Scatter>(scatter)->may_overwrite && Uses(group->body).total(input_of(scatter)) == 1) {
+      position = position_among(group->body.inputs, input_of(scatter));
+    }
+  } else {
+    position = earlier_version(result);
   }
-  return std::nullopt;
+  if (!position) return std::nullopt;
+  const Tensor& base = step.inputs[*position];
+  const auto is_base = [&](const Tensor& operand) { return same(operand, base); };
+  if (std::ranges::count_if(step.inputs, is_base) > 1) return std::nullopt;
+  // Two results of a branch may come from one operand, and only the first can have its memory.
+  for (int n = 0; step.as<Branch>() != nullptr && n < Node::result_of(result); ++n) {
+    if (earlier_version(step.result(n)) == position) return std::nullopt;
+  }
+  return base;
+}
+
+bool is_partial_write(const Function& fused, const Donation& donation) {
+  Tensor first = fused.outputs[donation.output];
+  while (const std::optional<Tensor> base = overwritable_base(first)) first = *base;
+  return same(first, fused.inputs[donation.input]);
 }
 
 InPlaceWrites find_in_place_writes(const Function& fused, const Nodes& order,
-                                   const std::vector<Donation>& donations) {
-  return InPlaceFinder(fused, order).find(donations);
+                                   const std::vector<Donation>& donations,
+                                   const FailingSteps& failing) {
+  return InPlaceFinder(fused, order).find(donations, failing);
 }
 
 }  // namespace plait

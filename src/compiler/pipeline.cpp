@@ -77,9 +77,11 @@ class Compilation {
     }
     graph = backend_.use_libraries(graph);
     if (backend_.scatters_in_place()) {
-      graph = prepare_scatters(graph, map_each(options_.updates, [](const Donation& update) {
-                                 return std::pair(update.input, update.output);
-                               }));
+      graph = prepare_scatters(
+          graph,
+          map_each(options_.updates,
+                   [](const Donation& update) { return std::pair(update.input, update.output); }),
+          std::ranges::any_of(options_.updates, &Donation::is_carried));
     }
     return stage("fused",
                  fuse(graph, options_.grows_caches ? find_kv_caches(graph) : std::vector<int>()));
@@ -116,9 +118,9 @@ class Compilation {
     auto kernel = kernels.begin();
     std::vector<StepCode> code;
     for (Step& step : draft.plan.steps) {
-      const std::vector<Function>& nested = draft.nested[code.size()];
+      const std::vector<NestedFunction>& nested = draft.nested[code.size()];
       code.push_back(
-          {{}, map_each(nested, [&](const Function& body) { return compile_nested(body); })});
+          {{}, map_each(nested, [&](const NestedFunction& body) { return compile_nested(body); })});
       if (step.host) {
         if (backend_.device() != nullptr) step.fallback = fallback_of(*step.host);
         continue;
@@ -135,17 +137,17 @@ class Compilation {
     return executable;
   }
 
-  std::shared_ptr<const Executable> compile_nested(const Function& body) const {
+  std::shared_ptr<const Executable> compile_nested(const NestedFunction& body) const {
     const auto compile = [&](const Function& function, bool folds_constants) {
-      const CompileOptions options{options_.requirements, {}, folds_constants};
+      const CompileOptions options{options_.requirements, body.donations, folds_constants};
       return Compilation(backend_, threads_, options).run(function, {});
     };
     try {
-      if (options_.folds_constants) return compile(body, true);
+      if (options_.folds_constants) return compile(body.function, true);
     } catch (const ArgumentError&) {  // NOLINT(bugprone-empty-catch)
       // Work on constants failed, which is an error only if the body ever runs.
     }
-    return compile(restore_weights(body), false);
+    return compile(restore_weights(body.function), false);
   }
 
   const Backend& backend_;

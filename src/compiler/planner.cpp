@@ -9,7 +9,6 @@
 #include "graph/traversal.h"
 #include "passes/fusion/in_place_concats.h"
 #include "passes/fusion/layouts.h"
-#include "runtime/memory/memory_planning.h"
 
 namespace plait {
 namespace {
@@ -80,11 +79,11 @@ class Planner {
       : first_free_symbol_(symbols_in(fused)),
         layouts_(fused, first_free_symbol_),
         requirements_(requirements) {
-    const Nodes order = order_steps(fused, donations);
-    InPlaceWrites in_place = find_in_place_writes(fused, order, donations);
-    draft_.plan.donations = std::move(in_place.donations);
-    draft_.plan.unused_donations = std::move(in_place.unused_donations);
-    last_values_ = std::move(in_place.last_values);
+    const FailingSteps failing(fused);
+    const Nodes order = order_steps(fused, donations, failing);
+    in_place_ = find_in_place_writes(fused, order, donations, failing);
+    draft_.plan.donations = in_place_.donations;
+    draft_.plan.unused_donations = in_place_.unused_donations;
     draft_.plan.thread_symbol = first_free_symbol_ + layouts_.symbols_added();
     draft_.plan.row_tile_symbol = draft_.plan.thread_symbol + 1;
     draft_.plan.output_types = map_each(fused.outputs, type_of);
@@ -97,10 +96,7 @@ class Planner {
     for (const Node* node : order) {
       add_node(*node);
     }
-    // A band would overwrite a state that later ones read, and late sizes are placed step by step.
-    if (tile_bytes > 0 && draft_.plan.donations.empty() && !binds_symbols(draft_.plan)) {
-      tile_depth_first(draft_, fused, steps_, tile_bytes);
-    }
+    if (tile_bytes > 0) tile_depth_first(draft_, fused, steps_, tile_bytes);
   }
 
   Draft finish() && { return std::move(draft_); }
@@ -139,9 +135,9 @@ class Planner {
                                   layouts_.capacity(node.result()).atom()->id});
   }
 
-  /// Or finds the one that the tensor has.
+  /// Gives a tensor a buffer, or finds the one that it has.
   int add_buffer(const Tensor& tensor, PlanBuffer::Role role, int position) {
-    if (const auto last = last_values_.find(tensor); last != last_values_.end()) {
+    if (const auto last = in_place_.last_values.find(tensor); last != in_place_.last_values.end()) {
       const int shared = add_buffer(last->second, role, position);
       return buffers_[tensor] = shared;
     }
@@ -150,7 +146,7 @@ class Planner {
     return entry->second;
   }
 
-  /// `inside` are the nodes that it computes.
+  /// `inside` are the nodes that the step computes.
   Step& add_step(const Node& node, const Nodes& inside, const std::vector<std::string>& reasons) {
     Step& step =
         draft_.plan.steps.emplace_back(Step{{}, {}, {}, {}, summarize(inside), origins_of(inside)});
@@ -161,9 +157,27 @@ class Planner {
       draft_.plan.buffers[step.writes.back()].reason = reasons[n];
     }
     draft_.nested.push_back(map_each(nested_functions(node), [&](const Function* body) {
-      return with_constants_inside(node, *body);
+      return NestedFunction{with_constants_inside(node, *body), donations_to(node, *body)};
     }));
     return step;
+  }
+
+  /// A loop donates what it carries to its body, and a branch what it overwrites to its cases.
+  /// Single elements are not worth it.
+  std::vector<Donation> donations_to(const Node& node, const Function& body) const {
+    const auto* loop = node.as<While>();
+    std::vector<Donation> donations;
+    for (int n = 0; n < count(node.types); ++n) {
+      if (element_count(node.types[n].shape).bounds().high <= 1) continue;
+      if (loop != nullptr && &body == &loop->body && n < loop->carried) {
+        donations.push_back({n, n, /*is_carried=*/true});
+      } else if (loop == nullptr && in_place_.overwriting.contains(node.result(n))) {
+        const int operand =
+            position_among(node.inputs, overwritable_base(node.result(n)).value()).value();
+        donations.push_back({operand - 1, n, /*is_carried=*/true});
+      }
+    }
+    return donations;
   }
 
   void add_kernel(const Node& node) {
@@ -188,14 +202,14 @@ class Planner {
         step.checks.push_back({shape_of(member->inputs[0])[axis], member->origin});
       }
     }
-    request.yields_to_failure = has_checks_ && updates_in_place_at(step);
+    request.yields_to_failure = has_checks_ && overwrites_state(step);
     has_checks_ |= !step.checks.empty();
     draft_.requests.push_back(std::move(request));
   }
 
-  bool updates_in_place_at(const Step& step) const {
+  bool overwrites_state(const Step& step) const {
     return std::ranges::any_of(draft_.plan.donations, [&](const Donation& donation) {
-      return contains(step.writes, draft_.plan.outputs[donation.output]);
+      return !donation.is_carried && contains(step.writes, draft_.plan.outputs[donation.output]);
     });
   }
 
@@ -221,7 +235,7 @@ class Planner {
   const int first_free_symbol_;
   const Layouts layouts_;
   const std::vector<Guard>& requirements_;
-  TensorMap<Tensor> last_values_;
+  InPlaceWrites in_place_;
   TensorMap<int> buffers_;
   Nodes steps_;
   bool has_checks_ = false;

@@ -5,18 +5,24 @@
 
 namespace plait {
 
+/// A case of a branch, or the condition or body of a loop, which gets a plan of its own.
+struct NestedFunction {
+  Function function;
+  std::vector<Donation> donations;
+};
+
 /// A plan whose steps still lack their launches, with what it takes to finish and to run it.
 struct Draft {
   Plan plan;
-  /// One for each step that has a kernel.
+  /// Each step that has a kernel has a request.
   std::vector<kernel::Request> requests;
   /// For each step, the functions nested in it.
-  std::vector<std::vector<Function>> nested;
+  std::vector<std::vector<NestedFunction>> nested;
   std::vector<Array> constants;
 };
 
 /// Gives each value of a fused graph a buffer, and each of its nodes a step. Values between
-/// contractions are computed in bands of `tile_bytes`, unless that is 0.
+/// contractions are computed in row tiles of `tile_bytes`, unless that is 0.
 Draft draft_plan(const Function& fused, const std::vector<Donation>& donations = {},
                  const std::vector<Guard>& requirements = {}, int64_t tile_bytes = 0);
 

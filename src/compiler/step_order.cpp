@@ -2,31 +2,29 @@
 
 #include <utility>
 
-#include "compiler/failing_steps.h"
 #include "compiler/in_place.h"
 
 namespace plait {
 namespace {
 
-/// Stands in for each symbol when sizes are compared.
-constexpr int64_t typical_size = 64;
-
 bool is_step(const Node& node) { return node.as<Group>() != nullptr || is_host_step(node); }
 
 double estimated_bytes(const Tensor& tensor) {
   double bytes = bit_width(tensor.dtype()) / 8.0;
-  for (const Expr& size : shape_of(tensor)) bytes *= estimate(size, typical_size);
+  for (const Expr& size : shape_of(tensor)) bytes *= estimate(size);
   return bytes;
 }
 
 class StepOrderer {
  public:
-  StepOrderer(const Function& fused, const std::vector<Donation>& donations) : uses_(fused) {
+  StepOrderer(const Function& fused, const std::vector<Donation>& donations,
+              const FailingSteps& failing)
+      : uses_(fused) {
     for (const Donation& donation : donations) {
       const Tensor& old = fused.inputs[donation.input];
       replaced_[&Node::of(fused.outputs[donation.output])].push_back(old);
       for (const Node* user : uses_.users(old)) {
-        const std::optional<Tensor> base = overwritable_base(*user);
+        const std::optional<Tensor> base = overwritable_base(user->result());
         if (base && same(*base, old)) replaced_[user].push_back(old);
       }
     }
@@ -44,10 +42,11 @@ class StepOrderer {
       }
     }
     plain_ = topological_order(joined(sources, outputs));
+    may_yet_fail_ = failing.in(plain_);
     if (const Tensors early = due_before_scatters(fused, donations); !early.empty()) {
       plain_ = topological_order(joined(early, joined(sources, outputs)));
+      may_yet_fail_ = failing.in(plain_);
     }
-    may_yet_fail_ = steps_that_may_fail(plain_);
   }
 
   Nodes order() && {
@@ -61,7 +60,7 @@ class StepOrderer {
         if (done_.contains(next)) continue;
         place(next);
         add_urgent_neighbours(*next, due);
-        if (may_yet_fail_.empty() && !std::exchange(may_update_, true)) add_scalar_steps(due);
+        if (may_yet_fail_.empty() && !std::exchange(may_overwrite_, true)) add_scalar_steps(due);
       }
     }
     return std::move(order_);
@@ -76,7 +75,7 @@ class StepOrderer {
     TensorSet overwritten;
     std::unordered_set<const Node*> later;
     for (const Node* node : plain_) {
-      const std::optional<Tensor> base = overwritable_base(*node);
+      const std::optional<Tensor> base = overwritable_base(node->result());
       const bool overwrites = base && olds.contains(*base);
       if (overwrites) overwritten.insert(*base);
       const auto is_later = [&](const Tensor& x) { return later.contains(&Node::of(x)); };
@@ -84,12 +83,11 @@ class StepOrderer {
         later.insert(node);
     }
     if (overwritten.empty()) return {};
-    const std::unordered_set<const Node*> may_fail = steps_that_may_fail(plain_);
     const auto is_overwritten = [&](const Tensor& x) { return overwritten.contains(x); };
     Tensors early;
     for (const Node* node : plain_) {
       const bool is_due =
-          may_fail.contains(node) || std::ranges::any_of(node->inputs, is_overwritten);
+          may_yet_fail_.contains(node) || std::ranges::any_of(node->inputs, is_overwritten);
       if (is_due && !later.contains(node)) early.push_back(node->result());
     }
     return early;
@@ -101,7 +99,7 @@ class StepOrderer {
     may_yet_fail_.erase(node);
   }
 
-  /// Updates wait for numbers such as the step's size, which cost nothing to have early.
+  /// New states wait for numbers such as the step's size, which cost nothing to have early.
   void add_scalar_steps(Nodes& due) const {
     const auto is_scalar = [](const TensorType& type) { return element_count(type.shape) == 1; };
     for (const Node* step : plain_) {
@@ -135,7 +133,7 @@ class StepOrderer {
     return may_yet_fail_.empty();
   }
 
-  /// Whether it reads at least as much working memory as it takes.
+  /// Whether a step reads at least as much working memory as it takes.
   bool shrinks(const Node& step) const {
     double balance = 0;
     for (const Tensor& operand : step.inputs) {
@@ -154,18 +152,53 @@ class StepOrderer {
   Nodes order_;
   std::unordered_set<const Node*> done_;
   std::unordered_set<const Node*> may_yet_fail_;
-  bool may_update_ = false;
+  bool may_overwrite_ = false;
 };
+
+/// Moves each kernel that reads a value ahead of the step that could overwrite the value, if the
+/// kernel's operands are ready by then. Nothing moves while a symbol is still to be bound.
+Nodes with_readers_first(const Function& fused, const Nodes& plain) {
+  const Uses uses(fused);
+  auto unbound =
+      std::ranges::count_if(plain, [](const Node* node) { return node->as<Bind>() != nullptr; });
+  Nodes order;
+  std::unordered_set<const Node*> done;
+  const auto place = [&](const Node* node) {
+    if (done.insert(node).second) order.push_back(node);
+  };
+  const auto is_done = [&](const Tensor& operand) { return done.contains(&Node::of(operand)); };
+  for (const Node* node : plain) {
+    if (!is_step(*node)) place(node);
+  }
+  for (const Node* node : plain) {
+    for (const Tensor& result : node->results()) {
+      const std::optional<Tensor> base = overwritable_base(result);
+      if (!base || unbound > 0) continue;
+      for (const Node* reader : uses.users(*base)) {
+        if (reader != node && !is_host_step(*reader) &&
+            std::ranges::all_of(reader->inputs, is_done))
+          place(reader);
+      }
+    }
+    place(node);
+    unbound -= node->as<Bind>() != nullptr ? 1 : 0;
+  }
+  return order;
+}
 
 }  // namespace
 
-Nodes order_steps(const Function& fused, const std::vector<Donation>& donations) {
-  Nodes plain = topological_order(fused.outputs);
-  // Effects and late symbols rely on the order of the outputs.
+Nodes order_steps(const Function& fused, std::vector<Donation> donations,
+                  const FailingSteps& failing) {
+  std::erase_if(donations, [&](const Donation& donation) {
+    return donation.is_carried && !is_partial_write(fused, donation);
+  });
+  const Nodes plain = topological_order(fused.outputs);
+  // Effects and the symbols that steps bind rely on the order of the outputs.
   if (std::ranges::any_of(plain, [](const Node* node) { return is_host_step(*node); })) {
-    return plain;
+    return donations.empty() ? plain : with_readers_first(fused, plain);
   }
-  return StepOrderer(fused, donations).order();
+  return StepOrderer(fused, donations, failing).order();
 }
 
 }  // namespace plait

@@ -164,6 +164,17 @@ Tensors branch(const Tensor& selector, std::vector<Function> cases, const Tensor
 }
 
 Tensors repeat_while(While loop, Tensors operands) {
+  // The results of unchanged values, from the last to the first. A loop always carries something.
+  std::vector<std::pair<int, Tensor>> unchanged;
+  for (int n = loop.carried - 1; n >= 0 && loop.carried > 1; --n) {
+    if (!same(loop.body.outputs[n], loop.body.inputs[n])) continue;
+    unchanged.emplace_back(n, operands[n]);
+    for (Tensors* list : {&operands, &loop.condition.inputs, &loop.body.inputs}) {
+      std::rotate(list->begin() + n, list->begin() + n + 1, list->end());
+    }
+    loop.body.outputs.erase(loop.body.outputs.begin() + n);
+    --loop.carried;
+  }
   std::vector<TensorType> types = map_each(loop.body.outputs, type_of);
   for (int stacked = loop.carried; stacked < count(types); ++stacked) {
     if (is_packed(types[stacked].dtype)) {
@@ -171,7 +182,11 @@ Tensors repeat_while(While loop, Tensors operands) {
     }
     types[stacked].shape.insert(types[stacked].shape.begin(), *loop.bound);
   }
-  return Node::make(std::move(loop), std::move(operands), std::move(types));
+  Tensors results = Node::make(std::move(loop), std::move(operands), std::move(types));
+  for (auto entry = unchanged.rbegin(); entry != unchanged.rend(); ++entry) {
+    results.insert(results.begin() + entry->first, entry->second);
+  }
+  return results;
 }
 
 Function trace(const std::vector<TensorType>& types, const Definition& definition) {
@@ -231,6 +246,19 @@ bool is_reshape(const Tensor& tensor) {
   const Shape& to = shape_of(tensor);
   return element_count(from) == element_count(to) &&
          flatten_index(view->indices, from) == flatten_index(identity_indices(to), to);
+}
+
+Shape shape_before_broadcast(const Tensors& tensors) {
+  Shape core = shape_of(tensors[0]);
+  for (int axis = 0; axis < count(core); ++axis) {
+    const auto varies = [&](const Tensor& tensor) {
+      if (const auto* positions = as<Iota>(tensor)) return uses_index(positions->value, axis);
+      const Reindex* view = as_view(tensor);
+      return view == nullptr || uses_index(view->indices, axis);
+    };
+    if (std::ranges::none_of(tensors, varies)) core[axis] = 1;
+  }
+  return core;
 }
 
 std::optional<Tensor> repeated_element(const Tensor& tensor) {

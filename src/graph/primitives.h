@@ -41,6 +41,7 @@ Tensor sorting_positions(const Tensor& source, bool descending);
 
 /// `operands` follow the selector.
 Tensors branch(const Tensor& selector, std::vector<Function> cases, const Tensors& operands);
+/// A value that the body passes on unchanged is not carried, and its result is its initial value.
 Tensors repeat_while(While loop, Tensors operands);
 
 using Definition = TensorFunction;
@@ -72,6 +73,8 @@ const Reindex* as_view(const Tensor& tensor);
 bool pads_whole_lines(const Tensor& tensor);
 /// Whether `tensor` is a view that keeps all elements in their row-major order.
 bool is_reshape(const Tensor& tensor);
+/// The shape that the tensors share, with size 1 for each axis along which all of them only repeat.
+Shape shape_before_broadcast(const Tensors& tensors);
 /// The one-element tensor that `tensor` repeats, if it does.
 std::optional<Tensor> repeated_element(const Tensor& tensor);
 /// The same, when that element is a constant.

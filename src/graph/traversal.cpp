@@ -23,6 +23,13 @@ class NodeSet {
 
 }  // namespace
 
+std::optional<int> position_among(const Tensors& tensors, const Tensor& wanted) {
+  for (int n = 0; n < count(tensors); ++n) {
+    if (same(tensors[n], wanted)) return n;
+  }
+  return std::nullopt;
+}
+
 bool uses_symbols(const Node& node) {
   bool found = false;
   for_each_expression(node, [&](const Expr& value) {

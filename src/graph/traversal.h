@@ -63,6 +63,9 @@ TensorSet independent_of_inputs(const Function& function);
 /// The cases of a Branch, the condition and body of a While, or the body of a Composite.
 std::vector<const Function*> nested_functions(const Node& node);
 
+/// Where `wanted` first occurs among `tensors`.
+std::optional<int> position_among(const Tensors& tensors, const Tensor& wanted);
+
 bool uses_symbols(const Node& node);
 
 /// Calls `visit` for each expression in a node's operation and types, but not in nested functions.

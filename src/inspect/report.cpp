@@ -31,12 +31,13 @@ Declines declines_of(const Executable& executable, int position) {
   return kernel ? kernel->declines() : Declines();
 }
 
-/// Whether a step's write to `buffer` goes over an older value, and if a state's does not, why.
+/// Whether a step's write to `buffer` goes over an older value, or why a donation went unused.
 std::string describe_overwriting(const Plan& plan, const Step& step, int buffer) {
   if (contains(step.reads, buffer)) return "      writes  in place\n";
   for (const Donation& donation : plan.donations) {
     if (plan.outputs[donation.output] != buffer) continue;
-    return text("      writes  in place over input{}, unless that is shared\n", donation.input);
+    return text("      writes  in place over input{}, unless that is {}\n", donation.input,
+                donation.is_carried ? "an initial value, which is copied once" : "shared");
   }
   for (const auto& [donation, reason] : plan.unused_donations) {
     if (plan.outputs[donation.output] != buffer) continue;
@@ -102,8 +103,7 @@ std::string indented(std::string_view lines) {
 /// Notes when each launch of one run took place, and when each thread worked on it.
 class Timeline {
  public:
-  Timeline(int launches, int threads)
-      : steps_(launches), shares_(threads, std::vector<KernelProfile::Share>(launches)) {}
+  explicit Timeline(int threads) : steps_(1), shares_(threads, steps_) {}
 
   void spread(int64_t tasks, int64_t grain, int threads, const TaskRange& run) {
     const auto timed = [&, position = position_](int64_t begin, int64_t end, int thread) {
@@ -118,8 +118,10 @@ class Timeline {
 
   void finish_step() {
     steps_[position_].seconds = now() - steps_[position_].start;
+    for (auto& of_thread : shares_) of_thread.emplace_back();
+    ++position_;
     // Reading the clock again leaves a gap, so that no rounding makes two steps overlap.
-    if (++position_ < count(steps_)) steps_[position_].start = now();
+    steps_.emplace_back().start = now();
   }
 
   /// With only the times filled in.
@@ -250,9 +252,7 @@ std::vector<KernelProfile> profile_steps(const Executable& executable,
   Device* device = executable.device();
   const auto near = map_each(inputs, [&](const Array& input) { return input.on(device); });
   if (device != nullptr) device->synchronize();
-  Timeline timeline(
-      binds_symbols(plan) ? count(plan.steps) : count(place(plan, symbols, threads).launches),
-      threads);
+  Timeline timeline(threads);
   FallbackLog fallbacks(executable);
   const auto after_step = [&](int step, const Sizes& bound) {
     if (device != nullptr) {

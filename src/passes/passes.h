@@ -80,9 +80,11 @@ Function pack_codes(const Function& function,
 /// Packs the other constant right operands of contractions in panels.
 Function pack_weights(const Function& function, const ProductLayout& layout);
 
-/// Lets a scatter overwrite its base, where that is another scatter's result or an old state. Each
-/// of `states` is the position of an input and of the output that replaces it.
-Function prepare_scatters(const Function& function, const std::vector<std::pair<int, int>>& states);
+/// Lets a scatter overwrite its base, where that is a donated input or the result of a scatter, a
+/// loop or a branch. Each of `donations` is the position of an input and of the output that
+/// replaces it. They are states, unless they `are_carried` by a loop or a branch.
+Function prepare_scatters(const Function& function,
+                          const std::vector<std::pair<int, int>>& donations, bool are_carried);
 
 /// Groups for an interpreter: one for the whole graph, or if the runtime has steps of its own to
 /// take in between, one for each node.

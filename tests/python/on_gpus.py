@@ -15,7 +15,7 @@ PORTABLE = {
     f"test_{name}": one_in
     for one_in, names in {
         1: """numerics""",
-        8: """growing_caches onnx_control_flow""",
+        8: """growing_caches onnx_control_flow state_in_place""",
         32: """arrays attention checkpoints compute elementwise indexing jit layers
             manipulation narrow_types onnx_containers onnx_features onnx_lookups random
             reductions sizes training""",
@@ -40,6 +40,11 @@ NOT_PORTABLE = {
     # NumPy's view of a cache is a copy, where the cache is on a GPU.
     "test_a_long_text_is_copied_only_a_few_times",
     "test_only_a_present_that_shares_its_memory_is_read_only",
+    # These look at the host's addresses and memory.
+    "test_a_partial_write_keeps_the_memory_unless_that_is_shared",
+    "test_programs_share_their_working_memory",
+    # Only the CPU tiles depth first.
+    "test_rows_whose_number_comes_from_data_are_tiled",
     # It measures the host's memory, where a stand-in keeps each upload until something waits.
     "test_memory_stays_flat_with_a_total_that_nobody_reads",
     # Its second process runs on the CPU.
@@ -49,6 +54,7 @@ NOT_PORTABLE = {
 }
 # These are about generated kernels and what they allow, and an NPU has none.
 NOT_ON_ASCEND = {
+    "test_a_cache_grows_in_place_beside_a_size_from_data",
     "test_a_counter_has_64_bits",
     "test_a_custom_operator_fuses_like_the_rest",
     "test_a_decoders_cache_grows_in_place",
@@ -65,6 +71,7 @@ NOT_ON_ASCEND = {
     "test_nothing_the_size_of_the_domain_is_stored",
     "test_operators_fuse",
     "test_tensors_grow_too_and_remain_ordinary_tensors",
+    "test_state_in_place",
     "test_the_backward_stores_no_scores",
     "test_vmap_of_a_product_is_one_contraction",
 }
@@ -95,7 +102,8 @@ def is_chosen(item, device):
     is_for_gpus = item.path.parent.name == "gpu"
     if device is None:
         return not is_for_gpus
-    if item.originalname in NOT_ON_ASCEND if device == "ascend" else "ascend" in item.path.stem:
+    is_not_on_ascend = not NOT_ON_ASCEND.isdisjoint({item.originalname, item.path.stem})
+    if is_not_on_ascend if device == "ascend" else "ascend" in item.path.stem:
         return False
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
     words = {value for value in parameters if isinstance(value, str)}

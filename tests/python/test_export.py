@@ -10,6 +10,13 @@ from c_programs import PACKAGE, ROOT, RUNNER, Failure, build, flags_of, link_exp
 from encoders import padded_batch
 from onnx_text import parse
 from support import command, load, relative_error
+from test_state_in_place import (
+    branch_in_a_loop,
+    branch_that_cannot_write_in_place,
+    dense_inner_loop,
+    nested_loops,
+    some_state,
+)
 
 import plait as pl
 from plait import nn, optim
@@ -136,6 +143,18 @@ def test_a_loop_whose_tensor_grows(tmp_path):
     np.testing.assert_array_equal(result["y"], np.tile(X[0], 4))
 
 
+def test_loops_that_write_in_place(tmp_path):
+    programs = [nested_loops, dense_inner_loop, branch_in_a_loop, branch_that_cannot_write_in_place]
+    (result,) = export_and_run(
+        lambda x: [program(pl, x) for program in programs],
+        tmp_path,
+        [[some_state()]],
+        {"x": (pl.float32, some_state().shape)},
+    )
+    for actual, program in zip(result.values(), programs, strict=True):
+        np.testing.assert_array_equal(actual, program(np, some_state()))
+
+
 DECIDED = """
     decided (float[n] x, bool flag, int64[2] shape) => (y) {
         a = If <then_branch = yes () => (b) { b = Neg (x) },
@@ -220,10 +239,10 @@ def test_other_weights_are_refused(tmp_path):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    (tmp_path / "later.c").write_text("const unsigned long long later[5] = {2};\n")
+    (tmp_path / "later.c").write_text("const unsigned long long later[5] = {3};\n")
     words = ["-DEXPORT=later", RUNNER, tmp_path / "later.c", *flags_of("plait-runtime")]
     assert run_calls([build(tmp_path / "run", *words)], "unused", []) == Failure(
-        3, "the export has format version 2, and this runtime reads version 1"
+        3, "the export has format version 3, and this runtime reads 1 to 2"
     )
 
 

@@ -67,6 +67,33 @@ def test_a_long_text_is_copied_only_a_few_times(session):
     assert copies <= 5
 
 
+def test_a_cache_grows_in_place_beside_a_size_from_data():
+    graph = DECODER.replace("chosen = Gather <axis = 2> (more_keys, row)", "chosen = NonZero (y)")
+    model = load(parse(graph))
+    keys, flipped = empty_past()
+    tokens = [token(number) * (number > 0) for number in range(12)]
+    for count, x in enumerate(tokens, 1):
+        y, keys, flipped, chosen = model(x=x, keys=keys, flipped=flipped, row=0).values()
+        expected = attend(x, np.concatenate(tokens[:count], 2))
+        np.testing.assert_allclose(y, expected, rtol=1e-4, atol=1e-5)
+        np.testing.assert_array_equal(chosen, np.nonzero(np.asarray(y)))
+    assert plait._core._cache_storage(keys).shape[2] > len(tokens)
+    np.testing.assert_array_equal(flipped, np.concatenate(tokens, 2).swapaxes(2, 3))
+
+
+def test_a_cache_that_grows_by_a_size_from_data_is_copied():
+    graph = """g (float[p, 8] past, float[n, 8] x, bool[n] keep) => (present) {
+        kept = Compress <axis = 0> (x, keep)
+        present = Concat <axis = 0> (past, kept)
+    }"""
+    model, x = load(parse(graph)), floats(3, 8)
+    past = expected = x[:0]
+    for keep in np.array([[1, 0, 1], [0, 0, 0], [1, 1, 1], [0, 1, 0]], bool):
+        past = model(past=past, x=x, keep=keep)["present"]
+        expected = np.concatenate([expected, x[keep]])
+        np.testing.assert_array_equal(past, expected)
+
+
 def test_a_past_that_is_fed_twice_gives_two_presents(session):
     past = warm(session)
     first = step(session, token(5), past)

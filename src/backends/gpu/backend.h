@@ -15,6 +15,7 @@ class GpuBackend : public Backend {
   Function arrange(const Function& function) const override;
   ReductionSplit reduction_split() const override;
   Function lay_out(const Function& function) const override;
+  bool scatters_in_place() const override { return true; }
   std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const override;
 
  private:

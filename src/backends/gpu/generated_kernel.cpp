@@ -80,6 +80,8 @@ class LoadedProgram : public DeviceKernel {
       const Stage& stage = program_->stages[number];
       const int64_t blocks = evaluate(stage.blocks, call.symbols);
       if (blocks <= 0) continue;
+      if (stage.copied_argument && call.buffers[*stage.copied_argument] == call.buffers.back())
+        continue;
       const Module& module = is_usual(number, call) ? *usual_ : general();
       const int64_t reach = evaluate(stage.doubles_up_to.value_or(2), call.symbols);
       for (int64_t repetition = 0; int64_t{1} << repetition < reach; ++repetition) {

@@ -40,6 +40,9 @@ struct Stage {
   Expr blocks;
   /// If set, it is launched once for each round of doubling that takes 1 up to this.
   std::optional<Expr> doubles_up_to = std::nullopt;
+  /// Set if the stage only copies this argument to the result. It is skipped where both have the
+  /// same address.
+  std::optional<int> copied_argument = std::nullopt;
 };
 
 /// What a step runs: the stages that have blocks, in order.

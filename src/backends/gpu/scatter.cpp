@@ -2,11 +2,13 @@
 #include "backends/gpu/schedules.h"
 #include "backends/work.h"
 #include "graph/rows.h"
+#include "graph/traversal.h"
 #include "kernel/elements.h"
 
-// Scatter without atomics, so with the same bits on every run. A first stage writes the base. If no
-// two updates can land on one element, each then gets a thread. Otherwise they are sorted by where
-// they land, and the thread of the first that lands on an element applies all that do, in order.
+// A scatter uses no atomics, so it gives the same bits on every run. A first stage writes the base,
+// unless the plan has put that in the result's memory. If no two updates can land on one element,
+// each then gets a thread. Otherwise they are sorted by where they land, and the thread of the
+// first that lands on an element applies all that do, in order.
 //
 // Axes along which whole rows of updates move together are left out of the sort.
 
@@ -37,7 +39,7 @@ struct UpdateAxes {
     });
   }
 
-  /// Whether it does more than move the place by a fixed stride.
+  /// Whether an axis of the updates does more than move the place by a fixed stride.
   bool decides_places(int axis) const {
     const auto depends_on_it = [&](const Tensor& positions) {
       const auto* view = as<Reindex>(positions);
@@ -52,7 +54,7 @@ struct UpdateAxes {
   const Node& node;
   const Scatter& scatter;
   const Indices all;
-  /// Those that pick a row of updates, and those that run along it.
+  /// The variables that pick a row of updates, and those that run along it.
   Indices of_rows;
   Indices along_rows;
   bool may_collide = false;
@@ -86,7 +88,7 @@ class Updater {
     return stage_.space.value(offset_of(place, strides_));
   }
 
-  /// How far it lies from the start of its row.
+  /// How far the update lies from the start of its row.
   Value offset_along_row() const {
     Indices place = axes_.scatter.indices;
     for (const int axis : axes_.scatter.axes) place[axis] = 0;
@@ -121,6 +123,7 @@ void add_base(const Request& request, const Target& target, const Node& node,
   Request base = request;
   base.group.body.outputs = {node.inputs[0]};
   program.stages = schedule_pointwise(base, target).stages;
+  program.stages[0].copied_argument = position_among(request.group.body.inputs, node.inputs[0]);
 }
 
 void add_lone_updates(const Request& request, const Target& target, const UpdateAxes& axes,

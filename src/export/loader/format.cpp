@@ -100,6 +100,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExternStep, name, attributes, types)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WhileStep, carried, bound)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BindStep, symbol, requirements)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, launch, reads, writes, checks, scalar_functions, host)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Donation, input, output, is_carried)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TiledSteps::Reach, first, end)
 
 static void to_json(nlohmann::json& out, const TiledSteps& steps) {
@@ -116,7 +117,7 @@ static void from_json(const nlohmann::json& in, TiledSteps& steps) {
   in.at("band_bytes").get_to(steps.tile_bytes);
 }
 
-/// Calls `visit` with the key and the value of each member that is stored.
+/// Calls `visit` with the key and the value of each member that every version stores.
 static void for_each_stored(auto& plan, const auto& visit) {
   visit("buffers", plan.buffers);
   visit("steps", plan.steps);
@@ -130,10 +131,12 @@ static void for_each_stored(auto& plan, const auto& visit) {
 
 static void to_json(nlohmann::json& out, const Plan& plan) {
   for_each_stored(plan, [&](const char* key, const auto& member) { out[key] = member; });
+  out["donations"] = plan.donations;
 }
 
 static void from_json(const nlohmann::json& in, Plan& plan) {
   for_each_stored(plan, [&](const char* key, auto& member) { in.at(key).get_to(member); });
+  if (in.contains("donations")) in.at("donations").get_to(plan.donations);
 }
 
 namespace exports {

@@ -10,8 +10,9 @@
 
 namespace plait::exports {
 
-constexpr uint64_t format_version = 1;
-/// It starts the name of the object's one symbol, and is the key of the weights' digest.
+/// Version 2 lets a branch or a loop overwrite its operands, and stores each plan's donations.
+constexpr uint64_t format_version = 2;
+/// The marker starts the name of the object's one symbol, and is the key of the weights' digest.
 constexpr std::string_view marker = "plait_export";
 /// A key of the encoded Description. Unlike the symbol, no object that only uses an export has it.
 constexpr std::string_view description_mark = "weights_digest";

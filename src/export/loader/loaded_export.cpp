@@ -11,8 +11,8 @@ namespace plait::exports {
 namespace {
 
 Description read_description(const plait_export& code) {
-  if (code.format_version != format_version) {
-    fail<UnsupportedError>("the export has format version {}, and this runtime reads version {}",
+  if (code.format_version < 1 || code.format_version > format_version) {
+    fail<UnsupportedError>("the export has format version {}, and this runtime reads 1 to {}",
                            code.format_version, format_version);
   }
   Description description = decode({code.description, code.description_bytes});

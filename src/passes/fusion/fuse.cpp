@@ -71,14 +71,25 @@ class InPlaceConcatenator {
   InPlaceConcatenator(const Function& function, const TensorSet& caches)
       : uses_(function), caches_(caches) {}
 
+  /// Takes every kernel, in order, after `concatenate` if it is an in-place concat.
+  void note(const KernelOutline& kernel) {
+    for (const Tensor& result : kernel.results) first_writes_.emplace(result, segments_.current());
+    segments_.note(Node::of(kernel.results[0]));
+  }
+
   Tensor concatenate(const KernelOutline& outline, const TensorMap<Tensor>& stored) {
     const Tensor& whole = outline.results[0];
     const OriginScope scope(Node::of(whole).origin);
+    const int first_segment = segments_.first_to_know_layout(Node::of(whole));
+    int& first_write = first_writes_[whole] = segments_.current();
     Tensors arguments;
     for (const Tensor& piece : Node::of(whole).inputs) {
-      const bool is_past = arguments.empty() && caches_.contains(whole);
-      if (is_past || can_move(piece, stored)) {
-        arguments.push_back(is_past ? piece : stored.at(piece));
+      if (arguments.empty() && caches_.contains(whole)) {
+        arguments.push_back(piece);
+      } else if (stored.contains(piece) && first_writes_.at(piece) >= first_segment &&
+                 can_move(piece)) {
+        arguments.push_back(stored.at(piece));
+        first_write = std::min(first_write, first_writes_.at(piece));
       } else {
         const KernelOutline copy{
             Schedule::Rows, {copy_of(piece)}, {"it is written into a concatenation"}, {}};
@@ -93,16 +104,19 @@ class InPlaceConcatenator {
   }
 
  private:
-  bool can_move(const Tensor& piece, const TensorMap<Tensor>& stored) {
+  bool can_move(const Tensor& piece) {
     const auto needs_row_major = [](const Node* node) { return reads_memory_only(*node); };
-    return stored.contains(piece) && !uses_.is_output(piece) &&
-           !needs_row_major(&Node::of(piece)) && as<Scatter>(piece) == nullptr &&
+    return !uses_.is_output(piece) && !needs_row_major(&Node::of(piece)) &&
+           as<Scatter>(piece) == nullptr &&
            std::ranges::none_of(uses_.users(piece), needs_row_major) && moved_.insert(piece).second;
   }
 
   const Uses uses_;
   const TensorSet& caches_;
   TensorSet moved_;
+  Segments segments_;
+  /// For each stored value, the segment in which some part of it is first written.
+  TensorMap<int> first_writes_;
 };
 
 }  // namespace
@@ -118,6 +132,7 @@ Function fuse(const Function& function, const std::vector<int>& caches) {
                                 ? Tensors{concatenator.concatenate(kernel, stored)}
                                 : extract_group(kernel, stored);
     for (int n = 0; n < count(results); ++n) stored.emplace(kernel.results[n], results[n]);
+    concatenator.note(kernel);
   }
   return {source.inputs,
           map_each(source.outputs, [&](const Tensor& output) { return stored.at(output); })};

@@ -106,9 +106,7 @@ class StorageChooser {
         uses_(function),
         epilogues_(find_epilogues(order_, uses_)),
         traits_(order_),
-        caches_(caches),
-        may_join_(std::ranges::none_of(
-            order_, [](const Node* node) { return node->as<Bind>() != nullptr; })) {
+        caches_(caches) {
     for (const auto& [end, rest] : epilogues_) in_epilogue_.insert(rest.begin(), rest.end());
   }
 
@@ -351,8 +349,7 @@ class StorageChooser {
     if (node.as<Sort>() != nullptr) kernel.schedule = Schedule::Sort;
     if (is_library_call(node)) kernel.schedule = Schedule::Library;
     if (node.as<Reduce>() != nullptr) kernel.row_axes = varying_axes(shape_of(tensor));
-    const bool joins =
-        caches_.contains(tensor) || (may_join_ && is_worth_concatenating_in_place(node));
+    const bool joins = caches_.contains(tensor) || is_worth_concatenating_in_place(node);
     if (joins) kernel.schedule = Schedule::InPlaceConcat;
     kernels_.push_back(std::move(kernel));
     growth_.emplace_back();
@@ -419,8 +416,6 @@ class StorageChooser {
   const TensorMap<Tensors> epilogues_;
   const ValueTraits traits_;
   const TensorSet& caches_;
-  /// A piece cannot be given its place while the size of the whole is still to be computed.
-  const bool may_join_;
   TensorSet pieces_;
   TensorSet in_epilogue_;
   TensorMap<Accesses> accesses_;

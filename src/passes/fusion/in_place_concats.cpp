@@ -23,10 +23,25 @@ bool is_worth_concatenating_in_place(const Node& node) {
          std::ranges::any_of(node.inputs, is_computed);
 }
 
+void Segments::note(const Node& node) {
+  if (const auto* bind = node.as<Bind>()) first_segments_[bind->symbol] = ++current_;
+}
+
+int Segments::first_to_know_layout(const Node& concat) const {
+  int segment = 0;
+  const auto note_symbol = [&](const Atom& atom) {
+    const auto found = first_segments_.find(atom.id);
+    if (found != first_segments_.end()) segment = std::max(segment, found->second);
+  };
+  for (const Tensor& piece : concat.inputs) {
+    for (const Expr& size : shape_of(piece)) for_each_variable(size, note_symbol);
+  }
+  return segment;
+}
+
 std::vector<int> find_kv_caches(const Function& function) {
-  const Nodes order = topological_order(function.outputs);
-  if (std::ranges::any_of(order, [](const Node* node) { return node->as<Bind>() != nullptr; }))
-    return {};
+  Segments segments;
+  for (const Node* node : topological_order(function.outputs)) segments.note(*node);
   const Uses uses(function);
   const auto may_have_gaps = [&](const Tensor& tensor) {
     return std::ranges::none_of(uses.users(tensor),
@@ -37,7 +52,7 @@ std::vector<int> find_kv_caches(const Function& function) {
   for (int position = 0; position < count(function.outputs); ++position) {
     const Tensor& present = function.outputs[position];
     const auto* concat = as<Concat>(present);
-    if (concat == nullptr) continue;
+    if (concat == nullptr || segments.first_to_know_layout(Node::of(present)) > 0) continue;
     const Tensor& past = input_of(present);
     if (as<Input>(past) != nullptr && !shape_of(past)[concat->axis].constant() &&
         may_have_gaps(past) && may_have_gaps(present) && seen.insert(past).second) {

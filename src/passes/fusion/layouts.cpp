@@ -32,9 +32,7 @@ std::vector<int> reading_order(const Reindex& view) {
 
 /// What stands for `stored` in the body of a group that reads it.
 Tensor parameter_for(const Node& reader, const Tensor& stored) {
-  const auto argument = std::ranges::find_if(
-      reader.inputs, [&](const Tensor& operand) { return same(operand, stored); });
-  return reader.as<Group>()->body.inputs[argument - reader.inputs.begin()];
+  return reader.as<Group>()->body.inputs[position_among(reader.inputs, stored).value()];
 }
 
 /// The order of the one view through which a group reads `stored`, if that is all it does with it.

@@ -1,11 +1,14 @@
 #include "graph/primitives.h"
 #include "graph/traversal.h"
+#include "ops/core/views.h"
 #include "passes/passes.h"
 
 // A scatter that overwrites its base costs only what it writes. It must then read nothing else of
 // the base, and if the base is a state it must not fail halfway. So whatever its updates read of
 // the base is computed and stored before it, and so are the checks of a state's positions. A
 // lookup elsewhere can fail too, and is kept from fusing into a kernel that runs after the write.
+//
+// A failure may leave a loop's carried value half written, so only its own lookups move ahead.
 
 namespace plait {
 namespace {
@@ -35,18 +38,9 @@ bool may_read(const Tensor& tensor, const Tensor& base) {
 
 /// Stores `tensor` without the axes along which it only repeats, and shows that in its old shape.
 Tensor stored_once(const Tensor& tensor, const std::function<Tensor(const Tensor&)>& transform) {
-  Shape core = shape_of(tensor);
-  if (const Reindex* view = as_view(tensor)) {
-    for (int axis = 0; axis < count(core); ++axis) {
-      if (!uses_index(view->indices, axis)) core[axis] = 1;
-    }
-  }
-  Indices at = identity_indices(shape_of(tensor));
-  for (int axis = 0; axis < count(core); ++axis) {
-    if (core[axis] == 1) at[axis] = 0;
-  }
-  const Tensor stored = stored_copy(transform(reindex(tensor, core, identity_indices(core))));
-  return reindex(stored, shape_of(tensor), at);
+  const Shape core = shape_before_broadcast({tensor});
+  return broadcast_to(stored_copy(transform(reindex(tensor, core, identity_indices(core)))),
+                      shape_of(tensor));
 }
 
 /// Looking a position up among all valid ones is what checks it.
@@ -57,31 +51,52 @@ Tensor checked_positions(const Tensor& positions, const Expr& extent) {
 }
 
 double estimated_elements(const Tensor& tensor) {
-  constexpr int64_t typical_size = 64;
-  return estimate(element_count(shape_of(tensor)), typical_size);
+  return estimate(element_count(shape_of(tensor)));
+}
+
+/// Whether a step that may itself write in place makes `tensor`.
+bool is_written_in_parts(const Tensor& tensor) {
+  return as<Scatter>(tensor) != nullptr || as<While>(tensor) != nullptr ||
+         as<Branch>(tensor) != nullptr;
+}
+
+/// An output needs a step that writes it. A scatter whose one update goes nowhere is a copy that
+/// costs nothing when it is given the memory of its source.
+Tensor passed_on(const Tensor& value) {
+  return scatter_into(value, constant(Scalar::from_integer(0, value.dtype())),
+                      {std::nullopt, Indices(rank_of(value), 0), {}, {-1}, /*may_overwrite=*/true});
 }
 
 }  // namespace
 
 Function prepare_scatters(const Function& function,
-                          const std::vector<std::pair<int, int>>& states) {
-  const TensorSet of_states = scatters_of_states(function, states);
+                          const std::vector<std::pair<int, int>>& donations, bool are_carried) {
+  const TensorSet of_states = are_carried ? TensorSet() : scatters_of_states(function, donations);
   double largest_state = 0;
   for (const Tensor& state : of_states)
     largest_state = std::max(largest_state, estimated_elements(state));
+  TensorSet carried;
+  for (const auto& [input, output] : donations) {
+    if (are_carried && is_written_in_parts(function.outputs[output]))
+      carried.insert(function.inputs[input]);
+  }
+  // Storing a lookup that is larger than what is overwritten would cost more than copying that.
+  const auto is_due_early = [&](const Node& lookup) {
+    const Tensor& table = lookup.inputs[0];
+    const Tensor& source = as_view(table) != nullptr ? input_of(table) : table;
+    return estimated_elements(lookup.result()) <
+           (carried.contains(source) ? estimated_elements(source) : largest_state);
+  };
   TensorMap<std::map<Expr, Tensor>> checked;
-  return rewrite(
-      function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
-        // Storing a lookup that is larger than the state would cost more than copying that.
-        if (node.as<Gather>() != nullptr && estimated_elements(node.result()) < largest_state) {
-          const OriginScope scope(node.origin);
+  Function prepared =
+      rewrite(function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+        if (node.as<Gather>() != nullptr && is_due_early(node)) {
           return Tensors{stored_copy(node.with_inputs(renamed(node.inputs))[0])};
         }
         if (node.as<Scatter>() == nullptr) return std::nullopt;
         const Tensor& base = node.inputs[0];
         const bool is_state = of_states.contains(node.result());
-        if (!is_state && as<Scatter>(base) == nullptr) return std::nullopt;
-        const OriginScope scope(node.origin);
+        if (!is_state && !carried.contains(base) && !is_written_in_parts(base)) return std::nullopt;
         Scatter scatter = *node.as<Scatter>();
         scatter.may_overwrite = true;
         // A position that a condition switches off may be out of range.
@@ -99,6 +114,11 @@ Function prepare_scatters(const Function& function,
         }
         return Node::make(std::move(scatter), std::move(operands), node.types);
       });
+  for (const auto& [input, output] : donations) {
+    Tensor& value = prepared.outputs[output];
+    if (are_carried && same(value, prepared.inputs[input])) value = passed_on(value);
+  }
+  return prepared;
 }
 
 }  // namespace plait

@@ -12,11 +12,11 @@ class ValueTraits {
  public:
   explicit ValueTraits(const Nodes& order);
 
-  /// A reduction, or elementwise work on the results of one.
+  /// Whether a value is a reduction, or elementwise work on the results of one.
   bool is_per_row(const Tensor& tensor) const { return per_row_.contains(tensor); }
-  /// It takes a few operations and no memory at all.
+  /// Whether a value takes a few operations and no memory at all.
   bool is_free(const Tensor& tensor) const { return free_size_.contains(tensor); }
-  /// It is much larger than anything that it is computed from, like a[i, k] - b[j, k].
+  /// Whether a value is much larger than anything that it is computed from, like a[i, k] - b[j, k].
   bool is_expanded(const Tensor& tensor) const { return expanded_.contains(tensor); }
 
   /// The one large tensor that a few maps lead to this from. Their other operands are expanded.
@@ -33,7 +33,7 @@ class ValueTraits {
   void note_lineage(const Node& node);
 
   TensorSet per_row_;
-  /// The number of operations.
+  /// The number of operations that each free value takes.
   TensorMap<int> free_size_;
   TensorSet expanded_;
   TensorMap<Lineage> lineages_;

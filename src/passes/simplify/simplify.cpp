@@ -70,12 +70,6 @@ std::optional<Tensor> fold_truth(MapOp op, const Tensors& operands) {
   return std::nullopt;
 }
 
-bool varies_along(const Tensor& tensor, int axis) {
-  if (const auto* iota = as<Iota>(tensor)) return uses_index(iota->value, axis);
-  const Reindex* view = as_view(tensor);
-  return view == nullptr || uses_index(view->indices, axis);
-}
-
 class Simplifier {
  public:
   Tensors operator()(const Node& node, const Renaming& renamed) {
@@ -100,11 +94,7 @@ class Simplifier {
   Tensor simplify_map(const Map& operation, const Tensors& operands, const TensorType& type) {
     if (auto folded = fold_positions(operation.op, operands, type)) return *folded;
     if (auto folded = fold_truth(operation.op, operands)) return *folded;
-    Shape core = type.shape;
-    for (int axis = 0; axis < count(core); ++axis) {
-      const auto varies = [&](const Tensor& operand) { return varies_along(operand, axis); };
-      if (std::ranges::none_of(operands, varies)) core[axis] = 1;
-    }
+    const Shape core = shape_before_broadcast(operands);
     const Indices at = identity_indices(core);
     const Tensors cores = map_each(
         operands, [&](const Tensor& operand) { return unique(reindex(operand, core, at)); });

@@ -46,8 +46,11 @@ void HostCopies::run(int position, std::byte* const* addresses, const Sizes& byt
 
 void HostCopies::drop_spent(int position) {
   if (entries_.empty()) return;
-  for (const int buffer : joined(plan_.steps[position].reads, plan_.steps[position].writes)) {
-    if (entries_[buffer].last_use == position) entries_[buffer].copy = {};
+  const Step& step = plan_.steps[position];
+  for (const int buffer : joined(step.reads, step.writes)) {
+    // A copy is stale once the device has overwritten its original.
+    const bool is_stale = step.fallback.empty() && contains(step.writes, buffer);
+    if (is_stale || entries_[buffer].last_use == position) entries_[buffer].copy = {};
   }
 }
 

@@ -11,7 +11,7 @@
 namespace plait {
 namespace {
 
-/// Whether it only queues kernels, and enough of them to repay a recording.
+/// Whether a plan only queues kernels, and enough of them to repay a recording.
 bool is_worth_recording(const Plan& plan) {
   constexpr int fewest_steps = 4;
   const auto needs_host = [](const Step& step) {
@@ -21,15 +21,22 @@ bool is_worth_recording(const Plan& plan) {
   return count(plan.steps) >= fewest_steps && std::ranges::none_of(plan.steps, needs_host);
 }
 
-/// The first step that overwrites an input, or else the number of steps.
-int first_overwrite(const Plan& plan) {
-  std::vector<bool> is_updated(plan.buffers.size());
-  for (const Donation& donation : plan.donations) is_updated[plan.outputs[donation.output]] = true;
-  const auto donations = [&](const Step& step) {
+/// The first step that may overwrite a state, or else the number of steps. A device's steps are
+/// queued without waiting, so there it is the first step after the last that binds a symbol.
+int first_overwrite(const Plan& plan, bool is_on_device) {
+  std::vector<bool> is_state(plan.buffers.size());
+  for (const Donation& donation : plan.donations) {
+    is_state[plan.outputs[donation.output]] = !donation.is_carried;
+  }
+  if (is_on_device && contains(is_state, true)) {
+    return static_cast<int>(plan.steps.rend() -
+                            std::find_if(plan.steps.rbegin(), plan.steps.rend(), binds_a_symbol));
+  }
+  const auto overwrites = [&](const Step& step) {
     return std::ranges::any_of(step.writes,
-                               [&](int buffer) { return is_updated[owner_of(plan, buffer)]; });
+                               [&](int buffer) { return is_state[owner_of(plan, buffer)]; });
   };
-  return static_cast<int>(std::ranges::find_if(plan.steps, donations) - plan.steps.begin());
+  return static_cast<int>(std::ranges::find_if(plan.steps, overwrites) - plan.steps.begin());
 }
 
 }  // namespace
@@ -41,7 +48,7 @@ Executable::Executable(Plan plan, std::vector<StepCode> code, std::vector<Array>
       constants_(std::move(constants)),
       device_(device),
       is_replayed_(records_launches && is_worth_recording(plan_)),
-      first_overwrite_(device != nullptr && !plan_.donations.empty() ? 0 : first_overwrite(plan_)) {
+      first_overwrite_(first_overwrite(plan_, device != nullptr)) {
   for (Array& constant : constants_) constant = constant.on(device);
 }
 
@@ -86,7 +93,7 @@ void Executable::run_into(std::span<const Array> inputs, std::span<Array> output
   }
   workspace->await_checks();
   // Tiled steps with no rows are never launched.
-  if (!plan_.tiled.empty()) allocate_outputs(outputs, plan_.outputs, symbols);
+  if (!plan_.tiled.empty()) allocate_outputs(outputs, plan_.outputs, workspace->symbols());
   workspace->arena().release();
   if (!options.keeps_memory) workspace->arena().trim();
   const std::scoped_lock lock(mutex_);
@@ -126,7 +133,7 @@ void Executable::run_steps(std::span<const Array> inputs, std::span<Array> outpu
     } else {
       workspace.launch(position, kernel(position), arguments.data(), options.spread);
     }
-    workspace.leave(position);
+    workspace.copies().drop_spent(position);
     if (options.after_step) options.after_step(position, workspace.symbols());
   }
 }
@@ -135,22 +142,19 @@ bool Executable::has_sizes_from_data() const {
   const auto has_them = [](const StepCode& step) {
     return std::ranges::any_of(step.nested, &Executable::has_sizes_from_data);
   };
-  return binds_symbols(plan_) || std::ranges::any_of(code_, has_them);
+  return std::ranges::any_of(plan_.steps, binds_a_symbol) || std::ranges::any_of(code_, has_them);
 }
 
 /// A nested plan keeps its own working memory, but writes into the buffers of its step.
 int64_t Executable::working_memory(const Sizes& symbols, int threads) const {
-  if (binds_symbols(plan_)) {
+  if (has_sizes_from_data()) {
     throw UnsupportedError("the memory that this call takes depends on the values of its inputs");
   }
   const Placement placement = place(plan_, symbols, threads);
   int64_t bytes = placement.arena_bytes(threads, device_ != nullptr);
   for (int position = 0; position < count(plan_.steps); ++position) {
-    const Step& step = plan_.steps[position];
     for (const auto& inner : nested(position)) bytes += inner->working_memory(symbols, threads);
-    const auto* loop = step.host ? std::get_if<WhileStep>(&*step.host) : nullptr;
-    for (int n = 0; loop != nullptr && n < loop->carried; ++n)
-      bytes += placement.bytes[step.writes[n]];
+    for (const int buffer : double_buffered(*this, position)) bytes += placement.bytes[buffer];
   }
   return bytes;
 }

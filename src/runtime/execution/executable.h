@@ -26,7 +26,7 @@ struct RunOptions {
   std::function<void(int, const Sizes&)> after_step = nullptr;
   /// Whether the working memory waits for the next call.
   bool keeps_memory = true;
-  /// If set, it spreads each kernel's tasks over the threads, and so can time them.
+  /// If set, this spreads each kernel's tasks over the threads, and so can time them.
   ParallelFor spread = nullptr;
   /// Called by `run` before the first step that may write in place, to give outputs the memory of
   /// their inputs. No poll for a cancellation comes after it, so it may take locks and keep them.
@@ -55,12 +55,13 @@ class Executable {
   std::vector<Array> run(std::span<const Array> inputs, const Sizes& symbols,
                          const RunOptions& options, std::vector<Array> outputs = {}) const;
 
-  /// The same in place, on arrays in the plan's own memory, and without giving strings to the
+  /// Runs the plan on arrays in the plan's own memory, and without giving strings to the
   /// outputs that refer to them.
   void run_into(std::span<const Array> inputs, std::span<Array> outputs, const Sizes& symbols,
                 const RunOptions& options) const;
 
-  /// Then the next two throw UnsupportedError.
+  /// Whether the plan binds a symbol. `working_memory` and `peak_memory` then throw
+  /// UnsupportedError.
   bool has_sizes_from_data() const;
   int64_t working_memory(const Sizes& symbols, int threads) const;
   /// The working memory and the outputs of a call.
@@ -81,8 +82,7 @@ class Executable {
   std::vector<Array> strings_;
   Device* device_;
   bool is_replayed_;
-  /// A call cannot be cancelled from this step on, since state would be half updated. With a
-  /// device and any donation it is 0, as all steps are queued at once.
+  /// A call cannot be cancelled from this step on, since state would be half written.
   int first_overwrite_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Workspace>> idle_workspaces_;

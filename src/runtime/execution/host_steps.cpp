@@ -17,6 +17,11 @@ void clear(const Array& array) {
   std::ranges::fill(bytes, std::byte{0});
 }
 
+/// Whether a nested plan may be given the same memory for an output and the input that it replaces.
+bool overwrites_input(const Executable& body, int output) {
+  return std::ranges::count(body.plan().donations, output, &Donation::output) > 0;
+}
+
 struct HostStepRunner {
   void operator()(const ExternStep& call) const {
     Arrays all = joined(reads, writes);
@@ -44,7 +49,7 @@ struct HostStepRunner {
                                   call.attributes);
   }
 
-  /// Such a step counts as the device's own, so it finds its operands there.
+  /// A step that is there for its effect counts as the device's own, so its operands lie there.
   void invoke_for_effect(const ExternStep& call, const Arrays& all) const {
     const Arrays near = map_each(all, [](const Array& array) { return array.on(nullptr); });
     invoke(call, near);
@@ -54,28 +59,45 @@ struct HostStepRunner {
   void operator()(const BranchStep& /*branch*/) {
     const int64_t chosen = only_integer(reads[0]);
     if (chosen < 0 || chosen >= count(nested)) fail_index(chosen, count(nested), "");
-    nested[chosen]->run_into(std::span(reads).subspan(1), writes, workspace.symbols(), options);
+    Arrays results = writes;
+    for (int n = 0; n < count(writes); ++n) {
+      const bool is_operand = std::ranges::count(reads, writes[n].data(), &Array::data) > 0;
+      if (is_operand && !overwrites_input(*nested[chosen], n)) results[n] = spare_for(writes[n]);
+    }
+    nested[chosen]->run_into(std::span(reads).subspan(1), results, workspace.symbols(), options);
+    deliver(results);
   }
 
-  /// Each round reads one set of buffers and writes the other.
+  /// The first round reads the initial values and writes the loop's results. Later rounds overwrite
+  /// a result in place where the body can, and else alternate between it and a spare buffer.
   void operator()(const WhileStep& loop) const {
-    Arrays spare = part(writes, 0, loop.carried);
-    for (Array& array : spare) array.memory = allocate_on(device, std::ssize(array.bytes()));
+    const Arrays spare = map_each(sequence(0, loop.carried), [&](int n) {
+      return overwrites_input(*nested[1], n) ? writes[n] : spare_for(writes[n]);
+    });
     for (const Array& stack : part(writes, loop.carried, count(writes))) clear(stack);
     Arrays current = reads;
     Arrays next = writes;
     const int64_t rounds = loop.bound ? evaluate(*loop.bound, workspace.symbols()) : -1;
     for (int64_t round = 0; round != rounds && holds(current); ++round) {
       for (int n = 0; n < count(writes); ++n) {
-        next[n] = n >= loop.carried ? slice(writes[n], round)
-                  : round % 2 == 0  ? writes[n]
-                                    : spare[n];
+        next[n] = n >= loop.carried                       ? slice(writes[n], round)
+                  : current[n].data() == writes[n].data() ? spare[n]
+                                                          : writes[n];
       }
       nested[1]->run_into(current, next, workspace.symbols(), options);
       std::copy_n(next.begin(), loop.carried, current.begin());
     }
-    for (int n = 0; n < loop.carried; ++n) {
-      if (current[n].data() != writes[n].data()) copy_elements(current[n], writes[n]);
+    deliver(std::span(current).first(loop.carried));
+  }
+
+  Array spare_for(const Array& array) const {
+    return {array.dtype, array.sizes, allocate_on(device, std::ssize(array.bytes())), device};
+  }
+
+  /// Copies the step's first results to their buffers, unless they lie there.
+  void deliver(std::span<const Array> results) const {
+    for (int n = 0; n < count(results); ++n) {
+      if (results[n].data() != writes[n].data()) copy_elements(results[n], writes[n]);
     }
   }
 
@@ -89,6 +111,7 @@ struct HostStepRunner {
       fail<ArgumentError>("a size that depends on data came out as {}, but the program needs {}",
                           size, requirement);
     }
+    workspace.start_segment();
   }
 
   void operator()(const InPlaceConcatStep& /*concat*/) const {}
@@ -136,6 +159,22 @@ void run_host_step(const Executable& executable, int position, Workspace& worksp
       executable.nested(position), executable.device(),         workspace, {options.threads},
       map_each(step.reads, view),  map_each(step.writes, view), position,  !step.fallback.empty()};
   std::visit(runner, *step.host);
+}
+
+std::vector<int> double_buffered(const Executable& executable, int position) {
+  const Step& step = executable.plan().steps[position];
+  const auto& nested = executable.nested(position);
+  const auto* loop = step.host ? std::get_if<WhileStep>(&*step.host) : nullptr;
+  std::vector<int> buffers;
+  for (int n = 0; n < (loop != nullptr ? loop->carried : count(step.writes)); ++n) {
+    const auto copies = [&](const auto& body) { return !overwrites_input(*body, n); };
+    if (loop != nullptr
+            ? copies(nested[1])
+            : contains(step.reads, step.writes[n]) && std::ranges::any_of(nested, copies)) {
+      buffers.push_back(step.writes[n]);
+    }
+  }
+  return buffers;
 }
 
 }  // namespace plait

@@ -22,7 +22,7 @@ struct PlanBuffer {
   TensorType type;
   /// Why the value is in memory rather than fused into its readers.
   std::string reason = {};
-  /// If set, it is a window into that buffer, which starts `start` elements in.
+  /// Set for a sub-buffer, which starts `start` elements into its parent.
   std::optional<int> parent = std::nullopt;
   Expr start = 0;
 };
@@ -32,7 +32,7 @@ struct Launch {
   std::string kernel;
   /// Tasks are independent, and their results do not depend on which thread runs them.
   Expr tasks = 1;
-  /// Private to each thread. On a device, the whole launch shares them.
+  /// Each of the host's threads has scratch of its own. On a device, the whole launch shares one.
   Expr scratch_bytes = 0;
   Expr floating_point_operations = 0;
 };
@@ -43,30 +43,34 @@ struct IndexCheck {
   std::string origin;
 };
 
-/// Steps that the runtime carries out itself. They mean what the primitives of their names do.
+// The runtime carries out the next five kinds of step itself. Each means what the primitive of its
+// name does.
+
 struct ExternStep {
   std::string name;
   Attributes attributes;
-  /// Of what it reads and then of what it writes.
+  /// The types of the step's operands, and then of its results.
   std::vector<TensorType> types;
 };
 
-/// Its nested plans are the cases.
+/// A branch's nested plans are its cases. A result may have the memory of an operand.
 struct BranchStep {};
 
-/// Its nested plans are the condition and the body.
+/// A loop's nested plans are its condition and its body. A carried result may have the memory of
+/// its initial value.
 struct WhileStep {
   int carried = 0;
   std::optional<Expr> bound;
 };
 
+/// A step that binds a symbol ends a segment of memory planning.
 struct BindStep {
   int symbol = 0;
   /// What the program has taken for granted about the symbol.
   std::vector<Guard> requirements = {};
 };
 
-/// What it reads are windows into what it writes, so there is nothing to do.
+/// The operands of an in-place concat are sub-buffers of its result, so it has nothing to do.
 struct InPlaceConcatStep {};
 
 using HostStep = std::variant<ExternStep, BranchStep, WhileStep, BindStep, InPlaceConcatStep>;
@@ -82,18 +86,21 @@ struct Step {
   std::vector<std::string> origins;
   /// The registered scalar functions that the kernel calls.
   std::vector<std::string> scalar_functions = {};
-  /// Then there is no kernel.
+  /// Set if the runtime runs this step itself and launches no kernel.
   std::optional<HostStep> host = std::nullopt;
-  /// In a plan for a device: why this step's work is done on the CPU, if it is.
+  /// Why the CPU does this step's work in a plan for a device. Empty if the device does it.
   std::string fallback = {};
-  /// For the kernel of such a step: the bytes from the start of each argument to its end.
+  /// For a kernel that falls back to the CPU, the bytes from the start of each argument to its end.
   std::vector<Expr> spans = {};
 };
 
-/// An output that replaces an input.
+/// An output that replaces an input, and so may be given its memory.
 struct Donation {
   int input = 0;
   int output = 0;
+  /// Set for a value that a loop carries or a branch passes on. Only the call can see such a value,
+  /// so a failure may leave it half written. A state has to survive a failed call.
+  bool is_carried = false;
 };
 
 /// A donation whose output needs memory of its own.
@@ -103,7 +110,7 @@ struct UnusedDonation {
 };
 
 /// An output that is an input with more elements along `axis`, as a decoder's keys are. Both lie in
-/// one array, which has room for `capacity_symbol` positions along that axis.
+/// one array, whose capacity along that axis is the value of `capacity_symbol`.
 struct KvCache {
   int input = 0;
   int output = 0;
@@ -112,19 +119,19 @@ struct KvCache {
   int capacity_symbol = 0;
 };
 
-/// Consecutive steps that run on one band of their rows after another, so that the values between
-/// them stay in the processor's caches. Of those values, only a band is ever in memory.
+/// Depth-first tiling: consecutive steps that run on one row tile after another, so that the values
+/// between them stay in the processor's caches. Only one tile of each such value is in memory.
 struct TiledSteps {
-  /// The rows of the step before that a step reads, in terms of its own band.
+  /// The rows of the step before that a step reads, in terms of its own row tile.
   struct Reach {
     Expr first;
     Expr end;
   };
 
   int first_step = 0;
-  /// Of the last step.
+  /// The number of rows that the last step computes.
   Expr rows;
-  /// For each step but the first.
+  /// Each step but the first has a reach.
   std::vector<Reach> reaches;
   int64_t tile_bytes = 0;
 };
@@ -134,10 +141,11 @@ struct Plan {
   std::vector<Step> steps;
   /// The buffer of each output, in order.
   std::vector<int> outputs;
-  /// As the caller sees them. A buffer has the form in which kernels store its type.
+  /// The outputs' types as the caller sees them. A buffer has the form in which kernels store its
+  /// type.
   std::vector<TensorType> output_types;
   /// These outputs may be given the memory of their inputs: nothing reads the old elements once
-  /// they are overwritten, and nothing can fail after that.
+  /// they are overwritten, and nothing can fail once a state has been.
   std::vector<Donation> donations;
   std::vector<UnusedDonation> unused_donations;
   /// The plan may only run with symbols that satisfy these.
@@ -160,7 +168,7 @@ struct KernelStatus {
 /// Tells a kernel in the middle of a long task whether to return at once.
 using KernelPoll = bool (*)();
 
-/// The one signature of all kernels. It runs tasks `begin` up to `end`. The context of a generated
+/// All kernels have this signature, and run tasks `begin` up to `end`. The context of a generated
 /// kernel is null, or points to a KernelPoll.
 using KernelFunction = void (*)(std::byte* const* buffers, const int64_t* symbols, int64_t begin,
                                 int64_t end, std::byte* scratch, KernelStatus* status,

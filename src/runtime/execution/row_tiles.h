@@ -6,14 +6,14 @@
 
 namespace plait {
 
-/// The values of the band symbols for one launch of a step.
+/// The values of the row tile's symbols for one launch of a step.
 struct RowTileLaunch {
   void bind(const Plan& plan, Sizes& symbols) const;
 
   int step = 0;
   int64_t first_row = 0;
   int64_t rows = 0;
-  /// That of the step before, where the memory of its result starts.
+  /// The first row of the previous step's tile, at which the memory of its result starts.
   int64_t first_row_read = 0;
 };
 

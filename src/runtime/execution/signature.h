@@ -13,7 +13,7 @@ namespace plait {
 struct Parameter {
   std::string name;
   TensorType type;
-  /// Then the type's shape means nothing, and each call decides the rank.
+  /// Set if each call decides the rank. The type's shape then means nothing.
   bool has_any_rank = false;
 };
 

@@ -14,11 +14,7 @@
 namespace plait {
 
 Workspace::Workspace(const Plan& plan, Device* device)
-    : plan_(plan),
-      device_(device),
-      binds_symbols_(binds_symbols(plan)),
-      arena_(device),
-      copies_(plan, device) {
+    : plan_(plan), device_(device), planner_(plan), arena_(device), copies_(plan, device) {
   if (device != nullptr) {
     for (const Step& step : plan.steps) {
       earlier_checks_.push_back(count(checks_));
@@ -29,34 +25,21 @@ Workspace::Workspace(const Plan& plan, Device* device)
     device_status_ = {DType::Int64, {2}, device->allocate(sizeof(KernelStatus)), device};
     device->clear({device_status_.data(), sizeof(KernelStatus)});
   }
-  if (!binds_symbols_) return;
-  loose_.resize(plan.buffers.size());
-  last_uses_.resize(plan.buffers.size());
-  placement_.bytes.resize(plan.buffers.size());
-  for (int step = 0; step < count(plan.steps); ++step) {
-    placement_.launches.push_back({step});
-    for (const int buffer : joined(plan.steps[step].reads, plan.steps[step].writes)) {
-      last_uses_[buffer] = step;
-    }
-  }
 }
 
 void Workspace::start(const Sizes& symbols, int threads) {
-  if (!binds_symbols_ && (symbols != placed_symbols_ || threads != count(statuses_))) {
-    placement_ = place(plan_, symbols, threads);
-    placed_symbols_ = symbols;
-  }
   symbols_ = symbols;
-  bind_threads(plan_, symbols_, threads);
+  set_symbol(symbols_, plan_.thread_symbol, threads);
   statuses_.resize(threads);
-  reserve(threads);
+  next_segment_ = 0;
+  start_segment();
 }
 
-void Workspace::reserve(int threads) {
-  library_offset_ = placement_.arena_bytes(threads, device_ != nullptr);
-  const int64_t bytes = checked_add(library_offset_, library_bytes_);
+void Workspace::start_segment() {
+  const int64_t live_bytes = planner_.enter_segment(next_segment_++, symbols_);
+  library_offset_ = placement().arena_bytes(count(statuses_), device_ != nullptr);
   overflow_.reset();
-  arena_.reserve(bytes);
+  arena_.reserve(checked_add(library_offset_, library_bytes_), live_bytes);
 }
 
 /// What does not fit the arena's end has a block of its own, until the next arena has grown.
@@ -70,47 +53,16 @@ std::byte* Workspace::library_memory(int64_t bytes) {
 }
 
 int Workspace::enter(int number) {
-  const auto& [position, work, tile] = placement_.launches[number];
+  const auto& [position, work, tile] = placement().launches[number];
   work_ = work;
   if (tile) tile->bind(plan_, symbols_);
-  if (binds_symbols_) place_late(position);
   return position;
-}
-
-void Workspace::place_late(int position) {
-  const Step& step = plan_.steps[position];
-  for (const int buffer : joined(step.reads, step.writes)) {
-    const TensorType& type = plan_.buffers[buffer].type;
-    placement_.bytes[buffer] = checked_byte_count(type.dtype, evaluate(type.shape, symbols_));
-  }
-  for (const int buffer : step.writes) {
-    if (plan_.buffers[buffer].role != PlanBuffer::Role::Temporary || loose_[buffer]) continue;
-    loose_[buffer] = allocate_on(device_, placement_.bytes[buffer]);
-  }
-  work_ = divide_work(step, placement_, symbols_);
-  if (work_.tasks == 0) return;
-  placement_.scratch_bytes_per_thread = align_up(evaluate(step.launch.scratch_bytes, symbols_));
-  reserve(count(statuses_));
-}
-
-void Workspace::leave(int position) {
-  copies_.drop_spent(position);
-  if (!binds_symbols_) return;
-  for (const int buffer : joined(plan_.steps[position].reads, plan_.steps[position].writes)) {
-    if (last_uses_[buffer] == position) loose_[buffer].reset();
-  }
-}
-
-void Workspace::bind(int symbol, int64_t value) { symbols_[symbol] = value; }
-
-std::byte* Workspace::temporary(int buffer) const {
-  return binds_symbols_ ? loose_[buffer].get() : arena_.data() + placement_.offsets[buffer];
 }
 
 void Workspace::launch(int position, const LoadedKernel& kernel, std::byte* const* buffers,
                        const ParallelFor& spread) {
   const Step& step = plan_.steps[position];
-  std::byte* scratch = arena_.data() + placement_.temporary_bytes;
+  std::byte* scratch = arena_.data() + placement().temporary_bytes;
   if (device_ == nullptr) return run_tasks(step, kernel, buffers, scratch, spread);
   if (work_.tasks == 0) return;
   if (!kernel.on_device) return run_on_copies(position, kernel, buffers, spread);
@@ -130,7 +82,7 @@ void Workspace::run_on_copies(int position, const LoadedKernel& kernel, std::byt
   const Step& step = plan_.steps[position];
   const std::vector<int> used = joined(step.reads, step.writes);
   const Sizes bytes = map_each(sequence(0, count(used)), [&](int n) {
-    return placement_.bytes[used[n]] == 0 ? 0 : evaluate(step.spans[n], symbols_);
+    return placement().bytes[used[n]] == 0 ? 0 : evaluate(step.spans[n], symbols_);
   });
   const Memory scratch =
       allocate_cached(align_up(evaluate(step.launch.scratch_bytes, symbols_)) * count(statuses_));
@@ -163,7 +115,7 @@ void Workspace::run_tasks(const Step& step, const LoadedKernel& kernel, std::byt
   const int64_t tasks = work_.tasks;
   const int64_t grain = work_.grain;
   const int64_t share = device_ == nullptr
-                            ? placement_.scratch_bytes_per_thread
+                            ? placement().scratch_bytes_per_thread
                             : align_up(evaluate(step.launch.scratch_bytes, symbols_));
   static constexpr KernelPoll poll = Interruption::is_stopping;
   const bool may_stop =

@@ -15,7 +15,7 @@ namespace plait {
 struct LoadedKernel {
   KernelFunction function = nullptr;
   std::shared_ptr<const void> context;
-  /// In place of the other two.
+  /// Set for a device's kernel, which has no function and no context.
   std::shared_ptr<const DeviceKernel> on_device = nullptr;
 };
 
@@ -23,23 +23,22 @@ struct LoadedKernel {
 using ParallelFor = std::function<decltype(parallel_for)>;
 
 /// The working memory of one call of a plan, and the values of its symbols.
-///
-/// Temporaries lie in one arena, whose placement is kept while the sizes stay the same. But in a
-/// plan that binds symbols on its way, each is allocated when its step comes.
 class Workspace {
  public:
   Workspace(const Plan& plan, Device* device);
 
   void start(const Sizes& symbols, int threads);
-  int launch_count() const { return static_cast<int>(placement_.launches.size()); }
-  /// Around each launch. The first gives its step.
+  /// The number of launches that have been planned, which may change with each `start_segment`.
+  int launch_count() const { return static_cast<int>(placement().launches.size()); }
+  /// Makes launch `number` the current one, and gives its step.
   int enter(int number);
-  void leave(int position);
 
   const Sizes& symbols() const { return symbols_; }
-  void bind(int symbol, int64_t value);
-  std::byte* temporary(int buffer) const;
-  int64_t sub_buffer_offset(int buffer) const { return placement_.offsets[buffer]; }
+  void bind(int symbol, int64_t value) { symbols_[symbol] = value; }
+  /// Plans the memory of the steps up to the next that binds a symbol. Temporaries may move.
+  void start_segment();
+  std::byte* temporary(int buffer) const { return arena_.data() + placement().offsets[buffer]; }
+  int64_t sub_buffer_offset(int buffer) const { return placement().offsets[buffer]; }
 
   /// Whether a cancellation may stop the launches from now on in the middle.
   void set_interruptible(bool is_interruptible) { is_interruptible_ = is_interruptible; }
@@ -60,13 +59,12 @@ class Workspace {
 
   Arena& arena() { return arena_; }
 
-  /// Kept here so that a call need not allocate it.
+  /// The addresses of the current step's buffers, kept here so that a call need not allocate.
   std::vector<std::byte*> arguments;
 
  private:
-  void reserve(int threads);
+  const Placement& placement() const { return planner_.placement(); }
   std::byte* library_memory(int64_t bytes);
-  void place_late(int position);
   void run_tasks(const Step& step, const LoadedKernel& kernel, std::byte* const* buffers,
                  std::byte* scratch, const ParallelFor& spread);
   void run_on_copies(int position, const LoadedKernel& kernel, std::byte* const* buffers,
@@ -74,23 +72,19 @@ class Workspace {
 
   const Plan& plan_;
   Device* const device_;
-  const bool binds_symbols_;
   bool is_interruptible_ = false;
   Sizes symbols_;
-  Sizes placed_symbols_;
+  int next_segment_ = 0;
   Placement::Work work_;
-  Placement placement_;
+  MemoryPlanner planner_;
   Arena arena_;
   /// The arena ends with the most that a device's library has asked for.
   int64_t library_offset_ = 0;
   int64_t library_bytes_ = 0;
   Memory overflow_;
-  /// One for each thread.
+  /// Each thread has a status of its own.
   std::vector<KernelStatus> statuses_;
-  /// Only with late symbols: for each buffer, its memory and the last step that uses it.
-  std::vector<Memory> loose_;
-  std::vector<int> last_uses_;
-  /// Only with a device: the checks of all steps, how many come before each step, and their status.
+  /// On a device, all steps' checks are numbered together and report to one status.
   std::vector<IndexCheck> checks_;
   std::vector<int> earlier_checks_;
   Array device_status_;

@@ -18,7 +18,7 @@ Arena::~Arena() {
 }
 
 std::shared_ptr<Arena::Block> Arena::claim_from_pool(int64_t bytes) {
-  // Never destroyed, since programs with static lifetimes may run last of all.
+  // The pool is never destroyed, since programs with static lifetimes may run last of all.
   static auto* const mutex = new std::mutex;
   static auto* const pool = new std::vector<std::weak_ptr<Block>>;
   const auto misfit = [&](const Block& block) {
@@ -37,12 +37,12 @@ std::shared_ptr<Arena::Block> Arena::claim_from_pool(int64_t bytes) {
   return best;
 }
 
-void Arena::reserve(int64_t bytes) {
+void Arena::reserve(int64_t bytes, int64_t kept) {
   most_reserved_ = std::max(most_reserved_, bytes);
   is_held_ = is_held_ || (block_ && block_->try_claim());
   const auto fits = [&] { return block_->memory && bytes <= block_->capacity; };
   if (is_held_ && fits()) return;
-  if (device_ == nullptr) {
+  if (device_ == nullptr && kept == 0) {
     release();
     block_ = claim_from_pool(bytes);
   } else if (!is_held_) {
@@ -50,10 +50,14 @@ void Arena::reserve(int64_t bytes) {
   }
   is_held_ = true;
   if (fits()) return;
-  block_->memory.reset();
+  Memory old = std::exchange(block_->memory, nullptr);
+  if (kept == 0) old.reset();
   block_->capacity = 0;
   block_->memory = allocate_on(device_, bytes);
   block_->capacity = bytes;
+  if (kept == 0) return;
+  copy_elements({DType::UInt8, {kept}, old, device_},
+                {DType::UInt8, {kept}, block_->memory, device_});
 }
 
 void Arena::release() {

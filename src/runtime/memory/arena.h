@@ -18,8 +18,9 @@ class Arena {
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
 
-  /// Holds at least so many bytes until `release`. Growing loses the contents.
-  void reserve(int64_t bytes);
+  /// Holds at least so many bytes until `release`. Growing moves the memory, and preserves only the
+  /// first `kept` bytes of what the arena held.
+  void reserve(int64_t bytes, int64_t kept);
   void release();
   /// Takes the memory out of a block that no call is using. The next call allocates again.
   Memory trim();
@@ -41,7 +42,8 @@ class Arena {
   static std::shared_ptr<Block> claim_from_pool(int64_t bytes);
 
   Device* const device_;
-  /// The next call tries this one first, which takes no lock. A block lives while any arena has it.
+  /// The next call tries this block first, which takes no lock. A block lives while any arena has
+  /// it.
   std::shared_ptr<Block> block_;
   bool is_held_ = false;
   int64_t most_reserved_ = 0;

@@ -38,7 +38,7 @@ struct Array {
   std::byte* data() const { return memory.get(); }
   std::span<const std::byte> bytes() const;
   Scalar at(int64_t position) const { return Scalar::load(dtype, data(), position); }
-  /// Itself if it lies there, and otherwise a copy.
+  /// This array if it lies in `place`, and otherwise a copy.
   Array on(Device* place) const;
   /// This array if its address suits its element type, and otherwise a copy.
   Array aligned() const;
@@ -46,7 +46,7 @@ struct Array {
   DType dtype = DType::Float32;
   Sizes sizes;
   Memory memory;
-  /// Whose memory it is. Unless that is the host's, its elements cannot be read here.
+  /// The device that holds the elements, or null for the host. Only the host's can be read here.
   Device* device = nullptr;
 };
 

@@ -3,7 +3,7 @@
 namespace plait {
 namespace {
 
-/// The C library does as well below this.
+/// For smaller blocks, the C library's allocator does as well.
 constexpr int64_t smallest_bytes = int64_t{128} << 10;
 
 }  // namespace
@@ -51,7 +51,8 @@ void CachingAllocator::trim(IdleMemory::Holders& holders) {
 }
 
 Memory allocate_cached(int64_t bytes) {
-  // Never destroyed, since tensors with static lifetimes may return their memory last of all.
+  // The allocator is never destroyed, since tensors with static lifetimes may return their memory
+  // last of all.
   static auto* const shared = new std::shared_ptr(std::make_shared<CachingAllocator>());
   return (*shared)->allocate(bytes);
 }

@@ -12,7 +12,7 @@ namespace plait {
 /// round, and does not pay for fresh ones.
 class CachingAllocator : public std::enable_shared_from_this<CachingAllocator> {
  public:
-  /// What the one for the whole process keeps.
+  /// How many bytes the allocator of the whole process keeps.
   static constexpr int64_t shared_capacity = int64_t{64} << 20;
 
   Memory allocate(int64_t bytes);
@@ -25,14 +25,14 @@ class CachingAllocator : public std::enable_shared_from_this<CachingAllocator> {
   void trim(IdleMemory::Holders& holders);
 
   std::mutex mutex_;
-  /// Oldest first.
+  /// The idle blocks and their sizes, oldest first.
   std::deque<std::pair<int64_t, Memory>> blocks_;
   int64_t total_ = 0;
   int64_t capacity_ = shared_capacity;
   const IdleMemory idle_{[this](IdleMemory::Holders& holders) { trim(holders); }};
 };
 
-/// From the CachingAllocator of the whole process.
+/// Allocates from the CachingAllocator of the whole process.
 Memory allocate_cached(int64_t bytes);
 
 }  // namespace plait

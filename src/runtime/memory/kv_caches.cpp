@@ -2,6 +2,7 @@
 
 #include "base/containers.h"
 #include "runtime/device/device.h"
+#include "runtime/memory/memory_planning.h"
 #include "runtime/threads/thread_pool.h"
 
 namespace plait {
@@ -47,8 +48,7 @@ Sizes open_kv_caches(const Plan& plan, std::span<const Array> inputs, std::span<
     if (past.data() != present.data()) {
       copy_past(past, present, cache.axis, evaluate(cache.past_length, symbols), threads);
     }
-    symbols.resize(std::max(count(symbols), cache.capacity_symbol + 1));
-    symbols[cache.capacity_symbol] = present.sizes[cache.axis];
+    set_symbol(symbols, cache.capacity_symbol, present.sizes[cache.axis]);
   }
   return symbols;
 }

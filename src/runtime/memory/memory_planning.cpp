@@ -1,6 +1,5 @@
 #include "runtime/memory/memory_planning.h"
 
-#include <map>
 #include <utility>
 
 #include "base/containers.h"
@@ -18,98 +17,6 @@ constexpr double smallest_piece = 16'000;
 constexpr double effort_per_poll = 4'000'000;
 /// Arithmetic on integers does not count as effort, so the number of tasks has a limit too.
 constexpr double most_tasks_per_poll = 1024;
-
-/// Hands out ranges of an arena that grows as needed.
-class RangeAllocator {
- public:
-  int64_t take(int64_t bytes) {
-    for (const auto& range : free_) {
-      // A copy, because the range is erased below.
-      const auto [offset, length] = range;
-      const bool can_grow = offset + length == size_;
-      if (length < bytes && !can_grow) continue;
-      free_.erase(offset);
-      if (length > bytes) free_[offset + bytes] = length - bytes;
-      size_ = std::max(size_, checked_add(offset, bytes));
-      return offset;
-    }
-    return std::exchange(size_, checked_add(size_, bytes));
-  }
-
-  void give_back(int64_t offset, int64_t bytes) {
-    if (bytes == 0) return;
-    const auto range = free_.emplace(offset, bytes).first;
-    merge_with_next(range);
-    if (range != free_.begin()) merge_with_next(std::prev(range));
-  }
-
-  int64_t size() const { return size_; }
-
- private:
-  void merge_with_next(std::map<int64_t, int64_t>::iterator range) {
-    const auto next = std::next(range);
-    if (next == free_.end() || range->first + range->second != next->first) return;
-    range->second += next->second;
-    free_.erase(next);
-  }
-
-  /// Lengths by offset.
-  std::map<int64_t, int64_t> free_;
-  int64_t size_ = 0;
-};
-
-/// The buffers that each step needs. Tiled steps take turns, so the first needs those of all.
-std::vector<std::vector<int>> buffers_by_step(const Plan& plan) {
-  auto needed = map_each(plan.steps, [&](const Step& step) {
-    return map_each(joined(step.reads, step.writes),
-                    [&](int buffer) { return owner_of(plan, buffer); });
-  });
-  for (const TiledSteps& steps : plan.tiled) {
-    std::vector<int>& all = needed[steps.first_step];
-    for (int n = 1; n <= count(steps.reaches); ++n) {
-      all = joined(all, std::exchange(needed[steps.first_step + n], {}));
-    }
-  }
-  return needed;
-}
-
-void place_temporaries(const Plan& plan, Placement& placement) {
-  std::vector<std::vector<int>> needed = buffers_by_step(plan);
-  std::vector<int> remaining_uses(plan.buffers.size());
-  for (std::vector<int>& buffers : needed) {
-    std::erase_if(buffers, [&](int buffer) {
-      return plan.buffers[buffer].role != PlanBuffer::Role::Temporary;
-    });
-    for (const int buffer : buffers) ++remaining_uses[buffer];
-  }
-  // An empty buffer gets a line too, because kernels may read its first element.
-  const auto room = [&](int buffer) {
-    return align_up(std::max<int64_t>(placement.bytes[buffer], 1));
-  };
-  RangeAllocator arena;
-  std::vector<bool> is_placed(plan.buffers.size());
-  for (const std::vector<int>& buffers : needed) {
-    for (const int buffer : buffers) {
-      if (!is_placed[buffer]) placement.offsets[buffer] = arena.take(room(buffer));
-      is_placed[buffer] = true;
-    }
-    for (const int buffer : buffers) {
-      if (--remaining_uses[buffer] == 0) arena.give_back(placement.offsets[buffer], room(buffer));
-    }
-  }
-  placement.temporary_bytes = arena.size();
-}
-
-/// An empty window stays at the start, where there is a first element to read.
-void place_sub_buffers(const Plan& plan, Placement& placement, const Sizes& symbols) {
-  for (int buffer = 0; buffer < count(plan.buffers); ++buffer) {
-    const PlanBuffer* window = &plan.buffers[buffer];
-    for (; window->parent && placement.bytes[buffer] > 0; window = &plan.buffers[*window->parent]) {
-      placement.offsets[buffer] +=
-          evaluate(window->start, symbols) * byte_width(window->type.dtype);
-    }
-  }
-}
 
 /// The values between tiled steps shrink to their largest tile.
 void add_row_tiles(const Plan& plan, const TiledSteps& steps, Placement& placement,
@@ -129,34 +36,7 @@ void add_row_tiles(const Plan& plan, const TiledSteps& steps, Placement& placeme
   }
 }
 
-void list_launches(const Plan& plan, Placement& placement, Sizes symbols) {
-  auto tiled = plan.tiled.begin();
-  for (int step = 0; step < count(plan.steps); ++step) {
-    if (tiled == plan.tiled.end() || tiled->first_step != step) {
-      placement.launches.push_back({step});
-      continue;
-    }
-    add_row_tiles(plan, *tiled, placement, symbols);
-    step += count(tiled++->reaches);
-  }
-  for (auto& [step, work, tile] : placement.launches) {
-    if (tile) tile->bind(plan, symbols);
-    work = divide_work(plan.steps[step], placement, symbols);
-    if (work.tasks == 0) continue;
-    const int64_t scratch = align_up(evaluate(plan.steps[step].launch.scratch_bytes, symbols));
-    placement.scratch_bytes_per_thread = std::max(placement.scratch_bytes_per_thread, scratch);
-  }
-}
-
-}  // namespace
-
-int64_t Placement::arena_bytes(int threads, bool is_on_device) const {
-  return checked_add(temporary_bytes,
-                     checked_multiply(scratch_bytes_per_thread, is_on_device ? 1 : threads));
-}
-
-Placement::Work divide_work(const Step& step, const Placement& placement,
-                            std::span<const int64_t> symbols) {
+Placement::Work divide_work(const Step& step, const Placement& placement, const Sizes& symbols) {
   const auto is_empty = [&](int buffer) { return placement.bytes[buffer] == 0; };
   if (step.host || std::ranges::all_of(step.writes, is_empty)) return {};
   const int64_t tasks = evaluate(step.launch.tasks, symbols);
@@ -170,21 +50,155 @@ Placement::Work divide_work(const Step& step, const Placement& placement,
           per_poll < static_cast<double>(tasks) ? 1 + static_cast<int64_t>(per_poll) : 0};
 }
 
-void bind_threads(const Plan& plan, Sizes& symbols, int threads) {
-  // No size is negative, so using one that is not yet bound fails.
-  symbols.resize(std::max(count(symbols), plan.thread_symbol + 1), -1);
-  symbols[plan.thread_symbol] = threads;
+}  // namespace
+
+int64_t Placement::arena_bytes(int threads, bool is_on_device) const {
+  return checked_add(temporary_bytes,
+                     checked_multiply(scratch_bytes_per_thread, is_on_device ? 1 : threads));
 }
 
-int owner_of(const Plan& plan, int buffer) {
-  while (const std::optional<int> parent = plan.buffers[buffer].parent) buffer = *parent;
-  return buffer;
+int64_t RangeAllocator::take(int64_t bytes) {
+  for (const auto& range : free_) {
+    // This is a copy, because the range is erased below.
+    const auto [offset, length] = range;
+    const bool can_grow = offset + length == size_;
+    if (length < bytes && !can_grow) continue;
+    free_.erase(offset);
+    if (length > bytes) free_[offset + bytes] = length - bytes;
+    size_ = std::max(size_, checked_add(offset, bytes));
+    return offset;
+  }
+  return std::exchange(size_, checked_add(size_, bytes));
 }
 
-bool binds_symbols(const Plan& plan) {
-  return std::ranges::any_of(plan.steps, [](const Step& step) {
-    return step.host && std::holds_alternative<BindStep>(*step.host);
-  });
+void RangeAllocator::give_back(int64_t offset, int64_t bytes) {
+  const auto range = free_.emplace(offset, bytes).first;
+  merge_with_next(range);
+  if (range != free_.begin()) merge_with_next(std::prev(range));
+}
+
+int64_t RangeAllocator::live_end() const {
+  if (free_.empty()) return size_;
+  const auto [offset, length] = *free_.rbegin();
+  return offset + length == size_ ? offset : size_;
+}
+
+void RangeAllocator::merge_with_next(std::map<int64_t, int64_t>::iterator range) {
+  const auto next = std::next(range);
+  if (next == free_.end() || range->first + range->second != next->first) return;
+  range->second += next->second;
+  free_.erase(next);
+}
+
+MemoryPlanner::MemoryPlanner(const Plan& plan)
+    : plan_(plan), segments_(1), first_uses_(plan.steps.size()), last_uses_(plan.steps.size()) {
+  placement_.bytes.resize(plan.buffers.size());
+  placement_.offsets.resize(plan.buffers.size());
+  std::vector<bool> is_listed(plan.buffers.size());
+  const auto list = [&](int buffer) {
+    if (!is_listed[buffer]) segments_.back().buffers.push_back(buffer);
+    is_listed[buffer] = true;
+  };
+  for (int buffer = 0; buffer < count(plan.buffers); ++buffer) {
+    if (plan.buffers[buffer].role == PlanBuffer::Role::Input) list(buffer);
+  }
+  for (const Step& step : plan.steps) {
+    for (const int buffer : joined(step.reads, step.writes)) {
+      list(buffer);
+      list(owner_of(plan, buffer));
+    }
+    const int end = ++segments_.back().end_step;
+    if (binds_a_symbol(step)) segments_.push_back({end, end});
+  }
+  find_lifetimes();
+}
+
+void MemoryPlanner::find_lifetimes() {
+  // Tiled steps take turns, so the buffers of all of them are live during the first.
+  std::vector<int> leaders = sequence(0, count(plan_.steps));
+  for (const TiledSteps& steps : plan_.tiled) {
+    std::fill_n(leaders.begin() + steps.first_step, count(steps.reaches) + 1, steps.first_step);
+  }
+  std::vector<int> last_steps(plan_.buffers.size(), -1);
+  for (int step = 0; step < count(plan_.steps); ++step) {
+    for (const int used : joined(plan_.steps[step].reads, plan_.steps[step].writes)) {
+      const int buffer = owner_of(plan_, used);
+      if (plan_.buffers[buffer].role != PlanBuffer::Role::Temporary) continue;
+      if (std::exchange(last_steps[buffer], leaders[step]) < 0) {
+        first_uses_[leaders[step]].push_back(buffer);
+      }
+    }
+  }
+  for (int buffer = 0; buffer < count(last_steps); ++buffer) {
+    if (last_steps[buffer] >= 0) last_uses_[last_steps[buffer]].push_back(buffer);
+  }
+}
+
+int64_t MemoryPlanner::enter_segment(int number, const Sizes& symbols) {
+  static const Segment start;
+  const Segment& previous = number == 0 ? start : segments_[number - 1];
+  Segment& segment = segments_[number];
+  if (segment.symbols != symbols) {
+    if (number + 1 < segment_count()) segments_[number + 1].symbols.reset();
+    for (const int buffer : segment.buffers) {
+      const TensorType& type = plan_.buffers[buffer].type;
+      placement_.bytes[buffer] = checked_byte_count(type.dtype, evaluate(type.shape, symbols));
+    }
+    placement_.launches.resize(previous.launches);
+    list_launches(segment, symbols);
+    segment.ranges = previous.ranges;
+    place_buffers(segment, symbols);
+    segment.symbols = symbols;
+  }
+  placement_.temporary_bytes = segment.ranges.size();
+  placement_.scratch_bytes_per_thread = segment.scratch_bytes_per_thread;
+  return previous.ranges.live_end();
+}
+
+void MemoryPlanner::list_launches(Segment& segment, Sizes symbols) {
+  const int first_launch = count(placement_.launches);
+  auto tiled =
+      std::ranges::lower_bound(plan_.tiled, segment.first_step, {}, &TiledSteps::first_step);
+  for (int step = segment.first_step; step < segment.end_step; ++step) {
+    if (tiled == plan_.tiled.end() || tiled->first_step != step) {
+      placement_.launches.push_back({step});
+      continue;
+    }
+    add_row_tiles(plan_, *tiled, placement_, symbols);
+    step += count(tiled++->reaches);
+  }
+  segment.launches = count(placement_.launches);
+  segment.scratch_bytes_per_thread = 0;
+  for (auto& [step, work, tile] : std::span(placement_.launches).subspan(first_launch)) {
+    if (tile) tile->bind(plan_, symbols);
+    work = divide_work(plan_.steps[step], placement_, symbols);
+    if (work.tasks == 0) continue;
+    const int64_t scratch = align_up(evaluate(plan_.steps[step].launch.scratch_bytes, symbols));
+    segment.scratch_bytes_per_thread = std::max(segment.scratch_bytes_per_thread, scratch);
+  }
+}
+
+void MemoryPlanner::place_buffers(Segment& segment, const Sizes& symbols) {
+  // Kernels may read the first element of an empty buffer. So an empty sub-buffer stays at the
+  // start of its parent, and an empty temporary gets a cache line.
+  for (const int buffer : segment.buffers) {
+    int64_t& offset = placement_.offsets[buffer] = 0;
+    const PlanBuffer* piece = &plan_.buffers[buffer];
+    for (; piece->parent && placement_.bytes[buffer] > 0; piece = &plan_.buffers[*piece->parent]) {
+      offset += evaluate(piece->start, symbols) * byte_width(piece->type.dtype);
+    }
+  }
+  const auto extent = [&](int buffer) {
+    return align_up(std::max<int64_t>(placement_.bytes[buffer], 1));
+  };
+  for (int step = segment.first_step; step < segment.end_step; ++step) {
+    for (const int buffer : first_uses_[step]) {
+      placement_.offsets[buffer] = segment.ranges.take(extent(buffer));
+    }
+    for (const int buffer : last_uses_[step]) {
+      segment.ranges.give_back(placement_.offsets[buffer], extent(buffer));
+    }
+  }
 }
 
 Placement place(const Plan& plan, Sizes symbols, int threads) {
@@ -193,16 +207,26 @@ Placement place(const Plan& plan, Sizes symbols, int threads) {
     const Expr& length = plan.output_types[cache.output].shape[cache.axis];
     symbols.resize(cache.capacity_symbol + 1, evaluate(length, symbols));
   }
-  bind_threads(plan, symbols, threads);
-  Placement placement;
-  placement.bytes = map_each(plan.buffers, [&](const PlanBuffer& buffer) {
-    return checked_byte_count(buffer.type.dtype, evaluate(buffer.type.shape, symbols));
-  });
-  placement.offsets.resize(plan.buffers.size());
-  list_launches(plan, placement, symbols);
-  place_temporaries(plan, placement);
-  place_sub_buffers(plan, placement, symbols);
-  return placement;
+  set_symbol(symbols, plan.thread_symbol, threads);
+  MemoryPlanner planner(plan);
+  for (int number = 0; number < planner.segment_count(); ++number) {
+    planner.enter_segment(number, symbols);
+  }
+  return planner.placement();
+}
+
+bool binds_a_symbol(const Step& step) {
+  return step.host && std::holds_alternative<BindStep>(*step.host);
+}
+
+void set_symbol(Sizes& symbols, int symbol, int64_t value) {
+  symbols.resize(std::max(count(symbols), symbol + 1), -1);
+  symbols[symbol] = value;
+}
+
+int owner_of(const Plan& plan, int buffer) {
+  while (const std::optional<int> parent = plan.buffers[buffer].parent) buffer = *parent;
+  return buffer;
 }
 
 double bytes_touched(const Step& step, const Placement& placement) {

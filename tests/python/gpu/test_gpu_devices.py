@@ -99,6 +99,22 @@ def test_the_cpu_runs_what_the_device_cannot_with_one_warning(gpu):
         pl.eval(function(pl.asarray(X)))
 
 
+def test_the_cpu_sees_what_the_device_has_written_in_place(gpu):
+    halve = pl.register_scalar_function("gpu halve", lambda x: x / 2)
+
+    def fill(x):
+        rows = x * 2
+        rows[0] = 5
+        rows[1] = pl.sum(halve(rows[0]))
+        rows[2] = 7
+        return halve(rows)
+
+    compiled = pl.jit(fill, device=gpu)
+    with pytest.warns(pl.FallbackWarning):
+        np.testing.assert_array_equal(compiled(pl.asarray(X)), np.repeat([[2.5], [5], [3.5]], 4, 1))
+    assert compiled.explain(pl.asarray(X)).count("writes  in place") == 2
+
+
 SUPPRESSION = """
     boxes (float[1, n, 4] corners, float[1, 1, n] scores) => (kept) {
         most = Constant <value = int64[1] {5}> ()

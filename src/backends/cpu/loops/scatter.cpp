@@ -119,7 +119,8 @@ class ScatterWriter : KernelWriter {
 
   Value result_pointer() { return builder_.pure(Opcode::Buffer, {}, {}, count(body_.inputs)); }
 
-  /// A state that something else refers to is not donated, so only the addresses can tell.
+  /// Neither a state that something else refers to nor a loop's initial value is overwritten, so
+  /// only the addresses tell whether the base is in place.
   Value needs_base() {
     const Tensor& base = node_.inputs[0];
     if (!scatter_.may_overwrite || as<Input>(base) == nullptr) return builder_.boolean(true);
