@@ -1,7 +1,7 @@
 #include "compiler/planner.h"
 
 #include "base/text.h"
-#include "compiler/banding.h"
+#include "compiler/depth_first_tiling.h"
 #include "compiler/in_place.h"
 #include "compiler/step_order.h"
 #include "graph/primitives.h"
@@ -9,7 +9,6 @@
 #include "graph/traversal.h"
 #include "passes/fusion/in_place_concats.h"
 #include "passes/fusion/layouts.h"
-#include "runtime/memory/memory_planning.h"
 
 namespace plait {
 namespace {
@@ -75,18 +74,18 @@ Array holding_its_node(const Tensor& weight) {
 
 class Planner {
  public:
-  Planner(const Function& fused, const std::vector<Donation>& updates,
-          const std::vector<Guard>& requirements, int64_t band_bytes)
+  Planner(const Function& fused, const std::vector<Donation>& donations,
+          const std::vector<Guard>& requirements, int64_t tile_bytes)
       : first_free_symbol_(symbols_in(fused)),
         layouts_(fused, first_free_symbol_),
         requirements_(requirements) {
-    const Nodes order = order_steps(fused, updates);
-    InPlaceWrites in_place = find_in_place_writes(fused, order, updates);
-    draft_.plan.donations = std::move(in_place.updates);
-    draft_.plan.unused_donations = std::move(in_place.unused_donations);
-    last_values_ = std::move(in_place.last_values);
+    const FailingSteps failing(fused);
+    const Nodes order = order_steps(fused, donations, failing);
+    in_place_ = find_in_place_writes(fused, order, donations, failing);
+    draft_.plan.donations = in_place_.donations;
+    draft_.plan.unused_donations = in_place_.unused_donations;
     draft_.plan.thread_symbol = first_free_symbol_ + layouts_.symbols_added();
-    draft_.plan.band_symbol = draft_.plan.thread_symbol + 1;
+    draft_.plan.row_tile_symbol = draft_.plan.thread_symbol + 1;
     draft_.plan.output_types = map_each(fused.outputs, type_of);
     for (int n = 0; n < count(fused.inputs); ++n) {
       add_buffer(fused.inputs[n], PlanBuffer::Role::Input, n);
@@ -97,10 +96,7 @@ class Planner {
     for (const Node* node : order) {
       add_node(*node);
     }
-    // A band would overwrite a state that later ones read, and late sizes are placed step by step.
-    if (band_bytes > 0 && draft_.plan.donations.empty() && !binds_symbols(draft_.plan)) {
-      fuse_in_bands(draft_, fused, steps_, band_bytes);
-    }
+    if (tile_bytes > 0) tile_depth_first(draft_, fused, steps_, tile_bytes);
   }
 
   Draft finish() && { return std::move(draft_); }
@@ -108,7 +104,7 @@ class Planner {
  private:
   void add_node(const Node& node) {
     if (is_in_place_concat(node)) {
-      add_join(node);
+      add_in_place_concat(node);
     } else if (node.as<Group>() != nullptr) {
       add_kernel(node);
     } else if (is_host_step(node)) {
@@ -119,18 +115,18 @@ class Planner {
     }
   }
 
-  void add_join(const Node& node) {
+  void add_in_place_concat(const Node& node) {
     const Group& group = *node.as<Group>();
     Step& step = add_step(node, topological_order(group.body.outputs), group.reasons);
-    step.launch.kernel = "join";
+    step.launch.kernel = "concat";
     step.host = InPlaceConcatStep();
     const int axis = concat_axis(node);
     Expr position = 0;
     for (const int piece : step.reads) {
-      PlanBuffer& window = draft_.plan.buffers[piece];
-      window.parent = step.writes[0];
-      window.start = position * layouts_.strides(node.result())[axis];
-      position = position + window.type.shape[axis];
+      PlanBuffer& sub_buffer = draft_.plan.buffers[piece];
+      sub_buffer.parent = step.writes[0];
+      sub_buffer.start = position * layouts_.strides(node.result())[axis];
+      position = position + sub_buffer.type.shape[axis];
     }
     if (!is_kv_cache(node)) return;
     const PlanBuffer& past = draft_.plan.buffers[step.reads[0]];
@@ -139,9 +135,9 @@ class Planner {
                                   layouts_.capacity(node.result()).atom()->id});
   }
 
-  /// Or finds the one that the tensor has.
+  /// Gives a tensor a buffer, or finds the one that it has.
   int add_buffer(const Tensor& tensor, PlanBuffer::Role role, int position) {
-    if (const auto last = last_values_.find(tensor); last != last_values_.end()) {
+    if (const auto last = in_place_.last_values.find(tensor); last != in_place_.last_values.end()) {
       const int shared = add_buffer(last->second, role, position);
       return buffers_[tensor] = shared;
     }
@@ -150,7 +146,7 @@ class Planner {
     return entry->second;
   }
 
-  /// `inside` are the nodes that it computes.
+  /// `inside` are the nodes that the step computes.
   Step& add_step(const Node& node, const Nodes& inside, const std::vector<std::string>& reasons) {
     Step& step =
         draft_.plan.steps.emplace_back(Step{{}, {}, {}, {}, summarize(inside), origins_of(inside)});
@@ -161,9 +157,27 @@ class Planner {
       draft_.plan.buffers[step.writes.back()].reason = reasons[n];
     }
     draft_.nested.push_back(map_each(nested_functions(node), [&](const Function* body) {
-      return with_constants_inside(node, *body);
+      return NestedFunction{with_constants_inside(node, *body), donations_to(node, *body)};
     }));
     return step;
+  }
+
+  /// A loop donates what it carries to its body, and a branch what it overwrites to its cases.
+  /// Single elements are not worth it.
+  std::vector<Donation> donations_to(const Node& node, const Function& body) const {
+    const auto* loop = node.as<While>();
+    std::vector<Donation> donations;
+    for (int n = 0; n < count(node.types); ++n) {
+      if (element_count(node.types[n].shape).bounds().high <= 1) continue;
+      if (loop != nullptr && &body == &loop->body && n < loop->carried) {
+        donations.push_back({n, n, /*is_carried=*/true});
+      } else if (loop == nullptr && in_place_.overwriting.contains(node.result(n))) {
+        const int operand =
+            position_among(node.inputs, overwritable_base(node.result(n)).value()).value();
+        donations.push_back({operand - 1, n, /*is_carried=*/true});
+      }
+    }
+    return donations;
   }
 
   void add_kernel(const Node& node) {
@@ -188,14 +202,14 @@ class Planner {
         step.checks.push_back({shape_of(member->inputs[0])[axis], member->origin});
       }
     }
-    request.yields_to_failure = has_checks_ && updates_in_place_at(step);
+    request.yields_to_failure = has_checks_ && overwrites_state(step);
     has_checks_ |= !step.checks.empty();
     draft_.requests.push_back(std::move(request));
   }
 
-  bool updates_in_place_at(const Step& step) const {
-    return std::ranges::any_of(draft_.plan.donations, [&](const Donation& update) {
-      return contains(step.writes, draft_.plan.outputs[update.output]);
+  bool overwrites_state(const Step& step) const {
+    return std::ranges::any_of(draft_.plan.donations, [&](const Donation& donation) {
+      return !donation.is_carried && contains(step.writes, draft_.plan.outputs[donation.output]);
     });
   }
 
@@ -221,7 +235,7 @@ class Planner {
   const int first_free_symbol_;
   const Layouts layouts_;
   const std::vector<Guard>& requirements_;
-  TensorMap<Tensor> last_values_;
+  InPlaceWrites in_place_;
   TensorMap<int> buffers_;
   Nodes steps_;
   bool has_checks_ = false;
@@ -230,9 +244,9 @@ class Planner {
 
 }  // namespace
 
-Draft draft_plan(const Function& fused, const std::vector<Donation>& updates,
-                 const std::vector<Guard>& requirements, int64_t band_bytes) {
-  return Planner(fused, updates, requirements, band_bytes).finish();
+Draft draft_plan(const Function& fused, const std::vector<Donation>& donations,
+                 const std::vector<Guard>& requirements, int64_t tile_bytes) {
+  return Planner(fused, donations, requirements, tile_bytes).finish();
 }
 
 }  // namespace plait

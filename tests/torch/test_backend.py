@@ -193,8 +193,8 @@ def test_tensors_cross_uncopied():
     fast = compiled(lambda y: y.view(1024, 1024).t()[::2] * 2)
     fast(x)
     with torch.profiler.profile(profile_memory=True) as profile:
-        fast(x)
-    assert sum(max(event.self_cpu_memory_usage, 0) for event in profile.events()) == 0
+        y = fast(x)
+    assert sum(max(event.self_cpu_memory_usage, 0) for event in profile.events()) == y.nbytes
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

@@ -66,18 +66,30 @@ Tensors extract_group(const KernelOutline& kernel, const TensorMap<Tensor>& stor
 }
 
 /// Makes in-place concatenations, whose pieces must each have memory of their own to give up.
-class Joiner {
+class InPlaceConcatenator {
  public:
-  Joiner(const Function& function, const TensorSet& caches) : uses_(function), caches_(caches) {}
+  InPlaceConcatenator(const Function& function, const TensorSet& caches)
+      : uses_(function), caches_(caches) {}
 
-  Tensor join(const KernelOutline& outline, const TensorMap<Tensor>& stored) {
+  /// Takes every kernel, in order, after `concatenate` if it is an in-place concat.
+  void note(const KernelOutline& kernel) {
+    for (const Tensor& result : kernel.results) first_writes_.emplace(result, segments_.current());
+    segments_.note(Node::of(kernel.results[0]));
+  }
+
+  Tensor concatenate(const KernelOutline& outline, const TensorMap<Tensor>& stored) {
     const Tensor& whole = outline.results[0];
     const OriginScope scope(Node::of(whole).origin);
+    const int first_segment = segments_.first_to_know_layout(Node::of(whole));
+    int& first_write = first_writes_[whole] = segments_.current();
     Tensors arguments;
     for (const Tensor& piece : Node::of(whole).inputs) {
-      const bool is_past = arguments.empty() && caches_.contains(whole);
-      if (is_past || can_move(piece, stored)) {
-        arguments.push_back(is_past ? piece : stored.at(piece));
+      if (arguments.empty() && caches_.contains(whole)) {
+        arguments.push_back(piece);
+      } else if (stored.contains(piece) && first_writes_.at(piece) >= first_segment &&
+                 can_move(piece)) {
+        arguments.push_back(stored.at(piece));
+        first_write = std::min(first_write, first_writes_.at(piece));
       } else {
         const KernelOutline copy{
             Schedule::Rows, {copy_of(piece)}, {"it is written into a concatenation"}, {}};
@@ -92,31 +104,35 @@ class Joiner {
   }
 
  private:
-  bool can_move(const Tensor& piece, const TensorMap<Tensor>& stored) {
+  bool can_move(const Tensor& piece) {
     const auto needs_row_major = [](const Node* node) { return reads_memory_only(*node); };
-    return stored.contains(piece) && !uses_.is_output(piece) &&
-           !needs_row_major(&Node::of(piece)) && as<Scatter>(piece) == nullptr &&
+    return !uses_.is_output(piece) && !needs_row_major(&Node::of(piece)) &&
+           as<Scatter>(piece) == nullptr &&
            std::ranges::none_of(uses_.users(piece), needs_row_major) && moved_.insert(piece).second;
   }
 
   const Uses uses_;
   const TensorSet& caches_;
   TensorSet moved_;
+  Segments segments_;
+  /// For each stored value, the segment in which some part of it is first written.
+  TensorMap<int> first_writes_;
 };
 
 }  // namespace
 
 Function fuse(const Function& function, const std::vector<int>& caches) {
   const Function source = with_own_outputs(rewrite(function, with_stored_operands));
-  TensorSet growing;
-  for (const int output : caches) growing.insert(source.outputs[output]);
-  Joiner joiner(source, growing);
+  TensorSet kv_caches;
+  for (const int output : caches) kv_caches.insert(source.outputs[output]);
+  InPlaceConcatenator concatenator(source, kv_caches);
   TensorMap<Tensor> stored;
-  for (const KernelOutline& kernel : plan_fusion(source, growing)) {
+  for (const KernelOutline& kernel : plan_fusion(source, kv_caches)) {
     const Tensors results = kernel.schedule == Schedule::InPlaceConcat
-                                ? Tensors{joiner.join(kernel, stored)}
+                                ? Tensors{concatenator.concatenate(kernel, stored)}
                                 : extract_group(kernel, stored);
     for (int n = 0; n < count(results); ++n) stored.emplace(kernel.results[n], results[n]);
+    concatenator.note(kernel);
   }
   return {source.inputs,
           map_each(source.outputs, [&](const Tensor& output) { return stored.at(output); })};

@@ -30,7 +30,7 @@ void HostCopies::run(int position, std::byte* const* addresses, const Sizes& byt
   };
   const std::vector<std::byte*> near = map_each(sequence(0, count(used)), [&](int n) {
     Array& copy = entries_[used[n]].copy;
-    // A window that is written is fetched too, since its gaps hold other values.
+    // A sub-buffer that is written is fetched too, since its gaps hold other values.
     const bool is_fetched = n < count(step.reads) || plan_.buffers[used[n]].parent;
     if (!copy.memory) {
       copy = is_fetched ? original(n).on(nullptr) : Array::uninitialized(DType::UInt8, {bytes[n]});
@@ -46,8 +46,11 @@ void HostCopies::run(int position, std::byte* const* addresses, const Sizes& byt
 
 void HostCopies::drop_spent(int position) {
   if (entries_.empty()) return;
-  for (const int buffer : joined(plan_.steps[position].reads, plan_.steps[position].writes)) {
-    if (entries_[buffer].last_use == position) entries_[buffer].copy = {};
+  const Step& step = plan_.steps[position];
+  for (const int buffer : joined(step.reads, step.writes)) {
+    // A copy is stale once the device has overwritten its original.
+    const bool is_stale = step.fallback.empty() && contains(step.writes, buffer);
+    if (is_stale || entries_[buffer].last_use == position) entries_[buffer].copy = {};
   }
 }
 

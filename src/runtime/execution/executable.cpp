@@ -11,7 +11,7 @@
 namespace plait {
 namespace {
 
-/// Whether it only queues kernels, and enough of them to repay a recording.
+/// Whether a plan only queues kernels, and enough of them to repay a recording.
 bool is_worth_recording(const Plan& plan) {
   constexpr int fewest_steps = 4;
   const auto needs_host = [](const Step& step) {
@@ -21,15 +21,22 @@ bool is_worth_recording(const Plan& plan) {
   return count(plan.steps) >= fewest_steps && std::ranges::none_of(plan.steps, needs_host);
 }
 
-/// The first step that overwrites an input, or else the number of steps.
-int first_update_in_place(const Plan& plan) {
-  std::vector<bool> is_updated(plan.buffers.size());
-  for (const Donation& update : plan.donations) is_updated[plan.outputs[update.output]] = true;
-  const auto updates = [&](const Step& step) {
+/// The first step that may overwrite a state, or else the number of steps. A device's steps are
+/// queued without waiting, so there it is the first step after the last that binds a symbol.
+int first_overwrite(const Plan& plan, bool is_on_device) {
+  std::vector<bool> is_state(plan.buffers.size());
+  for (const Donation& donation : plan.donations) {
+    is_state[plan.outputs[donation.output]] = !donation.is_carried;
+  }
+  if (is_on_device && contains(is_state, true)) {
+    return static_cast<int>(plan.steps.rend() -
+                            std::find_if(plan.steps.rbegin(), plan.steps.rend(), binds_a_symbol));
+  }
+  const auto overwrites = [&](const Step& step) {
     return std::ranges::any_of(step.writes,
-                               [&](int buffer) { return is_updated[owner_of(plan, buffer)]; });
+                               [&](int buffer) { return is_state[owner_of(plan, buffer)]; });
   };
-  return static_cast<int>(std::ranges::find_if(plan.steps, updates) - plan.steps.begin());
+  return static_cast<int>(std::ranges::find_if(plan.steps, overwrites) - plan.steps.begin());
 }
 
 }  // namespace
@@ -41,8 +48,7 @@ Executable::Executable(Plan plan, std::vector<StepCode> code, std::vector<Array>
       constants_(std::move(constants)),
       device_(device),
       is_replayed_(records_launches && is_worth_recording(plan_)),
-      first_update_(device != nullptr && !plan_.donations.empty() ? 0
-                                                                  : first_update_in_place(plan_)) {
+      first_overwrite_(first_overwrite(plan_, device != nullptr)) {
   for (Array& constant : constants_) constant = constant.on(device);
 }
 
@@ -51,7 +57,7 @@ std::vector<Array> Executable::run(std::span<const Array> inputs, const Sizes& s
   const StringScope strings;
   const BoxScope left_over;
   outputs.resize(plan_.outputs.size());
-  if (first_update_ == 0 && options.donate) options.donate(outputs);
+  if (first_overwrite_ == 0 && options.donate) options.donate(outputs);
   if (std::ranges::all_of(inputs, [&](const Array& input) { return input.device == device_; })) {
     run_into(inputs, outputs, symbols, options);
   } else {
@@ -77,8 +83,8 @@ void Executable::run_into(std::span<const Array> inputs, std::span<Array> output
     workspace->start(open_kv_caches(plan_, inputs, outputs, symbols, options.threads),
                      options.threads);
   }
-  // Running out of memory must not come between two updates in place.
-  if (first_update_ == 0) allocate_outputs(outputs, plan_.outputs, symbols);
+  // Running out of memory must not come between two writes in place.
+  if (first_overwrite_ == 0) allocate_outputs(outputs, plan_.outputs, symbols);
   if (is_replayed_ && !options.after_step) {
     allocate_outputs(outputs, plan_.outputs, symbols);
     workspace->replay(inputs, outputs, [&] { run_steps(inputs, outputs, *workspace, options); });
@@ -86,10 +92,10 @@ void Executable::run_into(std::span<const Array> inputs, std::span<Array> output
     run_steps(inputs, outputs, *workspace, options);
   }
   workspace->await_checks();
-  // Banded steps with no rows are never launched.
-  if (!plan_.banded.empty()) allocate_outputs(outputs, plan_.outputs, symbols);
+  // Tiled steps with no rows are never launched.
+  if (!plan_.tiled.empty()) allocate_outputs(outputs, plan_.outputs, workspace->symbols());
   workspace->arena().release();
-  if (!options.keeps_memory) workspace->arena().surrender();
+  if (!options.keeps_memory) workspace->arena().trim();
   const std::scoped_lock lock(mutex_);
   idle_workspaces_.push_back(std::move(workspace));
 }
@@ -105,15 +111,15 @@ void Executable::run_steps(std::span<const Array> inputs, std::span<Array> outpu
   };
   const auto address = [&](int buffer) {
     if (!plan_.buffers[buffer].parent) return start_of(buffer);
-    return start_of(owner_of(plan_, buffer)) + workspace.window_offset(buffer);
+    return start_of(owner_of(plan_, buffer)) + workspace.sub_buffer_offset(buffer);
   };
   std::vector<std::byte*>& arguments = workspace.arguments;
   for (int number = 0; number < workspace.launch_count(); ++number) {
     const int position = workspace.enter(number);
-    workspace.set_interruptible(position < first_update_);
-    if (position < first_update_) {
+    workspace.set_interruptible(position < first_overwrite_);
+    if (position < first_overwrite_) {
       poll_cancellation();
-    } else if (position == first_update_ && position > 0) {
+    } else if (position == first_overwrite_ && position > 0) {
       if (options.donate) options.donate(outputs);
       allocate_outputs(outputs, plan_.outputs, workspace.symbols());
     }
@@ -127,7 +133,7 @@ void Executable::run_steps(std::span<const Array> inputs, std::span<Array> outpu
     } else {
       workspace.launch(position, kernel(position), arguments.data(), options.spread);
     }
-    workspace.leave(position);
+    workspace.copies().drop_spent(position);
     if (options.after_step) options.after_step(position, workspace.symbols());
   }
 }
@@ -136,22 +142,19 @@ bool Executable::has_sizes_from_data() const {
   const auto has_them = [](const StepCode& step) {
     return std::ranges::any_of(step.nested, &Executable::has_sizes_from_data);
   };
-  return binds_symbols(plan_) || std::ranges::any_of(code_, has_them);
+  return std::ranges::any_of(plan_.steps, binds_a_symbol) || std::ranges::any_of(code_, has_them);
 }
 
 /// A nested plan keeps its own working memory, but writes into the buffers of its step.
 int64_t Executable::working_memory(const Sizes& symbols, int threads) const {
-  if (binds_symbols(plan_)) {
+  if (has_sizes_from_data()) {
     throw UnsupportedError("the memory that this call takes depends on the values of its inputs");
   }
   const Placement placement = place(plan_, symbols, threads);
   int64_t bytes = placement.arena_bytes(threads, device_ != nullptr);
   for (int position = 0; position < count(plan_.steps); ++position) {
-    const Step& step = plan_.steps[position];
     for (const auto& inner : nested(position)) bytes += inner->working_memory(symbols, threads);
-    const auto* loop = step.host ? std::get_if<WhileStep>(&*step.host) : nullptr;
-    for (int n = 0; loop != nullptr && n < loop->carried; ++n)
-      bytes += placement.bytes[step.writes[n]];
+    for (const int buffer : double_buffered(*this, position)) bytes += placement.bytes[buffer];
   }
   return bytes;
 }
@@ -189,9 +192,9 @@ void Executable::expect_again(std::span<const Array> outputs) const {
   has_large_outputs_ = is_large;
 }
 
-void Executable::surrender_idle(IdleMemory::Holders& holders) const {
+void Executable::trim_idle(IdleMemory::Holders& holders) const {
   const std::scoped_lock lock(mutex_);
-  for (const auto& workspace : idle_workspaces_) holders.push_back(workspace->arena().surrender());
+  for (const auto& workspace : idle_workspaces_) holders.push_back(workspace->arena().trim());
 }
 
 std::unique_ptr<Workspace> Executable::take_workspace() const {

@@ -3,7 +3,7 @@
 namespace plait {
 namespace {
 
-/// The C library does as well below this.
+/// For smaller blocks, the C library's allocator does as well.
 constexpr int64_t smallest_bytes = int64_t{128} << 10;
 
 }  // namespace
@@ -43,7 +43,7 @@ void CachingAllocator::keep(int64_t bytes, Memory memory) {
   for (total_ += bytes; total_ > capacity_; blocks_.pop_front()) total_ -= blocks_.front().first;
 }
 
-void CachingAllocator::surrender(IdleMemory::Holders& holders) {
+void CachingAllocator::trim(IdleMemory::Holders& holders) {
   const std::scoped_lock lock(mutex_);
   for (const auto& [bytes, memory] : blocks_) holders.push_back(memory);
   blocks_.clear();
@@ -51,7 +51,8 @@ void CachingAllocator::surrender(IdleMemory::Holders& holders) {
 }
 
 Memory allocate_cached(int64_t bytes) {
-  // Never destroyed, since tensors with static lifetimes may return their memory last of all.
+  // The allocator is never destroyed, since tensors with static lifetimes may return their memory
+  // last of all.
   static auto* const shared = new std::shared_ptr(std::make_shared<CachingAllocator>());
   return (*shared)->allocate(bytes);
 }
