@@ -20,6 +20,7 @@ from bench.suites import (
     attention,
     backend,
     decoding,
+    front_ends,
     kernels,
     models,
     products,
@@ -43,6 +44,7 @@ WITH_TARGETS: dict[str, Suite] = {
     "kernels": kernels.run,
     "attention": attention.run,
     "symbolic": models.symbolic,
+    "front-ends": front_ends.run,
     "exports": models.exports,
     "startup": startup.run,
     "refusals": scaling.refusals,
@@ -72,6 +74,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     keys = [*models.CASES, "gpt2", "gpt2-int4", *quantised.INT8_MODELS, *kernels.KERNELS]
     keys += [*attention.KINDS, *training.SMALL_MODELS, "smollm2", "t5", *GRAPHS, *PAST_LIMITS]
+    keys += front_ends.DECODERS
     add = parser.add_argument
     add("--programs", type=Path, default=Path("build/bench"), help="the folder with fma_peak")
     add("--only", choices=SUITES, action="append", help=f"by default, up to {[*WITH_TARGETS][-1]}")

@@ -14,6 +14,7 @@ import plait
 from tests.support import ROOT
 
 PACKAGE = Path(plait.__path__[0])
+LIBRARY = [f"-I{ROOT / 'include'}", f"-L{PACKAGE}", "-lplait", f"-Wl,-rpath,{PACKAGE}"]
 RUNNER = ROOT / "tests" / "deployment" / "run_model.c"
 # These types are in the order of plait_dtype.
 DTYPES = [

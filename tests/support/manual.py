@@ -12,11 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support import ROOT
-from tests.support.c_programs import PACKAGE, build
+from tests.support.c_programs import LIBRARY, PACKAGE, build
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
 BUILD = Path(os.environ.get("PLAIT_EXAMPLES", ROOT / "build" / "examples")).parent
-LIBRARY = [f"-I{ROOT / 'include'}", f"-L{PACKAGE}", "-lplait", f"-Wl,-rpath,{PACKAGE}"]
 FENCE = re.compile(r"^( *)```(.*)\n((?s:.*?))^\1```$", re.MULTILINE)
 
 # Shell lines that start like these cannot run here, for these reasons. Every other line runs.
