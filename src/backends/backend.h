@@ -20,7 +20,7 @@ class KernelSource {
  public:
   virtual ~KernelSource() = default;
 
-  /// The kernel's name may be left for the caller to choose.
+  /// Describes the launch. The kernel's name may be left empty for the caller to choose.
   virtual Launch launch() const = 0;
   /// Text that determines the compiled form, given the build of Plait. Empty if there is none, and
   /// then `compile` is not called.
@@ -31,34 +31,38 @@ class KernelSource {
   virtual LoadedKernel load(const std::string& compiled) const = 0;
 };
 
+/// A backend's own passes, by their place in the list in src/compiler/pipeline.cpp.
+struct BackendPasses {
+  /// Passes that choose an algorithm for each convolution, while convolutions are still whole.
+  Passes convolutions = {};
+  /// Passes that choose the order of axes and split long sums. Only claimed composites are left.
+  Passes layout_selection = {};
+  /// Passes that put constant operands in the form that the kernels read. Constant folding then
+  /// prepacks the weights, so a program that folds no constants skips these passes.
+  Passes weight_packing = {};
+  /// Passes that see the final constants, such as those that make calls of a vendor's library.
+  Passes before_fusion = {};
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  /// Whose memory its kernels use. Null for the host's.
+  /// The device whose memory the kernels use, or null for the host.
   virtual Device* device() const { return nullptr; }
-  /// Whether its plans have the device record their launches.
+  /// Whether the device should record a plan's launches, to replay them as a CUDA graph.
   virtual bool records_launches() const { return false; }
-  /// Its kernels cannot run here. The context of each is its kernel IR.
+  /// Whether the kernels are for an export. They cannot run here, and keep their IR as context.
   virtual bool is_for_export() const { return false; }
-  /// Such a backend gets the graph as it was traced, in one Group, and so can check the passes.
+  /// Whether the backend takes the graph unoptimised, which lets it check the passes.
   virtual bool is_interpreter() const { return false; }
   /// Whether it has a kernel for the whole composite.
   virtual bool claims(const Composite& /*composite*/) const { return false; }
-  /// Chooses how to compute convolutions, which are still whole, and in what order of axes.
-  virtual Function arrange(const Function& function) const { return function; }
-  virtual ReductionSplit reduction_split() const {
-    return [](int64_t /*results*/, bool /*reduces_last*/) { return std::nullopt; };
-  }
-  /// Puts weights in the forms that its kernels want.
-  virtual Function lay_out(const Function& function) const { return function; }
-  /// Makes library calls of the work that a vendor's library does better.
-  virtual Function use_libraries(const Function& function) const { return function; }
-  /// Whether its scatter kernels skip the copy of a base that has the result's address.
-  virtual bool scatters_in_place() const { return false; }
+  /// The passes that this backend adds for a program with these donations.
+  virtual BackendPasses passes(const std::vector<Donation>& /*donations*/) const { return {}; }
   /// How large a value between two kernels may be and still be found in a cache. 0 for any size.
   virtual int64_t band_bytes() const { return 0; }
-  /// On a device, it throws UnsupportedError with the reason for a group that the CPU must run.
+  /// A device's backend throws UnsupportedError, with the reason, for a group that the CPU must run.
   virtual std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const = 0;
 };
 

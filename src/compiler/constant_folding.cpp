@@ -21,7 +21,7 @@ Weight* weight_of(const Tensor& tensor) {
   return stored != nullptr ? stored->weight.get() : nullptr;
 }
 
-/// Those that are no larger than what they show.
+/// Finds the views that a host step or a library reads, and that are no larger than their sources.
 TensorSet views_that_need_memory(const Function& function) {
   TensorSet views;
   for (const Node* node : topological_order(function.outputs)) {
@@ -39,7 +39,7 @@ TensorSet views_that_need_memory(const Function& function) {
 /// The values that depend only on weights and that the rest of the graph reads. Views cost nothing
 /// and may be much larger than what they show, so the search goes on through them, unless a host
 /// step or a library would need them in memory on every call.
-Tensors find_prepared_values(const Function& function) {
+Tensors find_foldable_values(const Function& function) {
   const TensorSet fixed = independent_of_inputs(function);
   Tensors found;
   TensorSet seen;
@@ -55,7 +55,7 @@ Tensors find_prepared_values(const Function& function) {
   return found;
 }
 
-/// `value` arranged as the source of `view`, if the view shows each element of that once.
+/// Rearranges `value` as the source of `view`, if the view shows each element of that once.
 std::optional<Tensor> undo_view(const Tensor& view, const Tensor& value) {
   const Shape& source = shape_of(input_of(view));
   if (element_count(source) != element_count(shape_of(view))) return std::nullopt;
@@ -92,9 +92,9 @@ void record_recipes(const Tensor& tensor, const Tensor& value) {
 }
 
 /// Computes `values`, and releases weights along the way.
-class PrepareRun {
+class FoldingRun {
  public:
-  PrepareRun(Tensors values, TensorSet still_needed)
+  FoldingRun(Tensors values, TensorSet still_needed)
       : values_(std::move(values)), still_needed_(std::move(still_needed)) {}
 
   Tensors run(const CompileFoldingPlan& compile, int threads) {
@@ -115,7 +115,7 @@ class PrepareRun {
   }
 
  private:
-  /// As inputs they can be dropped while the plan runs, which constants cannot.
+  /// Weights become inputs because an input can be dropped while the plan runs, and a constant cannot.
   Function with_weights_as_inputs() {
     Tensors placeholders;
     Function function = rewrite(restore_weights({{}, values_}),
@@ -168,7 +168,8 @@ TensorSet constants_outside(const Function& function, const Tensors& values) {
   return constants;
 }
 
-/// In place, so that variants share it and the host's memory is freed. Passes read small ones.
+/// Moves a weight in place, so that variants share it and the host's memory is freed. Small weights
+/// stay on the host, where passes read them.
 void move_weight(const Tensor& tensor, Device* device) {
   Array& array = weight_of(tensor)->array;
   if (array.size() > known_values_limit && array.dtype != DType::String) array = array.on(device);
@@ -209,14 +210,14 @@ TensorSet worth_sharing(const Tensors& values) {
   return weighty;
 }
 
-/// The prepared values that some program still has, by their device and their digest.
-class PreparedValues {
+/// The folded values that some program still has, by their device and their digest.
+class FoldedValues {
  public:
   using Key = std::pair<Device*, std::string>;
 
-  /// Never destroyed, since other threads may still be compiling when the process exits.
-  static PreparedValues& get() {
-    static auto* const values = new PreparedValues;
+  /// The table is never destroyed, since other threads may still be compiling when the process exits.
+  static FoldedValues& get() {
+    static auto* const values = new FoldedValues;
     return *values;
   }
 
@@ -245,34 +246,34 @@ class PreparedValues {
 
 Function fold_constants(const Function& function, const CompileFoldingPlan& compile, int threads,
                         Device* device) {
-  const Tensors values = find_prepared_values(function);
+  const Tensors values = find_foldable_values(function);
   const TensorMap<std::string> digests = digests_of(values);
-  PreparedValues& known = PreparedValues::get();
+  FoldedValues& known = FoldedValues::get();
   known.forget_unused();
-  TensorMap<Tensor> prepared;
+  TensorMap<Tensor> folded;
   Tensors missing;
   for (const Tensor& value : values) {
     if (const auto found = known.find({device, digests.at(value)})) {
-      prepared.emplace(value, found->result());
+      folded.emplace(value, found->result());
     } else {
       missing.push_back(value);
     }
   }
   if (!missing.empty()) {
     const Tensors results =
-        PrepareRun(missing, constants_outside(function, values)).run(compile, threads);
+        FoldingRun(missing, constants_outside(function, values)).run(compile, threads);
     const TensorSet shared = worth_sharing(missing);
     for (int n = 0; n < count(missing); ++n) {
       move_weight(results[n], device);
-      prepared.emplace(missing[n], results[n]);
+      folded.emplace(missing[n], results[n]);
       if (shared.contains(missing[n])) known.add({device, digests.at(missing[n])}, results[n]);
     }
   }
   Function rest = restore_weights(rewrite(function, [&](const Node& node, const Renaming&) {
-    const auto is_prepared = [&](const Tensor& result) { return prepared.contains(result); };
-    const auto value = [&](const Tensor& x) { return is_prepared(x) ? prepared.at(x) : x; };
+    const auto is_folded = [&](const Tensor& result) { return folded.contains(result); };
+    const auto value = [&](const Tensor& x) { return is_folded(x) ? folded.at(x) : x; };
     const Tensors results = node.results();
-    return std::ranges::any_of(results, is_prepared) ? std::optional(map_each(results, value))
+    return std::ranges::any_of(results, is_folded) ? std::optional(map_each(results, value))
                                                      : std::nullopt;
   }));
   for (const Node* node : device != nullptr ? topological_order(rest.outputs) : Nodes()) {

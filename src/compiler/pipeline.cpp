@@ -17,8 +17,8 @@
 namespace plait {
 namespace {
 
-/// For the externs whose operands had no other type before they were lowered.
-Function with_declared_types(const Function& function) {
+/// Records the types of each extern that `lower_types` left alone, as it does for those it changes.
+Function declare_extern_types(const Function& function) {
   return rewrite(function, [](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
     if (node.as<Extern>() == nullptr || !node.as<Extern>()->declared.empty()) return std::nullopt;
     Extern call = *node.as<Extern>();
@@ -32,6 +32,11 @@ bool holds_host_steps(const Composite& composite) {
     const auto* inner = node->as<Composite>();
     return is_host_step(*node) || (inner != nullptr && holds_host_steps(*inner));
   });
+}
+
+/// Opens the composites that hide a branch, a loop or an extern, which no kernel can contain.
+Function expose_host_steps(const Function& function) {
+  return decompose(function, [](const Composite& whole) { return !holds_host_steps(whole); });
 }
 
 /// Showing a value or failing on one computes nothing, and only the host can do it.
@@ -48,71 +53,101 @@ class Compilation {
       : backend_(backend), threads_(threads), options_(std::move(options)) {}
 
   std::unique_ptr<Executable> run(const Function& traced, const std::vector<Guard>& guards) {
-    Function graph = stage("traced", traced);
-    graph = decompose(graph, [](const Composite& whole) { return !holds_host_steps(whole); });
-    std::vector<Array> strings;
-    graph = with_declared_types(lower_types(graph, strings));
-    graph = backend_.is_interpreter() ? divide_at_host_steps(graph) : optimise(graph);
+    dump_.graph("traced", traced);
+    verify(traced, "tracing");
+    const Function graph = run_passes(pipeline(), traced);
     const bool may_fail = backend_.device() != nullptr && backend_.device()->may_fail_midway();
     const auto updates = may_fail ? std::vector<Donation>() : options_.updates;
     Draft draft = draft_plan(graph, updates, options_.requirements, backend_.band_bytes());
     draft.plan.guards = guards;
     draft.plan.output_types = map_each(traced.outputs, type_of);
     std::unique_ptr<Executable> executable = build(std::move(draft), "plan");
-    executable->keep_strings(std::move(strings));
+    executable->keep_strings(std::move(strings_));
     return executable;
   }
 
  private:
-  Function optimise(Function graph) {
-    graph = stage("simplified", simplify(graph));
-    graph = stage("recognised", recognise(graph));
-    graph = stage("decomposed", orient_contractions(lower(graph, /*keeps_convolutions=*/true)));
-    graph = stage("arranged",
-                  split_reductions(lower(backend_.arrange(graph)), backend_.reduction_split()));
+  /// Lists every pass, in the order in which they run.
+  Passes pipeline() {
+    Passes passes;
+    const auto add = [&](auto... arguments) { passes.emplace_back(arguments...); };
+    const auto add_all = [&](const Passes& more) { passes = joined(std::move(passes), more); };
+    const BackendPasses own = backend_.passes(options_.updates);
+
+    add("expose_host_steps", expose_host_steps);
+    add("lower_types", lower_types, std::ref(strings_));
+    add("declare_extern_types", declare_extern_types);
+    if (backend_.is_interpreter()) {
+      add("divide_at_host_steps", divide_at_host_steps);
+      return passes;
+    }
+    add("simplify", simplify);
+    add("recognise", recognise);
+    add("decompose", decompose, kept_whole(/*with_convolutions=*/true));
+    add("simplify", simplify);
+    add("orient_contractions", orient_contractions);
+    add_all(own.convolutions);
+    add("decompose", decompose, kept_whole());
+    add("simplify", simplify);
+    add_all(own.layout_selection);
     if (options_.folds_constants) {
-      const auto compile = [&](const Function& work) { return compile_folding_plan(work); };
-      graph = stage("laid-out", simplify(backend_.lay_out(graph)));
-      graph = stage("prepared", fold_constants(graph, compile, threads_, backend_.device()));
+      add_all(own.weight_packing);
+      add("simplify", simplify);
+      const auto compile = [this](const Function& work) { return compile_folding_plan(work); };
+      add("fold_constants", fold_constants, compile, threads_, backend_.device());
     }
-    graph = backend_.use_libraries(graph);
-    if (backend_.scatters_in_place()) {
-      graph = prepare_scatters(graph, map_each(options_.updates, [](const Donation& update) {
-                                 return std::pair(update.input, update.output);
-                               }));
-    }
-    return stage("fused",
-                 fuse(graph, options_.grows_caches ? find_kv_caches(graph) : std::vector<int>()));
+    add_all(own.before_fusion);
+    add("fuse", [this](const Function& graph) {
+      return fuse(graph, options_.grows_caches ? find_kv_caches(graph) : std::vector<int>());
+    });
+    return passes;
   }
 
-  /// It runs on this CPU, whatever the program is for. Those kernels compile far sooner than a
-  /// GPU's.
+  /// Compiles the work that constant folding runs. That work runs on this CPU whatever the program
+  /// is for, since the CPU's kernels compile far sooner than a GPU's.
   std::unique_ptr<Executable> compile_folding_plan(const Function& work) {
     if (backend_.device() != nullptr || backend_.is_for_export()) {
       return Compilation(*backend_for({"cpu"}), threads_, options_).compile_folding_plan(work);
     }
-    return build(draft_plan(stage("prepare", fuse(lower(work)))), "prepare-plan");
+    const Passes passes{{"folding.decompose", decompose, kept_whole()},
+                        {"folding.simplify", simplify},
+                        {"folding.fuse", fuse, std::vector<int>()}};
+    return build(draft_plan(run_passes(passes, work)), "folding.plan");
   }
 
-  Function stage(std::string_view name, Function function) {
-    poll_cancellation();
-    dump_.stage(name, function);
-    verify(function, name);
-    return function;
+  Function run_passes(const Passes& passes, Function graph) {
+    for (const Pass& pass : passes) {
+      poll_cancellation();
+      const Dump::Clock::time_point start = Dump::Clock::now();
+      Function result = pass.run(graph);
+      // Nodes are immutable, so the same inputs and outputs are the graph that was last verified.
+      const bool has_changed = !std::ranges::equal(result.inputs, graph.inputs, same) ||
+                               !std::ranges::equal(result.outputs, graph.outputs, same);
+      graph = std::move(result);
+      dump_.timing(pass.name, start);
+      dump_.graph(pass.name, graph);
+      if (!has_changed) continue;
+      const Dump::Clock::time_point checking = Dump::Clock::now();
+      verify(graph, pass.name);
+      dump_.timing("verify", checking);
+    }
+    return graph;
   }
 
-  /// Down to primitives, but for what the backend claims.
-  Function lower(const Function& function, bool keeps_convolutions = false) const {
-    return simplify(decompose(function, [&](const Composite& whole) {
+  /// Chooses the composites that `decompose` leaves, which are those that the backend claims.
+  std::function<bool(const Composite&)> kept_whole(bool with_convolutions = false) const {
+    return [this, with_convolutions](const Composite& whole) {
       const bool is_convolution =
           whole.name == ops::convolution_name || whole.name == ops::convolution_weight_name;
-      return backend_.claims(whole) || (keeps_convolutions && is_convolution);
-    }));
+      return backend_.claims(whole) || (with_convolutions && is_convolution);
+    };
   }
 
   std::unique_ptr<Executable> build(Draft draft, std::string_view name) {
+    const Dump::Clock::time_point start = Dump::Clock::now();
     std::vector<CompiledKernel> kernels =
         compile_kernels(draft.requests, backend_, threads_, dump_);
+    dump_.timing("compile_kernels", start);
     auto kernel = kernels.begin();
     std::vector<StepCode> code;
     for (Step& step : draft.plan.steps) {
@@ -131,7 +166,7 @@ class Compilation {
     auto executable = std::make_unique<Executable>(std::move(draft.plan), std::move(code),
                                                    std::move(draft.constants), backend_.device(),
                                                    backend_.records_launches());
-    if (dump_.is_enabled()) dump_.stage(name, describe_steps(*executable));
+    if (dump_.is_enabled()) dump_.numbered(name, describe_steps(*executable));
     return executable;
   }
 
@@ -152,6 +187,8 @@ class Compilation {
   const int threads_;
   const CompileOptions options_;
   Dump dump_;
+  /// The string constants whose addresses `lower_types` has put in the graph.
+  std::vector<Array> strings_;
 };
 
 }  // namespace

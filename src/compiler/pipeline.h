@@ -21,7 +21,7 @@ struct CompileOptions {
   bool grows_caches = false;
 };
 
-/// Takes graphs to executables.
+/// Runs the passes on a graph, plans its steps and compiles their kernels.
 class Pipeline {
  public:
   Pipeline(std::shared_ptr<const Backend> backend, int threads, bool is_strict = false)

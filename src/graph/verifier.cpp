@@ -123,11 +123,11 @@ struct Checker {
 
 }  // namespace
 
-void verify(const Function& function, std::string_view stage) {
+void verify(const Function& function, std::string_view pass) {
   const TensorSet inputs(function.inputs.begin(), function.inputs.end());
   for (const Node* node : topological_order(function.outputs)) {
     if (std::visit(Checker{*node, node->types[0], inputs}, node->operation)) continue;
-    fail<Error>("internal error: after {}, {} does not fit its operands {} (node {})", stage,
+    fail<Error>("internal error: after {}, {} does not fit its operands {} (node {})", pass,
                 describe(*node), join(map_each(node->inputs, type_of)), quote(node->origin));
   }
 }

@@ -6,8 +6,8 @@
 
 namespace plait {
 
-/// Checks that each node's operands fit its operation, and throws an Error that blames `stage` if
+/// Checks that each node's operands fit its operation, and throws an Error that blames `pass` if
 /// not. Kernels trust these rules for their memory accesses.
-void verify(const Function& function, std::string_view stage);
+void verify(const Function& function, std::string_view pass);
 
 }  // namespace plait

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <optional>
 #include <string_view>
@@ -8,23 +9,29 @@
 
 namespace plait {
 
-/// Writes the stages of one compilation to a new folder under PLAIT_DUMP, if that is set.
+/// Writes what one compilation does to a new folder under PLAIT_DUMP, if that is set.
 class Dump {
  public:
+  using Clock = std::chrono::steady_clock;
+
   Dump();
 
   bool is_enabled() const { return folder_.has_value(); }
 
-  /// These number their files in the order of the calls.
-  void stage(std::string_view name, std::string_view contents);
-  void stage(std::string_view name, const Function& function);
+  /// Writes a file whose name starts with a number, so that a listing shows the order of the calls.
+  void numbered(std::string_view name, std::string_view contents);
+  /// Prints `function` to a numbered file.
+  void graph(std::string_view name, const Function& function);
+  /// Adds a row to timings.tsv, with the milliseconds since `start`.
+  void timing(std::string_view name, Clock::time_point start);
 
-  /// Safe to call from several threads.
+  /// Writes any other file. Several threads may call this function at once.
   void file(const std::string& name, std::string_view contents) const;
 
  private:
   std::optional<std::filesystem::path> folder_;
-  int stages_ = 0;
+  int numbered_files_ = 0;
+  std::string timings_;
 };
 
 }  // namespace plait

@@ -8,13 +8,26 @@
 
 namespace plait {
 
-/// The same function on the same memory, without complex, narrow or string values. A string
+/// One entry of the pipeline. The name appears in the files of PLAIT_DUMP and in internal errors.
+struct Pass {
+  /// The pass calls `apply(function, options...)`, with its own copy of the options.
+  template <class Apply, class... Options>
+  Pass(std::string_view pass_name, Apply apply, Options... options)
+      : name(pass_name), run([=](const Function& function) { return apply(function, options...); }) {}
+
+  std::string_view name;
+  std::function<Function(const Function&)> run;
+};
+using Passes = std::vector<Pass>;
+
+/// Rewrites complex, narrow and string values as plain types in the same memory. A string
 /// constant becomes plain addresses, which later passes may copy into code and into other
 /// constants. So its array is added to `strings`, which must live as long as whatever is made from
 /// the result.
 Function lower_types(const Function& function, std::vector<Array>& strings);
 
-/// Merges equal nodes, composes views, and moves broadcasts after the arithmetic.
+/// Merges equal nodes (common subexpression elimination, CSE), composes views, and moves broadcasts
+/// after the arithmetic.
 Function simplify(const Function& function);
 
 /// Finds contractions, and turns softmax and then attention into their composites, however they
@@ -34,11 +47,12 @@ struct ReductionBlocks {
   int64_t fewest_elements = 0;
 };
 
-/// The blocks for a reduction with at most so many results, unless those are enough to share.
+/// Chooses the blocks for a reduction with at most `results` results. Gives nothing if the results
+/// alone keep all threads busy.
 using ReductionSplit =
     std::function<std::optional<ReductionBlocks>(int64_t results, bool reduces_last_axis)>;
 
-/// Reduces in two stages where there are too few results to share among threads. The blocks depend
+/// Reduces in two steps where there are too few results to share among threads. The blocks depend
 /// on the shape alone.
 Function split_reductions(const Function& function, const ReductionSplit& split);
 
@@ -56,17 +70,18 @@ Function use_winograd(const Function& function);
 /// channels-last order.
 Function order_axes(const Function& function);
 
-/// Makes a deep product with a small result, such as a gradient of weights, a sum of shorter ones.
+/// Split-K: makes a deep product with a small result, such as a gradient of weights, a sum of
+/// shorter ones.
 Function split_k(const Function& function);
 
 /// How a backend wants the operands of contractions.
 struct ProductLayout {
   std::function<int(DType accumulator, const Expr& columns)> panel_width;
-  /// Of the left operand of an integer dot product, whose lanes have 32 bits.
+  /// The type of the left operand of an integer dot product, whose lanes have 32 bits.
   DType dot_product_type;
 };
 
-/// Whether it is a contraction whose right operand can be packed once and for all.
+/// Whether `node` is a contraction whose right operand can be packed once and for all.
 bool has_fixed_right_operand(const Node& node, const TensorSet& fixed);
 
 /// Multiplies the codes of quantised operands as integers, with the right one packed.
@@ -84,11 +99,12 @@ Function pack_weights(const Function& function, const ProductLayout& layout);
 /// of `states` is the position of an input and of the output that replaces it.
 Function prepare_scatters(const Function& function, const std::vector<std::pair<int, int>>& states);
 
-/// Groups for an interpreter: one for the whole graph, or if the runtime has steps of its own to
+/// Makes Groups for an interpreter: one for the whole graph, or if the runtime has steps of its own to
 /// take in between, one for each node.
 Function divide_at_host_steps(const Function& function);
 
-/// Divides the graph into Groups. Every output becomes a distinct result of one.
+/// Divides the graph into the Groups that the fusion planner chooses. Every output becomes a
+/// distinct result of one.
 /// `caches` are outputs that append to an input, which will lie in their memory already.
 Function fuse(const Function& function, const std::vector<int>& caches = {});
 

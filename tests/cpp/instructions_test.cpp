@@ -31,10 +31,10 @@ Lines assembly_for(const cpu::Target& target, const TensorType& type,
   const Assumptions assumptions(std::nullopt);
   const Function traced =
       trace({type}, [&](const Tensors& x) { return Tensors{definition(x[0])}; });
-  const Function laid_out = backend->lay_out(backend->arrange(simplify(traced)));
+  const Function laid_out = with_packed_weights(*backend, simplify(traced));
   const Function lowered =
       simplify(decompose(laid_out, [&](const Composite& whole) { return backend->claims(whole); }));
-  // Packing is left to the prepare plan, so its results stand as inputs.
+  // Packing is left to constant folding, so its results stand as inputs.
   const TensorSet fixed = independent_of_inputs(lowered);
   Tensors inputs = lowered.inputs;
   const Function rest =

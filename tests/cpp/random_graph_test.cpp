@@ -58,7 +58,7 @@ TEST_P(RandomGraphs, WithImagesOfOpenSizesNeedNoExample) {
     }();
     const Function convolutions = decompose(
         traced, [](const Composite& whole) { return whole.name == ops::convolution_name; });
-    EXPECT_NO_THROW(fuse(backend->lay_out(backend->arrange(simplify(convolutions))))) << seed;
+    EXPECT_NO_THROW(fuse(with_packed_weights(*backend, simplify(convolutions)))) << seed;
   }
 }
 

@@ -248,9 +248,7 @@ TEST(Rows, ReduceALargeTensorInSeveralTasks) {
     return Tensors{sum_over(abs(x[0]), {0}), max_over(x[1], {0, 1}), sum_over(abs(x[1]), {0})};
   };
   check_on_every_target(types, definition, {{0}, {17}, {40001}});
-  const Function split = split_reductions(simplify(trace(types, definition)),
-                                          cpu::make_backend(cpu::host_target())->reduction_split());
-  EXPECT_EQ(draft_plan(fuse(split)).requests.size(), 6U);
+  EXPECT_EQ(plan_of(types, definition).steps.size(), 6U);
 }
 
 Tensor encoder_layer(const Tensor& x) {

@@ -184,4 +184,15 @@ int64_t weight_bytes(const Plan& plan) {
   return bytes;
 }
 
+Function with_packed_weights(const Backend& backend, Function function) {
+  const BackendPasses own = backend.passes({});
+  for (const Pass& pass : own.convolutions) function = pass.run(function);
+  function =
+      simplify(decompose(function, [&](const Composite& whole) { return backend.claims(whole); }));
+  for (const Pass& pass : joined(own.layout_selection, own.weight_packing)) {
+    function = pass.run(function);
+  }
+  return function;
+}
+
 }  // namespace plait::testing

@@ -65,4 +65,7 @@ std::string schedules_in(const Plan& plan);
 
 int64_t weight_bytes(const Plan& plan);
 
+/// Runs a backend's passes up to constant folding, for tests that must not run any kernel.
+Function with_packed_weights(const Backend& backend, Function function);
+
 }  // namespace plait::testing

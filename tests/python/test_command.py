@@ -109,13 +109,25 @@ def test_explain_gives_kernels_reasons_and_memory(small_encoder):
     assert re.search(r"peak memory: .*weights .*outputs 19.2 kB", printed)
 
 
-def test_dump_writes_every_stage_even_with_a_warm_cache(small_encoder, tmp_path):
+def test_dump_writes_and_times_every_pass_even_with_a_warm_cache(small_encoder, tmp_path):
     plait.load(small_encoder)
     command("explain", small_encoder, env=os.environ | {"PLAIT_DUMP": str(tmp_path / "dump")})
     files = list((tmp_path / "dump" / "001").iterdir())
-    stages = [path.stem[3:] for path in sorted(files) if path.suffix == ".txt"]
-    assert stages[0] == "traced"
-    assert stages[-2:] == ["fused", "plan"]
+    names = [path.stem[3:] for path in sorted(files) if path.suffix == ".txt"]
+    assert names[0] == "traced"
+    assert names[-2:] == ["fuse", "plan"]
+    # The CPU's own passes stand in the same list as the shared ones.
+    order = ["recognise", "use_winograd", "order_axes", "pack_weights", "fold_constants"]
+    assert [name for name in names if name in order] == order
+    table = (tmp_path / "dump" / "001" / "timings.tsv").read_text()
+    timed, milliseconds = zip(*(line.split("\t") for line in table.splitlines()), strict=True)
+    assert [name for name in timed if name not in ("verify", "compile_kernels")] == [
+        name for name in names[1:] if not name.endswith("plan")
+    ]
+    assert all(float(value) >= 0 for value in milliseconds)
+    # An encoder has no convolution, so that pass changes nothing and needs no verifying.
+    assert timed[timed.index("pack_weights") + 1] == "verify"
+    assert timed[timed.index("use_winograd") + 1] != "verify"
     assert {path.suffix for path in files if path.name.startswith("attention")} == {
         ".kernel",
         ".ll",

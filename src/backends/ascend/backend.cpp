@@ -122,9 +122,12 @@ class AscendBackend : public Backend {
                                [&](const Row& row) { return row.operation == composite.name; });
   }
 
-  Function use_libraries(const Function& function) const override {
-    Chooser chooser(setting_.device, setting_.options, setting_.barred);
-    return claim_nodes(function, chooser);
+  BackendPasses passes(const std::vector<Donation>& /*donations*/) const override {
+    const auto claim = [this](const Function& function) {
+      Chooser chooser(setting_.device, setting_.options, setting_.barred);
+      return claim_nodes(function, chooser);
+    };
+    return {.before_fusion = {{"claim_nodes", claim}}};
   }
 
   std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const override {

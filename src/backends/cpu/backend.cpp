@@ -46,7 +46,7 @@ class CpuKernel : public KernelSource {
   Target target_;
 };
 
-/// Stays kernel IR, so that all kernels of an export can be compiled into one object file.
+/// An exported kernel stays kernel IR, so that all kernels of an export can be compiled into one object file.
 class ExportedKernel : public KernelSource {
  public:
   explicit ExportedKernel(ScheduledKernel scheduled) : scheduled_(std::move(scheduled)) {}
@@ -60,6 +60,14 @@ class ExportedKernel : public KernelSource {
   ScheduledKernel scheduled_;
 };
 
+/// A task takes one result if the last axis is reduced, and otherwise a few vectors of them.
+std::optional<ReductionBlocks> reduction_blocks(int64_t results, bool reduces_last) {
+  // This many elements are a few microseconds of work.
+  constexpr int64_t task_elements = 16384;
+  if (results > (reduces_last ? 3 : 64)) return std::nullopt;
+  return ReductionBlocks{task_elements / results, 4 * task_elements};
+}
+
 class CpuBackend : public Backend {
  public:
   CpuBackend(Target target, bool is_for_export)
@@ -72,34 +80,29 @@ class CpuBackend : public Backend {
            composite.name == ops::attention_backward_name || composite.name == mix_name;
   }
 
-  Function arrange(const Function& function) const override {
-    const auto is_claimed = [&](const Composite& whole) { return claims(whole); };
-    return split_k(order_axes(simplify(decompose(use_winograd(function), is_claimed))));
-  }
-
-  /// A task takes one result if the last axis is reduced, and otherwise a few vectors of them.
-  ReductionSplit reduction_split() const override {
-    return [](int64_t results, bool reduces_last) -> std::optional<ReductionBlocks> {
-      // A few microseconds of work.
-      constexpr int64_t task_elements = 16384;
-      if (results > (reduces_last ? 3 : 64)) return std::nullopt;
-      return ReductionBlocks{task_elements / results, 4 * task_elements};
-    };
-  }
-
-  Function lay_out(const Function& function) const override {
-    const auto panel_width = [&](DType accumulator, const Expr& columns) {
+  BackendPasses passes(const std::vector<Donation>& donations) const override {
+    const auto panel_width = [this](DType accumulator, const Expr& columns) {
       return TileShape::of(target_, accumulator, columns).width;
     };
+    const auto float_panel_width = [=](const Node& product) {
+      return panel_width(DType::Float32, product.types[0].shape.back());
+    };
     const ProductLayout layout{panel_width, target_.dot_product_type};
-    const Function quantized =
-        pack_codes(use_integer_products(function, layout), [&](const Node& product) {
-          return panel_width(DType::Float32, product.types[0].shape.back());
-        });
-    return pack_weights(merge_contractions(quantized), layout);
+    const auto states = map_each(donations, [](const Donation& donation) {
+      return std::pair(donation.input, donation.output);
+    });
+    return {.convolutions = {{"use_winograd", use_winograd}},
+            .layout_selection = {{"order_axes", order_axes},
+                                 {"split_k", split_k},
+                                 {"simplify", simplify},
+                                 {"split_reductions", split_reductions, reduction_blocks}},
+            .weight_packing = {{"use_integer_products", use_integer_products, layout},
+                               {"pack_codes", pack_codes, float_panel_width},
+                               {"merge_contractions", merge_contractions},
+                               {"pack_weights", pack_weights, layout}},
+            // The scatter kernel skips the copy of a base that has the result's address.
+            .before_fusion = {{"prepare_scatters", prepare_scatters, states}}};
   }
-
-  bool scatters_in_place() const override { return true; }
 
   /// Other cores, and the steps' other operands, have a claim on the cache too.
   int64_t band_bytes() const override { return target_.level3_bytes / 4; }

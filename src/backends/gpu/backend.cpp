@@ -14,24 +14,20 @@ bool GpuBackend::claims(const Composite& composite) const {
          arithmetic_type(composite.body.outputs[0].dtype()) == DType::Float32;
 }
 
-Function GpuBackend::arrange(const Function& function) const {
-  const auto is_claimed = [&](const Composite& whole) { return claims(whole); };
-  return order_axes(simplify(decompose(function, is_claimed)));
-}
-
-/// A block takes one row, or a warp's width of columns.
-ReductionSplit GpuBackend::reduction_split() const {
-  return [busy = target_.busy_blocks](int64_t results,
-                                      bool reduces_last) -> std::optional<ReductionBlocks> {
+BackendPasses GpuBackend::passes(const std::vector<Donation>& /*donations*/) const {
+  // A block takes one row, or a warp's width of columns.
+  const auto blocks = [busy = target_.busy_blocks](
+                          int64_t results, bool reduces_last) -> std::optional<ReductionBlocks> {
     if (results >= int64_t{busy} * (reduces_last ? 1 : warp_threads)) return std::nullopt;
     const int64_t terms =
         reduces_last ? 32 * block_threads : 8 * block_threads / std::min<int64_t>(results, 8);
     return ReductionBlocks{terms, 4 * terms * results};
   };
-}
-
-Function GpuBackend::lay_out(const Function& function) const {
-  return merge_contractions(pack_narrow_weights(function));
+  return {.layout_selection = {{"order_axes", order_axes},
+                               {"simplify", simplify},
+                               {"split_reductions", split_reductions, blocks}},
+          .weight_packing = {{"pack_narrow_weights", pack_narrow_weights},
+                             {"merge_contractions", merge_contractions}}};
 }
 
 std::unique_ptr<KernelSource> GpuBackend::schedule(const kernel::Request& request) const {

@@ -5,16 +5,14 @@
 
 namespace plait::gpu {
 
-/// Generates every kernel. A vendor's backend adds its libraries to this.
+/// The backend that generates every kernel. A vendor's backend derives from it to add libraries.
 class GpuBackend : public Backend {
  public:
   GpuBackend(Gpu& gpu, const Target& target) : gpu_(gpu), target_(target) {}
 
   Device* device() const override { return &gpu_; }
   bool claims(const Composite& composite) const override;
-  Function arrange(const Function& function) const override;
-  ReductionSplit reduction_split() const override;
-  Function lay_out(const Function& function) const override;
+  BackendPasses passes(const std::vector<Donation>& donations) const override;
   std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const override;
 
  private:

@@ -2,8 +2,8 @@
 
 #include "backends/gpu/cuda/library_kernel.h"
 
-// Generated kernels, but for the large products, convolutions and attention that cuBLASLt and cuDNN
-// take. Each library is opened when a graph first has work for it.
+// CUDA runs generated kernels, except for the large products, convolutions and attention that
+// cuBLASLt and cuDNN take. Each library is opened when a graph first has work for it.
 
 namespace plait::gpu::cuda {
 namespace {
@@ -16,7 +16,7 @@ bool libraries_take(LibraryCall::Kind kind, DType dtype, const CudaDevice& devic
   return is_float(dtype);
 }
 
-/// Null if it is not there.
+/// Gives null if the library is not installed.
 Library* library_for(LibraryCall::Kind kind, const CudaDevice& device) {
   using Key = std::pair<const CudaDevice*, bool>;
   static std::mutex mutex;
@@ -28,7 +28,7 @@ Library* library_for(LibraryCall::Kind kind, const CudaDevice& device) {
     const CudaDevice::Entered entered(device);
     if (is_new) entry->second = is_product ? open_cublas() : open_cudnn();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-    // Generated kernels serve.
+    // Generated kernels do the work of a library that is missing.
   }
   return entry->second.get();
 }
@@ -44,12 +44,17 @@ class CudaBackend : public GpuBackend {
     return composite.name == library_name || GpuBackend::claims(composite);
   }
 
-  Function arrange(const Function& function) const override {
-    return GpuBackend::arrange(claim_convolutions(function, offer()));
-  }
-
-  Function use_libraries(const Function& function) const override {
-    return absorb_reshapes(simplify(claim_products(claim_attention(function, offer()), offer())));
+  BackendPasses passes(const std::vector<Donation>& donations) const override {
+    const LibraryOffer offer = [this](LibraryCall::Kind kind, DType dtype) {
+      return libraries_take(kind, dtype, device_) && library_for(kind, device_) != nullptr;
+    };
+    BackendPasses own = GpuBackend::passes(donations);
+    own.convolutions = {{"claim_convolutions", claim_convolutions, offer}};
+    own.before_fusion = {{"claim_attention", claim_attention, offer},
+                         {"claim_products", claim_products, offer},
+                         {"simplify", simplify},
+                         {"absorb_reshapes", absorb_reshapes}};
+    return own;
   }
 
   std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const override {
@@ -59,12 +64,6 @@ class CudaBackend : public GpuBackend {
   }
 
  private:
-  LibraryOffer offer() const {
-    return [this](LibraryCall::Kind kind, DType dtype) {
-      return libraries_take(kind, dtype, device_) && library_for(kind, device_) != nullptr;
-    };
-  }
-
   CudaDevice& device_;
   const DeviceOptions options_;
 };
