@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "graph/pending.h"
+#include "graph/small_results.h"
 #include "ops/core/creation.h"
 #include "ops/core/random.h"
 #include "ops/core/views.h"
@@ -191,13 +192,6 @@ bool is_differentiated(const Tensor& x) {
     });
   }
   return found;
-}
-
-Tensor stop_gradient(const Tensor& x) {
-  // Only what is traced can be differentiated.
-  if (!x.is_traced() || !is_inexact(x.dtype())) return x;
-  return composite("stop_gradient", {}, {x}, std::identity(), {},
-                   [](const Backward&) { return Tensors(); })[0];
 }
 
 }  // namespace plait

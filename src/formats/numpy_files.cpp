@@ -6,7 +6,7 @@
 #include "graph/primitives.h"
 #include "platform/input_file.h"
 #include "platform/output_file.h"
-#include "program/lazy.h"
+#include "graph/evaluation.h"
 
 // The public functions that move tensors to and from NumPy's files.
 

@@ -4,24 +4,64 @@
 
 #include "graph/assumptions.h"
 #include "graph/primitives.h"
+#include "graph/small_results.h"
 #include "plait/variable.h"
 
 namespace plait {
 namespace {
 
-/// A graph is looked at when its estimate passes this, and computed if half of it is real.
-constexpr int64_t backlog_limit = 2048;
-constexpr int64_t bytes_per_unit = int64_t{32} << 10;
-
-constexpr int64_t small_elements = 4096;
-
-thread_local int allowances = 0;
+thread_local int no_auto_eval_depth = 0;
 
 using Counts = std::unordered_map<const Node*, int64_t>;
 
-int64_t elements_of(const Node& node) { return element_count(node.types[0].shape).offset(); }
+/// For each node, the most elements of any value behind it that is in memory or must pass through.
+Counts largest_sources(const Nodes& order) {
+  Counts largest;
+  for (const Node* node : order) {
+    const bool is_fusable = node->as<Map>() != nullptr || node->as<Reindex>() != nullptr ||
+                            node->as<Iota>() != nullptr || node->as<Gather>() != nullptr;
+    int64_t elements = is_fusable ? 1 : result_elements(*node);
+    for (const Tensor& operand : node->inputs) {
+      elements = std::max(elements, largest[&Node::of(operand)]);
+    }
+    largest[node] = elements;
+  }
+  return largest;
+}
 
-/// The nodes that more refers to than the graph itself and `requested`.
+/// An outer product on its way to a sum may not even fit in memory.
+bool is_expansion(const Node& node, const Counts& largest) {
+  return result_elements(node) > std::max(largest.at(&node), small_elements);
+}
+
+/// Estimates go stale as parts of a graph are computed. They count shared nodes many times, and
+/// arrays that are in use anyway.
+void measure_backlog(const Nodes& order, const Tensor& tensor) {
+  const auto held = held_outside(order, {tensor});
+  int64_t total = 0;
+  for (const Node* node : order) {
+    if (node->as<Constant>() == nullptr) {
+      node->backlog = ++total;
+    } else if (!held.contains(node)) {
+      total += node->backlog;
+    }
+  }
+}
+
+std::recursive_mutex& graph_mutex() {
+  static std::recursive_mutex mutex;
+  return mutex;
+}
+
+}  // namespace
+
+GraphLock::GraphLock() : lock_(graph_mutex()) {}
+
+std::optional<GraphLock> lock_graph(const Tensor& tensor) {
+  if (Node::of(tensor).is_traced) return std::nullopt;
+  return std::optional<GraphLock>(std::in_place);
+}
+
 std::unordered_set<const Node*> held_outside(const Nodes& order, const Tensors& requested) {
   Counts inside;
   for (const Tensor& tensor : requested) ++inside[&Node::of(tensor)];
@@ -41,132 +81,8 @@ std::unordered_set<const Node*> held_outside(const Nodes& order, const Tensors& 
   return held;
 }
 
-/// For each node, the most elements of any value behind it that is in memory or must pass through.
-Counts largest_sources(const Nodes& order) {
-  Counts largest;
-  for (const Node* node : order) {
-    const bool is_fusable = node->as<Map>() != nullptr || node->as<Reindex>() != nullptr ||
-                            node->as<Iota>() != nullptr || node->as<Gather>() != nullptr;
-    int64_t elements = is_fusable ? 1 : elements_of(*node);
-    for (const Tensor& operand : node->inputs) {
-      elements = std::max(elements, largest[&Node::of(operand)]);
-    }
-    largest[node] = elements;
-  }
-  return largest;
-}
-
-/// An outer product on its way to a sum may not even fit in memory.
-bool is_expansion(const Node& node, const Counts& largest) {
-  return elements_of(node) > std::max(largest.at(&node), small_elements);
-}
-
 bool is_stored_form(const Node& node) {
   return !node.inputs.empty() && node.as<Reindex>() == nullptr && !node.is_traced;
-}
-
-/// Estimates go stale as parts of a graph are computed. They count shared nodes many times, and
-/// arrays that are in use anyway.
-void measure_backlog(const Nodes& order, const Tensor& tensor) {
-  const auto held = held_outside(order, {tensor});
-  int64_t total = 0;
-  for (const Node* node : order) {
-    if (node->as<Constant>() == nullptr) {
-      node->backlog = ++total;
-    } else if (!held.contains(node)) {
-      total += node->backlog;
-    }
-  }
-}
-
-/// A thread's uncomputed results that are far smaller than the arrays behind them, such as a list
-/// of losses. None is over the limit alone, but each keeps its batch alive.
-class SmallResults {
- public:
-  void note(const Node& node) {
-    constexpr int64_t least_backlog = 4;
-    constexpr int64_t shrinkage = 16;
-    const int64_t backlog = node.backlog;
-    if (backlog < least_backlog || elements_of(node) > small_elements ||
-        elements_of(node) * shrinkage > backlog * bytes_per_unit) {
-      return;
-    }
-    // Dropping the spent ones only when the list has doubled keeps the cost of each note constant.
-    if (nodes_.size() == nodes_.capacity()) {
-      std::erase_if(nodes_, [](const auto& weak) { return pending(weak) == nullptr; });
-      nodes_.reserve(2 * nodes_.size());
-    }
-    nodes_.push_back(node.weak_from_this());
-  }
-
-  /// The graphs are measured once for each half limit of new arrays.
-  void note_array(int64_t backlog) { fresh_backlog_ += backlog; }
-
-  void compute_if_pinning() {
-    if (fresh_backlog_ < backlog_limit / 2) return;
-    fresh_backlog_ = 0;
-    for (const Tensor& result : find_pinning()) {
-      try {
-        eval({result});
-      } catch (const ArgumentError&) {  // NOLINT(bugprone-empty-catch)
-        // The error belongs to whoever reads the result, and reading it will raise it again.
-      }
-    }
-  }
-
- private:
-  static std::shared_ptr<const Node> pending(const std::weak_ptr<const Node>& weak) {
-    std::shared_ptr<const Node> node = weak.lock();
-    return node && !node->is_computed ? node : nullptr;
-  }
-
-  /// The results that the user holds and that read arrays which nobody else does, if those are
-  /// many.
-  Tensors find_pinning() const {
-    Tensors results;
-    const auto lock = lock_graph();
-    for (const auto& weak : nodes_) {
-      if (const auto node = pending(weak)) results.push_back(node->result());
-    }
-    const Nodes order = topological_order(results);
-    const auto held = held_outside(order, results);
-    std::unordered_set<const Node*> readers_of_pinned;
-    int64_t total = 0;
-    for (const Node* node : order) {
-      const auto reads_pinned = [&](const Tensor& x) {
-        return readers_of_pinned.contains(&Node::of(x));
-      };
-      const bool is_pinned = node->as<Constant>() != nullptr && !held.contains(node);
-      total += is_pinned ? node->backlog.load() : 0;
-      if ((is_pinned && node->backlog > 0) || std::ranges::any_of(node->inputs, reads_pinned))
-        readers_of_pinned.insert(node);
-    }
-    if (total < backlog_limit / 4) return {};
-    Tensors pinning;
-    std::ranges::copy_if(results, std::back_inserter(pinning), [&](const Tensor& result) {
-      return readers_of_pinned.contains(&Node::of(result)) && held.contains(&Node::of(result));
-    });
-    return pinning;
-  }
-
-  std::vector<std::weak_ptr<const Node>> nodes_;
-  int64_t fresh_backlog_ = 0;
-};
-
-thread_local SmallResults small_results;
-
-std::recursive_mutex& graph_mutex() {
-  static std::recursive_mutex mutex;
-  return mutex;
-}
-
-}  // namespace
-
-GraphLock::GraphLock() : lock_(graph_mutex()) {}
-
-std::optional<GraphLock> lock_graph(const Tensor& tensor) {
-  if (Node::of(tensor).is_traced) return std::nullopt;
-  return std::optional<GraphLock>(std::in_place);
 }
 
 bool reads_borrowed_memory(const Tensor& tensor) {
@@ -208,34 +124,12 @@ void set_evaluated(const Node& node, Tensors values) {
   behind = std::exchange(node.inputs, {});
 }
 
-int64_t add_to_backlog(const Array& array) {
-  const int64_t backlog = std::ssize(array.bytes()) / bytes_per_unit;
-  if (backlog > 0) small_results.note_array(backlog);
-  return backlog;
-}
-
-void note_small_results(const Tensors& results) {
-  for (Tensor result : results) {
-    if (result.is_traced()) continue;
-    const auto lock = lock_graph();
-    // A view is never computed early, so what it shows stands for it.
-    while (as<Reindex>(result) != nullptr && !Node::of(result).inputs.empty()) {
-      result = Tensor(Node::of(result).inputs[0]);
-    }
-    if (is_stored_form(Node::of(result))) small_results.note(Node::of(result));
-  }
-}
-
-void compute_small_results() {
-  if (allowances == 0 && !Assumptions::is_active()) small_results.compute_if_pinning();
-}
-
 void limit_backlog(const Tensor& tensor) {
   const Node& node = Node::of(tensor);
   if (!is_stored_form(node) || Assumptions::is_active()) return;
   compute_small_results();
-  small_results.note(node);
-  if (node.backlog < backlog_limit || allowances > 0) return;
+  note_small_result(node);
+  if (node.backlog < backlog_limit || NoAutoEvalScope::is_active()) return;
   {
     const auto lock = lock_graph();
     const Nodes order = topological_order({tensor});
@@ -251,7 +145,8 @@ void limit_backlog(const Tensor& tensor) {
   eval({tensor});
 }
 
-NoAutoEvalScope::NoAutoEvalScope() { ++allowances; }
-NoAutoEvalScope::~NoAutoEvalScope() { --allowances; }
+NoAutoEvalScope::NoAutoEvalScope() { ++no_auto_eval_depth; }
+NoAutoEvalScope::~NoAutoEvalScope() { --no_auto_eval_depth; }
+bool NoAutoEvalScope::is_active() { return no_auto_eval_depth > 0; }
 
 }  // namespace plait

@@ -11,6 +11,19 @@
 
 namespace plait {
 
+/// A node's backlog estimates what it costs to leave it uncomputed. Each node behind it counts 1,
+/// and so does each `bytes_per_unit` of the arrays that it keeps alive. A graph is measured when its
+/// estimate passes `backlog_limit`, and is computed if half of that is real.
+constexpr int64_t backlog_limit = 2048;
+constexpr int64_t bytes_per_unit = int64_t{32} << 10;
+
+/// A result with at most this many elements is always cheap to store.
+constexpr int64_t small_elements = 4096;
+
+inline int64_t result_elements(const Node& node) {
+  return element_count(node.types[0].shape).offset();
+}
+
 /// The lock on the edges of uncomputed nodes.
 class GraphLock {
  public:
@@ -25,8 +38,13 @@ class GraphLock {
 std::optional<GraphLock> lock_graph(const Tensor& tensor);
 inline GraphLock lock_graph() { return {}; }
 
-/// The nodes of `order`, the graph behind `requested`, that something outside it still refers to
-/// and that are better stored than computed again.
+/// Finds the nodes of `order`, the graph behind `requested`, that something outside it refers to.
+std::unordered_set<const Node*> held_outside(const Nodes& order, const Tensors& requested);
+
+/// Whether `node` is work that could be computed early and stored, which a view never is.
+bool is_stored_form(const Node& node);
+
+/// Finds the nodes that are held outside, and that are better stored than computed again.
 Nodes worth_keeping(const Nodes& order, const Tensors& requested);
 
 /// Makes `values` the results of `node`, and lets go of the graph behind it.
@@ -34,18 +52,9 @@ void set_evaluated(const Node& node, Tensors values);
 
 bool reads_borrowed_memory(const Tensor& tensor);
 
-/// Counts a new array. Gives what holding on to it adds to a backlog, in which one node counts 1.
-int64_t add_to_backlog(const Array& array);
-
 /// Computes `tensor` if the graph behind it has grown too long, or holds too much memory. Does the
 /// same for this thread's earlier small results, once they hold too much between them.
 void limit_backlog(const Tensor& tensor);
-
-/// For results that were made without `limit_backlog`, as those of a transform are.
-void note_small_results(const Tensors& results);
-
-/// Computes the small results that have been noted, if they keep much memory alive.
-void compute_small_results();
 
 /// While it lives, this thread computes no tensor unasked.
 class NoAutoEvalScope {
@@ -54,6 +63,8 @@ class NoAutoEvalScope {
   ~NoAutoEvalScope();
   NoAutoEvalScope(const NoAutoEvalScope&) = delete;
   NoAutoEvalScope& operator=(const NoAutoEvalScope&) = delete;
+
+  static bool is_active();
 };
 
 }  // namespace plait

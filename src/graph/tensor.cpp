@@ -2,9 +2,9 @@
 
 #include "base/text.h"
 #include "graph/assumptions.h"
+#include "graph/evaluation.h"
 #include "graph/primitives.h"
-
-// The public face of a tensor. What computes one is in src/program/lazy.cpp.
+#include "runtime/builtins/strings.h"
 
 namespace plait {
 namespace {
@@ -28,6 +28,9 @@ Tensor::Tensor(DType dtype, const std::vector<int64_t>& shape, std::span<const s
   refuse_strings(dtype);
   *this = constant(Array::copy_of(dtype, shape, bytes));
 }
+
+Tensor::Tensor(const std::vector<int64_t>& shape, const std::vector<std::string>& strings)
+    : Tensor(constant(string_array(shape, strings))) {}
 
 Tensor Tensor::borrow(DType dtype, const std::vector<int64_t>& shape,
                       std::span<const std::byte> bytes, const std::shared_ptr<const void>& owner) {
@@ -56,6 +59,19 @@ Size Tensor::size(int64_t axis) const {
     fail<ArgumentError>("{} has no axis {}", type_of(*this), axis);
   }
   return shape_of(*this)[axis < 0 ? axis + ndim() : axis];
+}
+
+std::span<const std::byte> Tensor::bytes() const {
+  if (dtype() == DType::String) throw ArgumentError("a string tensor has strings, not bytes");
+  return elements_of(*this).bytes();
+}
+
+std::vector<std::string> Tensor::strings() const {
+  if (dtype() != DType::String) fail<ArgumentError>("{} holds no strings", type_of(*this));
+  const Array& array = elements_of(*this);
+  std::vector<std::string> strings(array.size());
+  for (int64_t n = 0; n < array.size(); ++n) strings[n] = string_at(array, n);
+  return strings;
 }
 
 std::span<const std::byte> Tensor::bytes_as(DType expected) const {

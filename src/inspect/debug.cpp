@@ -7,7 +7,7 @@
 #include "graph/printer.h"
 #include "graph/traversal.h"
 #include "passes/passes.h"
-#include "program/lazy.h"
+#include "graph/evaluation.h"
 #include "runtime/builtins/externs.h"
 #include "runtime/builtins/strings.h"
 #include "trace/staging.h"

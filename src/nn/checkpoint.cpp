@@ -4,7 +4,7 @@
 #include "formats/shards.h"
 #include "graph/primitives.h"
 #include "plait/random.h"
-#include "program/lazy.h"
+#include "graph/evaluation.h"
 #include "trace/staging.h"
 
 namespace plait {

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "compiler/pipeline.h"
+#include "graph/evaluation.h"
 #include "graph/pending.h"
 #include "graph/printer.h"
 #include "inspect/nan_check.h"
@@ -13,7 +14,6 @@
 #include "plait/jit.h"
 #include "platform/cores.h"
 #include "program/snapshot.h"
-#include "runtime/builtins/strings.h"
 #include "trace/staging.h"
 
 // Computes lazy tensors, with a program for each form of graph.
@@ -111,47 +111,21 @@ void compute_together(const Tensors& tensors) {
   }
 }
 
-}  // namespace
-
-void eval(const Tensors& tensors) {
-  const auto is_computed = [](const Tensor& tensor) { return as<Constant>(tensor) != nullptr; };
-  if (std::ranges::all_of(tensors, is_computed)) return;
-  reporting_exhaustion([&] {
-    if (std::ranges::none_of(tensors, &Tensor::is_traced)) return compute_together(tensors);
-    compute_together(map_each(tensors, concrete));
+Tensors compute_values(const Tensors& tensors) {
+  return reporting_exhaustion([&] {
+    if (std::ranges::none_of(tensors, &Tensor::is_traced)) {
+      compute_together(tensors);
+      return tensors;
+    }
+    Tensors values = map_each(tensors, concrete);
+    compute_together(values);
+    return values;
   });
 }
 
-const Array& elements_of(const Tensor& tensor) {
-  if (!tensor.is_traced()) {
-    if (as<Constant>(tensor) == nullptr) eval({tensor});
-    return array_of(tensor);
-  }
-  // A traced node keeps its graph, for the transform that is recording it.
-  const Node& node = Node::of(tensor);
-  if (node.values.empty()) {
-    const Tensors values = map_each(node.results(), concrete);
-    eval(values);
-    node.values = values;
-  }
-  return array_of(node.values[Node::result_of(tensor)]);
-}
+[[maybe_unused]] const bool is_hooked = (set_evaluation_hook(compute_values), true);
 
-Tensor::Tensor(const std::vector<int64_t>& shape, const std::vector<std::string>& strings)
-    : Tensor(constant(string_array(shape, strings))) {}
-
-std::span<const std::byte> Tensor::bytes() const {
-  if (dtype() == DType::String) throw ArgumentError("a string tensor has strings, not bytes");
-  return elements_of(*this).bytes();
-}
-
-std::vector<std::string> Tensor::strings() const {
-  if (dtype() != DType::String) fail<ArgumentError>("{} holds no strings", type_of(*this));
-  const Array& array = elements_of(*this);
-  std::vector<std::string> strings(array.size());
-  for (int64_t n = 0; n < array.size(); ++n) strings[n] = string_at(array, n);
-  return strings;
-}
+}  // namespace
 
 std::string explain(const Tensors& tensors) {
   const NoAutoEvalScope allowed;

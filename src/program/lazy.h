@@ -4,9 +4,6 @@
 
 namespace plait {
 
-/// The elements of a tensor, computed now if need be. They live as long as the tensor does.
-const Array& elements_of(const Tensor& tensor);
-
 /// Adds one to the public compile_count().
 void count_compilation();
 

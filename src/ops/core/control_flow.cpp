@@ -6,6 +6,7 @@
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/views.h"
+#include "plait/transforms.h"
 #include "trace/staging.h"
 
 namespace plait {
@@ -174,6 +175,13 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
   if (step.effect_count > 0) add_effect(outputs[0]);
   for (int n = 0; n < count(state); ++n) state[n].assign(outputs[1 + count(initial) + n]);
   return part(outputs, 1, 1 + count(initial));
+}
+
+Tensor stop_gradient(const Tensor& x) {
+  // Only what is traced can be differentiated.
+  if (!x.is_traced() || !is_inexact(x.dtype())) return x;
+  return composite("stop_gradient", {}, {x}, std::identity(), {},
+                   [](const Backward&) { return Tensors(); })[0];
 }
 
 }  // namespace plait
