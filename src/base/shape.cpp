@@ -12,6 +12,18 @@ bool Guard::holds(std::span<const int64_t> symbols) const {
   return (number == 0) == (relation == Relation::Zero);
 }
 
+IndexAllocator::IndexAllocator(const Indices& in_use) {
+  for (const Expr& index : in_use) {
+    for_each_variable(index, [&](const Atom& variable) {
+      if (variable.kind == Atom::Kind::Index) next_ = std::max(next_, variable.id + 1);
+    });
+  }
+}
+
+int IndexAllocator::for_axis(int axis) {
+  return by_axis_.contains(axis) ? by_axis_.at(axis) : by_axis_[axis] = fresh();
+}
+
 void check_rank(size_t rank) {
   if (rank > maximum_rank) {
     fail<UnsupportedError>("a tensor of rank {} is past the limit of rank {}", rank, maximum_rank);

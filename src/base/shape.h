@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -36,7 +37,23 @@ struct Guard {
   Relation relation = Relation::Zero;
 };
 
-/// Throws UnsupportedError past the limit.
+/// Hands out the numbers of temporary index variables. In a graph, index number n stands for axis
+/// n, so these numbers start far above those of any axis.
+class IndexAllocator {
+ public:
+  /// The new numbers also differ from all those in `in_use`.
+  explicit IndexAllocator(const Indices& in_use = {});
+
+  int fresh() { return next_++; }
+  /// Gives the same number each time for one `axis`, so that equal reads compare equal.
+  int for_axis(int axis);
+
+ private:
+  int next_ = 1 << 16;
+  std::map<int, int> by_axis_;
+};
+
+/// Throws UnsupportedError if `rank` is past `maximum_rank`.
 void check_rank(size_t rank);
 
 Shape to_shape(const Sizes& sizes);

@@ -52,7 +52,7 @@ class RowFinder {
  private:
   bool visit(const Node& node, Indices at) {
     const auto tap = [&](int axis) {
-      at[axis] = Expr::index(maximum_rank + axis, shape_of(node.inputs[0])[axis]);
+      at[axis] = Expr::index(taps_.for_axis(axis), shape_of(node.inputs[0])[axis]);
     };
     if (same(node.result(), parameter_)) {
       rows_.insert(flatten_index(row_shape(at), row_shape(shape_of(parameter_))));
@@ -80,6 +80,7 @@ class RowFinder {
   const Tensor parameter_;
   std::vector<std::pair<const Node*, Indices>> waiting_;
   std::set<Expr> rows_;
+  IndexAllocator taps_;
 };
 
 /// A formula that grows with each of its indices, as a function of the row of the result.

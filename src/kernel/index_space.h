@@ -20,7 +20,7 @@ class IndexSpace {
   Builder& builder() const { return builder_; }
 
   /// A new index variable, distinct from those that name a tensor's axes.
-  Expr variable(const Expr& extent) { return Expr::index(next_id_++, extent); }
+  Expr variable(const Expr& extent) { return Expr::index(allocator_.fresh(), extent); }
   /// Does nothing for the constant that stands for a variable of extent 1.
   void bind(const Expr& variable, Value value);
   /// Binds the variables to their row-major position number `position`.
@@ -87,7 +87,7 @@ class IndexSpace {
   std::optional<Value> condition_;
   /// Each expression without a constant term, plus its number, is known not to be negative.
   std::map<Expr, int64_t> assumed_;
-  int next_id_ = 4 * maximum_rank;
+  IndexAllocator allocator_;
   int irregular_steps_ = 0;
 };
 

@@ -104,14 +104,14 @@ std::optional<View> strided(const View& source, Expr offset, const Indices& vari
 }
 
 std::optional<View> strided_in_parts(const View& source, Expr offset, Indices variables) {
-  int next_id = count(variables);
+  IndexAllocator allocator(variables);
   for (int axis = 0; axis < count(variables) && count(variables) < 2 * maximum_rank; ++axis) {
     if (variables[axis].constant()) continue;
     const Atom whole = *variables[axis].atom();
     const std::optional<Expr> divisor = divisor_to_split_by(offset, whole);
     if (!divisor) continue;
-    const Expr outer = Expr::index(next_id++, floor_divide(whole.left, *divisor));
-    const Expr inner = Expr::index(next_id++, *divisor);
+    const Expr outer = Expr::index(allocator.fresh(), floor_divide(whole.left, *divisor));
+    const Expr inner = Expr::index(allocator.fresh(), *divisor);
     offset = replace_index(offset, whole.id, outer * *divisor + inner);
     variables[axis] = inner;
     variables.insert(variables.begin() + axis, outer);

@@ -86,13 +86,14 @@ std::optional<std::vector<int>> plain_axes(const Indices& indices, const Shape& 
 /// The axis of `shape`, not its last, of which each `length` positions read one whole line along
 /// axis `mixed` of a tensor.
 std::optional<int> axis_along_line(Indices indices, int mixed, int length, const Shape& shape) {
+  const int inner = IndexAllocator(indices).fresh();
   const Expr along = std::exchange(indices[mixed], 0);
   for (int axis = 0; axis < count(shape) - 1; ++axis) {
     if (!uses_index(along, axis)) continue;
-    const Expr within = Expr::index(4 * maximum_rank, length);
+    const Expr within = Expr::index(inner, length);
     const Expr position = Expr::index(axis, ceil_divide(shape[axis], length)) * length + within;
     const auto divided = [&](const Expr& index) { return replace_index(index, axis, position); };
-    if (divided(along) == within && !uses_index(map_each(indices, divided), 4 * maximum_rank))
+    if (divided(along) == within && !uses_index(map_each(indices, divided), inner))
       return axis;
   }
   return std::nullopt;
@@ -374,7 +375,7 @@ class StorageChooser {
     }
   }
 
-  Access operand_access(const Node& node, int position, Access read) const {
+  Access operand_access(const Node& node, int position, Access read) {
     if (node.as<Map>() != nullptr || node.as<Scan>() != nullptr) return read;
     if (node.as<Gather>() != nullptr && position > 0) return read;
     if (const auto* view = node.as<Reindex>(); view != nullptr && position == 0) {
@@ -388,7 +389,7 @@ class StorageChooser {
     if (const std::optional<WinogradTransform> mix = WinogradTransform::of(node);
         mix && position == 0) {
       const Expr& length = shape_of(node.inputs[0])[mix->axis];
-      read.indices[mix->axis] = Expr::index(2 * maximum_rank + mix->axis, length);
+      read.indices[mix->axis] = Expr::index(lines_.for_axis(mix->axis), length);
       return read;
     }
     if (const auto* concat = node.as<Concat>()) {
@@ -424,6 +425,8 @@ class StorageChooser {
   TensorSet pieces_;
   TensorSet in_epilogue_;
   TensorMap<Accesses> accesses_;
+  /// The variables that run along the lines of Winograd's transforms.
+  IndexAllocator lines_;
   std::vector<KernelOutline> kernels_;
   std::vector<Growth> growth_;
 };
