@@ -6,6 +6,12 @@ add_executable(plait_tests ${test_sources} sanitizer_options.cpp)
 target_link_libraries(plait_tests PRIVATE plait_objects plait_warnings GTest::gtest_main)
 plait_group_by_folder(plait_tests)
 target_compile_definitions(plait_tests PRIVATE PLAIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+# The test of the layers reads the symbols of the library's objects.
+set(object_list ${CMAKE_CURRENT_BINARY_DIR}/objects-$<CONFIG>.txt)
+set(objects "$<TARGET_OBJECTS:plait_runtime_objects>;$<TARGET_OBJECTS:plait_objects>")
+file(GENERATE OUTPUT ${object_list} CONTENT "\"$<JOIN:$<FILTER:${objects},INCLUDE,[.]o$>,\"\n\">\"\n")
+target_compile_definitions(plait_tests PRIVATE
+  PLAIT_NM="${CMAKE_NM}" PLAIT_OBJECT_LIST="${object_list}")
 # Optimising the tests takes longer than it saves, but for the sweeps over all floats.
 target_compile_options(plait_tests PRIVATE -O0)
 set_source_files_properties(cpp/vector_math_test.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)

@@ -62,7 +62,8 @@ class Backend {
   virtual BackendPasses passes(const std::vector<Donation>& /*donations*/) const { return {}; }
   /// How large a value between two kernels may be and still be found in a cache. 0 for any size.
   virtual int64_t band_bytes() const { return 0; }
-  /// A device's backend throws UnsupportedError, with the reason, for a group that the CPU must run.
+  /// A device's backend throws UnsupportedError, with the reason, for a group that the CPU must
+  /// run.
   virtual std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const = 0;
 };
 

@@ -115,7 +115,8 @@ class FoldingRun {
   }
 
  private:
-  /// Weights become inputs because an input can be dropped while the plan runs, and a constant cannot.
+  /// Weights become inputs because an input can be dropped while the plan runs, and a constant
+  /// cannot.
   Function with_weights_as_inputs() {
     Tensors placeholders;
     Function function = rewrite(restore_weights({{}, values_}),
@@ -215,7 +216,8 @@ class FoldedValues {
  public:
   using Key = std::pair<Device*, std::string>;
 
-  /// The table is never destroyed, since other threads may still be compiling when the process exits.
+  /// The table is never destroyed, since other threads may still be compiling when the process
+  /// exits.
   static FoldedValues& get() {
     static auto* const values = new FoldedValues;
     return *values;
@@ -274,7 +276,7 @@ Function fold_constants(const Function& function, const CompileFoldingPlan& comp
     const auto value = [&](const Tensor& x) { return is_folded(x) ? folded.at(x) : x; };
     const Tensors results = node.results();
     return std::ranges::any_of(results, is_folded) ? std::optional(map_each(results, value))
-                                                     : std::nullopt;
+                                                   : std::nullopt;
   }));
   for (const Node* node : device != nullptr ? topological_order(rest.outputs) : Nodes()) {
     const Weight* weight = weight_of(node->result());

@@ -1,10 +1,6 @@
 #include "compiler/kernel_cache.h"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <tuple>
 #include <vector>
 
@@ -13,6 +9,7 @@
 #include "platform/build_id.h"
 #include "platform/input_file.h"
 #include "platform/output_file.h"
+#include "platform/process.h"
 
 // An entry is a checksum of its key and code, followed by the code.
 
@@ -28,37 +25,25 @@ std::string checksum(const std::string& key, std::string_view compiled) {
   return digest(key + std::string(compiled));
 }
 
-/// Entries are run as code, so nobody else may be able to put one there.
-bool is_private(const fs::path& folder) {
-  struct stat status{};
-  return stat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
-         status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
-}
-
-fs::path setting(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
+fs::path path_in_environment(const char* name) { return environment_variable(name).value_or(""); }
 
 }  // namespace
 
 KernelCache KernelCache::from_environment() {
-  fs::path base = setting("PLAIT_CACHE_DIR");
-  if (base.empty() && setting("XDG_CACHE_HOME").is_absolute()) {
-    base = setting("XDG_CACHE_HOME") / "plait";
-  }
-  if (base.empty() && !setting("HOME").empty()) base = setting("HOME") / ".cache" / "plait";
+  const fs::path caches = path_in_environment("XDG_CACHE_HOME");
+  const fs::path home = path_in_environment("HOME");
+  fs::path base = path_in_environment("PLAIT_CACHE_DIR");
+  if (base.empty() && caches.is_absolute()) base = caches / "plait";
+  if (base.empty() && !home.empty()) base = home / ".cache" / "plait";
   // A folder of our own keeps users apart, and trimming away from anybody's other files.
-  return {base.empty() ? base : base / text("kernels-{}", geteuid()), default_capacity_bytes};
+  return {base.empty() ? base : base / text("kernels-{}", user_id()), default_capacity_bytes};
 }
 
 KernelCache::KernelCache(fs::path folder, int64_t capacity_bytes)
     : capacity_bytes_(capacity_bytes) {
   if (folder.empty() || build_id().empty()) return;
-  std::error_code ignored;
-  fs::create_directories(folder.parent_path(), ignored);
-  mkdir(folder.c_str(), S_IRWXU);
-  if (is_private(folder)) folder_ = std::move(folder);
+  // Entries are run as code, so nobody else may be able to put one there.
+  if (make_private_folder(folder)) folder_ = std::move(folder);
 }
 
 std::string KernelCache::key_of(std::string_view identity) {

@@ -1,12 +1,11 @@
 #include "distributed/mpi.h"
 
-#include <dlfcn.h>
-
 #include <array>
 #include <cstdlib>
 
 #include "base/text.h"
 #include "ops/core/random.h"
+#include "platform/process.h"
 
 namespace plait::distributed {
 namespace {
@@ -19,16 +18,16 @@ struct Launcher {
 };
 
 std::optional<int> number_in_environment(const char* variable) {
-  const char* value = std::getenv(variable);
-  if (value == nullptr) return std::nullopt;
-  return static_cast<int>(std::strtol(value, nullptr, 10));
+  const std::optional<std::string> value = environment_variable(variable);
+  if (!value) return std::nullopt;
+  return static_cast<int>(std::strtol(value->c_str(), nullptr, 10));
 }
 
 /// PMIx puts no size in the environment. Slurm's counts only if Slurm is the PMIx server: under
 /// another launcher, it is the number of that launcher's daemons.
 std::optional<int> size_of_slurm_step() {
-  const char* job = std::getenv("PMIX_NAMESPACE");
-  if (job == nullptr || !std::string_view(job).starts_with("slurm.pmix.")) return std::nullopt;
+  const std::string job = environment_variable("PMIX_NAMESPACE").value_or("");
+  if (!job.starts_with("slurm.pmix.")) return std::nullopt;
   return number_in_environment("SLURM_STEP_NUM_TASKS");
 }
 
@@ -88,7 +87,7 @@ void Mpi::check_world(int size) const {
 Mpi::Handle Mpi::handle(const char* open_mpi_name, Handle mpich_value) const {
   if (!is_open_mpi_) return mpich_value;
   // A program that is linked with Open MPI has its own copy of each object, which is the live one.
-  void* in_program = dlsym(RTLD_DEFAULT, open_mpi_name);
+  void* in_program = find_global_symbol(open_mpi_name);
   return reinterpret_cast<Handle>(in_program != nullptr ? in_program
                                                         : library_[open_mpi_name].address);
 }

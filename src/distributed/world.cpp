@@ -1,14 +1,12 @@
 #include "distributed/world.h"
 
-#include <unistd.h>
-
 #include <array>
 #include <chrono>
-#include <cstdlib>
 #include <limits>
 #include <thread>
 
 #include "base/text.h"
+#include "platform/process.h"
 #include "runtime/memory/caching_allocator.h"
 
 namespace plait::distributed {
@@ -38,7 +36,7 @@ World* World::get() {
   return world != nullptr && world->size_ > 1 ? world : nullptr;
 }
 
-World::World(const Mpi& mpi) : mpi_(mpi), process_(getpid()) {
+World::World(const Mpi& mpi) : mpi_(mpi), process_(process_id()) {
   int was_started = 0;
   int threading = 0;
   mpi_.check(mpi_.initialized(&was_started));
@@ -56,14 +54,14 @@ World::World(const Mpi& mpi) : mpi_(mpi), process_(getpid()) {
   if (threading >= (was_started != 0 ? Mpi::thread_multiple : Mpi::thread_serialized)) {
     std::thread([this] { keep_moving(); }).detach();
   }
-  if (was_started == 0) on_exit(leave, this);
+  if (was_started == 0) call_at_exit(leave, this);
 }
 
 /// Ending MPI waits for the other ranks, which may be waiting for this one. So after a failure the
 /// process just goes, and the launcher ends the job. Otherwise they are told.
 void World::leave(int status, void* world) {
   World& self = *static_cast<World*>(world);
-  if (status != 0 || getpid() != self.process_) return;
+  if (status != 0 || process_id() != self.process_) return;
   try {
     self.finish(self.start({Exchange::Meeting, 0, "the end of its program"}, {}), {});
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
@@ -75,7 +73,7 @@ void World::leave(int status, void* world) {
 }
 
 int64_t World::start(Request request, std::span<const Array> pieces) {
-  if (getpid() != process_) throw Error("a forked process is not one of the ranks");
+  if (process_id() != process_) throw Error("a forked process is not one of the ranks");
   Transfer transfer{.request = std::move(request), .elements = {}, .descriptions = {}};
   const Exchange exchange = transfer.request.exchange;
   if (exchange == Exchange::Sum || exchange == Exchange::SumAndScatter) {

@@ -3,10 +3,10 @@
 #include "base/text.h"
 #include "formats/npy.h"
 #include "formats/npz.h"
+#include "graph/evaluation.h"
 #include "graph/primitives.h"
 #include "platform/input_file.h"
 #include "platform/output_file.h"
-#include "graph/evaluation.h"
 
 // The public functions that move tensors to and from NumPy's files.
 

@@ -12,8 +12,8 @@
 namespace plait {
 
 /// A node's backlog estimates what it costs to leave it uncomputed. Each node behind it counts 1,
-/// and so does each `bytes_per_unit` of the arrays that it keeps alive. A graph is measured when its
-/// estimate passes `backlog_limit`, and is computed if half of that is real.
+/// and so does each `bytes_per_unit` of the arrays that it keeps alive. A graph is measured when
+/// its estimate passes `backlog_limit`, and is computed if half of that is real.
 constexpr int64_t backlog_limit = 2048;
 constexpr int64_t bytes_per_unit = int64_t{32} << 10;
 

@@ -103,7 +103,8 @@ void note_small_results(const Tensors& results) {
 }
 
 void compute_small_results() {
-  if (!NoAutoEvalScope::is_active() && !Assumptions::is_active()) small_results.compute_if_pinning();
+  if (!NoAutoEvalScope::is_active() && !Assumptions::is_active())
+    small_results.compute_if_pinning();
 }
 
 }  // namespace plait

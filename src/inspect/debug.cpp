@@ -4,10 +4,10 @@
 
 #include "base/text.h"
 #include "graph/assumptions.h"
+#include "graph/evaluation.h"
 #include "graph/printer.h"
 #include "graph/traversal.h"
 #include "passes/passes.h"
-#include "graph/evaluation.h"
 #include "runtime/builtins/externs.h"
 #include "runtime/builtins/strings.h"
 #include "trace/staging.h"

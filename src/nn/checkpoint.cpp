@@ -2,9 +2,9 @@
 
 #include "base/text.h"
 #include "formats/shards.h"
+#include "graph/evaluation.h"
 #include "graph/primitives.h"
 #include "plait/random.h"
-#include "graph/evaluation.h"
 #include "trace/staging.h"
 
 namespace plait {

@@ -13,7 +13,8 @@ struct Pass {
   /// The pass calls `apply(function, options...)`, with its own copy of the options.
   template <class Apply, class... Options>
   Pass(std::string_view pass_name, Apply apply, Options... options)
-      : name(pass_name), run([=](const Function& function) { return apply(function, options...); }) {}
+      : name(pass_name),
+        run([=](const Function& function) { return apply(function, options...); }) {}
 
   std::string_view name;
   std::function<Function(const Function&)> run;
@@ -99,8 +100,8 @@ Function pack_weights(const Function& function, const ProductLayout& layout);
 /// of `states` is the position of an input and of the output that replaces it.
 Function prepare_scatters(const Function& function, const std::vector<std::pair<int, int>>& states);
 
-/// Makes Groups for an interpreter: one for the whole graph, or if the runtime has steps of its own to
-/// take in between, one for each node.
+/// Makes Groups for an interpreter: one for the whole graph, or if the runtime has steps of its own
+/// to take in between, one for each node.
 Function divide_at_host_steps(const Function& function);
 
 /// Divides the graph into the Groups that the fusion planner chooses. Every output becomes a

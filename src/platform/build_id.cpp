@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <span>
 
-#include "runtime/memory/array.h"
-
 namespace plait {
 namespace {
 
@@ -14,9 +12,8 @@ using Segment = ElfW(Phdr);
 using Note = ElfW(Nhdr);
 
 std::string find_in_notes(const char* notes, const Segment& segment) {
-  const auto padded = [&](size_t size) {
-    return align_up(static_cast<int64_t>(size), segment.p_align == 8 ? 8 : 4);
-  };
+  const size_t alignment = segment.p_align == 8 ? 8 : 4;
+  const auto padded = [&](size_t size) { return (size + alignment - 1) / alignment * alignment; };
   for (const char* end = notes + segment.p_memsz; notes + sizeof(Note) <= end;) {
     const auto& note = *reinterpret_cast<const Note*>(notes);
     const char* contents = notes + padded(sizeof(Note) + note.n_namesz);

@@ -1,6 +1,8 @@
 #include "platform/cores.h"
 
 #include <sched.h>
+#include <sys/auxv.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
@@ -13,6 +15,7 @@
 
 #include "base/text.h"
 #include "plait/error.h"
+#include "platform/process.h"
 
 namespace plait {
 namespace {
@@ -122,14 +125,28 @@ int choose_thread_count(std::optional<int> requested) {
     if (is_valid(*requested)) return *requested;
     fail<ArgumentError>("threads must be from 1 to {}, not {}", maximum_threads, *requested);
   }
-  const char* variable = std::getenv("PLAIT_THREADS");
-  const std::string setting = variable != nullptr ? variable : "";
+  const std::string setting = environment_variable("PLAIT_THREADS").value_or("");
   if (setting.empty()) return available_cores();
   int threads = 0;
   const char* end = setting.data() + setting.size();
   if (std::from_chars(setting.data(), end, threads).ptr == end && is_valid(threads)) return threads;
   fail<ArgumentError>("PLAIT_THREADS must be a number from 1 to {}, not {}", maximum_threads,
                       quote(setting));
+}
+
+std::optional<int64_t> data_cache_bytes(int level) {
+  const int64_t bytes = sysconf(level == 1   ? _SC_LEVEL1_DCACHE_SIZE
+                                : level == 2 ? _SC_LEVEL2_CACHE_SIZE
+                                             : _SC_LEVEL3_CACHE_SIZE);
+  return bytes > 0 ? std::optional(bytes) : std::nullopt;
+}
+
+bool has_neon_dot_product() {
+#if defined(__aarch64__)
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
 }
 
 }  // namespace plait

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 
@@ -16,5 +17,11 @@ int available_cores();
 
 /// `requested`, or else PLAIT_THREADS, or else the available cores.
 int choose_thread_count(std::optional<int> requested);
+
+/// The size of the data cache of level 1, 2 or 3. Arm and some virtual machines report none.
+std::optional<int64_t> data_cache_bytes(int level);
+
+/// Whether the system offers AArch64's instructions for dot products of bytes.
+bool has_neon_dot_product();
 
 }  // namespace plait

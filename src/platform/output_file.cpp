@@ -224,6 +224,15 @@ void remove_abandoned_files(const fs::path& folder) {
   }
 }
 
+bool make_private_folder(const fs::path& folder) {
+  std::error_code ignored;
+  fs::create_directories(folder.parent_path(), ignored);
+  mkdir(folder.c_str(), S_IRWXU);
+  struct stat status{};
+  return stat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+         status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
 void save_bytes(const fs::path& path, std::string_view contents) { write_file(path, {contents}); }
 
 void check_writable(const fs::path& path) {

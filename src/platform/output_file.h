@@ -59,4 +59,8 @@ void write_file(const std::filesystem::path& path, const std::vector<std::string
 /// Removes the temporary files of writers that were killed. Those of living writers stay.
 void remove_abandoned_files(const std::filesystem::path& folder);
 
+/// Creates `folder` unless it exists, and says whether it now is one that only this user can write
+/// to.
+bool make_private_folder(const std::filesystem::path& folder);
+
 }  // namespace plait

@@ -53,4 +53,13 @@ std::filesystem::path SharedLibrary::folder() const {
   return std::filesystem::path(entry->l_name).parent_path();
 }
 
+void* find_global_symbol(const char* name) { return dlsym(RTLD_DEFAULT, name); }
+
+std::optional<std::filesystem::path> own_library_folder() {
+  static const char landmark = 0;
+  Dl_info own;
+  if (dladdr(&landmark, &own) == 0) return std::nullopt;
+  return std::filesystem::path(own.dli_fname).parent_path();
+}
+
 }  // namespace plait

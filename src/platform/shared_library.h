@@ -47,4 +47,11 @@ class SharedLibrary {
   std::string name_;
 };
 
+/// Looks for a symbol in the program and the libraries that it is linked with. Gives null if none
+/// has it.
+void* find_global_symbol(const char* name);
+
+/// Gives the folder of the binary that holds Plait, if the loader knows it.
+std::optional<std::filesystem::path> own_library_folder();
+
 }  // namespace plait

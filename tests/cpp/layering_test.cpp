@@ -1,10 +1,16 @@
 #include <gtest/gtest.h>
 
+#include <array>
+#include <cstdio>
+#include <filesystem>
 #include <fstream>
+#include <map>
+#include <sstream>
+#include <unordered_map>
 
 #include "base/containers.h"
 
-// The folders form layers. docs/architecture.md has the same table.
+// The folders of src form layers. docs/architecture.md has the same table.
 
 namespace plait::testing {
 namespace {
@@ -12,93 +18,182 @@ namespace {
 namespace fs = std::filesystem;
 using Prefixes = std::vector<std::string>;
 
-/// For each folder and those inside it, what the paths that it includes may start with.
-std::map<std::string, Prefixes> include_rules() {
-  const Prefixes base{"base/", "plait/error.h", "plait/dtype.h"};
-  const Prefixes platform = joined(base, {"platform/", "plait/files.h"});
-  const Prefixes runtime =
-      joined(platform, {"runtime/", "plait/attributes.h", "plait/cancellation.h", "plait/memory.h",
-                        "plait/threads.h"});
-  const Prefixes formats = joined(runtime, {"formats/"});
-  const Prefixes graph = joined(platform, {"graph/", "runtime/memory/array.h", "plait/attributes.h",
-                                           "plait/size.h", "plait/tensor.h", "plait/variable.h"});
-  const Prefixes trace = joined(graph, {"trace/"});
-  // The public headers declare the operators.
-  const Prefixes ops = joined(trace, {"ops/", "plait/", "runtime/builtins/"});
-  const Prefixes passes = joined(ops, {"passes/", "runtime/threads/cancellation.h"});
-  const Prefixes autodiff = joined(passes, {"autodiff/"});
-  const Prefixes backends =
-      joined(passes, {"kernel/", "runtime/", "backends/backend.h", "backends/masks.h",
-                      "backends/online_softmax.h", "backends/work.h"});
-  const Prefixes inspect = joined(autodiff, {"runtime/", "formats/", "inspect/"});
-  const Prefixes compiler = joined(inspect, {"kernel/", "backends/", "compiler/"});
-  const Prefixes program = joined(compiler, {"program/"});
-  const Prefixes libraries = joined(autodiff, {"runtime/", "formats/", "program/"});
-  return {
-      {"include/plait", {"plait/"}},
-      {"src/base", base},
-      {"src/platform", platform},
-      {"src/runtime", runtime},
-      {"src/formats", formats},
-      {"src/export/loader", joined(formats, {"export/loader/", "plait/c_api.h"})},
-      {"src/graph", graph},
-      {"src/trace", trace},
-      {"src/ops", ops},
-      {"src/passes", passes},
-      {"src/autodiff", autodiff},
-      {"src/compute", joined(autodiff, {"compute/"})},
-      {"src/kernel", joined(graph, {"kernel/", "runtime/builtins/externs.h"})},
-      {"src/backends", backends},
-      {"src/backends/ascend", joined(backends, {"backends/ascend/"})},
-      {"src/backends/cpu", joined(backends, {"backends/cpu/"})},
-      {"src/backends/gpu", joined(backends, {"backends/gpu/"})},
-      {"src/backends/reference",
-       joined(graph, {"runtime/", "backends/backend.h", "backends/reference/"})},
-      {"src/inspect", joined(inspect, {"program/lazy.h"})},
-      {"src/compiler", compiler},
-      {"src/program", program},
-      {"src/export/writer", joined(program, {"export/"})},
-      {"src/frontends/onnx", joined(libraries, {"frontends/onnx/", "export/loader/c_model.h"})},
-      {"src/nn", joined(libraries, {"nn/"})},
-      {"src/distributed", joined(libraries, {"distributed/"})},
-      {"src/math", joined(libraries, {"backends/cpu/backend.h"})},
-      {"cli", {"plait/", "commands.h"}},
-      {"python/bindings", {"plait/", "binding.h", "internal.h", "layer_arguments.h", "writes.h"}},
-      {"examples", {"plait/"}},
-      {"bench", {"plait/"}},
-  };
+/// A folder may include and call itself and the rows above its own, which are the lower layers.
+const std::vector<Prefixes> folder_layers{
+    {"base/"},
+    {"platform/"},
+    {"runtime/"},
+    {"graph/"},
+    {"formats/", "kernel/", "trace/"},
+    {"export/loader/", "ops/"},
+    {"passes/"},
+    {"autodiff/", "backends/"},
+    {"backends/ascend/", "backends/cpu/", "backends/gpu/", "backends/reference/", "compute/",
+     "distributed/", "inspect/"},
+    {"compiler/"},
+    {"program/"},
+    {"export/writer/", "frontends/onnx/", "math/", "nn/"},
+};
+
+/// These folders may not include those headers, although they lie lower.
+const std::vector<std::pair<Prefixes, Prefixes>> barred_includes{
+    // Code that builds or rewrites graphs knows nothing of how they run.
+    {{"graph/", "trace/", "ops/", "passes/", "autodiff/", "compute/", "distributed/", "frontends/",
+      "nn/"},
+     {"runtime/execution/", "runtime/device/", "kernel/", "backends/", "compiler/", "inspect/"}},
+    // Front ends and libraries leave rewriting to the compiler.
+    {{"distributed/", "frontends/", "math/", "nn/"}, {"passes/"}},
+    {{"math/", "nn/"}, {"program/"}},
+    // A backend gets a closed graph, whose derivatives have been taken.
+    {{"backends/"}, {"trace/", "autodiff/"}},
+    // The interpreter is the oracle, so it shares no code with what it checks.
+    {{"backends/reference/"}, {"ops/", "passes/", "kernel/"}},
+    // An export runs without the compiler.
+    {{"export/loader/"}, {"graph/", "trace/", "kernel/"}},
+};
+
+/// Outside src/platform, a header in angle brackets is the standard library's or one of these.
+const Prefixes portable_libraries{"CL/",    "fmt/",       "llvm/",   "minizip/", "nlohmann/",
+                                  "plait/", "protozero/", "pcre2.h", "xxhash.h"};
+
+/// The standard headers declare these calls of the operating system, so only their symbols show
+/// them.
+const Prefixes system_calls{"getenv", "secure_getenv", "setenv", "on_exit", "popen", "system"};
+
+bool starts_with_any(const std::string& path, const Prefixes& prefixes) {
+  return std::ranges::any_of(prefixes,
+                             [&](const auto& prefix) { return path.starts_with(prefix); });
 }
 
-void check_file(const fs::path& file, const Prefixes& allowed) {
-  const bool may_use_llvm =
-      file.parent_path().filename() == "llvm" || file.filename() == "target.cpp";
-  std::ifstream stream(file);
-  for (std::string line; std::getline(stream, line);) {
-    EXPECT_TRUE(may_use_llvm || !line.starts_with("#include <llvm")) << file << ": " << line;
-    if (!line.starts_with("#include \"")) continue;
-    const auto matches = [&](const std::string& prefix) {
-      return line.substr(10).starts_with(prefix);
-    };
-    EXPECT_TRUE(std::ranges::any_of(allowed, matches)) << file << ": " << line;
+struct Layer {
+  std::string folder;
+  int height = -1;
+
+  bool may_use(const Layer& other) const {
+    return other.height >= 0 && (other.folder == folder || other.height < height);
   }
+};
+
+/// Finds the innermost folder of the table that holds `path`, which is relative to src. A unity
+/// build names an object after its folder with underscores, so those count as slashes.
+Layer layer_of(std::string path) {
+  std::ranges::replace(path, '_', '/');
+  Layer found;
+  for (int height = 0; height < count(folder_layers); ++height) {
+    for (const std::string& folder : folder_layers[height]) {
+      if (path.starts_with(folder) && folder.size() > found.folder.size()) found = {folder, height};
+    }
+  }
+  return found;
+}
+
+struct Include {
+  /// The including file, relative to the folder that was searched.
+  std::string file;
+  std::string header;
+  bool is_quoted;
+};
+
+std::vector<Include> includes_under(const char* top) {
+  const fs::path root = fs::path(PLAIT_SOURCE_DIR) / top;
+  std::vector<Include> found;
+  for (const fs::path& file : fs::recursive_directory_iterator(root)) {
+    if (file.extension() != ".h" && file.extension() != ".cpp") continue;
+    std::ifstream stream(file);
+    for (std::string line; std::getline(stream, line);) {
+      if (!line.starts_with("#include ")) continue;
+      found.push_back({file.lexically_relative(root),
+                       line.substr(10, line.find_first_of("\">", 10) - 10), line[9] == '"'});
+    }
+  }
+  return found;
 }
 
 TEST(Folders, IncludeOnlyWhatLiesBelowThem) {
-  const fs::path root = PLAIT_SOURCE_DIR;
-  const std::map<std::string, Prefixes> rules = include_rules();
-  int checked = 0;
-  for (const char* top : {"include", "src", "cli", "python", "examples", "bench"}) {
-    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(root / top)) {
-      const fs::path& file = entry.path();
-      if (file.extension() != ".h" && file.extension() != ".cpp") continue;
-      fs::path folder = file.parent_path().lexically_relative(root);
-      while (!folder.empty() && !rules.contains(folder)) folder = folder.parent_path();
-      ASSERT_FALSE(folder.empty()) << file << " is in a folder without a rule";
-      check_file(file, rules.at(folder));
-      ++checked;
+  const std::vector<Include> includes = includes_under("src");
+  EXPECT_GT(includes.size(), 1000U);
+  for (const auto& [file, header, is_quoted] : includes) {
+    ASSERT_GE(layer_of(file).height, 0) << file << " is in a folder without a layer";
+    // The public headers declare functions of every layer, so the test of calls covers those.
+    if (!is_quoted || header.starts_with("plait/")) continue;
+    bool is_allowed = layer_of(file).may_use(layer_of(header));
+    for (const auto& [folders, headers] : barred_includes) {
+      if (starts_with_any(file, folders) && starts_with_any(header, headers)) is_allowed = false;
+    }
+    EXPECT_TRUE(is_allowed) << file << " includes " << header;
+  }
+}
+
+TEST(Folders, LeaveTheSystemAndLlvmToTheirOwn) {
+  for (const auto& [file, header, is_quoted] : includes_under("src")) {
+    if (is_quoted || header.find('.') == std::string::npos) continue;
+    EXPECT_TRUE(file.starts_with("platform/") || starts_with_any(header, portable_libraries))
+        << file << " includes the system's " << header;
+    EXPECT_TRUE(!header.starts_with("llvm") ||
+                starts_with_any(file, {"backends/cpu/llvm/", "backends/cpu/target.cpp"}))
+        << file << " includes " << header;
+  }
+}
+
+TEST(Folders, OutsideTheLibraryIncludeOnlyPublicHeaders) {
+  for (const char* top : {"include", "cli", "python", "examples", "bench"}) {
+    for (const auto& [file, header, is_quoted] : includes_under(top)) {
+      const bool is_beside = header.find('/') == std::string::npos;
+      EXPECT_TRUE(!is_quoted || is_beside || header.starts_with("plait/"))
+          << top << "/" << file << " includes " << header;
     }
   }
-  EXPECT_GT(checked, 100);
+}
+
+struct ObjectSymbol {
+  Layer layer;
+  /// The letter that nm gives it: U if it is used, and T, D, B or R if it is defined.
+  char kind;
+  std::string name;
+};
+
+std::vector<ObjectSymbol> symbols_of_library() {
+  FILE* pipe = popen("'" PLAIT_NM "' -A -C -g @'" PLAIT_OBJECT_LIST "'", "r");
+  std::string listing;
+  std::array<char, 1 << 16> buffer{};
+  while (const size_t size = pipe != nullptr ? fread(buffer.data(), 1, buffer.size(), pipe) : 0) {
+    listing.append(buffer.data(), size);
+  }
+  EXPECT_TRUE(pipe != nullptr && pclose(pipe) == 0);
+  std::vector<ObjectSymbol> symbols;
+  std::map<std::string, Layer> layers;
+  std::istringstream lines(listing);
+  // A line is the object's path, a colon, 16 digits or blanks, the letter and the name.
+  for (std::string line; std::getline(lines, line);) {
+    const size_t colon = line.find(".o:");
+    if (colon == std::string::npos) continue;
+    const auto [entry, is_new] = layers.try_emplace(line.substr(0, colon));
+    if (is_new)
+      entry->second = layer_of(line.substr(line.find("src", line.rfind(".dir/", colon)) + 4));
+    const size_t letter = line.find_first_not_of(' ', colon + 20);
+    symbols.push_back({entry->second, line[letter], line.substr(letter + 2)});
+  }
+  return symbols;
+}
+
+TEST(Folders, CallOnlyWhatLiesBelowThem) {
+  const std::vector<ObjectSymbol> symbols = symbols_of_library();
+  std::unordered_map<std::string, Layer> definitions;
+  for (const auto& [layer, kind, name] : symbols) {
+    if (contains(std::string_view("TDBR"), kind)) definitions.emplace(name, layer);
+  }
+  int checked = 0;
+  for (const auto& [layer, kind, name] : symbols) {
+    if (kind != 'U') continue;
+    EXPECT_TRUE(layer.folder == "platform/" || !contains(system_calls, name))
+        << layer.folder << " calls the system's " << name;
+    const auto found = definitions.find(name);
+    if (found == definitions.end()) continue;
+    EXPECT_TRUE(layer.may_use(found->second))
+        << layer.folder << " calls " << name << ", which " << found->second.folder << " defines";
+    ++checked;
+  }
+  EXPECT_GT(checked, 1000);
 }
 
 }  // namespace

@@ -1,10 +1,10 @@
 #include "backends/ascend/api.h"
 
-#include <cstdlib>
 #include <map>
 
 #include "base/containers.h"
 #include "base/text.h"
+#include "platform/process.h"
 
 namespace plait::ascend {
 namespace {
@@ -12,8 +12,8 @@ namespace {
 std::vector<std::filesystem::path> toolkit_folders() {
   std::vector<std::filesystem::path> folders;
   for (const char* variable : {"ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME"}) {
-    const char* root = std::getenv(variable);
-    if (root != nullptr && *root != 0) folders.push_back(std::filesystem::path(root) / "lib64");
+    const std::filesystem::path root = environment_variable(variable).value_or("");
+    if (!root.empty()) folders.push_back(root / "lib64");
   }
   return joined(folders, {"/usr/local/Ascend/cann/lib64"});
 }

@@ -34,8 +34,8 @@ struct Recipe {
 
 /// A number passes only as its own type, and anything else as what it converts to.
 template <class Argument, class Parameter>
-concept Passes = std::same_as<Argument, Parameter> ||
-                 (!std::is_arithmetic_v<Parameter> && std::convertible_to<Argument, Parameter>);
+concept CanPass = std::same_as<Argument, Parameter> ||
+                  (!std::is_arithmetic_v<Parameter> && std::convertible_to<Argument, Parameter>);
 
 /// Writes a Recipe.
 class Writer {
@@ -44,7 +44,7 @@ class Writer {
 
   template <class... Parameters, class... Arguments>
     requires(sizeof...(Parameters) == sizeof...(Arguments) &&
-             (Passes<Arguments, Parameters> && ...))
+             (CanPass<Arguments, Parameters> && ...))
   void call(Operator<Parameters...> operation, Arguments... arguments) {
     add([operation, ... kept = Parameters(std::move(arguments))](const Invocation& invocation) {
       invocation.call(operation, kept...);

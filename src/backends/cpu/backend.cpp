@@ -46,7 +46,8 @@ class CpuKernel : public KernelSource {
   Target target_;
 };
 
-/// An exported kernel stays kernel IR, so that all kernels of an export can be compiled into one object file.
+/// An exported kernel stays kernel IR, so that all kernels of an export can be compiled into one
+/// object file.
 class ExportedKernel : public KernelSource {
  public:
   explicit ExportedKernel(ScheduledKernel scheduled) : scheduled_(std::move(scheduled)) {}

@@ -1,33 +1,26 @@
 #include "backends/cpu/target.h"
 
-#include <dlfcn.h>
 #include <llvm/ADT/StringMap.h>
 #include <llvm/TargetParser/Host.h>
-#include <sys/auxv.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
 #include <vector>
 
 #include "base/text.h"
+#include "platform/cores.h"
+#include "platform/shared_library.h"
 
 namespace plait::cpu {
 namespace {
 
 /// On x86-64, glibc has had vector forms of all the functions that kernels call since 2.35.
 bool has_vector_math_library() {
-  static void* const library = dlopen(vector_math_library, RTLD_LAZY);
-  return library != nullptr && dlsym(library, "_ZGVbN4v_erfcf") != nullptr;
-}
-
-/// LLVM does not list it among the host's features.
-bool has_neon_dot_product() {
-#if defined(__aarch64__)
-  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-#else
-  return false;
-#endif
+  static const bool has_library = [] {
+    const std::optional<SharedLibrary> library = SharedLibrary::find({vector_math_library});
+    return library && library->has("_ZGVbN4v_erfcf");
+  }();
+  return has_library;
 }
 
 }  // namespace
@@ -65,16 +58,16 @@ Target host_target() {
   for (const auto& entry : llvm::sys::getHostCPUFeatures()) {
     offered.emplace(entry.first().str(), entry.second);
   }
+  // LLVM does not list the dot product among the host's features.
   if (has_neon_dot_product()) offered["dotprod"] = true;
   Target target =
       native_target(llvm::sys::getProcessTriple(), llvm::sys::getHostCPUName().str(), offered);
   if (has_vector_math_library()) {
     target.library_vector_bytes = offered["avx2"] ? target.vector_bytes : 16;
   }
-  // Arm and some virtual machines report no cache sizes.
-  if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.level1_bytes = bytes;
-  if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.level2_bytes = bytes;
-  if (const int64_t bytes = sysconf(_SC_LEVEL3_CACHE_SIZE); bytes > 0) target.level3_bytes = bytes;
+  target.level1_bytes = data_cache_bytes(1).value_or(target.level1_bytes);
+  target.level2_bytes = data_cache_bytes(2).value_or(target.level2_bytes);
+  target.level3_bytes = data_cache_bytes(3).value_or(target.level3_bytes);
   return target;
 }
 

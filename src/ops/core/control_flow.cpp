@@ -179,7 +179,7 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
 
 Tensor stop_gradient(const Tensor& x) {
   // Only what is traced can be differentiated.
-  if (!x.is_traced() || !is_inexact(x.dtype())) return x;
+  if (!x.is_traced() || !(is_float(x.dtype()) || is_complex(x.dtype()))) return x;
   return composite("stop_gradient", {}, {x}, std::identity(), {},
                    [](const Backward&) { return Tensors(); })[0];
 }

@@ -93,8 +93,7 @@ std::optional<int> axis_along_line(Indices indices, int mixed, int length, const
     const Expr within = Expr::index(inner, length);
     const Expr position = Expr::index(axis, ceil_divide(shape[axis], length)) * length + within;
     const auto divided = [&](const Expr& index) { return replace_index(index, axis, position); };
-    if (divided(along) == within && !uses_index(map_each(indices, divided), inner))
-      return axis;
+    if (divided(along) == within && !uses_index(map_each(indices, divided), inner)) return axis;
   }
   return std::nullopt;
 }

@@ -1,13 +1,12 @@
 #include "runtime/memory/accounting.h"
 
-#include <malloc.h>
-
 #include <atomic>
 #include <limits>
 #include <mutex>
 #include <unordered_set>
 
 #include "base/text.h"
+#include "platform/pages.h"
 
 namespace plait {
 namespace {
@@ -62,7 +61,7 @@ void release_memory() {
     const std::scoped_lock lock(Keepers::get().mutex);
     for (const auto* surrender : Keepers::get().all) (*surrender)(idle);
   }
-  malloc_trim(0);
+  trim_heap();
 }
 
 IdleMemory::IdleMemory(std::function<void(Holders&)> surrender) : surrender_(std::move(surrender)) {

@@ -1,7 +1,5 @@
 #include "runtime/memory/array.h"
 
-#include <sys/mman.h>
-
 #include <cstdlib>
 #include <utility>
 
@@ -9,12 +7,12 @@
 #include "base/narrow_types.h"
 #include "base/terms.h"
 #include "base/text.h"
+#include "platform/pages.h"
 #include "runtime/memory/accounting.h"
 
 namespace plait {
 namespace {
 
-constexpr int64_t huge_page_bytes = int64_t{2} << 20;
 /// From this size on, memory comes straight from the system, and so goes back when it is freed.
 constexpr int64_t mapped_bytes = int64_t{256} << 10;
 /// More than any address space holds, and far enough from overflow to add padding to.
@@ -24,24 +22,15 @@ constexpr int64_t impossible_bytes = int64_t{1} << 56;
   fail<Error>("out of memory: cannot allocate {}", describe_bytes(static_cast<double>(bytes)));
 }
 
-/// Huge pages spare the faults of first use, and the TLB misses of streaming through weights.
 Memory map_pages(int64_t bytes) {
-  const int64_t slack = bytes >= huge_page_bytes ? huge_page_bytes : 0;
-  const auto length = static_cast<size_t>(bytes + slack);
   claim_bytes(bytes);
-  void* base = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (base == MAP_FAILED) {
+  const std::optional<Pages> pages = Pages::map(bytes);
+  if (!pages) {
     return_bytes(bytes);
     out_of_memory(bytes);
   }
-  void* start = base;
-  if (slack > 0) {
-    size_t space = length;
-    std::align(huge_page_bytes, bytes, start, space);
-    madvise(start, bytes, MADV_HUGEPAGE);
-  }
-  return {static_cast<std::byte*>(start), [base, length, bytes](std::byte*) {
-            munmap(base, length);
+  return {pages->start, [mapped = *pages, bytes](std::byte*) {
+            mapped.unmap();
             return_bytes(bytes);
           }};
 }

@@ -1,10 +1,9 @@
 #include "runtime/threads/interruption.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <utility>
 
+#include "platform/process.h"
 #include "runtime/threads/cancellation.h"
 
 namespace plait {
@@ -15,7 +14,7 @@ thread_local Interruption* current_interruption = nullptr;
 /// How many forks lie between the first call of this and the current process.
 int forks_so_far() {
   static std::atomic<int> forks = [] {
-    pthread_atfork(nullptr, nullptr, [] { ++forks; });
+    call_in_forked_child([] { ++forks; });
     return 0;
   }();
   return forks;

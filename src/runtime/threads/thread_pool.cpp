@@ -1,7 +1,5 @@
 #include "runtime/threads/thread_pool.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -15,6 +13,7 @@
 #include "plait/threads.h"
 #include "platform/cores.h"
 #include "platform/float_mode.h"
+#include "platform/process.h"
 #include "runtime/memory/array.h"
 
 namespace plait {
@@ -198,7 +197,7 @@ class ThreadPool {
 /// anew.
 ThreadPool& process_pool() {
   static ThreadPool* pool = [] {
-    pthread_atfork(nullptr, nullptr, [] { new (&process_pool()) ThreadPool; });
+    call_in_forked_child([] { new (&process_pool()) ThreadPool; });
     return new ThreadPool;
   }();
   return *pool;

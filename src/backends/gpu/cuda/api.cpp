@@ -1,12 +1,11 @@
 #include "backends/gpu/cuda/api.h"
 
-#include <dlfcn.h>
-
 #include <mutex>
 
 #include "base/containers.h"
 #include "base/text.h"
 #include "plait/device.h"
+#include "platform/process.h"
 
 // Finds NVIDIA's libraries. One that is loaded already comes first and the wheels' next, because a
 // process has room for one library of a name, and PyTorch works only with those of its wheels. Then
@@ -24,9 +23,7 @@ std::vector<fs::path> library_folders() {
   const std::scoped_lock lock(folders_mutex);
   std::vector<fs::path> roots = added_folders;
   // In a Python environment, the wheels lie beside the folder that holds this library.
-  if (Dl_info own; dladdr(&folders_mutex, &own) != 0) {
-    roots.push_back(fs::path(own.dli_fname).parent_path() / "../nvidia");
-  }
+  if (const auto own = own_library_folder()) roots.push_back(*own / "../nvidia");
   std::vector<fs::path> folders;
   for (const fs::path& root : roots) {
     for (const char* wheel : {"", "cu13/lib", "cuda_nvrtc/lib", "cublas/lib", "cudnn/lib"}) {
@@ -34,9 +31,8 @@ std::vector<fs::path> library_folders() {
     }
   }
   // A toolkit that is named is the only one.
-  const char* named = std::getenv("CUDA_HOME");
-  return joined(folders,
-                {loader_search, fs::path(named != nullptr ? named : "/usr/local/cuda") / "lib64"});
+  const fs::path toolkit = environment_variable("CUDA_HOME").value_or("/usr/local/cuda");
+  return joined(folders, {loader_search, toolkit / "lib64"});
 }
 
 /// A driver serves the toolkits of its own major version, and older ones. CUDA 13 has dropped the
@@ -81,12 +77,12 @@ Driver start_driver() {
 Nvrtc open_nvrtc() {
   try {
     Nvrtc api{open_for_driver("libnvrtc")};
-    // It asks the loader for this by name, which a wheel's folder is unknown to.
+    // NVRTC asks the loader for its builtins by name, and the loader does not know a wheel's
+    // folder.
     int major = 0;
     int minor = 0;
     api.nvrtcVersion(&major, &minor);
-    dlopen((api.library.folder() / text("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(),
-           RTLD_LAZY);
+    SharedLibrary::find({text("libnvrtc-builtins.so.{}.{}", major, minor)}, {api.library.folder()});
     return api;
   } catch (const Error& error) {
     fail<Error>("NVRTC is not installed, from a CUDA toolkit or the wheel nvidia-cuda-nvrtc: {}",
