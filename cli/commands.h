@@ -11,20 +11,20 @@ namespace plait::cli {
 
 /// How the command line gives a model's inputs.
 struct InputOptions {
-  /// Each is `name=file.npy`, `file.npz`, or `file.npy` for a model with one input.
+  /// Each entry is `name=file.npy`, `file.npz`, or `file.npy` for a model with one input.
   std::vector<std::string> files;
-  /// Each is `name=size`.
+  /// Each entry is `name=size`.
   std::vector<std::string> dimensions;
 };
 
 NamedTensors read_inputs(const Model& model, const InputOptions& options);
-/// The same, with the inputs that no file gives made up.
+/// Reads the inputs, and makes up those that no file gives.
 NamedTensors read_or_make_inputs(const Model& model, const InputOptions& options);
 
 /// The dimensions that the options set.
 std::map<std::string, int64_t> given_sizes(const Model& model, const InputOptions& options);
 
-/// `"name": float32[1, 16, 384]`
+/// Describes a tensor as in `"name": float32[1, 16, 384]`.
 std::string describe(const std::string& name, const Tensor& tensor);
 
 /// Saves the outputs to `destination`, or lists them if that is empty.
@@ -40,7 +40,7 @@ using Launches = std::vector<KernelProfile>;
 /// The summed cost of some launches.
 struct Total {
   void add(const KernelProfile& launch);
-  /// Per second.
+  /// The rates are per second.
   double operation_rate() const;
   double byte_rate() const;
   double share_of(const Total& whole) const;
@@ -58,7 +58,7 @@ struct Total {
 struct Measurement {
   /// The seconds of each call that was not profiled.
   std::vector<double> calls;
-  /// Each with its median time.
+  /// The launches, each with its median time.
   Launches launches;
   /// One real call of typical length, whose times fit together as medians would not.
   Launches typical;
@@ -79,10 +79,10 @@ Measurement measure(const Model& model, const NamedTensors& inputs, double secon
 Roofs measure_roofs(const LoadOptions& options);
 
 void print_times(const Measurement& measurement);
-/// In Chrome's trace event format.
+/// Writes the launches in Chrome's trace event format.
 std::string trace_json(const std::string& title, const Launches& launches);
 
-/// What `explain --html` shows.
+/// The contents of the page that `explain --html` writes.
 struct PageContents {
   std::string title;
   const Model& model;
@@ -97,11 +97,11 @@ std::string graph_html(const PageContents& page);
 std::string roofline_html(const Measurement& measurement, const Roofs& roofs);
 std::string_view page_style();
 
-/// Valid UTF-8 as the text of an element or of an attribute in double quotes.
+/// Escapes valid UTF-8 as the text of an element, or of an attribute in double quotes.
 std::string escaped(std::string_view text);
-/// The same for any bytes, with backslashes where `explain` has them.
+/// Escapes a name of any bytes, with backslashes where `explain` has them.
 std::string escaped_name(const std::string& name);
-/// With an SI prefix: "1.5 MB", "120 µs".
+/// Writes a value with an SI prefix, as in "1.5 MB" or "120 µs".
 std::string quantity(double value, std::string_view unit);
 /// The part of a kernel's name that says how it loops, such as "contraction".
 std::string schedule_of(const std::string& kernel);

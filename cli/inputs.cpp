@@ -42,7 +42,7 @@ std::string dimension_name(const TensorInfo& input, const Dimension& dimension, 
   return dimension.name.empty() ? fmt::format("{}[{}]", input.name, axis) : dimension.name;
 }
 
-/// Every dimension that can vary, at the size that the given inputs have, or else at 1.
+/// Lists every dimension that can vary, at the size that the given inputs have, or else at 1.
 DimensionSizes default_sizes(const Model& model, const NamedTensors& given) {
   DimensionSizes sizes;
   for (const TensorInfo& input : model.inputs()) {

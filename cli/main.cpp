@@ -10,7 +10,7 @@ struct Arguments {
   plait::LoadOptions load;
   plait::cli::InputOptions inputs;
   std::string output;
-  /// Where `bench` writes its trace, or `explain` its page.
+  /// The file to which `bench` writes its trace, or `explain` its page.
   std::optional<std::string> report;
   double seconds = 1;
   bool checks = false;

@@ -12,9 +12,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Stands in for a time that the clock could not tell from none.
+/// This value replaces a time that the clock could not tell from none.
 constexpr double shortest_time = 1e-9;
-/// How many of the last profiles are kept whole, to choose a typical one from.
+/// This many of the last profiles are kept whole, to choose a typical one from.
 constexpr size_t kept_profiles = 15;
 
 double seconds_since(Clock::time_point start) {
@@ -130,7 +130,7 @@ Roofs measure_roofs(const LoadOptions& options) {
   eval({weights});
   const double product = best_time([&](const Tensors& x) { return Tensors{matmul(x[0], weights)}; },
                                    stored_ones(height, side), options);
-  // More than the caches hold.
+  // An operand of this length is more than the caches hold.
   constexpr int64_t length = 8192;
   constexpr double bytes = sizeof(float) * length * length;
   const double reduction = best_time([](const Tensors& x) { return Tensors{sum(x[0], 1)}; },

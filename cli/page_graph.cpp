@@ -13,7 +13,7 @@
 namespace plait::cli {
 namespace {
 
-// In pixels.
+// These lengths are in pixels.
 constexpr int step_height = 44;
 constexpr int input_height = 26;
 constexpr int label_height = 18;
@@ -25,7 +25,7 @@ constexpr int arrow_length = 6;
 
 struct Edge {
   std::string label;
-  /// Rows, in order.
+  /// The rows that read the value, in order.
   std::vector<int> readers;
   std::optional<int> lane = std::nullopt;
 };
@@ -37,7 +37,7 @@ struct GraphRow {
   int height = step_height;
   std::vector<Edge> edges = {};
   int top = 0;
-  /// The lanes that end in it, nearest first.
+  /// The lanes that end in this row, nearest first.
   std::vector<int> arrivals = {};
 };
 
@@ -136,7 +136,7 @@ int assign_lanes(GraphRows& rows) {
   return lane_ends.size();
 }
 
-/// Returns the height of them all.
+/// Places the rows under each other, and returns the height of them all.
 int stack_rows(GraphRows& rows) {
   int top = 0;
   for (GraphRow& row : rows) {
@@ -146,7 +146,7 @@ int stack_rows(GraphRows& rows) {
   return top;
 }
 
-/// Measured from the left side of the boxes, as all x are.
+/// Like every x, the result is measured from the left side of the boxes.
 int stem_x(const GraphRow& row, int edge) {
   const int count = std::ssize(row.edges);
   return stem_inset + edge * std::min(edge_pitch * count, widest_stems) / count;

@@ -10,7 +10,7 @@
 namespace plait::cli {
 namespace {
 
-// In the units of the drawing.
+// These lengths are in the units of the drawing.
 constexpr double plot_left = 64;
 constexpr double plot_right = 980;
 constexpr double plot_top = 14;
@@ -18,7 +18,7 @@ constexpr double plot_bottom = 400;
 /// Kernels that take less of the time than this get no number.
 constexpr double least_numbered_share = 0.005;
 
-/// Whole powers of ten, laid out from `from` to `to`.
+/// An axis of whole powers of ten, laid out from `from` to `to`.
 struct LogAxis {
   LogAxis(const std::vector<double>& values, double start, double end)
       // The margins keep discs and labels inside the frame.
@@ -38,7 +38,7 @@ struct LogAxis {
 };
 
 struct PlotAxes {
-  /// Operations for each byte, and for each second.
+  /// The x axis has operations for each byte, and the y axis operations for each second.
   LogAxis x;
   LogAxis y;
 };
@@ -117,7 +117,7 @@ std::string disc_svg(const Total& kernel, size_t rank, Spot spot, double radius)
       quantity(kernel.operation_rate(), "FLOP/s"), intensity(kernel));
 }
 
-/// Below a disc, or else to its left or right, wherever no other disc or number stands.
+/// Finds a spot below a disc, or else to its left or right, where no other disc or number stands.
 std::optional<Spot> free_spot_beside(Spot disc, double radius, const std::vector<Spot>& taken) {
   for (const Spot spot : {Spot{disc.x, disc.y + radius + 13}, Spot{disc.x - radius - 9, disc.y + 8},
                           Spot{disc.x + radius + 9, disc.y + 8}}) {
@@ -129,7 +129,8 @@ std::optional<Spot> free_spot_beside(Spot disc, double radius, const std::vector
   return std::nullopt;
 }
 
-/// The slowest come first, so they lie underneath and get their numbers before room runs out.
+/// The slowest kernels come first, so they lie underneath and get their numbers before room runs
+/// out.
 std::string kernels_svg(const PlotAxes& axes, const Measurement& measurement) {
   std::string discs;
   std::string numbers;

@@ -18,7 +18,7 @@ bool contains(const Range& items, const Item& item) {
   return std::find(items.begin(), items.end(), item) != items.end();
 }
 
-/// `function` of each item, in order.
+/// Applies `function` to each item, in order.
 template <class Range, class Transform>
 auto map_each(const Range& items, const Transform& function) {
   std::vector<std::decay_t<decltype(function(*items.begin()))>> results;
@@ -33,13 +33,13 @@ std::vector<Item> joined(std::vector<Item> first, const std::vector<Item>& secon
   return first;
 }
 
-/// The items at positions `begin` up to `end`.
+/// Copies the items at positions `begin` up to `end`.
 template <class Item>
 std::vector<Item> part(const std::vector<Item>& items, int begin, int end) {
   return {items.begin() + begin, items.begin() + end};
 }
 
-/// The integers from `begin` up to `end`.
+/// Lists the integers from `begin` up to `end`.
 inline std::vector<int> sequence(int begin, int end) {
   std::vector<int> numbers(std::max(end - begin, 0));
   std::iota(numbers.begin(), numbers.end(), begin);

@@ -17,7 +17,7 @@ struct Description {
   Kind kind;
 };
 
-/// In the order of DType.
+/// The rows are in the order of DType.
 constexpr auto descriptions = std::to_array<Description>({
     {"bool", "bool", 8, Kind::Boolean},
     {"int8", "i8", 8, Kind::Signed},

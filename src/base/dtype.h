@@ -13,7 +13,8 @@ bool is_complex(DType dtype);
 /// Whether the type is a signed or unsigned integer. Bool is neither.
 bool is_integer(DType dtype);
 bool is_signed_integer(DType dtype);
-/// It is 1 for a type of less than a byte. `byte_count` knows about packing.
+/// Gives the bytes of one element, and 1 for a type of less than a byte. `byte_count` knows about
+/// packing.
 int byte_width(DType dtype);
 
 /// The type of each part of a complex number, and any other type itself.

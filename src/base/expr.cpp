@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "plait/error.h"
 
-// The normal form: sums, products and their order.
+// This file keeps expressions in their normal form: sums of products, in a fixed order.
 
 namespace plait {
 

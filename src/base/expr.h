@@ -40,14 +40,14 @@ class Expr {
   static Expr symbol(int id, std::string name);
   /// A variable that ranges over [0, extent). It is the constant 0 when the extent is 1.
   static Expr index(int id, const Expr& extent);
-  /// Sorts and merges `terms`. One without factors is a constant.
+  /// Sorts and merges `terms`. A term without factors is a constant.
   static Expr sum_of(std::vector<Term> terms);
   static Expr of(Atom atom);
 
   std::optional<int64_t> constant() const;
   /// The constant term.
   int64_t offset() const { return offset_; }
-  /// The other terms.
+  /// The terms other than the constant one.
   std::span<const Term> terms() const;
   /// The atom that the expression consists of, or null if it is anything more.
   const Atom* atom() const;
@@ -66,7 +66,7 @@ class Expr {
   std::shared_ptr<const Sum> sum_;
 };
 
-/// What products are made of: a variable, or an operation that does not distribute.
+/// A factor of a product: a variable, or an operation that does not distribute.
 struct Atom {
   enum class Kind : uint8_t { Symbol, Index, FloorDivide, Modulo, Minimum, Maximum };
 
@@ -78,7 +78,7 @@ struct Atom {
   /// The operands. An index keeps its extent in `left`.
   Expr left = 0;
   Expr right = 0;
-  /// For a modulo, left / right: the partner with which it adds up to `left` again.
+  /// A modulo keeps left / right here, the partner with which it adds up to `left` again.
   Expr quotient = 0;
 };
 
@@ -89,7 +89,7 @@ Expr operator-(const Expr& left, const Expr& right);
 Expr operator-(const Expr& value);
 Expr operator*(const Expr& left, const Expr& right);
 
-/// Divisors are sizes, and the algebra takes them to be positive. One that turns out to be 0
+/// Divisors are sizes, and the algebra takes them to be positive. A divisor that turns out to be 0
 /// belongs to an empty tensor, and evaluates as 1.
 Expr floor_divide(const Expr& dividend, const Expr& divisor);
 Expr ceil_divide(const Expr& dividend, const Expr& divisor);
@@ -97,7 +97,7 @@ Expr modulo(const Expr& dividend, const Expr& divisor);
 Expr minimum(const Expr& left, const Expr& right);
 Expr maximum(const Expr& left, const Expr& right);
 
-/// True only if `value` >= 0 for all values of its variables. False means "not proved".
+/// Tries to prove that `value` >= 0 for all values of its variables. False means "not proved".
 bool is_nonnegative(const Expr& value);
 
 /// Replaces each variable for which `replacement` has a value, and simplifies again.
@@ -110,13 +110,13 @@ Expr substitute_indices(const Expr& value, std::span<const Expr> indices);
 void for_each_variable(const Expr& value, const std::function<void(const Atom&)>& visit);
 bool uses_index(const Expr& value, int id);
 
-/// One more than the highest id of a symbol in `value`.
+/// Gives one more than the highest id of a symbol in `value`.
 int symbols_needed(const Expr& value);
 
 /// The highest or lowest value over the ranges of the indices, in terms of symbols alone.
 std::optional<Expr> index_free_bound(const Expr& value, bool upper);
 
-/// The `c` for which `value` is c * index + (something without that index), if there is one.
+/// Finds the `c` for which `value` is c * index + (something without that index), if there is one.
 std::optional<Expr> stride_of(const Expr& value, int index_id);
 
 /// Replaces index number `index_id`.

@@ -3,7 +3,7 @@
 #include "base/expr.h"
 #include "base/terms.h"
 
-// What is known about the range of an expression: as numbers, and in terms of its symbols.
+// This file finds the range of an expression, both as numbers and in terms of its symbols.
 
 namespace plait {
 namespace {
@@ -140,7 +140,7 @@ Interval bounds_of(std::span<const Term> terms, int64_t offset) {
   return total;
 }
 
-/// Found by moving each index to the proper end of its range.
+/// The bound is found by moving each index to the proper end of its range.
 std::optional<Expr> index_free_bound(const Expr& value, bool upper) {
   if (!value.has_indices()) return value;
   Expr total = value.offset();

@@ -4,8 +4,8 @@
 #include "base/expr.h"
 #include "base/terms.h"
 
-// The rules for floor division and modulo. They exist to cancel chains of reshapes: whatever splits
-// an index and joins it again should give the index back.
+// The rules for floor division and modulo. These rules exist to cancel chains of reshapes: whatever
+// splits an index and joins it again should give the index back.
 
 namespace plait {
 namespace {

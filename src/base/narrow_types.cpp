@@ -15,7 +15,7 @@ DType unpacked_type(DType dtype) {
 }
 
 const NarrowFormat& NarrowFormat::of(DType dtype) {
-  // In the order of DType.
+  // The rows are in the order of DType.
   static constexpr auto formats = std::to_array<NarrowFormat>({
       {4, 3, 7, 0x7e, 0x7f, 0x7f},
       {4, 3, 8, 0x7f, 0x80, 0x80},

@@ -14,20 +14,21 @@ namespace plait {
 bool is_packed(DType dtype);
 bool is_narrow_float(DType dtype);
 
-/// int8 or uint8 for a packed integer, uint8 for the bits of a narrow float, else the type itself.
+/// Gives int8 or uint8 for a packed integer, uint8 for the bits of a narrow float, and any other
+/// type itself.
 DType unpacked_type(DType dtype);
 
 /// The layout of a narrow float. The codes are those of positive numbers.
 struct NarrowFormat {
   static const NarrowFormat& of(DType dtype);
 
-  /// Such a format has no sign, no zero and no subnormal numbers either.
+  /// A format of only powers of two has no sign, no zero and no subnormal numbers either.
   bool has_only_powers() const { return fraction_bits == 0; }
   bool has_infinity() const { return overflow_code > largest_code && overflow_code != nan_code; }
   bool has_negative_zero() const { return nan_code != sign_bit(); }
   int sign_bit() const { return 1 << (exponent_bits + fraction_bits); }
 
-  /// Rounds to nearest even.
+  /// Gives the code of `value`, rounded to nearest even.
   int encode(double value) const;
   double decode(int code) const;
 
@@ -35,9 +36,9 @@ struct NarrowFormat {
   int fraction_bits;
   int bias;
   int largest_code;
-  /// What too large a number becomes: infinity, or else NaN, or else the largest number.
+  /// The code for a number that is too large: infinity, or else NaN, or else the largest number.
   int overflow_code;
-  /// Zero in a format without NaN.
+  /// The code for NaN, which is zero in a format without NaN.
   int nan_code;
 };
 

@@ -36,11 +36,11 @@ class Scalar {
   DType dtype_;
   /// The stored form, extended to 64 bits by its sign for a signed integer and by zeros otherwise.
   int64_t bits_;
-  /// Of a complex number, whose real part is in `bits_`.
+  /// The imaginary part of a complex number, whose real part is in `bits_`.
   int64_t imaginary_bits_ = 0;
 };
 
-/// Keeps every digit.
+/// Writes the number with every digit that it has.
 std::string to_string(const Scalar& scalar);
 
 }  // namespace plait

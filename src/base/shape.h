@@ -58,29 +58,29 @@ void check_rank(size_t rank);
 
 Shape to_shape(const Sizes& sizes);
 Sizes evaluate(const Shape& shape, std::span<const int64_t> symbols);
-/// For cost models: the size, if each symbol is `symbol_value`.
+/// Gives the value of `size` if each symbol is `symbol_value`, for cost models.
 double estimate(const Expr& size, int64_t symbol_value);
 bool is_static(const Shape& shape);
 Expr element_count(const Shape& shape);
 Expr byte_count(const TensorType& type);
 Shape row_major_strides(const Shape& shape);
 
-/// Index number n for axis n.
+/// Gives index number n for axis n.
 Indices identity_indices(const Shape& shape);
 Indices substitute_indices(const Indices& values, const Indices& indices);
 bool uses_index(const Indices& values, int id);
 Expr offset_of(const Indices& indices, const Shape& strides);
-/// The inverse of `offset_of`: takes each index variable's term out of `offset`, and gives their
-/// strides. There are none if an index would remain.
+/// Inverts `offset_of`: takes each index variable's term out of `offset`, and gives their strides.
+/// There are none if an index would remain.
 std::optional<Shape> extract_strides(Expr& offset, const Indices& variables);
-/// The row-major position of `indices`, and its inverse.
+/// Gives the row-major position of `indices`. `unflatten_index` is the inverse.
 Expr flatten_index(const Indices& indices, const Shape& shape);
 Indices unflatten_index(const Expr& position, const Shape& shape);
 
-/// Steps `position` to the next one in row-major order. False after the last.
+/// Steps `position` to the next one in row-major order. Gives false after the last.
 bool advance(Sizes& position, const Sizes& sizes);
 
-/// "f32[batch, 384]"
+/// Writes a type as in "f32[batch, 384]".
 std::string to_string(const TensorType& type);
 std::string to_string(const Guard& guard);
 

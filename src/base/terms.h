@@ -5,7 +5,7 @@
 
 #include "base/expr.h"
 
-// What the source files of the integer algebra share with each other.
+// The source files of the integer algebra share these helpers.
 
 namespace plait {
 

@@ -27,8 +27,8 @@ FormatArgument to_format_argument(const T& value) {
 std::string format_arguments(std::string_view pattern,
                              std::initializer_list<FormatArgument> arguments);
 
-/// fmt's format for numbers, strings and anything with a `to_string`. The arguments are converted
-/// first so that only one source file pays for compiling fmt.
+/// Formats as fmt does, for numbers, strings and anything with a `to_string`. The arguments are
+/// converted first so that only one source file pays for compiling fmt.
 template <class... Arguments>
 std::string text(std::string_view pattern, const Arguments&... arguments) {
   return format_arguments(pattern, {to_format_argument(arguments)...});
@@ -50,10 +50,11 @@ std::string join(const Range& items, std::string_view separator = ", ") {
 /// A user's name in double quotes, escaped so that it is valid UTF-8 on one line.
 std::string quote(std::string_view name);
 
-/// The name itself if it is one word and could not be taken for a number, and otherwise quoted.
+/// Gives the name itself if it is one word and could not be taken for a number, and otherwise
+/// quoted.
 std::string quote_unless_plain(std::string_view name);
 
-/// A byte count for people: "1.5 MB".
+/// Writes a byte count for people, as in "1.5 MB".
 std::string describe_bytes(double bytes);
 
 /// The 128-bit xxHash of `bytes`, as 32 hexadecimal digits.

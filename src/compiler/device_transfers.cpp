@@ -6,7 +6,7 @@
 #include "graph/primitives.h"
 #include "trace/staging.h"
 
-// Where tensors lie, and how they get to a GPU and to other libraries there.
+// These functions say where tensors lie, and move them to a GPU and to other libraries there.
 
 namespace plait {
 namespace {
@@ -18,7 +18,8 @@ Device& device_with_streams(const std::string& name) {
   return *device;
 }
 
-/// Its owner may reuse the memory as soon as it is given back, so that waits for the queue.
+/// The owner may reuse lent memory as soon as it is given back, so giving it back waits for the
+/// queue.
 Memory lent_memory(Device& device, const std::byte* start, std::shared_ptr<const void> owner) {
   return {const_cast<std::byte*>(start), [&device, owner = std::move(owner)](std::byte*) mutable {
             try {
@@ -48,7 +49,7 @@ std::string device_of(const Tensor& tensor) { return name_of(device_holding({ten
 Tensor to_device(const Tensor& tensor, const std::string& device) {
   Device* place = device_named(device);
   if (is_staging() || tensor.is_traced() || tensor.dtype() == DType::String) return tensor;
-  // One that would be computed there anyway stays lazy.
+  // A tensor that would be computed there anyway stays lazy.
   const bool is_sent_elsewhere = scoped_device() && device_named(scoped_device()->name) != place;
   if (!is_sent_elsewhere && device_holding({tensor}) == place) return tensor;
   eval({tensor});
@@ -87,7 +88,7 @@ Tensor borrow_cuda(const std::string& device, DType dtype, const std::vector<int
 std::shared_ptr<const void> share_cuda(const Tensor& tensor, void* stream) {
   Device& device = device_with_streams(device_of(tensor));
   eval({tensor});
-  // A scope may have had it computed elsewhere.
+  // A scope may have had the tensor computed elsewhere.
   const Tensor held = to_device(tensor, device.name());
   device.order_streams(device.stream(), stream);
   return {stored_array_of(held).data(),

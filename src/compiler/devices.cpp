@@ -16,7 +16,7 @@
 #include "plait/jit.h"
 #include "platform/cores.h"
 
-// The devices by name. A GPU is opened when it is first named, and stays open.
+// This file finds devices by name. A GPU is opened when it is first named, and stays open.
 
 namespace plait {
 namespace {
@@ -26,7 +26,7 @@ struct GpuKind {
   std::vector<DeviceListing> (*list)();
   std::unique_ptr<Device> (*open)(int number);
   std::shared_ptr<const Backend> (*make_backend)(Device&, const DeviceOptions&);
-  /// What `plait devices` says about all of its kind.
+  /// A remark that `plait devices` makes about every device of this kind.
   std::string_view caveat = {};
 };
 
@@ -65,7 +65,8 @@ std::pair<const GpuKind*, int> parse_device(std::string_view name) {
 
 class OpenGpus {
  public:
-  /// Never destroyed, since tensors with static lifetimes may return their memory last of all.
+  /// The table is never destroyed, since tensors with static lifetimes may return their memory last
+  /// of all.
   static OpenGpus& get() {
     static auto* const gpus = new OpenGpus;
     return *gpus;
@@ -173,7 +174,7 @@ DeviceScope::~DeviceScope() {
 const std::optional<DeviceChoice>& scoped_device() { return device_in_scope; }
 
 const std::string& current_device() {
-  // One string for the thread, so that a reference to it outlives any scope.
+  // There is one string for the thread, so that a reference to it outlives any scope.
   thread_local std::string name;
   return name = device_in_scope ? device_in_scope->name : "cpu";
 }

@@ -8,29 +8,31 @@
 
 namespace plait {
 
-/// Where and how to run.
+/// A device by name, with the options to run on it.
 struct DeviceChoice {
-  /// Tells choices apart.
+  /// Gives a text that differs between any two choices that compile differently.
   std::string key() const;
 
   std::string name;
   DeviceOptions options = {};
 };
 
-/// These two throw ArgumentError, with the cause, for a device that is not there.
+/// `backend_for` and `device_named` throw ArgumentError, with the cause, for a device that is not
+/// there.
 std::shared_ptr<const Backend> backend_for(const DeviceChoice& choice);
-/// Null for the devices that use the host's memory.
+/// Gives null for the devices that use the host's memory.
 Device* device_named(std::string_view name);
 
 std::string name_of(const Device* device);
 
-/// A GPU that holds one of the tensors, or any that they are still to be computed from.
+/// Finds a GPU that holds one of the tensors, or any that they are still to be computed from.
 Device* device_holding(const Tensors& tensors);
 
-/// Until then, no tensor can be on one.
+/// Whether any GPU has been opened. Until one has, callers need not search a graph for tensors on a
+/// device.
 bool is_any_gpu_open();
 
-/// That of this thread's innermost DeviceScope.
+/// The device of this thread's innermost DeviceScope, if there is one.
 const std::optional<DeviceChoice>& scoped_device();
 
 }  // namespace plait

@@ -12,7 +12,7 @@ namespace {
 using WarningHandler = std::function<void(const std::string&)>;
 
 std::mutex handler_mutex;
-/// Never destroyed, since a handler may belong to an interpreter that is gone by then.
+/// The handler is never destroyed, since it may belong to an interpreter that is gone by then.
 WarningHandler& warning_handler() {
   static auto* const handler = new WarningHandler;
   return *handler;
@@ -26,7 +26,7 @@ void warn(const std::string& message) {
   std::cerr << "plait: warning: " + message + "\n";
 }
 
-/// The first step with each reason.
+/// Finds the first step with each reason.
 void find_fallbacks(const Executable& executable, std::map<std::string, const Step*>& found) {
   for (int position = 0; position < count(executable.plan().steps); ++position) {
     const Step& step = executable.plan().steps[position];

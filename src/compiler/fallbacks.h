@@ -12,7 +12,8 @@ class FallbackReporter {
  public:
   explicit FallbackReporter(bool is_strict) : is_strict_(is_strict) {}
 
-  /// One warning for all reasons that are new to this reporter, or if it is strict, an error.
+  /// Gives one warning for all reasons that are new to this reporter. A strict reporter throws
+  /// instead.
   void report(const Executable& executable);
 
  private:

@@ -8,11 +8,11 @@
 
 namespace plait {
 
-/// Compiled kernels on disk, shared by a user's processes. It never fails: whatever goes wrong is a
-/// miss.
+/// Compiled kernels on disk, shared by a user's processes. The cache never fails: whatever goes
+/// wrong is a miss.
 class KernelCache {
  public:
-  /// In PLAIT_CACHE_DIR, or else in the user's cache folder.
+  /// Opens the cache in PLAIT_CACHE_DIR, or else in the user's cache folder.
   static KernelCache from_environment();
   /// An empty path gives a cache that holds nothing.
   KernelCache(std::filesystem::path folder, int64_t capacity_bytes);

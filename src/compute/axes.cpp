@@ -18,7 +18,7 @@ namespace {
 
 using namespace ops;
 
-// Both are Externs, which no pass looks into.
+// An index and a note about one are both Externs, which no pass looks into.
 constexpr std::string_view axis_name = "an index of compute";
 constexpr std::string_view note_name = "a reduction over a free axis";
 
@@ -34,7 +34,7 @@ std::optional<MapOp> operation_of(const Tensor& note) {
 
 bool is_outside_formulas(const Tensor& tensor) { return !Node::of(tensor).follows_axis; }
 
-/// The part of the graph behind `root` that indices enter, or nothing if one is still free.
+/// Finds the part of the graph behind `root` that indices enter, or nothing if one is still free.
 std::optional<Nodes> closed_formula(const Tensor& root) {
   std::unordered_map<const Node*, std::set<const Node*>> free_axes;
   Nodes formula;
@@ -52,7 +52,7 @@ std::optional<Nodes> closed_formula(const Tensor& root) {
   return free_axes[&Node::of(root)].empty() ? std::optional(formula) : std::nullopt;
 }
 
-/// The formula as a function of the tensors that it reads, which are added to `arguments`. The
+/// Makes the formula a function of the tensors that it reads, which are added to `arguments`. The
 /// integers stay in it, since they may be parts of indices.
 Function extract(const Nodes& formula, Tensors& arguments) {
   const std::unordered_set<const Node*> inside(formula.begin(), formula.end());

@@ -30,7 +30,7 @@ Tensor reduce_over(MapOp op, const Tensor& term, const ReduceAxis& axis, std::st
   return bind_axis(value, axis, op);
 }
 
-/// Where an index map sends one position, and whether that lies within `shape`.
+/// The place to which an index map sends one position, and whether that lies within `shape`.
 struct Destination {
   Destination(const IndexMap& map, const Tensors& indices, const Shape& shape,
               std::string_view name)
@@ -62,7 +62,7 @@ MapOp reduction_named(const std::string& name) {
                       quote(name));
 }
 
-/// The map as a view of `target`, if its indices are formulas.
+/// Gives the map as a view of `target`, if its indices are formulas.
 std::optional<Reindex> as_formulas(const Tensors& places, const Shape& target) {
   Reindex view;
   for (int axis = 0; axis < count(places); ++axis) {

@@ -85,7 +85,7 @@ class ReadGuard {
     if (value) formulas_.emplace(tensor, *value);
   }
 
-  /// A node may count on what all its readers can.
+  /// A node may count on the premises that all its readers can count on.
   void pass_premises_on(const Node& node) {
     for (int position = 0; position < count(node.inputs); ++position) {
       Premises premises = premises_[&node];
@@ -99,7 +99,7 @@ class ReadGuard {
     }
   }
 
-  /// Formulas that are not negative wherever all of `pending` hold.
+  /// Gives formulas that are not negative wherever all of `pending` hold.
   std::vector<Expr> facts_of(Premises pending) const {
     std::vector<Expr> facts;
     TensorSet seen_true;
@@ -173,7 +173,7 @@ class ReadGuard {
     return assume_at_least(margin, 0);
   }
 
-  /// For the indices and what is computed from them.
+  /// The formulas of the indices, and of what is computed from them.
   TensorMap<Expr> formulas_;
   std::unordered_map<const Node*, Premises> premises_;
 };

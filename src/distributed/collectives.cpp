@@ -83,7 +83,8 @@ void check_numbers(const Tensor& x, std::string_view name) {
   fail<ArgumentError>("{}: {} cannot go between ranks", name, type_of(x));
 }
 
-/// In one of the types that MPI sums. Integers wrap on their way back, as they would have.
+/// Converts `x` to one of the types that MPI sums. Integers wrap on their way back, as they would
+/// have.
 Tensor summable(const Tensor& x, std::string_view name) {
   check_numbers(x, name);
   if (x.dtype() == DType::Bool) fail<ArgumentError>("{}: cannot sum {}", name, type_of(x));
@@ -91,7 +92,7 @@ Tensor summable(const Tensor& x, std::string_view name) {
   return cast(x, byte_width(x.dtype()) > 4 ? DType::Int64 : DType::Int32);
 }
 
-// `call` is the user's call, in words, for the ranks to compare.
+// In the functions below, `call` is the user's call in words, for the ranks to compare.
 
 Tensor sum_of_ranks(const Tensor& wide, const std::string& call) {
   if (world_size() == 1) return wide;
@@ -100,7 +101,7 @@ Tensor sum_of_ranks(const Tensor& wide, const std::string& call) {
 
 Tensor stack_of_ranks(const Tensor& x, const std::string& call);
 
-/// From [ranks, ...].
+/// Sums `shares`, of shape [ranks, ...], over all ranks, and gives this rank's share.
 Tensor own_share_of_sum(const Tensor& shares, const std::string& call) {
   if (world_size() == 1) return squeeze(shares, 0);
   const Tensor wide = summable(shares, "reduce_scatter");
@@ -125,7 +126,7 @@ struct Bucket {
 
 std::vector<Bucket> fill_buckets(const NamedTensors& gradients, int64_t bucket_bytes) {
   std::vector<std::pair<std::string, Tensor>> order(gradients.begin(), gradients.end());
-  // The backward pass will compute them in the order in which it was traced.
+  // The backward pass will compute the gradients in the order in which it was traced.
   std::ranges::stable_sort(order, {}, [](const auto& entry) {
     return entry.second.is_traced() ? Node::of(entry.second).serial : 0;
   });

@@ -11,7 +11,8 @@ namespace plait::distributed {
 namespace {
 
 struct Launcher {
-  /// A variable that it sets, and whether that holds the number of processes or else the rank.
+  /// A variable that the launcher sets, and whether that holds the number of processes or else the
+  /// rank.
   const char* variable;
   bool is_size;
   std::vector<std::string> libraries;

@@ -15,7 +15,7 @@ class Mpi {
  public:
   using Handle = uintptr_t;
 
-  /// That of the launcher which started this process among others, if one did.
+  /// Opens the MPI of the launcher that started this process among others, if one did.
   static std::optional<Mpi> of_launcher();
 
   /// Throws Error, with MPI's own words, unless `status` means success.
@@ -25,11 +25,11 @@ class Mpi {
   /// launcher's protocol makes each process a world of its own, and reports no failure.
   void check_world(int size) const;
 
-  /// For float32, float64, int32, int64 and uint8.
+  /// Gives MPI's type for float32, float64, int32, int64 or uint8.
   Handle type(DType dtype) const;
 
  private:
-  /// What the launcher says about the job, as far as it does.
+  /// The facts that the launcher gives about the job, as far as it does.
   struct Launch {
     const char* variable;
     std::optional<int> size;

@@ -19,7 +19,7 @@ constexpr std::chrono::microseconds polling_interval{500};
 /// A rank that is later than this is busy with something else, and is not worth spinning for.
 constexpr std::chrono::milliseconds patience{100};
 
-/// A long one ends in a digest of the whole.
+/// Shortens a description to fit its slot. A long one ends in a digest of the whole.
 std::string fitted(const std::string& description) {
   if (std::ssize(description) < description_bytes) return description;
   return text("{}... ({})", description.substr(0, description_bytes / 2), digest(description));
@@ -28,7 +28,7 @@ std::string fitted(const std::string& description) {
 }  // namespace
 
 World* World::get() {
-  // Never destroyed, since its thread outlives main.
+  // The world is never destroyed, since its thread outlives main.
   static World* const world = [] {
     const std::optional<Mpi> mpi = Mpi::of_launcher();
     return mpi ? new World(*mpi) : nullptr;
@@ -65,7 +65,7 @@ void World::leave(int status, void* world) {
   try {
     self.finish(self.start({Exchange::Meeting, 0, "the end of its program"}, {}), {});
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // The others raise the error.
+    // The other ranks raise the error.
   }
   const std::scoped_lock lock(self.mutex_);
   self.failure_ = std::make_exception_ptr(Error("the process is ending"));

@@ -12,14 +12,14 @@
 
 namespace plait::distributed {
 
-/// What the ranks do together. All but a Meeting move elements.
+/// The things that the ranks do together. All but a Meeting move elements.
 enum class Exchange : uint8_t { Meeting, Sum, Broadcast, Gather, SumAndScatter };
 
 struct Request {
   Exchange exchange = Exchange::Meeting;
   int root = 0;
-  /// What the call is, in words. The ranks compare it before any elements move, because MPI leaves
-  /// it undefined what calls that do not match will do.
+  /// The call in words. The ranks compare it before any elements move, because MPI leaves it
+  /// undefined what calls that do not match will do.
   std::string description;
 };
 
@@ -28,7 +28,7 @@ struct Request {
 /// ranks are out of step, so every later exchange fails too.
 class World {
  public:
-  /// Null if this process is alone. The first call starts MPI, and waits for the other ranks.
+  /// Gives null if this process is alone. The first call starts MPI, and waits for the other ranks.
   static World* get();
 
   int rank() const { return rank_; }
@@ -48,7 +48,7 @@ class World {
     /// This rank's part of the elements, in bytes.
     int64_t bytes = 0;
     Memory elements;
-    /// A slot of one size for each rank.
+    /// The descriptions of all ranks, each in a slot of the same size.
     std::string descriptions;
     Phase phase = Phase::Comparing;
     Mpi::Handle pending = 0;
@@ -56,7 +56,7 @@ class World {
 
   explicit World(const Mpi& mpi);
 
-  /// These need the lock. The first returns whether anything is still under way.
+  /// The next four functions need the lock. `advance` returns whether anything is still under way.
   bool advance();
   bool has_arrived(Transfer& transfer) const;
   void compare(const Transfer& transfer) const;

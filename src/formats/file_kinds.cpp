@@ -53,7 +53,7 @@ FileKind kind_of_text(std::string_view start) {
   return start.starts_with('<') && is_page ? FileKind::Html : FileKind::Unknown;
 }
 
-/// What such a file is, and what to do with it.
+/// Says what a file of this kind is, and what to do with it.
 std::pair<std::string_view, std::string_view> describe_kind(FileKind kind) {
   using enum FileKind;
   switch (kind) {

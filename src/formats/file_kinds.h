@@ -27,7 +27,7 @@ enum class FileKind : uint8_t {
   LfsPointer,
 };
 
-/// How much of a file's start decides its kind.
+/// This many bytes at the start of a file decide its kind.
 constexpr int64_t file_kind_bytes = 4096;
 
 FileKind file_kind(std::string_view start);

@@ -37,7 +37,7 @@ struct Header {
     fail<FormatError>("{} has a malformed .npy header: {}", name, quote(source.substr(0, 200)));
   }
 
-  /// From the start of the key's value on.
+  /// Gives the header's text from the start of the key's value on.
   std::string_view value_of(std::string_view key) const {
     const size_t colon = source.find(':', source.find(key));
     const size_t start = source.find_first_not_of(": ", colon);

@@ -10,7 +10,7 @@ namespace plait {
 /// Decodes the contents of a `.npy` file. `name` says in messages where they came from.
 Array parse_npy(std::string_view contents, std::string_view name);
 
-/// What comes before the array's bytes in a `.npy` file.
+/// Gives the text that comes before the array's bytes in a `.npy` file.
 std::string npy_header(const Array& array);
 
 }  // namespace plait

@@ -26,7 +26,7 @@ std::string current_entry_name(unzFile archive) {
   return name.substr(0, information.size_filename);
 }
 
-/// Grows with what the entry really holds, whatever size it claims.
+/// The result grows with what the entry really holds, whatever size it claims.
 std::string read_current_entry(unzFile archive, const std::string& name) {
   std::string contents;
   std::string piece(piece_bytes, '\0');

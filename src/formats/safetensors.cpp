@@ -19,9 +19,9 @@ static_assert(std::endian::native == std::endian::little, "the format is little-
 
 constexpr std::string_view metadata_key = "__metadata__";
 constexpr int64_t length_bytes = 8;
-/// The format's own limit.
+/// The safetensors format sets this limit itself.
 constexpr uint64_t header_limit = 100'000'000;
-/// More JSON values than the entry of any valid tensor has.
+/// The entry of a valid tensor has fewer JSON values than this.
 constexpr int entry_value_limit = 64;
 
 constexpr std::array<std::pair<DType, std::string_view>, 22> type_names{{
@@ -56,7 +56,7 @@ bool fills_whole_bytes(DType dtype, const Sizes& sizes) {
   return spare_bits == 0;
 }
 
-/// Where the header says that a tensor lies, counting from the header's end.
+/// The place that the header gives for a tensor, counting from the header's end.
 struct Entry {
   std::string name;
   DType dtype;

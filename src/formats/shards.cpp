@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The same as for the header of one file.
+/// An index has the same limit as the header of one file.
 constexpr int64_t index_byte_limit = 100'000'000;
 
 struct ShardIndex {

@@ -92,7 +92,7 @@ bool assume_equal(const Expr& left, const Expr& right) {
   if (left == right) return true;
   const Expr difference = left - right;
   if (is_nonnegative(difference - 1) || is_nonnegative(-difference - 1)) return false;
-  // Either way round, it is the same guard.
+  // Ordering the sign makes a == b and b == a the same guard.
   return Assumptions::current().decide({std::max(difference, -difference), Guard::Relation::Zero});
 }
 

@@ -7,7 +7,7 @@
 
 namespace plait {
 
-/// Thrown by a trace that cannot go on without seeing real inputs.
+/// A trace throws this error when it cannot go on without seeing real inputs.
 class NeedsExample : public Error {
  public:
   NeedsExample() : Error("compiling this graph takes example inputs") {}
@@ -18,7 +18,8 @@ class Assumptions {
  public:
   /// `example` holds the value of each symbol in the call that is being compiled for, if any.
   explicit Assumptions(std::optional<Sizes> example);
-  /// For a program that has no other variant to turn to, and whose inputs have so many symbols.
+  /// Makes the assumptions of a program that has no other variant to turn to, and whose inputs have
+  /// `input_symbols` symbols.
   static Assumptions for_only_variant(int input_symbols) { return {std::nullopt, input_symbols}; }
   ~Assumptions();
   Assumptions(const Assumptions&) = delete;
@@ -28,11 +29,11 @@ class Assumptions {
   static Assumptions& current();
   bool is_for_only_variant() const { return !example_ && input_symbols_; }
 
-  /// Whether `likely` holds for the example. Without an example it is taken to, and so it is if it
-  /// depends on data. Either answer becomes a guard.
+  /// Decides whether `likely` holds for the example. It is taken to hold if there is no example, or
+  /// if it depends on data. Either answer becomes a guard.
   bool decide(const Guard& likely);
 
-  /// The value in the example, which becomes a guard.
+  /// Gives the value in the example, which becomes a guard.
   int64_t specialize(const Expr& value);
 
   /// Symbols past those of the inputs are bound while the plan runs.
@@ -68,8 +69,8 @@ class NoAssumptionsScope {
   Assumptions* hidden_;
 };
 
-/// These answer by proof where they can, and otherwise ask the current Assumptions. Phrase the
-/// question so that "yes" is the usual case.
+/// The `assume_` functions answer by proof where they can, and otherwise ask the current
+/// Assumptions. Phrase the question so that "yes" is the usual case.
 bool assume_equal(const Expr& left, const Expr& right);
 bool assume_at_least(const Expr& left, const Expr& right);
 int64_t specialize(const Expr& value);

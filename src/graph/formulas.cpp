@@ -32,7 +32,8 @@ std::optional<Expr> combine(MapOp op, const Expr& x, const Expr& y) {
   }
 }
 
-/// A short Iota is folded into its values as soon as it is made. This finds its formula again.
+/// A short Iota is folded into its values as soon as it is made. This function finds its formula
+/// again.
 std::optional<Expr> fit_line(const Tensor& tensor) {
   const std::optional<std::vector<Expr>> values = known_values(tensor);
   if (!values || values->empty() || !std::ranges::all_of(*values, is_modest)) return std::nullopt;

@@ -4,8 +4,8 @@
 
 #include "graph/node.h"
 
-// Small integer tensors carry their elements as expressions, so that code which computes a shape
-// with tensor operations leaves no trace in the graph.
+// This is constant folding for shapes. Small integer tensors carry their elements as expressions,
+// so that code which computes a shape with tensor operations leaves no trace in the graph.
 
 namespace plait {
 
@@ -14,7 +14,7 @@ constexpr int64_t known_values_limit = 64;
 /// The elements in row-major order, for a small integer or bool Constant or Literal.
 std::optional<std::vector<Expr>> known_values(const Tensor& tensor);
 
-/// A Constant or Literal that equals `tensor`, if the values of its inputs are known.
+/// Gives a Constant or Literal that equals `tensor`, if the values of its inputs are known.
 std::optional<Tensor> fold_known_values(const Tensor& tensor);
 
 }  // namespace plait

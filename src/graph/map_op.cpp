@@ -29,7 +29,7 @@ struct Description {
   bool is_costly = false;
 };
 
-/// In the order of MapOp.
+/// The rows are in the order of MapOp.
 constexpr auto descriptions = std::to_array<Description>({
     {"cast", 1, ordered | narrow_floats},
     {"copy", 1, ordered},

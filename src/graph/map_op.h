@@ -11,7 +11,8 @@ namespace plait {
 /// The elementwise operations. Each is defined for every input: docs/numerics.md says how.
 enum class MapOp : uint8_t {
   Cast,
-  /// Changes nothing, but is always stored. It gives a view memory in the view's own order.
+  /// A copy changes nothing, but is always stored, which gives a view memory in the view's own
+  /// order.
   Copy,
   Negate,
   Abs,
@@ -47,16 +48,16 @@ enum class MapOp : uint8_t {
   Atanh,
   Real,
   Imag,
-  /// From a real and an imaginary part.
+  /// Builds a complex number from a real and an imaginary part.
   Complex,
   Add,
   Subtract,
   Multiply,
-  /// Truncates for integers.
+  /// Division truncates for integers.
   Divide,
-  /// Has the sign of the dividend.
+  /// A remainder has the sign of the dividend.
   Remainder,
-  /// These two round down. The first is for integers.
+  /// FloorDivide, which is for integers, and the modulo after it round the quotient down.
   FloorDivide,
   Modulo,
   Power,
@@ -81,10 +82,10 @@ enum class MapOp : uint8_t {
 
 int arity(MapOp op);
 bool is_comparison(MapOp op);
-/// Whether it takes many instructions, so that a result is better kept than computed again.
+/// Whether `op` takes many instructions, so that a result is better kept than computed again.
 bool is_costly(MapOp op);
 bool accepts(MapOp op, DType dtype);
-/// The element type that it gives for operands of type `dtype`. A Cast may give any.
+/// The element type that `op` gives for operands of type `dtype`. A Cast may give any.
 DType result_type_of(MapOp op, DType dtype);
 std::string to_string(MapOp op);
 

@@ -32,22 +32,22 @@ struct Function {
 struct Weight {
   /// Tells weights apart in cache keys, where an address could come round again.
   uint64_t serial = 0;
-  /// Whether only a model refers to it, so that a packed copy may replace it.
+  /// Whether only a model refers to the weight, so that a packed copy may replace it.
   bool is_releasable = false;
   /// Once released, the array has no memory, and `recipe` rebuilds it from the packed copy.
   Array array;
   Tensor recipe;
   /// Whether the memory belongs to a user, and so is never written.
   bool is_borrowed = false;
-  /// Of an array on a device, once something has read it.
+  /// The host's copy of an array on a device, once something has read it.
   Array host_copy = {};
 };
 
 struct Input {
   std::string name;
-  /// The value that it stands for, where a transform has one to show to code that asks.
+  /// The value that the input stands for, where a transform has one to show to code that asks.
   Tensor known = {};
-  /// Whether it stands for an index of `compute`.
+  /// Whether the input stands for an index of `compute`.
   bool is_axis = false;
 };
 
@@ -65,7 +65,7 @@ struct Iota {
   Expr value;
 };
 
-/// Elementwise. All inputs have the result's shape.
+/// An elementwise operation. All inputs have the result's shape.
 struct Map {
   MapOp op;
   /// The name that a Call is registered under.
@@ -132,16 +132,17 @@ struct Scatter {
   bool is_checked = false;
 };
 
-/// The int64 positions that sort the last axis. It is stable, and NaN counts as the largest value.
+/// The int64 positions that sort the last axis. The sort is stable, and NaN counts as the largest
+/// value.
 struct Sort {
   bool descending;
 };
 
-/// What a reverse derivative rule is given. All but `wanted` may be used as operands.
+/// The arguments of a reverse derivative rule. All but `wanted` may be used as operands.
 struct Backward {
   Tensors inputs;
   Tensors results;
-  /// One for each result, unset where it is zero.
+  /// The cotangent of each result, which is unset where it is zero.
   Tensors cotangents;
   /// For each input, whether its cotangent will be used.
   std::vector<bool> wanted;
@@ -156,13 +157,13 @@ struct Extern {
   Attributes attributes = {};
   /// The types in which the function sees its inputs and results, once they are in storage form.
   std::vector<TensorType> declared = {};
-  /// Of one of Plait's own. A user's is registered with the function.
+  /// The derivative of one of Plait's own functions. A user's is registered with the function.
   Derivative derivative = nullptr;
 };
 
 /// An attribute of an Extern that is there for its effect, and whose first result is a token.
 constexpr std::string_view effect_mark = "is_effect";
-/// A further one, of an effect that all ranks must have exactly once, and in the same order.
+/// An attribute of an effect that all ranks must have exactly once, and in the same order.
 constexpr std::string_view collective_mark = "is_collective";
 
 /// Runs the case that input 0, an int64 of rank 0, names, on the other inputs.
@@ -248,11 +249,12 @@ struct Node : std::enable_shared_from_this<Node> {
 
   Tensor result(int position = 0) const;
   Tensors results() const;
-  /// For a tensor that `of` led to this node, even if another thread has computed it since.
+  /// Gives the position of a tensor that `of` led to this node, even if another thread has computed
+  /// it since.
   int position_of(const Tensor& tensor) const {
     return this == tensor.node_.get() ? tensor.result_ : 0;
   }
-  /// The same operation on other inputs of the same types.
+  /// Makes a node with the same operation on other inputs of the same types.
   Tensors with_inputs(Tensors replacements) const;
 
   template <class Kind>
@@ -260,26 +262,26 @@ struct Node : std::enable_shared_from_this<Node> {
     return std::get_if<Kind>(&operation);
   }
 
-  // A walk reads only these three, which share a cache line.
+  // A walk reads only the next three members, which share a cache line.
   uint64_t serial = 0;
   mutable std::atomic<bool> is_computed = false;
-  /// Emptied once the node is computed, which only src/graph/pending.cpp does.
+  /// The operands. src/graph/pending.cpp empties the list once the node is computed.
   mutable Tensors inputs;
 
   Operation operation;
   std::vector<TensorType> types;
-  /// What the user calls this node, for messages and reports.
+  /// The user's name for this node, for messages and reports.
   std::string origin;
-  /// Whether it depends on an Input or a symbol. Any other node can be computed on request.
+  /// Whether the node depends on an Input or a symbol. Any other node can be computed on request.
   bool is_traced = false;
-  /// Whether it depends on an Input that is an axis.
+  /// Whether the node depends on an Input that is an axis.
   bool follows_axis = false;
-  /// Whether it was to be computed from memory that belongs to a user.
+  /// Whether the node was to be computed from memory that belongs to a user.
   bool reads_borrowed = false;
-  /// Whether it was made under a NanCheck.
+  /// Whether the node was made under a NanCheck.
   bool is_watched = false;
 
-  /// Once `is_computed`, a Constant for each result.
+  /// A Constant for each result, once `is_computed` is set.
   mutable Tensors values;
   /// An estimate of what the uncomputed graph behind this node holds on to.
   mutable std::atomic<int64_t> backlog = 0;
@@ -297,7 +299,8 @@ class OriginScope {
   std::string previous_;
 };
 
-/// Set during a NanCheck. It names the nodes that this thread makes outside any OriginScope.
+/// This function is set during a NanCheck, and names the nodes that this thread makes outside any
+/// OriginScope.
 std::function<std::string()>& watcher();
 
 /// The axes of input 0 along which a Gather or Scatter takes its positions from tensors.

@@ -14,7 +14,8 @@ thread_local int no_auto_eval_depth = 0;
 
 using Counts = std::unordered_map<const Node*, int64_t>;
 
-/// For each node, the most elements of any value behind it that is in memory or must pass through.
+/// Finds, for each node, the most elements of any value behind it that is in memory or must pass
+/// through.
 Counts largest_sources(const Nodes& order) {
   Counts largest;
   for (const Node* node : order) {
@@ -115,7 +116,8 @@ Nodes worth_keeping(const Nodes& order, const Tensors& requested) {
 }
 
 void set_evaluated(const Node& node, Tensors values) {
-  // Released after the lock, since that may free a user's memory by way of their code.
+  // The operands are released after the lock, since that may free a user's memory by way of their
+  // code.
   Tensors behind;
   const auto lock = lock_graph();
   if (node.is_computed) return;

@@ -6,8 +6,8 @@
 #include "graph/traversal.h"
 #include "platform/concurrency.h"
 
-// The life of a lazy tensor: which parts of its graph are worth keeping when it is computed, and
-// when it has waited long enough.
+// These functions decide the life of a lazy tensor: which parts of its graph are worth keeping when
+// it is computed, and when it has waited long enough.
 
 namespace plait {
 
@@ -56,7 +56,7 @@ bool reads_borrowed_memory(const Tensor& tensor);
 /// same for this thread's earlier small results, once they hold too much between them.
 void limit_backlog(const Tensor& tensor);
 
-/// While it lives, this thread computes no tensor unasked.
+/// While this object lives, this thread computes no tensor unasked.
 class NoAutoEvalScope {
  public:
   NoAutoEvalScope();

@@ -22,7 +22,7 @@ Tensor make(Operation operation, Tensors inputs, TensorType type) {
 
 /// Another thread may be computing the view, which then lets go of what it shows.
 bool see_through_pending_view(Reading& read) {
-  // It outlives the lock, since letting go of it may free a user's memory.
+  // This copy outlives the lock, since letting go of it may free a user's memory.
   const Tensor view = read.tensor;
   const auto lock = lock_graph(view);
   return read.see_through_view();

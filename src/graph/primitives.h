@@ -15,19 +15,19 @@ Shape to_formulas(const SizeList& sizes);
 Tensor input(std::string name, TensorType type);
 Tensor constant(Array array, bool is_releasable = false);
 Tensor constant(Scalar value);
-/// A Literal, or a Constant if no value depends on a symbol.
+/// Makes a Literal, or a Constant if no value depends on a symbol.
 Tensor literal(DType dtype, const Sizes& sizes, std::vector<Expr> values);
 Tensor iota(Shape shape, Expr value);
 Tensor map(MapOp op, Tensors operands, DType result);
 Tensor map(const Map& operation, Tensors operands, DType result);
-/// The same elements, stored in row-major order.
+/// Gives the same elements, stored in row-major order.
 Tensor stored_copy(const Tensor& source);
 Tensor reindex(const Tensor& source, Shape shape, Indices indices);
 Tensor reindex_or(const Tensor& source, Shape shape, Indices indices, std::vector<Expr> conditions,
                   const Tensor& otherwise);
-/// True where all the conditions hold.
+/// Makes a mask that is true where all the conditions hold.
 Tensor condition_mask(const Shape& shape, const std::vector<Expr>& conditions);
-/// `value` in exactly the type of `model`, whose sizes it must have. `what` is the one to blame.
+/// Gives `value` in exactly the type of `model`, whose sizes it must have. An error blames `what`.
 Tensor in_type_of(const Tensor& value, const Tensor& model, std::string_view what);
 Tensor concat_pieces(Tensors pieces, int axis);
 Tensor reduce(MapOp op, const Tensor& source, std::vector<int> axes);
@@ -62,22 +62,23 @@ bool is_library_call(const Node& node);
 
 /// The elements of a Constant, wherever they lie. Throws for any other tensor.
 const Array& stored_array_of(const Tensor& tensor);
-/// The same in the host's memory.
+/// The elements of a Constant in the host's memory.
 const Array& array_of(const Tensor& tensor);
 
-/// A Reindex that never falls back on its second input.
+/// Gives the Reindex that makes `tensor`, if it never falls back on its second input.
 const Reindex* as_view(const Tensor& tensor);
-/// A Reindex that pads with whole lines along its last axis, so that a vector lies within or
-/// without.
+/// Whether `tensor` is a Reindex that pads with whole lines along its last axis, so that a SIMD
+/// vector lies wholly inside or outside the padding.
 bool pads_whole_lines(const Tensor& tensor);
 /// Whether `tensor` is a view that keeps all elements in their row-major order.
 bool is_reshape(const Tensor& tensor);
 /// The one-element tensor that `tensor` repeats, if it does.
 std::optional<Tensor> repeated_element(const Tensor& tensor);
-/// The same, when that element is a constant.
+/// The constant that `tensor` repeats, if it does.
 std::optional<Scalar> repeated_constant(const Tensor& tensor);
 
-/// Composed index maps stop here. Alternate reshapes and transposes would grow exponentially.
+/// Composed index maps stop growing at this complexity. Alternate reshapes and transposes would
+/// grow exponentially.
 constexpr int64_t index_complexity_limit = 48;
 bool is_too_complex(const Indices& indices);
 

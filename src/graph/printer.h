@@ -10,10 +10,11 @@ namespace plait {
 std::string operation_name(const Node& node);
 
 /// The operation with all its attributes, and its result types. Two nodes with the same description
-/// and the same inputs have the same value, unless they are Inputs.
+/// and the same inputs have the same value, unless they are Inputs, so the description is the key
+/// of CSE.
 std::string describe(const Node& node);
 
-/// One line for each node. Without origins, the text identifies what the function computes.
+/// Prints one line for each node. Without origins, the text identifies what the function computes.
 std::string print(const Function& function, bool with_origins);
 
 std::string to_string(Schedule schedule);

@@ -22,7 +22,7 @@ struct Reading {
     return read;
   }
 
-  /// For a tensor whose operands have its own shape, as those of a Map do.
+  /// Reads an operand of a tensor whose operands have its own shape, as those of a Map do.
   Reading operand(int position) const {
     return Reading{input_of(tensor, position), indices}.behind_views();
   }

@@ -23,13 +23,14 @@ struct RowSpace {
 
 Nodes reductions_of(const Function& body);
 
-/// A reduction over so few elements, such as a window's taps, that it can be spelled out.
+/// Whether `node` is a reduction over so few elements, such as a window's taps, that it can be
+/// unrolled.
 bool is_short_reduction(const Node& node);
 
 /// Whether a Rows group takes each result from a few neighbouring lines along the last axis.
 bool is_stencil(const Group& group);
 
-/// The same row-major position in another shape.
+/// Gives the same row-major position in another shape.
 Indices reshape_indices(const Indices& indices, const Shape& from, const Shape& to);
 
 /// The extent of each index variable.

@@ -45,8 +45,8 @@ class SmallResults {
     return node && !node->is_computed ? node : nullptr;
   }
 
-  /// The results that the user holds and that read arrays which nobody else does, if those are
-  /// many.
+  /// Finds the results that the user holds and that read arrays which nobody else does, if those
+  /// are many.
   Tensors find_pinning() const {
     Tensors results;
     const auto lock = lock_graph();

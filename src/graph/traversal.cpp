@@ -8,7 +8,7 @@ namespace {
 /// A graph's serials come in runs, so at a bit each, those of a large one stay in the caches.
 class NodeSet {
  public:
-  /// Whether it is new.
+  /// Adds the node, and says whether it is new.
   bool insert(const Node& node) {
     auto bit = runs_[node.serial / run_length][node.serial % run_length];
     if (bit) return false;

@@ -5,7 +5,7 @@
 
 #include "graph/node.h"
 
-// Walks over graphs. None of them recurses.
+// These functions walk over graphs. None of them recurses.
 
 namespace plait {
 
@@ -16,7 +16,7 @@ using Nodes = std::vector<const Node*>;
 Nodes topological_order(const Tensors& outputs,
                         const std::function<bool(const Tensor&)>& stop = nullptr);
 
-/// Who reads each tensor of a function.
+/// Knows the nodes that read each tensor of a function.
 class Uses {
  public:
   explicit Uses(const Function& function);
@@ -24,7 +24,7 @@ class Uses {
   /// A node appears once for each of its operands that is `tensor`.
   const Nodes& users(const Tensor& tensor) const;
   bool is_output(const Tensor& tensor) const { return outputs_.contains(tensor); }
-  /// Being an output counts as one use.
+  /// Counts the uses of `tensor`. Being an output counts as one.
   int total(const Tensor& tensor) const;
 
  private:
@@ -50,10 +50,11 @@ using RewriteRule = std::function<std::optional<Tensors>(const Node&, const Rena
 
 Function rewrite(const Function& function, const RewriteRule& rule);
 
-/// Its nodes read what `inputs` gives for each Input. The list of inputs stays as it is.
+/// Makes the function's nodes read what `inputs` gives for each Input. The list of inputs stays as
+/// it is.
 Function with_renamed_inputs(const Function& function, const Renaming& inputs);
 
-/// A copy of the function's graph on `arguments`, which have the types of its inputs. The new nodes
+/// Copies the function's graph onto `arguments`, which have the types of its inputs. The new nodes
 /// get the current origin.
 Tensors call(const Function& function, const Tensors& arguments);
 

@@ -31,9 +31,11 @@ struct CheckedWinogradTransform {
   Tensor operator()(const Tensor& terms) const;
 
   WinogradTransform mix;
-  /// Of the position in the result. It is negative for an element that nobody reads.
+  /// The margin is a formula of the position in the result, and is negative for an element that
+  /// nobody reads.
   Expr margin;
-  /// Both have the axes of the result, and then those that are summed over.
+  /// The factors `left` and `right` have the axes of the result, and then those that are summed
+  /// over.
   Tensor left;
   Tensor right;
 };

@@ -11,10 +11,11 @@ class NanSearch {
  public:
   explicit NanSearch(Function function);
 
-  /// The function with more outputs: for each of its values, whether that holds a NaN.
+  /// Gives the function with more outputs: for each of its values, whether that holds a NaN.
   Function instrumented() const;
 
-  /// Takes those further outputs, and throws if one of the function's own holds a NaN.
+  /// Takes the outputs that `instrumented` added, and throws if one of the function's own holds a
+  /// NaN.
   void report(std::span<const Array> flags) const;
 
  private:

@@ -31,7 +31,8 @@ Declines declines_of(const Executable& executable, int position) {
   return kernel ? kernel->declines() : Declines();
 }
 
-/// Whether a step's write to `buffer` goes over an older value, and if a state's does not, why.
+/// Says whether a step's write to `buffer` goes over an older value, and if a state's does not,
+/// why.
 std::string describe_overwriting(const Plan& plan, const Step& step, int buffer) {
   if (contains(step.reads, buffer)) return "      writes  in place\n";
   for (const Donation& update : plan.donations) {
@@ -122,7 +123,7 @@ class Timeline {
     if (++position_ < count(steps_)) steps_[position_].start = now();
   }
 
-  /// With only the times filled in.
+  /// Gives the profile of a step, with only the times filled in.
   KernelProfile profile(int position) const {
     KernelProfile profile;
     profile.start = steps_[position].start;
@@ -139,7 +140,8 @@ class Timeline {
   double now() const { return std::chrono::duration<double>(Clock::now() - origin_).count(); }
 
   std::vector<KernelProfile::Share> steps_;
-  /// By thread and then by step, so that threads write to different cache lines.
+  /// The shares are listed by thread and then by step, so that threads write to different cache
+  /// lines.
   std::vector<std::vector<KernelProfile::Share>> shares_;
   int position_ = 0;
   Clock::time_point origin_ = Clock::now();
@@ -157,7 +159,7 @@ class FallbackLog {
                                              : executable_.plan().steps[step].fallback);
   }
 
-  /// For each launch so far.
+  /// The reason for each launch so far.
   std::vector<std::string> reasons;
 
  private:
@@ -171,7 +173,8 @@ class FallbackLog {
   std::map<const DeviceKernel*, int64_t> counts_;
 };
 
-/// The edges of the fused graph. A value between banded steps is written anew for each band.
+/// Records the edges of the fused graph. A value between banded steps is written anew for each
+/// band.
 void link_readers(const Plan& plan, const Placement& placement,
                   std::vector<KernelProfile>& profiles) {
   std::vector<std::vector<KernelProfile::Value*>> written(plan.buffers.size());

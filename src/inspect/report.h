@@ -6,13 +6,13 @@
 #include "plait/jit.h"
 #include "runtime/execution/executable.h"
 
-// What a plan does and what it costs, for people.
+// These functions tell people what a plan does and what it costs.
 
 namespace plait {
 
 std::string describe_steps(const Executable& executable);
 
-/// The steps, and the memory that they take.
+/// Describes the steps, and the memory that they take.
 std::string describe(const Executable& executable, const Sizes& symbols, int threads);
 
 /// Runs once, and times each step and each thread's part in it.

@@ -40,7 +40,7 @@ std::optional<int64_t> fold_numbers(Opcode opcode, int64_t left, int64_t right) 
   }
 }
 
-/// Folds index arithmetic, so that loops and branches over static sizes disappear.
+/// Folds constant index arithmetic, so that loops and branches over static sizes disappear.
 std::optional<Value> fold_indices(Opcode opcode, Value left, Value right) {
   if (left.dtype() != DType::Int64 && left.dtype() != DType::Bool) return std::nullopt;
   const std::optional<int64_t> first = left.constant();
@@ -110,7 +110,8 @@ Value Builder::append(Instruction instruction) {
   return value;
 }
 
-/// A loop joins its parent only when it closes, so what is added to the parent now precedes it.
+/// This is loop-invariant code motion. A loop joins its parent only when it closes, so what is
+/// added to the parent now precedes it.
 Value Builder::hoist(Instruction instruction, int least_depth) {
   int depth = least_depth;
   for (const int operand : instruction.operands) depth = std::max(depth, depths_[operand]);

@@ -27,15 +27,17 @@ struct Value {
 
 using Values = std::vector<Value>;
 
-/// Where a vector lies: lane n is element offset + n * stride. The offset may be a vector instead.
+/// The place of a SIMD vector in memory: lane n is element offset + n * stride. The offset may be a
+/// vector instead.
 struct Address {
   Value pointer;
   Value offset;
   std::optional<Value> stride = std::nullopt;
 };
 
-/// Writes a kernel. A pure instruction is made once, and in the outermost loop that has its
-/// operands, so a schedule can ask for a value where it needs it and pay only where it changes.
+/// Writes a kernel, with CSE and loop-invariant code motion on the way: a pure instruction is made
+/// once, in the outermost loop that has its operands. So a schedule can ask for a value where it
+/// needs it, and pay only where it changes.
 class Builder {
  public:
   Builder() : scopes_(1) {}
@@ -44,7 +46,7 @@ class Builder {
 
   Kernel finish() &&;
   const Instruction& instruction(Value value) const { return kernel_.instructions[value.id]; }
-  /// How many loops and branches enclose it.
+  /// Counts the loops and branches that enclose `value`.
   int depth(Value value) const { return depths_[value.id]; }
 
   Value constant(Scalar value);
@@ -54,9 +56,9 @@ class Builder {
   Value pure(Opcode opcode, Type type, const Values& operands = {}, int64_t immediate = 0,
              std::string name = {});
 
-  /// From a buffer that the kernel does not write, so the load may move out of loops.
+  /// Loads from a buffer that the kernel does not write, so the load may move out of loops.
   Value load(Type type, const Address& address, std::optional<Value> mask = std::nullopt);
-  /// From memory that the kernel has written.
+  /// Loads from memory that the kernel has written.
   Value reload(Type type, const Address& address, std::optional<Value> mask = std::nullopt);
   void store(const Address& address, Value value, std::optional<Value> mask = std::nullopt);
   void prefetch(Value pointer, Value byte_offset);
@@ -76,7 +78,7 @@ class Builder {
   void loop(Value begin, Value end, int64_t step, const std::function<void(Value)>& body);
   void loop(Value end, const std::function<void(Value)>& body) { loop(integer(0), end, 1, body); }
   void when(Value condition, const std::function<void()>& body) { branch(condition, false, body); }
-  /// Like `when`, but the code around it gives up no registers for the sake of `body`.
+  /// Branches as `when` does, but the code around it gives up no registers for the sake of `body`.
   void rarely(Value condition, const std::function<void()>& body) { branch(condition, true, body); }
 
  private:
@@ -102,7 +104,7 @@ class Builder {
   std::vector<Scope> scopes_;
 };
 
-/// A scalar operand of these is repeated to match a vector one.
+/// A scalar operand of the next functions is repeated to match a vector one.
 Value binary(Opcode opcode, Value left, Value right);
 Value select(Value condition, Value chosen, Value otherwise);
 Value multiply_add(Value left, Value right, Value addend);
@@ -112,7 +114,7 @@ Value call(const std::string& function, Values arguments);
 
 Value unary(Opcode opcode, Value value);
 Value convert(Value value, DType dtype);
-/// For a value that is known to be in the range of `dtype`.
+/// Converts a value that is known to be in the range of `dtype`.
 Value convert_in_range(Value value, DType dtype);
 /// The number of lanes changes if their width does.
 Value bitcast(Value value, DType dtype);
@@ -120,14 +122,15 @@ Value broadcast(Value value, int lanes);
 Value any(Value mask);
 /// A scalar is the same in every lane.
 Value lane_of(Value value, int lane);
-/// Of as many vectors as each has lanes.
+/// Transposes as many vectors as each has lanes.
 Values transpose(Values square);
-/// Lane n is the sum of the lanes of vector n, of as many vectors as each has lanes.
+/// Takes as many vectors as each has lanes. Lane n of the result is the sum of the lanes of vector
+/// n.
 Value sum_each(Values square);
 /// Combines the lanes in pairs, down to a scalar.
 Value fold_lanes(Value value, const std::function<Value(Value, Value)>& combine);
 
-/// A number with the element type of `model`.
+/// Makes a number with the element type of `model`.
 Value like(Value model, double number);
 inline Value like(Value /*model*/, Value value) { return value; }
 
@@ -158,7 +161,8 @@ Value operator<(Value x, Operand auto y) { return binary(Opcode::Less, x, operan
 Value operator>(Value x, Operand auto y) { return binary(Opcode::Less, operand_like(x, y), x); }
 Value operator>=(Value x, Operand auto y) { return binary(Opcode::LessEqual, operand_like(x, y), x); }
 Value equal(Value x, Operand auto y) { return binary(Opcode::Equal, x, operand_like(x, y)); }
-/// These give `x` when the two do not compare, so a NaN in `x` stays and one in `y` is ignored.
+/// `at_least` and `at_most` give `x` when the two do not compare, so a NaN in `x` stays and one in
+/// `y` is ignored.
 Value at_least(Value x, Operand auto y) { return select(x < y, operand_like(x, y), x); }
 Value at_most(Value x, Operand auto y) { return select(x > y, operand_like(x, y), x); }
 // clang-format on

@@ -27,7 +27,7 @@ Value to_double_or_odd(Value value) {
   return convert(select(equal(high, 0) | equal(high, -1), value, odd), DType::Float64);
 }
 
-/// Floats hold the limits of such a type exactly, so they can be applied first.
+/// Floats hold the limits of a short integer type exactly, so they can be applied first.
 Value to_short_integer(Value real, DType dtype) {
   const Value low = like(real, Scalar::lowest(dtype).real());
   const Value high = like(real, Scalar::highest(dtype).real());
@@ -85,8 +85,8 @@ Value extreme(Value left, Value right, Value is_left_beyond) {
                 right);
 }
 
-/// By squaring, for as long as any lane has bits of its exponent left. A negative exponent gives
-/// the truncated reciprocal.
+/// The power is found by squaring, for as long as any lane has bits of its exponent left. A
+/// negative exponent gives the truncated reciprocal.
 Value integer_power(Value base, Value exponent) {
   Builder& builder = *base.builder;
   const int lanes = std::max(base.lanes(), exponent.lanes());
@@ -173,7 +173,7 @@ Value compute(MapOp op, const Values& operands, DType result) {
     case MapOp::Less: return x < y;
     case MapOp::LessEqual: return y >= x;
     case MapOp::Select: return select(x, operands[1], y);
-    // The rest have the names that the C library gives them.
+    // The other operations have the names that the C library gives them.
     default: return call(to_string(op), operands);
   }
 }

@@ -9,7 +9,7 @@
 
 namespace plait::kernel {
 
-/// The type that holds an element in memory, and the conversions to and from it.
+/// The type that holds an element in memory, which the next functions convert to and from.
 DType memory_type(DType dtype);
 Value from_memory(Value stored, DType dtype);
 Value to_memory(Value value, DType dtype);

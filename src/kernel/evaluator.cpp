@@ -13,7 +13,7 @@
 namespace plait::kernel {
 namespace {
 
-/// For a comparison of positions, an expression that is not negative just where it holds.
+/// Turns a comparison of positions into an expression that is not negative just where it holds.
 std::optional<Expr> margin_of(const Node& node, const Indices& indices) {
   const MapOp op = node.as<Map>()->op;
   if (op != MapOp::Less && op != MapOp::LessEqual) return std::nullopt;
@@ -141,7 +141,7 @@ void Evaluator::prefetch_results(const Indices& indices) {
     const int buffer = count(input_positions_) + position;
     places.emplace(buffer, offset_in(buffer, at) * byte_width(results[position].dtype()));
     for (const auto& [input, offset] : reads(results[position], at)) {
-      // What is smaller is read again and again, and so is in the cache.
+      // An input that is smaller than the result is read again and again, and so is in the cache.
       if (element_count(shape_of(input)) != element_count(shape_of(results[0]))) continue;
       places.emplace(input_positions_.at(input), offset * byte_width(input.dtype()));
     }

@@ -8,8 +8,8 @@
 
 namespace plait::kernel {
 
-/// Writes the code for one element, or one vector of elements, of any tensor in a fused group. The
-/// schedule supplies the loops, and the values of the reductions and contractions.
+/// Writes the code for one element, or one SIMD vector of elements, of any tensor in a fused group.
+/// The schedule supplies the loops, and the values of the reductions and contractions.
 class Evaluator {
  public:
   /// Gives the value at some indices, or nothing to have it computed as usual.
@@ -26,8 +26,8 @@ class Evaluator {
   void store_results(const Indices& indices);
   void store(int position, const Indices& indices, Value value);
 
-  /// Visits the elements that one is computed from, itself first, as far as maps, views, mixes and
-  /// short reductions lead, and while `visit` gives true.
+  /// Visits the elements that an element is computed from, starting with itself, as far as maps,
+  /// views, mixes and short reductions lead, and while `visit` gives true.
   void walk(const Tensor& tensor, const Indices& indices,
             const std::function<bool(const Node&, const Indices&)>& visit) const;
 
@@ -39,20 +39,21 @@ class Evaluator {
     Tensor input;
     Expr offset;
   };
-  /// What an element is computed from, as far as maps and views lead. For the pieces of a
-  /// concatenation only the strides are right.
+  /// Finds the places that an element is computed from, as far as maps and views lead. For the
+  /// pieces of a concatenation only the strides are right.
   std::vector<Read> reads(const Tensor& tensor, const Indices& indices) const;
 
-  /// An index variable for the position `given` along indexed axis `number` of a Gather or Scatter.
-  /// One out of range is reported, and replaced by 0 so that the kernel can run on safely.
+  /// Makes an index variable for the position `given` along indexed axis `number` of a Gather or
+  /// Scatter. One out of range is reported, and replaced by 0 so that the kernel can run on safely.
   Expr checked_position(const Node& node, int number, Value given);
 
-  /// Asks the cache for what `reads` finds, or for the places of all results. In scalar code.
+  /// Asks the cache for what `reads` finds, or for the places of all results. Prefetches belong in
+  /// scalar code.
   void prefetch(const Read& read);
   void prefetch_results(const Indices& indices);
 
   void supply(const Tensor& tensor, Supplier supplier);
-  /// The same value at whatever indices are asked for.
+  /// Supplies the same value at whatever indices are asked for.
   void supply(const Tensor& tensor, Value value);
 
   /// The memory of one of the group's inputs.
@@ -77,7 +78,7 @@ class Evaluator {
   const Request& request_;
   TensorMap<int> input_positions_;
   TensorMap<Supplier> suppliers_;
-  /// Within one call of element(), by node, indices and condition.
+  /// The values of the current call of element(), by node, indices and condition.
   std::map<std::tuple<const Node*, Indices, int>, Value> computed_;
 };
 

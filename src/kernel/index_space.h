@@ -9,7 +9,7 @@
 namespace plait::kernel {
 
 /// The point of a loop nest that code is being written for: the value of each index variable, which
-/// of them runs across the vector lanes, and which lanes count. It turns index expressions into
+/// of them runs across the SIMD lanes, and which lanes count. It turns index expressions into
 /// values and into the cheapest memory accesses that they allow.
 class IndexSpace {
  public:
@@ -19,26 +19,27 @@ class IndexSpace {
 
   Builder& builder() const { return builder_; }
 
-  /// A new index variable, distinct from those that name a tensor's axes.
+  /// Makes a new index variable, distinct from those that name a tensor's axes.
   Expr variable(const Expr& extent) { return Expr::index(allocator_.fresh(), extent); }
-  /// Does nothing for the constant that stands for a variable of extent 1.
+  /// Gives `variable` a value. The constant that stands for a variable of extent 1 is ignored.
   void bind(const Expr& variable, Value value);
   /// Binds the variables to their row-major position number `position`.
   void bind_all(const Indices& variables, Value position);
   Value value(const Expr& expression);
-  /// Whether `margin` is at least 0. A scalar if all lanes are known to agree.
+  /// Whether `margin` is at least 0. The result is a scalar if all lanes are known to agree.
   Value holds(const Expr& margin);
 
   /// Runs `body` with `variable` at `first` in lane 0, counting up from there. `first` is a
   /// multiple of `lanes`. Lanes past the variable's extent are switched off.
   void for_one_vector(const Expr& variable, Value first, int lanes, const Body& body);
-  /// The same with `body` written once. Unless `is_partial`, all lanes must be within the extent.
+  /// Does what `for_one_vector` does, with `body` written only once. Unless `is_partial`, all lanes
+  /// must be within the extent.
   void with_lanes(const Expr& variable, Value first, int lanes, bool is_partial, const Body& body);
   /// Loops over whole vectors, and then over a partial one. `begin` is a multiple of `lanes`, and
   /// so is `end` unless it is the variable's extent.
   void for_each_vector(const Expr& variable, Value begin, Value end, int lanes, const Body& body);
   void for_each_vector(const Expr& variable, int lanes, const Body& body);
-  /// A nest of scalar loops.
+  /// Writes a nest of scalar loops.
   void for_each(const Indices& variables, const Body& body);
   /// Runs `body` so that it touches no memory, and fails no check, where `condition` is false.
   void only_where(Value condition, const Body& body);
@@ -47,9 +48,9 @@ class IndexSpace {
   /// and for elsewhere. They are the same in all lanes.
   void specialize_on(const std::vector<Expr>& margins, const Body& body);
 
-  /// 1 in scalar code.
+  /// The number of SIMD lanes, which is 1 in scalar code.
   int lanes() const { return vector_ ? vector_->lanes : 1; }
-  /// The lanes that count, unless all do.
+  /// The mask of the lanes that count, or nothing if all do.
   std::optional<Value> active() const;
   /// Tells apart the conditions that code may be written under.
   int condition_id() const { return condition_ ? condition_->id : -1; }
@@ -75,7 +76,8 @@ class IndexSpace {
 
   Value atom_value(const Atom& atom);
   bool varies(const Expr& expression) const;
-  /// The expression in terms of the current vector's number and of a lane, and that lane.
+  /// Rewrites the expression in terms of the current vector's number and of a lane, and gives that
+  /// lane too.
   std::pair<Expr, Expr> split_lanes(const Expr& expression);
   Address address(Value pointer, const Expr& offset);
   std::optional<Address> strided_address(Value pointer, const Expr& offset, const Expr& lane,

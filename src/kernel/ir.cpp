@@ -8,7 +8,7 @@
 namespace plait::kernel {
 namespace {
 
-/// In the order of Opcode.
+/// The names are in the order of Opcode.
 constexpr auto opcode_names = std::to_array<std::string_view>({
     "constant",    "symbol",       "buffer",    "scratch",      "pointer_add", "distance",
     "first_task",  "end_task",     "thread",    "block",        "repetition",  "shared",

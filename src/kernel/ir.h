@@ -7,13 +7,13 @@
 
 #include "base/dtype.h"
 
-// The kernel IR: structured loops over explicit vectors, with nothing left to optimise. Its
+// The kernel IR: structured loops over explicit SIMD vectors, with nothing left to optimise. Its
 // operations mean what the hardware's do, so an integer division needs a safe divisor, and a shift
 // a count in range.
 
 namespace plait::kernel {
 
-/// The operands of each are in brackets.
+/// The operands of each opcode are in brackets.
 enum class Opcode : uint8_t {
   Constant,
   /// The value of symbol number `immediate`.
@@ -28,8 +28,8 @@ enum class Opcode : uint8_t {
   /// The range of tasks to run.
   FirstTask,
   EndTask,
-  /// On a GPU: the thread's number in its block, the block's number, and how often the kernel has
-  /// been launched before in this step.
+  /// On a GPU, these give the thread's number in its block, the block's number, and how often the
+  /// kernel has been launched before in this step.
   Thread,
   Block,
   Repetition,
@@ -41,7 +41,7 @@ enum class Opcode : uint8_t {
   Multiply,
   Divide,
   Remainder,
-  /// Fused where the target can.
+  /// The multiplication and the addition are fused where the target has FMA.
   MultiplyAdd,
   /// [int32 sums, left, right] Adds the products of two or four adjacent narrow lanes to each sum.
   DotProduct,
@@ -57,20 +57,20 @@ enum class Opcode : uint8_t {
   Xor,
   ShiftLeft,
   ShiftRight,
-  /// False if an operand is NaN.
+  /// A comparison is false if an operand is NaN.
   Equal,
   Less,
   LessEqual,
   Select,
-  /// Keeps the value. From float to integer it saturates, unless `immediate` says that the value
-  /// fits.
+  /// A conversion keeps the value. From float to integer it saturates, unless `immediate` says that
+  /// the value fits.
   Convert,
   Bitcast,
   /// The C library's function `name`, or a registered one, on each lane.
   Call,
 
   Broadcast,
-  /// 0, 1, 2, ...
+  /// The vector 0, 1, 2, ...
   LaneNumbers,
   /// Consecutive lanes from number `immediate`.
   Lanes,
@@ -84,11 +84,11 @@ enum class Opcode : uint8_t {
   Load,
   /// [pointer, offset, stride, value, mask?]
   Store,
-  /// [pointer, byte offset] Into the second-level cache. Any address will do.
+  /// [pointer, byte offset] Fetches into the second-level cache. Any address will do.
   Prefetch,
   /// [failed, index] Reports index check number `immediate` if it failed in any lane.
   Check,
-  /// On the CPU: returns from the kernel if its launch is being stopped.
+  /// On the CPU, returns from the kernel if its launch is being stopped.
   Poll,
   /// Waits for the other threads of the block, and for their stores to its arrays.
   Barrier,
@@ -108,7 +108,7 @@ enum class Opcode : uint8_t {
 
 struct Type {
   DType dtype = DType::Int64;
-  /// A power of two. 1 is a scalar.
+  /// The number of SIMD lanes, which is a power of two. A scalar has 1.
   int lanes = 1;
 
   friend auto operator<=>(const Type&, const Type&) = default;
@@ -119,7 +119,7 @@ struct Instruction {
   Opcode opcode = Opcode::Constant;
   Type type;
   std::vector<int> operands = {};
-  /// For a Constant, the integer, or the bits of the value as a double.
+  /// A Constant keeps its integer here, or the bits of its value as a double.
   int64_t immediate = 0;
   std::string name = {};
   std::vector<int> body = {};

@@ -14,12 +14,12 @@ struct Band {
   Expr rows;
 };
 
-/// What a kernel is to be made from.
+/// Everything that a backend makes one kernel from.
 struct Request {
   Group group;
-  /// In elements, for each input and then each result.
+  /// The strides of each input and then each result, in elements.
   std::vector<Shape> strides;
-  /// For each Gather and Scatter, the number under which it reports its first axis.
+  /// The number under which each Gather and Scatter reports its first axis.
   std::unordered_map<const Node*, int> first_checks;
   /// How many threads share the tasks. Their size may depend on it, but no result may.
   Expr threads = 1;

@@ -17,7 +17,7 @@ constexpr int exponent_bias = 127;
 constexpr double ln2_high = 355.0 / 512;
 constexpr double ln2_low = std::numbers::ln2 - ln2_high;
 
-/// Adding this rounds a float to an integer, which can then be read from its low bits.
+/// Adding this number rounds a float to an integer, which can then be read from its low bits.
 constexpr double rounder = 3 << (fraction_bits - 1);
 
 /// The coefficients start with the constant.
@@ -33,15 +33,16 @@ Value polynomial(Value x, std::initializer_list<double> coefficients) {
 Value as_float(Value bits) { return bitcast(bits, DType::Float32); }
 Value power_of_two(Value exponent) { return as_float((exponent + exponent_bias) << fraction_bits); }
 
-/// x - n ln 2
+/// Computes x - n ln 2.
 Value remove_powers_of_two(Value x, Value n) {
   return multiply_add(n, like(x, -ln2_low), multiply_add(n, like(x, -ln2_high), x));
 }
 
-/// Below this, exp rounds to 0.
+/// Below this argument, exp rounds to 0.
 constexpr double exp_underflow = -103.98;
 
-/// exp(x) * 2^`bits` for an x of at most 0, or 0 below `lowest`, where that must still be normal.
+/// Computes exp(x) * 2^`bits` for an x of at most 0. The result is 0 below `lowest`, where it must
+/// still be a normal number.
 Value exp_nonpositive(Value x, int bits, double lowest) {
   const Value biased_rounder = like(x, rounder + exponent_bias + bits);
   const Value rounded = multiply_add(x, like(x, std::numbers::log2e), biased_rounder);
@@ -101,7 +102,8 @@ Value exp(Value x) {
   const Value series =
       polynomial(remove_powers_of_two(bounded, rounded - rounder),
                  {1, 1, 0.49999994, 0.16666521, 0.041668262, 0.008368673, 0.0013820995});
-  // Two factors, since 2^n itself may be out of range where the result is not.
+  // The scale is applied as two factors, since 2^n itself may be out of range where the result is
+  // not.
   const Value n = as_bits(rounded) - as_bits(like(x, rounder));
   const Value half = n >> 1;
   const Value scaled = series * power_of_two(half);

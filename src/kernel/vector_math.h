@@ -2,8 +2,8 @@
 
 #include "kernel/builder.h"
 
-// Elementary functions. For float32 they are written in the kernel IR, so they inline into any
-// loop at any vector width. docs/numerics.md has their measured errors.
+// Elementary functions. For float32 they are written in the kernel IR, so they inline into any loop
+// at any SIMD width. docs/numerics.md has their measured errors.
 
 namespace plait::kernel {
 
@@ -17,7 +17,7 @@ Value cbrt(Value x);
 Value fmod(Value x, Value y);
 Value copy_sign(Value magnitude, Value sign);
 
-/// The same bits as a signed integer.
+/// Gives the same bits as a signed integer.
 Value as_bits(Value x);
 
 /// With this factor, every exp that does not round to 0 is a normal number in float32. Arithmetic
@@ -25,7 +25,7 @@ Value as_bits(Value x);
 constexpr int exp_scale_bits = 25;
 constexpr double exp_scale = 1 << exp_scale_bits;
 
-/// exp(x) * exp_scale for a softmax, whose argument is at most 0.
+/// Computes exp(x) * exp_scale for a softmax, whose argument is at most 0.
 Value scaled_exp(Value x);
 
 }  // namespace plait::kernel

@@ -20,11 +20,11 @@ namespace {
 
 constexpr std::array<std::string_view, 2> host_devices{"cpu", "reference"};
 
-/// The most that any function takes.
+/// No function takes more coefficients or arguments than these.
 constexpr int coefficient_limit = 2;
 constexpr int argument_limit = 5;
 
-/// Fewer elements are not worth handing to another thread.
+/// Fewer elements than this are not worth handing to another thread.
 constexpr int64_t elements_per_thread = 16384;
 
 /// The addresses of the arrays, the coefficients and the result, in this order.
@@ -118,8 +118,8 @@ class FlatKernel {
   }
 
  private:
-  /// Unless it works in place, the result gets memory of its own first, since a later step may
-  /// still read an operand.
+  /// Unless the kernel works in place, the result gets memory of its own first, since a later step
+  /// may still read an operand.
   void run_plan(int64_t length, const Arguments& arguments, int threads) const {
     const Sizes symbols{length};
     const auto* argument = arguments.begin();
@@ -136,7 +136,7 @@ class FlatKernel {
   std::vector<TensorType> inputs_;
   std::unique_ptr<Executable> executable_;
   bool works_in_place_ = false;
-  /// If the plan is one elementwise kernel, which argument each of its buffers is.
+  /// If the plan is one elementwise kernel, this list gives the argument for each of its buffers.
   std::vector<int> order_;
 };
 
@@ -281,7 +281,7 @@ class Kernel::State {
   std::mutex mutex_;
   /// A context's name for its device lasts as long as the process.
   std::map<std::string_view, std::unique_ptr<FlatKernel>> programs_;
-  /// The one that is found without the lock.
+  /// The CPU's kernel, which is found without the lock.
   std::atomic<const FlatKernel*> on_cpu_ = nullptr;
 };
 

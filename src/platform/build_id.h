@@ -4,7 +4,8 @@
 
 namespace plait {
 
-/// The linker's hash of the binary that holds Plait and its LLVM. Empty if it wrote none.
+/// The linker's hash of the binary that holds Plait and its LLVM. It is empty if the linker wrote
+/// none.
 const std::string& build_id();
 
 }  // namespace plait

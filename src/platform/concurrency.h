@@ -5,8 +5,8 @@
 #include <string_view>
 #include <thread>
 
-// What keeps Plait's locks from deadlocking with a host's own lock, with a handler that calls back
-// into Plait, and across a fork.
+// These tools keep Plait's locks from deadlocking with a host's own lock, with a handler that calls
+// back into Plait, and across a fork.
 
 namespace plait {
 
@@ -19,7 +19,7 @@ void wait_for_others(const std::function<void()>& wait);
 /// Remembers the thread that holds a lock under which a user's code may run.
 class LockOwner {
  public:
-  /// Throws Error with `message` if that is this thread, which would wait for itself forever.
+  /// Throws Error with `message` if the owner is this thread, which would wait for itself forever.
   void refuse_reentry(std::string_view message) const;
 
   /// Names this thread as the owner while it lives.
@@ -38,7 +38,7 @@ class LockOwner {
   std::atomic<std::thread::id> thread_;
 };
 
-/// A fork waits until no other thread has one of these. The child then inherits no lock that is
+/// A fork waits until no other thread has a ForkGuard. The child then inherits no lock that is
 /// held, and no state that is half written.
 class ForkGuard {
  public:
@@ -57,7 +57,8 @@ class ForkGuard {
   static void enter(Kind kind);
   static void leave();
 
-  /// The two halves of a fork. Between them no other thread has a guard.
+  /// `prepare_fork` and `finish_fork` are the two halves of a fork. Between them no other thread
+  /// has a guard.
   static void prepare_fork();
   static void finish_fork(bool is_child);
   /// `handler` is called on both sides of each fork, before other threads go on.

@@ -15,7 +15,7 @@ int cgroup_cores(const std::filesystem::path& root = "/");
 /// The cores that this process may use, by its affinity mask and its cgroup's quota.
 int available_cores();
 
-/// `requested`, or else PLAIT_THREADS, or else the available cores.
+/// Gives `requested`, or else PLAIT_THREADS, or else the available cores.
 int choose_thread_count(std::optional<int> requested);
 
 /// The size of the data cache of level 1, 2 or 3. Arm and some virtual machines report none.

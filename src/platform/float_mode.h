@@ -4,7 +4,8 @@
 
 namespace plait {
 
-/// While it lives, this thread rounds to nearest and keeps subnormals, whatever its owner had set.
+/// While this object lives, this thread rounds to nearest and keeps subnormals, whatever its owner
+/// had set.
 class DefaultFloatMode {
  public:
   DefaultFloatMode() {

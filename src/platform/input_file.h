@@ -19,11 +19,11 @@ class InputFile {
 
   int64_t size() const { return size_; }
   void read(int64_t offset, std::span<std::byte> destination) const;
-  /// The first `bytes`, or as many as there are.
+  /// Reads the first `bytes`, or as many as there are.
   std::string read_start(int64_t bytes) const;
   std::string read_all() const { return read_start(size_); }
 
-  /// The whole file, mapped. Only the pages that are looked at take memory.
+  /// Maps the whole file. Only the pages that are looked at take memory.
   std::string_view map();
 
  private:

@@ -31,7 +31,7 @@ constexpr std::string_view temporary_suffix = ".part";
 constexpr time_t foreign_idle_seconds = 3600;
 /// A folder of n times this size is searched by one write in n, which bounds the average cost.
 constexpr off_t searched_folder_bytes = off_t{64} << 10;
-/// The kernel's own limit.
+/// Linux follows at most this many symbolic links.
 constexpr int link_limit = 40;
 
 std::string prefix_of_this_machine() {
@@ -47,8 +47,8 @@ fs::path temporary_beside(const fs::path& file) {
                                    std::random_device()(), temporary_suffix);
 }
 
-/// The end of a chain of links, which need not exist. Empty if it is an open descriptor, as behind
-/// /dev/stdout, whose holder would not see a replacement.
+/// Finds the end of a chain of links, which need not exist. Gives an empty path for an open
+/// descriptor, as behind /dev/stdout, whose holder would not see a replacement.
 fs::path follow_links(fs::path path) {
   for (int links = 0; links < link_limit; ++links) {
     std::error_code is_no_link;
@@ -103,7 +103,7 @@ OutputFile::OutputFile(fs::path path, Durability durability)
     if (descriptor_ < 0) fail_writing();
     return;
   }
-  // This comes first because the room may be needed.
+  // Abandoned files are removed first, because their room may be needed.
   if (durability_ == Durability::Synced && is_search_due(folder_of(target_))) {
     remove_abandoned_files(folder_of(target_));
   }
@@ -160,7 +160,7 @@ void OutputFile::sync() const {
   }
 }
 
-/// What cannot be kept leaves the file more private than it was, never less.
+/// Permissions that cannot be kept leave the file more private than it was, never less.
 void OutputFile::inherit_permissions(const struct stat& old) const {
   constexpr const char* acl_name = "system.posix_acl_access";
   const bool keeps_group = fchown(descriptor_, old.st_uid, old.st_gid) == 0 ||

@@ -44,10 +44,10 @@ class OutputFile {
 
   std::filesystem::path path_;
   Durability durability_;
-  /// Where the links lead. Empty if the file is written in place.
+  /// The file that the links lead to. The path is empty if the file is written in place.
   std::filesystem::path target_;
   std::optional<struct stat> replaced_;
-  /// The name of the new contents until they are committed. Empty while they have none.
+  /// The name of the new contents until they are committed. The path is empty while they have none.
   std::filesystem::path temporary_;
   int descriptor_ = -1;
 };

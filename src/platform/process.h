@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-// What the operating system knows about this process, and the events in its life.
+// These functions ask the operating system about this process, and hook the events in its life.
 
 namespace plait {
 

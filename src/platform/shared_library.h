@@ -7,19 +7,19 @@
 
 namespace plait {
 
-/// Among the folders to look in, this stands for the places where the loader looks by itself.
+/// Among the folders to look in, this path stands for the places where the loader looks by itself.
 inline const std::filesystem::path loader_search;
 
 /// A vendor's library, which is opened at run time so that one build works with or without it. It
 /// stays open.
 class SharedLibrary {
  public:
-  /// One of `names` that the process has loaded already, or else the first in the earliest of
+  /// Opens one of `names` that the process has loaded already, or else the first in the earliest of
   /// `folders` that has any. Throws Error with the loader's reason if there is none.
   explicit SharedLibrary(const std::vector<std::string>& names,
                          const std::vector<std::filesystem::path>& folders = {loader_search});
 
-  /// The same search, for a library that may be absent.
+  /// Searches as the constructor does, but gives nothing for a library that is absent.
   static std::optional<SharedLibrary> find(const std::vector<std::string>& names,
                                            const std::vector<std::filesystem::path>& folders = {
                                                loader_search});
@@ -34,12 +34,12 @@ class SharedLibrary {
     void* address;
   };
 
-  /// Throws Error if it has no such symbol.
+  /// Throws Error if the library has no such symbol.
   Symbol operator[](const char* name) const;
 
   bool has(const char* name) const;
 
-  /// Of the file that was opened.
+  /// The folder of the file that was opened.
   std::filesystem::path folder() const;
 
  private:

@@ -41,7 +41,7 @@ Frame::Frame(const StagingOptions& chosen)
     : options(chosen), outer(std::exchange(innermost_frame, this)) {}
 Frame::~Frame() { innermost_frame = outer; }
 
-/// What the code of `frame` would have read before it assigned anything.
+/// Gives the value that the code of `frame` would have read before it assigned anything.
 Tensor value_around(const Variable& variable, Frame* frame);
 
 Tensor value_within(const Variable& variable, Frame* frame) {
@@ -68,14 +68,14 @@ Tensor value_around(const Variable& variable, Frame* frame) {
   return placeholder;
 }
 
-/// The trace of a `jit`, if this thread is inside one.
+/// Finds the frame of the innermost `jit`, or null if this thread is inside none.
 Frame* compiled_frame() {
   Frame* frame = innermost_frame;
   while (frame != nullptr && !frame->options.reads_variables_afresh) frame = frame->outer;
   return frame;
 }
 
-/// Null if `values` has none for it.
+/// Finds the value of `setting` in `values`, or gives null.
 int64_t* value_among(SettingValues& values, const Setting& setting) {
   for (auto& [listed, value] : values) {
     if (&Setting::Cell::of(listed) == &Setting::Cell::of(setting)) return &value;

@@ -13,34 +13,34 @@
 namespace plait {
 
 struct StagingOptions {
-  /// Variables become inputs too, so that the graph serves whatever they hold later.
+  /// If set, variables become inputs too, so that the graph serves whatever they hold later.
   bool reads_variables_afresh = false;
-  /// Otherwise constants of one element stay in the graph.
+  /// If set, constants of one element are captured as inputs too. Otherwise they stay in the graph.
   bool captures_numbers = false;
-  /// The graph will run exactly once, on what its placeholders stand for.
+  /// If set, the graph will run exactly once, on what its placeholders stand for.
   bool runs_once = false;
 };
 
 using SettingValues = std::vector<std::pair<Setting, int64_t>>;
 
 struct Staged {
-  /// `outputs` are those of a call of `function`. Assigns the variables, passes the effects on to
+  /// Takes the `outputs` of a call of `function`, assigns the variables, passes the effects on to
   /// the enclosing trace, and returns the user's own results.
   Tensors commit(const Tensors& outputs) const;
 
-  /// Its inputs are the arguments, then `read`, then `captured`. Its outputs are the effects, then
-  /// the results, then the new values of `assigned`.
+  /// The closed graph. Its inputs are the arguments, then `read`, then `captured`. Its outputs are
+  /// the effects, then the results, then the new values of `assigned`.
   Function function;
   Variables read;
   Tensors captured;
   int effect_count = 0;
   int result_count = 0;
   Variables assigned;
-  /// The settings that decided the graph, with their values. Kept only with `read`.
+  /// The settings that decided the graph, with their values. They are kept only with `read`.
   SettingValues settings;
-  /// Those that it set, which each call must do too.
+  /// The settings that the function changed, which each call must change too.
   SettingValues changed_settings;
-  /// What `lock_until_committed` has taken.
+  /// The locks that `lock_until_committed` has taken.
   std::vector<std::shared_ptr<UpdateLock>> locks;
 };
 
@@ -63,7 +63,7 @@ class PlaceholderScope {
 /// Whether this thread is inside `stage` or a PlaceholderScope.
 bool is_staging();
 
-/// Whether it is inside a PlaceholderScope.
+/// Whether this thread is inside a PlaceholderScope.
 bool is_in_formula();
 
 /// Gives the lock for a read and an assignment of an outside variable. Inside a transform, whose
@@ -78,35 +78,36 @@ void add_effect(const Tensor& token);
 /// function, nor for a branch that may not be taken.
 bool runs_once();
 
-/// `tensor` with each Input replaced by the value that it stands for, if all have one.
+/// Replaces each Input behind `tensor` by the value that it stands for, if all have one.
 std::optional<Tensor> with_known_inputs(const Tensor& tensor);
 
-/// A new Input for each of `values`, which stands for it.
+/// Makes a new Input for each of `values`, which stands for it.
 Tensors stand_ins(const Tensors& values);
 
-/// A new Input of the type of each of `values`.
+/// Makes a new Input of the type of each of `values`.
 Tensors placeholders_like(const Tensors& values);
 
-/// The value of an int64 tensor of rank 0, as a size. It is computed now if it can be, and is
+/// Turns an int64 tensor of rank 0 into a size. The value is computed now if it can be, and is
 /// otherwise a new symbol that the plan binds on its way.
 Expr size_from_data(const Tensor& count);
-/// Always a new symbol.
+/// Turns an int64 tensor of rank 0 into a new symbol, even if its value could be computed now.
 Expr bind_size(const Tensor& count);
 
 struct Variable::Cell {
   static Cell& of(const Variable& variable) { return *variable.cell_; }
 
   Tensor value;
-  /// On the clock of Node::serial. A trace treats what is older than itself as outside state.
+  /// When the variable was made, on the clock of Node::serial. A trace treats what is older than
+  /// itself as outside state.
   uint64_t serial = 0;
   /// Whether the value came from an assignment, rather than with the variable.
   bool was_assigned = false;
   std::atomic<bool> is_parameter = false;
   std::atomic<bool> is_frozen = false;
   std::weak_ptr<Cell> base = {};
-  /// Held while `value` is read or replaced, and while its memory is overwritten.
+  /// This mutex is held while `value` is read or replaced, and while its memory is overwritten.
   std::mutex mutex = {};
-  /// Held by an UpdateLock, for the thread that is named beside it.
+  /// An UpdateLock holds this mutex, for the thread that `updater` names.
   std::mutex update_mutex = {};
   std::atomic<std::thread::id> updater = {};
 };
@@ -120,7 +121,7 @@ struct Setting::Cell {
 /// Throws ArgumentError for a variable that is frozen.
 void check_assignable(const Variable& variable);
 
-/// A variable that counts as outside every trace, even if one is running now.
+/// Makes a variable that counts as outside every trace, even if one is running now.
 Variable global_variable(Tensor value);
 
 }  // namespace plait

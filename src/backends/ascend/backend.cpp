@@ -91,7 +91,7 @@ class RecipeKernel : public DeviceKernel {
   int row_ = 0;
   Function piece_;
   Recipe recipe_;
-  /// For each argument of the recipe, that of the step.
+  /// The step's buffer for each argument of the recipe.
   std::vector<int> positions_;
   mutable std::mutex mutex_;
   mutable std::unique_ptr<Executable> substitute_;

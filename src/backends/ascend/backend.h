@@ -5,7 +5,7 @@
 
 namespace plait::ascend {
 
-/// The whole compiler, for work that CANN declines only once it sees the real sizes or values.
+/// Runs the whole compiler, for work that CANN declines only once it sees the real sizes or values.
 using CompileAgain =
     std::function<std::unique_ptr<Executable>(std::shared_ptr<const Backend>, const Function&)>;
 

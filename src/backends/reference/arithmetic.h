@@ -6,7 +6,7 @@
 
 namespace plait::reference {
 
-/// What an elementwise operation means, on one element.
+/// Defines what an elementwise operation means, on one element.
 Scalar apply_map(MapOp op, std::span<const Scalar> operands, DType result);
 
 }  // namespace plait::reference

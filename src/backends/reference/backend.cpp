@@ -6,7 +6,7 @@
 namespace plait::reference {
 namespace {
 
-/// One more than the highest symbol that the function mentions.
+/// Gives one more than the highest symbol that the function mentions.
 int symbol_count(const Function& function) {
   int symbols = 0;
   const auto note = [&](const Atom& atom) {

@@ -139,7 +139,7 @@ struct ElementRule {
   Array result;
   Sizes position;
   int64_t offset = 0;
-  /// For a scan, by the position at which each line starts.
+  /// The running totals of a scan, by the position at which each line starts.
   std::map<Sizes, Scalar> running_totals = {};
 };
 

@@ -13,7 +13,7 @@ namespace {
 static_assert(PLAIT_MAX_RANK == maximum_rank);
 static_assert(PLAIT_INT4 == static_cast<int>(DType::Int4));
 
-/// Of fixed size, so that reporting a failure cannot fail.
+/// The message has a fixed size, so that reporting a failure cannot fail.
 thread_local std::array<char, 2048> last_message{};
 
 plait_status report(plait_status status, const char* message) {

@@ -6,7 +6,7 @@
 #include "plait/cancellation.h"
 #include "runtime/memory/array.h"
 
-// What the two kinds of model in the C API share.
+// The two kinds of model in the C API share this header.
 
 struct plait_cancellation {
   plait::Cancellation flag;
@@ -15,11 +15,11 @@ struct plait_cancellation {
 struct plait_model {
   virtual ~plait_model() = default;
 
-  /// There is an array for each input, and it gives one in the host's memory for each output.
+  /// Takes an array for each input, and gives one in the host's memory for each output.
   virtual std::vector<plait::Array> run(const std::vector<plait::Array>& arrays) const = 0;
   virtual int64_t peak_memory(const std::vector<plait::Array>& arrays) const = 0;
 
-  /// An open size is -1.
+  /// Describes a tensor for C, with -1 for an open size.
   plait_description describe(const std::string& name, plait::DType dtype,
                              const std::optional<plait::Sizes>& shape);
 
@@ -36,10 +36,10 @@ namespace plait::exports {
 plait_status with_status(const std::function<void()>& action,
                          const plait_cancellation* cancellation = nullptr) noexcept;
 
-/// Throws ArgumentError for null.
+/// Throws ArgumentError if `pointer` is null.
 void require_pointer(const void* pointer, std::string_view name);
 
-/// C has 0 for the default.
+/// Converts a thread count from C, where 0 asks for the default.
 std::optional<int> requested_threads(int threads);
 
 }  // namespace plait::exports

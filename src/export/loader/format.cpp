@@ -41,8 +41,8 @@ constexpr std::array<std::pair<std::string_view, Expr (*)(const Expr&, const Exp
 
 }  // namespace
 
-/// A number, or else [offset, terms...]. A term is [coefficient, factors...], and a factor is
-/// [symbol, name] or [operation, left, right].
+/// An expression is written as a number, or else as [offset, terms...]. A term is [coefficient,
+/// factors...], and a factor is [symbol, name] or [operation, left, right].
 static void to_json(nlohmann::json& out, const Expr& value) {
   out = value.offset();
   if (value.constant()) return;

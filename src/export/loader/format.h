@@ -4,25 +4,26 @@
 #include "runtime/builtins/sorting.h"
 #include "runtime/execution/signature.h"
 
-// What an export's object file holds. Users keep these files, so a change to the meaning of
-// anything here, or of a Plan or a kernel's signature, needs a new version that still reads this
-// one.
+// This header describes what an export's object file holds. Users keep these files, so a change to
+// the meaning of anything here, or of a Plan or a kernel's signature, needs a new version that
+// still reads this one.
 
 namespace plait::exports {
 
 constexpr uint64_t format_version = 1;
-/// It starts the name of the object's one symbol, and is the key of the weights' digest.
+/// The marker starts the name of the object's one symbol, and is the key of the weights' digest.
 constexpr std::string_view marker = "plait_export";
 /// A key of the encoded Description. Unlike the symbol, no object that only uses an export has it.
 constexpr std::string_view description_mark = "weights_digest";
 
-/// What a kernel calls a scalar function through. Loading fills it in.
+/// A kernel calls a scalar function through this slot, which loading fills in.
 struct ScalarSlot {
   double (*enter)(ScalarSlot* self, const double* arguments, int64_t count);
   ScalarEntry* entry;
 };
 
-/// What a step of a plan runs: a kernel by its number, a sort, plans by theirs, or nothing.
+/// The code that a step of a plan runs: a kernel by its number, a sort, plans by theirs, or
+/// nothing.
 struct StepLinks {
   std::optional<int> kernel = std::nullopt;
   std::optional<SortedRows> sort = std::nullopt;
@@ -49,17 +50,17 @@ struct Description {
   std::vector<std::string> scalar_functions;
 };
 
-/// Where the named outputs start among those of the program.
+/// Gives the position at which the named outputs start among those of the program.
 inline int first_named_output(const Description& description, const Plan& program) {
   return static_cast<int>(program.outputs.size() - description.output_names.size() -
                           description.state.size());
 }
 
-/// As CBOR.
+/// Encodes the description as CBOR.
 std::string encode(const Description& description);
 Description decode(std::string_view bytes);
 
-/// The weights' file names them by their numbers.
+/// Gives a digest of the weights, which their file names by their numbers.
 std::string digest_of_weights(const std::vector<Array>& weights);
 
 }  // namespace plait::exports

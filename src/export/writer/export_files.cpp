@@ -13,7 +13,8 @@ namespace {
 
 constexpr std::string_view header_opening = "A model that Plait exported";
 
-/// What each file of an export holds, and a user's own file that merely uses one does not.
+/// Lists the text that each file of an export holds, and that a user's own file which merely uses
+/// one does not.
 std::vector<std::pair<std::string_view, std::string>> export_marks() {
   return {{".o", std::string(exports::description_mark)},
           {".h", std::string(header_opening)},
@@ -87,8 +88,8 @@ class ExportLinker {
   std::map<std::tuple<const std::byte*, DType, Sizes>, int> weight_numbers_;
 };
 
-/// As bytes, if safetensors has no such type or may not take its size. The plan knows what they
-/// are.
+/// Gives the state as bytes if safetensors has no such type or may not take its size. The plan
+/// knows what the bytes are.
 Array storable(const Array& state) {
   if (safetensors_has_type(state.dtype) && !is_packed(state.dtype)) return state;
   return {DType::UInt8, {std::ssize(state.bytes())}, state.memory};
@@ -103,7 +104,8 @@ std::string symbol_for(const std::filesystem::path& stem) {
   return text("{}_{}", exports::marker, name);
 }
 
-/// Users' names are quoted already. This keeps them from ending the comment, or opening another.
+/// Users' names are quoted already. This function keeps them from ending the comment, or opening
+/// another.
 std::string as_comment(const std::string& lines) {
   std::string safe;
   for (const char letter : lines) {

@@ -8,7 +8,8 @@
 
 namespace plait {
 
-/// A program that was compiled for another process, in the form that exports/format.h describes.
+/// A program that was compiled for another process, in the form that export/loader/format.h
+/// describes.
 struct ExportedProgram {
   std::string target_name;
   cpu::Target target;

@@ -7,8 +7,8 @@
 #include "ops/core/elementwise.h"
 #include "runtime/builtins/externs.h"
 
-// Arithmetic is spelled out, so that it runs in vectors. The other functions call the C++ library
-// for each element, which knows their branch cuts and their values at infinity.
+// Arithmetic is spelled out, so that it runs in SIMD vectors. The other functions call the C++
+// library for each element, which knows their branch cuts and their values at infinity.
 
 namespace plait {
 namespace {
@@ -88,7 +88,7 @@ ComplexParts call_library(MapOp op, const std::vector<ComplexParts>& operands) {
 /// Scales by the divisor's larger part, since the square of its length might overflow.
 ComplexParts quotient(const ComplexParts& x, const ComplexParts& y) {
   const Tensor is_upright = abs(y.real) < abs(y.imaginary);
-  // Turning both by a right angle puts the larger part first.
+  // Turning both operands by a right angle puts the larger part first.
   const auto turned = [&](const ComplexParts& z) {
     return ComplexParts{where(is_upright, z.imaginary, z.real),
                         where(is_upright, -z.real, z.imaginary)};

@@ -10,7 +10,7 @@ struct ComplexParts {
   Tensor imaginary;
 };
 
-/// A Map from complex operands to a complex result, in real arithmetic.
+/// Computes a Map from complex operands to a complex result, in real arithmetic.
 ComplexParts map_parts(MapOp op, const std::vector<ComplexParts>& operands);
 
 }  // namespace plait

@@ -90,7 +90,7 @@ Tensor pack(const Tensors& parts, const TensorType& type) {
   return reindex(pack_fields(row, width, DType::UInt8), bytes, identity_indices(bytes));
 }
 
-/// An input or a host step, for operands and results in their storage form.
+/// Rewrites an input or a host step for operands and results in their storage form.
 Operation on_stored_values(const Node& node, std::vector<Array>& strings) {
   const auto lowered = [&](const Function& nested) { return lower_types(nested, strings); };
   Operation operation = node.operation;
@@ -133,7 +133,7 @@ class TypeLowering {
     }
   }
 
-  /// Part number `part` of each complex operand, and the working form of the others.
+  /// Gives part number `part` of each complex operand, and the working form of the others.
   Tensors operands(const Node& node, int part = 0) const {
     return map_each(node.inputs, [&](const Tensor& operand) {
       return parts_.at(operand)[is_complex(operand.dtype()) ? part : 0];
@@ -179,7 +179,7 @@ class TypeLowering {
     return {saturates ? clipped_to(result, dtype) : wrapped_to(result, dtype)};
   }
 
-  /// The working form of each operand, but the value of a narrow float rather than its bits.
+  /// Gives the working form of each operand, but the value of a narrow float rather than its bits.
   Tensors numbers(const Node& node) const {
     return map_each(node.inputs, [&](const Tensor& operand) {
       const Tensor& form = parts_.at(operand)[0];
@@ -199,7 +199,7 @@ class TypeLowering {
     return part_of(node, 0);
   }
 
-  /// The node's own operation, on one part of each operand.
+  /// Applies the node's own operation to one part of each operand.
   Tensor part_of(const Node& node, int part) const {
     const TensorType type{working_type(node.types[0].dtype), node.types[0].shape};
     const Tensors inputs = operands(node, part);

@@ -111,7 +111,8 @@ class Simplifier {
     return broadcast_to(unique(map(operation, cores, type.dtype)), type.shape);
   }
 
-  /// The first tensor seen that has the same operation on the same operands.
+  /// This is common subexpression elimination (CSE): gives the first tensor seen that has the same
+  /// operation on the same operands.
   Tensor unique(const Tensor& tensor) {
     const Node& node = Node::of(tensor);
     if (node.as<Input>() != nullptr || is_collective(node)) return tensor;

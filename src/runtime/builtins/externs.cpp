@@ -10,7 +10,8 @@
 namespace plait {
 namespace {
 
-/// Never destroyed: its functions may belong to an interpreter that has gone by then.
+/// The registry is never destroyed, since its functions may belong to an interpreter that has gone
+/// by then.
 struct Registry {
   static Registry& get() {
     static auto* const registry = new Registry;

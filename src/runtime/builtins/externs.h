@@ -23,7 +23,7 @@ HostFunction find_host_function(const std::string& name);
 
 using ScalarBody = std::function<double(std::span<const double>)>;
 
-/// What a kernel links to. It calls `enter` with the address of this entry.
+/// A kernel links to this entry, and calls `enter` with its address.
 struct ScalarEntry {
   /// The last of `count` arguments is 0 in a lane that does not count.
   double (*enter)(ScalarEntry* self, const double* arguments, int64_t count);
@@ -43,7 +43,7 @@ class HeldScalars {
   bool may_run_in_parallel() const { return in_parallel_; }
   /// Calls `kernel` with these functions, and then throws what one of them threw, if any did.
   void run(const std::function<void()>& kernel) const;
-  /// Null if it does not hold the function of `entry`.
+  /// Gives null if this launch does not hold the function of `entry`.
   const ScalarBody* find(const ScalarEntry* entry) const;
 
  private:
@@ -51,11 +51,11 @@ class HeldScalars {
   bool in_parallel_ = true;
 };
 
-/// A name for the linker, which holds none of the user's text.
+/// Makes a name for the linker, which holds none of the user's text.
 std::string scalar_symbol(const std::string& name);
 constexpr std::string_view scalar_symbol_prefix = "plait_scalar_";
 
-/// Null if there is none.
+/// Gives null if no function is registered for `symbol`.
 ScalarEntry* find_scalar_entry(const std::string& symbol);
 double call_scalar(const std::string& name, std::span<const double> arguments);
 

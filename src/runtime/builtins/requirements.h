@@ -4,7 +4,7 @@
 
 namespace plait {
 
-/// truth -> token. It fails the call with its attribute "message" unless the truth holds.
+/// truth -> token. The function fails the call with its attribute "message" unless the truth holds.
 constexpr std::string_view require_truth = "plait.require";
 
 void register_requirement_function();

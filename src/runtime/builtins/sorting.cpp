@@ -30,7 +30,7 @@ uint64_t key_of(const Scalar& element) {
   return value < 0 ? sign - magnitude : sign + magnitude;
 }
 
-/// A few milliseconds of work, in elements or in comparisons.
+/// This many elements or comparisons are a few milliseconds of work.
 constexpr int64_t steps_per_poll = 1 << 17;
 
 void poll_at_step(int64_t step) {

@@ -6,7 +6,7 @@
 
 namespace plait {
 
-/// The context of that kernel.
+/// The context of the sorting kernel.
 struct SortedRows {
   Expr scratch_bytes() const;
 

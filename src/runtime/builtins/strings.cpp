@@ -57,7 +57,7 @@ std::optional<Scalar> take_real(std::string_view& rest, DType dtype) {
   return value ? std::optional(Scalar::from_real(*value, dtype)) : std::nullopt;
 }
 
-/// As Python writes them: "1", "2j" or "(1+2j)".
+/// Takes a complex number as Python writes one: "1", "2j" or "(1+2j)".
 std::optional<Scalar> take_complex(std::string_view& rest, DType dtype) {
   if (rest.starts_with('(') && rest.ends_with(')')) rest = rest.substr(1, rest.size() - 2);
   const std::optional<Scalar> first = take_real(rest, DType::Float64);
@@ -83,7 +83,7 @@ Scalar parsed(const std::string& string, DType dtype) {
   return *value;
 }
 
-/// The fewest digits that read back as the same number of the float type `dtype`.
+/// Gives the fewest digits that read back as the same number of the float type `dtype`.
 std::string shortest_digits(double value, DType dtype) {
   if (std::isnan(value)) return "nan";
   for (int digits = 1; digits < 10 && dtype != DType::Float64; ++digits) {

@@ -14,7 +14,7 @@ namespace plait {
 Array string_array(const Sizes& sizes, std::vector<std::string> strings);
 const std::string& string_at(const Array& array, int64_t position);
 
-/// A copy that no longer depends on the arrays that its strings came from.
+/// Makes a copy that no longer depends on the arrays that its strings came from.
 Array with_own_strings(const Array& array);
 
 /// Keeps alive the strings that this thread's host functions make. Nested scopes share the
@@ -27,10 +27,11 @@ class StringScope {
   StringScope& operator=(const StringScope&) = delete;
 };
 
-/// An element that stays valid until the outermost StringScope ends.
+/// Makes an element that stays valid until the outermost StringScope ends.
 const std::string* keep_string(std::string string);
 
-/// Host functions. The first gives -1, 0 or 1 as int8, and the second converts to or from strings.
+/// These name host functions. The first gives -1, 0 or 1 as int8, and the second converts to or
+/// from strings.
 constexpr std::string_view compare_strings = "plait.compare_strings";
 constexpr std::string_view cast_strings = "plait.cast_strings";
 void register_string_functions();

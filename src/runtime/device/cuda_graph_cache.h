@@ -20,7 +20,7 @@ class CudaGraphCache {
     std::function<void()> replay = nullptr;
   };
 
-  /// The latest first.
+  /// The entries, with the latest first.
   std::deque<Entry> entries_;
 };
 

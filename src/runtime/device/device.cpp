@@ -10,14 +10,15 @@
 namespace plait {
 namespace {
 
-/// Eight sizes to each doubling, so that a tensor that grows a little still finds its old block.
+/// There are eight sizes to each doubling, so that a tensor that grows a little still finds its old
+/// block.
 int64_t size_class(int64_t bytes) {
   constexpr int64_t smallest = 512;
   const auto power = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)));
   return align_up(std::max(bytes, smallest), std::max(power / 8, smallest));
 }
 
-/// Never destroyed, since a handler may belong to an interpreter that is gone by then.
+/// The handler is never destroyed, since it may belong to an interpreter that is gone by then.
 auto& out_of_memory_handler() {
   static auto* const handler = new std::atomic<std::shared_ptr<const std::function<void()>>>;
   return *handler;

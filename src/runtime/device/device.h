@@ -34,14 +34,15 @@ class Device {
 
   const std::string& name() const { return name_; }
 
-  /// From a pool. Since the queue is in order, memory may be freed while work on it is pending.
+  /// Allocates from a pool. Since the queue is in order, memory may be freed while work on it is
+  /// pending.
   Memory allocate(int64_t bytes);
-  /// For all devices. It is called before an allocation's last attempt.
+  /// Sets the handler of all devices, which is called before an allocation's last attempt.
   static void set_out_of_memory_handler(std::function<void()> handler);
 
   /// `from` may be freed as soon as this returns.
   virtual void upload(std::byte* to, std::span<const std::byte> from) = 0;
-  /// Waits for the queue.
+  /// Copies to the host, and so waits for the queue.
   virtual void download(std::span<std::byte> to, const std::byte* from) = 0;
   virtual void copy(const Lines& lines) = 0;
   virtual void clear(std::span<std::byte> bytes) = 0;
@@ -49,25 +50,25 @@ class Device {
   virtual void flush() {}
   virtual void synchronize() = 0;
 
-  /// Whether any step may fail, even once it is queued. Then no state is overwritten in place, nor
-  /// replaced before the queue has drained.
+  /// Whether any step may fail, even once it is queued. If so, no state is overwritten in place,
+  /// nor replaced before the queue has drained.
   virtual bool may_fail_midway() const { return false; }
 
-  /// Gives what queues all the kernels of `work` at once, in place of queueing them now. Null if
-  /// they cannot be recorded.
+  /// Gives a function that queues all the kernels of `work` at once, in place of queueing them now.
+  /// Gives null if they cannot be recorded.
   virtual std::function<void()> record(const std::function<void()>& /*work*/) { return nullptr; }
 
-  /// Its queue as a stream that other libraries know. Null if there are no such streams.
+  /// Gives the queue as a stream that other libraries know, or null if there are no such streams.
   virtual void* stream() { return nullptr; }
   /// Has what is queued on `later` from now on wait for what `earlier` has so far.
   virtual void order_streams(void* /*earlier*/, void* /*later*/) {}
-  /// The same with its own queue as the later one, for a stream that may be gone by now.
+  /// Has the device's own queue wait for what `stream` has so far. The stream may be gone by now.
   virtual void outwait(void* /*stream*/) noexcept {}
 
  protected:
-  /// Null if there is not enough.
+  /// Gets memory from the driver, or gives null if there is not enough.
   virtual std::byte* obtain(int64_t bytes) = 0;
-  /// Work that is pending may still use the block.
+  /// Gives memory back to the driver. Work that is pending may still use the block.
   virtual void release(std::byte* block) = 0;
 
  private:
@@ -79,7 +80,7 @@ class Device {
   const std::string name_;
   const int64_t memory_bytes_;
   std::mutex mutex_;
-  /// By size.
+  /// The spare blocks, by size.
   std::multimap<int64_t, std::byte*> spare_;
   int64_t spare_bytes_ = 0;
   const IdleMemory idle_{[this](IdleMemory::Holders& /*holders*/) { trim(0); }};
@@ -91,7 +92,7 @@ struct DeviceListing {
   int64_t memory_bytes = 0;
 };
 
-/// "cuda" for the first device of its kind, and then "cuda:1".
+/// Gives "cuda" for the first device of its kind, and then "cuda:1".
 std::string device_name(std::string_view kind, int number);
 
 /// One launch of a step on a device. The addresses are the device's.
@@ -102,10 +103,10 @@ struct DeviceCall {
   /// A KernelStatus that the whole plan shares, and the number of checks in the steps before.
   std::byte* status = nullptr;
   int64_t earlier_checks = 0;
-  /// For a library that says only now how much memory it needs. What it gives serves until it is
-  /// asked again.
+  /// Gives memory to a library that says only now how much it needs. The memory serves until the
+  /// next call.
   std::function<std::byte*(int64_t bytes)> library_memory = nullptr;
-  /// The node to blame.
+  /// The name of the node to blame for an error.
   std::string_view origin = {};
 };
 
@@ -124,7 +125,7 @@ class DeviceKernel {
 
 Memory allocate_on(Device* device, int64_t bytes);
 
-/// All the elements of `from`, wherever each of the two lies.
+/// Copies all the elements of `from` to `to`, wherever each of the two lies.
 void copy_elements(const Array& from, const Array& to);
 
 }  // namespace plait

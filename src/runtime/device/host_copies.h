@@ -15,7 +15,7 @@ class HostCopies {
   void run(int position, std::byte* const* addresses, const Sizes& bytes,
            const std::function<void(std::byte* const*)>& work);
 
-  /// After a step, whether it ran or not.
+  /// Drops the copies that are no longer needed after a step, whether that step ran or not.
   void drop_spent(int position);
 
  private:
@@ -27,7 +27,7 @@ class HostCopies {
 
   const Plan& plan_;
   Device* const device_;
-  /// For each buffer, if any step runs on the CPU.
+  /// An entry for each buffer, if any step runs on the CPU.
   std::vector<Entry> entries_;
 };
 

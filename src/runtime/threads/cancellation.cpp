@@ -21,7 +21,7 @@ CancellationScope::CancellationScope(std::function<void()> poll) : poll_(std::mo
 
 CancellationScope::~CancellationScope() { std::erase(polls, &poll_); }
 
-/// By position, since a poll may open and close scopes of its own.
+/// The scopes are visited by position, since a poll may open and close scopes of its own.
 void poll_cancellation() {
   for (size_t n = 0; n < polls.size(); ++n) (*polls[n])();
 }

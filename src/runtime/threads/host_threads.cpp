@@ -1,7 +1,7 @@
 #include "plait/threads.h"
 #include "platform/concurrency.h"
 
-// The public face of base/concurrency.h.
+// This file is the public face of platform/concurrency.h.
 
 namespace plait {
 

@@ -11,7 +11,7 @@ namespace {
 
 thread_local Interruption* current_interruption = nullptr;
 
-/// How many forks lie between the first call of this and the current process.
+/// Counts the forks between the first call of this function and the current process.
 int forks_so_far() {
   static std::atomic<int> forks = [] {
     call_in_forked_child([] { ++forks; });

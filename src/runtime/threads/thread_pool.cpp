@@ -19,7 +19,8 @@
 namespace plait {
 namespace {
 
-/// Long enough to bridge the gaps between the kernels of a run, so that workers wake once for it.
+/// Workers spin long enough to bridge the gaps between the kernels of a run, so that workers wake
+/// once for it.
 constexpr std::chrono::microseconds spin_time{500};
 
 void relax() {
@@ -30,8 +31,8 @@ void relax() {
 #endif
 }
 
-/// False if the time ran out first. Yields now and then, in case the awaited thread needs this
-/// core.
+/// Gives false if the time ran out first. The loop yields now and then, in case the awaited thread
+/// needs this core.
 template <class Condition>
 bool spin_until(const Condition& is_ready) {
   const auto deadline = std::chrono::steady_clock::now() + spin_time;
@@ -57,7 +58,7 @@ class Signal {
     --sleepers_;
   }
 
-  /// The same, with a call of `poll` now and then unless that is empty.
+  /// Waits in the same way, and calls `poll` now and then unless that is empty.
   template <class Condition>
   void wait_until(const Condition& is_ready, const std::function<void()>& poll) {
     constexpr std::chrono::milliseconds period{5};
@@ -83,13 +84,13 @@ class Signal {
   std::condition_variable changed_;
 };
 
-/// The tasks that one thread starts on.
+/// The tasks that one thread starts on, and that the others steal from once theirs are done.
 struct alignas(buffer_alignment) Share {
   std::atomic<int64_t> next = 0;
   int64_t end = 0;
 };
 
-/// One call of `parallel_for`.
+/// One call of `parallel_for`, whose tasks are balanced by work stealing.
 class Job {
  public:
   /// Each thread gets one of `shares`.
@@ -135,7 +136,7 @@ class Job {
 
 class ThreadPool {
  public:
-  /// False if the pool is taken.
+  /// Runs the tasks, or gives false if the pool is taken.
   bool try_run(int64_t tasks, int64_t grain, int threads, const TaskRange& run,
                const std::function<void()>& poll) {
     if (is_taken_.exchange(true)) return false;
@@ -182,7 +183,7 @@ class ThreadPool {
   }
 
   std::array<Share, maximum_threads> shares_;
-  /// Odd while a job is open.
+  /// The epoch is odd while a job is open.
   alignas(buffer_alignment) std::atomic<uint64_t> epoch_ = 0;
   std::atomic<int> threads_ = 1;
   Job job_;
@@ -193,8 +194,8 @@ class ThreadPool {
   Signal worker_left_;
 };
 
-/// Never destroyed, since its workers outlive main. A forked child has none of them and starts
-/// anew.
+/// The pool is never destroyed, since its workers outlive main. A forked child has none of them and
+/// starts anew.
 ThreadPool& process_pool() {
   static ThreadPool* pool = [] {
     call_in_forked_child([] { new (&process_pool()) ThreadPool; });
@@ -224,7 +225,7 @@ void run_on_team(const ThreadTeam& team, int64_t tasks, int64_t grain, int threa
     if (std::this_thread::get_id() != caller) return;
     member_left.wait_until([&] { return busy_members == 0; }, poll);
   });
-  // In case the team had no member to offer.
+  // The caller works too, in case the team had no member to offer.
   job.work(0);
   if (const std::exception_ptr failure = job.take_failure()) std::rethrow_exception(failure);
 }

@@ -16,13 +16,14 @@
 #include "backends/cpu/llvm/machine_code.h"
 #include "base/text.h"
 
-// LLVM only selects instructions and allocates registers. The kernel IR is already vectorised, with
-// common and invariant values hoisted, so no optimisation pipeline runs.
+// LLVM only selects instructions and allocates registers. The kernel IR is already SIMD code, and
+// has had CSE and loop-invariant code motion, so no optimisation pipeline runs.
 
 namespace plait::cpu {
 namespace {
 
-/// Of Plait's own copy of LLVM. A release that lacks the option only compiles less well.
+/// Sets an option of Plait's own copy of LLVM. A release that lacks the option only compiles less
+/// well.
 void set_option(llvm::StringRef name, llvm::StringRef value) {
   llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup(name);
   if (option != nullptr) option->addOccurrence(0, name, value);
@@ -37,9 +38,11 @@ void register_targets() {
   LLVMInitializeAArch64Target();
   LLVMInitializeAArch64TargetMC();
   LLVMInitializeAArch64AsmPrinter();
-  // The builder has arranged the addresses, and this pass alone would double the time to compile.
+  // The builder has arranged the addresses, and loop strength reduction alone would double the time
+  // to compile.
   set_option("disable-lsr", "true");
-  // It shortens a tile's chains of integer additions, for which there are no spare registers.
+  // The machine combiner shortens a tile's chains of integer additions, for which there are no
+  // spare registers.
   set_option("x86-machine-combiner", "false");
 }
 

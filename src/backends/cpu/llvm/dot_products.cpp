@@ -20,7 +20,7 @@ struct DotInstruction {
   llvm::Intrinsic::ID intrinsic;
 };
 
-/// The best come first.
+/// The best instructions come first.
 constexpr auto dot_instructions = [] {
   using enum DType;
   using namespace llvm::Intrinsic;

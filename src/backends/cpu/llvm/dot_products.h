@@ -13,8 +13,8 @@ struct DotOperand {
   DType dtype;
 };
 
-/// The kernel IR's DotProduct: in the machine's own instruction if it has one, and else spelled
-/// out. None of them saturates.
+/// Emits the kernel IR's DotProduct as the machine's own instruction if it has one, and otherwise
+/// as plain arithmetic. No form saturates.
 llvm::Value* emit_dot_product(llvm::IRBuilder<>& ir, const llvm::TargetMachine& machine,
                               llvm::Value* sums, DotOperand left, DotOperand right);
 

@@ -15,7 +15,7 @@
 #include "base/text.h"
 #include "runtime/builtins/externs.h"
 
-// A one-to-one translation of the kernel IR.
+// This file translates the kernel IR to LLVM IR, one instruction at a time.
 
 namespace plait::cpu {
 namespace {
@@ -92,7 +92,7 @@ class Emitter {
     }
   }
 
-  /// Tested at the bottom, which is the form that LLVM's code generator handles best.
+  /// The loop is tested at the bottom, which is the form that LLVM's code generator handles best.
   void emit_loop(int id, const Instruction& loop) {
     llvm::BasicBlock* before = ir_.GetInsertBlock();
     llvm::BasicBlock* body = new_block();
@@ -251,7 +251,8 @@ class Emitter {
     return saturated(value, to);
   }
 
-  /// Spelled out, because LLVM takes a vector apart for its own saturating conversion.
+  /// The saturation is spelled out, because LLVM takes a vector apart for its own saturating
+  /// conversion.
   Value* saturated(Value* value, kernel::Type to) {
     llvm::Type* type = type_of(to);
     const bool is_signed = is_signed_integer(to.dtype);
@@ -348,7 +349,7 @@ class Emitter {
     });
   }
 
-  /// What a Load or a Store addresses.
+  /// The memory that a Load or a Store addresses.
   struct Place {
     /// One pointer, or a vector of them.
     Value* start;
@@ -380,8 +381,8 @@ class Emitter {
     return ir_.CreateSelect(lane(place.mask, n), lane_pointer(place, n), dummy_);
   }
 
-  /// Every other element, picked from two vectors. They overlap by one, so that the second ends on
-  /// the last element that is wanted.
+  /// Loads every other element, picked from two vectors. They overlap by one, so that the second
+  /// ends on the last element that is wanted.
   Value* load_alternate(const Place& place, llvm::Type* type, int lanes) {
     const auto half = [&](int which) -> Value* {
       Value* start =

@@ -24,9 +24,10 @@ T checked(llvm::Expected<T> result) {
   return std::move(*result);
 }
 
-/// By name, because a host such as Python loads us without making our dependencies global. The
-/// second has the float16 conversions for processors that lack them. Only once, because opening
-/// takes a lock of LLVM's, which a child that is forked meanwhile would wait on for ever.
+/// The libraries are opened by name, because a host such as Python loads Plait without making its
+/// dependencies global. The second has the float16 conversions for processors that lack them. They
+/// are opened only once, because opening takes a lock of LLVM's, which a child that is forked
+/// meanwhile would wait on for ever.
 const std::array<llvm::sys::DynamicLibrary, 3>& system_libraries() {
   using llvm::sys::DynamicLibrary;
   static const std::array libraries{DynamicLibrary::getPermanentLibrary("libm.so.6"),

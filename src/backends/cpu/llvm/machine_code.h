@@ -8,11 +8,11 @@
 
 namespace plait::cpu {
 
-/// An object file for `target`. `dump` gets the LLVM IR and the assembly.
+/// Compiles an object file for `target`. `dump` gets the LLVM IR and the assembly.
 std::string compile_object(const kernel::Kernel& kernel, const Target& target,
                            const DumpSink& dump);
 
-/// What the fields of a `plait_export` are made from.
+/// The contents from which the fields of a `plait_export` are made.
 struct ExportContents {
   std::string symbol;
   uint64_t format_version = 0;
@@ -21,7 +21,7 @@ struct ExportContents {
   std::vector<std::string> scalar_symbols;
 };
 
-/// An object file that defines only that symbol.
+/// Compiles an object file that defines only the export's `plait_export`.
 std::string compile_export(const ExportContents& contents, const Target& target);
 
 /// Links an object file into this process, for as long as the result lives.

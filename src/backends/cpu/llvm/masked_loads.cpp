@@ -25,7 +25,8 @@ llvm::Intrinsic::ID avx_instruction(int element_bits, int register_bits) {
   return element_bits == 32 ? x86_avx_maskload_ps_256 : x86_avx_maskload_pd_256;
 }
 
-/// A register at a time. A vector too short for one is padded with lanes that are masked off.
+/// Loads one register at a time. A vector too short for one is padded with lanes that are masked
+/// off.
 llvm::Value* load_with_avx(llvm::IRBuilder<>& ir, llvm::FixedVectorType* type, llvm::Value* start,
                            llvm::Value* mask) {
   const auto bits = static_cast<int>(type->getScalarSizeInBits());

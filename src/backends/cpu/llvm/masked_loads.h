@@ -5,8 +5,8 @@
 
 namespace plait::cpu {
 
-/// A vector of `type` from consecutive elements. Lanes that are masked off touch no memory, and
-/// read as zero.
+/// Loads a vector of `type` from consecutive elements. Lanes that are masked off touch no memory,
+/// and read as zero.
 llvm::Value* emit_masked_load(llvm::IRBuilder<>& ir, const llvm::TargetMachine& machine,
                               llvm::Type* type, llvm::Value* start, llvm::Value* mask);
 

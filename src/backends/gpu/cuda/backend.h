@@ -5,7 +5,7 @@
 
 namespace plait::gpu::cuda {
 
-/// For a device that `open_device` gave.
+/// Makes the backend for a device that `open_device` gave.
 std::shared_ptr<const Backend> make_backend(Device& device, const DeviceOptions& options);
 
 }  // namespace plait::gpu::cuda
