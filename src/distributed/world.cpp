@@ -1,14 +1,12 @@
 #include "distributed/world.h"
 
-#include <unistd.h>
-
 #include <array>
 #include <chrono>
-#include <cstdlib>
 #include <limits>
 #include <thread>
 
 #include "base/text.h"
+#include "platform/process.h"
 #include "runtime/memory/caching_allocator.h"
 
 namespace plait::distributed {
@@ -21,7 +19,7 @@ constexpr std::chrono::microseconds polling_interval{500};
 /// A rank that is later than this is busy with something else, and is not worth spinning for.
 constexpr std::chrono::milliseconds patience{100};
 
-/// A long one ends in a digest of the whole.
+/// Shortens a description to fit its slot. A long one ends in a digest of the whole.
 std::string fitted(const std::string& description) {
   if (std::ssize(description) < description_bytes) return description;
   return text("{}... ({})", description.substr(0, description_bytes / 2), digest(description));
@@ -30,7 +28,7 @@ std::string fitted(const std::string& description) {
 }  // namespace
 
 World* World::get() {
-  // Never destroyed, since its thread outlives main.
+  // The world is never destroyed, since its thread outlives main.
   static World* const world = [] {
     const std::optional<Mpi> mpi = Mpi::of_launcher();
     return mpi ? new World(*mpi) : nullptr;
@@ -38,7 +36,7 @@ World* World::get() {
   return world != nullptr && world->size_ > 1 ? world : nullptr;
 }
 
-World::World(const Mpi& mpi) : mpi_(mpi), process_(getpid()) {
+World::World(const Mpi& mpi) : mpi_(mpi), process_(process_id()) {
   int was_started = 0;
   int threading = 0;
   mpi_.check(mpi_.initialized(&was_started));
@@ -56,18 +54,18 @@ World::World(const Mpi& mpi) : mpi_(mpi), process_(getpid()) {
   if (threading >= (was_started != 0 ? Mpi::thread_multiple : Mpi::thread_serialized)) {
     std::thread([this] { keep_moving(); }).detach();
   }
-  if (was_started == 0) on_exit(leave, this);
+  if (was_started == 0) call_at_exit(leave, this);
 }
 
 /// Ending MPI waits for the other ranks, which may be waiting for this one. So after a failure the
 /// process just goes, and the launcher ends the job. Otherwise they are told.
 void World::leave(int status, void* world) {
   World& self = *static_cast<World*>(world);
-  if (status != 0 || getpid() != self.process_) return;
+  if (status != 0 || process_id() != self.process_) return;
   try {
     self.finish(self.start({Exchange::Meeting, 0, "the end of its program"}, {}), {});
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // The others raise the error.
+    // The other ranks raise the error.
   }
   const std::scoped_lock lock(self.mutex_);
   self.failure_ = std::make_exception_ptr(Error("the process is ending"));
@@ -75,7 +73,7 @@ void World::leave(int status, void* world) {
 }
 
 int64_t World::start(Request request, std::span<const Array> pieces) {
-  if (getpid() != process_) throw Error("a forked process is not one of the ranks");
+  if (process_id() != process_) throw Error("a forked process is not one of the ranks");
   Transfer transfer{.request = std::move(request), .elements = {}, .descriptions = {}};
   const Exchange exchange = transfer.request.exchange;
   if (exchange == Exchange::Sum || exchange == Exchange::SumAndScatter) {

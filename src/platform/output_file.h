@@ -44,10 +44,10 @@ class OutputFile {
 
   std::filesystem::path path_;
   Durability durability_;
-  /// Where the links lead. Empty if the file is written in place.
+  /// The file that the links lead to. The path is empty if the file is written in place.
   std::filesystem::path target_;
   std::optional<struct stat> replaced_;
-  /// The name of the new contents until they are committed. Empty while they have none.
+  /// The name of the new contents until they are committed. The path is empty while they have none.
   std::filesystem::path temporary_;
   int descriptor_ = -1;
 };
@@ -58,5 +58,9 @@ void write_file(const std::filesystem::path& path, const std::vector<std::string
 
 /// Removes the temporary files of writers that were killed. Those of living writers stay.
 void remove_abandoned_files(const std::filesystem::path& folder);
+
+/// Creates `folder` unless it exists, and says whether it now is one that only this user can write
+/// to.
+bool make_private_folder(const std::filesystem::path& folder);
 
 }  // namespace plait
