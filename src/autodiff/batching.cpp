@@ -38,6 +38,16 @@ Function batched_function(const Function& function, const Tensors& arguments, co
                [&](const Tensors& inside) { return batch_all(function, inside, size); });
 }
 
+/// The attributes of a composite that wraps a batch of another.
+struct BatchedAttributes {
+  CompositeAttributes plain;
+  /// 1 for each operand that has the batch axis.
+  std::vector<int> is_batched;
+};
+std::string to_string(const BatchedAttributes& batched) {
+  return text("{}; batched {}", batched.plain.printed(), join(batched.is_batched));
+}
+
 /// The derivative of a batched composite: its own, for each position.
 Derivative batched_derivative(const Composite& plain, const Expr& size) {
   return [derivative = plain.derivative, body = plain.body, size](const Backward& backward) {
@@ -143,12 +153,12 @@ struct BatchingRule {
   Tensors operator()(const Composite& whole) const {
     if (whole.name == attention_name && node.types.size() == 1) return {batched_attention(whole)};
     if (!whole.derivative) return batch(whole.body, operands, size);
+    const auto flags =
+        map_each(sequence(0, count(operands)), [&](int n) { return is_batched(n) ? 1 : 0; });
     return composite(
-        "batched_" + whole.name,
-        joined(whole.attributes, map_each(sequence(0, count(operands)),
-                                          [&](int n) { return int64_t{is_batched(n)}; })),
-        operands, [&](const Tensors& inside) { return batch_all(whole.body, inside, size); },
-        whole.parts, batched_derivative(whole, size));
+        "batched_" + whole.name, BatchedAttributes{whole.attributes, flags}, operands,
+        [&](const Tensors& inside) { return batch_all(whole.body, inside, size); }, whole.parts,
+        batched_derivative(whole, size));
   }
 
   Tensor batched_attention(const Composite& whole) const {
@@ -157,7 +167,7 @@ struct BatchingRule {
       return batch_all(whole.parts[0], joined({products}, extras), size)[0];
     };
     return attention({all[0], all[1], all[2], part(all, first_extra, count(all))}, score,
-                     static_cast<UndefinedRow>(whole.attributes[0]));
+                     whole.attributes.as<AttentionAttributes>().undefined);
   }
 
   /// Where positions disagree, each case runs that some position takes.

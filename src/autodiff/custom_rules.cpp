@@ -9,6 +9,12 @@
 namespace plait {
 namespace {
 
+/// The attributes of a custom composite, which keep CSE from merging nodes with different rules.
+struct RuleIdentity {
+  uint64_t serial;
+};
+std::string to_string(const RuleIdentity& rule) { return text("rule {}", rule.serial); }
+
 thread_local Tensors custom_arguments;
 thread_local bool is_surveying_rule = false;
 
@@ -110,12 +116,8 @@ TensorFunction custom_vjp(TensorFunction function, BackwardRule rule) {
                                                staged.effect_count + staged.result_count));
     }
     body.inputs = joined(body.inputs, placeholders_like(derivative.captured));
-    // The number keeps it from being merged with a node that has another rule.
-    const Composite whole{std::string(custom_name),
-                          {static_cast<int64_t>(Node::next_serial())},
-                          body,
-                          {},
-                          derivative};
+    const Composite whole{
+        std::string(custom_name), RuleIdentity{Node::next_serial()}, body, {}, derivative};
     return staged.commit(Node::make(whole,
                                     joined(arguments, joined(staged.captured, derivative.captured)),
                                     map_each(body.outputs, type_of)));

@@ -14,7 +14,7 @@ namespace plait {
 class OnlineSoftmax {
  public:
   explicit OnlineSoftmax(const Composite& attention)
-      : undefined_(static_cast<ops::UndefinedRow>(attention.attributes[0])) {}
+      : undefined_(attention.attributes.as<ops::AttentionAttributes>().undefined) {}
 
   /// While all scores are -inf, subtracting their maximum would give NaN.
   static kernel::Value shift_for(kernel::Value largest);

@@ -12,6 +12,7 @@
 
 #include "base/containers.h"
 #include "base/shape.h"
+#include "graph/composite_attributes.h"
 #include "graph/map_op.h"
 #include "plait/attributes.h"
 #include "plait/tensor.h"
@@ -188,7 +189,7 @@ struct Bind {
 /// A named operator that keeps its definition until a backend has had the chance to claim it.
 struct Composite {
   std::string name;
-  std::vector<int64_t> attributes;
+  CompositeAttributes attributes;
   Function body;
   /// Functions that it takes as parameters, such as attention's map from products to scores.
   std::vector<Function> parts = {};
@@ -328,6 +329,11 @@ const Kind* as(const Tensor& tensor) {
 }
 bool is_map(const Tensor& tensor, MapOp op);
 const Composite* as_composite(const Tensor& tensor, std::string_view name);
+/// The attributes of a node that is a Composite.
+template <class Struct>
+const Struct& attributes_of(const Node& node) {
+  return std::get<Composite>(node.operation).attributes.as<Struct>();
+}
 
 /// Whether two tensors are the same result of the same node.
 inline bool same(const Tensor& left, const Tensor& right) {

@@ -179,7 +179,7 @@ Function trace(const std::vector<TensorType>& types, const Definition& definitio
   return {inputs, definition(inputs)};
 }
 
-Tensors composite(std::string name, std::vector<int64_t> attributes, Tensors operands,
+Tensors composite(std::string name, CompositeAttributes attributes, Tensors operands,
                   const Definition& definition, std::vector<Function> parts,
                   Derivative derivative) {
   Function body = trace(map_each(operands, type_of), definition);

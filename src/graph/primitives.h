@@ -48,7 +48,7 @@ using Definition = TensorFunction;
 /// Calls `definition` on placeholders of the given types.
 Function trace(const std::vector<TensorType>& types, const Definition& definition);
 /// The name, attributes, parts and operand types must determine the body, which captures no tensor.
-Tensors composite(std::string name, std::vector<int64_t> attributes, Tensors operands,
+Tensors composite(std::string name, CompositeAttributes attributes, Tensors operands,
                   const Definition& definition, std::vector<Function> parts = {},
                   Derivative derivative = nullptr);
 

@@ -79,7 +79,8 @@ std::string attribute_text(const Operation& operation) {
           },
           [](const Bind& bind) { return text("symbol {}", bind.symbol); },
           [](const Composite& composite) {
-            return join(composite.attributes) + join(map_each(composite.parts, nested_text), "");
+            return composite.attributes.printed() +
+                   join(map_each(composite.parts, nested_text), "");
           },
           [](const Group& group) { return join(group.row_axes) + nested_text(group.body); },
       },

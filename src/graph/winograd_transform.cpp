@@ -1,7 +1,5 @@
 #include "graph/winograd_transform.h"
 
-#include <bit>
-
 #include "graph/primitives.h"
 
 namespace plait {
@@ -23,26 +21,16 @@ Tensor mixed_line(const Tensor& source, int axis, const std::vector<double>& coe
   return total;
 }
 
-Sizes attributes_of(const WinogradTransform& mix) {
-  Sizes attributes{mix.axis};
-  for (const std::vector<double>& row : mix.matrix) {
-    for (const double coefficient : row) attributes.push_back(std::bit_cast<int64_t>(coefficient));
-  }
-  return attributes;
-}
-
 }  // namespace
+
+std::string to_string(const WinogradTransform& transform) {
+  const auto row_text = [](const std::vector<double>& row) { return join(row, " "); };
+  return text("axis {} by [{}]", transform.axis, join(map_each(transform.matrix, row_text)));
+}
 
 std::optional<WinogradTransform> WinogradTransform::of(const Node& node) {
   if (!is_winograd_transform(node)) return std::nullopt;
-  const Sizes& attributes = node.as<Composite>()->attributes;
-  WinogradTransform mix{static_cast<int>(attributes[0]), {}};
-  const auto columns = static_cast<int>(shape_of(node.inputs[0])[mix.axis].offset());
-  for (int first = 1; first < count(attributes); first += columns) {
-    mix.matrix.push_back(map_each(part(attributes, first, first + columns),
-                                  [](int64_t word) { return std::bit_cast<double>(word); }));
-  }
-  return mix;
+  return attributes_of<WinogradTransform>(node);
 }
 
 Tensor WinogradTransform::operator()(const Tensor& source) const {
@@ -50,7 +38,7 @@ Tensor WinogradTransform::operator()(const Tensor& source) const {
     const auto line = [&](const auto& row) { return mixed_line(operands[0], axis, row); };
     return {concat_pieces(map_each(matrix, line), axis)};
   };
-  return composite(std::string(mix_name), attributes_of(*this), {source}, definition)[0];
+  return composite(std::string(mix_name), *this, {source}, definition)[0];
 }
 
 Tensor CheckedWinogradTransform::operator()(const Tensor& terms) const {
@@ -62,8 +50,8 @@ Tensor CheckedWinogradTransform::operator()(const Tensor& terms) const {
     return {reindex(sums, shape, joined(identity_indices(shape), summed))};
   };
   const Tensor source = WinogradTransform{mix.axis - 1, mix.matrix}(terms);
-  return composite(std::string(mix_name), attributes_of(mix),
-                   {source, terms, iota(shape, margin), left, right}, definition)[0];
+  return composite(std::string(mix_name), mix, {source, terms, iota(shape, margin), left, right},
+                   definition)[0];
 }
 
 }  // namespace plait

@@ -20,6 +20,7 @@ struct WinogradTransform {
   int axis;
   std::vector<std::vector<double>> matrix;
 };
+std::string to_string(const WinogradTransform& transform);
 
 /// A WinogradTransform along `axis` - 1 and then `axis` that is a fast way to a sum of products. It
 /// carries the factors of that sum, for the kernel to turn to where the mix has lost a result to

@@ -33,7 +33,7 @@ class RecipeKernel : public DeviceKernel {
  public:
   RecipeKernel(const Group& group, Configuration setting) : setting_(std::move(setting)) {
     const Node& node = Node::of(group.body.outputs[0]);
-    row_ = static_cast<int>(attributes_of(node)[0]);
+    row_ = attributes_of<TableRow>(node).number;
     piece_ = node.as<Composite>()->body;
     recipe_ =
         Piece::recipe_for(Node::of(piece_.outputs[0]), table()[row_], setting_.options).value();

@@ -38,9 +38,11 @@ Function with_split_outputs(Function function) {
     const std::optional<int> axis = pieces.size() > 1 ? axis_of_split(whole, pieces) : std::nullopt;
     if (!axis) continue;
     const OriginScope scope(Node::of(pieces[0]).origin);
-    const Tensors results = composite("split", {*axis}, {whole}, [&](const Tensors& source) {
-      return map_each(pieces, [&](const Tensor& x) { return Node::of(x).with_inputs(source)[0]; });
-    });
+    const Tensors results =
+        composite("split", AlongAxis{*axis}, {whole}, [&](const Tensors& source) {
+          return map_each(pieces,
+                          [&](const Tensor& x) { return Node::of(x).with_inputs(source)[0]; });
+        });
     for (int n = 0; n < count(results); ++n) function.outputs[positions[n]] = results[n];
   }
   return function;
@@ -78,14 +80,14 @@ std::optional<Function> with_refused_decomposed(const Function& function, const 
 }
 
 Function with_library_calls(const Function& function, const Choices& choices) {
-  return rewrite(function,
-                 [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
-                   const auto chosen = choices.taken.find(&node);
-                   if (chosen == choices.taken.end()) return std::nullopt;
-                   const auto& [row, piece, operands] = chosen->second;
-                   return Node::make(Composite{std::string(library_name), {row}, piece, {piece}},
-                                     renamed(operands), node.types);
-                 });
+  return rewrite(
+      function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+        const auto chosen = choices.taken.find(&node);
+        if (chosen == choices.taken.end()) return std::nullopt;
+        const auto& [row, piece, operands] = chosen->second;
+        return Node::make(Composite{std::string(library_name), TableRow{row}, piece, {piece}},
+                          renamed(operands), node.types);
+      });
 }
 
 }  // namespace

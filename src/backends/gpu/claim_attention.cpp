@@ -62,8 +62,10 @@ class AttentionClaim {
   }
 
   Tensor result() {
-    const AttentionSettings settings{static_cast<float>(score_.scale), score_.is_causal};
-    LibraryCall call{LibraryCall::Kind::Attention, settings.numbers(), {}, score_.bias.has_value()};
+    LibraryCall call{.kind = LibraryCall::Kind::Attention,
+                     .has_bias = score_.bias.has_value(),
+                     .scale = static_cast<float>(score_.scale),
+                     .is_causal = score_.is_causal};
     add_operand(call, matrices_[0]);
     add_operand(call, swapaxes(matrices_[1], -1, -2), /*may_share_heads=*/true);
     for (Shape* list : {&call.operands[1].sizes, &call.operands[1].strides})
@@ -85,7 +87,7 @@ class AttentionClaim {
 
  private:
   ops::UndefinedRow undefined_row() const {
-    return static_cast<ops::UndefinedRow>(node_.as<Composite>()->attributes[0]);
+    return attributes_of<ops::AttentionAttributes>(node_).undefined;
   }
 
   /// True for each row whose bias hides all the keys that it could see.

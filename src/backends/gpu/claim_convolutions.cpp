@@ -27,12 +27,10 @@ Tensor call_convolution(const Node& node, int wanted, const Tensors& given,
                         const std::optional<Tensor>& bias) {
   const Composite& whole = *node.as<Composite>();
   const DType dtype = given[0].dtype();
-  ops::Window window = ops::Geometry::of(whole).window;
-  if (window.size() == 1) window.insert(window.begin(), ops::Slide());
   LibraryCall call{wanted == 1 ? LibraryCall::Kind::WeightGradient : LibraryCall::Kind::Convolution,
-                   ops::to_attributes(window),
-                   {},
                    bias.has_value()};
+  call.window = attributes_of<ops::Geometry>(node).window;
+  if (call.window.size() == 1) call.window.insert(call.window.begin(), ops::Slide());
   CallBuilder builder;
   for (const Tensor& operand : given) {
     // The copy goes away again where the channels are last already.
@@ -60,7 +58,7 @@ Tensor call_convolution(const Node& node, int wanted, const Tensors& given,
 }
 
 bool is_large_convolution(const Node& node) {
-  const ops::Geometry geometry = ops::Geometry::of(*node.as<Composite>());
+  const auto& geometry = attributes_of<ops::Geometry>(node);
   const Shape& weight = shape_of(node.inputs[1]);
   const auto crops = [](const ops::Slide& slide) { return slide.before < 0; };
   const bool is_depthwise = weight[1] == 1 && weight[0].bounds().low <= 2;

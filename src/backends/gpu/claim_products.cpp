@@ -77,7 +77,7 @@ Tensor finish_product(ProductOperands operands, const std::optional<Tensor>& bia
                       const Tensors& extras,
                       const std::function<Tensor(const Tensors&)>& multiply) {
   CallBuilder builder;
-  LibraryCall call{LibraryCall::Kind::Product, {}, {}, bias.has_value()};
+  LibraryCall call{LibraryCall::Kind::Product, bias.has_value()};
   for (Matrices* factor : {&operands.left, &operands.right}) {
     factor->operand.buffer = builder.add_input(factor->tensor);
     call.operands.push_back(factor->operand);

@@ -1,30 +1,13 @@
 #include "backends/gpu/library_calls.h"
 
-#include <bit>
-
 #include "backends/backend.h"
-#include "graph/known_values.h"
 #include "graph/rows.h"
-#include "ops/core/creation.h"
 #include "ops/core/views.h"
 
-// A call's first part is its definition. The results of the second are lists of formulas: the
-// strides of that definition's result, and then each operand.
+// A call's one part is its definition for the code generator.
 
 namespace plait::gpu {
 namespace {
-
-Tensor encoded(const LibraryOperand& operand) {
-  const Shape head{operand.buffer, static_cast<int>(operand.dtype), operand.offset};
-  return ops::size_list(joined(head, joined(operand.sizes, operand.strides)));
-}
-
-LibraryOperand decoded(const Tensor& list) {
-  const Shape all = known_values(list).value();
-  const int middle = 3 + (count(all) - 3) / 2;
-  return {static_cast<int>(all[0].offset()), static_cast<DType>(all[1].offset()), all[2],
-          part(all, 3, middle), part(all, middle, count(all))};
-}
 
 const Composite& call_in(const kernel::Request& request) {
   return *as<Composite>(request.group.body.outputs[0]);
@@ -36,12 +19,19 @@ Tensor source_of(const Tensor& tensor) {
 
 }  // namespace
 
+std::string to_string(const LibraryCall& call) {
+  const auto operand_text = [](const LibraryOperand& operand) {
+    return text("{} in buffer {} at {} [{}] by [{}]", operand.dtype, operand.buffer, operand.offset,
+                join(operand.sizes), join(operand.strides));
+  };
+  return text("kind {}, bias {}, {}, window [{}], scale {}, causal {}, result by [{}]",
+              static_cast<int>(call.kind), call.has_bias,
+              join(map_each(call.operands, operand_text)), join(call.window), call.scale,
+              call.is_causal, join(call.result_strides));
+}
+
 LibraryCall LibraryCall::of(const kernel::Request& request) {
-  const Composite& call = call_in(request);
-  const Tensors& lists = call.parts[1].outputs;
-  LibraryCall found{static_cast<Kind>(call.attributes[0]),
-                    part(call.attributes, 2, count(call.attributes)),
-                    map_each(part(lists, 1, count(lists)), decoded), call.attributes[1] != 0};
+  LibraryCall found = call_in(request).attributes.as<LibraryCall>();
   const std::vector<int> buffers = buffers_of_call(request.group);
   for (LibraryOperand& operand : found.operands) operand.buffer = buffers[operand.buffer];
   return found;
@@ -49,21 +39,14 @@ LibraryCall LibraryCall::of(const kernel::Request& request) {
 
 kernel::Request generated_form_of(const kernel::Request& request) {
   const Composite& whole = call_in(request);
-  const bool is_attention = whole.attributes[0] == static_cast<int>(LibraryCall::Kind::Attention);
+  const auto& attributes = whole.attributes.as<LibraryCall>();
+  const bool is_attention = attributes.kind == LibraryCall::Kind::Attention;
   kernel::Request generated = request;
   generated.group.schedule = is_attention ? Schedule::Attention : Schedule::Contraction;
   generated.group.body.outputs =
       call(whole.parts[0], Node::of(request.group.body.outputs[0]).inputs);
-  generated.strides.back() = known_values(whole.parts[1].outputs[0]).value();
+  generated.strides.back() = attributes.result_strides;
   return generated;
-}
-
-AttentionSettings AttentionSettings::of(const LibraryCall& call) {
-  return {std::bit_cast<float>(static_cast<int32_t>(call.settings[0])), call.settings[1] != 0};
-}
-
-Sizes AttentionSettings::numbers() const {
-  return {std::bit_cast<int32_t>(scale), is_causal ? 1 : 0};
 }
 
 bool is_worth_a_call(const Expr& multiplications) {
@@ -86,7 +69,7 @@ int CallBuilder::add_input(const Tensor& tensor) {
   return count(given_) - 1;
 }
 
-Tensor CallBuilder::finish(const LibraryCall& call, const Definition& definition,
+Tensor CallBuilder::finish(LibraryCall call, const Definition& definition,
                            const Sizes& order) const {
   const Tensors sources = map_each(given_, source_of);
   const Function generated = trace(map_each(sources, type_of), [&](Tensors inputs) {
@@ -102,15 +85,12 @@ Tensor CallBuilder::finish(const LibraryCall& call, const Definition& definition
   for (int n = 0; n < count(axes); ++n) inverse[axes[n]] = n;
   const Shape stored_strides =
       row_major_strides(map_each(axes, [&](int64_t axis) { return shape[axis]; }));
-  const Tensor strides =
-      ops::size_list(map_each(inverse, [&](int64_t place) { return stored_strides[place]; }));
+  call.result_strides = map_each(inverse, [&](int64_t place) { return stored_strides[place]; });
   const auto as_stored = [&](const Tensors& inputs) {
     return Tensors{ops::permute(plait::call(generated, inputs)[0], axes)};
   };
-  const Tensor stored = composite(
-      std::string(library_name),
-      joined({static_cast<int>(call.kind), call.has_bias ? 1 : 0}, call.settings), sources,
-      as_stored, {generated, {{}, joined({strides}, map_each(call.operands, encoded))}})[0];
+  const Tensor stored =
+      composite(std::string(library_name), call, sources, as_stored, {generated})[0];
   return ops::permute(stored, inverse);
 }
 

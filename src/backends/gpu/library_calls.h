@@ -3,6 +3,7 @@
 #include "graph/primitives.h"
 #include "graph/traversal.h"
 #include "kernel/request.h"
+#include "ops/nn/windows.h"
 
 // The work that vendors' libraries take from a graph. A call is a composite that also holds the
 // same work as a group for the code generator, since a library may decline at any size.
@@ -18,12 +19,12 @@ struct LibraryOperand {
   Shape strides = {};
 };
 
+/// The attributes of a library composite.
 struct LibraryCall {
   enum class Kind : uint8_t {
     /// Left, right and result as [batch, rows, columns], with perhaps a bias before the result.
     Product,
-    /// Input, weight, output and perhaps a bias, as [outer, channels, spatial...]. The settings are
-    /// the window's.
+    /// Input, weight, output and perhaps a bias, as [outer, channels, spatial...].
     Convolution,
     WeightGradient,
     /// Query, transposed key, value, perhaps a bias, and result, as [batch, heads, rows, columns].
@@ -34,18 +35,17 @@ struct LibraryCall {
   static LibraryCall of(const kernel::Request& request);
 
   Kind kind;
-  Sizes settings;
-  std::vector<LibraryOperand> operands;
   bool has_bias = false;
-};
-
-struct AttentionSettings {
-  static AttentionSettings of(const LibraryCall& call);
-  Sizes numbers() const;
-
+  std::vector<LibraryOperand> operands = {};
+  /// For a convolution.
+  ops::Window window = {};
+  /// For attention.
   float scale = 1;
   bool is_causal = false;
+  /// Where the generated kernel, which runs if the library declines, puts each axis of its result.
+  Shape result_strides = {};
 };
+std::string to_string(const LibraryCall& call);
 
 /// The request for a generated kernel that does what a library call does.
 kernel::Request generated_form_of(const kernel::Request& request);
@@ -78,8 +78,7 @@ class CallBuilder {
 
   /// `definition` is for the code generator, and gets the inputs as they were given, views and all.
   /// Its result lies in memory with its axes in `order`, or as they are if that is empty.
-  Tensor finish(const LibraryCall& call, const Definition& definition,
-                const Sizes& order = {}) const;
+  Tensor finish(LibraryCall call, const Definition& definition, const Sizes& order = {}) const;
 
  private:
   Tensors given_;

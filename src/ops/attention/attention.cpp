@@ -1,5 +1,6 @@
 #include "ops/attention/attention.h"
 
+#include <array>
 #include <cmath>
 
 #include "base/text.h"
@@ -185,6 +186,11 @@ Tensor rotate_pairs(const Tensor& x, const Tensor& cosine, const Tensor& sine, b
 
 }  // namespace
 
+std::string ops::to_string(const AttentionAttributes& attention) {
+  constexpr std::array names{"", "masked rows give 0", "NaN rows give 0"};
+  return names.at(static_cast<size_t>(attention.undefined));
+}
+
 Tensor ops::attention_weights(const Tensor& scores, UndefinedRow undefined) {
   if (undefined == UndefinedRow::NaN) return softmax(scores, -1);
   return cast(wide_weights(scores, row_statistics(scores, undefined)), scores.dtype());
@@ -212,7 +218,7 @@ Tensor ops::attention(const AttentionOperands& operands, const ScoreFunction& sc
   const Tensors matrices{broadcast_to(operands.query, joined(batch, {queries, depth})),
                          broadcast_to(operands.key, joined(batch, {depth, keys})),
                          broadcast_to(operands.value, joined(batch, {keys, result.back()}))};
-  return composite(std::string(attention_name), {static_cast<int64_t>(undefined)},
+  return composite(std::string(attention_name), AttentionAttributes{undefined},
                    joined(matrices, extras), definition, {part_of_score})[0];
 }
 
@@ -230,11 +236,11 @@ Tensors ops::attention_with_statistics(const Composite& attention, const Tensors
   const auto definition = [&](const Tensors& all) -> Tensors {
     const Tensor scores = scores_of(attention.parts[0], all);
     const RowStatistics rows =
-        row_statistics(scores, static_cast<UndefinedRow>(attention.attributes[0]));
+        row_statistics(scores, attention.attributes.as<AttentionAttributes>().undefined);
     const Tensor weights = cast(wide_weights(scores, rows), scores.dtype());
     return {matmul(weights, all[2]), rows.shift, rows.factor};
   };
-  return composite(std::string(attention_name), {attention.attributes[0], 1}, operands, definition,
+  return composite(std::string(attention_name), attention.attributes, operands, definition,
                    attention.parts);
 }
 
@@ -296,7 +302,7 @@ Tensor rotary_embedding(const Tensor& x, const Tensor& cosine, const Tensor& sin
   const auto definition = [&](const Tensors& all) {
     return Tensors{rotate_pairs(all[0], all[1], all[2], interleaved)};
   };
-  return cast(composite("rotary_embedding", {interleaved ? 1 : 0},
+  return cast(composite("rotary_embedding", RotaryAttributes{interleaved},
                         {widen(x), per_pair(cosine), per_pair(sine)}, definition)[0],
               x.dtype());
 }

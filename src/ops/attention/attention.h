@@ -20,6 +20,19 @@ enum class UndefinedRow : uint8_t {
   Zero,
 };
 
+struct AttentionAttributes {
+  UndefinedRow undefined;
+};
+std::string to_string(const AttentionAttributes& attention);
+
+/// The attributes of the composite "rotary_embedding".
+struct RotaryAttributes {
+  bool is_interleaved;
+};
+inline std::string to_string(const RotaryAttributes& rotary) {
+  return rotary.is_interleaved ? "interleaved" : "halves";
+}
+
 /// The softmax of `scores` over the last axis.
 Tensor attention_weights(const Tensor& scores, UndefinedRow undefined);
 
@@ -39,8 +52,7 @@ struct AttentionOperands {
 };
 
 /// softmax(score(query x key, extras)) x value. The composite's operands are in that order and
-/// fully broadcast, its first attribute is the UndefinedRow, and its one part is the score
-/// function.
+/// fully broadcast, and its one part is the score function.
 Tensor attention(const AttentionOperands& operands, const ScoreFunction& score,
                  UndefinedRow undefined);
 

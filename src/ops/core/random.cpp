@@ -139,10 +139,17 @@ Tensor inner_fraction(const Words& words, DType dtype) {
   return fraction(words, bits, dtype) + constant(Scalar::from_real(std::ldexp(0.5, -bits), dtype));
 }
 
+/// The attributes of the "uniform" composite.
+struct FractionBits {
+  int bits;
+};
+std::string to_string(const FractionBits& fraction) { return text("{} bits", fraction.bits); }
+
 /// A composite of the key's words and any `parameters`, which a device may be allowed to draw in
 /// its own way. The empty derivative keeps it whole in a transform, so that a gradient sees the
 /// same numbers as the value.
-Tensor draw(std::string name, Sizes attributes, const Words& key, const Tensors& parameters,
+Tensor draw(std::string name, CompositeAttributes attributes, const Words& key,
+            const Tensors& parameters,
             const std::function<Tensor(const Words& key, const Tensors& parameters)>& from_key) {
   const auto definition = [&](const Tensors& all) {
     return Tensors{from_key({all[0], all[1]}, part(all, 2, count(all)))};
@@ -232,7 +239,7 @@ Tensor uniform(const SizeList& shape, const Operand& low, const Operand& high, D
   const Tensor from = parameter(low, wide, sizes, "uniform");
   const Tensor to = parameter(high, wide, sizes, "uniform");
   const int bits = significant_bits(dtype);
-  const Tensor share = draw("uniform", {bits}, key_words(key, "uniform"), {},
+  const Tensor share = draw("uniform", FractionBits{bits}, key_words(key, "uniform"), {},
                             [&](const Words& words, const Tensors&) {
                               return fraction(generate(sizes, words), bits, wide);
                             });

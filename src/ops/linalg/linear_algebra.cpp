@@ -115,12 +115,12 @@ Tensor ops::pack_panels(const Tensor& matrix, int width, int group) {
     return {reindex_or(operands[0], shape, joined(part(at, 0, axis), {row, column}),
                        {columns - 1 - column}, scalar_like(matrix, 0))};
   };
-  return composite(std::string(pack_panels_name), {width, group}, {matrix}, definition)[0];
+  return composite(std::string(pack_panels_name), PanelShape{width, group}, {matrix},
+                   definition)[0];
 }
 
 Tensor ops::unpack_panels(const Node& packing, const Tensor& panels) {
-  const int64_t width = packing.as<Composite>()->attributes[0];
-  const int64_t group = packing.as<Composite>()->attributes[1];
+  const auto [width, group] = attributes_of<PanelShape>(packing);
   const Shape& shape = shape_of(packing.inputs[0]);
   const Indices at = identity_indices(shape);
   const Expr& row = at.rbegin()[1];

@@ -261,9 +261,7 @@ Tensor solve_for(Role wanted, Tensors tensors, const Geometry& geometry) {
     }
     return cotangents;
   };
-  return composite(std::string(names[wanted]),
-                   joined({geometry.groups}, to_attributes(geometry.window)), tensors, definition,
-                   {}, derivative)[0];
+  return composite(std::string(names[wanted]), geometry, tensors, definition, {}, derivative)[0];
 }
 
 /// The channels of the result, once the operands are known to fit.
@@ -325,11 +323,6 @@ Tensor with_shape(const Tensor& x, const Shape& shape) {
 }
 
 }  // namespace
-
-Geometry Geometry::of(const Composite& convolution) {
-  const Sizes& numbers = convolution.attributes;
-  return {window_from_attributes(part(numbers, 1, count(numbers))), numbers[0]};
-}
 
 Tensor ops::padded_channels_last(const Tensor& x, const Window& window, const Shape& counts) {
   const Tensor moved = moveaxis(x, 1, -1);

@@ -9,13 +9,14 @@ namespace plait::ops {
 constexpr std::string_view convolution_name = "convolution";
 constexpr std::string_view convolution_weight_name = "convolution_weight";
 
+/// The attributes of those composites.
 struct Geometry {
-  /// From the attributes of one of those composites.
-  static Geometry of(const Composite& convolution);
-
   Window window;
   int64_t groups = 1;
 };
+inline std::string to_string(const Geometry& geometry) {
+  return text("{}, {} groups", join(geometry.window), geometry.groups);
+}
 
 /// `x` in memory as [batch, spatial..., channels], with the zeros that `counts` windows need.
 Tensor padded_channels_last(const Tensor& x, const Window& window, const Shape& counts);

@@ -71,7 +71,8 @@ Tensor negative_log_likelihood(const Tensor& logits, const Tensor& classes, int 
     const Tensor is_target = positions(shape_of(x), axis) == backward.inputs[1];
     return {(softmax(x, axis) - cast(is_target, x.dtype())) * backward.cotangents[0], Tensor()};
   };
-  return composite("cross_entropy", {axis}, {logits, classes}, definition, {}, derivative)[0];
+  return composite("cross_entropy", AlongAxis{axis}, {logits, classes}, definition, {},
+                   derivative)[0];
 }
 
 /// The logits of one call of cross_entropy, and the weights of their classes.

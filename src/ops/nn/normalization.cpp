@@ -1,6 +1,5 @@
 #include "ops/nn/normalization.h"
 
-#include <bit>
 #include <limits>
 
 #include "base/text.h"
@@ -38,9 +37,10 @@ Tensor row_operator(std::string_view name, const Tensor& x, int64_t axis,
     const auto gradient = [&](const Tensors& all) -> Tensors {
       return {cast(rule(widen(all[0]), widen(all[1]), along), all[0].dtype())};
     };
-    return composite(name, {along}, {backward.results[0], backward.cotangents[0]}, gradient);
+    return composite(name, AlongAxis{along}, {backward.results[0], backward.cotangents[0]},
+                     gradient);
   };
-  return composite(std::string(name), {along}, {x}, definition, {}, derivative)[0];
+  return composite(std::string(name), AlongAxis{along}, {x}, definition, {}, derivative)[0];
 }
 
 Expr count_over(const Tensor& x, const Sizes& axes) {
@@ -151,7 +151,7 @@ Standardized ops::standardize(const Tensor& x, const Sizes& axes, double epsilon
     const Tensor factor = inverse_root_mean_square(centered, axes, epsilon);
     return {cast(centered * factor, x.dtype()), center, factor};
   };
-  const Sizes attributes = joined(axes, {std::bit_cast<int64_t>(epsilon)});
+  const CompositeAttributes attributes = NormAttributes{axes, epsilon};
   const auto derivative = [axes, attributes](const Backward& backward) -> Tensors {
     const Tensors& given = backward.cotangents;
     if (!Node::is_set(given[0]) || Node::is_set(given[1]) || Node::is_set(given[2])) {

@@ -7,7 +7,7 @@
 
 namespace plait::ops {
 
-/// The composite that softmax makes. Its one attribute is the axis. "softmax_backward" has the
+/// The composite that softmax makes. Its attributes are an AlongAxis. "softmax_backward" has the
 /// same, and takes the result and its cotangent.
 constexpr std::string_view softmax_name = "softmax";
 
@@ -17,9 +17,17 @@ struct Standardized {
   Tensor inverse_deviation;
 };
 
-/// Layer norm before its scale and bias. The statistics of a half type are float32. The
-/// composite's attributes are the axes and the bits of epsilon. "standardize_backward" has the
-/// same, and takes the input, the two statistics and the value's cotangent.
+struct NormAttributes {
+  Sizes axes;
+  double epsilon;
+};
+inline std::string to_string(const NormAttributes& norm) {
+  return text("axes {}, epsilon {}", join(norm.axes), norm.epsilon);
+}
+
+/// Layer norm before its scale and bias. The statistics of a half type are float32. The composite
+/// has NormAttributes, and so has "standardize_backward", which takes the input, the two statistics
+/// and the value's cotangent.
 Standardized standardize(const Tensor& x, const Sizes& axes, double epsilon);
 
 /// RMS norm before its scale.

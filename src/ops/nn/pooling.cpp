@@ -134,10 +134,6 @@ ops::Pool::Pool(const Tensor& x, Window slides, Fit rule, std::string_view name)
   }
 }
 
-Sizes ops::Pool::attributes() const {
-  return joined(to_attributes(window), {static_cast<int64_t>(fit)});
-}
-
 Tensor ops::Pool::padded(const Tensor& x, const Tensor& fill) const {
   Shape ends(2);
   for (int axis = 0; axis < count(window); ++axis) {
@@ -162,15 +158,15 @@ std::pair<Tensor, Tensor> ops::pool_maxima(const Tensor& x, const Pool& pool,
     fail<ArgumentError>("{}: expected real numbers, got {}", name, type_of(x));
   }
   const Tensor operand = cast(x, unpacked_type(x.dtype()));
-  const auto derivative = [attributes = pool.attributes()](const Backward& backward) -> Tensors {
+  const CompositeAttributes attributes = PoolAttributes{pool.window, pool.fit};
+  const auto derivative = [attributes](const Backward& backward) -> Tensors {
     if (!Node::is_set(backward.cotangents[0])) return {Tensor()};
     return composite("max_pool_backward", attributes,
                      {backward.inputs[0], backward.results[1], backward.cotangents[0]},
                      route_to_maxima);
   };
   const auto definition = [&](const Tensors& operands) { return find_maxima(operands[0], pool); };
-  const Tensors results =
-      composite("max_pool", pool.attributes(), {operand}, definition, {}, derivative);
+  const Tensors results = composite("max_pool", attributes, {operand}, definition, {}, derivative);
   return {cast(results[0], x.dtype()), results[1]};
 }
 
@@ -183,7 +179,7 @@ Tensor ops::pool_averages(const Tensor& x, const Pool& pool, bool include_paddin
   };
   return widened(x, [&](const Tensor& wide) {
     return composite(std::string(average_pool_name),
-                     joined(pool.attributes(), {include_padding ? 1 : 0}), {wide}, definition)[0];
+                     PoolAttributes{pool.window, pool.fit, include_padding}, {wide}, definition)[0];
   });
 }
 

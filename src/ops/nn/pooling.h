@@ -25,8 +25,6 @@ struct Pool {
   /// [batch, channels, taps..., counts...]
   Tensor windows(const Tensor& x, const Tensor& fill) const;
   Sizes tap_axes() const { return axis_range(2, count(window)); }
-  /// Of its composites: the window's, and then the fit.
-  Sizes attributes() const;
 
   Window window;
   Fit fit;
@@ -35,8 +33,20 @@ struct Pool {
   Shape counts;
 };
 
-/// Its last attribute says whether the padding counts. "average_pool_backward" has the same, and
-/// takes zeros like the input, and the cotangent.
+/// The attributes of the pools' composites.
+struct PoolAttributes {
+  Window window;
+  Fit fit;
+  /// Whether the padding counts towards an average.
+  bool includes_padding = false;
+};
+inline std::string to_string(const PoolAttributes& pool) {
+  return text("{}, fit {}{}", join(pool.window), static_cast<int>(pool.fit),
+              pool.includes_padding ? ", with padding" : "");
+}
+
+/// "average_pool_backward" has the same attributes, and takes zeros like the input, and the
+/// cotangent.
 constexpr std::string_view average_pool_name = "average_pool";
 
 /// As `MaxPooling::with_indices`. The composite is "max_pool", and "max_pool_backward" takes the

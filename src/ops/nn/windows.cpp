@@ -69,20 +69,9 @@ Shape count_windows(const Tensor& x, const Window& window, bool ceil_mode, std::
   });
 }
 
-Sizes to_attributes(const Window& window) {
-  Sizes numbers;
-  for (const auto& [taps, stride, dilation, before, after] : window) {
-    numbers.insert(numbers.end(), {taps, stride, dilation, before, after});
-  }
-  return numbers;
-}
-
-Window window_from_attributes(const Sizes& numbers) {
-  Window window;
-  for (auto next = numbers.begin(); next != numbers.end(); next += 5) {
-    window.push_back({next[0], next[1], next[2], next[3], next[4]});
-  }
-  return window;
+std::string to_string(const Slide& slide) {
+  return text("{} taps by {} dilated {} padded {} {}", slide.taps, slide.stride, slide.dilation,
+              slide.before, slide.after);
 }
 
 Shape taps_of(const Window& window) {

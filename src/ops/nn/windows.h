@@ -22,6 +22,7 @@ struct Slide {
   int64_t before = 0;
   int64_t after = 0;
 };
+std::string to_string(const Slide& slide);
 
 /// A Slide for each spatial axis.
 using Window = std::vector<Slide>;
@@ -43,9 +44,6 @@ void pad_to_same(Window& window, const Tensor& x);
 /// How many windows fit along each spatial axis of `x`. None is an error.
 Shape count_windows(const Tensor& x, const Window& window, bool ceil_mode, std::string_view name);
 
-/// A window as the attributes of a composite.
-Sizes to_attributes(const Window& window);
-Window window_from_attributes(const Sizes& numbers);
 Shape taps_of(const Window& window);
 Shape spatial_shape(const Tensor& x);
 

@@ -219,7 +219,7 @@ Function use_winograd(const Function& function) {
         if (!gives_output && as_composite(node.result(), convolution_weight_name) == nullptr) {
           return std::nullopt;
         }
-        const Geometry geometry = Geometry::of(*node.as<Composite>());
+        const auto& geometry = attributes_of<Geometry>(node);
         if (!suits_winograd(node, geometry)) return std::nullopt;
         const int side = choose_tile_side(node, gives_output && fixed.contains(node.inputs[1]));
         if (side == 1) return std::nullopt;

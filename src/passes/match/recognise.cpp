@@ -90,7 +90,7 @@ class AttentionMatcher {
   bool is_softmax_over_keys(const Reading& read) const {
     const Composite* softmax = as_composite(read.tensor, ops::softmax_name);
     if (softmax == nullptr || !is_float(read.tensor.dtype())) return false;
-    const int64_t axis = softmax->attributes[0];
+    const int axis = softmax->attributes.as<AlongAxis>().axis;
     Indices others = read.indices;
     others.erase(others.begin() + axis);
     return read.indices[axis] == at_.back() && shape_of(read.tensor)[axis] == shape_.back() &&

@@ -77,7 +77,8 @@ std::optional<Tensor> forward_result(const Tensor& baseline, const Tensor& cotan
 
 Results recipes::attention(Writer& writer, const Node& node, decltype(aclnn::attention) operation) {
   const std::optional<double> scale = constant_scale(node, ops::first_extra);
-  const bool hides_nan = attributes_of(node)[0] == static_cast<int>(ops::UndefinedRow::Zero);
+  const bool hides_nan =
+      attributes_of<ops::AttentionAttributes>(node).undefined == ops::UndefinedRow::Zero;
   const std::optional<Views> all = scale && !hides_nan ? read_matrices(writer, node) : std::nullopt;
   if (!all) return std::nullopt;
   const View& query = all->at(0);
@@ -123,7 +124,7 @@ Results recipes::attention_gradients(Writer& writer, const Node& node,
 /// CANN turns the two halves of a query and of a key in place. Here each row is a position with
 /// one head, and the key is a spare.
 Results recipes::rotated(Writer& writer, const Node& node, decltype(aclnn::rotary) operation) {
-  if (attributes_of(node)[0] != 0) return std::nullopt;
+  if (attributes_of<ops::RotaryAttributes>(node).is_interleaved) return std::nullopt;
   const Views all = read_all(writer, node.inputs);
   const int last = all[0].rank() - 1;
   const Shape shape{1, element_count(part(all[0].sizes, 0, last)), 1, all[0].sizes[last]};

@@ -11,7 +11,7 @@ namespace {
 /// The operands and the settings of a convolution composite, as CANN takes them.
 struct ConvolutionCall {
   static std::optional<ConvolutionCall> of(Writer& writer, const Node& node) {
-    const ops::Geometry geometry = ops::Geometry::of(*node.as<Composite>());
+    const auto& geometry = attributes_of<ops::Geometry>(node);
     const auto crops = [](const ops::Slide& slide) { return slide.before < 0 || slide.after < 0; };
     if (geometry.window.size() > 3 || !is_float(node.types[0].dtype) ||
         std::ranges::any_of(geometry.window, crops)) {

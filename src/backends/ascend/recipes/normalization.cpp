@@ -1,4 +1,4 @@
-#include <bit>
+#include "ops/nn/normalization.h"
 
 #include "backends/ascend/recipes/views.h"
 #include "ops/core/views.h"
@@ -11,10 +11,9 @@ namespace {
 /// The operand of a norm as [outer, channels, inner], with statistics for each channel.
 struct Channels {
   static std::optional<Channels> of(const Node& node) {
-    const Sizes& attributes = attributes_of(node);
+    const auto& norm = attributes_of<ops::NormAttributes>(node);
     const Shape& shape = shape_of(node.inputs[0]);
-    const std::vector<int> reduced =
-        ops::normalize_axes(part(attributes, 0, count(attributes) - 1), count(shape), "norm");
+    const std::vector<int> reduced = ops::normalize_axes(norm.axes, count(shape), "norm");
     std::vector<int> kept = sequence(0, count(shape));
     std::erase_if(kept, [&](int axis) { return contains(reduced, axis); });
     const int first = kept.empty() ? 0 : kept[0];
@@ -22,7 +21,7 @@ struct Channels {
     if (kept != sequence(first, end) || is_half(node.inputs[0].dtype())) return std::nullopt;
     return Channels{{element_count(part(shape, 0, first)), element_count(part(shape, first, end)),
                      element_count(part(shape, end, count(shape)))},
-                    std::bit_cast<double>(attributes.back())};
+                    norm.epsilon};
   }
 
   View whole(Writer& writer, const View& x) const {
@@ -38,7 +37,7 @@ struct Channels {
 
 Results recipes::softmax(Writer& writer, const Node& node, decltype(aclnn::softmax) operation) {
   const View result = target(writer, node);
-  writer.call(operation, read(writer, node.inputs[0]), attributes_of(node)[0], result);
+  writer.call(operation, read(writer, node.inputs[0]), axis_of(node), result);
   return Views{result};
 }
 
@@ -46,7 +45,7 @@ Results recipes::softmax_gradient(Writer& writer, const Node& node,
                                   decltype(aclnn::softmax_backward) operation) {
   const Views both = read_all(writer, node.inputs);
   const View result = target(writer, node);
-  writer.call(operation, both[1], both[0], attributes_of(node)[0], result);
+  writer.call(operation, both[1], both[0], axis_of(node), result);
   return Views{result};
 }
 

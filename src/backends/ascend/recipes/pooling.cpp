@@ -8,18 +8,14 @@ namespace plait::ascend {
 namespace {
 
 struct PoolSettings {
-  /// `later` attributes follow the fit.
-  static std::optional<PoolSettings> of(const Node& node, int later = 0) {
-    const Sizes& attributes = attributes_of(node);
-    const int end = count(attributes) - later - 1;
-    ops::Window window = ops::window_from_attributes(part(attributes, 0, end));
-    const auto fit = static_cast<ops::Fit>(attributes[end]);
+  static std::optional<PoolSettings> of(const Node& node) {
+    auto [window, fit, includes_padding] = attributes_of<ops::PoolAttributes>(node);
     if (window.size() == 1) window.insert(window.begin(), ops::Slide());
     if (window.size() != 2 || (fit != ops::Fit::Floor && fit != ops::Fit::Ceil) ||
         !is_float(node.inputs[0].dtype())) {
       return std::nullopt;
     }
-    PoolSettings settings{fit == ops::Fit::Ceil};
+    PoolSettings settings{fit == ops::Fit::Ceil, includes_padding};
     for (const auto& [taps, stride, dilation, before, after] : window) {
       if (before != after || before < 0 || 2 * before > taps || dilation != 1) return std::nullopt;
       settings.taps.emplace_back(taps);
@@ -30,6 +26,7 @@ struct PoolSettings {
   }
 
   bool rounds_up;
+  bool includes_padding;
   Shape taps = {};
   Shape strides = {};
   Shape paddings = {};
@@ -78,23 +75,23 @@ Results recipes::maxima_gradient(Writer& writer, const Node& node,
 }
 
 Results recipes::averages(Writer& writer, const Node& node, decltype(aclnn::avg_pool) operation) {
-  const std::optional<PoolSettings> pool = PoolSettings::of(node, 1);
+  const std::optional<PoolSettings> pool = PoolSettings::of(node);
   if (!pool) return std::nullopt;
   const View result = target(writer, node);
   writer.call(operation, as_images(read(writer, node.inputs[0])), pool->taps, pool->strides,
-              pool->paddings, pool->rounds_up, attributes_of(node).back() != 0, own_divisor,
+              pool->paddings, pool->rounds_up, pool->includes_padding, own_divisor,
               writer.cube_math(), as_images(result));
   return Views{result};
 }
 
 Results recipes::averages_gradient(Writer& writer, const Node& node,
                                    decltype(aclnn::avg_pool_backward) operation) {
-  const std::optional<PoolSettings> pool = PoolSettings::of(node, 1);
+  const std::optional<PoolSettings> pool = PoolSettings::of(node);
   if (!pool) return std::nullopt;
   const Views both = read_all(writer, node.inputs);
   const View result = target(writer, node);
   writer.call(operation, as_images(both[1]), as_images(both[0]), pool->taps, pool->strides,
-              pool->paddings, pool->rounds_up, attributes_of(node).back() != 0, own_divisor,
+              pool->paddings, pool->rounds_up, pool->includes_padding, own_divisor,
               writer.cube_math(), as_images(result));
   return Views{result};
 }

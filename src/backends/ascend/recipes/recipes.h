@@ -19,7 +19,7 @@ inline Views targets(Writer& writer, const Node& node) {
   return map_each(sequence(0, count(node.types)), [&](int n) { return target(writer, node, n); });
 }
 
-inline const Sizes& attributes_of(const Node& node) { return node.as<Composite>()->attributes; }
+inline int64_t axis_of(const Node& composite) { return attributes_of<AlongAxis>(composite).axis; }
 
 namespace recipes {
 

@@ -233,7 +233,7 @@ Results recipes::stacked(Writer& writer, const Node& node, decltype(aclnn::stack
 }
 
 Results recipes::split(Writer& writer, const Node& node, decltype(aclnn::split) operation) {
-  const int64_t axis = attributes_of(node)[0];
+  const int64_t axis = axis_of(node);
   Views pieces = targets(writer, node);
   writer.call(operation, read(writer, node.inputs[0]),
               map_each(pieces, [&](const View& piece) { return piece.sizes[axis]; }), axis, pieces);

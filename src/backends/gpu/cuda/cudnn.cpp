@@ -61,8 +61,7 @@ void describe_convolution(CudnnGraph& graph, const LibraryCall& call,
   void* input = graph.operand(operands[0]);
   void* weight = graph.operand(operands[1]);
   void* output = graph.operand(operands[2]);
-  void* window = describe_window(graph, ops::window_from_attributes(call.settings),
-                                 operands[0].sizes, operands[2].sizes);
+  void* window = describe_window(graph, call.window, operands[0].sizes, operands[2].sizes);
   if (call.kind == LibraryCall::Kind::Convolution) {
     void* sums = call.has_bias ? graph.inner(DType::Float32, operands[2].sizes, operands[2].strides)
                                : output;
@@ -91,14 +90,13 @@ class AttentionGraph {
  public:
   AttentionGraph(CudnnGraph& graph, const LibraryCall& call, const std::vector<Strided>& operands)
       : graph_(graph), scores_(joined(part(operands[0].sizes, 0, 3), {operands[1].sizes[3]})) {
-    const AttentionSettings settings = AttentionSettings::of(call);
     const auto given =
         map_each(operands, [&](const Strided& operand) { return graph.operand(operand); });
     void* scores = graph.inner(DType::Float32, scores_);
     multiply(given[0], given[1], scores);
-    scores = map(CUDNN_POINTWISE_MUL, {scores, graph.number(settings.scale, rank)});
+    scores = map(CUDNN_POINTWISE_MUL, {scores, graph.number(call.scale, rank)});
     if (call.has_bias) scores = map(CUDNN_POINTWISE_ADD, {scores, given[3]});
-    if (settings.is_causal) scores = hide_future(scores);
+    if (call.is_causal) scores = hide_future(scores);
     void* largest = reduce(CUDNN_REDUCE_TENSOR_MAX, scores);
     void* shares = map(CUDNN_POINTWISE_EXP, {map(CUDNN_POINTWISE_SUB, {scores, largest})});
     void* total = reduce(CUDNN_REDUCE_TENSOR_ADD, shares);
