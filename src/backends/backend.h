@@ -43,8 +43,8 @@ class Backend {
   virtual bool is_for_export() const { return false; }
   /// Such a backend gets the graph as it was traced, in one Group, and so can check the passes.
   virtual bool is_interpreter() const { return false; }
-  /// Whether it has a kernel for the whole composite.
-  virtual bool claims(const Composite& /*composite*/) const { return false; }
+  /// The kind of kernel that computes the composite whole. Without one, it is decomposed.
+  virtual std::optional<Schedule> claims(const Composite& /*composite*/) const { return {}; }
   /// Chooses how to compute convolutions, which are still whole, and in what order of axes.
   virtual Function arrange(const Function& function) const { return function; }
   virtual ReductionSplit reduction_split() const {

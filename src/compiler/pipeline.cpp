@@ -81,8 +81,8 @@ class Compilation {
                                  return std::pair(update.input, update.output);
                                }));
     }
-    return stage("fused",
-                 fuse(graph, options_.grows_caches ? find_kv_caches(graph) : std::vector<int>()));
+    return stage("fused", fuse(graph, claims(),
+                               options_.grows_caches ? find_kv_caches(graph) : std::vector<int>()));
   }
 
   /// It runs on this CPU, whatever the program is for. Those kernels compile far sooner than a
@@ -91,7 +91,7 @@ class Compilation {
     if (backend_.device() != nullptr || backend_.is_for_export()) {
       return Compilation(*backend_for({"cpu"}), threads_, options_).compile_folding_plan(work);
     }
-    return build(draft_plan(stage("prepare", fuse(lower(work)))), "prepare-plan");
+    return build(draft_plan(stage("prepare", fuse(lower(work), claims()))), "prepare-plan");
   }
 
   Function stage(std::string_view name, Function function) {
@@ -100,6 +100,8 @@ class Compilation {
     verify(function, name);
     return function;
   }
+
+  Claims claims() const { return std::bind_front(&Backend::claims, &backend_); }
 
   /// Down to primitives, but for what the backend claims.
   Function lower(const Function& function, bool keeps_convolutions = false) const {

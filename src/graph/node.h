@@ -211,6 +211,10 @@ enum class Schedule : uint8_t {
   Interpreted,
 };
 
+/// A backend's choice of kernel for a composite, as `Backend::claims` gives it. One that is claimed
+/// for `Schedule::Rows` fuses with its readers, and any other gets a kernel to itself.
+using Claims = std::function<std::optional<Schedule>(const Composite&)>;
+
 /// Operations that run as one kernel. Its inputs and results are in memory, and nothing else is.
 struct Group {
   Schedule schedule;

@@ -90,6 +90,7 @@ Function divide_at_host_steps(const Function& function);
 
 /// Divides the graph into Groups. Every output becomes a distinct result of one.
 /// `caches` are outputs that append to an input, which will lie in their memory already.
-Function fuse(const Function& function, const std::vector<int>& caches = {});
+Function fuse(const Function& function, const Claims& claims = {},
+              const std::vector<int>& caches = {});
 
 }  // namespace plait

@@ -32,8 +32,9 @@ Lines assembly_for(const cpu::Target& target, const TensorType& type,
   const Function traced =
       trace({type}, [&](const Tensors& x) { return Tensors{definition(x[0])}; });
   const Function laid_out = backend->lay_out(backend->arrange(simplify(traced)));
-  const Function lowered =
-      simplify(decompose(laid_out, [&](const Composite& whole) { return backend->claims(whole); }));
+  const Claims claims = std::bind_front(&Backend::claims, backend);
+  const Function lowered = simplify(
+      decompose(laid_out, [&](const Composite& whole) { return claims(whole).has_value(); }));
   // Packing is left to the prepare plan, so its results stand as inputs.
   const TensorSet fixed = independent_of_inputs(lowered);
   Tensors inputs = lowered.inputs;
@@ -46,7 +47,7 @@ Lines assembly_for(const cpu::Target& target, const TensorType& type,
         return node.with_inputs(operands);
       });
   Lines lines;
-  for (const kernel::Request& request : draft_plan(fuse({inputs, rest.outputs})).requests) {
+  for (const kernel::Request& request : draft_plan(fuse({inputs, rest.outputs}, claims)).requests) {
     if (request.group.schedule != schedule) continue;
     backend->schedule(request)->compile([&](std::string_view extension, std::string_view contents) {
       if (extension != "s") return;

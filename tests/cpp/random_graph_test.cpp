@@ -58,20 +58,24 @@ TEST_P(RandomGraphs, WithImagesOfOpenSizesNeedNoExample) {
     }();
     const Function convolutions = decompose(
         traced, [](const Composite& whole) { return whole.name == ops::convolution_name; });
-    EXPECT_NO_THROW(fuse(backend->lay_out(backend->arrange(simplify(convolutions))))) << seed;
+    const Claims claims = std::bind_front(&Backend::claims, backend);
+    EXPECT_NO_THROW(fuse(backend->lay_out(backend->arrange(simplify(convolutions))), claims))
+        << seed;
   }
 }
 
 /// LLVM aborts on what it cannot select instructions for, and each processor has its own gaps.
 TEST_P(RandomGraphs, CompileForOtherProcessors) {
   const auto backend = cpu::make_backend(foreign_targets()[GetParam() % 3]);
-  const auto is_claimed = [&](const Composite& whole) { return backend->claims(whole); };
+  const Claims claims = std::bind_front(&Backend::claims, backend);
+  const auto is_claimed = [&](const Composite& whole) { return claims(whole).has_value(); };
   for (int seed = GetParam(); seed < (is_exhaustive() ? 600 : 60); seed += shards) {
     const Assumptions assumptions(Sizes{17, 19});
     const Function traced = trace(random_input_types(seed), [&](const Tensors& inputs) {
       return build_random_graph(seed, inputs);
     });
-    const Function fused = fuse(simplify(decompose(recognise(simplify(traced)), is_claimed)));
+    const Function fused =
+        fuse(simplify(decompose(recognise(simplify(traced)), is_claimed)), claims);
     for (const kernel::Request& request : draft_plan(fused).requests) {
       if (request.group.schedule == Schedule::Sort) continue;  // It is part of the library.
       EXPECT_TRUE(backend->schedule(request)->compile(nullptr).starts_with("\177ELF")) << seed;

@@ -140,6 +140,8 @@ TEST(Attention, RunsOverSeveralBlocksOfKeysAndQueries) {
   }
 }
 
+std::optional<Schedule> claims_attention(const Composite& /*whole*/) { return Schedule::Attention; }
+
 TEST(Attention, SharesAMaskThatIsStoredInItsOwnOrder) {
   const Definition definition = [](const Tensors& x) {
     const Tensor mask = exp(x[1]);
@@ -154,7 +156,7 @@ TEST(Attention, SharesAMaskThatIsStoredInItsOwnOrder) {
   const std::vector<TensorType> types{{DType::Float32, {2, rows, 5}},
                                       {DType::Float32, {rows, rows}}};
   check_on_every_target(types, definition, {{1}, {37}});
-  const Draft draft = draft_plan(fuse(simplify(trace(types, definition))));
+  const Draft draft = draft_plan(fuse(simplify(trace(types, definition)), claims_attention));
   EXPECT_EQ(join(draft.requests.at(0).strides.back()), "1, rows");
 }
 
@@ -165,8 +167,8 @@ TEST(Attention, CompilesToTheSameAmountOfCodeAtAnyWidth) {
           const auto score = [](const Tensor& products, const Tensors&) { return products; };
           return Tensors{attention({x[0], x[0], x[1], {}}, score, UndefinedRow::NaN)};
         });
-    const auto source =
-        cpu::make_backend(cpu::host_target())->schedule(draft_plan(fuse(function)).requests.at(0));
+    const auto source = cpu::make_backend(cpu::host_target())
+                            ->schedule(draft_plan(fuse(function, claims_attention)).requests.at(0));
     return std::ranges::count(source->identity(), '\n');
   };
   EXPECT_LT(lines_of_code(int64_t{3} << 40), 2 * lines_of_code(48));

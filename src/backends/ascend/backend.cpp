@@ -117,9 +117,10 @@ class AscendBackend : public Backend {
 
   Device* device() const override { return &setting_.device; }
 
-  bool claims(const Composite& composite) const override {
-    return std::ranges::any_of(table(),
-                               [&](const Row& row) { return row.operation == composite.name; });
+  std::optional<Schedule> claims(const Composite& composite) const override {
+    const auto computes = [&](const Row& row) { return row.operation == composite.name; };
+    const bool is_call = composite.name == library_name || std::ranges::any_of(table(), computes);
+    return is_call ? std::optional(Schedule::Library) : std::nullopt;
   }
 
   Function use_libraries(const Function& function) const override {

@@ -67,13 +67,13 @@ class CpuBackend : public Backend {
 
   bool is_for_export() const override { return is_for_export_; }
 
-  bool claims(const Composite& composite) const override {
-    return composite.name == ops::attention_name ||
-           composite.name == ops::attention_backward_name || composite.name == mix_name;
+  std::optional<Schedule> claims(const Composite& composite) const override {
+    if (composite.name == mix_name) return Schedule::Rows;
+    return ops::is_attention(composite) ? std::optional(Schedule::Attention) : std::nullopt;
   }
 
   Function arrange(const Function& function) const override {
-    const auto is_claimed = [&](const Composite& whole) { return claims(whole); };
+    const auto is_claimed = [&](const Composite& whole) { return claims(whole).has_value(); };
     return split_k(order_axes(simplify(decompose(use_winograd(function), is_claimed))));
   }
 

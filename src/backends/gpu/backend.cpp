@@ -8,14 +8,14 @@
 namespace plait::gpu {
 
 /// Tiles of float64 would not fit the shared memory.
-bool GpuBackend::claims(const Composite& composite) const {
-  return (composite.name == ops::attention_name ||
-          composite.name == ops::attention_backward_name) &&
-         arithmetic_type(composite.body.outputs[0].dtype()) == DType::Float32;
+std::optional<Schedule> GpuBackend::claims(const Composite& composite) const {
+  const bool fits = ops::is_attention(composite) &&
+                    arithmetic_type(composite.body.outputs[0].dtype()) == DType::Float32;
+  return fits ? std::optional(Schedule::Attention) : std::nullopt;
 }
 
 Function GpuBackend::arrange(const Function& function) const {
-  const auto is_claimed = [&](const Composite& whole) { return claims(whole); };
+  const auto is_claimed = [&](const Composite& whole) { return claims(whole).has_value(); };
   return order_axes(simplify(decompose(function, is_claimed)));
 }
 

@@ -11,7 +11,7 @@ class GpuBackend : public Backend {
   GpuBackend(Gpu& gpu, const Target& target) : gpu_(gpu), target_(target) {}
 
   Device* device() const override { return &gpu_; }
-  bool claims(const Composite& composite) const override;
+  std::optional<Schedule> claims(const Composite& composite) const override;
   Function arrange(const Function& function) const override;
   ReductionSplit reduction_split() const override;
   Function lay_out(const Function& function) const override;

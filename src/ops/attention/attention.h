@@ -9,6 +9,9 @@ namespace plait::ops {
 
 constexpr std::string_view attention_name = "attention";
 constexpr std::string_view attention_backward_name = "attention_backward";
+inline bool is_attention(const Composite& composite) {
+  return composite.name == attention_name || composite.name == attention_backward_name;
+}
 
 /// What the weights of a row become when its softmax is NaN.
 enum class UndefinedRow : uint8_t {

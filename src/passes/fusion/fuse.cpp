@@ -106,13 +106,13 @@ class Joiner {
 
 }  // namespace
 
-Function fuse(const Function& function, const std::vector<int>& caches) {
+Function fuse(const Function& function, const Claims& claims, const std::vector<int>& caches) {
   const Function source = with_own_outputs(rewrite(function, with_stored_operands));
   TensorSet growing;
   for (const int output : caches) growing.insert(source.outputs[output]);
   Joiner joiner(source, growing);
   TensorMap<Tensor> stored;
-  for (const KernelOutline& kernel : plan_fusion(source, growing)) {
+  for (const KernelOutline& kernel : plan_fusion(source, claims, growing)) {
     const Tensors results = kernel.schedule == Schedule::InPlaceConcat
                                 ? Tensors{joiner.join(kernel, stored)}
                                 : extract_group(kernel, stored);

@@ -64,11 +64,6 @@ bool may_skip_elements(const Node& view) {
   return !view.as<Reindex>()->conditions.empty() || element_count(read) != element_count(source);
 }
 
-bool has_own_schedule(const Node& node) {
-  return (node.as<Composite>() != nullptr && !is_winograd_transform(node)) ||
-         node.as<Scan>() != nullptr || node.as<Scatter>() != nullptr || reads_memory_only(node);
-}
-
 /// The result's axes that `indices` pick one element of `shape` by, if they do so plainly.
 std::optional<std::vector<int>> plain_axes(const Indices& indices, const Shape& shape, int rank) {
   std::vector<int> axes;
@@ -101,11 +96,12 @@ std::optional<int> axis_along_line(Indices indices, int mixed, int length, const
 /// Walks the graph from its outputs, so that every reader of a value is placed before the value.
 class StorageChooser {
  public:
-  StorageChooser(const Function& function, const TensorSet& caches)
+  StorageChooser(const Function& function, const Claims& claims, const TensorSet& caches)
       : order_(topological_order(function.outputs)),
         uses_(function),
         epilogues_(find_epilogues(order_, uses_)),
         traits_(order_),
+        claims_(claims),
         caches_(caches),
         may_join_(std::ranges::none_of(
             order_, [](const Node* node) { return node->as<Bind>() != nullptr; })) {
@@ -119,6 +115,20 @@ class StorageChooser {
   }
 
  private:
+  /// The schedule of the kernel that a node needs to itself, if it cannot be computed in another.
+  std::optional<Schedule> own_schedule(const Node& node) const {
+    if (node.as<Scan>() != nullptr) return Schedule::Scan;
+    if (node.as<Scatter>() != nullptr) return Schedule::Scatter;
+    if (node.as<Sort>() != nullptr) return Schedule::Sort;
+    const auto* whole = node.as<Composite>();
+    if (whole == nullptr) return std::nullopt;
+    const std::optional<Schedule> claimed = claims_ ? claims_(*whole) : std::nullopt;
+    if (!claimed) fail<Error>("internal error: no kernel claims the composite {}", whole->name);
+    return claimed != Schedule::Rows ? claimed : std::nullopt;
+  }
+
+  bool has_own_schedule(const Node& node) const { return own_schedule(node) || is_host_step(node); }
+
   void place(const Node& node) {
     poll_cancellation();
     const Tensor tensor = node.result();
@@ -344,12 +354,7 @@ class StorageChooser {
     KernelOutline kernel{Schedule::Rows, node.results(), std::vector(node.types.size(), reason),
                          std::nullopt};
     if (epilogues_.contains(tensor)) kernel.schedule = Schedule::Contraction;
-    if (node.as<Composite>() != nullptr && !is_winograd_transform(node))
-      kernel.schedule = Schedule::Attention;
-    if (node.as<Scan>() != nullptr) kernel.schedule = Schedule::Scan;
-    if (node.as<Scatter>() != nullptr) kernel.schedule = Schedule::Scatter;
-    if (node.as<Sort>() != nullptr) kernel.schedule = Schedule::Sort;
-    if (is_library_call(node)) kernel.schedule = Schedule::Library;
+    kernel.schedule = own_schedule(node).value_or(kernel.schedule);
     if (node.as<Reduce>() != nullptr) kernel.row_axes = varying_axes(shape_of(tensor));
     const bool joins =
         caches_.contains(tensor) || (may_join_ && is_worth_concatenating_in_place(node));
@@ -418,6 +423,7 @@ class StorageChooser {
   const Uses uses_;
   const TensorMap<Tensors> epilogues_;
   const ValueTraits traits_;
+  const Claims& claims_;
   const TensorSet& caches_;
   /// A piece cannot be given its place while the size of the whole is still to be computed.
   const bool may_join_;
@@ -439,8 +445,9 @@ bool is_immediate(const Tensor& tensor) {
   return as<Iota>(tensor) != nullptr || as<Literal>(tensor) != nullptr;
 }
 
-std::vector<KernelOutline> plan_fusion(const Function& function, const TensorSet& caches) {
-  return StorageChooser(function, caches).choose();
+std::vector<KernelOutline> plan_fusion(const Function& function, const Claims& claims,
+                                       const TensorSet& caches) {
+  return StorageChooser(function, claims, caches).choose();
 }
 
 }  // namespace plait

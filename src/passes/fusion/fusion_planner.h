@@ -22,7 +22,8 @@ struct KernelOutline {
 /// indices, and once for each element. Views and arithmetic on positions are always computed there,
 /// and so are values that cost less to compute again than to store. One that several kernels read
 /// is stored on the way by the first of them, where that visits each of its elements.
-std::vector<KernelOutline> plan_fusion(const Function& function, const TensorSet& caches);
+std::vector<KernelOutline> plan_fusion(const Function& function, const Claims& claims,
+                                       const TensorSet& caches);
 
 /// Whether no work can be fused into the node, so that its operands lie in memory, row-major.
 bool reads_memory_only(const Node& node);

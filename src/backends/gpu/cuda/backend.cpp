@@ -40,8 +40,8 @@ class CudaBackend : public GpuBackend {
 
   bool records_launches() const override { return options_.cuda_graphs; }
 
-  bool claims(const Composite& composite) const override {
-    return composite.name == library_name || GpuBackend::claims(composite);
+  std::optional<Schedule> claims(const Composite& composite) const override {
+    return composite.name == library_name ? Schedule::Library : GpuBackend::claims(composite);
   }
 
   Function arrange(const Function& function) const override {
