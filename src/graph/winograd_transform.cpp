@@ -5,7 +5,7 @@
 namespace plait {
 namespace {
 
-Tensor mixed_line(const Tensor& source, int axis, const std::vector<double>& coefficients) {
+Tensor transformed_line(const Tensor& source, int axis, const std::vector<double>& coefficients) {
   Shape shape = shape_of(source);
   shape[axis] = 1;
   Indices at = identity_indices(shape);
@@ -35,10 +35,10 @@ std::optional<WinogradTransform> WinogradTransform::of(const Node& node) {
 
 Tensor WinogradTransform::operator()(const Tensor& source) const {
   const auto definition = [&](const Tensors& operands) -> Tensors {
-    const auto line = [&](const auto& row) { return mixed_line(operands[0], axis, row); };
+    const auto line = [&](const auto& row) { return transformed_line(operands[0], axis, row); };
     return {concat_pieces(map_each(matrix, line), axis)};
   };
-  return composite(std::string(mix_name), *this, {source}, definition)[0];
+  return composite(std::string(winograd_transform_name), *this, {source}, definition)[0];
 }
 
 Tensor CheckedWinogradTransform::operator()(const Tensor& terms) const {
@@ -49,9 +49,9 @@ Tensor CheckedWinogradTransform::operator()(const Tensor& terms) const {
     const Indices summed(rank_of(left) - count(shape));
     return {reindex(sums, shape, joined(identity_indices(shape), summed))};
   };
-  const Tensor source = WinogradTransform{mix.axis - 1, mix.matrix}(terms);
-  return composite(std::string(mix_name), mix, {source, terms, iota(shape, margin), left, right},
-                   definition)[0];
+  const Tensor source = WinogradTransform{transform.axis - 1, transform.matrix}(terms);
+  return composite(std::string(winograd_transform_name), transform,
+                   {source, terms, iota(shape, margin), left, right}, definition)[0];
 }
 
 }  // namespace plait

@@ -40,9 +40,9 @@ std::vector<Indices> terms_of(const Node& reduction, Indices indices) {
   return terms;
 }
 
-std::vector<Indices> line_of(const WinogradTransform& mix, Indices indices) {
-  return map_each(sequence(0, count(mix.matrix[0])), [&](int n) {
-    indices[mix.axis] = n;
+std::vector<Indices> line_of(const WinogradTransform& transform, Indices indices) {
+  return map_each(sequence(0, count(transform.matrix[0])), [&](int n) {
+    indices[transform.axis] = n;
     return indices;
   });
 }
@@ -90,8 +90,9 @@ void Evaluator::walk(const Tensor& tensor, const Indices& indices,
       waiting.emplace_back(&Node::of(node->inputs[0]), substitute_indices(view->indices, at));
     } else if (node->as<Map>() != nullptr || node->as<Concat>() != nullptr) {
       for (const Tensor& operand : node->inputs) waiting.emplace_back(&Node::of(operand), at);
-    } else if (const auto mix = WinogradTransform::of(*node); mix || is_short_reduction(*node)) {
-      for (const Indices& term : mix ? line_of(*mix, at) : terms_of(*node, at)) {
+    } else if (const auto transform = WinogradTransform::of(*node);
+               transform || is_short_reduction(*node)) {
+      for (const Indices& term : transform ? line_of(*transform, at) : terms_of(*node, at)) {
         waiting.emplace_back(&Node::of(node->inputs[0]), term);
       }
     }
@@ -203,7 +204,7 @@ Value Evaluator::compute(const Node& node, const Indices& indices) {
   if (node.as<Reindex>() != nullptr) return read_view(node, indices);
   if (node.as<Concat>() != nullptr) return read_pieces(node, indices);
   if (node.as<Gather>() != nullptr) return look_up(node, indices);
-  if (is_winograd_transform(node)) return mix_line(node, indices);
+  if (is_winograd_transform(node)) return transformed_line(node, indices);
   if (is_short_reduction(node)) return reduce_short(node, indices);
   fail<Error>("internal error: the schedule supplied no value for {}", describe(node));
 }
@@ -240,11 +241,12 @@ Value Evaluator::pick_literal(const Node& node, const Indices& indices) {
   return apply_map(MapOp::Cast, {picked}, node.types[0].dtype);
 }
 
-Value Evaluator::mix_line(const Node& node, const Indices& indices) {
-  const WinogradTransform mix = WinogradTransform::of(node).value();
-  if (!indices[mix.axis].constant()) throw Error("internal error: a mix was not unrolled");
-  const std::vector<double>& coefficients = mix.matrix[indices[mix.axis].offset()];
-  const std::vector<Indices> line = line_of(mix, indices);
+Value Evaluator::transformed_line(const Node& node, const Indices& indices) {
+  const WinogradTransform transform = WinogradTransform::of(node).value();
+  if (!indices[transform.axis].constant())
+    throw Error("internal error: a Winograd transform was not unrolled");
+  const std::vector<double>& coefficients = transform.matrix[indices[transform.axis].offset()];
+  const std::vector<Indices> line = line_of(transform, indices);
   // A term that needs no multiplication comes first.
   std::vector<int> order = sequence(0, count(line));
   std::ranges::stable_partition(order, [&](int n) { return coefficients[n] == 1; });

@@ -26,8 +26,8 @@ class Evaluator {
   void store_results(const Indices& indices);
   void store(int position, const Indices& indices, Value value);
 
-  /// Visits the elements that one is computed from, itself first, as far as maps, views, mixes and
-  /// short reductions lead, and while `visit` gives true.
+  /// Visits the elements that one is computed from, itself first, as far as maps, views, Winograd
+  /// transforms and short reductions lead, and while `visit` gives true.
   void walk(const Tensor& tensor, const Indices& indices,
             const std::function<bool(const Node&, const Indices&)>& visit) const;
 
@@ -65,7 +65,7 @@ class Evaluator {
   Value call_registered(const Map& map, Values operands, DType result);
   Value pick_constant(const Node& node, const Indices& indices);
   Value pick_literal(const Node& node, const Indices& indices);
-  Value mix_line(const Node& node, const Indices& indices);
+  Value transformed_line(const Node& node, const Indices& indices);
   Value reduce_short(const Node& node, const Indices& indices);
   Expr offset_in(int buffer, const Indices& indices) const;
   Value read_view(const Node& node, const Indices& indices);

@@ -165,8 +165,9 @@ TEST(Winograd, IsChosenWhereThereAreEnoughChannels) {
   const auto has_mix = [](int64_t channels) {
     const Plan plan = plan_of({images(channels)},
                               [&](const Tensors& x) { return Tensors{layer(x[0], channels, 3)}; });
-    return std::ranges::any_of(plan.steps,
-                               [](const Step& step) { return step.operations.starts_with("mix"); });
+    return std::ranges::any_of(plan.steps, [](const Step& step) {
+      return step.operations.starts_with("winograd_transform");
+    });
   };
   EXPECT_FALSE(has_mix(8));
   EXPECT_TRUE(has_mix(32));

@@ -282,12 +282,12 @@ Tensors two_models(const Tensors& x) { return {encoder_layer(x[0]), residual_blo
 TEST(Tasks, AreEnoughFor64Cores) {
   for (const cpu::Target& target : emulated_targets()) {
     const Plan plan = plan_of(model_inputs, two_models, target);
-    // Part of a strip of queries would take as long as all of it.
-    const int64_t strips = 12 * 128 / cpu::TileShape::of(target, DType::Float32).width;
+    // Part of a query block would take as long as all of it.
+    const int64_t query_blocks = 12 * 128 / cpu::TileShape::of(target, DType::Float32).width;
     for (const auto& [step, work, band] : place(plan, {128, 56}, 64).launches) {
       if (work.floating_point_operations == 0) continue;
       const std::string& operations = plan.steps[step].operations;
-      EXPECT_GE(work.tasks, operations == "attention" ? std::min<int64_t>(strips, 64) : 64)
+      EXPECT_GE(work.tasks, operations == "attention" ? std::min<int64_t>(query_blocks, 64) : 64)
           << operations << " with vectors of " << target.vector_bytes << " bytes";
     }
   }

@@ -46,7 +46,7 @@ def test_winograd_keeps_a_value_to_its_window_and_its_sample(channels, side):
     x, weight = drawn((32, channels, side, side - 1), (channels, channels, 3, 3))
     weight /= 24
     function = pl.jit(convolve)
-    assert "mix" in function.explain(x, weight)
+    assert "winograd_transform" in function.explain(x, weight)
     clean = np.asarray(function(x, weight))
     for value, (row, column) in itertools.product(SPOILERS, [(0, 0), (4, 4), (3, 4), (-1, -1)]):
         spoiled = x.copy()
@@ -60,7 +60,7 @@ def test_winograd_with_regions_sparse_weights_and_extreme_scales():
     x, weight = drawn((8, 48, 12, 12), (48, 48, 3, 3))
     weight /= 24
     functions = [pl.jit(convolve, threads=threads) for threads in (1, 3)]
-    assert "mix" in functions[0].explain(x, weight)
+    assert "winograd_transform" in functions[0].explain(x, weight)
     filled, masked = x.copy(), x.copy()
     filled[:, :, 5:, 6:] = 9.97e36
     masked[:, :, :7] = 0
@@ -83,7 +83,7 @@ def test_the_gradients_of_winograd_keep_a_value_to_their_windows():
     x, cotangent, weight = drawn((8, 48, 13, 13), (8, 48, 13, 13), (48, 48, 3, 3))
     weight /= 24
     gradients = pl.jit(pl.grad(lambda x, w, c: pl.sum(convolve(x, w) * c), argnums=(0, 1)))
-    assert gradients.explain(x, weight, cotangent).count("mix") >= 6
+    assert gradients.explain(x, weight, cotangent).count("winograd_transform") >= 6
 
     def check(x, cotangent):
         of_x, of_weight = map(np.asarray, gradients(x, weight, cotangent))

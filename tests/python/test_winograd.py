@@ -25,8 +25,8 @@ def errors(batch, channels, side):
     function = pl.jit(lambda *three: (convolve(*three[:2]), *both_gradients(*three)))
     single = [pl.asarray(array) for array in (np.maximum(x, 0), weight, cotangent)]
     double = [pl.astype(tensor, pl.float64) for tensor in single]
-    assert "mix" in function.explain(*single)
-    assert "mix" not in function.explain(*double)
+    assert "winograd_transform" in function.explain(*single)
+    assert "winograd_transform" not in function.explain(*double)
     pairs = zip(function(*single), function(*double), strict=True)
     return [relative_error(ours, np.asarray(exact)) for ours, exact in pairs]
 
@@ -49,7 +49,7 @@ def outlier_errors(batch, channels, side, sizes):
     x, cotangent = random.standard_normal((2, batch, channels, side, side), np.float32)
     weight = random.standard_normal((channels, channels, 3, 3), np.float32)
     function = pl.jit(lambda *three: (convolve(*three[:2]), *both_gradients(*three)))
-    assert function.explain(x, weight, cotangent).count("mix") >= 8
+    assert function.explain(x, weight, cotangent).count("winograd_transform") >= 8
 
     # Each sample has its outlier at another place, but only a corner misses some of the taps.
     samples = np.arange(batch)

@@ -68,7 +68,7 @@ class CpuBackend : public Backend {
   bool is_for_export() const override { return is_for_export_; }
 
   std::optional<Schedule> claims(const Composite& composite) const override {
-    if (composite.name == mix_name) return Schedule::Rows;
+    if (composite.name == winograd_transform_name) return Schedule::Rows;
     return ops::is_attention(composite) ? std::optional(Schedule::Attention) : std::nullopt;
   }
 

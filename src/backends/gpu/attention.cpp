@@ -16,7 +16,7 @@
 //     multiply queries by keys, and turn the products into weights
 //     add the weights times an operand to the result
 //
-// Forward, the rows are queries and the softmax is a running one. Its result is at all times the
+// Forward, the rows are queries and the softmax is an online one. Its result is at all times the
 // mean over the keys so far, which cannot overflow as their sum could. The backward has a stage for
 // each cotangent, with keys as the rows of two of them. So no sum is shared between blocks.
 
@@ -30,7 +30,7 @@ using namespace kernel;
 enum AttentionOperand : uint8_t { Query, Key, Content, Cotangent, Shift, Factor, Baseline };
 
 /// Up to this many queries, as in decoding, a tile has no more rows than that.
-constexpr int few_queries = tile_side;
+constexpr int most_decode_queries = tile_side;
 
 const Node& attention_in(const Function& body) {
   const Nodes nodes = topological_order(body.outputs);
@@ -296,7 +296,7 @@ KernelStages schedule_attention(const Request& request, const Target& target) {
     return program;
   }
   program.floating_point_operations = scores * (queries.back() + values.back()) * 2;
-  const Expr has_many = flag_of(queries.rbegin()[1] - few_queries);
+  const Expr has_many = flag_of(queries.rbegin()[1] - most_decode_queries);
   for (const auto& [own_rows, flag] :
        {std::pair(1, 1 - has_many), {TileShape().own_rows, has_many}}) {
     if (flag == 0) continue;

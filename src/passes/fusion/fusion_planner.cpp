@@ -36,7 +36,7 @@ struct Access {
   friend bool operator==(const Access&, const Access&) = default;
 };
 
-/// What the chooser keeps for each kernel besides its outline.
+/// What the planner keeps for each kernel besides its outline.
 struct Growth {
   int size = 0;
   int sweeps = 0;
@@ -79,9 +79,9 @@ std::optional<std::vector<int>> plain_axes(const Indices& indices, const Shape& 
 }
 
 /// The axis of `shape`, not its last, of which each `length` positions read one whole line along
-/// axis `mixed` of a tensor.
-std::optional<int> axis_along_line(Indices indices, int mixed, int length, const Shape& shape) {
-  const Expr along = std::exchange(indices[mixed], 0);
+/// axis `line_axis` of a tensor.
+std::optional<int> axis_along_line(Indices indices, int line_axis, int length, const Shape& shape) {
+  const Expr along = std::exchange(indices[line_axis], 0);
   for (int axis = 0; axis < count(shape) - 1; ++axis) {
     if (!uses_index(along, axis)) continue;
     const Expr within = Expr::index(4 * maximum_rank, length);
@@ -94,9 +94,9 @@ std::optional<int> axis_along_line(Indices indices, int mixed, int length, const
 }
 
 /// Walks the graph from its outputs, so that every reader of a value is placed before the value.
-class StorageChooser {
+class FusionPlanner {
  public:
-  StorageChooser(const Function& function, const Claims& claims, const TensorSet& caches)
+  FusionPlanner(const Function& function, const Claims& claims, const TensorSet& caches)
       : order_(topological_order(function.outputs)),
         uses_(function),
         epilogues_(find_epilogues(order_, uses_)),
@@ -338,9 +338,9 @@ class StorageChooser {
       return false;
     }
     const Shape& shape = shape_of(kernel.results[0]);
-    const int mixed = WinogradTransform::of(node).value().axis;
-    const auto length = static_cast<int>(node.types[0].shape[mixed].offset());
-    const std::optional<int> axis = axis_along_line(read.indices, mixed, length, shape);
+    const int line_axis = WinogradTransform::of(node).value().axis;
+    const auto length = static_cast<int>(node.types[0].shape[line_axis].offset());
+    const std::optional<int> axis = axis_along_line(read.indices, line_axis, length, shape);
     if (!axis ||
         (!kernel.unrolling.empty() && !contains(Sizes{1, length}, kernel.unrolling[*axis])))
       return false;
@@ -390,10 +390,10 @@ class StorageChooser {
               read.is_partial || may_skip_elements(node),
               read.is_padded || !view->conditions.empty()};
     }
-    if (const std::optional<WinogradTransform> mix = WinogradTransform::of(node);
-        mix && position == 0) {
-      const Expr& length = shape_of(node.inputs[0])[mix->axis];
-      read.indices[mix->axis] = Expr::index(2 * maximum_rank + mix->axis, length);
+    if (const std::optional<WinogradTransform> transform = WinogradTransform::of(node);
+        transform && position == 0) {
+      const Expr& length = shape_of(node.inputs[0])[transform->axis];
+      read.indices[transform->axis] = Expr::index(2 * maximum_rank + transform->axis, length);
       return read;
     }
     if (const auto* concat = node.as<Concat>()) {
@@ -413,8 +413,8 @@ class StorageChooser {
       return {read.kernel, identity_indices(shape_of(node.inputs[position])), false, true};
     }
     // Attention copies its operands to scratch, so it reads them once in a long while. A
-    // contraction reads its own again and again, and so may a lookup its table, or a checked mix
-    // its factors.
+    // contraction reads its own again and again, and so may a lookup its table, or a checked
+    // Winograd transform its factors.
     const bool is_reread = !has_own_schedule(node);
     return {read.kernel, identity_indices(shape_of(node.inputs[position])), is_reread, is_reread};
   }
@@ -447,7 +447,7 @@ bool is_immediate(const Tensor& tensor) {
 
 std::vector<KernelOutline> plan_fusion(const Function& function, const Claims& claims,
                                        const TensorSet& caches) {
-  return StorageChooser(function, claims, caches).choose();
+  return FusionPlanner(function, claims, caches).choose();
 }
 
 }  // namespace plait

@@ -69,7 +69,7 @@ struct Transforms {
   Matrix output;
 };
 
-Tensor mix_both_ways(const Matrix& matrix, const Tensor& x, int first_axis) {
+Tensor transform_both_ways(const Matrix& matrix, const Tensor& x, int first_axis) {
   return WinogradTransform{first_axis + 1, matrix}(WinogradTransform{first_axis, matrix}(x));
 }
 
@@ -83,7 +83,8 @@ class Tiling {
   }
 
   Tensor output(const Tensor& x, const Tensor& weight) const {
-    const Tensor weights = mix_both_ways(transforms_.weight, permute(weight, {2, 3, 1, 0}), 0);
+    const Tensor weights =
+        transform_both_ways(transforms_.weight, permute(weight, {2, 3, 1, 0}), 0);
     const Tensor products =
         contract(expand_dims(input_at_points(x), {5}), expand_dims(weights, {0, 1, 2}));
     const Tensor tiles = output_transform(x, weight)(squeeze(products, {5}));
@@ -101,9 +102,9 @@ class Tiling {
       const Shape rows = joined({element_count(part(shape, 0, 3))}, part(shape, 3, 6));
       return permute(reshape(values, rows), {1, 2, 0, 3});
     };
-    const Tensor products =
-        contract(swapaxes(by_point(input_at_points(x)), 2, 3),
-                 by_point(mix_both_ways(transforms_.output, tiles_of(y, output_window()), 3)));
+    const Tensor products = contract(
+        swapaxes(by_point(input_at_points(x)), 2, 3),
+        by_point(transform_both_ways(transforms_.output, tiles_of(y, output_window()), 3)));
     return permute(weight_transform(x, y)(products), {3, 2, 0, 1});
   }
 
@@ -160,7 +161,7 @@ class Tiling {
   }
 
   Tensor input_at_points(const Tensor& x) const {
-    return mix_both_ways(transforms_.input, tiles_of(x, input_window()), 3);
+    return transform_both_ways(transforms_.input, tiles_of(x, input_window()), 3);
   }
 
   Transforms transforms_;

@@ -6,10 +6,10 @@
 
 // The schedule of attention's backward. A task takes one head, so every sum has one order:
 //
-//   for each strip of queries
-//     for each block of keys
+//   for each query block
+//     for each key block
 //       find the weights again, and from them the cotangents of the products
-//       add to the cotangents of the strip's queries, and of the block's keys and values
+//       add to the cotangents of the query block's queries, and of the key block's keys and values
 
 namespace plait::cpu {
 namespace {
@@ -19,10 +19,10 @@ using namespace kernel;
 /// The positions of the composite's operands after the query, key and value.
 enum RowOperand : uint8_t { Cotangent = 3, Shift, Factor, Baseline };
 
-class AttentionBackwardWriter : StripWriter {
+class AttentionBackwardWriter : QueryBlockWriter {
  public:
   AttentionBackwardWriter(const Request& request, const Target& target)
-      : StripWriter(request, target, ops::first_backward_extra),
+      : QueryBlockWriter(request, target, ops::first_backward_extra),
         of_scores_(node_.as<Composite>()->parts[1].inputs.back()),
         of_products_(plait::call(node_.as<Composite>()->parts[1],
                                  joined(score_arguments_, {of_scores_}))[0]) {}
@@ -37,7 +37,7 @@ class AttentionBackwardWriter : StripWriter {
       builder_.loop(builder_.integer(0), space_.value(queries_), tile_.width, [&](Value first) {
         builder_.poll();
         first_query_ = first;
-        write_strip();
+        write_query_block();
       });
       store_rows(1, of_keys_, keys, step_);
       store_rows(2, of_values_, keys, feature_);
@@ -46,12 +46,12 @@ class AttentionBackwardWriter : StripWriter {
   }
 
  private:
-  void write_strip() {
-    const Stretch queries = strip_queries();
+  void write_query_block() {
+    const Stretch queries = block_queries();
     pack(0, {query_, step_}, queries, whole(step_), query_rows_);
-    pack(0, {query_, step_}, whole(step_), queries, query_strip_);
+    pack(0, {query_, step_}, whole(step_), queries, query_lanes_);
     pack(Cotangent, {query_, feature_}, queries, whole(feature_), cotangent_rows_);
-    pack(Cotangent, {query_, feature_}, whole(feature_), queries, cotangent_strip_);
+    pack(Cotangent, {query_, feature_}, whole(feature_), queries, cotangent_lanes_);
     for (const RowOperand operand : {Shift, Factor, Baseline}) {
       const Stretch single{0, builder_.integer(0), builder_.integer(1)};
       pack(operand, {query_, 0}, single, queries,
@@ -59,18 +59,19 @@ class AttentionBackwardWriter : StripWriter {
     }
     clear(of_queries_, space_.value(depth_));
     const Value keys = visible_keys(first_query_ + tile_.width);
-    builder_.loop(builder_.integer(0), keys, keys_per_block,
-                  [&](Value first) { write_block(first, at_most(keys - first, keys_per_block)); });
-    store_strip(0, of_queries_, step_, query_rows_);
+    builder_.loop(builder_.integer(0), keys, keys_per_block, [&](Value first) {
+      write_key_block(first, at_most(keys - first, keys_per_block));
+    });
+    store_query_block(0, of_queries_, step_, query_rows_);
   }
 
-  void write_block(Value first, Value count) {
+  void write_key_block(Value first, Value count) {
     poll_after_many_keys(first);
     const ScratchMatrix keys = packed_keys_.from_row(first);
     const Value depth = space_.value(depth_);
-    multiply({keys, query_strip_, count, depth, depth_}, weights_);
+    multiply({keys, query_lanes_, count, depth, depth_}, weights_);
     multiply(
-        {packed_values_.from_row(first), cotangent_strip_, count, space_.value(width_), width_},
+        {packed_values_.from_row(first), cotangent_lanes_, count, space_.value(width_), width_},
         slopes_);
     differentiate_softmax(first, count);
     multiply({keys.transposed(), slopes_, depth, count, keys_, std::identity()}, of_queries_);
@@ -99,7 +100,7 @@ class AttentionBackwardWriter : StripWriter {
   void add_over_queries(const ScratchMatrix& block, const ScratchMatrix& rows, Value count,
                         const ScratchMatrix& sums) {
     builder_.loop(builder_.integer(0), rows.row_stride, tile_.width, [&](Value column) {
-      multiply({block, rows.from_column(column), count, strip_queries().count, queries_,
+      multiply({block, rows.from_column(column), count, block_queries().count, queries_,
                 std::identity()},
                sums.from_column(column));
     });
@@ -114,14 +115,14 @@ class AttentionBackwardWriter : StripWriter {
   const ScratchMatrix packed_values_ = reserve_matrix(keys_, width_);
   const ScratchMatrix of_keys_ = reserve_matrix(keys_, depth_);
   const ScratchMatrix of_values_ = reserve_matrix(keys_, width_);
-  // Scratch for the strip.
+  // Scratch for the query block.
   const ScratchMatrix query_rows_ = reserve_matrix(tile_.width, depth_);
-  const ScratchMatrix query_strip_ = reserve_matrix(depth_, tile_.width);
+  const ScratchMatrix query_lanes_ = reserve_matrix(depth_, tile_.width);
   const ScratchMatrix cotangent_rows_ = reserve_matrix(tile_.width, width_);
-  const ScratchMatrix cotangent_strip_ = reserve_matrix(width_, tile_.width);
+  const ScratchMatrix cotangent_lanes_ = reserve_matrix(width_, tile_.width);
   const ScratchMatrix statistics_ = reserve_matrix(3, tile_.width);
   const ScratchMatrix of_queries_ = reserve_matrix(depth_, tile_.width);
-  // Scratch for the block: products and then weights, and the cotangents of those in reverse.
+  // Scratch for the key block: products and then weights, and the cotangents of those in reverse.
   const ScratchMatrix weights_ = reserve_matrix(keys_per_block, tile_.width);
   const ScratchMatrix slopes_ = reserve_matrix(keys_per_block, tile_.width);
 };

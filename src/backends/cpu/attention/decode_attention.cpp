@@ -16,7 +16,7 @@ constexpr int keys_at_a_time = 256;
 }  // namespace
 
 DecodeAttentionWriter::DecodeAttentionWriter(const Request& request, const Target& target)
-    : StripWriter(request, target, ops::first_extra),
+    : QueryBlockWriter(request, target, ops::first_extra),
       softmax_(*node_.as<Composite>()),
       lanes_(target.lanes(type_.dtype)) {}
 
@@ -185,7 +185,8 @@ Value DecodeAttentionWriter::score_block(Value first_key, Value count) {
                     [](Value left, Value right) { return at_least(left, right); });
 }
 
-/// Turns the block's scores into weights, and returns the factor that earlier weights shrink by.
+/// Turns the key block's scores into weights, and returns the factor that earlier weights shrink
+/// by.
 Value DecodeAttentionWriter::exponentiate_block(Value count, Value largest) {
   const Type vector{type_.dtype, lanes_};
   const Value shift = OnlineSoftmax::shift_for(largest);

@@ -5,10 +5,10 @@
 
 namespace plait::cpu {
 
-/// Attention for so few queries that a strip would be mostly empty, as in decoding. Keys and values
-/// are read once, where they lie, with the keys in the lanes of the scores. A task takes one query
-/// of each of the heads that share their keys.
-class DecodeAttentionWriter : protected StripWriter {
+/// Attention for so few queries that a query block would be mostly empty, as in decoding. Keys and
+/// values are read once, where they lie, with the keys in the lanes of the scores. A task takes one
+/// query of each of the heads that share their keys.
+class DecodeAttentionWriter : protected QueryBlockWriter {
  protected:
   DecodeAttentionWriter(const kernel::Request& request, const Target& target);
 
@@ -19,7 +19,7 @@ class DecodeAttentionWriter : protected StripWriter {
   const OnlineSoftmax softmax_;
 
  private:
-  /// What the running softmax keeps for each member.
+  /// What the online softmax keeps for each member.
   enum Statistic : uint8_t { Largest, Total, Gain };
   static constexpr int64_t statistic_count = 3;
 
@@ -46,7 +46,7 @@ class DecodeAttentionWriter : protected StripWriter {
   Value own_query_;
   Value own_mixed_;
   Value own_softmax_;
-  /// Scratch for the current block.
+  /// Scratch for the current key block.
   Value block_weights_;
 };
 

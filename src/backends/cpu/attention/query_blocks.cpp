@@ -32,7 +32,7 @@ ScratchMatrix ScratchMatrix::from_column(Value column) const {
   return transposed().from_row(column).transposed();
 }
 
-StripWriter::StripWriter(const Request& request, const Target& target, int first_extra)
+QueryBlockWriter::QueryBlockWriter(const Request& request, const Target& target, int first_extra)
     : KernelWriter(request, target),
       node_(Node::of(body_.outputs[0])),
       tile_(TileShape::of(target, arithmetic_type(node_.types[0].dtype))),
@@ -50,53 +50,53 @@ StripWriter::StripWriter(const Request& request, const Target& target, int first
                               part(node_.inputs, first_extra, count(node_.inputs)))),
       scores_(plait::call(node_.as<Composite>()->parts[0], score_arguments_)[0]) {}
 
-ScratchMatrix StripWriter::reserve_matrix(const Expr& rows, const Expr& columns) {
+ScratchMatrix QueryBlockWriter::reserve_matrix(const Expr& rows, const Expr& columns) {
   const Expr stride = padded(columns, tile_.width);
   return {reserve_scratch(type_.dtype, padded(rows, target_.lanes(type_.dtype)) * stride),
           builder_.integer(0), space_.value(stride), builder_.integer(1)};
 }
 
-Value StripWriter::row_of(const ScratchMatrix& strip, Value row) {
-  return builder_.reload(type_, strip.at(row, builder_.integer(0)));
+Value QueryBlockWriter::row_of(const ScratchMatrix& block, Value row) {
+  return builder_.reload(type_, block.at(row, builder_.integer(0)));
 }
 
-void StripWriter::set_row(const ScratchMatrix& strip, Value row, Value value) {
-  builder_.store(strip.at(row, builder_.integer(0)), broadcast(value, tile_.width));
+void QueryBlockWriter::set_row(const ScratchMatrix& block, Value row, Value value) {
+  builder_.store(block.at(row, builder_.integer(0)), broadcast(value, tile_.width));
 }
 
-void StripWriter::clear(const ScratchMatrix& strip, Value rows) {
-  builder_.loop(builder_.integer(0), rows * strip.row_stride, tile_.width, [&](Value offset) {
-    builder_.store({strip.pointer, strip.start + offset}, builder_.splat(0, type_));
+void QueryBlockWriter::clear(const ScratchMatrix& block, Value rows) {
+  builder_.loop(builder_.integer(0), rows * block.row_stride, tile_.width, [&](Value offset) {
+    builder_.store({block.pointer, block.start + offset}, builder_.splat(0, type_));
   });
 }
 
-Stretch StripWriter::whole(const Expr& variable) {
+Stretch QueryBlockWriter::whole(const Expr& variable) {
   return {variable, builder_.integer(0), space_.value(extents_of({variable})[0])};
 }
 
-Stretch StripWriter::strip_queries() {
+Stretch QueryBlockWriter::block_queries() {
   return {query_, first_query_, at_most(space_.value(queries_) - first_query_, tile_.width)};
 }
 
-Value StripWriter::visible_keys(Value end_query) {
+Value QueryBlockWriter::visible_keys(Value end_query) {
   // Rounded up, so that a block stays as whole as the keys are.
   return plait::visible_keys(space_, scores_, joined(batch_, {query_, key_}), end_query,
                              tile_unrolling);
 }
 
-void StripWriter::poll_after_many_keys(Value done) {
+void QueryBlockWriter::poll_after_many_keys(Value done) {
   constexpr int64_t many = 1024;
   if (keys_.bounds().high > many) builder_.rarely(done > many, [&] { builder_.poll(); });
 }
 
-void StripWriter::pack(int operand, const Indices& at, const Stretch& rows, const Stretch& columns,
-                       const ScratchMatrix& destination) {
+void QueryBlockWriter::pack(int operand, const Indices& at, const Stretch& rows,
+                            const Stretch& columns, const ScratchMatrix& destination) {
   cpu::pack(space_, evaluator_, {node_.inputs[operand], joined(batch_, at), rows, columns},
             target_.lanes(type_.dtype), tile_.width,
             [&](Value row, Value column) { return destination.at(row, column); });
 }
 
-void StripWriter::multiply(const StripProduct& product, const ScratchMatrix& result) {
+void QueryBlockWriter::multiply(const BlockProduct& product, const ScratchMatrix& result) {
   for_each_tile(tile_, product.rows, [&](Value first, int height) {
     const ScratchMatrix tile = product.left.from_row(first);
     const ScratchMatrix sums = result.from_row(first);
@@ -118,8 +118,8 @@ void StripWriter::multiply(const StripProduct& product, const ScratchMatrix& res
   });
 }
 
-void StripWriter::for_each_key(Value first, Value count, const ScratchMatrix& products,
-                               const std::function<void(Value)>& body) {
+void QueryBlockWriter::for_each_key(Value first, Value count, const ScratchMatrix& products,
+                                    const std::function<void(Value)>& body) {
   const Tensor& tensor = score_arguments_[0];
   space_.for_one_vector(query_, first_query_, tile_.width, [&] {
     builder_.loop(count, [&](Value row) {
@@ -130,12 +130,12 @@ void StripWriter::for_each_key(Value first, Value count, const ScratchMatrix& pr
   });
 }
 
-Value StripWriter::at_scores(const Tensor& tensor) {
+Value QueryBlockWriter::at_scores(const Tensor& tensor) {
   return broadcast(evaluator_.element(tensor, joined(batch_, {query_, key_})), tile_.width);
 }
 
-void StripWriter::store_rows(int result, const ScratchMatrix& matrix, const Stretch& rows,
-                             const Expr& column) {
+void QueryBlockWriter::store_rows(int result, const ScratchMatrix& matrix, const Stretch& rows,
+                                  const Expr& column) {
   builder_.loop(rows.count, [&](Value row) {
     space_.bind(rows.variable, rows.first + row);
     const Expr start = space_.variable(std::numeric_limits<int32_t>::max());
@@ -147,19 +147,19 @@ void StripWriter::store_rows(int result, const ScratchMatrix& matrix, const Stre
   });
 }
 
-void StripWriter::store_strip(int result, const ScratchMatrix& strip, const Expr& column,
-                              const ScratchMatrix& spare) {
+void QueryBlockWriter::store_query_block(int result, const ScratchMatrix& block, const Expr& column,
+                                         const ScratchMatrix& spare) {
   const int side = target_.lanes(type_.dtype);
   const Value zero = builder_.integer(0);
   builder_.loop(zero, whole(column).count, side, [&](Value row) {
     builder_.loop(zero, builder_.integer(tile_.width), side, [&](Value lane) {
       const Values square = transpose(map_each(sequence(0, side), [&](int n) {
-        return builder_.reload({type_.dtype, side}, strip.at(row + n, lane));
+        return builder_.reload({type_.dtype, side}, block.at(row + n, lane));
       }));
       for (int n = 0; n < side; ++n) builder_.store(spare.at(lane + n, row), square[n]);
     });
   });
-  store_rows(result, spare, strip_queries(), column);
+  store_rows(result, spare, block_queries(), column);
 }
 
 }  // namespace plait::cpu

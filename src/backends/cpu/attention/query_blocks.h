@@ -4,11 +4,12 @@
 #include "backends/cpu/gemm/packing.h"
 #include "backends/cpu/schedules.h"
 
-// What the schedules of attention and of its backward share. Both take the queries in strips as
-// wide as a tile, and the keys in blocks, so the score matrix never exists.
+// What the schedules of attention and of its backward share. Both take the queries in blocks as
+// wide as a tile, and the keys in blocks too, so the score matrix never exists.
 //
-// A strip is transposed, with one query in each lane. Keys and values are then the scalar operands
-// of the products, and the softmax needs no sums across lanes and no masks at the end of a row.
+// A query block is transposed, with one query in each lane. Keys and values are then the scalar
+// operands of the products, and the softmax needs no sums across lanes and no masks at the end of a
+// row.
 
 namespace plait::cpu {
 
@@ -29,7 +30,7 @@ struct ScratchMatrix {
 };
 
 /// A product whose result is as wide as a tile.
-struct StripProduct {
+struct BlockProduct {
   ScratchMatrix left;
   ScratchMatrix right;
   kernel::Value rows;
@@ -40,21 +41,21 @@ struct StripProduct {
   std::function<kernel::Value(kernel::Value)> start = nullptr;
 };
 
-class StripWriter : protected KernelWriter {
+class QueryBlockWriter : protected KernelWriter {
  protected:
   using Value = kernel::Value;
 
   /// The composite's extras start at operand `first_extra`.
-  StripWriter(const kernel::Request& request, const Target& target, int first_extra);
+  QueryBlockWriter(const kernel::Request& request, const Target& target, int first_extra);
 
   /// With room for what packing writes past the last row and column.
   ScratchMatrix reserve_matrix(const Expr& rows, const Expr& columns);
-  Value row_of(const ScratchMatrix& strip, Value row);
-  void set_row(const ScratchMatrix& strip, Value row, Value value);
-  void clear(const ScratchMatrix& strip, Value rows);
+  Value row_of(const ScratchMatrix& block, Value row);
+  void set_row(const ScratchMatrix& block, Value row, Value value);
+  void clear(const ScratchMatrix& block, Value rows);
 
   Stretch whole(const Expr& variable);
-  Stretch strip_queries();
+  Stretch block_queries();
   /// How many of the first keys can be visible to any of the queries before `end_query`.
   Value visible_keys(Value end_query);
 
@@ -64,18 +65,18 @@ class StripWriter : protected KernelWriter {
   /// Copies part of an operand, whose last two indices are `at`.
   void pack(int operand, const Indices& at, const Stretch& rows, const Stretch& columns,
             const ScratchMatrix& destination);
-  void multiply(const StripProduct& product, const ScratchMatrix& result);
-  /// Runs `body` for `count` keys from `first`, with the strip's queries in the lanes, and with the
-  /// rows of `products` standing for the products of the score function.
+  void multiply(const BlockProduct& product, const ScratchMatrix& result);
+  /// Runs `body` for `count` keys from `first`, with the query block's queries in the lanes, and
+  /// with the rows of `products` standing for the products of the score function.
   void for_each_key(Value first, Value count, const ScratchMatrix& products,
                     const std::function<void(Value row)>& body);
   /// A tensor shaped like the scores, inside for_each_key.
   Value at_scores(const Tensor& tensor);
 
   void store_rows(int result, const ScratchMatrix& matrix, const Stretch& rows, const Expr& column);
-  /// `strip` has a row for each position of `column`. `spare` has room for its transpose.
-  void store_strip(int result, const ScratchMatrix& strip, const Expr& column,
-                   const ScratchMatrix& spare);
+  /// `block` has a row for each position of `column`. `spare` has room for its transpose.
+  void store_query_block(int result, const ScratchMatrix& block, const Expr& column,
+                         const ScratchMatrix& spare);
 
   const Node& node_;
   const TileShape tile_;
@@ -96,7 +97,7 @@ class StripWriter : protected KernelWriter {
   const Tensors score_arguments_;
   const Tensor scores_;
 
-  /// Of the current strip.
+  /// Where the current query block starts.
   Value first_query_;
 };
 

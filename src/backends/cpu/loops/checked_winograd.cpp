@@ -38,14 +38,14 @@ constexpr double safe_scale = 0x1p127;
 
 class TileChecker {
  public:
-  /// The places differ only along the two mixed axes.
+  /// The places differ only along the two transformed axes.
   TileChecker(IndexSpace& space, Evaluator& evaluator, const Node& node,
               const std::vector<Indices>& places, Value scratch)
       : space_(space),
         builder_(space.builder()),
         evaluator_(evaluator),
         node_(node),
-        mix_(WinogradTransform::of(node).value()),
+        transform_(WinogradTransform::of(node).value()),
         places_(places),
         scratch_(scratch),
         type_{node.types[0].dtype, space.lanes()} {}
@@ -86,18 +86,18 @@ class TileChecker {
   Value tile_scale() {
     const auto weighted_sum = [&](const std::function<Value(int)>& term) {
       Value total = builder_.splat(0, type_);
-      for (int n = 0; n < count(mix_.matrix[0]); ++n) {
+      for (int n = 0; n < count(transform_.matrix[0]); ++n) {
         const double weight = std::ranges::max(
-            map_each(mix_.matrix, [&](const auto& row) { return std::abs(row[n]); }));
+            map_each(transform_.matrix, [&](const auto& row) { return std::abs(row[n]); }));
         total = multiply_add(term(n), like(total, weight), total);
       }
       return total;
     };
     Indices at = places_[0];
     return weighted_sum([&](int row) {
-      at[mix_.axis - 1] = row;
+      at[transform_.axis - 1] = row;
       return weighted_sum([&](int column) {
-        at[mix_.axis] = column;
+        at[transform_.axis] = column;
         return term_size(at);
       });
     });
@@ -107,11 +107,11 @@ class TileChecker {
   Value coefficient(Value result, Value term) {
     const Type scalar{type_.dtype, 1};
     Value chosen = builder_.splat(0, scalar);
-    for (int n = 0; n < count(mix_.matrix[0]); ++n) {
+    for (int n = 0; n < count(transform_.matrix[0]); ++n) {
       if (term.constant().value_or(n) != n) continue;
-      Value in_column = builder_.splat(std::abs(mix_.matrix[0][n]), scalar);
-      for (int row = 1; row < count(mix_.matrix); ++row) {
-        const Value element = builder_.splat(std::abs(mix_.matrix[row][n]), scalar);
+      Value in_column = builder_.splat(std::abs(transform_.matrix[0][n]), scalar);
+      for (int row = 1; row < count(transform_.matrix); ++row) {
+        const Value element = builder_.splat(std::abs(transform_.matrix[row][n]), scalar);
         in_column = select(equal(result, row), element, in_column);
       }
       chosen = select(equal(term, n), in_column, chosen);
@@ -121,20 +121,20 @@ class TileChecker {
 
   /// The loop reads the terms afresh, so the usual path need not keep them in registers.
   Value position_scale(const Indices& place) {
-    const int terms = count(mix_.matrix[0]);
+    const int terms = count(transform_.matrix[0]);
     const Expr row = space_.variable(terms);
     const Value total = builder_.variable(builder_.splat(0, type_));
     space_.for_each({row}, [&] {
       Indices at = place;
-      at[mix_.axis - 1] = row;
+      at[transform_.axis - 1] = row;
       Value line = builder_.splat(0, type_);
       for (int column = 0; column < terms; ++column) {
-        at[mix_.axis] = column;
-        line = multiply_add(term_size(at),
-                            coefficient(space_.value(place[mix_.axis]), builder_.integer(column)),
-                            line);
+        at[transform_.axis] = column;
+        line = multiply_add(
+            term_size(at),
+            coefficient(space_.value(place[transform_.axis]), builder_.integer(column)), line);
       }
-      const Value weight = coefficient(space_.value(place[mix_.axis - 1]), space_.value(row));
+      const Value weight = coefficient(space_.value(place[transform_.axis - 1]), space_.value(row));
       builder_.write(total, multiply_add(line, weight, builder_.read(total)));
     });
     return builder_.read(total);
@@ -186,7 +186,7 @@ class TileChecker {
 
   Indices place_numbered(Value number) {
     Indices at = places_[0];
-    for (const int axis : {mix_.axis - 1, mix_.axis}) {
+    for (const int axis : {transform_.axis - 1, transform_.axis}) {
       Value position = space_.value(at[axis]);
       for (int n = 1; n < count(places_); ++n) {
         position = select(equal(number, n), space_.value(places_[n][axis]), position);
@@ -226,7 +226,7 @@ class TileChecker {
   Builder& builder_;
   Evaluator& evaluator_;
   const Node& node_;
-  const WinogradTransform mix_;
+  const WinogradTransform transform_;
   const std::vector<Indices>& places_;
   const Value scratch_;
   const Type type_;
@@ -234,9 +234,9 @@ class TileChecker {
 
 }  // namespace
 
-void check_mix(IndexSpace& space, Evaluator& evaluator, const Node& mix,
-               const std::vector<Indices>& places, Value scratch) {
-  const int axis = WinogradTransform::of(mix).value().axis;
+void check_winograd_transform(IndexSpace& space, Evaluator& evaluator, const Node& transform,
+                              const std::vector<Indices>& places, Value scratch) {
+  const int axis = WinogradTransform::of(transform).value().axis;
   std::map<Indices, std::vector<Indices>> tiles;
   for (const Indices& place : places) {
     Indices corner = place;
@@ -246,10 +246,11 @@ void check_mix(IndexSpace& space, Evaluator& evaluator, const Node& mix,
   std::map<Indices, Value> values;
   for (const auto& [corner, members] : tiles) {
     if (count(members) > checked_tile_limit) throw Error("internal error: a tile is too large");
-    const Values checked = TileChecker(space, evaluator, mix, members, scratch).checked_values();
+    const Values checked =
+        TileChecker(space, evaluator, transform, members, scratch).checked_values();
     for (int n = 0; n < count(members); ++n) values.emplace(members[n], checked[n]);
   }
-  evaluator.supply(mix.result(),
+  evaluator.supply(transform.result(),
                    [values = std::move(values)](const Indices& place) { return values.at(place); });
 }
 

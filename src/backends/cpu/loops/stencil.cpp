@@ -11,7 +11,7 @@
 //
 //   for each patch           in two versions: clear of the padding, and near it
 //     for each vector
-//       compute the mixes, and then each position of the patch
+//       compute the Winograd transforms, and then each position of the patch
 
 namespace plait::cpu {
 namespace {
@@ -59,7 +59,8 @@ class StencilWriter : KernelWriter {
   }
 
  private:
-  /// Finds the outermost mixes with the places that they are read at, and the tests for padding.
+  /// Finds the outermost transforms with the places that they are read at, and the tests for
+  /// padding.
   void survey() {
     const auto note_padding = [&](const Node& node, const Indices& at) {
       if (const auto* view = node.as<Reindex>()) {
@@ -71,8 +72,8 @@ class StencilWriter : KernelWriter {
     };
     const auto note_mix = [&](const Node& node, const Indices& at) {
       if (!is_winograd_transform(node)) return note_padding(node, at);
-      auto known = std::ranges::find(mixes_, &node, &MixReads::node);
-      if (known == mixes_.end()) known = mixes_.insert(known, {&node, {}});
+      auto known = std::ranges::find(transforms_, &node, &TransformReads::node);
+      if (known == transforms_.end()) known = transforms_.insert(known, {&node, {}});
       known->places.push_back(at);
       return false;
     };
@@ -81,8 +82,8 @@ class StencilWriter : KernelWriter {
         evaluator_.walk(result, reshape_indices(place, shape_, shape_of(result)), note_mix);
       }
     }
-    for (const MixReads& mix : mixes_)
-      evaluator_.walk(mix.node->result(), mix.places[0], note_padding);
+    for (const TransformReads& transform : transforms_)
+      evaluator_.walk(transform.node->result(), transform.places[0], note_padding);
   }
 
   /// Only the start of each line of patches takes divisions.
@@ -112,12 +113,12 @@ class StencilWriter : KernelWriter {
   }
 
   void write_vector() {
-    for (const MixReads& mix : mixes_) {
-      evaluator_.compute_together(mix.node->result(), mix.places);
-      if (!is_checked_winograd_transform(*mix.node)) continue;
+    for (const TransformReads& transform : transforms_) {
+      evaluator_.compute_together(transform.node->result(), transform.places);
+      if (!is_checked_winograd_transform(*transform.node)) continue;
       const Value scratch =
-          reserve_scratch(mix.node->types[0].dtype, checked_tile_limit * space_.lanes());
-      check_mix(space_, evaluator_, *mix.node, mix.places, scratch);
+          reserve_scratch(transform.node->types[0].dtype, checked_tile_limit * space_.lanes());
+      check_winograd_transform(space_, evaluator_, *transform.node, transform.places, scratch);
     }
     for (const Indices& place : places_) {
       Value exists = builder_.boolean(true);
@@ -130,7 +131,7 @@ class StencilWriter : KernelWriter {
     }
   }
 
-  struct MixReads {
+  struct TransformReads {
     const Node* node;
     std::vector<Indices> places;
   };
@@ -145,7 +146,7 @@ class StencilWriter : KernelWriter {
   Indices patch_;
   std::vector<Indices> places_;
 
-  std::vector<MixReads> mixes_;
+  std::vector<TransformReads> transforms_;
   std::vector<Expr> margins_;
 };
 
