@@ -2,19 +2,19 @@
 
 #include <limits>
 
-#include "backends/cpu/attention/decode_attention.h"
+#include "backends/cpu/attention/query_blocks.h"
 #include "backends/masks.h"
+#include "backends/online_softmax.h"
 #include "graph/rows.h"
 #include "kernel/vector_math.h"
 #include "ops/core/elementwise.h"
 
-// The attention schedule. A task takes a few query blocks, and goes through the keys a block at a
-// time with an online softmax:
+// Prefill attention, for many queries. A task takes a few query blocks, and goes through the keys a
+// block at a time with an online softmax:
 //
 //   for each key block           copied side by side with its values, to stay in the first cache
 //     for each query block
-//       multiply by the keys, score, exponentiate, and mix the values into the query block's
-//       results
+//       multiply by the keys, score, exponentiate, and add the weighted values to the results
 //
 // If a row overflows, the task has a second round, which gives its other rows the same bits again.
 
@@ -23,13 +23,14 @@ namespace {
 
 using namespace kernel;
 
-/// Enough to repay copying the keys. A task takes fewer if threads would be left without one.
+/// This many repay copying the keys. A task takes fewer if threads would be left without one.
 constexpr int most_query_blocks = 16;
 
-class AttentionWriter : DecodeAttentionWriter {
+class PrefillWriter : QueryBlockWriter {
  public:
-  AttentionWriter(const Request& request, const Target& target)
-      : DecodeAttentionWriter(request, target),
+  explicit PrefillWriter(AttentionKernel& output)
+      : QueryBlockWriter(output, ops::first_extra),
+        softmax_(*node_.as<Composite>()),
         mask_(additive_mask(scores_, score_arguments_[0])),
         blocks_per_task_(choose_blocks_per_task()),
         part_(space_.variable(ceil_divide(queries_, blocks_per_task_ * tile_.width))),
@@ -43,9 +44,22 @@ class AttentionWriter : DecodeAttentionWriter {
         packed_values_(reserve_matrix(keys_per_block, width_)),
         weights_(reserve_matrix(keys_per_block, tile_.width)) {}
 
-  ScheduledKernel write() {
-    either(is_decoding(), [&] { write_decode_attention(); }, [&] { write_query_blocks(); });
-    return finish(element_count(shape_of(scores_)) * (depth_ + width_) * 2);
+  /// 1 where a query block would be mostly empty, so that decode attention runs instead, else 0.
+  Expr is_decoding() const {
+    if (node_.types.size() > 1) return 0;
+    return minimum(maximum(tile_.width / 4 + 1 - queries_, 0), 1);
+  }
+
+  Expr operation_count() const { return element_count(shape_of(scores_)) * (depth_ + width_) * 2; }
+
+  void write() {
+    kernel_.for_each_task(joined(batch_, {part_}), [&] {
+      for_each_query_block([&] {
+        set_row(maxima_, query_block_, builder_.splat(-ops::infinity, type_));
+        set_row(gains_, query_block_, builder_.splat(1, type_));
+      });
+      OnlineSoftmax::for_each_round(builder_, [&] { return write_round(); });
+    });
   }
 
  private:
@@ -56,16 +70,6 @@ class AttentionWriter : DecodeAttentionWriter {
     const Expr parts = maximum(ceil_divide(blocks, most_query_blocks),
                                ceil_divide(threads_ * tasks_per_thread, heads));
     return ceil_divide(blocks, maximum(parts, 1));
-  }
-
-  void write_query_blocks() {
-    for_each_task(joined(batch_, {part_}), [&] {
-      for_each_query_block([&] {
-        set_row(maxima_, query_block_, builder_.splat(-ops::infinity, type_));
-        set_row(gains_, query_block_, builder_.splat(1, type_));
-      });
-      OnlineSoftmax::for_each_round(builder_, [&] { return write_round(); });
-    });
   }
 
   /// Returns whether a row has overflowed.
@@ -100,9 +104,8 @@ class AttentionWriter : DecodeAttentionWriter {
     });
   }
 
-  /// Exporters compute a causal mask as data, along with the padding. So for a block that comes
-  /// after all of a query block's queries, this looks whether the mask hides it from rows that see
-  /// a key.
+  /// Exporters compute a causal mask as data, along with the padding. So for a key block that comes
+  /// after the whole query block, this looks whether the mask hides it from rows that see a key.
   Value is_masked_as_future(const Stretch& block) {
     if (!mask_) return builder_.boolean(false);
     // A large score could make up for any higher mask.
@@ -169,8 +172,7 @@ class AttentionWriter : DecodeAttentionWriter {
     return builder_.read(largest);
   }
 
-  /// Turns the key block's scores into weights, and returns the factor that earlier weights shrink
-  /// by.
+  /// Turns those scores into weights, and returns the factor that earlier weights shrink by.
   Value exponentiate(Value count, Value largest) {
     const Value shift = OnlineSoftmax::shift_for(largest);
     const Value rescaling = kernel::exp(row_of(maxima_, query_block_) - shift);
@@ -219,6 +221,7 @@ class AttentionWriter : DecodeAttentionWriter {
   /// A lone query takes no vector.
   Value active_part(Value row) { return space_.lanes() > 1 ? row : lane_of(row, 0); }
 
+  const OnlineSoftmax softmax_;
   const std::optional<Tensor> mask_;
   /// How many query blocks a task takes, and which task a query is in.
   const Expr blocks_per_task_;
@@ -246,7 +249,11 @@ ScheduledKernel schedule_attention(const Request& request, const Target& target)
   if (as_composite(request.group.body.outputs[0], ops::attention_backward_name) != nullptr) {
     return schedule_attention_backward(request, target);
   }
-  return AttentionWriter(request, target).write();
+  AttentionKernel output(request, target);
+  PrefillWriter prefill(output);
+  output.either(
+      prefill.is_decoding(), [&] { write_decode_attention(output); }, [&] { prefill.write(); });
+  return output.finish(prefill.operation_count());
 }
 
 }  // namespace plait::cpu

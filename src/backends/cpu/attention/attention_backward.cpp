@@ -21,14 +21,14 @@ enum RowOperand : uint8_t { Cotangent = 3, Shift, Factor, Baseline };
 
 class AttentionBackwardWriter : QueryBlockWriter {
  public:
-  AttentionBackwardWriter(const Request& request, const Target& target)
-      : QueryBlockWriter(request, target, ops::first_backward_extra),
+  explicit AttentionBackwardWriter(AttentionKernel& output)
+      : QueryBlockWriter(output, ops::first_backward_extra),
         of_scores_(node_.as<Composite>()->parts[1].inputs.back()),
         of_products_(plait::call(node_.as<Composite>()->parts[1],
                                  joined(score_arguments_, {of_scores_}))[0]) {}
 
   ScheduledKernel write() {
-    for_each_task(batch_, [&] {
+    kernel_.for_each_task(batch_, [&] {
       const Stretch keys = whole(key_);
       pack(1, {step_, key_}, keys, whole(step_), packed_keys_);
       pack(2, {key_, feature_}, keys, whole(feature_), packed_values_);
@@ -42,7 +42,7 @@ class AttentionBackwardWriter : QueryBlockWriter {
       store_rows(1, of_keys_, keys, step_);
       store_rows(2, of_values_, keys, feature_);
     });
-    return finish(element_count(shape_of(scores_)) * (depth_ * 3 + width_ * 2) * 2);
+    return kernel_.finish(element_count(shape_of(scores_)) * (depth_ * 3 + width_ * 2) * 2);
   }
 
  private:
@@ -130,7 +130,8 @@ class AttentionBackwardWriter : QueryBlockWriter {
 }  // namespace
 
 ScheduledKernel schedule_attention_backward(const Request& request, const Target& target) {
-  return AttentionBackwardWriter(request, target).write();
+  AttentionKernel output(request, target);
+  return AttentionBackwardWriter(output).write();
 }
 
 }  // namespace plait::cpu

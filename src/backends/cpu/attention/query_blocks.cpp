@@ -4,7 +4,6 @@
 
 #include "backends/masks.h"
 #include "graph/rows.h"
-#include "graph/traversal.h"
 #include "kernel/elements.h"
 
 namespace plait::cpu {
@@ -32,27 +31,9 @@ ScratchMatrix ScratchMatrix::from_column(Value column) const {
   return transposed().from_row(column).transposed();
 }
 
-QueryBlockWriter::QueryBlockWriter(const Request& request, const Target& target, int first_extra)
-    : KernelWriter(request, target),
-      node_(Node::of(body_.outputs[0])),
-      tile_(TileShape::of(target, arithmetic_type(node_.types[0].dtype))),
-      type_{arithmetic_type(node_.types[0].dtype), tile_.width},
-      batch_(part(identity_indices(node_.types[0].shape), 0, count(node_.types[0].shape) - 2)),
-      queries_(shape_of(node_.inputs[0]).rbegin()[1]),
-      depth_(shape_of(node_.inputs[0]).back()),
-      keys_(shape_of(node_.inputs[1]).back()),
-      width_(shape_of(node_.inputs[2]).back()),
-      query_(space_.variable(queries_)),
-      step_(space_.variable(depth_)),
-      key_(space_.variable(keys_)),
-      feature_(space_.variable(width_)),
-      score_arguments_(joined({node_.as<Composite>()->parts[0].inputs[0]},
-                              part(node_.inputs, first_extra, count(node_.inputs)))),
-      scores_(plait::call(node_.as<Composite>()->parts[0], score_arguments_)[0]) {}
-
 ScratchMatrix QueryBlockWriter::reserve_matrix(const Expr& rows, const Expr& columns) {
   const Expr stride = padded(columns, tile_.width);
-  return {reserve_scratch(type_.dtype, padded(rows, target_.lanes(type_.dtype)) * stride),
+  return {kernel_.reserve_scratch(type_.dtype, padded(rows, target_.lanes(type_.dtype)) * stride),
           builder_.integer(0), space_.value(stride), builder_.integer(1)};
 }
 
@@ -82,11 +63,6 @@ Value QueryBlockWriter::visible_keys(Value end_query) {
   // Rounded up, so that a block stays as whole as the keys are.
   return plait::visible_keys(space_, scores_, joined(batch_, {query_, key_}), end_query,
                              tile_unrolling);
-}
-
-void QueryBlockWriter::poll_after_many_keys(Value done) {
-  constexpr int64_t many = 1024;
-  if (keys_.bounds().high > many) builder_.rarely(done > many, [&] { builder_.poll(); });
 }
 
 void QueryBlockWriter::pack(int operand, const Indices& at, const Stretch& rows,

@@ -1,11 +1,10 @@
 #pragma once
 
-#include "backends/cpu/gemm/microkernel.h"
+#include "backends/cpu/attention/attention_writer.h"
 #include "backends/cpu/gemm/packing.h"
-#include "backends/cpu/schedules.h"
 
-// What the schedules of attention and of its backward share. Both take the queries in blocks as
-// wide as a tile, and the keys in blocks too, so the score matrix never exists.
+// What the prefill and backward writers share. Both take the queries in blocks as wide as a tile,
+// and the keys in blocks too, so the score matrix never exists.
 //
 // A query block is transposed, with one query in each lane. Keys and values are then the scalar
 // operands of the products, and the softmax needs no sums across lanes and no masks at the end of a
@@ -41,14 +40,12 @@ struct BlockProduct {
   std::function<kernel::Value(kernel::Value)> start = nullptr;
 };
 
-class QueryBlockWriter : protected KernelWriter {
+class QueryBlockWriter : protected AttentionWriter {
  protected:
-  using Value = kernel::Value;
+  QueryBlockWriter(AttentionKernel& output, int first_extra)
+      : AttentionWriter(output, first_extra) {}
 
-  /// The composite's extras start at operand `first_extra`.
-  QueryBlockWriter(const kernel::Request& request, const Target& target, int first_extra);
-
-  /// With room for what packing writes past the last row and column.
+  /// Reserves scratch, with room for what packing writes past the last row and column.
   ScratchMatrix reserve_matrix(const Expr& rows, const Expr& columns);
   Value row_of(const ScratchMatrix& block, Value row);
   void set_row(const ScratchMatrix& block, Value row, Value value);
@@ -58,9 +55,6 @@ class QueryBlockWriter : protected KernelWriter {
   Stretch block_queries();
   /// How many of the first keys can be visible to any of the queries before `end_query`.
   Value visible_keys(Value end_query);
-
-  /// Polls for a cancellation, if the task has been through so many keys that it is a long one.
-  void poll_after_many_keys(Value done);
 
   /// Copies part of an operand, whose last two indices are `at`.
   void pack(int operand, const Indices& at, const Stretch& rows, const Stretch& columns,
@@ -77,25 +71,6 @@ class QueryBlockWriter : protected KernelWriter {
   /// `block` has a row for each position of `column`. `spare` has room for its transpose.
   void store_query_block(int result, const ScratchMatrix& block, const Expr& column,
                          const ScratchMatrix& spare);
-
-  const Node& node_;
-  const TileShape tile_;
-  const kernel::Type type_;
-  const Indices batch_;
-  const Expr queries_;
-  const Expr depth_;
-  const Expr keys_;
-  const Expr width_;
-
-  // Index variables: one for each of those four extents.
-  const Expr query_;
-  const Expr step_;
-  const Expr key_;
-  const Expr feature_;
-
-  /// The products and the extras, and what the score function makes of them.
-  const Tensors score_arguments_;
-  const Tensor scores_;
 
   /// Where the current query block starts.
   Value first_query_;
