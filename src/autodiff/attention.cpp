@@ -3,6 +3,7 @@
 #include "autodiff/reverse.h"
 #include "autodiff/rules.h"
 #include "graph/traversal.h"
+#include "ops/attention/dot_product.h"
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/views.h"
@@ -37,6 +38,22 @@ AttentionRows rows_of(const Tensors& results, const Tensors& cotangents) {
   return {cotangent, results[1], factor, baseline};
 }
 
+/// A sink's value is zeros, so its weight has no cotangent of its own, and only the baseline is
+/// left.
+Tensor sink_cotangent(const Tensor& sink, const AttentionRows& rows) {
+  const int keys = rank_of(sink) - 1;
+  const Tensor weight = exp(narrow(sink, keys, 0, 1) - rows.shift) * rows.factor;
+  return pad_axis(-(weight * rows.baseline), keys, 0, shape_of(sink)[keys] - 1,
+                  scalar_like(sink, 0));
+}
+
+/// The composite of scaled_dot_product_attention, for a query, a key, a value and perhaps a mask.
+Tensor dot_product_attention(const Tensors& operands, bool is_causal, std::optional<double> scale) {
+  AttentionOptions options{.is_causal = is_causal, .scale = scale};
+  if (operands.size() > 3) options.mask = operands[3];
+  return DotProductAttention(operands.at(0), operands.at(1), operands.at(2), options).fused();
+}
+
 }  // namespace
 
 Function prepare_attention(const Function& function) {
@@ -48,17 +65,22 @@ Function prepare_attention(const Function& function) {
 }
 
 Tensors attention_cotangents(const Composite& attention, const Backward& backward) {
-  // The cotangent of an extra is as large as the scores, so nothing would be saved.
-  if (contains(part(backward.wanted, first_extra, count(backward.wanted)), true)) {
+  // The cotangent of an extra other than a sink is as large as the scores, so nothing is saved.
+  const bool has_sink = attention.attributes.as<AttentionAttributes>().has_sink;
+  const int end = count(backward.wanted) - (has_sink ? 1 : 0);
+  if (contains(part(backward.wanted, first_extra, end), true)) {
     return pull_back(attention.body, backward.inputs, backward.cotangents, backward.wanted);
   }
   const Tensors results = backward.results.size() > 1
                               ? backward.results
                               : attention_with_statistics(attention, backward.inputs);
-  Tensors cotangents = attention_backward(backward.inputs, rows_of(results, backward.cotangents),
-                                          attention.parts[0], pulled_back(attention.parts[0]));
+  const AttentionRows rows = rows_of(results, backward.cotangents);
+  Tensors cotangents = attention_backward(backward.inputs, rows, attention.parts[0],
+                                          pulled_back(attention.parts[0]));
   cotangents[1] = swapaxes(cotangents[1], -1, -2);
   cotangents.resize(backward.inputs.size());
+  if (has_sink && backward.wanted.back())
+    cotangents.back() = sink_cotangent(backward.inputs.back(), rows);
   return cotangents;
 }
 

@@ -166,8 +166,9 @@ struct BatchingRule {
     const auto score = [&](const Tensor& products, const Tensors& extras) {
       return batch_all(whole.parts[0], joined({products}, extras), size)[0];
     };
-    return attention({all[0], all[1], all[2], part(all, first_extra, count(all))}, score,
-                     whole.attributes.as<AttentionAttributes>().undefined);
+    const auto [undefined, has_sink] = whole.attributes.as<AttentionAttributes>();
+    return attention({all[0], all[1], all[2], part(all, first_extra, count(all))}, score, undefined,
+                     has_sink);
   }
 
   /// Where positions disagree, each case runs that some position takes.

@@ -124,6 +124,13 @@ LIBRARY_CASES = {
     "a mask for each query": attention(
         lambda q, k, v: sdpa(q, k, v, pl.asarray(hiding(64, 72)))
     )._replace(calls=""),
+    "attention with key lengths": attention(
+        lambda q, k, v: sdpa(q, k, v, key_lengths=pl.asarray([[50], [0]]))
+    ),
+    # A library that took these would ignore their option.
+    "a soft cap": attention(lambda *x: sdpa(*x, soft_cap=0.1))._replace(calls=""),
+    "a window": attention(lambda *x: sdpa(*x, is_causal=True, left_window=3))._replace(calls=""),
+    "sinks": attention(lambda *x: sdpa(*x, sinks=pl.arange(4.0)))._replace(calls=""),
     "a bias that cancels": convolution(
         lambda x, w: pl.conv2d(x / 64 + 1, pl.ones_like(w), pl.full(16, -144, dtype=x.dtype)),
         (1, 16, 32, 32),

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from cases.attention import attend
+from cases.attention import attend, attend_linearly
 
 import plait as pl
 
@@ -140,6 +140,113 @@ def test_the_backward_stores_no_scores(is_spelled_out):
     report = pl.explain(*gradients(function, *drawn((2, 301, 8), (2, 307, 8), (2, 307, 8))))
     assert "attention_backward" in report
     assert "301, 307" not in report
+
+
+def options_for(name, queries, keys):
+    sinks, last = np.float32([-1, 0, 2, 5]), np.arange(keys - queries, keys)
+    return {
+        "cap": {"soft_cap": 1.5, "is_causal": True},
+        "window": {"left_window": 20, "right_window": 3},
+        "endless window": {"left_window": 2**63 - 1, "right_window": 2**63 - 1},
+        "sinks in a window": {"sinks": sinks, "is_causal": True, "left_window": 30},
+        "after a cache": {"is_causal": True, "query_positions": last, "sinks": sinks},
+        "ragged": {
+            "is_causal": True,
+            "left_window": 9,
+            "query_positions": np.stack([last, last - 50])[:, None],
+            "key_lengths": np.array([[keys - 1], [keys // 2]]),
+        },
+    }[name]
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 300), (67, 17), (130, 211)])
+@pytest.mark.parametrize(
+    "name", ["cap", "window", "endless window", "sinks in a window", "after a cache", "ragged"]
+)
+def test_options_across_blocks_with_grouped_heads(name, queries, keys):
+    arrays = drawn((2, 4, queries, 9), (2, 2, keys, 9), (2, 2, keys, 20))
+    options = options_for(name, queries, keys)
+    assert_close([attention(*arrays, **options)], [attend(*arrays, **options)])
+
+
+@pytest.mark.parametrize("first", [-40, 100])
+def test_a_range_of_positions_is_the_same_as_its_numbers(first):
+    arrays = drawn((2, 70, 9), (2, 211, 9), (2, 211, 5))
+    options = {"is_causal": True, "left_window": 50, "sinks": np.float32([0, 3])}
+    found = attention(*arrays, query_positions=pl.arange(first, first + 70), **options)
+    assert_close(
+        [found], [attend(*arrays, query_positions=np.arange(first, first + 70), **options)]
+    )
+
+
+def test_the_gradients_of_all_options_store_no_scores():
+    arrays = drawn((2, 301, 8), (2, 307, 8), (2, 307, 8), (2,))
+    behind = np.arange(301)[:, None] - np.arange(307)
+    shows = pl.asarray((behind >= 0) & (behind <= 40))
+
+    def fused(*x):
+        return attention(*x[:3], sinks=x[3], soft_cap=2.0, is_causal=True, left_window=40)
+
+    def plain(query, key, value, sinks):
+        weights = pl.where(shows, pl.exp(2 * pl.tanh(query @ key.mT * 8**-0.5 / 2)), 0)
+        totals = pl.sum(weights, axis=-1, keepdims=True) + pl.exp(sinks)[:, None, None]
+        return weights @ value / totals
+
+    found = gradients(fused, *arrays)
+    report = pl.explain(*found)
+    assert "attention_backward" in report
+    assert "301, 30" not in report
+    assert_close(found, gradients(plain, *arrays))
+
+
+def test_sinks_can_be_mapped_over_a_batch():
+    query, key, value, sinks = map(pl.asarray, drawn((2, 5, 4), (2, 6, 4), (2, 6, 3), (3, 2)))
+
+    def loss(sink):
+        return pl.sum(pl.sin(attention(query, key, value, sinks=sink)))
+
+    each = pl.stack([pl.grad(loss)(sink) for sink in sinks])
+    whole = pl.grad(lambda every: pl.sum(pl.vmap(loss)(every)))(sinks)
+    assert_close([pl.vmap(pl.grad(loss))(sinks), whole], [each, each])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"soft_cap": 0.0}, "soft cap must be positive"),
+        ({"soft_cap": np.nan}, "soft cap must be positive"),
+        ({"right_window": -1}, "window cannot be -1"),
+        ({"sinks": np.zeros(3, np.float32)}, "sinks .* does not broadcast"),
+        ({"bias": np.ones(5, bool)}, "bias .* is not floating-point"),
+        ({"query_positions": np.zeros(3, np.float32)}, "query_positions .* must hold integers"),
+        ({"key_lengths": np.ones((2, 1), np.int64)}, "key_lengths .* does not broadcast"),
+    ],
+)
+def test_options_that_do_not_fit_are_refused(options, cause):
+    with pytest.raises(pl.ArgumentError, match=cause):
+        attention(*drawn((2, 3, 4), (2, 5, 4), (2, 5, 4)), **options)
+
+
+def test_linear_attention_goes_on_from_its_state():
+    *tokens, decay = drawn((2, 2, 7, 5), (2, 1, 7, 5), (2, 4, 7, 3), (2, 4, 7, 5))
+    decay = -np.abs(decay)
+    early, state = pl.linear_attention(*(x[:, :, :4] for x in tokens), decay=decay[:, :, :4])
+    late, state = pl.linear_attention(*(x[:, :, 4:] for x in tokens), state, decay=decay[:, :, 4:])
+    assert_close([pl.concat([early, late], axis=2), state], attend_linearly(*tokens, decay=decay))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "cause"),
+    [
+        ([(2, 3, 4)] * 3, "rank 4"),
+        ([(1, 2, 3, 4), (1, 2, 3, 5), (1, 2, 3, 4)], "the key to have the shape"),
+        ([(1, 3, 3, 4), (1, 2, 3, 4), (1, 2, 3, 4)], "heads do not fit"),
+        ([(1, 2, 3, 4)] * 4, "the state to have the shape"),
+    ],
+)
+def test_linear_attention_refuses_operands_that_do_not_fit(shapes, cause):
+    with pytest.raises(pl.ArgumentError, match=f"linear_attention: .*{cause}"):
+        pl.linear_attention(*drawn(*shapes))
 
 
 def test_empty_operands():

@@ -1019,8 +1019,15 @@ def scaled_dot_product_attention(
     value: TensorLike,
     mask: TensorLike | None = None,
     *,
+    bias: TensorLike | None = None,
     is_causal: bool = False,
     scale: float | None = None,
+    soft_cap: float | None = None,
+    left_window: int | None = None,
+    right_window: int | None = None,
+    sinks: TensorLike | None = None,
+    query_positions: TensorLike | None = None,
+    key_lengths: TensorLike | None = None,
     dropout: float = 0.0,
     random_key: TensorLike | None = None,
 ) -> Tensor:
@@ -1028,20 +1035,65 @@ def scaled_dot_product_attention(
     softmax(scale * query @ key.mT + mask) @ value, without storing the scores.
 
     The operands are [..., queries, depth], [..., keys, depth] and [..., keys, width]. Along axis -3, a
-    group of query heads may share one key and value head. A bool mask is true where a query sees a key,
-    and any other is added to the scores. `is_causal` hides the keys after each query's own position.
-    The default scale is 1 / sqrt(depth). A query that sees no key gets zeros. `dropout` zeroes each
-    weight with that probability, by `random_key` if there is one.
+    group of query heads may share one key and value head. A bool mask is true where a query sees a key.
+    Any other is added to the scores, and so is `bias`. The default scale is 1 / sqrt(depth). Before
+    anything is added, `soft_cap` turns each score s into soft_cap * tanh(s / soft_cap).
+
+    `is_causal` hides the keys after each query's own position, and a window those that lie more than
+    `left_window` before it or `right_window` after it. `query_positions`, which broadcasts to
+    [..., queries], replaces the positions 0, 1, 2 and so on. `key_lengths` broadcasts to the batch
+    axes, and hides all but so many of the first keys. A query that sees no key gets zeros.
+
+    `sinks` broadcasts to the batch axes, and gives each row's softmax one more score, which has no
+    value. `dropout` zeroes each weight with that probability, by `random_key` if there is one.
     """
 
 def rotary_embedding(
-    x: TensorLike, cosine: TensorLike, sine: TensorLike, *, interleaved: bool = False
+    x: TensorLike,
+    cosine: TensorLike,
+    sine: TensorLike,
+    *,
+    interleaved: bool = False,
+    features: SupportsIndex | None = None,
 ) -> Tensor:
     """
-    Rotates pairs of features along the last axis.
+    Rotates pairs among the first `features` along the last axis, or among all.
 
     The cosines and sines of the angles broadcast to [..., features / 2]. A pair is two neighbours if
     `interleaved`, and otherwise one feature from each half.
+    """
+
+def rotary_angles(
+    positions: TensorLike, features: SupportsIndex, *, base: float = 10000.0
+) -> Tensor:
+    """
+    The usual angles of a rotary embedding, as [*positions.shape, features // 2].
+
+    Pair number n turns by position / base ** (2 * n / features). The angles are float32, or float64 if
+    the positions are.
+    """
+
+def linear_attention(
+    query: TensorLike,
+    key: TensorLike,
+    value: TensorLike,
+    state: TensorLike | None = None,
+    *,
+    decay: TensorLike | None = None,
+    beta: TensorLike | None = None,
+    scale: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """
+    Attention with a state of fixed size. Returns the results and the last state.
+
+    The operands are [batch, heads, length, depth], and the values end in `width`. Queries may have a
+    multiple or a divisor of the values' heads, and keys a divisor. The state is [batch, heads, depth,
+    width], and starts as zeros unless it is given.
+
+    Each token multiplies the state by exp(decay), adds outer(key, value) to it, and has the result
+    scale * query @ state. With `beta`, it writes beta * (value - key @ state) in place of its value,
+    which is the delta rule. Both gates broadcast to [batch, heads, length], and `decay` may have a
+    fourth axis of size `depth`. The default scale is 1 / sqrt(depth).
     """
 
 def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:

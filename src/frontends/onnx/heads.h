@@ -8,16 +8,10 @@
 
 namespace plait::onnx {
 
-/// From that form or from [batch, length, heads * size].
+/// Takes that form as it is, or makes it from [batch, length, heads * size].
 Tensor split_heads(const Tensor& x, std::optional<int64_t> heads);
-/// Back to [batch, length, heads * size].
+/// Turns that form back into [batch, length, heads * size].
 Tensor join_heads(const Tensor& x);
-
-/// A view in which each key or value head appears once for each query head of its group.
-Tensor repeat_heads(const Tensor& x, const Expr& query_heads);
-
-/// `given`, or else one over the root of the size of a head.
-double score_scale(const Tensor& query, std::optional<double> given);
 
 /// Applies a rotary embedding to the first `rotated` features of each head. The tables broadcast to
 /// [batch, length, rotated / 2].

@@ -15,7 +15,7 @@ inline bool is_attention(const Composite& composite) {
 
 /// What the weights of a row become when its softmax is NaN.
 enum class UndefinedRow : uint8_t {
-  /// They stay NaN, as when the softmax is written out.
+  /// The weights stay NaN, as when the softmax is written out.
   NaN,
   /// Zeros if every score is -inf.
   ZeroIfMasked,
@@ -23,18 +23,14 @@ enum class UndefinedRow : uint8_t {
   Zero,
 };
 
+/// The attributes of the forward composite.
 struct AttentionAttributes {
   UndefinedRow undefined;
+  /// Whether the first key is a sink: its value is zeros, and its score is the last extra, which
+  /// no other score depends on.
+  bool has_sink = false;
 };
 std::string to_string(const AttentionAttributes& attention);
-
-/// The attributes of the composite "rotary_embedding".
-struct RotaryAttributes {
-  bool is_interleaved;
-};
-inline std::string to_string(const RotaryAttributes& rotary) {
-  return rotary.is_interleaved ? "interleaved" : "halves";
-}
 
 /// The softmax of `scores` over the last axis.
 Tensor attention_weights(const Tensor& scores, UndefinedRow undefined);
@@ -57,11 +53,7 @@ struct AttentionOperands {
 /// softmax(score(query x key, extras)) x value. The composite's operands are in that order and
 /// fully broadcast, and its one part is the score function.
 Tensor attention(const AttentionOperands& operands, const ScoreFunction& score,
-                 UndefinedRow undefined);
-
-/// The composite within scaled_dot_product_attention, of a query, a key, a value and perhaps a
-/// mask.
-Tensor dot_product_attention(const Tensors& operands, bool is_causal, std::optional<double> scale);
+                 UndefinedRow undefined, bool has_sink = false);
 
 /// The form of an attention composite that has two more results, a shift and a factor of shape
 /// [batch..., queries, 1], such that each weight is exp(score - shift) * factor. One log-sum-exp

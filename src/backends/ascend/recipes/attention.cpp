@@ -4,6 +4,7 @@
 
 #include "backends/ascend/recipes/views.h"
 #include "graph/traversal.h"
+#include "ops/attention/rotary.h"
 
 // Flash attention takes only what has no mask, since its conventions for masks are unconfirmed.
 

@@ -1,3 +1,5 @@
+#include "plait/attention.h"
+
 #include "base/text.h"
 #include "frontends/onnx/heads.h"
 #include "frontends/onnx/input_checks.h"
@@ -18,12 +20,7 @@ using namespace ops;
 
 /// The rotary embedding of GPT-NeoX, for which Attention has no tables.
 Tensor rotate_from_position(const Tensor& x, const Expr& first, const Expr& rotated) {
-  const auto as_float = [](const Tensor& integers) { return cast(integers, DType::Float32); };
-  if (!assume_at_least(rotated, 0)) fail<FormatError>("cannot rotate {} features", rotated);
-  const Tensor exponents =
-      as_float(positions({floor_divide(rotated, 2)}, 0) * 2) / as_float(size_value(rotated));
-  const Tensor places = as_float(positions({shape_of(x)[2], 1}, 0) + size_value(first));
-  const Tensor angles = places / pow(10000.0, exponents);
+  const Tensor angles = rotary_angles(positions({shape_of(x)[2]}, 0) + size_value(first), rotated);
   return rotate_heads(x, cos(angles), sin(angles), rotated, false);
 }
 

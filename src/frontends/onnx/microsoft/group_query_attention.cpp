@@ -7,12 +7,11 @@
 #include "frontends/onnx/heads.h"
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/microsoft/ragged_cache.h"
-#include "ops/attention/attention.h"
+#include "ops/attention/dot_product.h"
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/indexing.h"
 #include "ops/core/views.h"
-#include "ops/linalg/linear_algebra.h"
 #include "ops/nn/normalization.h"
 
 // The lengths of the sequences stay data throughout, and the total length is a size that the plan
@@ -40,44 +39,6 @@ enum GroupQueryInput : uint8_t {
   QueryLengthsInput,
 };
 
-/// From products to scores. A sink is a first key with a score of its own and a value of zeros,
-/// which every query sees.
-struct GroupQueryScoring {
-  /// The extras are the first row of the cache that each query sees and the row after its last,
-  /// then any bias, and then any sink.
-  Tensor operator()(const Tensor& products, const Tensors& extras) const {
-    const Shape& shape = shape_of(products);
-    const Indices at = identity_indices(shape);
-    const Tensor row = iota(shape, at[3] - (has_sink ? 1 : 0));
-    const Tensor narrow_row = cast(row, DType::Int32);
-    Tensor is_seen = logical_and(extras[0] <= narrow_row, narrow_row < extras[1]);
-    if (has_bias && is_plain) {
-      is_seen = logical_and(is_seen, extras[2] != std::numeric_limits<float>::lowest());
-    }
-    Tensor scores = where(is_seen, unmasked(products, extras), -infinity);
-    if (has_sink) scores = where(narrow_row < 0, extras.back(), scores);
-    if (!lead) return scores;
-    // This hides nothing more, but it is a formula, by which a schedule can skip whole blocks.
-    return where(less_equal(row, iota(shape, at[2] + *lead)), scores, -infinity);
-  }
-
-  Tensor unmasked(const Tensor& products, const Tensors& extras) const {
-    const Tensor scores = cap > 0 ? tanh(products * (factor / cap)) * cap : products * factor;
-    return has_bias ? scores + extras[2] : scores;
-  }
-
-  double factor;
-  double cap;
-  bool has_bias;
-  bool has_sink;
-  /// ONNX Runtime has a kernel of its own for plain causal attention, which differs in two corners.
-  /// The lowest finite bias hides a key, so that a row of them gives zeros. And the window of a
-  /// query that is padding moves on past the last key.
-  bool is_plain;
-  /// How far the last row that a query sees can lie beyond its own number.
-  std::optional<Expr> lead;
-};
-
 class GroupQueryAttention {
  public:
   explicit GroupQueryAttention(Call& call)
@@ -103,22 +64,17 @@ class GroupQueryAttention {
     const auto [values, present_values] =
         cached(value_, PastValueInput, ValueScaleInput, "v_quant_type", bits);
     const int64_t score_mode = call_.integer("qk_output", 0);
-    const GroupQueryScoring scoring = choose_scoring(score_mode != 0);
-
     const Tensor query = computed_floats(query_);
-    const auto with_sink = [&](const Tensor& x, int axis) {
-      return scoring.has_sink ? pad_axis(x, axis, 1, 0, scalar_like(x, 0)) : x;
-    };
     const auto shared = [&](const Tensor& x) {
-      return repeat_heads(with_sink(cast(x, query.dtype()), 2), shape_of(query)[1]);
+      return repeat_heads(cast(x, query.dtype()), shape_of(query)[1]);
     };
-    AttentionOperands operands{query, swapaxes(shared(keys), 2, 3), shared(values),
-                               visible_rows(scoring)};
-    if (scoring.has_bias) operands.extras.push_back(with_sink(cast(bias(), query.dtype()), 3));
-    if (scoring.has_sink) operands.extras.push_back(cast(sinks(), query.dtype()));
-    const Tensor mixed = attention(operands, scoring, UndefinedRow::ZeroIfMasked);
-    return joined({cast(join_heads(mixed), query_.dtype()), present_keys, present_values},
-                  requested_scores(score_mode, operands, scoring));
+    AttentionConventions conventions;
+    if (is_causal_ && !query_lengths_) conventions.lead = maximum(layout_.keys - length_, 0);
+    const DotProductAttention attended(query, shared(keys), shared(values),
+                                       choose_options(score_mode != 0), conventions);
+    return joined(
+        {cast(join_heads(attended.result()), query_.dtype()), present_keys, present_values},
+        requested_scores(score_mode, attended));
   }
 
  private:
@@ -237,32 +193,32 @@ class GroupQueryAttention {
     return {coding.decode(narrow(extended, 2, 0, layout_.keys)), layout_.hand_on(extended)};
   }
 
-  GroupQueryScoring choose_scoring(bool gives_scores) {
-    const double stated = call_.real("scale", 0);
+  AttentionOptions choose_options(bool gives_scores) {
+    AttentionOptions options{.is_causal = is_causal_};
+    if (const double scale = call_.real("scale", 0); scale != 0) options.scale = scale;
     const double cap = call_.real("softcap", 0);
+    if (cap > 0) options.soft_cap = cap;
     // The default is -1, which ONNX Runtime writes out in the models that it saves.
-    const bool has_sink =
-        call_.integer("smooth_softmax", -1) == 1 || call_.has_input(HeadSinkInput);
-    std::optional<Expr> lead;
-    if (is_causal_ && !query_lengths_) lead = maximum(layout_.keys - length_, 0);
-    return {.factor = stated != 0 ? stated : score_scale(query_, {}),
-            .cap = cap,
-            .has_bias = call_.has_input(ScoreBiasInput),
-            .has_sink = has_sink,
-            .is_plain = is_causal_ && cap == 0 && !has_sink && !gives_scores,
-            .lead = lead};
+    if (call_.integer("smooth_softmax", -1) == 1) options.sinks = zeros({});
+    if (call_.has_input(HeadSinkInput)) {
+      options.sinks = input_of_shape(call_, HeadSinkInput, {shape_of(query_)[1]});
+    }
+    // ONNX Runtime has a kernel of its own for plain causal attention, which differs in two
+    // corners. The lowest finite bias hides a key, so that a row of them gives zeros. And the
+    // window of a query that is padding moves on past the last key.
+    const bool is_plain = is_causal_ && cap == 0 && !options.sinks && !gives_scores;
+    if (call_.has_input(ScoreBiasInput)) {
+      options.bias = bias();
+      if (is_plain) options.mask = *options.bias != std::numeric_limits<float>::lowest();
+    }
+    const Tensor rows = query_positions() - layout_.origin;
+    options.query_positions = squeeze(is_plain ? rows : minimum(rows, layout_.used - 1), 3);
+    options.key_lengths = squeeze(window_ == 0 ? zeros_like(layout_.used) : layout_.used, {2, 3});
+    if (window_ > 0) options.left_window = window_ - 1;
+    return options;
   }
 
-  /// As int32, of which a vector holds as many as of scores.
-  Tensors visible_rows(const GroupQueryScoring& scoring) const {
-    const Tensor next = query_positions() - layout_.origin + 1;
-    const Tensor end = is_causal_ ? minimum(next, layout_.used) : layout_.used;
-    const Tensor first =
-        window_ >= 0 ? maximum((scoring.is_plain ? next : end) - window_, 0) : size_value(0);
-    return {cast(first, DType::Int32), cast(end, DType::Int32)};
-  }
-
-  /// With a column for each row of the cache.
+  /// The bias, with a column for each row of the cache.
   Tensor bias() const {
     const Shape shape = shape_of(input_of_rank(call_, ScoreBiasInput, 4));
     Tensor given = computed_floats(
@@ -272,25 +228,12 @@ class GroupQueryAttention {
     return take_along_axis(given, minimum(columns, size_value(total_ - 1)), 3);
   }
 
-  Tensor sinks() const {
-    if (!call_.has_input(HeadSinkInput)) return zeros({});
-    return expand_dims(input_of_shape(call_, HeadSinkInput, {shape_of(query_)[1]}), {1, 2});
-  }
-
   /// The fourth output, if it is asked for. It has zeros for hidden keys.
-  Tensors requested_scores(int64_t mode, const AttentionOperands& operands,
-                           const GroupQueryScoring& scoring) const {
+  Tensors requested_scores(int64_t mode, const DotProductAttention& attended) const {
     if (mode == 0) return {};
     if (mode != 1 && mode != 2) fail<FormatError>("there is no qk_output {}", mode);
     if (is_windowed_) throw UnsupportedError("a windowed cache has no scores for all positions");
-    const Tensor products = matmul(operands.query, operands.key);
-    const Tensor row = positions({shape_of(products)[3]}, 0) - (scoring.has_sink ? 1 : 0);
-    const Tensor scores =
-        mode == 2
-            ? attention_weights(scoring(products, operands.extras), UndefinedRow::ZeroIfMasked)
-            : where(logical_and(operands.extras[0] <= row, row < operands.extras[1]),
-                    scoring.unmasked(products, operands.extras), 0);
-    return {cast(narrow(scores, 3, scoring.has_sink ? 1 : 0, layout_.keys), query_.dtype())};
+    return {cast(mode == 2 ? attended.weights() : attended.scores(/*hidden=*/0), query_.dtype())};
   }
 
   Call& call_;

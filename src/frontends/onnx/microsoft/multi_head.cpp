@@ -5,11 +5,10 @@
 #include "base/text.h"
 #include "frontends/onnx/heads.h"
 #include "frontends/onnx/input_checks.h"
-#include "ops/attention/attention.h"
+#include "ops/attention/dot_product.h"
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/views.h"
-#include "ops/linalg/linear_algebra.h"
 
 namespace plait::onnx {
 namespace {
@@ -52,31 +51,15 @@ Tensor unmasked_keys(const Tensor& mask, const MultiHeadOperands& given) {
   fail<ArgumentError>("{} is no mask for {} queries and {} keys", type_of(mask), queries, keys);
 }
 
-/// The extras are what the mask adds, and then any bias.
-struct MultiHeadScoring {
-  Tensor operator()(const Tensor& products, const Tensors& extras) const {
-    const Tensor masking =
-        is_causal ? where(is_past(shape_of(products)), extras[0], future) : extras[0];
-    return products * factor + (count(extras) > 1 ? masking + extras[1] : masking);
-  }
-
-  Tensor is_past(const Shape& shape) const {
-    const Indices at = identity_indices(shape);
-    const Tensor key = positions(shape, 3);
-    Tensor is_seen = less_equal(key, iota(shape, at[2] + past));
-    if (!has_surplus_keys) return is_seen;
-    // ONNX Runtime hides nothing from the last query, which only shows here.
-    return logical_or(is_seen, positions(shape, 2) == size_value(shape[2] - 1));
-  }
-
-  double factor;
-  bool is_causal;
-  Expr past;
-  /// Whether there are more new keys than queries.
-  bool has_surplus_keys;
-  /// What stands in for the mask at a later key.
-  double future;
-};
+/// ONNX Runtime hides nothing from the last query, which shows where there are more new keys than
+/// queries.
+Tensor causal_positions(const MultiHeadOperands& given) {
+  const Expr& queries = shape_of(given.query)[2];
+  const Expr& keys = shape_of(given.key)[2];
+  Tensor places = iota({queries}, Expr::index(0, queries) + given.past);
+  if (assume_at_least(given.past + queries, keys)) return places;
+  return where(positions({queries}, 0) == size_value(queries - 1), size_value(keys), places);
+}
 
 }  // namespace
 
@@ -105,37 +88,31 @@ ExtendedCache::ExtendedCache(const std::optional<Tensor>& past, const Tensor& fr
 MultiHeadResults attend_with_heads(Call& call, const MultiHeadOperands& given) {
   const Tensor query = computed_floats(given.query);
   const Shape& shape = shape_of(query);
-  const Shape scores{shape[0], shape[1], shape[2], shape_of(given.key)[2]};
   const auto fitted = [&](const Tensor& x, const Expr& size) {
     return broadcast_to(cast(computed_floats(x), query.dtype()),
-                        {shape[0], shape[1], scores[3], size});
+                        {shape[0], shape[1], shape_of(given.key)[2], size});
   };
-  AttentionOperands operands{query,
-                             swapaxes(fitted(given.key, shape[3]), 2, 3),
-                             fitted(given.value, shape_of(given.value)[3]),
-                             {scalar_like(query, 0)}};
+  AttentionOptions options{.is_causal = call.flag("unidirectional")};
+  if (options.is_causal) options.query_positions = causal_positions(given);
+  if (const double scale = call.real("scale", 0); scale != 0) options.scale = scale;
   const double filter = call.real("mask_filter_value", -10000);
-  if (given.mask) {
-    operands.extras[0] = where(unmasked_keys(*given.mask, given), operands.extras[0], filter);
-  }
-  if (given.bias) operands.extras.push_back(cast(computed_floats(*given.bias), query.dtype()));
-  for (Tensor& extra : operands.extras) extra = broadcast_to(extra, scores);
+  if (given.mask)
+    options.mask = where(unmasked_keys(*given.mask, given), scalar_like(query, 0), filter);
+  if (given.bias) options.bias = computed_floats(*given.bias);
+  const auto attend = [&](double hidden_mask) {
+    return DotProductAttention(query, fitted(given.key, shape[3]),
+                               fitted(given.value, shape_of(given.value)[3]), options,
+                               {UndefinedRow::NaN, hidden_mask});
+  };
 
   // ONNX Runtime gives later keys the lowest finite number, so a row whose other keys are masked as
   // deeply mixes them in. Where no such row can arise, -inf means the same, and lets a schedule
   // skip.
   constexpr double lowest = std::numeric_limits<float>::lowest();
   const bool is_finite = given.bias || (given.mask && !(filter > lowest / 2));
-  const bool is_causal = call.flag("unidirectional");
-  const double stated = call.real("scale", 0);
-  MultiHeadScoring scoring{stated != 0 ? stated : score_scale(query, {}), is_causal, given.past,
-                           is_causal && !assume_at_least(given.past + shape[2], scores[3]),
-                           is_finite ? lowest : -infinity};
-  const Tensor mixed = attention(operands, scoring, UndefinedRow::NaN);
-  scoring.future = lowest;
   const DType dtype = given.query.dtype();
-  return {cast(join_heads(mixed), dtype),
-          cast(scoring(matmul(operands.query, operands.key), operands.extras), dtype)};
+  return {cast(join_heads(attend(is_finite ? lowest : -infinity).result()), dtype),
+          cast(attend(lowest).scores(), dtype)};
 }
 
 }  // namespace plait::onnx

@@ -1,12 +1,9 @@
-#include "ops/attention/attention.h"
-
-#include <limits>
-
 #include "base/text.h"
 #include "frontends/onnx/element_types.h"
 #include "frontends/onnx/heads.h"
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
+#include "ops/attention/dot_product.h"
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/indexing.h"
@@ -19,79 +16,38 @@ namespace {
 
 using namespace ops;
 
-/// The sum of everything that hides keys from queries, or biases their scores.
-class AttentionBias {
- public:
-  AttentionBias(Call& call, const Tensor& query, const Expr& past, const Expr& keys)
-      : zero_(scalar_like(query, 0)),
-        hidden_(scalar_like(query, -std::numeric_limits<double>::infinity())) {
-    if (call.has_input(3)) add_mask(call.input(3), keys, call.opset());
-    const Expr& queries = shape_of(query)[2];
-    const Tensor key = positions({keys}, 0);
-    Tensor offset = size_value(past);
-    if (call.has_input(6)) {
-      const Tensor lengths = reshape(call.input(6), {shape_of(query)[0], 1, 1, 1});
-      allow_only(less(key, lengths));
-      offset = lengths - size_value(queries);
-    }
-    const Tensor place = positions({queries, 1}, 0) + offset;
-    if (call.flag("is_causal")) allow_only(less_equal(key, place));
-    if (const int64_t window = call.integer("left_window_size", -1); window >= 0) {
-      allow_only(less_equal(place - key, size_value(window)));
-    }
-    if (const int64_t window = call.integer("right_window_size", -1); window >= 0) {
-      allow_only(less_equal(key - place, size_value(window)));
-    }
+/// ONNX adds even a bool mask to the scores, as 0 and -inf.
+Tensor mask_input(const Call& call, const Tensor& query, const Expr& keys) {
+  const Tensor& given = call.input(3);
+  const Tensor hidden = scalar_like(query, -infinity);
+  Tensor mask = given.dtype() == DType::Bool ? where(given, scalar_like(query, 0), hidden)
+                                             : cast(given, query.dtype());
+  // From opset 24 on, a short mask hides the keys after it instead of broadcasting.
+  if (call.opset() < 24 || rank_of(mask) == 0 || assume_at_least(shape_of(mask).back(), keys)) {
+    return mask;
   }
+  return pad_axis(mask, rank_of(mask) - 1, 0, keys - shape_of(mask).back(), hidden);
+}
 
-  /// One tensor, or none.
-  const Tensors& total() const { return total_; }
-
- private:
-  void add(const Tensor& bias) { total_ = {total_.empty() ? bias : total_[0] + bias}; }
-  void allow_only(const Tensor& is_visible) { add(where(is_visible, zero_, hidden_)); }
-
-  void add_mask(const Tensor& mask, const Expr& keys, int64_t opset) {
-    Tensor bias =
-        mask.dtype() == DType::Bool ? where(mask, zero_, hidden_) : cast(mask, zero_.dtype());
-    // From opset 24 on, a short mask hides the keys after it instead of broadcasting.
-    if (opset >= 24 && rank_of(bias) > 0 && !assume_at_least(shape_of(bias).back(), keys)) {
-      Shape after(rank_of(bias));
-      after.back() = keys - shape_of(bias).back();
-      bias = pad(bias, Shape(rank_of(bias)), after, hidden_);
-    }
-    add(bias);
+AttentionOptions attention_options(Call& call, const Tensor& query, const Expr& past,
+                                   const Expr& keys) {
+  const Shape& shape = shape_of(query);
+  AttentionOptions options{.is_causal = call.flag("is_causal"),
+                           .scale = call.find<double>("scale"),
+                           .query_positions = iota({shape[2]}, Expr::index(0, shape[2]) + past)};
+  if (call.has_input(3)) options.mask = mask_input(call, query, keys);
+  if (const double cap = call.real("softcap", 0); cap > 0) options.soft_cap = cap;
+  if (const int64_t size = call.integer("left_window_size", -1); size >= 0)
+    options.left_window = size;
+  if (const int64_t size = call.integer("right_window_size", -1); size >= 0)
+    options.right_window = size;
+  if (call.has_input(6)) {
+    const Tensor lengths = reshape(call.input(6), {shape[0], 1});
+    options.key_lengths = lengths;
+    options.query_positions =
+        expand_dims(lengths - size_value(shape[2]), -1) + positions({shape[2]}, 0);
   }
-
-  Tensor zero_;
-  Tensor hidden_;
-  Tensors total_;
-};
-
-/// The steps from products to scores. The fourth output can ask for the result of any.
-struct Scoring {
-  Tensor scaled(const Tensor& products) const { return products * scale; }
-  Tensor capped(const Tensor& products) const {
-    return cap > 0 ? tanh(scaled(products) * (1 / cap)) * cap : scaled(products);
-  }
-  Tensor operator()(const Tensor& products, const Tensors& bias) const {
-    return bias.empty() ? capped(products) : capped(products) + bias[0];
-  }
-
-  double scale;
-  double cap;
-};
-
-Tensor intermediate_output(int64_t mode, const AttentionOperands& operands,
-                           const Scoring& scoring) {
-  const Tensor products = matmul(operands.query, operands.key);
-  if (mode == 0) return scoring.scaled(products);
-  if (mode == 1) return scoring.capped(products);
-  if (mode == 2) return scoring(products, operands.extras);
-  if (mode == 3) {
-    return attention_weights(scoring(products, operands.extras), UndefinedRow::ZeroIfMasked);
-  }
-  fail<FormatError>("there is no qk_matmul_output_mode {}", mode);
+  return options;
 }
 
 /// Half types are computed in float32, which keeps unscaled products from overflowing.
@@ -113,20 +69,27 @@ Results translate_attention(Call& call) {
 
   const Expr& keys = shape_of(key)[2];
   const Expr& heads = shape_of(query)[1];
-  const AttentionOperands operands{
-      query, swapaxes(repeat_heads(cast(key, wide), heads), 2, 3),
-      repeat_heads(cast(value, wide), heads),
-      AttentionBias(call, query, keys - shape_of(new_key)[2], keys).total()};
-  const Scoring scoring{score_scale(query, call.find<double>("scale")), call.real("softcap", 0)};
-  const Tensor mixed = cast(attention(operands, scoring, UndefinedRow::ZeroIfMasked), dtype);
-  const Tensor intermediate =
-      intermediate_output(call.integer("qk_matmul_output_mode", 0), operands, scoring);
-  return Tensors{rank_of(call.input(0)) == 3 ? join_heads(mixed) : mixed, key, value,
-                 cast(intermediate, dtype)};
+  const AttentionOptions options =
+      attention_options(call, query, keys - shape_of(new_key)[2], keys);
+  const auto attend = [&](const AttentionOptions& chosen) {
+    return DotProductAttention(query, repeat_heads(cast(key, wide), heads),
+                               repeat_heads(cast(value, wide), heads), chosen,
+                               {.hidden_mask = -infinity});
+  };
+  const DotProductAttention whole = attend(options);
+  const auto intermediate = [&](int64_t mode) {
+    if (mode == 0) return attend({.scale = options.scale}).scores();
+    if (mode == 1) return attend({.scale = options.scale, .soft_cap = options.soft_cap}).scores();
+    if (mode != 2 && mode != 3) fail<FormatError>("there is no qk_matmul_output_mode {}", mode);
+    return mode == 2 ? whole.scores() : whole.weights();
+  };
+  const Tensor result = cast(whole.result(), dtype);
+  return Tensors{rank_of(call.input(0)) == 3 ? join_heads(result) : result, key, value,
+                 cast(intermediate(call.integer("qk_matmul_output_mode", 0)), dtype)};
 }
 
-/// Written out, because the subgraphs see whole tensors. Where they turn out to be elementwise,
-/// `recognise` finds the attention again.
+/// FlexAttention is written out, because the subgraphs see whole tensors. Where they turn out to be
+/// elementwise, `recognise` finds the attention again.
 Results translate_flex_attention(Call& call) {
   call.check_one_element_type();
   const auto heads = [&](int position) {
