@@ -58,8 +58,8 @@ class Backend {
   virtual bool is_for_export() const { return false; }
   /// Whether the backend takes the graph unoptimised, which lets it check the passes.
   virtual bool is_interpreter() const { return false; }
-  /// Whether it has a kernel for the whole composite.
-  virtual bool claims(const Composite& /*composite*/) const { return false; }
+  /// The kind of kernel that computes the composite whole. Without one, it is decomposed.
+  virtual std::optional<Schedule> claims(const Composite& /*composite*/) const { return {}; }
   virtual BackendPasses passes() const { return {}; }
   /// How large a value between two kernels may be and still be found in a cache. 0 for any size.
   virtual int64_t band_bytes() const { return 0; }

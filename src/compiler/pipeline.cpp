@@ -103,7 +103,8 @@ class Compilation {
           std::ranges::any_of(options_.updates, &Donation::is_carried));
     }
     add("fuse", [this](const Function& graph) {
-      return fuse(graph, options_.grows_caches ? find_kv_caches(graph) : std::vector<int>());
+      return fuse(graph, claims(),
+                  options_.grows_caches ? find_kv_caches(graph) : std::vector<int>());
     });
     return passes;
   }
@@ -116,7 +117,7 @@ class Compilation {
     }
     const Passes passes{{"folding.decompose", decompose, kept_whole()},
                         {"folding.simplify", simplify},
-                        {"folding.fuse", fuse, std::vector<int>()}};
+                        {"folding.fuse", fuse, claims(), std::vector<int>()}};
     return build(draft_plan(run_passes(passes, work)), "folding.plan");
   }
 
@@ -138,6 +139,8 @@ class Compilation {
     }
     return graph;
   }
+
+  Claims claims() const { return std::bind_front(&Backend::claims, &backend_); }
 
   /// Chooses the composites that `decompose` leaves, which are those that the backend claims.
   std::function<bool(const Composite&)> kept_whole(bool with_convolutions = false) const {

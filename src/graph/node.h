@@ -12,6 +12,7 @@
 
 #include "base/containers.h"
 #include "base/shape.h"
+#include "graph/composite_attributes.h"
 #include "graph/map_op.h"
 #include "plait/attributes.h"
 #include "plait/tensor.h"
@@ -199,7 +200,7 @@ struct Bind {
 /// A named operator that keeps its definition until a backend has had the chance to claim it.
 struct Composite {
   std::string name;
-  std::vector<int64_t> attributes;
+  CompositeAttributes attributes;
   Function body;
   /// Functions that it takes as parameters, such as attention's map from products to scores.
   std::vector<Function> parts = {};
@@ -220,6 +221,10 @@ enum class Schedule : uint8_t {
   InPlaceConcat,
   Interpreted,
 };
+
+/// A backend's choice of kernel for a composite, as `Backend::claims` gives it. One that is claimed
+/// for `Schedule::Rows` fuses with its readers, and any other gets a kernel to itself.
+using Claims = std::function<std::optional<Schedule>(const Composite&)>;
 
 /// Operations that run as one kernel. Its inputs and results are in memory, and nothing else is.
 struct Group {
@@ -341,6 +346,11 @@ const Kind* as(const Tensor& tensor) {
 }
 bool is_map(const Tensor& tensor, MapOp op);
 const Composite* as_composite(const Tensor& tensor, std::string_view name);
+/// The attributes of a node that is a Composite.
+template <class Struct>
+const Struct& attributes_of(const Node& node) {
+  return std::get<Composite>(node.operation).attributes.as<Struct>();
+}
 
 /// Whether two tensors are the same result of the same node.
 inline bool same(const Tensor& left, const Tensor& right) {

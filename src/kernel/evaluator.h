@@ -27,7 +27,7 @@ class Evaluator {
   void store(int position, const Indices& indices, Value value);
 
   /// Visits the elements that an element is computed from, starting with itself, as far as maps,
-  /// views, mixes and short reductions lead, and while `visit` gives true.
+  /// views, Winograd transforms and short reductions lead, and while `visit` gives true.
   void walk(const Tensor& tensor, const Indices& indices,
             const std::function<bool(const Node&, const Indices&)>& visit) const;
 
@@ -66,7 +66,7 @@ class Evaluator {
   Value call_registered(const Map& map, Values operands, DType result);
   Value pick_constant(const Node& node, const Indices& indices);
   Value pick_literal(const Node& node, const Indices& indices);
-  Value mix_line(const Node& node, const Indices& indices);
+  Value transformed_line(const Node& node, const Indices& indices);
   Value reduce_short(const Node& node, const Indices& indices);
   Expr offset_in(int buffer, const Indices& indices) const;
   Value read_view(const Node& node, const Indices& indices);

@@ -140,6 +140,8 @@ TEST(Attention, RunsOverSeveralBlocksOfKeysAndQueries) {
   }
 }
 
+std::optional<Schedule> claims_attention(const Composite& /*whole*/) { return Schedule::Attention; }
+
 TEST(Attention, SharesAMaskThatIsStoredInItsOwnOrder) {
   const Definition definition = [](const Tensors& x) {
     const Tensor mask = exp(x[1]);
@@ -154,7 +156,7 @@ TEST(Attention, SharesAMaskThatIsStoredInItsOwnOrder) {
   const std::vector<TensorType> types{{DType::Float32, {2, rows, 5}},
                                       {DType::Float32, {rows, rows}}};
   check_on_every_target(types, definition, {{1}, {37}});
-  const Draft draft = draft_plan(fuse(simplify(trace(types, definition))));
+  const Draft draft = draft_plan(fuse(simplify(trace(types, definition)), claims_attention));
   EXPECT_EQ(join(draft.requests.at(0).strides.back()), "1, rows");
 }
 
@@ -165,8 +167,8 @@ TEST(Attention, CompilesToTheSameAmountOfCodeAtAnyWidth) {
           const auto score = [](const Tensor& products, const Tensors&) { return products; };
           return Tensors{attention({x[0], x[0], x[1], {}}, score, UndefinedRow::NaN)};
         });
-    const auto source =
-        cpu::make_backend(cpu::host_target())->schedule(draft_plan(fuse(function)).requests.at(0));
+    const auto source = cpu::make_backend(cpu::host_target())
+                            ->schedule(draft_plan(fuse(function, claims_attention)).requests.at(0));
     return std::ranges::count(source->identity(), '\n');
   };
   EXPECT_LT(lines_of_code(int64_t{3} << 40), 2 * lines_of_code(48));
@@ -278,12 +280,12 @@ Tensors two_models(const Tensors& x) { return {encoder_layer(x[0]), residual_blo
 TEST(Tasks, AreEnoughFor64Cores) {
   for (const cpu::Target& target : emulated_targets()) {
     const Plan plan = plan_of(model_inputs, two_models, target);
-    // Part of a strip of queries would take as long as all of it.
-    const int64_t strips = 12 * 128 / cpu::TileShape::of(target, DType::Float32).width;
+    // Part of a query block would take as long as all of it.
+    const int64_t query_blocks = 12 * 128 / cpu::TileShape::of(target, DType::Float32).width;
     for (const auto& [step, work, tile] : place(plan, {128, 56}, 64).launches) {
       if (work.floating_point_operations == 0) continue;
       const std::string& operations = plan.steps[step].operations;
-      EXPECT_GE(work.tasks, operations == "attention" ? std::min<int64_t>(strips, 64) : 64)
+      EXPECT_GE(work.tasks, operations == "attention" ? std::min<int64_t>(query_blocks, 64) : 64)
           << operations << " with vectors of " << target.vector_bytes << " bytes";
     }
   }

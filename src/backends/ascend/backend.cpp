@@ -33,7 +33,7 @@ class RecipeKernel : public DeviceKernel {
  public:
   RecipeKernel(const Group& group, Configuration setting) : setting_(std::move(setting)) {
     const Node& node = Node::of(group.body.outputs[0]);
-    row_ = static_cast<int>(attributes_of(node)[0]);
+    row_ = attributes_of<TableRow>(node).number;
     piece_ = node.as<Composite>()->body;
     recipe_ =
         Piece::recipe_for(Node::of(piece_.outputs[0]), table()[row_], setting_.options).value();
@@ -117,9 +117,10 @@ class AscendBackend : public Backend {
 
   Device* device() const override { return &setting_.device; }
 
-  bool claims(const Composite& composite) const override {
-    return std::ranges::any_of(table(),
-                               [&](const Row& row) { return row.operation == composite.name; });
+  std::optional<Schedule> claims(const Composite& composite) const override {
+    const auto computes = [&](const Row& row) { return row.operation == composite.name; };
+    const bool is_call = composite.name == library_name || std::ranges::any_of(table(), computes);
+    return is_call ? std::optional(Schedule::Library) : std::nullopt;
   }
 
   BackendPasses passes() const override {

@@ -76,9 +76,9 @@ class CpuBackend : public Backend {
 
   bool is_for_export() const override { return is_for_export_; }
 
-  bool claims(const Composite& composite) const override {
-    return composite.name == ops::attention_name ||
-           composite.name == ops::attention_backward_name || composite.name == mix_name;
+  std::optional<Schedule> claims(const Composite& composite) const override {
+    if (composite.name == winograd_transform_name) return Schedule::Rows;
+    return ops::is_attention(composite) ? std::optional(Schedule::Attention) : std::nullopt;
   }
 
   BackendPasses passes() const override {

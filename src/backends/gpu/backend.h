@@ -11,7 +11,7 @@ class GpuBackend : public Backend {
   GpuBackend(Gpu& gpu, const Target& target) : gpu_(gpu), target_(target) {}
 
   Device* device() const override { return &gpu_; }
-  bool claims(const Composite& composite) const override;
+  std::optional<Schedule> claims(const Composite& composite) const override;
   BackendPasses passes() const override;
   std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const override;
 

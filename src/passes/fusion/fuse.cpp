@@ -121,13 +121,13 @@ class InPlaceConcatenator {
 
 }  // namespace
 
-Function fuse(const Function& function, const std::vector<int>& caches) {
+Function fuse(const Function& function, const Claims& claims, const std::vector<int>& caches) {
   const Function source = with_own_outputs(rewrite(function, with_stored_operands));
   TensorSet kv_caches;
   for (const int output : caches) kv_caches.insert(source.outputs[output]);
   InPlaceConcatenator concatenator(source, kv_caches);
   TensorMap<Tensor> stored;
-  for (const KernelOutline& kernel : plan_fusion(source, kv_caches)) {
+  for (const KernelOutline& kernel : plan_fusion(source, claims, kv_caches)) {
     const Tensors results = kernel.schedule == Schedule::InPlaceConcat
                                 ? Tensors{concatenator.concatenate(kernel, stored)}
                                 : extract_group(kernel, stored);

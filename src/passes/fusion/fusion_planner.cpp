@@ -36,7 +36,7 @@ struct Access {
   friend bool operator==(const Access&, const Access&) = default;
 };
 
-/// What the chooser keeps for each kernel besides its outline.
+/// What the planner keeps for each kernel besides its outline.
 struct Growth {
   int size = 0;
   int sweeps = 0;
@@ -64,11 +64,6 @@ bool may_skip_elements(const Node& view) {
   return !view.as<Reindex>()->conditions.empty() || element_count(read) != element_count(source);
 }
 
-bool has_own_schedule(const Node& node) {
-  return (node.as<Composite>() != nullptr && !is_winograd_transform(node)) ||
-         node.as<Scan>() != nullptr || node.as<Scatter>() != nullptr || reads_memory_only(node);
-}
-
 /// The result's axes that `indices` pick one element of `shape` by, if they do so plainly.
 std::optional<std::vector<int>> plain_axes(const Indices& indices, const Shape& shape, int rank) {
   std::vector<int> axes;
@@ -84,10 +79,10 @@ std::optional<std::vector<int>> plain_axes(const Indices& indices, const Shape& 
 }
 
 /// The axis of `shape`, not its last, of which each `length` positions read one whole line along
-/// axis `mixed` of a tensor.
-std::optional<int> axis_along_line(Indices indices, int mixed, int length, const Shape& shape) {
+/// axis `line_axis` of a tensor.
+std::optional<int> axis_along_line(Indices indices, int line_axis, int length, const Shape& shape) {
   const int inner = IndexAllocator(indices).fresh();
-  const Expr along = std::exchange(indices[mixed], 0);
+  const Expr along = std::exchange(indices[line_axis], 0);
   for (int axis = 0; axis < count(shape) - 1; ++axis) {
     if (!uses_index(along, axis)) continue;
     const Expr within = Expr::index(inner, length);
@@ -99,13 +94,14 @@ std::optional<int> axis_along_line(Indices indices, int mixed, int length, const
 }
 
 /// Walks the graph from its outputs, so that every reader of a value is placed before the value.
-class StorageChooser {
+class FusionPlanner {
  public:
-  StorageChooser(const Function& function, const TensorSet& caches)
+  FusionPlanner(const Function& function, const Claims& claims, const TensorSet& caches)
       : order_(topological_order(function.outputs)),
         uses_(function),
         epilogues_(find_epilogues(order_, uses_)),
         traits_(order_),
+        claims_(claims),
         caches_(caches) {
     for (const auto& [end, rest] : epilogues_) in_epilogue_.insert(rest.begin(), rest.end());
   }
@@ -117,6 +113,20 @@ class StorageChooser {
   }
 
  private:
+  /// The schedule of the kernel that a node needs to itself, if it cannot be computed in another.
+  std::optional<Schedule> own_schedule(const Node& node) const {
+    if (node.as<Scan>() != nullptr) return Schedule::Scan;
+    if (node.as<Scatter>() != nullptr) return Schedule::Scatter;
+    if (node.as<Sort>() != nullptr) return Schedule::Sort;
+    const auto* whole = node.as<Composite>();
+    if (whole == nullptr) return std::nullopt;
+    const std::optional<Schedule> claimed = claims_ ? claims_(*whole) : std::nullopt;
+    if (!claimed) fail<Error>("internal error: no kernel claims the composite {}", whole->name);
+    return claimed != Schedule::Rows ? claimed : std::nullopt;
+  }
+
+  bool has_own_schedule(const Node& node) const { return own_schedule(node) || is_host_step(node); }
+
   void place(const Node& node) {
     poll_cancellation();
     const Tensor tensor = node.result();
@@ -326,9 +336,9 @@ class StorageChooser {
       return false;
     }
     const Shape& shape = shape_of(kernel.results[0]);
-    const int mixed = WinogradTransform::of(node).value().axis;
-    const auto length = static_cast<int>(node.types[0].shape[mixed].offset());
-    const std::optional<int> axis = axis_along_line(read.indices, mixed, length, shape);
+    const int line_axis = WinogradTransform::of(node).value().axis;
+    const auto length = static_cast<int>(node.types[0].shape[line_axis].offset());
+    const std::optional<int> axis = axis_along_line(read.indices, line_axis, length, shape);
     if (!axis ||
         (!kernel.unrolling.empty() && !contains(Sizes{1, length}, kernel.unrolling[*axis])))
       return false;
@@ -342,12 +352,7 @@ class StorageChooser {
     KernelOutline kernel{Schedule::Rows, node.results(), std::vector(node.types.size(), reason),
                          std::nullopt};
     if (epilogues_.contains(tensor)) kernel.schedule = Schedule::Contraction;
-    if (node.as<Composite>() != nullptr && !is_winograd_transform(node))
-      kernel.schedule = Schedule::Attention;
-    if (node.as<Scan>() != nullptr) kernel.schedule = Schedule::Scan;
-    if (node.as<Scatter>() != nullptr) kernel.schedule = Schedule::Scatter;
-    if (node.as<Sort>() != nullptr) kernel.schedule = Schedule::Sort;
-    if (is_library_call(node)) kernel.schedule = Schedule::Library;
+    kernel.schedule = own_schedule(node).value_or(kernel.schedule);
     if (node.as<Reduce>() != nullptr) kernel.row_axes = varying_axes(shape_of(tensor));
     const bool joins = caches_.contains(tensor) || is_worth_concatenating_in_place(node);
     if (joins) kernel.schedule = Schedule::InPlaceConcat;
@@ -382,10 +387,10 @@ class StorageChooser {
               read.is_partial || may_skip_elements(node),
               read.is_padded || !view->conditions.empty()};
     }
-    if (const std::optional<WinogradTransform> mix = WinogradTransform::of(node);
-        mix && position == 0) {
-      const Expr& length = shape_of(node.inputs[0])[mix->axis];
-      read.indices[mix->axis] = Expr::index(lines_.for_axis(mix->axis), length);
+    if (const std::optional<WinogradTransform> transform = WinogradTransform::of(node);
+        transform && position == 0) {
+      const Expr& length = shape_of(node.inputs[0])[transform->axis];
+      read.indices[transform->axis] = Expr::index(lines_.for_axis(transform->axis), length);
       return read;
     }
     if (const auto* concat = node.as<Concat>()) {
@@ -405,8 +410,8 @@ class StorageChooser {
       return {read.kernel, identity_indices(shape_of(node.inputs[position])), false, true};
     }
     // Attention copies its operands to scratch, so it reads them once in a long while. A
-    // contraction reads its own again and again, and so may a lookup its table, or a checked mix
-    // its factors.
+    // contraction reads its own again and again, and so may a lookup its table, or a checked
+    // Winograd transform its factors.
     const bool is_reread = !has_own_schedule(node);
     return {read.kernel, identity_indices(shape_of(node.inputs[position])), is_reread, is_reread};
   }
@@ -415,6 +420,7 @@ class StorageChooser {
   const Uses uses_;
   const TensorMap<Tensors> epilogues_;
   const ValueTraits traits_;
+  const Claims& claims_;
   const TensorSet& caches_;
   TensorSet pieces_;
   TensorSet in_epilogue_;
@@ -436,8 +442,9 @@ bool is_immediate(const Tensor& tensor) {
   return as<Iota>(tensor) != nullptr || as<Literal>(tensor) != nullptr;
 }
 
-std::vector<KernelOutline> plan_fusion(const Function& function, const TensorSet& caches) {
-  return StorageChooser(function, caches).choose();
+std::vector<KernelOutline> plan_fusion(const Function& function, const Claims& claims,
+                                       const TensorSet& caches) {
+  return FusionPlanner(function, claims, caches).choose();
 }
 
 }  // namespace plait
