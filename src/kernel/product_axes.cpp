@@ -5,7 +5,7 @@ namespace plait::kernel {
 ProductAxes::ProductAxes(IndexSpace& space, const Node& contraction)
     : depth(shape_of(contraction.inputs[0]).back()),
       columns(contraction.types[0].shape.back()),
-      step(space.variable(depth)),
+      k(space.variable(depth)),
       column(space.variable(columns)) {
   const Shape& shape = contraction.types[0].shape;
   const int row_axis = count(shape) - 2;

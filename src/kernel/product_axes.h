@@ -5,8 +5,8 @@
 
 namespace plait::kernel {
 
-/// A contraction as matrices of rows and columns. Batch axes that the right operand does not have
-/// are just more rows.
+/// A contraction as a batched GEMM, in which M is `rows`, N is `columns` and K is `depth`. Batch
+/// axes that the right operand does not have are just more rows.
 struct ProductAxes {
   ProductAxes(IndexSpace& space, const Node& contraction);
 
@@ -15,7 +15,7 @@ struct ProductAxes {
   Expr rows;
 
   // Index variables. `leading` is the position on all axes of the result but the last.
-  const Expr step;
+  const Expr k;
   const Expr column;
   Expr row;
   Indices batch;

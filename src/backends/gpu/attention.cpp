@@ -67,7 +67,7 @@ class AttentionStage : public StageWriter {
     };
     const Values maxima = per_row(-ops::infinity);
     const Values totals = per_row(0);
-    for_each_tile([&](const Steps& keys) {
+    for_each_tile([&](const KRange& keys) {
       const TileSums weights = products(Query, Key, step_, keys);
       const Values scores = each_row([&](int n) {
         return at_row(weights, n, keys, -ops::infinity, [&] { return score(weights.get(n)); });
@@ -107,7 +107,7 @@ class AttentionStage : public StageWriter {
     const Expr& column = result == Content ? feature_ : step_;
     const TileSums sums =
         result == Query ? start_result(query_, key_, column) : start_result(key_, query_, column);
-    for_each_tile([&](const Steps& others) {
+    for_each_tile([&](const KRange& others) {
       const TileSums weights = products(Query, Key, step_, others);
       std::optional<TileSums> of_weights;
       if (result != Content) of_weights.emplace(products(Cotangent, Content, feature_, others));
@@ -165,7 +165,7 @@ class AttentionStage : public StageWriter {
     return {*this, result_shape_, dtype};
   }
 
-  void for_each_tile(const std::function<void(const Steps&)>& body) {
+  void for_each_tile(const std::function<void(const KRange&)>& body) {
     const int width = scores_shape_.columns();
     const Value end = has_query_rows_ ? visible_keys(space, scores_, joined(batch_, {query_, key_}),
                                                      first_row_ + scores_shape_.rows(), tile_lanes)
@@ -175,7 +175,7 @@ class AttentionStage : public StageWriter {
   }
 
   /// A tile of the product of an operand that has queries with one that has keys.
-  TileSums products(int of_queries, int of_keys, const Expr& summed, const Steps& others) {
+  TileSums products(int of_queries, int of_keys, const Expr& summed, const KRange& others) {
     TileSums sums(*this, scores_shape_, dtype);
     sums.add_product(operand(has_query_rows_ ? of_queries : of_keys, row_, first_row_),
                      operand(has_query_rows_ ? of_keys : of_queries, other_, others.begin),
@@ -184,7 +184,7 @@ class AttentionStage : public StageWriter {
   }
 
   /// What `compute` gives for one of this thread's rows of a tile, and `outside` past the edges.
-  Value at_row(const TileSums& tile, int own_row, const Steps& others, double outside,
+  Value at_row(const TileSums& tile, int own_row, const KRange& others, double outside,
                const std::function<Value()>& compute) {
     const Value row = first_row_ + tile.row(own_row);
     const Value first = others.begin + tile.column(0);

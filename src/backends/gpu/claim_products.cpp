@@ -11,7 +11,8 @@
 namespace plait::gpu {
 namespace {
 
-/// With fewer steps or columns, a product is bound by memory, and gains more from its epilogue.
+/// With a shorter K or fewer columns, a product is bound by memory, and gains more from its
+/// epilogue.
 constexpr int64_t shortest_side = 8;
 
 struct Matrices {
@@ -62,10 +63,9 @@ std::optional<ProductOperands> operands_of(const Node& product, const Tensors& f
   for (int axis = 0; axis < count(of_batch); ++axis)
     leading[axis] = leading[axis] - axes.batch[axis] + of_batch[axis];
 
-  const auto left =
-      as_matrices(factors[0], joined(leading, {axes.step}), {batch, axes.row, axes.step});
-  const auto right = as_matrices(factors[1], joined(of_batch, {axes.step, axes.column}),
-                                 {batch, axes.step, axes.column});
+  const auto left = as_matrices(factors[0], joined(leading, {axes.k}), {batch, axes.row, axes.k});
+  const auto right = as_matrices(factors[1], joined(of_batch, {axes.k, axes.column}),
+                                 {batch, axes.k, axes.column});
   const auto result = CallBuilder::strided(product.result(), joined(leading, {axes.column}),
                                            {batch, axes.row, axes.column});
   if (!left || !right || !result) return std::nullopt;

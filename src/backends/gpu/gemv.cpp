@@ -9,7 +9,7 @@
 #include "kernel/elements.h"
 
 // The GEMV, for products with packed weights. A team of threads takes one panel of columns, for one
-// row or a few. Its members read the panel in turns, a chunk of steps each, so that a warp loads
+// row or a few. Its members read the panel in turns, a chunk of K each, so that a warp loads
 // adjacent memory of both operands. The weights are decoded in registers.
 
 namespace plait::gpu {
@@ -20,8 +20,8 @@ using namespace kernel;
 /// How many rows share each decoded weight, where there are several.
 constexpr int row_tile = 4;
 
-/// The steps of a panel that one load holds. They have one zero point and one scale.
-int steps_per_chunk(const Node& contraction) {
+/// How many positions along K one load of a panel holds. They share a zero point and a scale.
+int k_per_chunk(const Node& contraction) {
   const Contract& form = *contraction.as<Contract>();
   if (form.steps_per_lane > 1) return form.steps_per_lane;
   const int64_t depth = shape_of(contraction.inputs[0]).back().offset();
@@ -34,8 +34,8 @@ class GemvWriter : public ProductWriter {
   GemvWriter(const Request& request, const Target& gpu, int rows)
       : ProductWriter(request, gpu),
         rows_(rows),
-        steps_(steps_per_chunk(node)),
-        chunks_(axes.depth.offset() / steps_),
+        k_chunk_(k_per_chunk(node)),
+        chunks_(axes.depth.offset() / k_chunk_),
         panels_(ceil_divide(axes.columns, panel_columns)),
         team_(*this, team_size(), /*is_adjacent=*/true) {
     // Blocks that read the same weights are neighbours, and so find them in the cache.
@@ -63,7 +63,7 @@ class GemvWriter : public ProductWriter {
     return select(is_below(position, extent, multiple), position, space.value(extent - 1));
   }
 
-  /// Over this thread's chunks, row by row.
+  /// The sums over this thread's chunks, row by row.
   Values own_sums() {
     const Values sums = map_each(sequence(0, rows_ * panel_columns), [&](int /*n*/) {
       return builder.variable(builder.splat(0, {DType::Float32}));
@@ -86,19 +86,19 @@ class GemvWriter : public ProductWriter {
 
   /// A scale multiplies the chunk's sum, rather than each of its weights.
   void add_chunk(Value chunk, Value is_inside, const Values& sums) {
-    const Value first_step = chunk * steps_;
+    const Value first_k = chunk * k_chunk_;
     const Values weights = form.block > 0 ? centred_codes(chunk) : halves(chunk);
     const Value scales = form.block > 0 ? parameter(3, chunk) : like(weights[0], 1);
     for (int row = 0; row < rows_; ++row) {
       space.bind(axes.row, within(first_row_ + row, axes.rows, rows_));
       Value factors;
-      space.with_lanes(axes.step, first_step, steps_, false, [&] {
-        factors = evaluator.element(node.inputs[0], joined(axes.leading, {axes.step}));
+      space.with_lanes(axes.k, first_k, k_chunk_, false, [&] {
+        factors = evaluator.element(node.inputs[0], joined(axes.leading, {axes.k}));
       });
       for (int column = 0; column < panel_columns; ++column) {
         Value part = lane_of(factors, 0) * weights[column];
-        for (int step = 1; step < steps_; ++step)
-          part = multiply_add(lane_of(factors, step), weights[step * panel_columns + column], part);
+        for (int k = 1; k < k_chunk_; ++k)
+          part = multiply_add(lane_of(factors, k), weights[k * panel_columns + column], part);
         const Value sum = sums[row * panel_columns + column];
         const Value so_far = builder.read(sum);
         builder.write(
@@ -112,7 +112,7 @@ class GemvWriter : public ProductWriter {
     const Tensor& panels = node.inputs[1];
     const Shape& shape = shape_of(panels);
     const int64_t bytes =
-        shape.back().offset() * byte_width(panels.dtype()) * steps_ / form.steps_per_lane;
+        shape.back().offset() * byte_width(panels.dtype()) * k_chunk_ / form.steps_per_lane;
     const int lanes = static_cast<int>(bytes) / byte_width(dtype);
     const Expr panel =
         flatten_index(joined(axes.batch, {panel_}), part(shape, 0, count(shape) - 2));
@@ -126,21 +126,21 @@ class GemvWriter : public ProductWriter {
     const Expr column = space.variable(panel_columns);
     space.bind(number, chunk);
     const Indices at =
-        joined(axes.batch, {panel_, floor_divide(number * steps_, form.block), column});
+        joined(axes.batch, {panel_, floor_divide(number * k_chunk_, form.block), column});
     Value values;
     space.with_lanes(column, builder.integer(0), panel_columns, false,
                      [&] { values = evaluator.element(node.inputs[input], at); });
     return convert(values, DType::Float32);
   }
 
-  /// A chunk of half-precision weights, step by step.
+  /// A chunk of half-precision weights, ordered by k.
   Values halves(Value chunk) {
     const DType dtype = node.inputs[1].dtype();
     const Value all = from_memory(load_chunk(chunk, memory_type(dtype)), dtype);
     return map_each(sequence(0, all.lanes()), [&](int n) { return lane_of(all, n); });
   }
 
-  /// A chunk's codes minus their zero points, step by step. Converting an integer takes as long as
+  /// A chunk's codes minus their zero points, ordered by k. Converting an integer takes as long as
   /// eight additions. So a code is left where it lies in its word, under the exponent that gives
   /// its lowest bit the value 1, and the leading one of that float is subtracted with the zero
   /// point.
@@ -152,11 +152,11 @@ class GemvWriter : public ProductWriter {
     const uint32_t mask = (1 << bits) - 1;
     const Value words = load_chunk(chunk, DType::UInt32) ^ (UINT32_MAX / mask * sign);
     const Value zeros = parameter(2, chunk);
-    return map_each(sequence(0, steps_ * panel_columns), [&](int n) {
-      const int step = n / panel_columns;
+    return map_each(sequence(0, k_chunk_ * panel_columns), [&](int n) {
+      const int k = n / panel_columns;
       const int column = n % panel_columns;
-      const int start = (has_fields ? step : column) * bits;
-      const Value word = lane_of(words, has_fields ? column : step);
+      const int start = (has_fields ? k : column) * bits;
+      const Value word = lane_of(words, has_fields ? column : k);
       const int place = start % 16;
       const float leading = std::ldexp(1.0F, 23 - place);
       // With all bits of the exponent set, one mask takes both the code and its exponent.
@@ -192,7 +192,7 @@ class GemvWriter : public ProductWriter {
   }
 
   const int rows_;
-  const int steps_;
+  const int k_chunk_;
   const int64_t chunks_;
   const Expr panels_;
   const Expr panel_ = space.variable(panels_);

@@ -7,7 +7,7 @@
 namespace plait::gpu {
 namespace {
 
-/// The GEMV's threads share out the steps, so it wants many. It would read a convolution's patches
+/// The GEMV's threads share out K, so K must be long. The GEMV would read a convolution's patches
 /// again for every few columns.
 bool suits_gemv(const Node& contraction) {
   constexpr int64_t least_depth = 128;
@@ -45,13 +45,12 @@ Tensor decoded_weights(const Node& contraction, const Tensors& operands) {
   const Shape shape = joined(part(panels, 0, batch_axes),
                              {contraction.types[0].shape.back(), shape_of(operands[0]).back()});
   const Indices at = identity_indices(shape);
-  const Expr& step = at.back();
+  const Expr& k = at.back();
   const Expr column = modulo(at[batch_axes], form.panel_width);
-  const auto read = [&](int operand, int64_t steps_per_row, const Expr& within_row) {
-    return reindex(
-        operands[operand], shape,
-        joined(part(at, 0, batch_axes), {floor_divide(at[batch_axes], form.panel_width),
-                                         floor_divide(step, steps_per_row), within_row}));
+  const auto read = [&](int operand, int64_t k_per_row, const Expr& within_row) {
+    return reindex(operands[operand], shape,
+                   joined(part(at, 0, batch_axes), {floor_divide(at[batch_axes], form.panel_width),
+                                                    floor_divide(k, k_per_row), within_row}));
   };
   const auto wide = [](const Tensor& x) { return ops::cast(x, DType::Float32); };
   Tensor codes;
@@ -59,7 +58,7 @@ Tensor decoded_weights(const Node& contraction, const Tensors& operands) {
     codes = read(1, 1, column);
   } else {
     const int bits = 32 / form.steps_per_lane;
-    const Expr bit = modulo(step, form.steps_per_lane) * bits;
+    const Expr bit = modulo(k, form.steps_per_lane) * bits;
     const Tensor bytes = read(1, form.steps_per_lane, column * 4 + floor_divide(bit, 8));
     // Going by way of the byte's top extends the sign of a signed field.
     codes =

@@ -4,7 +4,7 @@
 
 // A block's tile of a matrix product, which contractions and attention are made of. The threads
 // stand in a square. Each keeps a few rows of a few vectors of the tile in registers, and the
-// operands pass through shared memory, a slice of steps at a time.
+// operands pass through shared memory, a slice of K at a time.
 
 namespace plait::gpu {
 
@@ -28,8 +28,8 @@ struct TileOperand {
   kernel::Value first;
 };
 
-/// The positions of a variable from `begin` up to `end`.
-struct Steps {
+/// The positions along K: those of a variable from `begin` up to `end`.
+struct KRange {
   Expr variable;
   kernel::Value begin;
   kernel::Value end;
@@ -39,7 +39,7 @@ class TileSums {
  public:
   using Value = kernel::Value;
 
-  /// They start at zero.
+  /// The sums start at zero.
   TileSums(StageWriter& stage, TileShape shape, DType dtype);
 
   /// Where one of this thread's rows lies in the tile, and the first lane of one of its vectors.
@@ -52,10 +52,10 @@ class TileSums {
   void set(int own_row, int own_vector, Value value) const;
 
   /// All threads of the block must come to these two. They overwrite shared arrays 0 and 1.
-  void add_product(const TileOperand& left, const TileOperand& right, const Steps& steps) const;
-  /// The same with the sums of another tile on the left, whose columns are the steps. It must hold
-  /// zeros past their end.
-  void add_product(const TileSums& left, const TileOperand& right, const Steps& steps) const;
+  void add_product(const TileOperand& left, const TileOperand& right, const KRange& k_range) const;
+  /// Takes the sums of another tile as the left operand. That tile's columns run along K, and must
+  /// be zero past its end.
+  void add_product(const TileSums& left, const TileOperand& right, const KRange& k_range) const;
 
   /// Runs `body` for each of this thread's vectors that lies within both variables' extents, with
   /// those bound. The code is written once, and leaves the sums undefined.
@@ -63,16 +63,16 @@ class TileSums {
                        Value first_column, const std::function<void(Value)>& body) const;
 
  private:
-  /// Gives this thread's elements of the left operand, for a step of the slice that starts there.
-  using LeftColumn = std::function<kernel::Values(Value slice, Value step)>;
+  /// Gives this thread's elements of the left operand, for a k within the slice that starts there.
+  using LeftColumn = std::function<kernel::Values(Value slice, Value k)>;
 
   void add_slices(const std::optional<TileOperand>& left, const LeftColumn& left_column,
-                  const TileOperand& right, const Steps& steps) const;
+                  const TileOperand& right, const KRange& k_range) const;
 
   StageWriter& stage_;
   const TileShape shape_;
   const DType dtype_;
-  /// Variables, row by row.
+  /// The kernel variables that hold the sums, row by row.
   kernel::Values sums_;
 };
 

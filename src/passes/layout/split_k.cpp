@@ -12,10 +12,10 @@ using namespace ops;
 /// A result this small is too few whole blocks to share out, and smaller blocks would each pack the
 /// same operands again.
 constexpr int64_t largest_result = int64_t{256} * 512;
-constexpr int64_t shortest_part = 512;
+constexpr int64_t shortest_split = 512;
 
-/// 1 for a product that is better left whole.
-int64_t part_count(const Node& node) {
+/// Into how many splits K goes: 1 for a product that is better left whole.
+int64_t split_count(const Node& node) {
   const Shape& left = shape_of(node.inputs[0]);
   const std::optional<int64_t> depth = left.back().constant();
   const std::optional<int64_t> results = element_count(node.types[0].shape).constant();
@@ -24,17 +24,17 @@ int64_t part_count(const Node& node) {
       !is_float(dtype) || is_half(dtype)) {
     return 1;
   }
-  for (const int64_t parts : {8, 6, 7, 4, 5}) {
-    if (*depth % parts == 0 && *depth / parts >= shortest_part) return parts;
+  for (const int64_t splits : {8, 6, 7, 4, 5}) {
+    if (*depth % splits == 0 && *depth / splits >= shortest_split) return splits;
   }
   return 1;
 }
 
-/// [..., parts, rows, columns], with a part of axis `divided` in each matrix.
-Tensor in_parts(const Tensor& x, int divided, int64_t parts) {
+/// `x` as [..., splits, rows, columns], with one split of axis `divided` in each matrix.
+Tensor split_along(const Tensor& x, int divided, int64_t splits) {
   Shape shape = shape_of(x);
-  shape[divided] = floor_divide(shape[divided], parts);
-  shape.insert(shape.begin() + divided, parts);
+  shape[divided] = floor_divide(shape[divided], splits);
+  shape.insert(shape.begin() + divided, splits);
   return moveaxis(reshape(x, shape), divided, -3);
 }
 
@@ -42,17 +42,16 @@ Tensor in_parts(const Tensor& x, int divided, int64_t parts) {
 
 Function split_k(const Function& function) {
   const TensorSet fixed = independent_of_inputs(function);
-  return rewrite(function,
-                 [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
-                   if (node.as<Contract>() == nullptr || fixed.contains(node.inputs[1]))
-                     return std::nullopt;
-                   const int64_t parts = part_count(node);
-                   if (parts == 1) return std::nullopt;
-                   const int last = rank_of(node.inputs[0]) - 1;
-                   const Tensor sums = contract(in_parts(renamed(node.inputs[0]), last, parts),
-                                                in_parts(renamed(node.inputs[1]), last - 1, parts));
-                   return Tensors{squeeze(sum_over(sums, {last - 1}), last - 1)};
-                 });
+  return rewrite(
+      function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+        if (node.as<Contract>() == nullptr || fixed.contains(node.inputs[1])) return std::nullopt;
+        const int64_t splits = split_count(node);
+        if (splits == 1) return std::nullopt;
+        const int last = rank_of(node.inputs[0]) - 1;
+        const Tensor sums = contract(split_along(renamed(node.inputs[0]), last, splits),
+                                     split_along(renamed(node.inputs[1]), last - 1, splits));
+        return Tensors{squeeze(sum_over(sums, {last - 1}), last - 1)};
+      });
 }
 
 }  // namespace plait

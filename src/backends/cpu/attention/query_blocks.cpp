@@ -82,7 +82,7 @@ void QueryBlockWriter::multiply(const BlockProduct& product, const ScratchMatrix
     });
     const bool is_whole = modulo(product.extent, tile_unrolling) == 0;
     const TileSums totals(start);
-    for_each_step_unrolled(
+    for_each_k_unrolled(
         {builder_.integer(0), product.steps, is_whole, 1, tile_.unrolling}, [&](Value step) {
           const auto left = [&](int row) {
             return builder_.reload({type_.dtype}, tile.at(builder_.integer(row), step));

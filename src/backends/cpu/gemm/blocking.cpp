@@ -24,7 +24,7 @@ Expr pieces_to_share(const Product& product, const Expr& block_columns, const Ex
   return ceil_divide(threads * share, maximum(others, 1));
 }
 
-int64_t choose_slice(const Product& product, const Expr& run, int64_t deepest, int multiple) {
+int64_t choose_k_block(const Product& product, const Expr& run, int64_t deepest, int multiple) {
   if (run != product.depth && run.offset() <= deepest) {
     return even_share(product.depth, deepest, run.offset()).offset();
   }
@@ -34,18 +34,19 @@ int64_t choose_slice(const Product& product, const Expr& run, int64_t deepest, i
 BlockSizes streaming_blocks(const Product& product, const Expr& rows, const Expr& threads,
                             const LeftOperand& left, const RightOperand& right) {
   const Target& target = product.target;
-  const int64_t deepest = target.level1_bytes * 3 / 4 / right.bytes_per_step();
-  const int multiple = std::max(tile_unrolling * product.steps_at_once, right.alignment());
-  const int64_t steps = choose_slice(product, left.run(), deepest, multiple);
+  const int64_t deepest = target.level1_bytes * 3 / 4 / right.bytes_per_k();
+  const int multiple = std::max(tile_unrolling * product.k_at_once, right.alignment());
+  const int64_t k_block = choose_k_block(product, left.run(), deepest, multiple);
   // Where a row is several runs, it shares many with its neighbours.
   const int64_t depth = product.depth.constant().value_or(0);
-  const int64_t row_steps = std::max(left.run() == product.depth ? depth : depth / 2, steps);
+  const int64_t row_length = std::max(left.run() == product.depth ? depth : depth / 2, k_block);
   const int64_t fitting =
-      std::min(target.level2_bytes / 2 / (row_steps * left.element_bytes()), block_side_limit);
-  const bool has_one_slice = product.depth.bounds().high <= steps;
+      std::min(target.level2_bytes / 2 / (row_length * left.element_bytes()), block_side_limit);
+  const bool has_one_k_block = product.depth.bounds().high <= k_block;
   const int64_t panels =
-      has_one_slice ? std::clamp<int64_t>(deepest / steps, 1, block_side_limit / product.tile.width)
-                    : 1;
+      has_one_k_block
+          ? std::clamp<int64_t>(deepest / k_block, 1, block_side_limit / product.tile.width)
+          : 1;
   const Expr columns = even_share(product.columns, panels * product.tile.width, product.tile.width);
   Expr pieces = pieces_to_share(product, columns, threads, 4);
   // With few weights, a thread is better off keeping the rows that it has just written.
@@ -53,7 +54,7 @@ BlockSizes streaming_blocks(const Product& product, const Expr& rows, const Expr
   if (weight_bytes <= target.level2_bytes / 2) pieces = ceil_divide(pieces, threads) * threads;
   return {even_share(rows, std::max(fitting, int64_t{4} * product.tile.rows), product.tile.rows,
                      pieces),
-          columns, steps};
+          columns, k_block};
 }
 
 /// Each operand is packed once for each block along the other's side. So blocks are as large as the
@@ -64,10 +65,10 @@ BlockSizes packing_blocks(const Product& product, const Expr& all_rows, const Ex
   const int64_t element_bytes = byte_width(product.form.accumulator);
   const int64_t deepest = std::min(
       target.level1_bytes / (left.is_packed() ? 32 : 16) / element_bytes, 2 * block_side_limit);
-  const int64_t steps = choose_slice(product, left.run(), deepest,
-                                     std::max(product.tile.width, product.form.steps_per_lane));
+  const int64_t k_block = choose_k_block(product, left.run(), deepest,
+                                         std::max(product.tile.width, product.form.steps_per_lane));
   const int64_t fitting =
-      target.level2_bytes / (left.is_packed() ? 2 : 4) / (steps * element_bytes);
+      target.level2_bytes / (left.is_packed() ? 2 : 4) / (k_block * element_bytes);
   // Rows that are read in place take no scratch of their own, so a block can have more of them.
   int64_t rows = (left.is_packed() ? 1 : 2) * block_side_limit;
   int64_t columns = std::min(fitting, block_side_limit);
@@ -87,7 +88,7 @@ BlockSizes packing_blocks(const Product& product, const Expr& all_rows, const Ex
   const Expr rounds = ceil_divide(others * ceil_divide(all_rows, rows), threads);
   return {even_share(all_rows, rows, target.lanes(product.form.accumulator),
                      pieces_to_share(product, block_columns, threads, maximum(rounds, 1))),
-          block_columns, steps};
+          block_columns, k_block};
 }
 
 }  // namespace

@@ -14,8 +14,8 @@ inline bool streams_weights(const LeftOperand& left, const RightOperand& right) 
 /// How many panels a tile of one row takes at once.
 int wide_tile_panels(const Product& product);
 
-/// Sizes from the target's caches, for `rows` of the product's rows. The slices depend on the depth
-/// alone, and so does the order of the sums.
+/// Chooses cache blocks for `rows` of the product's rows. The K blocks depend on K alone, and so
+/// does the order of the sums.
 BlockSizes choose_blocks(const Product& product, const Expr& rows, const Expr& threads,
                          const LeftOperand& left, const RightOperand& right);
 

@@ -5,23 +5,24 @@
 #include "graph/traversal.h"
 #include "kernel/elements.h"
 
-// The contraction schedule. A task multiplies a block of rows by a block of columns:
+// The contraction schedule, a cache-blocked GEMM. A task multiplies a block of rows by a block of
+// columns:
 //
-//   for each slice of the reduction     pack the slice of the columns, in panels as wide as a tile
+//   for each block of K                 pack the right operand's block, in panels as wide as a tile
 //     for each strip of rows            pack it, unless its rows are runs of memory
 //       for each tile of rows
-//         for each panel                multiply in registers, and add to the sums in scratch
-//         after the last slice, run the epilogue on the tile's rows and store them
+//         for each panel                run the microkernel, and add to the sums in scratch
+//         after the last block of K, run the epilogue on the tile's rows and store them
 //
-// A few rows times weights is bound by memory. Then a tile is one row of several panels, since the
-// hardware fetches several streams faster than one. Weights that are not prepacked go to gemv.cpp.
+// A GEMV on prepacked weights is bound by memory, so its tile is one row of several panels: the
+// hardware fetches several streams faster than one. gemv.cpp has the GEMV for other weights.
 
 namespace plait::cpu {
 namespace {
 
 using namespace kernel;
 
-/// The largest block takes some tens of milliseconds for this many steps.
+/// The largest block takes some tens of milliseconds at this K.
 constexpr int64_t deepest_without_polls = 8192;
 
 const Node& find_contraction(const Function& body) {
@@ -53,7 +54,7 @@ class ContractionWriter : KernelWriter {
     if (right_.is_prepacked()) {
       either(
           has_few_rows(),
-          [&] { write_with({few_rows(), panels * type_.lanes, usual.steps}, panels); },
+          [&] { write_with({few_rows(), panels * type_.lanes, usual.k_block}, panels); },
           write_usual);
     } else {
       Gemv gemv(product_, band_, threads_);
@@ -64,7 +65,7 @@ class ContractionWriter : KernelWriter {
   }
 
  private:
-  /// Each row would decode the weights again.
+  /// The most rows that count as a GEMV. Each row would decode quantised weights again.
   int few_rows() const { return product_.form.block > 0 ? 1 : 3; }
 
   /// An image of a few pixels is not worth the code of a second schedule.
@@ -72,7 +73,7 @@ class ContractionWriter : KernelWriter {
     return varying_axes(product_.node.types[0].shape).size() > 3 && !product_.rows.constant();
   }
 
-  /// 1 or 0.
+  /// 1 for the sizes at which the product is a GEMV, and 0 for the others.
   Expr has_few_rows() const {
     if (!left_.is_in_place() || is_image()) return 0;
     return minimum(maximum(few_rows() + 1 - product_.rows, 0), 1);
@@ -97,24 +98,24 @@ class ContractionWriter : KernelWriter {
       block_.rows.first = block_.rows.first + space_.value(band_.first);
       block_.columns = stretch(product_.column, column_block, sizes_.columns, product_.columns);
       left_.start_task(block_);
-      for_each_slice([&] {
+      for_each_k_block([&] {
         if (product_.depth.bounds().high > deepest_without_polls) {
-          builder_.rarely(block_.slice.first > deepest_without_polls, [&] { builder_.poll(); });
+          builder_.rarely(block_.k.first > deepest_without_polls, [&] { builder_.poll(); });
         }
-        right_.start_slice(block_);
+        right_.start_k_block(block_);
         left_.for_each_strip(block_, [&](Value start, Value rows) { write_strip(start, rows); });
       });
     });
   }
 
-  bool has_one_slice() const { return product_.depth.bounds().high <= sizes_.steps; }
+  bool has_one_k_block() const { return product_.depth.bounds().high <= sizes_.k_block; }
 
   void reserve_buffers() {
     const auto reserve = [&](DType dtype, const Expr& size) {
       return reserve_scratch(dtype, size);
     };
-    sums_ =
-        reserve(type_.dtype, (has_one_slice() ? product_.tile.rows : sizes_.rows) * sizes_.columns);
+    sums_ = reserve(type_.dtype,
+                    (has_one_k_block() ? product_.tile.rows : sizes_.rows) * sizes_.columns);
     right_.reserve(sizes_, reserve);
     left_.reserve(sizes_, reserve);
   }
@@ -125,24 +126,24 @@ class ContractionWriter : KernelWriter {
     return {variable, first, at_most(space_.value(extent) - first, space_.value(size))};
   }
 
-  /// An empty reduction still takes one slice, to store its zeros.
-  void for_each_slice(const IndexSpace::Body& body) {
+  /// An empty reduction still takes one K block, to store its zeros.
+  void for_each_k_block(const IndexSpace::Body& body) {
     const Value depth = space_.value(product_.depth);
     const Value zero = builder_.integer(0);
-    const auto slices_of = [&](Value first, Value steps) {
-      builder_.loop(zero, at_least(steps, 1), sizes_.steps, [&](Value begin) {
-        block_.slice = {product_.step, first + begin, at_most(steps - begin, sizes_.steps)};
+    const auto blocks_of = [&](Value first, Value k_count) {
+      builder_.loop(zero, at_least(k_count, 1), sizes_.k_block, [&](Value begin) {
+        block_.k = {product_.k, first + begin, at_most(k_count - begin, sizes_.k_block)};
         body();
       });
     };
     const Expr& run = left_.run();
-    if (run == product_.depth || run.offset() <= sizes_.steps) return slices_of(zero, depth);
+    if (run == product_.depth || run.offset() <= sizes_.k_block) return blocks_of(zero, depth);
     builder_.loop(zero, depth, run.offset(),
-                  [&](Value first) { slices_of(first, space_.value(run)); });
+                  [&](Value first) { blocks_of(first, space_.value(run)); });
   }
 
-  Value is_last_slice() {
-    return block_.slice.first + block_.slice.count >= space_.value(product_.depth);
+  Value is_last_k_block() {
+    return block_.k.first + block_.k.count >= space_.value(product_.depth);
   }
 
   /// `body` gets the panel's first column, counted from the block's.
@@ -158,11 +159,11 @@ class ContractionWriter : KernelWriter {
         const Tile tile{first, start + first, height};
         if (!streams_weights(left_, right_)) prefetch_operands(tile, panel);
         prefetch_epilogue(tile, panel);
-        multiply(tile, {panel});
+        write_microkernel(tile, {panel});
       });
     };
     for_each_tile(product_.tile, rows, multiply_tile_rows, [&](Value first, Value height) {
-      builder_.when(is_last_slice(), [&] {
+      builder_.when(is_last_k_block(), [&] {
         builder_.loop(height, [&](Value row) { write_epilogue({first, start + first}, row); });
       });
     });
@@ -172,32 +173,32 @@ class ContractionWriter : KernelWriter {
   void write_wide_tile(Value row) {
     const Value last = (block_.columns.count - 1) & -type_.lanes;
     const Tile tile{row, row, 1};
-    multiply(tile, map_each(sequence(0, panels_at_once_), [&](int n) {
-               return at_most(builder_.integer(int64_t{n} * type_.lanes), last);
-             }));
-    builder_.when(is_last_slice(), [&] { write_epilogue(tile, builder_.integer(0)); });
+    write_microkernel(tile, map_each(sequence(0, panels_at_once_), [&](int n) {
+                        return at_most(builder_.integer(int64_t{n} * type_.lanes), last);
+                      }));
+    builder_.when(is_last_k_block(), [&] { write_epilogue(tile, builder_.integer(0)); });
   }
 
-  /// Each product of a tile and a panel fetches its share of the next strip and of the next slice.
+  /// Each product of a tile and a panel fetches its share of the next strip and K block.
   void prefetch_operands(const Tile& tile, Value panel) {
     const Value zero = builder_.integer(0);
     const int height = product_.tile.rows;
     const Value panels = (block_.columns.count + (type_.lanes - 1)) / type_.lanes;
     const auto number = [&](Value row) { return (row + (height - 1)) / height * panels; };
-    const Value next_step = select(is_last_slice(), zero, block_.slice.first + block_.slice.count);
+    const Value next_k = select(is_last_k_block(), zero, block_.k.first + block_.k.count);
     if (left_.is_packed()) {
-      left_.prefetch_strip(block_, tile, next_step, number(tile.in_strip) + panel / type_.lanes,
+      left_.prefetch_strip(block_, tile, next_k, number(tile.in_strip) + panel / type_.lanes,
                            number(builder_.integer(LeftOperand::strip_rows)));
     }
     if (right_.is_prepacked()) return;
     Stretch columns = block_.columns;
-    columns.first = columns.first + select(is_last_slice(), columns.count, zero);
-    right_.prefetch_slice({product_.step, next_step, builder_.integer(sizes_.steps)}, columns,
-                          number(tile.in_block) + panel / type_.lanes, number(block_.rows.count));
+    columns.first = columns.first + select(is_last_k_block(), columns.count, zero);
+    right_.prefetch_k_block({product_.k, next_k, builder_.integer(sizes_.k_block)}, columns,
+                            number(tile.in_block) + panel / type_.lanes, number(block_.rows.count));
   }
 
   void prefetch_epilogue(const Tile& tile, Value panel) {
-    builder_.when(is_last_slice(), [&] {
+    builder_.when(is_last_k_block(), [&] {
       space_.bind(product_.column, block_.columns.first + panel);
       builder_.loop(builder_.integer(tile.height), [&](Value row) {
         space_.bind(product_.row, block_.rows.first + tile.in_block + row);
@@ -207,27 +208,26 @@ class ContractionWriter : KernelWriter {
   }
 
   Address sums_at(const Tile& tile, Value row, Value panel) {
-    const Value place = has_one_slice() ? row : tile.in_block + row;
+    const Value place = has_one_k_block() ? row : tile.in_block + row;
     return {sums_, place * space_.value(sizes_.columns) + panel};
   }
 
-  void multiply(const Tile& tile, const Values& panels) {
+  void write_microkernel(const Tile& tile, const Values& panels) {
     const auto sums = map_each(panels, [&](Value /*panel*/) {
       return TileSums(Values(tile.height, builder_.splat(0, type_)));
     });
     // Unrolling repays its time to compile only in the tiles that do nearly all the work.
     const bool is_unrolled = tile.height * count(panels) >= product_.tile.rows / 2;
-    const int pass = is_unrolled ? product_.steps_per_pass() : product_.steps_at_once;
+    const int pass = is_unrolled ? product_.k_per_pass() : product_.k_at_once;
     const bool is_whole = modulo(left_.run(), pass) == 0;
     const bool prefetches = streams_weights(left_, right_) && panels.size() == 1;
     const auto each_pass = prefetches ? right_.weight_prefetcher(block_, tile, panels[0]) : nullptr;
     left_.for_each_run(
-        block_, tile, [&](Value first, Value steps, const LeftOperand::Reader& left) {
-          const StepLoop loop{first, first + steps, is_whole, product_.steps_at_once,
-                              pass,  each_pass};
-          right_.for_each_step(block_, tile, panels, loop, [&](Value step, const Values& right) {
+        block_, tile, [&](Value first, Value k_count, const LeftOperand::Reader& left) {
+          const KLoop loop{first, first + k_count, is_whole, product_.k_at_once, pass, each_pass};
+          right_.for_each_k(block_, tile, panels, loop, [&](Value k, const Values& right) {
             for (int n = 0; n < count(sums); ++n)
-              sums[n].add([&](int row) { return left(row, step); }, right[n]);
+              sums[n].add([&](int row) { return left(row, k); }, right[n]);
           });
         });
     for (int n = 0; n < count(sums); ++n) {
@@ -238,7 +238,7 @@ class ContractionWriter : KernelWriter {
 
   void add_to_sums(const Tile& tile, Value panel, const Values& products) {
     for (const bool is_first : {true, false}) {
-      builder_.when(is_first ? equal(block_.slice.first, 0) : block_.slice.first > 0, [&] {
+      builder_.when(is_first ? equal(block_.k.first, 0) : block_.k.first > 0, [&] {
         for (int row = 0; row < tile.height; ++row) {
           const Address sum = sums_at(tile, builder_.integer(row), panel);
           builder_.store(sum,
@@ -277,7 +277,7 @@ class ContractionWriter : KernelWriter {
   LeftOperand left_;
   BlockSizes sizes_;
   int panels_at_once_ = 1;
-  /// Of one row of a tile.
+  /// The type of one row of a tile.
   const Type type_;
   /// Scratch: [rows, columns].
   Value sums_;

@@ -2,10 +2,10 @@
 
 #include "graph/rows.h"
 
-// If the operand's depth is contiguous, as a linear layer's weights are, each result is a dot
-// product with the lanes along the depth. If its columns are, each of its rows is scaled and added
-// to sums that stay in the first cache. Either way a result's terms are added in an order that
-// depends on neither the number of rows nor that of the threads.
+// If the operand is contiguous along K, as a linear layer's weights are, each result is a dot
+// product with the lanes along K. If it is contiguous along its columns, each row is scaled and
+// added to sums that stay in the first cache. Either way a result's terms are added in an order
+// that depends on neither the number of rows nor that of the threads.
 
 namespace plait::cpu {
 namespace {
@@ -14,11 +14,11 @@ using namespace kernel;
 
 constexpr int gemv_rows = 4;
 /// A sum starts afresh after this many terms in each lane, which bounds its rounding error.
-constexpr int terms_per_slice = 256;
+constexpr int terms_per_k_block = 256;
 /// Runs of a page or more keep the hardware's prefetcher going.
 constexpr int64_t widest_block = 1024;
 /// So many rows of the operand are added for each load and store of a sum.
-constexpr int steps_together = 8;
+constexpr int k_together = 8;
 constexpr int columns_ahead = 4;
 
 }  // namespace
@@ -44,12 +44,12 @@ Gemv::Order Gemv::find_order() const {
       product_.rows.bounds().low > gemv_rows || product_.columns.bounds().high < type_.lanes) {
     return Order::Neither;
   }
-  const Indices at = joined(product_.batch, {product_.step, product_.column});
+  const Indices at = joined(product_.batch, {product_.k, product_.column});
   if (is_contiguous(1, at, product_.column)) return Order::AlongColumns;
   const bool has_dot_products = product_.depth.bounds().high >= type_.lanes &&
-                                is_contiguous(1, at, product_.step) &&
-                                is_contiguous(0, product_.left_indices(), product_.step);
-  return has_dot_products ? Order::AlongDepth : Order::Neither;
+                                is_contiguous(1, at, product_.k) &&
+                                is_contiguous(0, product_.left_indices(), product_.k);
+  return has_dot_products ? Order::AlongK : Order::Neither;
 }
 
 Expr Gemv::choose_block_columns(const Expr& threads) const {
@@ -81,15 +81,15 @@ Value Gemv::left(int row) const {
 }
 
 Value Gemv::right() const {
-  const Indices at = joined(product_.batch, {product_.step, product_.column});
+  const Indices at = joined(product_.batch, {product_.k, product_.column});
   return convert(product_.evaluator.element(product_.node.inputs[1], at), type_.dtype);
 }
 
 /// Several rows keep the multipliers busy for so long that the hardware alone fetches too late.
-void Gemv::prefetch_right(Value step, Value column) const {
-  space_.bind(product_.step, step);
+void Gemv::prefetch_right(Value k, Value column) const {
+  space_.bind(product_.k, k);
   space_.bind(product_.column, column);
-  const Indices at = joined(product_.batch, {product_.step, product_.column});
+  const Indices at = joined(product_.batch, {product_.k, product_.column});
   for (const auto& read : product_.evaluator.reads(product_.node.inputs[1], at))
     product_.evaluator.prefetch(read);
 }
@@ -103,7 +103,7 @@ void Gemv::for_each_height(const std::function<void(int)>& body) const {
 }
 
 void Gemv::write_task(const Epilogue& epilogue) {
-  order_ == Order::AlongDepth ? write_dot_products(epilogue) : write_scaled_rows(epilogue);
+  order_ == Order::AlongK ? write_dot_products(epilogue) : write_scaled_rows(epilogue);
 }
 
 /// A task has a vector of results in each row, and so a square of partial sums.
@@ -116,15 +116,15 @@ void Gemv::write_dot_products(const Epilogue& epilogue) {
   builder_.loop(rows, [&](Value row) {
     builder_.store(place(totals_, row, zero), builder_.splat(0, type_));
   });
-  builder_.loop(zero, depth, int64_t{terms_per_slice} * lanes, [&](Value begin) {
+  builder_.loop(zero, depth, int64_t{terms_per_k_block} * lanes, [&](Value begin) {
     builder_.rarely(begin > 0, [&] { builder_.poll(); });
-    const Value end = at_most(begin + terms_per_slice * lanes, depth);
+    const Value end = at_most(begin + terms_per_k_block * lanes, depth);
     for_each_height([&](int height) {
       // Eight to twelve sums hide the latency of a multiply-add, and leave registers for the rest.
       const int width = std::min(lanes, height == 1 ? 8 : height <= 3 ? 4 : 2);
       builder_.loop(zero, builder_.integer(lanes), width, [&](Value column) {
-        sweep_depth(height, first, map_each(sequence(0, width), [&](int n) { return column + n; }),
-                    begin, end);
+        sweep_k(height, first, map_each(sequence(0, width), [&](int n) { return column + n; }),
+                begin, end);
       });
     });
     builder_.loop(rows, [&](Value row) {
@@ -142,8 +142,7 @@ void Gemv::write_dot_products(const Epilogue& epilogue) {
 }
 
 /// `columns` count from `first_column`. The last column stands in for any past it.
-void Gemv::sweep_depth(int height, Value first_column, const Values& columns, Value begin,
-                       Value end) {
+void Gemv::sweep_k(int height, Value first_column, const Values& columns, Value begin, Value end) {
   const Value zero = builder_.splat(0, type_);
   const int width = count(columns);
   const Values sums =
@@ -165,14 +164,14 @@ void Gemv::sweep_depth(int height, Value first_column, const Values& columns, Va
     }
   };
   const Value whole_end = end & -type_.lanes;
-  builder_.loop(begin, whole_end, type_.lanes, [&](Value step) {
+  builder_.loop(begin, whole_end, type_.lanes, [&](Value k) {
     for (int n = 0; n < width && height > 1; ++n)
-      prefetch_right(step, first_column + columns[n] + columns_ahead);
-    space_.with_lanes(product_.step, step, type_.lanes, /*is_partial=*/false, add_terms);
+      prefetch_right(k, first_column + columns[n] + columns_ahead);
+    space_.with_lanes(product_.k, k, type_.lanes, /*is_partial=*/false, add_terms);
   });
   if (modulo(product_.depth, type_.lanes) != 0) {
     builder_.when(whole_end < end, [&] {
-      space_.with_lanes(product_.step, whole_end, type_.lanes, /*is_partial=*/true, add_terms);
+      space_.with_lanes(product_.k, whole_end, type_.lanes, /*is_partial=*/true, add_terms);
     });
   }
   for (int n = 0; n < count(sums); ++n) {
@@ -201,19 +200,18 @@ void Gemv::write_scaled_rows(const Epilogue& epilogue) {
   };
   const Value rows = space_.value(band_.rows);
   clear(totals_, rows);
-  builder_.loop(zero, depth, terms_per_slice, [&](Value begin) {
-    builder_.rarely(equal(begin % (32 * terms_per_slice), 31 * terms_per_slice),
+  builder_.loop(zero, depth, terms_per_k_block, [&](Value begin) {
+    builder_.rarely(equal(begin % (32 * terms_per_k_block), 31 * terms_per_k_block),
                     [&] { builder_.poll(); });
-    const Value end = at_most(begin + terms_per_slice, depth);
-    const Value whole_end = end & -steps_together;
+    const Value end = at_most(begin + terms_per_k_block, depth);
+    const Value whole_end = end & -k_together;
     for_each_height([&](int height) {
       clear(partial_sums_, builder_.integer(height));
-      const int steps = height <= 2 ? steps_together : steps_together / 2;
-      builder_.loop(begin, whole_end, steps,
-                    [&](Value step) { add_scaled_rows(height, columns, step, steps); });
-      if (modulo(product_.depth, steps_together) == 0) return;
-      builder_.loop(whole_end, end, 1,
-                    [&](Value step) { add_scaled_rows(height, columns, step, 1); });
+      const int k_count = height <= 2 ? k_together : k_together / 2;
+      builder_.loop(begin, whole_end, k_count,
+                    [&](Value k) { add_scaled_rows(height, columns, k, k_count); });
+      if (modulo(product_.depth, k_together) == 0) return;
+      builder_.loop(whole_end, end, 1, [&](Value k) { add_scaled_rows(height, columns, k, 1); });
     });
     for_each_sum(rows, [&](Value row, Value column) {
       const Address total = place(totals_, row, column);
@@ -226,23 +224,24 @@ void Gemv::write_scaled_rows(const Epilogue& epilogue) {
   });
 }
 
-void Gemv::add_scaled_rows(int height, const Stretch& columns, Value first_step, int steps) {
-  const Values lefts = map_each(sequence(0, height * steps), [&](int n) {
-    space_.bind(product_.step, first_step + n % steps);
-    return broadcast(left(n / steps), type_.lanes);
+void Gemv::add_scaled_rows(int height, const Stretch& columns, Value first_k, int k_count) {
+  const Values lefts = map_each(sequence(0, height * k_count), [&](int n) {
+    space_.bind(product_.k, first_k + n % k_count);
+    return broadcast(left(n / k_count), type_.lanes);
   });
   builder_.loop(builder_.integer(0), columns.count, type_.lanes, [&](Value column) {
-    for (int n = 0; n < steps && height > 1; ++n)
-      prefetch_right(first_step + steps + n, columns.first + column);
+    for (int n = 0; n < k_count && height > 1; ++n)
+      prefetch_right(first_k + k_count + n, columns.first + column);
     space_.for_one_vector(product_.column, columns.first + column, type_.lanes, [&] {
-      const Values factors = map_each(sequence(0, steps), [&](int n) {
-        space_.bind(product_.step, first_step + n);
+      const Values factors = map_each(sequence(0, k_count), [&](int n) {
+        space_.bind(product_.k, first_k + n);
         return right();
       });
       for (int row = 0; row < height; ++row) {
         const Address address = place(partial_sums_, builder_.integer(row), column);
         Value sum = builder_.reload(type_, address);
-        for (int n = 0; n < steps; ++n) sum = multiply_add(lefts[row * steps + n], factors[n], sum);
+        for (int n = 0; n < k_count; ++n)
+          sum = multiply_add(lefts[row * k_count + n], factors[n], sum);
         builder_.store(address, sum);
       }
     });

@@ -5,9 +5,8 @@
 
 namespace plait::cpu {
 
-/// A product of up to four rows with a right operand that is not prepacked. It is bound by memory,
-/// and packing would cost more than multiplying, so the operand is read once, in the order in which
-/// it lies.
+/// A GEMV of up to four rows with a right operand that is not prepacked. Packing would cost more
+/// than multiplying, so the operand is read once, in the order in which it lies.
 class Gemv {
  public:
   /// Gets a row, counted from the band's first, a column, and one vector of sums from there on.
@@ -24,31 +23,31 @@ class Gemv {
   void write_task(const Epilogue& epilogue);
 
  private:
-  enum class Order : uint8_t { Neither, AlongDepth, AlongColumns };
+  enum class Order : uint8_t { Neither, AlongK, AlongColumns };
 
   Order find_order() const;
   Expr choose_block_columns(const Expr& threads) const;
   kernel::Value left(int row) const;
   kernel::Value right() const;
-  void prefetch_right(kernel::Value step, kernel::Value column) const;
+  void prefetch_right(kernel::Value k, kernel::Value column) const;
   kernel::Address place(kernel::Value buffer, kernel::Value row, kernel::Value offset) const;
   void for_each_height(const std::function<void(int)>& body) const;
   void write_dot_products(const Epilogue& epilogue);
-  void sweep_depth(int height, kernel::Value first_column, const kernel::Values& columns,
-                   kernel::Value begin, kernel::Value end);
+  void sweep_k(int height, kernel::Value first_column, const kernel::Values& columns,
+               kernel::Value begin, kernel::Value end);
   void write_scaled_rows(const Epilogue& epilogue);
-  void add_scaled_rows(int height, const Stretch& columns, kernel::Value first_step, int steps);
+  void add_scaled_rows(int height, const Stretch& columns, kernel::Value first_k, int k_count);
 
   const Product& product_;
   kernel::IndexSpace& space_;
   kernel::Builder& builder_;
   const kernel::Band band_;
-  /// Of one register of sums.
+  /// The type of one register of sums.
   const kernel::Type type_;
   const Order order_;
   const Expr block_columns_;
   const Expr column_block_;
-  /// Scratch for each row: the sums of the current slice of the depth, and those of all so far.
+  /// Scratch for each row: the sums of the current K block, and those of all so far.
   kernel::Value partial_sums_;
   kernel::Value totals_;
 };

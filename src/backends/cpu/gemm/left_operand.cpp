@@ -10,16 +10,16 @@ namespace {
 
 using namespace kernel;
 
-/// What a row might be runs of, longest first: all of it, and what `indices` divide its steps by.
+/// What a row might be runs of, longest first: all of it, and what `indices` divide k by.
 std::vector<Expr> possible_run_lengths(const Product& product, const std::vector<Expr>& indices,
                                        int alignment) {
-  // Shorter ones cost more to look up than to copy.
+  // Shorter runs cost more to look up than to copy.
   constexpr int64_t shortest_run = 3;
   std::vector<Expr> lengths{product.depth};
   if (product.depth.constant().value_or(0) <= 1) return lengths;
   std::set<int64_t, std::greater<>> divisors;
   for (const Expr& index : indices) {
-    for (const int64_t divisor : divisors_of(index, product.step.atom()->id)) {
+    for (const int64_t divisor : divisors_of(index, product.k.atom()->id)) {
       divisors.insert(divisor);
     }
   }
@@ -34,7 +34,7 @@ std::vector<Expr> possible_run_lengths(const Product& product, const std::vector
 
 LeftOperand::LeftOperand(const Product& product, int alignment)
     : product_(product),
-      dtype_(product.steps_at_once > 1 ? product.node.inputs[0].dtype() : product.form.accumulator),
+      dtype_(product.k_at_once > 1 ? product.node.inputs[0].dtype() : product.form.accumulator),
       run_(product.depth) {
   std::optional<Source> source = find_source();
   if (!source) return;
@@ -43,7 +43,7 @@ LeftOperand::LeftOperand(const Product& product, int alignment)
     if (!divide_into_runs(*source, length)) continue;
     const bool is_even =
         product.row.constant() || stride_of(source->offset, product.row.atom()->id);
-    is_listed_ = length != product.depth || !is_even || !source->conditions.empty();
+    is_indirect_ = length != product.depth || !is_even || !source->conditions.empty();
     run_ = length;
     source_ = std::move(source);
     return;
@@ -68,12 +68,12 @@ std::optional<LeftOperand::Source> LeftOperand::find_source() const {
 }
 
 bool LeftOperand::divide_into_runs(Source& source, const Expr& length) {
-  if (product_.step.constant()) return true;
+  if (product_.k.constant()) return true;
   run_number_ =
       product_.space.variable(length == product_.depth ? 1 : floor_divide(product_.depth, length));
   const Expr within = product_.space.variable(length);
   const auto divided = [&](const Expr& value) {
-    return replace_index(value, product_.step.atom()->id, run_number_ * length + within);
+    return replace_index(value, product_.k.atom()->id, run_number_ * length + within);
   };
   const Expr start = divided(source.offset) - within;
   const std::vector<Expr> conditions = map_each(source.conditions, divided);
@@ -83,18 +83,19 @@ bool LeftOperand::divide_into_runs(Source& source, const Expr& length) {
   return true;
 }
 
-/// A little longer than it need be, so that the rows do not compete for sets of the cache.
+/// A strip's rows are a little longer than they need be, so that they do not compete for sets of
+/// the cache.
 int64_t LeftOperand::strip_stride() const {
-  return align_up(sizes_.steps, product_.tile.width) + product_.tile.width;
+  return align_up(sizes_.k_block, product_.tile.width) + product_.tile.width;
 }
 
 void LeftOperand::reserve(const BlockSizes& sizes, const Reserve& reserve) {
   sizes_ = sizes;
   Builder& builder = product_.builder;
   if (is_packed()) strip_ = reserve(dtype_, strip_rows * strip_stride());
-  if (!is_listed_) return;
-  table_ = reserve(DType::Int64, extents_of({run_number_})[0] * sizes.rows);
-  listed_rows_ = builder.variable(builder.integer(-1));
+  if (!is_indirect_) return;
+  indirection_table_ = reserve(DType::Int64, extents_of({run_number_})[0] * sizes.rows);
+  tabled_rows_ = builder.variable(builder.integer(-1));
   if (source_.value().conditions.empty()) return;
   const int lanes = product_.tile.width;
   // The table counts whole elements from the input, which may lie at any address. So the fill
@@ -111,15 +112,15 @@ void LeftOperand::reserve(const BlockSizes& sizes, const Reserve& reserve) {
 
 /// Neighbouring tasks take other columns of the same rows, and so can use the same table.
 void LeftOperand::start_task(const Block& block) {
-  if (!is_listed_) return;
+  if (!is_indirect_) return;
   Builder& builder = product_.builder;
   const Expr matrix = flatten_index(product_.batch, extents_of(product_.batch));
   const Value rows = product_.space.value(matrix * product_.rows) + block.rows.first;
-  builder.when(!equal(builder.read(listed_rows_), rows), [&] { list_runs(block); });
-  builder.write(listed_rows_, rows);
+  builder.when(!equal(builder.read(tabled_rows_), rows), [&] { fill_indirection_table(block); });
+  builder.write(tabled_rows_, rows);
 }
 
-void LeftOperand::list_runs(const Block& block) {
+void LeftOperand::fill_indirection_table(const Block& block) {
   IndexSpace& space = product_.space;
   Builder& builder = product_.builder;
   const Source& source = source_.value();
@@ -132,7 +133,7 @@ void LeftOperand::list_runs(const Block& block) {
         const Value outside = builder.pure(Opcode::Distance, {}, {input, fill_}) / element_bytes();
         start = select(space.holds(condition), start, outside);
       }
-      builder.store({table_, space.value(run_number_ * sizes_.rows) + row}, start);
+      builder.store({indirection_table_, space.value(run_number_ * sizes_.rows) + row}, start);
     });
   });
 }
@@ -145,15 +146,15 @@ void LeftOperand::for_each_strip(const Block& block,
     const Stretch rows{product_.row, block.rows.first + start,
                        at_most(block.rows.count - start, strip_rows)};
     pack(product_.space, product_.evaluator,
-         {product_.node.inputs[0], product_.left_indices(), rows, block.slice},
+         {product_.node.inputs[0], product_.left_indices(), rows, block.k},
          product_.target.lanes(dtype_), product_.tile.width,
-         [&](Value row, Value step) -> Address { return {strip_, row * strip_stride() + step}; });
+         [&](Value row, Value k) -> Address { return {strip_, row * strip_stride() + k}; });
     body(start, rows.count);
   });
 }
 
 Value LeftOperand::read_at(Value pointer, Value offset) const {
-  return product_.builder.reload({dtype_, product_.steps_at_once}, {pointer, offset});
+  return product_.builder.reload({dtype_, product_.k_at_once}, {pointer, offset});
 }
 
 void LeftOperand::for_each_run(const Block& block, const Tile& tile,
@@ -161,38 +162,39 @@ void LeftOperand::for_each_run(const Block& block, const Tile& tile,
   IndexSpace& space = product_.space;
   Builder& builder = product_.builder;
   const Value zero = builder.integer(0);
-  const auto one_run = [&](Value pointer, Value first, Value steps, const auto& start_of_row) {
+  const auto one_run = [&](Value pointer, Value first, Value k_count, const auto& start_of_row) {
     const Values starts = map_each(sequence(0, tile.height), start_of_row);
-    body(first, steps, [&](int row, Value step) { return read_at(pointer, starts[row] + step); });
+    body(first, k_count, [&](int row, Value k) { return read_at(pointer, starts[row] + k); });
   };
   if (is_packed()) {
-    return one_run(strip_, zero, block.slice.count,
+    return one_run(strip_, zero, block.k.count,
                    [&](int row) { return tile.in_strip * strip_stride() + row * strip_stride(); });
   }
   const Value input = product_.evaluator.pointer(source_.value().input);
-  if (!is_listed_) {
-    return one_run(input, zero, block.slice.count, [&](int row) {
+  if (!is_indirect_) {
+    return one_run(input, zero, block.k.count, [&](int row) {
       space.bind(product_.row, block.rows.first + tile.in_block + row);
-      return space.value(source_.value().offset) + block.slice.first;
+      return space.value(source_.value().offset) + block.k.first;
     });
   }
-  const auto listed_run = [&](Value first, Value steps, Value number, Value skipped) {
+  const auto indirect_run = [&](Value first, Value k_count, Value number, Value skipped) {
     const Value entries = number * space.value(sizes_.rows) + tile.in_block;
-    one_run(input, first, steps,
-            [&](int row) { return builder.reload({}, {table_, entries + row}) + skipped; });
+    one_run(input, first, k_count, [&](int row) {
+      return builder.reload({}, {indirection_table_, entries + row}) + skipped;
+    });
   };
-  if (run_number_.constant()) return listed_run(zero, block.slice.count, zero, block.slice.first);
+  if (run_number_.constant()) return indirect_run(zero, block.k.count, zero, block.k.first);
   const int64_t length = run_.offset();
-  const Value number = block.slice.first / length;
-  if (length > sizes_.steps) {
-    return listed_run(zero, block.slice.count, number, block.slice.first % length);
+  const Value number = block.k.first / length;
+  if (length > sizes_.k_block) {
+    return indirect_run(zero, block.k.count, number, block.k.first % length);
   }
-  builder.loop(block.slice.count / length, [&](Value run) {
-    listed_run(run * length, builder.integer(length), number + run, zero);
+  builder.loop(block.k.count / length, [&](Value run) {
+    indirect_run(run * length, builder.integer(length), number + run, zero);
   });
 }
 
-void LeftOperand::prefetch_strip(const Block& block, const Tile& tile, Value next_step, Value share,
+void LeftOperand::prefetch_strip(const Block& block, const Tile& tile, Value next_k, Value share,
                                  Value shares) {
   Builder& builder = product_.builder;
   const Value next_strip = tile.in_block - tile.in_strip + strip_rows;
@@ -200,10 +202,10 @@ void LeftOperand::prefetch_strip(const Block& block, const Tile& tile, Value nex
   const Stretch rows{product_.row,
                      block.rows.first + select(has_next, next_strip, builder.integer(0)),
                      builder.integer(strip_rows)};
-  const Stretch steps{product_.step, select(has_next, block.slice.first, next_step),
-                      builder.integer(sizes_.steps)};
+  const Stretch k_range{product_.k, select(has_next, block.k.first, next_k),
+                        builder.integer(sizes_.k_block)};
   prefetch(product_.space, product_.evaluator,
-           {product_.node.inputs[0], product_.left_indices(), rows, steps}, share, shares);
+           {product_.node.inputs[0], product_.left_indices(), rows, k_range}, share, shares);
 }
 
 }  // namespace plait::cpu

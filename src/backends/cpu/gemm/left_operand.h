@@ -4,45 +4,46 @@
 
 namespace plait::cpu {
 
-/// The operand of a contraction whose elements are multiplied one at a time. It is read in one of
+/// The operand of a contraction whose elements the microkernel broadcasts. It is read in one of
 /// three ways:
 ///
 ///   in place   each row is adjacent elements, and the rows are evenly spaced
-///   listed     each row is a few runs of adjacent elements, as a convolution's patch is. A table
-///              says where each run starts, and sends those in the padding to a run of the fill
+///   indirect   each row is a few runs of adjacent elements, as a convolution's patch is. This is
+///              an implicit GEMM: an indirection table says where each run starts, and sends those
+///              in the padding to a run of the fill, so no im2col buffer exists
 ///   packed     a strip of rows at a time is computed into scratch memory
 class LeftOperand {
  public:
   /// A multiple of every tile height and of the lanes of every register, and of a cache line's.
   static constexpr int strip_rows = 48;
 
-  /// Gives the elements for one multiplication, at a step that counts from the start of its run.
-  using Reader = std::function<kernel::Value(int row, kernel::Value step)>;
+  /// Gives the elements for one multiplication, at a k that counts from the start of its run.
+  using Reader = std::function<kernel::Value(int row, kernel::Value k)>;
 
-  /// A slice of the reduction may start at any multiple of `alignment`.
+  /// A K block may start at any multiple of `alignment`.
   LeftOperand(const Product& product, int alignment);
 
   bool is_packed() const { return !source_; }
-  bool is_in_place() const { return source_ && !is_listed_; }
-  /// A slice is whole runs, or lies within one.
+  bool is_in_place() const { return source_ && !is_indirect_; }
+  /// A K block is whole runs, or lies within one.
   const Expr& run() const { return run_; }
   int element_bytes() const { return byte_width(dtype_); }
 
-  /// Before the first task.
+  /// Reserves scratch memory. Call it before the first task.
   void reserve(const BlockSizes& sizes, const Reserve& reserve);
   void start_task(const Block& block);
   /// `body` gets a strip's first row, counted from the block's, and its number of rows.
   void for_each_strip(const Block& block,
                       const std::function<void(kernel::Value, kernel::Value)>& body);
-  /// `body` gets a run's first step, counted from the slice's, and its number of steps.
+  /// `body` gets a run's first k, counted from the K block's, and its length.
   void for_each_run(const Block& block, const Tile& tile,
                     const std::function<void(kernel::Value, kernel::Value, const Reader&)>& body);
   /// Fetches one of `shares` parts of the strip that is packed next.
-  void prefetch_strip(const Block& block, const Tile& tile, kernel::Value next_step,
+  void prefetch_strip(const Block& block, const Tile& tile, kernel::Value next_k,
                       kernel::Value share, kernel::Value shares);
 
  private:
-  /// Where views lead.
+  /// The buffer behind the operand's views, and the place of an element in it.
   struct Source {
     Tensor input;
     Expr offset;
@@ -54,24 +55,24 @@ class LeftOperand {
   std::optional<Source> find_source() const;
   /// Rewrites the source for the start of run number `run_number_`, if rows are runs this long.
   bool divide_into_runs(Source& source, const Expr& length);
-  void list_runs(const Block& block);
+  void fill_indirection_table(const Block& block);
   kernel::Value read_at(kernel::Value pointer, kernel::Value offset) const;
   int64_t strip_stride() const;
 
   const Product& product_;
   const DType dtype_;
   std::optional<Source> source_;
-  bool is_listed_ = false;
+  bool is_indirect_ = false;
   Expr run_;
   Expr run_number_;
   BlockSizes sizes_;
 
-  // Scratch: [rows, steps] if packed, and [runs, rows] and one run of the fill if listed.
+  // Scratch: [rows, k] if packed, and [runs, rows] and one run of the fill if indirect.
   kernel::Value strip_;
-  kernel::Value table_;
+  kernel::Value indirection_table_;
   kernel::Value fill_;
-  /// A variable: which rows the table is for.
-  kernel::Value listed_rows_;
+  /// A kernel variable that says which rows the indirection table is for.
+  kernel::Value tabled_rows_;
 };
 
 }  // namespace plait::cpu

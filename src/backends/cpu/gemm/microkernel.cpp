@@ -60,16 +60,16 @@ TileShape TileShape::of(const Target& target, DType accumulator, const Expr& col
                                         : of(target, accumulator);
 }
 
-void for_each_step_unrolled(const StepLoop& steps, const std::function<void(Value)>& body) {
-  Builder& builder = *steps.begin.builder;
-  const int pass = steps.pass;
+void for_each_k_unrolled(const KLoop& loop, const std::function<void(Value)>& body) {
+  Builder& builder = *loop.begin.builder;
+  const int pass = loop.pass;
   const Value whole_end =
-      steps.is_whole ? steps.end : steps.end - ((steps.end - steps.begin) & (pass - 1));
-  builder.loop(steps.begin, whole_end, pass, [&](Value step) {
-    if (steps.each_pass) steps.each_pass(step);
-    for (int offset = 0; offset < pass; offset += steps.stride) body(step + offset);
+      loop.is_whole ? loop.end : loop.end - ((loop.end - loop.begin) & (pass - 1));
+  builder.loop(loop.begin, whole_end, pass, [&](Value k) {
+    if (loop.each_pass) loop.each_pass(k);
+    for (int offset = 0; offset < pass; offset += loop.stride) body(k + offset);
   });
-  if (!steps.is_whole) builder.loop(whole_end, steps.end, steps.stride, body);
+  if (!loop.is_whole) builder.loop(whole_end, loop.end, loop.stride, body);
 }
 
 TileSums::TileSums(const Values& start)

@@ -4,28 +4,28 @@
 #include "base/expr.h"
 #include "kernel/builder.h"
 
-// The innermost loop of contractions and attention: a block of sums that stays in registers while
-// scalars of the left operand multiply vectors of the right.
+// The GEMM microkernel of contractions and attention: a loop over K in which scalars of the left
+// operand multiply vectors of the right, into a tile of sums that stays in registers.
 
 namespace plait::cpu {
 
 struct TileShape {
   /// Fills up to three quarters of the registers, which leaves enough for the operands.
   static TileShape of(const Target& target, DType accumulator);
-  /// The same, or a narrower one if that has room for all of the columns.
+  /// The usual tile, or a narrower one if that has room for all of the columns.
   static TileShape of(const Target& target, DType accumulator, const Expr& columns);
 
   int rows;
   /// A row is one wide vector in the kernel IR, which LLVM splits into registers.
   int width;
-  /// How many steps one pass through the loop takes. With more, LLVM runs out of registers.
+  /// How often the loop over K is unrolled. With more, LLVM runs out of registers.
   int unrolling;
 };
 
 /// A multiple of the unrolling of every tile.
 constexpr int tile_unrolling = 4;
 
-struct StepLoop {
+struct KLoop {
   kernel::Value begin;
   kernel::Value end;
   /// Whether end - begin is known to be a multiple of a pass.
@@ -33,17 +33,17 @@ struct StepLoop {
   int stride = 1;
   int pass = 1;
   /// Extra work for each pass, such as prefetching.
-  std::function<void(kernel::Value step)> each_pass = nullptr;
+  std::function<void(kernel::Value k)> each_pass = nullptr;
 };
 
-void for_each_step_unrolled(const StepLoop& steps, const std::function<void(kernel::Value)>& body);
+void for_each_k_unrolled(const KLoop& loop, const std::function<void(kernel::Value)>& body);
 
 /// The variables that hold a tile, with one vector for each row.
 class TileSums {
  public:
   explicit TileSums(const kernel::Values& start);
 
-  /// Takes one step of the reduction, or one dot product's worth if `right` has more lanes.
+  /// Adds the outer product at one k, or one dot product's worth if `right` has more lanes.
   void add(const std::function<kernel::Value(int row)>& left, kernel::Value right) const;
   kernel::Values values() const;
 

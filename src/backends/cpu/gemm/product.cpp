@@ -11,7 +11,7 @@ Product::Product(kernel::IndexSpace& index_space, kernel::Evaluator& group, cons
       target(machine),
       node(contraction),
       form(*node.as<Contract>()),
-      steps_at_once(is_float(form.accumulator) ? 1 : form.steps_per_lane),
+      k_at_once(is_float(form.accumulator) ? 1 : form.steps_per_lane),
       tile(TileShape::of(target, form.accumulator, columns)) {}
 
 }  // namespace plait::cpu

@@ -12,8 +12,8 @@ struct Product : kernel::ProductAxes {
   Product(kernel::IndexSpace& index_space, kernel::Evaluator& group, const Node& contraction,
           const Target& machine);
 
-  Indices left_indices() const { return joined(leading, {step}); }
-  int steps_per_pass() const { return steps_at_once * tile.unrolling; }
+  Indices left_indices() const { return joined(leading, {k}); }
+  int k_per_pass() const { return k_at_once * tile.unrolling; }
 
   kernel::IndexSpace& space;
   kernel::Builder& builder;
@@ -21,8 +21,8 @@ struct Product : kernel::ProductAxes {
   const Target& target;
   const Node& node;
   const Contract& form;
-  /// The steps of the reduction that one multiplication takes: several for a dot product.
-  const int steps_at_once;
+  /// How many positions along K one multiplication takes: several for a dot product.
+  const int k_at_once;
   const TileShape tile;
 };
 
@@ -30,14 +30,14 @@ struct Product : kernel::ProductAxes {
 struct BlockSizes {
   Expr rows;
   Expr columns;
-  int64_t steps = 0;
+  int64_t k_block = 0;
 };
 
-/// What it is multiplying now.
+/// The block that a task is multiplying now.
 struct Block {
   Stretch rows;
   Stretch columns;
-  Stretch slice;
+  Stretch k;
 };
 
 /// A tile's first row, counted from its strip's and from its block's.

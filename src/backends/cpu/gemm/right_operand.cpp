@@ -20,8 +20,8 @@ Value bit_field(Value bytes, int position, int fields) {
 
 }  // namespace
 
-Patch RightOperand::patch(const Stretch& steps, const Stretch& columns) const {
-  return {tensor(), joined(product_.batch, {product_.step, product_.column}), steps, columns};
+Patch RightOperand::patch(const Stretch& k_range, const Stretch& columns) const {
+  return {tensor(), joined(product_.batch, {product_.k, product_.column}), k_range, columns};
 }
 
 int RightOperand::alignment() const {
@@ -29,7 +29,7 @@ int RightOperand::alignment() const {
   const auto is_along_columns = [&](const Evaluator::Read& read) {
     return product_.space.is_contiguous(read.offset, product_.column, 1);
   };
-  // Otherwise packing may take vectors along the steps.
+  // Otherwise packing may take vectors along K.
   const auto reads = product_.evaluator.reads(tensor(), patch({}, {}).indices);
   return std::ranges::all_of(reads, is_along_columns) ? 1 : product_.tile.width;
 }
@@ -39,11 +39,11 @@ int RightOperand::packed_row_length() const {
 }
 
 DType RightOperand::factor_type() const {
-  if (product_.steps_at_once == 1) return form_.accumulator;
-  return product_.steps_at_once == 2 ? DType::Int16 : DType::Int8;
+  if (product_.k_at_once == 1) return form_.accumulator;
+  return product_.k_at_once == 2 ? DType::Int16 : DType::Int8;
 }
 
-int RightOperand::bytes_per_step() const {
+int RightOperand::bytes_per_k() const {
   const DType dtype = is_prepacked() && !has_codes() ? tensor().dtype() : form_.accumulator;
   return product_.tile.width * byte_width(dtype);
 }
@@ -51,46 +51,43 @@ int RightOperand::bytes_per_step() const {
 void RightOperand::reserve(const BlockSizes& sizes, const Reserve& reserve) {
   sizes_ = sizes;
   if (is_prepacked() && !has_codes()) return;
-  const int64_t steps = align_up(sizes.steps, product_.tile.width);
-  panels_ = reserve(form_.accumulator, (steps + 1) * sizes.columns);
+  const int64_t k_block = align_up(sizes.k_block, product_.tile.width);
+  panels_ = reserve(form_.accumulator, (k_block + 1) * sizes.columns);
 }
 
 /// Panels are a row longer than they need be, so that they do not compete for sets of the cache.
-Address RightOperand::scratch_row(Value panel, Value step) const {
+Address RightOperand::scratch_row(Value panel, Value k) const {
   const int width = product_.tile.width;
-  return {panels_, panel * (align_up(sizes_.steps, width) + 1) + step * width};
+  return {panels_, panel * (align_up(sizes_.k_block, width) + 1) + k * width};
 }
 
-void RightOperand::start_slice(const Block& block) {
+void RightOperand::start_k_block(const Block& block) {
   Builder& builder = product_.builder;
   const int width = product_.tile.width;
   if (!is_prepacked()) {
-    pack(product_.space, product_.evaluator, patch(block.slice, block.columns),
-         product_.target.lanes(form_.accumulator), width, [&](Value step, Value column) -> Address {
-           return {panels_, scratch_row(column & -width, step).offset + (column & (width - 1))};
+    pack(product_.space, product_.evaluator, patch(block.k, block.columns),
+         product_.target.lanes(form_.accumulator), width, [&](Value k, Value column) -> Address {
+           return {panels_, scratch_row(column & -width, k).offset + (column & (width - 1))};
          });
   }
   if (!has_codes() || sizes_.rows.bounds().high < product_.tile.rows) return;
   builder.when(block.rows.count >= product_.tile.rows, [&] {
     builder.loop(builder.integer(0), block.columns.count, width, [&](Value panel) {
-      decode(block, {panel}, {builder.integer(0), block.slice.count},
-             [&](Value step, const Values& rows) {
-               builder.store(scratch_row(panel, step), rows[0]);
-             });
+      decode(block, {panel}, {builder.integer(0), block.k.count},
+             [&](Value k, const Values& rows) { builder.store(scratch_row(panel, k), rows[0]); });
     });
   });
 }
 
-/// Where a step of the slice lies in the packed weights.
-Value RightOperand::packed_offset(const Block& block, Value panel, Value step) const {
+/// Where a position of the K block lies in the packed weights.
+Value RightOperand::packed_offset(const Block& block, Value panel, Value k) const {
   const Shape& shape = shape_of(tensor());
   const Expr matrix = flatten_index(joined(product_.batch, {0, 0, 0}), shape);
   const Value panel_start = (block.columns.first + panel) *
                             product_.space.value(shape.rbegin()[1]) *
                             (packed_row_length() / product_.tile.width);
-  const int per_step = packed_row_length() / form_.steps_per_lane;
-  return product_.space.value(matrix) + panel_start + block.slice.first * per_step +
-         step * per_step;
+  const int per_k = packed_row_length() / form_.steps_per_lane;
+  return product_.space.value(matrix) + panel_start + block.k.first * per_k + k * per_k;
 }
 
 Value RightOperand::packed_row(Value offset) const {
@@ -116,13 +113,13 @@ Value RightOperand::parameter(int input, Value column, Value row) const {
   return convert(found, form_.accumulator);
 }
 
-void RightOperand::decode(const Block& block, const Values& panels, const StepLoop& steps,
-                          const StepBody& body) {
+void RightOperand::decode(const Block& block, const Values& panels, const KLoop& loop,
+                          const KBody& body) {
   Builder& builder = product_.builder;
   const int fields = form_.steps_per_lane;
-  builder.loop_while_below(steps.begin, steps.end, [&](Value begin) {
-    const Value number = (block.slice.first + begin) / form_.block;
-    const Value end = at_most((number + 1) * form_.block - block.slice.first, steps.end);
+  builder.loop_while_below(loop.begin, loop.end, [&](Value begin) {
+    const Value number = (block.k.first + begin) / form_.block;
+    const Value end = at_most((number + 1) * form_.block - block.k.first, loop.end);
     const auto parameters = [&](int input) {
       return map_each(panels, [&](Value panel) {
         return parameter(input, block.columns.first + panel, number);
@@ -130,11 +127,11 @@ void RightOperand::decode(const Block& block, const Values& panels, const StepLo
     };
     const Values zeros = parameters(2);
     const Values scales = parameters(3);
-    builder.loop(begin, end, fields, [&](Value step) {
-      if (steps.each_pass) steps.each_pass(step);
+    builder.loop(begin, end, fields, [&](Value k) {
+      if (loop.each_pass) loop.each_pass(k);
       for (int field = 0; field < fields; ++field) {
-        body(step - steps.begin + field, map_each(sequence(0, count(panels)), [&](int n) {
-               const Value bytes = packed_row(packed_offset(block, panels[n], step));
+        body(k - loop.begin + field, map_each(sequence(0, count(panels)), [&](int n) {
+               const Value bytes = packed_row(packed_offset(block, panels[n], k));
                const Value code = convert(bit_field(bytes, field, fields), form_.accumulator);
                return apply_map(MapOp::Cast, {(code - zeros[n]) * scales[n]},
                                 product_.node.types[0].dtype);
@@ -145,27 +142,27 @@ void RightOperand::decode(const Block& block, const Values& panels, const StepLo
   });
 }
 
-void RightOperand::read_packed(const Block& block, const Values& panels, const StepLoop& steps,
-                               const StepBody& body) {
-  if (has_codes()) return decode(block, panels, steps, body);
-  for_each_step_unrolled(steps, [&](Value step) {
-    body(step - steps.begin, map_each(panels, [&](Value panel) {
-           return convert(packed_row(packed_offset(block, panel, step)), factor_type());
+void RightOperand::read_packed(const Block& block, const Values& panels, const KLoop& loop,
+                               const KBody& body) {
+  if (has_codes()) return decode(block, panels, loop, body);
+  for_each_k_unrolled(loop, [&](Value k) {
+    body(k - loop.begin, map_each(panels, [&](Value panel) {
+           return convert(packed_row(packed_offset(block, panel, k)), factor_type());
          }));
   });
 }
 
-void RightOperand::for_each_step(const Block& block, const Tile& tile, const Values& panels,
-                                 const StepLoop& steps, const StepBody& body) {
+void RightOperand::for_each_k(const Block& block, const Tile& tile, const Values& panels,
+                              const KLoop& loop, const KBody& body) {
   const bool is_in_scratch = !is_prepacked() || (has_codes() && tile.height == product_.tile.rows);
-  if (!is_in_scratch) return read_packed(block, panels, steps, body);
+  if (!is_in_scratch) return read_packed(block, panels, loop, body);
   const Type type{form_.accumulator, product_.tile.width};
-  for_each_step_unrolled(steps, [&](Value step) {
-    body(step - steps.begin, {product_.builder.reload(type, scratch_row(panels[0], step))});
+  for_each_k_unrolled(loop, [&](Value k) {
+    body(k - loop.begin, {product_.builder.reload(type, scratch_row(panels[0], k))});
   });
 }
 
-/// The weights that come next lie right behind those of this block and slice, and the tiles share
+/// The weights that come next lie right behind those of this block, and the tiles share
 /// out fetching them, so that the memory bus is busy for as long as the multipliers are.
 std::function<void(Value)> RightOperand::weight_prefetcher(const Block& block, const Tile& tile,
                                                            Value panel) {
@@ -173,24 +170,24 @@ std::function<void(Value)> RightOperand::weight_prefetcher(const Block& block, c
   const int row_bytes = packed_row_length() * element_bytes / form_.steps_per_lane;
   const Value here = packed_offset(block, panel, product_.builder.integer(0)) * element_bytes;
   const Value ahead = product_.space.value(floor_divide(sizes_.columns, product_.tile.width)) *
-                      block.slice.count * row_bytes;
+                      block.k.count * row_bytes;
   const Value tiles = (block.rows.count + (product_.tile.rows - 1)) / product_.tile.rows;
-  const Value step_bytes = (tiles + (row_bytes - 1)) / at_least(tiles, 1);
+  const Value bytes_per_tile = (tiles + (row_bytes - 1)) / at_least(tiles, 1);
   const Value number = (tile.in_block + (product_.tile.rows - 1)) / product_.tile.rows;
-  const Value start = here + ahead + number * block.slice.count * step_bytes;
-  const int pass_bytes = row_bytes * product_.steps_per_pass();
+  const Value start = here + ahead + number * block.k.count * bytes_per_tile;
+  const int pass_bytes = row_bytes * product_.k_per_pass();
   const int lines = std::max(pass_bytes / 2 / static_cast<int>(buffer_alignment), 1);
-  return [=, this](Value step) {
+  return [=, this](Value k) {
     for (int line = 0; line < lines; ++line) {
       product_.builder.prefetch(product_.evaluator.pointer(tensor()),
-                                start + step * step_bytes + line * buffer_alignment);
+                                start + k * bytes_per_tile + line * buffer_alignment);
     }
   };
 }
 
-void RightOperand::prefetch_slice(const Stretch& steps, const Stretch& columns, Value share,
-                                  Value shares) {
-  prefetch(product_.space, product_.evaluator, patch(steps, columns), share, shares);
+void RightOperand::prefetch_k_block(const Stretch& k_range, const Stretch& columns, Value share,
+                                    Value shares) {
+  prefetch(product_.space, product_.evaluator, patch(k_range, columns), share, shares);
 }
 
 }  // namespace plait::cpu
