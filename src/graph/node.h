@@ -100,19 +100,43 @@ struct Reduce {
   std::vector<int> axes;
 };
 
+/// How the right operand of a contraction is prepacked. It lies in panels of `panel_width` columns,
+/// as [batch..., panels, k / k_group, row]. Within a row, each column has `k_group` consecutive
+/// positions along K side by side.
+struct PackedLayout {
+  enum class Encoding : uint8_t {
+    /// The operand is not prepacked.
+    None,
+    /// Numbers, in any type that converts to the accumulator's.
+    Values,
+    /// Bytes, of which an integer dot product multiplies a whole group at once.
+    DotProducts,
+    /// Codes for (code - zero_point) * scale, one to a byte.
+    ByteCodes,
+    /// Narrower codes, with a group in the bit fields of four bytes.
+    FieldCodes,
+  };
+  /// The further inputs of a contraction with codes. Each is in panels too, with a row for every
+  /// `block_size` positions along K.
+  static constexpr int zero_points_input = 2;
+  static constexpr int scales_input = 3;
+
+  bool is_packed() const { return encoding != Encoding::None; }
+  bool has_fields() const { return encoding == Encoding::FieldCodes; }
+  bool has_codes() const { return encoding == Encoding::ByteCodes || has_fields(); }
+  int code_bits() const { return has_fields() ? 32 / k_group : 8; }
+
+  Encoding encoding = Encoding::None;
+  int panel_width = 0;
+  int k_group = 1;
+  int64_t block_size = 0;
+};
+
 /// [batch..., m, k] x [batch..., k, n], where a batch axis of the right operand may have size 1.
 /// Views and maps in front of it give each operand its index map and prologue.
 struct Contract {
   DType accumulator;
-  /// When set, the right operand is packed as [batch..., n / panel_width, k, panel_width], in any
-  /// type that converts to the accumulator's.
-  int panel_width = 0;
-  /// Above 1, the panels hold bytes, with this many consecutive steps of a column side by side:
-  /// whole bytes for an integer accumulator, and else the bit fields of four.
-  int steps_per_lane = 1;
-  /// When set, the panels hold codes for (code - zero) * scale. Inputs 2 and 3 are the panels of
-  /// the zeros and of the scales, each row of which serves this many steps.
-  int64_t block = 0;
+  PackedLayout layout = {};
 };
 
 /// Reads input 0 at `indices`, except that the position along `axes[n]` is the value of input

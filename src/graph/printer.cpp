@@ -60,9 +60,10 @@ std::string attribute_text(const Operation& operation) {
           [](const Concat& concat) { return text("axis {}", concat.axis); },
           [](const Reduce& reduce) { return text("axes {}", join(reduce.axes)); },
           [](const Contract& contract) {
-            if (contract.panel_width == 0) return text("in {}", contract.accumulator);
+            const PackedLayout& layout = contract.layout;
+            if (!layout.is_packed()) return text("in {}", contract.accumulator);
             return text("in {}, panels of {}x{}, blocks of {}", contract.accumulator,
-                        contract.panel_width, contract.steps_per_lane, contract.block);
+                        layout.panel_width, layout.k_group, layout.block_size);
           },
           [](const Gather& gather) {
             return text("{} along axes {}", join(gather.indices), join(gather.axes));

@@ -99,13 +99,13 @@ struct Checker {
     const Shape& left = operand_shape(0);
     const Shape& right = operand_shape(1);
     const int rank = count(type.shape);
-    if (count(left) != rank || count(right) != rank + (contract.panel_width > 0 ? 1 : 0)) {
+    if (count(left) != rank || count(right) != rank + (contract.layout.is_packed() ? 1 : 0)) {
       return false;
     }
     for (int axis = 0; axis < rank - 2; ++axis) {
       if (right[axis] != 1 && right[axis] != left[axis]) return false;
     }
-    return left.back() == right[right.size() - 2] * contract.steps_per_lane &&
+    return left.back() == right[right.size() - 2] * contract.layout.k_group &&
            part(left, 0, rank - 1) == part(type.shape, 0, rank - 1);
   }
 

@@ -22,11 +22,11 @@ constexpr int row_tile = 4;
 
 /// How many positions along K one load of a panel holds. They share a zero point and a scale.
 int k_per_chunk(const Node& contraction) {
-  const Contract& form = *contraction.as<Contract>();
-  if (form.steps_per_lane > 1) return form.steps_per_lane;
+  const PackedLayout& layout = contraction.as<Contract>()->layout;
+  if (layout.has_fields()) return layout.k_group;
   const int64_t depth = shape_of(contraction.inputs[0]).back().offset();
   const int fitting = vector_bytes / (panel_columns * byte_width(contraction.inputs[1].dtype()));
-  return static_cast<int>(std::gcd(std::gcd(depth, form.block), fitting));
+  return static_cast<int>(std::gcd(std::gcd(depth, layout.block_size), fitting));
 }
 
 class GemvWriter : public ProductWriter {
@@ -87,8 +87,9 @@ class GemvWriter : public ProductWriter {
   /// A scale multiplies the chunk's sum, rather than each of its weights.
   void add_chunk(Value chunk, Value is_inside, const Values& sums) {
     const Value first_k = chunk * k_chunk_;
-    const Values weights = form.block > 0 ? centred_codes(chunk) : halves(chunk);
-    const Value scales = form.block > 0 ? parameter(3, chunk) : like(weights[0], 1);
+    const Values weights = form.layout.has_codes() ? centred_codes(chunk) : halves(chunk);
+    const Value scales = form.layout.has_codes() ? parameter(PackedLayout::scales_input, chunk)
+                                                 : like(weights[0], 1);
     for (int row = 0; row < rows_; ++row) {
       space.bind(axes.row, within(first_row_ + row, axes.rows, rows_));
       Value factors;
@@ -112,7 +113,7 @@ class GemvWriter : public ProductWriter {
     const Tensor& panels = node.inputs[1];
     const Shape& shape = shape_of(panels);
     const int64_t bytes =
-        shape.back().offset() * byte_width(panels.dtype()) * k_chunk_ / form.steps_per_lane;
+        shape.back().offset() * byte_width(panels.dtype()) * k_chunk_ / form.layout.k_group;
     const int lanes = static_cast<int>(bytes) / byte_width(dtype);
     const Expr panel =
         flatten_index(joined(axes.batch, {panel_}), part(shape, 0, count(shape) - 2));
@@ -125,8 +126,8 @@ class GemvWriter : public ProductWriter {
     const Expr number = space.variable(chunks_);
     const Expr column = space.variable(panel_columns);
     space.bind(number, chunk);
-    const Indices at =
-        joined(axes.batch, {panel_, floor_divide(number * k_chunk_, form.block), column});
+    const Indices at = joined(
+        axes.batch, {panel_, floor_divide(number * k_chunk_, form.layout.block_size), column});
     Value values;
     space.with_lanes(column, builder.integer(0), panel_columns, false,
                      [&] { values = evaluator.element(node.inputs[input], at); });
@@ -145,13 +146,13 @@ class GemvWriter : public ProductWriter {
   /// its lowest bit the value 1, and the leading one of that float is subtracted with the zero
   /// point.
   Values centred_codes(Value chunk) {
-    const bool has_fields = form.steps_per_lane > 1;
-    const int bits = has_fields ? 32 / form.steps_per_lane : 8;
+    const bool has_fields = form.layout.has_fields();
+    const int bits = form.layout.code_bits();
     // Flipping its sign bit makes a signed code an unsigned one, which is larger by that bit.
     const uint32_t sign = is_signed_integer(node.inputs[1].dtype()) ? 1 << (bits - 1) : 0;
     const uint32_t mask = (1 << bits) - 1;
     const Value words = load_chunk(chunk, DType::UInt32) ^ (UINT32_MAX / mask * sign);
-    const Value zeros = parameter(2, chunk);
+    const Value zeros = parameter(PackedLayout::zero_points_input, chunk);
     return map_each(sequence(0, k_chunk_ * panel_columns), [&](int n) {
       const int k = n / panel_columns;
       const int column = n % panel_columns;
@@ -171,7 +172,7 @@ class GemvWriter : public ProductWriter {
 
   /// Whether adding a zero point to a leading one is exact.
   bool has_whole_zeros() const {
-    const Tensor& zeros = node.inputs[2];
+    const Tensor& zeros = node.inputs[PackedLayout::zero_points_input];
     const std::optional<Scalar> zero = repeated_constant(zeros);
     if (zero) return zero->real() == zero->cast(DType::Int16).real();
     return is_integer(zeros.dtype()) && byte_width(zeros.dtype()) == 1;

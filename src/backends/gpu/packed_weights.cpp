@@ -22,7 +22,7 @@ bool suits_gemv(const Node& contraction) {
 
 bool is_packed(const Node& node) {
   const auto* form = node.as<Contract>();
-  return form != nullptr && form->panel_width > 0;
+  return form != nullptr && form->layout.is_packed();
 }
 
 Function pack_narrow_weights(const Function& function) {
@@ -39,33 +39,36 @@ Function pack_narrow_weights(const Function& function) {
 }
 
 Tensor decoded_weights(const Node& contraction, const Tensors& operands) {
-  const Contract& form = *contraction.as<Contract>();
+  const PackedLayout& layout = contraction.as<Contract>()->layout;
   const Shape& panels = shape_of(operands[1]);
   const int batch_axes = count(panels) - 3;
   const Shape shape = joined(part(panels, 0, batch_axes),
                              {contraction.types[0].shape.back(), shape_of(operands[0]).back()});
   const Indices at = identity_indices(shape);
   const Expr& k = at.back();
-  const Expr column = modulo(at[batch_axes], form.panel_width);
+  const Expr column = modulo(at[batch_axes], layout.panel_width);
   const auto read = [&](int operand, int64_t k_per_row, const Expr& within_row) {
-    return reindex(operands[operand], shape,
-                   joined(part(at, 0, batch_axes), {floor_divide(at[batch_axes], form.panel_width),
-                                                    floor_divide(k, k_per_row), within_row}));
+    return reindex(
+        operands[operand], shape,
+        joined(part(at, 0, batch_axes), {floor_divide(at[batch_axes], layout.panel_width),
+                                         floor_divide(k, k_per_row), within_row}));
   };
   const auto wide = [](const Tensor& x) { return ops::cast(x, DType::Float32); };
   Tensor codes;
-  if (form.steps_per_lane == 1) {
+  if (!layout.has_fields()) {
     codes = read(1, 1, column);
   } else {
-    const int bits = 32 / form.steps_per_lane;
-    const Expr bit = modulo(k, form.steps_per_lane) * bits;
-    const Tensor bytes = read(1, form.steps_per_lane, column * 4 + floor_divide(bit, 8));
+    const int bits = layout.code_bits();
+    const Expr bit = modulo(k, layout.k_group) * bits;
+    const Tensor bytes = read(1, layout.k_group, column * 4 + floor_divide(bit, 8));
     // Going by way of the byte's top extends the sign of a signed field.
     codes =
         (bytes << ops::cast(iota(shape, 8 - bits - modulo(bit, 8)), bytes.dtype())) >> (8 - bits);
   }
-  if (form.block == 0) return wide(codes);
-  return (wide(codes) - wide(read(2, form.block, column))) * wide(read(3, form.block, column));
+  if (!layout.has_codes()) return wide(codes);
+  const auto parameter = [&](int input) { return wide(read(input, layout.block_size, column)); };
+  const Tensor centered = wide(codes) - parameter(PackedLayout::zero_points_input);
+  return centered * parameter(PackedLayout::scales_input);
 }
 
 }  // namespace plait::gpu

@@ -7,7 +7,7 @@ namespace plait {
 
 bool has_fixed_right_operand(const Node& node, const TensorSet& fixed) {
   const auto* contraction = node.as<Contract>();
-  return contraction != nullptr && contraction->panel_width == 0 &&
+  return contraction != nullptr && !contraction->layout.is_packed() &&
          !fixed.contains(node.result()) && fixed.contains(node.inputs[1]) &&
          rank_of(node.inputs[1]) < maximum_rank;
 }
@@ -21,7 +21,7 @@ Function pack_weights(const Function& function, const ProductLayout& layout) {
         const int width = layout.panel_width(accumulator, node.types[0].shape.back());
         // The left operand is read one element at a time, so whoever stores it had better widen it.
         const Tensor left = ops::cast(renamed(node.inputs[0]), accumulator);
-        return Node::make(Contract{accumulator, width},
+        return Node::make(Contract{accumulator, {PackedLayout::Encoding::Values, width}},
                           {left, ops::pack_panels(renamed(node.inputs[1]), width)}, node.types);
       });
 }

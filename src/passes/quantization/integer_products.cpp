@@ -84,9 +84,9 @@ Tensor multiply_integers(const Node& node, const IntegerOperand& left, const Int
   const int rank = count(shape);
   const int width = layout.panel_width(DType::Int32, shape.back());
   const int group = 4 / byte_width(left.codes.dtype());
-  Tensor sums =
-      Node::make(Contract{DType::Int32, width, group},
-                 {left.codes, pack_panels(right.codes, width, group)}, {{DType::Int32, shape}})[0];
+  const Contract product{DType::Int32, {PackedLayout::Encoding::DotProducts, width, group}};
+  Tensor sums = Node::make(product, {left.codes, pack_panels(right.codes, width, group)},
+                           {{DType::Int32, shape}})[0];
   if (left.zero) {
     const Tensor weights = cast(right.codes, DType::Int32);
     sums = sums - *left.zero * sum_along(right.zero ? weights - *right.zero : weights, rank - 2);

@@ -74,14 +74,14 @@ std::optional<Tensors> multiply_by_codes(const Node& node, const Tensor& left, C
   const Shape& shape = shape_of(right.codes);
   const int axis = count(shape) - 2;
   const int64_t depth = shape[axis].offset();
-  const auto multiply = [&](int steps_per_lane, int64_t block, const Tensors& packed) {
-    return Node::make(Contract{accumulator, width, steps_per_lane, block},
-                      joined({cast(left, accumulator)}, packed), node.types);
+  const auto multiply = [&](const PackedLayout& layout, const Tensors& packed) {
+    return Node::make(Contract{accumulator, layout}, joined({cast(left, accumulator)}, packed),
+                      node.types);
   };
   if (is_half(right.codes.dtype())) {
     if (Node::is_set(right.zero) || Node::is_set(right.scale) || is_half(left.dtype()))
       return std::nullopt;
-    return multiply(1, 0, {pack_panels(right.codes, width)});
+    return multiply({PackedLayout::Encoding::Values, width}, {pack_panels(right.codes, width)});
   }
   const auto filled = [&](double value) {
     return reindex(constant(Scalar::from_real(value, accumulator)), shape, {});
@@ -103,9 +103,11 @@ std::optional<Tensors> multiply_by_codes(const Node& node, const Tensor& left, C
   const bool fills_words = bits < 8 && depth % fields == 0 && block % fields == 0;
   const Tensor panels = fills_words ? pack_panels(as_bytes(right.codes, codes, bits), width, 4)
                                     : pack_panels(right.codes, width);
-  return multiply(fills_words ? fields : 1, block,
-                  {panels, parameter_panels(right.zero, block, width),
-                   parameter_panels(right.scale, block, width)});
+  return multiply(
+      {fills_words ? PackedLayout::Encoding::FieldCodes : PackedLayout::Encoding::ByteCodes, width,
+       fills_words ? fields : 1, block},
+      {panels, parameter_panels(right.zero, block, width),
+       parameter_panels(right.scale, block, width)});
 }
 
 /// A product of half types rounds each weight itself, as it decodes it.

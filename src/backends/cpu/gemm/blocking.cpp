@@ -66,7 +66,7 @@ BlockSizes packing_blocks(const Product& product, const Expr& all_rows, const Ex
   const int64_t deepest = std::min(
       target.level1_bytes / (left.is_packed() ? 32 : 16) / element_bytes, 2 * block_side_limit);
   const int64_t k_block = choose_k_block(product, left.run(), deepest,
-                                         std::max(product.tile.width, product.form.steps_per_lane));
+                                         std::max(product.tile.width, product.form.layout.k_group));
   const int64_t fitting =
       target.level2_bytes / (left.is_packed() ? 2 : 4) / (k_block * element_bytes);
   // Rows that are read in place take no scratch of their own, so a block can have more of them.
@@ -95,7 +95,7 @@ BlockSizes packing_blocks(const Product& product, const Expr& all_rows, const Ex
 
 int wide_tile_panels(const Product& product) {
   // Decoding takes registers for each panel's codes and parameters.
-  return product.form.block > 0 ? 2 : 4;
+  return product.form.layout.has_codes() ? 2 : 4;
 }
 
 BlockSizes choose_blocks(const Product& product, const Expr& rows, const Expr& threads,

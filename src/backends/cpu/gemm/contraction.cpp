@@ -66,7 +66,7 @@ class ContractionWriter : KernelWriter {
 
  private:
   /// The most rows that count as a GEMV. Each row would decode quantised weights again.
-  int few_rows() const { return product_.form.block > 0 ? 1 : 3; }
+  int few_rows() const { return product_.form.layout.has_codes() ? 1 : 3; }
 
   /// An image of a few pixels is not worth the code of a second schedule.
   bool is_image() const {

@@ -40,7 +40,7 @@ Gemv::Order Gemv::find_order() const {
       return space_.is_contiguous(read.offset, variable, type_.lanes);
     });
   };
-  if (product_.form.panel_width > 0 || !is_float(type_.dtype) ||
+  if (product_.form.layout.is_packed() || !is_float(type_.dtype) ||
       product_.rows.bounds().low > gemv_rows || product_.columns.bounds().high < type_.lanes) {
     return Order::Neither;
   }

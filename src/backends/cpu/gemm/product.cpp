@@ -11,7 +11,7 @@ Product::Product(kernel::IndexSpace& index_space, kernel::Evaluator& group, cons
       target(machine),
       node(contraction),
       form(*node.as<Contract>()),
-      k_at_once(is_float(form.accumulator) ? 1 : form.steps_per_lane),
+      k_at_once(form.layout.has_codes() ? 1 : form.layout.k_group),
       tile(TileShape::of(target, form.accumulator, columns)) {}
 
 }  // namespace plait::cpu

@@ -25,7 +25,7 @@ Patch RightOperand::patch(const Stretch& k_range, const Stretch& columns) const 
 }
 
 int RightOperand::alignment() const {
-  if (is_prepacked()) return form_.steps_per_lane;
+  if (is_prepacked()) return layout_.k_group;
   const auto is_along_columns = [&](const Evaluator::Read& read) {
     return product_.space.is_contiguous(read.offset, product_.column, 1);
   };
@@ -39,20 +39,21 @@ int RightOperand::packed_row_length() const {
 }
 
 DType RightOperand::factor_type() const {
-  if (product_.k_at_once == 1) return form_.accumulator;
+  if (product_.k_at_once == 1) return product_.form.accumulator;
   return product_.k_at_once == 2 ? DType::Int16 : DType::Int8;
 }
 
 int RightOperand::bytes_per_k() const {
-  const DType dtype = is_prepacked() && !has_codes() ? tensor().dtype() : form_.accumulator;
+  const DType dtype =
+      is_prepacked() && !layout_.has_codes() ? tensor().dtype() : product_.form.accumulator;
   return product_.tile.width * byte_width(dtype);
 }
 
 void RightOperand::reserve(const BlockSizes& sizes, const Reserve& reserve) {
   sizes_ = sizes;
-  if (is_prepacked() && !has_codes()) return;
+  if (is_prepacked() && !layout_.has_codes()) return;
   const int64_t k_block = align_up(sizes.k_block, product_.tile.width);
-  panels_ = reserve(form_.accumulator, (k_block + 1) * sizes.columns);
+  panels_ = reserve(product_.form.accumulator, (k_block + 1) * sizes.columns);
 }
 
 /// Panels are a row longer than they need be, so that they do not compete for sets of the cache.
@@ -66,11 +67,12 @@ void RightOperand::start_k_block(const Block& block) {
   const int width = product_.tile.width;
   if (!is_prepacked()) {
     pack(product_.space, product_.evaluator, patch(block.k, block.columns),
-         product_.target.lanes(form_.accumulator), width, [&](Value k, Value column) -> Address {
+         product_.target.lanes(product_.form.accumulator), width,
+         [&](Value k, Value column) -> Address {
            return {panels_, scratch_row(column & -width, k).offset + (column & (width - 1))};
          });
   }
-  if (!has_codes() || sizes_.rows.bounds().high < product_.tile.rows) return;
+  if (!layout_.has_codes() || sizes_.rows.bounds().high < product_.tile.rows) return;
   builder.when(block.rows.count >= product_.tile.rows, [&] {
     builder.loop(builder.integer(0), block.columns.count, width, [&](Value panel) {
       decode(block, {panel}, {builder.integer(0), block.k.count},
@@ -86,7 +88,7 @@ Value RightOperand::packed_offset(const Block& block, Value panel, Value k) cons
   const Value panel_start = (block.columns.first + panel) *
                             product_.space.value(shape.rbegin()[1]) *
                             (packed_row_length() / product_.tile.width);
-  const int per_k = packed_row_length() / form_.steps_per_lane;
+  const int per_k = packed_row_length() / layout_.k_group;
   return product_.space.value(matrix) + panel_start + block.k.first * per_k + k * per_k;
 }
 
@@ -110,29 +112,30 @@ Value RightOperand::parameter(int input, Value column, Value row) const {
   space.for_one_vector(at[2], product_.builder.integer(0), product_.tile.width, [&] {
     found = product_.evaluator.element(panels, joined(product_.batch, at));
   });
-  return convert(found, form_.accumulator);
+  return convert(found, product_.form.accumulator);
 }
 
 void RightOperand::decode(const Block& block, const Values& panels, const KLoop& loop,
                           const KBody& body) {
   Builder& builder = product_.builder;
-  const int fields = form_.steps_per_lane;
+  const int fields = layout_.k_group;
   builder.loop_while_below(loop.begin, loop.end, [&](Value begin) {
-    const Value number = (block.k.first + begin) / form_.block;
-    const Value end = at_most((number + 1) * form_.block - block.k.first, loop.end);
+    const Value number = (block.k.first + begin) / layout_.block_size;
+    const Value end = at_most((number + 1) * layout_.block_size - block.k.first, loop.end);
     const auto parameters = [&](int input) {
       return map_each(panels, [&](Value panel) {
         return parameter(input, block.columns.first + panel, number);
       });
     };
-    const Values zeros = parameters(2);
-    const Values scales = parameters(3);
+    const Values zeros = parameters(PackedLayout::zero_points_input);
+    const Values scales = parameters(PackedLayout::scales_input);
     builder.loop(begin, end, fields, [&](Value k) {
       if (loop.each_pass) loop.each_pass(k);
       for (int field = 0; field < fields; ++field) {
         body(k - loop.begin + field, map_each(sequence(0, count(panels)), [&](int n) {
                const Value bytes = packed_row(packed_offset(block, panels[n], k));
-               const Value code = convert(bit_field(bytes, field, fields), form_.accumulator);
+               const Value code =
+                   convert(bit_field(bytes, field, fields), product_.form.accumulator);
                return apply_map(MapOp::Cast, {(code - zeros[n]) * scales[n]},
                                 product_.node.types[0].dtype);
              }));
@@ -144,7 +147,7 @@ void RightOperand::decode(const Block& block, const Values& panels, const KLoop&
 
 void RightOperand::read_packed(const Block& block, const Values& panels, const KLoop& loop,
                                const KBody& body) {
-  if (has_codes()) return decode(block, panels, loop, body);
+  if (layout_.has_codes()) return decode(block, panels, loop, body);
   for_each_k_unrolled(loop, [&](Value k) {
     body(k - loop.begin, map_each(panels, [&](Value panel) {
            return convert(packed_row(packed_offset(block, panel, k)), factor_type());
@@ -154,9 +157,10 @@ void RightOperand::read_packed(const Block& block, const Values& panels, const K
 
 void RightOperand::for_each_k(const Block& block, const Tile& tile, const Values& panels,
                               const KLoop& loop, const KBody& body) {
-  const bool is_in_scratch = !is_prepacked() || (has_codes() && tile.height == product_.tile.rows);
+  const bool is_in_scratch =
+      !is_prepacked() || (layout_.has_codes() && tile.height == product_.tile.rows);
   if (!is_in_scratch) return read_packed(block, panels, loop, body);
-  const Type type{form_.accumulator, product_.tile.width};
+  const Type type{product_.form.accumulator, product_.tile.width};
   for_each_k_unrolled(loop, [&](Value k) {
     body(k - loop.begin, {product_.builder.reload(type, scratch_row(panels[0], k))});
   });
@@ -167,7 +171,7 @@ void RightOperand::for_each_k(const Block& block, const Tile& tile, const Values
 std::function<void(Value)> RightOperand::weight_prefetcher(const Block& block, const Tile& tile,
                                                            Value panel) {
   const int element_bytes = byte_width(tensor().dtype());
-  const int row_bytes = packed_row_length() * element_bytes / form_.steps_per_lane;
+  const int row_bytes = packed_row_length() * element_bytes / layout_.k_group;
   const Value here = packed_offset(block, panel, product_.builder.integer(0)) * element_bytes;
   const Value ahead = product_.space.value(floor_divide(sizes_.columns, product_.tile.width)) *
                       block.k.count * row_bytes;

@@ -14,9 +14,9 @@ class RightOperand {
   /// Gets a k, counted from the first that was asked for, and each panel's row there.
   using KBody = std::function<void(kernel::Value k, const kernel::Values& rows)>;
 
-  explicit RightOperand(const Product& product) : product_(product), form_(product.form) {}
+  explicit RightOperand(const Product& product) : product_(product), layout_(product.form.layout) {}
 
-  bool is_prepacked() const { return form_.panel_width > 0; }
+  bool is_prepacked() const { return layout_.is_packed(); }
   /// What the first k of a block or of a run must be a multiple of.
   int alignment() const;
   /// The size of one row of a panel, as a full tile reads it.
@@ -37,7 +37,6 @@ class RightOperand {
 
  private:
   Patch patch(const Stretch& k_range, const Stretch& columns) const;
-  bool has_codes() const { return form_.block > 0; }
   const Tensor& tensor() const { return product_.node.inputs[1]; }
   /// The elements of one row of a packed panel, which covers one group along K.
   int packed_row_length() const;
@@ -52,7 +51,7 @@ class RightOperand {
               const KBody& body);
 
   const Product& product_;
-  const Contract& form_;
+  const PackedLayout& layout_;
   BlockSizes sizes_;
   /// Scratch: [panels, k, lanes].
   kernel::Value panels_;
