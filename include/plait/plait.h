@@ -31,6 +31,7 @@
 #include "plait/onnx.h"
 #include "plait/operand.h"
 #include "plait/optim.h"
+#include "plait/quantization.h"
 #include "plait/random.h"
 #include "plait/reductions.h"
 #include "plait/size.h"

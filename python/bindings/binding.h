@@ -88,6 +88,7 @@ void bind_indexing(nb::module_& module, TensorClass& tensor);
 void bind_reductions(nb::module_& module, TensorClass& tensor);
 void bind_sorting(nb::module_& module, TensorClass& tensor);
 void bind_linear_algebra(nb::module_& module, TensorClass& tensor);
+void bind_quantization(nb::module_& module, TensorClass& tensor);
 void bind_random(nb::module_& module, TensorClass& tensor);
 void bind_attention(nb::module_& module, TensorClass& tensor);
 void bind_layers(nb::module_& module, TensorClass& tensor);

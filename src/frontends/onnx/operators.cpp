@@ -7,7 +7,6 @@ OperatorTable all_operators() {
   OperatorTable table;
   for (const auto family : {activation_operators,
                             attention_operators,
-                            code_packing_operators,
                             container_operators,
                             control_flow_operators,
                             conversion_operators,

@@ -30,7 +30,6 @@ using OperatorTable = std::map<std::string, Translation, std::less<>>;
 
 OperatorTable activation_operators();
 OperatorTable attention_operators();
-OperatorTable code_packing_operators();
 OperatorTable container_operators();
 OperatorTable control_flow_operators();
 OperatorTable conversion_operators();

@@ -4,6 +4,8 @@
 
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
+#include "ops/core/reductions.h"
+#include "ops/core/views.h"
 
 namespace plait::ops {
 namespace {
@@ -61,6 +63,52 @@ Tensor pack_fields(const Tensor& fields, int bits, DType word) {
   if (contains(shape, 0)) return zeros_of({word, shape});
   const DType wide = bits <= word_bits ? word : DType::UInt64;
   return cast(recut_stream(fields, bits, word_bits, wide, shape, identity_indices(shape)), word);
+}
+
+DigitPacking::DigitPacking(int64_t radix, int64_t group_size)
+    : radix_(radix), group_size_(group_size) {
+  int64_t combinations = 1;
+  bool is_valid = radix >= 2 && radix <= 256 && group_size >= 1;
+  for (int64_t digit = 0; is_valid && digit < group_size; ++digit) {
+    places_.emplace_back(combinations);
+    is_valid = !__builtin_mul_overflow(combinations, radix, &combinations);
+  }
+  if (!is_valid) {
+    fail<ArgumentError>("groups of {} digits in radix {} are out of range", group_size, radix);
+  }
+  while ((combinations - 1) >> bits_ != 0) ++bits_;
+}
+
+Tensor DigitPacking::place_values() const {
+  return literal(bits_ <= 32 ? DType::UInt32 : DType::UInt64, {group_size_}, places_);
+}
+
+Expr DigitPacking::words_for(const Expr& length, DType word) const {
+  return ceil_divide(ceil_divide(length, group_size_) * bits_, bit_width(word));
+}
+
+Tensor DigitPacking::pack(const Tensor& digits, DType word) const {
+  if (group_size_ == 1) return pack_fields(digits, bits_, word);
+  const int last = rank_of(digits) - 1;
+  const Expr length = shape_of(digits).back();
+  const Shape shape =
+      joined(with_row_length(digits, ceil_divide(length, group_size_)), {group_size_});
+  const Indices at = identity_indices(shape);
+  const Expr position = at[last] * group_size_ + at[last + 1];
+  const Tensor groups = reindex_or(digits, shape, joined(part(at, 0, last), {position}),
+                                   {length - 1 - position}, scalar_like(digits, 0));
+  return pack_fields(squeeze(sum_over(groups * place_values(), {-1}), -1), bits_, word);
+}
+
+Tensor DigitPacking::unpack(const Tensor& words, const Expr& length) const {
+  const Shape shape = with_row_length(words, length);
+  Indices at = identity_indices(shape);
+  const Expr position = at.back();
+  at.back() = floor_divide(position, group_size_);
+  const Tensor groups = read_fields(words, bits_, shape, at);
+  if (group_size_ == 1) return cast(groups, DType::UInt8);
+  const Tensor places = reindex(place_values(), shape, {modulo(position, group_size_)});
+  return cast(fmod(trunc_divide(groups, places), radix_), DType::UInt8);
 }
 
 }  // namespace plait::ops

@@ -28,7 +28,7 @@ Tensor decode_magnitude(const Tensor& magnitude, const NarrowFormat& format) {
                                                           1 - format.bias - format.fraction_bits);
 }
 
-/// The code as a float, past the largest one for a number that is too large. It finds the exponent
+/// The code as a float, past the largest one for a number that is too large. The exponent is found
 /// a bit at a time.
 Tensor encode_magnitude(const Tensor& magnitude, const NarrowFormat& format) {
   const int lowest_field = format.has_only_powers() ? 0 : 1;
@@ -58,6 +58,29 @@ Tensor decode_floats(const Tensor& codes, DType dtype) {
   }
   if (format.has_infinity()) value = where(magnitude == format.overflow_code, infinity, value);
   return format.has_only_powers() ? value : where(code == magnitude, value, -value);
+}
+
+Tensor decode_ieee(const Tensor& words, DType dtype) {
+  const int exponent_bits = dtype == DType::Float16 ? 5 : 8;
+  const int fraction_bits = bit_width(dtype) - 1 - exponent_bits;
+  const int last_exponent = (1 << exponent_bits) - 1;
+  const Tensor exponent = cast(words >> fraction_bits, DType::Int32) & last_exponent;
+  const Tensor fraction =
+      cast(words & ((1 << fraction_bits) - 1), DType::Float32) * std::ldexp(1.0, -fraction_bits);
+  const Tensor finite =
+      where(exponent == 0, fraction, fraction + 1) *
+      exact_power_of_two(maximum(exponent - 1, 0), exponent_bits, 1 - last_exponent / 2);
+  const Tensor value =
+      where(exponent < last_exponent, finite, where(fraction == 0, infinity, std::nan("")));
+  return where(words >> (bit_width(dtype) - 1) == 0, value, -value);
+}
+
+Tensor to_narrow_float(const Tensor& x, DType dtype, bool saturates) {
+  if (!saturates) return cast(x, dtype);
+  const double largest = Scalar::highest(dtype).real();
+  // Float32 loses nothing of another type that a narrow float would keep.
+  const DType exact = x.dtype() == DType::Float64 ? DType::Float64 : DType::Float32;
+  return cast(clip(cast(x, exact), -largest, largest), dtype);
 }
 
 Tensor to_double_or_odd(const Tensor& x) {

@@ -11,6 +11,7 @@
 #include "ops/core/views.h"
 #include "ops/linalg/linear_algebra.h"
 #include "ops/quantization/bit_fields.h"
+#include "ops/quantization/dequantize.h"
 
 namespace plait::onnx {
 namespace {
@@ -51,20 +52,21 @@ Tensor dequantized_rows(const Call& call, int64_t width, int64_t depth, int bits
     }
     return take(parameter, narrow(groups, 0, 0, depth), 1);
   };
-  const auto unpacked = [&](int position, const Expr& bytes, const Expr& length) {
-    const Tensor rows = rows_of_input(call, position, DType::UInt8, {width, bytes});
-    return cast(unpack_fields(rows, bits, length), DType::Float32);
+  const auto bytes = [&](int position, const Expr& length) {
+    return rows_of_input(call, position, DType::UInt8, {width, length});
   };
   const auto reals = [&](int position) {
     return cast(rows_of_input(call, position, call.input(0).dtype(), {width, blocks}),
                 DType::Float32);
   };
-  const Tensor codes = unpacked(1, blocks * (block_size / 8 * bits), depth);
-  if (!call.has_input(3)) return (codes - (1 << (bits - 1))) * spread(reals(2));
-  const bool has_packed_zeros = call.input(3).dtype() == DType::UInt8;
-  const Tensor zero_points =
-      has_packed_zeros ? unpacked(3, ceil_divide(blocks * bits, 8), blocks) : reals(3);
-  return (codes - spread(zero_points)) * spread(reals(2));
+  const auto zero_points = [&] {
+    if (!call.has_input(3)) return full({width, depth}, 1 << (bits - 1), DType::Float32);
+    if (call.input(3).dtype() != DType::UInt8) return spread(reals(3));
+    const Tensor packed = bytes(3, ceil_divide(blocks * bits, 8));
+    return spread(cast(unpack_fields(packed, bits, blocks), DType::Float32));
+  };
+  const Tensor codes = bytes(1, blocks * (block_size / 8 * bits));
+  return dequantize_fields(codes, bits, spread(reals(2)), zero_points());
 }
 
 /// GatherBlockQuantized's table. Codes in uint8 are packed along the last axis.
@@ -124,7 +126,7 @@ Results translate_matmul_nbits(Call& call) {
   checked_byte_count(x.dtype(), {depth, width});
   const int bits = bits_per_code(call);
   const int64_t block_size = checked_block_size(call.required<int64_t>("block_size"));
-  // It permits less accuracy, and demands none that floats lack.
+  // This attribute permits less accuracy, and demands none that floats lack.
   call.ignore("accuracy_level");
   if (call.integer("weight_prepacked", 0) != 0) {
     throw UnsupportedError("weights that are prepacked for another runtime are not supported");
@@ -149,7 +151,7 @@ Results translate_gather_block_quantized(Call& call) {
   const auto chosen = [&](const Tensor& x) {
     return take(x, where(is_inside, indices, 0), table.gather_axis);
   };
-  Quantized found = Quantized::from_inputs(call, 0, 2, 3);
+  Quantized found = quantized_input(call, 0, 2, 3);
   const DType value_type = found.scale.dtype();
   if (!is_float(value_type)) fail<ArgumentError>("a scale cannot be {}", dtype_name(value_type));
   found.codes = chosen(found.codes);

@@ -19,14 +19,14 @@ using namespace ops;
 
 /// The numbers that the input `first` stands for, with the scale and zero point that follow it.
 Tensor dequantized_input(const Call& call, int first) {
-  const Quantized x = Quantized::from_inputs(call, first, first + 1, first + 2);
+  const Quantized x = quantized_input(call, first, first + 1, first + 2);
   return Quantized{x.codes, per_tensor(x.scale), per_tensor(x.zero_point)}.values();
 }
 
 /// `values` in the type of the input `like`, by the scale at `position` and the zero point after
 /// it.
 Tensor quantized_output(const Call& call, const Tensor& values, int like, int position) {
-  const Quantized y = Quantized::from_inputs(call, like, position, position + 1);
+  const Quantized y = quantized_input(call, like, position, position + 1);
   return round_to_codes(values / cast(per_tensor(y.scale), DType::Float32),
                         per_tensor(y.zero_point), y.codes.dtype());
 }
@@ -85,33 +85,28 @@ Results translate_qlinear_concat(Call& call) {
   return concat(pieces, call.required<int64_t>("axis"));
 }
 
-Tensor fitted_to_product(const Tensor& x, const Tensor& product) {
-  return broadcast_operand(x, shape_of(product), "the scale or bias");
-}
-
 /// The product in float32, with the bias that is input `bias`.
 Tensor scaled_product(const Call& call, const Quantized& left, const Quantized& right, int bias) {
-  const Tensor sums = multiply_codes(left.codes, left.zero_point, right.codes, right.zero_point);
-  const Tensor unit = cast(left.scale, DType::Float32) * cast(right.scale, DType::Float32);
-  Tensor product = cast(sums, DType::Float32) * fitted_to_product(unit, sums);
+  const Tensor sums = multiply_codes(left, right);
+  Tensor product =
+      scale_sums(sums, cast(left.scale, DType::Float32) * cast(right.scale, DType::Float32));
   if (!call.has_input(bias)) return product;
-  return product + fitted_to_product(cast(call.input(bias), DType::Float32), sums);
+  return product +
+         broadcast_operand(cast(call.input(bias), DType::Float32), shape_of(sums), "the bias");
 }
 
 Results translate_dynamic_quantize_matmul(Call& call) {
-  return scaled_product(call, quantize_by_range(call.input(0)),
-                        Quantized::from_inputs(call, 1, 2, 3), 4);
+  return scaled_product(call, quantize_by_range(call.input(0)), quantized_input(call, 1, 2, 3), 4);
 }
 
 Results translate_matmul_integer_to_float(Call& call) {
-  const Quantized left = Quantized::from_inputs(call, 0, 2, 4);
-  return cast(scaled_product(call, left, Quantized::from_inputs(call, 1, 3, 5), 6),
-              left.scale.dtype());
+  const Quantized left = quantized_input(call, 0, 2, 4);
+  return cast(scaled_product(call, left, quantized_input(call, 1, 3, 5), 6), left.scale.dtype());
 }
 
 Results translate_qgemm(Call& call) {
   const auto operand = [&](int first, std::string_view transposed) {
-    Quantized x = Quantized::from_inputs(call, first, first + 1, first + 2);
+    Quantized x = quantized_input(call, first, first + 1, first + 2);
     if (rank_of(x.codes) != 2) fail<ArgumentError>("expected a matrix, got {}", type_of(x.codes));
     if (call.flag(transposed)) x.codes = matrix_transpose(x.codes);
     x.scale = cast(x.scale, DType::Float32);
@@ -119,18 +114,14 @@ Results translate_qgemm(Call& call) {
   };
   const Quantized left = operand(0, "transA");
   const Quantized right = operand(3, "transB");
-  Tensor sums =
-      multiply_codes(left.codes, per_tensor(left.zero_point), right.codes, right.zero_point);
+  Tensor sums = multiply_codes({left.codes, {}, per_tensor(left.zero_point)}, right);
   if (call.has_input(6)) {
-    sums = elementwise(MapOp::Add, {sums, fitted_to_product(call.input(6), sums)});
+    const Tensor bias = broadcast_operand(call.input(6), shape_of(sums), "the bias");
+    sums = elementwise(MapOp::Add, {sums, bias});
   }
   const Tensor unit = call.real("alpha", 1) * per_tensor(left.scale) * right.scale;
-  const auto times = [&](const Tensor& factor) {
-    return cast(sums, DType::Float32) * fitted_to_product(factor, sums);
-  };
-  if (!call.has_input(7) && !call.has_input(8)) return times(unit);
-  return round_to_codes(times(unit / cast(per_tensor(call.input(7)), DType::Float32)),
-                        per_tensor(call.input(8)), call.input(8).dtype());
+  if (!call.has_input(7) && !call.has_input(8)) return scale_sums(sums, unit);
+  return requantize_sums(sums, unit, call.input(7), call.input(8));
 }
 
 }  // namespace

@@ -1,5 +1,3 @@
-#include "frontends/onnx/operators/conversions.h"
-
 #include <charconv>
 
 #include "base/narrow_types.h"
@@ -17,11 +15,6 @@ namespace plait::onnx {
 namespace {
 
 using namespace ops;
-
-/// Nothing is lost on the way to it that a narrow float would keep.
-DType exact_float_type(DType dtype) {
-  return dtype == DType::Float64 ? DType::Float64 : DType::Float32;
-}
 
 /// ONNX leaves negative numbers open. Its reference drops the sign.
 Tensor to_power_of_two(const Tensor& x, bool saturates, std::string_view rounding) {
@@ -101,14 +94,7 @@ Results translate_cast(Call& call) {
   return cast_as_specified(call, element_type(call.required<int64_t>("to")));
 }
 
-}  // namespace
-
-Tensor to_narrow_float(const Tensor& x, DType dtype, bool saturates) {
-  if (!saturates) return cast(x, dtype);
-  const double largest = Scalar::highest(dtype).real();
-  return cast(clip(cast(x, exact_float_type(x.dtype())), -largest, largest), dtype);
-}
-
+/// The same bits, as another type of the same width.
 Tensor reinterpret_bits(const Tensor& x, DType dtype) {
   if (bit_width(x.dtype()) != bit_width(dtype) || x.dtype() == DType::String ||
       dtype == DType::String) {
@@ -125,6 +111,8 @@ Tensor reinterpret_bits(const Tensor& x, DType dtype) {
   };
   return call_host("copy_bits", copy_bytes, {x}, {{dtype, shape_of(x)}})[0];
 }
+
+}  // namespace
 
 OperatorTable conversion_operators() {
   return {
