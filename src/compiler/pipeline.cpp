@@ -9,6 +9,7 @@
 #include "graph/verifier.h"
 #include "inspect/report.h"
 #include "ops/nn/convolution.h"
+#include "ops/quantization/dequantize.h"
 #include "passes/fusion/in_place_concats.h"
 #include "passes/passes.h"
 #include "platform/float_mode.h"
@@ -60,6 +61,7 @@ class Compilation {
     const auto updates = may_fail ? std::vector<Donation>() : options_.updates;
     Draft draft = draft_plan(graph, updates, options_.requirements, backend_.band_bytes());
     draft.plan.guards = guards;
+    draft.plan.expanded_weights = std::move(expanded_weights_);
     draft.plan.output_types = map_each(traced.outputs, type_of);
     std::unique_ptr<Executable> executable = build(std::move(draft), "plan");
     executable->keep_strings(std::move(strings_));
@@ -81,6 +83,7 @@ class Compilation {
       add("divide_at_host_steps", divide_at_host_steps);
       return passes;
     }
+    add("decompose_dequantized_activations", decompose_dequantized_activations);
     add("simplify", simplify);
     add("recognise", recognise);
     add("decompose", decompose, kept_whole(/*with_convolutions=*/true));
@@ -92,6 +95,7 @@ class Compilation {
     add_all(own.layout_selection);
     if (options_.folds_constants) {
       add_all(own.weight_packing);
+      add("expand_quantized_weights", expand_quantized_weights, std::ref(expanded_weights_));
       add("simplify", simplify);
       const auto compile = [this](const Function& work) { return compile_folding_plan(work); };
       add("fold_constants", fold_constants, compile, threads_, backend_.device());
@@ -142,9 +146,11 @@ class Compilation {
 
   Claims claims() const { return std::bind_front(&Backend::claims, &backend_); }
 
-  /// Chooses the composites that `decompose` leaves, which are those that the backend claims.
+  /// Chooses the composites that `decompose` leaves, which are those that the backend claims and
+  /// the quantised weights that it may pack.
   std::function<bool(const Composite&)> kept_whole(bool with_convolutions = false) const {
     return [this, with_convolutions](const Composite& whole) {
+      if (ops::is_dequantize(whole)) return options_.folds_constants;
       const bool is_convolution =
           whole.name == ops::convolution_name || whole.name == ops::convolution_weight_name;
       return backend_.claims(whole) || (with_convolutions && is_convolution);
@@ -197,6 +203,7 @@ class Compilation {
   Dump dump_;
   /// The string constants whose addresses `lower_types` has put in the graph.
   std::vector<Array> strings_;
+  std::vector<std::string> expanded_weights_;
 };
 
 }  // namespace

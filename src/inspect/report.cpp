@@ -229,6 +229,7 @@ std::string describe_steps(const Executable& executable) {
   std::string lines =
       text("kernels: {} launched, {} distinct\n", plan.steps.size(), distinct.size());
   if (!plan.guards.empty()) lines += text("valid while: {}\n", join(plan.guards, " and "));
+  for (const std::string& note : plan.expanded_weights) lines += text("expanded: {}\n", note);
   lines += '\n';
   for (int position = 0; position < count(plan.steps); ++position) {
     lines += describe_step(executable, position);

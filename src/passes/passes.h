@@ -93,6 +93,13 @@ Function use_integer_products(const Function& function, const ProductLayout& lay
 Function pack_codes(const Function& function,
                     const std::function<int(const Node& contraction)>& panel_width);
 
+/// Opens the `dequantize` composites that depend on inputs, so that they fuse with their
+/// neighbours. Those of weights stay whole until weight packing has read them.
+Function decompose_dequantized_activations(const Function& function);
+
+/// Opens those that weight packing has left, and adds to `notes` which they are, and why.
+Function expand_quantized_weights(const Function& function, std::vector<std::string>& notes);
+
 /// Packs the other constant right operands of contractions in panels.
 Function pack_weights(const Function& function, const ProductLayout& layout);
 

@@ -4,7 +4,7 @@
 #include "ops/core/views.h"
 #include "ops/linalg/linear_algebra.h"
 #include "ops/quantization/bit_fields.h"
-#include "plait/convolution.h"
+#include "plait/plait.h"
 #include "support.h"
 
 namespace plait::testing::quantized_test {
@@ -109,6 +109,22 @@ TEST(QuantisedWeights, StayPackedInFieldsAlongEitherAxis) {
 TEST(QuantisedWeights, StayBytesWhereFieldsDoNotFit) {
   expect_packed(values(DType::Int8, {101, 35}), 8, 101);
   expect_packed(values(DType::UInt8, {101, 35}) & 15, 8, 20);
+}
+
+TEST(QuantisedWeights, StayPackedWhenJitCapturesThem) {
+  const Tensor original = values(DType::Float32, {48, 256});
+  const Tensor scales = abs(values(DType::Float32, {48, 8})) + 0.1;
+  const Tensor codes = quantize(original, scales, {}, DType::Int4, -1, 32);
+  const auto weights = [&] { return matrix_transpose(dequantize(codes, scales, {}, -1, 32)); };
+  const Compiled layer = jit([&](const Tensors& x) { return Tensors{matmul(x[0], weights())}; });
+  const Tensor x = values(DType::Float32, {5, 256});
+  const Tensor expected = matmul(x, weights());
+  EXPECT_LT((max(abs(layer({x})[0] - expected)) / max(abs(expected))).item<float>(), 1e-5);
+  EXPECT_EQ(layer.explain({x}).find("expanded"), std::string::npos);
+  const Definition definition = [&](const Tensors& all) {
+    return Tensors{matmul(all[0], weights())};
+  };
+  EXPECT_LE(weight_bytes(plan_of({type_of(x)}, definition)), 64 * (256 / 2 + 8 * 4));
 }
 
 TEST(HalfWeights, StayHalfInAProductOfFloats) {

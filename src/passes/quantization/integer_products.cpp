@@ -10,15 +10,15 @@
 //
 //   sum (a - y)(b - z)  =  sum a b  -  y sum (b - z)  -  z sum a
 //
-// The second sum is prepared, and weights usually have z = 0. int32 wraps, so the result is exact
-// whenever it fits, whatever the terms do.
+// The second sum is folded to a constant, and weights usually have z = 0. int32 wraps, so the
+// result is exact whenever it fits, whatever the terms do.
 
 namespace plait {
 namespace {
 
 using namespace ops;
 
-/// Beyond this, a sum of products of centred bytes may not fit in int32.
+/// Beyond this K, a sum of products of centred bytes may not fit in int32.
 constexpr int64_t exact_depth_limit = 33025;
 
 /// What must be added to a byte of one type to make it a value of the other.
@@ -44,21 +44,21 @@ bool is_everywhere(const Tensor& tensor, int64_t value) {
   return true;
 }
 
-/// One operand, in the type that the dot product takes. The parameters have size 1 along the
-/// reduction.
+/// One operand, in the type that the dot product takes. The parameters have size 1 along K.
 struct IntegerOperand {
   static std::optional<IntegerOperand> of(const Tensor& tensor, int axis, DType dtype) {
-    const std::optional<Codes> found = find_codes(tensor);
-    if (!found || !is_integer(found->codes.dtype())) return std::nullopt;
+    const std::optional<QuantizedOperand> found = find_codes(tensor);
+    if (!found || !found->is_linear_in_bytes()) return std::nullopt;
     const int64_t depth = shape_of(tensor)[axis].offset();
-    const Tensor zero = Node::is_set(found->zero) ? narrowest_form(found->zero)
-                                                  : zeros_of({DType::Int32, shape_of(tensor)});
+    const Tensor zero = Node::is_set(found->zero_point)
+                            ? narrowest_form(found->zero_point)
+                            : zeros_of({DType::Int32, shape_of(tensor)});
     if (!is_integer(zero.dtype()) || sharing_along(zero, axis, depth) < depth ||
         sharing_along(found->scale, axis, depth) < depth) {
       return std::nullopt;
     }
     // Floats do not wrap, so the bound on their sums needs the zero point to be a code itself.
-    if (is_float(tensor.dtype()) && Node::is_set(found->zero) &&
+    if (is_float(tensor.dtype()) && Node::is_set(found->zero_point) &&
         zero.dtype() != found->codes.dtype()) {
       return std::nullopt;
     }

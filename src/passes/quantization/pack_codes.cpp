@@ -1,6 +1,5 @@
 #include <bit>
 
-#include "graph/reading.h"
 #include "graph/traversal.h"
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
@@ -10,50 +9,39 @@
 #include "passes/passes.h"
 #include "passes/quantization/codes.h"
 
+// Prepacks the `dequantize` composites that products read, for the GEMM and GEMV kernels to decode.
+
 namespace plait {
 namespace {
 
 using namespace ops;
+using Encoding = PackedLayout::Encoding;
 
-/// How many bits of a byte the codes use, as told by the mask or shift that made them.
-int bits_of(const Reading& codes) {
-  const bool is_signed = is_signed_integer(codes.tensor.dtype());
-  if (!is_map(codes.tensor, is_signed ? MapOp::ShiftRight : MapOp::And)) return 8;
-  const std::optional<Scalar> amount = repeated_constant(input_of(codes.tensor, 1));
-  for (const int bits : {2, 4}) {
-    if (amount && amount->integer() == (is_signed ? 8 - bits : (1 << bits) - 1)) return bits;
-  }
-  return 8;
-}
+/// With shorter blocks the scales and zero points would outweigh the saving.
+constexpr int64_t shortest_block = 8;
 
-/// The bytes that the codes were cut from, if each holds consecutive ones of a column.
-std::optional<Tensor> original_bytes(const Reading& codes, const Shape& shape, int bits) {
-  if (!is_map(codes.tensor, MapOp::And)) return std::nullopt;
-  const Reading shifted = codes.operand(0);
-  if (!is_map(shifted.tensor, MapOp::ShiftRight)) return std::nullopt;
-  const Reading amount = shifted.operand(1);
-  if (!is_map(amount.tensor, MapOp::Cast)) return std::nullopt;
-  const Reading position = amount.operand(0);
-  const auto* formula = as<Iota>(position.tensor);
-  if (formula == nullptr) return std::nullopt;
-
+/// The bytes that the codes are stored in, if each holds consecutive ones of a column. Packing
+/// those only rearranges the weight, which can then be released.
+std::optional<Tensor> stored_bytes(const Reading& fields, const Shape& shape, int per_byte) {
   const int axis = count(shape) - 2;
-  const Expr field = Expr::index(maximum_rank, 8 / bits);
-  const Expr step = identity_indices(shape)[axis] * (8 / bits) + field;
-  const auto by_byte = [&](const Expr& index) { return replace_index(index, axis, step); };
-  const Reading bytes = shifted.operand(0);
-  const Indices indices = map_each(bytes.indices, by_byte);
-  const bool is_in_order =
-      by_byte(substitute_indices(formula->value, position.indices)) == field * bits;
-  if (!is_in_order || uses_index(indices, maximum_rank)) return std::nullopt;
-  return reindex(bytes.tensor, shape, indices);
+  const Expr field = Expr::index(maximum_rank, per_byte);
+  const Expr k = identity_indices(shape)[axis] * per_byte + field;
+  Indices at =
+      map_each(fields.indices, [&](const Expr& index) { return replace_index(index, axis, k); });
+  if (modulo(at.back(), per_byte) != field) return std::nullopt;
+  at.back() = floor_divide(at.back(), per_byte);
+  if (uses_index(at, maximum_rank)) return std::nullopt;
+  return reindex(fields.tensor, shape, at);
 }
 
-/// The matrix with several consecutive codes of a column in each byte.
-Tensor as_bytes(const Tensor& matrix, const Reading& codes, int bits) {
+/// The matrix of codes, with several consecutive ones of a column in each byte.
+Tensor as_bytes(const QuantizedOperand& weight, int bits) {
+  const Tensor& matrix = weight.codes;
   Shape shape = shape_of(matrix);
   shape.rbegin()[1] = floor_divide(shape.rbegin()[1], 8 / bits);
-  if (std::optional<Tensor> bytes = original_bytes(codes, shape, bits)) return *bytes;
+  if (weight.stored_fields && weight.format->code_bits() == bits) {
+    if (const auto bytes = stored_bytes(*weight.stored_fields, shape, 8 / bits)) return *bytes;
+  }
   const Tensor fields = cast(swapaxes(matrix, -1, -2), DType::UInt8) & ((1 << bits) - 1);
   return cast(swapaxes(pack_fields(fields, bits, DType::UInt8), -1, -2), matrix.dtype());
 }
@@ -68,73 +56,100 @@ Tensor parameter_panels(const Tensor& parameter, int64_t block, int width) {
   return reindex(rows, shape_of(panels), Indices(rank_of(rows)));
 }
 
-std::optional<Tensors> multiply_by_codes(const Node& node, const Tensor& left, Codes right,
-                                         int width) {
-  const DType accumulator = node.as<Contract>()->accumulator;
-  const Shape& shape = shape_of(right.codes);
-  const int axis = count(shape) - 2;
-  const int64_t depth = shape[axis].offset();
-  const auto multiply = [&](const PackedLayout& layout, const Tensors& packed) {
-    return Node::make(Contract{accumulator, layout}, joined({cast(left, accumulator)}, packed),
-                      node.types);
-  };
-  if (is_half(right.codes.dtype())) {
-    if (Node::is_set(right.zero) || Node::is_set(right.scale) || is_half(left.dtype()))
-      return std::nullopt;
-    return multiply({PackedLayout::Encoding::Values, width}, {pack_panels(right.codes, width)});
-  }
-  const auto filled = [&](double value) {
-    return reindex(constant(Scalar::from_real(value, accumulator)), shape, {});
-  };
-  if (!Node::is_set(right.zero)) right.zero = filled(0);
-  if (!Node::is_set(right.scale)) right.scale = filled(1);
-  const int64_t zero_block = sharing_along(right.zero, axis, depth);
-  const int64_t scale_block = sharing_along(right.scale, axis, depth);
-  const int64_t block = zero_block == depth    ? scale_block
-                        : scale_block == depth ? zero_block
-                                               : std::gcd(zero_block, scale_block);
-  // With shorter blocks the parameters would outweigh the saving.
-  constexpr int64_t shortest_block = 8;
-  if (block < shortest_block) return std::nullopt;
-
-  const Reading codes = Reading{right.codes, identity_indices(shape)}.behind_views();
-  const int bits = bits_of(codes);
-  const int fields = 32 / bits;
-  const bool fills_words = bits < 8 && depth % fields == 0 && block % fields == 0;
-  const Tensor panels = fills_words ? pack_panels(as_bytes(right.codes, codes, bits), width, 4)
-                                    : pack_panels(right.codes, width);
-  return multiply(
-      {fills_words ? PackedLayout::Encoding::FieldCodes : PackedLayout::Encoding::ByteCodes, width,
-       fills_words ? fields : 1, block},
-      {panels, parameter_panels(right.zero, block, width),
-       parameter_panels(right.scale, block, width)});
+/// How many consecutive positions along K share both a zero point and a scale.
+int64_t block_along_k(const QuantizedOperand& weight) {
+  const int axis = rank_of(weight.codes) - 2;
+  const int64_t depth = shape_of(weight.codes)[axis].offset();
+  const int64_t zero_block = sharing_along(weight.zero_point, axis, depth);
+  const int64_t scale_block = sharing_along(weight.scale, axis, depth);
+  if (zero_block == depth || scale_block == depth) return std::min(zero_block, scale_block);
+  return std::gcd(zero_block, scale_block);
 }
 
-/// A product of half types rounds each weight itself, as it decodes it.
-Tensor before_rounding(const Tensor& weights) {
-  const Reindex* view = as_view(weights);
-  const Tensor& source = view != nullptr ? input_of(weights) : weights;
-  if (!is_half(source.dtype()) || !is_map(source, MapOp::Cast)) return weights;
-  return view != nullptr ? reindex(input_of(source), shape_of(weights), view->indices)
-                         : input_of(source);
+/// Why no kernel can multiply by the packed weight, or nothing if one can.
+std::string packing_obstacle(const Node& product, const QuantizedOperand& weight) {
+  const QuantizationFormat& format = *weight.format;
+  if (product.as<Contract>()->accumulator != format.activation_type) {
+    return text("its product is not in {}", dtype_name(format.activation_type));
+  }
+  if (is_half(format.code_type)) {
+    return is_half(product.inputs[0].dtype()) ? "its product rounds it again" : "";
+  }
+  if (!weight.is_linear_in_bytes()) return "no kernel decodes this format";
+  const int64_t block = block_along_k(weight);
+  if (block >= shortest_block) return {};
+  return text("a scale and zero point serve {} along the summed axis, and kernels need {} or more",
+              block, shortest_block);
+}
+
+Tensors multiply_by_codes(const Node& product, const Tensor& left, QuantizedOperand weight,
+                          int width) {
+  const DType accumulator = product.as<Contract>()->accumulator;
+  const auto multiply = [&](const PackedLayout& layout, const Tensors& packed) {
+    return Node::make(Contract{accumulator, layout},
+                      joined({cast(left, weight.format->activation_type)}, packed), product.types);
+  };
+  if (is_half(weight.format->code_type)) {
+    return multiply({Encoding::Values, width}, {pack_panels(weight.codes, width)});
+  }
+  const Shape& shape = shape_of(weight.codes);
+  const int64_t block = block_along_k(weight);
+  const auto panels_of = [&](const Tensor& parameter, double otherwise) {
+    const Tensor usual = reindex(constant(Scalar::from_real(otherwise, accumulator)), shape, {});
+    return parameter_panels(Node::is_set(parameter) ? parameter : usual, block, width);
+  };
+  const Tensors parameters{panels_of(weight.zero_point, 0), panels_of(weight.scale, 1)};
+  const auto bits =
+      static_cast<int>(std::bit_ceil<unsigned>(std::max(weight.format->code_bits(), 2)));
+  const int k_group = 32 / bits;
+  if (bits == 8 || shape.rbegin()[1].offset() % k_group != 0 || block % k_group != 0) {
+    return multiply({Encoding::ByteCodes, width, 1, block},
+                    joined({pack_panels(weight.codes, width)}, parameters));
+  }
+  return multiply({Encoding::FieldCodes, width, k_group, block},
+                  joined({pack_panels(as_bytes(weight, bits), width, 4)}, parameters));
+}
+
+/// Records on each composite that is left why it will be expanded.
+Function with_obstacles(const Function& function, const TensorMap<std::string>& obstacles) {
+  return rewrite(
+      function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+        if (as_composite(node.result(), dequantize_name) == nullptr) return std::nullopt;
+        DequantizeAttributes attributes = attributes_of<DequantizeAttributes>(node);
+        const auto found = obstacles.find(node.result());
+        attributes.expanded_because =
+            found != obstacles.end()
+                ? found->second
+                : "something reads it other than as the right operand of a matrix product";
+        return Tensors{dequantize_composite(attributes, renamed(node.inputs))};
+      });
 }
 
 }  // namespace
 
 Function pack_codes(const Function& function,
                     const std::function<int(const Node& contraction)>& panel_width) {
-  const TensorSet fixed = independent_of_inputs(function);
-  return rewrite(
-      function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
-        if (!has_fixed_right_operand(node, fixed) ||
-            node.as<Contract>()->accumulator != DType::Float32) {
-          return std::nullopt;
+  Function raised = raise_quantized_weights(function);
+  if (!has_dequantize(raised)) return raised;
+  const TensorSet fixed = independent_of_inputs(raised);
+  TensorMap<std::string> obstacles;
+  const Function packed =
+      rewrite(raised, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+        if (!has_fixed_right_operand(node, fixed)) return std::nullopt;
+        // A product of half types rounds each weight itself, as it decodes it.
+        const auto weight = find_codes(before_rounding(renamed(node.inputs[1])));
+        if (!weight || !Node::is_set(weight->composite)) return std::nullopt;
+        const int width = panel_width(node);
+        std::string obstacle = packing_obstacle(node, *weight);
+        if (obstacle.empty() && width == 0) {
+          obstacle = "this device has no packed kernel for a product of its shape";
         }
-        const std::optional<Codes> right = find_codes(before_rounding(renamed(node.inputs[1])));
-        const int width = right ? panel_width(node) : 0;
-        if (width == 0) return std::nullopt;
-        return multiply_by_codes(node, renamed(node.inputs[0]), *right, width);
+        if (obstacle.empty())
+          return multiply_by_codes(node, renamed(node.inputs[0]), *weight, width);
+        obstacles.emplace(weight->composite, obstacle);
+        return std::nullopt;
       });
+  return with_obstacles(packed, obstacles);
 }
 
 }  // namespace plait

@@ -154,6 +154,8 @@ struct Plan {
   std::vector<Guard> guards;
   std::vector<KvCache> caches;
   std::vector<TiledSteps> tiled;
+  /// For reports: each quantised weight that is not kept packed, with the reason.
+  std::vector<std::string> expanded_weights;
   /// The symbol whose value is the number of threads.
   int thread_symbol = 0;
   /// The first of the three symbols of a RowTileLaunch.
