@@ -6,7 +6,6 @@
 #include "graph/known_values.h"
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
 #include "ops/core/views.h"
 #include "trace/staging.h"
 
@@ -76,15 +75,6 @@ Expr changing_size(const Call& call, int position) {
   Expr value = known ? known->front() : size_from_data(size);
   if (assume_at_least(value, 0)) return value;
   fail<ArgumentError>("input {} is a size, and cannot be {}", position, value);
-}
-
-Tensor without_wrapping(const Tensor& places, const Expr& size) {
-  const Tensor whole = as_int64(places, "index");
-  return where(whole < 0, size_value(size), whole);
-}
-
-Tensor integers_below(const Tensor& values, const Expr& limit) {
-  return take(positions({limit}, 0), without_wrapping(values, limit), 0);
 }
 
 }  // namespace plait::onnx

@@ -34,11 +34,4 @@ Tensor computed_floats(const Tensor& x);
 /// A required attribute that counts something of which there is at least one.
 int64_t counting_attribute(Call& call, std::string_view name);
 
-/// Integer positions along an axis of this size, as int64. Negative ones are moved past its end, so
-/// that a lookup refuses them instead of counting from the back.
-Tensor without_wrapping(const Tensor& places, const Expr& size);
-
-/// Integers as int64. One outside [0, limit) is an error when the model runs.
-Tensor integers_below(const Tensor& values, const Expr& limit);
-
 }  // namespace plait::onnx

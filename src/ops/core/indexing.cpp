@@ -214,6 +214,15 @@ Tensor ops::scatter_coordinates(const Tensor& x, const Tensor& indices, const Te
   return write_exactly(x, select_coordinates(x, indices, 0, "scatter", 0), updates, reduce);
 }
 
+Tensor ops::without_wrapping(const Tensor& places, const Expr& size) {
+  const Tensor whole = as_int64(places, "index");
+  return where(whole < 0, size_value(size), whole);
+}
+
+Tensor ops::integers_below(const Tensor& values, const Expr& limit) {
+  return take(positions({limit}, 0), without_wrapping(values, limit), 0);
+}
+
 Tensor take(const Tensor& x, const Tensor& indices, std::optional<int64_t> axis) {
   if (!axis) return take(flatten(x), indices, 0);
   const int along = normalize_axis(*axis, rank_of(x), "take");

@@ -33,4 +33,11 @@ Tensor scatter_elements(const Tensor& x, const Tensor& indices, const Tensor& up
 Tensor scatter_coordinates(const Tensor& x, const Tensor& indices, const Tensor& updates,
                            const std::string& reduce);
 
+/// Integer positions along an axis of this size, as int64. Negative ones are moved past its end, so
+/// that a lookup refuses them instead of counting from the back.
+Tensor without_wrapping(const Tensor& places, const Expr& size);
+
+/// Integers as int64. One outside [0, limit) is an error when the program runs.
+Tensor integers_below(const Tensor& values, const Expr& limit);
+
 }  // namespace plait::ops

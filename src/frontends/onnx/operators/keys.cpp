@@ -5,6 +5,7 @@
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/indexing.h"
+#include "ops/core/ranking.h"
 #include "ops/core/views.h"
 #include "plait/sorting.h"
 #include "runtime/builtins/strings.h"
@@ -52,10 +53,6 @@ Tensor position_among(const Tensor& x, const Tensor& keys) {
   const Tensor sorted = take(keys, order, 0);
   const Tensor place = maximum(searchsorted(sorted, x, "right") - 1, 0);
   return where(is_same_value(take(sorted, place, 0), x), take(order, place, 0), -1);
-}
-
-Tensor is_same_value(const Tensor& x, const Tensor& y) {
-  return is_float(x.dtype()) ? (x == y) | (isnan(x) & isnan(y)) : x == y;
 }
 
 }  // namespace plait::onnx

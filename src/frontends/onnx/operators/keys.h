@@ -12,9 +12,6 @@ namespace plait::onnx {
 /// matches NaN. Keys that are strings must be a constant.
 Tensor position_among(const Tensor& x, const Tensor& keys);
 
-/// Equality under which all NaNs are one value.
-Tensor is_same_value(const Tensor& x, const Tensor& y);
-
 /// A constant vector.
 template <class Element>
 Tensor constant_list(const std::vector<Element>& elements) {

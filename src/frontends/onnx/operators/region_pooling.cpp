@@ -1,12 +1,12 @@
 #include "base/text.h"
 #include "frontends/onnx/operators.h"
-#include "frontends/onnx/operators/interpolation.h"
 #include "frontends/onnx/operators/window_attributes.h"
 #include "ops/core/checks.h"
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/reductions.h"
 #include "ops/core/views.h"
+#include "ops/image/interpolation.h"
 #include "ops/nn/normalization.h"
 #include "trace/staging.h"
 

@@ -9,6 +9,9 @@
 #include "trace/staging.h"
 
 namespace plait::onnx {
+
+using namespace ops;
+
 namespace {
 
 constexpr int float32_digits = 24;

@@ -4,12 +4,12 @@
 #include "frontends/onnx/element_types.h"
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
-#include "frontends/onnx/operators/fourier.h"
 #include "ops/core/checks.h"
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/views.h"
 #include "ops/nn/normalization.h"
+#include "ops/signal/fourier.h"
 
 namespace plait::onnx {
 namespace {

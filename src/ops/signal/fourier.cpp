@@ -1,4 +1,4 @@
-#include "frontends/onnx/operators/fourier.h"
+#include "ops/signal/fourier.h"
 
 #include <numbers>
 
@@ -13,9 +13,7 @@
 // A short transform is one matrix product. A long one is split into short ones by Cooley and
 // Tukey's method, or if its length is open or has no small factor, by Bluestein's.
 
-namespace plait::onnx {
-
-using namespace ops;
+namespace plait::ops {
 
 namespace {
 
@@ -108,4 +106,4 @@ Tensor fourier_transform(const Tensor& x, const Expr& bins, FourierSign sign) {
   return narrow(whole, rank_of(x) - 1, 0, bins);
 }
 
-}  // namespace plait::onnx
+}  // namespace plait::ops

@@ -1,4 +1,4 @@
-#include "frontends/onnx/operators/resampling.h"
+#include "ops/image/resampling.h"
 
 #include "graph/assumptions.h"
 #include "ops/core/creation.h"
@@ -7,10 +7,8 @@
 #include "ops/core/reductions.h"
 #include "ops/core/views.h"
 
-namespace plait::onnx {
+namespace plait::ops {
 namespace {
-
-using namespace ops;
 
 /// A filter of at most this many taps is written out, so that it fuses with what reads it.
 constexpr int64_t unrolled_filter_limit = 4;
@@ -196,4 +194,4 @@ Tensor resample_axes(const Tensor& x, std::vector<ResizedAxis> axes, const Resam
   return cast(is_integer(x.dtype()) && !is_nearest ? round(y) : y, x.dtype());
 }
 
-}  // namespace plait::onnx
+}  // namespace plait::ops

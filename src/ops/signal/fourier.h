@@ -2,7 +2,7 @@
 
 #include "graph/node.h"
 
-namespace plait::onnx {
+namespace plait::ops {
 
 enum class FourierSign : int8_t { Forward = -1, Inverse = 1 };
 
@@ -10,4 +10,4 @@ enum class FourierSign : int8_t { Forward = -1, Inverse = 1 };
 /// is float32, float64 or complex, and the result is complex.
 Tensor fourier_transform(const Tensor& x, const Expr& bins, FourierSign sign);
 
-}  // namespace plait::onnx
+}  // namespace plait::ops

@@ -1,8 +1,7 @@
-#include "frontends/onnx/operators/ranking.h"
+#include "ops/core/ranking.h"
 
 #include <limits>
 
-#include "frontends/onnx/operators/keys.h"
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/indexing.h"
@@ -11,9 +10,7 @@
 #include "ops/core/views.h"
 #include "plait/sorting.h"
 
-namespace plait::onnx {
-
-using namespace ops;
+namespace plait::ops {
 
 namespace {
 
@@ -72,6 +69,10 @@ Tensor leading_positions(const Tensor& x, const Expr& k, bool descending) {
   return take_along_axis(candidates, narrow(order, last, 0, k));
 }
 
+Tensor is_same_value(const Tensor& x, const Tensor& y) {
+  return is_float(x.dtype()) ? (x == y) | (isnan(x) & isnan(y)) : x == y;
+}
+
 DistinctRows DistinctRows::in_order_of_appearance() const {
   const Tensor order = argsort(firsts);
   return {take(firsts, order, 0), take(counts, order, 0), take(argsort(order), numbers, 0)};
@@ -90,4 +91,4 @@ DistinctRows distinct_rows(const Tensor& matrix) {
           .numbers = index_put(zeros_like(order), {order}, cumulative_sum(is_first) - 1)};
 }
 
-}  // namespace plait::onnx
+}  // namespace plait::ops

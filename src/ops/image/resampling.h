@@ -2,11 +2,11 @@
 
 #include <optional>
 
-#include "frontends/onnx/operators/interpolation.h"
+#include "ops/image/interpolation.h"
 
 // Gives axes new sizes, one axis after another.
 
-namespace plait::onnx {
+namespace plait::ops {
 
 /// The result's elements to each of the source's, as an exact fraction.
 struct ResizeScale {
@@ -50,4 +50,4 @@ struct Resampling {
 
 Tensor resample_axes(const Tensor& x, std::vector<ResizedAxis> axes, const Resampling& resampling);
 
-}  // namespace plait::onnx
+}  // namespace plait::ops

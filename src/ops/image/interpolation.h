@@ -5,7 +5,7 @@
 // What the operators that read between the elements of an image share. Coordinates are floats, and
 // element i lies at the coordinate i.
 
-namespace plait::onnx {
+namespace plait::ops {
 
 /// How the elements near a coordinate are weighted along one axis.
 struct InterpolationFilter {
@@ -43,4 +43,4 @@ Tensor size_as_float(const Expr& size, DType dtype);
 /// The whole numbers `places` as int64, moved onto an axis of `size` elements.
 Tensor clamp_onto_axis(const Tensor& places, const Expr& size);
 
-}  // namespace plait::onnx
+}  // namespace plait::ops

@@ -4,10 +4,13 @@
 
 // What TopK and Unique build on sorting.
 
-namespace plait::onnx {
+namespace plait::ops {
 
 /// The first `k` positions of a stable sort along the last axis, which has at least that many.
 Tensor leading_positions(const Tensor& x, const Expr& k, bool descending);
+
+/// Equality under which all NaNs are one value.
+Tensor is_same_value(const Tensor& x, const Tensor& y);
 
 /// The groups of equal rows in a matrix.
 struct DistinctRows {
@@ -23,4 +26,4 @@ struct DistinctRows {
 /// The groups are in lexicographic order, and all NaNs count as one value.
 DistinctRows distinct_rows(const Tensor& matrix);
 
-}  // namespace plait::onnx
+}  // namespace plait::ops

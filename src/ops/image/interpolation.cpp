@@ -1,4 +1,4 @@
-#include "frontends/onnx/operators/interpolation.h"
+#include "ops/image/interpolation.h"
 
 #include "base/text.h"
 #include "ops/core/creation.h"
@@ -7,10 +7,8 @@
 #include "ops/core/views.h"
 #include "ops/nn/windows.h"
 
-namespace plait::onnx {
+namespace plait::ops {
 namespace {
-
-using namespace ops;
 
 /// The elements that the whole numbers `places` stand for, or -1 where that is a zero.
 Tensor resolve_exterior(const Tensor& places, const Expr& size, Exterior exterior) {
@@ -107,4 +105,4 @@ Tensor clamp_onto_axis(const Tensor& places, const Expr& size) {
   return clip(cast(places, DType::Int64), 0, size_value(size - 1));
 }
 
-}  // namespace plait::onnx
+}  // namespace plait::ops
