@@ -95,4 +95,19 @@ struct PLAIT_API AdaptiveAveragePooling {
 inline constexpr AdaptiveAveragePooling adaptive_avg_pool1d{1}, adaptive_avg_pool2d{2},
     adaptive_avg_pool3d{3};
 
+/// Takes the largest element of each of the windows that AdaptiveAveragePooling averages.
+struct PLAIT_API AdaptiveMaxPooling {
+  Tensor operator()(const Tensor& x, const SizeList& output_size) const {
+    return with_indices(x, output_size).first;
+  }
+
+  /// Also the row-major position, within its channel, of each window's first maximum or first NaN.
+  std::pair<Tensor, Tensor> with_indices(const Tensor& x, const SizeList& output_size) const;
+
+  int dimensions = 2;
+};
+
+inline constexpr AdaptiveMaxPooling adaptive_max_pool1d{1}, adaptive_max_pool2d{2},
+    adaptive_max_pool3d{3};
+
 }  // namespace plait

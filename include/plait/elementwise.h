@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "plait/operand.h"
 #include "plait/types.h"
@@ -34,6 +35,11 @@ PLAIT_API Tensor reciprocal(const Tensor& x);
 PLAIT_API Tensor copysign(const Operand& magnitude, const Operand& sign);
 /// The float next to `x` in the direction of `y`.
 PLAIT_API Tensor nextafter(const Operand& x, const Operand& y);
+/// x * 2^exponent, in the type of `x`.
+PLAIT_API Tensor ldexp(const Operand& x, const Operand& exponent);
+/// A mantissa whose size is from 0.5 up to 1, and the int32 exponent with which `ldexp` gives `x`
+/// again. Zeros, infinities and NaN are their own mantissas, and have the exponent 0.
+PLAIT_API std::pair<Tensor, Tensor> frexp(const Tensor& x);
 
 PLAIT_API Tensor floor(const Tensor& x);
 PLAIT_API Tensor ceil(const Tensor& x);
@@ -46,6 +52,9 @@ PLAIT_API Tensor maximum(const Operand& x, const Operand& y);
 PLAIT_API Tensor minimum(const Operand& x, const Operand& y);
 PLAIT_API Tensor clip(const Tensor& x, const std::optional<Operand>& min = std::nullopt,
                       const std::optional<Operand>& max = std::nullopt);
+/// These two give NaN only if both operands are NaN.
+PLAIT_API Tensor fmax(const Operand& x, const Operand& y);
+PLAIT_API Tensor fmin(const Operand& x, const Operand& y);
 PLAIT_API Tensor where(const Tensor& condition, const Operand& chosen, const Operand& otherwise);
 /// By default, infinities become the largest and lowest finite numbers.
 PLAIT_API Tensor nan_to_num(const Tensor& x, double nan = 0,
@@ -58,6 +67,7 @@ PLAIT_API Tensor rsqrt(const Tensor& x);
 PLAIT_API Tensor cbrt(const Tensor& x);
 PLAIT_API Tensor hypot(const Operand& x, const Operand& y);
 PLAIT_API Tensor exp(const Tensor& x);
+PLAIT_API Tensor exp2(const Tensor& x);
 PLAIT_API Tensor expm1(const Tensor& x);
 PLAIT_API Tensor log(const Tensor& x);
 PLAIT_API Tensor log1p(const Tensor& x);
@@ -110,6 +120,10 @@ PLAIT_API Tensor complex(const Operand& real, const Operand& imag);
 PLAIT_API Tensor real(const Tensor& x);
 PLAIT_API Tensor imag(const Tensor& x);
 PLAIT_API Tensor conj(const Tensor& x);
+/// The complex number with this absolute value and argument.
+PLAIT_API Tensor polar(const Operand& magnitude, const Operand& phase);
+/// The argument of a complex number. That of a real number is pi below 0, and otherwise 0.
+PLAIT_API Tensor angle(const Tensor& x);
 
 /// These mean what they do in Python: `/` gives floats, and `%` has the sign of the divisor.
 inline Tensor operator+(const Operand& x, const Operand& y) { return add(x, y); }

@@ -67,6 +67,13 @@ struct CrossEntropyOptions {
 PLAIT_API Tensor cross_entropy(const Tensor& logits, const Tensor& target,
                                const CrossEntropyOptions& options = {});
 
+/// `cross_entropy` with classes as the target, for logits that have been through `log_softmax`.
+/// Without an `ignore_index`, every sample counts.
+PLAIT_API Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
+                          const std::optional<Tensor>& weight = {},
+                          std::optional<int64_t> ignore_index = -100,
+                          LossReduction reduction = LossReduction::Mean);
+
 /// Squared differences. The shapes must be equal, because broadcasting here is nearly always a bug.
 PLAIT_API Tensor mse_loss(const Tensor& x, const Tensor& target,
                           LossReduction reduction = LossReduction::Mean);

@@ -9,6 +9,7 @@
 
 #include "plait/convolution.h"
 #include "plait/model.h"
+#include "plait/recurrent.h"
 #include "plait/variable.h"
 
 // Layers that own their weights. The names, layouts and initial distributions of the weights are
@@ -197,6 +198,55 @@ class PLAIT_API MultiheadAttention : public Module {
   int64_t heads_;
   double dropout_;
   Linear out_proj_;
+};
+
+struct RecurrentLayerOptions {
+  int64_t num_layers = 1;
+  bool bias = true;
+  /// Whether the input and the output are [batch, steps, ...]. The state never has the batch first.
+  bool batch_first = false;
+  /// In training, dropout with this probability comes between the layers.
+  double dropout = 0;
+  bool bidirectional = false;
+  DType dtype = DType::Float32;
+};
+
+/// A stack of recurrent layers over [steps, batch, features], or one sequence [steps, features].
+/// Its weights are named as "weight_ih_l0" and "bias_hh_l1_reverse" are.
+class PLAIT_API Recurrent : public Module {
+ public:
+  /// Each tensor of `state` is [layers * directions, batch, hidden_size], and by default zeros.
+  /// `lengths` has the number of steps of each sequence, as in RecurrentOptions.
+  RecurrentResult operator()(const Tensor& x, const Tensors& state = {},
+                             const std::optional<Tensor>& lengths = {}) const;
+
+ protected:
+  using Layer = std::function<RecurrentResult(const Tensor&, const RecurrentWeights&,
+                                              const RecurrentOptions&)>;
+
+  Recurrent(std::string name, Layer layer, int64_t gates, int64_t input_size, int64_t hidden_size,
+            const RecurrentLayerOptions& options);
+
+ private:
+  std::string name_;
+  Layer layer_;
+  int64_t hidden_size_;
+  RecurrentLayerOptions options_;
+};
+
+struct PLAIT_API RNN : Recurrent {
+  /// `nonlinearity` is "tanh" or "relu".
+  RNN(int64_t input_size, int64_t hidden_size, const RecurrentLayerOptions& options = {},
+      const std::string& nonlinearity = "tanh");
+};
+
+struct PLAIT_API GRU : Recurrent {
+  GRU(int64_t input_size, int64_t hidden_size, const RecurrentLayerOptions& options = {});
+};
+
+/// The state is two tensors: the hidden state, and the cell.
+struct PLAIT_API LSTM : Recurrent {
+  LSTM(int64_t input_size, int64_t hidden_size, const RecurrentLayerOptions& options = {});
 };
 
 /// Applies modules and plain functions in turn. Each module is named by its position.

@@ -5,6 +5,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
@@ -91,6 +92,9 @@ void bind_linear_algebra(nb::module_& module, TensorClass& tensor);
 void bind_random(nb::module_& module, TensorClass& tensor);
 void bind_attention(nb::module_& module, TensorClass& tensor);
 void bind_layers(nb::module_& module, TensorClass& tensor);
+void bind_images(nb::module_& module, TensorClass& tensor);
+void bind_fft(nb::module_& module, TensorClass& tensor);
+void bind_special(nb::module_& module, TensorClass& tensor);
 void bind_training(nb::module_& module, TensorClass& tensor);
 
 /// A type caster made of one of the functions above and `to_python`.

@@ -23,6 +23,8 @@ constexpr auto unary_functions = std::to_array<Entry<Unary>>({
     {"abs", abs, "The absolute value, which is real for a complex number."},
     {"acos", acos, "The inverse cosine, in radians."},
     {"acosh", acosh, "The inverse hyperbolic cosine."},
+    {"angle", angle,
+     "The argument of a complex number. A real one has pi below 0, and otherwise 0."},
     {"asin", asin, "The inverse sine, in radians."},
     {"asinh", asinh, "The inverse hyperbolic sine."},
     {"atan", atan, "The inverse tangent, in radians."},
@@ -37,8 +39,10 @@ constexpr auto unary_functions = std::to_array<Entry<Unary>>({
     {"erfc", erfc, "1 - erf(x), accurate for large x too."},
     {"erfinv", erfinv, "The inverse of the error function."},
     {"exp", exp, "e to the power of x."},
+    {"exp2", exp2, "2 to the power of x."},
     {"expm1", expm1, "exp(x) - 1, accurate near 0 too."},
     {"floor", floor, "Rounds down to a whole number."},
+    {"hardswish", hardswish, "x * hardsigmoid(x)"},
     {"imag", imag, "The imaginary part."},
     {"isfinite", isfinite, "Whether each element is neither infinite nor NaN."},
     {"isinf", isinf, "Whether each element is infinite."},
@@ -48,6 +52,8 @@ constexpr auto unary_functions = std::to_array<Entry<Unary>>({
     {"log1p", log1p, "log(1 + x), accurate near 0 too."},
     {"log2", log2, "The logarithm to base 2."},
     {"logical_not", logical_not, "Whether each element is zero."},
+    {"logsigmoid", logsigmoid, "log(sigmoid(x)), without overflow."},
+    {"mish", mish, "x * tanh(softplus(x))"},
     {"negative", negative, "-x"},
     {"positive", positive, "+x"},
     {"real", real, "The real part."},
@@ -55,6 +61,7 @@ constexpr auto unary_functions = std::to_array<Entry<Unary>>({
     {"relu", relu, "max(x, 0), whose slope at 0 is 0."},
     {"round", round, "Rounds to the nearest whole number, and halves to the even one."},
     {"rsqrt", rsqrt, "1 / sqrt(x)"},
+    {"selu", selu, "`elu`, with the alpha and the factor that keep mean 0 and variance 1."},
     {"sigmoid", sigmoid, "1 / (1 + exp(-x))"},
     {"sign", sign, "x / abs(x), or 0 for 0."},
     {"signbit", signbit, "Whether the sign bit is set, as it is for -0.0."},
@@ -62,6 +69,7 @@ constexpr auto unary_functions = std::to_array<Entry<Unary>>({
     {"sin", sin, "The sine of an angle in radians."},
     {"sinh", sinh, "The hyperbolic sine."},
     {"softplus", softplus, "log(1 + exp(x)), without overflow."},
+    {"softsign", softsign, "x / (1 + abs(x))"},
     {"sqrt", sqrt, "The square root."},
     {"square", square, "x * x"},
     {"tan", tan, "The tangent of an angle in radians."},
@@ -81,8 +89,11 @@ constexpr auto binary_functions = std::to_array<Entry<Binary>>({
     {"copysign", copysign, "The magnitude of x1 with the sign of x2."},
     {"divide", divide, "x1 / x2, which is float32 for integers."},
     {"floor_divide", floor_divide, "x1 // x2: the quotient rounded down."},
+    {"fmax", fmax, "The larger of the two, which is NaN only if both are."},
+    {"fmin", fmin, "The smaller of the two, which is NaN only if both are."},
     {"fmod", fmod, "What trunc_divide leaves, which has the sign of x1."},
     {"hypot", hypot, "sqrt(x1**2 + x2**2), without overflow."},
+    {"ldexp", ldexp, "x1 * 2**x2, in the type of x1."},
     {"logaddexp", logaddexp, "log(exp(x1) + exp(x2)), without overflow."},
     {"logical_and", logical_and, "Whether neither is zero."},
     {"logical_or", logical_or, "Whether either is not zero."},
@@ -91,6 +102,7 @@ constexpr auto binary_functions = std::to_array<Entry<Binary>>({
     {"minimum", minimum, "The smaller of the two, or NaN if either is."},
     {"multiply", multiply, "x1 * x2"},
     {"nextafter", nextafter, "The float next to x1 in the direction of x2."},
+    {"polar", polar, "The complex number with absolute value x1 and argument x2."},
     {"pow", pow, "x1 ** x2"},
     {"remainder", remainder, "x1 % x2, which has the sign of x2."},
     {"subtract", subtract, "x1 - x2"},
@@ -177,6 +189,29 @@ void bind_comparisons(nb::module_& module, TensorClass& tensor) {
   }
 }
 
+void bind_activations(nb::module_& module) {
+  module.def("leaky_relu", leaky_relu, "x"_a, "negative_slope"_a = 0.01,
+             "x above 0, and x * negative_slope elsewhere.");
+  module.def("prelu", prelu, "x"_a, "weight"_a,
+             "`leaky_relu` with one slope, or one for each channel of [batch, channels, ...].");
+  module.def("elu", elu, "x"_a, "alpha"_a = 1.0, "x above 0, and alpha * (exp(x) - 1) elsewhere.");
+  module.def("celu", celu, "x"_a, "alpha"_a = 1.0,
+             "x above 0, and alpha * (exp(x / alpha) - 1) elsewhere.");
+  module.def(
+      "gelu", gelu, "x"_a, "approximate"_a = "none",
+      R"(x times the normal distribution function of x. `approximate` is "none" or "tanh".)");
+  module.def("hardsigmoid", hardsigmoid, "x"_a, "slope"_a = 1.0 / 6, "offset"_a = 0.5,
+             "slope * x + offset, clipped to the range from 0 to 1.");
+  module.def("threshold", threshold, "x"_a, "threshold"_a, "value"_a,
+             "x above the threshold, and `value` elsewhere. NaN stays.");
+  module.def("hardshrink", hardshrink, "x"_a, "lambd"_a = 0.5,
+             "0 within `lambd` of 0, and x elsewhere.");
+  module.def("softshrink", softshrink, "x"_a, "lambd"_a = 0.5,
+             "Moves each element `lambd` towards 0, but not past it.");
+  module.def("glu", glu, "x"_a, "axis"_a = -1,
+             "The first half of an axis, times the sigmoid of the second.");
+}
+
 }  // namespace
 
 void bind_elementwise(nb::module_& module, TensorClass& tensor) {
@@ -198,13 +233,10 @@ void bind_elementwise(nb::module_& module, TensorClass& tensor) {
              "Replaces NaN and the infinities, by default with 0 and the extreme finite numbers.");
   module.def("scale", scale, "x"_a, "factor"_a, "bias"_a = 0, nb::kw_only(),
              "bias_after_scale"_a = true, "factor * x + bias, or factor * (x + bias).");
-  module.def("leaky_relu", leaky_relu, "x"_a, "negative_slope"_a = 0.01,
-             "x above 0, and x * negative_slope elsewhere.");
-  module.def("elu", elu, "x"_a, "alpha"_a = 1.0, "x above 0, and alpha * (exp(x) - 1) elsewhere.");
   module.def(
-      "gelu", [](const Tensor& x, const std::string& approximate) { return gelu(x, approximate); },
-      "x"_a, "approximate"_a = "none",
-      R"(x times the normal distribution function of x. `approximate` is "none" or "tanh".)");
+      "frexp", frexp, "x"_a,
+      "A mantissa whose size is from 0.5 up to 1, and the int32 exponent of 2 that gives x.");
+  bind_activations(module);
 }
 
 }  // namespace plait::python

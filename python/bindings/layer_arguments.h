@@ -18,6 +18,26 @@ using PaddingArgument =
 PerAxis per_axis(const Numbers& numbers);
 Padding to_padding(const PaddingArgument& padding);
 
+/// Python has a recurrent state of one tensor bare, and that of an LSTM as a pair.
+using StatePair = std::pair<Tensor, Tensor>;
+
+inline Tensors state_list(const std::optional<Tensor>& state) {
+  return state ? Tensors{*state} : Tensors{};
+}
+
+inline Tensors state_list(const std::optional<StatePair>& state) {
+  return state ? Tensors{state->first, state->second} : Tensors{};
+}
+
+template <class State>
+std::pair<Tensor, State> output_and_state(const RecurrentResult& result) {
+  if constexpr (std::is_same_v<State, Tensor>) {
+    return {result.output, result.state[0]};
+  } else {
+    return {result.output, {result.state[0], result.state[1]}};
+  }
+}
+
 void bind_nn(nb::module_ module);
 
 }  // namespace plait::python

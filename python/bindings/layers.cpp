@@ -102,6 +102,48 @@ void bind_pools(nb::module_& module, int dimensions) {
              "The means of windows that divide the spatial axes evenly into `output_size`.");
 }
 
+void bind_adaptive_max_pool(nb::module_& module, int dimensions) {
+  const std::string name = "adaptive_max_pool" + std::to_string(dimensions) + "d";
+  const AdaptiveMaxPooling pool{dimensions};
+  module.def(
+      name.c_str(), [pool](const Tensor& x, const SizeList& size) { return pool(x, size); }, "x"_a,
+      "output_size"_a,
+      "The maxima of windows that divide the spatial axes evenly into `output_size`.");
+  module.def(
+      name.c_str(),
+      [pool](const Tensor& x, const SizeList& size,
+             bool return_indices) -> std::variant<Tensor, std::pair<Tensor, Tensor>> {
+        auto found = pool.with_indices(x, size);
+        if (return_indices) return found;
+        return found.first;
+      },
+      "x"_a, "output_size"_a, nb::kw_only(), "return_indices"_a,
+      "`return_indices` adds the row-major position of each maximum within its channel.");
+}
+
+/// `Settings` are the parameters that `layer` has after its options, and `extra` describes them.
+template <class State, class... Settings>
+void bind_recurrence(nb::module_& module, const char* name,
+                     RecurrentResult (*layer)(const Tensor&, const RecurrentWeights&,
+                                              const RecurrentOptions&, Settings...),
+                     const auto&... extra) {
+  module.def(
+      name,
+      [layer](const Tensor& x, const Tensor& weight_ih, const Tensor& weight_hh,
+              const OptionalTensor& bias_ih, const OptionalTensor& bias_hh,
+              const std::optional<State>& state, bool reverse, const OptionalTensor& lengths,
+              Settings... settings) {
+        return output_and_state<State>(layer(x, {weight_ih, weight_hh, bias_ih, bias_hh},
+                                             {state_list(state), reverse, lengths}, settings...));
+      },
+      "x"_a, "weight_ih"_a, "weight_hh"_a, "bias_ih"_a = nb::none(), "bias_hh"_a = nb::none(),
+      nb::kw_only(), "state"_a = nb::none(), "reverse"_a = false, "lengths"_a = nb::none(),
+      extra...,
+      "One recurrent layer over [steps, batch, features], with PyTorch's order of gates.\n\n"
+      "Gives the hidden state after each step, and the last state. `lengths` has the number of "
+      "steps of each sequence, past which its state stands still and its output is zeros.");
+}
+
 void bind_norms(nb::module_& module) {
   module.def("softmax", softmax, "x"_a, "axis"_a = -1, "exp(x), scaled to sum to 1 along `axis`.");
   module.def("log_softmax", log_softmax, "x"_a, "axis"_a = -1,
@@ -152,6 +194,16 @@ void bind_losses(nb::module_& module) {
       "The cross-entropy of logits [classes] or [batch, classes, ...].\n\n"
       "`target` holds the class of each sample, and one out of range is an error; or it has the "
       "shape of `logits` and holds probabilities. `weight` has a factor for each class.");
+  module.def(
+      "nll_loss",
+      [](const Tensor& x, const Tensor& target, const OptionalTensor& weight,
+         std::optional<int64_t> ignore_index, const std::string& reduction) {
+        return nll_loss(x, target, weight, ignore_index, to_reduction(reduction));
+      },
+      "log_probabilities"_a, "target"_a, "weight"_a = nb::none(), nb::kw_only(),
+      "ignore_index"_a.none() = -100, "reduction"_a = "mean",
+      "`cross_entropy` with classes as the target, for logits that have been through "
+      "`log_softmax`.");
   module.def(
       "mse_loss",
       [](const Tensor& x, const Tensor& target, const std::string& reduction) {
@@ -209,7 +261,11 @@ void bind_layers(nb::module_& module, TensorClass& /*tensor*/) {
   for (const int dimensions : {1, 2, 3}) {
     bind_convolutions(module, dimensions);
     bind_pools(module, dimensions);
+    bind_adaptive_max_pool(module, dimensions);
   }
+  bind_recurrence<Tensor>(module, "rnn", rnn, "nonlinearity"_a = "tanh");
+  bind_recurrence<Tensor>(module, "gru", gru);
+  bind_recurrence<StatePair>(module, "lstm", lstm);
   bind_norms(module);
   bind_losses(module);
   bind_nn(module.def_submodule("nn", "Layers that own their weights, named as PyTorch's are."));

@@ -1,3 +1,4 @@
+#include <cstring>
 #include <set>
 
 #include "layer_arguments.h"
@@ -214,7 +215,7 @@ void replace_variable(ModuleHandle self, const char* name, nb::handle value) {
   if (variable.value().shape() != layer.at(name).value().shape()) {
     throw ArgumentError(std::string("the new ") + name + " must have the shape of the old");
   }
-  if (std::string_view(name).ends_with("weight") || std::string_view(name).ends_with("bias")) {
+  if (std::strstr(name, "weight") != nullptr || std::strstr(name, "bias") != nullptr) {
     layer.add_parameter(name, variable);
   } else {
     layer.add_buffer(name, variable);
@@ -347,6 +348,79 @@ void bind_multihead_attention(nb::module_& module) {
   add_properties(layer, {"in_proj_weight", "in_proj_bias"});
 }
 
+/// The names of a recurrent layer's weights depend on its options, so they cannot be properties.
+template <class Layer>
+void construct_recurrent(nb::pointer_and_handle<Layer> self, const auto&... arguments) {
+  new (self.p) Layer(arguments...);
+  for (const auto& [name, variable] : self.p->state())
+    attributes_of(self.h)[name.c_str()] = variable;
+}
+
+void set_recurrent_attribute(ModuleHandle self, const nb::str& name, nb::handle value) {
+  if (nb::inst_ready(self) && native(self).find(name.c_str())) {
+    replace_variable(self, name.c_str(), value);
+  } else {
+    set_attribute(self, name, value);
+  }
+}
+
+template <class Layer, class State>
+nb::class_<Layer, Module> bind_recurrent_layer(nb::module_& module, const char* name,
+                                               const char* description) {
+  nb::class_<Layer, Module> layer(module, name, description);
+  layer.def("__setattr__", set_recurrent_attribute, "name"_a, "value"_a.none());
+  layer.def(
+      "forward",
+      [](const Layer& self, const Tensor& x, const std::optional<State>& state,
+         const std::optional<Tensor>& lengths) {
+        return without_gil(
+            [&] { return output_and_state<State>(self(x, state_list(state), lengths)); });
+      },
+      "x"_a, "state"_a = nb::none(), nb::kw_only(), "lengths"_a = nb::none(),
+      "Gives the last layer's hidden state after each step, and the last state of every layer.\n\n"
+      "`lengths` has the number of steps of each sequence, in the place of a packed sequence.");
+  return layer;
+}
+
+template <class Layer, class State>
+void bind_gated_layer(nb::module_& module, const char* name, const char* description) {
+  bind_recurrent_layer<Layer, State>(module, name, description)
+      .def(
+          "__init__",
+          [](nb::pointer_and_handle<Layer> self, int64_t in, int64_t hidden, int64_t layers,
+             bool bias, bool batch_first, double p, bool bidirectional, DType dtype) {
+            construct_recurrent(
+                self, in, hidden,
+                nn::RecurrentLayerOptions{layers, bias, batch_first, p, bidirectional, dtype});
+          },
+          "input_size"_a, "hidden_size"_a, "num_layers"_a = 1, "bias"_a = true,
+          "batch_first"_a = false, "dropout"_a = 0.0, "bidirectional"_a = false, nb::kw_only(),
+          "dtype"_a = "float32");
+}
+
+void bind_recurrent_layers(nb::module_& module) {
+  bind_recurrent_layer<nn::RNN, Tensor>(module, "RNN",
+                                        "Elman's layers over [steps, batch, features].")
+      .def(
+          "__init__",
+          [](nb::pointer_and_handle<nn::RNN> self, int64_t in, int64_t hidden, int64_t layers,
+             const std::string& nonlinearity, bool bias, bool batch_first, double p,
+             bool bidirectional, DType dtype) {
+            construct_recurrent(
+                self, in, hidden,
+                nn::RecurrentLayerOptions{layers, bias, batch_first, p, bidirectional, dtype},
+                nonlinearity);
+          },
+          "input_size"_a, "hidden_size"_a, "num_layers"_a = 1, "nonlinearity"_a = "tanh",
+          "bias"_a = true, "batch_first"_a = false, "dropout"_a = 0.0, "bidirectional"_a = false,
+          nb::kw_only(), "dtype"_a = "float32");
+  bind_gated_layer<nn::GRU, Tensor>(module, "GRU",
+                                    "Gated recurrent units over [steps, batch, features].");
+  bind_gated_layer<nn::LSTM, StatePair>(
+      module, "LSTM",
+      "Long short-term memory over [steps, batch, features]. Its state is (hidden, cell).");
+}
+
 nb::list layers_of(nb::handle sequential) {
   const nb::dict attributes = attributes_of(sequential);
   nb::list layers;
@@ -409,6 +483,7 @@ void bind_nn(nb::module_ module) {
   bind_convolutions<3>(module);
   bind_norm_layers(module);
   bind_multihead_attention(module);
+  bind_recurrent_layers(module);
   bind_sequential(module);
 }
 

@@ -75,7 +75,7 @@ _devices.offer_wheels()
 _processes.start()
 
 # So that `import plait.nn` and `from plait.optim import AdamW` work too.
-for _name in ("distributed", "nn", "optim", "random"):
+for _name in ("distributed", "fft", "nn", "optim", "random", "special"):
     _sys.modules[f"plait.{_name}"] = getattr(_core, _name)
 
 

@@ -1,6 +1,7 @@
 #include "plait/layers.h"
 
 #include "base/text.h"
+#include "ops/core/checks.h"
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/views.h"
@@ -62,6 +63,10 @@ Linear output_projection(int64_t width, int64_t heads, bool bias, DType dtype) {
   Linear projection(width, width, false, dtype);
   if (bias) projection.add_parameter("bias", filled({width}, 0, dtype));
   return projection;
+}
+
+std::string recurrent_suffix(int64_t layer, int direction) {
+  return text("_l{}{}", layer, direction == 1 ? "_reverse" : "");
 }
 
 }  // namespace
@@ -211,5 +216,90 @@ Tensor MultiheadAttention::operator()(const Tensor& query, const std::optional<T
   return out_proj_(
       reshape(attended, joined(part(shape_of(attended), 0, rank_of(attended) - 2), {width})));
 }
+
+Recurrent::Recurrent(std::string name, Layer layer, int64_t gates, int64_t input_size,
+                     int64_t hidden_size, const RecurrentLayerOptions& options)
+    : name_(std::move(name)),
+      layer_(std::move(layer)),
+      hidden_size_(hidden_size),
+      options_(options) {
+  check_layer(name_, {input_size, hidden_size, options.num_layers}, options.dtype);
+  checked_dropout(name_, options.dropout);
+  const int directions = options.bidirectional ? 2 : 1;
+  const double bound = 1 / std::sqrt(static_cast<double>(hidden_size));
+  const Size rows = Size(hidden_size) * gates;
+  for (int64_t depth = 0; depth < options.num_layers; ++depth) {
+    for (int direction = 0; direction < directions; ++direction) {
+      const auto add = [&](const std::string& stem, const SizeList& shape) {
+        add_parameter(stem + recurrent_suffix(depth, direction),
+                      uniform_within(bound, shape, options.dtype));
+      };
+      add("weight_ih", {rows, depth == 0 ? Size(input_size) : Size(hidden_size) * directions});
+      add("weight_hh", {rows, hidden_size});
+      if (!options.bias) continue;
+      add("bias_ih", {rows});
+      add("bias_hh", {rows});
+    }
+  }
+}
+
+RecurrentResult Recurrent::operator()(const Tensor& x, const Tensors& state,
+                                      const std::optional<Tensor>& lengths) const {
+  if (rank_of(x) == 2) {
+    // A single sequence runs as a batch of one.
+    const int batch_axis = options_.batch_first ? 0 : 1;
+    const RecurrentResult result =
+        (*this)(expand_dims(x, batch_axis),
+                map_each(state, [](const Tensor& y) { return expand_dims(y, 1); }),
+                lengths ? std::optional(flatten(*lengths)) : std::nullopt);
+    return {squeeze(result.output, batch_axis),
+            map_each(result.state, [](const Tensor& y) { return squeeze(y, 1); })};
+  }
+  if (rank_of(x) != 3) fail<ArgumentError>("{}: expected 2 or 3 axes, got {}", name_, type_of(x));
+  const int directions = options_.bidirectional ? 2 : 1;
+  Tensor y = options_.batch_first ? swapaxes(x, 0, 1) : x;
+  for (const Tensor& given : state) {
+    check_shape(given, {options_.num_layers * directions, shape_of(y)[1], hidden_size_}, name_,
+                "state");
+  }
+  std::vector<Tensors> last_states;
+  for (int64_t depth = 0; depth < options_.num_layers; ++depth) {
+    if (depth > 0 && options_.dropout > 0) y = dropout(y, options_.dropout, is_training());
+    Tensors outputs;
+    for (int direction = 0; direction < directions; ++direction) {
+      const std::string suffix = recurrent_suffix(depth, direction);
+      const Tensors initial = map_each(state, [&](const Tensor& all) {
+        return squeeze(narrow(all, 0, depth * directions + direction, 1), 0);
+      });
+      const RecurrentResult result = layer_(y,
+                                            {at("weight_ih" + suffix), at("weight_hh" + suffix),
+                                             find("bias_ih" + suffix), find("bias_hh" + suffix)},
+                                            {initial, direction == 1, lengths});
+      outputs.push_back(result.output);
+      last_states.resize(result.state.size());
+      for (int n = 0; n < count(result.state); ++n) last_states[n].push_back(result.state[n]);
+    }
+    y = concat(outputs, 2);
+  }
+  return {options_.batch_first ? swapaxes(y, 0, 1) : y,
+          map_each(last_states, [](const Tensors& each) { return stack(each); })};
+}
+
+RNN::RNN(int64_t input_size, int64_t hidden_size, const RecurrentLayerOptions& options,
+         const std::string& nonlinearity)
+    : Recurrent(
+          "RNN", [nonlinearity](const auto&... operands) { return rnn(operands..., nonlinearity); },
+          1, input_size, hidden_size, options) {
+  if (nonlinearity != "tanh" && nonlinearity != "relu") {
+    fail<ArgumentError>(R"(RNN: nonlinearity must be "tanh" or "relu", not {})",
+                        quote(nonlinearity));
+  }
+}
+
+GRU::GRU(int64_t input_size, int64_t hidden_size, const RecurrentLayerOptions& options)
+    : Recurrent("GRU", gru, 3, input_size, hidden_size, options) {}
+
+LSTM::LSTM(int64_t input_size, int64_t hidden_size, const RecurrentLayerOptions& options)
+    : Recurrent("LSTM", lstm, 4, input_size, hidden_size, options) {}
 
 }  // namespace plait::nn

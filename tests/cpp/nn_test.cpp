@@ -5,7 +5,10 @@
 #include "base/containers.h"
 #include "ops/nn/normalization.h"
 #include "plait/activations.h"
+#include "plait/creation.h"
 #include "plait/elementwise.h"
+#include "plait/image.h"
+#include "plait/indexing.h"
 #include "plait/jit.h"
 #include "plait/reductions.h"
 #include "plait/transforms.h"
@@ -43,6 +46,22 @@ TEST(Module, NamesItsLayersByPositionAndTiedWeightsOnce) {
   model.eval();
   EXPECT_EQ(sum(model(x)).item<float>(), 33);
   EXPECT_THROW(first.add_module("loop", model), ArgumentError);
+}
+
+TEST(Module, StacksTheStatesOfRecurrentLayersAndDirections) {
+  const nn::LSTM layer(3, 4, {.num_layers = 2, .batch_first = true, .bidirectional = true});
+  const auto [output, state] = layer(ones({5, 7, 3}));
+  EXPECT_EQ(output.shape(), (std::vector<int64_t>{5, 7, 8}));
+  ASSERT_EQ(state.size(), 2);
+  EXPECT_EQ(state[1].shape(), (std::vector<int64_t>{4, 5, 4}));
+  // The forward direction of the last layer ends at the last step.
+  EXPECT_EQ(output(0, 6, 1).item<float>(), state[0](2, 0, 1).item<float>());
+}
+
+TEST(Interpolate, TakesItsOptionsByName) {
+  const Tensor x({1, 1, 2}, std::vector<float>{0, 4});
+  const Tensor y = interpolate(x, {.size = {4}, .mode = "linear"});
+  EXPECT_TRUE(std::ranges::equal(y.values<float>(), std::vector<float>{0, 1, 3, 4}));
 }
 
 TEST(Standardize, DifferentiatesItsStatisticsToo) {

@@ -1,5 +1,6 @@
-"""Compares one subject with PyTorch: `against_torch.py operators [rounds [seed]]`, `modules`,
-`optimizers`, `gpt` or `sharing`. It needs an interpreter that has both libraries."""
+"""Compares one subject with PyTorch: `against_torch.py operators [rounds [seed]]`, `images`
+with the same numbers, `modules`, `optimizers`, `gpt` or `sharing`. It needs an interpreter that has
+both libraries."""
 
 import random
 import sys
@@ -103,6 +104,32 @@ def random_loss(dimensions):
     )
 
 
+def random_resizing(dimensions):
+    linear = ("linear", "bilinear", "trilinear")[dimensions - 1]
+    filters = [linear, linear, *["bicubic"] * 2 * (dimensions == 2)]
+    settings = {"mode": random.choice(["nearest", "nearest-exact", "area", *filters])}
+    if settings["mode"] in filters:
+        settings |= {"align_corners": coin(), "antialias": dimensions == 2 and coin()}
+    if coin():
+        settings["size"] = some(dimensions, 1, 36 // dimensions)
+    else:
+        settings["scale_factor"] = tuple(random.choices([0.3, 0.5, 0.7, 1, 1.5, 2], k=dimensions))
+    return "interpolate", [drawn(2, 3, *some(dimensions, 4, 36 // dimensions))], settings
+
+
+def random_sampling(dimensions):
+    dimensions = max(dimensions, 2)
+    settings = {
+        "mode": random.choice(["bilinear", "nearest", *["bicubic"] * (dimensions == 2)]),
+        "padding_mode": random.choice(["zeros", "border", "reflection"]),
+        "align_corners": coin(),
+    }
+    grid = drawn(2, *some(dimensions, 1, 6), dimensions)
+    # Quarters make whole and halfway coordinates, which show the slopes and the rounding there.
+    grid = np.round(grid * 4) / 4 if coin() else grid
+    return "grid_sample", [drawn(2, 3, *some(dimensions, 1, 9)), grid], settings
+
+
 def compare_operator(name, arguments, settings):
     label = (name, [getattr(argument, "shape", argument) for argument in arguments], settings)
     varied = [n for n, value in enumerate(arguments) if getattr(value, "dtype", 0) == np.float32]
@@ -131,10 +158,44 @@ def operators(rounds=60, seed=0):
     for _ in range(rounds):
         for draw in (random_convolution, random_pool, random_norm, random_loss):
             compare_operator(*draw(random.randint(1, 3)))
+    images(rounds, seed)
+
+
+def images(rounds=60, seed=0):
+    random.seed(seed)
+    for _ in range(rounds):
+        for draw in (random_resizing, random_sampling):
+            compare_operator(*draw(random.choice([1, 2, 2, 3])))
 
 
 def copy_state(ours, theirs):
     ours.load_state({name: tensor.numpy() for name, tensor in theirs.state_dict().items()})
+
+
+def compare_recurrent(name, x, lengths=None, **settings):
+    """Runs a sequence twice, the second time from the state that the first left."""
+    ours, theirs = (getattr(library.nn, name)(5, 4, **settings) for library in (pl, torch))
+    copy_state(ours, theirs)
+    sequence = torch.tensor(x)
+    if lengths is not None:
+        sequence = torch.nn.utils.rnn.pack_padded_sequence(sequence, lengths, enforce_sorted=False)
+    expected, last = theirs(sequence, theirs(sequence)[1])
+    expected = (
+        torch.nn.utils.rnn.pad_packed_sequence(expected)[0] if lengths is not None else expected
+    )
+    cotangent = drawn(*expected.shape)
+    expected.backward(torch.tensor(cotangent))
+
+    def weighted(layer):
+        output, state = layer(x, layer(x, lengths=lengths)[1], lengths=lengths)
+        return pl.sum(output * cotangent), (output, state)
+
+    (_, (output, state)), gradients = pl.value_and_grad(weighted, has_aux=True)(ours)
+    assert_matches(output, expected, name)
+    for pair in zip(state, last, strict=True) if name == "LSTM" else [(state, last)]:
+        assert_matches(*pair, (name, "state"))
+    for key, parameter in theirs.named_parameters():
+        assert_matches(gradients[key], parameter.grad, (name, key))
 
 
 def modules():
@@ -164,6 +225,10 @@ def modules():
     operands, mask = [drawn(2, 3, 8), drawn(2, 5, 8), drawn(2, 5, 8)], drawn(3, 5)
     expected, _ = theirs(*map(torch.tensor, operands), attn_mask=torch.tensor(mask))
     assert_matches(ours(*operands, mask=mask), expected, "attention")
+
+    compare_recurrent("RNN", drawn(6, 5), nonlinearity="relu", bias=False)
+    compare_recurrent("GRU", drawn(3, 6, 5), batch_first=True, num_layers=2)
+    compare_recurrent("LSTM", drawn(6, 3, 5), np.array([4, 6, 1]), bidirectional=True, num_layers=2)
 
 
 def optimizers():
@@ -228,5 +293,10 @@ def sharing():
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    subjects = {"operators": operators, "modules": modules, "optimizers": optimizers}
+    subjects = {
+        "operators": operators,
+        "images": images,
+        "modules": modules,
+        "optimizers": optimizers,
+    }
     (subjects | {"gpt": follow_gpt, "sharing": sharing})[sys.argv[1]](*map(int, sys.argv[2:]))

@@ -225,7 +225,7 @@ def test_the_package_shows_only_its_own_names():
     assert [name for name in dir(plait) if name.startswith("_") and not name.endswith("__")] == []
     shown = shown_by(plait)
     modules = {name for name, value in shown.items() if inspect.ismodule(value)}
-    assert modules == {"distributed", "nn", "onnx", "optim", "random"}
+    assert modules == {"distributed", "fft", "nn", "onnx", "optim", "random", "special"}
     types = {name for name, value in shown.items() if isinstance(value, np.dtype)}
     assert {"float32", "string", "bfloat16", "int4"} <= types
     others = {name for name, value in shown.items() if not callable(value)}
@@ -246,7 +246,14 @@ def test_the_package_shows_only_its_own_names():
 
 
 def test_the_submodules_show_only_their_own_names():
-    for module in (plait.distributed, plait.nn, plait.optim, plait.random):
+    for module in (
+        plait.distributed,
+        plait.fft,
+        plait.nn,
+        plait.optim,
+        plait.random,
+        plait.special,
+    ):
         assert {value.__module__ for value in shown_by(module).values()} == {module.__name__}
     assert shown_by(plait.onnx).keys() == {*plait.onnx.__all__, "backend"}
     assert {name for name in plait.onnx.__all__ if not hasattr(onnxruntime, name)} == {

@@ -232,3 +232,99 @@ IMAGE, FILTERS, ROWS = drawn(1, 4, 5, 5), drawn(6, 4, 3, 3), drawn(2, 3)
 def test_bad_arguments_are_refused_by_the_line_that_builds(build, cause):
     with pytest.raises(pl.ArgumentError, match=cause):
         build()
+
+
+def test_hard_activations_have_pytorchs_slopes_at_their_kinks(call):
+    def slopes(x):
+        return pl.stack(
+            [pl.grad(lambda y, f=f: pl.sum(f(y)))(x) for f in (pl.hardsigmoid, pl.hardswish)]
+        )
+
+    assert_allclose(call(slopes, floats(-3, 0, 3)), [[0, 1 / 6, 0], [0, 0.5, 1]], atol=1e-7)
+
+
+def test_sampling_at_whole_coordinates_has_the_slope_towards_the_next_element(call):
+    def slopes(x, grid):
+        return pl.grad(lambda y: pl.sum(pl.grid_sample(x, y, align_corners=True)))(grid)
+
+    found = call(slopes, floats(1, 4, 9).reshape(1, 1, 3), floats(-1, 0).reshape(1, 2, 1))
+    assert_array_equal(np.ravel(found), [3, 5])
+
+
+def test_frexp_and_ldexp_are_exact_over_the_whole_range(call):
+    x = np.array([5e-324, 2.0**-1022, np.nextafter(8, 0), 8, -0.0, 1.7e308, -inf, nan])
+    mantissa, exponent = call(pl.frexp, x)
+    assert_array_equal([mantissa, exponent], np.frexp(x))
+    assert_array_equal(call(pl.ldexp, mantissa, exponent), x)
+
+
+def test_fmax_and_fmin_pass_over_nan(call):
+    for function, middle in (pl.fmax, 5), (pl.fmin, 2):
+        assert_array_equal(
+            call(function, floats(nan, 2, 1, nan), floats(3, 5, nan, nan)), [3, middle, 1, nan]
+        )
+
+
+def test_each_element_of_a_polynomial_has_its_own_degree(call):
+    found = call(pl.special.chebyshev_polynomial_t, floats(2), np.array([-1, 0, 1, 3]))
+    assert_array_equal(found, [0, 1, 2, 26])
+
+
+@pytest.mark.parametrize("length", [1031, 1200])
+def test_long_transforms_and_their_gradients(length):
+    """A prime length takes Bluestein's method, and the other Cooley and Tukey's."""
+    x = drawn(2, length)
+    spectrum, pull = pl.vjp(lambda y: pl.fft.fft(y, norm="ortho"), pl.asarray(x))
+    assert_allclose(spectrum, np.fft.fft(x, norm="ortho"), atol=2e-5)
+    assert_allclose(pull(spectrum)[0], x, atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "expected"),
+    [
+        (pl.fft.rfft, (0, 6), (0, 4)),
+        (pl.fft.fft, (3, 0), (3, 0)),
+        (lambda x: pl.interpolate(x, 5, mode="bicubic"), (0, 2, 3, 3), (0, 2, 5, 5)),
+        (lambda x: pl.grid_sample(pl.ones((1, 2, 3, 3)), x), (1, 0, 4, 2), (1, 2, 0, 4)),
+        (lambda x: pl.adaptive_max_pool1d(x, 2), (0, 3, 5), (0, 3, 2)),
+        (lambda x: pl.special.legendre_polynomial_p(x, 3), (0,), (0,)),
+        (lambda x: pl.gru(x, pl.ones((6, 3)), pl.ones((6, 2)))[0], (0, 4, 3), (0, 4, 2)),
+        (lambda x: pl.gru(x, pl.ones((6, 3)), pl.ones((6, 2)))[0], (4, 0, 3), (4, 0, 2)),
+    ],
+)
+def test_shared_operators_take_empty_tensors(call, function, shape, expected):
+    assert np.asarray(call(function, drawn(*shape))).shape == expected
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (pl.interpolate, "either a size or a scale_factor"),
+        (lambda x: pl.interpolate(x, (2, 3)), "one for each spatial axis"),
+        (lambda x: pl.interpolate(x, 0), "cannot resize axis 2"),
+        (lambda x: pl.interpolate(x, scale_factor=nan), "a scale must be"),
+        (lambda x: pl.interpolate(x, 3, mode="bilinear"), "is for 2 spatial axes"),
+        (lambda x: pl.interpolate(x, 3, mode="smooth"), 'no mode "smooth"'),
+        (lambda x: pl.interpolate(x, 3, align_corners=True), "neither align_corners"),
+        (lambda x: pl.grid_sample(x, x), "no grid of points"),
+        (lambda x: pl.grid_sample(x, x, padding_mode="wrap"), 'no padding_mode "wrap"'),
+        (lambda x: pl.affine_grid(x, (2, 1, 5, 5)), "the matrices to have the shape"),
+        (lambda x: pl.pixel_shuffle(x, 2), "4 does not divide axis 0"),
+        (lambda x: pl.adaptive_max_pool1d(x, 0), "cannot pool"),
+        (lambda x: pl.fft.rfft(pl.complex(x, x)), "rfft: not defined for complex64"),
+        (lambda x: pl.fft.irfft(x, n=0), "cannot have 0 points"),
+        (lambda x: pl.fft.fft(x, norm="unit"), "norm must be"),
+        (lambda x: pl.fft.fftn(x, s=(2, 2), axes=(0,)), "expected 1 sizes"),
+        (lambda x: pl.special.polygamma(-1, x), "is negative"),
+        (lambda x: pl.special.hermite_polynomial_h(x, 1.5), "hermite_polynomial_h"),
+        (lambda x: pl.glu(x, 1), "no two equal halves"),
+        (lambda x: pl.prelu(x, x[0, 0]), "the weight to have the shape"),
+        (lambda x: pl.lstm(x, x[0], x[0]), "the weight_hh to have the shape"),
+        (lambda x: pl.nn.GRU(4, 2)(x, x), "the state to have the shape"),
+        (lambda x: pl.nn.RNN(4, 2, nonlinearity="elu")(x), "nonlinearity must be"),
+        (lambda x: pl.eval(pl.nn.RNN(4, 2)(x, lengths=pl.asarray([1, 2, 3]))[0]), "out of range"),
+    ],
+)
+def test_shared_operators_name_a_bad_argument(function, message):
+    with pytest.raises(pl.ArgumentError, match=message):
+        function(pl.ones((2, 3, 4)))

@@ -265,3 +265,25 @@ def test_training_gives_the_same_bits_on_any_number_of_threads():
         return [np.asarray(tensor).tobytes() for tensor in model.state().values()]
 
     assert train(1) == train(2) == train(5)
+
+
+def test_one_program_trains_an_lstm_on_sequences_of_any_length():
+    layer = nn.LSTM(3, 4)
+
+    def gradient(x):
+        return pl.grad(lambda module: pl.sum(module(x)[0]))(layer)["weight_hh_l0"]
+
+    compiled = pl.jit(gradient)
+    for steps in (3, 5, 9):
+        x = pl.random.normal((steps, 2, 3))
+        assert_allclose(compiled(x), gradient(x), atol=1e-5)
+    assert compiled.compile_count == 2
+
+
+def test_the_weights_of_a_recurrent_layer_are_attributes():
+    layer, x = nn.GRU(3, 2, bias=False, bidirectional=True), pl.ones((4, 3))
+    compiled = pl.jit(lambda y: layer(y)[0])
+    assert pl.all(compiled(x))
+    layer.weight_ih_l0_reverse = pl.zeros_like(layer.weight_ih_l0)
+    assert len(layer.parameters()) == 4
+    assert_array_equal(pl.any(compiled(x), axis=0), [True, True, False, False])

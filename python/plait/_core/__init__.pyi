@@ -11,7 +11,14 @@ import numpy
 import numpy.typing
 from numpy.typing import NDArray
 
-from plait._core import distributed as distributed, nn as nn, optim as optim, random as random
+from plait._core import (
+    distributed as distributed,
+    fft as fft,
+    nn as nn,
+    optim as optim,
+    random as random,
+    special as special,
+)
 
 class Error(Exception):
     pass
@@ -284,6 +291,11 @@ def acos(x: TensorLike) -> Tensor:
 def acosh(x: TensorLike) -> Tensor:
     """The inverse hyperbolic cosine."""
 
+def angle(x: TensorLike) -> Tensor:
+    """
+    The argument of a complex number. A real one has pi below 0, and otherwise 0.
+    """
+
 def asin(x: TensorLike) -> Tensor:
     """The inverse sine, in radians."""
 
@@ -326,11 +338,17 @@ def erfinv(x: TensorLike) -> Tensor:
 def exp(x: TensorLike) -> Tensor:
     """e to the power of x."""
 
+def exp2(x: TensorLike) -> Tensor:
+    """2 to the power of x."""
+
 def expm1(x: TensorLike) -> Tensor:
     """exp(x) - 1, accurate near 0 too."""
 
 def floor(x: TensorLike) -> Tensor:
     """Rounds down to a whole number."""
+
+def hardswish(x: TensorLike) -> Tensor:
+    """x * hardsigmoid(x)"""
 
 def imag(x: TensorLike) -> Tensor:
     """The imaginary part."""
@@ -359,6 +377,12 @@ def log2(x: TensorLike) -> Tensor:
 def logical_not(x: TensorLike) -> Tensor:
     """Whether each element is zero."""
 
+def logsigmoid(x: TensorLike) -> Tensor:
+    """log(sigmoid(x)), without overflow."""
+
+def mish(x: TensorLike) -> Tensor:
+    """x * tanh(softplus(x))"""
+
 def negative(x: TensorLike) -> Tensor:
     """-x"""
 
@@ -380,6 +404,9 @@ def round(x: TensorLike) -> Tensor:
 def rsqrt(x: TensorLike) -> Tensor:
     """1 / sqrt(x)"""
 
+def selu(x: TensorLike) -> Tensor:
+    """`elu`, with the alpha and the factor that keep mean 0 and variance 1."""
+
 def sigmoid(x: TensorLike) -> Tensor:
     """1 / (1 + exp(-x))"""
 
@@ -400,6 +427,9 @@ def sinh(x: TensorLike) -> Tensor:
 
 def softplus(x: TensorLike) -> Tensor:
     """log(1 + exp(x)), without overflow."""
+
+def softsign(x: TensorLike) -> Tensor:
+    """x / (1 + abs(x))"""
 
 def sqrt(x: TensorLike) -> Tensor:
     """The square root."""
@@ -449,11 +479,20 @@ def divide(x1: TensorLike, x2: TensorLike) -> Tensor:
 def floor_divide(x1: TensorLike, x2: TensorLike) -> Tensor:
     """x1 // x2: the quotient rounded down."""
 
+def fmax(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """The larger of the two, which is NaN only if both are."""
+
+def fmin(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """The smaller of the two, which is NaN only if both are."""
+
 def fmod(x1: TensorLike, x2: TensorLike) -> Tensor:
     """What trunc_divide leaves, which has the sign of x1."""
 
 def hypot(x1: TensorLike, x2: TensorLike) -> Tensor:
     """sqrt(x1**2 + x2**2: typing.Any), without overflow."""
+
+def ldexp(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """x1 * 2**x2: typing.Any, in the type of x1."""
 
 def logaddexp(x1: TensorLike, x2: TensorLike) -> Tensor:
     """log(exp(x1) + exp(x2)), without overflow."""
@@ -478,6 +517,9 @@ def multiply(x1: TensorLike, x2: TensorLike) -> Tensor:
 
 def nextafter(x1: TensorLike, x2: TensorLike) -> Tensor:
     """The float next to x1 in the direction of x2."""
+
+def polar(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """The complex number with absolute value x1 and argument x2."""
 
 def pow(x1: TensorLike, x2: TensorLike) -> Tensor:
     """x1 ** x2"""
@@ -527,16 +569,44 @@ def scale(
 ) -> Tensor:
     """factor * x + bias, or factor * (x + bias)."""
 
+def frexp(x: TensorLike) -> tuple[Tensor, Tensor]:
+    """
+    A mantissa whose size is from 0.5 up to 1, and the int32 exponent of 2 that gives x.
+    """
+
 def leaky_relu(x: TensorLike, negative_slope: TensorLike = 0.01) -> Tensor:
     """x above 0, and x * negative_slope elsewhere."""
 
+def prelu(x: TensorLike, weight: TensorLike) -> Tensor:
+    """
+    `leaky_relu` with one slope, or one for each channel of [batch, channels, ...].
+    """
+
 def elu(x: TensorLike, alpha: TensorLike = 1.0) -> Tensor:
     """x above 0, and alpha * (exp(x) - 1) elsewhere."""
+
+def celu(x: TensorLike, alpha: float = 1.0) -> Tensor:
+    """x above 0, and alpha * (exp(x / alpha) - 1) elsewhere."""
 
 def gelu(x: TensorLike, approximate: str = "none") -> Tensor:
     """
     x times the normal distribution function of x. `approximate` is "none" or "tanh".
     """
+
+def hardsigmoid(x: TensorLike, slope: float = 0.16666666666666666, offset: float = 0.5) -> Tensor:
+    """slope * x + offset, clipped to the range from 0 to 1."""
+
+def threshold(x: TensorLike, threshold: float, value: float) -> Tensor:
+    """x above the threshold, and `value` elsewhere. NaN stays."""
+
+def hardshrink(x: TensorLike, lambd: float = 0.5) -> Tensor:
+    """0 within `lambd` of 0, and x elsewhere."""
+
+def softshrink(x: TensorLike, lambd: float = 0.5) -> Tensor:
+    """Moves each element `lambd` towards 0, but not past it."""
+
+def glu(x: TensorLike, axis: int = -1) -> Tensor:
+    """The first half of an axis, times the sigmoid of the second."""
 
 def zeros(
     shape: ShapeLike, *, dtype: numpy.typing.DTypeLike | None = None, device: object | None = None
@@ -1137,6 +1207,20 @@ def adaptive_avg_pool1d(x: TensorLike, output_size: int | Sequence[int]) -> Tens
     The means of windows that divide the spatial axes evenly into `output_size`.
     """
 
+@overload
+def adaptive_max_pool1d(x: TensorLike, output_size: ShapeLike) -> Tensor:
+    """
+    The maxima of windows that divide the spatial axes evenly into `output_size`.
+    """
+
+@overload
+def adaptive_max_pool1d(
+    x: TensorLike, output_size: ShapeLike, *, return_indices: bool
+) -> Tensor | typing.Any:
+    """
+    `return_indices` adds the row-major position of each maximum within its channel.
+    """
+
 def conv2d(
     x: TensorLike,
     weight: TensorLike,
@@ -1209,6 +1293,20 @@ def avg_pool2d(
 def adaptive_avg_pool2d(x: TensorLike, output_size: int | Sequence[int]) -> Tensor:
     """
     The means of windows that divide the spatial axes evenly into `output_size`.
+    """
+
+@overload
+def adaptive_max_pool2d(x: TensorLike, output_size: ShapeLike) -> Tensor:
+    """
+    The maxima of windows that divide the spatial axes evenly into `output_size`.
+    """
+
+@overload
+def adaptive_max_pool2d(
+    x: TensorLike, output_size: ShapeLike, *, return_indices: bool
+) -> Tensor | typing.Any:
+    """
+    `return_indices` adds the row-major position of each maximum within its channel.
     """
 
 def conv3d(
@@ -1285,6 +1383,72 @@ def adaptive_avg_pool3d(x: TensorLike, output_size: int | Sequence[int]) -> Tens
     The means of windows that divide the spatial axes evenly into `output_size`.
     """
 
+@overload
+def adaptive_max_pool3d(x: TensorLike, output_size: ShapeLike) -> Tensor:
+    """
+    The maxima of windows that divide the spatial axes evenly into `output_size`.
+    """
+
+@overload
+def adaptive_max_pool3d(
+    x: TensorLike, output_size: ShapeLike, *, return_indices: bool
+) -> Tensor | typing.Any:
+    """
+    `return_indices` adds the row-major position of each maximum within its channel.
+    """
+
+def rnn(
+    x: TensorLike,
+    weight_ih: TensorLike,
+    weight_hh: TensorLike,
+    bias_ih: TensorLike | None = None,
+    bias_hh: TensorLike | None = None,
+    *,
+    state: TensorLike | None = None,
+    reverse: bool = False,
+    lengths: TensorLike | None = None,
+    nonlinearity: str = "tanh",
+) -> tuple[Tensor, Tensor]:
+    """
+    One recurrent layer over [steps, batch, features], with PyTorch's order of gates.
+
+    Gives the hidden state after each step, and the last state. `lengths` has the number of steps of each sequence, past which its state stands still and its output is zeros.
+    """
+
+def gru(
+    x: TensorLike,
+    weight_ih: TensorLike,
+    weight_hh: TensorLike,
+    bias_ih: TensorLike | None = None,
+    bias_hh: TensorLike | None = None,
+    *,
+    state: TensorLike | None = None,
+    reverse: bool = False,
+    lengths: TensorLike | None = None,
+) -> tuple[Tensor, Tensor]:
+    """
+    One recurrent layer over [steps, batch, features], with PyTorch's order of gates.
+
+    Gives the hidden state after each step, and the last state. `lengths` has the number of steps of each sequence, past which its state stands still and its output is zeros.
+    """
+
+def lstm(
+    x: TensorLike,
+    weight_ih: TensorLike,
+    weight_hh: TensorLike,
+    bias_ih: TensorLike | None = None,
+    bias_hh: TensorLike | None = None,
+    *,
+    state: tuple[TensorLike, TensorLike] | None = None,
+    reverse: bool = False,
+    lengths: TensorLike | None = None,
+) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """
+    One recurrent layer over [steps, batch, features], with PyTorch's order of gates.
+
+    Gives the hidden state after each step, and the last state. `lengths` has the number of steps of each sequence, past which its state stands still and its output is zeros.
+    """
+
 def softmax(x: TensorLike, axis: int = -1) -> Tensor:
     """exp(x), scaled to sum to 1 along `axis`."""
 
@@ -1358,6 +1522,18 @@ def cross_entropy(
     `target` holds the class of each sample, and one out of range is an error; or it has the shape of `logits` and holds probabilities. `weight` has a factor for each class.
     """
 
+def nll_loss(
+    log_probabilities: TensorLike,
+    target: TensorLike,
+    weight: TensorLike | None = None,
+    *,
+    ignore_index: int | None = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """
+    `cross_entropy` with classes as the target, for logits that have been through `log_softmax`.
+    """
+
 def mse_loss(x: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
     """
     The squared differences of two tensors of one shape: their 'mean', their 'sum' or 'none'.
@@ -1376,6 +1552,47 @@ def binary_cross_entropy_with_logits(
 
     `weight` scales each loss, and `pos_weight` its positive term.
     """
+
+def interpolate(
+    x: TensorLike,
+    size: ShapeLike | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    *,
+    antialias: bool = False,
+) -> Tensor:
+    """
+    Resizes the spatial axes of [batch, channels, spatial...], to a size or by a factor.
+
+    `mode` is 'nearest', 'nearest-exact', 'area', 'bicubic' for two axes, or 'linear', 'bilinear' and 'trilinear' for one, two and three.
+    """
+
+def grid_sample(
+    x: TensorLike,
+    grid: TensorLike,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
+) -> Tensor:
+    """
+    Reads [batch, channels, spatial...] at the points [batch, spatial..., coordinates].
+
+    Coordinates go from -1 to 1, and the first is along the last axis. `mode` is 'bilinear', 'nearest' or 'bicubic', and `padding_mode` is 'zeros', 'border' or 'reflection'.
+    """
+
+def affine_grid(theta: TensorLike, size: ShapeLike, align_corners: bool = False) -> Tensor:
+    """
+    The grid with which `grid_sample` applies affine maps, for a result of shape `size`.
+    """
+
+def pixel_shuffle(x: TensorLike, upscale_factor: int) -> Tensor:
+    """
+    Spreads the channels of [..., channels, height, width] over square blocks of pixels.
+    """
+
+def pixel_unshuffle(x: TensorLike, downscale_factor: int) -> Tensor:
+    """The inverse of `pixel_shuffle`."""
 
 def save_safetensors(
     path: str | os.PathLike,

@@ -525,6 +525,88 @@ class MultiheadAttention(Module):
     @in_proj_bias.setter
     def in_proj_bias(self, arg: object, /) -> None: ...
 
+class RNN(Module):
+    """Elman's layers over [steps, batch, features]."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        *,
+        dtype: numpy.typing.DTypeLike = "float32",
+    ) -> None: ...
+    def __setattr__(self, name: str, value: object | None) -> None: ...
+    def forward(
+        self, x: TensorLike, state: TensorLike | None = None, *, lengths: TensorLike | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """
+        Gives the last layer's hidden state after each step, and the last state of every layer.
+
+        `lengths` has the number of steps of each sequence, in the place of a packed sequence.
+        """
+
+class GRU(Module):
+    """Gated recurrent units over [steps, batch, features]."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        *,
+        dtype: numpy.typing.DTypeLike = "float32",
+    ) -> None: ...
+    def __setattr__(self, name: str, value: object | None) -> None: ...
+    def forward(
+        self, x: TensorLike, state: TensorLike | None = None, *, lengths: TensorLike | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """
+        Gives the last layer's hidden state after each step, and the last state of every layer.
+
+        `lengths` has the number of steps of each sequence, in the place of a packed sequence.
+        """
+
+class LSTM(Module):
+    """
+    Long short-term memory over [steps, batch, features]. Its state is (hidden, cell).
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        *,
+        dtype: numpy.typing.DTypeLike = "float32",
+    ) -> None: ...
+    def __setattr__(self, name: str, value: object | None) -> None: ...
+    def forward(
+        self,
+        x: TensorLike,
+        state: tuple[TensorLike, TensorLike] | None = None,
+        *,
+        lengths: TensorLike | None = None,
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """
+        Gives the last layer's hidden state after each step, and the last state of every layer.
+
+        `lengths` has the number of steps of each sequence, in the place of a packed sequence.
+        """
+
 class Sequential(Module):
     """
     Applies modules and plain functions in turn. Each is named by its position.

@@ -20,4 +20,10 @@ void check_shape(const Tensor& x, const Shape& shape, std::string_view name,
                       type_of(x));
 }
 
+Tensor with_shape(const Tensor& x, const Shape& shape, std::string_view name,
+                  std::string_view what) {
+  check_shape(x, shape, name, what);
+  return reindex(x, shape, identity_indices(shape));
+}
+
 }  // namespace plait::ops

@@ -27,6 +27,9 @@ Tensor widened(const Tensor& x, const std::function<Tensor(const Tensor&)>& func
 Tensor with_slope(std::string_view name, const Tensor& x, Tensor (*value)(const Tensor& x),
                   Tensor (*slope)(const Tensor& x, const Tensor& result));
 
+/// A polynomial by Horner's rule. The coefficients start with the constant.
+Tensor polynomial(const Tensor& x, const std::vector<double>& coefficients);
+
 /// The result has the element type of `base`, whatever that of `exponent` is.
 Tensor power(const Tensor& base, const Tensor& exponent);
 

@@ -21,13 +21,6 @@ Tensor function_of(MapOp op, const Operand& x, const Operand& y) {
   return elementwise(op, promote_inexact({x, y}, to_string(op)));
 }
 
-/// The coefficients start with the constant.
-Tensor polynomial(const Tensor& x, const std::vector<double>& coefficients) {
-  Tensor total = to_tensor(coefficients.back(), x.dtype());
-  for (int n = count(coefficients) - 2; n >= 0; --n) total = total * x + coefficients[n];
-  return total;
-}
-
 /// erfinv(x) / x is smooth in this depth, and further out in its root.
 Tensor depth_in_tail(const Tensor& x) { return -log((1 - x) * (1 + x)); }
 
@@ -72,6 +65,12 @@ Tensors share_between_exponentials(const Backward& backward) {
 
 }  // namespace
 
+Tensor ops::polynomial(const Tensor& x, const std::vector<double>& coefficients) {
+  Tensor total = to_tensor(coefficients.back(), x.dtype());
+  for (int n = count(coefficients) - 2; n >= 0; --n) total = total * x + coefficients[n];
+  return total;
+}
+
 Tensor ops::with_slope(std::string_view name, const Tensor& x, Tensor (*value)(const Tensor&),
                        Tensor (*slope)(const Tensor&, const Tensor&)) {
   const Derivative derivative = [slope](const Backward& backward) {
@@ -113,6 +112,52 @@ Tensor nextafter(const Operand& x, const Operand& y) { return function_of(MapOp:
 
 Tensor copysign(const Operand& magnitude, const Operand& sign) {
   return function_of(MapOp::CopySign, magnitude, sign);
+}
+
+Tensor exp2(const Tensor& x) { return pow(2.0, inexact(x)); }
+
+Tensor ldexp(const Operand& x, const Operand& exponent) {
+  const Tensor value = inexact(to_tensor(x));
+  // The power alone may be out of range where the product is not, so it is applied in three parts.
+  const Tensor whole =
+      clip(cast(as_real_float(to_tensor(exponent), "ldexp"), DType::Float64), -2200, 2200);
+  const Tensor third = trunc(whole / 3);
+  const Tensor factor = exp2(third);
+  return cast(value * factor * factor * exp2(whole - third * 2), value.dtype());
+}
+
+std::pair<Tensor, Tensor> frexp(const Tensor& x) {
+  const Tensor value = as_real_float(x, "frexp");
+  const Tensor size = abs(cast(value, DType::Float64));
+  const Tensor is_regular = isfinite(size) & (size != 0);
+  const Tensor guess = cast(where(is_regular, floor(log2(size)) + 1, 0), DType::Int32);
+  // The logarithm may have rounded across a whole number.
+  const Tensor scaled = ldexp(size, -guess);
+  const Tensor exponent =
+      where(is_regular, where(scaled < 0.5, guess - 1, where(scaled < 1, guess, guess + 1)), 0);
+  return {ldexp(value, -exponent), exponent};
+}
+
+Tensor fmax(const Operand& x, const Operand& y) {
+  const Tensors both = promote({x, y}, "fmax");
+  return where((both[0] >= both[1]) | isnan(both[1]), both[0], both[1]);
+}
+
+Tensor fmin(const Operand& x, const Operand& y) {
+  const Tensors both = promote({x, y}, "fmin");
+  return where((both[0] <= both[1]) | isnan(both[1]), both[0], both[1]);
+}
+
+Tensor polar(const Operand& magnitude, const Operand& phase) {
+  const Tensors both = promote_inexact({magnitude, phase}, "polar");
+  const Tensor radians = widen(as_real_float(both[1], "polar"));
+  return complex(both[0] * cos(radians), both[0] * sin(radians));
+}
+
+Tensor angle(const Tensor& x) {
+  if (is_complex(x.dtype())) return atan2(imag(x), real(x));
+  const Tensor value = as_real_float(x, "angle");
+  return where(isnan(value), value, cast(value < 0, value.dtype()) * std::numbers::pi);
 }
 
 Tensor rsqrt(const Tensor& x) {

@@ -60,7 +60,7 @@ Tensor leading_positions(const Tensor& x, const Expr& k, bool descending) {
   const Tensor leaders =
       first_in_order(reshape(padded, joined(batch, {blocks, ranking_block})), descending);
   const Expr kept = minimum(k, blocks);
-  // In their original order, so that ties still go to the earlier element.
+  // The blocks keep their original order, so that ties still go to the earlier element.
   const Tensor chosen = sort(narrow(argsort(leaders, last, descending), last, 0, kept));
   const Tensor candidates =
       reshape(expand_dims(chosen * ranking_block, -1) + positions({ranking_block}, 0),

@@ -2,7 +2,7 @@
 
 #include "graph/node.h"
 
-// What TopK and Unique build on sorting.
+// Selections and groupings that are built on sorting.
 
 namespace plait::ops {
 

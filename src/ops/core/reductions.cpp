@@ -10,6 +10,8 @@
 #include "ops/core/elementwise.h"
 #include "ops/core/promotion.h"
 #include "ops/core/views.h"
+#include "plait/control_flow.h"
+#include "plait/indexing.h"
 #include "plait/transforms.h"
 
 namespace plait {
@@ -333,6 +335,20 @@ Tensor diff(const Tensor& x, int64_t axis, int64_t n, const std::optional<Operan
     }
     return result;
   });
+}
+
+// No single shift keeps all the prefixes of a line from overflowing and underflowing, so this is
+// no scan of exponentials. Instead each round doubles the run that an element covers.
+Tensor ops::running_log_sum_exp(const Tensor& x, int axis) {
+  const Expr& length = shape_of(x)[axis];
+  const auto is_short = [&](const Tensors& state) { return state[1] < size_value(length); };
+  const auto doubled = [&](const Tensors& state) -> Tensors {
+    const Tensor& run = state[1];
+    const Tensor earlier = take(state[0], maximum(positions({length}, 0) - run, 0), axis);
+    return {where(positions(shape_of(x), axis) < run, state[0], logaddexp(state[0], earlier)),
+            run * 2};
+  };
+  return while_loop(is_short, doubled, {x, size_value(1)})[0];
 }
 
 }  // namespace plait

@@ -26,4 +26,7 @@ Tensor norm_over(const Tensor& x, const Sizes& axes);
 Tensor argmax_over(const Tensor& x, int64_t axis);
 Tensor argmin_over(const Tensor& x, int64_t axis);
 
+/// log(cumulative_sum(exp(x))) of float32 or float64, without overflow.
+Tensor running_log_sum_exp(const Tensor& x, int axis);
+
 }  // namespace plait::ops

@@ -9,6 +9,7 @@
 #include "ops/core/elementwise.h"
 #include "ops/core/indexing.h"
 #include "ops/core/promotion.h"
+#include "ops/core/ranking.h"
 #include "ops/core/reductions.h"
 #include "ops/core/views.h"
 #include "runtime/builtins/externs.h"
@@ -97,7 +98,10 @@ ValuesAndIndices top_k(const Tensor& x, const Size& k, int64_t axis, bool larges
   if (!assume_at_least(k.formula(), 0) || !assume_at_least(shape_of(x)[along], k.formula())) {
     fail<ArgumentError>("top_k: cannot take {} elements from axis {} of {}", k, along, type_of(x));
   }
-  const Tensor indices = narrow(argsort(x, along, largest), along, 0, k.formula());
+  const Tensor indices =
+      is_float(x.dtype()) || is_integer(x.dtype())
+          ? swapaxes(leading_positions(swapaxes(x, along, -1), k.formula(), largest), along, -1)
+          : narrow(argsort(x, along, largest), along, 0, k.formula());
   return {take_along_axis(x, indices, along), indices};
 }
 

@@ -48,7 +48,11 @@ PointTaps find_point_taps(const Shape& plane, const Tensors& coordinates,
     Tensor places = is_nearest ? round(coordinate) : floor(coordinate);
     if (!is_nearest) {
       const Tensor step = cast(iota(column, steps[axis] + 1 - filter.radius()), dtype);
-      const Tensor weight = filter.weight(step - (coordinate - places));
+      const Tensor fraction = coordinate - places;
+      // The tent has kinks at whole coordinates, where the slope must be that towards the next tap.
+      const Tensor weight = filter.kind == InterpolationFilter::Kind::Linear
+                                ? where(step == 0, 1 - fraction, fraction)
+                                : filter.weight(step - fraction);
       taps.weights = taps.weights ? *taps.weights * weight : weight;
       places += step;
     }

@@ -11,7 +11,7 @@ namespace plait::ops {
 struct InterpolationFilter {
   enum class Kind : uint8_t { Nearest, Linear, Cubic };
 
-  /// The weights are zero from this distance on. Not for Nearest.
+  /// The distance from which the weights of a linear or cubic filter are zero.
   int radius() const { return kind == Kind::Cubic ? 2 : 1; }
   Tensor weight(const Tensor& distance) const;
 
@@ -30,6 +30,20 @@ struct PointSampling {
 /// Reads [batch, channels, spatial...] at `coordinates`, which has a [batch, points] for each
 /// spatial axis, and gives [batch, channels, points].
 Tensor sample_at_points(const Tensor& x, const Tensors& coordinates, const PointSampling& sampling);
+
+struct GridSampling {
+  /// Takes the names that `grid_sample` does, and "linear" and "cubic" too.
+  GridSampling(std::string_view mode, std::string_view padding, bool align_corners);
+
+  PointSampling points;
+  bool aligns_corners;
+  /// Whether a point outside the image is moved into it before its taps are chosen, as in PyTorch.
+  /// ONNX moves each tap instead, which differs in rounding ties and in the slope at the border.
+  bool moves_points = false;
+};
+
+/// `grid_sample`, for any number of spatial axes.
+Tensor sample_grid(const Tensor& x, const Tensor& grid, const GridSampling& sampling);
 
 /// The type in which elements are weighted and summed. Throws unless they are numbers.
 DType interpolation_type(DType dtype);

@@ -12,7 +12,8 @@ namespace plait::ops {
 struct ResizeScale {
   Expr to = 1;
   Expr from = 1;
-  /// Whether it was given as a float32, and so may stand for a number near it, such as a third.
+  /// Whether the scale was given as a float32, and so may stand for a number near it, such as a
+  /// third.
   bool is_rounded = false;
 };
 
@@ -27,7 +28,7 @@ struct ResizedAxis {
 };
 
 struct Resampling {
-  /// The values of coordinate_transformation_mode and of nearest_mode.
+  /// These two list ONNX's coordinate_transformation_mode and nearest_mode, in its order.
   enum class Alignment : uint8_t {
     HalfPixel,
     HalfPixelSymmetric,
@@ -44,7 +45,7 @@ struct Resampling {
   Rounding rounding = Rounding::DownUnlessShrinking;
   bool antialias = false;
   bool exclude_outside = false;
-  /// For the elements of a region that lie outside the source.
+  /// The value of the elements of a region that lie outside the source.
   double extrapolation = 0;
 };
 

@@ -4,8 +4,11 @@
 #include <numbers>
 
 #include "base/text.h"
+#include "graph/assumptions.h"
+#include "ops/core/checks.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/promotion.h"
+#include "ops/core/views.h"
 
 namespace plait {
 
@@ -55,6 +58,31 @@ Tensor elu(const Tensor& x, const Operand& alpha) {
   });
 }
 
+Tensor celu(const Tensor& x, double alpha) {
+  if (alpha == 0) throw ArgumentError("celu: alpha must not be 0");
+  return widened(as_real_float(x, "celu"), [&](const Tensor& wide) {
+    const Tensor is_positive = wide > 0;
+    return where(is_positive, wide, expm1(where(is_positive, 0, wide) / alpha) * alpha);
+  });
+}
+
+Tensor selu(const Tensor& x) {
+  return widened(as_real_float(x, "selu"), [](const Tensor& wide) {
+    return elu(wide, 1.6732632423543772) * 1.0507009873554805;
+  });
+}
+
+Tensor prelu(const Tensor& x, const Tensor& weight) {
+  check_floats(weight, "prelu");
+  const Tensor slopes = cast(weight, arithmetic_type(as_real_float(x, "prelu").dtype()));
+  if (rank_of(x) < 2 || assume_equal(element_count(shape_of(weight)), 1)) {
+    check_shape(flatten(weight), {1}, "prelu", "weight");
+    return leaky_relu(x, reshape(slopes, {}));
+  }
+  check_shape(weight, {shape_of(x)[1]}, "prelu", "weight");
+  return leaky_relu(x, reshape(slopes, joined({shape_of(x)[1]}, Shape(rank_of(x) - 2, 1))));
+}
+
 Tensor silu(const Tensor& x) {
   return widened(as_real_float(x, "silu"), [](const Tensor& wide) { return wide * sigmoid(wide); });
 }
@@ -63,6 +91,61 @@ Tensor softplus(const Tensor& x) {
   return with_slope(
       "softplus", x, [](const Tensor& wide) { return relu(wide) + log1p(exp(-abs(wide))); },
       [](const Tensor& wide, const Tensor& /*result*/) { return sigmoid(wide); });
+}
+
+Tensor logsigmoid(const Tensor& x) { return -softplus(-as_real_float(x, "logsigmoid")); }
+
+Tensor mish(const Tensor& x) {
+  return widened(as_real_float(x, "mish"),
+                 [](const Tensor& wide) { return wide * tanh(softplus(wide)); });
+}
+
+Tensor softsign(const Tensor& x) {
+  return widened(as_real_float(x, "softsign"),
+                 [](const Tensor& wide) { return wide / (abs(wide) + 1); });
+}
+
+Tensor hardsigmoid(const Tensor& x, double slope, double offset) {
+  return widened(as_real_float(x, "hardsigmoid"), [&](const Tensor& wide) {
+    return with_slope(
+        "unit_clip", wide * slope + offset, [](const Tensor& y) { return minimum(relu(y), 1); },
+        [](const Tensor& y, const Tensor& /*result*/) {
+          return cast((y > 0) & (y < 1), y.dtype());
+        });
+  });
+}
+
+Tensor hardswish(const Tensor& x) {
+  return widened(as_real_float(x, "hardswish"),
+                 [](const Tensor& wide) { return wide * hardsigmoid(wide); });
+}
+
+Tensor threshold(const Tensor& x, double limit, double value) {
+  return widened(as_real_float(x, "threshold"),
+                 [&](const Tensor& wide) { return where(wide <= limit, value, wide); });
+}
+
+Tensor hardshrink(const Tensor& x, double lambd) {
+  return widened(as_real_float(x, "hardshrink"),
+                 [&](const Tensor& wide) { return where(abs(wide) <= lambd, 0, wide); });
+}
+
+Tensor softshrink(const Tensor& x, double lambd) {
+  if (lambd < 0) fail<ArgumentError>("softshrink: lambd must not be negative, but is {}", lambd);
+  return widened(as_real_float(x, "softshrink"), [&](const Tensor& wide) {
+    return where(abs(wide) <= lambd, 0, wide - sign(wide) * lambd);
+  });
+}
+
+Tensor glu(const Tensor& x, int64_t axis) {
+  const int along = normalize_axis(axis, rank_of(x), "glu");
+  if (!assume_equal(modulo(shape_of(x)[along], 2), 0)) {
+    fail<ArgumentError>("glu: axis {} of {} has no two equal halves", along, type_of(x));
+  }
+  return widened(as_real_float(x, "glu"), [&](const Tensor& wide) {
+    const Tensors halves = split(wide, 2, along);
+    return halves[0] * sigmoid(halves[1]);
+  });
 }
 
 Tensor gelu(const Tensor& x, std::string_view approximate) {

@@ -5,6 +5,7 @@
 #include "ops/core/checks.h"
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
+#include "ops/core/indexing.h"
 #include "ops/core/random.h"
 #include "ops/core/reductions.h"
 #include "ops/core/views.h"
@@ -184,6 +185,31 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
   return cast(is_float(target.dtype()) ? loss_for_probabilities(problem, target, options)
                                        : loss_for_classes(problem, target, options),
               logits.dtype());
+}
+
+Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
+                const std::optional<Tensor>& weight, std::optional<int64_t> ignore_index,
+                LossReduction reduction) {
+  constexpr std::string_view name = "nll_loss";
+  check_floats(log_probabilities, name);
+  if (rank_of(log_probabilities) == 0) fail<ArgumentError>("{}: there is no class axis", name);
+  const int axis = rank_of(log_probabilities) > 1 ? 1 : 0;
+  Shape shape = shape_of(log_probabilities);
+  const Expr classes = shape[axis];
+  shape.erase(shape.begin() + axis);
+  const Tensor given = as_identifiers(with_shape(target, shape, name, "target"), name);
+  const Tensor is_counted = ignore_index ? given != *ignore_index : full(shape, true);
+  const Tensor chosen = integers_below(where(is_counted, given, 0), classes);
+  return widened(log_probabilities, [&](const Tensor& x) {
+    Tensor shares = ones(shape, x.dtype());
+    if (weight) {
+      check_floats(*weight, name);
+      shares = take(cast(with_shape(*weight, {classes}, name, "weight"), x.dtype()), chosen, 0);
+    }
+    const Tensor losses = -squeeze(take_along_axis(x, expand_dims(chosen, axis), axis), axis);
+    return combine(where(is_counted, losses * shares, 0), reduction,
+                   total(where(is_counted, shares, 0)));
+  });
 }
 
 Tensor mse_loss(const Tensor& x, const Tensor& target, LossReduction reduction) {

@@ -17,7 +17,7 @@ namespace plait::ops {
 
 namespace {
 
-/// The longest transforms that are one product. That of real numbers takes half the work, or less.
+/// The longest transforms that are one product. A real signal takes half the work, or less.
 constexpr int64_t direct_real_limit = 512;
 constexpr int64_t direct_complex_limit = 128;
 constexpr int64_t radix_limit = 64;

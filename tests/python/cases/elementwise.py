@@ -22,6 +22,7 @@ from . import (
 )
 
 ANY = Drawn()
+WIDE = Drawn(low=-5, high=5)
 ROW = Drawn((17,))
 POSITIVE = Drawn(low=0.5, high=3)
 DIVISOR = Drawn((17,), 1, 4)
@@ -53,6 +54,10 @@ def incremented(x):
 
 def tanh_gelu(x):
     return x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+
+
+def selu(x):
+    return 1.0507009873554805 * np.where(x > 0, x, 1.6732632423543772 * np.expm1(x))
 
 
 def trunc_divide(x, y):
@@ -87,6 +92,8 @@ ARITHMETIC = [
     named("square", (Drawn(low=-2),), NUMBERS, "Sqr"),
     named("reciprocal", (POSITIVE,), covers="Inv"),
     named("copysign", (ANY, ROW), FLOATS),
+    named("ldexp", (ANY, Drawn((17,), -4, 4, "int32")), FLOATS),
+    named("frexp", dtypes=FLOATS),
     named("nextafter", (ANY, ROW), FLOATS),
     named("floor", dtypes=REALS, covers="floor"),
     named("ceil", dtypes=REALS, covers="ceil"),
@@ -94,6 +101,8 @@ ARITHMETIC = [
     named("round", dtypes=NUMBERS, covers="round"),
     named("maximum", (ANY, ROW), REALS + BOOL, "maximum Max"),
     named("minimum", (ANY, ROW), REALS + BOOL, "minimum Min"),
+    named("fmax", (ANY, ROW), REALS),
+    named("fmin", (ANY, ROW), REALS),
     Case("pl.clip(x, min, max)", pl.clip, np.clip, (ANY, Drawn((17,), -2, 1), DIVISOR), REALS),
     Case(
         "pl.where(condition, x, y)",
@@ -119,6 +128,7 @@ FUNCTIONS = [
     named("cbrt", (POSITIVE,), FLOATS, "Cbrt"),
     named("hypot", (ANY, ROW), FLOATS),
     named("exp", covers="exp Exp"),
+    named("exp2"),
     named("expm1"),
     named("log", (POSITIVE,), covers="log Log"),
     named("log1p", (SMALL,), covers="Log1p"),
@@ -149,6 +159,31 @@ ACTIVATIONS = [
     named("silu", (ANY,), FLOATS, "silu silu_backward", lambda x: x * special.expit(x)),
     named("softplus", dtypes=FLOATS, oracle=lambda x: np.logaddexp(x, 0)),
     named("elu", dtypes=FLOATS, oracle=lambda x: np.where(x > 0, x, np.expm1(x))),
+    named("selu", dtypes=FLOATS, oracle=selu),
+    Case(
+        "pl.celu(x, alpha)",
+        lambda x: pl.celu(x, 2),
+        lambda x: np.where(x > 0, x, 2 * np.expm1(x / 2)),
+    ),
+    Case(
+        "pl.prelu(x, weight)",
+        pl.prelu,
+        lambda x, w: np.where(x > 0, x, x * w[:, None]),
+        (Drawn((2, 3, 17)), Drawn((3,))),
+    ),
+    named("logsigmoid", dtypes=FLOATS, oracle=special.log_expit),
+    named("mish", dtypes=FLOATS, oracle=lambda x: x * np.tanh(np.logaddexp(x, 0))),
+    named("softsign", dtypes=FLOATS, oracle=lambda x: x / (1 + np.abs(x))),
+    named("hardsigmoid", (WIDE,), FLOATS, oracle=lambda x: np.clip(x + 3, 0, 6) / 6),
+    named("hardswish", (WIDE,), FLOATS, oracle=lambda x: x * np.clip(x + 3, 0, 6) / 6),
+    named("hardshrink", dtypes=FLOATS, oracle=lambda x: x * (np.abs(x) > 0.5)),
+    named("softshrink", dtypes=FLOATS, oracle=lambda x: x - np.clip(x, -0.5, 0.5)),
+    Case(
+        "pl.threshold(x, threshold, value)",
+        lambda x: pl.threshold(x, 1, 7),
+        lambda x: np.where(x > 1, x, 7),
+    ),
+    named("glu", (Drawn((3, 34)),), FLOATS, oracle=lambda x: x[:, :17] * special.expit(x[:, 17:])),
     named("gelu", dtypes=FLOATS, oracle=lambda x: x * special.ndtr(x)),
     Case('pl.gelu(x, approximate="tanh")', lambda x: pl.gelu(x, approximate="tanh"), tanh_gelu),
     Case(
@@ -188,6 +223,8 @@ TYPES = [
         covers="cast",
     ),
     named("complex", (ANY, ROW), FLOATS[:2], oracle=lambda x, y: x + 1j * y),
+    named("polar", (POSITIVE, ROW), FLOATS[:2], oracle=lambda x, y: x * np.exp(1j * y)),
+    named("angle"),
     named("real", dtypes=COMPLEX + FLOATS),
     named("imag", dtypes=COMPLEX + FLOATS),
     named("conj", dtypes=COMPLEX + REALS),

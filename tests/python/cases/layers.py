@@ -33,6 +33,43 @@ def dropped(x):
     return np.where(np.asarray(pl.random.bernoulli(x.shape, 0.75, key=KEY)), x / 0.75, 0)
 
 
+def recurrent(name, gates, step, states=1, reverse=False):
+    """`step` gives the next state, from the two sums of products and the last state."""
+
+    def function(*operands):
+        output, state = getattr(pl, name)(*operands, reverse=reverse)
+        return output, *(state if states > 1 else [state])
+
+    def oracle(x, weight_ih, weight_hh, bias_ih, bias_hh):
+        state, output = [np.zeros((2, 3))] * states, np.zeros((len(x), 2, 3))
+        for time in range(len(x))[:: -1 if reverse else 1]:
+            state = step(x[time] @ weight_ih.T + bias_ih, state[0] @ weight_hh.T + bias_hh, *state)
+            output[time] = state[0]
+        return output, *state
+
+    shapes = (4, 2, 5), (3 * gates, 5), (3 * gates, 3), (3 * gates,), (3 * gates,)
+    spelling = f"{name}(x, weight_ih, weight_hh, bias_ih, bias_hh{', reverse=True' * reverse})"
+    return Case(spelling, function, oracle, tuple(Drawn(shape, -1, 1) for shape in shapes))
+
+
+def gru_step(of_input, of_state, hidden):
+    reset, update, _ = np.split(special.expit(of_input + of_state), 3, 1)
+    candidate = np.tanh(of_input[:, 6:] + reset * of_state[:, 6:])
+    return [candidate + update * (hidden - candidate)]
+
+
+def lstm_step(of_input, of_state, _, cell):
+    admitted, kept, candidate, shown = np.split(of_input + of_state, 4, 1)
+    cell = special.expit(kept) * cell + special.expit(admitted) * np.tanh(candidate)
+    return special.expit(shown) * np.tanh(cell), cell
+
+
+def adaptive_maxima(x):
+    rows, columns = [(0, 2), (2, 4), (4, 6)], [(0, 3), (2, 5), (4, 7)]
+    maxima = [[x[..., a:b, c:d].max((2, 3)) for c, d in columns] for a, b in rows]
+    return np.transpose(maxima, (2, 3, 0, 1))
+
+
 CASES = [
     windowed(
         "conv1d", oracles.conv, [(2, 3, 17), (4, 3, 3)], NUMBERS, padding=((2, 0),), dilation=2
@@ -109,6 +146,16 @@ CASES = [
     windowed("adaptive_avg_pool1d", oracles.adaptive_avg_pool, [(2, 3, 17)], output_size=5),
     windowed("adaptive_avg_pool2d", oracles.adaptive_avg_pool, [(2, 3, 6, 5)], output_size=(3, 7)),
     windowed("adaptive_avg_pool3d", oracles.adaptive_avg_pool, [(2, 2, 3, 4, 5)], output_size=1),
+    Case(
+        "adaptive_max_pool2d(x, 3)",
+        lambda x: pl.adaptive_max_pool2d(x, 3),
+        adaptive_maxima,
+        (Drawn((2, 3, 6, 7)),),
+        REALS,
+    ),
+    recurrent("rnn", 1, lambda of_input, of_state, _: [np.tanh(of_input + of_state)]),
+    recurrent("gru", 3, gru_step, reverse=True),
+    recurrent("lstm", 4, lstm_step, states=2),
     Case(
         "softmax(x, axis=-1)",
         lambda x: pl.softmax(x),
@@ -191,6 +238,12 @@ CASES = [
         lambda logits, shares: pl.cross_entropy(logits, shares, reduction="none"),
         lambda logits, shares: -(special.log_softmax(logits, 1) * shares).sum(1),
         (Drawn(), Drawn(low=0, high=0.1)),
+    ),
+    Case(
+        "nll_loss(log_softmax(logits, 1), target, weight)",
+        lambda logits, *rest: pl.nll_loss(pl.log_softmax(logits, 1), *rest),
+        oracles.cross_entropy,
+        (Drawn((3, 17, 2)), CLASSES, Drawn((17,), 0.5, 2)),
     ),
     Case(
         "mse_loss(x, target)",

@@ -34,10 +34,7 @@ Translation gated_by(ActivationFormula formula) {
   };
 }
 
-Tensor celu_formula(Call& call, const Tensor& x) {
-  const double alpha = call.real("alpha", 1);
-  return relu(x) + minimum(expm1(x / alpha) * alpha, 0);
-}
+Tensor celu_formula(Call& call, const Tensor& x) { return celu(x, call.real("alpha", 1)); }
 
 Tensor elu_formula(Call& call, const Tensor& x) { return elu(x, call.real("alpha", 1)); }
 
@@ -46,26 +43,18 @@ Tensor gelu_formula(Call& call, const Tensor& x) {
 }
 
 Tensor hard_sigmoid_formula(Call& call, const Tensor& x) {
-  return minimum(relu(x * call.real("alpha", 0.2F) + call.real("beta", 0.5)), 1);
-}
-
-Tensor hard_swish_formula(Call& /*call*/, const Tensor& x) {
-  return x * minimum(relu(x * (1.0 / 6) + 0.5), 1);
+  return hardsigmoid(x, call.real("alpha", 0.2F), call.real("beta", 0.5));
 }
 
 Tensor leaky_relu_formula(Call& call, const Tensor& x) {
   return leaky_relu(x, call.real("alpha", 0.01F));
 }
 
-Tensor mish_formula(Call& /*call*/, const Tensor& x) { return x * tanh(softplus(x)); }
-
 Tensor selu_formula(Call& call, const Tensor& x) {
   const bool is_rounded = call.opset() < 6;
   return elu(x, call.real("alpha", is_rounded ? 1.6732F : 1.6732632F)) *
          call.real("gamma", is_rounded ? 1.0507F : 1.050701F);
 }
-
-Tensor softsign_formula(Call& /*call*/, const Tensor& x) { return x / (abs(x) + 1); }
 
 Tensor swish_formula(Call& call, const Tensor& x) { return x * sigmoid(x * call.real("alpha", 1)); }
 
@@ -120,11 +109,11 @@ OperatorTable activation_operators() {
       {"GeGLU", gated_by(gelu_formula)},
       {"Gelu", in_full_precision(gelu_formula)},
       {"HardSigmoid", in_full_precision(hard_sigmoid_formula)},
-      {"HardSwish", in_full_precision(hard_swish_formula)},
+      {"HardSwish", [](Call& call) { return hardswish(float_input(call)); }},
       {"Hardmax", along_axis(hardmax)},
       {"LeakyRelu", in_full_precision(leaky_relu_formula)},
       {"LogSoftmax", along_axis(log_softmax)},
-      {"Mish", in_full_precision(mish_formula)},
+      {"Mish", [](Call& call) { return mish(float_input(call)); }},
       {"PRelu", translate_prelu},
       {"Relu", [](Call& call) { return relu(call.input(0)); }},
       {"Selu", in_full_precision(selu_formula)},
@@ -132,7 +121,7 @@ OperatorTable activation_operators() {
       {"Sigmoid", [](Call& call) { return sigmoid(float_input(call)); }},
       {"Softmax", along_axis(softmax)},
       {"Softplus", [](Call& call) { return softplus(float_input(call)); }},
-      {"Softsign", in_full_precision(softsign_formula)},
+      {"Softsign", [](Call& call) { return softsign(float_input(call)); }},
       {"SwiGLU", gated_by(swish_formula)},
       {"Swish", in_full_precision(swish_formula)},
       {"ThresholdedRelu", in_full_precision(thresholded_relu_formula)},

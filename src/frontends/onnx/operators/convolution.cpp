@@ -6,11 +6,8 @@
 #include "ops/core/checks.h"
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
-#include "ops/core/reductions.h"
 #include "ops/core/views.h"
-#include "ops/image/interpolation.h"
-#include "ops/linalg/linear_algebra.h"
-#include "ops/nn/normalization.h"
+#include "ops/nn/patches.h"
 
 namespace plait::onnx {
 namespace {
@@ -93,81 +90,20 @@ Results translate_col2im(Call& call) {
     fail<ArgumentError>("{} holds no blocks of [{}] for an image of [{}]", type_of(columns),
                         join(block), join(image));
   }
-  check_reducible(MapOp::Add, columns, "col2im");
-  const Window window = read_window(call, block);
-  const Expr taps = element_count(taps_of(window));
-  const Shape planes{shape_of(columns)[0], floor_divide(shape_of(columns)[1], taps)};
-  const Tensor blank = zeros_of({arithmetic_type(columns.dtype()), joined(planes, image)});
-  const Shape counts = count_windows(blank, window, false, "col2im");
-  check_shape(columns, {planes[0], planes[1] * taps, element_count(counts)}, "col2im", "input");
-
-  const Shape shape = joined(joined(planes, taps_of(window)), counts);
-  const Indices at = identity_indices(shape);
-  const int first_place = 2 + count(window);
-  Indices position =
-      padded_position(window, part(at, first_place, count(at)), part(at, 2, first_place));
-  std::vector<Expr> conditions;
-  for (int axis = 0; axis < count(window); ++axis) {
-    position[axis] = position[axis] - window[axis].before;
-    conditions.insert(conditions.end(), {position[axis], image[axis] - 1 - position[axis]});
-  }
-  return cast(scatter_into(blank, reshape(cast(columns, blank.dtype()), shape),
-                           {MapOp::Add, joined(part(at, 0, 2), position), {}, conditions}),
-              columns.dtype());
-}
-
-/// For each spatial axis, where each tap of each window lies, as [planes, taps * windows].
-/// `offsets` is [planes, taps, axes, windows].
-Tensors deformed_taps(const Tensor& offsets, const Window& window, const Shape& counts) {
-  const Shape grid{shape_of(offsets)[1], shape_of(offsets)[3]};
-  const Indices at = identity_indices(grid);
-  const Indices regular = padded_position(window, unflatten_index(at[1], counts),
-                                          unflatten_index(at[0], taps_of(window)));
-  return map_each(sequence(0, count(window)), [&](int axis) {
-    const Tensor start = cast(iota(grid, regular[axis] - window[axis].before), offsets.dtype());
-    return flatten(squeeze(narrow(offsets, 2, axis, 1), 2) + start, 1);
-  });
+  return col2im(columns, image, read_window(call, block));
 }
 
 Results translate_deform_conv(Call& call) {
   call.check_one_element_type();
-  check_floats(call.input(0), "deform_conv");
-  const DType wide = arithmetic_type(call.input(0).dtype());
-  const Tensor x = cast(call.input(0), wide);
-  const Tensor weight = cast(call.input(1), wide);
-  const Window window = read_window(call, read_filter_shape(call, x, weight));
-  const Shape counts = count_windows(x, window, false, "deform_conv");
-  const Expr& batch = shape_of(x)[0];
-  const Expr& channels = shape_of(x)[1];
-  const Expr& outputs = shape_of(weight)[0];
-  const int64_t groups = call.integer("group", 1);
-  const int64_t offset_groups = call.integer("offset_group", 1);
-  if (groups < 1 || offset_groups < 1 || !assume_equal(shape_of(weight)[1] * groups, channels) ||
-      !assume_equal(modulo(outputs, groups), 0) ||
-      !assume_equal(modulo(channels, offset_groups), 0)) {
-    fail<ArgumentError>("{} groups and {} offset groups do not fit {} and the weight {}", groups,
-                        offset_groups, type_of(x), type_of(weight));
-  }
-
-  const Expr planes = batch * offset_groups;
-  const Expr taps = element_count(taps_of(window));
-  const Expr places = element_count(counts);
-  const auto per_tap = [&](int position, int numbers, std::string_view what) {
-    const Tensor& given = call.input(position);
-    check_shape(given, joined({batch, taps * offset_groups * numbers}, counts), "deform_conv",
-                what);
-    return reshape(cast(given, wide), {planes, taps, numbers, places});
-  };
-  Tensor patches = sample_at_points(
-      reshape(x, joined({planes, floor_divide(channels, offset_groups)}, spatial_shape(x))),
-      deformed_taps(per_tap(2, count(window), "offset"), window, counts), {});
-  if (call.has_input(4)) patches *= reshape(per_tap(4, 1, "mask"), {planes, 1, taps * places});
-
-  const Expr terms = shape_of(weight)[1] * taps;
-  const Tensor product = matmul(reshape(weight, {groups, floor_divide(outputs, groups), terms}),
-                                reshape(patches, {batch, groups, terms, places}));
-  const Tensor y = reshape(product, joined({batch, outputs}, counts));
-  return cast(add_channel_bias(y, call.optional_input(3)), call.input(0).dtype());
+  const Tensor& weight = call.input(1);
+  const Deformation deformation{call.input(2), call.optional_input(4),
+                                call.integer("offset_group", 1)};
+  return widened(call.input(0), [&](const Tensor& x) {
+    const Window window = read_window(call, read_filter_shape(call, x, weight));
+    return add_channel_bias(
+        deformable_convolution(x, weight, window, call.integer("group", 1), deformation),
+        call.optional_input(3));
+  });
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "ops/core/reductions.h"
 #include "ops/core/views.h"
 #include "ops/nn/normalization.h"
+#include "plait/sorting.h"
 #include "trace/staging.h"
 
 namespace plait::onnx {
@@ -76,17 +77,12 @@ Results translate_scatter_nd(Call& call) {
 
 Results translate_top_k(Call& call) {
   const Tensor& x = call.input(0);
-  const int axis = normalize_axis(call.integer("axis", -1), rank_of(x), "top_k");
   const Expr k = call.opset() < 10 ? call.required<int64_t>("k") : single_size_input(call, 1, 0);
   if (!is_float(x.dtype()) && !is_integer(x.dtype())) refuse_type("top_k", x.dtype());
-  if (!assume_at_least(k, 0) || !assume_at_least(shape_of(x)[axis], k)) {
-    fail<ArgumentError>("cannot take {} elements from axis {} of {}", k, axis, type_of(x));
-  }
-  // Without it any order will do, and so will this one.
+  // Where any order will do, so will the sorted one.
   call.ignore("sorted");
-  const Tensor places =
-      swapaxes(leading_positions(swapaxes(x, axis, -1), k, call.flag("largest", true)), axis, -1);
-  return Tensors{take_along_axis(x, places, axis), places};
+  const auto [values, places] = top_k(x, k, call.integer("axis", -1), call.flag("largest", true));
+  return Tensors{values, places};
 }
 
 Results translate_nonzero(Call& call) {

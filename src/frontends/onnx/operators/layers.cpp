@@ -5,6 +5,7 @@
 #include "ops/core/elementwise.h"
 #include "ops/core/views.h"
 #include "ops/linalg/linear_algebra.h"
+#include "ops/linalg/matrices.h"
 #include "ops/nn/normalization.h"
 
 namespace plait::onnx {
@@ -39,6 +40,16 @@ Results gemm(Call& call) {
   const double beta = call.real("beta", 1);
   if (!call.has_input(2) || beta == 0) return product;
   return product + broadcast_to(scaled(call.input(2), beta), shape_of(product));
+}
+
+Results translate_einsum(Call& call) {
+  call.check_one_element_type();
+  return einsum(call.required<std::string>("equation"), call.inputs());
+}
+
+Results translate_grouped_matmul(Call& call) {
+  return grouped_matmul(call.input(0), call.input(1), call.input(2), call.optional_input(3),
+                        call.flag("transB"));
 }
 
 Sizes normalized_axes(Call& call) {
@@ -79,7 +90,10 @@ Results translate_rms_normalization(Call& call) {
 
 OperatorTable layer_operators() {
   return {
+      {"Det", [](Call& call) { return determinant(call.input(0)); }},
+      {"Einsum", translate_einsum},
       {"Gemm", gemm},
+      {"GroupedMatMul", translate_grouped_matmul},
       {"LayerNormalization", translate_layer_normalization},
       {"MatMul", translate_matmul},
       {"RMSNormalization", translate_rms_normalization},

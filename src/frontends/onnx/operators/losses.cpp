@@ -1,13 +1,8 @@
 #include "base/text.h"
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
-#include "ops/nn/normalization.h"
+#include "plait/layers.h"
 
 namespace plait::onnx {
 namespace {
@@ -22,27 +17,12 @@ Tensor class_scores(const Call& call) {
 }
 
 Tensor likelihood_loss(Call& call, const Tensor& log_probabilities) {
-  Shape shape = shape_of(log_probabilities);
-  const Expr classes = shape[1];
-  shape.erase(shape.begin() + 1);
-  check_shape(call.input(1), shape, "loss", "target");
-  const Tensor given = as_int64(call.input(1), "loss");
-  const std::optional<int64_t> ignored = call.find<int64_t>("ignore_index");
-  const Tensor is_counted = ignored ? given != *ignored : full(shape, true);
-  const Tensor target = integers_below(where(is_counted, given, 0), classes);
-
-  Tensor losses = -squeeze(take_along_axis(log_probabilities, expand_dims(target, 1), 1), 1);
-  Tensor weights = ones(shape, losses.dtype());
-  if (call.has_input(2)) {
-    check_floats(call.input(2), "loss");
-    check_shape(call.input(2), {classes}, "loss", "weight");
-    weights = take(cast(call.input(2), losses.dtype()), target, 0);
-  }
-  losses = where(is_counted, losses * weights, 0);
-  const std::string mode = call.choice("reduction", {"mean", "sum", "none"});
-  if (mode != "none") losses = sum(losses);
-  if (mode == "mean") losses = losses / sum(where(is_counted, weights, 0));
-  return cast(losses, call.input(0).dtype());
+  static const std::map<std::string, LossReduction> reductions{
+      {"mean", LossReduction::Mean}, {"sum", LossReduction::Sum}, {"none", LossReduction::None}};
+  return cast(nll_loss(log_probabilities, call.input(1), call.optional_input(2),
+                       call.find<int64_t>("ignore_index"),
+                       reductions.at(call.choice("reduction", {"mean", "sum", "none"}))),
+              call.input(0).dtype());
 }
 
 Results translate_softmax_cross_entropy(Call& call) {

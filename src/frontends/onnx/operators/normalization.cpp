@@ -3,11 +3,10 @@
 #include "base/text.h"
 #include "frontends/onnx/operators.h"
 #include "ops/core/checks.h"
-#include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/reductions.h"
 #include "ops/core/views.h"
-#include "ops/nn/windows.h"
+#include "ops/nn/patches.h"
 
 namespace plait::onnx {
 namespace {
@@ -108,31 +107,10 @@ Results translate_group_normalization(Call& call) {
               x.dtype());
 }
 
-/// The sum of `x` over the `size` channels around each one.
-Tensor sum_over_nearby_channels(const Tensor& x, int64_t size) {
-  const Expr& channels = shape_of(x)[1];
-  const auto reach = [&](int64_t steps) {
-    return assume_at_least(channels, steps) ? steps : channels;
-  };
-  const Expr before = reach((size - 1) / 2);
-  const Expr after = reach(size / 2);
-  const Shape shape = joined({before + after + 1}, shape_of(x));
-  check_rank(shape.size());
-  const Indices at = identity_indices(shape);
-  Indices source = part(at, 1, count(at));
-  source[1] = source[1] + at[0];
-  const Tensor padded = pad_axis(x, 1, before, after, scalar_like(x, 0));
-  return squeeze(sum_over(reindex(padded, shape, source), {0}), 0);
-}
-
 Results translate_lrn(Call& call) {
-  const auto size = call.required<int64_t>("size");
-  if (size < 1) fail<ArgumentError>("size must be positive, not {}", size);
-  const double factor = call.real("alpha", 1e-4F) / static_cast<double>(size);
-  return widened(input_with_channels(call), [&](const Tensor& x) {
-    const Tensor base = sum_over_nearby_channels(x * x, size) * factor + call.real("bias", 1);
-    return x / pow(base, call.real("beta", 0.75));
-  });
+  return local_response_norm(input_with_channels(call), call.required<int64_t>("size"),
+                             call.real("alpha", 1e-4F), call.real("beta", 0.75),
+                             call.real("bias", 1));
 }
 
 Results translate_lp_normalization(Call& call) {

@@ -5,8 +5,6 @@
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/views.h"
-#include "plait/control_flow.h"
-#include "plait/indexing.h"
 
 namespace plait::onnx {
 namespace {
@@ -58,20 +56,6 @@ Translation cumulative(MapOp op) {
     x = op == MapOp::Add ? cumulative_sum(x, axis, x.dtype()) : cumulative_prod(x, axis, x.dtype());
     return is_reversed ? flip(x, axis) : x;
   };
-}
-
-/// No single shift keeps all the prefixes of a line from overflowing and underflowing, so this is
-/// no scan of exponentials. Instead each round doubles the run that an element covers.
-Tensor running_log_sum_exp(const Tensor& x, int axis) {
-  const Expr& length = shape_of(x)[axis];
-  const auto is_short = [&](const Tensors& state) { return state[1] < size_value(length); };
-  const auto doubled = [&](const Tensors& state) -> Tensors {
-    const Tensor& run = state[1];
-    const Tensor earlier = take(state[0], maximum(positions({length}, 0) - run, 0), axis);
-    return {where(positions(shape_of(x), axis) < run, state[0], logaddexp(state[0], earlier)),
-            run * 2};
-  };
-  return while_loop(is_short, doubled, {x, size_value(1)})[0];
 }
 
 Results translate_log_cumulative_sum_exp(Call& call) {

@@ -1,24 +1,16 @@
 #include "base/text.h"
-#include "frontends/onnx/input_checks.h"
-#include "frontends/onnx/operators.h"
-#include "frontends/onnx/operators/grouped_matmul.h"
+#include "graph/assumptions.h"
+#include "ops/core/checks.h"
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/indexing.h"
 #include "ops/core/loops.h"
 #include "ops/core/reductions.h"
 #include "ops/core/views.h"
-#include "ops/linalg/linear_algebra.h"
+#include "ops/linalg/matrices.h"
 
-namespace plait::onnx {
+namespace plait::ops {
 namespace {
-
-using namespace ops;
-
-Results translate_einsum(Call& call) {
-  call.check_one_element_type();
-  return einsum(call.required<std::string>("equation"), call.inputs());
-}
 
 /// One step of Gaussian elimination with partial pivoting. The state is the matrices, whose rows
 /// above `step` no longer matter, and the signed product of the pivots so far.
@@ -35,11 +27,13 @@ Tensors eliminate_column(const Tensor& step, const Tensors& state) {
           state[1] * cast(where(best == step, pivot, -pivot), DType::Float64)};
 }
 
-Results translate_determinant(Call& call) {
-  const Tensor& x = float_input(call);
+}  // namespace
+
+Tensor determinant(const Tensor& x) {
+  check_floats(x, "determinant");
   const Shape& shape = shape_of(x);
   if (count(shape) < 2 || !assume_equal(shape.back(), shape.rbegin()[1])) {
-    fail<ArgumentError>("expected square matrices, got {}", type_of(x));
+    fail<ArgumentError>("determinant: expected square matrices, got {}", type_of(x));
   }
   const Shape batch = part(shape, 0, count(shape) - 2);
   if (!assume_at_least(shape.back(), 1)) return ones(batch, x.dtype());
@@ -49,14 +43,4 @@ Results translate_determinant(Call& call) {
   return cast(reshape(repeat_rounds(shape.back(), initial, eliminate_column)[1], batch), x.dtype());
 }
 
-}  // namespace
-
-OperatorTable matrix_operators() {
-  return {
-      {"Det", translate_determinant},
-      {"Einsum", translate_einsum},
-      {"GroupedMatMul", translate_grouped_matmul},
-  };
-}
-
-}  // namespace plait::onnx
+}  // namespace plait::ops

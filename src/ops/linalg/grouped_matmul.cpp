@@ -1,24 +1,21 @@
-#include "frontends/onnx/operators/grouped_matmul.h"
-
 #include "base/text.h"
-#include "frontends/onnx/input_checks.h"
+#include "ops/core/checks.h"
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/indexing.h"
 #include "ops/core/loops.h"
 #include "ops/core/views.h"
-#include "ops/linalg/linear_algebra.h"
+#include "ops/linalg/matrices.h"
+#include "plait/linear_algebra.h"
 #include "plait/reductions.h"
 
 // Rows that chose the same group are gathered into tiles, and each tile is one matrix product. So a
 // group's weights are read once for a tile rather than for each row, and not at all if unchosen.
 
-namespace plait::onnx {
+namespace plait::ops {
 namespace {
 
-using namespace ops;
-
-/// Enough rows to repay reading a matrix.
+/// A tile of this many rows repays reading a matrix.
 constexpr int64_t tallest_group_tile = 96;
 
 struct GroupTiles {
@@ -46,7 +43,7 @@ struct GroupTiles {
   }
 
   Expr height;
-  /// As many as the worst choices would take.
+  /// The number of tiles that the worst choices would take.
   Expr number;
   /// Where each row lies when the tiles are laid end to end.
   Tensor slots;
@@ -54,33 +51,38 @@ struct GroupTiles {
 
 }  // namespace
 
-Results translate_grouped_matmul(Call& call) {
-  const Tensor x = input_of_rank(call, 0, 2);
-  const Tensor weights = input_of_rank(call, 1, 3);
-  if (!is_float(x.dtype()) || weights.dtype() != x.dtype()) {
-    fail<ArgumentError>("expected floats of one type: {} and {}", type_of(x), type_of(weights));
+Tensor grouped_matmul(const Tensor& x, const Tensor& weights, const Tensor& choices,
+                      const std::optional<Tensor>& bias, bool is_transposed) {
+  constexpr std::string_view name = "grouped_matmul";
+  if (!is_float(x.dtype()) || weights.dtype() != x.dtype() || rank_of(x) != 2 ||
+      rank_of(weights) != 3 || rank_of(choices) != 2) {
+    fail<ArgumentError>(
+        "{}: expected rows and matrices of one float type, and a matrix of choices, got {}, {} and "
+        "{}",
+        name, type_of(x), type_of(weights), type_of(choices));
   }
-  const bool is_transposed = call.flag("transB");
   const Expr& groups = shape_of(weights)[0];
   const Expr& width = shape_of(weights)[is_transposed ? 1 : 2];
-  const Shape selections{shape_of(x)[0], shape_of(input_of_rank(call, 2, 2))[1]};
-  const Tensor choices = without_wrapping(flatten(input_of_shape(call, 2, selections)), groups);
+  const Shape selections{shape_of(x)[0], shape_of(choices)[1]};
+  const Tensor chosen =
+      without_wrapping(flatten(with_shape(choices, selections, name, "choices")), groups);
 
-  const GroupTiles tiles(choices, groups);
+  const GroupTiles tiles(chosen, groups);
   const Tensor rows = tiles.arranged(flatten(positions(selections, 0)));
-  const Tensor owners = squeeze(narrow(tiles.arranged(choices), 1, 0, 1), 1);
+  const Tensor owners = squeeze(narrow(tiles.arranged(chosen), 1, 0, 1), 1);
   const auto multiply_tile = [&](const Tensor& tile, const Tensors& /*state*/) -> Tensors {
     // Transposed outside the loop, all the groups would be copied on each call.
-    const Tensor matrix = computed_floats(take(weights, take(owners, tile, 0), 0));
-    return {matmul(computed_floats(take(x, take(rows, tile, 0), 0)),
+    const Tensor matrix = widen(take(weights, take(owners, tile, 0), 0));
+    return {matmul(widen(take(x, take(rows, tile, 0), 0)),
                    is_transposed ? matrix_transpose(matrix) : matrix)};
   };
   const Tensor products = repeat_rounds(tiles.number, {}, multiply_tile)[0];
   Tensor result = take(flatten(products, 0, 1), tiles.slots, 0);
-  if (call.has_input(3)) {
-    result += computed_floats(take(input_of_shape(call, 3, {groups, width}), choices, 0));
+  if (bias) {
+    check_floats(*bias, name);
+    result += widen(take(with_shape(*bias, {groups, width}, name, "bias"), chosen, 0));
   }
   return reshape(cast(result, x.dtype()), joined(selections, {width}));
 }
 
-}  // namespace plait::onnx
+}  // namespace plait::ops

@@ -1,25 +1,21 @@
 #include "base/text.h"
-#include "frontends/onnx/operators.h"
-#include "frontends/onnx/operators/window_attributes.h"
+#include "graph/assumptions.h"
 #include "ops/core/checks.h"
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/reductions.h"
 #include "ops/core/views.h"
+#include "ops/image/detection.h"
 #include "ops/image/interpolation.h"
-#include "ops/nn/normalization.h"
+#include "ops/nn/windows.h"
 #include "trace/staging.h"
 
-// RoiAlign and MaxRoiPool, which cut each region of an image into a fixed grid of bins.
-
-namespace plait::onnx {
+namespace plait::ops {
 namespace {
-
-using namespace ops;
 
 /// What the bins of each region read along one axis of the image, as [regions, taps, bins].
 struct RegionTaps {
-  /// -1 for a tap that counts as zero.
+  /// A place is -1 for a tap that counts as zero.
   Tensor places;
   std::optional<Tensor> weights = {};
 };
@@ -46,9 +42,7 @@ Tensor read_region_taps(const Tensor& x, const Tensor& images, const RegionTaps&
 }
 
 /// The regions, which have `numbers` each, as [regions, 1, 1, numbers] in the arithmetic type.
-Tensor read_regions(const Call& call, int numbers) {
-  const Tensor& x = call.input(0);
-  const Tensor& regions = call.input(1);
+Tensor checked_regions(const Tensor& x, const Tensor& regions, int numbers) {
   check_floats(x, "region pooling");
   if (rank_of(x) != 4 || regions.dtype() != x.dtype() || rank_of(regions) != 2 ||
       !assume_equal(shape_of(regions)[1], numbers)) {
@@ -76,7 +70,7 @@ RegionTaps merge_region_taps(const Tensor& places, const Tensor& weights, const 
           squeeze(sum_over(shares, {2}), 2)};
 }
 
-/// One axis of RoiAlign. `start` and `extent` of the regions are [regions, 1, 1].
+/// One axis of roi_align. `start` and `extent` of the regions are [regions, 1, 1].
 struct AlignedBins {
   AlignedBins(Tensor origin, const Tensor& extent, int64_t bin_count, int64_t sampling_ratio)
       : start(std::move(origin)),
@@ -105,50 +99,20 @@ struct AlignedBins {
     const Tensor place = floor(inside) + numbered(modulo(at[1], 2));
     const Tensor places = where(is_zero, -1, clamp_onto_axis(place, size));
     const Tensor weights = InterpolationFilter().weight(place - inside);
-    // They are also at most one element apart, so that neighbours share a tap.
+    // Adaptive samples are also at most one element apart, so that neighbours share a tap.
     if (ratio <= 0 && is_average) return merge_region_taps(places, weights, slots + 2, size);
     return {places, weights};
   }
 
   Tensor start;
   Tensor width;
-  /// In each bin.
+  /// How many samples each bin takes.
   Tensor samples;
   int64_t bins;
   int64_t ratio;
 };
 
-Results translate_roi_align(Call& call) {
-  const Tensor corners = read_regions(call, 4) * call.real("spatial_scale", 1);
-  const Tensor x = cast(call.input(0), corners.dtype());
-  check_shape(call.input(2), {shape_of(corners)[0]}, "roi_align", "batch indices");
-  const bool is_average = call.choice("mode", {"avg", "max"}) == "avg";
-  const bool is_shifted =
-      call.opset() >= 16 && call.choice("coordinate_transformation_mode",
-                                        {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  const Sizes bins =
-      for_each_axis({call.integer("output_height", 1), call.integer("output_width", 1)}, 2, 1,
-                    "roi_align", "output size");
-  const int64_t ratio = call.integer("sampling_ratio", 0);
-  if (ratio > 1024) fail<UnsupportedError>("sampling_ratio {} is past the limit of 1024", ratio);
-
-  const std::vector<AlignedBins> axes = map_each(sequence(0, 2), [&](int axis) {
-    const double shift = is_shifted ? 0.5 : 0;
-    const Tensor start = last_axis_entry(corners, 1 - axis) - shift;
-    const Tensor extent = last_axis_entry(corners, 3 - axis) - shift - start;
-    return AlignedBins(start, is_shifted ? extent : maximum(extent, 1), bins[axis], ratio);
-  });
-  const RegionTaps rows = axes[0].taps(shape_of(x)[2], is_average);
-  const RegionTaps columns = axes[1].taps(shape_of(x)[3], is_average);
-  const Tensor terms = read_region_taps(x, as_int64(call.input(2), "roi_align"), rows, columns);
-  // The maximum is that of the weighted corners, not of the samples: ONNX's own tests expect that.
-  const Tensor samples = expand_dims(maximum(axes[0].samples * axes[1].samples, 1), 1);
-  return cast(is_average ? squeeze(sum_over(terms, {2, 3}), {2, 3}) / samples
-                         : squeeze(max_over(terms, {2, 3}), {2, 3}),
-              call.input(0).dtype());
-}
-
-/// One axis of MaxRoiPool, for regions from the element `first` to the element `last`.
+/// One axis of max_roi_pool, for regions from the element `first` to the element `last`.
 RegionTaps quantized_bins(const Tensor& first, const Tensor& last, int64_t bins, const Expr& size) {
   const Tensor width = maximum(last - first + 1, 1) / bins;
   const Tensor bin = cast(positions({bins}, 0), first.dtype());
@@ -159,30 +123,46 @@ RegionTaps quantized_bins(const Tensor& first, const Tensor& last, int64_t bins,
   return {where(begin < end, minimum(begin + slots, end - 1), -1)};
 }
 
-Results translate_max_roi_pool(Call& call) {
-  const Tensor regions = read_regions(call, 5);
-  const Tensor x = cast(call.input(0), regions.dtype());
-  const Sizes bins = for_each_axis(read_axis_list(call, "pooled_shape", 2, 0), 2, 1, "max_roi_pool",
-                                   "pooled shape");
-  const Tensor exact = regions * call.real("spatial_scale", 1);
+}  // namespace
+
+Tensor roi_align(const Tensor& x, const Tensor& regions, const Tensor& images,
+                 const RoiAlignOptions& options) {
+  const Tensor corners = checked_regions(x, regions, 4) * options.spatial_scale;
+  check_shape(images, {shape_of(corners)[0]}, "roi_align", "batch indices");
+  const Sizes bins = for_each_axis(options.bins, 2, 1, "roi_align", "output size");
+  const int64_t ratio = options.sampling_ratio;
+  if (ratio > 1024) fail<UnsupportedError>("sampling_ratio {} is past the limit of 1024", ratio);
+
+  const std::vector<AlignedBins> axes = map_each(sequence(0, 2), [&](int axis) {
+    const double shift = options.is_half_pixel ? 0.5 : 0;
+    const Tensor start = last_axis_entry(corners, 1 - axis) - shift;
+    const Tensor extent = last_axis_entry(corners, 3 - axis) - shift - start;
+    return AlignedBins(start, options.is_half_pixel ? extent : maximum(extent, 1), bins[axis],
+                       ratio);
+  });
+  const RegionTaps rows = axes[0].taps(shape_of(x)[2], options.is_average);
+  const RegionTaps columns = axes[1].taps(shape_of(x)[3], options.is_average);
+  const Tensor terms = read_region_taps(widen(x), as_int64(images, "roi_align"), rows, columns);
+  const Tensor samples = expand_dims(maximum(axes[0].samples * axes[1].samples, 1), 1);
+  return cast(options.is_average ? squeeze(sum_over(terms, {2, 3}), {2, 3}) / samples
+                                 : squeeze(max_over(terms, {2, 3}), {2, 3}),
+              x.dtype());
+}
+
+Tensor max_roi_pool(const Tensor& x, const Tensor& regions, const PerAxis& bins,
+                    double spatial_scale) {
+  const Tensor numbers = checked_regions(x, regions, 5);
+  const Sizes sizes = for_each_axis(bins, 2, 1, "max_roi_pool", "pooled shape");
+  const Tensor exact = numbers * spatial_scale;
   // Halves round away from zero.
   const Tensor corners = trunc(exact) + trunc((exact - trunc(exact)) * 2);
   const std::vector<RegionTaps> axes = map_each(sequence(0, 2), [&](int axis) {
     return quantized_bins(last_axis_entry(corners, 2 - axis), last_axis_entry(corners, 4 - axis),
-                          bins[axis], shape_of(x)[axis + 2]);
+                          sizes[axis], shape_of(x)[axis + 2]);
   });
-  const Tensor images = cast(flatten(last_axis_entry(regions, 0)), DType::Int64);
-  return cast(squeeze(max_over(read_region_taps(x, images, axes[0], axes[1]), {2, 3}), {2, 3}),
-              call.input(0).dtype());
+  const Tensor images = cast(flatten(last_axis_entry(numbers, 0)), DType::Int64);
+  const Tensor terms = read_region_taps(widen(x), images, axes[0], axes[1]);
+  return cast(squeeze(max_over(terms, {2, 3}), {2, 3}), x.dtype());
 }
 
-}  // namespace
-
-OperatorTable region_pooling_operators() {
-  return {
-      {"MaxRoiPool", translate_max_roi_pool},
-      {"RoiAlign", translate_roi_align},
-  };
-}
-
-}  // namespace plait::onnx
+}  // namespace plait::ops

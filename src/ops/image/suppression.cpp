@@ -1,20 +1,20 @@
 #include <cmath>
+#include <mutex>
 
 #include "base/text.h"
-#include "frontends/onnx/host_calls.h"
-#include "frontends/onnx/operators.h"
 #include "graph/known_values.h"
 #include "ops/core/checks.h"
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/views.h"
-#include "ops/nn/normalization.h"
+#include "ops/image/detection.h"
+#include "runtime/builtins/externs.h"
 #include "trace/staging.h"
 
-namespace plait::onnx {
-namespace {
+// Non-maximum suppression is sequential by nature, so the plan calls a function on the host.
 
-using namespace ops;
+namespace plait::ops {
+namespace {
 
 struct DetectedBox {
   static DetectedBox from_numbers(const float* numbers, bool is_centered) {
@@ -49,7 +49,7 @@ struct DetectedBox {
 /// Chooses among the boxes of one image, for one class.
 struct BoxSuppression {
   Sizes choose(const float* boxes, std::span<const float> scores) const {
-    // A heap, because few of the boxes are usually looked at. Among equals the earliest is on top.
+    // Few boxes are usually looked at, so they wait in a heap. The earliest of equals is on top.
     std::vector<std::pair<float, int64_t>> waiting;
     for (int64_t n = 0; n < std::ssize(scores); ++n) {
       const bool qualifies =
@@ -80,7 +80,7 @@ struct BoxSuppression {
 };
 
 void suppress_boxes(std::span<const Array> inputs, std::span<const Array> outputs,
-                    const plait::Attributes& attributes) {
+                    const Attributes& attributes) {
   const auto number = [&](int n) { return static_cast<float>(inputs[n].at(0).real()); };
   BoxSuppression suppression{.limit = inputs[2].at(0).integer(),
                              .iou_threshold = number(3),
@@ -102,21 +102,20 @@ void suppress_boxes(std::span<const Array> inputs, std::span<const Array> output
   Scalar::from_integer(found, DType::Int64).store(outputs[1].data(), 0);
 }
 
-Results translate_non_max_suppression(Call& call) {
-  const Tensor& boxes = call.input(0);
-  const Tensor& scores = call.input(1);
+}  // namespace
+
+Tensor non_max_suppression(const Tensor& boxes, const Tensor& scores,
+                           const SuppressionOptions& options) {
   if (boxes.dtype() != DType::Float32 || scores.dtype() != DType::Float32 || rank_of(scores) != 3) {
     fail<ArgumentError>("expected float32 boxes and scores of rank 3, got {} and {}",
                         type_of(boxes), type_of(scores));
   }
   const Shape& shape = shape_of(scores);
   check_shape(boxes, {shape[0], shape[2], 4}, "non_max_suppression", "boxes");
-  const auto setting = [&](int position, DType dtype) {
-    return call.has_input(position) ? reshape(cast(call.input(position), dtype), {})
-                                    : zeros({}, dtype);
-  };
-  Tensors operands{boxes, scores, setting(2, DType::Int64), setting(3, DType::Float32)};
-  if (call.has_input(4)) operands.push_back(setting(4, DType::Float32));
+  const auto single = [](const Tensor& x, DType dtype) { return reshape(cast(x, dtype), {}); };
+  Tensors operands{boxes, scores, single(options.most_per_class, DType::Int64),
+                   single(options.iou_threshold, DType::Float32)};
+  if (options.score_threshold) operands.push_back(single(*options.score_threshold, DType::Float32));
 
   // Exporters write the largest int64 for "no limit", which must stay out of the formula.
   Expr most = shape[2];
@@ -124,17 +123,13 @@ Results translate_non_max_suppression(Call& call) {
   if (limit && limit->front().bounds().high <= std::numeric_limits<int32_t>::max()) {
     most = minimum(most, maximum(limit->front(), 0));
   }
+  const std::string name = "plait.non_max_suppression";
+  static std::once_flag once;
+  std::call_once(once, register_host_function, name, suppress_boxes);
   const Tensors results =
-      call_host("non_max_suppression", suppress_boxes, operands,
-                {{DType::Int64, {shape[0] * shape[1] * most, 3}}, {DType::Int64, {}}},
-                {{"is_centered", call.flag("center_point_box")}});
+      Node::make(Extern{name, {{"is_centered", options.is_centered}}}, operands,
+                 {{DType::Int64, {shape[0] * shape[1] * most, 3}}, {DType::Int64, {}}});
   return narrow(results[0], 0, 0, bind_size(results[1]));
 }
 
-}  // namespace
-
-OperatorTable detection_operators() {
-  return {{"NonMaxSuppression", translate_non_max_suppression}};
-}
-
-}  // namespace plait::onnx
+}  // namespace plait::ops

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+
+#include "plait/operand.h"
+
+// Special functions of real numbers, with the names of `torch.special`. Each is computed in float64
+// and then rounded to the type of `x`.
+
+namespace plait::special {
+
+/// The logarithm of the absolute value of the gamma function.
+PLAIT_API Tensor gammaln(const Tensor& x);
+/// The derivative of `gammaln`.
+PLAIT_API Tensor digamma(const Tensor& x);
+/// Derivative number `n` of `digamma`, for `n` from 0 to 8.
+PLAIT_API Tensor polygamma(int64_t n, const Tensor& x);
+
+/// The modified Bessel functions of the first kind, of orders 0 and 1.
+PLAIT_API Tensor i0(const Tensor& x);
+PLAIT_API Tensor i1(const Tensor& x);
+/// `i0` and `i1` times exp(-abs(x)), which do not overflow.
+PLAIT_API Tensor i0e(const Tensor& x);
+PLAIT_API Tensor i1e(const Tensor& x);
+/// sin(x) / x, which is 1 at 0.
+PLAIT_API Tensor spherical_bessel_j0(const Tensor& x);
+
+/// exp(x * x) * erfc(x), which does not underflow.
+PLAIT_API Tensor erfcx(const Tensor& x);
+
+/// Orthogonal polynomials of degree `n`, which broadcasts with `x`. A negative degree gives 0.
+/// Reverse mode needs `n` to be a plain number, since it bounds a loop.
+PLAIT_API Tensor chebyshev_polynomial_t(const Tensor& x, const Operand& n);
+PLAIT_API Tensor chebyshev_polynomial_u(const Tensor& x, const Operand& n);
+PLAIT_API Tensor chebyshev_polynomial_v(const Tensor& x, const Operand& n);
+PLAIT_API Tensor chebyshev_polynomial_w(const Tensor& x, const Operand& n);
+PLAIT_API Tensor hermite_polynomial_h(const Tensor& x, const Operand& n);
+PLAIT_API Tensor hermite_polynomial_he(const Tensor& x, const Operand& n);
+PLAIT_API Tensor laguerre_polynomial_l(const Tensor& x, const Operand& n);
+PLAIT_API Tensor legendre_polynomial_p(const Tensor& x, const Operand& n);
+
+}  // namespace plait::special

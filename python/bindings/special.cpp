@@ -1,0 +1,41 @@
+#include "plait/special.h"
+
+#include "binding.h"
+
+namespace plait::python {
+
+void bind_special(nb::module_& module, TensorClass& /*tensor*/) {
+  using namespace special;
+  nb::module_ functions = module.def_submodule(
+      "special", "Special functions of real numbers, with the names of `torch.special`.");
+  functions.def("gammaln", gammaln, "x"_a,
+                "The logarithm of the absolute value of the gamma function.");
+  functions.def("digamma", digamma, "x"_a, "The derivative of `gammaln`.");
+  functions.def("i0", i0, "x"_a, "The modified Bessel function of the first kind, of order 0.");
+  functions.def("i1", i1, "x"_a, "The modified Bessel function of the first kind, of order 1.");
+  functions.def("i0e", i0e, "x"_a, "i0(x) * exp(-abs(x)), which does not overflow.");
+  functions.def("i1e", i1e, "x"_a, "i1(x) * exp(-abs(x)), which does not overflow.");
+  functions.def("spherical_bessel_j0", spherical_bessel_j0, "x"_a, "sin(x) / x, which is 1 at 0.");
+  functions.def("erfcx", erfcx, "x"_a, "exp(x * x) * erfc(x), which does not underflow.");
+  functions.def("polygamma", polygamma, "n"_a, "x"_a,
+                "Derivative number `n` of `digamma`, for `n` from 0 to 8.");
+
+  const auto family = [&](const char* name, decltype(&legendre_polynomial_p) function,
+                          const char* doc) { functions.def(name, function, "x"_a, "n"_a, doc); };
+  family("chebyshev_polynomial_t", chebyshev_polynomial_t,
+         "Chebyshev's polynomial of the first kind, of degree `n`.");
+  family("chebyshev_polynomial_u", chebyshev_polynomial_u,
+         "Chebyshev's polynomial of the second kind, of degree `n`.");
+  family("chebyshev_polynomial_v", chebyshev_polynomial_v,
+         "Chebyshev's polynomial of the third kind, of degree `n`.");
+  family("chebyshev_polynomial_w", chebyshev_polynomial_w,
+         "Chebyshev's polynomial of the fourth kind, of degree `n`.");
+  family("hermite_polynomial_h", hermite_polynomial_h,
+         "The physicists' Hermite polynomial, of degree `n`.");
+  family("hermite_polynomial_he", hermite_polynomial_he,
+         "The probabilists' Hermite polynomial, of degree `n`.");
+  family("laguerre_polynomial_l", laguerre_polynomial_l, "Laguerre's polynomial, of degree `n`.");
+  family("legendre_polynomial_p", legendre_polynomial_p, "Legendre's polynomial, of degree `n`.");
+}
+
+}  // namespace plait::python

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "graph/node.h"
+
+// The parts of a spectrogram other than the Fourier transform.
+
+namespace plait::ops {
+
+/// Turns [..., samples] into [..., frames, length], as a view. Frames start `step` apart.
+Tensor sliding_frames(const Tensor& x, const Expr& length, const Expr& step);
+
+/// The sum of weights[k] * cos(k * angle) in float64, as the angle goes round once. A periodic
+/// window stops one step short of the full turn.
+Tensor cosine_window(const Expr& size, const std::vector<double>& weights, bool is_periodic);
+
+/// [one-sided bins, bands] in float64: triangles whose corners are evenly spaced on the mel scale,
+/// and rounded down to bins. The three frequencies are float64 of rank 0, in hertz.
+Tensor mel_filter_bank(const Expr& bands, const Expr& fourier_length, const Tensor& sample_rate,
+                       const Tensor& lowest, const Tensor& highest);
+
+}  // namespace plait::ops

@@ -1,0 +1,64 @@
+import numpy as np
+from scipy import special
+
+import plait as pl
+
+from . import Case, Drawn
+
+# These keep away from the poles, on the side of the series and on that of the reflection.
+GAMMA_RANGES = (Drawn(low=0.2, high=30), Drawn((17,), -2.8, -2.2))
+BESSEL_RANGES = (Drawn(low=-8, high=8), Drawn((17,), 15, 30))
+
+
+def function(name, oracle, ranges, *leading):
+    """Each range has a result of its own, so that large values do not hide small ones' errors."""
+    return Case(
+        f"special.{name}({', '.join([*map(str, leading), 'x'])})",
+        lambda *each: [getattr(pl.special, name)(*leading, x) for x in each],
+        lambda *each: [oracle(*leading, x) for x in each],
+        ranges,
+    )
+
+
+def polynomials(name, oracle):
+    return Case(
+        f"special.{name}(x, 4)",
+        lambda x: getattr(pl.special, name)(x, 4),
+        lambda x: oracle(4, x),
+        (Drawn(low=-0.9, high=0.9),),
+    )
+
+
+def polygamma(n, x):
+    """SciPy's is for positive arguments, to which three steps of the recurrence lead."""
+    steps = sum((x + k) ** -(n + 1.0) for k in range(3))
+    return special.polygamma(n, x + 3) - (-1) ** n * special.factorial(n) * steps
+
+
+def chebyshev_v(n, x):
+    return special.eval_chebyu(n, x) - special.eval_chebyu(n - 1, x)
+
+
+def chebyshev_w(n, x):
+    return special.eval_chebyu(n, x) + special.eval_chebyu(n - 1, x)
+
+
+CASES = [
+    function("gammaln", special.gammaln, GAMMA_RANGES),
+    function("digamma", special.digamma, GAMMA_RANGES),
+    function("polygamma", polygamma, GAMMA_RANGES, 2),
+    function("i0", special.i0, BESSEL_RANGES),
+    function("i1", special.i1, BESSEL_RANGES),
+    function("i0e", special.i0e, BESSEL_RANGES),
+    function("i1e", special.i1e, BESSEL_RANGES),
+    function("spherical_bessel_j0", lambda x: np.sinc(x / np.pi), BESSEL_RANGES),
+    function("erfcx", special.erfcx, (Drawn(low=-2), Drawn((17,), 20, 40))),
+    polynomials("chebyshev_polynomial_t", special.eval_chebyt),
+    polynomials("chebyshev_polynomial_u", special.eval_chebyu),
+    polynomials("chebyshev_polynomial_v", chebyshev_v),
+    polynomials("chebyshev_polynomial_w", chebyshev_w),
+    polynomials("hermite_polynomial_h", special.eval_hermite),
+    polynomials("hermite_polynomial_he", special.eval_hermitenorm),
+    polynomials("laguerre_polynomial_l", special.eval_laguerre),
+    polynomials("legendre_polynomial_p", special.eval_legendre),
+]
