@@ -248,11 +248,27 @@ def test_an_operator_that_plait_lacks_for_these_arguments_only():
     assert messages == {"aten._fft_r2c.default runs in eager PyTorch: it is longer than 128"}
 
 
+@pytest.mark.parametrize("target", [{"size": (4, 11)}, {"scale_factor": 0.6}])
+def test_antialiased_resizing_runs_in_plait(target):
+    def function(x):
+        return functional.interpolate(x, mode="bicubic", antialias=True, **target)
+
+    x = torch.randn(2, 3, 9, 8, requires_grad=True)
+    assert_matches(gradients(compiled(function), x), gradients(function, x))
+
+
+@torch._dynamo.config.patch(allow_rnn=True)
+@torch.no_grad()
+def test_an_lstm_infers_in_plait():
+    model, x = nn.LSTM(5, 4, num_layers=2, bidirectional=True), torch.randn(6, 3, 5)
+    assert_matches(compiled(model, fullgraph=True)(x), model(x))
+
+
 def test_an_eager_backward_gets_the_strides_that_it_was_traced_with():
     class Resized(nn.Conv2d):
         def forward(self, x):
             features = super().forward(x).sin()
-            smaller = functional.interpolate(features, 3, mode="bilinear", antialias=True)
+            smaller = functional.interpolate(features, 3, mode="lanczos", antialias=True)
             return smaller.sum() + torch.linalg.svdvals(features.view(2, -1)).sum()
 
     model, inputs = Resized(3, 4, 3), [torch.randn(2, 3, 8, 8)]

@@ -1,6 +1,5 @@
 """Arithmetic, comparisons and activations, with their backward operators."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +7,7 @@ import plait as pl
 from plait import Tensor
 
 from .._nodes import tensors_of
-from .table import Call, RefusalError, as_type, lowers, wide
+from .table import Call, as_type, lowers, pull_back, wide
 
 Formula = Callable[..., Tensor]
 
@@ -59,9 +58,9 @@ def _comparison(name: str, formula: Formula) -> None:
 
 _SAME_NAMES = """
     acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_or
-    bitwise_right_shift bitwise_xor copysign cos cosh erf erfc erfinv exp expm1
+    bitwise_right_shift bitwise_xor copysign cos cosh erf erfc erfinv exp exp2 expm1 fmax fmin
     hypot log log10 log1p log2 logaddexp maximum minimum reciprocal relu rsqrt sigmoid
-    silu sin sinh sqrt tan tanh ceil floor trunc leaky_relu
+    silu sin sinh sqrt tan tanh ceil floor trunc ldexp leaky_relu
 """
 for _name in _SAME_NAMES.split():
     pointwise(_name)(getattr(pl, _name))
@@ -75,21 +74,16 @@ pointwise("__rshift__")(pl.bitwise_right_shift)
 pointwise("conj_physical _conj_physical")(pl.conj)
 pointwise("clamp hardtanh")(pl.clip)
 pointwise("gelu")(pl.gelu)
-pointwise("exp2")(lambda x: pl.pow(2.0, x))
-pointwise("fmax")(lambda x, y: pl.where((x >= y) | pl.isnan(y), x, y))
-pointwise("fmin")(lambda x, y: pl.where((x <= y) | pl.isnan(y), x, y))
 pointwise("sign")(lambda x: pl.where(pl.isnan(x), pl.zeros_like(x), pl.sign(x)))
 pointwise("add")(lambda x, y, alpha=1: x + _times(y, alpha))
 pointwise("sub")(lambda x, y, alpha=1: x - _times(y, alpha))
 pointwise("rsub")(lambda x, y, alpha=1: y - _times(x, alpha))
 
 _SAME_NAMES_UNCONVERTED = """
-    abs isnan isinf signbit logical_not logical_and logical_or logical_xor complex
+    abs isnan isinf signbit logical_not logical_and logical_or logical_xor complex polar frexp
 """
 for _name in _SAME_NAMES_UNCONVERTED.split():
     _on_operands(_name, getattr(pl, _name))
-_on_operands("polar", lambda size, angle: pl.complex(size * pl.cos(angle), size * pl.sin(angle)))
-_on_operands("ldexp", lambda x, exponent: x * pl.pow(2.0, pl.astype(exponent, "float64")))
 
 _comparison("eq", pl.equal)
 _comparison("ne", pl.not_equal)
@@ -139,10 +133,7 @@ def next_after(call: Call, x: Tensor, y: Tensor) -> Tensor:
 
 @lowers("angle")
 def angle(call: Call, x: Tensor) -> Tensor:
-    if pl.isdtype(x.dtype, "complex floating"):
-        return pl.atan2(pl.imag(x), pl.real(x))
-    x = pl.astype(x, call.dtype)
-    return pl.where(pl.isnan(x), x, pl.where(x < 0, pl.full_like(x, math.pi), 0))
+    return pl.angle(x if pl.isdtype(x.dtype, "complex floating") else pl.astype(x, call.dtype))
 
 
 @lowers("where.self")
@@ -182,25 +173,10 @@ def threshold_backward(gradient: Tensor, x: Tensor, threshold: float) -> Tensor:
 
 @pointwise("gelu_backward")
 def gelu_backward(gradient: Tensor, x: Tensor, approximate: str) -> Tensor:
-    if approximate == "none":
-        density = pl.exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
-        return gradient * ((1 + pl.erf(x * math.sqrt(0.5))) * 0.5 + x * density)
-    scale, cubic = math.sqrt(2 / math.pi), 0.044715
-    tanh = pl.tanh((x + x * x * x * cubic) * scale)
-    slope = (1 - tanh * tanh) * (scale + x * x * (3 * cubic * scale))
-    return gradient * (1 + tanh + x * slope) * 0.5
+    return pull_back(lambda y: pl.gelu(y, approximate), x, gradient)
 
 
 @lowers("native_dropout_backward")
 def dropout_backward(_: Call, gradient: Tensor, mask: Tensor, scale: float) -> Tensor:
     gradient = wide(gradient)
     return gradient * (pl.astype(mask, gradient.dtype) * scale)
-
-
-@lowers("frexp")
-def split_exponent(call: Call, x: Tensor) -> tuple[Tensor, Tensor]:
-    if call.dtype == "float64":
-        raise RefusalError("it is exact only for narrower types than float64")
-    x = pl.astype(x, "float64")
-    exponent = pl.where(pl.isfinite(x) & (x != 0), pl.floor(pl.log2(pl.abs(x)) + 1e-12) + 1, 0)
-    return x * pl.pow(2.0, -exponent), exponent

@@ -1,13 +1,16 @@
-"""Softmax and the losses."""
+"""Softmax, the losses and the LSTM."""
 
 import math
+from typing import Any
 
 import plait as pl
 from plait import Tensor
 
-from .table import Call, lowers, positions, wide, with_an_axis
+from .table import Call, RefusalError, lowers, positions, wide, with_an_axis
 
 _NO_REDUCTION, _MEAN = 0, 1
+# oneDNN's number for that kind of recurrent layer.
+_LSTM = 2
 
 lowers("_softmax")(lambda _, x, axis, __: pl.softmax(wide(with_an_axis(x)), axis))
 lowers("_log_softmax")(lambda _, x, axis, __: pl.log_softmax(wide(with_an_axis(x)), axis))
@@ -51,13 +54,12 @@ def _targets(x: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> 
 def negative_log_likelihood(
     _: Call, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int
 ) -> tuple[Tensor, Tensor]:
-    x, axis = wide(x), min(x.ndim - 1, 1)
-    counts, classes, weights = _targets(x, target, weight, ignored)
-    losses = pl.where(counts, -pl.take_along_axis(x, classes, axis=axis) * weights, 0)
+    x, target = wide(x), pl.reshape(target, ()) if x.ndim == 1 else target
+    name = ("none", "mean", "sum")[reduction]
+    loss = pl.nll_loss(x, target, weight, ignore_index=ignored, reduction=name)
     if reduction == _NO_REDUCTION and x.ndim > 1:
-        return pl.squeeze(losses, axis), pl.zeros(())
-    total = pl.sum(weights)
-    return pl.sum(losses) / total if reduction == _MEAN else pl.sum(losses), total
+        return loss, pl.zeros(())
+    return loss, pl.sum(_targets(x, target, weight, ignored)[2])
 
 
 @lowers("nll_loss_backward nll_loss2d_backward")
@@ -88,3 +90,16 @@ def soft_margin_backward(
     """PyTorch's decomposition subtracts a sigmoid from 1, which cancels."""
     slopes = -target * pl.sigmoid(-target * wide(x)) * gradient
     return slopes / x.size if reduction == _MEAN else slopes
+
+
+@lowers("mkldnn_rnn_layer")
+def lstm_layer(call: Call, x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor, Tensor, None]:
+    """PyTorch unrolls all other recurrent layers as it traces."""
+    *weights, hidden, cell, is_reversed, batch_sizes, mode, _, _, has_biases = arguments[:12]
+    if call.wants(3):
+        raise RefusalError("its backward needs oneDNN's workspace")
+    if mode != _LSTM or batch_sizes:
+        raise RefusalError("it is no LSTM over a dense batch")
+    state = pl.reshape(hidden, hidden.shape[-2:]), pl.reshape(cell, cell.shape[-2:])
+    output, last = pl.lstm(x, *weights[: 4 if has_biases else 2], state=state, reverse=is_reversed)
+    return output, pl.reshape(last[0], hidden.shape), pl.reshape(last[1], cell.shape), None

@@ -7,8 +7,6 @@ from plait import Tensor
 
 from .table import Call, Sizes, along, lowers, pull_back
 
-Pair = tuple[Tensor, Tensor]
-
 
 def _axes_of(call: Call) -> int:
     """The number of spatial axes, which is in the operator's name."""
@@ -84,18 +82,5 @@ def adaptive_average_pool_backward(call: Call, gradient: Tensor, x: Tensor) -> T
 
 
 @lowers("adaptive_max_pool2d adaptive_max_pool3d")
-def adaptive_max_pool(call: Call, x: Tensor, sizes: Sizes) -> Pair:
-    """Each window is as long as the longest, by repeating its last element."""
-    axes = _axes_of(call)
-    places = pl.asarray(0)
-    for axis, (size, count) in enumerate(zip(x.shape[-axes:], _each(sizes, axes), strict=True)):
-        windows = pl.arange(count)[:, None]
-        starts, ends = windows * size // count, -((windows + 1) * -size // count)
-        taps = pl.minimum(starts + pl.arange((size + count - 1) // count + 1), ends - 1)
-        others = {*range(2 * axes)} - {axis, axes + axis}
-        places = places * size + pl.expand_dims(taps, sorted(others))
-    places = pl.flatten(places, axes)
-    taken = pl.take(pl.flatten(x, -axes), places, axis=-1)
-    best = pl.argmax(taken, axis=-1, keepdims=True)
-    chosen = pl.take_along_axis(pl.broadcast_to(places, taken.shape), best)
-    return pl.max(taken, axis=-1), chosen[..., 0]
+def adaptive_max_pool(call: Call, x: Tensor, sizes: Sizes) -> Any:
+    return getattr(pl, f"adaptive_max_pool{_axes_of(call)}d")(x, sizes, return_indices=True)
