@@ -122,7 +122,8 @@ struct GrowingRow {
 };
 
 /// Which rows of `value` a tile of `reader` needs.
-std::optional<Reach> find_reach(const Node& reader, const Tensor& value, const kernel::Band& tile) {
+std::optional<Reach> find_reach(const Node& reader, const Tensor& value,
+                                const kernel::RowTile& tile) {
   const Group& group = *reader.as<Group>();
   const Tensor& parameter = group.body.inputs[position_among(reader.inputs, value).value()];
   const std::optional<Expr> row = RowFinder(group, parameter).find();
@@ -202,7 +203,7 @@ class ChainFinder {
     for (int step = first; step <= last; ++step) {
       const Node& node = *steps_[step];
       kernel::Request& request = *requests_[step];
-      request.band = tile_;
+      request.row_tile = tile_;
       for (const Tensor& operand : node.inputs) {
         const bool is_between = step > first && same(operand, steps_[step - 1]->result());
         request.origins.push_back(is_between ? first_read * shape_of(operand).back() : 0);
@@ -218,7 +219,7 @@ class ChainFinder {
   const Uses uses_;
   const Nodes& steps_;
   const int64_t tile_bytes_;
-  const kernel::Band tile_;
+  const kernel::RowTile tile_;
   /// The request of each step, or null for a step without a kernel.
   std::vector<kernel::Request*> requests_;
 };

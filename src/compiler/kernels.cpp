@@ -14,10 +14,10 @@ namespace {
 
 std::string request_text(const kernel::Request& request) {
   const auto strides = map_each(request.strides, [](const Shape& list) { return join(list); });
-  const kernel::Band band = request.band.value_or(kernel::Band());
+  const kernel::RowTile row_tile = request.row_tile.value_or(kernel::RowTile());
   return text("{} {} {}; {}\n{}\n{} {}; {}\n{}", request.group.schedule, request.yields_to_failure,
               join(request.group.row_axes), join(request.group.unrolling), join(strides, "; "),
-              band.first, band.rows, join(request.origins),
+              row_tile.first, row_tile.rows, join(request.origins),
               print(request.group.body, /*with_origins=*/false));
 }
 

@@ -59,7 +59,7 @@ class Compilation {
     const Function graph = run_passes(pipeline(), traced);
     const bool may_fail = backend_.device() != nullptr && backend_.device()->may_fail_midway();
     const auto updates = may_fail ? std::vector<Donation>() : options_.updates;
-    Draft draft = draft_plan(graph, updates, options_.requirements, backend_.band_bytes());
+    Draft draft = draft_plan(graph, updates, options_.requirements, backend_.row_tile_bytes());
     draft.plan.guards = guards;
     draft.plan.expanded_weights = std::move(expanded_weights_);
     draft.plan.output_types = map_each(traced.outputs, type_of);

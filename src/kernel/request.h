@@ -9,7 +9,7 @@ namespace plait::kernel {
 
 /// The rows that one launch of a kernel computes, where all axes of its results but the last count
 /// as rows.
-struct Band {
+struct RowTile {
   Expr first;
   Expr rows;
 };
@@ -23,8 +23,8 @@ struct Request {
   std::unordered_map<const Node*, int> first_checks;
   /// How many threads share the tasks. Their size may depend on it, but no result may.
   Expr threads = 1;
-  std::optional<Band> band = std::nullopt;
-  /// With a band, for each input and then each result: the offset that its memory starts at.
+  std::optional<RowTile> row_tile = std::nullopt;
+  /// With a row_tile, for each input and then each result: the offset that its memory starts at.
   std::vector<Expr> origins = {};
   /// Whether it may overwrite a state after steps with checks. A device runs on when one has
   /// failed, so this kernel must then do nothing.

@@ -102,7 +102,7 @@ class CpuBackend : public Backend {
   }
 
   /// Other cores, and the steps' other operands, have a claim on the cache too.
-  int64_t band_bytes() const override { return target_.level3_bytes / 4; }
+  int64_t row_tile_bytes() const override { return target_.level3_bytes / 4; }
 
   std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const override {
     if (request.group.schedule == Schedule::Sort) return schedule_sort(request);

@@ -36,10 +36,10 @@ class ContractionWriter : KernelWriter {
   ContractionWriter(const Request& request, const Target& target)
       : KernelWriter(request, target),
         product_(space_, evaluator_, find_contraction(body_), target),
-        band_(request.band.value_or(Band{0, product_.rows})),
+        row_tile_(request.row_tile.value_or(RowTile{0, product_.rows})),
         right_(product_),
         left_(product_, right_.alignment()),
-        sizes_(choose_blocks(product_, band_.rows, threads_, left_, right_)),
+        sizes_(choose_blocks(product_, row_tile_.rows, threads_, left_, right_)),
         type_{product_.form.accumulator, product_.tile.width} {}
 
   ScheduledKernel write() {
@@ -57,11 +57,11 @@ class ContractionWriter : KernelWriter {
           [&] { write_with({few_rows(), panels * type_.lanes, usual.k_block}, panels); },
           write_usual);
     } else {
-      Gemv gemv(product_, band_, threads_);
+      Gemv gemv(product_, row_tile_, threads_);
       either(is_image() ? 0 : gemv.applies(), [&] { write_gemv(gemv); }, write_usual);
     }
     const Expr matrices = element_count(extents_of(product_.batch));
-    return finish(matrices * band_.rows * product_.columns * product_.depth * 2);
+    return finish(matrices * row_tile_.rows * product_.columns * product_.depth * 2);
   }
 
  private:
@@ -83,7 +83,7 @@ class ContractionWriter : KernelWriter {
     gemv.reserve([&](DType dtype, const Expr& size) { return reserve_scratch(dtype, size); });
     for_each_task(joined(product_.batch, {gemv.column_block()}), [&] {
       gemv.write_task([&](Value row, Value column, Value sums) {
-        space_.bind(product_.row, space_.value(band_.first) + row);
+        space_.bind(product_.row, space_.value(row_tile_.first) + row);
         store_results(column, sums, sums.lanes());
       });
     });
@@ -91,11 +91,11 @@ class ContractionWriter : KernelWriter {
 
   void write_tasks() {
     reserve_buffers();
-    const Expr row_block = space_.variable(ceil_divide(band_.rows, sizes_.rows));
+    const Expr row_block = space_.variable(ceil_divide(row_tile_.rows, sizes_.rows));
     const Expr column_block = space_.variable(ceil_divide(product_.columns, sizes_.columns));
     for_each_task(joined(product_.batch, {row_block, column_block}), [&] {
-      block_.rows = stretch(product_.row, row_block, sizes_.rows, band_.rows);
-      block_.rows.first = block_.rows.first + space_.value(band_.first);
+      block_.rows = stretch(product_.row, row_block, sizes_.rows, row_tile_.rows);
+      block_.rows.first = block_.rows.first + space_.value(row_tile_.first);
       block_.columns = stretch(product_.column, column_block, sizes_.columns, product_.columns);
       left_.start_task(block_);
       for_each_k_block([&] {
@@ -272,7 +272,7 @@ class ContractionWriter : KernelWriter {
   }
 
   const Product product_;
-  const Band band_;
+  const RowTile row_tile_;
   RightOperand right_;
   LeftOperand left_;
   BlockSizes sizes_;

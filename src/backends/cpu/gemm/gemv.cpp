@@ -23,11 +23,11 @@ constexpr int columns_ahead = 4;
 
 }  // namespace
 
-Gemv::Gemv(const Product& product, Band band, const Expr& threads)
+Gemv::Gemv(const Product& product, RowTile row_tile, const Expr& threads)
     : product_(product),
       space_(product.space),
       builder_(product.builder),
-      band_(std::move(band)),
+      row_tile_(std::move(row_tile)),
       type_{product.form.accumulator, product.target.lanes(product.form.accumulator)},
       order_(find_order()),
       block_columns_(choose_block_columns(threads)),
@@ -74,8 +74,8 @@ Address Gemv::place(Value buffer, Value row, Value offset) const {
 
 /// The last row stands in for any past it.
 Value Gemv::left(int row) const {
-  const Value last = space_.value(band_.rows - 1);
-  space_.bind(product_.row, space_.value(band_.first) + at_most(builder_.integer(row), last));
+  const Value last = space_.value(row_tile_.rows - 1);
+  space_.bind(product_.row, space_.value(row_tile_.first) + at_most(builder_.integer(row), last));
   return convert(product_.evaluator.element(product_.node.inputs[0], product_.left_indices()),
                  type_.dtype);
 }
@@ -96,8 +96,8 @@ void Gemv::prefetch_right(Value k, Value column) const {
 
 /// Writes `body` for each height of tile that the rows may call for.
 void Gemv::for_each_height(const std::function<void(int)>& body) const {
-  if (band_.rows.constant()) return body(static_cast<int>(band_.rows.offset()));
-  const Value rows = space_.value(band_.rows);
+  if (row_tile_.rows.constant()) return body(static_cast<int>(row_tile_.rows.offset()));
+  const Value rows = space_.value(row_tile_.rows);
   builder_.when(equal(rows, 1), [&] { body(1); });
   builder_.when(rows > 1, [&] { body(gemv_rows); });
 }
@@ -110,7 +110,7 @@ void Gemv::write_task(const Epilogue& epilogue) {
 void Gemv::write_dot_products(const Epilogue& epilogue) {
   const int lanes = type_.lanes;
   const Value first = space_.value(column_block_ * lanes);
-  const Value rows = space_.value(band_.rows);
+  const Value rows = space_.value(row_tile_.rows);
   const Value depth = space_.value(product_.depth);
   const Value zero = builder_.integer(0);
   builder_.loop(rows, [&](Value row) {
@@ -198,7 +198,7 @@ void Gemv::write_scaled_rows(const Epilogue& epilogue) {
       builder_.store(place(buffer, row, column), builder_.splat(0, type_));
     });
   };
-  const Value rows = space_.value(band_.rows);
+  const Value rows = space_.value(row_tile_.rows);
   clear(totals_, rows);
   builder_.loop(zero, depth, terms_per_k_block, [&](Value begin) {
     builder_.rarely(equal(begin % (32 * terms_per_k_block), 31 * terms_per_k_block),

@@ -9,10 +9,10 @@ namespace plait::cpu {
 /// than multiplying, so the operand is read once, in the order in which it lies.
 class Gemv {
  public:
-  /// Gets a row, counted from the band's first, a column, and one vector of sums from there on.
+  /// Gets a row, counted from the row_tile's first, a column, and one vector of sums from there on.
   using Epilogue = std::function<void(kernel::Value row, kernel::Value column, kernel::Value sums)>;
 
-  Gemv(const Product& product, kernel::Band band, const Expr& threads);
+  Gemv(const Product& product, kernel::RowTile row_tile, const Expr& threads);
 
   /// 1 for the sizes that it serves, and 0 for the others.
   Expr applies() const;
@@ -41,7 +41,7 @@ class Gemv {
   const Product& product_;
   kernel::IndexSpace& space_;
   kernel::Builder& builder_;
-  const kernel::Band band_;
+  const kernel::RowTile row_tile_;
   /// The type of one register of sums.
   const kernel::Type type_;
   const Order order_;

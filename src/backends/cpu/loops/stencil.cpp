@@ -40,7 +40,7 @@ class StencilWriter : KernelWriter {
       });
       places_.push_back(joined(std::move(at), {lane_}));
     } while (advance(within, unrolling_));
-    band_ = request.band.value_or(Band{0, element_count(extents_of(patch_))});
+    row_tile_ = request.row_tile.value_or(RowTile{0, element_count(extents_of(patch_))});
     survey();
   }
 
@@ -49,13 +49,14 @@ class StencilWriter : KernelWriter {
         count(places_) * std::min(shape_.back().bounds().high, stencil_chunk);
     const int64_t per_task =
         std::max<int64_t>(stencil_chunk / std::max<int64_t>(patch_elements, 1), 1);
-    const Expr task = space_.variable(ceil_divide(band_.rows, per_task));
+    const Expr task = space_.variable(ceil_divide(row_tile_.rows, per_task));
     for_each_task({task}, [&] {
-      const Value first = space_.value(band_.first + task * per_task);
-      for_each_patch(first, at_most(first + per_task, space_.value(band_.first + band_.rows)));
+      const Value first = space_.value(row_tile_.first + task * per_task);
+      for_each_patch(first,
+                     at_most(first + per_task, space_.value(row_tile_.first + row_tile_.rows)));
     });
     return finish(floor_divide(operation_count(body_), element_count(extents_of(patch_))) *
-                  band_.rows);
+                  row_tile_.rows);
   }
 
  private:
@@ -139,7 +140,7 @@ class StencilWriter : KernelWriter {
   const Shape shape_;
   /// For each axis but the last.
   Sizes unrolling_;
-  Band band_;
+  RowTile row_tile_;
 
   // Index variables, and the positions of a patch in terms of them.
   const Expr lane_;

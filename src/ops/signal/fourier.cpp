@@ -1,4 +1,4 @@
-#include "frontends/onnx/operators/fourier.h"
+#include "ops/signal/fourier.h"
 
 #include <numbers>
 
@@ -13,13 +13,11 @@
 // A short transform is one matrix product. A long one is split into short ones by Cooley and
 // Tukey's method, or if its length is open or has no small factor, by Bluestein's.
 
-namespace plait::onnx {
-
-using namespace ops;
+namespace plait::ops {
 
 namespace {
 
-/// The longest transforms that are one product. That of real numbers takes half the work, or less.
+/// The longest transforms that are one product. A real signal takes half the work, or less.
 constexpr int64_t direct_real_limit = 512;
 constexpr int64_t direct_complex_limit = 128;
 constexpr int64_t radix_limit = 64;
@@ -108,4 +106,4 @@ Tensor fourier_transform(const Tensor& x, const Expr& bins, FourierSign sign) {
   return narrow(whole, rank_of(x) - 1, 0, bins);
 }
 
-}  // namespace plait::onnx
+}  // namespace plait::ops

@@ -5,13 +5,13 @@
 // What the operators that read between the elements of an image share. Coordinates are floats, and
 // element i lies at the coordinate i.
 
-namespace plait::onnx {
+namespace plait::ops {
 
 /// How the elements near a coordinate are weighted along one axis.
 struct InterpolationFilter {
   enum class Kind : uint8_t { Nearest, Linear, Cubic };
 
-  /// The weights are zero from this distance on. Not for Nearest.
+  /// The distance from which the weights of a linear or cubic filter are zero.
   int radius() const { return kind == Kind::Cubic ? 2 : 1; }
   Tensor weight(const Tensor& distance) const;
 
@@ -31,6 +31,20 @@ struct PointSampling {
 /// spatial axis, and gives [batch, channels, points].
 Tensor sample_at_points(const Tensor& x, const Tensors& coordinates, const PointSampling& sampling);
 
+struct GridSampling {
+  /// Takes the names that `grid_sample` does, and "linear" and "cubic" too.
+  GridSampling(std::string_view mode, std::string_view padding, bool align_corners);
+
+  PointSampling points;
+  bool aligns_corners;
+  /// Whether a point outside the image is moved into it before its taps are chosen, as in PyTorch.
+  /// ONNX moves each tap instead, which differs in rounding ties and in the slope at the border.
+  bool moves_points = false;
+};
+
+/// `grid_sample`, for any number of spatial axes.
+Tensor sample_grid(const Tensor& x, const Tensor& grid, const GridSampling& sampling);
+
 /// The type in which elements are weighted and summed. Throws unless they are numbers.
 DType interpolation_type(DType dtype);
 
@@ -43,4 +57,4 @@ Tensor size_as_float(const Expr& size, DType dtype);
 /// The whole numbers `places` as int64, moved onto an axis of `size` elements.
 Tensor clamp_onto_axis(const Tensor& places, const Expr& size);
 
-}  // namespace plait::onnx
+}  // namespace plait::ops

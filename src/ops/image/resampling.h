@@ -2,17 +2,18 @@
 
 #include <optional>
 
-#include "frontends/onnx/operators/interpolation.h"
+#include "ops/image/interpolation.h"
 
 // Gives axes new sizes, one axis after another.
 
-namespace plait::onnx {
+namespace plait::ops {
 
 /// The result's elements to each of the source's, as an exact fraction.
 struct ResizeScale {
   Expr to = 1;
   Expr from = 1;
-  /// Whether it was given as a float32, and so may stand for a number near it, such as a third.
+  /// Whether the scale was given as a float32, and so may stand for a number near it, such as a
+  /// third.
   bool is_rounded = false;
 };
 
@@ -27,7 +28,7 @@ struct ResizedAxis {
 };
 
 struct Resampling {
-  /// The values of coordinate_transformation_mode and of nearest_mode.
+  /// These two list ONNX's coordinate_transformation_mode and nearest_mode, in its order.
   enum class Alignment : uint8_t {
     HalfPixel,
     HalfPixelSymmetric,
@@ -44,10 +45,10 @@ struct Resampling {
   Rounding rounding = Rounding::DownUnlessShrinking;
   bool antialias = false;
   bool exclude_outside = false;
-  /// For the elements of a region that lie outside the source.
+  /// The value of the elements of a region that lie outside the source.
   double extrapolation = 0;
 };
 
 Tensor resample_axes(const Tensor& x, std::vector<ResizedAxis> axes, const Resampling& resampling);
 
-}  // namespace plait::onnx
+}  // namespace plait::ops

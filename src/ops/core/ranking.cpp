@@ -1,8 +1,7 @@
-#include "frontends/onnx/operators/ranking.h"
+#include "ops/core/ranking.h"
 
 #include <limits>
 
-#include "frontends/onnx/operators/keys.h"
 #include "ops/core/creation.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/indexing.h"
@@ -11,9 +10,7 @@
 #include "ops/core/views.h"
 #include "plait/sorting.h"
 
-namespace plait::onnx {
-
-using namespace ops;
+namespace plait::ops {
 
 namespace {
 
@@ -63,13 +60,17 @@ Tensor leading_positions(const Tensor& x, const Expr& k, bool descending) {
   const Tensor leaders =
       first_in_order(reshape(padded, joined(batch, {blocks, ranking_block})), descending);
   const Expr kept = minimum(k, blocks);
-  // In their original order, so that ties still go to the earlier element.
+  // The blocks keep their original order, so that ties still go to the earlier element.
   const Tensor chosen = sort(narrow(argsort(leaders, last, descending), last, 0, kept));
   const Tensor candidates =
       reshape(expand_dims(chosen * ranking_block, -1) + positions({ranking_block}, 0),
               joined(batch, {kept * ranking_block}));
   const Tensor order = argsort(take_along_axis(padded, candidates), last, descending);
   return take_along_axis(candidates, narrow(order, last, 0, k));
+}
+
+Tensor is_same_value(const Tensor& x, const Tensor& y) {
+  return is_float(x.dtype()) ? (x == y) | (isnan(x) & isnan(y)) : x == y;
 }
 
 DistinctRows DistinctRows::in_order_of_appearance() const {
@@ -90,4 +91,4 @@ DistinctRows distinct_rows(const Tensor& matrix) {
           .numbers = index_put(zeros_like(order), {order}, cumulative_sum(is_first) - 1)};
 }
 
-}  // namespace plait::onnx
+}  // namespace plait::ops

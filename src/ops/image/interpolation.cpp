@@ -1,4 +1,4 @@
-#include "frontends/onnx/operators/interpolation.h"
+#include "ops/image/interpolation.h"
 
 #include "base/text.h"
 #include "ops/core/creation.h"
@@ -7,10 +7,8 @@
 #include "ops/core/views.h"
 #include "ops/nn/windows.h"
 
-namespace plait::onnx {
+namespace plait::ops {
 namespace {
-
-using namespace ops;
 
 /// The elements that the whole numbers `places` stand for, or -1 where that is a zero.
 Tensor resolve_exterior(const Tensor& places, const Expr& size, Exterior exterior) {
@@ -50,7 +48,11 @@ PointTaps find_point_taps(const Shape& plane, const Tensors& coordinates,
     Tensor places = is_nearest ? round(coordinate) : floor(coordinate);
     if (!is_nearest) {
       const Tensor step = cast(iota(column, steps[axis] + 1 - filter.radius()), dtype);
-      const Tensor weight = filter.weight(step - (coordinate - places));
+      const Tensor fraction = coordinate - places;
+      // The tent has kinks at whole coordinates, where the slope must be that towards the next tap.
+      const Tensor weight = filter.kind == InterpolationFilter::Kind::Linear
+                                ? where(step == 0, 1 - fraction, fraction)
+                                : filter.weight(step - fraction);
       taps.weights = taps.weights ? *taps.weights * weight : weight;
       places += step;
     }
@@ -107,4 +109,4 @@ Tensor clamp_onto_axis(const Tensor& places, const Expr& size) {
   return clip(cast(places, DType::Int64), 0, size_value(size - 1));
 }
 
-}  // namespace plait::onnx
+}  // namespace plait::ops
