@@ -24,7 +24,7 @@ struct Request {
   /// How many threads share the tasks. Their size may depend on it, but no result may.
   Expr threads = 1;
   std::optional<RowTile> row_tile = std::nullopt;
-  /// With a row_tile, for each input and then each result: the offset that its memory starts at.
+  /// With a row tile, for each input and then each result: the offset that its memory starts at.
   std::vector<Expr> origins = {};
   /// Whether it may overwrite a state after steps with checks. A device runs on when one has
   /// failed, so this kernel must then do nothing.

@@ -12,7 +12,7 @@ from .table import Call, Sizes, as_type, lowers
 @lowers("full")
 def full(call: Call, shape: Sizes, value: Any) -> Tensor:
     is_cut = call.dtype.startswith(("int", "uint")) and isinstance(value, float)
-    scalar = pl.astype(as_type(value, "float64"), call.dtype) if is_cut else value
+    scalar = as_type(as_type(value, "float64"), call.dtype) if is_cut else value
     return pl.broadcast_to(as_type(scalar, call.dtype), shape)
 
 

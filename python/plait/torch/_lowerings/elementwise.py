@@ -133,7 +133,7 @@ def next_after(call: Call, x: Tensor, y: Tensor) -> Tensor:
 
 @lowers("angle")
 def angle(call: Call, x: Tensor) -> Tensor:
-    return pl.angle(x if pl.isdtype(x.dtype, "complex floating") else pl.astype(x, call.dtype))
+    return pl.angle(x if pl.isdtype(x.dtype, "complex floating") else as_type(x, call.dtype))
 
 
 @lowers("where.self")
@@ -179,4 +179,4 @@ def gelu_backward(gradient: Tensor, x: Tensor, approximate: str) -> Tensor:
 @lowers("native_dropout_backward")
 def dropout_backward(_: Call, gradient: Tensor, mask: Tensor, scale: float) -> Tensor:
     gradient = wide(gradient)
-    return gradient * (pl.astype(mask, gradient.dtype) * scale)
+    return gradient * (as_type(mask, gradient.dtype) * scale)

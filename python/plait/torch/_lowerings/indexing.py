@@ -19,7 +19,7 @@ lowers("take")(lambda _, x, indices: pl.take(x, indices))
 
 def _strict(indices: Tensor, size: int) -> Tensor:
     """Moves a negative index out of range, where Plait would count it from the end."""
-    indices = pl.astype(with_an_axis(indices), "int64")
+    indices = as_type(with_an_axis(indices), "int64")
     return pl.where(indices < 0, indices - size, indices)
 
 
@@ -27,7 +27,7 @@ def _key(indices: Indices) -> tuple[Any, ...]:
     def entry(index: Tensor | None) -> Any:
         if index is None:
             return slice(None)
-        return pl.astype(index, bool) if index.dtype == pl.uint8 else index
+        return as_type(index, bool) if index.dtype == pl.uint8 else index
 
     return tuple(map(entry, indices))
 
@@ -45,7 +45,7 @@ def index(_: Call, x: Tensor, indices: Indices) -> Tensor:
 
 @lowers("index_put _unsafe_index_put")
 def index_put(_: Call, x: Tensor, indices: Indices, values: Tensor, accumulate: bool) -> Tensor:
-    key, values = _key(indices), pl.astype(values, x.dtype)
+    key, values = _key(indices), as_type(values, x.dtype)
     mask = key[0] if len(key) == 1 and key[0].dtype == pl.bool else None
     if mask is not None and values.ndim == 0:
         mask = pl.expand_dims(mask, range(mask.ndim, x.ndim))
@@ -113,7 +113,7 @@ def index_add(
     """Only `index_add` has an `alpha`."""
     x = with_an_axis(x)
     key = (*[slice(None)] * (axis % x.ndim), _strict(indices, x.shape[axis]))
-    scaled = values if alpha is None or alpha == 1 else pl.astype(wide(values) * alpha, x.dtype)
+    scaled = values if alpha is None or alpha == 1 else as_type(wide(values) * alpha, x.dtype)
     return pl.index_put(x, key, scaled, accumulate=alpha is not None)
 
 

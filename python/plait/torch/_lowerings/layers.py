@@ -6,7 +6,7 @@ from typing import Any
 import plait as pl
 from plait import Tensor
 
-from .table import Call, RefusalError, lowers, positions, wide, with_an_axis
+from .table import Call, RefusalError, as_type, lowers, positions, wide, with_an_axis
 
 _NO_REDUCTION, _MEAN = 0, 1
 # oneDNN's number for that kind of recurrent layer.
@@ -18,7 +18,7 @@ lowers("_log_softmax")(lambda _, x, axis, __: pl.log_softmax(wide(with_an_axis(x
 
 @lowers("_safe_softmax")
 def safe_softmax(call: Call, x: Tensor, axis: int, _dtype: object) -> Tensor:
-    x = wide(pl.astype(with_an_axis(x), call.dtype))
+    x = wide(as_type(with_an_axis(x), call.dtype))
     return pl.where(pl.max(x, axis=axis, keepdims=True) == -math.inf, 0, pl.softmax(x, axis))
 
 
@@ -41,7 +41,7 @@ def log_softmax_backward(
 def _targets(x: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> tuple[Tensor, ...]:
     """Whether each sample counts, its class and its weight, all with an axis for the classes."""
     axis = min(x.ndim - 1, 1)
-    target = pl.astype(target, "int64")
+    target = as_type(target, "int64")
     target = pl.reshape(target, [1 if n == axis else size for n, size in enumerate(x.shape)])
     counts = target != ignored
     # A negative class is an error, so it must not count from the end.

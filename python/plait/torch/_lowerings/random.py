@@ -65,4 +65,4 @@ def dropout(call: Call, x: Tensor, p: float, is_training: bool | None) -> tuple[
     _require_probability(call, p)
     is_kept = pl.random.bernoulli(x.shape, 1 - p, key=call.key())
     scale = 0 if p == 1 else 1 / (1 - p)
-    return wide(x) * (pl.astype(is_kept, call.wide_dtype) * scale), is_kept
+    return wide(x) * (as_type(is_kept, call.wide_dtype) * scale), is_kept

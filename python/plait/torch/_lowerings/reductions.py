@@ -8,7 +8,7 @@ import plait as pl
 from plait import Tensor
 
 from .elementwise import convert
-from .table import Call, Sizes, cut, lowers, positions, wide, with_an_axis
+from .table import Call, Sizes, as_type, cut, lowers, positions, wide, with_an_axis
 
 Axes = int | Sizes | None
 Pair = tuple[Tensor, Tensor]
@@ -71,7 +71,7 @@ _with_mean("std_mean.correction", deviation)
 
 @lowers("linalg_vector_norm")
 def vector_norm(call: Call, x: Tensor, order: float, axes: Axes, keep: bool) -> Tensor:
-    x = x if pl.isdtype(x.dtype, "complex floating") else pl.astype(x, call.wide_dtype)
+    x = x if pl.isdtype(x.dtype, "complex floating") else as_type(x, call.wide_dtype)
     return _over(pl.vector_norm, x, axes, keep, ord=order)
 
 

@@ -130,5 +130,5 @@ def positions(x: Tensor, axis: int) -> Tensor:
 def pull_back(function: Callable[[Tensor], Tensor], x: Tensor, cotangent: Tensor) -> Tensor:
     """PyTorch's backward operators are what Plait derives from the forward ones."""
     result, pull = pl.vjp(function, x)
-    gradient: Tensor = pull(pl.astype(cotangent, result.dtype))[0]
+    gradient: Tensor = pull(as_type(cotangent, result.dtype))[0]
     return gradient

@@ -9,7 +9,7 @@ namespace plait::cpu {
 /// than multiplying, so the operand is read once, in the order in which it lies.
 class Gemv {
  public:
-  /// Gets a row, counted from the row_tile's first, a column, and one vector of sums from there on.
+  /// Gets a row, counted from the row tile's first, a column, and one vector of sums from there on.
   using Epilogue = std::function<void(kernel::Value row, kernel::Value column, kernel::Value sums)>;
 
   Gemv(const Product& product, kernel::RowTile row_tile, const Expr& threads);
