@@ -31,8 +31,8 @@ def resize(call: Call, x: Tensor, sizes: Sizes, aligns_corners: bool, *scales: A
     if call.dtype == "uint8":
         raise RefusalError("PyTorch resizes bytes in fixed point")
     mode = "bicubic" if "bicubic" in call.node.target.name() else "bilinear"
-    target = (sizes, None) if scales == (None, None) else (None, scales)
-    result = pl.interpolate(x, *target, mode, aligns_corners, antialias=True)
+    size, factors = (sizes, None) if scales == (None, None) else (None, scales)
+    result = pl.interpolate(x, size, factors, mode, aligns_corners, antialias=True)
     if result.shape[2:] != tuple(sizes):
         raise RefusalError("its scales do not give its sizes")
     return result
