@@ -4,9 +4,7 @@
 #include "autodiff/rules.h"
 #include "graph/traversal.h"
 #include "ops/attention/dot_product.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 namespace plait {
 namespace {

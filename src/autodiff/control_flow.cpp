@@ -3,8 +3,7 @@
 #include "base/narrow_types.h"
 #include "base/text.h"
 #include "graph/traversal.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 #include "plait/indexing.h"
 
 // The reverse derivatives of branches and loops. Each runs its forward work again, inside a branch

@@ -1,5 +1,3 @@
-#include "autodiff/custom_rules.h"
-
 #include "autodiff/rules.h"
 #include "base/text.h"
 #include "graph/traversal.h"

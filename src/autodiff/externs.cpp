@@ -5,11 +5,7 @@
 #include "autodiff/reverse.h"
 #include "autodiff/rules.h"
 #include "base/text.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/promotion.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "runtime/builtins/externs.h"
 
 // What the graph needs to know of users' functions: their shapes and derivatives. The runtime has

@@ -1,7 +1,6 @@
-#include "autodiff/forward.h"
-
 #include "autodiff/reverse.h"
 #include "autodiff/rules.h"
+#include "autodiff/transforms.h"
 #include "graph/traversal.h"
 #include "passes/passes.h"
 

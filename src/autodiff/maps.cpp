@@ -1,7 +1,7 @@
 #include <numbers>
 
 #include "autodiff/rules.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 
 // The derivatives of the elementwise primitives. At zeros and ties they are PyTorch's.
 

@@ -3,8 +3,7 @@
 #include "autodiff/rules.h"
 #include "graph/pending.h"
 #include "ops/attention/attention.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 #include "ops/nn/pooling.h"
 #include "passes/passes.h"
 

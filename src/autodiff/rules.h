@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string_view>
+
+#include "graph/node.h"
 #include "graph/primitives.h"
 
 // The reverse derivative of each kind of node. Rules are written with differentiable operators, so
@@ -28,5 +31,17 @@ Tensors attention_cotangents(const Composite& attention, const Backward& backwar
 /// By the rules that were registered with them.
 Tensors scalar_call_cotangents(const Map& call, const Backward& backward);
 Tensors extern_cotangents(const Extern& call, const Backward& backward);
+
+// What the transforms share with `custom_vjp`.
+
+/// Checks a user's tangents or cotangents against the tensors that they belong to.
+Tensors checked_like(Tensors given, const Tensors& models, std::string_view what);
+
+/// Whether it is an argument of a function that `custom_vjp` is tracing now. No derivative passes
+/// through what that function does with it.
+bool has_custom_derivative(const Tensor& tensor);
+
+/// True while this thread traces a function for `vmap`.
+inline thread_local bool is_inside_vmap = false;
 
 }  // namespace plait

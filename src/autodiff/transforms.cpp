@@ -2,17 +2,14 @@
 
 #include <utility>
 
-#include "autodiff/batching.h"
-#include "autodiff/custom_rules.h"
-#include "autodiff/forward.h"
 #include "autodiff/reverse.h"
+#include "autodiff/rules.h"
+#include "autodiff/transforms.h"
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "graph/pending.h"
-#include "graph/small_results.h"
-#include "ops/core/creation.h"
+#include "ops/core/core.h"
 #include "ops/core/random.h"
-#include "ops/core/views.h"
 #include "trace/staging.h"
 
 namespace plait {

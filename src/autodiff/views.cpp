@@ -1,10 +1,6 @@
-#include "ops/core/views.h"
-
 #include "autodiff/rules.h"
 #include "graph/rows.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/reductions.h"
+#include "ops/core/core.h"
 
 // The transpose of a view. For each element of the source, it solves the view's equations for the
 // positions that read it, so that the cotangent is another view, summed over any unknowns that are

@@ -6,7 +6,7 @@
 #include "graph/reading.h"
 #include "graph/rows.h"
 #include "graph/traversal.h"
-#include "ops/core/creation.h"
+#include "ops/core/core.h"
 
 namespace plait {
 namespace {

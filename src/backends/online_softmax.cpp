@@ -1,6 +1,6 @@
 #include "backends/online_softmax.h"
 
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 
 namespace plait {
 

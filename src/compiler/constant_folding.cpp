@@ -10,7 +10,7 @@
 #include "graph/primitives.h"
 #include "graph/printer.h"
 #include "graph/traversal.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
 
 namespace plait {

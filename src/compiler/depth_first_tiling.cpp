@@ -1,7 +1,6 @@
-#include "compiler/depth_first_tiling.h"
-
 #include <set>
 
+#include "compiler/planner.h"
 #include "graph/rows.h"
 
 namespace plait {
@@ -112,7 +111,8 @@ struct GrowingRow {
     for (int length = 1; length < count(digits); ++length) {
       Indices neighbour = part(digits, 0, length);
       neighbour.back() = neighbour.back() + (is_upper ? -1 : 1);
-      found = (is_upper ? maximum : minimum)(found, at(neighbour, is_upper));
+      const Expr beside = at(neighbour, is_upper);
+      found = is_upper ? maximum(found, beside) : minimum(found, beside);
     }
     return found;
   }

@@ -1,6 +1,5 @@
-#include "compiler/failing_steps.h"
-
 #include "base/text.h"
+#include "compiler/in_place.h"
 #include "graph/printer.h"
 
 namespace plait {

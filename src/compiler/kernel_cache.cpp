@@ -6,7 +6,6 @@
 
 #include "base/text.h"
 #include "plait/error.h"
-#include "platform/build_id.h"
 #include "platform/input_file.h"
 #include "platform/output_file.h"
 #include "platform/process.h"

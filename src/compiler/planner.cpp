@@ -1,9 +1,7 @@
 #include "compiler/planner.h"
 
 #include "base/text.h"
-#include "compiler/depth_first_tiling.h"
 #include "compiler/in_place.h"
-#include "compiler/step_order.h"
 #include "graph/primitives.h"
 #include "graph/printer.h"
 #include "graph/traversal.h"

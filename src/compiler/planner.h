@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/traversal.h"
 #include "kernel/request.h"
 #include "runtime/execution/plan.h"
 
@@ -25,5 +26,11 @@ struct Draft {
 /// contractions are computed in row tiles of `tile_bytes`, unless that is 0.
 Draft draft_plan(const Function& fused, const std::vector<Donation>& donations = {},
                  const std::vector<Guard>& requirements = {}, int64_t tile_bytes = 0);
+
+/// Depth-first tiling: finds the runs of steps from one contraction to another, such as a
+/// feed-forward block, or an expansion, a depthwise convolution and a projection, whose values in
+/// between may be larger than `tile_bytes`. Each launch of their kernels then computes one row
+/// tile. `steps` are the draft's.
+void tile_depth_first(Draft& draft, const Function& fused, const Nodes& steps, int64_t tile_bytes);
 
 }  // namespace plait

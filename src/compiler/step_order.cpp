@@ -1,5 +1,3 @@
-#include "compiler/step_order.h"
-
 #include <utility>
 
 #include "compiler/in_place.h"

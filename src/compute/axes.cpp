@@ -2,14 +2,11 @@
 
 #include <set>
 
-#include "autodiff/batching.h"
-#include "graph/formulas.h"
+#include "autodiff/transforms.h"
 #include "graph/known_values.h"
 #include "graph/pending.h"
 #include "graph/primitives.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "passes/passes.h"
 #include "plait/reductions.h"
 

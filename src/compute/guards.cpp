@@ -1,11 +1,9 @@
 #include "compute/axes.h"
 #include "graph/assumptions.h"
-#include "graph/formulas.h"
+#include "graph/known_values.h"
 #include "graph/primitives.h"
 #include "graph/traversal.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 namespace plait {
 namespace {

@@ -1,5 +1,3 @@
-#include "formats/npy.h"
-
 #include <array>
 #include <charconv>
 #include <cstring>
@@ -8,6 +6,7 @@
 #include "base/containers.h"
 #include "base/text.h"
 #include "formats/file_kinds.h"
+#include "formats/numpy.h"
 
 namespace plait {
 namespace {

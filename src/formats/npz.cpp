@@ -1,5 +1,3 @@
-#include "formats/npz.h"
-
 #include <minizip/unzip.h>
 #include <minizip/zip.h>
 
@@ -7,7 +5,7 @@
 
 #include "base/text.h"
 #include "formats/file_kinds.h"
-#include "formats/npy.h"
+#include "formats/numpy.h"
 #include "platform/input_file.h"
 #include "platform/output_file.h"
 

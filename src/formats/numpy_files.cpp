@@ -1,8 +1,7 @@
 #include "plait/numpy_files.h"
 
 #include "base/text.h"
-#include "formats/npy.h"
-#include "formats/npz.h"
+#include "formats/numpy.h"
 #include "graph/evaluation.h"
 #include "graph/primitives.h"
 #include "platform/input_file.h"

@@ -21,4 +21,8 @@ bool safetensors_has_type(DType dtype);
 SafetensorsFile read_safetensors(const std::filesystem::path& path, bool in_one_block = false);
 void write_safetensors(const std::filesystem::path& path, const SafetensorsFile& contents);
 
+/// Reads one safetensors file, or all the shards that an index names. An index is a JSON file whose
+/// "weight_map" gives each tensor's shard. `path` may also be a folder that holds one.
+SafetensorsFile read_safetensors_or_shards(const std::filesystem::path& path);
+
 }  // namespace plait

@@ -1,11 +1,10 @@
-#include "formats/shards.h"
-
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/containers.h"
 #include "base/text.h"
 #include "formats/file_kinds.h"
+#include "formats/safetensors.h"
 #include "platform/input_file.h"
 
 namespace plait {

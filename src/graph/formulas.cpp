@@ -1,5 +1,3 @@
-#include "graph/formulas.h"
-
 #include "base/terms.h"
 #include "graph/known_values.h"
 #include "graph/pending.h"

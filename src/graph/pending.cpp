@@ -4,7 +4,6 @@
 
 #include "graph/assumptions.h"
 #include "graph/primitives.h"
-#include "graph/small_results.h"
 #include "plait/variable.h"
 
 namespace plait {

@@ -1,5 +1,3 @@
-#include "graph/small_results.h"
-
 #include "graph/assumptions.h"
 #include "graph/pending.h"
 

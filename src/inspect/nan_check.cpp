@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "graph/printer.h"
 #include "graph/traversal.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 #include "plait/debug.h"
 
 namespace plait {

@@ -1,7 +1,7 @@
 #include "plait/checkpoint.h"
 
 #include "base/text.h"
-#include "formats/shards.h"
+#include "formats/safetensors.h"
 #include "graph/evaluation.h"
 #include "graph/primitives.h"
 #include "plait/random.h"

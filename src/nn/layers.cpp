@@ -1,10 +1,7 @@
 #include "plait/layers.h"
 
 #include "base/text.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/nn/windows.h"
 #include "plait/attention.h"
 #include "plait/nn.h"

@@ -4,11 +4,7 @@
 #include <set>
 
 #include "base/text.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "trace/staging.h"
 
 namespace plait::optim {

@@ -1,9 +1,9 @@
-#include "platform/build_id.h"
-
 #include <link.h>
 
 #include <algorithm>
 #include <span>
+
+#include "platform/process.h"
 
 namespace plait {
 namespace {

@@ -22,4 +22,8 @@ void call_in_forked_child(void (*handler)());
 /// Has `handler` run when the process exits, with the exit status and `context`.
 void call_at_exit(void (*handler)(int status, void* context), void* context);
 
+/// The linker's hash of the binary that holds Plait and its LLVM. It is empty if the linker wrote
+/// none.
+const std::string& build_id();
+
 }  // namespace plait

@@ -4,8 +4,7 @@
 #include "graph/known_values.h"
 #include "graph/primitives.h"
 #include "graph/traversal.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 #include "program/tracer.h"
 #include "trace/staging.h"
 

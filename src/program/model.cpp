@@ -5,8 +5,6 @@
 #include "base/text.h"
 #include "graph/traversal.h"
 #include "platform/input_file.h"
-#include "program/model_check.h"
-#include "program/model_types.h"
 #include "trace/staging.h"
 
 namespace plait {

@@ -1,8 +1,7 @@
-#include "program/model_check.h"
-
 #include <cmath>
 
 #include "base/text.h"
+#include "program/model.h"
 #include "runtime/builtins/strings.h"
 #include "trace/staging.h"
 

@@ -1,9 +1,8 @@
-#include "program/model_types.h"
-
 #include <ranges>
 
 #include "base/containers.h"
 #include "plait/error.h"
+#include "program/model.h"
 
 // An element type depends on no rank, size or value of an input. So any graph that can be built of
 // a model shows the types of its outputs, even one for inputs that are made up.

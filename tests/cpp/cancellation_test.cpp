@@ -6,13 +6,11 @@
 #include <thread>
 
 #include "autodiff/reverse.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
 #include "plait/attention.h"
 #include "plait/threads.h"
-#include "runtime/threads/interruption.h"
+#include "runtime/threads/cancellation.h"
 #include "support.h"
 
 namespace plait::testing::cancellation_test {

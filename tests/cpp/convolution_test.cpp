@@ -2,11 +2,7 @@
 
 #include "autodiff/reverse.h"
 #include "base/text.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
 #include "plait/activations.h"
 #include "plait/layers.h"

@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "compiler/devices.h"
 #include "gpu_support.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 #include "ops/quantization/bit_fields.h"
 #include "plait/plait.h"
 

@@ -1,9 +1,9 @@
-#include "backends/gpu/generated_kernel.h"
+#include "backends/gpu/backend.h"
 #include "backends/gpu/schedules.h"
 #include "compiler/planner.h"
 #include "gpu_support.h"
 #include "graph/assumptions.h"
-#include "ops/core/creation.h"
+#include "ops/core/core.h"
 #include "plait/plait.h"
 
 // Each schedule, at sizes on both sides of the edges of its buckets, tiles and vectors.

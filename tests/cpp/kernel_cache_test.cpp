@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-#include "platform/build_id.h"
+#include "platform/process.h"
 
 namespace plait::testing {
 namespace {

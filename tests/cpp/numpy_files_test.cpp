@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "formats/npy.h"
+#include "formats/numpy.h"
 
 namespace plait::testing {
 namespace {

@@ -1,7 +1,5 @@
 #include "base/text.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
 #include "ops/quantization/bit_fields.h"
 #include "plait/plait.h"

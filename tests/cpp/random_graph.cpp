@@ -3,11 +3,7 @@
 #include <random>
 
 #include "graph/assumptions.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
 #include "ops/nn/normalization.h"
 #include "plait/activations.h"

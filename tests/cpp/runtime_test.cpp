@@ -1,9 +1,7 @@
 #include <cfenv>
 #include <thread>
 
-#include "ops/core/elementwise.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
 #include "ops/nn/normalization.h"
 #include "plait/threads.h"

@@ -3,7 +3,7 @@
 
 #include "backends/cpu/llvm/machine_code.h"
 #include "kernel/builder.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 #include "plait/activations.h"
 #include "support.h"
 

@@ -1,7 +1,7 @@
 #include <fstream>
 
 #include "compiler/kernel_cache.h"
-#include "formats/npy.h"
+#include "formats/numpy.h"
 #include "formats/safetensors.h"
 #include "platform/input_file.h"
 #include "targets.h"

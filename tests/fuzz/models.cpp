@@ -2,8 +2,8 @@
 
 #include "base/containers.h"
 #include "base/shape.h"
+#include "frontends/onnx/model_checks.h"
 #include "frontends/onnx/reader.h"
-#include "frontends/onnx/support.h"
 #include "plait/plait.h"
 #include "targets.h"
 

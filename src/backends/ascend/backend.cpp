@@ -1,6 +1,6 @@
 #include "backends/ascend/backend.h"
 
-#include "backends/ascend/claim.h"
+#include "backends/ascend/choices.h"
 #include "backends/work.h"
 #include "base/text.h"
 

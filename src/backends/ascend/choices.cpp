@@ -1,6 +1,6 @@
 #include "backends/ascend/choices.h"
 
-#include "backends/ascend/recipes/views.h"
+#include "backends/ascend/recipes/recipes.h"
 #include "base/text.h"
 #include "graph/printer.h"
 

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "backends/ascend/table.h"
+#include "graph/node.h"
 #include "graph/traversal.h"
 
 namespace plait::ascend {
@@ -53,5 +54,19 @@ class Chooser {
   const BarredRows& barred_;
   std::unordered_map<std::string, Verdict> verdicts_;
 };
+
+/// The same results from simpler nodes on `operands`, for a node that no row takes. Nothing if
+/// there is no exact way to say it.
+std::optional<Tensors> decomposition_of(const Node& node, const Tensors& operands);
+
+/// The attributes of a library composite: the row of the table whose recipe computes it.
+struct TableRow {
+  int number;
+};
+inline std::string to_string(const TableRow& row) { return text("row {}", row.number); }
+
+/// Makes a library call of each node that a row takes, after decomposing those that none does. What
+/// is left is for the CPU. A call's attribute is its row, and its body is the piece.
+Function claim_nodes(Function function, Chooser& chooser);
 
 }  // namespace plait::ascend

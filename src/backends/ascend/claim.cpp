@@ -1,8 +1,6 @@
-#include "backends/ascend/claim.h"
-
-#include "backends/ascend/decompositions.h"
-#include "backends/ascend/recipes/views.h"
-#include "ops/core/views.h"
+#include "backends/ascend/choices.h"
+#include "backends/ascend/recipes/recipes.h"
+#include "ops/core/core.h"
 #include "passes/passes.h"
 
 namespace plait::ascend {

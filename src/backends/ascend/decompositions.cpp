@@ -1,9 +1,7 @@
-#include "backends/ascend/decompositions.h"
-
+#include "backends/ascend/choices.h"
 #include "graph/primitives.h"
 #include "graph/traversal.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 #include "plait/elementwise.h"
 
 namespace plait::ascend {

@@ -3,6 +3,7 @@
 #include "backends/backend.h"
 #include "backends/cpu/target.h"
 #include "backends/work.h"
+#include "graph/traversal.h"
 #include "kernel/evaluator.h"
 #include "runtime/execution/plan.h"
 
@@ -58,5 +59,19 @@ class KernelWriter {
 
 /// `lanes`, or fewer if the extent is known to be short.
 int fit_lanes(int lanes, const Expr& extent);
+
+/// For each reduction of a Rows group, in order: the values that its sweep should keep in scratch
+/// memory, because a later sweep needs them and they cost more to compute than to read back.
+std::vector<Tensors> choose_kept_values(const Function& body, const Nodes& reductions);
+
+/// The most results that a tile of a CheckedWinogradTransform has.
+constexpr int checked_tile_limit = 16;
+
+/// Tests the values that `evaluator` has for a checked transform at `places`, and from then on
+/// supplies plain sums of products in place of those that may be spoiled. `scratch` has room for a
+/// vector of each result of a tile.
+void check_winograd_transform(kernel::IndexSpace& space, kernel::Evaluator& evaluator,
+                              const Node& transform, const std::vector<Indices>& places,
+                              kernel::Value scratch);
 
 }  // namespace plait::cpu

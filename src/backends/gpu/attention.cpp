@@ -8,7 +8,7 @@
 #include "graph/traversal.h"
 #include "kernel/elements.h"
 #include "kernel/vector_math.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 
 // Attention and its backward, which never store the scores. A block owns a tile of one result:
 //

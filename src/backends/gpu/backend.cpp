@@ -1,6 +1,5 @@
 #include "backends/gpu/backend.h"
 
-#include "backends/gpu/generated_kernel.h"
 #include "backends/gpu/packed_weights.h"
 #include "base/text.h"
 #include "ops/attention/attention.h"

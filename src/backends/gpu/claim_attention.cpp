@@ -4,9 +4,7 @@
 #include "backends/gpu/linear_scores.h"
 #include "graph/rows.h"
 #include "ops/attention/attention.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 // Gives half-precision attention to a library, where its score is linear. Libraries promise nothing
 // for a row that sees no key. So they are given none: a bias of -inf is made finite, and such

@@ -1,7 +1,5 @@
 #include "backends/gpu/library_calls.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/nn/convolution.h"
 #include "passes/passes.h"
 

@@ -3,8 +3,7 @@
 #include "backends/gpu/stage_writer.h"
 #include "graph/rows.h"
 #include "kernel/product_axes.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 // Gives large matrix products to a library, each with the bias that is added to it.
 

@@ -1,7 +1,6 @@
-#include "backends/gpu/generated_kernel.h"
-
 #include <mutex>
 
+#include "backends/gpu/backend.h"
 #include "backends/gpu/index_analysis.h"
 #include "backends/gpu/schedules.h"
 #include "backends/gpu/source.h"

@@ -2,7 +2,7 @@
 
 #include "backends/backend.h"
 #include "graph/rows.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 // A call's one part is its definition for the code generator.
 

@@ -4,8 +4,7 @@
 
 #include "backends/masks.h"
 #include "graph/traversal.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 #include "plait/indexing.h"
 
 namespace plait::gpu {

@@ -1,7 +1,7 @@
 #include "backends/gpu/packed_weights.h"
 
 #include "backends/gpu/library_calls.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 #include "passes/passes.h"
 
 namespace plait::gpu {

@@ -1,7 +1,7 @@
-#include "backends/reference/arithmetic.h"
-
 #include <algorithm>
 #include <cmath>
+
+#include "backends/reference/interpreter.h"
 
 namespace plait::reference {
 namespace {

@@ -3,7 +3,6 @@
 #include <array>
 #include <map>
 
-#include "backends/reference/arithmetic.h"
 #include "graph/primitives.h"
 #include "graph/traversal.h"
 #include "platform/float_mode.h"

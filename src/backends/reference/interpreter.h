@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "graph/map_op.h"
 #include "graph/node.h"
 
 namespace plait::reference {
@@ -11,5 +12,8 @@ namespace plait::reference {
 /// which makes it their oracle.
 std::vector<Array> interpret(const Function& function, std::span<const Array> inputs,
                              std::span<const int64_t> symbols);
+
+/// Defines what an elementwise operation means, on one element.
+Scalar apply_map(MapOp op, std::span<const Scalar> operands, DType result);
 
 }  // namespace plait::reference

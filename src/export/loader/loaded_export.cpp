@@ -5,7 +5,7 @@
 #include "export/loader/targets.h"
 #include "formats/safetensors.h"
 #include "runtime/builtins/boxes.h"
-#include "runtime/builtins/requirements.h"
+#include "runtime/builtins/externs.h"
 
 namespace plait::exports {
 namespace {

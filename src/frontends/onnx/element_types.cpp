@@ -1,10 +1,9 @@
-#include "frontends/onnx/element_types.h"
-
 #include <array>
 
 #include "base/containers.h"
 #include "base/dtype.h"
 #include "base/text.h"
+#include "frontends/onnx/reader.h"
 
 namespace plait::onnx {
 

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "frontends/onnx/sequences.h"
 #include "graph/assumptions.h"
-#include "ops/core/creation.h"
+#include "ops/core/core.h"
 #include "runtime/builtins/boxes.h"
 #include "trace/staging.h"
 

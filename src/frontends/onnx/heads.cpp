@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "plait/attention.h"
 
 namespace plait::onnx {

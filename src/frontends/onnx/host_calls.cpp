@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "graph/known_values.h"
-#include "runtime/builtins/requirements.h"
+#include "runtime/builtins/externs.h"
 #include "trace/staging.h"
 
 namespace plait::onnx {

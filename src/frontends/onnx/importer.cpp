@@ -3,11 +3,10 @@
 #include <bit>
 
 #include "base/text.h"
-#include "frontends/onnx/limits.h"
+#include "frontends/onnx/model_checks.h"
 #include "frontends/onnx/operators.h"
 #include "frontends/onnx/sequences.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 #include "plait/indexing.h"
 #include "plait/random.h"
 #include "runtime/threads/cancellation.h"

@@ -1,6 +1,5 @@
-#include "frontends/onnx/initializers.h"
-
 #include "base/text.h"
+#include "frontends/onnx/reader.h"
 #include "graph/pending.h"
 #include "graph/primitives.h"
 #include "plait/creation.h"

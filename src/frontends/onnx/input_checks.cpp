@@ -4,9 +4,7 @@
 
 #include "base/text.h"
 #include "graph/known_values.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "trace/staging.h"
 
 namespace plait::onnx {

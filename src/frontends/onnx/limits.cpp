@@ -1,6 +1,5 @@
-#include "frontends/onnx/limits.h"
-
 #include "base/text.h"
+#include "frontends/onnx/model_checks.h"
 
 // The numbers are the field numbers of onnx.proto.
 

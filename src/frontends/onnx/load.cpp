@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "frontends/onnx/importer.h"
+#include "frontends/onnx/model_checks.h"
 #include "frontends/onnx/reader.h"
-#include "frontends/onnx/support.h"
 #include "platform/cores.h"
 #include "program/model.h"
 

@@ -5,8 +5,7 @@
 #include "frontends/onnx/host_calls.h"
 #include "graph/known_values.h"
 #include "graph/traversal.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 #include "trace/staging.h"
 
 namespace plait::onnx {

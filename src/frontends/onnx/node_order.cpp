@@ -1,11 +1,10 @@
-#include "frontends/onnx/node_order.h"
-
 #include <queue>
 #include <set>
 #include <unordered_map>
 
 #include "base/containers.h"
 #include "base/text.h"
+#include "frontends/onnx/model_checks.h"
 
 namespace plait::onnx {
 namespace {

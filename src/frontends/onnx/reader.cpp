@@ -2,10 +2,7 @@
 
 #include "base/text.h"
 #include "formats/file_kinds.h"
-#include "frontends/onnx/initializers.h"
-#include "frontends/onnx/limits.h"
-#include "frontends/onnx/node_order.h"
-#include "frontends/onnx/type_reader.h"
+#include "frontends/onnx/model_checks.h"
 
 // The numbers in the switches are the field numbers of onnx.proto.
 

@@ -1,11 +1,58 @@
 #pragma once
 
+#include <cstdint>
+#include <filesystem>
+#include <optional>
 #include <string_view>
 
 #include "frontends/onnx/proto.h"
-#include "frontends/onnx/tensor_reader.h"
+#include "frontends/onnx/wire.h"
+#include "plait/dtype.h"
+#include "plait/model.h"
+#include "plait/tensor.h"
+#include "platform/input_file.h"
+#include "runtime/memory/array.h"
+
+// Reading ONNX's messages.
 
 namespace plait::onnx {
+
+/// The type with this number in TensorProto.DataType. Throws UnsupportedError if Plait lacks it.
+DType element_type(int64_t code);
+
+/// Reads a ValueInfoProto. Without `needs_type`, whatever it leaves out keeps its default.
+TensorInfo read_value_info(Message message, bool needs_type);
+
+/// Where a model's bytes came from.
+struct Source {
+  std::string_view bytes;
+  /// Set if `bytes` is this file's mapping. Weights are then read from the file itself, so that the
+  /// mapping's pages never add to the memory in use.
+  const InputFile* file = nullptr;
+  /// What the paths of external data are relative to.
+  std::optional<std::filesystem::path> folder = std::nullopt;
+  /// For reading files, where most of the time goes into the faults of fresh memory.
+  int threads = 1;
+};
+
+struct NamedArray {
+  std::string name;
+  Array array;
+};
+
+/// Reads a TensorProto into memory of its own.
+NamedArray read_tensor(Message message, const Source& source);
+
+// The tensors of a file as parts of a graph.
+
+struct NamedTensor {
+  std::string name;
+  Tensor value;
+};
+
+NamedTensor read_dense_tensor(Message message, const Source& source);
+/// Its dense form is only computed if the model uses it.
+NamedTensor read_sparse_tensor(Message message, const Source& source);
 
 /// Decodes a ModelProto with all its weights. `name` says in messages where it came from.
 ModelProto read_model(const Source& source, std::string_view name);

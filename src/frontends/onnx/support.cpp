@@ -1,8 +1,5 @@
-#include "frontends/onnx/support.h"
-
 #include "base/text.h"
-#include "frontends/onnx/limits.h"
-#include "frontends/onnx/node_order.h"
+#include "frontends/onnx/model_checks.h"
 #include "frontends/onnx/operators.h"
 
 namespace plait::onnx {

@@ -1,5 +1,3 @@
-#include "frontends/onnx/tensor_reader.h"
-
 #include <charconv>
 #include <map>
 
@@ -7,7 +5,7 @@
 #include "base/narrow_types.h"
 #include "base/text.h"
 #include "formats/file_kinds.h"
-#include "frontends/onnx/element_types.h"
+#include "frontends/onnx/reader.h"
 #include "runtime/builtins/strings.h"
 #include "runtime/threads/thread_pool.h"
 

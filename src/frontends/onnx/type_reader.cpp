@@ -1,8 +1,6 @@
-#include "frontends/onnx/type_reader.h"
-
 #include "base/shape.h"
 #include "base/text.h"
-#include "frontends/onnx/element_types.h"
+#include "frontends/onnx/reader.h"
 
 // The numbers in the switches are the field numbers of onnx.proto.
 

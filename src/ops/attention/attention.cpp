@@ -4,9 +4,7 @@
 
 #include "base/text.h"
 #include "graph/traversal.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
 #include "ops/nn/normalization.h"
 

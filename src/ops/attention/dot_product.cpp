@@ -3,8 +3,7 @@
 #include <cmath>
 
 #include "graph/assumptions.h"
-#include "ops/core/creation.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "plait/layers.h"
 #include "plait/linear_algebra.h"
 

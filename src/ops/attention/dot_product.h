@@ -3,7 +3,7 @@
 #include <array>
 
 #include "ops/attention/attention.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 
 // The attention operator that every front end calls. It checks its operands, and turns its options
 // into the score function of the composite in attention.h.

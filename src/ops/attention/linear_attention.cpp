@@ -2,11 +2,7 @@
 
 #include "graph/assumptions.h"
 #include "ops/attention/dot_product.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/loops.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "plait/indexing.h"
 #include "plait/linear_algebra.h"
 

@@ -1,10 +1,7 @@
 #include "ops/attention/rotary.h"
 
 #include "graph/assumptions.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "plait/attention.h"
 
 namespace plait {

@@ -1,7 +1,6 @@
-#include "ops/core/checks.h"
-
 #include "base/text.h"
 #include "graph/assumptions.h"
+#include "ops/core/core.h"
 
 namespace plait::ops {
 

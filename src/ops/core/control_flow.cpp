@@ -3,9 +3,7 @@
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "graph/traversal.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "plait/transforms.h"
 #include "trace/staging.h"
 

@@ -1,15 +1,10 @@
-#include "ops/core/creation.h"
-
 #include <cmath>
 #include <limits>
 
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "graph/known_values.h"
-#include "ops/core/checks.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/promotion.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "plait/indexing.h"
 #include "trace/staging.h"
 

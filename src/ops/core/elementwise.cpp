@@ -1,13 +1,9 @@
-#include "ops/core/elementwise.h"
-
 #include <array>
 #include <limits>
 
 #include "base/narrow_types.h"
 #include "base/text.h"
-#include "ops/core/checks.h"
-#include "ops/core/promotion.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "runtime/builtins/strings.h"
 
 // Arithmetic, comparisons and logic. The functions of analysis are in elementwise_functions.cpp.

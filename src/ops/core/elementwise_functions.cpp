@@ -1,8 +1,6 @@
 #include <numbers>
 
-#include "ops/core/elementwise.h"
-#include "ops/core/promotion.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "plait/activations.h"
 
 // Roots, exponentials, logarithms, trigonometry and error functions.

@@ -1,16 +1,9 @@
-#include "ops/core/indexing.h"
-
 #include <map>
 
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "graph/known_values.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/promotion.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "trace/staging.h"
 
 // The named lookups, scatters and masks. Python's brackets are in subscript.cpp.

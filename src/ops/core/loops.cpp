@@ -1,7 +1,4 @@
-#include "ops/core/loops.h"
-
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 #include "trace/staging.h"
 
 namespace plait::ops {

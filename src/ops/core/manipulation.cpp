@@ -4,11 +4,7 @@
 
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/promotion.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "plait/indexing.h"
 #include "trace/staging.h"
 

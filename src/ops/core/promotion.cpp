@@ -1,12 +1,9 @@
-#include "ops/core/promotion.h"
-
 #include <cmath>
 
 #include "base/narrow_types.h"
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "ops/core/checks.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 
 namespace plait {
 

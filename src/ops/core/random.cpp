@@ -8,13 +8,7 @@
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "graph/pending.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/promotion.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "trace/staging.h"
 
 namespace plait::random {

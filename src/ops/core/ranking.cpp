@@ -1,13 +1,6 @@
-#include "ops/core/ranking.h"
-
 #include <limits>
 
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/loops.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "plait/sorting.h"
 
 namespace plait::ops {

@@ -1,15 +1,9 @@
-#include "ops/core/reductions.h"
-
 #include <cmath>
 #include <limits>
 
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/promotion.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "plait/control_flow.h"
 #include "plait/indexing.h"
 #include "plait/transforms.h"

@@ -5,13 +5,7 @@
 
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/promotion.h"
-#include "ops/core/ranking.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "runtime/builtins/externs.h"
 #include "runtime/builtins/strings.h"
 

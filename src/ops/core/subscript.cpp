@@ -1,11 +1,6 @@
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/promotion.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 // What stands between Python's brackets, with NumPy's meaning.
 

@@ -1,11 +1,9 @@
-#include "ops/core/views.h"
-
 #include <limits>
 #include <utility>
 
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "ops/core/creation.h"
+#include "ops/core/core.h"
 
 // Operators that change a tensor's shape or the order of its axes, and slices.
 

@@ -1,9 +1,6 @@
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/image/interpolation.h"
 #include "plait/image.h"
 

@@ -3,9 +3,7 @@
 
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
+#include "ops/core/core.h"
 #include "ops/image/resampling.h"
 #include "ops/nn/windows.h"
 #include "plait/image.h"

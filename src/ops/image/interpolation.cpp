@@ -1,10 +1,7 @@
 #include "ops/image/interpolation.h"
 
 #include "base/text.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/nn/windows.h"
 
 namespace plait::ops {

@@ -1,11 +1,7 @@
 #include "ops/image/resampling.h"
 
 #include "graph/assumptions.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 namespace plait::ops {
 namespace {

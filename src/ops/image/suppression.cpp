@@ -3,10 +3,7 @@
 
 #include "base/text.h"
 #include "graph/known_values.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/image/detection.h"
 #include "runtime/builtins/externs.h"
 #include "trace/staging.h"

@@ -1,13 +1,7 @@
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/loops.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
-#include "ops/linalg/matrices.h"
+#include "ops/core/core.h"
+#include "ops/linalg/linear_algebra.h"
 
 namespace plait::ops {
 namespace {

@@ -2,10 +2,7 @@
 
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/promotion.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
 
 // Sums of products over labelled axes. Factors are multiplied in pairs, each pair by one matmul.

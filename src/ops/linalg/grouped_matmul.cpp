@@ -1,11 +1,6 @@
 #include "base/text.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/loops.h"
-#include "ops/core/views.h"
-#include "ops/linalg/matrices.h"
+#include "ops/core/core.h"
+#include "ops/linalg/linear_algebra.h"
 #include "plait/linear_algebra.h"
 #include "plait/reductions.h"
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 
+#include "graph/node.h"
 #include "graph/primitives.h"
 #include "plait/linear_algebra.h"
 
@@ -24,5 +26,16 @@ inline std::string to_string(const PanelShape& panel) {
 Tensor pack_panels(const Tensor& matrix, int width, int group = 1);
 /// Undoes such a composite, given a tensor that equals its result.
 Tensor unpack_panels(const Node& packing, const Tensor& panels);
+
+// The operators on matrices that run as loops inside the plan.
+
+/// The determinant of each matrix, by Gaussian elimination with partial pivoting.
+Tensor determinant(const Tensor& x);
+
+/// The products of a mixture of experts. Each row of `x` [rows, in] is multiplied by the matrices
+/// of `weights` that its row of `choices` [rows, k] names, which gives [rows, k, out]. `weights` is
+/// [groups, in, out], or if transposed [groups, out, in], and `bias` is [groups, out].
+Tensor grouped_matmul(const Tensor& x, const Tensor& weights, const Tensor& choices,
+                      const std::optional<Tensor>& bias, bool is_transposed);
 
 }  // namespace plait::ops

@@ -5,10 +5,7 @@
 
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "ops/core/checks.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/promotion.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 namespace plait {
 

@@ -1,9 +1,6 @@
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "ops/core/creation.h"
-#include "ops/core/indexing.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/nn/windows.h"
 
 namespace plait {

@@ -6,10 +6,7 @@
 #include "base/narrow_types.h"
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 // A convolution ties three tensors together: an input, a weight and an output. Given any two, a
 // contraction gives the third or its gradient, so the derivatives of each of those three operators

@@ -1,12 +1,7 @@
 #include "ops/nn/recurrent.h"
 
 #include "base/text.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/loops.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "plait/activations.h"
 #include "plait/linear_algebra.h"
 

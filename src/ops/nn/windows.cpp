@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 namespace plait::ops {
 namespace {

@@ -2,10 +2,7 @@
 
 #include <numeric>
 
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 namespace plait::ops {
 namespace {

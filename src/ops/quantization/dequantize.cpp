@@ -1,9 +1,7 @@
 #include "ops/quantization/dequantize.h"
 
 #include "graph/assumptions.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/quantization/bit_fields.h"
 
 namespace plait::ops {

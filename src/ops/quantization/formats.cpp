@@ -3,9 +3,7 @@
 #include <cmath>
 
 #include "base/narrow_types.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/quantization/bit_fields.h"
 #include "ops/quantization/narrow_floats.h"
 #include "plait/indexing.h"

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/narrow_types.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 
 namespace plait::ops {
 namespace {

@@ -2,11 +2,7 @@
 
 #include "base/narrow_types.h"
 #include "graph/assumptions.h"
-#include "ops/core/checks.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/promotion.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
 #include "ops/quantization/dequantize.h"
 #include "ops/quantization/narrow_floats.h"

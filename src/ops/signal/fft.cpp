@@ -2,12 +2,8 @@
 
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/promotion.h"
-#include "ops/core/views.h"
-#include "ops/signal/fourier.h"
+#include "ops/core/core.h"
+#include "ops/signal/signal.h"
 
 namespace plait::fft {
 

@@ -1,14 +1,10 @@
-#include "ops/signal/fourier.h"
-
 #include <numbers>
 
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
+#include "ops/signal/signal.h"
 
 // A short transform is one matrix product. A long one is split into short ones by Cooley and
 // Tukey's method, or if its length is open or has no small factor, by Bluestein's.

@@ -1,11 +1,7 @@
-#include "ops/signal/spectrogram.h"
-
 #include <numbers>
 
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
-#include "ops/signal/fourier.h"
+#include "ops/core/core.h"
+#include "ops/signal/signal.h"
 
 namespace plait::ops {
 

@@ -1,7 +1,6 @@
 #include <numbers>
 
-#include "ops/core/elementwise.h"
-#include "ops/core/promotion.h"
+#include "ops/core/core.h"
 #include "plait/special.h"
 
 // The Bessel functions and erfcx, which change from a direct formula to an asymptotic series.

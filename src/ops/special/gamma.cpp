@@ -3,8 +3,7 @@
 #include <numbers>
 
 #include "base/text.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/promotion.h"
+#include "ops/core/core.h"
 #include "plait/special.h"
 
 // The gamma family. Each function is an asymptotic series, a recurrence that carries a small

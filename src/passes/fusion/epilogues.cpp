@@ -1,8 +1,7 @@
-#include "passes/fusion/epilogues.h"
-
 #include <set>
 
 #include "graph/primitives.h"
+#include "passes/fusion/value_traits.h"
 
 namespace plait {
 namespace {

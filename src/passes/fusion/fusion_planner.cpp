@@ -6,7 +6,6 @@
 #include "graph/primitives.h"
 #include "graph/rows.h"
 #include "graph/winograd_transform.h"
-#include "passes/fusion/epilogues.h"
 #include "passes/fusion/in_place_concats.h"
 #include "passes/fusion/value_traits.h"
 #include "runtime/threads/cancellation.h"

@@ -1,6 +1,6 @@
 #include "graph/primitives.h"
 #include "graph/traversal.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "passes/passes.h"
 
 // A scatter that overwrites its base costs only what it writes. It must then read nothing else of

@@ -1,6 +1,5 @@
 #include "graph/traversal.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "passes/passes.h"
 
 namespace plait {

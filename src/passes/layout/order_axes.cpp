@@ -2,7 +2,7 @@
 #include "graph/rows.h"
 #include "graph/traversal.h"
 #include "graph/winograd_transform.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "passes/passes.h"
 
 // A contraction writes its columns side by side. When a view moves that axis, as the one that shows

@@ -1,5 +1,5 @@
 #include "graph/traversal.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
 #include "passes/passes.h"
 

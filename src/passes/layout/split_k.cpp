@@ -1,7 +1,6 @@
 #include "graph/primitives.h"
 #include "graph/traversal.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "passes/passes.h"
 
 namespace plait {

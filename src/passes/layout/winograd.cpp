@@ -2,7 +2,7 @@
 
 #include "graph/traversal.h"
 #include "graph/winograd_transform.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/nn/convolution.h"
 #include "passes/passes.h"
 #include "passes/quantization/codes.h"

@@ -1,7 +1,7 @@
 #include "graph/primitives.h"
 #include "graph/rows.h"
 #include "graph/traversal.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "passes/passes.h"
 
 namespace plait {

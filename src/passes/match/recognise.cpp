@@ -3,7 +3,7 @@
 #include "graph/reading.h"
 #include "graph/traversal.h"
 #include "ops/attention/attention.h"
-#include "ops/core/creation.h"
+#include "ops/core/core.h"
 #include "ops/nn/normalization.h"
 #include "passes/passes.h"
 

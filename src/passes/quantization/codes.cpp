@@ -1,8 +1,7 @@
 #include "passes/quantization/codes.h"
 
 #include "graph/traversal.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 #include "passes/passes.h"
 
 namespace plait {

@@ -1,9 +1,7 @@
 #include <bit>
 
 #include "graph/traversal.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
 #include "ops/quantization/bit_fields.h"
 #include "passes/passes.h"

@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include "base/text.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 #include "runtime/builtins/externs.h"
 
 // Arithmetic is spelled out, so that it runs in SIMD vectors. The other functions call the C++

@@ -1,8 +1,7 @@
-#include "graph/formulas.h"
+#include "graph/known_values.h"
 #include "graph/printer.h"
 #include "graph/traversal.h"
-#include "ops/core/creation.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "passes/passes.h"
 #include "runtime/threads/cancellation.h"
 

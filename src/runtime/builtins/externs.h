@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "plait/attributes.h"
@@ -58,5 +59,10 @@ constexpr std::string_view scalar_symbol_prefix = "plait_scalar_";
 /// Gives null if no function is registered for `symbol`.
 ScalarEntry* find_scalar_entry(const std::string& symbol);
 double call_scalar(const std::string& name, std::span<const double> arguments);
+
+/// truth -> token. The function fails the call with its attribute "message" unless the truth holds.
+constexpr std::string_view require_truth = "plait.require";
+
+void register_requirement_function();
 
 }  // namespace plait

@@ -1,5 +1,3 @@
-#include "runtime/builtins/requirements.h"
-
 #include "runtime/builtins/externs.h"
 
 namespace plait {

@@ -6,7 +6,7 @@
 
 #include "base/scalar.h"
 #include "plait/error.h"
-#include "runtime/threads/interruption.h"
+#include "runtime/threads/cancellation.h"
 
 namespace plait {
 namespace {

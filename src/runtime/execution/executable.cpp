@@ -4,7 +4,6 @@
 #include "platform/float_mode.h"
 #include "runtime/builtins/boxes.h"
 #include "runtime/builtins/strings.h"
-#include "runtime/execution/host_steps.h"
 #include "runtime/memory/kv_caches.h"
 #include "runtime/threads/cancellation.h"
 

@@ -1,8 +1,7 @@
-#include "runtime/execution/host_steps.h"
-
 #include "base/containers.h"
 #include "base/text.h"
 #include "runtime/builtins/externs.h"
+#include "runtime/execution/executable.h"
 
 namespace plait {
 namespace {

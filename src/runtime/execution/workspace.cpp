@@ -8,7 +8,6 @@
 #include "runtime/builtins/externs.h"
 #include "runtime/memory/caching_allocator.h"
 #include "runtime/threads/cancellation.h"
-#include "runtime/threads/interruption.h"
 #include "runtime/threads/thread_pool.h"
 
 namespace plait {

@@ -1,5 +1,3 @@
-#include "runtime/threads/interruption.h"
-
 #include <algorithm>
 #include <utility>
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "backends/ascend/recipes/views.h"
+#include "backends/ascend/recipes/recipes.h"
 #include "graph/traversal.h"
 #include "ops/attention/rotary.h"
 

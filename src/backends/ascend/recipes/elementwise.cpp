@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "backends/ascend/recipes/views.h"
-#include "graph/formulas.h"
+#include "backends/ascend/recipes/recipes.h"
+#include "graph/known_values.h"
 
 // CANN does not say what its casts and divisions make of values without a result, so the recipes
 // keep those away from it.

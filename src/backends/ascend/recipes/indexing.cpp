@@ -1,5 +1,5 @@
 #include "backends/ascend/recipes/places.h"
-#include "backends/ascend/recipes/views.h"
+#include "backends/ascend/recipes/recipes.h"
 
 // Lookups and scatters. CANN gets only positions that are in range and not negative.
 

@@ -1,7 +1,7 @@
 #include "ops/nn/normalization.h"
 
-#include "backends/ascend/recipes/views.h"
-#include "ops/core/views.h"
+#include "backends/ascend/recipes/recipes.h"
+#include "ops/core/core.h"
 
 // Softmax and the norms. A norm's scale and bias are nodes of their own.
 

@@ -1,4 +1,4 @@
-#include "backends/ascend/recipes/views.h"
+#include "backends/ascend/recipes/recipes.h"
 #include "plait/activations.h"
 #include "plait/elementwise.h"
 

@@ -1,6 +1,6 @@
 #include "ops/nn/pooling.h"
 
-#include "backends/ascend/recipes/views.h"
+#include "backends/ascend/recipes/recipes.h"
 
 // Pools over one or two axes, within PyTorch's limits, which are CANN's too.
 

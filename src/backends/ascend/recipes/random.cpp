@@ -1,4 +1,4 @@
-#include "backends/ascend/recipes/views.h"
+#include "backends/ascend/recipes/recipes.h"
 
 // Draws from CANN's own generator, for those who ask for it. Plait's key is the seed, which the
 // host has to fetch. Otherwise these composites are opened, and give the CPU's numbers.

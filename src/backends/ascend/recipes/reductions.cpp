@@ -1,5 +1,5 @@
-#include "backends/ascend/recipes/views.h"
-#include "graph/formulas.h"
+#include "backends/ascend/recipes/recipes.h"
+#include "graph/known_values.h"
 
 // Reductions, running sums and matrix products. Half types are summed in float32.
 

@@ -1,6 +1,5 @@
-#include "backends/ascend/recipes/views.h"
-
 #include "backends/ascend/recipes/places.h"
+#include "backends/ascend/recipes/recipes.h"
 #include "graph/rows.h"
 #include "passes/fusion/fusion_planner.h"
 

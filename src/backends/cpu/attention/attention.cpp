@@ -7,7 +7,7 @@
 #include "backends/online_softmax.h"
 #include "graph/rows.h"
 #include "kernel/vector_math.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 
 // Prefill attention, for many queries. A task takes a few query blocks, and goes through the keys a
 // block at a time with an online softmax:

@@ -3,7 +3,7 @@
 #include "graph/rows.h"
 #include "kernel/elements.h"
 #include "kernel/vector_math.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 
 // Decode attention, for so few queries that a query block would be mostly empty. Keys and values
 // are read once, where they lie, with the keys in the lanes of the scores. A task takes one query

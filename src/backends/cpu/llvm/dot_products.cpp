@@ -1,5 +1,3 @@
-#include "backends/cpu/llvm/dot_products.h"
-
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IntrinsicsAArch64.h>
 #include <llvm/IR/IntrinsicsX86.h>
@@ -7,6 +5,7 @@
 
 #include <array>
 
+#include "backends/cpu/llvm/emitter.h"
 #include "base/containers.h"
 
 namespace plait::cpu {

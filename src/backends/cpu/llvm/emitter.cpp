@@ -8,8 +8,6 @@
 #include <bit>
 #include <cmath>
 
-#include "backends/cpu/llvm/dot_products.h"
-#include "backends/cpu/llvm/masked_loads.h"
 #include "base/containers.h"
 #include "base/scalar.h"
 #include "base/text.h"

@@ -1,13 +1,11 @@
 #pragma once
 
-#include "backends/cpu/target.h"
-#include "kernel/ir.h"
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/Target/TargetMachine.h>
 
-namespace llvm {
-class Function;
-class Module;
-class TargetMachine;
-}  // namespace llvm
+#include "backends/cpu/target.h"
+#include "base/dtype.h"
+#include "kernel/ir.h"
 
 namespace plait::cpu {
 
@@ -17,5 +15,21 @@ constexpr const char* kernel_symbol = "plait_kernel";
 /// Adds the kernel to `module`, with the signature of a KernelFunction. Its variables are allocas.
 llvm::Function* emit_llvm(const kernel::Kernel& kernel, const Target& target,
                           const llvm::TargetMachine& machine, llvm::Module& module);
+
+/// A vector of narrow integers.
+struct DotOperand {
+  llvm::Value* value;
+  DType dtype;
+};
+
+/// Emits the kernel IR's DotProduct as the machine's own instruction if it has one, and otherwise
+/// as plain arithmetic. No form saturates.
+llvm::Value* emit_dot_product(llvm::IRBuilder<>& ir, const llvm::TargetMachine& machine,
+                              llvm::Value* sums, DotOperand left, DotOperand right);
+
+/// Loads a vector of `type` from consecutive elements. Lanes that are masked off touch no memory,
+/// and read as zero.
+llvm::Value* emit_masked_load(llvm::IRBuilder<>& ir, const llvm::TargetMachine& machine,
+                              llvm::Type* type, llvm::Value* start, llvm::Value* mask);
 
 }  // namespace plait::cpu

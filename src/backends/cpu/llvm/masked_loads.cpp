@@ -1,9 +1,8 @@
-#include "backends/cpu/llvm/masked_loads.h"
-
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/MC/MCSubtargetInfo.h>
 
+#include "backends/cpu/llvm/emitter.h"
 #include "base/containers.h"
 
 // AVX keeps a mask in the sign bits of a vector. When LLVM 19 finds out late that such a mask is

@@ -1,9 +1,8 @@
-#include "backends/cpu/loops/checked_winograd.h"
-
 #include <cmath>
 
+#include "backends/cpu/schedules.h"
 #include "graph/winograd_transform.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 
 // Winograd's output transform makes each result of a tile from terms that depend on the whole tile,
 // and relies on what lies outside the result's window to cancel. Its rounding error is therefore

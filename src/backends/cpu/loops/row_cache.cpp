@@ -1,6 +1,6 @@
-#include "backends/cpu/loops/row_cache.h"
-
 #include <bit>
+
+#include "backends/cpu/schedules.h"
 
 namespace plait::cpu {
 namespace {

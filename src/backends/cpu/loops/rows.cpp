@@ -1,6 +1,5 @@
 #include "graph/rows.h"
 
-#include "backends/cpu/loops/row_cache.h"
 #include "backends/cpu/schedules.h"
 #include "kernel/elements.h"
 

@@ -1,4 +1,3 @@
-#include "backends/cpu/loops/checked_winograd.h"
 #include "backends/cpu/schedules.h"
 #include "graph/rows.h"
 #include "graph/traversal.h"

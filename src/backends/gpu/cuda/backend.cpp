@@ -1,6 +1,6 @@
 #include "backends/gpu/cuda/backend.h"
 
-#include "backends/gpu/cuda/library_kernel.h"
+#include "backends/gpu/cuda/libraries.h"
 
 // CUDA runs generated kernels, except for the large products, convolutions and attention that
 // cuBLASLt and cuDNN take. Each library is opened when a graph first has work for it.

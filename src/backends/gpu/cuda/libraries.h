@@ -2,8 +2,10 @@
 
 #include <numeric>
 
+#include "backends/backend.h"
 #include "backends/gpu/cuda/device.h"
 #include "backends/gpu/library_calls.h"
+#include "plait/device.h"
 
 namespace plait::gpu::cuda {
 
@@ -58,5 +60,10 @@ class Library {
 // Each throws Error if its library is not there.
 std::unique_ptr<Library> open_cublas();
 std::unique_ptr<Library> open_cudnn();
+
+/// The kernel for a request with the Library schedule. Where the library declines a call, the
+/// generated kernel runs in its place, or with `strict` the call fails.
+std::unique_ptr<KernelSource> call_library(const kernel::Request& request, Library& library,
+                                           CudaDevice& device, const DeviceOptions& options);
 
 }  // namespace plait::gpu::cuda

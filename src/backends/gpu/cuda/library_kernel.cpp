@@ -1,6 +1,5 @@
-#include "backends/gpu/cuda/library_kernel.h"
-
-#include "backends/gpu/generated_kernel.h"
+#include "backends/gpu/backend.h"
+#include "backends/gpu/cuda/libraries.h"
 #include "backends/gpu/packed_weights.h"
 #include "backends/gpu/product_writer.h"
 #include "base/text.h"

@@ -3,14 +3,9 @@
 #include "base/text.h"
 #include "frontends/onnx/heads.h"
 #include "frontends/onnx/input_checks.h"
-#include "frontends/onnx/microsoft/group_query_attention.h"
 #include "frontends/onnx/microsoft/multi_head.h"
 #include "frontends/onnx/operators.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
 
 namespace plait::onnx {

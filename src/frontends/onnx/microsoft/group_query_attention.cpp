@@ -1,17 +1,13 @@
-#include "frontends/onnx/microsoft/group_query_attention.h"
-
 #include <limits>
 #include <tuple>
 
 #include "base/text.h"
 #include "frontends/onnx/heads.h"
 #include "frontends/onnx/input_checks.h"
+#include "frontends/onnx/microsoft/multi_head.h"
 #include "frontends/onnx/microsoft/ragged_cache.h"
 #include "ops/attention/dot_product.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/nn/normalization.h"
 
 // The lengths of the sequences stay data throughout, and the total length is a size that the plan

@@ -6,9 +6,7 @@
 #include "frontends/onnx/heads.h"
 #include "frontends/onnx/input_checks.h"
 #include "ops/attention/dot_product.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 namespace plait::onnx {
 namespace {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "frontends/onnx/call.h"
+#include "frontends/onnx/operators.h"
 
 // What Attention, QAttention and MultiHeadAttention do once they have queries, keys and values.
 
@@ -37,5 +38,7 @@ struct MultiHeadResults {
 
 /// Takes the attributes `scale`, `unidirectional` and `mask_filter_value` from the call.
 MultiHeadResults attend_with_heads(Call& call, const MultiHeadOperands& given);
+
+Results translate_group_query_attention(Call& call);
 
 }  // namespace plait::onnx

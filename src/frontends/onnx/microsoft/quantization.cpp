@@ -1,11 +1,7 @@
-#include "frontends/onnx/operators/quantization.h"
-
 #include "base/text.h"
 #include "frontends/onnx/microsoft/block_quantization.h"
-#include "frontends/onnx/operators/pooling.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "frontends/onnx/operators/translations.h"
+#include "ops/core/core.h"
 #include "plait/activations.h"
 #include "plait/layers.h"
 

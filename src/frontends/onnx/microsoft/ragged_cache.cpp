@@ -2,10 +2,7 @@
 
 #include "base/text.h"
 #include "frontends/onnx/input_checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 namespace plait::onnx {
 

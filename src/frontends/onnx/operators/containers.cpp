@@ -1,12 +1,11 @@
 #include "base/text.h"
 #include "frontends/onnx/host_calls.h"
 #include "frontends/onnx/input_checks.h"
-#include "frontends/onnx/limits.h"
+#include "frontends/onnx/model_checks.h"
 #include "frontends/onnx/operators.h"
 #include "frontends/onnx/sequences.h"
 #include "graph/known_values.h"
-#include "ops/core/creation.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 // Sequences and optionals.
 

@@ -3,9 +3,7 @@
 #include "frontends/onnx/operators.h"
 #include "frontends/onnx/sequences.h"
 #include "graph/known_values.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "plait/indexing.h"
 
 namespace plait::onnx {

@@ -2,12 +2,10 @@
 
 #include "base/narrow_types.h"
 #include "base/text.h"
-#include "frontends/onnx/element_types.h"
 #include "frontends/onnx/host_calls.h"
 #include "frontends/onnx/operators.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "frontends/onnx/reader.h"
+#include "ops/core/core.h"
 #include "ops/quantization/narrow_floats.h"
 #include "runtime/builtins/strings.h"
 

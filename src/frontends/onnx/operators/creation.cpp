@@ -1,13 +1,10 @@
-#include "ops/core/creation.h"
-
 #include <cmath>
 
 #include "base/text.h"
 #include "frontends/onnx/host_calls.h"
 #include "frontends/onnx/operators.h"
 #include "graph/known_values.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 namespace plait::onnx {
 namespace {

@@ -1,12 +1,9 @@
-#include "ops/core/elementwise.h"
-
 #include <limits>
 
 #include "base/text.h"
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
-#include "ops/core/creation.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 namespace plait::onnx {
 namespace {

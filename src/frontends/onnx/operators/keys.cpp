@@ -2,11 +2,7 @@
 
 #include "base/text.h"
 #include "frontends/onnx/host_calls.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/ranking.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "plait/sorting.h"
 #include "runtime/builtins/strings.h"
 

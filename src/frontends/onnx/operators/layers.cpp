@@ -1,11 +1,9 @@
 #include "base/text.h"
-#include "frontends/onnx/element_types.h"
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "frontends/onnx/reader.h"
+#include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
-#include "ops/linalg/matrices.h"
 #include "ops/nn/normalization.h"
 
 namespace plait::onnx {

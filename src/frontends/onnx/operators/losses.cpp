@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 #include "plait/layers.h"
 
 namespace plait::onnx {

@@ -2,11 +2,8 @@
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
 #include "frontends/onnx/operators/keys.h"
-#include "frontends/onnx/operators/tree_ensemble.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/views.h"
+#include "frontends/onnx/operators/translations.h"
+#include "ops/core/core.h"
 
 namespace plait::onnx {
 namespace {

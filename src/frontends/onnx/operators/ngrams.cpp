@@ -1,12 +1,8 @@
-#include "frontends/onnx/operators/ngrams.h"
-
 #include "base/text.h"
 #include "frontends/onnx/host_calls.h"
 #include "frontends/onnx/operators/keys.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/views.h"
+#include "frontends/onnx/operators/translations.h"
+#include "ops/core/core.h"
 
 // Tokens become numbers, and the host walks a trie of the pool's n-grams from each of them.
 

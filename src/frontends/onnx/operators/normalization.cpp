@@ -2,10 +2,7 @@
 
 #include "base/text.h"
 #include "frontends/onnx/operators.h"
-#include "ops/core/checks.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/nn/patches.h"
 
 namespace plait::onnx {

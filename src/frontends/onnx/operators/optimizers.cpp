@@ -1,9 +1,7 @@
 #include "base/text.h"
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
+#include "ops/core/core.h"
 #include "ops/nn/normalization.h"
 
 // The inputs are the learning rate, the number of the step, all the parameters, all their

@@ -1,7 +1,6 @@
 #include "base/text.h"
 #include "frontends/onnx/operators.h"
-#include "ops/core/creation.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 namespace plait::onnx {
 namespace {

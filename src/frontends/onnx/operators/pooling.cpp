@@ -1,14 +1,7 @@
-#include "frontends/onnx/operators/pooling.h"
-
 #include "base/text.h"
 #include "frontends/onnx/operators.h"
-#include "frontends/onnx/operators/window_attributes.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/reductions.h"
-#include "ops/core/views.h"
+#include "frontends/onnx/operators/translations.h"
+#include "ops/core/core.h"
 #include "ops/nn/normalization.h"
 
 namespace plait::onnx {

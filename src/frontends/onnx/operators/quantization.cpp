@@ -1,12 +1,8 @@
-#include "frontends/onnx/operators/quantization.h"
-
 #include "base/text.h"
-#include "frontends/onnx/element_types.h"
-#include "frontends/onnx/operators/convolution.h"
+#include "frontends/onnx/operators/translations.h"
+#include "frontends/onnx/reader.h"
 #include "graph/assumptions.h"
-#include "ops/core/checks.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 #include "ops/quantization/bit_fields.h"
 #include "ops/quantization/dequantize.h"
 

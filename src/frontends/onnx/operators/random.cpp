@@ -1,11 +1,9 @@
 #include "plait/random.h"
 
 #include "base/text.h"
-#include "frontends/onnx/element_types.h"
 #include "frontends/onnx/operators.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "frontends/onnx/reader.h"
+#include "ops/core/core.h"
 
 namespace plait::onnx {
 namespace {

@@ -4,9 +4,7 @@
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/named_activations.h"
 #include "frontends/onnx/operators.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 namespace plait::onnx {
 namespace {

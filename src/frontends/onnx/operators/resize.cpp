@@ -1,10 +1,7 @@
 #include "base/text.h"
 #include "frontends/onnx/operators.h"
-#include "frontends/onnx/operators/scaled_size.h"
-#include "ops/core/checks.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "frontends/onnx/operators/translations.h"
+#include "ops/core/core.h"
 #include "ops/image/resampling.h"
 #include "ops/nn/normalization.h"
 

@@ -1,11 +1,10 @@
-#include "frontends/onnx/operators/scaled_size.h"
-
 #include <cmath>
 #include <utility>
 
 #include "base/text.h"
+#include "frontends/onnx/operators/translations.h"
 #include "graph/assumptions.h"
-#include "ops/core/creation.h"
+#include "ops/core/core.h"
 #include "trace/staging.h"
 
 namespace plait::onnx {

@@ -1,12 +1,10 @@
+#include "ops/signal/signal.h"
+
 #include "base/text.h"
-#include "frontends/onnx/element_types.h"
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
-#include "ops/core/checks.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
-#include "ops/signal/fourier.h"
-#include "ops/signal/spectrogram.h"
+#include "frontends/onnx/reader.h"
+#include "ops/core/core.h"
 #include "plait/fft.h"
 
 namespace plait::onnx {

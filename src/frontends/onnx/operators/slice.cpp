@@ -1,9 +1,7 @@
 #include "base/text.h"
 #include "frontends/onnx/operators.h"
 #include "graph/known_values.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/views.h"
+#include "ops/core/core.h"
 
 namespace plait::onnx {
 namespace {

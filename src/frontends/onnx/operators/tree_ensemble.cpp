@@ -1,5 +1,3 @@
-#include "frontends/onnx/operators/tree_ensemble.h"
-
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -8,11 +6,8 @@
 #include "base/text.h"
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators/keys.h"
-#include "ops/core/creation.h"
-#include "ops/core/elementwise.h"
-#include "ops/core/indexing.h"
-#include "ops/core/loops.h"
-#include "ops/core/views.h"
+#include "frontends/onnx/operators/translations.h"
+#include "ops/core/core.h"
 #include "ops/nn/normalization.h"
 #include "plait/activations.h"
 

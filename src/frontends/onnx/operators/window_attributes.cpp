@@ -1,6 +1,5 @@
-#include "frontends/onnx/operators/window_attributes.h"
-
 #include "base/text.h"
+#include "frontends/onnx/operators/translations.h"
 
 namespace plait::onnx {
 

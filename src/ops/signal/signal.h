@@ -2,9 +2,18 @@
 
 #include "graph/node.h"
 
-// The parts of a spectrogram other than the Fourier transform.
-
 namespace plait::ops {
+
+enum class FourierSign : int8_t { Forward = -1, Inverse = 1 };
+
+/// The first `bins` values of the discrete Fourier transform along the last axis, not scaled. `x`
+/// is float32, float64 or complex, and the result is complex.
+Tensor fourier_transform(const Tensor& x, const Expr& bins, FourierSign sign);
+
+/// How many bins of a real signal's transform are not the conjugates of others.
+inline Expr one_sided_bins(const Expr& length) { return floor_divide(length, 2) + 1; }
+
+// The parts of a spectrogram other than the Fourier transform.
 
 /// Turns [..., samples] into [..., frames, length], as a view. Frames start `step` apart.
 Tensor sliding_frames(const Tensor& x, const Expr& length, const Expr& step);

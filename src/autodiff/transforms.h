@@ -1,10 +1,13 @@
 #pragma once
 
 #include "graph/node.h"
+#include "plait/transforms.h"
 
-// A batched tensor is told from a plain one by its rank: it has one more axis, in front.
+// The transforms of closed functions, besides reverse mode.
 
 namespace plait {
+
+// A batched tensor is told from a plain one by its rank: it has one more axis, in front.
 
 /// `function` for each position of a batch of `size`. An output stays plain if all that it depends
 /// on is. The function's inputs may be any tensors of its graph.
@@ -12,5 +15,9 @@ Tensors batch(const Function& function, const Tensors& arguments, const Expr& si
 
 /// The same, with the plain outputs repeated.
 Tensors batch_all(const Function& function, const Tensors& arguments, const Expr& size);
+
+/// Runs `function` with a tangent beside each argument. Unset means zero.
+Pushforward push_forward(const Function& function, const Tensors& arguments,
+                         const Tensors& tangents);
 
 }  // namespace plait

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include "frontends/onnx/proto.h"
+#include "frontends/onnx/wire.h"
+
+// What is checked of a whole model, before any graph is built.
+
+namespace plait::onnx {
+
+constexpr int64_t node_limit = 1'000'000;
+constexpr int nesting_limit = 64;
+
+/// Throws UnsupportedError if a ModelProto has too many nodes or nests its graphs too deep. It only
+/// skims the bytes, so a refusal takes no memory, and a reader that comes after it may recurse.
+void check_limits(Message model);
+
+/// Puts each node after those that it reads from, and lists the graph's captures. Refuses a cycle,
+/// a name with two definitions, and, unless `may_capture`, a name with none.
+void sort_nodes(GraphProto& graph, bool may_capture);
+
+/// The graphs among a node's attributes.
+std::vector<const GraphProto*> subgraphs_of(const NodeProto& node);
+
+/// What a model takes beside its inputs.
+struct Needs {
+  bool random_numbers = false;
+};
+
+/// Refuses a model that uses unsupported operators, in one error that lists them all, and one whose
+/// functions nest too deep or expand to too many nodes.
+Needs check_support(const ModelProto& model);
+
+}  // namespace plait::onnx

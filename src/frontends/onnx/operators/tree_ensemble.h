@@ -1,9 +1,0 @@
-#pragma once
-
-#include "frontends/onnx/operators.h"
-
-namespace plait::onnx {
-
-Results translate_tree_ensemble(Call& call);
-
-}  // namespace plait::onnx
