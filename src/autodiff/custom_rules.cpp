@@ -78,7 +78,7 @@ struct CustomRule {
   int arguments;
   int effects;
   int results;
-  /// As they were in the trace that the rule was written in. They are the node's last operands.
+  /// What the rule captured, as it was in the rule's own trace. These are the node's last operands.
   Tensors captured = {};
 };
 

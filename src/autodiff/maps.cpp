@@ -18,7 +18,7 @@ Tensor through_unary(MapOp op, const Tensor& x, const Tensor& result, const Tens
     case MapOp::Copy: return g;
     case MapOp::Negate: return -g;
     case MapOp::Abs: return g * sign(x);
-    // From the result, which the next layer keeps anyway.
+    // The slope comes from the result, which the next layer keeps anyway.
     case MapOp::Relu: return where(result <= 0, 0, g);
     case MapOp::Sqrt: return g / (result * 2);
     case MapOp::Cbrt: return g / (result * result * 3);

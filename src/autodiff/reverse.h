@@ -15,7 +15,7 @@ class Tape {
 
   const Tensors& outputs() const { return outputs_; }
 
-  /// From one cotangent for each output to one for each argument. Unset means zero.
+  /// Turns one cotangent for each output into one for each argument. Unset means zero.
   Tensors pull_back(const Tensors& cotangents) const;
 
  private:

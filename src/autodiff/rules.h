@@ -10,7 +10,7 @@ namespace plait {
 /// The cotangents of a node's inputs.
 Tensors cotangents_of(const Node& node, const Backward& backward);
 
-/// That of operand number `position` of an elementwise operation.
+/// The cotangent of operand number `position` of an elementwise operation.
 Tensor map_cotangent(const Map& map, const Tensors& operands, const Tensor& result, int position,
                      const Tensor& cotangent);
 

@@ -33,7 +33,7 @@ struct CheckedWinogradTransform {
   Tensor operator()(const Tensor& terms) const;
 
   WinogradTransform transform;
-  /// Of the position in the result. It is negative for an element that nobody reads.
+  /// A formula of the position in the result, which is negative for an element that nobody reads.
   Expr margin;
   /// Both have the axes of the result, and then those that are summed over.
   Tensor left;

@@ -269,7 +269,7 @@ class AttentionStage : public StageWriter {
   const Tensors arguments_;
   const Tensor scores_;
 
-  // Of this block: the variables of its tiles of scores, and its part of the result.
+  // The variables of this block's tiles of scores, and its part of the result.
   bool has_query_rows_ = true;
   Expr row_;
   Expr other_;

@@ -19,14 +19,14 @@ Tensor hidden_unless(const Tensor& shows, const Tensor& bias) {
   return where(shows, bias, ops::scalar_like(bias, -ops::infinity));
 }
 
-/// With size 1 along an axis that it is the same along.
+/// Shrinks `tensor` to size 1 along an axis that it does not vary along.
 Tensor first_along(const Tensor& tensor, int axis) {
   Shape shape = shape_of(tensor);
   shape[axis] = 1;
   return reindex(tensor, shape, identity_indices(shape));
 }
 
-/// With size 1 along the heads, and along all the other batch axes, if it is the same there.
+/// Shrinks `tensor` to size 1 along the heads, and along the other batch axes, where it repeats.
 Tensor without_repeats(const Tensor& tensor) {
   Shape shape = shape_of(tensor);
   const int heads = count(shape) - 3;
@@ -37,7 +37,7 @@ Tensor without_repeats(const Tensor& tensor) {
   return reindex(tensor, shape, identity_indices(shape));
 }
 
-/// As [batch, heads, rows, columns], where the heads are the last batch axis.
+/// Sees `tensor` as [batch, heads, rows, columns], where the heads are the last batch axis.
 std::optional<LibraryOperand> as_heads(const Tensor& tensor) {
   const Shape shape = joined(Shape(rank_of(tensor) < 3 ? 1 : 0, 1), shape_of(tensor));
   const Shape outer = part(shape, 0, count(shape) - 3);
@@ -110,7 +110,7 @@ class AttentionClaim {
     return where(sees_no_key(), number(std::nan("")), finite);
   }
 
-  /// In place if its rows are runs of memory that start on whole vectors, and else as a copy.
+  /// An operand is copied unless its rows are runs of memory that start on whole vectors.
   void add_operand(LibraryCall& call, Tensor tensor, bool may_share_heads = false) {
     const int heads = rank_of(tensor) - 3;
     if (may_share_heads && heads >= 0 && !may_vary_along(tensor, heads))

@@ -31,15 +31,16 @@ struct LibraryCall {
     Attention,
   };
 
-  /// For a request with the Library schedule.
+  /// The call that a request with the Library schedule makes, with the numbers of the step's
+  /// buffers.
   static LibraryCall of(const kernel::Request& request);
 
   Kind kind;
   bool has_bias = false;
   std::vector<LibraryOperand> operands = {};
-  /// For a convolution.
+  /// Only a convolution has a window.
   ops::Window window = {};
-  /// For attention.
+  /// Only attention has a scale and a causal mask.
   float scale = 1;
   bool is_causal = false;
   /// Where the generated kernel, which runs if the library declines, puts each axis of its result.

@@ -18,7 +18,7 @@ struct LinearScore {
   Tensor absorb_scale(const Tensor& operand);
 
   double scale = 1;
-  /// In float32.
+  /// The bias is float32.
   std::optional<Tensor> bias = std::nullopt;
   /// The same for all queries. A bias alone would not hide a key that is NaN.
   std::optional<Tensor> shown_keys = std::nullopt;

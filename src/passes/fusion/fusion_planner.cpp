@@ -14,8 +14,8 @@
 namespace plait {
 namespace {
 
-// These bound the depth of the emitters' recursion, and the time that LLVM spends on one kernel.
-// A random draw alone takes about 160 nodes.
+// The limits bound the depth of the emitters' recursion, and the time that LLVM spends on one
+// kernel. A random draw alone takes about 160 nodes.
 constexpr int kernel_size_limit = 400;
 constexpr int sweep_limit = 8;
 /// More kernels than this share a value through memory rather than each computing it.
@@ -241,7 +241,7 @@ class FusionPlanner {
     return std::nullopt;
   }
 
-  /// For reads from one kernel at one position. Nothing if that kernel now computes the value.
+  /// Takes reads from one kernel at one position. Gives nothing if that kernel now computes them.
   std::optional<std::string> reason_not_to_fuse(const Node& node, const Accesses& reads,
                                                 bool is_stored) {
     const Tensor tensor = node.result();

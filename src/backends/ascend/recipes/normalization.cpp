@@ -76,7 +76,7 @@ Results recipes::standard_channels(Writer& writer, const Node& node,
   return results;
 }
 
-/// It serves layer norm too, whose rows are the channels of one sample.
+/// Batch norm's gradient serves layer norm too, whose rows are the channels of one sample.
 Results recipes::standard_gradient(Writer& writer, const Node& node,
                                    decltype(aclnn::batch_norm_backward) operation) {
   const std::optional<Channels> channels = Channels::of(node);

@@ -190,7 +190,7 @@ Results translate_microsoft_rotary_embedding(Call& call) {
       rank_of(call.input(1)) < 2
           ? as_int64(reshape(call.input(1), {}), "position_ids") + positions({shape[2]}, 0)
           : input_of_shape(call, 1, {shape[0], shape[2]});
-  // Its schema also allows a wider table, but ONNX Runtime then reads across the rows.
+  // The operator's schema also allows a wider table, but ONNX Runtime then reads across the rows.
   if (!assume_equal(table[1] * 2, rotated)) {
     fail<ArgumentError>("{} is no table for {} features", type_of(call.input(2)), rotated);
   }

@@ -13,7 +13,7 @@ struct ExtendedCache {
                 const std::optional<Expr>& filled);
 
   Tensor attended;
-  /// For the next call.
+  /// The cache that the next call gets.
   Tensor present;
 };
 
@@ -24,7 +24,7 @@ struct MultiHeadOperands {
   Tensor value;
   /// How many of the keys come from earlier calls.
   Expr past;
-  /// In any of its forms.
+  /// The mask may be lengths, a row for each sequence, or a whole table.
   std::optional<Tensor> mask;
   std::optional<Tensor> bias;
 };
