@@ -115,6 +115,6 @@ def test_weights_are_prepacked_and_a_token_copies_no_cache(through, tmp_path, mo
     monkeypatch.setenv("PLAIT_DUMP", str(tmp_path / "dump"))
     np.testing.assert_allclose(through(tmp_path), np.stack(expected), rtol=1e-4, atol=1e-4)
     graphs = [path.read_text() for path in (tmp_path / "dump").glob("*/*[0-9]-fuse.txt")]
-    products = [line for graph in graphs for line in re.findall(r"= contract.*", graph)]
+    products = [line for graph in graphs for line in re.findall(r"= contract\{.*", graph)]
     assert len(products) >= 4 * LAYERS
     assert all("panels" in line for line in products)
