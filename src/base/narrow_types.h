@@ -18,7 +18,7 @@ bool is_narrow_float(DType dtype);
 /// type itself.
 DType unpacked_type(DType dtype);
 
-/// The layout of a narrow float. The codes are those of positive numbers.
+/// The layout of a narrow float or a half. The codes are those of positive numbers.
 struct NarrowFormat {
   static const NarrowFormat& of(DType dtype);
 

@@ -16,37 +16,12 @@ static_assert(std::endian::native == std::endian::little, "elements are copied b
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-/// The layout of a 16-bit float.
-struct HalfFormat {
-  explicit HalfFormat(DType dtype)
-      : fraction_bits(dtype == DType::Float16 ? 10 : 7), bias(dtype == DType::Float16 ? 15 : 127) {}
-
-  int64_t infinity_bits() const { return int64_t{2 * bias + 1} << fraction_bits; }
-
-  int fraction_bits;
-  int bias;
-};
-
-int64_t encode_half(double value, HalfFormat format) {
-  const int64_t sign = std::signbit(value) ? 0x8000 : 0;
-  if (std::isnan(value)) return sign | format.infinity_bits() | (1 << (format.fraction_bits - 1));
-  if (std::isinf(value)) return sign | format.infinity_bits();
-  const int exponent = std::max(std::ilogb(value), 1 - format.bias);
-  const double steps = std::nearbyint(std::ldexp(std::abs(value), format.fraction_bits - exponent));
-  // The leading one of `steps` carries into the exponent field, which also handles rounding up.
-  const int64_t bits =
-      (int64_t{exponent + format.bias - 1} << format.fraction_bits) + static_cast<int64_t>(steps);
-  return sign | std::min(bits, format.infinity_bits());
-}
-
-double decode_half(int64_t bits, HalfFormat format) {
-  const double sign = (bits & 0x8000) != 0 ? -1 : 1;
-  const int64_t magnitude = bits & 0x7fff;
-  if (magnitude > format.infinity_bits()) return std::copysign(std::nan(""), sign);
-  if (magnitude == format.infinity_bits()) return sign * infinity;
-  const int field = std::max(static_cast<int>(magnitude >> format.fraction_bits), 1);
-  const int64_t steps = magnitude - (int64_t{field - 1} << format.fraction_bits);
-  return sign * std::ldexp(static_cast<double>(steps), field - format.bias - format.fraction_bits);
+/// The layout of a float of at most 16 bits.
+const NarrowFormat& format_of(DType dtype) {
+  static constexpr NarrowFormat float16{5, 10, 15, 0x7bff, 0x7c00, 0x7e00};
+  static constexpr NarrowFormat bfloat16{8, 7, 127, 0x7f7f, 0x7f80, 0x7fc0};
+  if (is_narrow_float(dtype)) return NarrowFormat::of(dtype);
+  return dtype == DType::Float16 ? float16 : bfloat16;
 }
 
 int64_t wrap(int64_t value, DType dtype) {
@@ -82,8 +57,7 @@ void store_packed(int64_t bits, std::byte* elements, int64_t position, int width
 Scalar Scalar::from_real(double value, DType dtype) {
   if (dtype == DType::Float64) return {dtype, std::bit_cast<int64_t>(value)};
   if (dtype == DType::Float32) return {dtype, std::bit_cast<uint32_t>(static_cast<float>(value))};
-  if (is_half(dtype)) return {dtype, encode_half(value, HalfFormat(dtype))};
-  if (is_narrow_float(dtype)) return {dtype, NarrowFormat::of(dtype).encode(value)};
+  if (has_fraction(dtype)) return {dtype, format_of(dtype).encode(value)};
   if (dtype == DType::Bool) return {dtype, value != 0 ? 1 : 0};
   if (is_complex(dtype)) return from_parts(value, 0, dtype);
   if (dtype == DType::String) {
@@ -164,8 +138,7 @@ double Scalar::real() const {
   if (is_complex(dtype_)) return Scalar(real_type(dtype_), bits_).real();
   if (dtype_ == DType::Float64) return std::bit_cast<double>(bits_);
   if (dtype_ == DType::Float32) return std::bit_cast<float>(static_cast<uint32_t>(bits_));
-  if (is_half(dtype_)) return decode_half(bits_, HalfFormat(dtype_));
-  if (is_narrow_float(dtype_)) return NarrowFormat::of(dtype_).decode(static_cast<int>(bits_));
+  if (has_fraction(dtype_)) return format_of(dtype_).decode(static_cast<int>(bits_));
   if (dtype_ == DType::UInt64) return static_cast<double>(static_cast<uint64_t>(bits_));
   return static_cast<double>(bits_);
 }

@@ -18,16 +18,6 @@
 namespace plait {
 namespace {
 
-/// Records the types of each extern that `lower_types` left alone, as it does for those it changes.
-Function declare_extern_types(const Function& function) {
-  return rewrite(function, [](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
-    if (node.as<Extern>() == nullptr || !node.as<Extern>()->declared.empty()) return std::nullopt;
-    Extern call = *node.as<Extern>();
-    call.declared = joined(map_each(node.inputs, type_of), node.types);
-    return Node::make(std::move(call), renamed(node.inputs), node.types);
-  });
-}
-
 bool holds_host_steps(const Composite& composite) {
   return std::ranges::any_of(topological_order(composite.body.outputs), [](const Node* node) {
     const auto* inner = node->as<Composite>();
@@ -58,8 +48,8 @@ class Compilation {
     verify(traced, "tracing");
     const Function graph = run_passes(pipeline(), traced);
     const bool may_fail = backend_.device() != nullptr && backend_.device()->may_fail_midway();
-    const auto updates = may_fail ? std::vector<Donation>() : options_.updates;
-    Draft draft = draft_plan(graph, updates, options_.requirements, backend_.row_tile_bytes());
+    const auto donations = may_fail ? std::vector<Donation>() : options_.donations;
+    Draft draft = draft_plan(graph, donations, options_.requirements, backend_.row_tile_bytes());
     draft.plan.guards = guards;
     draft.plan.expanded_weights = std::move(expanded_weights_);
     draft.plan.output_types = map_each(traced.outputs, type_of);
@@ -78,7 +68,6 @@ class Compilation {
 
     add("expose_host_steps", expose_host_steps);
     add("lower_types", lower_types, std::ref(strings_));
-    add("declare_extern_types", declare_extern_types);
     if (backend_.is_interpreter()) {
       add("divide_at_host_steps", divide_at_host_steps);
       return passes;
@@ -103,8 +92,8 @@ class Compilation {
     add_all(own.before_fusion);
     if (own.scatters_in_place) {
       const auto positions = [](const Donation& x) { return std::pair(x.input, x.output); };
-      add("prepare_scatters", prepare_scatters, map_each(options_.updates, positions),
-          std::ranges::any_of(options_.updates, &Donation::is_carried));
+      add("prepare_scatters", prepare_scatters, map_each(options_.donations, positions),
+          std::ranges::any_of(options_.donations, &Donation::is_carried));
     }
     add("fuse", [this](const Function& graph) {
       return fuse(graph, claims(),

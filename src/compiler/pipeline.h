@@ -14,7 +14,7 @@ struct CompileOptions {
   /// Guards on the symbols that the program binds itself, which are tested as it does.
   std::vector<Guard> requirements = {};
   /// The outputs that would like the memory of an input.
-  std::vector<Donation> updates = {};
+  std::vector<Donation> donations = {};
   /// Whether work that depends on no input is done once, and its results are kept.
   bool folds_constants = true;
   /// Whether an output that appends to an input may share its memory, as a KvCache.

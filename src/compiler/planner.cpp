@@ -91,9 +91,7 @@ class Planner {
     for (int n = 0; n < count(fused.outputs); ++n) {
       draft_.plan.outputs.push_back(add_buffer(fused.outputs[n], PlanBuffer::Role::Output, n));
     }
-    for (const Node* node : order) {
-      add_node(*node);
-    }
+    for (const Node* node : order) add_node(*node);
     if (tile_bytes > 0) tile_depth_first(draft_, fused, steps_, tile_bytes);
   }
 
@@ -216,7 +214,9 @@ class Planner {
                           std::vector<std::string>(node.types.size(), "the runtime makes it"));
     step.launch.kernel = "host";
     if (const auto* call = node.as<Extern>()) {
-      step.host = ExternStep{call->name, call->attributes, call->declared};
+      const std::vector<TensorType> stored = joined(map_each(node.inputs, type_of), node.types);
+      step.host = ExternStep{call->name, call->attributes,
+                             call->declared.empty() ? stored : call->declared};
       step.operations = "extern " + quote(call->name);
     } else if (const auto* loop = node.as<While>()) {
       step.host = WhileStep{loop->carried, loop->bound};

@@ -165,10 +165,7 @@ class ReadGuard {
   }
 
   static bool holds_before_call(const Expr& margin) {
-    if (Assumptions::is_active() && Assumptions::current().depends_on_data(margin)) {
-      return is_nonnegative(margin);
-    }
-    return assume_at_least(margin, 0);
+    return depends_on_data(margin) ? is_nonnegative(margin) : assume_at_least(margin, 0);
   }
 
   /// The formulas of the indices, and of what is computed from them.

@@ -100,12 +100,6 @@ class Reader {
     fail<FormatError>("{} is not a valid safetensors file: {}", name_, why);
   }
 
-  std::string read_text(int64_t offset, int64_t size) const {
-    std::string piece(size, '\0');
-    file_.read(offset, std::as_writable_bytes(std::span(piece)));
-    return piece;
-  }
-
   std::string read_header() const {
     refuse_other_kinds(file_.read_start(file_kind_bytes), name_, "a safetensors file",
                        FileKind::Safetensors);
@@ -114,7 +108,9 @@ class Reader {
     file_.read(0, std::as_writable_bytes(std::span(&length, 1)));
     if (length > header_limit) refuse("the length of its header is past the limit of 100 MB");
     if (std::cmp_greater(length, file_.size() - length_bytes)) refuse("its header is truncated");
-    return read_text(length_bytes, static_cast<int64_t>(length));
+    std::string header(length, '\0');
+    file_.read(length_bytes, std::as_writable_bytes(std::span(header)));
+    return header;
   }
 
   /// Takes each entry as soon as it is parsed and drops its JSON, so no header builds a large tree.

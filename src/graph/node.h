@@ -190,7 +190,7 @@ using Derivative = std::function<Tensors(const Backward&)>;
 struct Extern {
   std::string name;
   Attributes attributes = {};
-  /// The types in which the function sees its inputs and results, once they are in storage form.
+  /// The types in which the function sees its inputs and results, if `lower_types` changed any.
   std::vector<TensorType> declared = {};
   /// The derivative of one of Plait's own functions. A user's is registered with the function.
   Derivative derivative = nullptr;

@@ -8,7 +8,7 @@ namespace {
 
 /// A guard is tested before a call, when a size that depends on data is not known yet.
 Expr known_before_call(const Expr& value) {
-  if (Assumptions::is_active() && Assumptions::current().depends_on_data(value)) {
+  if (depends_on_data(value)) {
     throw ArgumentError("a size that depends on data cannot be compared while it is traced");
   }
   return value;

@@ -43,9 +43,7 @@ Tensor own_copy(const Array& array) {
 std::string element_text(const Array& array, int64_t position) {
   if (array.dtype == DType::String) return quote(string_at(array, position));
   if (!is_complex(array.dtype)) return to_string(array.at(position));
-  const DType real = array.dtype == DType::Complex64 ? DType::Float32 : DType::Float64;
-  return text("{}{:+}i", Scalar::load(real, array.data(), 2 * position),
-              Scalar::load(real, array.data(), 2 * position + 1).real());
+  return text("{}{:+}i", array.at(position).real(), array.at(position).imaginary());
 }
 
 }  // namespace

@@ -97,10 +97,10 @@ Specialization::Specialization(const Source& source, Signature signature, const 
   const Function graph = route_outputs(std::exchange(staged_.function, {}), results.own_memory);
   CompileOptions options{
       .requirements = trace.requirements,
-      .updates = donations_of_state(),
+      .donations = donations_of_state(),
       .grows_caches = results.may_grow && may_grow_caches(graph.inputs, value_guards_)};
   for (const auto& [argument, result] : traced.donated_arguments) {
-    options.updates.push_back({argument, routes_[result].position});
+    options.donations.push_back({argument, routes_[result].position});
   }
   auto& [device_key, pipeline] = choose(device_of_state());
   device_key_ = device_key;

@@ -113,7 +113,7 @@ TEST(Cancellation, ComesOnlyBeforeTheFirstUpdateInPlace) {
     return Tensors{x[0] - change, x[1] + matmul(x[0], x[0])};
   });
   const auto executable =
-      Pipeline(DeviceChoice{"cpu"}, 1).compile(step, {}, {.updates = {{0, 0}, {1, 1}}});
+      Pipeline(DeviceChoice{"cpu"}, 1).compile(step, {}, {.donations = {{0, 0}, {1, 1}}});
   ASSERT_FALSE(executable->plan().donations.empty());
   const std::array state{random_floats({512, 512}, 1), random_floats({512, 512}, 2)};
   int polls = 0;

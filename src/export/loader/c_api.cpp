@@ -21,29 +21,6 @@ plait_status report(plait_status status, const char* message) {
   return status;
 }
 
-class ExportModel : public plait_model {
- public:
-  ExportModel(const plait_export& code, const char* weights_path, int threads)
-      : loaded_(code, weights_path, threads) {
-    const auto described = [&](const Parameter& value) {
-      const auto size = [](const Expr& formula) { return formula.constant().value_or(-1); };
-      return describe(value.name, value.type.dtype, map_each(value.type.shape, size));
-    };
-    inputs = map_each(loaded_.inputs(), described);
-    outputs = map_each(loaded_.outputs(), described);
-  }
-
-  std::vector<Array> run(const std::vector<Array>& arrays) const override {
-    return loaded_.run(arrays);
-  }
-  int64_t peak_memory(const std::vector<Array>& arrays) const override {
-    return loaded_.peak_memory(arrays);
-  }
-
- private:
-  LoadedExport loaded_;
-};
-
 Array array_from(const plait_tensor& tensor, const char* name) {
   const auto dtype = static_cast<DType>(tensor.dtype);
   if (tensor.dtype < 0 || tensor.dtype > static_cast<int>(DType::Float4E2M1) ||
@@ -148,9 +125,8 @@ plait_status plait_load_export(const plait_export* code, const char* weights_pat
     require_pointer(code, "code");
     require_pointer(weights_path, "weights_path");
     require_pointer(static_cast<const void*>(model), "model");
-    *model = new plait::exports::ExportModel(
-        *code, weights_path,
-        plait::choose_thread_count(plait::exports::requested_threads(threads)));
+    const int chosen = plait::choose_thread_count(plait::exports::requested_threads(threads));
+    *model = plait::exports::load_export(*code, weights_path, chosen).release();
   });
 }
 

@@ -5,7 +5,7 @@
 #include "export/loader/targets.h"
 #include "formats/safetensors.h"
 #include "runtime/builtins/boxes.h"
-#include "runtime/builtins/externs.h"
+#include "runtime/execution/executable.h"
 
 namespace plait::exports {
 namespace {
@@ -73,59 +73,75 @@ std::shared_ptr<const Executable> link_plans(std::vector<LinkedPlan> plans,
   return linked.back();
 }
 
+class LoadedExport : public plait_model {
+ public:
+  LoadedExport(const plait_export& code, const std::filesystem::path& weights_path, int threads)
+      : description_(read_description(code)), threads_(threads) {
+    register_box_functions();
+    register_requirement_function();
+    for (int n = 0; n < count(description_.scalar_functions); ++n) {
+      link_scalar_function(*code.scalar_slots[n], description_.scalar_functions[n]);
+    }
+    const std::vector<Array> weights = read_weights(weights_path, description_.weights_digest);
+    program_ = link_plans(std::move(description_.plans), code, weights);
+    state_ = map_each(description_.state, [&](int weight) { return weights.at(weight); });
+
+    for (const Parameter& input : description_.inputs) inputs.push_back(described(input));
+    int position = first_output();
+    for (const std::string& name : description_.output_names) {
+      outputs.push_back(described({name, program_->plan().output_types[position++]}));
+    }
+  }
+
+  std::vector<Array> run(const std::vector<Array>& arrays) const override {
+    const Sizes symbols = checked_symbols(arrays);
+    std::unique_lock lock(state_mutex_, std::defer_lock);
+    if (!description_.state.empty()) lock.lock();
+    const std::vector<Array> all = program_->run(joined(arrays, state_), symbols, {threads_});
+    const int end = first_output() + count(outputs);
+    std::vector<Array> results = part(all, first_output(), end);
+    if (lock) state_ = part(all, end, count(all));
+    return results;
+  }
+
+  int64_t peak_memory(const std::vector<Array>& arrays) const override {
+    return program_->peak_memory(checked_symbols(arrays), threads_);
+  }
+
+ private:
+  int first_output() const { return first_named_output(description_, program_->plan()); }
+
+  plait_description described(const Parameter& value) {
+    const auto size = [](const Expr& formula) { return formula.constant().value_or(-1); };
+    return describe(value.name, value.type.dtype, map_each(value.type.shape, size));
+  }
+
+  Sizes checked_symbols(const std::vector<Array>& arrays) const {
+    Sizes symbols = bind_symbols(description_.inputs, arrays);
+    for (const Guard& guard : program_->plan().guards) {
+      if (guard.holds(symbols)) continue;
+      fail<ArgumentError>("the export needs {}, but got {}", guard,
+                          join(map_each(arrays, std::mem_fn(&Array::type))));
+    }
+    return symbols;
+  }
+
+  Description description_;
+  const int threads_;
+  std::shared_ptr<const Executable> program_;
+  mutable std::mutex state_mutex_;
+  mutable std::vector<Array> state_;
+};
+
 }  // namespace
 
 bool is_built_in(std::string_view host_function) {
   return contains(std::array{add_to_box, measure_box, open_box, require_truth}, host_function);
 }
 
-LoadedExport::LoadedExport(const plait_export& code, const std::filesystem::path& weights_path,
-                           int threads)
-    : description_(read_description(code)), threads_(threads) {
-  register_box_functions();
-  register_requirement_function();
-  for (int n = 0; n < count(description_.scalar_functions); ++n) {
-    link_scalar_function(*code.scalar_slots[n], description_.scalar_functions[n]);
-  }
-  const std::vector<Array> weights = read_weights(weights_path, description_.weights_digest);
-  program_ = link_plans(std::move(description_.plans), code, weights);
-  state_ = map_each(description_.state, [&](int weight) { return weights.at(weight); });
-}
-
-int LoadedExport::first_output() const {
-  return first_named_output(description_, program_->plan());
-}
-
-Signature LoadedExport::outputs() const {
-  int position = first_output();
-  return map_each(description_.output_names, [&](const std::string& name) {
-    return Parameter{name, program_->plan().output_types[position++]};
-  });
-}
-
-Sizes LoadedExport::checked_symbols(const std::vector<Array>& inputs) const {
-  Sizes symbols = bind_symbols(description_.inputs, inputs);
-  for (const Guard& guard : program_->plan().guards) {
-    if (guard.holds(symbols)) continue;
-    fail<ArgumentError>("the export needs {}, but got {}", guard,
-                        join(map_each(inputs, std::mem_fn(&Array::type))));
-  }
-  return symbols;
-}
-
-std::vector<Array> LoadedExport::run(const std::vector<Array>& inputs) const {
-  const Sizes symbols = checked_symbols(inputs);
-  std::unique_lock lock(state_mutex_, std::defer_lock);
-  if (!description_.state.empty()) lock.lock();
-  const std::vector<Array> all = program_->run(joined(inputs, state_), symbols, {threads_});
-  const int end = first_output() + count(description_.output_names);
-  std::vector<Array> outputs = part(all, first_output(), end);
-  if (lock) state_ = part(all, end, count(all));
-  return outputs;
-}
-
-int64_t LoadedExport::peak_memory(const std::vector<Array>& inputs) const {
-  return program_->peak_memory(checked_symbols(inputs), threads_);
+std::unique_ptr<plait_model> load_export(const plait_export& code,
+                                         const std::filesystem::path& weights_path, int threads) {
+  return std::make_unique<LoadedExport>(code, weights_path, threads);
 }
 
 }  // namespace plait::exports

@@ -17,14 +17,9 @@ using namespace ops;
 
 Tensor with_axis_last(const Tensor& x, int axis) { return moveaxis(x, axis, -1); }
 
-/// Whether `x` is a view that repeats its source along `axis`.
-bool is_broadcast_along(const Tensor& x, int axis) {
-  return as_view(x) != nullptr && shape_of(x)[axis] != 1 && !uses_index(as_view(x)->indices, axis);
-}
-
+/// Whether `x` is a view that repeats its source along some axis.
 bool is_broadcast(const Tensor& x) {
-  return std::ranges::any_of(sequence(0, rank_of(x)),
-                             [&](int axis) { return is_broadcast_along(x, axis); });
+  return as_view(x) != nullptr && shape_before_broadcast({x}) != shape_of(x);
 }
 
 /// Whether neighbours along the last axis are far apart in memory.
@@ -71,10 +66,7 @@ TensorSet find_right_operands(const Nodes& order) {
 
 /// Stores what a view shows in the view's own order, but for its repeats.
 Tensor with_own_memory(const Tensor& x) {
-  Shape core = shape_of(x);
-  for (int axis = 0; axis < count(core); ++axis) {
-    if (is_broadcast_along(x, axis)) core[axis] = 1;
-  }
+  const Shape core = shape_before_broadcast({x});
   return broadcast_to(stored_copy(reindex(x, core, identity_indices(core))), shape_of(x));
 }
 

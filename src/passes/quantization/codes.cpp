@@ -189,11 +189,13 @@ int64_t sharing_along(const Tensor& parameter, int axis, int64_t length) {
   if (view == nullptr) return 1;
   if (!uses_index(view->indices, axis)) return length;
   const Expr offset = flatten_index(view->indices, shape_of(input_of(parameter)));
+  IndexAllocator variables;
+  const int outer = variables.fresh();
+  const int inner = variables.fresh();
   for (const int64_t block : divisors_of(offset, axis)) {
-    const Expr number = Expr::index(maximum_rank, ceil_divide(length, block));
-    const Expr within = Expr::index(maximum_rank + 1, block);
-    if (!uses_index(replace_index(offset, axis, number * block + within), maximum_rank + 1))
-      return block;
+    const Expr number = Expr::index(outer, ceil_divide(length, block));
+    const Expr within = Expr::index(inner, block);
+    if (!uses_index(replace_index(offset, axis, number * block + within), inner)) return block;
   }
   return 1;
 }

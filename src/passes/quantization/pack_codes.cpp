@@ -22,13 +22,14 @@ constexpr int64_t shortest_block = 8;
 /// those only rearranges the weight, which can then be released.
 std::optional<Tensor> stored_bytes(const Reading& fields, const Shape& shape, int per_byte) {
   const int axis = count(shape) - 2;
-  const Expr field = Expr::index(maximum_rank, per_byte);
+  const int inner = IndexAllocator().fresh();
+  const Expr field = Expr::index(inner, per_byte);
   const Expr k = identity_indices(shape)[axis] * per_byte + field;
   Indices at =
       map_each(fields.indices, [&](const Expr& index) { return replace_index(index, axis, k); });
   if (modulo(at.back(), per_byte) != field) return std::nullopt;
   at.back() = floor_divide(at.back(), per_byte);
-  if (uses_index(at, maximum_rank)) return std::nullopt;
+  if (uses_index(at, inner)) return std::nullopt;
   return reindex(fields.tensor, shape, at);
 }
 

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/containers.h"
 #include "base/text.h"
 
 namespace plait {
@@ -27,18 +28,6 @@ struct Registry {
 /// function for other callers.
 thread_local std::exception_ptr scalar_failure;
 thread_local const HeldScalars* held_scalars = nullptr;
-
-/// A scalar function may itself call Plait, so launches nest.
-class HeldScalarsScope {
- public:
-  explicit HeldScalarsScope(const HeldScalars* held) : outer_(std::exchange(held_scalars, held)) {}
-  ~HeldScalarsScope() { held_scalars = outer_; }
-  HeldScalarsScope(const HeldScalarsScope&) = delete;
-  HeldScalarsScope& operator=(const HeldScalarsScope&) = delete;
-
- private:
-  const HeldScalars* outer_;
-};
 
 std::shared_ptr<const ScalarBody> current_body(const ScalarEntry& entry) {
   const std::scoped_lock lock(Registry::get().mutex);
@@ -104,7 +93,8 @@ HeldScalars::HeldScalars(const std::vector<std::string>& names) {
 
 void HeldScalars::run(const std::function<void()>& kernel) const {
   if (bodies_.empty()) return kernel();
-  const HeldScalarsScope scope(this);
+  // A scalar function may itself call Plait, so launches nest.
+  const ScopedValue<const HeldScalars*> scope(held_scalars, this);
   kernel();
   if (scalar_failure) std::rethrow_exception(std::exchange(scalar_failure, nullptr));
 }

@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <utility>
 
+#include "base/containers.h"
 #include "platform/process.h"
 #include "runtime/threads/cancellation.h"
 
@@ -18,25 +18,13 @@ int forks_so_far() {
   return forks;
 }
 
-class InterruptionScope {
- public:
-  explicit InterruptionScope(Interruption* interruption)
-      : previous_(std::exchange(current_interruption, interruption)) {}
-  ~InterruptionScope() { current_interruption = previous_; }
-  InterruptionScope(const InterruptionScope&) = delete;
-  InterruptionScope& operator=(const InterruptionScope&) = delete;
-
- private:
-  Interruption* previous_;
-};
-
 }  // namespace
 
 void Interruption::run(int64_t tasks, int64_t grain, int threads, int64_t tasks_per_poll,
                        const TaskRange& body) {
   const int forks = forks_so_far();
   const auto in_pieces = [&](int64_t begin, int64_t end, int thread) {
-    const InterruptionScope scope(this);
+    const ScopedValue<Interruption*> scope(current_interruption, this);
     for (; begin < end && !poll(); begin += tasks_per_poll) {
       body(begin, std::min(begin + tasks_per_poll, end), thread);
     }
@@ -62,7 +50,7 @@ bool Interruption::poll() noexcept {
   if (is_stopped_ || std::this_thread::get_id() != caller_) return is_stopped_;
   try {
     // A poll may run a signal handler, whose own kernels are no part of this launch.
-    const InterruptionScope outside(nullptr);
+    const ScopedValue<Interruption*> outside(current_interruption, nullptr);
     poll_cancellation();
   } catch (...) {
     reason_ = std::current_exception();
