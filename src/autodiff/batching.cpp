@@ -73,7 +73,7 @@ Derivative batched_derivative(const Composite& plain, const Expr& size) {
   };
 }
 
-/// Each call gives the results of a node of which some operand is batched.
+/// Each overload gives the results of a node of which some operand is batched.
 struct BatchingRule {
   bool is_batched(int position) const {
     return rank_of(operands[position]) > rank_of(node.inputs[position]);
@@ -87,7 +87,7 @@ struct BatchingRule {
     return substitute_indices(values, part(at, 1, count(at)));
   }
 
-  /// The same for a position in a tensor, which may be batched itself.
+  /// Moves up a position in a tensor, which may be batched itself.
   Indices position(const Indices& indices, const Shape& domain, bool has_batch_axis) const {
     return joined(has_batch_axis ? Indices{Expr::index(0, size)} : Indices(),
                   moved_up(indices, domain));
@@ -234,7 +234,7 @@ struct BatchingRule {
     return results;
   }
 
-  /// A loop calls it once for each position.
+  /// A loop calls the function once for each position.
   Tensors operator()(const Extern& /*call*/) const {
     const Tensors all = joined({size_value(0)}, operands);
     const auto condition = [](const Tensors& inside) -> Tensors { return {inside[0] >= 0}; };

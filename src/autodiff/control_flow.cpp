@@ -45,7 +45,7 @@ Function trace_like(const Tensors& models, const Definition& definition) {
   return trace(map_each(models, type_of), definition);
 }
 
-/// The loop again, giving the number of its rounds and then what it carried into each.
+/// Runs the loop again, and gives the number of its rounds and then what it carried into each.
 Tensors record_rounds(const While& loop, const Tensors& operands) {
   const Tensors counted = joined({size_value(0)}, operands);
   const auto own = [](const Tensors& all) { return part(all, 1, count(all)); };

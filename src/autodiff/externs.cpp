@@ -19,7 +19,8 @@ using namespace ops;
 template <class Entry>
 class Registry {
  public:
-  /// Never destroyed: its functions may belong to an interpreter that has gone by then.
+  /// The registry is never destroyed: its functions may belong to an interpreter that has gone by
+  /// then.
   static Registry& get() {
     static auto* const registry = new Registry;
     return *registry;

@@ -36,7 +36,7 @@ Tape::Tape(const Function& function, const Tensors& arguments, const std::vector
   for (const Node* node : topological_order(function_.outputs)) {
     if (node->inputs.empty()) continue;
     Tensors inputs = values(node->inputs);
-    // A collective is computed at once, which must not settle the node that stands for it here.
+    // A collective is computed at once, which must not evaluate the node that stands for it here.
     Tensors results = is_collective(*node) ? Node::make(node->operation, inputs, node->types)
                                            : node->with_inputs(inputs);
     values.set(node->results(), results);

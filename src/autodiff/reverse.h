@@ -35,7 +35,7 @@ class Tape {
 Tensors pull_back(const Function& function, const Tensors& arguments, const Tensors& cotangents,
                   const std::vector<bool>& wanted);
 
-/// Simplified, with patterns recognised while the graph still has the form that the user wrote.
+/// Simplifies, and recognises patterns while the graph still has the form that the user wrote.
 Function recognised(const Function& function);
 
 /// The sum of two cotangents, either of which may be unset.

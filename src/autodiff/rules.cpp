@@ -71,7 +71,7 @@ struct Places {
   Tensors positions;
 };
 
-/// Each call gives the cotangents of the node's first inputs.
+/// Each overload gives the cotangents of the node's first inputs.
 struct ReverseRule {
   const Tensor& operand(int position = 0) const { return backward.inputs[position]; }
   const Tensor& result() const { return backward.results[0]; }
@@ -176,7 +176,7 @@ struct ReverseRule {
     return {base_wins * share, update_wins * places.read(share)};
   }
 
-  /// Of several updates to one place, only the last shows in the result.
+  /// Only the last of several updates to one place shows in the result.
   Tensors overwritten(const Places& places) const {
     return each_wanted(2, [&](int position) {
       if (position == 0) return places.write(std::nullopt, cotangent(), zero_like(result()));

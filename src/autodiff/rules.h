@@ -28,7 +28,7 @@ Tensors while_cotangents(const While& loop, const Backward& backward);
 Function prepare_attention(const Function& function);
 Tensors attention_cotangents(const Composite& attention, const Backward& backward);
 
-/// By the rules that were registered with them.
+/// A user's functions are differentiated by the rules that were registered with them.
 Tensors scalar_call_cotangents(const Map& call, const Backward& backward);
 Tensors extern_cotangents(const Extern& call, const Backward& backward);
 
@@ -37,8 +37,8 @@ Tensors extern_cotangents(const Extern& call, const Backward& backward);
 /// Checks a user's tangents or cotangents against the tensors that they belong to.
 Tensors checked_like(Tensors given, const Tensors& models, std::string_view what);
 
-/// Whether it is an argument of a function that `custom_vjp` is tracing now. No derivative passes
-/// through what that function does with it.
+/// Whether `tensor` is an argument of a function that `custom_vjp` is tracing now. No derivative
+/// passes through what that function does with it.
 bool has_custom_derivative(const Tensor& tensor);
 
 /// True while this thread traces a function for `vmap`.

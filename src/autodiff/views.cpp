@@ -103,7 +103,7 @@ class ViewSolver {
     return Expr::index(count(domain) - 1, extents_[axis]);
   }
 
-  /// Whether one step of it is more than all the others can add up to, as for a leading digit.
+  /// Whether one step of `candidate` outweighs all the other unknowns, as a leading digit does.
   bool is_leading(const Unknown& candidate, const std::vector<Unknown>& open) const {
     Expr margin = candidate.stride - 1;
     for (const Unknown& other : open) {

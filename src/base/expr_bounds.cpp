@@ -69,8 +69,8 @@ bool prove_nonnegative(const Expr& value, int depth);
 
 /// Tries to prove rest + coefficient * atom >= 0 from what the atom's operation guarantees.
 bool prove_by_opening(const Expr& rest, int64_t coefficient, const Atom& atom, int depth) {
-  const auto holds_with = [&](const Expr& stand_in) {
-    return prove_nonnegative(rest + stand_in * coefficient, depth - 1);
+  const auto holds_with = [&](const Expr& bound) {
+    return prove_nonnegative(rest + bound * coefficient, depth - 1);
   };
   if (atom.kind == Atom::Kind::FloorDivide) {
     return coefficient < 0 && atom.left.bounds().low >= 0 && holds_with(atom.left);

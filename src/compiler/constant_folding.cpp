@@ -169,8 +169,8 @@ TensorSet constants_outside(const Function& function, const Tensors& values) {
   return constants;
 }
 
-/// Moves a weight in place, so that variants share it and the host's memory is freed. Small weights
-/// stay on the host, where passes read them.
+/// Moves a weight in place, so that specialisations share it and the host's memory is freed. Small
+/// weights stay on the host, where passes read them.
 void move_weight(const Tensor& tensor, Device* device) {
   Array& array = weight_of(tensor)->array;
   if (array.size() > known_values_limit && array.dtype != DType::String) array = array.on(device);

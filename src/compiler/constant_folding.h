@@ -15,8 +15,8 @@ using CompileFoldingPlan = std::function<std::unique_ptr<Executable>(const Funct
 /// which runs on the host. Its results and the model's own weights then move to `device`.
 ///
 /// A weight that was only needed in packed form is released as soon as that form exists, so the two
-/// are never all in memory together. The weight keeps a recipe, in case a later variant wants it
-/// back.
+/// are never all in memory together. The weight keeps a recipe, in case a later specialisation
+/// wants it back.
 Function fold_constants(const Function& function, const CompileFoldingPlan& compile, int threads,
                         Device* device);
 

@@ -109,7 +109,7 @@ class InPlaceFinder {
     first_values_.insert_or_assign(last, *base);
   }
 
-  /// Null if the output can take the memory of the input. `first` is the first value that the
+  /// Gives null if the output can take the memory of the input. `first` is the first value that the
   /// output's buffer holds.
   const char* reason_to_copy(const Donation& donation, const Tensor& first) const {
     const Tensor& old = fused_.inputs[donation.input];

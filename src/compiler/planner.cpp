@@ -36,7 +36,8 @@ std::vector<std::string> origins_of(const Nodes& nodes) {
   return origins;
 }
 
-/// `body`, which `node` runs, reading its constant operands directly so that they can be prepared.
+/// Makes `body`, which `node` runs, read its constant operands directly, so that they can be
+/// folded.
 Function with_constants_inside(const Node& node, const Function& body) {
   const int skipped = count(node.inputs) - count(body.inputs);
   const auto* loop = node.as<While>();
@@ -62,7 +63,7 @@ int symbols_in(const Function& function) {
   return found;
 }
 
-/// A later program finds a prepared value by its node.
+/// A later program finds a folded value by its node.
 Array holding_its_node(const Tensor& weight) {
   Array array = stored_array_of(weight);
   array.memory =

@@ -79,8 +79,7 @@ void Mpi::check_world(int size) const {
   if (launch_.size ? size == *launch_.size : size > 1) return;
   fail<Error>(
       "an MPI launcher has set {}{}, but {} sees a world of {}: name the launcher's own MPI "
-      "library "
-      "in LD_PRELOAD, or unset {} to run one process alone",
+      "library in LD_PRELOAD, or unset {} to run one process alone",
       launch_.variable, launch_.size ? text(" and started {} processes", *launch_.size) : "",
       is_open_mpi_ ? "Open MPI" : "MPICH", size, launch_.variable);
 }

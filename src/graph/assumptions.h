@@ -18,8 +18,8 @@ class Assumptions {
  public:
   /// `example` holds the value of each symbol in the call that is being compiled for, if any.
   explicit Assumptions(std::optional<Sizes> example);
-  /// Makes the assumptions of a program that has no other variant to turn to, and whose inputs have
-  /// `input_symbols` symbols.
+  /// Makes the assumptions of a program that has no other specialisation to turn to, and whose
+  /// inputs have `input_symbols` symbols.
   static Assumptions for_only_variant(int input_symbols) { return {std::nullopt, input_symbols}; }
   ~Assumptions();
   Assumptions(const Assumptions&) = delete;
@@ -76,7 +76,7 @@ bool assume_at_least(const Expr& left, const Expr& right);
 int64_t specialize(const Expr& value);
 
 /// Whether `size` has a symbol that the plan binds on its way. What is assumed about such a size
-/// cannot choose a variant: if it turns out false, the call fails.
+/// cannot choose a specialisation: if it turns out false, the call fails.
 bool depends_on_data(const Expr& size);
 
 }  // namespace plait

@@ -132,8 +132,8 @@ struct PackedLayout {
   int64_t block_size = 0;
 };
 
-/// [batch..., m, k] x [batch..., k, n], where a batch axis of the right operand may have size 1.
-/// Views and maps in front of it give each operand its index map and prologue.
+/// Multiplies [batch..., m, k] by [batch..., k, n], where a batch axis of the right operand may
+/// have size 1. Views and maps in front of the node give each operand its index map and prologue.
 struct Contract {
   DType accumulator;
   PackedLayout layout = {};
@@ -152,18 +152,18 @@ struct Scan {
   int axis;
 };
 
-/// Input 0, with each element of input 1 combined into it by `op`, or written over it if there is
-/// none, in row-major order. Here index number n stands for axis n of input 1. An element goes to
+/// Combines each element of input 1 into a copy of input 0 by `op`, in row-major order, or
+/// overwrites without an `op`. Here index number n stands for axis n of input 1. An element goes to
 /// `indices`, except that its position along `axes[n]` is the value of input n + 2, as for a
-/// Gather. One for which a condition is negative goes nowhere.
+/// Gather. An element for which a condition is negative goes nowhere.
 struct Scatter {
   std::optional<MapOp> op;
   Indices indices;
   std::vector<int> axes;
   std::vector<Expr> conditions = {};
-  /// Whether its result may share the memory of input 0, where nothing needs that afterwards.
+  /// Whether the result may share the memory of input 0, where nothing needs that afterwards.
   bool may_overwrite = false;
-  /// Whether another node has checked its positions, so that it cannot fail.
+  /// Whether another node has checked the positions, so that the scatter cannot fail.
   bool is_checked = false;
 };
 
@@ -226,9 +226,9 @@ struct Composite {
   std::string name;
   CompositeAttributes attributes;
   Function body;
-  /// Functions that it takes as parameters, such as attention's map from products to scores.
+  /// The functions that parametrise the operator, such as attention's map from products to scores.
   std::vector<Function> parts = {};
-  /// Without one, the body is differentiated. It captures attributes, and never tensors or shapes.
+  /// The rule captures only attributes. If it is null, the body is differentiated.
   Derivative derivative = nullptr;
 };
 
@@ -246,20 +246,20 @@ enum class Schedule : uint8_t {
   Interpreted,
 };
 
-/// A backend's choice of kernel for a composite, as `Backend::claims` gives it. One that is claimed
-/// for `Schedule::Rows` fuses with its readers, and any other gets a kernel to itself.
+/// A backend's choice of kernel for a composite, as `Backend::claims` gives it. A composite that is
+/// claimed for `Schedule::Rows` fuses with its readers, and any other gets a kernel to itself.
 using Claims = std::function<std::optional<Schedule>(const Composite&)>;
 
-/// Operations that run as one kernel. Its inputs and results are in memory, and nothing else is.
+/// Operations that run as one kernel. The group's inputs and results are in memory, and nothing
+/// else is.
 struct Group {
   Schedule schedule;
   Function body;
-  /// For rows with reductions: the axes of the result that tell one row from another.
+  /// The axes of the result that tell one row from another, in a Rows group with reductions.
   std::vector<int> row_axes = {};
   /// Why each result is stored.
   std::vector<std::string> reasons = {};
-  /// For rows with a WinogradTransform: how many positions along each axis of the result are
-  /// computed together.
+  /// How many positions along each axis are computed together, for a WinogradTransform.
   std::vector<int> unrolling = {};
 };
 

@@ -11,7 +11,7 @@ bool fit(const Tensors& inside, const std::vector<TensorType>& outside) {
   return map_each(inside, type_of) == outside;
 }
 
-/// Each call says whether the node is well formed.
+/// Each overload says whether the node is well formed.
 struct Checker {
   const Shape& operand_shape(int position) const { return shape_of(node.inputs[position]); }
 

@@ -97,7 +97,7 @@ Function pack_codes(const Function& function,
 /// neighbours. Those of weights stay whole until weight packing has read them.
 Function decompose_dequantized_activations(const Function& function);
 
-/// Opens those that weight packing has left, and adds to `notes` which they are, and why.
+/// Opens the `dequantize` composites that weight packing has left, and says why in `notes`.
 Function expand_quantized_weights(const Function& function, std::vector<std::string>& notes);
 
 /// Packs the other constant right operands of contractions in panels.

@@ -11,7 +11,7 @@
 #include "program/model.h"
 #include "trace/staging.h"
 
-// An export is one variant, traced without an example. A call that fails its guards is an error.
+// An export is one specialisation, traced without an example. Failing its guards is an error.
 
 namespace plait {
 namespace {

@@ -47,7 +47,7 @@ bool any_read(const Accesses& reads, bool Access::* flag) {
   return std::ranges::any_of(reads, [&](const Access& read) { return read.*flag; });
 }
 
-/// Whether it is a few vector instructions, about as cheap as a store and a load.
+/// Whether the map is a few vector instructions, about as cheap as a store and a load.
 bool is_inlined_function(const Node& node) {
   constexpr std::array functions{MapOp::Exp, MapOp::Tanh, MapOp::Erf, MapOp::Divide};
   return contains(functions, node.as<Map>()->op) && node.types[0].dtype == DType::Float32;

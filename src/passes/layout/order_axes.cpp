@@ -40,7 +40,7 @@ int64_t first_stride(const Tensor& view, int axis) {
   return std::abs((substitute_indices(offset, at) - first).offset());
 }
 
-/// For a right operand. Packing transposes whole squares far faster than a copy would, but then a
+/// Packing a right operand transposes whole squares far faster than a copy would, but then a
 /// convolution's patches must come in whole squares too.
 bool is_better_transposed(const Tensor& view) {
   constexpr int64_t fewest_elements = 1 << 16;
@@ -168,7 +168,7 @@ class AxisOrderer {
     }
     for (int n = node.as<Gather>() != nullptr ? 1 : 0; n < count(operands); ++n) {
       operands[n] = with_axis_last(operands[n], axis);
-      // Such as a depthwise filter, which is worth transposing once.
+      // An operand that is reused, such as a depthwise filter, is worth transposing once.
       const bool is_reused = fixed_.contains(node.inputs[n]) || is_broadcast(operands[n]);
       if (is_reused && is_strided(operands[n])) operands[n] = with_own_memory(operands[n]);
     }

@@ -124,7 +124,7 @@ class AttentionMatcher {
     return lifted;
   }
 
-  /// Anything smaller is a mask or a bias, which is better computed once, outside.
+  /// A tensor smaller than the scores is a mask or a bias, which is better computed once, outside.
   bool covers_scores(const Reading& read) const {
     return element_count(shape_of(read.tensor)) == element_count(shape_);
   }

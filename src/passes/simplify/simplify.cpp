@@ -100,7 +100,7 @@ class Simplifier {
     return broadcast_to(unique(map(operation, cores, type.dtype)), type.shape);
   }
 
-  /// This is common subexpression elimination (CSE): gives the first tensor seen that has the same
+  /// Common subexpression elimination (CSE): gives the first tensor seen that has the same
   /// operation on the same operands.
   Tensor unique(const Tensor& tensor) {
     const Node& node = Node::of(tensor);

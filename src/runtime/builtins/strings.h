@@ -30,7 +30,7 @@ class StringScope {
 /// Makes an element that stays valid until the outermost StringScope ends.
 const std::string* keep_string(std::string string);
 
-/// These name host functions. The first gives -1, 0 or 1 as int8, and the second converts to or
+/// The host function `compare_strings` gives -1, 0 or 1 as int8, and `cast_strings` converts to or
 /// from strings.
 constexpr std::string_view compare_strings = "plait.compare_strings";
 constexpr std::string_view cast_strings = "plait.cast_strings";

@@ -50,7 +50,7 @@ class Executable {
     return code_[step].nested;
   }
 
-  /// Those of `outputs` that have memory are written to, and the rest are allocated. Inputs may lie
+  /// Writes to the `outputs` that have memory, and allocates the rest. Inputs may lie
   /// anywhere. A device may still be at work on the outputs when this returns.
   std::vector<Array> run(std::span<const Array> inputs, const Sizes& symbols,
                          const RunOptions& options, std::vector<Array> outputs = {}) const;
@@ -86,7 +86,7 @@ class Executable {
   int first_overwrite_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Workspace>> idle_workspaces_;
-  /// Then it keeps the memory of one call's outputs, once they are freed.
+  /// While this flag is set, `output_allocator_` keeps one call's outputs once they are freed.
   mutable std::atomic<bool> has_large_outputs_ = false;
   const std::shared_ptr<CachingAllocator> output_allocator_ = std::make_shared<CachingAllocator>();
   const IdleMemory idle_{[this](IdleMemory::Holders& holders) { trim_idle(holders); }};

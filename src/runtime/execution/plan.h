@@ -154,7 +154,7 @@ struct Plan {
   std::vector<Guard> guards;
   std::vector<KvCache> caches;
   std::vector<TiledSteps> tiled;
-  /// For reports: each quantised weight that is not kept packed, with the reason.
+  /// The report lists each quantised weight that is not kept packed, with the reason.
   std::vector<std::string> expanded_weights;
   /// The symbol whose value is the number of threads.
   int thread_symbol = 0;

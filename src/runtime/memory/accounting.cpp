@@ -16,7 +16,7 @@ constexpr int64_t no_limit = std::numeric_limits<int64_t>::max();
 std::atomic<int64_t> bytes_in_use = 0;
 std::atomic<int64_t> byte_limit = no_limit;
 
-/// Never destroyed, since models with static lifetimes leave it last of all.
+/// The list is never destroyed, since models with static lifetimes leave it last of all.
 struct Keepers {
   static Keepers& get() {
     static auto* const keepers = new Keepers;
@@ -54,7 +54,7 @@ void set_memory_limit(std::optional<int64_t> bytes) {
   byte_limit = bytes.value_or(no_limit);
 }
 
-/// Twice, because a workspace's memory goes to a pool when it is freed.
+/// Trims twice, because a workspace's memory goes to a pool when it is freed.
 void release_memory() {
   for (int round = 0; round < 2; ++round) {
     IdleMemory::Holders idle;

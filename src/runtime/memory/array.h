@@ -26,7 +26,7 @@ class Device;
 /// Elements in memory, in row-major order.
 struct Array {
   static Array uninitialized(DType dtype, const Sizes& sizes);
-  /// Both check that `bytes` has the size that the type and shape call for.
+  /// `copy_of` and `view_of` check that `bytes` has the size that the type and shape call for.
   static Array copy_of(DType dtype, const Sizes& sizes, std::span<const std::byte> bytes);
   static Array view_of(DType dtype, const Sizes& sizes, std::span<const std::byte> bytes);
   /// Where `view_of` copies misaligned elements, this leaves them in place. Kernels, `at` and
@@ -38,10 +38,10 @@ struct Array {
   std::byte* data() const { return memory.get(); }
   std::span<const std::byte> bytes() const;
   Scalar at(int64_t position) const { return Scalar::load(dtype, data(), position); }
-  /// This array if it lies in `place`, and otherwise a copy.
+  /// Gives this array if it lies in `place`, and otherwise a copy.
   Array on(Device* place) const;
   bool is_aligned() const;
-  /// This array if its address suits its element type, and otherwise a copy.
+  /// Gives this array if its address suits its element type, and otherwise a copy.
   Array aligned() const;
 
   DType dtype = DType::Float32;
