@@ -52,6 +52,14 @@ ScalarEntry& entry_named(const std::string& name) {
   return *entry;
 }
 
+void test_requirement(std::span<const Array> inputs, std::span<const Array> outputs,
+                      const Attributes& attributes) {
+  if (inputs[0].at(0).integer() == 0) {
+    throw ArgumentError(std::get<std::string>(attributes.at("message")));
+  }
+  Scalar::from_integer(0, DType::Int64).store(outputs[0].data(), 0);
+}
+
 }  // namespace
 
 void register_host_function(const std::string& name, HostFunction function) {
@@ -119,6 +127,10 @@ ScalarEntry* find_scalar_entry(const std::string& symbol) {
 
 double call_scalar(const std::string& name, std::span<const double> arguments) {
   return (*current_body(entry_named(name)))(arguments);
+}
+
+void register_requirement_function() {
+  register_host_function(std::string(require_truth), test_requirement);
 }
 
 }  // namespace plait
