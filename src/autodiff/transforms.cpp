@@ -1,10 +1,10 @@
-#include "plait/transforms.h"
+
+#include "autodiff/transforms.h"
 
 #include <utility>
 
 #include "autodiff/reverse.h"
 #include "autodiff/rules.h"
-#include "autodiff/transforms.h"
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "graph/pending.h"

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "autodiff/rules.h"
-#include "base/terms.h"
 #include "base/text.h"
 #include "graph/known_values.h"
 #include "graph/primitives.h"

@@ -4,7 +4,6 @@
 #include "compiler/in_place.h"
 #include "graph/primitives.h"
 #include "graph/printer.h"
-#include "graph/traversal.h"
 #include "passes/fusion/in_place_concats.h"
 #include "passes/fusion/layouts.h"
 

@@ -1,7 +1,5 @@
 #include "graph/rows.h"
 
-#include "graph/traversal.h"
-
 namespace plait {
 
 bool is_short_reduction(const Node& node) {

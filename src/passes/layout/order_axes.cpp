@@ -1,5 +1,4 @@
 #include "graph/primitives.h"
-#include "graph/rows.h"
 #include "graph/traversal.h"
 #include "graph/winograd_transform.h"
 #include "ops/core/core.h"

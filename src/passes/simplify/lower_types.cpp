@@ -1,5 +1,4 @@
 #include "base/narrow_types.h"
-#include "base/text.h"
 #include "graph/printer.h"
 #include "graph/traversal.h"
 #include "ops/core/core.h"

@@ -1,14 +1,11 @@
 #include "runtime/execution/workspace.h"
 
-#include <utility>
-
 #include "base/containers.h"
 #include "base/terms.h"
 #include "base/text.h"
 #include "runtime/builtins/externs.h"
 #include "runtime/memory/caching_allocator.h"
 #include "runtime/threads/cancellation.h"
-#include "runtime/threads/thread_pool.h"
 
 namespace plait {
 
