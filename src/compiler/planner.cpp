@@ -4,7 +4,6 @@
 #include "compiler/in_place.h"
 #include "graph/primitives.h"
 #include "graph/printer.h"
-#include "graph/traversal.h"
 #include "passes/fusion/in_place_concats.h"
 #include "passes/fusion/layouts.h"
 
@@ -36,7 +35,8 @@ std::vector<std::string> origins_of(const Nodes& nodes) {
   return origins;
 }
 
-/// `body`, which `node` runs, reading its constant operands directly so that they can be prepared.
+/// Makes `body`, which `node` runs, read its constant operands directly, so that they can be
+/// folded.
 Function with_constants_inside(const Node& node, const Function& body) {
   const int skipped = count(node.inputs) - count(body.inputs);
   const auto* loop = node.as<While>();
@@ -62,7 +62,7 @@ int symbols_in(const Function& function) {
   return found;
 }
 
-/// A later program finds a prepared value by its node.
+/// A later program finds a folded value by its node.
 Array holding_its_node(const Tensor& weight) {
   Array array = stored_array_of(weight);
   array.memory =
@@ -91,9 +91,7 @@ class Planner {
     for (int n = 0; n < count(fused.outputs); ++n) {
       draft_.plan.outputs.push_back(add_buffer(fused.outputs[n], PlanBuffer::Role::Output, n));
     }
-    for (const Node* node : order) {
-      add_node(*node);
-    }
+    for (const Node* node : order) add_node(*node);
     if (tile_bytes > 0) tile_depth_first(draft_, fused, steps_, tile_bytes);
   }
 
@@ -216,7 +214,9 @@ class Planner {
                           std::vector<std::string>(node.types.size(), "the runtime makes it"));
     step.launch.kernel = "host";
     if (const auto* call = node.as<Extern>()) {
-      step.host = ExternStep{call->name, call->attributes, call->declared};
+      const std::vector<TensorType> stored = joined(map_each(node.inputs, type_of), node.types);
+      step.host = ExternStep{call->name, call->attributes,
+                             call->declared.empty() ? stored : call->declared};
       step.operations = "extern " + quote(call->name);
     } else if (const auto* loop = node.as<While>()) {
       step.host = WhileStep{loop->carried, loop->bound};

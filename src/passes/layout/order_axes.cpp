@@ -1,5 +1,4 @@
 #include "graph/primitives.h"
-#include "graph/rows.h"
 #include "graph/traversal.h"
 #include "graph/winograd_transform.h"
 #include "ops/core/core.h"
@@ -17,14 +16,9 @@ using namespace ops;
 
 Tensor with_axis_last(const Tensor& x, int axis) { return moveaxis(x, axis, -1); }
 
-/// Whether `x` is a view that repeats its source along `axis`.
-bool is_broadcast_along(const Tensor& x, int axis) {
-  return as_view(x) != nullptr && shape_of(x)[axis] != 1 && !uses_index(as_view(x)->indices, axis);
-}
-
+/// Whether `x` is a view that repeats its source along some axis.
 bool is_broadcast(const Tensor& x) {
-  return std::ranges::any_of(sequence(0, rank_of(x)),
-                             [&](int axis) { return is_broadcast_along(x, axis); });
+  return as_view(x) != nullptr && shape_before_broadcast({x}) != shape_of(x);
 }
 
 /// Whether neighbours along the last axis are far apart in memory.
@@ -45,7 +39,7 @@ int64_t first_stride(const Tensor& view, int axis) {
   return std::abs((substitute_indices(offset, at) - first).offset());
 }
 
-/// For a right operand. Packing transposes whole squares far faster than a copy would, but then a
+/// Packing a right operand transposes whole squares far faster than a copy would, but then a
 /// convolution's patches must come in whole squares too.
 bool is_better_transposed(const Tensor& view) {
   constexpr int64_t fewest_elements = 1 << 16;
@@ -71,10 +65,7 @@ TensorSet find_right_operands(const Nodes& order) {
 
 /// Stores what a view shows in the view's own order, but for its repeats.
 Tensor with_own_memory(const Tensor& x) {
-  Shape core = shape_of(x);
-  for (int axis = 0; axis < count(core); ++axis) {
-    if (is_broadcast_along(x, axis)) core[axis] = 1;
-  }
+  const Shape core = shape_before_broadcast({x});
   return broadcast_to(stored_copy(reindex(x, core, identity_indices(core))), shape_of(x));
 }
 
@@ -176,7 +167,7 @@ class AxisOrderer {
     }
     for (int n = node.as<Gather>() != nullptr ? 1 : 0; n < count(operands); ++n) {
       operands[n] = with_axis_last(operands[n], axis);
-      // Such as a depthwise filter, which is worth transposing once.
+      // An operand that is reused, such as a depthwise filter, is worth transposing once.
       const bool is_reused = fixed_.contains(node.inputs[n]) || is_broadcast(operands[n]);
       if (is_reused && is_strided(operands[n])) operands[n] = with_own_memory(operands[n]);
     }

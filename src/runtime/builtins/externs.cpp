@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/containers.h"
 #include "base/text.h"
 
 namespace plait {
@@ -28,18 +29,6 @@ struct Registry {
 thread_local std::exception_ptr scalar_failure;
 thread_local const HeldScalars* held_scalars = nullptr;
 
-/// A scalar function may itself call Plait, so launches nest.
-class HeldScalarsScope {
- public:
-  explicit HeldScalarsScope(const HeldScalars* held) : outer_(std::exchange(held_scalars, held)) {}
-  ~HeldScalarsScope() { held_scalars = outer_; }
-  HeldScalarsScope(const HeldScalarsScope&) = delete;
-  HeldScalarsScope& operator=(const HeldScalarsScope&) = delete;
-
- private:
-  const HeldScalars* outer_;
-};
-
 std::shared_ptr<const ScalarBody> current_body(const ScalarEntry& entry) {
   const std::scoped_lock lock(Registry::get().mutex);
   return entry.body;
@@ -61,6 +50,14 @@ ScalarEntry& entry_named(const std::string& name) {
   ScalarEntry* entry = find_scalar_entry(scalar_symbol(name));
   if (entry == nullptr) fail<ArgumentError>("no scalar function {} is registered", quote(name));
   return *entry;
+}
+
+void test_requirement(std::span<const Array> inputs, std::span<const Array> outputs,
+                      const Attributes& attributes) {
+  if (inputs[0].at(0).integer() == 0) {
+    throw ArgumentError(std::get<std::string>(attributes.at("message")));
+  }
+  Scalar::from_integer(0, DType::Int64).store(outputs[0].data(), 0);
 }
 
 }  // namespace
@@ -104,7 +101,8 @@ HeldScalars::HeldScalars(const std::vector<std::string>& names) {
 
 void HeldScalars::run(const std::function<void()>& kernel) const {
   if (bodies_.empty()) return kernel();
-  const HeldScalarsScope scope(this);
+  // A scalar function may itself call Plait, so launches nest.
+  const ScopedValue<const HeldScalars*> scope(held_scalars, this);
   kernel();
   if (scalar_failure) std::rethrow_exception(std::exchange(scalar_failure, nullptr));
 }
@@ -129,6 +127,10 @@ ScalarEntry* find_scalar_entry(const std::string& symbol) {
 
 double call_scalar(const std::string& name, std::span<const double> arguments) {
   return (*current_body(entry_named(name)))(arguments);
+}
+
+void register_requirement_function() {
+  register_host_function(std::string(require_truth), test_requirement);
 }
 
 }  // namespace plait
