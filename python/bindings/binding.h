@@ -31,7 +31,7 @@ using TensorClass = nb::class_<Variable>;
 Tensor to_tensor(nb::handle value);
 Tensors to_tensors(const nb::args& values);
 
-/// For a `device=` argument, which may be None. The second then follows `model`.
+/// Both apply a `device=` argument. Given None, `placed_like` follows `model`.
 Tensor placed(const Tensor& tensor, nb::handle device);
 Tensor placed_like(const Tensor& tensor, nb::handle device, const Tensor& model);
 
@@ -63,10 +63,10 @@ auto without_gil(const Action& action) {
   return action();
 }
 
-/// The same for a whole bound function.
+/// Releases the lock for a whole bound function.
 using Unlocked = nb::call_guard<Released>;
 
-/// Each gives nothing if `value` is not of its kind.
+/// Each conversion gives nothing if `value` is not of its kind.
 std::optional<Tensor> tensor_from(nb::handle value);
 std::optional<Operand> operand_from(nb::handle value);
 std::optional<Size> size_from(nb::handle value);
@@ -89,7 +89,6 @@ void bind_indexing(nb::module_& module, TensorClass& tensor);
 void bind_reductions(nb::module_& module, TensorClass& tensor);
 void bind_sorting(nb::module_& module, TensorClass& tensor);
 void bind_linear_algebra(nb::module_& module, TensorClass& tensor);
-void bind_quantization(nb::module_& module, TensorClass& tensor);
 void bind_random(nb::module_& module, TensorClass& tensor);
 void bind_attention(nb::module_& module, TensorClass& tensor);
 void bind_layers(nb::module_& module, TensorClass& tensor);

@@ -27,7 +27,7 @@ NB_MODULE(_core, module) {
   for (const auto bind :
        {bind_types, bind_elementwise, bind_creation, bind_manipulation, bind_indexing,
         bind_reductions, bind_sorting, bind_linear_algebra, bind_random, bind_attention,
-        bind_layers, bind_images, bind_fft, bind_special, bind_training, bind_quantization}) {
+        bind_layers, bind_images, bind_fft, bind_special, bind_training}) {
     bind(module, tensor);
   }
   bind_devices(module);

@@ -1,0 +1,80 @@
+#include <fmt/format.h>
+
+#include <map>
+
+#include "commands.h"
+
+// What `run`, `bench` and `devices` print.
+
+namespace plait::cli {
+
+std::string describe(const std::string& name, const Tensor& tensor) {
+  std::string sizes;
+  for (const int64_t size : tensor.shape()) {
+    sizes += fmt::format("{}{}", sizes.empty() ? "" : ", ", size);
+  }
+  return fmt::format("{:?}: {}[{}]", name, dtype_name(tensor.dtype()), sizes);
+}
+
+void run(const Model& model, const NamedTensors& inputs, const std::string& destination) {
+  const bool is_single = destination.ends_with(".npy");
+  if (!destination.empty() && !is_single && !destination.ends_with(".npz")) {
+    throw ArgumentError(
+        fmt::format("the output file must end in .npy or .npz, unlike {:?}", destination));
+  }
+  if (is_single && model.outputs().size() != 1) {
+    throw ArgumentError(
+        fmt::format("the model has {} outputs, so they need a .npz file", model.outputs().size()));
+  }
+  const NamedTensors outputs = model(inputs);
+  if (is_single && outputs.empty()) throw ArgumentError("the output is an absent optional");
+  if (is_single) {
+    save_npy(destination, outputs.begin()->second);
+  } else if (!destination.empty()) {
+    save_npz(destination, outputs);
+  }
+  for (const TensorInfo& output : model.outputs()) {
+    if (!outputs.contains(output.name)) continue;
+    fmt::print("output {}\n", describe(output.name, outputs.at(output.name)));
+  }
+}
+
+bool check(const Model& model, const NamedTensors& inputs) {
+  const std::optional<std::string> finding = model.check(inputs);
+  fmt::print("check: {}\n",
+             finding.value_or("every node matches the reference, and none gives a NaN"));
+  return !finding;
+}
+
+void print_times(const Measurement& measurement) {
+  const auto milliseconds = [&](double rank) { return 1e3 * quantile(measurement.calls, rank); };
+  fmt::print("whole model: median {:.3f} ms, from {:.3f} to {:.3f} ms in 80% of {} runs\n\n",
+             milliseconds(0.5), milliseconds(0.1), milliseconds(0.9), measurement.calls.size());
+  fmt::print("{:<20}{:>9}{:>10}{:>7}{:>9}{:>8}  operations\n", "kernel", "launches", "ms", "share",
+             "GFLOP/s", "GB/s");
+  const auto print_row = [&](const Total& total) {
+    fmt::print("{:<20}{:>9}{:>10.3f}{:>6.1f}%{:>9.1f}{:>8.1f}  {}\n", total.name, total.launches,
+               1e3 * total.seconds, 100 * total.share_of(measurement.all),
+               total.operation_rate() / 1e9, total.byte_rate() / 1e9, total.operations);
+  };
+  for (const Total& kernel : measurement.kernels) print_row(kernel);
+  print_row(measurement.all);
+  std::map<std::pair<std::string, std::string>, int> replaced;
+  for (const KernelProfile& launch : measurement.launches) {
+    if (!launch.fallback.empty()) ++replaced[{launch.name, launch.fallback}];
+  }
+  for (const auto& [kernel, launches] : replaced) {
+    fmt::print("{} fell back in {} of its launches, because {}\n", kernel.first, launches,
+               kernel.second);
+  }
+}
+
+void print_devices() {
+  for (const auto& [name, description, is_available, memory_bytes] : devices()) {
+    const std::string memory =
+        memory_bytes > 0 ? ", " + quantity(static_cast<double>(memory_bytes), "B") : "";
+    fmt::print("{:<11}{}{}{}\n", name, is_available ? "" : "not available: ", description, memory);
+  }
+}
+
+}  // namespace plait::cli
