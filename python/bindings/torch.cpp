@@ -1,11 +1,9 @@
-#include <nanobind/ndarray.h>
-
 #include <algorithm>
 #include <bit>
 
 #include "internal.h"
 #include "plait/attention.h"
-#include "plait/threads.h"
+#include "plait/framework.h"
 
 // What plait.torch needs besides the operators, and does for each tensor of each call.
 
@@ -83,6 +81,14 @@ void bind_torch(nb::module_& module) {
              "is_causal"_a, "scale"_a.none());
   module.def("_attention_gradients", &detail::attention_gradients, "operands"_a, "is_causal"_a,
              "scale"_a.none(), "result"_a, "log_sum_exp"_a, "cotangent"_a);
+  module.def("_standardize", &detail::standardize_with_statistics);
+  module.def("_standardize_backward", &detail::standardize_backward);
+  module.def("_softmax_backward", &detail::softmax_backward);
+  module.def("_log_softmax_backward", &detail::log_softmax_backward);
+  module.def("_distances", &detail::distances);
+  module.def("_distances_backward", &detail::distances_backward);
+  module.def("_cumulative_logsumexp", &detail::cumulative_logsumexp);
+  module.def("_cumulative_extreme", &detail::cumulative_extreme);
   bind_scope<OpenMpScope, uintptr_t, uintptr_t, unsigned>(module, "_OpenMpScope");
 }
 

@@ -94,7 +94,7 @@ def in_order(tensor: Any, order: Order) -> Any:
 
 @functools.cache
 def _openmp_functions() -> tuple[int, int] | None:
-    """Of the OpenMP library that PyTorch has loaded. GNU's, LLVM's and Intel's all have them."""
+    """Two functions of PyTorch's OpenMP library, which GNU's, LLVM's and Intel's all have."""
     library = ctypes.CDLL(torch._C.__file__)
     if not torch.backends.openmp.is_available() or not hasattr(library, "GOMP_parallel"):
         return None

@@ -6,7 +6,18 @@ from typing import Any
 import plait as pl
 from plait import Tensor
 
-from .table import Call, RefusalError, Sizes, along, as_type, lowers, pull_back, wide, with_an_axis
+from .table import (
+    Call,
+    RefusalError,
+    Sizes,
+    along,
+    as_type,
+    lowers,
+    on_axis,
+    pull_back,
+    wide,
+    with_an_axis,
+)
 
 Indices = Sequence[Tensor | None]
 
@@ -112,7 +123,7 @@ def index_add(
 ) -> Tensor:
     """Only `index_add` has an `alpha`."""
     x = with_an_axis(x)
-    key = (*[slice(None)] * (axis % x.ndim), _strict(indices, x.shape[axis]))
+    key = on_axis(x, axis, _strict(indices, x.shape[axis]))
     scaled = values if alpha is None or alpha == 1 else as_type(wide(values) * alpha, x.dtype)
     return pl.index_put(x, key, scaled, accumulate=alpha is not None)
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import plait as pl
-from plait import Tensor
+from plait import Tensor, _core
 
 from .table import Call, RefusalError, as_type, lowers, positions, wide, with_an_axis
 
@@ -23,19 +23,16 @@ def safe_softmax(call: Call, x: Tensor, axis: int, _dtype: object) -> Tensor:
 
 
 @lowers("_softmax_backward_data")
-def softmax_backward(
-    _: Call, gradient: Tensor, result: Tensor, axis: int, _dtype: object
-) -> Tensor:
-    gradient, result = wide(with_an_axis(gradient)), wide(result)
-    return result * (gradient - pl.sum(gradient * result, axis=axis, keepdims=True))
+def softmax_backward(_: Call, gradient: Tensor, result: Tensor, axis: int, _dtype: Any) -> Tensor:
+    return _core._softmax_backward(wide(with_an_axis(gradient)), wide(with_an_axis(result)), axis)
 
 
 @lowers("_log_softmax_backward_data")
 def log_softmax_backward(
-    _: Call, gradient: Tensor, result: Tensor, axis: int, _dtype: object
+    _: Call, gradient: Tensor, result: Tensor, axis: int, *_rest: Any
 ) -> Tensor:
-    gradient = wide(with_an_axis(gradient))
-    return gradient - pl.exp(wide(result)) * pl.sum(gradient, axis=axis, keepdims=True)
+    gradient, result = wide(with_an_axis(gradient)), wide(with_an_axis(result))
+    return _core._log_softmax_backward(gradient, result, axis)
 
 
 def _targets(x: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> tuple[Tensor, ...]:

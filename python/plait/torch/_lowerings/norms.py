@@ -1,11 +1,10 @@
 """Layer, group and batch norms, which all standardise over some axes and then scale and shift."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import plait as pl
-from plait import Tensor
+from plait import Tensor, _core
 
 from .table import Call, Sizes, along, as_type, lowers, wide
 
@@ -13,24 +12,9 @@ Maybe = Tensor | None
 Triple = tuple[Tensor, Tensor, Tensor]
 
 
-def _mean(x: Tensor, axes: Sizes) -> Tensor:
-    return pl.mean(x, axis=tuple(axes), keepdims=True)
-
-
-def _moments(x: Tensor, axes: Sizes) -> tuple[Tensor, Tensor]:
-    mean = _mean(x, axes)
-    return mean, _mean(pl.square(x - mean), axes)
-
-
 def _affine(x: Tensor, weight: Maybe, bias: Maybe = None) -> Tensor:
     scaled = x if weight is None else x * as_type(weight, x.dtype)
     return scaled if bias is None else scaled + as_type(bias, x.dtype)
-
-
-def _standardize_backward(
-    gradient: Tensor, standard: Tensor, factor: Tensor, axes: Sizes
-) -> Tensor:
-    return (gradient - _mean(gradient, axes) - standard * _mean(gradient * standard, axes)) * factor
 
 
 def _parameter_gradients(gradient: Tensor, standard: Tensor, axes: Sizes) -> tuple[Tensor, Tensor]:
@@ -47,21 +31,19 @@ def _other_than_channels(x: Tensor) -> Sizes:
 
 @lowers("native_layer_norm")
 def layer_norm(_: Call, x: Tensor, shape: Sizes, weight: Maybe, bias: Maybe, eps: float) -> Triple:
-    x = wide(x)
-    mean, variance = _moments(x, range(-len(shape), 0))
-    factor = pl.rsqrt(variance + eps)
-    return _affine((x - mean) * factor, weight, bias), mean, factor
+    standard, mean, factor = _core._standardize(wide(x), range(x.ndim - len(shape), x.ndim), eps)
+    return _affine(standard, weight, bias), mean, factor
 
 
 @lowers("native_layer_norm_backward")
 def layer_norm_backward(
     _: Call, gradient: Tensor, x: Tensor, shape: Sizes, mean: Tensor, factor: Tensor, *rest: Any
 ) -> Triple:
-    gradient, factor = wide(gradient), wide(factor)
-    standard, first = (wide(x) - wide(mean)) * factor, x.ndim - len(shape)
+    gradient, x, mean, factor = map(wide, (gradient, x, mean, factor))
+    scaled, first = _affine(gradient, rest[0]), x.ndim - len(shape)
     return (
-        _standardize_backward(_affine(gradient, rest[0]), standard, factor, range(first, x.ndim)),
-        *_parameter_gradients(gradient, standard, range(first)),
+        _core._standardize_backward(scaled, x, mean, factor, range(first, x.ndim)),
+        *_parameter_gradients(gradient, (x - mean) * factor, range(first)),
     )
 
 
@@ -72,11 +54,10 @@ def _in_groups(x: Tensor, groups: int) -> Tensor:
 @lowers("native_group_norm")
 def group_norm(_: Call, x: Tensor, weight: Maybe, bias: Maybe, *rest: Any) -> Triple:
     groups, eps = rest[-2:]
-    grouped = _in_groups(wide(x), groups)
-    mean, variance = _moments(grouped, range(2, grouped.ndim))
-    factor = pl.rsqrt(variance + eps)
-    standard = pl.reshape((grouped - mean) * factor, x.shape)
-    result = _affine(standard, *_per_channel(standard, weight, bias))
+    standard, mean, factor = _core._standardize(
+        _in_groups(wide(x), groups), range(2, x.ndim + 1), eps
+    )
+    result = _affine(pl.reshape(standard, x.shape), *_per_channel(wide(x), weight, bias))
     return result, pl.flatten(mean, 1), pl.flatten(factor, 1)
 
 
@@ -86,12 +67,18 @@ def group_norm_backward(
 ) -> Triple:
     groups, gradient, axes = rest[-2], wide(gradient), range(2, x.ndim + 1)
     mean, factor = (pl.expand_dims(wide(y), axes) for y in (mean, factor))
-    standard = (_in_groups(wide(x), groups) - mean) * factor
+    grouped = _in_groups(wide(x), groups)
+    standard = pl.reshape((grouped - mean) * factor, x.shape)
     scaled = _in_groups(_affine(gradient, *_per_channel(gradient, weight)), groups)
     return (
-        pl.reshape(_standardize_backward(scaled, standard, factor, axes), x.shape),
-        *_parameter_gradients(gradient, pl.reshape(standard, x.shape), _other_than_channels(x)),
+        pl.reshape(_core._standardize_backward(scaled, grouped, mean, factor, axes), x.shape),
+        *_parameter_gradients(gradient, standard, _other_than_channels(x)),
     )
+
+
+def _running_statistics(x: Tensor, mean: Any, variance: Any, eps: float) -> tuple[Tensor, Tensor]:
+    mean, variance = _per_channel(x, mean, variance)
+    return mean, pl.rsqrt(variance + eps)
 
 
 @lowers("_native_batch_norm_legit_functional")
@@ -109,15 +96,16 @@ def batch_norm(
     """The result, the statistics that it used, and the new running ones."""
     x, axes = wide(x), _other_than_channels(x)
     running = [running_mean, running_variance]
-    mean, variance = _moments(x, axes) if is_training else _per_channel(x, *running)
+    if is_training:
+        mean, factor = _core._standardize(x, axes, eps)[1:]
+    else:
+        mean, factor = _running_statistics(x, running_mean, running_variance, eps)
     if is_training and running_mean is not None:
-        count = math.prod(x.shape[axis] for axis in axes)
-        batch = pl.flatten(mean), pl.flatten(variance) * (count / (count - 1))
+        batch = pl.flatten(mean), pl.var(x, axis=axes, correction=1)
         running = [
             wide(old) * (1 - momentum) + new * momentum
             for old, new in zip(running, batch, strict=True)
         ]
-    factor = pl.rsqrt(variance + eps)
     weight, bias = _per_channel(x, weight, bias)
     result = _affine(x - mean, _affine(factor, weight), bias)
     return result, pl.flatten(mean), pl.flatten(factor), *running
@@ -155,13 +143,11 @@ def batch_norm_backward(
     *_rest: Any,
 ) -> Triple:
     gradient, x, axes = wide(gradient), wide(x), _other_than_channels(x)
+    (weight,) = _per_channel(x, weight)
     if is_training:
         mean, factor = _per_channel(x, mean, factor)
+        of_x = _affine(_core._standardize_backward(gradient, x, mean, factor, axes), weight)
     else:
-        mean, variance = _per_channel(x, running_mean, running_variance)
-        factor = pl.rsqrt(variance + eps)
-    standard, scale = (x - mean) * factor, _affine(factor, *_per_channel(x, weight))
-    of_x = (
-        _standardize_backward(gradient, standard, scale, axes) if is_training else gradient * scale
-    )
-    return of_x, *_parameter_gradients(gradient, standard, axes)
+        mean, factor = _running_statistics(x, running_mean, running_variance, eps)
+        of_x = gradient * _affine(factor, weight)
+    return of_x, *_parameter_gradients(gradient, (x - mean) * factor, axes)

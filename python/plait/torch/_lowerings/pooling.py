@@ -5,7 +5,7 @@ from typing import Any
 import plait as pl
 from plait import Tensor
 
-from .table import Call, Sizes, along, lowers, pull_back
+from .table import Call, Sizes, along, lowers, per_axis, pull_back
 
 
 def _axes_of(call: Call) -> int:
@@ -13,13 +13,8 @@ def _axes_of(call: Call) -> int:
     return 3 if "3d" in call.node.target.name() else 2
 
 
-def _each(values: int | Sizes, axes: int) -> list[int]:
-    listed = [values] if isinstance(values, int) else values
-    return [int(value) for value in listed] * (axes // len(listed))
-
-
 def _window(call: Call, kernel: Sizes, stride: Sizes, *more: Sizes) -> list[list[int]]:
-    return [_each(values, _axes_of(call)) for values in (kernel, stride or kernel, *more)]
+    return [per_axis(values, _axes_of(call)) for values in (kernel, stride or kernel, *more)]
 
 
 @lowers("max_pool2d_with_indices max_pool3d_with_indices")

@@ -1,12 +1,13 @@
 """Matrix products and convolutions."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import plait as pl
 from plait import Tensor
 
-from .table import Call, Sizes, lowers, pull_back, wide
+from .table import Call, Sizes, lowers, per_axis, pull_back, wide
 
 lowers("mm.default bmm.default")(lambda _, x, y: pl.matmul(x, y))
 
@@ -44,10 +45,7 @@ def _convolver(
 ) -> Callable[..., Tensor]:
     def convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         axes = weight.ndim - 2
-
-        def each(values: Sizes) -> list[int]:
-            return [int(value) for value in values] * (axes // len(values))
-
+        each = functools.partial(per_axis, axes=axes)
         settings = {"padding": each(padding), "dilation": each(dilation), "groups": int(groups)}
         if transposed:
             settings["output_padding"] = each(extra)

@@ -1,14 +1,13 @@
 """Reductions and scans."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import plait as pl
-from plait import Tensor
+from plait import Tensor, _core
 
 from .elementwise import convert
-from .table import Call, Sizes, as_type, cut, lowers, positions, wide, with_an_axis
+from .table import Call, Sizes, as_type, lowers, wide, with_an_axis
 
 Axes = int | Sizes | None
 Pair = tuple[Tensor, Tensor]
@@ -85,54 +84,14 @@ def cumulative_product(call: Call, x: Tensor, axis: int) -> Tensor:
     return pl.cumulative_prod(convert(call, with_an_axis(x)), axis=axis)
 
 
-def _running(combine: Callable[..., tuple[Tensor, ...]], axis: int, *values: Tensor) -> Any:
-    """A scan by doubling: each round, an element takes in the one that is `step` before it."""
-    step = 1
-    while step < values[0].shape[axis]:
-        earlier, later = ([cut(x, axis, *ends) for x in values] for ends in [(0, -step), (step,)])
-        pairs = zip(values, combine(*earlier, *later), strict=True)
-        values = tuple(pl.concat([cut(old, axis, 0, step), new], axis=axis) for old, new in pairs)
-        step *= 2
-    return values
-
-
-@lowers("logcumsumexp")
-def running_log_sum_exp(_: Call, x: Tensor, axis: int) -> Any:
-    return _running(lambda *pair: (pl.logaddexp(*pair),), axis, wide(with_an_axis(x)))[0]
-
-
-def _running_extreme(name: str, is_as_good: Callable[..., Tensor]) -> None:
-    def combine(earlier: Tensor, where: Tensor, later: Tensor, place: Tensor) -> Pair:
-        takes_over = pl.isnan(later) | is_as_good(later, earlier)
-        return pl.where(takes_over, later, earlier), pl.where(takes_over, place, where)
-
-    @lowers(name)
-    def lowering(_: Call, x: Tensor, axis: int) -> Any:
-        x = with_an_axis(x)
-        return _running(combine, axis, x, pl.broadcast_to(positions(x, axis), x.shape))
-
-
-_running_extreme("cummax", pl.greater_equal)
-_running_extreme("cummin", pl.less_equal)
-
-
-def _differences(x: Tensor, y: Tensor) -> Tensor:
-    return x[..., :, None, :] - y[..., None, :, :]
-
-
-@lowers("_cdist_forward")
-def distances(_: Call, x: Tensor, y: Tensor, order: float, _mode: int | None) -> Tensor:
-    return pl.vector_norm(_differences(wide(x), wide(y)), axis=-1, ord=order)
+lowers("logcumsumexp")(lambda _, x, axis: _core._cumulative_logsumexp(wide(with_an_axis(x)), axis))
+lowers("cummax")(lambda _, x, axis: _core._cumulative_extreme(with_an_axis(x), axis, True))
+lowers("cummin")(lambda _, x, axis: _core._cumulative_extreme(with_an_axis(x), axis, False))
+lowers("_cdist_forward")(lambda _, x, y, order, _mode: _core._distances(wide(x), wide(y), order))
 
 
 @lowers("_cdist_backward")
 def distances_backward(
     _: Call, gradient: Tensor, x: Tensor, y: Tensor, order: float, result: Tensor
 ) -> Tensor:
-    gaps, result = _differences(wide(x), wide(y)), result[..., None]
-    if order == math.inf:
-        slopes = pl.sign(gaps) * (pl.abs(gaps) == result)
-    else:
-        slopes = pl.sign(gaps) * pl.pow(pl.abs(gaps) / result, order - 1)
-    slopes = pl.where((gaps == 0) | (order == 0), 0, slopes)
-    return pl.sum(slopes * gradient[..., None], axis=-2)
+    return _core._distances_backward(wide(gradient), wide(x), wide(y), order, wide(result))

@@ -55,7 +55,7 @@ class Call:
 
     @property
     def dtype(self) -> str:
-        """Of the first result."""
+        """The element type of the first result."""
         return TYPES[tensors_of(self.node)[0].dtype]
 
     @property
@@ -114,13 +114,24 @@ def with_an_axis(x: Tensor) -> Tensor:
     return pl.reshape(x, (1,)) if x.ndim == 0 else x
 
 
+def on_axis(x: Tensor, axis: int, entry: Any) -> tuple[Any, ...]:
+    """The subscript that applies `entry` to one axis."""
+    return (*[slice(None)] * (axis % x.ndim), entry)
+
+
 def cut(x: Tensor, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Tensor:
-    return x[(*[slice(None)] * (axis % x.ndim), slice(start, stop, step))]
+    return x[on_axis(x, axis, slice(start, stop, step))]
 
 
 def along(vector: Tensor, axis: int, rank: int) -> Tensor:
     """The vector, ready to broadcast against that axis of a tensor."""
     return pl.reshape(vector, (vector.shape[0], *[1] * (rank - 1 - axis % rank)))
+
+
+def per_axis(values: int | Sizes, axes: int) -> list[int]:
+    """PyTorch lets one number stand for all spatial axes."""
+    listed = [values] if isinstance(values, int) else values
+    return [int(value) for value in listed] * (axes // len(listed))
 
 
 def positions(x: Tensor, axis: int) -> Tensor:

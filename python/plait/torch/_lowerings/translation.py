@@ -36,7 +36,7 @@ class NodeRefusedError(Exception):
 
 
 def why_not_lowered(node: Node) -> str | None:
-    """As far as can be told without trying."""
+    """The reason to refuse a node, as far as can be told without lowering it."""
     if "plait_refusal" in node.meta:
         return str(node.meta["plait_refusal"])
     if is_number(node):

@@ -15,6 +15,7 @@ from .table import (
     as_type,
     cut,
     lowers,
+    on_axis,
     positions,
     pull_back,
     with_an_axis,
@@ -32,7 +33,7 @@ lowers("transpose.int")(lambda _, x, first, second: pl.swapaxes(with_an_axis(x),
 lowers("unsqueeze")(lambda _, x, axis: pl.expand_dims(x, axis))
 lowers("flip prims::rev")(lambda _, x, axes: pl.flip(with_an_axis(x), axis=axes))
 lowers("repeat")(lambda _, x, counts: pl.tile(x, counts))
-lowers("select.int")(lambda _, x, axis, index: x[(*[slice(None)] * (axis % x.ndim), index)])
+lowers("select.int")(lambda _, x, axis, index: x[on_axis(x, axis, index)])
 lowers("diagonal.default")(lambda _, x, *where: pl.diagonal(x, *where))
 lowers("split_with_sizes")(lambda _, x, sizes, axis: pl.split(x, sizes, axis))
 lowers("unbind.int")(lambda _, x, axis: pl.unstack(x, axis=axis))
@@ -111,8 +112,7 @@ def slice_scatter(
     call: Call, x: Tensor, values: Tensor, axis: int, start: Any, end: Any, step: Any
 ) -> Tensor:
     if step != 1 or _is_in_a_chain(call):
-        key = (*[slice(None)] * (axis % x.ndim), slice(start, _end(end), step))
-        return _replaced(x, key, values)
+        return _replaced(x, on_axis(x, axis, slice(start, _end(end), step)), values)
     before = cut(x, axis, None, start or 0)
     after = cut(x, axis, before.shape[axis] + values.shape[axis])
     return pl.concat([before, as_type(values, x.dtype), after], axis=axis)
@@ -121,7 +121,7 @@ def slice_scatter(
 @lowers("select_scatter")
 def select_scatter(call: Call, x: Tensor, values: Tensor, axis: int, index: int) -> Tensor:
     if _is_in_a_chain(call):
-        return _replaced(x, (*[slice(None)] * (axis % x.ndim), index), values)
+        return _replaced(x, on_axis(x, axis, index), values)
     is_chosen = positions(x, axis) == (index if index >= 0 else index + x.shape[axis])
     return pl.where(is_chosen, pl.expand_dims(as_type(values, x.dtype), axis % x.ndim), x)
 
