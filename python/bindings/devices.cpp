@@ -1,6 +1,3 @@
-#include <nanobind/ndarray.h>
-#include <nanobind/stl/optional.h>
-
 #include <bit>
 
 #include "internal.h"
@@ -103,8 +100,7 @@ void bind_devices(nb::module_& module) {
              [](int number) { return reinterpret_cast<intptr_t>(cuda_stream(cuda_name(number))); });
   module.def("_import_cuda", &import_cuda, "array"_a.noconvert());
   module.def("_export_cuda", &export_cuda);
-  module.def("_own_copy",
-             [](const Tensor& tensor) { return without_gil([&] { return own_copy(tensor); }); });
+  module.def("_own_copy", &own_copy, Unlocked());
 }
 
 }  // namespace plait::python

@@ -10,7 +10,7 @@ namespace plait::python {
 
 /// One number for all spatial axes, or one for each.
 using Numbers = std::variant<int64_t, PerAxis>;
-/// Those, where an axis may also have a pair (before, after); or "same" or "valid".
+/// Padding is numbers, of which an axis may have a pair (before, after), or "same" or "valid".
 using PaddingArgument =
     std::variant<int64_t, std::string,
                  std::vector<std::variant<int64_t, std::pair<int64_t, int64_t>>>>;

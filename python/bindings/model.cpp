@@ -69,7 +69,16 @@ nb::list run_model(const Model& model, const nb::dict& inputs) {
   return outputs;
 }
 
-/// Each is a name, a type and a shape, whose sizes are numbers, names or None.
+/// Binds a method that takes the tensors of a call.
+template <class Result>
+auto on_tensors(Result (Model::*method)(const NamedTensors&) const) {
+  return [method](const Model& model, const nb::dict& inputs) {
+    const auto tensors = to_named<NamedTensors>(inputs);
+    return without_gil([&] { return (model.*method)(tensors); });
+  };
+}
+
+/// Each input is a name, a type and a shape, whose sizes are numbers, names or None.
 std::vector<TensorInfo> infos_from(const nb::list& inputs) {
   std::vector<TensorInfo> infos;
   for (const nb::handle input : inputs) {
@@ -110,20 +119,9 @@ void bind_model(nb::module_& module) {
       .def_prop_ro("overridable", [](const Model& model) { return describe(model.overridable()); })
       .def_prop_ro("metadata", [](const Model& model) { return describe(model.metadata()); })
       .def("run", run_model)
-      .def("explain",
-           [](const Model& model, const nb::dict& inputs) {
-             const auto tensors = to_named<NamedTensors>(inputs);
-             return without_gil([&] { return model.explain(tensors); });
-           })
-      .def("peak_memory",
-           [](const Model& model, const nb::dict& inputs) {
-             const auto tensors = to_named<NamedTensors>(inputs);
-             return without_gil([&] { return model.peak_memory(tensors); });
-           })
-      .def("check", [](const Model& model, const nb::dict& inputs) {
-        const auto tensors = to_named<NamedTensors>(inputs);
-        return without_gil([&] { return model.check(tensors); });
-      });
+      .def("explain", on_tensors(&Model::explain))
+      .def("peak_memory", on_tensors(&Model::peak_memory))
+      .def("check", on_tensors(&Model::check));
   module.def("_export", export_source);
   module.def("_cache_storage", &cache_storage);
   module.def("_register_onnx_operator", &onnx::register_operator);

@@ -204,7 +204,7 @@ void bind_module(nb::module_& module) {
           nb::sig("def eval(self) -> typing.Self"), "The same as train(False).")
       .def_prop_ro(
           "training", [](ModuleHandle self) { return native(self).is_training(); },
-          "Whether it is training. A compiled function keeps a variant for each answer.");
+          "Whether it is training. A compiled function keeps a specialisation for each answer.");
 }
 
 /// Puts another tensor in the place of a layer's, as in `head.weight = tokens.weight`.

@@ -1,6 +1,5 @@
 #include "plait/transforms.h"
 
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/function.h>
 
 #include "internal.h"
@@ -88,7 +87,7 @@ void bind_compute(nb::module_& module) {
 
 using ScalarFunctionBody = std::function<double(std::span<const double>)>;
 
-/// A C function of doubles, at this address.
+/// Calls the C function of doubles at `address`.
 /// `owner` is the ctypes object that the code belongs to. It is never called, but as a function it
 /// takes the interpreter's lock to be released.
 ScalarFunctionBody native_function(uintptr_t address, size_t arity, std::function<void()> owner) {

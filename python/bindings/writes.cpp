@@ -8,8 +8,8 @@ void write_to(const Variable& target, const std::function<Tensor(const Tensor&)>
   if (target.is_view_of_another()) {
     throw ArgumentError(
         "this tensor is a view of another, which a write to it would not change: write to that "
-        "one, "
-        "as in `m[i, j] = v` or `m[i] += v`, or make this one a copy with `asarray(x, copy=True)`");
+        "one, as in `m[i, j] = v` or `m[i] += v`, or make this one a copy with "
+        "`asarray(x, copy=True)`");
   }
   const Released released;
   // A trace only records the write.

@@ -74,7 +74,7 @@ string = _dtypes.numpy_type("string")
 _devices.offer_wheels()
 _processes.start()
 
-# So that `import plait.nn` and `from plait.optim import AdamW` work too.
+# Registering the submodules makes `import plait.nn` and `from plait.optim import AdamW` work.
 for _name in ("distributed", "fft", "nn", "optim", "random", "special"):
     _sys.modules[f"plait.{_name}"] = getattr(_core, _name)
 

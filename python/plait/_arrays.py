@@ -88,7 +88,7 @@ def _device_guard(source: Any, number: int) -> contextlib.AbstractContextManager
 
 
 def _borrow_cuda(source: Any) -> Tensor:
-    """Its owner has Plait's stream wait for whatever is still writing it."""
+    """The array's owner has Plait's stream wait for whatever is still writing to it."""
     number = source.__dlpack_device__()[1]
     stream = _core._cuda_stream(number)
     try:

@@ -1,4 +1,4 @@
-"""Stand-ins for Python's numbers inside `jit`, which let one program serve many values.
+"""Proxies for Python's numbers inside `jit`, which let one program serve many values.
 
 Each keeps to formulas as long as it can. Asked for anything else, it gives its real value, and the
 program is tied to that value.

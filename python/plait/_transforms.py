@@ -54,7 +54,7 @@ class _Primals:
         self.places = [_positions_among(self.variables, _parameters_of(x)) for x in self.leaves]
 
     def cotangents(self, found: list[Tensor]) -> tuple[Any, ...]:
-        """In the form of the primals, from those of the tensors and then of the variables."""
+        """Arranges the cotangents of the tensors and then of the variables like the primals."""
         own, theirs = iter(found), found[len(self.tensors) :]
         gradients = [
             {name: theirs[position] for name, position in places.items()}
@@ -65,7 +65,7 @@ class _Primals:
         return tuple(self.form.build(gradients, keep_others=False))
 
     def tangents(self, tree: Any) -> list[Any]:
-        """Those of the tensors and then of the variables, from a tree like the primals."""
+        """The tangents of the tensors and then of the variables, from a tree like the primals."""
         own, theirs = [], [None] * len(self.variables)
         given = self.form.leaves_of(tree, "the tangents")
         for leaf, places, tangent in zip(self.leaves, self.places, given, strict=True):
@@ -141,12 +141,9 @@ def _check_primals(primals: Sequence[Any]) -> None:
             raise ArgumentError(
                 f"grad: a {type(primal).__name__} holds nothing to differentiate for"
             )
-        if is_numeric(primal) and not _core.isdtype(
-            asarray(primal).dtype, ("real floating", "complex floating")
-        ):
-            raise ArgumentError(
-                f"grad: cannot differentiate for an argument of {asarray(primal).dtype}"
-            )
+        dtype = asarray(primal).dtype if is_numeric(primal) else None
+        if dtype is not None and not _core.isdtype(dtype, ("real floating", "complex floating")):
+            raise ArgumentError(f"grad: cannot differentiate for an argument of {dtype}")
 
 
 def _holding_parameters_fixed(arguments: Iterable[Any]) -> list[Any]:
@@ -159,22 +156,12 @@ def _unit_cotangent(result: Any, has_aux: bool) -> Any:
     if has_aux and not (isinstance(result, tuple) and len(result) == 2):
         raise ArgumentError("grad: with has_aux, the function must return a pair")
     value = result[0] if has_aux else result
-    if (
-        not isinstance(value, Tensor)
-        or not _core.isdtype(value.dtype, "real floating")
-        or value.size != 1
-    ):
-        came = (
-            f"{value.dtype}{list(value.shape)}"
-            if isinstance(value, Tensor)
-            else type(value).__name__
-        )
+    is_tensor = isinstance(value, Tensor)
+    if not is_tensor or not _core.isdtype(value.dtype, "real floating") or value.size != 1:
+        came = f"{value.dtype}{list(value.shape)}" if is_tensor else type(value).__name__
         raise ArgumentError(f"grad: the function must return one real number, not {came}")
-    return (
-        (_core.ones_like(value), map_tree(lambda _: None, result[1]))
-        if has_aux
-        else _core.ones_like(value)
-    )
+    one = _core.ones_like(value)
+    return (one, map_tree(lambda _: None, result[1])) if has_aux else one
 
 
 def value_and_grad(
@@ -200,10 +187,8 @@ def value_and_grad(
 
         # A parameter that also comes as another argument is a constant there.
         _find_new_parameters([args[position] for position in chosen])
-        others, named = (
-            _holding_parameters_fixed(args),
-            dict(zip(kwargs, _holding_parameters_fixed(kwargs.values()), strict=True)),
-        )
+        others = _holding_parameters_fixed(args)
+        named = dict(zip(kwargs, _holding_parameters_fixed(kwargs.values()), strict=True))
 
         def of_chosen(*primals: Any) -> Any:
             replaced = dict(zip(chosen, primals, strict=True))

@@ -35,7 +35,7 @@ Variable uniform_within(double bound, const SizeList& shape, DType dtype) {
   return Variable(random::uniform(shape, -bound, bound, dtype));
 }
 
-/// Both are uniform within 1 / sqrt(fan-in), where that is the size of one slice of the weight.
+/// Weight and bias are uniform within 1 / sqrt(fan-in), which is the size of a slice of the weight.
 void add_weights(const Module& layer, const SizeList& shape, std::optional<int64_t> biases,
                  DType dtype) {
   const int64_t fan_in = element_count(part(to_formulas(shape), 1, count(shape))).offset();

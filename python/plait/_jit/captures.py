@@ -66,7 +66,7 @@ class _Namespace(NamedTuple):
 
 
 class Search:
-    """It can go on as more code runs, so that each value is seen before that code can change it."""
+    """The search resumes as more code runs, to see each value before that code can change it."""
 
     def __init__(self, roots: Iterable[Any], footprint: Footprint) -> None:
         self.guards: list[Guard] = []

@@ -93,7 +93,7 @@ def _generator_state(generator: Any) -> bytes:
 
 
 def file_state(file: str | int) -> Any:
-    """It changes with every write to a file. A folder, a pipe or a device has none to compare."""
+    """A stamp that changes with every write to a file. A folder, a pipe or a device has none."""
     try:
         status = os.stat(file)
     except OSError:

@@ -55,7 +55,7 @@ class SideEffects:
     def __init__(self, name: str, roots: Iterable[Any], footprint: Footprint) -> None:
         # The names of what the trace has both read and changed. A cache that it fills is one.
         self.changed: set[str] = set()
-        # Those among them that would change on each run: numbers, generators, iterators and clocks.
+        # The changed names that each run would advance: numbers, generators, iterators and clocks.
         self.advanced: set[str] = set()
         self._name = name
         self._footprint = footprint

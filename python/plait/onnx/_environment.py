@@ -25,7 +25,7 @@ def get_device() -> str:
 
 
 def get_available_providers() -> list[str]:
-    """Those that are installed. Looking for a GPU would keep forked children from using one."""
+    """The installed providers. Looking for a GPU would keep forked children from using one."""
     return get_all_providers() if _core._is_cuda_installed() else [CPU_PROVIDER]
 
 

@@ -103,15 +103,7 @@ class InferenceSession:
 
     def get_modelmeta(self) -> ModelMetadata:
         metadata = self._model.metadata
-        return ModelMetadata(
-            metadata.producer_name,
-            metadata.graph_name,
-            metadata.domain,
-            metadata.description,
-            metadata.graph_description,
-            metadata.version,
-            dict(metadata.properties),
-        )
+        return ModelMetadata(*metadata[:-1], custom_metadata_map=dict(metadata.properties))
 
     def get_session_options(self) -> SessionOptions:
         return self._options
@@ -120,9 +112,8 @@ class InferenceSession:
         return list(self.get_provider_options())
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return ({} if self._cuda is None else {CUDA_PROVIDER: dict(self._cuda)}) | {
-            CPU_PROVIDER: {}
-        }
+        on_gpu = {} if self._cuda is None else {CUDA_PROVIDER: dict(self._cuda)}
+        return on_gpu | {CPU_PROVIDER: {}}
 
     def set_providers(
         self, providers: Providers = None, provider_options: ProviderOptions = None
