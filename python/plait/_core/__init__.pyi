@@ -282,6 +282,39 @@ def finfo(type: object) -> FloatInfo:
 def iinfo(type: object) -> IntegerInfo:
     """The limits of an integer type."""
 
+def quantize(
+    x: TensorLike,
+    scale: TensorLike,
+    zero_point: TensorLike | None = None,
+    *,
+    dtype: numpy.typing.DTypeLike | None = None,
+    axis: int = -1,
+    block_size: int = 0,
+) -> Tensor:
+    """
+    The codes round(x / scale) + zero_point, with ties to even and saturating.
+
+    Their type is `dtype`, or else that of the zero point, or else int8. The scale and the zero point
+    are shared as for `dequantize`.
+    """
+
+def dequantize(
+    codes: TensorLike,
+    scale: TensorLike,
+    zero_point: TensorLike | None = None,
+    *,
+    axis: int = -1,
+    block_size: int = 0,
+) -> Tensor:
+    """
+    (codes - zero_point) * scale, in the type of the scale.
+
+    A scale or zero point of one element serves the whole tensor, and a vector has one for each position
+    along `axis`. With a `block_size`, it has the shape of the codes, but one element for each block
+    along `axis`. A zero point has the type of the codes, or is an int. If the operands are frozen, a
+    product in a compiled function reads the codes packed.
+    """
+
 def abs(x: TensorLike) -> Tensor:
     """The absolute value, which is real for a complex number."""
 
@@ -1947,6 +1980,18 @@ def _attention_gradients(
     log_sum_exp: TensorLike,
     cotangent: TensorLike,
 ) -> list[Tensor]: ...
+def _standardize(arg0: TensorLike, arg1: Sequence[int], arg2: float, /) -> list[Tensor]: ...
+def _standardize_backward(
+    arg0: TensorLike, arg1: TensorLike, arg2: TensorLike, arg3: TensorLike, arg4: Sequence[int], /
+) -> Tensor: ...
+def _softmax_backward(arg0: TensorLike, arg1: TensorLike, arg2: int, /) -> Tensor: ...
+def _log_softmax_backward(arg0: TensorLike, arg1: TensorLike, arg2: int, /) -> Tensor: ...
+def _distances(arg0: TensorLike, arg1: TensorLike, arg2: float, /) -> Tensor: ...
+def _distances_backward(
+    arg0: TensorLike, arg1: TensorLike, arg2: TensorLike, arg3: float, arg4: TensorLike, /
+) -> Tensor: ...
+def _cumulative_logsumexp(arg0: TensorLike, arg1: int, /) -> Tensor: ...
+def _cumulative_extreme(arg0: TensorLike, arg1: int, arg2: bool, /) -> tuple[Tensor, Tensor]: ...
 
 class _OpenMpScope:
     def __init__(self, arg0: int, arg1: int, arg2: int, /) -> None: ...

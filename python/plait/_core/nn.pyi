@@ -53,7 +53,7 @@ class Module:
     @property
     def training(self) -> bool:
         """
-        Whether it is training. A compiled function keeps a variant for each answer.
+        Whether it is training. A compiled function keeps a specialisation for each answer.
         """
 
 class Linear(Module):
