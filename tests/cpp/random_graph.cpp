@@ -200,7 +200,7 @@ class GraphGenerator {
       case 3: return softplus(x) + elementwise(MapOp::Sin, {x});
       case 4: return softmax(x * 3, axis_of(x));
       case 5: return log_softmax(x, axis_of(x));
-      case 6: return rms_normalize(x, {axis_of(x)}, 0.1);
+      case 6: return rms_normalize(x, {axis_of(x)}, 0.1).value;
       default: return standardize(x, {axis_of(x)}, 0.1).value;
     }
   }

@@ -24,7 +24,7 @@ class Surroundings {
 
 /// One node, as the function that translates its operator sees it.
 ///
-/// It notes which inputs and attributes are asked for. One that is left over would change the
+/// A Call notes which inputs and attributes are asked for. One that is left over would change the
 /// result in a way that the translation does not know of, so finish() refuses it.
 class Call {
  public:
@@ -44,28 +44,28 @@ class Call {
 
   bool has_input(int position) const;
   const Value& value(int position) const;
-  /// Those from `first` on.
+  /// The inputs from `first` on.
   Values values(int first) const;
   const Tensor& input(int position) const { return value(position).tensor(); }
   std::optional<Tensor> optional_input(int position) const {
     return has_input(position) ? std::optional(input(position)) : std::nullopt;
   }
   const Tensor& input_of_one_element(int position) const;
-  /// All of them, of which there must be at least one.
+  /// All the inputs, of which there must be at least one.
   Tensors inputs() const;
-  /// For an operator whose Plait form would promote inputs that ONNX wants alike.
+  /// Refuses inputs that ONNX wants alike, and that Plait's own operator would promote.
   void check_one_element_type() const;
 
   /// The elements of an integer input as formulas. They may depend on data.
   Shape sizes(int position) const { return tracer().sizes_of(input(position)); }
-  /// The same for a list with a size for each axis, whose length alone may be past the limit.
+  /// As `sizes`, for a list with a size for each axis, whose length alone may be past the limit.
   Shape shape(int position) const;
   /// The elements of an input that must be known to build the graph.
   Sizes integers(int position) const;
-  /// The same for an input of one number.
+  /// An input of one number that must be known to build the graph.
   Scalar scalar(int position) const;
 
-  /// Whether it is there and has not been asked for.
+  /// Whether the attribute is there and has not been asked for.
   bool has_attribute(std::string_view name) const { return unread_.contains(name); }
 
   template <class T>
@@ -98,10 +98,10 @@ class Call {
   std::optional<Shape> list(std::string_view name, int position);
   Shape required_list(std::string_view name, int position);
   std::optional<Sizes> axes(int position);
-  /// For an attribute that has no bearing on the result.
+  /// Accepts an attribute that has no bearing on the result.
   void ignore(std::string_view name) { take(name); }
 
-  /// All that have not been asked for.
+  /// All the attributes that have not been asked for.
   Attributes take_attributes() { return std::exchange(unread_, {}); }
 
   /// The graph in the attribute `name`, as a function. It captures from the graphs around it.

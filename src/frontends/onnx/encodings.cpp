@@ -1,8 +1,6 @@
 #include "frontends/onnx/encodings.h"
 
-#include "base/text.h"
 #include "frontends/onnx/sequences.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 #include "runtime/builtins/boxes.h"
 #include "trace/staging.h"
@@ -14,14 +12,14 @@ using namespace ops;
 
 TensorType handle_type() { return {DType::Int64, {}}; }
 
-/// With 0 for each size that varies.
+/// The pattern's type, with 0 for each size that varies.
 TensorType smallest_type(const Pattern& pattern) {
   return {pattern.dtype, map_each(pattern.sizes, [](const std::optional<Expr>& size) {
             return size.value_or(0);
           })};
 }
 
-/// Of the tensors that make up a value's contents.
+/// The patterns of the tensors that make up a value's contents.
 std::vector<Pattern> part_patterns(const Encoding& encoding) {
   if (!encoding.pattern) return {};
   if (encoding.kind == Encoding::Kind::Tensor) return {*encoding.pattern};

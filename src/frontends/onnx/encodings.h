@@ -3,7 +3,7 @@
 #include "frontends/onnx/values.h"
 
 // The results of a branch or a loop are tensors of fixed types, while ONNX's may be sequences, be
-// absent, or change their sizes. A Encoding says how one such value travels as plain tensors.
+// absent, or change their sizes. An Encoding says how one such value travels as plain tensors.
 
 namespace plait::onnx {
 
@@ -16,7 +16,7 @@ struct Encoding {
   Encoding widened(const Encoding& other) const;
   friend bool operator==(const Encoding&, const Encoding&) = default;
 
-  /// Of the tensors that `carry` gives and `restore` takes.
+  /// The types of the tensors that `carry` gives and `restore` takes.
   std::vector<TensorType> carrier_types() const;
   /// What `carry` gives must be restored exactly once.
   Tensors carry(const Value& value) const;

@@ -7,7 +7,7 @@ namespace plait::onnx {
 
 /// Has the plan call `function`, for work that is sequential or textual by nature. The name must
 /// stand for that one function, which captures nothing: its settings are `attributes` and `inputs`.
-/// It makes the strings of a result with `keep_string`.
+/// The function makes the strings of a result with `keep_string`.
 ///
 /// A result whose size depends on data is declared at its largest, beside a count. The caller then
 /// narrows it to `bind_size` of that count.

@@ -2,12 +2,9 @@
 
 #include <bit>
 
-#include "base/text.h"
 #include "frontends/onnx/model_checks.h"
 #include "frontends/onnx/operators.h"
 #include "frontends/onnx/sequences.h"
-#include "ops/core/core.h"
-#include "plait/indexing.h"
 #include "plait/random.h"
 #include "runtime/threads/cancellation.h"
 
@@ -166,7 +163,7 @@ class GraphImporter : Surroundings {
   std::unordered_map<std::string, std::optional<Value>> values_;
 };
 
-/// As ModelDefinition::build gives an output.
+/// An output in the form that ModelDefinition::build gives.
 Tensors output_tensors(const Value& value, const TensorInfo& declared) {
   const bool is_filled_in =
       declared.is_optional && std::holds_alternative<std::monostate>(value.contents);

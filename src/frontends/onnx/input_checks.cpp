@@ -2,7 +2,6 @@
 
 #include <limits>
 
-#include "base/text.h"
 #include "graph/known_values.h"
 #include "ops/core/core.h"
 #include "trace/staging.h"
@@ -58,7 +57,7 @@ Tensor single_real_input(const Call& call, int position) {
 
 Tensor computed_floats(const Tensor& x) {
   if (!is_float(x.dtype())) fail<ArgumentError>("expected floats, got {}", type_of(x));
-  return cast(x, arithmetic_type(x.dtype()));
+  return widen(x);
 }
 
 int64_t counting_attribute(Call& call, std::string_view name) {

@@ -19,7 +19,7 @@ Tensor through_floats(const Tensor& x, const std::function<Tensor(const Tensor&)
 /// An input of one integer as a formula, which must be at least `lowest`.
 Expr single_size_input(const Call& call, int position, int64_t lowest);
 
-/// The same for a size that is expected to differ in each call, and so never causes a compile.
+/// An input of one size that is expected to differ in each call, and so never causes a compile.
 Expr changing_size(const Call& call, int position);
 
 /// The lengths of the pieces of a split. Unlike Plait's own, ONNX's has no -1 for the rest.

@@ -14,7 +14,7 @@ onnx::ModelProto read_file(const std::filesystem::path& path, int threads) {
 }
 
 Model compile(onnx::ModelProto read, const LoadOptions& options) {
-  const onnx::Needs needs = onnx::check_support(read);
+  const bool draws_numbers = onnx::check_support(read);
   const auto model = std::make_shared<const onnx::ModelProto>(std::move(read));
   const auto build = [model](Tracer& tracer, const ModelTrace& trace) {
     return onnx::import_model(*model, tracer, trace);
@@ -22,7 +22,7 @@ Model compile(onnx::ModelProto read, const LoadOptions& options) {
   const onnx::GraphProto& graph = model->graph;
   return Model(std::make_shared<Model::Implementation>(
       ModelDefinition{graph.inputs, graph.overridable, graph.outputs, model->metadata,
-                      needs.random_numbers, build},
+                      draws_numbers, build},
       options));
 }
 

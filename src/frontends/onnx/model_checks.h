@@ -23,13 +23,8 @@ void sort_nodes(GraphProto& graph, bool may_capture);
 /// The graphs among a node's attributes.
 std::vector<const GraphProto*> subgraphs_of(const NodeProto& node);
 
-/// What a model takes beside its inputs.
-struct Needs {
-  bool random_numbers = false;
-};
-
 /// Refuses a model that uses unsupported operators, in one error that lists them all, and one whose
-/// functions nest too deep or expand to too many nodes.
-Needs check_support(const ModelProto& model);
+/// functions nest too deep or expand to too many nodes. Returns whether it may draw random numbers.
+bool check_support(const ModelProto& model);
 
 }  // namespace plait::onnx

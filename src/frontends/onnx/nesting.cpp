@@ -1,6 +1,5 @@
 #include "frontends/onnx/nesting.h"
 
-#include "base/text.h"
 #include "frontends/onnx/encodings.h"
 #include "frontends/onnx/host_calls.h"
 #include "graph/known_values.h"
@@ -60,7 +59,7 @@ class NestedCode {
   }
 
   bool has_effects() const { return !effects_.empty(); }
-  /// As the first result, it brings about all the effects in their order.
+  /// As the first result, the token brings about all the effects in their order.
   Tensor token() const {
     return std::accumulate(effects_.begin(), effects_.end(), size_value(0),
                            [](const Tensor& total, const Tensor& next) { return total + next; });

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "frontends/onnx/call.h"
+#include "ops/core/core.h"
 
 // The translations of ONNX's operators into src/ops, with one file for each family.
 
@@ -33,19 +34,13 @@ OperatorTable attention_operators();
 OperatorTable container_operators();
 OperatorTable control_flow_operators();
 OperatorTable conversion_operators();
-OperatorTable convolution_operators();
 OperatorTable creation_operators();
 OperatorTable elementwise_operators();
 OperatorTable image_operators();
 OperatorTable indexing_operators();
 OperatorTable layer_operators();
-OperatorTable linear_attention_operators();
-OperatorTable loss_operators();
 OperatorTable machine_learning_operators();
 OperatorTable normalization_operators();
-OperatorTable optimizer_operators();
-OperatorTable padding_operators();
-OperatorTable pooling_operators();
 OperatorTable quantization_operators();
 OperatorTable random_operators();
 OperatorTable recurrent_operators();
@@ -53,8 +48,9 @@ OperatorTable reduction_operators();
 OperatorTable resize_operators();
 OperatorTable shape_operators();
 OperatorTable signal_operators();
-OperatorTable slice_operators();
 OperatorTable text_operators();
+OperatorTable training_operators();
+OperatorTable window_operators();
 OperatorTable microsoft_attention_operators();
 OperatorTable microsoft_layer_operators();
 OperatorTable microsoft_quantization_operators();

@@ -42,15 +42,15 @@ struct NodeProto {
 };
 
 struct GraphProto {
-  /// Each after the nodes that it reads from.
+  /// Each node comes after those that it reads from.
   std::vector<NodeProto> nodes;
   std::map<std::string, Tensor> initializers;
-  /// Without those that have an initializer.
+  /// The inputs that have no initializer.
   std::vector<TensorInfo> inputs;
-  /// The inputs that have one, in a model whose version lets a call replace them.
+  /// The inputs that have an initializer, in a model whose version lets a call replace them.
   std::vector<TensorInfo> overridable;
   std::vector<TensorInfo> outputs;
-  /// What it reads from enclosing graphs.
+  /// What the graph reads from enclosing graphs.
   std::vector<std::string> captures;
 };
 
@@ -73,7 +73,7 @@ struct ModelProto {
   GraphProto graph;
   ModelMetadata metadata;
   Opsets opsets;
-  /// By domain, name and overload.
+  /// The key is the domain, the name and the overload.
   std::map<std::tuple<std::string, std::string, std::string>, FunctionProto> functions;
 };
 

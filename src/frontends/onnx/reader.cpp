@@ -16,15 +16,6 @@ std::string normalize_domain(std::string domain) {
   return domain == "ai.onnx" ? "" : std::move(domain);
 }
 
-std::pair<std::string, std::string> read_string_pair(Message message) {
-  std::pair<std::string, std::string> pair;
-  while (message.next()) {
-    std::string& member = message.field() == 1 ? pair.first : pair.second;
-    member = message.string();
-  }
-  return pair;
-}
-
 void read_opset(Message message, Opsets& opsets) {
   std::string domain;
   int64_t version = 0;
@@ -53,7 +44,7 @@ class ModelReader {
         case 4: metadata_.domain = message.string(); break;
         case 5: metadata_.version = message.number<int64_t>(); break;
         case 6: metadata_.description = message.string(); break;
-        case 14: metadata_.properties.insert(read_string_pair(message.message())); break;
+        case 14: metadata_.properties.insert(message.entry()); break;
         case 7:
           model.graph = read_graph(message.message(), 0);
           has_graph = true;

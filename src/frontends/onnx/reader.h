@@ -7,11 +7,7 @@
 
 #include "frontends/onnx/proto.h"
 #include "frontends/onnx/wire.h"
-#include "plait/dtype.h"
-#include "plait/model.h"
-#include "plait/tensor.h"
 #include "platform/input_file.h"
-#include "runtime/memory/array.h"
 
 // Reading ONNX's messages.
 
@@ -31,19 +27,9 @@ struct Source {
   const InputFile* file = nullptr;
   /// What the paths of external data are relative to.
   std::optional<std::filesystem::path> folder = std::nullopt;
-  /// For reading files, where most of the time goes into the faults of fresh memory.
+  /// The threads that read files, where most of the time goes into the faults of fresh memory.
   int threads = 1;
 };
-
-struct NamedArray {
-  std::string name;
-  Array array;
-};
-
-/// Reads a TensorProto into memory of its own.
-NamedArray read_tensor(Message message, const Source& source);
-
-// The tensors of a file as parts of a graph.
 
 struct NamedTensor {
   std::string name;
@@ -51,7 +37,7 @@ struct NamedTensor {
 };
 
 NamedTensor read_dense_tensor(Message message, const Source& source);
-/// Its dense form is only computed if the model uses it.
+/// The dense form is only computed if the model uses the tensor.
 NamedTensor read_sparse_tensor(Message message, const Source& source);
 
 /// Decodes a ModelProto with all its weights. `name` says in messages where it came from.

@@ -1,12 +1,8 @@
 #include "frontends/onnx/sequences.h"
 
-#include "base/text.h"
 #include "frontends/onnx/host_calls.h"
-#include "graph/assumptions.h"
 #include "graph/known_values.h"
 #include "ops/core/core.h"
-#include "plait/indexing.h"
-#include "plait/reductions.h"
 #include "plait/sorting.h"
 #include "trace/staging.h"
 
@@ -22,7 +18,7 @@ Tensor as_sequence_position(const Tensor& position) {
   return reshape(as_int64(position, "a position in a sequence"), {});
 }
 
-/// Its place in the list, if it is known. `extra` is 1 where the place past the end is allowed.
+/// The place in the list, if it is known. `extra` is 1 where the place past the end is allowed.
 std::optional<int> listed_position(const Sequence& sequence, const Tensor& position, int extra) {
   const auto known = known_values(as_sequence_position(position));
   if (!sequence.list || !known || !known->front().constant()) return std::nullopt;

@@ -6,10 +6,16 @@
 #include "base/text.h"
 #include "formats/file_kinds.h"
 #include "frontends/onnx/reader.h"
+#include "graph/pending.h"
+#include "graph/primitives.h"
+#include "plait/creation.h"
+#include "plait/indexing.h"
+#include "plait/manipulation.h"
 #include "runtime/builtins/strings.h"
 #include "runtime/threads/thread_pool.h"
 
 namespace plait::onnx {
+
 namespace {
 
 constexpr int64_t smallest_read_bytes = int64_t{128} << 10;
@@ -29,6 +35,12 @@ enum TensorField : uint8_t {
   DataLocation = 14,
 };
 
+struct NamedArray {
+  std::string name;
+  Array array;
+};
+
+/// Reads a TensorProto into memory of its own.
 class TensorReader {
  public:
   TensorReader(Message message, const Source& source) : source_(source) {
@@ -62,19 +74,14 @@ class TensorReader {
       case StringData: strings_.push_back(message.string()); break;
       case Name: name_ = message.string(); break;
       case RawData: raw_ = message.bytes(); break;
-      case ExternalData: read_external_entry(message.message()); break;
+      case ExternalData: {
+        const auto [key, value] = message.entry();
+        external_[key] = value;
+        break;
+      }
       case DataLocation: is_external_ = message.number<int64_t>() == 1; break;
       default: message.skip();
     }
-  }
-
-  void read_external_entry(Message entry) {
-    std::map<uint32_t, std::string> strings;
-    while (entry.next()) {
-      const uint32_t field = entry.field();
-      strings[field] = entry.string();
-    }
-    external_[strings[1]] = strings[2];
   }
 
   void check_length(int64_t bytes) const {
@@ -215,8 +222,38 @@ class TensorReader {
 
 }  // namespace
 
-NamedArray read_tensor(Message message, const Source& source) {
-  return TensorReader(message, source).finish();
+NamedTensor read_dense_tensor(Message message, const Source& source) {
+  NamedArray read = TensorReader(message, source).finish();
+  return {read.name, constant(std::move(read.array), /*is_releasable=*/true)};
+}
+
+NamedTensor read_sparse_tensor(Message message, const Source& source) {
+  std::optional<NamedArray> values;
+  std::optional<NamedArray> indices;
+  Sizes sizes;
+  while (message.next()) {
+    switch (message.field()) {
+      case 1: values = TensorReader(message.message(), source).finish(); break;
+      case 2: indices = TensorReader(message.message(), source).finish(); break;
+      case 3: message.append_to<int64_t>(sizes); break;
+      default: message.skip();
+    }
+  }
+  if (!values || !indices) throw FormatError("a sparse tensor lacks its values or its indices");
+  try {
+    const NoAutoEvalScope allowed;
+    checked_byte_count(values->array.dtype, sizes);
+    const Tensor places = constant(indices->array);
+    // Each place is a row of coordinates, or one position in row-major order.
+    const bool has_coordinates = rank_of(places) == 2;
+    const Tensors subscripts = has_coordinates ? unstack(places, 1) : Tensors{places};
+    const Tensor empty = zeros(sizes, values->array.dtype);
+    const Tensor dense = index_put(has_coordinates ? empty : reshape(empty, {-1}),
+                                   {subscripts.begin(), subscripts.end()}, constant(values->array));
+    return {values->name, reshape(dense, sizes)};
+  } catch (const ArgumentError& error) {
+    fail<FormatError>("sparse tensor {}: {}", quote(values->name), error.what());
+  }
 }
 
 }  // namespace plait::onnx

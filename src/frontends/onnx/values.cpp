@@ -1,7 +1,6 @@
 #include "frontends/onnx/values.h"
 
-#include "base/text.h"
-#include "graph/primitives.h"
+#include "ops/core/core.h"
 
 namespace plait::onnx {
 namespace {
@@ -43,11 +42,7 @@ const Sequence& Value::sequence() const {
 }
 
 Tensor Value::is_present() const {
-  return presence ? *presence : truth_value(!std::holds_alternative<std::monostate>(contents));
-}
-
-Tensor truth_value(bool is_true) {
-  return constant(Scalar::from_integer(is_true ? 1 : 0, DType::Bool));
+  return presence ? *presence : ops::to_tensor(!std::holds_alternative<std::monostate>(contents));
 }
 
 }  // namespace plait::onnx

@@ -33,7 +33,7 @@ struct PackedSequence {
   Pattern pattern;
 };
 
-/// It has one form or both. An empty list takes its element type from the first tensor put in.
+/// A sequence has one form or both. An empty list takes the element type of its first tensor.
 struct Sequence {
   std::optional<Tensors> list;
   std::optional<PackedSequence> packed = std::nullopt;
@@ -47,7 +47,7 @@ struct Value {
   Value(Sequence sequence) : contents(std::move(sequence)) {}
   // NOLINTEND(google-explicit-constructor)
 
-  /// These throw for a value of another kind.
+  /// These accessors throw for a value of another kind.
   const Tensor& tensor() const;
   const Sequence& sequence() const;
   /// A bool of rank 0.
@@ -59,7 +59,5 @@ struct Value {
 };
 
 using Values = std::vector<Value>;
-
-Tensor truth_value(bool is_true);
 
 }  // namespace plait::onnx

@@ -27,6 +27,15 @@ class Message {
   std::string string() { return std::string(bytes()); }
   Message message() { return Message(bytes()); }
 
+  /// The key and the value of a StringStringEntryProto.
+  std::pair<std::string, std::string> entry() {
+    std::pair<std::string, std::string> pair;
+    const Message fields = message();
+    for (Message rest = fields; rest.reader_.next(1);) pair.first = rest.string();
+    for (Message rest = fields; rest.reader_.next(2);) pair.second = rest.string();
+    return pair;
+  }
+
   /// Calls `visit` with each occurrence of a field that holds a message, and stays where it is.
   template <class Visit>
   void for_each(uint32_t wanted, const Visit& visit) const {

@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "base/text.h"
 #include "graph/traversal.h"
 #include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
@@ -13,8 +12,6 @@ namespace plait {
 using namespace ops;
 
 namespace {
-
-Tensor transposed(const Tensor& x) { return swapaxes(x, -1, -2); }
 
 struct RowStatistics {
   Tensor shift;
@@ -104,12 +101,12 @@ Tensors ops::attention_backward(const Tensors& operands, const AttentionRows& ro
     const Tensors arguments =
         joined({matmul(all[0], all[1])}, part(all, first_backward_extra, count(all)));
     const Tensor weights = wide_weights(call(score, arguments)[0], {given.shift, given.factor});
-    const Tensor of_weights = matmul(given.cotangent, transposed(widen(all[2])));
+    const Tensor of_weights = matmul(given.cotangent, matrix_transpose(widen(all[2])));
     const Tensor of_scores = cast(weights * (of_weights - given.baseline), dtype);
     const Tensor of_products = widen(call(pulled_score, joined(arguments, {of_scores}))[0]);
-    return {cast(matmul(of_products, transposed(widen(all[1]))), dtype),
-            cast(matmul(transposed(of_products), widen(all[0])), dtype),
-            cast(matmul(transposed(weights), given.cotangent), dtype)};
+    return {cast(matmul(of_products, matrix_transpose(widen(all[1]))), dtype),
+            cast(matmul(matrix_transpose(of_products), widen(all[0])), dtype),
+            cast(matmul(matrix_transpose(weights), given.cotangent), dtype)};
   };
   Tensors all = operands;
   all.insert(all.begin() + first_extra, {rows.cotangent, rows.shift, rows.factor, rows.baseline});

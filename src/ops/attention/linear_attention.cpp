@@ -1,9 +1,7 @@
 #include "ops/attention/linear_attention.h"
 
-#include "graph/assumptions.h"
 #include "ops/attention/dot_product.h"
 #include "ops/core/core.h"
-#include "plait/indexing.h"
 #include "plait/linear_algebra.h"
 
 namespace plait {

@@ -1,6 +1,5 @@
 #include "ops/attention/rotary.h"
 
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 #include "plait/attention.h"
 

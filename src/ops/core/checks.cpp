@@ -1,5 +1,3 @@
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 
 namespace plait::ops {
@@ -17,6 +15,13 @@ void check_shape(const Tensor& x, const Shape& shape, std::string_view name,
   if (std::ranges::equal(shape_of(x), shape, assume_equal)) return;
   fail<ArgumentError>("{}: expected the {} to have the shape [{}], got {}", name, what, join(shape),
                       type_of(x));
+}
+
+Tensor as_truth(const Tensor& condition, std::string_view name) {
+  if (condition.dtype() != DType::Bool || !assume_equal(element_count(shape_of(condition)), 1)) {
+    fail<ArgumentError>("{}: the condition must be one bool, not {}", name, type_of(condition));
+  }
+  return reshape(condition, {});
 }
 
 Tensor with_shape(const Tensor& x, const Shape& shape, std::string_view name,

@@ -1,23 +1,15 @@
 #include "plait/control_flow.h"
 
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "graph/traversal.h"
 #include "ops/core/core.h"
 #include "plait/transforms.h"
 #include "trace/staging.h"
 
 namespace plait {
-namespace {
 
 using namespace ops;
 
-Tensor as_truth(const Tensor& condition, std::string_view name) {
-  if (condition.dtype() != DType::Bool || !assume_equal(element_count(shape_of(condition)), 1)) {
-    fail<ArgumentError>("{}: the condition must be one bool, not {}", name, type_of(condition));
-  }
-  return reshape(condition, {});
-}
+namespace {
 
 /// Outside `jit`, new numbers in a body must not make a new program.
 Staged stage_body(const Tensors& operands, const TensorFunction& body) {
@@ -53,7 +45,7 @@ struct Outcome {
     return reshape(reduce(MapOp::Add, effect, sequence(0, rank_of(effect))), {});
   }
 
-  /// Depends on all its effects, in order.
+  /// The token depends on all the body's effects, in order.
   Tensor token = size_value(0);
   Tensors results;
   Tensors updates;
@@ -180,6 +172,23 @@ Tensor stop_gradient(const Tensor& x) {
   if (!x.is_traced() || !(is_float(x.dtype()) || is_complex(x.dtype()))) return x;
   return composite("stop_gradient", {}, {x}, std::identity(), {},
                    [](const Backward&) { return Tensors(); })[0];
+}
+
+Tensors ops::repeat_rounds(const Expr& rounds, const Tensors& initial, const Round& round) {
+  const Tensors carried = joined({size_value(0)}, initial);
+  const Staged step = stage(placeholders_like(carried), [&](const Tensors& before) {
+    Tensors after = joined({before[0] + 1}, round(before[0], part(before, 1, count(before))));
+    for (int n = 1; n < count(before); ++n) {
+      after[n] = in_type_of(after[n], before[n], "the state of a loop");
+    }
+    return after;
+  });
+  if (step.effect_count > 0) throw UnsupportedError("a size inside this loop depends on data");
+  const Tensors operands = joined(carried, step.captured);
+  const Function always = trace(map_each(operands, type_of),
+                                [](const Tensors&) -> Tensors { return {to_tensor(true)}; });
+  const Tensors results = repeat_while({always, step.function, count(carried), rounds}, operands);
+  return part(results, 1, count(results));
 }
 
 }  // namespace plait

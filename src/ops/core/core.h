@@ -4,6 +4,8 @@
 #include <optional>
 #include <string_view>
 
+#include "base/text.h"
+#include "graph/assumptions.h"
 #include "graph/node.h"
 #include "graph/primitives.h"
 #include "plait/creation.h"
@@ -32,6 +34,9 @@ void check_shape(const Tensor& x, const Shape& shape, std::string_view name, std
 Tensor with_shape(const Tensor& x, const Shape& shape, std::string_view name,
                   std::string_view what);
 
+/// A condition, which must be one bool, in rank 0.
+Tensor as_truth(const Tensor& condition, std::string_view name);
+
 // How tensors and plain numbers come to one element type. `name` is the operator to blame.
 
 /// A number becomes a tensor of rank 0: by default a bool, int64, float32 or complex64. An integer
@@ -40,12 +45,12 @@ Tensor to_tensor(const Operand& operand, std::optional<DType> dtype = {});
 
 /// The operands in their common type, each with its own shape.
 Tensors promote(const std::vector<Operand>& operands, std::string_view name);
-/// The same, but float32 if that type is an integer or bool.
+/// As `promote`, but float32 if the common type is an integer or bool.
 Tensors promote_inexact(const std::vector<Operand>& operands, std::string_view name);
 
 /// Integers and bools as float32, and anything else as it is.
 Tensor inexact(const Tensor& x);
-/// The same, but complex numbers and strings are an error.
+/// As `inexact`, but complex numbers and strings are an error.
 Tensor as_real_float(const Tensor& x, std::string_view name);
 
 /// A tensor of rank 0 with the element type of `like`.
@@ -99,7 +104,7 @@ Tensor power(const Tensor& base, const Tensor& exponent);
 
 /// The axis as a position in [0, rank). `name` is the operator to blame.
 int normalize_axis(int64_t axis, int rank, std::string_view name);
-/// The same for a list, which must not repeat an axis.
+/// As `normalize_axis`, for a list, which must not repeat an axis.
 std::vector<int> normalize_axes(const Sizes& axes, int rank, std::string_view name);
 
 /// Whether `size` is not negative. Passes ask too, when it is too late for a guard.
@@ -136,7 +141,7 @@ Tensor slice(const Tensor& x, int64_t axis, const Expr& start, const Expr& stop,
 
 /// Adds `before` and `after` elements of the scalar `fill` to each axis. Negative counts crop.
 Tensor pad(const Tensor& x, const Shape& before, const Shape& after, const Tensor& fill);
-/// The same for one axis.
+/// `pad` for one axis.
 Tensor pad_axis(const Tensor& x, int axis, const Expr& before, const Expr& after,
                 const Tensor& fill);
 
@@ -147,7 +152,7 @@ DType summation_type(DType dtype);
 /// Whether each element differs from zero, or from the empty string.
 Tensor truth_of(const Tensor& x);
 
-/// These keep the element type, and the reduced axes with size 1.
+/// These reductions keep the element type, and the reduced axes with size 1.
 Tensor sum_over(const Tensor& x, const Sizes& axes);
 Tensor prod_over(const Tensor& x, const Sizes& axes);
 Tensor max_over(const Tensor& x, const Sizes& axes);
@@ -181,8 +186,8 @@ struct Selection {
 /// and does not broadcast.
 Tensor gather_elements(const Tensor& x, const Tensor& indices, int64_t axis);
 
-/// These write where `gather_elements` and `gather_nd` read, with `reduce` as `put_along_axis` has
-/// it. The updates do not broadcast.
+/// These scatters write where `gather_elements` and `gather_nd` read, with `reduce` as
+/// `put_along_axis` has it. The updates do not broadcast.
 Tensor scatter_elements(const Tensor& x, const Tensor& indices, const Tensor& updates, int64_t axis,
                         const std::string& reduce);
 Tensor scatter_coordinates(const Tensor& x, const Tensor& indices, const Tensor& updates,
@@ -204,9 +209,6 @@ using Round = std::function<Tensors(const Tensor& number, const Tensors& state)>
 Tensors repeat_rounds(const Expr& rounds, const Tensors& initial, const Round& round);
 
 // Selections and groupings that are built on sorting.
-
-/// The first `k` positions of a stable sort along the last axis, which has at least that many.
-Tensor leading_positions(const Tensor& x, const Expr& k, bool descending);
 
 /// Equality under which all NaNs are one value.
 Tensor is_same_value(const Tensor& x, const Tensor& y);

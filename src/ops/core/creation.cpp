@@ -1,11 +1,8 @@
 #include <cmath>
 #include <limits>
 
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "graph/known_values.h"
 #include "ops/core/core.h"
-#include "plait/indexing.h"
 #include "trace/staging.h"
 
 namespace plait {
@@ -29,11 +26,6 @@ Tensor single_element(const Tensor& value, std::string_view name) {
   return reshape(value, {});
 }
 
-/// The element type that operands give together.
-DType range_type(const std::vector<Operand>& operands, std::string_view name) {
-  return promote(operands, name)[0].dtype();
-}
-
 /// How many steps lead from `first` up to `end`, which are all int64 or all float64.
 Expr range_length(const Tensor& first, const Tensor& end, const Tensor& step) {
   const Tensor steps = is_float(step.dtype())
@@ -51,7 +43,7 @@ std::optional<double> plain_real(const Operand& operand) {
   return whole && whole->constant() ? std::optional<double>(whole->offset()) : std::nullopt;
 }
 
-/// The same for plain numbers, which need no kernel.
+/// `range_length` for plain numbers, which need no kernel.
 std::optional<Expr> plain_range_length(const Operand& first, const Operand& end,
                                        const Operand& step) {
   const std::optional<double> stride = plain_real(step);
@@ -172,7 +164,7 @@ Tensor arange(const Operand& start, const std::optional<Operand>& stop, const Op
               std::optional<DType> dtype) {
   const Operand from = stop ? start : Operand(0);
   const Operand& to = stop ? *stop : start;
-  const DType common = range_type({from, to, step}, "arange");
+  const DType common = promote({from, to, step}, "arange")[0].dtype();
   if (!is_float(common) && !is_integer(common)) refuse_type("arange", common);
   const DType wide = is_float(common) ? DType::Float64 : DType::Int64;
   const auto number = [&](const Operand& x) {
@@ -188,7 +180,7 @@ Tensor arange(const Operand& start, const std::optional<Operand>& stop, const Op
 
 Tensor linspace(const Operand& start, const Operand& stop, const Size& num,
                 std::optional<DType> dtype, bool endpoint) {
-  const DType result = dtype ? *dtype : range_type({start, stop, 0.0}, "linspace");
+  const DType result = dtype ? *dtype : promote({start, stop, 0.0}, "linspace")[0].dtype();
   const DType wide = is_complex(result) ? DType::Complex128 : DType::Float64;
   const Tensor first = single_element(to_tensor(start, wide), "linspace");
   const Tensor last = single_element(to_tensor(stop, wide), "linspace");

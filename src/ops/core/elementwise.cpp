@@ -2,7 +2,6 @@
 #include <limits>
 
 #include "base/narrow_types.h"
-#include "base/text.h"
 #include "ops/core/core.h"
 #include "runtime/builtins/strings.h"
 
@@ -49,7 +48,7 @@ void check_number(const Tensor& x, std::string_view name) {
   if (x.dtype() == DType::String || is_narrow_float(x.dtype())) refuse_type(name, x.dtype());
 }
 
-/// For a question about each element, which float32 answers for a narrow float too.
+/// `x` as floats to classify. Float32 serves for a narrow float too.
 Tensor inspected(const Tensor& x, std::string_view name) {
   return is_narrow_float(x.dtype()) ? cast(x, DType::Float32) : as_real_float(x, name);
 }

@@ -1,7 +1,5 @@
 #include <map>
 
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "graph/known_values.h"
 #include "ops/core/core.h"
 #include "trace/staging.h"

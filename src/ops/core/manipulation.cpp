@@ -1,11 +1,7 @@
-#include "plait/manipulation.h"
 
 #include <utility>
 
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
-#include "plait/indexing.h"
 #include "trace/staging.h"
 
 // Operators that join, cut, repeat and extend tensors.

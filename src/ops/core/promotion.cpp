@@ -1,8 +1,6 @@
 #include <cmath>
 
 #include "base/narrow_types.h"
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 
 namespace plait {

@@ -5,8 +5,6 @@
 #include <numbers>
 #include <utility>
 
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "graph/pending.h"
 #include "ops/core/core.h"
 #include "trace/staging.h"

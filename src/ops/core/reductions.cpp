@@ -1,11 +1,8 @@
 #include <cmath>
 #include <limits>
 
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 #include "plait/control_flow.h"
-#include "plait/indexing.h"
 #include "plait/transforms.h"
 
 namespace plait {
@@ -110,10 +107,8 @@ Tensor flat_at_zero(const Tensor& x, const std::function<Tensor(const Tensor&)>&
   return where(is_zero, zero, root(where(is_zero, scalar_like(x, 1), x)));
 }
 
-Tensor square_root(const Tensor& x) { return elementwise(MapOp::Sqrt, {x}); }
-
 Tensor norm_of_order(const Tensor& x, const Reduction& over, double order) {
-  if (order == 2) return flat_at_zero(sum_over(squared_magnitude(x), over.axes), square_root);
+  if (order == 2) return flat_at_zero(sum_over(squared_magnitude(x), over.axes), sqrt);
   const Tensor sizes = abs(x);
   if (order == 1) return sum_over(sizes, over.axes);
   if (order == 0) return sum_over(cast(truth_of(sizes), sizes.dtype()), over.axes);
@@ -207,7 +202,7 @@ Tensor ops::mean_over(const Tensor& x, const Sizes& axes) {
 
 Tensor ops::norm_over(const Tensor& x, const Sizes& axes) {
   const Tensor wide = cast(x, is_float(x.dtype()) ? arithmetic_type(x.dtype()) : DType::Float64);
-  return cast(square_root(sum_over(wide * wide, axes)), x.dtype());
+  return cast(sqrt(sum_over(wide * wide, axes)), x.dtype());
 }
 
 Tensor ops::argmax_over(const Tensor& x, int64_t axis) { return argmax(x, axis, true); }
@@ -271,7 +266,7 @@ Tensor var(const Tensor& x, const Axes& axis, bool keepdims, double correction) 
 Tensor std(const Tensor& x, const Axes& axis, bool keepdims, double correction) {
   const Reduction over(x, axis, keepdims, "std");
   return over.finish(in_floats(x, "std", [&](const Tensor& wide) {
-    return flat_at_zero(variance(wide, over, correction), square_root);
+    return flat_at_zero(variance(wide, over, correction), sqrt);
   }));
 }
 

@@ -1,5 +1,3 @@
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 
 // What stands between Python's brackets, with NumPy's meaning.
@@ -57,7 +55,7 @@ struct Lookups {
     for (int n = 0; n < count(entries); ++n) {
       const Tensor* mask = as_mask(entries[n]);
       if (mask != nullptr && rank_of(*mask) == 0) {
-        // It addresses no axis, but makes the block one element long or empty.
+        // Such a mask addresses no axis, but makes the block one element long or empty.
         switches.push_back(nonzero(flatten(*mask))[0]);
       } else if (mask != nullptr) {
         check_mask(x, *mask, starts[n]);

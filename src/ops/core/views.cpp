@@ -1,8 +1,6 @@
 #include <limits>
 #include <utility>
 
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 
 // Operators that change a tensor's shape or the order of its axes, and slices.
@@ -83,7 +81,7 @@ Expr clamp_slice_end(const Expr& end, const Expr& size, const Expr& lowest, cons
   return at_most(at_least(assume_at_least(end, 0) ? end : end + size, lowest), highest);
 }
 
-/// For a positive step. The last k elements are found from the end, so that their number is
+/// With a positive step, the last k elements are found from the end, so that their number is
 /// min(k, size), whose bound is plain.
 Expr clamp_slice_start(const Expr& start, const Expr& size) {
   const bool is_tail = start.constant() && start.offset() < 0 && start.offset() > -far_away;

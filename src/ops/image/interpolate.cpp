@@ -1,8 +1,6 @@
 #include <cmath>
 #include <map>
 
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 #include "ops/image/resampling.h"
 #include "ops/nn/windows.h"

@@ -1,6 +1,5 @@
 #include "ops/image/interpolation.h"
 
-#include "base/text.h"
 #include "ops/core/core.h"
 #include "ops/nn/windows.h"
 

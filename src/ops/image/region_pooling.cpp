@@ -1,5 +1,3 @@
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 #include "ops/image/detection.h"
 #include "ops/image/interpolation.h"

@@ -1,6 +1,5 @@
 #include "ops/image/resampling.h"
 
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 
 namespace plait::ops {

@@ -28,7 +28,8 @@ struct ResizedAxis {
 };
 
 struct Resampling {
-  /// These two list ONNX's coordinate_transformation_mode and nearest_mode, in its order.
+  /// These two enumerations list ONNX's coordinate_transformation_mode and nearest_mode, in its
+  /// order.
   enum class Alignment : uint8_t {
     HalfPixel,
     HalfPixelSymmetric,

@@ -1,7 +1,6 @@
 #include <cmath>
 #include <mutex>
 
-#include "base/text.h"
 #include "graph/known_values.h"
 #include "ops/core/core.h"
 #include "ops/image/detection.h"

@@ -1,7 +1,5 @@
 #include <map>
 
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
 
@@ -21,7 +19,7 @@ struct Factor {
   Labels labels;
 };
 
-/// Those of `labels` that are among `others`, or that are not.
+/// The `labels` that are among `others`, or that are not.
 Labels among(Labels labels, const Labels& others, bool is_wanted = true) {
   std::erase_if(labels, [&](int label) { return contains(others, label) != is_wanted; });
   return labels;

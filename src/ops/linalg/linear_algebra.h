@@ -11,7 +11,7 @@ namespace plait::ops {
 
 constexpr std::string_view pack_panels_name = "pack_panels";
 
-/// The attributes of that composite.
+/// The attributes of the composite "pack_panels".
 struct PanelShape {
   int width;
   int group;
@@ -24,7 +24,7 @@ inline std::string to_string(const PanelShape& panel) {
 /// so that a contraction reads its right operand in one stream. With a `group`, which divides k,
 /// that many rows become one, in which the elements of each column are adjacent.
 Tensor pack_panels(const Tensor& matrix, int width, int group = 1);
-/// Undoes such a composite, given a tensor that equals its result.
+/// Undoes `pack_panels`, given a tensor that equals its result.
 Tensor unpack_panels(const Node& packing, const Tensor& panels);
 
 // The operators on matrices that run as loops inside the plan.

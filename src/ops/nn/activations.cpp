@@ -3,8 +3,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 
 namespace plait {

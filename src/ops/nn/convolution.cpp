@@ -4,8 +4,6 @@
 #include <utility>
 
 #include "base/narrow_types.h"
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 
 // A convolution ties three tensors together: an input, a weight and an output. Given any two, a
@@ -201,7 +199,7 @@ Tensor convolve_phases(const Tensor& weight, const Tensor& y, int64_t groups,
       joined(joined({batch}, rows), steps));
 }
 
-/// The same for all phases along the axes that `chosen` has no run for.
+/// `convolve_phases` for all phases along the axes that `chosen` has no run for.
 Tensor convolve_all_phases(const Tensor& weight, const Tensor& y, int64_t groups,
                            const std::vector<Phases>& phases, const std::vector<PhaseRun>& chosen,
                            const Shape& steps) {
@@ -314,11 +312,6 @@ Tensor convolve_complex(const Convolution& convolve, const Tensor& x, const Tens
                      convolve(imag(x), real(weight), {}, options));
 }
 
-/// The same elements under a shape that guards have shown to be equal.
-Tensor with_shape(const Tensor& x, const Shape& shape) {
-  return reindex(x, shape, identity_indices(shape));
-}
-
 }  // namespace
 
 Tensor ops::padded_channels_last(const Tensor& x, const Window& window, const Shape& counts) {
@@ -358,7 +351,7 @@ Tensor Convolution::operator()(const Tensor& x, const Tensor& weight,
 
   const DType wide = unpacked_type(arithmetic_type(x.dtype()));
   const Shape filters = joined(part(shape_of(weight), 0, 2), taps_of(window));
-  Tensors tensors{cast(given, wide), cast(with_shape(weight, filters), wide),
+  Tensors tensors{cast(given, wide), cast(with_shape(weight, filters, name, "weight"), wide),
                   zeros_of({wide, joined({shape_of(given)[0], channels}, sizes)})};
   if (is_transposed) std::swap(tensors[input_role], tensors[output_role]);
   Tensor result = solve_for(is_transposed ? input_role : output_role, tensors, {window, groups});

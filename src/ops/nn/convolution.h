@@ -9,7 +9,7 @@ namespace plait::ops {
 constexpr std::string_view convolution_name = "convolution";
 constexpr std::string_view convolution_weight_name = "convolution_weight";
 
-/// The attributes of those composites.
+/// The attributes of a convolution's composites.
 struct Geometry {
   Window window;
   int64_t groups = 1;

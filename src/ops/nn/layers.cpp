@@ -1,7 +1,5 @@
 #include "plait/layers.h"
 
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 #include "ops/core/random.h"
 #include "ops/linalg/linear_algebra.h"
@@ -20,13 +18,6 @@ namespace {
 void check_probability(double value, std::string_view name, std::string_view what) {
   if (value >= 0 && value <= 1) return;
   fail<ArgumentError>("{}: {} must be from 0 to 1, not {}", name, what, value);
-}
-
-Tensor as_identifiers(const Tensor& x, std::string_view name) {
-  if (!is_integer(x.dtype())) {
-    fail<ArgumentError>("{}: expected integers, got {}", name, type_of(x));
-  }
-  return cast(x, DType::Int64);
 }
 
 /// The rows of `table` that `rows` name. A lookup would let a negative one count from the end, so
@@ -111,7 +102,7 @@ Tensor loss_for_classes(const Classification& problem, const Tensor& target,
   Shape shape = shape_of(problem.logits);
   shape.erase(shape.begin() + problem.axis);
   check_shape(target, shape, "cross_entropy", "target");
-  const Tensor given = broadcast_to(as_identifiers(target, "cross_entropy"), shape);
+  const Tensor given = broadcast_to(as_int64(target, "cross_entropy"), shape);
   const Tensor is_counted = expand_dims(given != options.ignore_index, {problem.axis});
   // The gradient reads these too, so a bad target is found even if the loss goes unused.
   const Tensor classes =
@@ -154,7 +145,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int6
   if (rank_of(weight) != 2) {
     fail<ArgumentError>("embedding: expected a matrix of weights, got {}", type_of(weight));
   }
-  const Tensor rows = as_identifiers(indices, "embedding");
+  const Tensor rows = as_int64(indices, "embedding");
   Tensor vectors = look_up(weight, rows, "embedding");
   if (!padding_idx) return vectors;
   const Expr& size = shape_of(weight)[0];
@@ -193,7 +184,7 @@ Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
   Shape shape = shape_of(log_probabilities);
   const Expr classes = shape[axis];
   shape.erase(shape.begin() + axis);
-  const Tensor given = as_identifiers(with_shape(target, shape, name, "target"), name);
+  const Tensor given = as_int64(with_shape(target, shape, name, "target"), name);
   const Tensor is_counted = ignore_index ? given != *ignore_index : full(shape, true);
   const Tensor chosen = integers_below(where(is_counted, given, 0), classes);
   return widened(log_probabilities, [&](const Tensor& x) {

@@ -2,8 +2,6 @@
 
 #include <limits>
 
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 #include "ops/nn/windows.h"
 
@@ -44,7 +42,7 @@ Expr count_over(const Tensor& x, const Sizes& axes) {
                                 [&](int axis) { return shape_of(x)[axis]; }));
 }
 
-/// Needs only the input and the two statistics, and two sums over each row.
+/// The gradient needs only the input and the two statistics, and two sums over each row.
 Tensor standardize_gradient(const Backward& backward, const Sizes& axes) {
   const Tensor& x = backward.inputs[0];
   const Tensor& factor = backward.results[2];
@@ -119,11 +117,8 @@ Tensor standardize_batch(const Tensor& x, const Variables& running, double momen
   const Tensor centered = x - batch.mean;
   const Tensor unbiased =
       sum_over(centered * centered, axes) / cast(size_value(samples - 1), x.dtype());
-  const auto moved = [&](const Tensor& old, const Tensor& statistic) {
-    return cast(cast(old, x.dtype()) * (1 - momentum) + squeeze(statistic, axes) * momentum,
-                old.dtype());
-  };
-  assign(running, {moved(running[0], batch.mean), moved(running[1], unbiased)});
+  assign(running, {moving_average(running[0], squeeze(batch.mean, axes), momentum),
+                   moving_average(running[1], squeeze(unbiased, axes), momentum)});
   return batch.value;
 }
 
@@ -164,9 +159,41 @@ Standardized ops::standardize(const Tensor& x, const Sizes& axes, double epsilon
   return {results[0], results[1], results[2]};
 }
 
-Tensor ops::rms_normalize(const Tensor& x, const Sizes& axes, double epsilon) {
-  return widened(
-      x, [&](const Tensor& wide) { return wide * inverse_root_mean_square(wide, axes, epsilon); });
+Standardized ops::rms_normalize(const Tensor& x, const Sizes& axes, double epsilon) {
+  const Tensor wide = widen(x);
+  const Tensor factor = inverse_root_mean_square(wide, axes, epsilon);
+  return {cast(wide * factor, x.dtype()), zeros_like(factor), factor};
+}
+
+Tensor ops::instance_norm(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                          double epsilon) {
+  const Affine affine = per_channel(x, "instance_norm");
+  const Tensor value = standardize(widen(x), axis_range(2, affine.trailing), epsilon).value;
+  return cast(affine(value, weight, bias), x.dtype());
+}
+
+Tensor ops::folded_batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                              const Tensor& mean, const Tensor& variance, double epsilon) {
+  const Affine affine = per_channel(x, "batch_norm");
+  const Tensor wide = widen(x);
+  const auto spread = [&](const Tensor& vector, std::string_view what) {
+    return expand_dims(affine.spread(vector, wide, what), 0);
+  };
+  const Tensor factor = spread(weight, "weight") / sqrt(spread(variance, "variance") + epsilon);
+  return cast(wide * factor + (spread(bias, "bias") - spread(mean, "mean") * factor), x.dtype());
+}
+
+Tensors ops::batch_norm_with_statistics(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                                        double epsilon) {
+  const Affine affine = per_channel(x, "batch_norm");
+  const Sizes axes = joined({0}, axis_range(2, affine.trailing));
+  const Standardized batch = standardize(widen(x), axes, epsilon);
+  return {cast(affine(batch.value, weight, bias), x.dtype()), squeeze(batch.mean, axes),
+          squeeze(mean_over(square(widen(x) - batch.mean), axes), axes)};
+}
+
+Tensor ops::moving_average(const Tensor& running, const Tensor& batch, double momentum) {
+  return cast(cast(running, batch.dtype()) * (1 - momentum) + batch * momentum, running.dtype());
 }
 
 Tensor softmax(const Tensor& x, int64_t axis) {
@@ -206,7 +233,7 @@ Tensor rms_norm(const Tensor& x, const SizeList& normalized_shape,
   const double epsilon =
       eps.value_or(x.dtype() == DType::Float64 ? std::numeric_limits<double>::epsilon()
                                                : std::numeric_limits<float>::epsilon());
-  return cast(affine(rms_normalize(widen(x), axes, epsilon), weight, {}), x.dtype());
+  return cast(affine(rms_normalize(widen(x), axes, epsilon).value, weight, {}), x.dtype());
 }
 
 Tensor group_norm(const Tensor& x, int64_t num_groups, const std::optional<Tensor>& weight,

@@ -1,7 +1,5 @@
 #include "ops/nn/patches.h"
 
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 #include "ops/image/interpolation.h"
 #include "plait/linear_algebra.h"

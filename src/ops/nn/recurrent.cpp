@@ -1,6 +1,5 @@
 #include "ops/nn/recurrent.h"
 
-#include "base/text.h"
 #include "ops/core/core.h"
 #include "plait/activations.h"
 #include "plait/linear_algebra.h"

@@ -1,7 +1,5 @@
 #include "ops/nn/windows.h"
 
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 
 namespace plait::ops {

@@ -62,7 +62,7 @@ Indices padded_position(const Window& window, const Indices& places, const Indic
 
 /// [batch, channels, taps..., counts...]: every tap of every window, as a view of the padded `x`.
 Tensor windows_of(const Tensor& x, const Window& window, const Shape& counts, const Tensor& fill);
-/// The same for a tensor that has its padding already.
+/// `windows_of` for a tensor that has its padding already.
 Tensor windows_within(const Tensor& padded, const Window& window, const Shape& counts);
 
 /// `count` consecutive axes.

@@ -1,6 +1,5 @@
 #include "ops/quantization/dequantize.h"
 
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 #include "ops/quantization/bit_fields.h"
 

@@ -6,7 +6,6 @@
 #include "ops/core/core.h"
 #include "ops/quantization/bit_fields.h"
 #include "ops/quantization/narrow_floats.h"
-#include "plait/indexing.h"
 
 namespace plait::ops {
 

@@ -1,7 +1,6 @@
 #include "ops/quantization/quantization.h"
 
 #include "base/narrow_types.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
 #include "ops/quantization/dequantize.h"
@@ -126,7 +125,7 @@ Tensor centered_codes(const Tensor& codes, const std::optional<Tensor>& zero_poi
 Tensor round_to_codes(const Tensor& quotients, const std::optional<Tensor>& zero_point, DType dtype,
                       bool saturates) {
   check_codes(dtype, zero_point);
-  Tensor codes = cast(quotients, arithmetic_type(quotients.dtype()));
+  Tensor codes = widen(quotients);
   if (is_integer(dtype)) codes = round(codes);
   if (zero_point) codes = codes + cast(*zero_point, codes.dtype());
   // A cast from floats to integers saturates.

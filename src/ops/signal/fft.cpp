@@ -1,7 +1,5 @@
 #include "plait/fft.h"
 
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 #include "ops/signal/signal.h"
 

@@ -1,7 +1,5 @@
 #include <numbers>
 
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
 #include "ops/signal/signal.h"
@@ -60,7 +58,8 @@ Tensor fourier_by_factors(const Tensor& x, int64_t radix, FourierSign sign) {
 }
 
 /// As j k = (j^2 + k^2 - (k - j)^2) / 2, the transform is a convolution with a chirp, which
-/// transforms of any larger size can compute. An open length costs a variant for each power of two.
+/// transforms of any larger size can compute. An open length costs a specialisation for each power
+/// of two.
 Tensor fourier_by_chirp(const Tensor& x, FourierSign sign) {
   const int last = rank_of(x) - 1;
   const Expr& length = shape_of(x)[last];
@@ -90,7 +89,7 @@ int64_t radix_for(int64_t length) {
 Tensor fourier_transform(const Tensor& x, const Expr& bins, FourierSign sign) {
   const Expr& length = shape_of(x).back();
   const int64_t direct_limit = is_complex(x.dtype()) ? direct_complex_limit : direct_real_limit;
-  // A length that depends on data cannot choose a variant.
+  // A length that depends on data cannot choose a specialisation.
   if (depends_on_data(length) || assume_at_least(direct_limit, length)) {
     return fourier_by_product(x, bins, sign);
   }

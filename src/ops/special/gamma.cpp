@@ -2,7 +2,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/text.h"
 #include "ops/core/core.h"
 #include "plait/special.h"
 

@@ -1,7 +1,5 @@
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 #include "plait/control_flow.h"
-#include "plait/reductions.h"
 #include "plait/special.h"
 
 // Orthogonal polynomials, by their three-term recurrences.

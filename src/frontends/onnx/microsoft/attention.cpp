@@ -1,11 +1,8 @@
 #include "plait/attention.h"
 
-#include "base/text.h"
-#include "frontends/onnx/heads.h"
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/microsoft/multi_head.h"
-#include "frontends/onnx/operators.h"
-#include "ops/core/core.h"
+#include "frontends/onnx/operators/translations.h"
 #include "ops/linalg/linear_algebra.h"
 
 namespace plait::onnx {
@@ -167,7 +164,7 @@ Results translate_multi_head_attention(Call& call) {
 }
 
 Results translate_microsoft_rotary_embedding(Call& call) {
-  // No kernel of ONNX Runtime applies it.
+  // No kernel of ONNX Runtime applies the scale.
   call.ignore("scale");
   if (call.flag("is_packed_batching")) throw UnsupportedError("packed batches are not supported");
   const Shape table = shape_of(input_of_rank(call, 2, 2));

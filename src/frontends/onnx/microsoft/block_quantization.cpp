@@ -1,10 +1,5 @@
-#include "frontends/onnx/microsoft/block_quantization.h"
-
 #include "base/narrow_types.h"
-#include "base/text.h"
 #include "frontends/onnx/operators/translations.h"
-#include "graph/assumptions.h"
-#include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
 #include "ops/quantization/bit_fields.h"
 #include "ops/quantization/dequantize.h"

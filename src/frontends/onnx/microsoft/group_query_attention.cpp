@@ -1,13 +1,11 @@
 #include <limits>
 #include <tuple>
 
-#include "base/text.h"
-#include "frontends/onnx/heads.h"
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/microsoft/multi_head.h"
 #include "frontends/onnx/microsoft/ragged_cache.h"
+#include "frontends/onnx/operators/translations.h"
 #include "ops/attention/dot_product.h"
-#include "ops/core/core.h"
 #include "ops/nn/normalization.h"
 
 // The lengths of the sequences stay data throughout, and the total length is a size that the plan
@@ -127,7 +125,7 @@ class GroupQueryAttention {
       const double own = call_.real(name, epsilon);
       if (!call_.has_input(position)) return x;
       const Tensor gain = computed_floats(input_of_shape(call_, position, {shape_of(x)[3]}));
-      return cast(rms_normalize(computed_floats(x), {3}, own) * gain, x.dtype());
+      return cast(rms_normalize(computed_floats(x), {3}, own).value * gain, x.dtype());
     };
     query_ = normalized(query_, QueryNormInput, "q_norm_epsilon");
     key_ = normalized(key_, KeyNormInput, "k_norm_epsilon");

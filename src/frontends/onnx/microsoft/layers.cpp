@@ -1,13 +1,7 @@
-#include "base/text.h"
 #include "frontends/onnx/input_checks.h"
-#include "frontends/onnx/named_activations.h"
-#include "frontends/onnx/operators.h"
 #include "frontends/onnx/operators/translations.h"
-#include "frontends/onnx/reader.h"
-#include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
 #include "ops/nn/normalization.h"
-#include "ops/nn/windows.h"
 #include "plait/activations.h"
 
 // The layers that ONNX Runtime's optimisers fuse. They are taken apart again here, and Plait's own
@@ -50,22 +44,6 @@ Results translate_bias_split_gelu(Call& call) {
   return cast(halves[0] * gelu(halves[1]), call.input(0).dtype());
 }
 
-/// Layer norm that does not center.
-Standardized root_mean_square_norm(const Tensor& x, const Sizes& axes, double epsilon) {
-  const Tensor factor = reciprocal(sqrt(mean_over(x * x, axes) + epsilon));
-  return {x * factor, zeros_like(factor), factor};
-}
-
-Results translate_simplified_layer_norm(Call& call) {
-  const Tensor x = computed_floats(call.input(0));
-  const int first = normalize_axis(call.integer("axis", -1), rank_of(x), "norm");
-  const DType stash = element_type(call.integer("stash_type", 1));
-  const Standardized norm =
-      root_mean_square_norm(x, axis_range(first, rank_of(x) - first), call.real("epsilon", 1e-5F));
-  const Tensor result = norm.value * broadcast_to(computed_floats(call.input(1)), shape_of(x));
-  return Tensors{cast(result, call.input(1).dtype()), cast(norm.inverse_deviation, stash)};
-}
-
 Translation skip_layer_norm(bool is_simplified) {
   return [is_simplified](Call& call) {
     call.check_one_element_type();
@@ -73,7 +51,7 @@ Translation skip_layer_norm(bool is_simplified) {
     const Tensor total = with_optional_bias(
         call, is_simplified ? 3 : 4, x + broadcast_to(computed_floats(call.input(1)), shape_of(x)));
     const Tensor gain = per_feature(call, 2, x);
-    const Standardized norm = (is_simplified ? root_mean_square_norm : standardize)(
+    const Standardized norm = (is_simplified ? rms_normalize : standardize)(
         total, {rank_of(x) - 1}, call.real("epsilon", 1e-12F));
     const Tensor result =
         is_simplified ? norm.value * gain : with_optional_bias(call, 3, norm.value * gain);
@@ -103,7 +81,7 @@ Tensor summed_embeddings(const Call& call) {
 }
 
 Results translate_embed_layer_norm(Call& call) {
-  // It only tells shape inference whether the second output is used.
+  // The attribute only tells shape inference whether the second output is used.
   call.ignore("mask_index_type");
   const Tensor total = summed_embeddings(call);
   const Tensor normal = standardize(total, {2}, call.real("epsilon", 1e-12F)).value;
@@ -116,8 +94,6 @@ Results translate_embed_layer_norm(Call& call) {
   return Tensors{cast(result, dtype), lengths, cast(total, dtype)};
 }
 
-Tensor times_factor(const Tensor& x, double factor) { return factor == 1 ? x : x * factor; }
-
 Results translate_fused_matmul(Call& call) {
   call.check_one_element_type();
   const auto operand = [&](int position, const std::string& letter) {
@@ -126,20 +102,13 @@ Results translate_fused_matmul(Call& call) {
     if (call.flag("transBatch" + letter)) x = moveaxis(x, 0, -2);
     return call.flag("trans" + letter) && rank_of(x) > 1 ? matrix_transpose(x) : x;
   };
-  return times_factor(matmul(operand(0, "A"), operand(1, "B")), call.real("alpha", 1));
+  const Tensor product = matmul(operand(0, "A"), operand(1, "B"));
+  const double alpha = call.real("alpha", 1);
+  return alpha == 1 ? product : product * alpha;
 }
 
 Results translate_fused_gemm(Call& call) {
-  call.check_one_element_type();
-  const auto operand = [&](int position, std::string_view transposed) {
-    const Tensor x = computed_floats(input_of_rank(call, position, 2));
-    return call.flag(transposed) ? matrix_transpose(x) : x;
-  };
-  Tensor result =
-      times_factor(matmul(operand(0, "transA"), operand(1, "transB")), call.real("alpha", 1));
-  if (const double beta = call.real("beta", 1); call.has_input(2) && beta != 0) {
-    result += broadcast_to(times_factor(computed_floats(call.input(2)), beta), shape_of(result));
-  }
+  const Tensor result = gemm(call, computed_floats);
   NamedActivation activation = NamedActivation::called(call.required<std::string>("activation"));
   activation.alpha = call.real("activation_alpha", activation.alpha.value_or(0));
   activation.beta =
@@ -165,8 +134,6 @@ Results translate_fused_conv(Call& call) {
 
 OperatorTable microsoft_layer_operators() {
   return {
-      // ONNX Runtime registers this one in the default domain.
-      {"SimplifiedLayerNormalization", translate_simplified_layer_norm},
       {"com.microsoft::BiasGelu", biased_gelu("none")},
       {"com.microsoft::BiasSplitGelu", translate_bias_split_gelu},
       {"com.microsoft::EmbedLayerNormalization", translate_embed_layer_norm},

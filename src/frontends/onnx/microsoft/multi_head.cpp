@@ -2,11 +2,9 @@
 
 #include <limits>
 
-#include "base/text.h"
-#include "frontends/onnx/heads.h"
 #include "frontends/onnx/input_checks.h"
+#include "frontends/onnx/operators/translations.h"
 #include "ops/attention/dot_product.h"
-#include "ops/core/core.h"
 
 namespace plait::onnx {
 namespace {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "frontends/onnx/call.h"
 #include "frontends/onnx/operators.h"
 
 // What Attention, QAttention and MultiHeadAttention do once they have queries, keys and values.

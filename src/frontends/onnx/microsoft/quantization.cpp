@@ -1,7 +1,4 @@
-#include "base/text.h"
-#include "frontends/onnx/microsoft/block_quantization.h"
 #include "frontends/onnx/operators/translations.h"
-#include "ops/core/core.h"
 #include "plait/activations.h"
 #include "plait/layers.h"
 
@@ -49,8 +46,7 @@ Tensor with_channels_first(Call& call, const Tensor& x, Tensor (*function)(Call&
 
 Tensor qlinear_global_average(Call& call, const Tensor& x) {
   return with_channels_first(call, x, [](Call&, const Tensor& image) {
-    const std::vector<int> axes = sequence(2, rank_of(image));
-    return mean_over(image, {axes.begin(), axes.end()});
+    return mean_over(image, axis_range(2, rank_of(image) - 2));
   });
 }
 

@@ -1,6 +1,5 @@
 #include "frontends/onnx/microsoft/ragged_cache.h"
 
-#include "base/text.h"
 #include "frontends/onnx/input_checks.h"
 #include "ops/core/core.h"
 

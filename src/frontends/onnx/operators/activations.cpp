@@ -1,14 +1,17 @@
 #include "plait/activations.h"
 
+#include <map>
+#include <string>
+
 #include "frontends/onnx/input_checks.h"
-#include "frontends/onnx/operators.h"
-#include "ops/core/core.h"
-#include "ops/nn/normalization.h"
+#include "frontends/onnx/operators/translations.h"
+#include "plait/layers.h"
 
 namespace plait::onnx {
-namespace {
 
 using namespace ops;
+
+namespace {
 
 /// A function of floats that never sees a half type.
 using ActivationFormula = Tensor (*)(Call& call, const Tensor& x);
@@ -89,14 +92,40 @@ Translation along_axis(Tensor (*function)(const Tensor&, int64_t)) {
   return [function](Call& call) {
     const Tensor& x = float_input(call);
     if (call.opset() >= 13) return function(x, call.integer("axis", -1));
-    const Shape& shape = shape_of(x);
     const int axis = normalize_axis(call.integer("axis", 1), rank_of(x), "softmax");
-    const Shape rows = joined(part(shape, 0, axis), {element_count(part(shape, axis, rank_of(x)))});
-    return reshape(function(reshape(x, rows), -1), shape);
+    return reshape(function(flatten(x, axis), -1), shape_of(x));
   };
 }
 
 }  // namespace
+
+NamedActivation NamedActivation::called(std::string_view name) {
+  using X = const Tensor&;
+  static const std::map<std::string, NamedActivation> functions{
+      {"affine", {[](X x, double a, double b) { return x * a + b; }, 1, 0}},
+      {"elu", {[](X x, double a, double) { return elu(x, a); }, 1}},
+      {"hardsigmoid", {[](X x, double a, double b) { return hardsigmoid(x, a, b); }, 0.2F, 0.5}},
+      {"leakyrelu", {[](X x, double a, double) { return leaky_relu(x, a); }, 0.01F}},
+      {"parametricsoftplus", {[](X x, double a, double b) { return softplus(x * b) * a; }, 1, 1}},
+      {"relu", {[](X x, double, double) { return relu(x); }}},
+      {"scaledtanh", {[](X x, double a, double b) { return tanh(x * b) * a; }, 1, 1}},
+      {"selu", {[](X x, double a, double b) { return elu(x, a) * b; }, 1.6732632F, 1.050701F}},
+      {"sigmoid", {[](X x, double, double) { return sigmoid(x); }}},
+      {"softplus", {[](X x, double, double) { return softplus(x); }}},
+      {"softsign", {[](X x, double, double) { return softsign(x); }}},
+      {"tanh", {[](X x, double, double) { return tanh(x); }}},
+      {"thresholdedrelu", {[](X x, double a, double) { return threshold(x, a, 0); }, 1}},
+  };
+  std::string key(name);
+  for (char& letter : key) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  const auto found = functions.find(key);
+  if (found == functions.end()) {
+    fail<UnsupportedError>("the activation {} is not supported", quote(name));
+  }
+  return found->second;
+}
 
 OperatorTable activation_operators() {
   return {

@@ -1,11 +1,8 @@
-#include "base/text.h"
 #include "frontends/onnx/host_calls.h"
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/model_checks.h"
 #include "frontends/onnx/operators.h"
 #include "frontends/onnx/sequences.h"
-#include "graph/known_values.h"
-#include "ops/core/core.h"
 
 // Sequences and optionals.
 
@@ -80,7 +77,7 @@ OperatorTable container_operators() {
       {"OptionalGetElement", optional_element},
       {"OptionalHasElement",
        [](Call& call) {
-         return call.has_input(0) ? call.value(0).is_present() : truth_value(false);
+         return call.has_input(0) ? call.value(0).is_present() : to_tensor(false);
        }},
       {"SequenceAt", [](Call& call) { return tensor_at(first_sequence(call), call.input(1)); }},
       {"SequenceConstruct", construct_sequence},

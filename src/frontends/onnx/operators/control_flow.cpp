@@ -1,27 +1,17 @@
-#include "base/text.h"
 #include "frontends/onnx/nesting.h"
 #include "frontends/onnx/operators.h"
 #include "frontends/onnx/sequences.h"
 #include "graph/known_values.h"
-#include "ops/core/core.h"
-#include "plait/indexing.h"
 
 namespace plait::onnx {
 namespace {
 
 using namespace ops;
 
-Tensor single_truth(const Tensor& condition) {
-  if (condition.dtype() != DType::Bool || !assume_equal(element_count(shape_of(condition)), 1)) {
-    fail<ArgumentError>("the condition must be one bool, not {}", type_of(condition));
-  }
-  return reshape(condition, {});
-}
-
-/// A branch on sizes or settings is chosen while tracing, and each outcome is a variant. So is one
-/// on a little data whose sides have nothing in common.
+/// A branch on sizes or settings is chosen while tracing, and each outcome is a specialisation. So
+/// is one on a little data whose sides have nothing in common.
 Results translate_if(Call& call) {
-  const Tensor condition = single_truth(call.input(0));
+  const Tensor condition = as_truth(call.input(0), "If");
   const Subgraph if_true = call.subgraph("then_branch");
   const Subgraph if_false = call.subgraph("else_branch");
   Tracer& tracer = call.tracer();
@@ -54,14 +44,14 @@ Results translate_loop(Call& call) {
   const Subgraph body = call.subgraph("body");
   const Values initial = call.values(2);
   const auto round = [&](const Tensor& number, const Values& state) -> RoundResults {
-    const Values outputs = body(joined({number, truth_value(true)}, state));
+    const Values outputs = body(joined({number, to_tensor(true)}, state));
     check_body_outputs(outputs, 1 + count(state));
-    return {single_truth(outputs[0].tensor()), part(outputs, 1, 1 + count(state)),
+    return {as_truth(outputs[0].tensor(), "Loop"), part(outputs, 1, 1 + count(state)),
             tensors_among(outputs, 1 + count(state))};
   };
   std::optional<Tensor> limit;
   if (call.has_input(0)) limit = reshape(as_int64(call.input(0), "the trip count"), {});
-  const Tensor starts = call.has_input(1) ? single_truth(call.input(1)) : truth_value(true);
+  const Tensor starts = call.has_input(1) ? as_truth(call.input(1), "Loop") : to_tensor(true);
   return loop_over(call.tracer(), {limit, starts, initial, round});
 }
 
@@ -85,10 +75,10 @@ Values scan_slices(Tracer& tracer, const Subgraph& body, const Values& initial,
     }
     const Values outputs = body(arguments);
     check_body_outputs(outputs, count(initial));
-    return {truth_value(true), part(outputs, 0, count(initial)),
+    return {to_tensor(true), part(outputs, 0, count(initial)),
             tensors_among(outputs, count(initial))};
   };
-  return loop_over(tracer, {rounds, truth_value(true), initial, round});
+  return loop_over(tracer, {rounds, to_tensor(true), initial, round});
 }
 
 Sizes one_for_each(Call& call, std::string_view name, int wanted) {
@@ -175,10 +165,10 @@ Values map_in_loop(Tracer& tracer, const Expr& length, int outputs,
     for (int n = 0; n < outputs; ++n) {
       mapped[n] = inserted(mapped[n].sequence(), elements[n], std::nullopt);
     }
-    return {truth_value(true), mapped};
+    return {to_tensor(true), mapped};
   };
   const Values empty(outputs, Sequence{Tensors()});
-  return loop_over(tracer, {size_value(length), truth_value(true), empty, round});
+  return loop_over(tracer, {size_value(length), to_tensor(true), empty, round});
 }
 
 Results translate_sequence_map(Call& call) {

@@ -1,11 +1,9 @@
 #include <charconv>
 
 #include "base/narrow_types.h"
-#include "base/text.h"
 #include "frontends/onnx/host_calls.h"
 #include "frontends/onnx/operators.h"
 #include "frontends/onnx/reader.h"
-#include "ops/core/core.h"
 #include "ops/quantization/narrow_floats.h"
 #include "runtime/builtins/strings.h"
 
@@ -92,7 +90,7 @@ Results translate_cast(Call& call) {
   return cast_as_specified(call, element_type(call.required<int64_t>("to")));
 }
 
-/// The same bits, as another type of the same width.
+/// Reads the bits of `x` as another type of the same width.
 Tensor reinterpret_bits(const Tensor& x, DType dtype) {
   if (bit_width(x.dtype()) != bit_width(dtype) || x.dtype() == DType::String ||
       dtype == DType::String) {

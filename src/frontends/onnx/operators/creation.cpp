@@ -1,10 +1,8 @@
 #include <cmath>
 
-#include "base/text.h"
 #include "frontends/onnx/host_calls.h"
 #include "frontends/onnx/operators.h"
 #include "graph/known_values.h"
-#include "ops/core/core.h"
 
 namespace plait::onnx {
 namespace {
@@ -63,7 +61,7 @@ std::optional<Expr> whole_number(const Tensor& tensor) {
   return values->front();
 }
 
-/// For limits that come from data: only the count needs a symbol.
+/// Where the limits come from data, only the count needs a symbol.
 Tensor range_from_data(const Call& call) {
   const DType dtype = call.input(0).dtype();
   const auto single = [&](int position) {

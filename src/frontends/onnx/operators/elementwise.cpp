@@ -1,9 +1,7 @@
 #include <limits>
 
-#include "base/text.h"
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
-#include "ops/core/core.h"
 
 namespace plait::onnx {
 namespace {

@@ -1,8 +1,5 @@
-#include "base/text.h"
 #include "frontends/onnx/input_checks.h"
-#include "frontends/onnx/operators.h"
 #include "frontends/onnx/operators/translations.h"
-#include "ops/core/core.h"
 #include "ops/image/depth_blocks.h"
 #include "ops/image/detection.h"
 #include "ops/image/interpolation.h"

@@ -1,9 +1,6 @@
-#include "base/text.h"
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
 #include "frontends/onnx/reader.h"
-#include "ops/core/core.h"
-#include "ops/nn/normalization.h"
 #include "plait/sorting.h"
 #include "trace/staging.h"
 

@@ -1,8 +1,5 @@
-#include "frontends/onnx/operators/keys.h"
-
-#include "base/text.h"
 #include "frontends/onnx/host_calls.h"
-#include "ops/core/core.h"
+#include "frontends/onnx/operators/translations.h"
 #include "plait/sorting.h"
 #include "runtime/builtins/strings.h"
 

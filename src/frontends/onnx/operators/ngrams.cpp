@@ -1,8 +1,5 @@
-#include "base/text.h"
 #include "frontends/onnx/host_calls.h"
-#include "frontends/onnx/operators/keys.h"
 #include "frontends/onnx/operators/translations.h"
-#include "ops/core/core.h"
 
 // Tokens become numbers, and the host walks a trie of the pool's n-grams from each of them.
 

@@ -1,8 +1,8 @@
 #include "ops/nn/normalization.h"
 
-#include "base/text.h"
+#include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
-#include "ops/core/core.h"
+#include "frontends/onnx/reader.h"
 #include "ops/nn/patches.h"
 
 namespace plait::onnx {
@@ -25,63 +25,38 @@ bool is_batch_norm_training(Call& call) {
 }
 
 Results translate_batch_normalization(Call& call) {
-  const Tensor& given = call.input(0);
-  check_floats(given, "batch_norm");
-  const Tensor x = cast(rank_of(given) == 1 ? expand_dims(given, 1) : input_with_channels(call),
-                        arithmetic_type(given.dtype()));
+  const Shape& shape = shape_of(call.input(0));
+  Tensor x = count(shape) == 1 ? expand_dims(call.input(0), 1) : input_with_channels(call);
   const double epsilon = call.real("epsilon", 1e-5F);
-  const double momentum = call.real("momentum", 0.9F);
+  const double momentum = 1 - call.real("momentum", 0.9F);
   const bool is_training = is_batch_norm_training(call);
   call.ignore("consumed_inputs");
-
   // Exporters have written spatial=0 beside parameters that have one value for each channel.
   const bool is_per_element = call.opset() < 9 && !call.flag("spatial", true) &&
                               (is_training || rank_of(call.input(1)) > 1);
-  const int end = is_per_element ? rank_of(x) : 2;
-  const Sizes axes = joined({0}, axis_range(end, rank_of(x) - end));
-  const auto parameter = [&](int position, std::string_view what) {
+  const Shape channels = part(shape_of(x), 1, is_per_element ? rank_of(x) : 2);
+  if (is_per_element) x = flatten(x, 1);
+  const Tensors given = map_each(sequence(1, 5), [&](int position) {
     check_floats(call.input(position), "batch_norm");
-    check_shape(call.input(position), part(shape_of(x), 1, end), "batch_norm", what);
-    return expand_dims(cast(call.input(position), x.dtype()), axes);
-  };
-  const Tensor gain = parameter(1, "scale");
-  const Tensor bias = parameter(2, "bias");
-  const Tensor center = parameter(3, "mean");
-  const Tensor variance = parameter(4, "variance");
-  const auto as_given = [&](const Tensor& y) {
-    return reshape(cast(y, given.dtype()), shape_of(given));
-  };
+    return flatten(input_of_shape(call, position, channels));
+  });
   if (!is_training) {
-    const Tensor factor = gain / sqrt(variance + epsilon);
-    return as_given(x * factor + (bias - center * factor));
+    return reshape(folded_batch_norm(x, given[0], given[1], given[2], given[3], epsilon), shape);
   }
-
-  const Standardized batch = standardize(x, axes, epsilon);
-  const Tensor batch_variance = mean_over(square(x - batch.mean), axes);
-  const auto statistic = [&](const Tensor& value) {
-    return cast(squeeze(value, axes), call.input(3).dtype());
-  };
-  Tensors results{as_given(batch.value * gain + bias),
-                  statistic(center * momentum + batch.mean * (1 - momentum)),
-                  statistic(variance * momentum + batch_variance * (1 - momentum))};
-  if (call.opset() >= 14) return results;
-  return joined(results, {statistic(batch.mean), statistic(batch_variance)});
+  const Tensors batch = batch_norm_with_statistics(x, given[0], given[1], epsilon);
+  const Tensors statistics{moving_average(given[2], batch[1], momentum),
+                           moving_average(given[3], batch[2], momentum), batch[1], batch[2]};
+  Tensors results{reshape(batch[0], shape)};
+  for (const Tensor& statistic : part(statistics, 0, call.opset() >= 14 ? 2 : 4)) {
+    results.push_back(reshape(cast(statistic, given[2].dtype()), channels));
+  }
+  return results;
 }
 
 Results translate_instance_normalization(Call& call) {
   call.check_one_element_type();
   call.ignore("consumed_inputs");
-  const Tensor& x = input_with_channels(call);
-  const int spatial = rank_of(x) - 2;
-  return widened(x, [&](const Tensor& wide) {
-    const auto parameter = [&](int position, std::string_view what) {
-      check_shape(call.input(position), {shape_of(x)[1]}, "instance_norm", what);
-      return expand_dims(cast(call.input(position), wide.dtype()), axis_range(1, spatial));
-    };
-    const Tensor value =
-        standardize(wide, axis_range(2, spatial), call.real("epsilon", 1e-5F)).value;
-    return value * parameter(1, "scale") + parameter(2, "bias");
-  });
+  return instance_norm(call.input(0), call.input(1), call.input(2), call.real("epsilon", 1e-5F));
 }
 
 Results translate_group_normalization(Call& call) {
@@ -130,6 +105,47 @@ Results translate_mean_variance_normalization(Call& call) {
   });
 }
 
+Sizes normalized_axes(Call& call) {
+  const int rank = rank_of(call.input(0));
+  const int first = normalize_axis(call.integer("axis", -1), rank, "norm");
+  return axis_range(first, rank - first);
+}
+
+DType norm_stash_type(Call& call) {
+  const DType dtype = element_type(call.integer("stash_type", 1));
+  if (is_float(dtype)) return dtype;
+  fail<ArgumentError>("stash_type must be a float type, not {}", dtype_name(dtype));
+}
+
+/// Statistics are always computed in float32 at least, so only a wider type changes the work.
+Tensor in_stash_precision(const Tensor& x, DType stash) {
+  return stash == DType::Float64 ? cast(x, stash) : x;
+}
+
+Results translate_layer_normalization(Call& call) {
+  const Tensor& x = float_input(call);
+  const DType stash = norm_stash_type(call);
+  const auto [value, mean, inverse_deviation] =
+      standardize(in_stash_precision(x, stash), normalized_axes(call), call.real("epsilon", 1e-5F));
+  Tensor result = cast(value, x.dtype()) * broadcast_to(call.input(1), shape_of(x));
+  if (call.has_input(2)) result = result + broadcast_to(call.input(2), shape_of(x));
+  return Tensors{result, cast(mean, stash), cast(inverse_deviation, stash)};
+}
+
+Results translate_rms_normalization(Call& call) {
+  const Tensor x = in_stash_precision(float_input(call), norm_stash_type(call));
+  const Tensor value = rms_normalize(x, normalized_axes(call), call.real("epsilon", 1e-5F)).value;
+  return cast(value, call.input(1).dtype()) * broadcast_to(call.input(1), shape_of(x));
+}
+
+Results translate_simplified_layer_norm(Call& call) {
+  const Tensor x = computed_floats(call.input(0));
+  const DType stash = element_type(call.integer("stash_type", 1));
+  const Standardized norm = rms_normalize(x, normalized_axes(call), call.real("epsilon", 1e-5F));
+  const Tensor result = norm.value * broadcast_to(computed_floats(call.input(1)), shape_of(x));
+  return Tensors{cast(result, call.input(1).dtype()), cast(norm.inverse_deviation, stash)};
+}
+
 }  // namespace
 
 OperatorTable normalization_operators() {
@@ -138,8 +154,12 @@ OperatorTable normalization_operators() {
       {"GroupNormalization", translate_group_normalization},
       {"InstanceNormalization", translate_instance_normalization},
       {"LRN", translate_lrn},
+      {"LayerNormalization", translate_layer_normalization},
       {"LpNormalization", translate_lp_normalization},
       {"MeanVarianceNormalization", translate_mean_variance_normalization},
+      {"RMSNormalization", translate_rms_normalization},
+      // ONNX Runtime registers this one in the default domain.
+      {"SimplifiedLayerNormalization", translate_simplified_layer_norm},
   };
 }
 

@@ -1,8 +1,5 @@
-#include "base/text.h"
 #include "frontends/onnx/operators/translations.h"
 #include "frontends/onnx/reader.h"
-#include "graph/assumptions.h"
-#include "ops/core/core.h"
 #include "ops/quantization/bit_fields.h"
 #include "ops/quantization/dequantize.h"
 

@@ -1,9 +1,7 @@
 #include "plait/random.h"
 
-#include "base/text.h"
 #include "frontends/onnx/operators.h"
 #include "frontends/onnx/reader.h"
-#include "ops/core/core.h"
 
 namespace plait::onnx {
 namespace {
@@ -46,7 +44,7 @@ Results translate_multinomial(Call& call) {
   return cast(random::categorical(repeated, -1, seeded_key(call)), drawn_type(call, DType::Int32));
 }
 
-/// In opsets 7 to 11 it has no way to be in training.
+/// In opsets 7 to 11, Dropout has no way to be in training.
 Results translate_dropout(Call& call) {
   const Tensor& x = call.input(0);
   const double stated_ratio = call.real("ratio", 0.5);

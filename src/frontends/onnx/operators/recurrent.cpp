@@ -1,10 +1,7 @@
 #include "ops/nn/recurrent.h"
 
-#include "base/text.h"
 #include "frontends/onnx/input_checks.h"
-#include "frontends/onnx/named_activations.h"
-#include "frontends/onnx/operators.h"
-#include "ops/core/core.h"
+#include "frontends/onnx/operators/translations.h"
 
 namespace plait::onnx {
 namespace {

@@ -1,6 +1,5 @@
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
-#include "ops/core/core.h"
 
 namespace plait::onnx {
 namespace {

@@ -35,7 +35,7 @@ size_t pattern_token_length(std::string_view rest, bool is_in_class) {
   return rest.starts_with("[]") ? 2 : 1;
 }
 
-/// The two differ on the vertical tab. To RE2 it is no space, and \v stands for nothing else.
+/// RE2 and PCRE2 differ on the vertical tab. To RE2 it is no space, and \v stands for nothing else.
 std::string in_pcre2_syntax(std::string_view rest) {
   std::string result;
   bool is_in_class = false;

@@ -1,12 +1,14 @@
-#include "base/text.h"
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
-#include "ops/core/core.h"
+#include "graph/known_values.h"
+
+// The operators that reshape, join, cut and pad.
 
 namespace plait::onnx {
-namespace {
 
 using namespace ops;
+
+namespace {
 
 /// A size from data may be 0 without meaning a copy, for as long as the copy would be 0 too.
 bool means_copy(const Expr& size, const Expr& copied) {
@@ -95,14 +97,128 @@ Results translate_tile(Call& call) {
   return tile(call.input(0), repeats);
 }
 
+/// The starts or the ends, each as an int64 of rank 0.
+Tensors slice_ends(Call& call, std::string_view name, int position) {
+  if (call.opset() >= 10) return call.tracer().elements_of(call.input(position));
+  return map_each(call.required_list(name, position), size_value);
+}
+
+/// Nothing can be assumed about data, so here the plan does the clamping.
+Tensor slice_by_data(Tracer& tracer, const Tensor& x, int axis, const Tensor& start,
+                     const Tensor& stop, int64_t step) {
+  if (step == 0) throw ArgumentError("slice: the step is 0");
+  const int64_t stride = std::clamp<int64_t>(step, -(int64_t{1} << 31), int64_t{1} << 31);
+  const Tensor size = size_value(shape_of(x)[axis]);
+  const Tensor highest = step > 0 ? size : size - 1;
+  const auto clamped = [&](const Tensor& end, int lowest) {
+    return minimum(maximum(where(end < 0, end + size, end), lowest), highest);
+  };
+  const Tensor first = clamped(start, 0);
+  const Tensor steps = -floor_divide(first - clamped(stop, step > 0 ? 0 : -1), stride);
+  const Expr begin = tracer.sizes_of(maximum(first, 0))[0];
+  return narrow(x, axis, begin, tracer.sizes_of(maximum(steps, 0))[0], stride);
+}
+
+Tensor slice_axis(Tracer& tracer, const Tensor& x, int axis, const Tensor& start,
+                  const Tensor& stop, int64_t step) {
+  const auto from = known_values(start);
+  const auto to = known_values(stop);
+  if (!from || !to) return slice_by_data(tracer, x, axis, start, stop, step);
+  const Expr& first = from->front();
+  const Expr& end = to->front();
+  if (!depends_on_data(first) && !depends_on_data(end)) return slice(x, axis, first, end, step);
+  // A loop's x[i:i+1] must have the size 1 that broadcasts, so it is taken to lie within x.
+  const bool is_one =
+      step == 1 && is_nonnegative(first) && first.offset() < (1 << 30) && first + 1 == end;
+  if (is_one && assume_at_least(shape_of(x)[axis], end)) return narrow(x, axis, first, 1);
+  return slice_by_data(tracer, x, axis, start, stop, step);
+}
+
+Results translate_slice(Call& call) {
+  Tensor x = call.input(0);
+  const Tensors starts = slice_ends(call, "starts", 1);
+  const Tensors ends = slice_ends(call, "ends", 2);
+  const Sizes axes = call.axes(3).value_or(listed_axes({}, count(starts)));
+  const Sizes steps = call.has_input(4) ? call.integers(4) : Sizes(starts.size(), 1);
+  if (ends.size() != starts.size() || axes.size() != starts.size() ||
+      steps.size() != starts.size()) {
+    throw ArgumentError("starts, ends, axes and steps must have one length");
+  }
+  for (int n = 0; const int axis : normalize_axes(axes, rank_of(x), "slice")) {
+    x = slice_axis(call.tracer(), x, axis, starts[n], ends[n], steps[n]);
+    ++n;
+  }
+  return x;
+}
+
+/// A mode other than "constant" repeats only what the negative counts leave.
+Tensor pad_with_own_elements(const Tensor& x, Shape before, Shape after, const std::string& mode) {
+  std::vector<std::pair<Size, Size>> widths;
+  const auto take_growth = [](Expr& amount) {
+    const Expr growth = maximum(amount, 0);
+    amount = amount - growth;
+    return Size(growth);
+  };
+  widths.reserve(before.size());
+  for (int axis = 0; axis < rank_of(x); ++axis) {
+    widths.emplace_back(take_growth(before[axis]), take_growth(after[axis]));
+  }
+  static const std::map<std::string, std::string> names{
+      {"reflect", "reflect"}, {"edge", "replicate"}, {"wrap", "circular"}};
+  return plait::pad(pad(x, before, after, scalar_like(x, 0)), widths, names.at(mode));
+}
+
+Results translate_padding(Call& call) {
+  const Tensor& x = call.input(0);
+  const std::string mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  const Shape amounts = call.required_list(call.opset() < 2 ? "paddings" : "pads", 1);
+  const std::vector<int> axes =
+      normalize_axes(call.axes(3).value_or(listed_axes({}, rank_of(x))), rank_of(x), "pad");
+  if (amounts.size() != 2 * axes.size()) {
+    throw ArgumentError("pads must have two counts for each axis");
+  }
+  Shape before(rank_of(x));
+  Shape after(rank_of(x));
+  for (int n = 0; n < count(axes); ++n) {
+    before[axes[n]] = amounts[n];
+    after[axes[n]] = amounts[n + count(axes)];
+  }
+  const Tensor fill = call.optional_input(2).value_or(scalar_like(x, call.real("value", 0)));
+  return mode == "constant" ? pad(x, before, after, fill)
+                            : pad_with_own_elements(x, before, after, mode);
+}
+
+Results translate_center_crop_pad(Call& call) {
+  const Tensor& x = call.input(0);
+  const Shape sizes = checked_shape(call.shape(1), "center_crop_pad");
+  const std::vector<int> axes = normalize_axes(
+      call.find<Sizes>("axes").value_or(listed_axes({}, rank_of(x))), rank_of(x), "pad");
+  if (sizes.size() != axes.size()) throw ArgumentError("shape must have one size for each axis");
+  Shape before(rank_of(x));
+  Shape after(rank_of(x));
+  for (int n = 0; const int axis : axes) {
+    const Expr growth = sizes[n++] - shape_of(x)[axis];
+    before[axis] = floor_divide(maximum(growth, 0), 2) - floor_divide(maximum(-growth, 0), 2);
+    after[axis] = growth - before[axis];
+  }
+  return pad(x, before, after, scalar_like(x, 0));
+}
+
 }  // namespace
 
 OperatorTable shape_operators() {
   return {
-      {"Concat", translate_concat},       {"Expand", expand},
-      {"Flatten", translate_flatten},     {"Reshape", translate_reshape},
-      {"Split", translate_split},         {"Squeeze", translate_squeeze},
-      {"Tile", translate_tile},           {"Transpose", transpose},
+      {"CenterCropPad", translate_center_crop_pad},
+      {"Concat", translate_concat},
+      {"Expand", expand},
+      {"Flatten", translate_flatten},
+      {"Pad", translate_padding},
+      {"Reshape", translate_reshape},
+      {"Slice", translate_slice},
+      {"Split", translate_split},
+      {"Squeeze", translate_squeeze},
+      {"Tile", translate_tile},
+      {"Transpose", transpose},
       {"Unsqueeze", translate_unsqueeze},
   };
 }

@@ -1,10 +1,8 @@
 #include "ops/signal/signal.h"
 
-#include "base/text.h"
 #include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
 #include "frontends/onnx/reader.h"
-#include "ops/core/core.h"
 #include "plait/fft.h"
 
 namespace plait::onnx {
@@ -19,7 +17,7 @@ Tensor signal_input(const Call& call) {
   if (parts != 1 && parts != 2) {
     fail<ArgumentError>("a signal must be [..., length, 1 or 2], not {}", type_of(x));
   }
-  const Tensors numbers = unstack(cast(x, arithmetic_type(x.dtype())), -1);
+  const Tensors numbers = unstack(widen(x), -1);
   return parts == 1 ? numbers[0] : complex(numbers[0], numbers[1]);
 }
 
@@ -56,7 +54,7 @@ Results translate_dft(Call& call) {
 Results translate_stft(Call& call) {
   // PyTorch exports a real signal without its last axis, and ONNX Runtime takes it so.
   const Tensor& given = float_input(call);
-  Tensor x = rank_of(given) == 2 ? cast(given, arithmetic_type(given.dtype())) : signal_input(call);
+  Tensor x = rank_of(given) == 2 ? widen(given) : signal_input(call);
   if (rank_of(x) != 2) {
     fail<ArgumentError>("expected [batch, length, 1 or 2], got {}", type_of(call.input(0)));
   }

@@ -1,4 +1,3 @@
-#include "base/text.h"
 
 #include <climits>
 #include <clocale>
@@ -6,11 +5,8 @@
 #include <cwctype>
 
 #include "frontends/onnx/host_calls.h"
-#include "frontends/onnx/operators.h"
-#include "frontends/onnx/operators/keys.h"
 #include "frontends/onnx/operators/regular_expression.h"
 #include "frontends/onnx/operators/translations.h"
-#include "ops/core/core.h"
 #include "runtime/builtins/strings.h"
 #include "trace/staging.h"
 

@@ -1,9 +1,7 @@
 #pragma once
 
-#include "frontends/onnx/call.h"
 #include "frontends/onnx/operators.h"
-#include "ops/image/resampling.h"
-#include "ops/nn/pooling.h"
+#include "ops/nn/windows.h"
 #include "ops/quantization/quantization.h"
 
 // What one family of operators takes from another's file.
@@ -14,12 +12,13 @@ namespace plait::onnx {
 Tensor convolve(Call& call, const Tensor& x, const Tensor& weight,
                 const std::optional<Tensor>& bias);
 
+/// Gemm, on its inputs as `convert` gives them.
+Tensor gemm(Call& call, const std::function<Tensor(const Tensor&)>& convert);
+
 /// AveragePool with the attributes of `call`, on floats.
 Tensor average_pool(Call& call, const Tensor& x);
 
 Results translate_tf_idf_vectorizer(Call& call);
-
-Results translate_tree_ensemble(Call& call);
 
 /// The codes, their scale and their zero point, which are the inputs at these positions.
 ops::Quantized quantized_input(const Call& call, int codes_at, int scale_at, int zero_point_at);
@@ -29,31 +28,52 @@ Results translate_dequantize_linear(Call& call);
 /// QLinearConv, on `x` in place of its first input.
 Tensor convolve_quantized(Call& call, const Tensor& x);
 
-/// A float32 as the fraction that it is exactly, whose denominator is a power of two.
-ops::ResizeScale scale_as_fraction(double scale);
-
-/// The floor of the float32 product of `size` and such a scale, as ONNX Runtime computes it. The
-/// rounding matters: 640 times float32 0.7 is just under 448, and rounds to it.
-Expr scaled_size(const Expr& size, const ops::ResizeScale& scale);
-
-// The attributes that convolutions and pools share.
-
-/// Of [batch, channels, spatial...], which must have at least one.
-int count_spatial_axes(const Tensor& x);
-
 /// The attribute `name`, which is `length` copies of `otherwise` if it is missing or empty.
 Sizes read_axis_list(Call& call, std::string_view name, int length, int64_t otherwise);
 
-/// Reads strides, dilations and pads.
-ops::Window read_window(Call& call, const Sizes& taps);
+// ONNX Runtime's operators on weights that have a scale for each block of elements.
 
-/// Reads auto_pad, which takes the place of the padding in `window`. Nothing if it is not set.
-std::optional<ops::Fit> read_auto_pad(Call& call, ops::Window& window);
+Results translate_matmul_nbits(Call& call);
+Results translate_gather_block_quantized(Call& call);
 
-/// The spatial sizes of `weight`, with which kernel_shape must agree.
-Sizes read_filter_shape(Call& call, const Tensor& x, const Tensor& weight);
+/// An activation function that an attribute names, as in LSTM and FusedGemm. It comes with the
+/// default parameters, and has none where it takes none.
+struct NamedActivation {
+  /// Case does not matter.
+  static NamedActivation called(std::string_view name);
 
-/// Reads kernel_shape, for an operator that has no weight.
-Sizes read_kernel_shape(Call& call, const Tensor& x);
+  Tensor operator()(const Tensor& x) const {
+    return function(x, alpha.value_or(0), beta.value_or(0));
+  }
+
+  Tensor (*function)(const Tensor& x, double alpha, double beta) = nullptr;
+  std::optional<double> alpha = {};
+  /// Selu calls it gamma.
+  std::optional<double> beta = {};
+};
+
+// What the attention operators share. They all work on [batch, heads, length, size].
+
+/// Takes rank 4 as it is, or splits the heads of [batch, length, heads * size].
+Tensor split_heads(const Tensor& x, std::optional<int64_t> heads);
+/// Undoes split_heads, which gives [batch, length, heads * size].
+Tensor join_heads(const Tensor& x);
+
+/// Applies a rotary embedding to the first `rotated` features of each head. The tables broadcast to
+/// [batch, length, rotated / 2].
+Tensor rotate_heads(const Tensor& x, const Tensor& cosine, const Tensor& sine, const Expr& rotated,
+                    bool interleaved);
+
+// Finding elements in a table of keys.
+
+/// For each element of `x`, the last position in the vector `keys` that holds it, or -1. NaN
+/// matches NaN. Keys that are strings must be a constant.
+Tensor position_among(const Tensor& x, const Tensor& keys);
+
+/// A constant vector.
+template <class Element>
+Tensor constant_list(const std::vector<Element>& elements) {
+  return Tensor({std::ssize(elements)}, elements);
+}
 
 }  // namespace plait::onnx

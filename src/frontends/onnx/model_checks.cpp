@@ -1,9 +1,44 @@
-#include "base/text.h"
 #include "frontends/onnx/model_checks.h"
+
 #include "frontends/onnx/operators.h"
 
 namespace plait::onnx {
+
 namespace {
+
+/// Skims a file by the field numbers of onnx.proto.
+
+class LimitChecker {
+ public:
+  void skim_model(Message model) {
+    model.for_each(7, [&](Message graph) { skim_graph(graph, 0); });
+    model.for_each(25, [&](Message function) {
+      function.for_each(7, [&](Message node) { skim_node(node, 0); });
+      function.for_each(11, [&](Message attribute) { skim_attribute(attribute, 0); });
+    });
+  }
+
+ private:
+  void skim_graph(Message graph, int depth) {
+    if (depth > nesting_limit) {
+      fail<UnsupportedError>("subgraphs are nested past the limit of {} deep", nesting_limit);
+    }
+    graph.for_each(1, [&](Message node) { skim_node(node, depth); });
+  }
+
+  void skim_node(Message node, int depth) {
+    if (++nodes_ > node_limit) {
+      fail<UnsupportedError>("the model is past the limit of {} nodes", node_limit);
+    }
+    node.for_each(5, [&](Message attribute) { skim_attribute(attribute, depth); });
+  }
+
+  void skim_attribute(Message attribute, int depth) {
+    attribute.for_each(6, [&](Message graph) { skim_graph(graph, depth + 1); });
+  }
+
+  int64_t nodes_ = 0;
+};
 
 constexpr int names_per_operator = 5;
 
@@ -17,9 +52,9 @@ class SupportChecker {
  public:
   explicit SupportChecker(const ModelProto& model) : model_(model) {}
 
-  Needs check() {
+  bool check() {
     measure(model_.graph, model_.opsets, 0);
-    if (unsupported_.empty()) return needs_;
+    if (unsupported_.empty()) return draws_numbers_;
     std::string message = "the model uses operators that are not supported:";
     for (const auto& [description, nodes] : unsupported_) {
       const int shown = std::min(count(nodes), names_per_operator);
@@ -61,7 +96,7 @@ class SupportChecker {
       } else if (find_operator(node, opsets) == nullptr) {
         unsupported_[describe(node, opsets)].push_back(node.label());
       } else if (may_draw_numbers(node, opsets.at(node.domain))) {
-        needs_.random_numbers = true;
+        draws_numbers_ = true;
       }
       for (const GraphProto* subgraph : subgraphs_of(node)) include(*subgraph, opsets);
     }
@@ -80,13 +115,15 @@ class SupportChecker {
   }
 
   const ModelProto& model_;
-  Needs needs_;
+  bool draws_numbers_ = false;
   std::map<const GraphProto*, Extent> extents_;
   std::map<std::string, std::vector<std::string>> unsupported_;
 };
 
 }  // namespace
 
-Needs check_support(const ModelProto& model) { return SupportChecker(model).check(); }
+void check_limits(Message model) { LimitChecker().skim_model(model); }
+
+bool check_support(const ModelProto& model) { return SupportChecker(model).check(); }
 
 }  // namespace plait::onnx
