@@ -23,4 +23,9 @@ bool is_row_contiguous(const RowSpace& rows, const Nodes& reductions) {
   return first.as<Reduce>()->axes.back() == varying_axes(shape_of(first.inputs[0])).back();
 }
 
+bool is_elementwise(const Function& body) {
+  const auto is_small = [&](const Tensor& result) { return is_per_row(body, result); };
+  return reductions_of(body).empty() && std::ranges::none_of(body.outputs, is_small);
+}
+
 }  // namespace plait

@@ -16,4 +16,18 @@ bool is_per_row(const Function& body, const Tensor& result);
 /// Whether a sweep runs along the innermost axis.
 bool is_row_contiguous(const RowSpace& rows, const Nodes& reductions);
 
+/// Whether a Rows group has neither reductions nor results with one element for each row.
+bool is_elementwise(const Function& body);
+
+/// Finds the node that a group is built around, such as the Contract of a Contraction group.
+template <class Operation>
+const Node& main_node(const Function& body) {
+  const Nodes nodes = topological_order(body.outputs);
+  return **std::ranges::find_if(nodes,
+                                [](const Node* node) { return node->as<Operation>() != nullptr; });
+}
+
+/// Gives 1 where `value` is positive, and else 0. Products of such flags choose a bucket of sizes.
+inline Expr flag_of(const Expr& value) { return minimum(maximum(value, 0), 1); }
+
 }  // namespace plait

@@ -110,7 +110,7 @@ Value Builder::append(Instruction instruction) {
   return value;
 }
 
-/// This is loop-invariant code motion. A loop joins its parent only when it closes, so what is
+/// Hoisting is loop-invariant code motion. A loop joins its parent only when it closes, so what is
 /// added to the parent now precedes it.
 Value Builder::hoist(Instruction instruction, int least_depth) {
   int depth = least_depth;

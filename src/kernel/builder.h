@@ -4,7 +4,6 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <vector>
 
 #include "base/scalar.h"
 #include "kernel/ir.h"

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <tuple>
 
 #include "kernel/index_space.h"

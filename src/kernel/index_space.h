@@ -1,8 +1,5 @@
 #pragma once
 
-#include <map>
-#include <optional>
-
 #include "base/shape.h"
 #include "kernel/builder.h"
 
@@ -52,6 +49,11 @@ class IndexSpace {
   int lanes() const { return vector_ ? vector_->lanes : 1; }
   /// The mask of the lanes that count, or nothing if all do.
   std::optional<Value> active() const;
+  /// Gives `value` in the lanes that count, and `fill` in the others.
+  Value masked(Value value, Value fill) const {
+    const std::optional<Value> mask = active();
+    return mask ? select(*mask, value, fill) : value;
+  }
   /// Tells apart the conditions that code may be written under.
   int condition_id() const { return condition_ ? condition_->id : -1; }
 

@@ -81,7 +81,7 @@ constexpr Operator<T, Integers, Integers, Integers, Integers, T> slice{"SliceV2"
 constexpr Operator<T, T, Integers, Integers, Integers, Integers> slice_assign{
     "StridedSliceAssignV2"};
 constexpr Operator<T, Number> fill{"InplaceFillScalar"};
-/// It includes the end.
+/// A range includes its end.
 constexpr Operator<Number, Number, Number, T> range{"Range"};
 
 constexpr Operator<T, int64_t, T, T> gather{"Gather"};

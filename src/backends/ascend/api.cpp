@@ -18,7 +18,7 @@ std::vector<std::filesystem::path> toolkit_folders() {
   return joined(folders, {"/usr/local/Ascend/cann/lib64"});
 }
 
-/// Those of each family, or else the one older library, which must not be loaded beside them.
+/// Opens each family's library, or else the one older library, which must not be loaded with them.
 std::vector<SharedLibrary> open_operators(const SharedLibrary& base) {
   const auto folders = joined({loader_search, base.folder()}, toolkit_folders());
   std::vector<SharedLibrary> libraries;

@@ -1,6 +1,5 @@
 #include "backends/ascend/choices.h"
 
-#include "backends/ascend/recipes/recipes.h"
 #include "base/text.h"
 #include "graph/printer.h"
 
@@ -21,7 +20,7 @@ Function cut_out(const Node& node, const Tensors& operands) {
   });
 }
 
-/// The same small value for all symbols, at which the piece has work to do if there is one.
+/// Gives all symbols one small value, if possible one at which the piece has work to do.
 Sizes example_symbols(const Function& piece) {
   const Nodes nodes = topological_order(piece.outputs);
   int needed = 0;

@@ -2,11 +2,22 @@
 
 #include <map>
 
-#include "backends/ascend/table.h"
+#include "backends/ascend/recipes/recipes.h"
 #include "graph/node.h"
 #include "graph/traversal.h"
 
 namespace plait::ascend {
+
+struct Row {
+  /// Plait's name for the kind of node.
+  std::string_view operation;
+  /// The aclnn operator that does its work.
+  const char* callee;
+  std::function<Results(Writer&, const Node&)> write;
+};
+
+/// The rows for one kind of node are tried in order.
+const std::vector<Row>& table();
 
 /// Rows that have declined a call, by their number, with the reason.
 using BarredRows = std::map<int, std::string>;
@@ -18,7 +29,7 @@ struct Piece {
                                           const DeviceOptions& options);
 
   int row = 0;
-  /// Its inputs are the `operands` and then the recipe's constants, if it has any.
+  /// The inputs are the `operands` and then the recipe's constants, if it has any.
   Function function;
   Tensors operands;
 };
@@ -26,7 +37,7 @@ struct Piece {
 /// Which row, if any, takes each node that has to be computed.
 struct Choices {
   std::unordered_map<const Node*, Piece> taken;
-  /// With the reason, from the last node to the first.
+  /// The nodes that no row takes, each with the reason, from the last node to the first.
   std::vector<std::pair<const Node*, std::string>> refused;
 };
 
@@ -55,8 +66,7 @@ class Chooser {
   std::unordered_map<std::string, Verdict> verdicts_;
 };
 
-/// The same results from simpler nodes on `operands`, for a node that no row takes. Nothing if
-/// there is no exact way to say it.
+/// Computes a node that no row takes from simpler nodes on `operands`, if there is an exact way.
 std::optional<Tensors> decomposition_of(const Node& node, const Tensors& operands);
 
 /// The attributes of a library composite: the row of the table whose recipe computes it.

@@ -1,5 +1,4 @@
 #include "backends/ascend/choices.h"
-#include "backends/ascend/recipes/recipes.h"
 #include "ops/core/core.h"
 #include "passes/passes.h"
 

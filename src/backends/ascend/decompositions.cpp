@@ -1,6 +1,5 @@
 #include "backends/ascend/choices.h"
 #include "graph/primitives.h"
-#include "graph/traversal.h"
 #include "ops/core/core.h"
 #include "plait/elementwise.h"
 
@@ -9,7 +8,7 @@ namespace {
 
 using ops::elementwise;
 
-/// For a count below the width of its type. It is a product over the count's bits.
+/// Computes 2^count as a product over the bits of `count`, which is below the width of its type.
 Tensor power_of_two(const Tensor& count) {
   const auto power = [&](int64_t exponent) {
     const auto bits = static_cast<int64_t>(uint64_t{1} << exponent);
@@ -45,7 +44,7 @@ Tensor integer_rest(MapOp division, const Tensor& x, const Tensor& y) {
 std::optional<Tensor> simpler_map(MapOp op, const Tensors& operands) {
   const Tensor& x = operands.front();
   const Tensor& y = operands.back();
-  // It only chooses an order in memory for generated kernels.
+  // A copy only chooses an order in memory for generated kernels.
   if (op == MapOp::Copy) return x;
   if (x.dtype() == DType::Bool) {
     if (op == MapOp::Maximum || op == MapOp::Minimum) {

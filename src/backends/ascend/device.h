@@ -36,7 +36,7 @@ class Npu : public Device {
 
   opaque::Stream* queue() const { return stream_; }
 
-  /// For a status that comes where nothing may be thrown. The next wait reports a failure.
+  /// Notes a status where nothing may be thrown. The next wait reports a failure.
   void check_later(std::string_view function, Status status) noexcept;
 
   const Api& api = Api::get();

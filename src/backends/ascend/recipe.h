@@ -27,7 +27,7 @@ struct Recipe {
   std::vector<std::byte> constants;
   std::vector<Buffer> buffers;
   Expr scratch_bytes = 0;
-  /// Then made-up sizes would break the ties, and only a real call can tell what CANN accepts.
+  /// Set if made-up sizes would break a tie, so that only a real call can tell what CANN accepts.
   bool has_tied_sizes = false;
   std::vector<std::function<void(const Invocation&)>> instructions;
 };
@@ -63,10 +63,10 @@ class Writer {
 
   /// Declines the calls in which a tensor of this shape is empty.
   void require_elements(const Shape& shape);
-  /// Declines those in which the single element of `number` is above the limit.
+  /// Declines the calls in which the single element of `number` is above the limit.
   void require_at_most(const View& number, const Expr& limit, std::string reason);
 
-  /// For two sizes that guards have shown to be equal.
+  /// Notes that guards have shown two sizes to be equal.
   void tie(const Expr& left, const Expr& right) { recipe_.has_tied_sizes |= left != right; }
 
   /// A result that is a whole temporary is computed in place, and any other is copied.

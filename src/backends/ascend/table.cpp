@@ -1,11 +1,11 @@
-#include "backends/ascend/table.h"
+#include "backends/ascend/choices.h"
 
 namespace plait::ascend {
 namespace {
 
 using namespace recipes;
 
-/// It compiles only if the recipe was written for an operator with this signature.
+/// A row compiles only if the recipe was written for an operator with this signature.
 template <class Callee>
 Row row(std::string_view operation, Callee callee,
         Results (*recipe)(Writer&, const Node&, Callee)) {

@@ -45,10 +45,10 @@ using Views = std::vector<View>;
 Views coalesced(Views views);
 
 /// The elements of `source`'s buffer at `offset` as the `variables` vary, if that is by strides.
-/// These may come out negative.
+/// The strides may come out negative.
 std::optional<View> strided(const View& source, Expr offset, const Indices& variables);
 
-/// The same, where a variable that is divided may become two axes. The order of elements stays.
+/// Does what `strided` does, but may make two axes of a divided variable. The order stays.
 std::optional<View> strided_in_parts(const View& source, Expr offset, Indices variables);
 
 }  // namespace plait::ascend

@@ -7,6 +7,7 @@
 #include "graph/winograd_transform.h"
 #include "ops/attention/attention.h"
 #include "passes/passes.h"
+#include "runtime/builtins/sorting.h"
 
 namespace plait::cpu {
 namespace {
@@ -61,6 +62,26 @@ class ExportedKernel : public KernelSource {
   ScheduledKernel scheduled_;
 };
 
+class SortKernel : public KernelSource {
+ public:
+  explicit SortKernel(const Tensor& result)
+      : shape_(shape_of(result)),
+        rows_(std::make_shared<SortedRows>(
+            SortedRows{input_of(result).dtype(), shape_.back(), as<Sort>(result)->descending})) {}
+
+  Launch launch() const override {
+    return {.kernel = {},
+            .tasks = element_count(part(shape_, 0, count(shape_) - 1)),
+            .scratch_bytes = rows_->scratch_bytes()};
+  }
+
+  LoadedKernel load(const std::string& /*compiled*/) const override { return {sort_rows, rows_}; }
+
+ private:
+  Shape shape_;
+  std::shared_ptr<const SortedRows> rows_;
+};
+
 /// A task takes one result if the last axis is reduced, and otherwise a few vectors of them.
 std::optional<ReductionBlocks> reduction_blocks(int64_t results, bool reduces_last) {
   // This many elements are a few microseconds of work.
@@ -105,7 +126,8 @@ class CpuBackend : public Backend {
   int64_t row_tile_bytes() const override { return target_.level3_bytes / 4; }
 
   std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const override {
-    if (request.group.schedule == Schedule::Sort) return schedule_sort(request);
+    if (request.group.schedule == Schedule::Sort)
+      return std::make_unique<SortKernel>(request.group.body.outputs[0]);
     if (is_for_export_) return std::make_unique<ExportedKernel>(schedule_group(request, target_));
     return std::make_unique<CpuKernel>(schedule_group(request, target_), target_);
   }

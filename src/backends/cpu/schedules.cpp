@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "graph/rows.h"
-#include "graph/traversal.h"
 
 namespace plait::cpu {
 

@@ -3,7 +3,6 @@
 #include "backends/backend.h"
 #include "backends/cpu/target.h"
 #include "backends/work.h"
-#include "graph/traversal.h"
 #include "kernel/evaluator.h"
 #include "runtime/execution/plan.h"
 
@@ -28,11 +27,10 @@ ScheduledKernel schedule_attention(const kernel::Request& request, const Target&
 ScheduledKernel schedule_attention_backward(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_scan(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_scatter(const kernel::Request& request, const Target& target);
-std::unique_ptr<KernelSource> schedule_sort(const kernel::Request& request);
 
 /// What every schedule writes with.
 class KernelWriter {
- protected:
+ public:
   KernelWriter(const kernel::Request& request, const Target& target);
 
   /// A pointer to room for `elements` in each thread's scratch memory.
@@ -46,6 +44,7 @@ class KernelWriter {
               const kernel::IndexSpace::Body& second);
   ScheduledKernel finish(const Expr& floating_point_operations);
 
+ protected:
   const Target& target_;
   const Function& body_;
   const Expr threads_;
@@ -54,6 +53,8 @@ class KernelWriter {
   kernel::Evaluator evaluator_;
 
  private:
+  friend class AttentionWriter;
+
   Launch launch_;
 };
 

@@ -33,7 +33,7 @@ struct Target {
 
 constexpr const char* vector_math_library = "libmvec.so.1";
 
-/// For the processor that LLVM knows by this name, with only the features that the system offers.
+/// Describes the processor of this LLVM name, with only the features that the system offers.
 Target native_target(const std::string& triple, const std::string& processor,
                      const std::map<std::string, bool>& offered);
 

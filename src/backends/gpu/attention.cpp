@@ -1,9 +1,8 @@
-#include "ops/attention/attention.h"
+
+#include "backends/attention.h"
 
 #include "backends/gpu/schedules.h"
 #include "backends/gpu/tiles.h"
-#include "backends/masks.h"
-#include "backends/online_softmax.h"
 #include "graph/rows.h"
 #include "graph/traversal.h"
 #include "kernel/elements.h"
@@ -32,18 +31,11 @@ enum AttentionOperand : uint8_t { Query, Key, Content, Cotangent, Shift, Factor,
 /// Up to this many queries, as in decoding, a tile has no more rows than that.
 constexpr int most_decode_queries = tile_side;
 
-const Node& attention_in(const Function& body) {
-  const Nodes nodes = topological_order(body.outputs);
-  return **std::ranges::find_if(nodes,
-                                [](const Node* node) { return node->as<Composite>() != nullptr; });
-}
-
 class AttentionStage : public StageWriter {
  public:
   AttentionStage(const Request& request, const Target& gpu, int own_rows)
       : StageWriter(request, gpu),
-        body_(request.group.body),
-        node_(attention_in(body_)),
+        node_(main_node<Composite>(request.group.body)),
         whole_(*node_.as<Composite>()),
         is_backward_(whole_.name == ops::attention_backward_name),
         scores_shape_{own_rows, 1},
@@ -252,7 +244,6 @@ class AttentionStage : public StageWriter {
     });
   }
 
-  const Function& body_;
   const Node& node_;
   const Composite& whole_;
   const bool is_backward_;
@@ -281,7 +272,7 @@ class AttentionStage : public StageWriter {
 }  // namespace
 
 KernelStages schedule_attention(const Request& request, const Target& target) {
-  const Node& node = attention_in(request.group.body);
+  const Node& node = main_node<Composite>(request.group.body);
   const Shape& queries = shape_of(node.inputs[Query]);
   const Shape& values = shape_of(node.inputs[Content]);
   const Expr scores = element_count(part(queries, 0, count(queries) - 1)) * values.rbegin()[1];

@@ -1,7 +1,6 @@
 #include "backends/gpu/backend.h"
 
 #include "backends/gpu/packed_weights.h"
-#include "base/text.h"
 #include "ops/attention/attention.h"
 
 namespace plait::gpu {

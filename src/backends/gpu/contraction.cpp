@@ -1,9 +1,8 @@
 #include "backends/gpu/packed_weights.h"
-#include "backends/gpu/product_writer.h"
 #include "backends/gpu/schedules.h"
 #include "backends/gpu/tiles.h"
 #include "backends/work.h"
-#include "graph/rows.h"
+#include "kernel/elements.h"
 
 // The contraction schedule, a tiled GEMM. A block computes a tile of the result, and then the
 // epilogue on it. The buckets are large tiles, small ones, and split-K for products with few tiles
@@ -129,6 +128,19 @@ KernelStages schedule_contraction(const Request& request, const Target& target) 
     writer.finish(program, flag);
   }
   return program;
+}
+
+ProductWriter::ProductWriter(const kernel::Request& request, const Target& gpu)
+    : StageWriter(request, gpu),
+      body(request.group.body),
+      node(main_node<Contract>(body)),
+      form(*node.as<Contract>()),
+      axes(space, node) {}
+
+void ProductWriter::write_epilogue(Value sums) {
+  evaluator.supply(node.result(), kernel::apply_map(MapOp::Cast, {sums}, node.types[0].dtype));
+  evaluator.store_results(reshape_indices(joined(axes.leading, {axes.column}), node.types[0].shape,
+                                          shape_of(body.outputs[0])));
 }
 
 }  // namespace plait::gpu

@@ -2,10 +2,8 @@
 #include <cmath>
 
 #include "backends/gpu/packed_weights.h"
-#include "backends/gpu/product_writer.h"
 #include "backends/gpu/schedules.h"
 #include "graph/primitives.h"
-#include "graph/rows.h"
 #include "kernel/elements.h"
 
 // The GEMV, for products with packed weights. A team of threads takes one panel of columns, for one

@@ -1,7 +1,6 @@
 #include <mutex>
 
 #include "backends/gpu/backend.h"
-#include "backends/gpu/index_analysis.h"
 #include "backends/gpu/schedules.h"
 #include "backends/gpu/source.h"
 #include "base/text.h"

@@ -1,7 +1,6 @@
-#include "backends/gpu/index_analysis.h"
-
 #include <cmath>
 
+#include "backends/gpu/source.h"
 #include "base/containers.h"
 
 namespace plait::gpu {
@@ -22,7 +21,7 @@ std::optional<int64_t> step_of(const Kernel& code, int loop) {
                                                                : std::nullopt;
 }
 
-/// In doubles, which cannot overflow. Past `limit` a value may have wrapped, so nothing is known.
+/// The bounds are doubles, which cannot overflow. Past `limit` a value may have wrapped.
 struct Range {
   static constexpr double limit = 0x1p52;
 

@@ -78,7 +78,7 @@ class CallBuilder {
   int add_input(const Tensor& tensor);
 
   /// `definition` is for the code generator, and gets the inputs as they were given, views and all.
-  /// Its result lies in memory with its axes in `order`, or as they are if that is empty.
+  /// The result lies in memory with its axes in `order`, or as they are if that is empty.
   Tensor finish(LibraryCall call, const Definition& definition, const Sizes& order = {}) const;
 
  private:

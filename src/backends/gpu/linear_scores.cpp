@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "backends/masks.h"
+#include "backends/attention.h"
 #include "graph/traversal.h"
 #include "ops/core/core.h"
 #include "plait/indexing.h"

@@ -20,7 +20,7 @@ struct LinearScore {
   double scale = 1;
   /// The bias is float32.
   std::optional<Tensor> bias = std::nullopt;
-  /// The same for all queries. A bias alone would not hide a key that is NaN.
+  /// The keys that all queries may see. A bias alone would not hide a key that is NaN.
   std::optional<Tensor> shown_keys = std::nullopt;
   bool is_causal = false;
 };

@@ -1,7 +1,5 @@
 #include "backends/gpu/schedules.h"
 #include "backends/work.h"
-#include "graph/rows.h"
-#include "graph/traversal.h"
 
 // The schedule for results that each take little work: a thread computes one vector of them, and
 // neighbouring threads take neighbouring vectors. Pools and depthwise convolutions come here too,

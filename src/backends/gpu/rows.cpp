@@ -1,10 +1,8 @@
-#include "graph/rows.h"
 
 #include <bit>
 
 #include "backends/gpu/schedules.h"
 #include "backends/work.h"
-#include "graph/traversal.h"
 #include "kernel/elements.h"
 
 // The rows schedule. A team of threads, from one up to a whole block, takes a row. It sweeps over
@@ -61,7 +59,7 @@ struct RowForm {
   bool is_contiguous;
   int nodes;
   int lanes;
-  /// Of the longest sweep.
+  /// The length of the longest sweep.
   Expr length = 0;
 };
 
@@ -155,9 +153,7 @@ class TeamRowsWriter : public StageWriter {
       const Value total = builder.variable(broadcast(identity, form_.lanes));
       sweep(variables, form_.rows.sweep_indices(reduction), begin, end, [&](const Indices& at) {
         const Value term = evaluator.element(reduction.inputs[0], at);
-        const std::optional<Value> active = space.active();
-        builder.write(
-            total, combine(builder.read(total), active ? select(*active, term, identity) : term));
+        builder.write(total, combine(builder.read(total), space.masked(term, identity)));
       });
       return fold_lanes(builder.read(total), combine);
     };
@@ -189,11 +185,7 @@ class TeamRowsWriter : public StageWriter {
 
 KernelStages schedule_rows(const Request& request, const Target& target) {
   const Function& body = request.group.body;
-  const auto is_small = [&](const Tensor& result) { return is_per_row(body, result); };
-  if (is_stencil(request.group) ||
-      (reductions_of(body).empty() && std::ranges::none_of(body.outputs, is_small))) {
-    return schedule_pointwise(request, target);
-  }
+  if (is_stencil(request.group) || is_elementwise(body)) return schedule_pointwise(request, target);
   const RowForm form(request.group);
   KernelStages program{.floating_point_operations = operation_count(body)};
   const auto add_bucket = [&](int team_size, const Expr& flag) {

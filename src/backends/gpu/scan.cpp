@@ -145,7 +145,7 @@ class ScanStage : public StageWriter {
   Indices lines_;
   const DType wide_;
   const Value identity_;
-  /// Of this block's segment.
+  /// The bounds of this block's segment.
   Value begin_;
   Value end_;
 };

@@ -1,8 +1,5 @@
-#include "backends/gpu/ordering.h"
 #include "backends/gpu/schedules.h"
 #include "backends/work.h"
-#include "graph/rows.h"
-#include "graph/traversal.h"
 #include "kernel/elements.h"
 
 // A scatter uses no atomics, so it gives the same bits on every run. A first stage writes the base,

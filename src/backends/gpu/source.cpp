@@ -2,8 +2,6 @@
 
 #include <set>
 
-#include "backends/gpu/index_analysis.h"
-#include "backends/gpu/spelling.h"
 #include "base/containers.h"
 #include "base/text.h"
 
@@ -113,7 +111,7 @@ class StagePrinter {
     }
   }
 
-  /// For the instructions that need no statement.
+  /// Names an instruction that needs no statement, and gives false for any other.
   bool give_names(int id) {
     const Instruction& instruction = code_[id];
     const auto of_operand = [&](int n) {

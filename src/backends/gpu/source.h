@@ -1,7 +1,6 @@
 #pragma once
 
-#include "backends/gpu/dialect.h"
-#include "backends/gpu/kernel_stages.h"
+#include "backends/gpu/gpu.h"
 
 namespace plait::gpu {
 
@@ -22,7 +21,7 @@ struct StageForm {
   StageForm(const Stage& stage, bool is_usual, bool yields);
 
   bool is_aligned;
-  /// As in a Request.
+  /// Whether the stage does nothing once a check has failed.
   bool yields_to_failure;
   std::vector<bool> is_live;
   /// Which 64-bit integers are held in 32 bits.
@@ -36,5 +35,39 @@ std::string stage_name(int number);
 /// One kernel, without the dialect's prelude. It holds nothing that a user named.
 std::string print_stage(const Stage& stage, const StageForm& form, int number,
                         const Dialect& dialect);
+
+// What can be proved about the 64-bit integers that a stage computes from positions and sizes.
+
+/// Which instructions matter: those with effects, and what they are computed from.
+std::vector<bool> find_live(const kernel::Kernel& code);
+
+/// For each instruction, whether it is such an integer and fits 32 bits at these sizes. A GPU takes
+/// several instructions for each step of 64-bit arithmetic.
+std::vector<bool> find_narrow(const Stage& stage, const Sizes& symbols);
+
+/// For each scalar integer and each pointer, a power of two that divides it, given the one that
+/// divides the addresses of the buffers.
+std::vector<int64_t> find_divisors(const kernel::Kernel& code, int64_t buffer_divisor);
+
+// The kernel IR's operations on scalars, as C expressions. Where C's meaning is undefined or
+// differs, as for signed overflow, they spell out the IR's.
+
+/// A half float is its bits.
+std::string type_name(DType dtype);
+
+/// A name or a constant, with the type that C gives it.
+struct Spelled {
+  std::string as(DType wanted) const;
+
+  std::string words;
+  DType dtype = DType::Int64;
+};
+
+std::string spell_constant(const kernel::Instruction& constant, DType held_as);
+
+/// `dtype` is the operands' type in the IR, or its 32-bit form if they and the result all fit that.
+/// The expression may have to be converted to the result's type.
+std::string spell_operation(const kernel::Instruction& instruction, DType dtype,
+                            const std::vector<Spelled>& operands, const Dialect& dialect);
 
 }  // namespace plait::gpu

@@ -1,9 +1,8 @@
-#include "backends/gpu/spelling.h"
-
 #include <bit>
 #include <cmath>
 #include <map>
 
+#include "backends/gpu/source.h"
 #include "base/containers.h"
 #include "base/scalar.h"
 #include "base/text.h"

@@ -9,8 +9,6 @@ namespace plait::gpu {
 
 using namespace kernel;
 
-Expr flag_of(const Expr& value) { return minimum(maximum(value, 0), 1); }
-
 Expr KernelStages::reserve_scratch(DType dtype, const Expr& elements) {
   const Expr lines = ceil_divide(elements * byte_width(dtype), buffer_alignment);
   return std::exchange(scratch_bytes, scratch_bytes + lines * buffer_alignment);
@@ -85,7 +83,7 @@ Values Team::combine(Values values, const Combine& operation) const {
   return values;
 }
 
-/// Among the `partners` members that lie `stride` apart.
+/// Combines among the `partners` members that lie `stride` apart.
 Values Team::combine_in_memory(const Values& values, int stride, int partners,
                                const Combine& operation) const {
   Builder& builder = stage_.builder;

@@ -1,12 +1,10 @@
 #pragma once
 
 #include "backends/gpu/kernel_stages.h"
+#include "backends/work.h"
 #include "kernel/evaluator.h"
 
 namespace plait::gpu {
-
-/// 1 where `value` is positive, and else 0. Products of these choose a bucket of sizes.
-Expr flag_of(const Expr& value);
 
 /// What every schedule writes a stage with.
 class StageWriter {
@@ -28,7 +26,7 @@ class StageWriter {
   void spread_over_blocks(const Indices& variables);
   /// Whether `position` is below `extent`, which it can only pass by rounding up to `multiple`.
   Value is_below(Value position, const Expr& extent, int64_t multiple);
-  /// As IndexSpace::only_where, but free where the condition is known to hold.
+  /// Does what IndexSpace::only_where does, but is free where the condition is known to hold.
   void only_where(Value condition, const Body& body);
 
   /// Adds the stage to `program`, to run where `flag` is 1.

@@ -73,7 +73,7 @@ double apply_real(MapOp op, double x, double y) {
   }
 }
 
-/// This type holds every integer type, and its product with an int64, which has the right low bits.
+/// Wide holds every integer, and its product with an int64, which has the right low bits.
 __extension__ using Wide = __int128;
 
 Wide widen(Scalar value) {

@@ -9,11 +9,9 @@ namespace {
 /// Gives one more than the highest symbol that the function mentions.
 int symbol_count(const Function& function) {
   int symbols = 0;
-  const auto note = [&](const Atom& atom) {
-    if (atom.kind == Atom::Kind::Symbol) symbols = std::max(symbols, atom.id + 1);
-  };
+  const auto note = [&](const Expr& value) { symbols = std::max(symbols, symbols_needed(value)); };
   for (const Node* node : topological_order(joined(function.inputs, function.outputs))) {
-    for_each_expression(*node, [&](const Expr& value) { for_each_variable(value, note); });
+    for_each_expression(*node, note);
   }
   return symbols;
 }

@@ -15,7 +15,7 @@ struct Aligned {
   View result;
 };
 
-/// For an operator that takes `tensors`, then `settings`, and last its target.
+/// Calls an operator that takes `tensors`, then `settings`, and last its target.
 template <class Operation, size_t Count, class... Settings>
 View apply_as(Writer& writer, DType dtype, Operation operation,
               const std::array<View, Count>& tensors, const Settings&... settings) {
@@ -42,7 +42,7 @@ View tabulate(Writer& writer, const Expr& formula, const Shape& shape);
 void copy(Writer& writer, const View& from, const View& to);
 /// A dense temporary with the same elements.
 View fresh_copy(Writer& writer, const View& x);
-/// This copies only if strides cannot give the shape.
+/// Reshaping copies only if strides cannot give the shape.
 View reshaped(Writer& writer, const View& x, const Shape& shape);
 /// `x` within a tensor of `shape`, `before` positions in, and around it the single element `fill`.
 View padded(Writer& writer, const View& x, const Shape& before, const Shape& shape,

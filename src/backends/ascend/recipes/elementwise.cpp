@@ -134,9 +134,7 @@ Results recipes::upper_triangle(Writer& writer, const Node& node, decltype(aclnn
   const std::optional<int64_t> diagonal = lowest_diagonal(node.inputs[0]);
   const std::optional<Scalar> rest = repeated_constant(node.inputs[2]);
   if (!diagonal || !rest || rest->integer() != 0) return std::nullopt;
-  const View result = target(writer, node);
-  writer.call(operation, read(writer, node.inputs[1]), *diagonal, result);
-  return Views{result};
+  return produce(writer, node, operation, read(writer, node.inputs[1]), *diagonal);
 }
 
 }  // namespace plait::ascend

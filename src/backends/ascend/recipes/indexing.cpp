@@ -51,10 +51,8 @@ Results recipes::gathered(Writer& writer, const Node& node, decltype(aclnn::gath
   const std::optional<int> axis = sole_axis(node, indices, node.types[0].shape);
   if (!axis) return std::nullopt;
   const View source = read(writer, node.inputs[0]);
-  const View result = target(writer, node);
-  writer.call(operation, source, int64_t{*axis}, selector_of(writer, node, indices).positions[0],
-              result);
-  return Views{result};
+  return produce(writer, node, operation, source, int64_t{*axis},
+                 selector_of(writer, node, indices).positions[0]);
 }
 
 Results recipes::indexed(Writer& writer, const Node& node, decltype(aclnn::index) /*operation*/) {

@@ -36,17 +36,13 @@ struct Channels {
 }  // namespace
 
 Results recipes::softmax(Writer& writer, const Node& node, decltype(aclnn::softmax) operation) {
-  const View result = target(writer, node);
-  writer.call(operation, read(writer, node.inputs[0]), axis_of(node), result);
-  return Views{result};
+  return produce(writer, node, operation, read(writer, node.inputs[0]), axis_of(node));
 }
 
 Results recipes::softmax_gradient(Writer& writer, const Node& node,
                                   decltype(aclnn::softmax_backward) operation) {
   const Views both = read_all(writer, node.inputs);
-  const View result = target(writer, node);
-  writer.call(operation, both[1], both[0], axis_of(node), result);
-  return Views{result};
+  return produce(writer, node, operation, both[1], both[0], axis_of(node));
 }
 
 Results recipes::standard_rows(Writer& writer, const Node& node,

@@ -19,6 +19,14 @@ inline Views targets(Writer& writer, const Node& node) {
   return map_each(sequence(0, count(node.types)), [&](int n) { return target(writer, node, n); });
 }
 
+/// Calls an operator whose last parameter is the node's one result.
+template <class Operation, class... Arguments>
+Views produce(Writer& writer, const Node& node, Operation operation, Arguments... arguments) {
+  const View result = target(writer, node);
+  writer.call(operation, arguments..., result);
+  return {result};
+}
+
 inline int64_t axis_of(const Node& composite) { return attributes_of<AlongAxis>(composite).axis; }
 
 namespace recipes {

@@ -164,9 +164,7 @@ Results recipes::permuted(Writer& writer, const Node& node, decltype(aclnn::perm
     order.push_back(*from);
   }
   if (std::ranges::is_sorted(order)) return std::nullopt;
-  const View result = target(writer, node);
-  writer.call(operation, read(writer, node.inputs[0]), axis_list(order), result);
-  return Views{result};
+  return produce(writer, node, operation, read(writer, node.inputs[0]), axis_list(order));
 }
 
 Results recipes::expanded(Writer& writer, const Node& node, decltype(aclnn::expand) operation) {
@@ -181,21 +179,18 @@ Results recipes::expanded(Writer& writer, const Node& node, decltype(aclnn::expa
     if (view->indices[axis] != Expr::index(added + axis, source[axis])) return std::nullopt;
     if (source[axis] != 1 && source[axis] != shape[added + axis]) return std::nullopt;
   }
-  const View result = target(writer, node);
-  writer.call(operation, read(writer, node.inputs[0]), shape, result);
-  return Views{result};
+  return produce(writer, node, operation, read(writer, node.inputs[0]), shape);
 }
 
 Results recipes::sliced(Writer& writer, const Node& node, decltype(aclnn::slice) operation) {
   const Reindex* view = plain_view(node);
   const auto axes = view != nullptr ? as_slice(view->indices, node.types[0].shape) : std::nullopt;
   if (!axes || node.types[0] == type_of(node.inputs[0])) return std::nullopt;
-  const View result = target(writer, node);
-  writer.call(operation, read(writer, node.inputs[0]),
-              map_each(*axes, std::mem_fn(&SliceAxis::start)),
-              map_each(*axes, std::mem_fn(&SliceAxis::end)), axis_list(sequence(0, count(*axes))),
-              map_each(*axes, std::mem_fn(&SliceAxis::step)), result);
-  return Views{result};
+  return produce(writer, node, operation, read(writer, node.inputs[0]),
+                 map_each(*axes, std::mem_fn(&SliceAxis::start)),
+                 map_each(*axes, std::mem_fn(&SliceAxis::end)),
+                 axis_list(sequence(0, count(*axes))),
+                 map_each(*axes, std::mem_fn(&SliceAxis::step)));
 }
 
 Results recipes::reversed(Writer& writer, const Node& node, decltype(aclnn::flip) /*operation*/) {
@@ -214,9 +209,8 @@ Results recipes::stored(Writer& writer, const Node& node) {
 }
 
 Results recipes::concatenated(Writer& writer, const Node& node, decltype(aclnn::cat) operation) {
-  const View result = target(writer, node);
-  writer.call(operation, read_all(writer, node.inputs), int64_t{node.as<Concat>()->axis}, result);
-  return Views{result};
+  return produce(writer, node, operation, read_all(writer, node.inputs),
+                 int64_t{node.as<Concat>()->axis});
 }
 
 Results recipes::stacked(Writer& writer, const Node& node, decltype(aclnn::stack) operation) {
@@ -226,9 +220,7 @@ Results recipes::stacked(Writer& writer, const Node& node, decltype(aclnn::stack
     return std::nullopt;
   }
   const auto layer = [&](const Tensor& piece) { return read(writer, piece).without_axis(axis); };
-  const View result = target(writer, node);
-  writer.call(operation, map_each(node.inputs, layer), int64_t{axis}, result);
-  return Views{result};
+  return produce(writer, node, operation, map_each(node.inputs, layer), int64_t{axis});
 }
 
 Results recipes::split(Writer& writer, const Node& node, decltype(aclnn::split) operation) {

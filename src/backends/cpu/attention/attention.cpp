@@ -1,10 +1,9 @@
-#include "ops/attention/attention.h"
+
+#include "backends/attention.h"
 
 #include <limits>
 
 #include "backends/cpu/attention/query_blocks.h"
-#include "backends/masks.h"
-#include "backends/online_softmax.h"
 #include "graph/rows.h"
 #include "kernel/vector_math.h"
 #include "ops/core/core.h"
@@ -23,12 +22,12 @@ namespace {
 
 using namespace kernel;
 
-/// This many repay copying the keys. A task takes fewer if threads would be left without one.
+/// So many query blocks repay copying the keys. A task takes fewer if threads would be left idle.
 constexpr int most_query_blocks = 16;
 
 class PrefillWriter : QueryBlockWriter {
  public:
-  explicit PrefillWriter(AttentionKernel& output)
+  explicit PrefillWriter(KernelWriter& output)
       : QueryBlockWriter(output, ops::first_extra),
         softmax_(*node_.as<Composite>()),
         mask_(additive_mask(scores_, score_arguments_[0])),
@@ -47,7 +46,7 @@ class PrefillWriter : QueryBlockWriter {
   /// 1 where a query block would be mostly empty, so that decode attention runs instead, else 0.
   Expr is_decoding() const {
     if (node_.types.size() > 1) return 0;
-    return minimum(maximum(tile_.width / 4 + 1 - queries_, 0), 1);
+    return flag_of(tile_.width / 4 + 1 - queries_);
   }
 
   Expr operation_count() const { return element_count(shape_of(scores_)) * (depth_ + width_) * 2; }
@@ -249,7 +248,7 @@ ScheduledKernel schedule_attention(const Request& request, const Target& target)
   if (as_composite(request.group.body.outputs[0], ops::attention_backward_name) != nullptr) {
     return schedule_attention_backward(request, target);
   }
-  AttentionKernel output(request, target);
+  KernelWriter output(request, target);
   PrefillWriter prefill(output);
   output.either(
       prefill.is_decoding(), [&] { write_decode_attention(output); }, [&] { prefill.write(); });

@@ -21,7 +21,7 @@ enum RowOperand : uint8_t { Cotangent = 3, Shift, Factor, Baseline };
 
 class AttentionBackwardWriter : QueryBlockWriter {
  public:
-  explicit AttentionBackwardWriter(AttentionKernel& output)
+  explicit AttentionBackwardWriter(KernelWriter& output)
       : QueryBlockWriter(output, ops::first_backward_extra),
         of_scores_(node_.as<Composite>()->parts[1].inputs.back()),
         of_products_(plait::call(node_.as<Composite>()->parts[1],
@@ -130,7 +130,7 @@ class AttentionBackwardWriter : QueryBlockWriter {
 }  // namespace
 
 ScheduledKernel schedule_attention_backward(const Request& request, const Target& target) {
-  AttentionKernel output(request, target);
+  KernelWriter output(request, target);
   return AttentionBackwardWriter(output).write();
 }
 

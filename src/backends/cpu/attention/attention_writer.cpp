@@ -4,7 +4,7 @@
 
 namespace plait::cpu {
 
-AttentionWriter::AttentionWriter(AttentionKernel& output, int first_extra)
+AttentionWriter::AttentionWriter(KernelWriter& output, int first_extra)
     : kernel_(output),
       target_(output.target_),
       threads_(output.threads_),

@@ -4,25 +4,10 @@
 #include "backends/cpu/schedules.h"
 
 // Attention has three algorithms: prefill, decode and backward. Each has a writer of its own, and
-// this is what they have in common.
+// this is what they have in common. Where the number of queries is open, one kernel holds both
+// prefill and decode, and each call runs one of them.
 
 namespace plait::cpu {
-
-/// The kernel that the writers fill. Where the number of queries is open, it holds both prefill and
-/// decode, and each call runs one of them.
-class AttentionKernel : KernelWriter {
- public:
-  AttentionKernel(const kernel::Request& request, const Target& target)
-      : KernelWriter(request, target) {}
-
-  using KernelWriter::either;
-  using KernelWriter::finish;
-  using KernelWriter::for_each_task;
-  using KernelWriter::reserve_scratch;
-
- private:
-  friend class AttentionWriter;
-};
 
 /// Gives a writer the sizes of the composite, variables that run over them, and its scores.
 class AttentionWriter {
@@ -30,12 +15,12 @@ class AttentionWriter {
   using Value = kernel::Value;
 
   /// The composite's extras start at operand `first_extra`.
-  AttentionWriter(AttentionKernel& output, int first_extra);
+  AttentionWriter(KernelWriter& output, int first_extra);
 
   /// Polls for a cancellation, if the task has been through so many keys that it is a long one.
   void poll_after_many_keys(Value done);
 
-  AttentionKernel& kernel_;
+  KernelWriter& kernel_;
   const Target& target_;
   const Expr& threads_;
   kernel::Builder& builder_;
@@ -63,6 +48,6 @@ class AttentionWriter {
 };
 
 /// Writes decode attention into a kernel for the forward composite without statistics.
-void write_decode_attention(AttentionKernel& output);
+void write_decode_attention(KernelWriter& output);
 
 }  // namespace plait::cpu

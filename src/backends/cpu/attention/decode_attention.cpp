@@ -1,5 +1,5 @@
+#include "backends/attention.h"
 #include "backends/cpu/attention/attention_writer.h"
-#include "backends/online_softmax.h"
 #include "graph/rows.h"
 #include "kernel/elements.h"
 #include "kernel/vector_math.h"
@@ -20,7 +20,7 @@ constexpr int keys_at_a_time = 256;
 
 class DecodeWriter : AttentionWriter {
  public:
-  explicit DecodeWriter(AttentionKernel& output)
+  explicit DecodeWriter(KernelWriter& output)
       : AttentionWriter(output, ops::first_extra),
         softmax_(*node_.as<Composite>()),
         lanes_(target_.lanes(type_.dtype)) {}
@@ -138,8 +138,7 @@ class DecodeWriter : AttentionWriter {
   Value products(Value first_key) {
     const Value zeros = builder_.splat(0, {type_.dtype, lanes_});
     const auto add = [&](Value sum, Value query, Value key) {
-      const std::optional<Value> active = space_.active();
-      if (active) key = select(*active, key, like(key, 0));
+      key = space_.masked(key, like(key, 0));
       builder_.write(sum, multiply_add(query, key, builder_.read(sum)));
     };
     const auto runs_along_keys = [&](const Evaluator::Read& read) {
@@ -246,6 +245,6 @@ class DecodeWriter : AttentionWriter {
 
 }  // namespace
 
-void write_decode_attention(AttentionKernel& output) { DecodeWriter(output).write(); }
+void write_decode_attention(KernelWriter& output) { DecodeWriter(output).write(); }
 
 }  // namespace plait::cpu

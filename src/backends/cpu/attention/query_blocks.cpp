@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "backends/masks.h"
+#include "backends/attention.h"
 #include "graph/rows.h"
 #include "kernel/elements.h"
 

@@ -42,8 +42,7 @@ struct BlockProduct {
 
 class QueryBlockWriter : protected AttentionWriter {
  protected:
-  QueryBlockWriter(AttentionKernel& output, int first_extra)
-      : AttentionWriter(output, first_extra) {}
+  QueryBlockWriter(KernelWriter& output, int first_extra) : AttentionWriter(output, first_extra) {}
 
   /// Reserves scratch, with room for what packing writes past the last row and column.
   ScratchMatrix reserve_matrix(const Expr& rows, const Expr& columns);

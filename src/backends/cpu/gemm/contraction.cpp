@@ -2,7 +2,6 @@
 #include "backends/cpu/gemm/gemv.h"
 #include "backends/cpu/schedules.h"
 #include "graph/rows.h"
-#include "graph/traversal.h"
 #include "kernel/elements.h"
 
 // The contraction schedule, a cache-blocked GEMM. A task multiplies a block of rows by a block of
@@ -25,17 +24,11 @@ using namespace kernel;
 /// The largest block takes some tens of milliseconds at this K.
 constexpr int64_t deepest_without_polls = 8192;
 
-const Node& find_contraction(const Function& body) {
-  const Nodes nodes = topological_order(body.outputs);
-  return **std::ranges::find_if(nodes,
-                                [](const Node* node) { return node->as<Contract>() != nullptr; });
-}
-
 class ContractionWriter : KernelWriter {
  public:
   ContractionWriter(const Request& request, const Target& target)
       : KernelWriter(request, target),
-        product_(space_, evaluator_, find_contraction(body_), target),
+        product_(space_, evaluator_, main_node<Contract>(body_), target),
         row_tile_(request.row_tile.value_or(RowTile{0, product_.rows})),
         right_(product_),
         left_(product_, right_.alignment()),
@@ -76,11 +69,11 @@ class ContractionWriter : KernelWriter {
   /// 1 for the sizes at which the product is a GEMV, and 0 for the others.
   Expr has_few_rows() const {
     if (!left_.is_in_place() || is_image()) return 0;
-    return minimum(maximum(few_rows() + 1 - product_.rows, 0), 1);
+    return flag_of(few_rows() + 1 - product_.rows);
   }
 
   void write_gemv(Gemv& gemv) {
-    gemv.reserve([&](DType dtype, const Expr& size) { return reserve_scratch(dtype, size); });
+    gemv.reserve(*this);
     for_each_task(joined(product_.batch, {gemv.column_block()}), [&] {
       gemv.write_task([&](Value row, Value column, Value sums) {
         space_.bind(product_.row, space_.value(row_tile_.first) + row);
@@ -111,13 +104,10 @@ class ContractionWriter : KernelWriter {
   bool has_one_k_block() const { return product_.depth.bounds().high <= sizes_.k_block; }
 
   void reserve_buffers() {
-    const auto reserve = [&](DType dtype, const Expr& size) {
-      return reserve_scratch(dtype, size);
-    };
-    sums_ = reserve(type_.dtype,
-                    (has_one_k_block() ? product_.tile.rows : sizes_.rows) * sizes_.columns);
-    right_.reserve(sizes_, reserve);
-    left_.reserve(sizes_, reserve);
+    sums_ = reserve_scratch(
+        type_.dtype, (has_one_k_block() ? product_.tile.rows : sizes_.rows) * sizes_.columns);
+    right_.reserve(sizes_, *this);
+    left_.reserve(sizes_, *this);
   }
 
   Stretch stretch(const Expr& variable, const Expr& block, const Expr& size, const Expr& extent) {

@@ -1,6 +1,6 @@
 #include "backends/cpu/gemm/gemv.h"
 
-#include "graph/rows.h"
+#include "backends/work.h"
 
 // If the operand is contiguous along K, as a linear layer's weights are, each result is a dot
 // product with the lanes along K. If it is contiguous along its columns, each row is scaled and
@@ -60,12 +60,12 @@ Expr Gemv::choose_block_columns(const Expr& threads) const {
 }
 
 Expr Gemv::applies() const {
-  return order_ == Order::Neither ? 0 : minimum(maximum(gemv_rows + 1 - product_.rows, 0), 1);
+  return order_ == Order::Neither ? 0 : flag_of(gemv_rows + 1 - product_.rows);
 }
 
-void Gemv::reserve(const Reserve& reserve) {
-  partial_sums_ = reserve(type_.dtype, gemv_rows * widest_block);
-  totals_ = reserve(type_.dtype, gemv_rows * widest_block);
+void Gemv::reserve(KernelWriter& writer) {
+  partial_sums_ = writer.reserve_scratch(type_.dtype, gemv_rows * widest_block);
+  totals_ = writer.reserve_scratch(type_.dtype, gemv_rows * widest_block);
 }
 
 Address Gemv::place(Value buffer, Value row, Value offset) const {
@@ -148,15 +148,12 @@ void Gemv::sweep_k(int height, Value first_column, const Values& columns, Value 
   const Values sums =
       map_each(sequence(0, height * width), [&](int) { return builder_.variable(zero); });
   const auto add_terms = [&] {
-    const std::optional<Value> active = space_.active();
-    const auto masked = [&](Value factor) {
-      return active ? select(*active, factor, zero) : factor;
-    };
-    const Values lefts = map_each(sequence(0, height), [&](int row) { return masked(left(row)); });
+    const Values lefts =
+        map_each(sequence(0, height), [&](int row) { return space_.masked(left(row), zero); });
     for (int n = 0; n < width; ++n) {
       space_.bind(product_.column,
                   at_most(first_column + columns[n], space_.value(product_.columns - 1)));
-      const Value factor = masked(right());
+      const Value factor = space_.masked(right(), zero);
       for (int row = 0; row < height; ++row) {
         const Value sum = sums[row * width + n];
         builder_.write(sum, multiply_add(lefts[row], factor, builder_.read(sum)));

@@ -19,7 +19,7 @@ class Gemv {
   /// The variable that tells apart the tasks of one matrix.
   const Expr& column_block() const { return column_block_; }
 
-  void reserve(const Reserve& reserve);
+  void reserve(KernelWriter& writer);
   void write_task(const Epilogue& epilogue);
 
  private:

@@ -89,18 +89,19 @@ int64_t LeftOperand::strip_stride() const {
   return align_up(sizes_.k_block, product_.tile.width) + product_.tile.width;
 }
 
-void LeftOperand::reserve(const BlockSizes& sizes, const Reserve& reserve) {
+void LeftOperand::reserve(const BlockSizes& sizes, KernelWriter& writer) {
   sizes_ = sizes;
   Builder& builder = product_.builder;
-  if (is_packed()) strip_ = reserve(dtype_, strip_rows * strip_stride());
+  if (is_packed()) strip_ = writer.reserve_scratch(dtype_, strip_rows * strip_stride());
   if (!is_indirect_) return;
-  indirection_table_ = reserve(DType::Int64, extents_of({run_number_})[0] * sizes.rows);
+  indirection_table_ =
+      writer.reserve_scratch(DType::Int64, extents_of({run_number_})[0] * sizes.rows);
   tabled_rows_ = builder.variable(builder.integer(-1));
   if (source_.value().conditions.empty()) return;
   const int lanes = product_.tile.width;
   // The table counts whole elements from the input, which may lie at any address. So the fill
   // values are misaligned by as many bytes as the input is.
-  const Value room = reserve(dtype_, run_ + lanes + 1);
+  const Value room = writer.reserve_scratch(dtype_, run_ + lanes + 1);
   const Value apart =
       builder.pure(Opcode::Distance, {}, {room, product_.evaluator.pointer(source_.value().input)});
   const Value skew = builder.pure(Opcode::And, {}, {apart, builder.integer(element_bytes() - 1)});

@@ -30,7 +30,7 @@ class LeftOperand {
   int element_bytes() const { return byte_width(dtype_); }
 
   /// Reserves scratch memory. Call it before the first task.
-  void reserve(const BlockSizes& sizes, const Reserve& reserve);
+  void reserve(const BlockSizes& sizes, KernelWriter& writer);
   void start_task(const Block& block);
   /// `body` gets a strip's first row, counted from the block's, and its number of rows.
   void for_each_strip(const Block& block,

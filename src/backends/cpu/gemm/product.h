@@ -2,6 +2,7 @@
 
 #include "backends/cpu/gemm/microkernel.h"
 #include "backends/cpu/gemm/packing.h"
+#include "backends/cpu/schedules.h"
 #include "kernel/product_axes.h"
 
 // What the parts of the contraction schedule share.
@@ -10,7 +11,16 @@ namespace plait::cpu {
 
 struct Product : kernel::ProductAxes {
   Product(kernel::IndexSpace& index_space, kernel::Evaluator& group, const Node& contraction,
-          const Target& machine);
+          const Target& machine)
+      : ProductAxes(index_space, contraction),
+        space(index_space),
+        builder(space.builder()),
+        evaluator(group),
+        target(machine),
+        node(contraction),
+        form(*node.as<Contract>()),
+        k_at_once(form.layout.has_codes() ? 1 : form.layout.k_group),
+        tile(TileShape::of(target, form.accumulator, columns)) {}
 
   Indices left_indices() const { return joined(leading, {k}); }
   int k_per_pass() const { return k_at_once * tile.unrolling; }
@@ -46,8 +56,5 @@ struct Tile {
   kernel::Value in_block;
   int height = 0;
 };
-
-/// Gives a pointer to room for so many elements in the thread's scratch memory.
-using Reserve = std::function<kernel::Value(DType, const Expr&)>;
 
 }  // namespace plait::cpu

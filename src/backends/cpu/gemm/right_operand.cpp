@@ -49,11 +49,11 @@ int RightOperand::bytes_per_k() const {
   return product_.tile.width * byte_width(dtype);
 }
 
-void RightOperand::reserve(const BlockSizes& sizes, const Reserve& reserve) {
+void RightOperand::reserve(const BlockSizes& sizes, KernelWriter& writer) {
   sizes_ = sizes;
   if (is_prepacked() && !layout_.has_codes()) return;
   const int64_t k_block = align_up(sizes.k_block, product_.tile.width);
-  panels_ = reserve(product_.form.accumulator, (k_block + 1) * sizes.columns);
+  panels_ = writer.reserve_scratch(product_.form.accumulator, (k_block + 1) * sizes.columns);
 }
 
 /// Panels are a row longer than they need be, so that they do not compete for sets of the cache.

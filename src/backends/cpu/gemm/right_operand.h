@@ -22,7 +22,7 @@ class RightOperand {
   /// The size of one row of a panel, as a full tile reads it.
   int bytes_per_k() const;
 
-  void reserve(const BlockSizes& sizes, const Reserve& reserve);
+  void reserve(const BlockSizes& sizes, KernelWriter& writer);
   void start_k_block(const Block& block);
 
   /// `loop` counts from the start of the K block. `panels` are their first columns in the block.

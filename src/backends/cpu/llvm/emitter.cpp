@@ -1,7 +1,6 @@
 #include "backends/cpu/llvm/emitter.h"
 
 #include <llvm/Analysis/VectorUtils.h>
-#include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 

@@ -4,7 +4,6 @@
 #include <llvm/Target/TargetMachine.h>
 
 #include "backends/cpu/target.h"
-#include "base/dtype.h"
 #include "kernel/ir.h"
 
 namespace plait::cpu {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "backends/backend.h"
 #include "backends/cpu/target.h"
 #include "kernel/ir.h"

@@ -13,7 +13,7 @@ constexpr int elementwise_chunk = 2048;
 
 class ElementwiseWriter : KernelWriter {
  public:
-  ElementwiseWriter(const Request& request, const Target& target) : KernelWriter(request, target) {}
+  using KernelWriter::KernelWriter;
 
   /// Runs the axes from `first_merged` on as one, so that short ones still fill vectors.
   ScheduledKernel write(int first_merged) {

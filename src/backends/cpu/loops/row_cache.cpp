@@ -5,7 +5,7 @@
 namespace plait::cpu {
 namespace {
 
-/// In loads and simple operations.
+/// The cost, in loads and simple operations, from which a value is worth keeping.
 constexpr int worth_keeping = 4;
 
 /// For each value, a bit for each sweep that reaches it through maps alone, and so at the sweep's

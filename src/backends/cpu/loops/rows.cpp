@@ -98,9 +98,7 @@ class RowsWriter : KernelWriter {
     const auto accumulate = [&] {
       keep();
       const Value term = evaluator_.element(reduction.inputs[0], at);
-      const std::optional<Value> active = space_.active();
-      builder_.write(partial, combine(builder_.read(partial),
-                                      active ? select(*active, term, identity) : term));
+      builder_.write(partial, combine(builder_.read(partial), space_.masked(term, identity)));
     };
     const bool is_long_sum =
         op == MapOp::Add && dtype == DType::Float32 &&
@@ -168,11 +166,8 @@ class RowsWriter : KernelWriter {
 ScheduledKernel schedule_rows(const Request& request, const Target& target) {
   const Function& body = request.group.body;
   Nodes reductions = reductions_of(body);
-  const auto is_small = [&](const Tensor& result) { return is_per_row(body, result); };
   if (is_stencil(request.group)) return schedule_stencil(request, target);
-  if (reductions.empty() && std::ranges::none_of(body.outputs, is_small)) {
-    return schedule_elementwise(request, target);
-  }
+  if (is_elementwise(body)) return schedule_elementwise(request, target);
   if (reductions.size() == 1 && is_short_sum(request.group, *reductions[0], target)) {
     return schedule_short_sums(request, target, *reductions[0]);
   }

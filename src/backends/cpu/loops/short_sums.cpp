@@ -1,6 +1,5 @@
 #include "backends/cpu/schedules.h"
 #include "graph/rows.h"
-#include "graph/traversal.h"
 
 // The rows schedule for one sum over short, contiguous rows. Adding up the lanes of each row would
 // cost as much as the row itself, so a task sweeps as many rows as a vector has lanes, and their
@@ -42,9 +41,7 @@ class ShortSumsWriter : KernelWriter {
       for (int n = 0; n < lanes_; ++n) {
         space_.bind(row, at_most(first + n, last));
         const Value term = evaluator_.element(sum_.inputs[0], rows_.sweep_indices(sum_));
-        const std::optional<Value> active = space_.active();
-        builder_.write(sums[n],
-                       builder_.read(sums[n]) + (active ? select(*active, term, zero) : term));
+        builder_.write(sums[n], builder_.read(sums[n]) + space_.masked(term, zero));
       }
     });
     return map_each(sums, [&](Value sum) { return builder_.read(sum); });

@@ -1,6 +1,5 @@
 #include "backends/cpu/schedules.h"
 #include "graph/rows.h"
-#include "graph/traversal.h"
 #include "graph/winograd_transform.h"
 
 // The rows schedule for results that each come from a few neighbours, with the lanes along the last

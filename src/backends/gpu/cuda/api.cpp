@@ -92,7 +92,7 @@ Nvrtc open_nvrtc() {
 
 }  // namespace
 
-// They are never destroyed, since tensors with static lifetimes may be freed last of all.
+// The libraries are never destroyed, since tensors with static lifetimes may be freed last of all.
 
 const Driver& driver() {
   static const auto* const api = new Driver(start_driver());
@@ -110,7 +110,7 @@ const Cublas& cublas() {
 }
 
 const Cudnn& cudnn() {
-  // It asks the loader for these two by name, and ends the process if they are not there.
+  // cuDNN asks the loader for these two by name, and ends the process if they are not there.
   nvrtc();
   cublas();
   static const auto* const api = new Cudnn{SharedLibrary({"libcudnn.so.9"}, library_folders())};

@@ -1,8 +1,7 @@
-#include "backends/gpu/cuda/compiler.h"
-
 #include <memory>
 
 #include "backends/gpu/cuda/api.h"
+#include "backends/gpu/cuda/device.h"
 #include "base/containers.h"
 #include "base/text.h"
 #include "plait/error.h"

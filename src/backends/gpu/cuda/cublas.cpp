@@ -65,7 +65,7 @@ Handle layout_of(const Strided& operand) {
   return layout;
 }
 
-/// That of every matrix of the batch.
+/// Gives the alignment that every matrix of the batch has.
 uint32_t promised_alignment(const Strided& operand) {
   return std::gcd(operand.alignment(),
                   operand.sizes[0] == 1 ? 0 : operand.strides[0] * byte_width(operand.dtype));
@@ -110,7 +110,7 @@ class MatmulPlan : public LibraryPlan {
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, promised_alignment(operands[1]));
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, promised_alignment(operands[0]));
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, promised_alignment(operands.back()));
-    // It reads a bias in vectors as wide as those that it writes.
+    // cuBLASLt reads a bias in vectors as wide as those that it writes.
     const uint32_t of_bias = has_bias_ ? operands[2].alignment() : 0;
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
          std::gcd(promised_alignment(operands.back()), of_bias));

@@ -1,6 +1,5 @@
 #include "backends/gpu/cuda/api.h"
 #include "backends/gpu/cuda/cudnn_graph.h"
-#include "base/text.h"
 #include "ops/nn/convolution.h"
 
 // Convolutions and attention as cuDNN's graphs.

@@ -139,7 +139,7 @@ void CudaDevice::copy(const Lines& lines) {
     };
     const PitchedCopy whole{side(lines.from, lines.from_pitch), side(lines.to, lines.to_pitch),
                             static_cast<size_t>(lines.bytes), static_cast<size_t>(lines.count)};
-    // It may refuse a pitch that its own allocator would not have chosen.
+    // The driver may refuse a pitch that its own allocator would not have chosen.
     if (driver().cuMemcpy2DAsync_v2(&whole, stream_) == 0) return;
   }
   for (int64_t line = 0; line < lines.count; ++line) {

@@ -1,18 +1,34 @@
 #pragma once
 
 #include <atomic>
+#include <string>
 
-#include "backends/gpu/cuda/compiler.h"
 #include "backends/gpu/gpu.h"
 
 namespace plait::gpu::cuda {
+
+/// NVRTC, for one generation of GPUs.
+class Compiler {
+ public:
+  /// `capability` is 90 for 9.0. Throws Error if NVRTC is missing or cannot serve it.
+  explicit Compiler(int capability);
+
+  const std::string& identity() const { return identity_; }
+  /// A cubin, or for a GPU that is newer than NVRTC, PTX for the driver to finish.
+  std::string compile(const std::string& source) const;
+
+ private:
+  bool gives_cubins_;
+  std::string architecture_;
+  std::string identity_;
+};
 
 /// Throws Error, with the cause, if there are none or their kernels cannot be compiled.
 std::vector<DeviceListing> list_devices();
 
 std::unique_ptr<Device> open_device(int number);
 
-/// It works in the device's primary context, which it shares with PyTorch and the rest.
+/// Plait works in the device's primary context, which it shares with PyTorch and the rest.
 class CudaDevice : public Gpu {
  public:
   explicit CudaDevice(int number);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/gpu/dialect.h"
+#include "backends/gpu/gpu.h"
 
 namespace plait::gpu::cuda {
 

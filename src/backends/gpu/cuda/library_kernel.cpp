@@ -1,7 +1,7 @@
 #include "backends/gpu/backend.h"
 #include "backends/gpu/cuda/libraries.h"
 #include "backends/gpu/packed_weights.h"
-#include "backends/gpu/product_writer.h"
+#include "backends/work.h"
 #include "base/text.h"
 
 namespace plait::gpu::cuda {
@@ -175,7 +175,7 @@ std::unique_ptr<KernelSource> call_library(const kernel::Request& request, Libra
                                            CudaDevice& device, const DeviceOptions& options) {
   const kernel::Request generated = generated_form_of(request);
   const bool has_gemv = generated.group.schedule == Schedule::Contraction &&
-                        is_packed(contraction_in(generated.group.body));
+                        is_packed(main_node<Contract>(generated.group.body));
   return std::make_unique<LibrarySource>(
       LibraryStep{LibraryCall::of(request), generate_kernel(generated, device, device.target()),
                   library, device, options, has_gemv});

@@ -3,8 +3,6 @@
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 
-#include <string>
-
 #include "platform/shared_library.h"
 
 namespace plait::gpu::opencl {
@@ -12,7 +10,10 @@ namespace plait::gpu::opencl {
 /// The functions of OpenCL 1.2 that Plait calls, from the system's loader.
 struct Api {
   /// Throws Error if there is no loader.
-  static const Api& get();
+  static const Api& get() {
+    static const auto* const api = new Api;
+    return *api;
+  }
 
   SharedLibrary library{{"libOpenCL.so.1"}};
 #define PLAIT_OPENCL_FUNCTION(name) \
@@ -42,19 +43,5 @@ struct Api {
   PLAIT_OPENCL_FUNCTION(clReleaseKernel);
 #undef PLAIT_OPENCL_FUNCTION
 };
-
-bool is_exhaustion(cl_int status);
-
-/// Throws Error unless `status` is success.
-void check(cl_int status, std::string_view action);
-
-template <class T>
-T property(cl_device_id device, cl_device_info which) {
-  T value{};
-  check(Api::get().clGetDeviceInfo(device, which, sizeof(T), &value, nullptr), "describe a device");
-  return value;
-}
-
-std::string text_property(cl_device_id device, cl_device_info which);
 
 }  // namespace plait::gpu::opencl

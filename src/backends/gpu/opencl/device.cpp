@@ -12,6 +12,34 @@
 namespace plait::gpu::opencl {
 namespace {
 
+bool is_exhaustion(cl_int status) {
+  return status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_RESOURCES ||
+         status == CL_OUT_OF_HOST_MEMORY;
+}
+
+/// Throws Error unless `status` is success.
+void check(cl_int status, std::string_view action) {
+  if (status == CL_SUCCESS) return;
+  fail<Error>("OpenCL could not {}: {}error {}", action,
+              is_exhaustion(status) ? "out of memory or resources, " : "", status);
+}
+
+template <class T>
+T property(cl_device_id device, cl_device_info which) {
+  T value{};
+  check(Api::get().clGetDeviceInfo(device, which, sizeof(T), &value, nullptr), "describe a device");
+  return value;
+}
+
+std::string text_property(cl_device_id device, cl_device_info which) {
+  size_t size = 0;
+  check(Api::get().clGetDeviceInfo(device, which, 0, nullptr, &size), "describe a device");
+  std::string words(size, '\0');
+  check(Api::get().clGetDeviceInfo(device, which, size, words.data(), nullptr),
+        "describe a device");
+  return words.substr(0, words.find('\0'));
+}
+
 /// The embedded profile may lack 64-bit integers, and may round floats towards zero.
 bool is_usable(cl_device_id device) {
   const std::string version = text_property(device, CL_DEVICE_VERSION);
