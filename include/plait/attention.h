@@ -47,7 +47,7 @@ struct AttentionOptions {
 PLAIT_API Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key,
                                               const Tensor& value, const AttentionOptions& options);
 
-/// The same with only the options of PyTorch's function of this name.
+/// This overload has only the options of PyTorch's function of this name.
 inline Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key,
                                            const Tensor& value,
                                            const std::optional<Tensor>& mask = {},

@@ -47,7 +47,7 @@ Tensor call_with_each(const Element& element, const Tensors& indices) {
 
 }  // namespace detail
 
-/// The same for a function that takes each index as an argument of its own.
+/// This overload is for a function that takes each index as an argument of its own.
 template <size_t Rank, class Element>
   requires(!std::is_invocable_v<Element, const Tensors&>)
 Tensor compute(const Size (&shape)[Rank], const Element& element, const std::string& name = {}) {

@@ -64,7 +64,7 @@ PLAIT_API Tensors nonzero(const Tensor& x);
 PLAIT_API Tensor masked_select(const Tensor& x, const Tensor& mask);
 /// `x` with `value` where `mask`, which broadcasts to it, is true.
 PLAIT_API Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value);
-/// The same, with the elements of `source` one after another.
+/// As `masked_fill`, with the elements of `source` one after another.
 PLAIT_API Tensor masked_scatter(const Tensor& x, const Tensor& mask, const Tensor& source);
 
 /// The one of `inputs`, which have one shape, that an integer tensor of one element names.

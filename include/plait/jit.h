@@ -114,7 +114,7 @@ class PLAIT_API DeviceScope {
   std::optional<std::pair<std::string, DeviceOptions>> previous_;
 };
 
-/// That of the innermost DeviceScope, or "cpu".
+/// The device of the innermost DeviceScope, or "cpu".
 PLAIT_API const std::string& current_device();
 
 }  // namespace plait

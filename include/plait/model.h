@@ -34,7 +34,7 @@ struct TensorInfo {
   DType dtype = DType::Float32;
   /// Empty when the model does not state the rank.
   std::optional<std::vector<Dimension>> shape;
-  /// Then the element type and the shape describe each of its tensors.
+  /// For a sequence, the element type and the shape describe each tensor.
   bool is_sequence = false;
   bool is_optional = false;
   /// False for an output whose element type the model neither declares nor shows without real
@@ -69,7 +69,7 @@ class PLAIT_API Model {
 
   /// Runs the model. The outputs own their memory. On traced tensors, it becomes part of the trace.
   NamedTensors operator()(const NamedTensors& inputs) const;
-  /// The same for a model that takes or gives sequences or optionals.
+  /// Runs a model that takes or gives sequences or optionals.
   NamedValues run(const NamedValues& inputs) const;
 
   const std::vector<TensorInfo>& inputs() const;
@@ -107,7 +107,7 @@ PLAIT_API std::optional<Tensor> cache_storage(const Tensor& output);
 /// Reads and compiles an ONNX file. The model does not need its files afterwards.
 PLAIT_API Model load(const std::filesystem::path& path, const LoadOptions& options = {});
 
-/// The same for an ONNX model in memory, which cannot have external data.
+/// Loads an ONNX model from memory, which cannot have external data.
 PLAIT_API Model load(std::span<const std::byte> bytes, const LoadOptions& options = {});
 
 }  // namespace plait

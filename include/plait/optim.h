@@ -30,7 +30,7 @@ PLAIT_API Schedule warmup_schedule(int64_t steps, const LearningRate& then);
 
 struct ClippedGradients {
   NamedTensors gradients;
-  /// Of all the gradients together, before clipping.
+  /// The norm of all the gradients together, before clipping.
   Tensor norm;
 };
 

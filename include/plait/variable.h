@@ -46,7 +46,7 @@ class PLAIT_API Variable {
 };
 
 /// A choice that shapes a program, such as whether a model is training. Copies share it. A compiled
-/// function that has read it keeps a variant for each value.
+/// function that has read it keeps a specialisation for each value.
 class PLAIT_API Setting {
  public:
   struct Cell;

@@ -8,7 +8,7 @@ namespace plait::ops {
 enum class Fit : uint8_t {
   /// As many as lie within the padding that the window names.
   Floor,
-  /// Also a last one that hangs over the end, unless it would start past the input.
+  /// As Floor, and a last one that hangs over the end, unless it would start past the input.
   Ceil,
   /// ceil(size / stride) of them, with the padding that takes. An odd element of it goes after the
   /// input, or before.
