@@ -69,7 +69,7 @@ class PLAIT_API Model {
 
   /// Runs the model. The outputs own their memory. On traced tensors, it becomes part of the trace.
   NamedTensors operator()(const NamedTensors& inputs) const;
-  /// This overload is for a model that takes or gives sequences or optionals.
+  /// Runs a model that takes or gives sequences or optionals.
   NamedValues run(const NamedValues& inputs) const;
 
   const std::vector<TensorInfo>& inputs() const;
