@@ -1,7 +1,6 @@
 #include <bit>
 
 #include "internal.h"
-#include "plait/device.h"
 #include "plait/elementwise.h"
 #include "plait/indexing.h"
 #include "plait/jit.h"

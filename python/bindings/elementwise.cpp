@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "binding.h"
 #include "plait/activations.h"
 #include "writes.h"
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "binding.h"
 #include "plait/creation.h"
 #include "plait/manipulation.h"
 #include "writes.h"

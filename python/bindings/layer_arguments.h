@@ -1,7 +1,6 @@
 #pragma once
 
 #include "binding.h"
-#include "plait/convolution.h"
 #include "plait/nn.h"
 
 // What the bindings of the layer operators, of `nn` and of `optim` share.

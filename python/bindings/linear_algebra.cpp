@@ -1,6 +1,5 @@
 #include "plait/linear_algebra.h"
 
-#include "binding.h"
 #include "writes.h"
 
 namespace plait::python {

@@ -1,6 +1,5 @@
 #include "plait/manipulation.h"
 
-#include "binding.h"
 #include "writes.h"
 
 namespace plait::python {

@@ -45,8 +45,12 @@ Result inspect_keyed_call(Result (detail::KeyedProgram::*inspect)(const detail::
                           PythonProgram& program, nb::handle trace, const nb::bytes& key,
                           const nb::list& leaves) {
   const detail::KeyedCall call = program.make_call(trace, key, leaves);
-  const Released released;
-  return (program.keyed().*inspect)(call);
+  Result result = [&] {
+    const Released released;
+    return (program.keyed().*inspect)(call);
+  }();
+  program.release_unused();
+  return result;
 }
 
 }  // namespace

@@ -24,6 +24,8 @@ class PythonProgram {
                  std::optional<int> threads = std::nullopt, nb::handle allocate = nb::none());
 
   void forget(const nb::bytes& prefix);
+  /// Lets go of what belonged to the specialisations that have been dropped.
+  void release_unused();
   const detail::KeyedProgram& keyed() const { return keyed_; }
 
   /// A model that holds its own compiled step forms a cycle, which the garbage collector must see.
@@ -31,9 +33,7 @@ class PythonProgram {
   static int clear(PyObject* self);
 
  private:
-  void release_unused();
-
-  /// The Trace behind each specialisation. Holding one more reference here means that none is
+  /// The Delivery of each specialisation. Holding one more reference here means that none is
   /// released without the interpreter's lock.
   std::vector<std::shared_ptr<nb::object>> attachments_;
   detail::KeyedProgram keyed_;

@@ -4,7 +4,6 @@
 #include "autodiff/rules.h"
 #include "graph/traversal.h"
 #include "ops/attention/dot_product.h"
-#include "ops/core/core.h"
 
 namespace plait {
 namespace {

@@ -1,11 +1,8 @@
 #include "autodiff/reverse.h"
 #include "autodiff/transforms.h"
-#include "graph/assumptions.h"
 #include "graph/traversal.h"
 #include "ops/attention/attention.h"
 #include "ops/core/core.h"
-#include "plait/indexing.h"
-#include "plait/transforms.h"
 #include "trace/staging.h"
 
 namespace plait {

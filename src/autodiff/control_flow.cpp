@@ -1,10 +1,8 @@
 #include "autodiff/reverse.h"
 #include "autodiff/rules.h"
 #include "base/narrow_types.h"
-#include "base/text.h"
 #include "graph/traversal.h"
 #include "ops/core/core.h"
-#include "plait/indexing.h"
 
 // The reverse derivatives of branches and loops. Each runs its forward work again, inside a branch
 // or a loop of its own.
@@ -81,6 +79,30 @@ std::vector<bool> reached_carries(const While& loop, const Tensors& cotangents) 
   return part(is_reached, 0, loop.carried);
 }
 
+/// Adds one round's cotangent to the total of all rounds. That of a lookup is a scatter into zeros,
+/// and scattering into the total instead lets the loop do it in place. A loop that reads one row of
+/// a sequence in each round then takes time in proportion to the length, and not to its square.
+Tensor add_to_carried(Tensor total, const Tensor& cotangent) {
+  if (!Node::is_set(total) || !Node::is_set(cotangent)) return accumulate(total, cotangent);
+  const auto is_scatter_into_zeros = [](const Tensor& term) {
+    if (as<Scatter>(term) == nullptr || as<Scatter>(term)->op != MapOp::Add) return false;
+    const std::optional<Scalar> base = repeated_constant(input_of(term));
+    return base && base->real() == 0;
+  };
+  const auto add = [&](const Tensor& term) {
+    if (!is_scatter_into_zeros(term)) return total + term;
+    Tensors operands = Node::of(term).inputs;
+    operands[0] = total;
+    return Node::of(term).with_inputs(operands)[0];
+  };
+  Tensor rest = cotangent;
+  for (; is_map(rest, MapOp::Add) && is_scatter_into_zeros(input_of(rest, 1));
+       rest = Tensor(input_of(rest))) {
+    total = add(input_of(rest, 1));
+  }
+  return add(rest);
+}
+
 }  // namespace
 
 Tensors branch_cotangents(const Branch& node, const Backward& backward) {
@@ -139,7 +161,7 @@ Tensors while_cotangents(const While& loop, const Backward& backward) {
       cotangents.push_back(is_given ? take(stack, round, 0) : Tensor());
     }
     Tensors next = pull_back(recognised(loop.body), arguments, cotangents, wanted);
-    for (int n = loop.carried; n < operands; ++n) next[n] = accumulate(sums[n], next[n]);
+    for (int n = loop.carried; n < operands; ++n) next[n] = add_to_carried(sums[n], next[n]);
     return joined({round}, pick(or_zeros(next, arguments), tracked));
   };
   const Tensors all = joined(state, outside);

@@ -4,7 +4,6 @@
 
 #include "autodiff/reverse.h"
 #include "autodiff/rules.h"
-#include "base/text.h"
 #include "ops/core/core.h"
 #include "runtime/builtins/externs.h"
 

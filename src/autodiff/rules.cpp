@@ -1,14 +1,11 @@
 #include "autodiff/rules.h"
 
 #include "autodiff/reverse.h"
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "graph/printer.h"
 #include "ops/attention/attention.h"
 #include "ops/core/core.h"
 #include "ops/nn/pooling.h"
 #include "plait/linear_algebra.h"
-#include "plait/reductions.h"
 
 namespace plait {
 namespace {

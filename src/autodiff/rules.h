@@ -2,7 +2,6 @@
 
 #include <string_view>
 
-#include "graph/node.h"
 #include "graph/primitives.h"
 
 // The reverse derivative of each kind of node. Rules are written with differentiable operators, so

@@ -5,8 +5,6 @@
 
 #include "autodiff/reverse.h"
 #include "autodiff/rules.h"
-#include "base/text.h"
-#include "graph/assumptions.h"
 #include "graph/pending.h"
 #include "ops/core/core.h"
 #include "ops/core/random.h"

@@ -2,10 +2,8 @@
 
 #include <limits>
 
-#include "graph/primitives.h"
 #include "graph/reading.h"
 #include "graph/rows.h"
-#include "graph/traversal.h"
 #include "ops/core/core.h"
 
 namespace plait {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "graph/rows.h"
-#include "graph/traversal.h"
 
 // What schedules ask about the work in a group.
 

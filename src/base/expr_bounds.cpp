@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "base/expr.h"
 #include "base/terms.h"
 
 // This file finds the range of an expression, both as numbers and in terms of its symbols.

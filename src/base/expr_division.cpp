@@ -1,7 +1,6 @@
 #include <numeric>
 
 #include "base/containers.h"
-#include "base/expr.h"
 #include "base/terms.h"
 
 // The rules for floor division and modulo. These rules exist to cancel chains of reshapes: whatever

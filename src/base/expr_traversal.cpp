@@ -2,7 +2,6 @@
 #include <set>
 
 #include "base/containers.h"
-#include "base/expr.h"
 #include "base/terms.h"
 #include "base/text.h"
 #include "plait/error.h"

@@ -4,9 +4,7 @@
 #include <utility>
 
 #include "autodiff/rules.h"
-#include "base/text.h"
 #include "graph/known_values.h"
-#include "graph/primitives.h"
 #include "graph/printer.h"
 #include "graph/traversal.h"
 #include "ops/core/core.h"

@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "compiler/devices.h"
 #include "graph/pending.h"
-#include "graph/primitives.h"
 #include "trace/staging.h"
 
 // These functions say where tensors lie, and move them to a GPU and to other libraries there.

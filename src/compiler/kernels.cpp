@@ -7,7 +7,6 @@
 #include "compiler/kernel_cache.h"
 #include "graph/printer.h"
 #include "runtime/threads/cancellation.h"
-#include "runtime/threads/thread_pool.h"
 
 namespace plait {
 namespace {

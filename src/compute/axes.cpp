@@ -5,10 +5,8 @@
 #include "autodiff/transforms.h"
 #include "graph/known_values.h"
 #include "graph/pending.h"
-#include "graph/primitives.h"
 #include "ops/core/core.h"
 #include "passes/passes.h"
-#include "plait/reductions.h"
 
 namespace plait {
 namespace {

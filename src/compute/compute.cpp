@@ -1,12 +1,10 @@
 #include "plait/compute.h"
 
 #include "autodiff/rules.h"
-#include "base/text.h"
 #include "compute/axes.h"
 #include "graph/known_values.h"
 #include "graph/pending.h"
 #include "ops/core/core.h"
-#include "plait/indexing.h"
 #include "trace/staging.h"
 
 namespace plait {

@@ -1,7 +1,5 @@
 #include "compute/axes.h"
-#include "graph/assumptions.h"
 #include "graph/known_values.h"
-#include "graph/primitives.h"
 #include "graph/traversal.h"
 #include "ops/core/core.h"
 

@@ -1,11 +1,8 @@
 #include "autodiff/reverse.h"
 #include "base/narrow_types.h"
-#include "base/text.h"
 #include "distributed/world.h"
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 #include "plait/distributed.h"
-#include "plait/reductions.h"
 #include "runtime/builtins/externs.h"
 #include "trace/staging.h"
 

@@ -46,7 +46,7 @@ int64_t Assumptions::specialize(const Expr& value) {
   if (depends_on_data(value)) {
     throw ArgumentError("a size that depends on data has no value while it is traced");
   }
-  if (is_for_only_variant()) {
+  if (is_for_sole_specialization()) {
     fail<UnsupportedError>("{} decides the form of the program, so an export needs its size",
                            value);
   }

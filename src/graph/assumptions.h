@@ -20,14 +20,16 @@ class Assumptions {
   explicit Assumptions(std::optional<Sizes> example);
   /// Makes the assumptions of a program that has no other specialisation to turn to, and whose
   /// inputs have `input_symbols` symbols.
-  static Assumptions for_only_variant(int input_symbols) { return {std::nullopt, input_symbols}; }
+  static Assumptions for_sole_specialization(int input_symbols) {
+    return {std::nullopt, input_symbols};
+  }
   ~Assumptions();
   Assumptions(const Assumptions&) = delete;
   Assumptions& operator=(const Assumptions&) = delete;
 
   static bool is_active();
   static Assumptions& current();
-  bool is_for_only_variant() const { return !example_ && input_symbols_; }
+  bool is_for_sole_specialization() const { return !example_ && input_symbols_; }
 
   /// Decides whether `likely` holds for the example. It is taken to hold if there is no example, or
   /// if it depends on data. Either answer becomes a guard.

@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 #include "graph/pending.h"
-#include "graph/traversal.h"
 
 namespace plait {
 namespace {

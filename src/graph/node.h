@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "base/containers.h"
-#include "base/shape.h"
 #include "graph/composite_attributes.h"
 #include "graph/map_op.h"
 #include "plait/attributes.h"

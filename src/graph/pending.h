@@ -3,7 +3,6 @@
 #include <mutex>
 #include <optional>
 
-#include "graph/node.h"
 #include "graph/traversal.h"
 #include "platform/concurrency.h"
 

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "autodiff/reverse.h"
-#include "base/text.h"
 #include "graph/printer.h"
 #include "graph/traversal.h"
 #include "ops/core/core.h"

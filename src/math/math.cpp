@@ -6,7 +6,6 @@
 #include <numbers>
 
 #include "backends/cpu/backend.h"
-#include "base/text.h"
 #include "compiler/pipeline.h"
 #include "ops/core/core.h"
 #include "platform/cores.h"

@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "formats/safetensors.h"
 #include "graph/evaluation.h"
-#include "graph/primitives.h"
 #include "plait/random.h"
 #include "trace/staging.h"
 

@@ -1,6 +1,5 @@
 #include "plait/layers.h"
 
-#include "base/text.h"
 #include "ops/core/core.h"
 #include "ops/nn/windows.h"
 #include "plait/attention.h"

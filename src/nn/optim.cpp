@@ -3,7 +3,6 @@
 #include <numbers>
 #include <set>
 
-#include "base/text.h"
 #include "ops/core/core.h"
 #include "trace/staging.h"
 

@@ -13,7 +13,6 @@
 #include <random>
 
 #include "base/text.h"
-#include "plait/error.h"
 #include "plait/files.h"
 
 // New contents go to a file without a name (O_TMPFILE), which the kernel frees if the writer dies.

@@ -1,12 +1,9 @@
 #include "backends/reference/interpreter.h"
-#include "base/text.h"
 #include "compiler/constant_folding.h"
 #include "graph/known_values.h"
-#include "graph/primitives.h"
 #include "graph/traversal.h"
 #include "ops/core/core.h"
 #include "program/tracer.h"
-#include "trace/staging.h"
 
 // The Tracer's answers about tensors that decide the form of a graph.
 
@@ -48,7 +45,7 @@ std::optional<Sizes> as_position(const Indices& indices, const Tensor& source) {
   return evaluate(indices, {});
 }
 
-bool may_guard_values() { return !Assumptions::current().is_for_only_variant(); }
+bool may_guard_values() { return !Assumptions::current().is_for_sole_specialization(); }
 
 }  // namespace
 

@@ -8,7 +8,6 @@
 #include "inspect/nan_check.h"
 #include "inspect/report.h"
 #include "plait/debug.h"
-#include "plait/jit.h"
 #include "platform/cores.h"
 #include "program/program.h"
 #include "program/snapshot.h"

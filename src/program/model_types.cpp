@@ -43,7 +43,7 @@ std::optional<std::vector<TensorType>> infer_result_types(const Signature& signa
                                                           const GraphBuilder& build) {
   const GraphBuilder whole = with_effects_first(build);
   for (const int rank : likely_ranks) {
-    for (const auto trace : {trace_only_variant, trace_on_zeros}) {
+    for (const auto trace : {trace_sole_specialization, trace_on_zeros}) {
       try {
         return map_each(trace(with_rank(signature, rank), whole).function.outputs, type_of);
       } catch (const CancelledError&) {

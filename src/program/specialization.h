@@ -6,7 +6,6 @@
 #include "plait/keyed_program.h"
 #include "program/growing_caches.h"
 #include "program/tracer.h"
-#include "trace/staging.h"
 
 // Each input of a program's graph has one of three roles:
 //

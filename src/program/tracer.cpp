@@ -3,8 +3,6 @@
 #include <map>
 
 #include "base/text.h"
-#include "graph/primitives.h"
-#include "trace/staging.h"
 
 namespace plait {
 namespace {
@@ -66,7 +64,8 @@ Trace trace_once(const Signature& signature, const GraphBuilder& build, const Ex
   } catch (const ArgumentError& error) {
     if (example != nullptr) throw ArgumentError(error.what() + describe_sizes(signature, *example));
     // The fault may lie with a guess.
-    if (!assumptions.guards().empty() && !assumptions.is_for_only_variant()) throw NeedsExample();
+    if (!assumptions.guards().empty() && !assumptions.is_for_sole_specialization())
+      throw NeedsExample();
     throw;
   }
 }
@@ -109,8 +108,8 @@ Trace trace_graph(const Signature& signature, const GraphBuilder& build, const E
   return trace_with_merged_symbols(signature, build, example, assumptions);
 }
 
-Trace trace_only_variant(const Signature& signature, const GraphBuilder& build) {
-  const Assumptions assumptions = Assumptions::for_only_variant(symbol_count(signature));
+Trace trace_sole_specialization(const Signature& signature, const GraphBuilder& build) {
+  const Assumptions assumptions = Assumptions::for_sole_specialization(symbol_count(signature));
   return trace_with_merged_symbols(signature, build, nullptr, assumptions);
 }
 

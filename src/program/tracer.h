@@ -99,6 +99,6 @@ struct Trace {
 Trace trace_graph(const Signature& signature, const GraphBuilder& build, const Example* example);
 
 /// The one graph of an export. Whatever the inputs' values decide is data, and not a static value.
-Trace trace_only_variant(const Signature& signature, const GraphBuilder& build);
+Trace trace_sole_specialization(const Signature& signature, const GraphBuilder& build);
 
 }  // namespace plait

@@ -77,7 +77,8 @@ TEST_F(CApi, MemoryCanBeAskedForCappedAndGivenBack) {
   EXPECT_EQ(plait_memory_in_use(), idle);
 }
 
-/// Each rank is a variant, so some compile while others run. This is for ThreadSanitizer above all.
+/// Each rank has a specialisation, so some compile while others run. This is for ThreadSanitizer
+/// above all.
 TEST_F(CApi, ThreadsCompileRunAndReleaseAtOnce) {
   constexpr int callers = 8;
   std::latch start(callers);

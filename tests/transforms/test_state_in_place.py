@@ -311,6 +311,27 @@ def test_an_onnx_loop_writes_in_place():
     assert "in place over input" in load(parse(FILLING)).explain(feeds[0])
 
 
+def test_a_loops_gradient_adds_to_the_rows_that_each_round_read():
+    def loss(rows):
+        def body(state):
+            n, total = state
+            return n + 1, pl.tanh(total * rows[n]) + rows[5 - n]
+
+        start = (pl.asarray(0), pl.ones(3))
+        return pl.sum(pl.while_loop(lambda state: state[0] < 6, body, start, max_iterations=6)[1])
+
+    def unrolled(rows):
+        total = pl.ones(3)
+        for n in range(6):
+            total = pl.tanh(total * rows[n]) + rows[5 - n]
+        return pl.sum(total)
+
+    rows = pl.asarray(np.linspace(-1, 1, 18, dtype=np.float32).reshape(6, 3))
+    gradient = pl.jit(pl.grad(loss))
+    np.testing.assert_allclose(gradient(rows), pl.grad(unrolled)(rows), rtol=1e-5, atol=1e-6)
+    assert "in place over" in gradient.explain(rows)
+
+
 def test_segments_keep_their_values_as_the_arena_grows():
     def spread(library, x):
         early = library.cumulative_sum(x, axis=0)

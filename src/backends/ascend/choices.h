@@ -3,7 +3,6 @@
 #include <map>
 
 #include "backends/ascend/recipes/recipes.h"
-#include "graph/node.h"
 #include "graph/traversal.h"
 
 namespace plait::ascend {

@@ -1,7 +1,5 @@
 #include "backends/ascend/choices.h"
-#include "graph/primitives.h"
 #include "ops/core/core.h"
-#include "plait/elementwise.h"
 
 namespace plait::ascend {
 namespace {

@@ -4,7 +4,6 @@
 #include "backends/gpu/schedules.h"
 #include "backends/gpu/tiles.h"
 #include "graph/rows.h"
-#include "graph/traversal.h"
 #include "kernel/elements.h"
 #include "kernel/vector_math.h"
 #include "ops/core/core.h"

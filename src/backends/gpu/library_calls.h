@@ -1,6 +1,5 @@
 #pragma once
 
-#include "graph/primitives.h"
 #include "graph/traversal.h"
 #include "kernel/request.h"
 #include "ops/nn/windows.h"

@@ -5,7 +5,6 @@
 #include "backends/attention.h"
 #include "graph/traversal.h"
 #include "ops/core/core.h"
-#include "plait/indexing.h"
 
 namespace plait::gpu {
 namespace {

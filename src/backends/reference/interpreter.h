@@ -3,7 +3,6 @@
 #include <span>
 #include <vector>
 
-#include "graph/map_op.h"
 #include "graph/node.h"
 
 namespace plait::reference {

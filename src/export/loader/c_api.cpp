@@ -2,7 +2,6 @@
 
 #include "base/containers.h"
 #include "base/text.h"
-#include "export/loader/c_model.h"
 #include "export/loader/loaded_export.h"
 #include "platform/cores.h"
 #include "runtime/memory/accounting.h"

@@ -112,7 +112,7 @@ ExportedTrace trace_model(Model::Implementation& model, const ExportOptions& opt
   });
   const auto parameter = [](const Tensor& x) { return Parameter{"draw", type_of(x)}; };
   const Program::CompileLock lock(model.program);
-  Trace trace = trace_only_variant(joined(inputs, map_each(draw, parameter)), build);
+  Trace trace = trace_sole_specialization(joined(inputs, map_each(draw, parameter)), build);
   trace.function = with_own_weights(trace.function);
   return {inputs, trace, map_each(definition.outputs, std::mem_fn(&TensorInfo::name)),
           map_each(draw, array_of)};
@@ -120,7 +120,7 @@ ExportedTrace trace_model(Model::Implementation& model, const ExportOptions& opt
 
 ExportedTrace trace_function(const TensorFunction& function, const Signature& inputs) {
   Staged staged;
-  Trace trace = trace_only_variant(inputs, [&](Tracer& tracer) {
+  Trace trace = trace_sole_specialization(inputs, [&](Tracer& tracer) {
     staged = stage_function(tracer, function);
     return staged.function.outputs;
   });

@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "graph/known_values.h"
-#include "runtime/builtins/externs.h"
 #include "trace/staging.h"
 
 namespace plait::onnx {

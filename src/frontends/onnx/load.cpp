@@ -3,7 +3,6 @@
 #include "frontends/onnx/model_checks.h"
 #include "frontends/onnx/reader.h"
 #include "platform/cores.h"
-#include "program/model.h"
 
 namespace plait {
 namespace {

@@ -78,7 +78,7 @@ Tensors run_custom(const CustomOperator& function, Call& call) {
     return results;
   } catch (const std::exception&) {
     // The function may have asked for a size, and another language may have rewrapped the answer.
-    if (!call.tracer().has_example() && !Assumptions::current().is_for_only_variant())
+    if (!call.tracer().has_example() && !Assumptions::current().is_for_sole_specialization())
       throw NeedsExample();
     throw;
   }

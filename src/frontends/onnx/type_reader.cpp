@@ -1,7 +1,6 @@
 #include <array>
 
 #include "base/containers.h"
-#include "base/dtype.h"
 #include "base/shape.h"
 #include "base/text.h"
 #include "frontends/onnx/reader.h"

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "ops/core/core.h"
 #include "plait/layers.h"
 #include "plait/linear_algebra.h"
 

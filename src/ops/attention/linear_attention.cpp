@@ -1,7 +1,6 @@
 #include "ops/attention/linear_attention.h"
 
 #include "ops/attention/dot_product.h"
-#include "ops/core/core.h"
 #include "plait/linear_algebra.h"
 
 namespace plait {

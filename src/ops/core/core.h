@@ -6,14 +6,12 @@
 
 #include "base/text.h"
 #include "graph/assumptions.h"
-#include "graph/node.h"
 #include "graph/primitives.h"
 #include "plait/creation.h"
 #include "plait/elementwise.h"
 #include "plait/indexing.h"
 #include "plait/manipulation.h"
 #include "plait/reductions.h"
-#include "plait/types.h"
 
 // What the other operators, the passes and the front ends build on, besides the public API. Each
 // part is defined in the file of its subject.

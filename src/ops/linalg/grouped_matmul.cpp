@@ -1,6 +1,5 @@
 #include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
-#include "plait/linear_algebra.h"
 
 // Rows that chose the same group are gathered into tiles, and each tile is one matrix product. So a
 // group's weights are read once for a tile rather than for each row, and not at all if unchosen.

@@ -3,7 +3,6 @@
 #include <optional>
 #include <string_view>
 
-#include "graph/node.h"
 #include "graph/primitives.h"
 #include "plait/linear_algebra.h"
 

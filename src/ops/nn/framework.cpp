@@ -1,6 +1,5 @@
 #include "plait/framework.h"
 
-#include "graph/assumptions.h"
 #include "ops/core/core.h"
 #include "ops/nn/normalization.h"
 

@@ -4,7 +4,6 @@
 
 #include "base/narrow_types.h"
 #include "ops/core/core.h"
-#include "ops/nn/windows.h"
 
 namespace plait {
 

@@ -1,6 +1,5 @@
 #include "passes/fusion/in_place_concats.h"
 
-#include "graph/traversal.h"
 #include "passes/fusion/fusion_planner.h"
 
 namespace plait {

@@ -1,8 +1,6 @@
 #include "passes/fusion/layouts.h"
 
 #include "base/text.h"
-#include "graph/primitives.h"
-#include "graph/traversal.h"
 #include "ops/attention/attention.h"
 #include "passes/fusion/fusion_planner.h"
 #include "passes/fusion/in_place_concats.h"

@@ -1,4 +1,3 @@
-#include "graph/primitives.h"
 #include "graph/traversal.h"
 #include "graph/winograd_transform.h"
 #include "ops/core/core.h"

@@ -1,4 +1,3 @@
-#include "graph/primitives.h"
 #include "graph/traversal.h"
 #include "ops/core/core.h"
 #include "passes/passes.h"

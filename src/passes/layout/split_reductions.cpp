@@ -1,6 +1,5 @@
 #include "graph/primitives.h"
 #include "graph/rows.h"
-#include "graph/traversal.h"
 #include "passes/passes.h"
 
 namespace plait {

@@ -1,6 +1,4 @@
-#include "graph/primitives.h"
 #include "graph/rows.h"
-#include "graph/traversal.h"
 #include "ops/core/core.h"
 #include "passes/passes.h"
 

@@ -3,7 +3,6 @@
 #include <complex>
 #include <numbers>
 
-#include "base/text.h"
 #include "ops/core/core.h"
 #include "runtime/builtins/externs.h"
 

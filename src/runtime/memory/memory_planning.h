@@ -5,7 +5,6 @@
 #include <span>
 #include <vector>
 
-#include "runtime/execution/plan.h"
 #include "runtime/execution/row_tiles.h"
 
 namespace plait {

@@ -70,7 +70,7 @@ Expr scaled_size(const Expr& size, const ResizeScale& scale) {
   Expr rounded = floor_of_rounded_product(size, to, from);
   if (rounded.constant()) return rounded;
   // Nearly always a short formula gives the same, and the algebra can reason about that one.
-  if (!Assumptions::current().is_for_only_variant() && !depends_on_data(size)) {
+  if (!Assumptions::current().is_for_sole_specialization() && !depends_on_data(size)) {
     const auto [numerator, denominator] = intended_fraction(to, from);
     Expr intended = floor_divide(size * numerator, denominator);
     if (assume_equal(rounded, intended)) return intended;
