@@ -1712,39 +1712,6 @@ def load_checkpoint(
     Without an optimiser, the file's entries for one are passed over.
     """
 
-def quantize(
-    x: TensorLike,
-    scale: TensorLike,
-    zero_point: TensorLike | None = None,
-    *,
-    dtype: numpy.typing.DTypeLike | None = None,
-    axis: int = -1,
-    block_size: int = 0,
-) -> Tensor:
-    """
-    The codes round(x / scale) + zero_point, with ties to even and saturating.
-
-    Their type is `dtype`, or else that of the zero point, or else int8. The scale and the zero point
-    are shared as for `dequantize`.
-    """
-
-def dequantize(
-    codes: TensorLike,
-    scale: TensorLike,
-    zero_point: TensorLike | None = None,
-    *,
-    axis: int = -1,
-    block_size: int = 0,
-) -> Tensor:
-    """
-    (codes - zero_point) * scale, in the type of the scale.
-
-    A scale or zero point of one element serves the whole tensor, and a vector has one for each position
-    along `axis`. With a `block_size`, it has the shape of the codes, but one element for each block
-    along `axis`. A zero point has the type of the codes, or is an int. If the operands are frozen, a
-    product in a compiled function reads the codes packed.
-    """
-
 class _DeviceOptions:
     def __init__(
         self,
