@@ -67,7 +67,8 @@ struct PLAIT_API MaxPooling {
   Tensor operator()(const Tensor& x, const PerAxis& kernel_size,
                     const PoolOptions& options = {}) const;
 
-  /// Also the row-major position, within its channel, of each window's first maximum or last NaN.
+  /// Also gives the row-major position, within its channel, of each window's first maximum or last
+  /// NaN.
   std::pair<Tensor, Tensor> with_indices(const Tensor& x, const PerAxis& kernel_size,
                                          const PoolOptions& options = {}) const;
 
@@ -101,7 +102,8 @@ struct PLAIT_API AdaptiveMaxPooling {
     return with_indices(x, output_size).first;
   }
 
-  /// Also the row-major position, within its channel, of each window's first maximum or first NaN.
+  /// Also gives the row-major position, within its channel, of each window's first maximum or first
+  /// NaN.
   std::pair<Tensor, Tensor> with_indices(const Tensor& x, const SizeList& output_size) const;
 
   int dimensions = 2;

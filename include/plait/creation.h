@@ -11,7 +11,7 @@ namespace plait {
 
 PLAIT_API Tensor zeros(const SizeList& shape, DType dtype = DType::Float32);
 PLAIT_API Tensor ones(const SizeList& shape, DType dtype = DType::Float32);
-/// The same as `zeros`, which takes no memory until it is computed.
+/// Gives `zeros`, which takes no memory until it is computed.
 PLAIT_API Tensor empty(const SizeList& shape, DType dtype = DType::Float32);
 /// Repeats a number, or a tensor of one element.
 PLAIT_API Tensor full(const SizeList& shape, const Operand& fill_value,

@@ -38,7 +38,7 @@ struct DeviceInfo {
   /// What it is, or why there is no device of this kind.
   std::string description;
   bool is_available = true;
-  /// Of a GPU.
+  /// The size of a GPU's memory.
   int64_t memory_bytes = 0;
 };
 

@@ -49,7 +49,7 @@ struct KernelProfile {
   /// As `explain` names them: "input0", "weight3", "value12".
   std::vector<std::string> reads = {};
   std::vector<Value> stores = {};
-  /// Of the threads that took part. A branch, a loop or a host function has none.
+  /// Each thread that took part has a share. A branch, a loop or a host function has none.
   std::vector<Share> shares = {};
   /// Why the CPU ran this step of a GPU's, or why a library declined it. Otherwise empty.
   std::string fallback = {};
@@ -61,7 +61,7 @@ struct JitOptions {
   std::optional<std::string> device = std::nullopt;
   /// Unset means PLAIT_THREADS, or else every core that the process may use.
   std::optional<int> threads = std::nullopt;
-  /// Those of a DeviceScope count too.
+  /// The options of a DeviceScope count too.
   DeviceOptions device_options = {};
 };
 

@@ -47,7 +47,7 @@ class PLAIT_API Module {
   /// A variable of this module itself. It replaces any earlier one of that name, so this also ties
   /// weights: `head.add_parameter("weight", tokens.at("weight"))`.
   Variable add_parameter(const std::string& name, const Variable& variable) const;
-  /// The same for state that has no gradient.
+  /// Registers state that has no gradient.
   Variable add_buffer(const std::string& name, const Variable& variable) const;
   std::optional<Variable> find(const std::string& name) const;
   Variable at(const std::string& name) const;

@@ -56,7 +56,7 @@ class PLAIT_API Tensor {
   /// The elements in row-major order, valid while this tensor or a copy of it lives.
   std::span<const std::byte> bytes() const;
 
-  /// The same as bytes(), typed. Throws ArgumentError unless `T` is the element type.
+  /// Gives the elements with their type. Throws ArgumentError unless `T` is the element type.
   template <class T>
   std::span<const T> values() const {
     const std::span<const std::byte> data = bytes_as(dtype_of<T>());

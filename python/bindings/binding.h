@@ -31,7 +31,7 @@ using TensorClass = nb::class_<Variable>;
 Tensor to_tensor(nb::handle value);
 Tensors to_tensors(const nb::args& values);
 
-/// Both apply a `device=` argument. Given None, `placed_like` follows `model`.
+/// These two functions apply a `device=` argument. Given None, `placed_like` follows `model`.
 Tensor placed(const Tensor& tensor, nb::handle device);
 Tensor placed_like(const Tensor& tensor, nb::handle device, const Tensor& model);
 

@@ -41,7 +41,8 @@ int position_among(const Variables& variables, const Variable& wanted);
 void bind_constants(Staged& staged, bool freezes_state = false);
 
 struct ResultOptions {
-  /// Otherwise a result that repeats an argument, a constant or another result is that same tensor.
+  /// Unless this is set, a result that repeats an argument, a constant or another result is that
+  /// same tensor.
   bool own_memory = false;
   /// Whether a result that appends to an argument may share its memory, as a KV cache.
   bool may_grow = true;

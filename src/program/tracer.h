@@ -49,7 +49,8 @@ class Tracer {
   /// The elements of a short integer tensor, as int64 tensors of rank 0. Those that are not data
   /// have `known_values`.
   Tensors elements_of(const Tensor& tensor);
-  /// The same as expressions. A call fails if one that is data turns out negative.
+  /// The elements of such a tensor as expressions. A call fails if one that is data turns out
+  /// negative.
   std::vector<Expr> sizes_of(const Tensor& tensor);
 
   /// What was bound inside a branch or a loop is unknown after it.

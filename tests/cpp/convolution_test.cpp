@@ -154,7 +154,7 @@ TEST(Convolution, WritesItsBranchesIntoTheirConcatenation) {
                            return layer(concat({relu(layer(x, 16, 1)), relu(layer(x, 24, 5))}, 1),
                                         8, 1);
                          }),
-            "rows contraction contraction join contraction rows");
+            "rows contraction contraction concat contraction rows");
 }
 
 TEST(Winograd, IsChosenWhereThereAreEnoughChannels) {

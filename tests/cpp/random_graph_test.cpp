@@ -59,7 +59,11 @@ TEST_P(RandomGraphs, WithImagesOfOpenSizesNeedNoExample) {
     const Function convolutions = decompose(
         traced, [](const Composite& whole) { return whole.name == ops::convolution_name; });
     const Claims claims = std::bind_front(&Backend::claims, backend);
-    EXPECT_NO_THROW(fuse(with_packed_weights(*backend, simplify(convolutions)), claims)) << seed;
+    const auto is_claimed = [&](const Composite& whole) { return claims(whole).has_value(); };
+    const auto run_passes = [&] {
+      fuse(decompose(with_packed_weights(*backend, simplify(convolutions)), is_claimed), claims);
+    };
+    EXPECT_NO_THROW(run_passes()) << seed;
   }
 }
 

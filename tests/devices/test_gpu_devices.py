@@ -102,6 +102,7 @@ def test_the_cpu_runs_what_the_device_cannot_with_one_warning(gpu):
         pl.eval(function(pl.asarray(X)))
 
 
+@pytest.mark.generated_kernels
 def test_the_cpu_sees_what_the_device_has_written_in_place(gpu):
     halve = pl.register_scalar_function("gpu halve", lambda x: x / 2)
 

@@ -26,7 +26,7 @@ std::vector<SharedLibrary> open_operators(const SharedLibrary& base) {
     try {
       libraries.push_back(SharedLibrary({text("libopapi_{}.so", family)}, folders));
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-      // Its operators count as missing.
+      // The operators of a library that does not open count as missing.
     }
   }
   if (libraries.empty()) libraries.push_back(SharedLibrary({"libopapi.so"}, folders));

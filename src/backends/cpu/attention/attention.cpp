@@ -22,7 +22,7 @@ namespace {
 
 using namespace kernel;
 
-/// So many query blocks repay copying the keys. A task takes fewer if threads would be left idle.
+/// This many query blocks repay copying the keys. A task takes fewer if threads would be left idle.
 constexpr int most_query_blocks = 16;
 
 class PrefillWriter : QueryBlockWriter {

@@ -17,7 +17,7 @@ constexpr int gemv_rows = 4;
 constexpr int terms_per_k_block = 256;
 /// Runs of a page or more keep the hardware's prefetcher going.
 constexpr int64_t widest_block = 1024;
-/// So many rows of the operand are added for each load and store of a sum.
+/// This many rows of the operand are added for each load and store of a sum.
 constexpr int k_together = 8;
 constexpr int columns_ahead = 4;
 

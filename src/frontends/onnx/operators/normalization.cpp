@@ -38,7 +38,8 @@ Results translate_batch_normalization(Call& call) {
   if (is_per_element) x = flatten(x, 1);
   const Tensors given = map_each(sequence(1, 5), [&](int position) {
     check_floats(call.input(position), "batch_norm");
-    return flatten(input_of_shape(call, position, channels));
+    constexpr std::array roles{"scale", "bias", "mean", "variance"};
+    return flatten(with_shape(call.input(position), channels, "batch_norm", roles[position - 1]));
   });
   if (!is_training) {
     return reshape(folded_batch_norm(x, given[0], given[1], given[2], given[3], epsilon), shape);
