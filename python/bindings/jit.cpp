@@ -110,16 +110,13 @@ CallDescription describe_call(nb::handle arguments, nb::handle named) {
 }
 
 /// The usual call, which finds its specialisation ready. Any other gets NotImplemented.
-nb::object call_if_ready(PythonProgram& program, const nb::dict& patterns, nb::handle arguments,
+nb::object call_if_ready(PythonProgram& program, const nb::dict& shortcuts, nb::handle arguments,
                          nb::handle named) {
-  static const nb::handle shortcut_name = PyUnicode_InternFromString("shortcut");
   if (runs_inline()) return nb::not_implemented();
   CallDescription description = describe_call(arguments, named);
-  const nb::handle reference = PyDict_GetItem(patterns.ptr(), description.take_key().ptr());
-  const nb::object pattern = reference ? reference() : nb::none();
-  const nb::object shortcut = pattern.is_none() ? pattern : nb::getattr(pattern, shortcut_name);
+  const auto shortcut = nb::borrow(PyDict_GetItem(shortcuts.ptr(), description.take_key().ptr()));
   const auto part = [&](int n) { return nb::handle(PyTuple_GET_ITEM(shortcut.ptr(), n)); };
-  if (shortcut.is_none() || !is_unchanged(nb::borrow<nb::list>(part(0)))) {
+  if (!shortcut.is_valid() || !is_unchanged(nb::borrow<nb::list>(part(0)))) {
     return nb::not_implemented();
   }
   try {

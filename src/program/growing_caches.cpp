@@ -43,7 +43,10 @@ CallArguments::CallArguments(const Tensors& tensors) : tensors_(&tensors) {
 void CallArguments::find_arrays() {
   if (storages_.empty()) {
     eval(tensors());
-    arrays = map_each(tensors(), stored_array_of);
+    // The spare room saves a small call from growing the list for its state.
+    arrays.clear();
+    arrays.reserve(tensors().size() + 4);
+    for (const Tensor& tensor : tensors()) arrays.push_back(stored_array_of(tensor));
     return;
   }
   Tensors stored = tensors();

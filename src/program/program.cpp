@@ -22,6 +22,7 @@ bool has_types_and_ranks_of(const Signature& signature, std::span<const Array> a
 Program::Program(ProgramOptions options)
     : options_(std::move(options)),
       threads_(choose_thread_count(options_.jit.threads)),
+      usual_device_key_(choose_device({}, {}, [] { return nullptr; }).key()),
       specializations_(options_.capacity) {
   if (options_.jit.device) device_named(*options_.jit.device);
 }
@@ -62,8 +63,10 @@ bool Program::find(const Source& source, BoundCall& call) {
     std::optional<Sizes> symbols = candidate.match(call.arguments.arrays);
     if (!symbols) return false;
     call.symbols = *std::move(symbols);
+    const std::optional<DeviceChoice>& scope = scoped_device();
+    if (!scope && !is_any_gpu_open()) return candidate.device_key() == usual_device_key_;
     const auto of_state = [&] { return candidate.device_of_state(); };
-    return choose_device(call.arguments.tensors(), of_state).key() == candidate.device_key();
+    return choose_device(scope, call.arguments.tensors(), of_state).key() == candidate.device_key();
   });
   return call.specialization != nullptr;
 }
@@ -91,7 +94,7 @@ std::shared_ptr<const Specialization> Program::compile(const Source& source, Sig
                                                        const Example* example) {
   const DefaultFloatMode mode;
   const auto choose = [&](Device* of_state) -> NamedPipeline& {
-    const DeviceChoice choice = choose_device(arguments, [&] { return of_state; });
+    const DeviceChoice choice = choose_device(scoped_device(), arguments, [&] { return of_state; });
     const auto backend = options_.backend ? options_.backend : backend_for(choice);
     return *pipelines_.try_emplace(choice.key(), backend, threads_, choice.options.strict).first;
   };
@@ -104,11 +107,12 @@ std::shared_ptr<const Specialization> Program::compile(const Source& source, Sig
 }
 
 /// The device that the program or a scope names, or else a GPU that has some of the call's data.
-DeviceChoice Program::choose_device(const Tensors& arguments,
+DeviceChoice Program::choose_device(const std::optional<DeviceChoice>& scope,
+                                    const Tensors& arguments,
                                     const std::function<Device*()>& of_state) const {
   const DeviceOptions& own = options_.jit.device_options;
   if (options_.backend) return {"", own};
-  DeviceChoice choice = scoped_device().value_or(DeviceChoice());
+  DeviceChoice choice = scope.value_or(DeviceChoice());
   choice.options.strict |= own.strict;
   choice.options.allow_tf32 |= own.allow_tf32;
   choice.options.cuda_graphs &= own.cuda_graphs;

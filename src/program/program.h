@@ -69,12 +69,14 @@ class Program {
   Signature infer_signature(std::string_view key, std::span<const Array> arguments);
   std::shared_ptr<const Specialization> compile(const Source& source, Signature signature,
                                                 const Tensors& arguments, const Example* example);
-  DeviceChoice choose_device(const Tensors& arguments,
+  DeviceChoice choose_device(const std::optional<DeviceChoice>& scope, const Tensors& arguments,
                              const std::function<Device*()>& of_state) const;
   std::mutex& compile_mutex();
 
   const ProgramOptions options_;
   const int threads_;
+  /// The key of the device for a call that has no scope and no GPU to choose by.
+  const std::string usual_device_key_;
   /// There is one pipeline for each choice of device, so that it warns of each fallback once.
   std::map<std::string, Pipeline> pipelines_;
   SpecializationCache<Specialization> specializations_;

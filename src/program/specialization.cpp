@@ -184,10 +184,16 @@ bool Specialization::settings_hold() const {
 }
 
 Tensors Specialization::operands(const Tensors& arguments) const {
-  Tensors own = map_each(staged_.read, std::mem_fn(&Variable::value));
-  eval(own);
-  own.insert(own.begin(), arguments.begin(), arguments.end());
-  return joined(std::move(own), staged_.captured);
+  Tensors all;
+  Tensors lazy;
+  all.reserve(arguments.size() + staged_.read.size() + staged_.captured.size());
+  all.insert(all.end(), arguments.begin(), arguments.end());
+  for (const Variable& variable : staged_.read) {
+    if (as<Constant>(all.emplace_back(variable.value())) == nullptr) lazy.push_back(all.back());
+  }
+  // The arguments are left alone, since computing a KV cache would copy it.
+  eval(lazy);
+  return joined(std::move(all), staged_.captured);
 }
 
 void Specialization::append_state(const Tensors& operands, std::vector<Array>& arrays) const {

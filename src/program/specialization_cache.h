@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "base/containers.h"
+
 namespace plait {
 
 /// Compiled code, found by a key and then by its guards. Past its capacity, the entry that was used
@@ -26,57 +28,70 @@ class SpecializationCache {
   /// The oldest value under `key` whose guards hold, or null.
   template <class Guards>
   Pointer find(std::string_view key, const Guards& guards_hold) {
-    for (const std::shared_ptr<Entry>& entry : entries_under(key)) {
-      if (!guards_hold(*entry->value)) continue;
-      entry->last_use = ++clock_;
-      return entry->value;
+    std::unique_lock lock(mutex_);
+    const auto found = buckets_.find(key);
+    if (found == buckets_.end()) return nullptr;
+    const std::shared_ptr<const Bucket> bucket = found->second;
+    lock.unlock();
+    for (const Entry& entry : *bucket) {
+      if (!guards_hold(*entry.value)) continue;
+      if (*entry.last_use != clock_) *entry.last_use = ++clock_;
+      return entry.value;
     }
     return nullptr;
   }
 
   void add(std::string_view key, Pointer value) {
-    std::shared_ptr<Entry> evicted;
+    Retired retired;
     const std::scoped_lock lock(mutex_);
-    entries_.emplace(key, make_entry(std::move(value), ++clock_));
-    if (entries_.size() <= capacity_) return;
-    const auto last_use = [](const auto& item) { return item.second->last_use.load(); };
-    evicted = entries_.extract(std::ranges::min_element(entries_, {}, last_use)).mapped();
+    const auto own = buckets_.try_emplace(std::string(key), std::make_shared<Bucket>()).first;
+    const Entry added{std::move(value), std::make_shared<std::atomic<uint64_t>>(++clock_)};
+    set_bucket(own, joined(*own->second, {added}), retired);
+    if (size_ <= capacity_) return;
+    const auto last_use = [](const Entry& entry) { return entry.last_use->load(); };
+    const auto oldest = std::ranges::min_element(buckets_, {}, [&](const auto& item) {
+      return last_use(std::ranges::min(*item.second, {}, last_use));
+    });
+    Bucket rest = *oldest->second;
+    rest.erase(std::ranges::min_element(rest, {}, last_use));
+    set_bucket(oldest, std::move(rest), retired);
   }
 
   /// Replaces each value whose key starts with `prefix`, or drops it if `replacement` gives null.
   void replace(std::string_view prefix, const std::function<Pointer(const Value&)>& replacement) {
-    std::vector<std::shared_ptr<Entry>> replaced;
+    Retired retired;
     const std::scoped_lock lock(mutex_);
-    auto item = entries_.lower_bound(prefix);
-    while (item != entries_.end() && item->first.starts_with(prefix)) {
-      const Entry& old = *replaced.emplace_back(item->second);
-      item->second = make_entry(replacement(*old.value), old.last_use);
-      item = item->second->value ? std::next(item) : entries_.erase(item);
+    auto item = buckets_.lower_bound(prefix);
+    while (item != buckets_.end() && item->first.starts_with(prefix)) {
+      Bucket kept;
+      for (const Entry& old : *item->second) {
+        if (Pointer value = replacement(*old.value)) kept.push_back({value, old.last_use});
+      }
+      set_bucket(item++, std::move(kept), retired);
     }
   }
 
  private:
   struct Entry {
     Pointer value;
-    std::atomic<uint64_t> last_use;
+    std::shared_ptr<std::atomic<uint64_t>> last_use;
   };
+  /// The entries of one key, oldest first. A bucket is replaced rather than changed, so that a
+  /// search can go on without the lock.
+  using Bucket = std::vector<Entry>;
+  using Buckets = std::map<std::string, std::shared_ptr<const Bucket>, std::less<>>;
+  using Retired = std::vector<std::shared_ptr<const Bucket>>;
 
-  static std::shared_ptr<Entry> make_entry(Pointer value, uint64_t last_use) {
-    return std::shared_ptr<Entry>(new Entry{std::move(value), last_use});
-  }
-
-  std::vector<std::shared_ptr<Entry>> entries_under(std::string_view key) {
-    std::vector<std::shared_ptr<Entry>> found;
-    const std::scoped_lock lock(mutex_);
-    for (auto [item, end] = entries_.equal_range(key); item != end; ++item) {
-      found.push_back(item->second);
-    }
-    return found;
+  void set_bucket(Buckets::iterator item, Bucket entries, Retired& retired) {
+    size_ = size_ - item->second->size() + entries.size();
+    retired.push_back(std::exchange(item->second, std::make_shared<Bucket>(std::move(entries))));
+    if (item->second->empty()) buckets_.erase(item);
   }
 
   const size_t capacity_;
   std::mutex mutex_;
-  std::multimap<std::string, std::shared_ptr<Entry>, std::less<>> entries_;
+  Buckets buckets_;
+  size_t size_ = 0;
   std::atomic<uint64_t> clock_ = 0;
 };
 

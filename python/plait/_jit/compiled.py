@@ -79,7 +79,8 @@ def _unflattener(result: Structure, numbers: list[int], updated: list[int]) -> A
 class _Pattern:
     """What is known of the calls that differ only in tensors and numbers."""
 
-    def __init__(self, others: list[Any]) -> None:
+    def __init__(self, description: tuple[Any, ...], others: list[Any]) -> None:
+        self.description = description
         # The other objects among the arguments. They are known by address, so they must live on.
         self.others = others
         self.key = new_key()
@@ -92,8 +93,6 @@ class _Pattern:
         # None until the function has been traced.
         self.updates_arguments: bool | None = None
         self._lock = asarray(False)
-        # The guards, the key and the turn, with which the extension serves a call by itself.
-        self.shortcut: tuple[Any, ...] | None = None
 
     @property
     def turn(self) -> Tensor | None:
@@ -121,11 +120,13 @@ class Compiled(Generic[Result]):
         options = _core._DeviceOptions(strict, allow_tf32, cuda_graphs, native_random)
         self._program = _core._Program(device, threads, options, False, _CAPACITY)
         self._patterns: dict[tuple[Any, ...], weakref.ref[_Pattern]] = {}
+        # The guards, the key and the turn with which the extension serves a call by itself.
+        self._shortcuts: dict[tuple[Any, ...], tuple[Any, ...]] = {}
         # A pattern whose trace was refused has no specialisation to keep it alive.
         self._latest: _Pattern | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Result:
-        result: Any = _call_if_ready(self._program, self._patterns, args, kwargs)
+        result: Any = _call_if_ready(self._program, self._shortcuts, args, kwargs)
         if result is NotImplemented:
             if _core._runs_inline():
                 return self.__wrapped__(*args, **kwargs)
@@ -184,22 +185,26 @@ class Compiled(Generic[Result]):
                 result = getattr(self._program, method)(trace, key, *rest)
             except _FloatsNeededError as needed:
                 pattern.pinned = sorted({*pattern.pinned, *needed.positions})
-                pattern.shortcut = None
+                self._shortcuts.pop(pattern.description, None)
                 continue
             if not pattern.pinned:
-                pattern.shortcut = (pattern.guards, pattern.key, pattern.turn)
+                self._shortcuts[pattern.description] = pattern.guards, pattern.key, pattern.turn
             return result
 
     def _pattern_for(self, description: tuple[Any, ...], args: Any, kwargs: Any) -> _Pattern:
-        patterns = self._patterns
+        patterns, shortcuts = self._patterns, self._shortcuts
         if (known := patterns.get(description)) and (pattern := known()):
             return pattern
         others: list[Any] = []
         Structure((args, kwargs), lambda value: not _is_argument(value), others)
-        pattern = _Pattern(others)
-        reference = weakref.ref(pattern, lambda _: patterns.pop(description, None))
+        pattern = _Pattern(description, others)
+
+        def forget(_: Any) -> None:
+            patterns.pop(description, None)
+            shortcuts.pop(description, None)
+
         # Threads that race here agree on one pattern.
-        return patterns.setdefault(description, reference)() or pattern
+        return patterns.setdefault(description, weakref.ref(pattern, forget))() or pattern
 
     def _find_guards(self, pattern: _Pattern) -> list[captures.Guard]:
         return captures.Search([self.__wrapped__, *pattern.others], pattern.footprint).guards
@@ -220,7 +225,7 @@ class Compiled(Generic[Result]):
             for _, between, new in steps:
                 self._program.redirect(pattern.key, between, new)
         pattern.guards = guards
-        pattern.shortcut = None
+        self._shortcuts.pop(pattern.description, None)
 
     def _renew_guards(self, pattern: _Pattern, effects: SideEffects, given: list[Any]) -> None:
         """A trace that changed what it read is right for its own call only.
@@ -235,7 +240,7 @@ class Compiled(Generic[Result]):
             self._find_guards(pattern) if is_reusable else [captures.Guard([], ..., -1)]
         )
         pattern.footprint.is_complete = True
-        pattern.shortcut = None
+        self._shortcuts.pop(pattern.description, None)
 
     def _trace(
         self,
