@@ -208,8 +208,8 @@ int64_t weight_bytes(const Plan& plan) {
 Function with_packed_weights(const Backend& backend, Function function) {
   const BackendPasses own = backend.passes();
   for (const Pass& pass : own.convolutions) function = pass.run(function);
-  function =
-      simplify(decompose(function, [&](const Composite& whole) { return backend.claims(whole).has_value(); }));
+  function = simplify(decompose(
+      function, [&](const Composite& whole) { return backend.claims(whole).has_value(); }));
   for (const Pass& pass : joined(own.layout_selection, own.weight_packing)) {
     function = pass.run(function);
   }
