@@ -15,7 +15,7 @@ class CompositeAttributes {
  public:
   CompositeAttributes() = default;
   template <class Struct>
-  CompositeAttributes(const Struct& value)
+  CompositeAttributes(const Struct& value)  // NOLINT(google-explicit-constructor)
       : held_(std::make_shared<const Held>(Held{value, to_string(value)})) {}
 
   template <class Struct>

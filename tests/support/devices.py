@@ -56,7 +56,7 @@ def is_in_whole_run(item, device):
     """CUDA's mocks and OpenCL share one generator, so they divide the sampled tests."""
     if item.get_closest_marker("needs_device") or sampling_interval(item) == 1:
         return True
-    if device == "ascend" or os.environ.get("PLAIT_TEST_CUDA") == "device":
+    if device not in ("cuda", "opencl") or os.environ.get("PLAIT_TEST_CUDA") == "device":
         return True
     return zlib.crc32(item.name.encode()) % 2 == (device == "cuda")
 
