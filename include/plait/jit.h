@@ -87,9 +87,6 @@ class PLAIT_API Compiled {
 
   int compile_count() const;
 
-  /// Has the programs compiled so far use another variable, of the same type and shape.
-  void redirect(const Variable& from, const Variable& to) const;
-
  private:
   std::shared_ptr<Implementation> implementation_;
 };

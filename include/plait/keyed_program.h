@@ -40,6 +40,8 @@ struct KeyedCall {
   ResultAllocator allocate = nullptr;
 };
 
+using Redirections = std::vector<std::pair<Variable, Variable>>;
+
 struct KeyedResults {
   Tensors tensors;
   std::shared_ptr<const void> attachment;
@@ -59,8 +61,10 @@ class PLAIT_API KeyedProgram {
 
   /// Drops the specialisations whose keys start with `prefix`.
   void forget(const std::string& prefix) const;
-  /// As Compiled::redirect, for the specialisations whose keys start with `prefix`.
-  void redirect(const std::string& prefix, const Variable& from, const Variable& to) const;
+  /// Gives those specialisations `new_prefix` instead, and has them use the second variable of each
+  /// pair where they used the first. The two must have the same type and shape.
+  void redirect(const std::string& prefix, const std::string& new_prefix,
+                const Redirections& redirections) const;
 
  private:
   class Implementation;

@@ -155,8 +155,11 @@ void bind_program(nb::module_& module) {
              return describe(inspect_keyed_call(&KeyedProgram::profile, self, trace, key, leaves));
            })
       .def("forget", &PythonProgram::forget)
-      .def("redirect", [](const PythonProgram& self, const nb::bytes& prefix, const Variable& from,
-                          const Variable& to) { self.keyed().redirect(to_key(prefix), from, to); })
+      .def("redirect",
+           [](const PythonProgram& self, const nb::bytes& prefix, const nb::bytes& new_prefix,
+              const detail::Redirections& redirections) {
+             self.keyed().redirect(to_key(prefix), to_key(new_prefix), redirections);
+           })
       .def_prop_ro("compile_count",
                    [](const PythonProgram& self) { return self.keyed().compile_count(); });
 }

@@ -79,24 +79,35 @@ std::vector<bool> reached_carries(const While& loop, const Tensors& cotangents) 
   return part(is_reached, 0, loop.carried);
 }
 
+/// Whether `term` is the cotangent of a lookup at one position. Updates that share a place must be
+/// summed among themselves first, or a large total would round each of them away.
+bool adds_one_row_to_zeros(const Tensor& term) {
+  const auto* scatter = as<Scatter>(term);
+  if (scatter == nullptr || scatter->op != MapOp::Add) return false;
+  const Tensors& operands = Node::of(term).inputs;
+  const std::optional<Scalar> base = repeated_constant(operands[0]);
+  const auto is_one_position = [](const Tensor& x) { return repeated_element(x).has_value(); };
+  const Indices own_places = identity_indices(shape_of(operands[1]));
+  const auto keeps_apart = [&](const Expr& index) {
+    return index.constant() || contains(scatter->indices, index);
+  };
+  return base && base->real() == 0 && std::ranges::all_of(own_places, keeps_apart) &&
+         std::all_of(operands.begin() + 2, operands.end(), is_one_position);
+}
+
 /// Adds one round's cotangent to the total of all rounds. That of a lookup is a scatter into zeros,
 /// and scattering into the total instead lets the loop do it in place. A loop that reads one row of
 /// a sequence in each round then takes time in proportion to the length, and not to its square.
 Tensor add_to_carried(Tensor total, const Tensor& cotangent) {
   if (!Node::is_set(total) || !Node::is_set(cotangent)) return accumulate(total, cotangent);
-  const auto is_scatter_into_zeros = [](const Tensor& term) {
-    if (as<Scatter>(term) == nullptr || as<Scatter>(term)->op != MapOp::Add) return false;
-    const std::optional<Scalar> base = repeated_constant(input_of(term));
-    return base && base->real() == 0;
-  };
   const auto add = [&](const Tensor& term) {
-    if (!is_scatter_into_zeros(term)) return total + term;
+    if (!adds_one_row_to_zeros(term)) return total + term;
     Tensors operands = Node::of(term).inputs;
     operands[0] = total;
     return Node::of(term).with_inputs(operands)[0];
   };
   Tensor rest = cotangent;
-  for (; is_map(rest, MapOp::Add) && is_scatter_into_zeros(input_of(rest, 1));
+  for (; is_map(rest, MapOp::Add) && adds_one_row_to_zeros(input_of(rest, 1));
        rest = Tensor(input_of(rest))) {
     total = add(input_of(rest, 1));
   }

@@ -62,7 +62,7 @@ class Compilation {
   /// Lists every pass, in the order in which they run.
   Passes pipeline() {
     Passes passes;
-    const auto add = [&](auto... arguments) { passes.emplace_back(arguments...); };
+    const auto add = [&](const auto&... arguments) { passes.emplace_back(arguments...); };
     const auto add_all = [&](const Passes& more) { passes = joined(std::move(passes), more); };
     const BackendPasses own = backend_.passes();
 

@@ -12,7 +12,7 @@ namespace plait {
 struct Pass {
   /// The pass calls `apply(function, options...)`, with its own copy of the options.
   template <class Apply, class... Options>
-  Pass(std::string_view pass_name, Apply apply, Options... options)
+  Pass(std::string_view pass_name, Apply apply, const Options&... options)
       : name(pass_name),
         run([=](const Function& function) { return apply(function, options...); }) {}
 

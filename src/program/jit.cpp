@@ -51,10 +51,6 @@ std::vector<KernelProfile> Compiled::profile(const Tensors& arguments) const {
 
 int Compiled::compile_count() const { return implementation_->program.compile_count(); }
 
-void Compiled::redirect(const Variable& from, const Variable& to) const {
-  implementation_->program.redirect({}, from, to);
-}
-
 namespace detail {
 namespace {
 
@@ -102,9 +98,9 @@ int KeyedProgram::compile_count() const { return implementation_->compile_count(
 
 void KeyedProgram::forget(const std::string& prefix) const { implementation_->forget(prefix); }
 
-void KeyedProgram::redirect(const std::string& prefix, const Variable& from,
-                            const Variable& to) const {
-  implementation_->redirect(prefix, from, to);
+void KeyedProgram::redirect(const std::string& prefix, const std::string& new_prefix,
+                            const Redirections& redirections) const {
+  implementation_->redirect(prefix, new_prefix, redirections);
 }
 
 }  // namespace detail

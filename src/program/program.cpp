@@ -177,22 +177,23 @@ std::vector<KernelProfile> Program::profile(const Source& source, const Tensors&
   });
 }
 
-void Program::forget(std::string_view prefix) {
-  specializations_.replace(prefix, [](const Specialization&) { return nullptr; });
-}
+void Program::forget(std::string_view prefix) { specializations_.take(prefix); }
 
-void Program::redirect(std::string_view prefix, const Variable& from, const Variable& to) {
-  if (from.is_frozen()) throw ArgumentError("redirect: a frozen variable is part of the program");
-  if (type_of(from.value()) != type_of(to.value())) {
-    fail<ArgumentError>("redirect: {} cannot stand in for {}", type_of(to.value()),
-                        type_of(from.value()));
+void Program::redirect(std::string_view prefix, const std::string& new_prefix,
+                       const detail::Redirections& redirections) {
+  for (const auto& [from, to] : redirections) {
+    if (from.is_frozen()) throw ArgumentError("redirect: a frozen variable is part of the program");
+    if (type_of(from.value()) != type_of(to.value())) {
+      fail<ArgumentError>("redirect: {} cannot stand in for {}", type_of(to.value()),
+                          type_of(from.value()));
+    }
   }
   // Each specialisation is copied rather than changed, since other threads may be running it.
-  specializations_.replace(prefix, [&](const Specialization& old) {
-    auto redirected = std::make_shared<Specialization>(old);
-    redirected->redirect(from, to);
-    return redirected;
-  });
+  for (const auto& [key, old] : specializations_.take(prefix)) {
+    auto redirected = std::make_shared<Specialization>(*old);
+    redirected->redirect(redirections);
+    specializations_.add(new_prefix + key.substr(prefix.size()), std::move(redirected));
+  }
 }
 
 void count_compilation() { ++compilations; }

@@ -46,9 +46,10 @@ class Program {
   int64_t peak_memory(const Source& source, const Tensors& arguments);
   std::vector<KernelProfile> profile(const Source& source, const Tensors& arguments);
 
-  /// These two concern the specialisations whose keys start with `prefix`.
+  /// These two are as in KeyedProgram.
   void forget(std::string_view prefix);
-  void redirect(std::string_view prefix, const Variable& from, const Variable& to);
+  void redirect(std::string_view prefix, const std::string& new_prefix,
+                const detail::Redirections& redirections);
 
   int threads() const { return threads_; }
   int compile_count() const { return compile_count_; }

@@ -301,10 +301,13 @@ Tensors Specialization::commit(const Tensors& operands, const Tensors& outputs) 
   return values;
 }
 
-void Specialization::redirect(const Variable& from, const Variable& to) {
+void Specialization::redirect(const detail::Redirections& redirections) {
   for (Variables* variables : {&staged_.read, &staged_.assigned}) {
-    std::ranges::replace_if(
-        *variables, [&](const Variable& variable) { return variable.is(from); }, to);
+    for (Variable& variable : *variables) {
+      const auto is_it = [&](const auto& pair) { return pair.first.is(variable); };
+      const auto found = std::ranges::find_if(redirections, is_it);
+      if (found != redirections.end()) variable = found->second;
+    }
   }
 }
 

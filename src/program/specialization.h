@@ -82,7 +82,7 @@ class Specialization {
   Tensors run(CallArguments arguments, const Sizes& symbols, int threads, GrowingCaches& caches,
               std::vector<Array> placed) const;
 
-  void redirect(const Variable& from, const Variable& to);
+  void redirect(const detail::Redirections& redirections);
 
  private:
   /// Where a result or a new state comes from. Only new values take a step.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -57,18 +56,16 @@ class SpecializationCache {
     set_bucket(oldest, std::move(rest), retired);
   }
 
-  /// Replaces each value whose key starts with `prefix`, or drops it if `replacement` gives null.
-  void replace(std::string_view prefix, const std::function<Pointer(const Value&)>& replacement) {
-    Retired retired;
+  /// Removes the values whose keys start with `prefix`, and gives them with their keys.
+  std::vector<std::pair<std::string, Pointer>> take(std::string_view prefix) {
+    std::vector<std::pair<std::string, Pointer>> taken;
     const std::scoped_lock lock(mutex_);
     auto item = buckets_.lower_bound(prefix);
-    while (item != buckets_.end() && item->first.starts_with(prefix)) {
-      Bucket kept;
-      for (const Entry& old : *item->second) {
-        if (Pointer value = replacement(*old.value)) kept.push_back({value, old.last_use});
-      }
-      set_bucket(item++, std::move(kept), retired);
+    for (; item != buckets_.end() && item->first.starts_with(prefix); item = buckets_.erase(item)) {
+      for (const Entry& entry : *item->second) taken.emplace_back(item->first, entry.value);
     }
+    size_ -= taken.size();
+    return taken;
   }
 
  private:

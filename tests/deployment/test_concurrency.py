@@ -40,6 +40,20 @@ def test_threads_lose_no_update():
     assert (set(total.tolist()), set(given.tolist())) == ({400}, {100})
 
 
+def test_threads_all_see_a_tensor_that_was_replaced_before_they_called():
+    held = {"weight": pl.zeros(())}
+    read = pl.jit(lambda: held["weight"] + 0)
+    read()
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        for value in range(300):
+            held["weight"] = pl.asarray(np.float32(value))
+            assert in_threads(lambda: read().item(), 4) == [value] * 4
+    finally:
+        sys.setswitchinterval(interval)
+
+
 def test_threads_repeat_no_draw():
     def draw():
         return pl.random.uniform((5000,), dtype=pl.float64)

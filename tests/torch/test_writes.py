@@ -214,3 +214,35 @@ def test_a_failed_call_leaves_the_caches_that_it_reads_as_they_were(row, divisor
     with pytest.raises(plait.ArgumentError):
         compiled(step)(*caches, torch.tensor([1, row]), None if divisor else torch.tensor(0))
     assert not any(cache.any() for cache in caches)
+
+
+def test_a_write_waits_for_a_fallback_that_follows_a_divided_segment():
+    def step(cache, at):
+        # Plait finds out only while tracing that it cannot repeat by a tensor.
+        cache.index_put_((at,), 50.0 + torch.repeat_interleave(at, output_size=1))
+        return torch.linalg.cholesky(-cache.view(2, 2) * 2)
+
+    cache = torch.arange(4.0)
+    with fallbacks(), pytest.raises(torch.linalg.LinAlgError):
+        torch.compile(step, backend="plait")(cache, torch.tensor([1]))
+    assert cache.tolist() == [0, 1, 2, 3]
+
+
+def test_a_backward_pass_reads_an_alias_before_it_writes():
+    class Aliased(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, *saved):
+            context.save_for_backward(*saved)
+            return x * 2
+
+        @staticmethod
+        def backward(context, gradient):
+            cache, alias, at = context.saved_tensors
+            old = alias * gradient
+            cache.index_put_((at,), gradient[:1] * 50)
+            return old + cache, None, None, None
+
+    x, cache = torch.ones(4, requires_grad=True), torch.arange(4.0)
+    fast = compiled(lambda *given: Aliased.apply(*given))
+    fast(x, cache, cache.data, torch.tensor([1])).sum().backward()
+    assert x.grad.tolist() == [0, 51, 4, 6]

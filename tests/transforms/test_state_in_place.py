@@ -332,6 +332,19 @@ def test_a_loops_gradient_adds_to_the_rows_that_each_round_read():
     assert "in place over" in gradient.explain(rows)
 
 
+@pytest.mark.cpu_only
+def test_a_loops_gradient_sums_each_rounds_repeated_lookups_first():
+    def loss(table, rows):
+        def body(state):
+            return state[0] + 1, state[1] + pl.sum(pl.take(table, rows, axis=0))
+
+        start = (pl.asarray(0), pl.zeros(()))
+        return pl.while_loop(lambda state: state[0] < 8192, body, start, max_iterations=8192)[1]
+
+    gradient = pl.jit(pl.grad(loss))(pl.ones(2), np.zeros(4096, np.int64))
+    assert gradient.tolist() == [8192 * 4096, 0]
+
+
 def test_segments_keep_their_values_as_the_arena_grows():
     def spread(library, x):
         early = library.cumulative_sum(x, axis=0)

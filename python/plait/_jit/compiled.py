@@ -83,8 +83,9 @@ class _Pattern:
         self.description = description
         # The other objects among the arguments. They are known by address, so they must live on.
         self.others = others
-        self.key = new_key()
-        self.guards: list[captures.Guard] = []
+        # The guards, and the key of the specialisations that are right while those hold. Threads
+        # replace the two together, so that none sees the guards of another key.
+        self.current: tuple[list[captures.Guard], bytes] = ([], new_key())
         self.footprint = Footprint()
         # What the latest call's trace both read and changed, and the shapes of that call.
         self.changed: tuple[set[str], list[Any]] = (set(), [])
@@ -156,12 +157,11 @@ class Compiled(Generic[Result]):
     def _dispatch(self, method: str, args: Any, kwargs: Any) -> Any:
         leaves, description = _core._describe_call(args, kwargs)
         pattern = self._latest = self._pattern_for(description, args, kwargs)
-        if not _core._is_unchanged(pattern.guards):
-            self._catch_up(pattern)
+        key = self._key_for_now(pattern)
         # Only a trace whose program runs may leave its mark on Python's state.
         traces: list[SideEffects] = []
         try:
-            result = self._compile_and(method, pattern, leaves, (args, kwargs), traces)
+            result = self._compile_and(method, pattern, key, leaves, (args, kwargs), traces)
             if method == "call" and traces:
                 pattern.changed = (traces.pop().changed, _shapes_of(leaves))
             return result
@@ -173,22 +173,23 @@ class Compiled(Generic[Result]):
         self,
         method: str,
         pattern: _Pattern,
+        key: bytes,
         leaves: list[Any],
         call: Any,
         traces: list[SideEffects],
     ) -> Any:
         while True:
-            key = pattern.key + b"".join(struct.pack("d", leaves[n]) for n in pattern.pinned)
-            trace = functools.partial(self._trace, pattern, call, traces)
+            values = b"".join(struct.pack("d", leaves[n]) for n in pattern.pinned)
+            trace = functools.partial(self._trace, pattern, key, call, traces)
             rest = (leaves, pattern.turn) if method == "call" else (leaves,)
             try:
-                result = getattr(self._program, method)(trace, key, *rest)
+                result = getattr(self._program, method)(trace, key + values, *rest)
             except _FloatsNeededError as needed:
                 pattern.pinned = sorted({*pattern.pinned, *needed.positions})
                 self._shortcuts.pop(pattern.description, None)
                 continue
             if not pattern.pinned:
-                self._shortcuts[pattern.description] = pattern.guards, pattern.key, pattern.turn
+                self._shortcuts[pattern.description] = *pattern.current, pattern.turn
             return result
 
     def _pattern_for(self, description: tuple[Any, ...], args: Any, kwargs: Any) -> _Pattern:
@@ -209,25 +210,32 @@ class Compiled(Generic[Result]):
     def _find_guards(self, pattern: _Pattern) -> list[captures.Guard]:
         return captures.Search([self.__wrapped__, *pattern.others], pattern.footprint).guards
 
-    def _catch_up(self, pattern: _Pattern) -> None:
-        """A tensor that has taken the place of one like it needs no new program."""
-        guards = self._find_guards(pattern)
-        replaced = captures.replacements(pattern.guards, guards)
-        if replaced is None:
-            # A compile that is still under way keeps the old key, under which no call will look.
-            stale, pattern.key = pattern.key, new_key()
-            self._program.forget(stale)
-        else:
-            # The new tensors come in by way of fresh places, since two may have swapped.
-            steps = [(old, _core._value(old), new) for old, new in replaced]
-            for old, between, _ in steps:
-                self._program.redirect(pattern.key, old, between)
-            for _, between, new in steps:
-                self._program.redirect(pattern.key, between, new)
-        pattern.guards = guards
-        self._shortcuts.pop(pattern.description, None)
+    def _key_for_now(self, pattern: _Pattern) -> bytes:
+        """The key of the specialisations that are right for Python's state as it is now."""
+        while True:
+            seen = old_guards, old_key = pattern.current
+            if _core._is_unchanged(old_guards):
+                return old_key
+            guards, key = self._find_guards(pattern), new_key()
+            replaced = captures.replacements(old_guards, guards)
+            # Another thread may have caught up meanwhile, and taken the specialisations along.
+            if pattern.current is seen:
+                break
+        # A tensor that has taken the place of one like it needs no compile.
+        if replaced is not None:
+            self._program.redirect(old_key, key, replaced)
+        self._publish(pattern, guards, key)
+        return key
 
-    def _renew_guards(self, pattern: _Pattern, effects: SideEffects, given: list[Any]) -> None:
+    def _publish(self, pattern: _Pattern, guards: list[captures.Guard], key: bytes) -> None:
+        (_, stale), pattern.current = pattern.current, (guards, key)
+        self._shortcuts.pop(pattern.description, None)
+        if stale != key:
+            self._program.forget(stale)
+
+    def _renew_guards(
+        self, pattern: _Pattern, key: bytes, effects: SideEffects, given: list[Any]
+    ) -> None:
         """A trace that changed what it read is right for its own call only.
 
         The next call traces again, which settles a cache or a flag. A counter changes once more.
@@ -236,15 +244,14 @@ class Compiled(Generic[Result]):
         if (repeated := effects.changed & changed_before) and shapes == _shapes_of(given):
             raise effects.refusal(repeated)
         is_reusable = not effects.changed and pattern.footprint.is_complete
-        pattern.guards = (
-            self._find_guards(pattern) if is_reusable else [captures.Guard([], ..., -1)]
-        )
+        guards = self._find_guards(pattern) if is_reusable else [captures.Guard([], ..., -1)]
         pattern.footprint.is_complete = True
-        self._shortcuts.pop(pattern.description, None)
+        self._publish(pattern, guards, key)
 
     def _trace(
         self,
         pattern: _Pattern,
+        key: bytes,
         call: Any,
         traces: list[SideEffects],
         tensors: list[Tensor],
@@ -275,7 +282,7 @@ class Compiled(Generic[Result]):
             raise _FloatsNeededError(floats) from None
         if needed:
             raise _FloatsNeededError(needed)
-        self._renew_guards(pattern, effects, given)
+        self._renew_guards(pattern, key, effects, given)
 
         results: list[Any] = []
         result = Structure(returned, _is_result, results)

@@ -81,7 +81,7 @@ def _inline_regions(graph: Any) -> Any:
 
 
 def _compile_forward(options: Options, module: Any, _inputs: Sequence[Any]) -> _Boxed:
-    write_back = WriteBack(module.graph, _updates())
+    write_back = WriteBack(module.graph, _updates(), may_donate=True)
     run, written = schedule(module, options), _written_inputs()
     is_random = any(node.target is new_seed for node in module.graph.nodes)
 
@@ -97,7 +97,7 @@ def _compile_forward(options: Options, module: Any, _inputs: Sequence[Any]) -> _
 
 def _compile_backward(options: Options, module: Any, _inputs: Sequence[Any]) -> _Boxed:
     updates = return_mutations(module.graph)
-    write_back = WriteBack(module.graph, updates)
+    write_back = WriteBack(module.graph, updates, may_donate=False)
     run = schedule(module, options)
 
     def updating(*arguments: Any) -> Any:

@@ -212,7 +212,12 @@ class _Assembler:
                 copies[node].meta.pop("plait_is_saved_image", None)
                 copies[node].meta.pop("plait_is_only_saved", None)
         for node in outputs:
-            copies[node].meta["plait_replaced_argument"] = self._replaced_by(node, inputs, run)
+            replaced = copies[node].meta["plait_replaced_argument"] = self._replaced_by(
+                node, inputs, run
+            )
+            if replaced is None:
+                # The segment may be divided again, and its last part is not the graph's last.
+                copies[node].meta.pop("plait_new_state", None)
         graph.output(tuple(copies[node] for node in outputs))
         return graph
 

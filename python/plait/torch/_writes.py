@@ -181,8 +181,11 @@ class WriteBack:
     and the elements that changed are written.
     """
 
-    def __init__(self, graph: Any, updates: Mapping[int, int]) -> None:
-        """`updates` has the position of each mutated input, and that of the output for it."""
+    def __init__(self, graph: Any, updates: Mapping[int, int], *, may_donate: bool) -> None:
+        """`updates` has the position of each mutated input, and that of the output for it.
+
+        With `may_donate`, the caller makes sure that no other input overlaps a mutated one.
+        """
         inputs, output = graph.find_nodes(op="placeholder"), graph.output_node()
         results = list(output.args[0])
         self._result_count = len(results)
@@ -214,7 +217,7 @@ class WriteBack:
         self._donated: list[int] = []
         # A write that is left to be replayed could fail after the donated ones have been made.
         states = {n: _if_still_read(node, output) for n, node in new_states.items()}
-        if not self._compared and all(states.values()):
+        if may_donate and not self._compared and all(states.values()):
             for position, node in states.items():
                 self._donate(inputs[position], position, node, output)
 

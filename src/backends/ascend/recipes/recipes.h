@@ -21,7 +21,8 @@ inline Views targets(Writer& writer, const Node& node) {
 
 /// Calls an operator whose last parameter is the node's one result.
 template <class Operation, class... Arguments>
-Views produce(Writer& writer, const Node& node, Operation operation, Arguments... arguments) {
+Views produce(Writer& writer, const Node& node, Operation operation,
+              const Arguments&... arguments) {
   const View result = target(writer, node);
   writer.call(operation, arguments..., result);
   return {result};
