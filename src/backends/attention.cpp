@@ -10,17 +10,11 @@ namespace plait {
 namespace {
 
 /// Finds the comparisons of positions: the score at `indices` is -inf where any margin is negative.
-class MaskAnalysis {
- public:
-  MaskAnalysis(const Tensor& scores, const Indices& indices) { visit_score({scores, indices}); }
-
-  const std::vector<Expr>& margins() const { return margins_; }
-
- private:
+struct MaskAnalysis {
   static constexpr int visit_limit = 64;
 
   void visit_score(const Reading& read) {
-    if (++visits_ > visit_limit) return;
+    if (++visits > visit_limit) return;
     if (is_map(read.tensor, MapOp::Add)) {
       visit_score(read.operand(0));
       visit_score(read.operand(1));
@@ -34,7 +28,7 @@ class MaskAnalysis {
   }
 
   void visit_condition(const Reading& read, bool shows) {
-    if (++visits_ > visit_limit) return;
+    if (++visits > visit_limit) return;
     if (is_map(read.tensor, MapOp::Not)) visit_condition(read.operand(0), !shows);
     if (is_map(read.tensor, shows ? MapOp::And : MapOp::Or)) {
       visit_condition(read.operand(0), shows);
@@ -46,7 +40,7 @@ class MaskAnalysis {
     const std::optional<Expr> right = position(read.operand(1));
     if (!left || !right) return;
     const Expr margin = *right - *left - (is_strict ? 1 : 0);
-    margins_.push_back(shows ? margin : -margin - 1);
+    margins.push_back(shows ? margin : -margin - 1);
   }
 
   static std::optional<Expr> position(const Reading& read) {
@@ -55,8 +49,8 @@ class MaskAnalysis {
     return substitute_indices(iota->value, read.indices);
   }
 
-  std::vector<Expr> margins_;
-  int visits_ = 0;
+  std::vector<Expr> margins;
+  int visits = 0;
 };
 
 }  // namespace
@@ -72,8 +66,9 @@ kernel::Value visible_keys(kernel::IndexSpace& space, const Tensor& scores, cons
   const Expr& key = indices.back();
   kernel::Value keys = space.value(extents_of({key})[0]);
   if (key.constant()) return keys;
-  const MaskAnalysis analysis(scores, indices);
-  for (const Expr& margin : analysis.margins()) {
+  MaskAnalysis analysis;
+  analysis.visit_score({scores, indices});
+  for (const Expr& margin : analysis.margins) {
     const std::optional<Expr> growth = query.constant() ? 0 : stride_of(margin, query.atom()->id);
     if (stride_of(margin, key.atom()->id) != -1 || !growth || !is_nonnegative(*growth)) continue;
     // A row that sees no key mixes all the values, if only with weights of 0.

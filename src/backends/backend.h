@@ -67,8 +67,4 @@ class Backend {
   virtual std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const = 0;
 };
 
-/// For each input and then each result of the call in a Library group, the number of the step's
-/// buffer. They differ where the call reads a tensor twice, which is one argument of its group.
-std::vector<int> buffers_of_call(const Group& group);
-
 }  // namespace plait

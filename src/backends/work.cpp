@@ -28,4 +28,13 @@ bool is_elementwise(const Function& body) {
   return reductions_of(body).empty() && std::ranges::none_of(body.outputs, is_small);
 }
 
+std::vector<int> buffers_of_call(const Group& group) {
+  const Node& node = Node::of(group.body.outputs[0]);
+  const Tensors buffers = joined(group.body.inputs, node.results());
+  TensorMap<int> numbers;
+  for (int n = 0; n < count(buffers); ++n) numbers.emplace(buffers[n], n);
+  return map_each(joined(node.inputs, node.results()),
+                  [&](const Tensor& tensor) { return numbers.at(tensor); });
+}
+
 }  // namespace plait

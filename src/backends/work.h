@@ -18,6 +18,10 @@ bool is_row_contiguous(const RowSpace& rows, const Nodes& reductions);
 /// Whether a Rows group has neither reductions nor results with one element for each row.
 bool is_elementwise(const Function& body);
 
+/// For each input and then each result of the call in a Library group, the number of the step's
+/// buffer. They differ where the call reads a tensor twice, which is one argument of its group.
+std::vector<int> buffers_of_call(const Group& group);
+
 /// Finds the node that a group is built around, such as the Contract of a Contraction group.
 template <class Operation>
 const Node& main_node(const Function& body) {

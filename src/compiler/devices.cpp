@@ -6,8 +6,6 @@
 #include "backends/ascend/backend.h"
 #include "backends/ascend/device.h"
 #include "backends/cpu/backend.h"
-#include "backends/gpu/cuda/api.h"
-#include "backends/gpu/cuda/backend.h"
 #include "backends/gpu/cuda/device.h"
 #include "backends/gpu/opencl/device.h"
 #include "backends/reference/backend.h"
@@ -63,43 +61,14 @@ std::pair<const GpuKind*, int> parse_device(std::string_view name) {
   return {kind, number};
 }
 
-class OpenGpus {
- public:
-  /// The table is never destroyed, since tensors with static lifetimes may return their memory last
-  /// of all.
-  static OpenGpus& get() {
-    static auto* const gpus = new OpenGpus;
-    return *gpus;
-  }
-
-  Device& open(std::string_view name) {
-    const auto [kind, number] = parse_device(name);
-    const std::scoped_lock lock(mutex_);
-    const std::string known_as = device_name(kind->name, number);
-    if (const auto found = gpus_.find(known_as); found != gpus_.end()) return *found->second;
-    try {
-      const int present = count(kind->list());
-      if (number >= present)
-        fail<Error>("the last of its kind is {}", quote(device_name(kind->name, present - 1)));
-      Device& opened = *gpus_.emplace(known_as, kind->open(number)).first->second;
-      has_any = true;
-      return opened;
-    } catch (const Error& error) {
-      fail<ArgumentError>("there is no device {}: {}", quote(name), error.what());
-    }
-  }
-
-  std::vector<Device*> all() {
-    const std::scoped_lock lock(mutex_);
-    return map_each(gpus_, [](const auto& entry) -> Device* { return entry.second.get(); });
-  }
-
-  std::atomic<bool> has_any = false;
-
- private:
-  std::mutex mutex_;
-  std::map<std::string, std::unique_ptr<Device>> gpus_;
-};
+std::mutex gpus_mutex;
+std::atomic<bool> has_open_gpu = false;
+/// The table is never destroyed, since tensors with static lifetimes may return their memory last
+/// of all.
+auto& open_gpus() {
+  static auto* const gpus = new std::map<std::string, std::unique_ptr<Device>>;
+  return *gpus;
+}
 
 bool is_host(std::string_view name) { return name == "cpu" || name == "reference"; }
 
@@ -120,17 +89,30 @@ std::string DeviceChoice::key() const {
 std::shared_ptr<const Backend> backend_for(const DeviceChoice& choice) {
   static const std::shared_ptr<const Backend> host = cpu::make_backend(cpu::host_target());
   if (is_host(choice.name)) return choice.name == "cpu" ? host : reference::make_backend();
-  return parse_device(choice.name)
-      .first->make_backend(OpenGpus::get().open(choice.name), choice.options);
+  return parse_device(choice.name).first->make_backend(*device_named(choice.name), choice.options);
 }
 
 Device* device_named(std::string_view name) {
-  return is_host(name) ? nullptr : &OpenGpus::get().open(name);
+  if (is_host(name)) return nullptr;
+  const auto [kind, number] = parse_device(name);
+  const std::scoped_lock lock(gpus_mutex);
+  const std::string known_as = device_name(kind->name, number);
+  if (open_gpus().contains(known_as)) return open_gpus().at(known_as).get();
+  try {
+    const int present = count(kind->list());
+    if (number >= present)
+      fail<Error>("the last of its kind is {}", quote(device_name(kind->name, present - 1)));
+    Device* opened = open_gpus().emplace(known_as, kind->open(number)).first->second.get();
+    has_open_gpu = true;
+    return opened;
+  } catch (const Error& error) {
+    fail<ArgumentError>("there is no device {}: {}", quote(name), error.what());
+  }
 }
 
 std::string name_of(const Device* device) { return device != nullptr ? device->name() : "cpu"; }
 
-bool is_any_gpu_open() { return OpenGpus::get().has_any; }
+bool is_any_gpu_open() { return has_open_gpu; }
 
 std::vector<DeviceInfo> devices() {
   std::vector<DeviceInfo> all{
@@ -150,14 +132,11 @@ std::vector<DeviceInfo> devices() {
   return all;
 }
 
-bool is_cuda_installed() { return gpu::cuda::is_installed(); }
-
-void set_out_of_memory_handler(std::function<void()> handler) {
-  Device::set_out_of_memory_handler(std::move(handler));
-}
-
 void synchronize() {
-  for (Device* device : OpenGpus::get().all()) device->synchronize();
+  std::unique_lock lock(gpus_mutex);
+  const auto all = map_each(open_gpus(), [](const auto& entry) { return entry.second.get(); });
+  lock.unlock();
+  for (Device* device : all) device->synchronize();
 }
 
 DeviceScope::DeviceScope(const std::string& device, const DeviceOptions& options) {

@@ -28,15 +28,12 @@ std::vector<Expr> spans_of(const kernel::Request& request) {
   });
 }
 
-class KernelCompiler {
- public:
-  KernelCompiler(const Backend& backend, const Dump& dump) : backend_(backend), dump_(dump) {}
-
+struct KernelCompiler {
   CompiledKernel compile(const kernel::Request& request) {
     try {
-      return load(*backend_.schedule(request), request);
+      return load(*backend.schedule(request), request);
     } catch (const UnsupportedError& obstacle) {
-      if (backend_.device() == nullptr) throw;
+      if (backend.device() == nullptr) throw;
       CompiledKernel kernel = load(*backend_for({"cpu"})->schedule(request), request);
       kernel.fallback = obstacle.what();
       kernel.spans = spans_of(request);
@@ -44,11 +41,6 @@ class KernelCompiler {
     }
   }
 
-  void finish() const {
-    if (is_trim_due_) cache_.trim();
-  }
-
- private:
   CompiledKernel load(const KernelSource& source, const kernel::Request& request) {
     const std::string identity = source.identity();
     Launch launch = source.launch();
@@ -61,23 +53,23 @@ class KernelCompiler {
 
   std::string find_or_compile(const KernelSource& source, const std::string& key,
                               const std::string& name) {
-    if (dump_.is_enabled()) {
+    if (dump.is_enabled()) {
       return source.compile([&](std::string_view suffix, std::string_view contents) {
-        dump_.file(text("{}.{}", name, suffix), contents);
+        dump.file(text("{}.{}", name, suffix), contents);
       });
     }
-    if (std::optional<std::string> found = cache_.find(key)) return *std::move(found);
+    if (std::optional<std::string> found = cache.find(key)) return *std::move(found);
     std::string compiled = source.compile(nullptr);
-    cache_.store(key, compiled);
+    cache.store(key, compiled);
     // Trimming lists the whole cache, so only one store in 256 pays for it. Keys are hashes.
-    if (key.starts_with("00")) is_trim_due_ = true;
+    if (key.starts_with("00")) is_trim_due = true;
     return compiled;
   }
 
-  const Backend& backend_;
-  const Dump& dump_;
-  const KernelCache cache_ = KernelCache::from_environment();
-  std::atomic<bool> is_trim_due_ = false;
+  const Backend& backend;
+  const Dump& dump;
+  const KernelCache cache = KernelCache::from_environment();
+  std::atomic<bool> is_trim_due = false;
 };
 
 }  // namespace
@@ -91,7 +83,7 @@ std::vector<CompiledKernel> compile_kernels(const std::vector<kernel::Request>& 
     if (is_new) distinct.push_back(&request);
     return entry->second;
   });
-  KernelCompiler compiler(backend, dump);
+  KernelCompiler compiler{backend, dump};
   std::vector<CompiledKernel> kernels(distinct.size());
   // Only the caller can see a cancellation, and the other threads should stop with it.
   std::atomic<bool> has_failed = false;
@@ -106,7 +98,7 @@ std::vector<CompiledKernel> compile_kernels(const std::vector<kernel::Request>& 
       }
     }
   });
-  compiler.finish();
+  if (compiler.is_trim_due) compiler.cache.trim();
   return map_each(chosen, [&](int position) { return kernels[position]; });
 }
 

@@ -19,7 +19,7 @@ TEST(Ascend, SeventeenTypesHaveACounterpart) {
     if (const auto type = ascend::data_type_of(dtype)) {
       found.emplace(dtype_name(dtype), static_cast<int>(*type));
     } else {
-      EXPECT_THROW(ascend::OperatorCall::pass(dtype), ascend::Declined);
+      EXPECT_THROW(ascend::OperatorCall::pass(dtype), Declined);
     }
   }
   EXPECT_EQ(found, numbers);

@@ -23,11 +23,9 @@ std::vector<SharedLibrary> open_operators(const SharedLibrary& base) {
   const auto folders = joined({loader_search, base.folder()}, toolkit_folders());
   std::vector<SharedLibrary> libraries;
   for (const char* family : {"math", "nn", "transformer"}) {
-    try {
-      libraries.push_back(SharedLibrary({text("libopapi_{}.so", family)}, folders));
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-      // The operators of a library that does not open count as missing.
-    }
+    // The operators of a library that does not open count as missing.
+    if (auto library = SharedLibrary::find({text("libopapi_{}.so", family)}, folders))
+      libraries.push_back(*std::move(library));
   }
   if (libraries.empty()) libraries.push_back(SharedLibrary({"libopapi.so"}, folders));
   return libraries;

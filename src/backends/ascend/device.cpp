@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "base/containers.h"
-#include "base/text.h"
 
 namespace plait::ascend {
 namespace {

@@ -5,12 +5,6 @@
 
 namespace plait::ascend {
 
-/// A recipe cannot do its work, and something else should. It gives the reason.
-class Declined : public Error {
- public:
-  using Error::Error;
-};
-
 /// One run of a recipe, at particular sizes and addresses.
 class Invocation {
  public:

@@ -5,12 +5,18 @@ namespace {
 
 using namespace recipes;
 
-/// A row compiles only if the recipe was written for an operator with this signature.
+bool is_truth(DType dtype) { return dtype == DType::Bool; }
+bool is_number(DType dtype) { return dtype != DType::Bool; }
+
+/// A row compiles only if the recipe was written for an operator with this signature. With `takes`,
+/// it fits only the nodes whose first operand has such a type.
 template <class Callee>
-Row row(std::string_view operation, Callee callee,
-        Results (*recipe)(Writer&, const Node&, Callee)) {
-  return {operation, callee.name,
-          [=](Writer& writer, const Node& node) { return recipe(writer, node, callee); }};
+Row row(std::string_view operation, Callee callee, Results (*recipe)(Writer&, const Node&, Callee),
+        bool (*takes)(DType) = nullptr) {
+  return {operation, callee.name, [=](Writer& writer, const Node& node) {
+            const bool fits = takes == nullptr || takes(node.inputs[0].dtype());
+            return fits ? recipe(writer, node, callee) : std::nullopt;
+          }};
 }
 
 std::vector<Row> function_rows() {
@@ -42,26 +48,26 @@ std::vector<Row> arithmetic_rows() {
       row("multiply", aclnn::sigmoid_backward, sigmoid_slope),
       row("multiply", aclnn::mul, binary),
       row("divide", aclnn::mean, averaged),
-      row("divide", aclnn::div, on_floats),
-      row("divide", aclnn::div_mod, truncating),
+      row("divide", aclnn::div, binary, is_float),
+      row("divide", aclnn::div_mod, truncating, is_integer),
       row("floor_divide", aclnn::floor_divide, flooring),
-      row("power", aclnn::pow, on_floats),
-      row("maximum", aclnn::maximum, on_numbers),
-      row("minimum", aclnn::minimum, on_numbers),
+      row("power", aclnn::pow, binary, is_float),
+      row("maximum", aclnn::maximum, binary, is_number),
+      row("minimum", aclnn::minimum, binary, is_number),
       row("equal", aclnn::eq, binary),
       row("less", aclnn::gt, turned_around),
       row("less", aclnn::lt, binary),
       row("less_equal", aclnn::ge, turned_around),
       row("less_equal", aclnn::le, binary),
       row("not", aclnn::ne, unequal),
-      row("not", aclnn::logical_not, on_truth),
-      row("not", aclnn::bitwise_not, on_bits),
-      row("and", aclnn::logical_and, on_truths),
-      row("and", aclnn::bitwise_and, on_bit_pairs),
-      row("or", aclnn::logical_or, on_truths),
-      row("or", aclnn::bitwise_or, on_bit_pairs),
-      row("xor", aclnn::logical_xor, on_truths),
-      row("xor", aclnn::bitwise_xor, on_bit_pairs),
+      row("not", aclnn::logical_not, unary, is_truth),
+      row("not", aclnn::bitwise_not, unary, is_integer),
+      row("and", aclnn::logical_and, binary, is_truth),
+      row("and", aclnn::bitwise_and, binary, is_integer),
+      row("or", aclnn::logical_or, binary, is_truth),
+      row("or", aclnn::bitwise_or, binary, is_integer),
+      row("xor", aclnn::logical_xor, binary, is_truth),
+      row("xor", aclnn::bitwise_xor, binary, is_integer),
       row("select", aclnn::leaky_relu, leaky),
       row("select", aclnn::nan_to_num, made_finite),
       row("select", aclnn::triu, upper_triangle),

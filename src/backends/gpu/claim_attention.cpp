@@ -2,7 +2,6 @@
 
 #include "backends/gpu/library_calls.h"
 #include "backends/gpu/linear_scores.h"
-#include "graph/rows.h"
 #include "ops/attention/attention.h"
 #include "ops/core/core.h"
 
@@ -15,13 +14,6 @@ namespace {
 
 Tensor hidden_unless(const Tensor& shows, const Tensor& bias) {
   return where(shows, bias, ops::scalar_like(bias, -ops::infinity));
-}
-
-/// Shrinks `tensor` to size 1 along an axis that it does not vary along.
-Tensor first_along(const Tensor& tensor, int axis) {
-  Shape shape = shape_of(tensor);
-  shape[axis] = 1;
-  return reindex(tensor, shape, identity_indices(shape));
 }
 
 /// Shrinks `tensor` to size 1 along the heads, and along the other batch axes, where it repeats.
@@ -42,7 +34,7 @@ std::optional<LibraryOperand> as_heads(const Tensor& tensor) {
   const Indices variables =
       identity_indices(joined({element_count(outer)}, part(shape, count(outer), count(shape))));
   const Indices at = joined(unflatten_index(variables[0], outer), part(variables, 1, 4));
-  return CallBuilder::strided(tensor, part(at, count(at) - rank_of(tensor), count(at)), variables);
+  return strided_operand(tensor, part(at, count(at) - rank_of(tensor), count(at)), variables);
 }
 
 class AttentionClaim {
@@ -52,7 +44,7 @@ class AttentionClaim {
     for (const int n : {0, 1}) matrices_[n] = score_.absorb_scale(matrices_[n]);
     if (const std::optional<Tensor>& shows = score_.shown_keys) {
       Tensor& keys = matrices_[1];
-      keys = where(first_along(*shows, rank_of(keys) - 2), keys, ops::scalar_like(keys, 0));
+      keys = where(ops::narrow(*shows, rank_of(keys) - 2, 0, 1), keys, ops::scalar_like(keys, 0));
       score_.bias = hidden_unless(
           *shows, score_.bias.value_or(ops::zeros_of({DType::Float32, shape_of(*shows)})));
     }
@@ -79,7 +71,7 @@ class AttentionClaim {
     call.operands.push_back(as_heads(ops::permute(stored, order)).value());
     call.operands.back().buffer = count(call.operands) - 1;
     const Tensor mixed =
-        builder_.finish(call, std::bind_front(&AttentionClaim::define, this), order);
+        make_library_call(call, inputs_, std::bind_front(&AttentionClaim::define, this), order);
     return undefined_row() == ops::UndefinedRow::NaN ? mixed : with_undefined_rows(mixed);
   }
 
@@ -112,7 +104,7 @@ class AttentionClaim {
   void add_operand(LibraryCall& call, Tensor tensor, bool may_share_heads = false) {
     const int heads = rank_of(tensor) - 3;
     if (may_share_heads && heads >= 0 && !may_vary_along(tensor, heads))
-      tensor = first_along(tensor, heads);
+      tensor = ops::narrow(tensor, heads, 0, 1);
     const auto suits = [](const LibraryOperand& operand) {
       return operand.strides[3] == 1 && std::ranges::all_of(sequence(0, 3), [&](int axis) {
                return operand.sizes[axis] == 1 || (operand.strides[axis].bounds().high > 0 &&
@@ -124,7 +116,8 @@ class AttentionClaim {
       tensor = stored_copy(tensor);
     }
     call.operands.push_back(as_heads(tensor).value());
-    call.operands.back().buffer = builder_.add_input(tensor);
+    call.operands.back().buffer = count(inputs_);
+    inputs_.push_back(tensor);
   }
 
   Tensors define(const Tensors& inputs) const {
@@ -155,7 +148,7 @@ class AttentionClaim {
   const Node& node_;
   Tensors matrices_;
   LinearScore score_;
-  CallBuilder builder_;
+  Tensors inputs_;
 };
 
 bool suits_library(const Node& node, const Tensors& matrices, const Uses& uses) {

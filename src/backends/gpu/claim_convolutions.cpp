@@ -1,7 +1,6 @@
 #include "backends/gpu/library_calls.h"
 #include "ops/core/core.h"
 #include "ops/nn/convolution.h"
-#include "passes/passes.h"
 
 // Gives large convolutions, and the gradients of their weights, to a library, with the channels
 // last. The gradient of an input is a convolution too. Those in groups stay with generated kernels.
@@ -29,21 +28,19 @@ Tensor call_convolution(const Node& node, int wanted, const Tensors& given,
                    bias.has_value()};
   call.window = attributes_of<ops::Geometry>(node).window;
   if (call.window.size() == 1) call.window.insert(call.window.begin(), ops::Slide());
-  CallBuilder builder;
-  for (const Tensor& operand : given) {
-    // The copy goes away again where the channels are last already.
-    const Tensor stored = stored_copy(moveaxis(operand, 1, -1));
-    call.operands.push_back(
-        channels_last_operand(builder.add_input(stored), dtype, shape_of(stored)));
-  }
+  // The copy goes away again where the channels are last already.
+  Tensors stored = map_each(given, [](const Tensor& x) { return stored_copy(moveaxis(x, 1, -1)); });
+  for (const int n : {0, 1})
+    call.operands.push_back(channels_last_operand(n, dtype, shape_of(stored[n])));
   const Shape shape = shape_of(moveaxis(node.result(), 1, -1));
   call.operands.insert(call.operands.begin() + wanted,
                        channels_last_operand(count(given) + (bias ? 1 : 0), dtype, shape));
   if (bias) {
     const Shape line = joined(Shape(shape.size() - 1, 1), {shape.back()});
-    call.operands.push_back(channels_last_operand(builder.add_input(*bias), bias->dtype(), line));
+    call.operands.push_back(channels_last_operand(count(stored), bias->dtype(), line));
+    stored.push_back(*bias);
   }
-  const Tensor result = builder.finish(call, [&](const Tensors& inputs) -> Tensors {
+  const Tensor result = make_library_call(call, stored, [&](const Tensors& inputs) -> Tensors {
     Tensors operands = map_each(part(inputs, 0, count(given)), [](const Tensor& input) {
       return ops::channels_first(ops::cast(input, DType::Float32));
     });
@@ -66,56 +63,43 @@ bool is_large_convolution(const Node& node) {
                          element_count(part(weight, 1, count(weight))));
 }
 
-class ConvolutionClaimer {
- public:
-  ConvolutionClaimer(const Function& function, const LibraryOffer& offer)
-      : uses_(function), offer_(offer) {}
-
-  /// Tensor cores give a half type, so a bias must be added before they round. The call that was
-  /// made without it is then left with no reader.
-  std::optional<Tensors> operator()(const Node& node, const Renaming& renamed) const {
-    if (!is_map(node.result(), MapOp::Add))
-      return claim(node, node.result(), renamed, std::nullopt);
-    const Tensor& sums = node.inputs[0];
-    const Tensor bias = before_widening(renamed(node.inputs[1]));
-    if (as_composite(sums, ops::convolution_name) == nullptr || uses_.total(sums) != 1 ||
-        !is_vector_along(bias, 1)) {
+/// Tensor cores give a half type, so a bias must be added before they round, and `last` may be that
+/// addition. The call that was made without it is then left with no reader.
+std::optional<Tensors> claim_convolution(const Uses& uses, const LibraryOffer& offer,
+                                         const Node& last, const Renaming& renamed) {
+  const Tensor result = last.result();
+  std::optional<Tensor> bias;
+  if (is_map(result, MapOp::Add)) {
+    bias = before_widening(renamed(last.inputs[1]));
+    if (as_composite(last.inputs[0], ops::convolution_name) == nullptr ||
+        uses.total(last.inputs[0]) != 1 || !is_vector_along(*bias, 1)) {
       return std::nullopt;
     }
-    return claim(Node::of(sums), node.result(), renamed, bias);
   }
-
- private:
-  std::optional<Tensors> claim(const Node& node, const Tensor& result, const Renaming& renamed,
-                               const std::optional<Tensor>& bias) const {
-    const bool is_forward = as_composite(node.result(), ops::convolution_name) != nullptr;
-    const bool is_gradient = as_composite(node.result(), ops::convolution_weight_name) != nullptr;
-    if (!(is_forward || is_gradient) || result.dtype() != DType::Float32 ||
-        !is_large_convolution(node)) {
-      return std::nullopt;
-    }
-    const int wanted = is_forward ? 2 : 1;
-    const Tensors wide = renamed(Tensors{node.inputs[0], node.inputs[3 - wanted]});
-    const Tensors narrow = map_each(wide, before_widening);
-    const DType dtype = narrow[0].dtype();
-    const bool is_narrow =
-        is_half(dtype) && narrow[1].dtype() == dtype && is_soon_rounded(result, dtype, uses_);
-    if ((bias && !is_narrow) ||
-        !offer_(LibraryCall::Kind::Convolution, is_narrow ? dtype : DType::Float32)) {
-      return std::nullopt;
-    }
-    return Tensors{call_convolution(node, wanted, is_narrow ? narrow : wide, bias)};
+  const Node& node = bias ? Node::of(last.inputs[0]) : last;
+  const bool is_forward = as_composite(node.result(), ops::convolution_name) != nullptr;
+  const bool is_gradient = as_composite(result, ops::convolution_weight_name) != nullptr;
+  if (!(is_forward || is_gradient) || result.dtype() != DType::Float32 ||
+      !is_large_convolution(node)) {
+    return std::nullopt;
   }
-
-  const Uses uses_;
-  const LibraryOffer& offer_;
-};
+  const int wanted = is_forward ? 2 : 1;
+  const Tensors wide = renamed(Tensors{node.inputs[0], node.inputs[3 - wanted]});
+  const Tensors narrow = map_each(wide, before_widening);
+  const DType dtype = narrow[0].dtype();
+  const bool is_narrow =
+      is_half(dtype) && narrow[1].dtype() == dtype && is_soon_rounded(result, dtype, uses);
+  if ((bias && !is_narrow) ||
+      !offer(LibraryCall::Kind::Convolution, is_narrow ? dtype : DType::Float32)) {
+    return std::nullopt;
+  }
+  return Tensors{call_convolution(node, wanted, is_narrow ? narrow : wide, bias)};
+}
 
 }  // namespace
 
 Function claim_convolutions(const Function& function, const LibraryOffer& offer) {
-  const ConvolutionClaimer claimer(function, offer);
-  return rewrite(function, std::cref(claimer));
+  return rewrite(function, std::bind_front(claim_convolution, Uses(function), offer));
 }
 
 }  // namespace plait::gpu

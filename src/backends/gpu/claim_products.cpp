@@ -1,7 +1,6 @@
 #include "backends/gpu/library_calls.h"
 #include "backends/gpu/packed_weights.h"
-#include "backends/gpu/stage_writer.h"
-#include "graph/rows.h"
+#include "backends/work.h"
 #include "kernel/product_axes.h"
 #include "ops/core/core.h"
 
@@ -33,14 +32,14 @@ std::optional<Matrices> as_matrices(const Tensor& tensor, const Indices& indices
     return (is_unit(1) || is_unit(2)) && !repeats(1) && !repeats(2);
   };
   if (as<Reindex>(tensor) != nullptr && as_view(tensor) == nullptr) return std::nullopt;
-  const auto direct = CallBuilder::strided(tensor, indices, variables);
+  const auto direct = strided_operand(tensor, indices, variables);
   if (direct && lies_in_lines(*direct)) return Matrices{tensor, *direct};
   if (as_view(tensor) == nullptr || !is_nonnegative(element_count(shape_of(input_of(tensor))) -
                                                     element_count(shape_of(tensor)))) {
     return std::nullopt;
   }
   const Tensor copy = stored_copy(tensor);
-  const auto copied = CallBuilder::strided(copy, indices, variables);
+  const auto copied = strided_operand(copy, indices, variables);
   return copied ? std::optional(Matrices{copy, *copied}) : std::nullopt;
 }
 
@@ -65,8 +64,8 @@ std::optional<ProductOperands> operands_of(const Node& product, const Tensors& f
   const auto left = as_matrices(factors[0], joined(leading, {axes.k}), {batch, axes.row, axes.k});
   const auto right = as_matrices(factors[1], joined(of_batch, {axes.k, axes.column}),
                                  {batch, axes.k, axes.column});
-  const auto result = CallBuilder::strided(product.result(), joined(leading, {axes.column}),
-                                           {batch, axes.row, axes.column});
+  const auto result = strided_operand(product.result(), joined(leading, {axes.column}),
+                                      {batch, axes.row, axes.column});
   if (!left || !right || !result) return std::nullopt;
   return ProductOperands{*left, *right, *result};
 }
@@ -75,20 +74,17 @@ std::optional<ProductOperands> operands_of(const Node& product, const Tensors& f
 Tensor finish_product(ProductOperands operands, const std::optional<Tensor>& bias,
                       const Tensors& extras,
                       const std::function<Tensor(const Tensors&)>& multiply) {
-  CallBuilder builder;
   LibraryCall call{LibraryCall::Kind::Product, bias.has_value()};
-  for (Matrices* factor : {&operands.left, &operands.right}) {
-    factor->operand.buffer = builder.add_input(factor->tensor);
-    call.operands.push_back(factor->operand);
-  }
-  for (const Tensor& extra : extras) builder.add_input(extra);
+  call.operands = {operands.left.operand, operands.right.operand};
+  call.operands[1].buffer = 1;
+  Tensors given = joined({operands.left.tensor, operands.right.tensor}, extras);
   if (bias) {
-    call.operands.push_back(
-        {builder.add_input(*bias), bias->dtype(), 0, {operands.result.sizes.back()}, {1}});
+    call.operands.push_back({count(given), bias->dtype(), 0, {operands.result.sizes.back()}, {1}});
+    given.push_back(*bias);
   }
-  operands.result.buffer = count(call.operands) + count(extras);
+  operands.result.buffer = count(given);
   call.operands.push_back(operands.result);
-  return builder.finish(call, [&](const Tensors& inputs) -> Tensors {
+  return make_library_call(call, given, [&](const Tensors& inputs) -> Tensors {
     const Tensor sums = multiply(inputs);
     return {bias ? ops::elementwise(MapOp::Add, {sums, inputs.back()}) : sums};
   });

@@ -58,43 +58,37 @@ Range combine_ranges(Opcode opcode, const Range& x, const Range& y) {
   }
 }
 
-struct RangeFinder {
-  Range of(int id) const {
-    const Instruction& instruction = code.instructions[id];
-    const auto operand = [&](int n) { return ranges[instruction.operands[n]]; };
-    switch (instruction.opcode) {
-      case Opcode::Constant: return Range::exactly(instruction.immediate);
-      case Opcode::Symbol: return Range::exactly(symbols[instruction.immediate]);
-      case Opcode::Thread: return {0, block_threads - 1};
-      case Opcode::Block: return {0, static_cast<double>(std::max<int64_t>(blocks - 1, 0))};
-      case Opcode::LaneNumbers: return {0, instruction.type.lanes - 1.0};
-      case Opcode::Convert:
-      case Opcode::Broadcast:
-      case Opcode::Lanes: return operand(0);
-      case Opcode::Divide:
-      case Opcode::Remainder:
-        return divide_ranges(instruction.opcode, operand(0), operand(1),
-                             instruction.type.dtype == DType::Int64);
-      case Opcode::Add:
-      case Opcode::Subtract:
-      case Opcode::Multiply:
-      case Opcode::And: return combine_ranges(instruction.opcode, operand(0), operand(1));
-      case Opcode::Select: return combine_ranges(Opcode::Select, operand(1), operand(2));
-      case Opcode::Loop: {
-        const std::optional<int64_t> step = step_of(code, id);
-        if (!step) return {};
-        return {operand(0).low,
-                std::max(operand(0).high, operand(1).high) + static_cast<double>(*step)};
-      }
-      default: return {};
+Range range_of(const Kernel& code, int id, const std::vector<Range>& ranges, const Sizes& symbols,
+               int64_t blocks) {
+  const Instruction& instruction = code.instructions[id];
+  const auto operand = [&](int n) { return ranges[instruction.operands[n]]; };
+  switch (instruction.opcode) {
+    case Opcode::Constant: return Range::exactly(instruction.immediate);
+    case Opcode::Symbol: return Range::exactly(symbols[instruction.immediate]);
+    case Opcode::Thread: return {0, block_threads - 1};
+    case Opcode::Block: return {0, static_cast<double>(std::max<int64_t>(blocks - 1, 0))};
+    case Opcode::LaneNumbers: return {0, instruction.type.lanes - 1.0};
+    case Opcode::Convert:
+    case Opcode::Broadcast:
+    case Opcode::Lanes: return operand(0);
+    case Opcode::Divide:
+    case Opcode::Remainder:
+      return divide_ranges(instruction.opcode, operand(0), operand(1),
+                           instruction.type.dtype == DType::Int64);
+    case Opcode::Add:
+    case Opcode::Subtract:
+    case Opcode::Multiply:
+    case Opcode::And: return combine_ranges(instruction.opcode, operand(0), operand(1));
+    case Opcode::Select: return combine_ranges(Opcode::Select, operand(1), operand(2));
+    case Opcode::Loop: {
+      const std::optional<int64_t> step = step_of(code, id);
+      if (!step) return {};
+      return {operand(0).low,
+              std::max(operand(0).high, operand(1).high) + static_cast<double>(*step)};
     }
+    default: return {};
   }
-
-  const Kernel& code;
-  const Sizes& symbols;
-  int64_t blocks;
-  std::vector<Range> ranges = {};
-};
+}
 
 int64_t divisor_of(const Kernel& code, int id, const std::vector<int64_t>& known,
                    int64_t of_buffers) {
@@ -146,15 +140,18 @@ std::vector<bool> find_live(const Kernel& code) {
 }
 
 std::vector<bool> find_narrow(const Stage& stage, const Sizes& symbols) {
-  RangeFinder finder{stage.code, symbols, evaluate(stage.blocks, symbols)};
-  finder.ranges.reserve(stage.code.instructions.size());
+  const int64_t blocks = evaluate(stage.blocks, symbols);
+  std::vector<Range> ranges;
+  ranges.reserve(stage.code.instructions.size());
   for (const Instruction& instruction : stage.code.instructions) {
     const DType dtype = instruction.type.dtype;
-    const Range range = is_long_integer(dtype) ? finder.of(count(finder.ranges)) : Range();
+    const Range range = is_long_integer(dtype)
+                            ? range_of(stage.code, count(ranges), ranges, symbols, blocks)
+                            : Range();
     const bool is_valid = range.is_known() && (dtype == DType::Int64 || range.low >= 0);
-    finder.ranges.push_back(is_valid ? range : Range());
+    ranges.push_back(is_valid ? range : Range());
   }
-  return map_each(finder.ranges,
+  return map_each(ranges,
                   [](const Range& range) { return range.low > -0x1p31 && range.high < 0x1p31; });
 }
 

@@ -1,7 +1,6 @@
 #include "backends/gpu/library_calls.h"
 
-#include "backends/backend.h"
-#include "graph/rows.h"
+#include "backends/work.h"
 #include "ops/core/core.h"
 
 // A call's one part is its definition for the code generator.
@@ -54,8 +53,8 @@ bool is_worth_a_call(const Expr& multiplications) {
   return estimate(multiplications, open_size) >= 1 << 20;
 }
 
-std::optional<LibraryOperand> CallBuilder::strided(const Tensor& tensor, const Indices& indices,
-                                                   const Indices& variables) {
+std::optional<LibraryOperand> strided_operand(const Tensor& tensor, const Indices& indices,
+                                              const Indices& variables) {
   const Reindex* view = as_view(tensor);
   const Indices at = view != nullptr ? substitute_indices(view->indices, indices) : indices;
   Expr offset = flatten_index(at, shape_of(source_of(tensor)));
@@ -64,18 +63,13 @@ std::optional<LibraryOperand> CallBuilder::strided(const Tensor& tensor, const I
   return LibraryOperand{0, tensor.dtype(), offset, extents_of(variables), *strides};
 }
 
-int CallBuilder::add_input(const Tensor& tensor) {
-  given_.push_back(tensor);
-  return count(given_) - 1;
-}
-
-Tensor CallBuilder::finish(LibraryCall call, const Definition& definition,
-                           const Sizes& order) const {
-  const Tensors sources = map_each(given_, source_of);
+Tensor make_library_call(LibraryCall call, const Tensors& given, const Definition& definition,
+                         const Sizes& order) {
+  const Tensors sources = map_each(given, source_of);
   const Function generated = trace(map_each(sources, type_of), [&](Tensors inputs) {
     for (int n = 0; n < count(inputs); ++n) {
-      if (const Reindex* view = as_view(given_[n]))
-        inputs[n] = reindex(inputs[n], shape_of(given_[n]), view->indices);
+      if (const Reindex* view = as_view(given[n]))
+        inputs[n] = reindex(inputs[n], shape_of(given[n]), view->indices);
     }
     return definition(inputs);
   });

@@ -65,24 +65,16 @@ Function absorb_reshapes(const Function& function);
 /// Whether so many multiplications repay a call that nothing fuses with.
 bool is_worth_a_call(const Expr& multiplications);
 
-/// Collects the operands of a call.
-class CallBuilder {
- public:
-  /// How the library would see `tensor` at `indices`, as its `variables` vary, if that is by
-  /// strides. A view counts as its source in memory, and any other tensor as itself.
-  static std::optional<LibraryOperand> strided(const Tensor& tensor, const Indices& indices,
-                                               const Indices& variables);
+/// How the library would see `tensor` at `indices`, as its `variables` vary, if that is by strides.
+/// A view counts as its source in memory, and any other tensor as itself.
+std::optional<LibraryOperand> strided_operand(const Tensor& tensor, const Indices& indices,
+                                              const Indices& variables);
 
-  /// Gives the number of the buffer.
-  int add_input(const Tensor& tensor);
-
-  /// `definition` is for the code generator, and gets the inputs as they were given, views and all.
-  /// The result lies in memory with its axes in `order`, or as they are if that is empty.
-  Tensor finish(LibraryCall call, const Definition& definition, const Sizes& order = {}) const;
-
- private:
-  Tensors given_;
-};
+/// Makes a call whose input buffers are `given`. `definition` is for the code generator, and gets
+/// those as they are, views and all. The result lies in memory with its axes in `order`, or as they
+/// are if that is empty.
+Tensor make_library_call(LibraryCall call, const Tensors& given, const Definition& definition,
+                         const Sizes& order = {});
 
 /// Whether `tensor` is a whole vector along `axis`, repeated along the others, as a bias is.
 bool is_vector_along(const Tensor& tensor, int axis);

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "base/text.h"
+#include "plait/device.h"
 #include "runtime/memory/caching_allocator.h"
 
 namespace plait {
@@ -26,7 +27,7 @@ auto& out_of_memory_handler() {
 
 }  // namespace
 
-void Device::set_out_of_memory_handler(std::function<void()> handler) {
+void set_out_of_memory_handler(std::function<void()> handler) {
   out_of_memory_handler() =
       handler ? std::make_shared<const std::function<void()>>(std::move(handler)) : nullptr;
 }

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "plait/error.h"
 #include "runtime/execution/plan.h"
 #include "runtime/memory/accounting.h"
 #include "runtime/memory/array.h"
@@ -37,8 +38,6 @@ class Device {
   /// Allocates from a pool. Since the queue is in order, memory may be freed while work on it is
   /// pending.
   Memory allocate(int64_t bytes);
-  /// Sets the handler of all devices, which is called before an allocation's last attempt.
-  static void set_out_of_memory_handler(std::function<void()> handler);
 
   /// `from` may be freed as soon as this returns.
   virtual void upload(std::byte* to, std::span<const std::byte> from) = 0;
@@ -108,6 +107,11 @@ struct DeviceCall {
   std::function<std::byte*(int64_t bytes)> library_memory = nullptr;
   /// The name of the node to blame for an error.
   std::string_view origin = {};
+};
+
+/// Says why a vendor's library does not run a call, which other code then can.
+struct Declined : Error {
+  using Error::Error;
 };
 
 /// The launches of a kernel that its library has declined, and that other code ran instead.

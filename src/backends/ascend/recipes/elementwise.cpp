@@ -9,8 +9,6 @@
 namespace plait::ascend {
 namespace {
 
-DType operand_type(const Node& node) { return node.inputs[0].dtype(); }
-
 View saturated(Writer& writer, View x, DType dtype) {
   x = convert(writer, x, arithmetic_type(x.dtype));
   const double low = Scalar::lowest(dtype).real();
@@ -60,33 +58,9 @@ Results recipes::unary(Writer& writer, const Node& node, aclnn::Unary operation)
   return Views{apply(writer, operation, read(writer, node.inputs[0]))};
 }
 
-Results recipes::on_truth(Writer& writer, const Node& node, aclnn::Unary operation) {
-  return operand_type(node) == DType::Bool ? unary(writer, node, operation) : std::nullopt;
-}
-
-Results recipes::on_bits(Writer& writer, const Node& node, aclnn::Unary operation) {
-  return is_integer(operand_type(node)) ? unary(writer, node, operation) : std::nullopt;
-}
-
 Results recipes::binary(Writer& writer, const Node& node, aclnn::Binary operation) {
   const Views both = read_all(writer, node.inputs);
   return Views{apply_as(writer, node.types[0].dtype, operation, std::array{both[0], both[1]})};
-}
-
-Results recipes::on_truths(Writer& writer, const Node& node, aclnn::Binary operation) {
-  return operand_type(node) == DType::Bool ? binary(writer, node, operation) : std::nullopt;
-}
-
-Results recipes::on_bit_pairs(Writer& writer, const Node& node, aclnn::Binary operation) {
-  return is_integer(operand_type(node)) ? binary(writer, node, operation) : std::nullopt;
-}
-
-Results recipes::on_floats(Writer& writer, const Node& node, aclnn::Binary operation) {
-  return is_float(operand_type(node)) ? binary(writer, node, operation) : std::nullopt;
-}
-
-Results recipes::on_numbers(Writer& writer, const Node& node, aclnn::Binary operation) {
-  return operand_type(node) != DType::Bool ? binary(writer, node, operation) : std::nullopt;
 }
 
 /// The graph writes `x > 0` as `0 < x`.
@@ -107,7 +81,6 @@ Results recipes::flooring(Writer& writer, const Node& node, aclnn::Binary operat
 }
 
 Results recipes::truncating(Writer& writer, const Node& node, decltype(aclnn::div_mod) operation) {
-  if (!is_integer(operand_type(node))) return std::nullopt;
   return divided_safely(writer, node, [&](const View& x, const View& y) {
     constexpr int32_t towards_zero = 1;
     return apply_as(writer, x.dtype, operation, std::array{x, y}, towards_zero);
@@ -115,10 +88,10 @@ Results recipes::truncating(Writer& writer, const Node& node, decltype(aclnn::di
 }
 
 Results recipes::converted(Writer& writer, const Node& node, decltype(aclnn::cast) operation) {
+  const DType from = node.inputs[0].dtype();
   const DType dtype = node.types[0].dtype;
   // CANN may go by way of a wider float, which would round a large integer twice.
-  const bool is_long = is_integer(operand_type(node)) && bit_width(operand_type(node)) == 64;
-  if (is_long && dtype == DType::BFloat16) return std::nullopt;
+  if (is_integer(from) && bit_width(from) == 64 && dtype == DType::BFloat16) return std::nullopt;
   const View x = read(writer, node.inputs[0]);
   if (dtype == DType::Bool) return Views{compare(writer, aclnn::ne, x, like(writer, x, 0))};
   if (is_float(x.dtype) && is_integer(dtype)) return Views{saturated(writer, x, dtype)};

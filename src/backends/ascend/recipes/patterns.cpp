@@ -1,4 +1,5 @@
 #include "backends/ascend/recipes/recipes.h"
+#include "graph/traversal.h"
 #include "plait/activations.h"
 #include "plait/elementwise.h"
 
@@ -8,53 +9,41 @@
 namespace plait::ascend {
 namespace {
 
-/// Maps on single float32 numbers, whose parameters stand for any tensors.
-class Pattern {
- public:
-  Pattern(int parameters, Tensor (*formula)(const Tensors&))
-      : function_(trace(std::vector<TensorType>(parameters),
-                        [&](const Tensors& all) { return Tensors{formula(all)}; })) {}
-
-  /// What the parameters are, if the node has this form.
-  std::optional<Tensors> match(const Node& node) const {
-    Tensors found(function_.inputs.size());
-    return fits(function_.outputs[0], node.result(), found) ? std::optional(found) : std::nullopt;
+/// Whether `tensor` is computed as `form` is. `found` gains what each of the `parameters` is.
+bool has_form(const Tensor& tensor, const Tensor& form, const Tensors& parameters, Tensors& found) {
+  if (form.dtype() != tensor.dtype()) return false;
+  if (const std::optional<int> n = position_among(parameters, form)) {
+    if (!Node::is_set(found[*n])) found[*n] = tensor;
+    return same(found[*n], tensor);
   }
-
- private:
-  bool fits(const Tensor& form, const Tensor& tensor, Tensors& found) const {
-    if (form.dtype() != tensor.dtype()) return false;
-    for (int n = 0; n < count(found); ++n) {
-      if (!same(form, function_.inputs[n])) continue;
-      if (!Node::is_set(found[n])) found[n] = tensor;
-      return same(found[n], tensor);
-    }
-    if (const std::optional<Scalar> wanted = repeated_constant(form)) {
-      const std::optional<Scalar> given = repeated_constant(tensor);
-      return given && given->integer() == wanted->integer();
-    }
-    const MapOp op = as<Map>(form)->op;
-    if (!is_map(tensor, op)) return false;
-    const bool commutes = op == MapOp::Add || op == MapOp::Multiply;
-    return operands_fit(form, tensor, false, found) ||
-           (commutes && operands_fit(form, tensor, true, found));
+  if (const std::optional<Scalar> wanted = repeated_constant(form)) {
+    const std::optional<Scalar> given = repeated_constant(tensor);
+    return given && given->integer() == wanted->integer();
   }
-
-  bool operands_fit(const Tensor& form, const Tensor& tensor, bool swaps, Tensors& found) const {
+  const MapOp op = as<Map>(form)->op;
+  if (!is_map(tensor, op)) return false;
+  const auto operands_fit = [&](bool swaps) {
     Tensors tried = found;
     for (int n = 0; n < count(Node::of(form).inputs); ++n) {
-      if (!fits(input_of(form, n), input_of(tensor, swaps ? 1 - n : n), tried)) return false;
+      if (!has_form(input_of(tensor, swaps ? 1 - n : n), input_of(form, n), parameters, tried))
+        return false;
     }
     found = tried;
     return true;
-  }
+  };
+  const bool commutes = op == MapOp::Add || op == MapOp::Multiply;
+  return operands_fit(false) || (commutes && operands_fit(true));
+}
 
-  const Function function_;
-};
-
-/// Patterns are never destroyed, since other threads may still be compiling when the process exits.
-const Pattern& pattern(int parameters, Tensor (*formula)(const Tensors&)) {
-  return *new Pattern(parameters, formula);
+/// What the parameters are, if the node has the form of a lambda on single float32 numbers. Each
+/// lambda is traced once, for good, since other threads may be compiling when the process exits.
+template <class Formula>
+std::optional<Tensors> match(const Node& node, int parameters, Formula formula) {
+  static const auto* const form = new Function(trace(
+      std::vector<TensorType>(parameters), [&](const Tensors& x) { return Tensors{formula(x)}; }));
+  Tensors found(parameters);
+  if (!has_form(node.result(), form->outputs[0], form->inputs, found)) return std::nullopt;
+  return found;
 }
 
 Tensor sigmoid_cotangent(const Tensor& cotangent, const Tensor& result) {
@@ -69,33 +58,28 @@ Results recipes::unequal(Writer& writer, const Node& node, aclnn::Binary operati
 }
 
 Results recipes::gated(Writer& writer, const Node& node, aclnn::Unary operation) {
-  static const Pattern& form = pattern(1, [](const Tensors& x) { return silu(x[0]); });
-  const std::optional<Tensors> found = form.match(node);
+  const auto found = match(node, 1, [](const Tensors& x) { return silu(x[0]); });
   return found ? Results({apply(writer, operation, read(writer, found->at(0)))}) : std::nullopt;
 }
 
 Results recipes::sigmoid_slope(Writer& writer, const Node& node, aclnn::Binary operation) {
-  static const Pattern& form =
-      pattern(2, [](const Tensors& x) { return sigmoid_cotangent(x[0], x[1]); });
-  const std::optional<Tensors> found = form.match(node);
+  const auto found = match(node, 2, [](const Tensors& x) { return sigmoid_cotangent(x[0], x[1]); });
   if (!found) return std::nullopt;
   const Views both = read_all(writer, *found);
   return Views{apply(writer, operation, both[0], both[1])};
 }
 
 Results recipes::silu_slope(Writer& writer, const Node& node, aclnn::Binary operation) {
-  static const Pattern& form = pattern(2, [](const Tensors& x) {
+  const auto found = match(node, 2, [](const Tensors& x) {
     return x[0] * sigmoid(x[1]) + sigmoid_cotangent(x[0] * x[1], sigmoid(x[1]));
   });
-  const std::optional<Tensors> found = form.match(node);
   if (!found) return std::nullopt;
   const Views both = read_all(writer, *found);
   return Views{apply(writer, operation, both[0], both[1])};
 }
 
 Results recipes::leaky(Writer& writer, const Node& node, decltype(aclnn::leaky_relu) operation) {
-  static const Pattern& form = pattern(2, [](const Tensors& x) { return leaky_relu(x[0], x[1]); });
-  const std::optional<Tensors> found = form.match(node);
+  const auto found = match(node, 2, [](const Tensors& x) { return leaky_relu(x[0], x[1]); });
   const std::optional<Scalar> slope = found ? repeated_constant(found->at(1)) : std::nullopt;
   if (!slope) return std::nullopt;
   const View x = read(writer, found->at(0));
@@ -104,10 +88,9 @@ Results recipes::leaky(Writer& writer, const Node& node, decltype(aclnn::leaky_r
 
 Results recipes::leaky_slope(Writer& writer, const Node& node,
                              decltype(aclnn::leaky_relu_backward) operation) {
-  static const Pattern& form = pattern(3, [](const Tensors& x) {
+  const auto found = match(node, 3, [](const Tensors& x) {
     return where(x[1] > 0, x[0], 0) + where(x[1] > 0, 0, x[0]) * x[2];
   });
-  const std::optional<Tensors> found = form.match(node);
   const std::optional<Scalar> slope = found ? repeated_constant(found->at(2)) : std::nullopt;
   if (!slope) return std::nullopt;
   const Views both = read_all(writer, part(*found, 0, 2));
@@ -117,12 +100,11 @@ Results recipes::leaky_slope(Writer& writer, const Node& node,
 
 Results recipes::made_finite(Writer& writer, const Node& node,
                              decltype(aclnn::nan_to_num) operation) {
-  static const Pattern& form = pattern(4, [](const Tensors& x) {
+  const auto found = match(node, 4, [](const Tensors& x) {
     constexpr double infinity = std::numeric_limits<double>::infinity();
     return where(isnan(x[0]), x[1],
                  where(x[0] == infinity, x[2], where(x[0] == -infinity, x[3], x[0])));
   });
-  const std::optional<Tensors> found = form.match(node);
   if (!found) return std::nullopt;
   const auto values = map_each(part(*found, 1, 4), repeated_constant);
   if (!std::ranges::all_of(values, &std::optional<Scalar>::has_value)) return std::nullopt;

@@ -5,69 +5,49 @@
 namespace plait::ascend {
 namespace {
 
-/// How each axis of a tensor is reached from a domain.
-class Reaches {
- public:
-  Reaches(const Shape& sizes, const Shape& domain, const Places::Selector& selector, bool clamps)
-      : indices_(selector.indices), at_(identity_indices(domain)), is_picked_(sizes.size()) {
-    for (int axis = 0; axis < count(sizes); ++axis) {
-      const Expr& index = indices_[axis];
-      const bool may_leave = !is_nonnegative(index) || !is_nonnegative(sizes[axis] - 1 - index);
-      if (contains(selector.axes, axis)) indices_[axis] = 0;
-      is_picked_[axis] = contains(selector.axes, axis) || (clamps && may_leave);
-    }
-    // Picking one axis ties up its variables, which may force another to be picked.
-    for (bool has_changed = true; has_changed;) {
-      has_changed = false;
-      for (int axis = 0; axis < count(sizes); ++axis) {
-        if (is_picked_[axis] || is_plain(axis, selector.positions)) continue;
-        is_picked_[axis] = has_changed = true;
-      }
-    }
-  }
-
-  bool is_picked(int axis) const { return is_picked_[axis]; }
-
-  /// Whether an axis of the domain runs along one that is not picked.
-  bool is_whole(int variable) const {
-    return std::ranges::any_of(sequence(0, count(indices_)), [&](int axis) {
-      return !is_picked_[axis] && uses_index(indices_[axis], variable);
-    });
-  }
-
- private:
-  /// Whether it is fixed, or moves forwards with one variable that moves nothing else.
-  bool is_plain(int axis, const Views& given) const {
-    const Expr& index = indices_[axis];
+/// For each axis of a tensor, whether a domain can reach it only through a tensor of positions.
+std::vector<bool> find_picked(const Shape& sizes, const Shape& domain,
+                              const Places::Selector& selector, bool clamps) {
+  const Indices at = identity_indices(domain);
+  Indices indices = selector.indices;
+  for (const int axis : selector.axes) indices[axis] = 0;
+  // A plain index is fixed, or moves forwards with one variable that moves nothing else.
+  const auto is_plain = [&](const Expr& index) {
     if (!index.has_indices()) return true;
-    return std::ranges::any_of(sequence(0, count(at_)), [&](int variable) {
+    return std::ranges::any_of(sequence(0, count(at)), [&](int variable) {
       const Expr step = stride_of(index, variable).value_or(0);
       const auto uses = [&](const Expr& other) { return uses_index(other, variable); };
       const auto varies = [&](const View& positions) { return positions.varies_along(variable); };
       return !step.has_indices() && is_nonnegative(step - 1) &&
-             !(index - step * at_[variable]).has_indices() &&
-             std::ranges::count_if(indices_, uses) == 1 && std::ranges::none_of(given, varies);
+             !(index - step * at[variable]).has_indices() &&
+             std::ranges::count_if(indices, uses) == 1 &&
+             std::ranges::none_of(selector.positions, varies);
     });
-  }
-
-  Indices indices_;
-  const Indices at_;
-  std::vector<bool> is_picked_;
-};
+  };
+  return map_each(sequence(0, count(sizes)), [&](int axis) {
+    const Expr& index = indices[axis];
+    const bool may_leave = !is_nonnegative(index) || !is_nonnegative(sizes[axis] - 1 - index);
+    return contains(selector.axes, axis) || (clamps && may_leave) || !is_plain(index);
+  });
+}
 
 }  // namespace
 
 Places::Places(Writer& writer, const View& tensor, const Shape& domain, const Selector& selector,
                bool clamps)
     : order_(sequence(0, count(domain))) {
-  const Reaches reaches(tensor.sizes, domain, selector, clamps);
-  const auto is_not_whole = [&](int variable) { return !reaches.is_whole(variable); };
+  const std::vector<bool> is_picked = find_picked(tensor.sizes, domain, selector, clamps);
+  const auto is_not_whole = [&](int variable) {
+    return std::ranges::none_of(sequence(0, tensor.rank()), [&](int axis) {
+      return !is_picked[axis] && uses_index(selector.indices[axis], variable);
+    });
+  };
   picked_ = static_cast<int>(std::ranges::stable_partition(order_, is_not_whole).begin() -
                              order_.begin());
   Indices rest = selector.indices;
   std::vector<int> picked_axes;
   for (int axis = 0; axis < tensor.rank(); ++axis) {
-    if (!reaches.is_picked(axis)) continue;
+    if (!is_picked[axis]) continue;
     const Expr index = std::exchange(rest[axis], 0);
     const auto given = std::ranges::find(selector.axes, axis);
     const Expr within = clamps ? maximum(minimum(index, tensor.sizes[axis] - 1), 0) : index;

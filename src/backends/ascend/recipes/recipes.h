@@ -36,8 +36,8 @@ template <const auto& Operation>
 using With = Results(Writer&, const Node&, std::remove_cvref_t<decltype(Operation)>);
 
 // elementwise.cpp
-With<aclnn::abs> unary, on_truth, on_bits;
-With<aclnn::mul> binary, on_truths, on_bit_pairs, on_floats, on_numbers, flooring, turned_around;
+With<aclnn::abs> unary;
+With<aclnn::mul> binary, flooring, turned_around;
 With<aclnn::add> scaled;
 With<aclnn::div_mod> truncating;
 With<aclnn::cast> converted;

@@ -117,11 +117,6 @@ const Cudnn& cudnn() {
   return *api;
 }
 
-bool is_installed() {
-  return SharedLibrary::find({"libcuda.so.1"}) &&
-         SharedLibrary::find({"libnvrtc.so.13", "libnvrtc.so.12"}, library_folders());
-}
-
 int device_count() {
   int present = 0;
   check(driver().cuDeviceGetCount(&present), "count its devices");
@@ -150,6 +145,11 @@ void check(int status, std::string_view action) {
 }
 
 }  // namespace plait::gpu::cuda
+
+bool plait::is_cuda_installed() {
+  return SharedLibrary::find({"libcuda.so.1"}) &&
+         SharedLibrary::find({"libnvrtc.so.13", "libnvrtc.so.12"}, gpu::cuda::library_folders());
+}
 
 void plait::add_library_folder(const std::filesystem::path& folder) {
   const std::scoped_lock lock(gpu::cuda::folders_mutex);

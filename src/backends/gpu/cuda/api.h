@@ -309,10 +309,6 @@ const Nvrtc& nvrtc();
 const Cublas& cublas();
 const Cudnn& cudnn();
 
-/// Whether the driver and NVRTC are there. The driver is not started, since no child that is forked
-/// afterwards could use it.
-bool is_installed();
-
 int device_count();
 int handle_of(int device_number);
 /// 90 for compute capability 9.0.

@@ -1,5 +1,3 @@
-#include "backends/gpu/cuda/backend.h"
-
 #include "backends/gpu/cuda/libraries.h"
 
 // CUDA runs generated kernels, except for the large products, convolutions and attention that
@@ -20,17 +18,17 @@ bool libraries_take(LibraryCall::Kind kind, DType dtype, const CudaDevice& devic
 Library* library_for(LibraryCall::Kind kind, const CudaDevice& device) {
   using Key = std::pair<const CudaDevice*, bool>;
   static std::mutex mutex;
-  static auto& libraries = *new std::map<Key, std::unique_ptr<Library>>;
+  static auto& libraries = *new std::map<Key, Library>;
   const bool is_product = kind == LibraryCall::Kind::Product;
   const std::scoped_lock lock(mutex);
   const auto [entry, is_new] = libraries.try_emplace({&device, is_product});
   try {
     const CudaDevice::Entered entered(device);
-    if (is_new) entry->second = is_product ? open_cublas() : open_cudnn();
+    if (is_new) entry->second.plan = is_product ? open_cublas() : open_cudnn();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // Generated kernels do the work of a library that is missing.
   }
-  return entry->second.get();
+  return entry->second.plan ? &entry->second : nullptr;
 }
 
 class CudaBackend : public GpuBackend {

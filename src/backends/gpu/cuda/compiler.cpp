@@ -24,7 +24,7 @@ std::string read_product(void* program, int (*measure)(void*, size_t*), int (*re
 
 }  // namespace
 
-Compiler::Compiler(int capability) {
+void CudaDevice::choose_architecture() {
   const Nvrtc& api = nvrtc();
   int major = 0;
   int minor = 0;
@@ -33,19 +33,19 @@ Compiler::Compiler(int capability) {
   check_nvrtc(api.nvrtcGetNumSupportedArchs(&known_count), "list its targets");
   std::vector<int> known(known_count);
   check_nvrtc(api.nvrtcGetSupportedArchs(known.data()), "list its targets");
-  std::erase_if(known, [&](int other) { return other > capability; });
+  std::erase_if(known, [&](int other) { return other > capability_; });
   if (known.empty()) {
     fail<Error>("NVRTC {}.{} is too new for compute capability {}.{}", major, minor,
-                capability / 10, capability % 10);
+                capability_ / 10, capability_ % 10);
   }
-  gives_cubins_ = contains(known, capability);
+  gives_cubins_ = contains(known, capability_);
   architecture_ =
       text("--gpu-architecture={}_{}", gives_cubins_ ? "sm" : "compute", std::ranges::max(known));
-  identity_ =
+  compiler_identity_ =
       text("NVRTC {}.{} in {}, {}", major, minor, api.library.folder().string(), architecture_);
 }
 
-std::string Compiler::compile(const std::string& source) const {
+std::string CudaDevice::compile(const std::string& source) const {
   const Nvrtc& api = nvrtc();
   void* program = nullptr;
   check_nvrtc(api.nvrtcCreateProgram(&program, source.c_str(), "plait.cu", 0, nullptr, nullptr),

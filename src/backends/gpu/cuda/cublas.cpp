@@ -8,8 +8,6 @@
 namespace plait::gpu::cuda {
 namespace {
 
-using Handle = std::unique_ptr<void, int (*)(void*)>;
-
 /// NVIDIA recommends this much for Hopper, and less for earlier GPUs.
 constexpr uint64_t workspace_limit = uint64_t{32} << 20;
 
@@ -53,6 +51,7 @@ struct ColumnMajor {
 Handle layout_of(const Strided& operand) {
   const Cublas& api = cublas();
   const ColumnMajor matrix(operand);
+  if (!matrix.is_valid) throw Declined("cuBLASLt cannot read such strides");
   void* made = nullptr;
   check_cublas(api.cublasLtMatrixLayoutCreate(&made, cublas_type(operand.dtype), matrix.length,
                                               matrix.lines, matrix.pitch));
@@ -94,9 +93,27 @@ class MatmulPlan : public LibraryPlan {
     describe(CUBLASLT_MATMUL_DESC_TRANSB, operation(0));
     if (has_bias_) describe(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     point_at_bias(operands);
+    choose_algorithm(operands);
   }
 
-  bool choose_algorithm(const std::vector<Strided>& operands) {
+  int64_t workspace_bytes() const override { return static_cast<int64_t>(choice_.workspace_bytes); }
+
+  void enqueue(const std::vector<Strided>& operands, std::byte* workspace, void* stream) override {
+    static constexpr std::array<float, 2> floats{0, 1};
+    static constexpr std::array<double, 2> doubles{0, 1};
+    const auto number = [&](int n) {
+      return is_double_ ? static_cast<const void*>(&doubles[n]) : &floats[n];
+    };
+    point_at_bias(operands);
+    std::byte* result = operands.back().address;
+    check_cublas(api_.cublasLtMatmul(
+        library_, product_.get(), number(1), operands[1].address, right_.get(), operands[0].address,
+        left_.get(), number(0), result, result_.get(), result, result_.get(), &choice_.algorithm,
+        workspace, choice_.workspace_bytes, stream));
+  }
+
+ private:
+  void choose_algorithm(const std::vector<Strided>& operands) {
     void* made = nullptr;
     check_cublas(api_.cublasLtMatmulPreferenceCreate(&made));
     const Handle wishes(made, api_.cublasLtMatmulPreferenceDestroy);
@@ -118,26 +135,10 @@ class MatmulPlan : public LibraryPlan {
     const int status = api_.cublasLtMatmulAlgoGetHeuristic(
         library_, product_.get(), right_.get(), left_.get(), result_.get(), result_.get(),
         wishes.get(), 1, &choice_, &found);
-    return status == 0 && found > 0 && choice_.status == 0;
+    if (status != 0 || found <= 0 || choice_.status != 0)
+      throw Declined("cuBLASLt has no algorithm for it");
   }
 
-  int64_t workspace_bytes() const override { return static_cast<int64_t>(choice_.workspace_bytes); }
-
-  void enqueue(const std::vector<Strided>& operands, std::byte* workspace, void* stream) override {
-    static constexpr std::array<float, 2> floats{0, 1};
-    static constexpr std::array<double, 2> doubles{0, 1};
-    const auto number = [&](int n) {
-      return is_double_ ? static_cast<const void*>(&doubles[n]) : &floats[n];
-    };
-    point_at_bias(operands);
-    std::byte* result = operands.back().address;
-    check_cublas(api_.cublasLtMatmul(
-        library_, product_.get(), number(1), operands[1].address, right_.get(), operands[0].address,
-        left_.get(), number(0), result, result_.get(), result, result_.get(), &choice_.algorithm,
-        workspace, choice_.workspace_bytes, stream));
-  }
-
- private:
   template <class T>
   void describe(int which, T value) {
     set_attribute(api_.cublasLtMatmulDescSetAttribute, product_, which, value);
@@ -158,26 +159,14 @@ class MatmulPlan : public LibraryPlan {
   MatmulHeuristic choice_{};
 };
 
-class CublasLibrary : public Library {
- public:
-  CublasLibrary() { check_cublas(cublas().cublasLtCreate(&handle_)); }
-
-  std::unique_ptr<LibraryPlan> plan(const LibraryCall& call, const std::vector<Strided>& operands,
-                                    bool allows_tf32) override {
-    for (const Strided* matrix : {&operands[0], &operands[1], &operands.back()}) {
-      if (!ColumnMajor(*matrix).is_valid) throw Declined("cuBLASLt cannot read such strides");
-    }
-    auto plan = std::make_unique<MatmulPlan>(handle_, call, operands, allows_tf32);
-    if (!plan->choose_algorithm(operands)) throw Declined("cuBLASLt has no algorithm for it");
-    return plan;
-  }
-
- private:
-  void* handle_ = nullptr;
-};
-
 }  // namespace
 
-std::unique_ptr<Library> open_cublas() { return std::make_unique<CublasLibrary>(); }
+Planner open_cublas() {
+  void* handle = nullptr;
+  check_cublas(cublas().cublasLtCreate(&handle));
+  return [handle](const LibraryCall& call, const std::vector<Strided>& operands, bool allows_tf32) {
+    return std::make_unique<MatmulPlan>(handle, call, operands, allows_tf32);
+  };
+}
 
 }  // namespace plait::gpu::cuda

@@ -1,6 +1,5 @@
 #include "backends/gpu/cuda/api.h"
 #include "backends/gpu/cuda/cudnn_graph.h"
-#include "ops/nn/convolution.h"
 
 // Convolutions and attention as cuDNN's graphs.
 
@@ -190,15 +189,13 @@ EngineDemands demands_for(const std::vector<Strided>& operands, bool allows_tf32
   return demands;
 }
 
-class CudnnLibrary : public Library {
- public:
-  CudnnLibrary() {
-    if (cudnn().cudnnCreate(&handle_) != 0) throw Error("cuDNN did not start");
-  }
+}  // namespace
 
-  std::unique_ptr<LibraryPlan> plan(const LibraryCall& call, const std::vector<Strided>& operands,
-                                    bool allows_tf32) override {
-    auto graph = std::make_unique<CudnnGraph>(handle_);
+Planner open_cudnn() {
+  void* handle = nullptr;
+  if (cudnn().cudnnCreate(&handle) != 0) throw Error("cuDNN did not start");
+  return [handle](const LibraryCall& call, const std::vector<Strided>& operands, bool allows_tf32) {
+    auto graph = std::make_unique<CudnnGraph>(handle);
     if (call.kind == LibraryCall::Kind::Attention) {
       AttentionGraph(*graph, call, with_all_strides(operands));
     } else {
@@ -206,22 +203,7 @@ class CudnnLibrary : public Library {
     }
     graph->choose_engine(demands_for(operands, allows_tf32));
     return graph;
-  }
-
-  /// cuDNN compiles its attention for each shape, which decoding would have it do for each token.
-  /// NVIDIA warns against the attention of 9.10.0 and 9.10.1.
-  bool suits(const LibraryCall& call, const std::vector<Strided>& operands) const override {
-    constexpr int64_t fewest_queries = 8;
-    return call.kind != LibraryCall::Kind::Attention ||
-           (operands[0].sizes[2] >= fewest_queries && cudnn().cudnnGetVersion() >= 91002);
-  }
-
- private:
-  void* handle_ = nullptr;
-};
-
-}  // namespace
-
-std::unique_ptr<Library> open_cudnn() { return std::make_unique<CudnnLibrary>(); }
+  };
+}
 
 }  // namespace plait::gpu::cuda

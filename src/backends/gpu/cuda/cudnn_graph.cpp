@@ -31,26 +31,45 @@ int64_t read_attribute(void* descriptor, int name, int type, std::span<T> values
   return std::min(found, std::ssize(values));
 }
 
-}  // namespace
-
-Attribute link(int name, void* descriptor) {
-  return {name, CUDNN_TYPE_BACKEND_DESCRIPTOR, descriptor};
-}
-
-CudnnGraph::Descriptor CudnnGraph::create(int kind) {
+Handle create_descriptor(int kind) {
   void* made = nullptr;
   check_cudnn(cudnn().cudnnBackendCreateDescriptor(kind, &made));
   return {made, cudnn().cudnnBackendDestroyDescriptor};
 }
 
-CudnnGraph::Descriptor CudnnGraph::finalized(int kind, const std::vector<Attribute>& attributes) {
-  Descriptor descriptor = create(kind);
+Handle finalized(int kind, const std::vector<Attribute>& attributes) {
+  Handle descriptor = create_descriptor(kind);
   for (const auto& [name, type, count, bytes] : attributes) {
     check_cudnn(
         cudnn().cudnnBackendSetAttribute(descriptor.get(), name, type, count, bytes.data()));
   }
   check_cudnn(cudnn().cudnnBackendFinalize(descriptor.get()));
   return descriptor;
+}
+
+std::vector<Handle> suggestions(void* graph, int mode) {
+  const Handle heuristics = finalized(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
+                                      {link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph),
+                                       {CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode}});
+  int64_t available = 0;
+  check_cudnn(cudnn().cudnnBackendGetAttribute(heuristics.get(), CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                                               CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &available,
+                                               nullptr));
+  if (available == 0) return {};
+  std::vector<Handle> found;
+  std::vector<void*> places(available);
+  for (void*& place : places)
+    place = found.emplace_back(create_descriptor(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)).get();
+  const int64_t filled = read_attribute(heuristics.get(), CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                                        CUDNN_TYPE_BACKEND_DESCRIPTOR, std::span(places));
+  found.erase(found.begin() + filled, found.end());
+  return found;
+}
+
+}  // namespace
+
+Attribute link(int name, void* descriptor) {
+  return {name, CUDNN_TYPE_BACKEND_DESCRIPTOR, descriptor};
 }
 
 void* CudnnGraph::describe(int kind, const std::vector<Attribute>& attributes) {
@@ -89,26 +108,6 @@ void CudnnGraph::add_operation(int kind, const std::vector<Attribute>& attribute
   operations_.push_back(describe(kind, attributes));
 }
 
-std::vector<CudnnGraph::Descriptor> CudnnGraph::suggestions(void* graph, int mode) {
-  const Descriptor heuristics =
-      finalized(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
-                {link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph),
-                 {CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode}});
-  int64_t available = 0;
-  check_cudnn(cudnn().cudnnBackendGetAttribute(heuristics.get(), CUDNN_ATTR_ENGINEHEUR_RESULTS,
-                                               CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &available,
-                                               nullptr));
-  if (available == 0) return {};
-  std::vector<Descriptor> found;
-  std::vector<void*> places(available);
-  for (void*& place : places)
-    place = found.emplace_back(create(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)).get();
-  const int64_t filled = read_attribute(heuristics.get(), CUDNN_ATTR_ENGINEHEUR_RESULTS,
-                                        CUDNN_TYPE_BACKEND_DESCRIPTOR, std::span(places));
-  found.erase(found.begin() + filled, found.end());
-  return found;
-}
-
 /// The engines that keep float32 exact come late among the suggestions, or only in the fallback
 /// mode. None is timed, since the choice would then change from run to run, and the bits with it.
 void CudnnGraph::choose_engine(const EngineDemands& demands) {
@@ -118,7 +117,7 @@ void CudnnGraph::choose_engine(const EngineDemands& demands) {
                 {CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, operations_}});
   int suggested = 0;
   for (const int mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    for (Descriptor& configuration : suggestions(graph, mode)) {
+    for (Handle& configuration : suggestions(graph, mode)) {
       ++suggested;
       if (try_engine(configuration.get(), demands))
         return descriptors_.push_back(std::move(configuration));
@@ -131,7 +130,7 @@ void CudnnGraph::choose_engine(const EngineDemands& demands) {
 
 bool CudnnGraph::try_engine(void* configuration, const EngineDemands& demands) {
   try {
-    const Descriptor engine = create(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+    const Handle engine = create_descriptor(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
     void* place = engine.get();
     read_attribute(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR,
                    std::span(&place, 1));
@@ -154,7 +153,7 @@ void CudnnGraph::enqueue(const std::vector<Strided>& operands, std::byte* worksp
   std::vector<void*> addresses =
       map_each(operands, [](const Strided& operand) -> void* { return operand.address; });
   for (float& value : numbers_) addresses.push_back(&value);
-  const Descriptor arguments = finalized(
+  const Handle arguments = finalized(
       CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
       {{CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, joined(operand_ids_, number_ids_)},
        {CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses},

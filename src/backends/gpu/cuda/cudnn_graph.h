@@ -53,22 +53,17 @@ class CudnnGraph : public LibraryPlan {
   void enqueue(const std::vector<Strided>& operands, std::byte* workspace, void* stream) override;
 
  private:
-  using Descriptor = std::unique_ptr<void, int (*)(void*)>;
-
-  static Descriptor create(int kind);
-  static Descriptor finalized(int kind, const std::vector<Attribute>& attributes);
   void* tensor(const Strided& form, int64_t alignment, std::optional<int> flag);
-  static std::vector<Descriptor> suggestions(void* graph, int mode);
   bool try_engine(void* configuration, const EngineDemands& demands);
 
   void* library_;
-  std::vector<Descriptor> descriptors_;
+  std::vector<Handle> descriptors_;
   std::vector<void*> operations_;
   int64_t tensors_ = 0;
   Sizes operand_ids_;
   Sizes number_ids_;
   std::deque<float> numbers_;
-  Descriptor plan_{nullptr, nullptr};
+  Handle plan_{nullptr, nullptr};
   int64_t workspace_bytes_ = 0;
 };
 

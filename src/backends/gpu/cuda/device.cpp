@@ -9,15 +9,6 @@
 namespace plait::gpu::cuda {
 namespace {
 
-/// What a CUDA graph must keep alive, and must count each time it is launched.
-struct Recording {
-  std::vector<std::shared_ptr<const void>> resources;
-  std::vector<std::shared_ptr<std::atomic<int64_t>>> counters;
-};
-
-/// Set while this thread records.
-thread_local Recording* current_recording = nullptr;
-
 constexpr size_t staging_bytes = size_t{8} << 20;
 
 int64_t memory_of(int number) {
@@ -90,9 +81,8 @@ CudaDevice::Entered::~Entered() {
 }
 
 CudaDevice::CudaDevice(int number)
-    : Gpu(device_name("cuda", number), memory_of(number)),
-      capability_(capability_of(number)),
-      compiler_(capability_) {
+    : Gpu(device_name("cuda", number), memory_of(number)), capability_(capability_of(number)) {
+  choose_architecture();
   check(driver().cuDevicePrimaryCtxRetain(&context_, handle_of(number)), "open the device");
   const Entered entered(*this);
   for (void** stream : {&stream_, &recording_stream_}) {
@@ -164,17 +154,8 @@ void CudaDevice::drain() const noexcept {
   driver().cuStreamSynchronize(stream_);
 }
 
-bool CudaDevice::is_recording() { return current_recording != nullptr; }
-
-void* CudaDevice::launch_stream() const { return is_recording() ? recording_stream_ : stream_; }
-
-void CudaDevice::retain(std::shared_ptr<const void> resource) {
-  if (is_recording()) current_recording->resources.push_back(std::move(resource));
-}
-
-void CudaDevice::count_launch(const std::shared_ptr<std::atomic<int64_t>>& counter) {
-  if (is_recording()) return current_recording->counters.push_back(counter);
-  ++*counter;
+void* CudaDevice::launch_stream() const {
+  return Recording::current != nullptr ? recording_stream_ : stream_;
 }
 
 /// Whatever spoils a recording is met again when the work is queued plainly, and reported then.
@@ -185,13 +166,13 @@ std::function<void()> CudaDevice::record(const std::function<void()>& work) {
     return nullptr;
   Recording recording;
   bool is_whole = true;
-  current_recording = &recording;
+  Recording::current = &recording;
   try {
     work();
   } catch (const std::exception&) {
     is_whole = false;
   }
-  current_recording = nullptr;
+  Recording::current = nullptr;
   void* graph = nullptr;
   void* runnable = nullptr;
   is_whole &= driver().cuStreamEndCapture(recording_stream_, &graph) == 0;

@@ -3,30 +3,27 @@
 #include <atomic>
 #include <string>
 
-#include "backends/gpu/gpu.h"
+#include "backends/gpu/backend.h"
+#include "plait/device.h"
 
 namespace plait::gpu::cuda {
-
-/// NVRTC, for one generation of GPUs.
-class Compiler {
- public:
-  /// `capability` is 90 for 9.0. Throws Error if NVRTC is missing or cannot serve it.
-  explicit Compiler(int capability);
-
-  const std::string& identity() const { return identity_; }
-  /// A cubin, or for a GPU that is newer than NVRTC, PTX for the driver to finish.
-  std::string compile(const std::string& source) const;
-
- private:
-  bool gives_cubins_;
-  std::string architecture_;
-  std::string identity_;
-};
 
 /// Throws Error, with the cause, if there are none or their kernels cannot be compiled.
 std::vector<DeviceListing> list_devices();
 
 std::unique_ptr<Device> open_device(int number);
+
+/// Makes the backend for a device that `open_device` gave.
+std::shared_ptr<const Backend> make_backend(Device& device, const DeviceOptions& options);
+
+/// What a CUDA graph must keep alive, and must count each time it is launched.
+struct Recording {
+  /// The recording that this thread is making, if any.
+  static inline thread_local Recording* current = nullptr;
+
+  std::vector<std::shared_ptr<const void>> resources;
+  std::vector<std::shared_ptr<std::atomic<int64_t>>> counters;
+};
 
 /// Plait works in the device's primary context, which it shares with PyTorch and the rest.
 class CudaDevice : public Gpu {
@@ -59,29 +56,27 @@ class CudaDevice : public Gpu {
 
   Target target() const override;
   const Dialect& dialect() const override;
-  std::string compiler_identity() const override { return compiler_.identity(); }
-  std::string compile(const std::string& source) const override {
-    return compiler_.compile(source);
-  }
+  std::string compiler_identity() const override { return compiler_identity_; }
+  /// Gives a cubin, or for a GPU that is newer than NVRTC, PTX for the driver to finish.
+  std::string compile(const std::string& source) const override;
   std::unique_ptr<Module> load(const std::string& compiled, int stages) override;
 
   int capability() const { return capability_; }
-  static bool is_recording();
   /// Where this thread's kernels go: into a recording, if it is making one.
   void* launch_stream() const;
-  /// Has a recording that this thread is making hold on to what its kernels need.
-  static void retain(std::shared_ptr<const void> resource);
-  /// Adds 1 to `counter`: now, or on each replay if this thread is recording.
-  static void count_launch(const std::shared_ptr<std::atomic<int64_t>>& counter);
   /// Waits for the queue, before code that it may still run is unloaded.
   void drain() const noexcept;
 
  private:
+  /// Throws Error if NVRTC is missing or cannot serve this GPU.
+  void choose_architecture();
   std::byte* obtain(int64_t bytes) override;
   void release(std::byte* block) override;
 
   const int capability_;
-  const Compiler compiler_;
+  bool gives_cubins_ = false;
+  std::string architecture_;
+  std::string compiler_identity_;
   void* context_ = nullptr;
   void* stream_ = nullptr;
   /// Nothing runs on it. Recording on the other would take in the work of other threads.

@@ -2,20 +2,16 @@
 
 #include <numeric>
 
-#include "backends/backend.h"
 #include "backends/gpu/cuda/device.h"
 #include "backends/gpu/library_calls.h"
-#include "plait/device.h"
 
 namespace plait::gpu::cuda {
 
+/// Owns one of the objects that a library makes.
+using Handle = std::unique_ptr<void, int (*)(void*)>;
+
 /// No library gains from an address that is better aligned.
 constexpr int64_t widest_alignment = 256;
-
-/// Says why a library does not run a call, which a generated kernel then can.
-struct Declined : Error {
-  using Error::Error;
-};
 
 /// A LibraryOperand for the sizes of one call.
 struct Strided {
@@ -39,27 +35,21 @@ class LibraryPlan {
                        void* stream) = 0;
 };
 
-/// A library, opened for one device. Its caller enters the device, and takes turns with other
-/// threads.
-class Library {
- public:
-  virtual ~Library() = default;
-  /// Throws Declined if it has no kernel for this that keeps Plait's promises about results.
-  virtual std::unique_ptr<LibraryPlan> plan(const LibraryCall& call,
-                                            const std::vector<Strided>& operands,
-                                            bool allows_tf32) = 0;
-
-  /// False where the generated kernel is the better choice, so that the library is not asked.
-  virtual bool suits(const LibraryCall& /*call*/, const std::vector<Strided>& /*operands*/) const {
-    return true;
-  }
-
-  std::mutex turn;
-};
+/// Throws Declined if the library has no kernel for the call that keeps Plait's promises about
+/// results.
+using Planner = std::function<std::unique_ptr<LibraryPlan>(
+    const LibraryCall& call, const std::vector<Strided>& operands, bool allows_tf32)>;
 
 // Each throws Error if its library is not there.
-std::unique_ptr<Library> open_cublas();
-std::unique_ptr<Library> open_cudnn();
+Planner open_cublas();
+Planner open_cudnn();
+
+/// A library, opened for one device. Its caller enters the device, and takes turns with other
+/// threads.
+struct Library {
+  Planner plan;
+  std::mutex turn;
+};
 
 /// The kernel for a request with the Library schedule. Where the library declines a call, the
 /// generated kernel runs in its place, or with `strict` the call fails.

@@ -1,4 +1,4 @@
-#include "backends/gpu/backend.h"
+#include "backends/gpu/cuda/api.h"
 #include "backends/gpu/cuda/libraries.h"
 #include "backends/gpu/packed_weights.h"
 #include "backends/work.h"
@@ -23,6 +23,15 @@ struct LibraryStep {
   bool has_gemv;
 };
 
+/// False where the generated kernel is the better choice. cuDNN compiles its attention for each
+/// shape, which decoding would have it do for each token. NVIDIA warns against the attention of
+/// 9.10.0 and 9.10.1.
+bool is_worth_asking(const LibraryCall& call, const std::vector<Strided>& operands) {
+  constexpr int64_t fewest_queries = 8;
+  return call.kind != LibraryCall::Kind::Attention ||
+         (operands[0].sizes[2] >= fewest_queries && cudnn().cudnnGetVersion() >= 91002);
+}
+
 /// Asks the library once for each form of operands that it meets, and remembers the answer.
 class LibraryKernel : public DeviceKernel {
  public:
@@ -38,7 +47,7 @@ class LibraryKernel : public DeviceKernel {
                              evaluate(operand.offset, call.symbols) * byte_width(operand.dtype)};
         });
     const auto is_empty = [](const Strided& operand) { return contains(operand.sizes, 0); };
-    if (std::ranges::none_of(operands, is_empty) && step_.library.suits(step_.call, operands)) {
+    if (std::ranges::none_of(operands, is_empty) && is_worth_asking(step_.call, operands)) {
       try {
         return launch(operands, call);
       } catch (const Declined& declined) {
@@ -76,11 +85,11 @@ class LibraryKernel : public DeviceKernel {
                     step_.device.launch_stream());
     } catch (const Declined& declined) {
       // A launch can also fail because the recording is spoiled, which says nothing of the plan.
-      if (CudaDevice::is_recording()) throw Error(declined.what());
+      if (Recording::current != nullptr) throw Error(declined.what());
       *answer = {nullptr, declined.what()};
       throw;
     }
-    CudaDevice::retain(plan);
+    if (Recording::current != nullptr) Recording::current->resources.push_back(plan);
   }
 
   std::shared_ptr<Answer> answer_for(const std::vector<Strided>& operands) const {
@@ -127,7 +136,11 @@ class LibraryKernel : public DeviceKernel {
                              quote(step_.device.name()),
                              origin.empty() ? "" : text(" (node {})", quote(origin)), reason);
     }
-    CudaDevice::count_launch(declined_launches_);
+    if (Recording::current != nullptr) {
+      Recording::current->counters.push_back(declined_launches_);
+    } else {
+      ++*declined_launches_;
+    }
     const std::scoped_lock lock(step_.library.turn);
     latest_reason_ = std::move(reason);
   }
