@@ -2,6 +2,7 @@
 
 #include <plait/plait.h>
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -39,11 +40,18 @@ using Launches = std::vector<KernelProfile>;
 
 /// The summed cost of some launches.
 struct Total {
-  void add(const KernelProfile& launch);
-  /// The rates are per second.
-  double operation_rate() const;
-  double byte_rate() const;
-  double share_of(const Total& whole) const;
+  void add(const KernelProfile& launch) {
+    seconds += launch.seconds;
+    floating_point_operations += launch.floating_point_operations;
+    bytes += launch.bytes;
+    ++launches;
+  }
+
+  /// A nanosecond replaces a time that the clock could not tell from none.
+  double per_second(double amount) const { return amount / std::max(seconds, 1e-9); }
+  double operation_rate() const { return per_second(floating_point_operations); }
+  double byte_rate() const { return per_second(bytes); }
+  double share_of(const Total& whole) const { return whole.per_second(seconds); }
 
   std::string name;
   std::string operations = {};
@@ -95,7 +103,7 @@ struct PageContents {
 std::string page_html(const PageContents& page);
 std::string graph_html(const PageContents& page);
 std::string roofline_html(const Measurement& measurement, const Roofs& roofs);
-std::string_view page_style();
+extern const std::string_view page_style;
 
 /// Escapes valid UTF-8 as the text of an element, or of an attribute in double quotes.
 std::string escaped(std::string_view text);

@@ -1,11 +1,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
 #include <charconv>
 #include <cstring>
 #include <random>
-#include <set>
+#include <ranges>
 
 #include "commands.h"
 
@@ -68,10 +67,8 @@ void set_size(DimensionSizes& sizes, const std::string& setting) {
   }
   const auto found = sizes.find(setting.substr(0, split));
   if (found == sizes.end()) {
-    std::vector<std::string> names;
-    for (const auto& entry : sizes) names.push_back(entry.first);
-    throw ArgumentError(
-        fmt::format("the model has no dimension {:?}: it has {}", setting.substr(0, split), names));
+    throw ArgumentError(fmt::format("the model has no dimension {:?}: it has {}",
+                                    setting.substr(0, split), std::views::keys(sizes)));
   }
   found->second = size;
 }

@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <chrono>
 #include <deque>
 #include <functional>
@@ -12,8 +11,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// This value replaces a time that the clock could not tell from none.
-constexpr double shortest_time = 1e-9;
 /// This many of the last profiles are kept whole, to choose a typical one from.
 constexpr size_t kept_profiles = 15;
 
@@ -90,23 +87,6 @@ Tensor stored_ones(int64_t rows, int64_t columns) {
 }
 
 }  // namespace
-
-void Total::add(const KernelProfile& launch) {
-  seconds += launch.seconds;
-  floating_point_operations += launch.floating_point_operations;
-  bytes += launch.bytes;
-  ++launches;
-}
-
-double Total::operation_rate() const {
-  return floating_point_operations / std::max(seconds, shortest_time);
-}
-
-double Total::byte_rate() const { return bytes / std::max(seconds, shortest_time); }
-
-double Total::share_of(const Total& whole) const {
-  return seconds / std::max(whole.seconds, shortest_time);
-}
 
 double quantile(std::vector<double> values, double fraction) {
   std::ranges::sort(values);

@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "commands.h"
 
 namespace plait::cli {
@@ -85,7 +83,7 @@ std::string page_html(const PageContents& page) {
 inside branches and loops</summary><pre class="panel">{6}</pre></details>
 </body></html>
 )",
-                     escaped_name(page.title), page_style(), summary_html(page), table_html(page),
+                     escaped_name(page.title), page_style, summary_html(page), table_html(page),
                      roofline_html(page.measurement, page.roofs), graph_html(page),
                      escaped(page.explanation));
 }

@@ -1,9 +1,8 @@
 #include "commands.h"
 
 namespace plait::cli {
-namespace {
 
-constexpr std::string_view style_sheet = R"css(
+const std::string_view page_style = R"css(
 :root { color-scheme: light dark; --paper: #fff; --panel: #f7f8fa; --ink: #1c2128; --faint: #515a66;
   --rule: #d5dae1; --edge: #79838f; --link: #0b5cc4; --hot: 245 130 40; --tint: #8a929c }
 @media (prefers-color-scheme: dark) {
@@ -77,9 +76,5 @@ tbody tr:hover { background: var(--paper) }
 .edge:hover { --edge: var(--link); stroke-width: 3 }
 .tip { fill: var(--edge); stroke: none }
 )css";
-
-}  // namespace
-
-std::string_view page_style() { return style_sheet; }
 
 }  // namespace plait::cli

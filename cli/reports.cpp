@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <map>
 
@@ -9,11 +9,7 @@
 namespace plait::cli {
 
 std::string describe(const std::string& name, const Tensor& tensor) {
-  std::string sizes;
-  for (const int64_t size : tensor.shape()) {
-    sizes += fmt::format("{}{}", sizes.empty() ? "" : ", ", size);
-  }
-  return fmt::format("{:?}: {}[{}]", name, dtype_name(tensor.dtype()), sizes);
+  return fmt::format("{:?}: {}{}", name, dtype_name(tensor.dtype()), tensor.shape());
 }
 
 void run(const Model& model, const NamedTensors& inputs, const std::string& destination) {

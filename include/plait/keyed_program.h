@@ -12,6 +12,10 @@
 // `jit` for the bindings of other languages, whose functions also take and give values that are not
 // tensors. It may change in any release.
 
+namespace plait {
+class Program;
+}
+
 namespace plait::detail {
 
 struct KeyedTrace {
@@ -67,8 +71,7 @@ class PLAIT_API KeyedProgram {
                 const Redirections& redirections) const;
 
  private:
-  class Implementation;
-  std::shared_ptr<Implementation> implementation_;
+  std::shared_ptr<Program> program_;
 };
 
 }  // namespace plait::detail

@@ -102,7 +102,7 @@ class PLAIT_API Model {
 /// A decoder's keys and values grow in place once they are fed back. For such an output, this gives
 /// the tensor that it is the first part of along one axis, so that it can be shown without a copy.
 /// The other elements are undefined.
-PLAIT_API std::optional<Tensor> cache_storage(const Tensor& output);
+PLAIT_API std::optional<Tensor> cache_storage(const Tensor& tensor);
 
 /// Reads and compiles an ONNX file. The model does not need its files afterwards.
 PLAIT_API Model load(const std::filesystem::path& path, const LoadOptions& options = {});

@@ -3,11 +3,9 @@
 #include "binding.h"
 
 namespace plait::python {
-namespace {
 
-using MaybeTensor = const std::optional<Tensor>&;
-
-void bind_dot_product_attention(nb::module_& module) {
+void bind_attention(nb::module_& module) {
+  using MaybeTensor = const std::optional<Tensor>&;
   module.def(
       "scaled_dot_product_attention",
       [](const Tensor& query, const Tensor& key, const Tensor& value, MaybeTensor mask,
@@ -39,12 +37,6 @@ axes, and hides all but so many of the first keys. A query that sees no key gets
 
 `sinks` broadcasts to the batch axes, and gives each row's softmax one more score, which has no
 value. `dropout` zeroes each weight with that probability, by `random_key` if there is one.)");
-}
-
-}  // namespace
-
-void bind_attention(nb::module_& module, TensorClass& /*tensor*/) {
-  bind_dot_product_attention(module);
   module.def("rotary_embedding", &rotary_embedding, "x"_a, "cosine"_a, "sine"_a, nb::kw_only(),
              "interleaved"_a = false, "features"_a = nb::none(),
              R"(Rotates pairs among the first `features` along the last axis, or among all.

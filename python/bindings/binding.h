@@ -1,6 +1,8 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -10,13 +12,14 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <filesystem>
 #include <optional>
 
 #include "plait/cancellation.h"
 #include "plait/operand.h"
 #include "plait/threads.h"
 
-// What the files of the extension share: how Plait's argument types cross to and from Python.
+// What the files of the extension share, such as how Plait's types cross to and from Python.
 
 namespace nb = nanobind;
 
@@ -75,27 +78,95 @@ std::optional<Axes> axes_from(nb::handle value);
 std::optional<DType> dtype_from(nb::handle value);
 
 nb::object to_python(const Tensor& tensor);
-nb::object to_python(const Operand& operand);
 nb::object to_python(const Size& size);
 nb::object to_python(const SizeList& sizes);
-nb::object to_python(const Axes& axes);
 nb::object to_python(DType dtype);
 
-void bind_elementwise(nb::module_& module, TensorClass& tensor);
+/// A Size that is not a plain number. Python's `Size` holds one.
+struct Formula {
+  Size size;
+};
+
+/// Something from a module of the package, such as "_arrays".
+nb::object from_package(const char* module, const char* name);
+
+/// Whether `value` is a NumPy array, or a NumPy scalar that is not also a Python number.
+bool is_numpy(nb::handle value);
+
+nb::dlpack::dtype dlpack_type(DType dtype);
+DType type_from_dlpack(nb::dlpack::dtype given);
+
+/// Raises the audit event that Python's `open` would, for a file that C++ is about to read.
+void report_reading(const std::filesystem::path& path);
+
+/// Binds a C++ scope as an object with `close`, for a context manager to hold.
+template <class Scope, class... Arguments>
+void bind_scope(nb::module_& module, const char* name) {
+  using Holder = std::optional<Scope>;
+  struct Open {
+    Holder scope;
+  };
+  nb::class_<Open>(module, name)
+      .def("__init__",
+           [](Open* self, const Arguments&... arguments) {
+             new (self) Open{Holder(std::in_place, arguments...)};
+           })
+      .def("close", [](Open& self) { self.scope.reset(); });
+}
+
+/// Keeps a copy of `value` alive for as long as the capsule is.
+template <class T>
+nb::capsule owner_of(const T& value) {
+  return nb::capsule(new T(value), [](void* held) noexcept { delete static_cast<T*>(held); });
+}
+
+/// Assigns what `update` makes of the variable's value, as one step for other threads.
+void write_to(const Variable& target, const std::function<Tensor(const Tensor&)>& update);
+
+/// Marks a tensor, or each of a sequence, as what NumPy would give as a view of `base`.
+void mark_views(nb::handle views, nb::handle base);
+
+/// For a binding whose result is a view of its first argument.
+struct ViewOfFirst {
+  static void precall(PyObject** /*arguments*/, size_t /*count*/, nb::detail::cleanup_list*) {}
+  static void postcall(PyObject** arguments, size_t /*count*/, nb::handle result) {
+    if (result) mark_views(result, arguments[0]);
+  }
+};
+using GivesView = nb::call_policy<ViewOfFirst>;
+
+/// Whether Python is reading `x[i]` for a statement such as `x[i] += y`, which writes it back.
+bool is_augmented_subscript();
+
+/// Calls a `_Program` as its method `call` does, but gives NotImplemented rather than trace.
+nb::object run_if_compiled(nb::handle program, const nb::bytes& key, const nb::list& leaves,
+                           nb::handle turn);
+
+TensorClass bind_tensor(nb::module_& module);
 void bind_types(nb::module_& module, TensorClass& tensor);
-void bind_creation(nb::module_& module, TensorClass& tensor);
+void bind_elementwise(nb::module_& module, TensorClass& tensor);
 void bind_manipulation(nb::module_& module, TensorClass& tensor);
 void bind_indexing(nb::module_& module, TensorClass& tensor);
 void bind_reductions(nb::module_& module, TensorClass& tensor);
-void bind_sorting(nb::module_& module, TensorClass& tensor);
 void bind_linear_algebra(nb::module_& module, TensorClass& tensor);
-void bind_random(nb::module_& module, TensorClass& tensor);
-void bind_attention(nb::module_& module, TensorClass& tensor);
-void bind_layers(nb::module_& module, TensorClass& tensor);
-void bind_images(nb::module_& module, TensorClass& tensor);
-void bind_fft(nb::module_& module, TensorClass& tensor);
-void bind_special(nb::module_& module, TensorClass& tensor);
-void bind_training(nb::module_& module, TensorClass& tensor);
+void bind_creation(nb::module_& module);
+void bind_sorting(nb::module_& module);
+void bind_random(nb::module_& module);
+void bind_attention(nb::module_& module);
+void bind_layers(nb::module_& module);
+void bind_images(nb::module_& module);
+void bind_fft(nb::module_& module);
+void bind_special(nb::module_& module);
+void bind_training(nb::module_& module);
+void bind_devices(nb::module_& module);
+void bind_threads(nb::module_& module);
+void bind_open_files(nb::module_& module);
+void bind_model(nb::module_& module);
+void bind_program(nb::module_& module);
+void bind_jit(nb::module_& module);
+void bind_transforms(nb::module_& module);
+void bind_distributed(nb::module_& module);
+void bind_torch(nb::module_& module);
 
 /// A type caster made of one of the functions above and `to_python`.
 template <class T, std::optional<T> (*From)(nb::handle)>

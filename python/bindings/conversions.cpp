@@ -1,6 +1,6 @@
 #include <nanobind/stl/complex.h>
 
-#include "internal.h"
+#include "binding.h"
 #include "plait/creation.h"
 #include "plait/jit.h"
 #include "plait/types.h"
@@ -128,17 +128,6 @@ nb::object to_python(const Tensor& tensor) {
   return nb::cast(Variable(tensor));
 }
 
-nb::object to_python(const Operand& operand) {
-  const auto convert = []<class Kind>(const Kind& value) {
-    if constexpr (std::is_same_v<Kind, Operand::Deferred>) {
-      return to_python(value.value);
-    } else {
-      return nb::cast(value);
-    }
-  };
-  return std::visit(convert, operand.contents());
-}
-
 nb::object to_python(const Size& size) {
   return size.is_symbolic() ? size_class()(Formula{size}) : nb::int_(size.value());
 }
@@ -147,11 +136,6 @@ nb::object to_python(const SizeList& sizes) {
   nb::list list;
   for (const Size& size : sizes) list.append(to_python(size));
   return nb::tuple(list);
-}
-
-nb::object to_python(const Axes& axes) {
-  if (!axes.listed()) return nb::none();
-  return nb::tuple(nb::cast(*axes.listed()));
 }
 
 nb::object to_python(DType dtype) {

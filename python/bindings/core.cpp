@@ -1,4 +1,4 @@
-#include "internal.h"
+#include "binding.h"
 
 // The native half of the Python package. Its names without an underscore are public.
 
@@ -24,21 +24,15 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   bind_errors(module);
   TensorClass tensor = bind_tensor(module);
-  for (const auto bind :
-       {bind_types, bind_elementwise, bind_creation, bind_manipulation, bind_indexing,
-        bind_reductions, bind_sorting, bind_linear_algebra, bind_random, bind_attention,
-        bind_layers, bind_images, bind_fft, bind_special, bind_training}) {
+  for (const auto bind : {bind_types, bind_elementwise, bind_manipulation, bind_indexing,
+                          bind_reductions, bind_linear_algebra}) {
     bind(module, tensor);
   }
-  bind_devices(module);
-  bind_threads(module);
-  bind_open_files(module);
-  bind_resources(module);
-  bind_model(module);
-  bind_program(module);
-  bind_jit(module);
-  bind_transforms(module);
-  bind_distributed(module);
-  bind_torch(module);
+  for (const auto bind :
+       {bind_creation, bind_sorting, bind_random, bind_attention, bind_layers, bind_images,
+        bind_fft, bind_special, bind_training, bind_devices, bind_threads, bind_open_files,
+        bind_model, bind_program, bind_jit, bind_transforms, bind_distributed, bind_torch}) {
+    bind(module);
+  }
   tensor.attr("__module__") = "plait";
 }

@@ -78,7 +78,7 @@ void bind_ranges(nb::module_& module) {
 
 }  // namespace
 
-void bind_creation(nb::module_& module, TensorClass& /*tensor*/) {
+void bind_creation(nb::module_& module) {
   bind_constants(module);
   bind_ranges(module);
   module.def(

@@ -1,16 +1,15 @@
 #include <bit>
 
-#include "internal.h"
+#include "binding.h"
 #include "plait/elementwise.h"
 #include "plait/indexing.h"
 #include "plait/jit.h"
+#include "plait/memory.h"
 
-// Devices, and DLPack for the tensors on CUDA ones.
+// Devices and their memory, and DLPack for the tensors on CUDA ones.
 
 namespace plait::python {
 namespace {
-
-void* as_stream(intptr_t number) { return std::bit_cast<void*>(number); }
 
 std::string cuda_name(int number) { return "cuda:" + std::to_string(number); }
 
@@ -22,16 +21,14 @@ Tensor import_cuda(const nb::ndarray<nb::ro>& array) {
 }
 
 nb::object export_cuda(const Tensor& tensor, int number, intptr_t stream) {
-  using Shared = std::shared_ptr<const void>;
   const nb::dlpack::dtype dtype = dlpack_type(tensor.dtype());
-  const Shared address = without_gil([&] { return share_cuda(tensor, as_stream(stream)); });
-  const nb::capsule owner(new Shared(address),
-                          [](void* held) noexcept { delete static_cast<Shared*>(held); });
+  const auto address =
+      without_gil([&] { return share_cuda(tensor, std::bit_cast<void*>(stream)); });
   const std::vector<int64_t> sizes = tensor.shape();
   const std::vector<size_t> shape(sizes.begin(), sizes.end());
   return nb::cast(nb::ndarray<nb::array_api, nb::ro>(address.get(), shape.size(), shape.data(),
-                                                     owner, nullptr, dtype, nb::device::cuda::value,
-                                                     number));
+                                                     owner_of(address), nullptr, dtype,
+                                                     nb::device::cuda::value, number));
 }
 
 Tensor own_copy(const Tensor& tensor) {
@@ -100,6 +97,13 @@ void bind_devices(nb::module_& module) {
   module.def("_import_cuda", &import_cuda, "array"_a.noconvert());
   module.def("_export_cuda", &export_cuda);
   module.def("_own_copy", &own_copy, Unlocked());
+  module.def("memory_in_use", &memory_in_use,
+             "The bytes of the host's memory that tensors, weights and working memory take.");
+  module.def(
+      "set_memory_limit", &set_memory_limit, nb::arg("bytes").none(),
+      "Caps `memory_in_use`, or with None lifts the cap. Work that would pass it raises Error.");
+  module.def("release_memory", &release_memory, Unlocked(),
+             "Gives back the memory that is only kept for later calls.");
 }
 
 }  // namespace plait::python

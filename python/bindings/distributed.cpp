@@ -1,6 +1,6 @@
 #include "plait/distributed.h"
 
-#include "internal.h"
+#include "binding.h"
 
 namespace plait::python {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <array>
 
+#include "binding.h"
 #include "plait/activations.h"
-#include "writes.h"
 
 namespace plait::python {
 namespace {

@@ -4,7 +4,7 @@
 
 namespace plait::python {
 
-void bind_fft(nb::module_& module, TensorClass& /*tensor*/) {
+void bind_fft(nb::module_& module) {
   nb::module_ transforms = module.def_submodule("fft",
                                                 "The array API standard's Fourier transforms. `n` "
                                                 "and `s` crop the input or pad it with zeros, "

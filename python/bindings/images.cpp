@@ -3,7 +3,7 @@
 
 namespace plait::python {
 
-void bind_images(nb::module_& module, TensorClass& /*tensor*/) {
+void bind_images(nb::module_& module) {
   using Factors = std::variant<double, std::vector<double>>;
   module.def(
       "interpolate",

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "binding.h"
 #include "plait/creation.h"
 #include "plait/manipulation.h"
-#include "writes.h"
 
 namespace plait::python {
 namespace {

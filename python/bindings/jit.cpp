@@ -1,9 +1,7 @@
-#include <nanobind/stl/function.h>
+#include "plait/jit.h"
 
-#include <utility>
-
+#include "binding.h"
 #include "plait/debug.h"
-#include "program.h"
 
 // The parts of `jit` that run on every call. What runs only while tracing is in _jit/compiled.py.
 
@@ -110,7 +108,7 @@ CallDescription describe_call(nb::handle arguments, nb::handle named) {
 }
 
 /// The usual call, which finds its specialisation ready. Any other gets NotImplemented.
-nb::object call_if_ready(PythonProgram& program, const nb::dict& shortcuts, nb::handle arguments,
+nb::object call_if_ready(nb::handle program, const nb::dict& shortcuts, nb::handle arguments,
                          nb::handle named) {
   if (runs_inline()) return nb::not_implemented();
   CallDescription description = describe_call(arguments, named);
@@ -119,11 +117,7 @@ nb::object call_if_ready(PythonProgram& program, const nb::dict& shortcuts, nb::
   if (!shortcut.is_valid() || !is_unchanged(nb::borrow<nb::list>(part(0)))) {
     return nb::not_implemented();
   }
-  try {
-    return program.run({}, nb::borrow<nb::bytes>(part(1)), description.leaves, part(2));
-  } catch (const PythonProgram::NotCompiled&) {
-    return nb::not_implemented();
-  }
+  return run_if_compiled(program, nb::borrow<nb::bytes>(part(1)), description.leaves, part(2));
 }
 
 }  // namespace
@@ -134,8 +128,7 @@ void bind_jit(nb::module_& module) {
     return nb::make_tuple(description.leaves, description.take_key());
   });
   module.def("_call_if_ready", &call_if_ready);
-  module.def("_freeze",
-             [](const Variables& variables) { without_gil([&] { freeze(variables); }); });
+  module.def("_freeze", &freeze, Unlocked());
   module.def("_is_frozen", [](const Variable& variable) { return variable.is_frozen(); });
   module.def("_is_size", &is_size, "value"_a.none());
   module.def("_is_unchanged", &is_unchanged);
@@ -143,9 +136,8 @@ void bind_jit(nb::module_& module) {
   bind_scope<DeviceScope, std::string, DeviceOptions>(module, "_DeviceScope");
   bind_scope<NanCheck, std::function<std::string()>>(module, "_NanCheck");
 
-  module.def("_eval", [](const Tensors& tensors) { without_gil([&] { eval(tensors); }); });
-  module.def("_explain",
-             [](const Tensors& tensors) { return without_gil([&] { return explain(tensors); }); });
+  module.def("_eval", &eval, Unlocked());
+  module.def("_explain", &explain, Unlocked());
   module.def("_lower", &lower);
   module.def("_inspect", &inspect);
   module.def("compile_count", &compile_count,

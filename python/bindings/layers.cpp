@@ -248,7 +248,7 @@ Padding to_padding(const PaddingArgument& padding) {
   return ends;
 }
 
-void bind_layers(nb::module_& module, TensorClass& /*tensor*/) {
+void bind_layers(nb::module_& module) {
   module.def("linear", linear, "x"_a, "weight"_a, "bias"_a = nb::none(),
              "x @ weight.T + bias, for a weight [out, in].");
   module.def("embedding", embedding, "indices"_a, "weight"_a, "padding_idx"_a = nb::none(),

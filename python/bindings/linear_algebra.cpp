@@ -1,6 +1,6 @@
 #include "plait/linear_algebra.h"
 
-#include "writes.h"
+#include "binding.h"
 
 namespace plait::python {
 

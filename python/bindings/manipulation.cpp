@@ -1,6 +1,6 @@
 #include "plait/manipulation.h"
 
-#include "writes.h"
+#include "binding.h"
 
 namespace plait::python {
 namespace {

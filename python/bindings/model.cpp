@@ -1,8 +1,6 @@
 #include "plait/model.h"
 
-#include <nanobind/stl/function.h>
-
-#include "internal.h"
+#include "binding.h"
 #include "plait/export.h"
 #include "plait/onnx.h"
 

@@ -1,6 +1,6 @@
 #include <string_view>
 
-#include "internal.h"
+#include "binding.h"
 
 // Python reports each file that it opens as an audit event, which tells `jit` what a trace has
 // read.

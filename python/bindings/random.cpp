@@ -20,7 +20,7 @@ using Keyless = nb::call_policy<NoKeyFirst>;
 
 }  // namespace
 
-void bind_random(nb::module_& module, TensorClass& /*tensor*/) {
+void bind_random(nb::module_& module) {
   // A draw may wait for another thread's turn at the global state.
   nb::module_ draws = module.def_submodule(
       "random",

@@ -35,7 +35,7 @@ void bind_order(nb::module_& module, const char* name, decltype(&sort) function,
 
 }  // namespace
 
-void bind_sorting(nb::module_& module, TensorClass& /*tensor*/) {
+void bind_sorting(nb::module_& module) {
   bind_order(module, "sort", sort, "Sorts along an axis, always stably. NaN counts as largest.");
   bind_order(module, "argsort", argsort, "The int64 positions that sort an axis.");
   module.def(

@@ -4,7 +4,7 @@
 
 namespace plait::python {
 
-void bind_special(nb::module_& module, TensorClass& /*tensor*/) {
+void bind_special(nb::module_& module) {
   using namespace special;
   nb::module_ functions = module.def_submodule(
       "special", "Special functions of real numbers, with the names of `torch.special`.");

@@ -1,12 +1,9 @@
-#include <nanobind/ndarray.h>
-
 #include <algorithm>
 #include <numeric>
 
-#include "internal.h"
+#include "binding.h"
 #include "plait/debug.h"
 #include "plait/jit.h"
-#include "writes.h"
 
 // The Tensor class, and its memory. Arrays cross as plain bytes, so NumPy is handled in Python.
 
@@ -24,9 +21,7 @@ Tensor from_bytes(DType dtype, const std::vector<int64_t>& shape, const Bytes& d
 /// A view holds the value, not the variable, so that a later assignment leaves it alone.
 std::pair<std::span<std::byte>, nb::capsule> share(const Tensor& tensor) {
   const std::span<const std::byte> bytes = without_gil([&] { return tensor.bytes(); });
-  return {{const_cast<std::byte*>(bytes.data()), bytes.size()},
-          nb::capsule(new Tensor(tensor),
-                      [](void* held) noexcept { delete static_cast<Tensor*>(held); })};
+  return {{const_cast<std::byte*>(bytes.data()), bytes.size()}, owner_of(tensor)};
 }
 
 nb::object export_dlpack(const Tensor& tensor) {
@@ -40,14 +35,11 @@ nb::object export_dlpack(const Tensor& tensor) {
 
 /// NumPy's own import knows no bfloat16, so that comes as uint16, with a flag.
 nb::tuple import_dlpack(const nb::ndarray<nb::ro, nb::device::cpu>& array) {
-  using Imported = nb::ndarray<nb::ro, nb::device::cpu>;
   const bool is_bfloat = array.dtype() == dlpack_type(DType::BFloat16);
   const std::vector<size_t> shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
-  const nb::capsule owner(new Imported(array),
-                          [](void* held) noexcept { delete static_cast<Imported*>(held); });
   return nb::make_tuple(nb::ndarray<nb::numpy, nb::ro>(
-                            array.data(), shape.size(), shape.data(), owner, array.stride_ptr(),
-                            is_bfloat ? nb::dtype<uint16_t>() : array.dtype()),
+                            array.data(), shape.size(), shape.data(), owner_of(array),
+                            array.stride_ptr(), is_bfloat ? nb::dtype<uint16_t>() : array.dtype()),
                         is_bfloat);
 }
 
@@ -61,14 +53,12 @@ void bind_memory(nb::module_& module) {
     const auto [bytes, owner] = share(tensor);
     return nb::ndarray<nb::numpy, uint8_t>(bytes.data(), {bytes.size()}, owner);
   });
-  module.def("_strings",
-             [](const Tensor& tensor) { return without_gil([&] { return tensor.strings(); }); });
+  module.def("_strings", [](const Tensor& tensor) { return tensor.strings(); }, Unlocked());
   module.def("_export_dlpack", &export_dlpack);
   module.def("_import_dlpack", &import_dlpack, "array"_a.noconvert());
   module.def("_placed", &placed, "tensor"_a, "device"_a.none());
   module.def("_is_traced", [](const Tensor& tensor) { return tensor.is_traced(); });
-  module.def("_summary",
-             [](const Tensor& tensor) { return without_gil([&] { return to_string(tensor); }); });
+  module.def("_summary", nb::overload_cast<const Tensor&>(&to_string), Unlocked());
   module.def("_value", [](const Tensor& tensor) { return tensor; });
   module.def("_assign", [](const Variable& variable, const Tensor& value) {
     write_to(variable, [&](const Tensor& /*old*/) { return value; });

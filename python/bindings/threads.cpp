@@ -5,9 +5,10 @@
 #include <chrono>
 #include <thread>
 
-#include "internal.h"
+#include "binding.h"
 
-// How Plait's calls get along with Python's threads: its lock, signals, forks and its exit.
+// How Plait's calls get along with Python's threads: its lock, cancellation, signals, forks and its
+// exit.
 
 // glibc exports this, but no longer declares it.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
@@ -95,6 +96,11 @@ void bind_threads(nb::module_& module) {
       nb::module_::import_("threading").attr("main_thread")().attr("ident"));
   set_waiting_hook(wait_without_gil);
   Py_AtExit(stop_other_threads);
+  nb::class_<Cancellation>(module, "_Cancellation")
+      .def(nb::init<>())
+      .def("cancel", &Cancellation::cancel)
+      .def_prop_ro("is_cancelled", &Cancellation::is_cancelled);
+  bind_scope<CancellationScope, Cancellation>(module, "_CancellationScope");
   module.def("_prepare_fork", &prepare_fork);
   module.def(
       "_finish_fork",

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "internal.h"
+#include "binding.h"
 #include "plait/attention.h"
 #include "plait/framework.h"
 
@@ -29,12 +29,10 @@ nb::ndarray<> lend_capsule(const Tensor& tensor, const std::vector<int>& order) 
     shape.at(order.at(n)) = sizes[n];
     strides.at(order.at(n)) = stride;
   }
-  const nb::capsule owner(new Tensor(tensor),
-                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
   return {const_cast<std::byte*>(tensor.bytes().data()),
           shape.size(),
           shape.data(),
-          owner,
+          owner_of(tensor),
           strides.data(),
           dlpack_type(tensor.dtype())};
 }

@@ -1,7 +1,6 @@
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/function.h>
 
-#include "internal.h"
+#include "binding.h"
 #include "plait/checkpoint.h"
 #include "plait/optim.h"
 
@@ -144,7 +143,7 @@ void bind_files(nb::module_& module) {
 
 }  // namespace
 
-void bind_training(nb::module_& module, TensorClass& /*tensor*/) {
+void bind_training(nb::module_& module) {
   nb::module_ submodule =
       module.def_submodule("optim", "Optimisers, learning-rate schedules and gradient clipping.");
   bind_optimizers(submodule);

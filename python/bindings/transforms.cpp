@@ -1,8 +1,6 @@
 #include "plait/transforms.h"
 
-#include <nanobind/stl/function.h>
-
-#include "internal.h"
+#include "binding.h"
 #include "plait/compute.h"
 #include "plait/control_flow.h"
 #include "plait/externs.h"

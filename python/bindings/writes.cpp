@@ -1,6 +1,8 @@
-#include "writes.h"
-
+#include "binding.h"
 #include "plait/jit.h"
+
+// Writes in place. In NumPy a write to a view reaches what it shows. Here tensors are values, so
+// such a write would be lost, and is refused.
 
 namespace plait::python {
 

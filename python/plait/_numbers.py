@@ -59,11 +59,7 @@ def _on_sizes(symbol: str, name: str, *, reflected: bool = False) -> _Method:
         if isinstance(other, float):
             return getattr(self.as_number(), name)(other)
         if not isinstance(other, int | np.integer):
-            return (
-                NotImplemented
-                if isinstance(other, _core.Tensor)
-                else _with_value(self, name, other)
-            )
+            return _with_value(self, name, other)
         other = int(other) if isinstance(other, bool | np.integer) else other
         return _core._combine_sizes(symbol, *((other, self) if reflected else (self, other)))
 
@@ -72,6 +68,8 @@ def _on_sizes(symbol: str, name: str, *, reflected: bool = False) -> _Method:
 
 def _with_value(stand_in: _StandIn, name: str, other: Any) -> Any:
     """For an operand that only the real number knows what to do with, such as a list."""
+    if isinstance(other, _core.Tensor):
+        return NotImplemented
     is_reflected = name.startswith("__r")
     function = getattr(operator, "__" + name[3:] if is_reflected else name)
     return function(other, stand_in.value()) if is_reflected else function(stand_in.value(), other)
@@ -146,11 +144,7 @@ class Size(_StandIn):
 def _on_numbers(name: str) -> _Method:
     def method(self: "Number", other: Any) -> Any:
         if not isinstance(other, int | float):
-            return (
-                NotImplemented
-                if isinstance(other, _core.Tensor)
-                else _with_value(self, name, other)
-            )
+            return _with_value(self, name, other)
         return Number(
             getattr(self.tensor, name)(other), lambda: getattr(self.value(), name)(float(other))
         )
@@ -178,13 +172,6 @@ class Number(_StandIn):
     def __neg__(self) -> "Number":
         return Number(-self.tensor, lambda: -self.value())
 
-    __add__ = _on_numbers("__add__")
-    __radd__ = _on_numbers("__radd__")
-    __sub__ = _on_numbers("__sub__")
-    __rsub__ = _on_numbers("__rsub__")
-    __mul__ = _on_numbers("__mul__")
-    __rmul__ = _on_numbers("__rmul__")
-    __truediv__ = _on_numbers("__truediv__")
-    __rtruediv__ = _on_numbers("__rtruediv__")
-    __pow__ = _on_numbers("__pow__")
-    __rpow__ = _on_numbers("__rpow__")
+
+for _name in ("add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "rtruediv", "pow", "rpow"):
+    setattr(Number, f"__{_name}__", _on_numbers(f"__{_name}__"))

@@ -57,14 +57,17 @@ bool ValueGuard::holds(std::span<const Array> inputs, const Sizes& symbols) cons
   return actual.sizes == expected.sizes && std::ranges::equal(actual.bytes(), expected.bytes());
 }
 
+bool Tracer::is_guessing() const {
+  return has_made_up_inputs || (example_ == nullptr && may_guard_values());
+}
+
 bool Tracer::is_interpretable(const Tensor& tensor, int64_t element_limit) const {
   bool is_possible = true;
   topological_order({tensor}, [&](const Tensor& source) {
     const Node& node = Node::of(source);
-    const auto is_source = [&](const Tensor& input) { return same(input, source); };
     is_possible =
         is_possible && !is_host_step(node) && !uses_late_symbols(node) &&
-        (node.as<Input>() == nullptr || std::ranges::any_of(inputs_, is_source)) &&
+        (node.as<Input>() == nullptr || position_among(inputs_, source)) &&
         (example_ == nullptr ? element_count(shape_of(source)).bounds().low <= element_limit
                              : is_within(node, element_limit, example_->symbols));
     return !is_possible;
@@ -121,8 +124,7 @@ Tensor Tracer::element_at(const Tensor& tensor, const Sizes& position, int depth
 /// A shape is often put together from known sizes and one from data, and the known ones must stay
 /// so. Doing each step on one element alone lets those fold.
 Tensor Tracer::follow_element(const Tensor& tensor, const Sizes& position, int depth) {
-  const auto is_this = [&](const Tensor& counter) { return same(counter, tensor); };
-  if (std::ranges::any_of(bindings.counters, is_this)) return ops::size_value(symbol_for(tensor));
+  if (position_among(bindings.counters, tensor)) return ops::size_value(symbol_for(tensor));
   const Node& node = Node::of(tensor);
   Indices at = to_shape(position);
   Tensor alone = reindex(tensor, {}, at);

@@ -2,6 +2,7 @@
 
 #include "graph/pending.h"
 #include "graph/primitives.h"
+#include "plait/model.h"
 #include "runtime/memory/kv_caches.h"
 
 namespace plait {
@@ -16,7 +17,8 @@ int64_t capacity_for(int64_t length) { return length + std::max<int64_t>(length 
 
 }  // namespace
 
-std::optional<Tensor> storage_of_cache(const Tensor& tensor) {
+/// The storage is the constant with a KvStorage that the tensor is the first part of.
+std::optional<Tensor> cache_storage(const Tensor& tensor) {
   if (as<Constant>(tensor) != nullptr) {
     return kv_storage_of(tensor) ? std::optional(tensor) : std::nullopt;
   }
@@ -35,7 +37,7 @@ std::optional<Tensor> storage_of_cache(const Tensor& tensor) {
 
 CallArguments::CallArguments(const Tensors& tensors) : tensors_(&tensors) {
   for (int n = 0; n < count(tensors); ++n) {
-    if (auto storage = storage_of_cache(tensors[n])) storages_.emplace(n, *std::move(storage));
+    if (auto storage = cache_storage(tensors[n])) storages_.emplace(n, *std::move(storage));
   }
   find_arrays();
 }

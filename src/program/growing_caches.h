@@ -16,9 +16,6 @@
 
 namespace plait {
 
-/// The constant with a KvStorage that `tensor` is the first part of, if there is one.
-std::optional<Tensor> storage_of_cache(const Tensor& tensor);
-
 /// The arguments of one call, computed. A KV cache stays in its storage.
 class CallArguments {
  public:

@@ -67,40 +67,35 @@ Source source_of(const KeyedCall& call) {
 
 }  // namespace
 
-class KeyedProgram::Implementation : public Program {
- public:
-  using Program::Program;
-};
-
 KeyedProgram::KeyedProgram(const JitOptions& options, bool plain_results, size_t capacity)
-    : implementation_(std::make_shared<Implementation>(
+    : program_(std::make_shared<Program>(
           ProgramOptions{.jit = options,
                          .results = {.own_memory = plain_results, .may_grow = !plain_results},
                          .capacity = capacity})) {}
 
 KeyedResults KeyedProgram::run(const KeyedCall& call) const {
-  return implementation_->run(source_of(call), call.arguments, call.threads, call.allocate);
+  return program_->run(source_of(call), call.arguments, call.threads, call.allocate);
 }
 
 std::string KeyedProgram::explain(const KeyedCall& call) const {
-  return implementation_->explain(source_of(call), call.arguments);
+  return program_->explain(source_of(call), call.arguments);
 }
 
 int64_t KeyedProgram::peak_memory(const KeyedCall& call) const {
-  return implementation_->peak_memory(source_of(call), call.arguments);
+  return program_->peak_memory(source_of(call), call.arguments);
 }
 
 std::vector<KernelProfile> KeyedProgram::profile(const KeyedCall& call) const {
-  return implementation_->profile(source_of(call), call.arguments);
+  return program_->profile(source_of(call), call.arguments);
 }
 
-int KeyedProgram::compile_count() const { return implementation_->compile_count(); }
+int KeyedProgram::compile_count() const { return program_->compile_count(); }
 
-void KeyedProgram::forget(const std::string& prefix) const { implementation_->forget(prefix); }
+void KeyedProgram::forget(const std::string& prefix) const { program_->forget(prefix); }
 
 void KeyedProgram::redirect(const std::string& prefix, const std::string& new_prefix,
                             const Redirections& redirections) const {
-  implementation_->redirect(prefix, new_prefix, redirections);
+  program_->redirect(prefix, new_prefix, redirections);
 }
 
 }  // namespace detail

@@ -1,18 +1,13 @@
 #include "program/model.h"
 
-#include <random>
-
 #include "base/text.h"
 #include "graph/traversal.h"
 #include "platform/input_file.h"
-#include "trace/staging.h"
 
 namespace plait {
 namespace {
 
 NamedValues as_values(const NamedTensors& tensors) { return {tensors.begin(), tensors.end()}; }
-
-bool is_plain_tensor(const TensorInfo& info) { return !info.is_sequence && !info.is_optional; }
 
 void check_argument(const Parameter& parameter, const Tensor& argument) {
   const auto fits = [](const Expr& declared, const Expr& given) {
@@ -34,32 +29,6 @@ Result inspect_call(Model::Implementation& model, const NamedTensors& inputs,
 }
 
 }  // namespace
-
-ProgramOptions options_for_model(const DeviceChoice& device, std::optional<int> threads) {
-  return {{.threads = threads, .device_options = device.options},
-          backend_for(device),
-          {.own_memory = true}};
-}
-
-Model::Implementation::Implementation(ModelDefinition given, const LoadOptions& options)
-    : definition(std::move(given)),
-      device{options.device, options.device_options},
-      program(options_for_model(device, options.threads)),
-      feedable_(joined(definition.inputs, definition.overridable)),
-      seed_(definition.is_random ? std::random_device()() : 0) {
-  Feed::Counts usual(definition.inputs.size(), 1);
-  usual.resize(feedable_.size(), -1);
-  const std::shared_ptr<const Executable> executable =
-      std::ranges::all_of(definition.inputs, is_plain_tensor)
-          ? program.compile_ahead(source_for(usual))
-          : nullptr;
-  if (executable) {
-    take_element_types(definition.outputs, executable->plan().output_types);
-  } else if (!std::ranges::all_of(definition.outputs, &TensorInfo::has_dtype)) {
-    const auto types = infer_result_types(signature_for(usual), builder_for(usual));
-    if (types) take_element_types(definition.outputs, *types);
-  }
-}
 
 GraphBuilder Model::Implementation::builder_for(const Feed::Counts& counts) const {
   return [this, counts](Tracer& tracer) {
@@ -91,8 +60,6 @@ Tensors Model::Implementation::call_inline(const Feed& feed) {
         "traced tensors");
   }
 }
-
-std::optional<Tensor> cache_storage(const Tensor& output) { return storage_of_cache(output); }
 
 Model::Model(std::shared_ptr<Implementation> implementation)
     : implementation_(std::move(implementation)) {}
@@ -139,11 +106,6 @@ int64_t Model::peak_memory(const NamedTensors& inputs) const {
 
 std::vector<KernelProfile> Model::profile(const NamedTensors& inputs) const {
   return inspect_call(*implementation_, inputs, &Program::profile);
-}
-
-std::optional<std::string> Model::check(const NamedTensors& inputs) const {
-  return reporting_exhaustion(
-      [&] { return check_model(*implementation_, implementation_->feed_of(as_values(inputs))); });
 }
 
 }  // namespace plait

@@ -2,7 +2,6 @@
 
 #include "plait/model.h"
 #include "program/program.h"
-#include "program/tracer.h"
 
 namespace plait {
 
@@ -75,16 +74,5 @@ class Model::Implementation {
   const int64_t seed_;
   std::atomic<int64_t> calls_ = 0;
 };
-
-/// As Model::check.
-std::optional<std::string> check_model(Model::Implementation& model, const Feed& feed);
-
-/// The types of the results of a model that cannot be compiled before its first call. Only the
-/// element types hold for every call. Gives nothing if no graph can be built without real inputs.
-std::optional<std::vector<TensorType>> infer_result_types(const Signature& signature,
-                                                          const GraphBuilder& build);
-
-/// Gives `outputs` their element types from the last of `results`.
-void take_element_types(std::vector<TensorInfo>& outputs, const std::vector<TensorType>& results);
 
 }  // namespace plait

@@ -119,8 +119,6 @@ std::optional<std::string> find_fused_fault(Model::Implementation& model, const 
               reference.nodes[bad - 1], *problem);
 }
 
-}  // namespace
-
 std::optional<std::string> check_model(Model::Implementation& model, const Feed& feed) {
   const Inspection reference(model, feed, {"reference"}, 0);
   const Inspection compiled(model, feed, model.device, 0);
@@ -131,6 +129,14 @@ std::optional<std::string> check_model(Model::Implementation& model, const Feed&
     if (holds_nan(compiled.values[n])) return "a NaN first appears at " + compiled.nodes[n];
   }
   return find_fused_fault(model, feed, reference);
+}
+
+}  // namespace
+
+std::optional<std::string> Model::check(const NamedTensors& inputs) const {
+  return reporting_exhaustion([&] {
+    return check_model(*implementation_, implementation_->feed_of({inputs.begin(), inputs.end()}));
+  });
 }
 
 }  // namespace plait

@@ -16,31 +16,6 @@ std::string list_names(const std::vector<TensorInfo>& infos) {
   return join(map_each(infos, [](const TensorInfo& info) { return quote(info.name); }));
 }
 
-class SymbolNamer {
- public:
-  Parameter parameter_for(const TensorInfo& input) {
-    Parameter parameter{input.name, {input.dtype, {}}, !input.shape};
-    Shape& shape = parameter.type.shape;
-    for (const Dimension& dimension : input.shape.value_or(std::vector<Dimension>())) {
-      if (dimension.size) {
-        shape.emplace_back(*dimension.size);
-      } else if (dimension.name.empty()) {
-        shape.push_back(axis_symbol(symbols_++, input.name, count(shape)));
-      } else {
-        if (!named_.contains(dimension.name)) {
-          named_[dimension.name] = Expr::symbol(symbols_++, quote_unless_plain(dimension.name));
-        }
-        shape.push_back(named_[dimension.name]);
-      }
-    }
-    return parameter;
-  }
-
- private:
-  std::map<std::string, Expr> named_;
-  int symbols_ = 0;
-};
-
 /// Nothing for an absent value.
 std::optional<Tensors> tensors_in(const ModelValue& value, const TensorInfo& input) {
   if (std::holds_alternative<std::monostate>(value)) return std::nullopt;
@@ -111,8 +86,22 @@ Tensor Model::Implementation::next_draw() {
 }
 
 Signature signature_of(const std::vector<TensorInfo>& inputs) {
-  SymbolNamer namer;
-  return map_each(inputs, [&](const TensorInfo& input) { return namer.parameter_for(input); });
+  std::map<std::string, Expr> named;
+  int symbols = 0;
+  return map_each(inputs, [&](const TensorInfo& input) {
+    Shape shape;
+    for (const auto& [size, name] : input.shape.value_or(std::vector<Dimension>())) {
+      if (size) {
+        shape.emplace_back(*size);
+      } else if (name.empty()) {
+        shape.push_back(axis_symbol(symbols++, input.name, count(shape)));
+      } else {
+        if (!named.contains(name)) named[name] = Expr::symbol(symbols++, quote_unless_plain(name));
+        shape.push_back(named[name]);
+      }
+    }
+    return Parameter{input.name, {input.dtype, shape}, !input.shape};
+  });
 }
 
 Signature Model::Implementation::signature_for(const Feed::Counts& counts) const {

@@ -9,8 +9,6 @@
 namespace plait {
 namespace {
 
-std::atomic<int64_t> compilations = 0;
-
 bool has_types_and_ranks_of(const Signature& signature, std::span<const Array> arguments) {
   return std::ranges::equal(signature, arguments, [](const Parameter& known, const Array& given) {
     return known.type.dtype == given.dtype && known.type.shape.size() == given.sizes.size();
@@ -102,7 +100,7 @@ std::shared_ptr<const Specialization> Program::compile(const Source& source, Sig
                                                       options_.results, choose);
   specializations_.add(source.key, added);
   ++compile_count_;
-  count_compilation();
+  ++total_compilations;
   return added;
 }
 
@@ -196,7 +194,6 @@ void Program::redirect(std::string_view prefix, const std::string& new_prefix,
   }
 }
 
-void count_compilation() { ++compilations; }
-int64_t compile_count() { return compilations; }
+int64_t compile_count() { return total_compilations; }
 
 }  // namespace plait

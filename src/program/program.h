@@ -87,7 +87,7 @@ class Program {
   std::atomic<int> compile_count_ = 0;
 };
 
-/// Adds one to the public compile_count().
-void count_compilation();
+/// What the public compile_count() gives.
+inline std::atomic<int64_t> total_compilations = 0;
 
 }  // namespace plait

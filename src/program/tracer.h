@@ -36,7 +36,10 @@ class Tracer {
   Tracer(Tensors inputs, const Example* example) : inputs_(std::move(inputs)), example_(example) {}
 
   const Tensors& inputs() const { return inputs_; }
-  bool has_example() const { return example_ != nullptr; }
+
+  /// Whether a failure may lie with a guess about the inputs, so that it is for a call to report.
+  bool is_guessing() const;
+  bool has_made_up_inputs = false;
 
   /// Whether `tensor` is a static value or a constant.
   bool is_static_value(const Tensor& tensor) const;

@@ -160,8 +160,9 @@ class Compiled(Generic[Result]):
         key = self._key_for_now(pattern)
         # Only a trace whose program runs may leave its mark on Python's state.
         traces: list[SideEffects] = []
+        trace = functools.partial(self._trace, pattern, key, (args, kwargs), traces)
         try:
-            result = self._compile_and(method, pattern, key, leaves, (args, kwargs), traces)
+            result = self._compile_and(method, pattern, key, leaves, trace)
             if method == "call" and traces:
                 pattern.changed = (traces.pop().changed, _shapes_of(leaves))
             return result
@@ -170,17 +171,10 @@ class Compiled(Generic[Result]):
                 effects.undo()
 
     def _compile_and(
-        self,
-        method: str,
-        pattern: _Pattern,
-        key: bytes,
-        leaves: list[Any],
-        call: Any,
-        traces: list[SideEffects],
+        self, method: str, pattern: _Pattern, key: bytes, leaves: list[Any], trace: Any
     ) -> Any:
         while True:
             values = b"".join(struct.pack("d", leaves[n]) for n in pattern.pinned)
-            trace = functools.partial(self._trace, pattern, key, call, traces)
             rest = (leaves, pattern.turn) if method == "call" else (leaves,)
             try:
                 result = getattr(self._program, method)(trace, key + values, *rest)

@@ -1,13 +1,12 @@
 """ONNX's numbers and names for element types."""
 
-import importlib
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .._core import ArgumentError
-from .._dtypes import PACKED
+from .._dtypes import PACKED, numpy_type
 
 # NumPy's names, in the order of ONNX's numbers, which start at 1.
 _NUMBERED = (
@@ -51,10 +50,7 @@ def to_dtype(given: DTypeLike | int) -> np.dtype[Any]:
         return np.dtype(given)
     if not 1 <= given <= len(_NUMBERED):
         raise ArgumentError(f"ONNX has no element type {given}")
-    name = _NUMBERED[given - 1]
-    if name not in np.sctypeDict:
-        importlib.import_module("ml_dtypes")  # It teaches NumPy the other names.
-    return np.dtype(name)
+    return numpy_type(_NUMBERED[given - 1])
 
 
 def raw_dtype(given: DTypeLike | int) -> np.dtype[Any]:

@@ -1,12 +1,13 @@
 """The backend behind `torch.compile(model, backend="plait")`."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 import torch._inductor.config
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
 
 from .._core import ArgumentError
 from ._decompositions import decompositions
@@ -23,8 +24,6 @@ from ._weights import mark_weights
 from ._writes import WriteBack, return_mutations
 
 __all__ = ["backend"]
-
-_Boxed = Callable[[list[Any]], Any]
 
 
 def __dir__() -> list[str]:
@@ -80,7 +79,7 @@ def _inline_regions(graph: Any) -> Any:
     return inline_invoke_subgraph(graph)
 
 
-def _compile_forward(options: Options, module: Any, _inputs: Sequence[Any]) -> _Boxed:
+def _compile_forward(options: Options, module: Any, _inputs: Sequence[Any]) -> Any:
     write_back = WriteBack(module.graph, _updates(), may_donate=True)
     run, written = schedule(module, options), _written_inputs()
     is_random = any(node.target is new_seed for node in module.graph.nodes)
@@ -92,10 +91,10 @@ def _compile_forward(options: Options, module: Any, _inputs: Sequence[Any]) -> _
             check_not_replaying_eager_draws()
         return write_back.run(run, arguments)
 
-    return _boxed(checked)
+    return make_boxed_func(checked)
 
 
-def _compile_backward(options: Options, module: Any, _inputs: Sequence[Any]) -> _Boxed:
+def _compile_backward(options: Options, module: Any, _inputs: Sequence[Any]) -> Any:
     updates = return_mutations(module.graph)
     write_back = WriteBack(module.graph, updates, may_donate=False)
     run = schedule(module, options)
@@ -106,10 +105,10 @@ def _compile_backward(options: Options, module: Any, _inputs: Sequence[Any]) -> 
             arguments[position].copy_(results[result])
         return results[: len(results) - len(updates)]
 
-    return _boxed(updating)
+    return make_boxed_func(updating)
 
 
-def _compile_inference(options: Options, module: Any, inputs: Sequence[Any]) -> _Boxed:
+def _compile_inference(options: Options, module: Any, inputs: Sequence[Any]) -> Any:
     seed_draws(module)
     if options.pack_weights:
         mark_weights(module.graph, _written_inputs())
@@ -136,11 +135,3 @@ def _updates() -> dict[int, int]:
         if (x := facts.input_info[position]).mutates_data
         and not (x.mutates_metadata or x.mutates_storage_metadata)
     }
-
-
-def _boxed(run: Callable[..., Any]) -> _Boxed:
-    def call(arguments: list[Any]) -> Any:
-        return run(*arguments)
-
-    call._boxed_call = True  # type: ignore[attr-defined]
-    return call

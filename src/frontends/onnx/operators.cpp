@@ -76,10 +76,11 @@ Tensors run_custom(const CustomOperator& function, Call& call) {
     Tensors results = function(inputs, attributes);
     for (const Tensor& result : results) Node::of(result);
     return results;
+  } catch (const CancelledError&) {
+    throw;
   } catch (const std::exception&) {
     // The function may have asked for a size, and another language may have rewrapped the answer.
-    if (!call.tracer().has_example() && !Assumptions::current().is_for_sole_specialization())
-      throw NeedsExample();
+    if (call.tracer().is_guessing()) throw NeedsExample();
     throw;
   }
 }

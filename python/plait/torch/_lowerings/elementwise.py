@@ -1,5 +1,6 @@
 """Arithmetic, comparisons and activations, with their backward operators."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -85,12 +86,8 @@ _SAME_NAMES_UNCONVERTED = """
 for _name in _SAME_NAMES_UNCONVERTED.split():
     _on_operands(_name, getattr(pl, _name))
 
-_comparison("eq", pl.equal)
-_comparison("ne", pl.not_equal)
-_comparison("lt", pl.less)
-_comparison("le", pl.less_equal)
-_comparison("gt", pl.greater)
-_comparison("ge", pl.greater_equal)
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    _comparison(_name, getattr(operator, _name))
 
 
 def _times(x: Any, factor: Any) -> Any:

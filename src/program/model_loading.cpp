@@ -1,11 +1,9 @@
+#include <random>
 #include <ranges>
 
-#include "base/containers.h"
-#include "plait/error.h"
 #include "program/model.h"
 
-// An element type depends on no rank, size or value of an input. So any graph that can be built of
-// a model shows the types of its outputs, even one for inputs that are made up.
+// Loading a model compiles it if that takes no real inputs, and finds the types of its outputs.
 
 namespace plait {
 namespace {
@@ -13,6 +11,8 @@ namespace {
 /// The ranks to try for the inputs that declare none, the likeliest first.
 constexpr std::array likely_ranks{1, 2, 4, 3, 0, 5};
 constexpr int64_t made_up_byte_limit = int64_t{1} << 24;
+
+bool is_plain_tensor(const TensorInfo& info) { return !info.is_sequence && !info.is_optional; }
 
 Signature with_rank(Signature signature, int rank) {
   const Array model{DType::Bool, Sizes(rank, 1), nullptr};
@@ -37,18 +37,21 @@ Trace trace_on_zeros(const Signature& signature, const GraphBuilder& build) {
   return trace_graph(signature, build, &example);
 }
 
-}  // namespace
-
+/// An element type depends on no rank, size or value of an input. So any graph that can be built of
+/// a model shows those of its outputs, even one for inputs that are made up.
 std::optional<std::vector<TensorType>> infer_result_types(const Signature& signature,
                                                           const GraphBuilder& build) {
-  const GraphBuilder whole = with_effects_first(build);
+  const GraphBuilder whole = [&](Tracer& tracer) {
+    tracer.has_made_up_inputs = true;
+    return stage_closed(tracer, build).function.outputs;
+  };
   for (const int rank : likely_ranks) {
     for (const auto trace : {trace_sole_specialization, trace_on_zeros}) {
       try {
         return map_each(trace(with_rank(signature, rank), whole).function.outputs, type_of);
       } catch (const CancelledError&) {
         throw;
-      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
         // The fault may lie with what was made up. If not, the first call reports it.
       }
     }
@@ -57,6 +60,7 @@ std::optional<std::vector<TensorType>> infer_result_types(const Signature& signa
   return std::nullopt;
 }
 
+/// Gives `outputs` their element types from the last of `results`.
 void take_element_types(std::vector<TensorInfo>& outputs, const std::vector<TensorType>& results) {
   auto next = results.rbegin();
   for (TensorInfo& output : outputs | std::views::reverse) {
@@ -67,6 +71,34 @@ void take_element_types(std::vector<TensorInfo>& outputs, const std::vector<Tens
     if ((output.is_sequence || output.is_optional) && element_count(elements.shape) == 0) continue;
     output.dtype = elements.dtype;
     output.has_dtype = true;
+  }
+}
+
+}  // namespace
+
+ProgramOptions options_for_model(const DeviceChoice& device, std::optional<int> threads) {
+  return {{.threads = threads, .device_options = device.options},
+          backend_for(device),
+          {.own_memory = true}};
+}
+
+Model::Implementation::Implementation(ModelDefinition given, const LoadOptions& options)
+    : definition(std::move(given)),
+      device{options.device, options.device_options},
+      program(options_for_model(device, options.threads)),
+      feedable_(joined(definition.inputs, definition.overridable)),
+      seed_(definition.is_random ? std::random_device()() : 0) {
+  Feed::Counts usual(definition.inputs.size(), 1);
+  usual.resize(feedable_.size(), -1);
+  const std::shared_ptr<const Executable> executable =
+      std::ranges::all_of(definition.inputs, is_plain_tensor)
+          ? program.compile_ahead(source_for(usual))
+          : nullptr;
+  if (executable) {
+    take_element_types(definition.outputs, executable->plan().output_types);
+  } else if (!std::ranges::all_of(definition.outputs, &TensorInfo::has_dtype)) {
+    const auto types = infer_result_types(signature_for(usual), builder_for(usual));
+    if (types) take_element_types(definition.outputs, *types);
   }
 }
 
