@@ -42,14 +42,14 @@ Tensor call_convolution(const Node& node, int wanted, const Tensors& given,
   }
   const Tensor result = make_library_call(call, stored, [&](const Tensors& inputs) -> Tensors {
     Tensors operands = map_each(part(inputs, 0, count(given)), [](const Tensor& input) {
-      return ops::channels_first(ops::cast(input, DType::Float32));
+      return moveaxis(ops::cast(input, DType::Float32), -1, 1);
     });
     operands.insert(operands.begin() + wanted, ops::zeros_of(node.types[0]));
     Tensor sums = plait::call(whole.body, operands)[0];
     if (bias) sums = sums + ops::cast(inputs.back(), DType::Float32);
     return {ops::cast(moveaxis(sums, 1, -1), dtype)};
   });
-  return ops::channels_first(ops::cast(result, node.types[0].dtype));
+  return moveaxis(ops::cast(result, node.types[0].dtype), -1, 1);
 }
 
 bool is_large_convolution(const Node& node) {

@@ -99,12 +99,6 @@ Subgraph Call::subgraph(std::string_view name) {
   return surroundings_.subgraph(*required<std::shared_ptr<const GraphProto>>(name));
 }
 
-TensorFunction Call::subgraph_function(std::string_view name) {
-  return [graph = subgraph(name)](const Tensors& arguments) {
-    return map_each(graph({arguments.begin(), arguments.end()}), std::mem_fn(&Value::tensor));
-  };
-}
-
 void Call::finish() const {
   for (int position = known_inputs_; position < count(inputs_); ++position) {
     if (inputs_[position]) fail<FormatError>("the operator has no input {}", position);

@@ -94,6 +94,12 @@ class Call {
   }
   /// One of `choices`, and the first of them if it is not given.
   std::string choice(std::string_view name, const std::vector<std::string>& choices);
+  /// As `choice`, but gives the enumerator that has the same place as the choice.
+  template <class Enumeration>
+  Enumeration enumerator(std::string_view name, const std::vector<std::string>& choices) {
+    const auto chosen = std::ranges::find(choices, choice(name, choices));
+    return static_cast<Enumeration>(chosen - choices.begin());
+  }
   /// A list that was an attribute in older opsets and is an input in newer ones.
   std::optional<Shape> list(std::string_view name, int position);
   Shape required_list(std::string_view name, int position);
@@ -106,7 +112,6 @@ class Call {
 
   /// The graph in the attribute `name`, as a function. It captures from the graphs around it.
   Subgraph subgraph(std::string_view name);
-  TensorFunction subgraph_function(std::string_view name);
 
   /// A key that is new in each call of the model and each round of a loop. With a
   /// `seed`, the keys are the same whenever the model is loaded.

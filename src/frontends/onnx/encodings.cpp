@@ -27,7 +27,18 @@ std::vector<Pattern> part_patterns(const Encoding& encoding) {
           {DType::Int64, {std::nullopt, Expr(count(encoding.pattern->sizes))}}};
 }
 
-/// `with_count` says whether the first axis counts the box's tensors.
+}  // namespace
+
+Tensor add_to(const Tensor& box, const Tensor& tensor) {
+  if (bit_width(tensor.dtype()) < 8 && as<Constant>(box) == nullptr) {
+    fail<UnsupportedError>("a loop cannot stack {} values", dtype_name(tensor.dtype()));
+  }
+  register_box_functions();
+  // Two boxes of one tensor are still two, so their nodes must never be merged.
+  const plait::Attributes identity{{"box", static_cast<int64_t>(Node::next_serial())}};
+  return Node::make(Extern{std::string(add_to_box), identity}, {box, tensor}, {handle_type()})[0];
+}
+
 Tensor take_out(const Tensor& box, const Pattern& pattern, bool with_count) {
   const int rank = count(pattern.sizes);
   const Tensor sizes =
@@ -42,22 +53,6 @@ Tensor take_out(const Tensor& box, const Pattern& pattern, bool with_count) {
                                     {{pattern.dtype, shape}, handle_type()});
   add_effect(opened[1]);
   return opened[0];
-}
-
-}  // namespace
-
-Tensor add_to(const Tensor& box, const Tensor& tensor) {
-  if (bit_width(tensor.dtype()) < 8 && as<Constant>(box) == nullptr) {
-    fail<UnsupportedError>("a loop cannot stack {} values", dtype_name(tensor.dtype()));
-  }
-  register_box_functions();
-  // Two boxes of one tensor are still two, so their nodes must never be merged.
-  const plait::Attributes identity{{"box", static_cast<int64_t>(Node::next_serial())}};
-  return Node::make(Extern{std::string(add_to_box), identity}, {box, tensor}, {handle_type()})[0];
-}
-
-Tensor stack_from(const Tensor& box, const Pattern& pattern) {
-  return take_out(box, pattern, true);
 }
 
 Encoding Encoding::of(const Value& value, int symbols) {

@@ -36,7 +36,7 @@ Values restore_all(const Encodings& encodings, Tensors::const_iterator& carriers
 
 /// Adds `tensor` to the box with this handle, or to a new one for 0, and gives the box's handle.
 Tensor add_to(const Tensor& box, const Tensor& tensor);
-/// All the tensors in a box, which have this pattern, along a new first axis.
-Tensor stack_from(const Tensor& box, const Pattern& pattern);
+/// What a box holds: its one tensor of this pattern, or `with_count` all along a new first axis.
+Tensor take_out(const Tensor& box, const Pattern& pattern, bool with_count);
 
 }  // namespace plait::onnx

@@ -1,12 +1,15 @@
-#include "frontends/onnx/importer.h"
-
 #include <bit>
 
 #include "frontends/onnx/model_checks.h"
 #include "frontends/onnx/operators.h"
+#include "frontends/onnx/reader.h"
 #include "frontends/onnx/sequences.h"
 #include "plait/random.h"
+#include "platform/cores.h"
+#include "program/model.h"
 #include "runtime/threads/cancellation.h"
+
+// Makes a Model of an ONNX file, whose graph is translated anew for each specialisation.
 
 namespace plait::onnx {
 namespace {
@@ -185,8 +188,7 @@ Tensors output_tensors(const Value& value, const TensorInfo& declared) {
   }
 }
 
-}  // namespace
-
+/// Builds the graph of a model that has passed check_support, and returns its outputs.
 Tensors import_model(const ModelProto& model, Tracer& tracer, const ModelTrace& trace) {
   Import import{model, tracer, trace};
   const Attributes no_arguments;
@@ -208,4 +210,38 @@ Tensors import_model(const ModelProto& model, Tracer& tracer, const ModelTrace& 
   return outputs;
 }
 
+ModelProto read_file(const std::filesystem::path& path, int threads) {
+  InputFile file(path);
+  return read_model({file.map(), &file, path.parent_path(), threads}, quote(path.string()));
+}
+
+Model make_model(ModelProto read, const LoadOptions& options) {
+  const bool draws_numbers = check_support(read);
+  const auto model = std::make_shared<const ModelProto>(std::move(read));
+  const auto build = [model](Tracer& tracer, const ModelTrace& trace) {
+    return import_model(*model, tracer, trace);
+  };
+  const GraphProto& graph = model->graph;
+  return Model(std::make_shared<Model::Implementation>(
+      ModelDefinition{graph.inputs, graph.overridable, graph.outputs, model->metadata,
+                      draws_numbers, build},
+      options));
+}
+
+}  // namespace
 }  // namespace plait::onnx
+
+namespace plait {
+
+Model load(const std::filesystem::path& path, const LoadOptions& options) {
+  return reporting_exhaustion([&] {
+    return onnx::make_model(onnx::read_file(path, choose_thread_count(options.threads)), options);
+  });
+}
+
+Model load(std::span<const std::byte> bytes, const LoadOptions& options) {
+  return reporting_exhaustion(
+      [&] { return onnx::make_model(onnx::read_model({as_text(bytes)}, "the model"), options); });
+}
+
+}  // namespace plait

@@ -6,39 +6,21 @@ namespace plait::onnx {
 
 namespace {
 
-/// Skims a file by the field numbers of onnx.proto.
-
-class LimitChecker {
- public:
-  void skim_model(Message model) {
-    model.for_each(7, [&](Message graph) { skim_graph(graph, 0); });
-    model.for_each(25, [&](Message function) {
-      function.for_each(7, [&](Message node) { skim_node(node, 0); });
-      function.for_each(11, [&](Message attribute) { skim_attribute(attribute, 0); });
-    });
+/// Adds to `nodes` those that a graph or a function has in `field`, with those of their subgraphs.
+/// The field numbers are those of onnx.proto.
+void skim_nodes(Message owner, uint32_t field, int depth, int64_t& nodes) {
+  if (depth > nesting_limit) {
+    fail<UnsupportedError>("subgraphs are nested past the limit of {} deep", nesting_limit);
   }
-
- private:
-  void skim_graph(Message graph, int depth) {
-    if (depth > nesting_limit) {
-      fail<UnsupportedError>("subgraphs are nested past the limit of {} deep", nesting_limit);
-    }
-    graph.for_each(1, [&](Message node) { skim_node(node, depth); });
-  }
-
-  void skim_node(Message node, int depth) {
-    if (++nodes_ > node_limit) {
+  owner.for_each(field, [&](Message node) {
+    if (++nodes > node_limit) {
       fail<UnsupportedError>("the model is past the limit of {} nodes", node_limit);
     }
-    node.for_each(5, [&](Message attribute) { skim_attribute(attribute, depth); });
-  }
-
-  void skim_attribute(Message attribute, int depth) {
-    attribute.for_each(6, [&](Message graph) { skim_graph(graph, depth + 1); });
-  }
-
-  int64_t nodes_ = 0;
-};
+    node.for_each(5, [&](Message attribute) {
+      attribute.for_each(6, [&](Message graph) { skim_nodes(graph, 1, depth + 1, nodes); });
+    });
+  });
+}
 
 constexpr int names_per_operator = 5;
 
@@ -122,7 +104,16 @@ class SupportChecker {
 
 }  // namespace
 
-void check_limits(Message model) { LimitChecker().skim_model(model); }
+void check_limits(Message model) {
+  int64_t nodes = 0;
+  model.for_each(7, [&](Message graph) { skim_nodes(graph, 1, 0, nodes); });
+  model.for_each(25, [&](Message function) {
+    skim_nodes(function, 7, 0, nodes);
+    function.for_each(11, [&](Message attribute) {
+      attribute.for_each(6, [&](Message graph) { skim_nodes(graph, 1, 1, nodes); });
+    });
+  });
+}
 
 bool check_support(const ModelProto& model) { return SupportChecker(model).check(); }
 

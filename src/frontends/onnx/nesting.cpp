@@ -166,7 +166,7 @@ class LoopBuilder {
     auto stack = carrier + count(boxes);
     for (int n = 0; n < count(kept); ++n) {
       values.emplace_back(is_stacked_in_place(n) ? *stack++
-                                                 : stack_from(*carrier++, *kept[n].pattern));
+                                                 : take_out(*carrier++, *kept[n].pattern, true));
     }
     return values;
   }

@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "frontends/onnx/call.h"
+#include "frontends/onnx/input_checks.h"
 #include "ops/core/core.h"
 
 // The translations of ONNX's operators into src/ops, with one file for each family.

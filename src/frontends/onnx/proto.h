@@ -13,6 +13,9 @@
 
 namespace plait::onnx {
 
+/// The type with this number in TensorProto.DataType. Throws UnsupportedError if Plait lacks it.
+DType element_type(int64_t code);
+
 struct GraphProto;
 
 /// In a function's body: stands for the attribute of this name at the call.

@@ -4,7 +4,7 @@
 #include "formats/file_kinds.h"
 #include "frontends/onnx/model_checks.h"
 
-// The numbers in the switches are the field numbers of onnx.proto.
+// The field numbers are those of onnx.proto.
 
 namespace plait::onnx {
 namespace {
@@ -17,16 +17,8 @@ std::string normalize_domain(std::string domain) {
 }
 
 void read_opset(Message message, Opsets& opsets) {
-  std::string domain;
-  int64_t version = 0;
-  while (message.next()) {
-    switch (message.field()) {
-      case 1: domain = normalize_domain(message.string()); break;
-      case 2: version = message.number<int64_t>(); break;
-      default: message.skip();
-    }
-  }
-  opsets[domain] = version;
+  const std::string domain = normalize_domain(message.find<std::string>(1).value_or(""));
+  opsets[domain] = message.find<int64_t>(2).value_or(0);
 }
 
 class ModelReader {
@@ -35,60 +27,55 @@ class ModelReader {
 
   ModelProto read(std::string_view name) {
     ModelProto model;
-    bool has_graph = false;
+    std::optional<Message> graph;
     int64_t format_version = 0;
     for (Message message(source_.bytes); message.next();) {
       switch (message.field()) {
         case 1: format_version = message.number<int64_t>(); break;
-        case 2: metadata_.producer_name = message.string(); break;
-        case 4: metadata_.domain = message.string(); break;
-        case 5: metadata_.version = message.number<int64_t>(); break;
-        case 6: metadata_.description = message.string(); break;
-        case 14: metadata_.properties.insert(message.entry()); break;
+        case 2: model.metadata.producer_name = message.string(); break;
+        case 4: model.metadata.domain = message.string(); break;
+        case 5: model.metadata.version = message.number<int64_t>(); break;
+        case 6: model.metadata.description = message.string(); break;
+        case 14: model.metadata.properties.insert(message.entry()); break;
         case 7:
-          model.graph = read_graph(message.message(), 0);
-          has_graph = true;
+          graph = message.message();
+          model.graph = read_graph(*graph, /*is_nested=*/false);
           break;
         case 8: read_opset(message.message(), model.opsets); break;
         case 25: read_function(message.message(), model); break;
         default: message.skip();
       }
     }
-    if (!has_graph || model.opsets.empty()) {
+    if (!graph || model.opsets.empty()) {
       fail<FormatError>("{} is truncated, or is not an ONNX model: it has no {}", name,
-                        has_graph ? "opset" : "graph");
+                        graph ? "opset" : "graph");
     }
     // Before version 4 of the format, every initializer had to be listed as an input.
     if (format_version < 4) model.graph.overridable.clear();
-    model.metadata = metadata_;
+    model.metadata.graph_name = graph->find<std::string>(2).value_or("");
+    model.metadata.graph_description = graph->find<std::string>(10).value_or("");
     return model;
   }
 
  private:
-  GraphProto read_graph(Message message, int depth) {
+  GraphProto read_graph(Message message, bool is_nested) {
     GraphProto graph;
-    std::string name;
-    std::string description;
     while (message.next()) {
       switch (message.field()) {
-        case 1: graph.nodes.push_back(read_node(message.message(), depth)); break;
-        case 2: name = message.string(); break;
+        case 1: graph.nodes.push_back(read_node(message.message())); break;
         case 5: add_initializer(read_dense_tensor(message.message(), source_), graph); break;
-        case 10: description = message.string(); break;
-        case 11: graph.inputs.push_back(read_value_info(message.message(), depth == 0)); break;
+        case 11: graph.inputs.push_back(read_value_info(message.message(), !is_nested)); break;
         case 12: graph.outputs.push_back(read_value_info(message.message(), false)); break;
         case 15: add_initializer(read_sparse_tensor(message.message(), source_), graph); break;
         default: message.skip();
       }
     }
-    if (depth == 0)
-      std::tie(metadata_.graph_name, metadata_.graph_description) = std::pair(name, description);
     const auto defaults = std::ranges::stable_partition(graph.inputs, [&](const TensorInfo& input) {
       return !graph.initializers.contains(input.name);
     });
     graph.overridable.assign(defaults.begin(), defaults.end());
     graph.inputs.erase(defaults.begin(), defaults.end());
-    sort_nodes(graph, /*may_capture=*/depth > 0);
+    sort_nodes(graph, /*may_capture=*/is_nested);
     return graph;
   }
 
@@ -98,7 +85,7 @@ class ModelReader {
     }
   }
 
-  NodeProto read_node(Message message, int depth) {
+  NodeProto read_node(Message message) {
     NodeProto node;
     while (message.next()) {
       switch (message.field()) {
@@ -106,7 +93,7 @@ class ModelReader {
         case 2: node.outputs.push_back(message.string()); break;
         case 3: node.name = message.string(); break;
         case 4: node.type = message.string(); break;
-        case 5: node.attributes.insert(read_attribute(message.message(), depth)); break;
+        case 5: node.attributes.insert(read_attribute(message.message())); break;
         case 7: node.domain = normalize_domain(message.string()); break;
         case 8: node.overload = message.string(); break;
         default: message.skip();
@@ -115,7 +102,7 @@ class ModelReader {
     return node;
   }
 
-  std::pair<std::string, Attribute> read_attribute(Message message, int depth) {
+  std::pair<std::string, Attribute> read_attribute(Message message) {
     std::string name;
     Attribute value;
     int64_t kind = 0;
@@ -131,7 +118,7 @@ class ModelReader {
         case 4: value = message.string(); break;
         case 5: value = read_dense_tensor(message.message(), source_).value; break;
         case 6:
-          value = std::make_shared<const GraphProto>(read_graph(message.message(), depth + 1));
+          value = std::make_shared<const GraphProto>(read_graph(message.message(), true));
           break;
         case 7: message.append_to<float>(floats); break;
         case 8: message.append_to<int64_t>(integers); break;
@@ -160,10 +147,10 @@ class ModelReader {
         case 1: identity.type = message.string(); break;
         case 4: function.body.inputs.emplace_back().name = message.string(); break;
         case 5: function.body.outputs.emplace_back().name = message.string(); break;
-        case 7: function.body.nodes.push_back(read_node(message.message(), 0)); break;
+        case 7: function.body.nodes.push_back(read_node(message.message())); break;
         case 9: read_opset(message.message(), function.opsets); break;
         case 10: identity.domain = normalize_domain(message.string()); break;
-        case 11: function.defaults.insert(read_attribute(message.message(), 0)); break;
+        case 11: function.defaults.insert(read_attribute(message.message())); break;
         case 13: identity.overload = message.string(); break;
         default: message.skip();
       }
@@ -173,7 +160,6 @@ class ModelReader {
   }
 
   const Source& source_;
-  ModelMetadata metadata_;
 };
 
 }  // namespace

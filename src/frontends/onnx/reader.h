@@ -13,9 +13,6 @@
 
 namespace plait::onnx {
 
-/// The type with this number in TensorProto.DataType. Throws UnsupportedError if Plait lacks it.
-DType element_type(int64_t code);
-
 /// Reads a ValueInfoProto. Without `needs_type`, whatever it leaves out keeps its default.
 TensorInfo read_value_info(Message message, bool needs_type);
 

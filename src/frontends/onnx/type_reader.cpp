@@ -5,28 +5,16 @@
 #include "base/text.h"
 #include "frontends/onnx/reader.h"
 
-// The numbers in the switches are the field numbers of onnx.proto.
+// The field numbers are those of onnx.proto.
 
 namespace plait::onnx {
 
 namespace {
 
-/// The last occurrence of one field of a message.
-std::optional<Message> find_message(Message parent, uint32_t field) {
-  std::optional<Message> found;
-  parent.for_each(field, [&](Message message) { found = message; });
-  return found;
-}
-
 Dimension read_dimension(Message message) {
   Dimension dimension;
-  while (message.next()) {
-    switch (message.field()) {
-      case 1: dimension.size = message.number<int64_t>(); break;
-      case 2: dimension.name = message.string(); break;
-      default: message.skip();
-    }
-  }
+  dimension.size = message.find<int64_t>(1);
+  dimension.name = message.find<std::string>(2).value_or("");
   // Some exporters write these for "any size", and do not mean the sizes to be equal.
   if (dimension.size < 0) dimension.size.reset();
   if (dimension.name == "?" || dimension.name == "-1" || dimension.name == "None") {
@@ -43,14 +31,8 @@ std::vector<Dimension> read_shape(Message message) {
 }
 
 void read_tensor_type(Message message, TensorInfo& info, bool needs_type) {
-  int64_t code = 0;
-  while (message.next()) {
-    switch (message.field()) {
-      case 1: code = message.number<int64_t>(); break;
-      case 2: info.shape = read_shape(message.message()); break;
-      default: message.skip();
-    }
-  }
+  const int64_t code = message.find<int64_t>(1).value_or(0);
+  message.for_each(2, [&](Message shape) { info.shape = read_shape(shape); });
   info.has_dtype = code != 0 || needs_type;
   if (info.has_dtype) info.dtype = element_type(code);
 }
@@ -58,13 +40,13 @@ void read_tensor_type(Message message, TensorInfo& info, bool needs_type) {
 /// A tensor, a sequence of tensors, or an optional of either.
 void read_type(std::optional<Message> type, TensorInfo& info, bool needs_type) {
   const auto unwrap = [&](uint32_t field) {
-    const std::optional<Message> wrapper = type ? find_message(*type, field) : std::nullopt;
-    if (wrapper) type = find_message(*wrapper, 1);
+    const std::optional<Message> wrapper = type ? type->find<Message>(field) : std::nullopt;
+    if (wrapper) type = wrapper->find<Message>(1);
     return wrapper.has_value();
   };
   info.is_optional = unwrap(9);
   info.is_sequence = unwrap(4);
-  if (const std::optional<Message> tensor = type ? find_message(*type, 1) : std::nullopt) {
+  if (const std::optional<Message> tensor = type ? type->find<Message>(1) : std::nullopt) {
     read_tensor_type(*tensor, info, needs_type);
   } else if (needs_type) {
     throw UnsupportedError("only tensors, and sequences and optionals of them, are supported");
@@ -74,56 +56,24 @@ void read_type(std::optional<Message> type, TensorInfo& info, bool needs_type) {
 }  // namespace
 
 DType element_type(int64_t code) {
-  static constexpr auto names = std::to_array<std::string_view>({
-      "undefined",
-      "float32",
-      "uint8",
-      "int8",
-      "uint16",
-      "int16",
-      "int32",
-      "int64",
-      "string",
-      "bool",
-      "float16",
-      "float64",
-      "uint32",
-      "uint64",
-      "complex64",
-      "complex128",
-      "bfloat16",
-      "float8_e4m3fn",
-      "float8_e4m3fnuz",
-      "float8_e5m2",
-      "float8_e5m2fnuz",
-      "uint4",
-      "int4",
-      "float4_e2m1fn",
-      "float8_e8m0fnu",
-      "uint2",
-      "int2",
-      "float6_e2m3fn",
-      "float6_e3m2fn",
-  });
-  if (code < 0 || code >= count(names)) {
-    fail<UnsupportedError>("the element type number {} is not supported", code);
-  }
-  return dtype_from_name(names[code]);
+  using enum DType;
+  // ONNX numbers these from 1.
+  static constexpr std::array types{
+      Float32,    UInt8,      Int8,         UInt16,         Int16,      Int32,          Int64,
+      String,     Bool,       Float16,      Float64,        UInt32,     UInt64,         Complex64,
+      Complex128, BFloat16,   Float8E4M3FN, Float8E4M3FNUZ, Float8E5M2, Float8E5M2FNUZ, UInt4,
+      Int4,       Float4E2M1, Float8E8M0,   UInt2,          Int2,       Float6E2M3,     Float6E3M2};
+  if (code >= 1 && code <= count(types)) return types[code - 1];
+  if (code == 0) throw UnsupportedError("the element type \"undefined\" is not supported");
+  fail<UnsupportedError>("the element type number {} is not supported", code);
 }
 
 TensorInfo read_value_info(Message message, bool needs_type) {
   TensorInfo info;
   info.has_dtype = false;
-  std::optional<Message> type;
-  while (message.next()) {
-    switch (message.field()) {
-      case 1: info.name = message.string(); break;
-      case 2: type = message.message(); break;
-      default: message.skip();
-    }
-  }
+  info.name = message.find<std::string>(1).value_or("");
   try {
-    read_type(type, info, needs_type);
+    read_type(message.find<Message>(2), info, needs_type);
   } catch (const UnsupportedError& error) {
     fail<UnsupportedError>("value {}: {}", quote(info.name), error.what());
   }

@@ -1,12 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <protozero/pbf_reader.hpp>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <vector>
-
-#include "plait/error.h"
 
 namespace plait::onnx {
 
@@ -29,11 +28,22 @@ class Message {
 
   /// The key and the value of a StringStringEntryProto.
   std::pair<std::string, std::string> entry() {
-    std::pair<std::string, std::string> pair;
     const Message fields = message();
-    for (Message rest = fields; rest.reader_.next(1);) pair.first = rest.string();
-    for (Message rest = fields; rest.reader_.next(2);) pair.second = rest.string();
-    return pair;
+    return {fields.find<std::string>(1).value_or(""), fields.find<std::string>(2).value_or("")};
+  }
+
+  /// The last occurrence of a field that holds a number, a string or a message.
+  template <class Field>
+  std::optional<Field> find(uint32_t wanted) const {
+    std::optional<Field> found;
+    for (Message rest = *this; rest.reader_.next(wanted);) {
+      if constexpr (std::is_arithmetic_v<Field>) {
+        found = rest.number<Field>();
+      } else {
+        found.emplace(rest.bytes());
+      }
+    }
+    return found;
   }
 
   /// Calls `visit` with each occurrence of a field that holds a message, and stays where it is.

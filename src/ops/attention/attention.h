@@ -79,4 +79,12 @@ constexpr int first_backward_extra = 7;
 Tensors attention_backward(const Tensors& operands, const AttentionRows& rows,
                            const Function& score, const Function& pulled_score);
 
+/// The attributes of the composite "rotary_embedding".
+struct RotaryAttributes {
+  bool is_interleaved;
+};
+inline std::string to_string(const RotaryAttributes& rotary) {
+  return rotary.is_interleaved ? "interleaved" : "halves";
+}
+
 }  // namespace plait::ops

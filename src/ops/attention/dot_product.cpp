@@ -51,7 +51,6 @@ DotProductAttention::DotProductAttention(const Tensor& query, const Tensor& key,
       options_(options),
       conventions_(std::move(conventions)) {
   check_operands();
-  check_numbers();
   queries_ = shape_of(query).rbegin()[1];
   keys_ = shape_of(key).rbegin()[1];
   find_batch();
@@ -78,9 +77,6 @@ void DotProductAttention::check_operands() const {
   if (!assume_equal(shape_of(key_).rbegin()[1], shape_of(value_).rbegin()[1])) {
     refuse("there must be one value for each key");
   }
-}
-
-void DotProductAttention::check_numbers() const {
   if (const double cap = options_.soft_cap.value_or(1); !(cap > 0) || std::isinf(cap)) {
     refuse(text("the soft cap must be positive and finite, not {}", cap));
   }

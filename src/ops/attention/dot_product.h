@@ -44,7 +44,6 @@ class DotProductAttention {
 
   [[noreturn]] void refuse(std::string_view why) const;
   void check_operands() const;
-  void check_numbers() const;
   void find_batch();
   Tensor grouped(const Tensor& x) const;
   Tensor shared(const Tensor& x) const;

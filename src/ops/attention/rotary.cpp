@@ -1,7 +1,5 @@
-#include "ops/attention/rotary.h"
-
+#include "ops/attention/attention.h"
 #include "ops/core/core.h"
-#include "plait/attention.h"
 
 namespace plait {
 

@@ -22,10 +22,8 @@ Tensor moved_inside(Tensor coordinate, const Expr& size, Exterior exterior) {
   return where(coordinate > 0, where(coordinate < last, coordinate, last), 0);
 }
 
-}  // namespace
-
-GridSampling::GridSampling(std::string_view mode, std::string_view padding, bool align_corners)
-    : aligns_corners(align_corners) {
+PointSampling named_sampling(std::string_view mode, std::string_view padding, bool align_corners) {
+  PointSampling points;
   if (mode == "nearest") {
     points.filter.kind = InterpolationFilter::Kind::Nearest;
   } else if (mode == "bicubic" || mode == "cubic") {
@@ -40,9 +38,14 @@ GridSampling::GridSampling(std::string_view mode, std::string_view padding, bool
   } else if (padding != "zeros") {
     fail<ArgumentError>("grid_sample: there is no padding_mode {}", quote(padding));
   }
+  return points;
 }
 
-Tensor ops::sample_grid(const Tensor& x, const Tensor& grid, const GridSampling& sampling) {
+}  // namespace
+
+Tensor ops::sample_grid(const Tensor& x, const Tensor& grid, std::string_view mode,
+                        std::string_view padding, bool align_corners, bool moves_points) {
+  const auto [filter, exterior] = named_sampling(mode, padding, align_corners);
   const int dimensions = rank_of(x) - 2;
   check_floats(grid, "grid_sample");
   if (dimensions < 1 || rank_of(grid) != rank_of(x) ||
@@ -50,8 +53,8 @@ Tensor ops::sample_grid(const Tensor& x, const Tensor& grid, const GridSampling&
       !assume_equal(shape_of(grid).back(), dimensions)) {
     fail<ArgumentError>("grid_sample: {} is no grid of points in {}", type_of(grid), type_of(x));
   }
-  const auto& [filter, exterior] = sampling.points;
-  const bool is_moved = sampling.moves_points && sampling.points.exterior != Exterior::Zeros;
+  const bool is_moved = moves_points && exterior != Exterior::Zeros &&
+                        filter.kind != InterpolationFilter::Kind::Cubic;
   const Shape sizes = part(shape_of(grid), 1, dimensions + 1);
   const Tensor points = reshape(widen(grid), {shape_of(x)[0], element_count(sizes), dimensions});
   Tensors coordinates;
@@ -59,8 +62,7 @@ Tensor ops::sample_grid(const Tensor& x, const Tensor& grid, const GridSampling&
     const Expr& length = shape_of(x)[axis + 2];
     const Tensor shifted = last_axis_entry(points, dimensions - 1 - axis) + 1;
     const Tensor size = size_as_float(length, points.dtype());
-    const Tensor place =
-        (sampling.aligns_corners ? shifted * (size - 1) : shifted * size - 1) * 0.5;
+    const Tensor place = (align_corners ? shifted * (size - 1) : shifted * size - 1) * 0.5;
     coordinates.push_back(is_moved ? moved_inside(place, length, exterior) : place);
   }
   const bool is_nearest = filter.kind == InterpolationFilter::Kind::Nearest;
@@ -76,9 +78,7 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, std::string_view mode,
     if (assume_at_least(shape_of(x)[axis], 1)) continue;
     fail<ArgumentError>("grid_sample: {} has no elements to sample", type_of(x));
   }
-  GridSampling sampling(mode, padding_mode, align_corners);
-  sampling.moves_points = sampling.points.filter.kind != InterpolationFilter::Kind::Cubic;
-  return sample_grid(x, grid, sampling);
+  return sample_grid(x, grid, mode, padding_mode, align_corners, /*moves_points=*/true);
 }
 
 Tensor affine_grid(const Tensor& theta, const SizeList& size, bool align_corners) {

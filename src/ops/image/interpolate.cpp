@@ -3,7 +3,7 @@
 
 #include "ops/core/core.h"
 #include "ops/image/resampling.h"
-#include "ops/nn/windows.h"
+#include "plait/convolution.h"
 #include "plait/image.h"
 
 // PyTorch's `interpolate`, in the terms of resample_axes.

@@ -31,19 +31,12 @@ struct PointSampling {
 /// spatial axis, and gives [batch, channels, points].
 Tensor sample_at_points(const Tensor& x, const Tensors& coordinates, const PointSampling& sampling);
 
-struct GridSampling {
-  /// Takes the names that `grid_sample` does, and "linear" and "cubic" too.
-  GridSampling(std::string_view mode, std::string_view padding, bool align_corners);
-
-  PointSampling points;
-  bool aligns_corners;
-  /// Whether a point outside the image is moved into it before its taps are chosen, as in PyTorch.
-  /// ONNX moves each tap instead, which differs in rounding ties and in the slope at the border.
-  bool moves_points = false;
-};
-
-/// `grid_sample`, for any number of spatial axes.
-Tensor sample_grid(const Tensor& x, const Tensor& grid, const GridSampling& sampling);
+/// `grid_sample` for any number of spatial axes, and with the modes "linear" and "cubic" too. With
+/// `moves_points`, a point outside the image is moved into it before its taps are chosen, as
+/// PyTorch does unless the mode is cubic. ONNX moves each tap instead, which differs in rounding
+/// ties and in the slope at the border.
+Tensor sample_grid(const Tensor& x, const Tensor& grid, std::string_view mode,
+                   std::string_view padding, bool align_corners, bool moves_points);
 
 /// The type in which elements are weighted and summed. Throws unless they are numbers.
 DType interpolation_type(DType dtype);

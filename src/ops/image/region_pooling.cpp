@@ -64,47 +64,34 @@ RegionTaps merge_region_taps(const Tensor& places, const Tensor& weights, const 
           squeeze(sum_over(shares, {2}), 2)};
 }
 
-/// One axis of roi_align. `start` and `extent` of the regions are [regions, 1, 1].
-struct AlignedBins {
-  AlignedBins(Tensor origin, const Tensor& extent, int64_t bin_count, int64_t sampling_ratio)
-      : start(std::move(origin)),
-        width(extent / bin_count),
-        samples(sampling_ratio > 0 ? full_like(width, sampling_ratio) : maximum(ceil(width), 0)),
-        bins(bin_count),
-        ratio(sampling_ratio) {}
+/// One axis of roi_align, where each of the `bins` of a region is `width` wide and takes `samples`.
+/// Those two and `start` are [regions, 1, 1]. Each sample has two taps. Where a region has fewer
+/// samples than the others, the spare ones are zero for an average, and repeat the last for a
+/// maximum.
+RegionTaps aligned_bins(const Tensor& start, const Tensor& width, const Tensor& samples,
+                        int64_t bins, const Expr& size, const RoiAlignOptions& options) {
+  const int64_t ratio = options.sampling_ratio;
+  // Adaptive samples are over half an element apart, so this many span the image and its margin.
+  const Expr slots = ratio > 0 ? ratio : bind_longest(samples, size * 2 + 8);
+  const Shape table{1, slots * 2, bins};
+  const Indices at = identity_indices(table);
+  const auto numbered = [&](const Expr& n) { return cast(iota(table, n), start.dtype()); };
+  const Tensor low = start + numbered(at[2]) * width;
+  Tensor sample = numbered(floor_divide(at[1], 2));
+  if (ratio <= 0) sample += maximum(floor((-1 - low) * samples / width) - 1, 0);
+  const Tensor coordinate = low + (minimum(sample, samples - 1) + 0.5) * width / samples;
 
-  /// Two taps for each sample. Where a region has fewer samples than the others, the spare ones are
-  /// zero for an average, and repeat the last for a maximum.
-  RegionTaps taps(const Expr& size, bool is_average) const {
-    // Adaptive samples are over half an element apart, so this many span the image and its margin.
-    const Expr slots = ratio > 0 ? ratio : bind_longest(samples, size * 2 + 8);
-    const Shape table{1, slots * 2, bins};
-    const Indices at = identity_indices(table);
-    const auto numbered = [&](const Expr& n) { return cast(iota(table, n), start.dtype()); };
-    const Tensor low = start + numbered(at[2]) * width;
-    Tensor sample = numbered(floor_divide(at[1], 2));
-    if (ratio <= 0) sample += maximum(floor((-1 - low) * samples / width) - 1, 0);
-    const Tensor coordinate = low + (minimum(sample, samples - 1) + 0.5) * width / samples;
-
-    const Tensor length = size_as_float(size, start.dtype());
-    Tensor is_zero = (samples < 1) | (coordinate < -1) | (coordinate > length);
-    if (is_average) is_zero = is_zero | (sample >= samples);
-    const Tensor inside = clip(coordinate, 0, length - 1);
-    const Tensor place = floor(inside) + numbered(modulo(at[1], 2));
-    const Tensor places = where(is_zero, -1, clamp_onto_axis(place, size));
-    const Tensor weights = InterpolationFilter().weight(place - inside);
-    // Adaptive samples are also at most one element apart, so that neighbours share a tap.
-    if (ratio <= 0 && is_average) return merge_region_taps(places, weights, slots + 2, size);
-    return {places, weights};
-  }
-
-  Tensor start;
-  Tensor width;
-  /// How many samples each bin takes.
-  Tensor samples;
-  int64_t bins;
-  int64_t ratio;
-};
+  const Tensor length = size_as_float(size, start.dtype());
+  Tensor is_zero = (samples < 1) | (coordinate < -1) | (coordinate > length);
+  if (options.is_average) is_zero = is_zero | (sample >= samples);
+  const Tensor inside = clip(coordinate, 0, length - 1);
+  const Tensor place = floor(inside) + numbered(modulo(at[1], 2));
+  const Tensor places = where(is_zero, -1, clamp_onto_axis(place, size));
+  const Tensor weights = InterpolationFilter().weight(place - inside);
+  // Adaptive samples are also at most one element apart, so that neighbours share a tap.
+  if (ratio <= 0 && options.is_average) return merge_region_taps(places, weights, slots + 2, size);
+  return {places, weights};
+}
 
 /// One axis of max_roi_pool, for regions from the element `first` to the element `last`.
 RegionTaps quantized_bins(const Tensor& first, const Tensor& last, int64_t bins, const Expr& size) {
@@ -127,17 +114,17 @@ Tensor roi_align(const Tensor& x, const Tensor& regions, const Tensor& images,
   const int64_t ratio = options.sampling_ratio;
   if (ratio > 1024) fail<UnsupportedError>("sampling_ratio {} is past the limit of 1024", ratio);
 
-  const std::vector<AlignedBins> axes = map_each(sequence(0, 2), [&](int axis) {
+  Tensors counts;
+  const std::vector<RegionTaps> axes = map_each(sequence(0, 2), [&](int axis) {
     const double shift = options.is_half_pixel ? 0.5 : 0;
     const Tensor start = last_axis_entry(corners, 1 - axis) - shift;
     const Tensor extent = last_axis_entry(corners, 3 - axis) - shift - start;
-    return AlignedBins(start, options.is_half_pixel ? extent : maximum(extent, 1), bins[axis],
-                       ratio);
+    const Tensor width = (options.is_half_pixel ? extent : maximum(extent, 1)) / bins[axis];
+    counts.push_back(ratio > 0 ? full_like(width, ratio) : maximum(ceil(width), 0));
+    return aligned_bins(start, width, counts[axis], bins[axis], shape_of(x)[axis + 2], options);
   });
-  const RegionTaps rows = axes[0].taps(shape_of(x)[2], options.is_average);
-  const RegionTaps columns = axes[1].taps(shape_of(x)[3], options.is_average);
-  const Tensor terms = read_region_taps(widen(x), as_int64(images, "roi_align"), rows, columns);
-  const Tensor samples = expand_dims(maximum(axes[0].samples * axes[1].samples, 1), 1);
+  const Tensor terms = read_region_taps(widen(x), as_int64(images, "roi_align"), axes[0], axes[1]);
+  const Tensor samples = expand_dims(maximum(counts[0] * counts[1], 1), 1);
   return cast(options.is_average ? squeeze(sum_over(terms, {2, 3}), {2, 3}) / samples
                                  : squeeze(max_over(terms, {2, 3}), {2, 3}),
               x.dtype());

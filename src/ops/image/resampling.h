@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "ops/image/interpolation.h"
 
 // Gives axes new sizes, one axis after another.

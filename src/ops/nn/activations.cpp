@@ -1,6 +1,5 @@
 #include "plait/activations.h"
 
-#include <cmath>
 #include <numbers>
 
 #include "ops/core/core.h"

@@ -32,7 +32,8 @@ bool is_depthwise(const Shape& weight, int64_t groups) {
 /// [batch, outputs, taps..., counts...]: the windows of the channel that each output reads.
 Tensor depthwise_windows(const Tensor& x, const Geometry& geometry, const Shape& output) {
   const Shape counts = part(output, 2, count(output));
-  const Tensor windows = windows_of(x, geometry.window, counts, scalar_like(x, 0));
+  const Tensor padded = pad_for(x, geometry.window, counts, scalar_like(x, 0));
+  const Tensor windows = windows_within(padded, geometry.window, counts);
   Shape shape = shape_of(windows);
   shape[1] = output[1];
   Indices at = identity_indices(shape);
@@ -74,7 +75,7 @@ Tensor compute_output(const Tensor& x, const Tensor& weight, const Geometry& geo
       reshape(moveaxis(weight, 1, -1), {groups, per_group(weight, 0, groups), shape.back()});
   const Tensor matrices = stored_copy(swapaxes(filters, 1, 2));
   const Tensor product = contract(patches, expand_dims(matrices, axis_range(0, count(shape) - 3)));
-  return channels_first(reshape(product, joined(samples, {output[1]})));
+  return moveaxis(reshape(product, joined(samples, {output[1]})), -1, 1);
 }
 
 /// The output [outputs, batch * positions] times patches [batch * positions, taps * channels].
@@ -279,6 +280,21 @@ Expr check_operands(const Tensor& x, const Tensor& weight, int64_t groups, bool 
   return is_transposed ? shape[1] * groups : shape[0];
 }
 
+/// Shares out `total` elements of padding between the two ends, with an odd one after.
+void center_padding(Slide& slide, int64_t total) {
+  slide.before = std::max<int64_t>(total, 0) / 2;
+  slide.after = total - slide.before;
+}
+
+/// Sets the padding that gives ceil(size / stride) windows along each axis of `x`.
+void pad_to_same(Window& window, const Tensor& x) {
+  for (int axis = 0; axis < count(window); ++axis) {
+    Slide& slide = window[axis];
+    const int64_t rest = specialize(modulo(shape_of(x)[axis + 2], slide.stride));
+    center_padding(slide, std::max<int64_t>(slide.span() - (rest == 0 ? slide.stride : rest), 0));
+  }
+}
+
 /// Sets the padding of `window` too, if it is to be "same".
 Shape transposed_sizes(const Tensor& x, Window& window, const ConvOptions& options,
                        std::string_view name) {
@@ -290,7 +306,7 @@ Shape transposed_sizes(const Tensor& x, Window& window, const ConvOptions& optio
       fail<ArgumentError>("{}: the output padding must be less than the stride or the dilation",
                           name);
     }
-    if (options.padding.is_same) center(slide, slide.span() + extra[axis] - slide.stride);
+    if (options.padding.is_same) center_padding(slide, slide.span() + extra[axis] - slide.stride);
     Expr size = (shape_of(x)[axis + 2] - 1) * slide.stride + slide.span() + extra[axis] -
                 slide.before - slide.after;
     if (!assume_at_least(size, 1)) {
@@ -325,8 +341,6 @@ Tensor ops::padded_channels_last(const Tensor& x, const Window& window, const Sh
       as<Reindex>(whole) != nullptr && as_view(whole) == nullptr && !pads_whole_lines(whole);
   return is_stored ? whole : padded(stored_copy(moved));
 }
-
-Tensor ops::channels_first(const Tensor& x) { return moveaxis(x, -1, 1); }
 
 Tensor Convolution::operator()(const Tensor& x, const Tensor& weight,
                                const std::optional<Tensor>& bias,

@@ -21,7 +21,4 @@ inline std::string to_string(const Geometry& geometry) {
 /// `x` in memory as [batch, spatial..., channels], with the zeros that `counts` windows need.
 Tensor padded_channels_last(const Tensor& x, const Window& window, const Shape& counts);
 
-/// [batch, spatial..., channels] as [batch, channels, spatial...].
-Tensor channels_first(const Tensor& x);
-
 }  // namespace plait::ops

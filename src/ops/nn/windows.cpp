@@ -37,19 +37,6 @@ Window make_window(const Sizes& taps, const PerAxis& stride, const PerAxis& dila
   });
 }
 
-void center(Slide& slide, int64_t total) {
-  slide.before = std::max<int64_t>(total, 0) / 2;
-  slide.after = total - slide.before;
-}
-
-void pad_to_same(Window& window, const Tensor& x) {
-  for (int axis = 0; axis < count(window); ++axis) {
-    Slide& slide = window[axis];
-    const int64_t rest = specialize(modulo(shape_of(x)[axis + 2], slide.stride));
-    center(slide, std::max<int64_t>(slide.span() - (rest == 0 ? slide.stride : rest), 0));
-  }
-}
-
 Shape count_windows(const Tensor& x, const Window& window, bool ceil_mode, std::string_view name) {
   return map_each(sequence(0, count(window)), [&](int axis) {
     const Slide& slide = window[axis];
@@ -112,10 +99,6 @@ Indices padded_position(const Window& window, const Indices& places, const Indic
   return map_each(sequence(0, count(window)), [&](int axis) {
     return places[axis] * window[axis].stride + taps[axis] * window[axis].dilation;
   });
-}
-
-Tensor windows_of(const Tensor& x, const Window& window, const Shape& counts, const Tensor& fill) {
-  return windows_within(pad_for(x, window, counts, fill), window, counts);
 }
 
 Tensor windows_within(const Tensor& padded, const Window& window, const Shape& counts) {

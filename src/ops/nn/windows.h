@@ -35,12 +35,6 @@ Window make_window(const Sizes& taps, const PerAxis& stride, const PerAxis& dila
 Sizes for_each_axis(const PerAxis& values, int dimensions, int64_t lowest, std::string_view name,
                     std::string_view what);
 
-/// Shares out `total` elements of padding between the two ends, with an odd one after.
-void center(Slide& slide, int64_t total);
-
-/// Sets the padding that gives ceil(size / stride) windows along each axis of `x`.
-void pad_to_same(Window& window, const Tensor& x);
-
 /// How many windows fit along each spatial axis of `x`. None is an error.
 Shape count_windows(const Tensor& x, const Window& window, bool ceil_mode, std::string_view name);
 
@@ -60,9 +54,7 @@ Tensor pad_for(const Tensor& x, const Window& window, const Shape& counts, const
 /// Where the tap `taps` of the window `places` lies in the result of pad_for.
 Indices padded_position(const Window& window, const Indices& places, const Indices& taps);
 
-/// [batch, channels, taps..., counts...]: every tap of every window, as a view of the padded `x`.
-Tensor windows_of(const Tensor& x, const Window& window, const Shape& counts, const Tensor& fill);
-/// `windows_of` for a tensor that has its padding already.
+/// [batch, channels, taps..., counts...]: every tap of every window, as a view of `padded`.
 Tensor windows_within(const Tensor& padded, const Window& window, const Shape& counts);
 
 /// `count` consecutive axes.

@@ -4,7 +4,6 @@
 
 #include "backends/ascend/recipes/recipes.h"
 #include "graph/traversal.h"
-#include "ops/attention/rotary.h"
 
 // Flash attention takes only what has no mask, since its conventions for masks are unconfirmed.
 

@@ -3,7 +3,6 @@
 #include <map>
 #include <string>
 
-#include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators/translations.h"
 #include "plait/layers.h"
 
@@ -33,20 +32,8 @@ Translation gated_by(ActivationFormula formula) {
   };
 }
 
-Tensor celu_formula(Call& call, const Tensor& x) { return celu(x, call.real("alpha", 1)); }
-
-Tensor elu_formula(Call& call, const Tensor& x) { return elu(x, call.real("alpha", 1)); }
-
 Tensor gelu_formula(Call& call, const Tensor& x) {
   return gelu(x, call.choice("approximate", {"none", "tanh"}));
-}
-
-Tensor hard_sigmoid_formula(Call& call, const Tensor& x) {
-  return hardsigmoid(x, call.real("alpha", 0.2F), call.real("beta", 0.5));
-}
-
-Tensor leaky_relu_formula(Call& call, const Tensor& x) {
-  return leaky_relu(x, call.real("alpha", 0.01F));
 }
 
 Tensor selu_formula(Call& call, const Tensor& x) {
@@ -129,14 +116,18 @@ NamedActivation NamedActivation::called(std::string_view name) {
 
 OperatorTable activation_operators() {
   return {
-      {"Celu", in_full_precision(celu_formula)},
-      {"Elu", in_full_precision(elu_formula)},
+      {"Celu", [](Call& call) { return celu(float_input(call), call.real("alpha", 1)); }},
+      {"Elu", [](Call& call) { return elu(float_input(call), call.real("alpha", 1)); }},
       {"GeGLU", gated_by(gelu_formula)},
       {"Gelu", in_full_precision(gelu_formula)},
-      {"HardSigmoid", in_full_precision(hard_sigmoid_formula)},
+      {"HardSigmoid",
+       [](Call& call) {
+         return hardsigmoid(float_input(call), call.real("alpha", 0.2F), call.real("beta", 0.5));
+       }},
       {"HardSwish", [](Call& call) { return hardswish(float_input(call)); }},
       {"Hardmax", along_axis(hardmax)},
-      {"LeakyRelu", in_full_precision(leaky_relu_formula)},
+      {"LeakyRelu",
+       [](Call& call) { return leaky_relu(float_input(call), call.real("alpha", 0.01F)); }},
       {"LogSoftmax", along_axis(log_softmax)},
       {"Mish", [](Call& call) { return mish(float_input(call)); }},
       {"PRelu", translate_prelu},

@@ -1,8 +1,6 @@
 #include "plait/attention.h"
 
-#include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators/translations.h"
-#include "frontends/onnx/reader.h"
 #include "ops/attention/dot_product.h"
 #include "ops/attention/linear_attention.h"
 #include "ops/linalg/linear_algebra.h"
@@ -103,9 +101,9 @@ Results translate_flex_attention(Call& call) {
   if (!is_float(dtype)) fail<FormatError>("a softmax cannot be computed in {}", dtype);
   const auto modified = [&](const Tensor& x, std::string_view name) {
     if (!call.has_attribute(name)) return x;
-    const Tensors results = call.subgraph_function(name)({x});
+    const Values results = call.subgraph(name)({x});
     if (results.size() != 1) fail<FormatError>("{} must have one output", name);
-    return in_type_of(results[0], x, name);
+    return in_type_of(results[0].tensor(), x, name);
   };
   const Tensor scores =
       matmul(query, swapaxes(shared(1), 2, 3)) * score_scale(query, call.find<double>("scale"));

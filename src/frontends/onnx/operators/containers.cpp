@@ -1,5 +1,4 @@
 #include "frontends/onnx/host_calls.h"
-#include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/model_checks.h"
 #include "frontends/onnx/operators.h"
 #include "frontends/onnx/sequences.h"

@@ -3,7 +3,6 @@
 #include "base/narrow_types.h"
 #include "frontends/onnx/host_calls.h"
 #include "frontends/onnx/operators.h"
-#include "frontends/onnx/reader.h"
 #include "ops/quantization/narrow_floats.h"
 #include "runtime/builtins/strings.h"
 

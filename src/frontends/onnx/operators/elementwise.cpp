@@ -1,6 +1,5 @@
 #include <limits>
 
-#include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
 
 namespace plait::onnx {

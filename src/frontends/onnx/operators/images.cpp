@@ -1,4 +1,3 @@
-#include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators/translations.h"
 #include "ops/image/depth_blocks.h"
 #include "ops/image/detection.h"
@@ -11,10 +10,10 @@ namespace {
 using namespace ops;
 
 Results translate_grid_sample(Call& call) {
-  const GridSampling sampling(
-      call.choice("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"}),
-      call.choice("padding_mode", {"zeros", "border", "reflection"}), call.flag("align_corners"));
-  return sample_grid(call.input(0), call.input(1), sampling);
+  return sample_grid(call.input(0), call.input(1),
+                     call.choice("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"}),
+                     call.choice("padding_mode", {"zeros", "border", "reflection"}),
+                     call.flag("align_corners"), /*moves_points=*/false);
 }
 
 Results translate_affine_grid(Call& call) {

@@ -1,6 +1,4 @@
-#include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
-#include "frontends/onnx/reader.h"
 #include "plait/sorting.h"
 #include "trace/staging.h"
 

@@ -1,4 +1,3 @@
-#include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators/translations.h"
 #include "ops/linalg/linear_algebra.h"
 

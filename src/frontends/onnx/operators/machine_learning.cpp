@@ -3,7 +3,6 @@
 #include <numbers>
 #include <utility>
 
-#include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators/translations.h"
 #include "plait/activations.h"
 #include "plait/layers.h"

@@ -1,8 +1,6 @@
 #include "ops/nn/normalization.h"
 
-#include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
-#include "frontends/onnx/reader.h"
 #include "ops/nn/patches.h"
 
 namespace plait::onnx {

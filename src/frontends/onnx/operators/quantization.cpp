@@ -1,5 +1,4 @@
 #include "frontends/onnx/operators/translations.h"
-#include "frontends/onnx/reader.h"
 #include "ops/quantization/bit_fields.h"
 #include "ops/quantization/dequantize.h"
 

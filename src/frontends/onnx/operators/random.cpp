@@ -1,7 +1,6 @@
 #include "plait/random.h"
 
 #include "frontends/onnx/operators.h"
-#include "frontends/onnx/reader.h"
 
 namespace plait::onnx {
 namespace {

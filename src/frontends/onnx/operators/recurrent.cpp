@@ -1,6 +1,5 @@
 #include "ops/nn/recurrent.h"
 
-#include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators/translations.h"
 
 namespace plait::onnx {

@@ -1,12 +1,9 @@
-#include "frontends/onnx/operators/regular_expression.h"
-
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
 #include <array>
 
-#include "base/text.h"
-#include "plait/error.h"
+#include "frontends/onnx/operators/translations.h"
 
 // PCRE2 does the matching, as its syntax includes RE2's. The static RE2 that distributions ship
 // cannot be linked into a shared library, and std::regex overflows the stack on a long string.
@@ -55,16 +52,22 @@ std::string in_pcre2_syntax(std::string_view rest) {
   return result;
 }
 
+bool matches_whole(const pcre2_code* code, pcre2_match_data* scratch, const std::string& subject) {
+  const int outcome = pcre2_match(code, reinterpret_cast<PCRE2_SPTR>(subject.data()),
+                                  subject.size(), 0, 0, scratch, nullptr);
+  // What is not UTF-8 matches nothing, so such a subject is tried in pieces.
+  if (outcome >= 0) {
+    const PCRE2_SIZE* ends = pcre2_get_ovector_pointer(scratch);
+    return ends[0] == 0 && ends[1] == subject.size();
+  }
+  if (outcome == PCRE2_ERROR_NOMATCH) return false;
+  fail<Error>("cannot match a string of {} bytes: {}", subject.size(),
+              describe_pcre2_error(outcome));
+}
+
 }  // namespace
 
-struct RegularExpression::Compiled {
-  std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> code{nullptr, pcre2_code_free};
-  std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> scratch{
-      pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
-};
-
-RegularExpression::RegularExpression(const std::string& pattern)
-    : compiled_(std::make_unique<Compiled>()) {
+std::function<bool(const std::string&)> compile_regular_expression(const std::string& pattern) {
   constexpr uint32_t options = PCRE2_UTF | PCRE2_MATCH_INVALID_UTF | PCRE2_DOLLAR_ENDONLY |
                                PCRE2_ALT_CIRCUMFLEX | PCRE2_NEVER_BACKSLASH_C | PCRE2_ANCHORED |
                                PCRE2_ENDANCHORED;
@@ -72,27 +75,18 @@ RegularExpression::RegularExpression(const std::string& pattern)
   const std::string source = "(*LIMIT_HEAP=1048576)" + in_pcre2_syntax(pattern);
   int problem = 0;
   PCRE2_SIZE offset = 0;
-  compiled_->code.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(),
-                                      options, &problem, &offset, nullptr));
-  if (compiled_->code) return;
-  fail<FormatError>("the pattern {} is not valid: {}", quote(pattern),
-                    describe_pcre2_error(problem));
-}
-
-RegularExpression::~RegularExpression() = default;
-
-bool RegularExpression::matches(const std::string& subject) {
-  const int outcome =
-      pcre2_match(compiled_->code.get(), reinterpret_cast<PCRE2_SPTR>(subject.data()),
-                  subject.size(), 0, 0, compiled_->scratch.get(), nullptr);
-  // What is not UTF-8 matches nothing, so such a subject is tried in pieces.
-  if (outcome >= 0) {
-    const PCRE2_SIZE* ends = pcre2_get_ovector_pointer(compiled_->scratch.get());
-    return ends[0] == 0 && ends[1] == subject.size();
+  const std::shared_ptr<pcre2_code> code(
+      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(), options, &problem,
+                    &offset, nullptr),
+      pcre2_code_free);
+  if (!code) {
+    fail<FormatError>("the pattern {} is not valid: {}", quote(pattern),
+                      describe_pcre2_error(problem));
   }
-  if (outcome == PCRE2_ERROR_NOMATCH) return false;
-  fail<Error>("cannot match a string of {} bytes: {}", subject.size(),
-              describe_pcre2_error(outcome));
+  const std::shared_ptr<pcre2_match_data> scratch(pcre2_match_data_create(1, nullptr),
+                                                  pcre2_match_data_free);
+  return
+      [=](const std::string& subject) { return matches_whole(code.get(), scratch.get(), subject); };
 }
 
 }  // namespace plait::onnx

@@ -79,25 +79,16 @@ Expr scaled_size(const Expr& size, const ResizeScale& scale) {
   return bind_size(ops::size_value(rounded));
 }
 
-/// The attribute `name` as the enumerator that has its place among `choices`.
-template <class Enumeration>
-Enumeration read_resize_choice(Call& call, std::string_view name,
-                               const std::vector<std::string>& choices) {
-  return static_cast<Enumeration>(std::ranges::find(choices, call.choice(name, choices)) -
-                                  choices.begin());
-}
-
 Resampling read_resampling(Call& call) {
   return {
-      .filter = {read_resize_choice<InterpolationFilter::Kind>(call, "mode",
-                                                               {"nearest", "linear", "cubic"}),
+      .filter = {call.enumerator<InterpolationFilter::Kind>("mode", {"nearest", "linear", "cubic"}),
                  call.real("cubic_coeff_a", -0.75)},
-      .alignment = read_resize_choice<Resampling::Alignment>(
-          call, "coordinate_transformation_mode",
+      .alignment = call.enumerator<Resampling::Alignment>(
+          "coordinate_transformation_mode",
           {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
            "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}),
-      .rounding = read_resize_choice<Resampling::Rounding>(
-          call, "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
+      .rounding = call.enumerator<Resampling::Rounding>(
+          "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
       .antialias = call.flag("antialias"),
       .exclude_outside = call.flag("exclude_outside"),
       .extrapolation = call.real("extrapolation_value", 0),

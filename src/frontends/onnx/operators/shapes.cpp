@@ -1,4 +1,3 @@
-#include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
 #include "graph/known_values.h"
 

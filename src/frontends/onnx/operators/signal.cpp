@@ -1,8 +1,6 @@
 #include "ops/signal/signal.h"
 
-#include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
-#include "frontends/onnx/reader.h"
 #include "plait/fft.h"
 
 namespace plait::onnx {

@@ -1,11 +1,9 @@
-
 #include <climits>
 #include <clocale>
 #include <cwchar>
 #include <cwctype>
 
 #include "frontends/onnx/host_calls.h"
-#include "frontends/onnx/operators/regular_expression.h"
 #include "frontends/onnx/operators/translations.h"
 #include "runtime/builtins/strings.h"
 #include "trace/staging.h"
@@ -38,21 +36,12 @@ Results translate_string_concat(Call& call) {
   return call_host("concatenate_strings", concatenate_strings, both, {type_of(both[0])});
 }
 
-/// Has this thread read and write UTF-8, whatever the locale of the process is.
-class Utf8Scope {
- public:
-  Utf8Scope() {
-    static auto* const utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-    if (utf8 == nullptr) throw UnsupportedError("changing case needs the locale C.UTF-8");
-    previous_ = uselocale(utf8);
-  }
-  ~Utf8Scope() { uselocale(previous_); }
-  Utf8Scope(const Utf8Scope&) = delete;
-  Utf8Scope& operator=(const Utf8Scope&) = delete;
-
- private:
-  locale_t previous_;
-};
+/// Has this thread read and write UTF-8 while the result lives, whatever the process's locale is.
+[[nodiscard]] std::shared_ptr<void> use_utf8() {
+  static auto* const utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  if (utf8 == nullptr) throw UnsupportedError("changing case needs the locale C.UTF-8");
+  return {uselocale(utf8), uselocale};
+}
 
 /// A byte that is no part of a character stays as it is.
 std::string string_in_case(std::string_view rest, bool is_upper) {
@@ -78,7 +67,7 @@ std::string string_in_case(std::string_view rest, bool is_upper) {
 
 void change_case(std::span<const Array> inputs, std::span<const Array> outputs,
                  const plait::Attributes& settings) {
-  const Utf8Scope scope;
+  const auto scope = use_utf8();
   const bool is_upper = std::get<bool>(settings.at("is_upper"));
   for (int64_t n = 0, size = outputs[0].size(); n < size; ++n) {
     store_string(outputs[0], n, string_in_case(string_at(inputs[0], n), is_upper));
@@ -94,7 +83,7 @@ Tensor without_stop_words(Call& call, const Tensor& words) {
   auto listed = call.find<std::vector<std::string>>("stopwords");
   if (!listed || listed->empty()) return words;
   if (!is_exact) {
-    const Utf8Scope scope;
+    const auto scope = use_utf8();
     for (std::string& word : *listed) word = string_in_case(word, false);
   }
   const Tensor compared = is_exact ? words : strings_in_case(words, false);
@@ -178,10 +167,10 @@ Results translate_string_split(Call& call) {
 
 void match_strings(std::span<const Array> inputs, std::span<const Array> outputs,
                    const plait::Attributes& settings) {
-  RegularExpression pattern(std::get<std::string>(settings.at("pattern")));
+  const auto is_match = compile_regular_expression(std::get<std::string>(settings.at("pattern")));
   auto* matches = reinterpret_cast<bool*>(outputs[0].data());
   for (int64_t n = 0, size = inputs[0].size(); n < size; ++n) {
-    matches[n] = pattern.matches(string_at(inputs[0], n));
+    matches[n] = is_match(string_at(inputs[0], n));
   }
 }
 
@@ -189,7 +178,7 @@ Results translate_regex_full_match(Call& call) {
   const Tensor& x = string_input(call, 0);
   const auto pattern = call.required<std::string>("pattern");
   // A bad pattern is refused now, rather than on each call.
-  const RegularExpression checked(pattern);
+  compile_regular_expression(pattern);
   return call_host("match_strings", match_strings, {x}, {{DType::Bool, shape_of(x)}},
                    {{"pattern", pattern}});
 }

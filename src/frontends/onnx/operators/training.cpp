@@ -1,4 +1,3 @@
-#include "frontends/onnx/input_checks.h"
 #include "frontends/onnx/operators.h"
 #include "plait/layers.h"
 
@@ -18,11 +17,9 @@ Tensor class_scores(const Call& call) {
 }
 
 Tensor likelihood_loss(Call& call, const Tensor& log_probabilities) {
-  static const std::map<std::string, LossReduction> reductions{
-      {"mean", LossReduction::Mean}, {"sum", LossReduction::Sum}, {"none", LossReduction::None}};
   return cast(nll_loss(log_probabilities, call.input(1), call.optional_input(2),
                        call.find<int64_t>("ignore_index"),
-                       reductions.at(call.choice("reduction", {"mean", "sum", "none"}))),
+                       call.enumerator<LossReduction>("reduction", {"mean", "sum", "none"})),
               call.input(0).dtype());
 }
 

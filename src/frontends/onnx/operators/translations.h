@@ -20,6 +20,10 @@ Tensor average_pool(Call& call, const Tensor& x);
 
 Results translate_tf_idf_vectorizer(Call& call);
 
+/// Makes a test, for one thread, of whether a whole UTF-8 string matches a pattern in RE2's syntax.
+/// A bad pattern throws FormatError, and a test that takes too many steps throws Error.
+std::function<bool(const std::string&)> compile_regular_expression(const std::string& pattern);
+
 /// The codes, their scale and their zero point, which are the inputs at these positions.
 ops::Quantized quantized_input(const Call& call, int codes_at, int scale_at, int zero_point_at);
 
@@ -63,6 +67,8 @@ Tensor join_heads(const Tensor& x);
 /// [batch, length, rotated / 2].
 Tensor rotate_heads(const Tensor& x, const Tensor& cosine, const Tensor& sine, const Expr& rotated,
                     bool interleaved);
+
+Results translate_group_query_attention(Call& call);
 
 // Finding elements in a table of keys.
 
