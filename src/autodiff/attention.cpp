@@ -102,7 +102,7 @@ Tensors detail::attention_gradients(const Tensors& operands, bool is_causal,
   const std::vector wanted(first_extra, true);
   const Tensors of_matrices = attention_cotangents(
       *as<Composite>(whole), {matrices, results, {fitted(cotangent, shape_of(whole))}, wanted});
-  const Function views = trace(map_each(operands, type_of), [&](const Tensors& all) {
+  const Function views = trace_like(operands, [&](const Tensors& all) {
     return part(Node::of(dot_product_attention(all, is_causal, scale)).inputs, 0, first_extra);
   });
   return part(pull_back(views, operands, part(of_matrices, 0, first_extra), wanted), 0,

@@ -26,11 +26,6 @@ Tensor choose(const Tensor& flags, const Tensor& chosen, const Tensor& otherwise
   return where(reshape(flags, column), chosen, otherwise);
 }
 
-Function batched_function(const Function& function, const Tensors& arguments, const Expr& size) {
-  return trace(map_each(arguments, type_of),
-               [&](const Tensors& inside) { return batch_all(function, inside, size); });
-}
-
 /// The attributes of a composite that wraps a batch of another.
 struct BatchedAttributes {
   CompositeAttributes plain;
@@ -48,7 +43,7 @@ Derivative batched_derivative(const Composite& plain, const Expr& size) {
     const int known = inputs + count(body.outputs);
     const Tensors models = joined(joined(body.inputs, body.outputs), body.outputs);
     const Staged staged = stage(placeholders_like(models), [&](const Tensors& all) {
-      Backward one{part(all, 0, inputs), part(all, inputs, known), part(all, known, count(all)),
+      Backward one{part(all, 0, inputs), part(all, inputs, known), part(all, known),
                    backward.wanted};
       for (int n = 0; n < count(one.cotangents); ++n) {
         if (!Node::is_set(backward.cotangents[n])) one.cotangents[n] = {};
@@ -81,7 +76,7 @@ struct BatchingRule {
   /// Expressions over the axes of `domain`, once that has a batch axis in front.
   Indices moved_up(const Indices& values, const Shape& domain) const {
     const Indices at = identity_indices(widened_shape(domain));
-    return substitute_indices(values, part(at, 1, count(at)));
+    return substitute_indices(values, part(at, 1));
   }
 
   /// Moves up a position in a tensor, which may be batched itself.
@@ -140,7 +135,7 @@ struct BatchingRule {
     return {scatter_into(all[0], all[1],
                          {scatter.op, position(scatter.indices, domain, true),
                           moved_up(scatter.axes), moved_up(scatter.conditions, domain)},
-                         part(all, 2, count(all)))};
+                         part(all, 2))};
   }
 
   Tensors operator()(const Composite& whole) const {
@@ -160,16 +155,16 @@ struct BatchingRule {
       return batch_all(whole.parts[0], joined({products}, extras), size)[0];
     };
     const auto [undefined, has_sink] = whole.attributes.as<AttentionAttributes>();
-    return attention({all[0], all[1], all[2], part(all, first_extra, count(all))}, score, undefined,
-                     has_sink);
+    return attention({all[0], all[1], all[2], part(all, first_extra)}, score, undefined, has_sink);
   }
 
   /// Where positions disagree, each case runs that some position takes.
   Tensors operator()(const Branch& choice) const {
-    const Tensors arguments = part(operands, 1, count(operands));
+    const Tensors arguments = part(operands, 1);
     if (!is_batched(0)) {
       const auto batched = [&](const Function& body) {
-        return batched_function(body, arguments, size);
+        return trace_like(arguments,
+                          [&](const Tensors& all) { return batch_all(body, all, size); });
       };
       return branch(operands[0], map_each(choice.cases, batched), arguments);
     }
@@ -177,8 +172,8 @@ struct BatchingRule {
     for (int number = 0; number < count(choice.cases); ++number) {
       const Function& body = choice.cases[number];
       const Tensors all = joined({equal(operands[0], number)}, arguments);
-      const Function taken = trace(map_each(all, type_of), [&](const Tensors& inside) {
-        return batch_where(inside[0], body, part(inside, 1, count(inside)));
+      const Function taken = trace_like(all, [&](const Tensors& inside) {
+        return batch_where(inside[0], body, part(inside, 1));
       });
       const Function skipped{taken.inputs, or_zeros({}, taken.outputs)};
       const Tensors outputs = branch(cast(is_any(all[0]), DType::Int64), {skipped, taken}, all);
@@ -208,8 +203,7 @@ struct BatchingRule {
 
   /// The loop runs until all positions are done, and those that are keep their values.
   Tensors operator()(const While& loop) const {
-    const Tensors all =
-        joined(part(all_batched(), 0, loop.carried), part(operands, loop.carried, count(operands)));
+    const Tensors all = joined(part(all_batched(), 0, loop.carried), part(operands, loop.carried));
     const auto goes_on = [&](const Tensors& inside) {
       return batch_all(loop.condition, inside, size)[0];
     };
@@ -224,9 +218,8 @@ struct BatchingRule {
       }
       return next;
     };
-    const std::vector<TensorType> types = map_each(all, type_of);
-    Tensors results =
-        repeat_while({trace(types, condition), trace(types, body), loop.carried, loop.bound}, all);
+    Tensors results = repeat_while(
+        {trace_like(all, condition), trace_like(all, body), loop.carried, loop.bound}, all);
     for (int n = loop.carried; n < count(results); ++n) results[n] = swapaxes(results[n], 0, 1);
     return results;
   }
@@ -241,10 +234,9 @@ struct BatchingRule {
       });
       return joined({inside[0] + 1}, node.with_inputs(arguments));
     };
-    const std::vector<TensorType> types = map_each(all, type_of);
     const Tensors stacks =
-        repeat_while({trace(types, condition), trace(types, body), 1, specialize(size)}, all);
-    return repeated(part(stacks, 1, count(stacks)), node.results(), size);
+        repeat_while({trace_like(all, condition), trace_like(all, body), 1, specialize(size)}, all);
+    return repeated(part(stacks, 1), node.results(), size);
   }
 
   template <class Other>

@@ -39,14 +39,10 @@ Tensors spread(const Tensors& tensors, const std::vector<int>& positions, int si
   return all;
 }
 
-Function trace_like(const Tensors& models, const Definition& definition) {
-  return trace(map_each(models, type_of), definition);
-}
-
 /// Runs the loop again, and gives the number of its rounds and then what it carried into each.
 Tensors record_rounds(const While& loop, const Tensors& operands) {
   const Tensors counted = joined({size_value(0)}, operands);
-  const auto own = [](const Tensors& all) { return part(all, 1, count(all)); };
+  const auto own = [](const Tensors& all) { return part(all, 1); };
   const auto condition = [&](const Tensors& all) { return call(loop.condition, own(all)); };
   const auto body = [&](const Tensors& all) {
     Tensors results = joined({all[0] + 1}, part(call(loop.body, own(all)), 0, loop.carried));
@@ -60,7 +56,7 @@ Tensors record_rounds(const While& loop, const Tensors& operands) {
   const Tensors results = repeat_while(
       {trace_like(counted, condition), trace_like(counted, body), loop.carried + 1, loop.bound},
       counted);
-  return joined({results[0]}, part(results, loop.carried + 1, count(results)));
+  return joined({results[0]}, part(results, loop.carried + 1));
 }
 
 /// Which carried values the given cotangents reach, in however many rounds. Any other would get a
@@ -117,8 +113,8 @@ Tensor add_to_carried(Tensor total, const Tensor& cotangent) {
 }  // namespace
 
 Tensors branch_cotangents(const Branch& node, const Backward& backward) {
-  const Tensors operands = part(backward.inputs, 1, count(backward.inputs));
-  const std::vector<bool> wanted = part(backward.wanted, 1, count(backward.wanted));
+  const Tensors operands = part(backward.inputs, 1);
+  const std::vector<bool> wanted = part(backward.wanted, 1);
   const std::vector<int> given = positions_of(map_each(backward.cotangents, Node::is_set));
   const Tensors all = joined(operands, pick(backward.cotangents, given));
   const auto backward_case = [&](const Function& forward) {
@@ -126,7 +122,7 @@ Tensors branch_cotangents(const Branch& node, const Backward& backward) {
     return trace_like(all, [&](const Tensors& inside) {
       const Tensors arguments = part(inside, 0, count(operands));
       const Tensors cotangents =
-          spread(part(inside, count(operands), count(inside)), given, count(forward.outputs));
+          spread(part(inside, count(operands)), given, count(forward.outputs));
       return pick(
           or_zeros(pull_back(recognised(forward), arguments, cotangents, wanted), arguments),
           positions_of(wanted));
@@ -155,7 +151,7 @@ Tensors while_cotangents(const While& loop, const Backward& backward) {
              pick(or_zeros(part(backward.cotangents, 0, loop.carried), backward.inputs), tracked));
   // The operands of each round, and then the cotangents of what the rounds stacked.
   const Tensors outside = joined(
-      joined(part(recorded, 1, count(recorded)), part(backward.inputs, loop.carried, operands)),
+      joined(part(recorded, 1), part(backward.inputs, loop.carried, operands)),
       part(or_zeros(backward.cotangents, backward.results), loop.carried, count(backward.results)));
 
   const auto condition = [](const Tensors& all) -> Tensors { return {all[0] > 0}; };
@@ -167,7 +163,7 @@ Tensors while_cotangents(const While& loop, const Backward& backward) {
       arguments[n] = cast(take(arguments[n], round, 0), backward.inputs[n].dtype());
     }
     Tensors cotangents = part(sums, 0, loop.carried);
-    for (const Tensor& stack : part(all, count(state) + operands, count(all))) {
+    for (const Tensor& stack : part(all, count(state) + operands)) {
       const bool is_given = Node::is_set(backward.cotangents[cotangents.size()]);
       cotangents.push_back(is_given ? take(stack, round, 0) : Tensor());
     }
@@ -178,7 +174,7 @@ Tensors while_cotangents(const While& loop, const Backward& backward) {
   const Tensors all = joined(state, outside);
   const Tensors results = repeat_while(
       {trace_like(all, condition), trace_like(all, body), count(state), loop.bound}, all);
-  return spread(part(results, 1, count(results)), tracked, operands);
+  return spread(part(results, 1), tracked, operands);
 }
 
 }  // namespace plait

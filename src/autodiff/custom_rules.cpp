@@ -23,8 +23,8 @@ struct CustomRule {
     const int first_cotangent = arguments + results;
     const Tensors inputs = part(all, 0, arguments);
     return checked_like(
-        rule(inputs, part(all, arguments, first_cotangent), part(all, first_cotangent, count(all))),
-        inputs, "cotangent");
+        rule(inputs, part(all, arguments, first_cotangent), part(all, first_cotangent)), inputs,
+        "cotangent");
   }
 
   Staged stage_on(const Tensors& placeholders) const {
@@ -109,7 +109,7 @@ TensorFunction custom_vjp(TensorFunction function, BackwardRule rule) {
     if (body.outputs.empty()) return Tensors();
     CustomRule derivative{rule, count(arguments), staged.effect_count, staged.result_count};
     // Elsewhere what a rule captures still has its value when the rule runs.
-    if (is_inside_vmap || is_in_formula() || !runs_once()) {
+    if (is_inside_vmap || is_in_formula || !runs_once()) {
       derivative.find_captures(arguments, part(body.outputs, staged.effect_count,
                                                staged.effect_count + staged.result_count));
     }

@@ -1,7 +1,5 @@
 #include "plait/externs.h"
 
-#include <mutex>
-
 #include "autodiff/reverse.h"
 #include "autodiff/rules.h"
 #include "ops/core/core.h"
@@ -14,34 +12,6 @@ namespace plait {
 namespace {
 
 using namespace ops;
-
-template <class Entry>
-class Registry {
- public:
-  /// The registry is never destroyed: its functions may belong to an interpreter that has gone by
-  /// then.
-  static Registry& get() {
-    static auto* const registry = new Registry;
-    return *registry;
-  }
-
-  void set(const std::string& name, Entry entry) {
-    auto shared = std::make_shared<const Entry>(std::move(entry));
-    const std::scoped_lock lock(mutex_);
-    std::swap(entries_[name], shared);
-  }
-
-  std::shared_ptr<const Entry> find(const std::string& name) {
-    const std::scoped_lock lock(mutex_);
-    const auto found = entries_.find(name);
-    if (found == entries_.end()) fail<ArgumentError>("no function {} is registered", quote(name));
-    return found->second;
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<const Entry>> entries_;
-};
 
 /// Keeps users' functions apart from those that Plait registers.
 constexpr std::string_view user_prefix = "user ";
@@ -63,11 +33,11 @@ void register_scalar_function(const std::string& name,
                               TensorFunction partials, bool in_parallel) {
   if (!function) fail<ArgumentError>("the function {} is empty", quote(name));
   register_scalar_body(name, std::move(function), in_parallel);
-  Registry<TensorFunction>::get().set(name, std::move(partials));
+  FunctionRegistry<TensorFunction>::get().set(name, std::move(partials));
 }
 
 Tensor call_scalar_function(const std::string& name, const std::vector<Operand>& arguments) {
-  Registry<TensorFunction>::get().find(name);
+  FunctionRegistry<TensorFunction>::get().find(name);
   if (arguments.empty()) fail<ArgumentError>("the function {} needs an argument", quote(name));
   const Tensors operands = broadcast_together(promote_inexact(arguments, name), name);
   if (!is_float(operands[0].dtype())) refuse_type(name, operands[0].dtype());
@@ -75,7 +45,7 @@ Tensor call_scalar_function(const std::string& name, const std::vector<Operand>&
 }
 
 Tensors scalar_call_cotangents(const Map& call, const Backward& backward) {
-  const auto rule = Registry<TensorFunction>::get().find(call.function);
+  const auto rule = FunctionRegistry<TensorFunction>::get().find(call.function);
   if (!*rule) fail_derivative(call.function);
   const Tensors partials = (*rule)(backward.inputs);
   if (partials.size() != backward.inputs.size()) {
@@ -106,12 +76,12 @@ void register_function(const std::string& name, ExternFunction function) {
         };
         run(map_each(inputs, borrowed), map_each(outputs, buffer), attributes);
       });
-  Registry<ExternFunction>::get().set(name, std::move(function));
+  FunctionRegistry<ExternFunction>::get().set(name, std::move(function));
 }
 
 Tensors call_function(const std::string& name, const Tensors& inputs,
                       const Attributes& attributes) {
-  const auto function = Registry<ExternFunction>::get().find(name);
+  const auto function = FunctionRegistry<ExternFunction>::get().find(name);
   const std::vector<TensorType> types =
       map_each(function->shape_rule(inputs, attributes), [&](const TensorSpec& spec) {
         return TensorType{spec.dtype, checked_shape(spec.shape, name)};
@@ -131,7 +101,7 @@ Tensors extern_cotangents(const Extern& call, const Backward& backward) {
     fail<UnsupportedError>("{} has no derivative", call.name);
   }
   const std::string name = call.name.substr(user_prefix.size());
-  const auto function = Registry<ExternFunction>::get().find(name);
+  const auto function = FunctionRegistry<ExternFunction>::get().find(name);
   if (!function->backward) fail_derivative(name);
   return function->backward(backward.inputs, backward.results,
                             or_zeros(backward.cotangents, backward.results), call.attributes);

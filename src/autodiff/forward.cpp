@@ -11,13 +11,9 @@ namespace plait {
 namespace {
 
 bool is_linear(const Node& node) {
-  if (const auto* reduction = node.as<Reduce>()) return reduction->op == MapOp::Add;
-  if (const auto* running = node.as<Scan>()) return running->op == MapOp::Add;
-  if (const auto* scatter = node.as<Scatter>()) {
-    return scatter->op.value_or(MapOp::Add) == MapOp::Add;
-  }
+  if (const std::optional<MapOp> op = combining_op(node)) return op == MapOp::Add;
   return node.as<Reindex>() != nullptr || node.as<Concat>() != nullptr ||
-         node.as<Gather>() != nullptr;
+         node.as<Gather>() != nullptr || node.as<Scatter>() != nullptr;
 }
 
 Tensors linear_tangents(const Node& node, const Tensors& inputs, const Tensors& tangents) {
@@ -32,9 +28,9 @@ Tensors transposed_rule(const Node& node, const Tensors& inputs, const Tensors& 
                         const Tensors& tangents) {
   const Tensors known = joined(inputs, results);
   const Tensors arguments = joined(known, or_zeros({}, results));
-  const Function reverse = trace(map_each(arguments, type_of), [&](const Tensors& all) {
+  const Function reverse = trace_like(arguments, [&](const Tensors& all) {
     Backward backward{part(all, 0, count(inputs)), part(all, count(inputs), count(known)),
-                      part(all, count(known), count(all)), map_each(tangents, Node::is_set)};
+                      part(all, count(known)), map_each(tangents, Node::is_set)};
     for (Tensor& cotangent : backward.cotangents) {
       if (!is_inexact(cotangent.dtype())) cotangent = {};
     }
@@ -76,7 +72,7 @@ struct Pairing {
 };
 
 Function paired(const Function& function, const Pairing& inputs, const Pairing& outputs) {
-  return trace(map_each(inputs.join({function.inputs, {}}), type_of), [&](const Tensors& all) {
+  return trace_like(inputs.join({function.inputs, {}}), [&](const Tensors& all) {
     const auto [arguments, tangents] = inputs.split(all);
     return outputs.join(push_forward(function, arguments, tangents));
   });
@@ -84,7 +80,7 @@ Function paired(const Function& function, const Pairing& inputs, const Pairing& 
 
 Pushforward push_through_branch(const Branch& node, const Tensors& inputs,
                                 const Tensors& tangents) {
-  const Pushforward operands{part(inputs, 1, count(inputs)), part(tangents, 1, count(inputs))};
+  const Pushforward operands{part(inputs, 1), part(tangents, 1, count(inputs))};
   const Pairing in{map_each(operands.tangents, Node::is_set)};
   const Pairing out = Pairing::of_inexact(node.cases[0].outputs);
   const auto cases =

@@ -4,9 +4,6 @@
 
 namespace plait {
 
-/// Whether tensors of this type have derivatives.
-inline bool is_inexact(DType dtype) { return is_float(dtype) || is_complex(dtype); }
-
 /// One run of a function, kept so that cotangents can be carried back through it.
 class Tape {
  public:

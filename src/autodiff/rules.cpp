@@ -156,14 +156,12 @@ struct ReverseRule {
   Tensors operator()(const Gather& lookup) const {
     return {widened(cotangent(), [&](const Tensor& wide) {
       return scatter_into(zeros_of({wide.dtype(), shape_of(operand())}), wide,
-                          {MapOp::Add, lookup.indices, lookup.axes},
-                          part(backward.inputs, 1, count(backward.inputs)));
+                          {MapOp::Add, lookup.indices, lookup.axes}, part(backward.inputs, 1));
     })};
   }
 
   Tensors operator()(const Scatter& scatter) const {
-    const Places places{scatter, shape_of(operand(1)),
-                        part(backward.inputs, 2, count(backward.inputs))};
+    const Places places{scatter, shape_of(operand(1)), part(backward.inputs, 2)};
     if (!scatter.op) return overwritten(places);
     if (scatter.op == MapOp::Add) return {cotangent(), places.read(cotangent())};
     if (scatter.op == MapOp::Multiply) return multiplied(places);

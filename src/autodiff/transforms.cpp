@@ -1,4 +1,3 @@
-
 #include "autodiff/transforms.h"
 
 #include <utility>
@@ -18,17 +17,11 @@ using namespace ops;
 /// The placeholders that this thread's open transforms differentiate for.
 thread_local Tensors differentiated;
 
-/// Stages a function whose derivative for all of `primals` will be taken.
-Staged stage_for_derivative(const Tensors& primals, const TensorFunction& function) {
-  const Tensors placeholders = stand_ins(primals);
-  const ScopedValue<Tensors> scope(differentiated, joined(differentiated, placeholders));
-  return stage(placeholders, function, {.runs_once = true});
-}
-
-/// Has `variables` hold the last of its arguments while `function` runs on the others.
-TensorFunction with_variables_as_arguments(const TensorFunction& function,
-                                           const Variables& variables) {
-  return [&](const Tensors& all) {
+/// Stages a function whose derivative for all of `primals` will be taken. `variables` hold the last
+/// of them while `function` runs on the others.
+Staged stage_for_derivative(const Tensors& primals, const TensorFunction& function,
+                            const Variables& variables) {
+  const auto with_variables = [&](const Tensors& all) {
     const int first = count(all) - count(variables);
     const Tensors before = map_each(variables, std::mem_fn(&Variable::value));
     for (int n = 0; n < count(variables); ++n) {
@@ -43,6 +36,9 @@ TensorFunction with_variables_as_arguments(const TensorFunction& function,
     }
     return results;
   };
+  const Tensors placeholders = stand_ins(primals);
+  const ScopedValue<Tensors> scope(differentiated, joined(differentiated, placeholders));
+  return stage(placeholders, with_variables, {.runs_once = true});
 }
 
 ValueAndGrad gradients_of(const Pullback& pullback) {
@@ -81,14 +77,14 @@ Tensors map_over(const TensorFunction& function, Tensors arguments,
   Tensors placeholders = stand_ins(arguments);
   for (int n = 0; n < count(arguments); ++n) {
     const Shape& shape = shape_of(arguments[n]);
-    if (axes[n]) placeholders[n] = input("", {arguments[n].dtype(), part(shape, 1, count(shape))});
+    if (axes[n]) placeholders[n] = input("", {arguments[n].dtype(), part(shape, 1)});
   }
   // Each position draws from a random stream of its own, whose state is a further mapped argument.
   placeholders.push_back(input("", {DType::Int64, {}}));
   bool draws = false;
   const auto with_own_stream = [&](const Tensors& all) {
     const Variable state(all.back());
-    const random::StreamScope stream(state);
+    const ScopedValue<const Variable*> stream(random::scoped_state, &state);
     const ScopedValue<bool> mapping(is_inside_vmap, true);
     Tensors results = function(part(all, 0, count(all) - 1));
     draws = !same(state.value(), all.back());
@@ -116,8 +112,7 @@ Pullback vjp(const TensorFunction& function, const Tensors& arguments, const Var
   compute_small_results();
   const NoAutoEvalScope allowed;
   const Tensors primals = joined(arguments, map_each(variables, std::mem_fn(&Variable::value)));
-  const Staged staged =
-      stage_for_derivative(primals, with_variables_as_arguments(function, variables));
+  const Staged staged = stage_for_derivative(primals, function, variables);
   const auto tape =
       std::make_shared<const Tape>(recognised(staged.function), joined(primals, staged.captured),
                                    std::vector(primals.size(), true));
@@ -154,13 +149,12 @@ Pushforward jvp(const TensorFunction& function, const Tensors& arguments, const 
   const NoAutoEvalScope allowed;
   const Tensors primals = joined(arguments, map_each(variables, std::mem_fn(&Variable::value)));
   const Tensors directions = checked_like(tangents, primals, "tangent");
-  const Staged staged =
-      stage_for_derivative(primals, with_variables_as_arguments(function, variables));
+  const Staged staged = stage_for_derivative(primals, function, variables);
   const Pushforward all =
       push_forward(staged.function, joined(primals, staged.captured), directions);
   const Tensors results = staged.commit(all.results);
   note_small_results(results);
-  return {results, or_zeros(part(all.tangents, staged.effect_count, count(all.tangents)), results)};
+  return {results, or_zeros(part(all.tangents, staged.effect_count), results)};
 }
 
 TensorFunction vmap(TensorFunction function, std::vector<std::optional<int64_t>> axes) {

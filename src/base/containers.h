@@ -39,6 +39,12 @@ std::vector<Item> part(const std::vector<Item>& items, int begin, int end) {
   return {items.begin() + begin, items.begin() + end};
 }
 
+/// Copies the items from position `begin` on.
+template <class Item>
+std::vector<Item> part(const std::vector<Item>& items, int begin) {
+  return part(items, begin, count(items));
+}
+
 /// Lists the integers from `begin` up to `end`.
 inline std::vector<int> sequence(int begin, int end) {
   std::vector<int> numbers(std::max(end - begin, 0));

@@ -7,9 +7,15 @@
 
 namespace plait {
 
+/// In promotion, an operand of a later kind decides the type over one of an earlier kind.
+enum class TypeKind : uint8_t { Bool, Integer, Float, Complex, NarrowFloat, String };
+TypeKind kind_of(DType dtype);
+
 bool is_float(DType dtype);
 bool is_half(DType dtype);
 bool is_complex(DType dtype);
+/// Whether the type is a float or complex, so that its tensors have derivatives.
+inline bool is_inexact(DType dtype) { return is_float(dtype) || is_complex(dtype); }
 /// Whether the type is a signed or unsigned integer. Bool is neither.
 bool is_integer(DType dtype);
 bool is_signed_integer(DType dtype);

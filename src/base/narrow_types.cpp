@@ -15,6 +15,9 @@ DType unpacked_type(DType dtype) {
 }
 
 const NarrowFormat& NarrowFormat::of(DType dtype) {
+  static constexpr NarrowFormat float16{5, 10, 15, 0x7bff, 0x7c00, 0x7e00};
+  static constexpr NarrowFormat bfloat16{8, 7, 127, 0x7f7f, 0x7f80, 0x7fc0};
+  if (is_half(dtype)) return dtype == DType::Float16 ? float16 : bfloat16;
   // The rows are in the order of DType.
   static constexpr auto formats = std::to_array<NarrowFormat>({
       {4, 3, 7, 0x7e, 0x7f, 0x7f},

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-
 #include "base/dtype.h"
 
 // The element types that hold quantised values: integers of less than a byte, and floats of at most

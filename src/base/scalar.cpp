@@ -1,6 +1,5 @@
 #include "base/scalar.h"
 
-#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -15,14 +14,6 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "elements are copied by their low bytes");
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
-
-/// The layout of a float of at most 16 bits.
-const NarrowFormat& format_of(DType dtype) {
-  static constexpr NarrowFormat float16{5, 10, 15, 0x7bff, 0x7c00, 0x7e00};
-  static constexpr NarrowFormat bfloat16{8, 7, 127, 0x7f7f, 0x7f80, 0x7fc0};
-  if (is_narrow_float(dtype)) return NarrowFormat::of(dtype);
-  return dtype == DType::Float16 ? float16 : bfloat16;
-}
 
 int64_t wrap(int64_t value, DType dtype) {
   if (dtype == DType::Bool) return value != 0 ? 1 : 0;
@@ -57,7 +48,7 @@ void store_packed(int64_t bits, std::byte* elements, int64_t position, int width
 Scalar Scalar::from_real(double value, DType dtype) {
   if (dtype == DType::Float64) return {dtype, std::bit_cast<int64_t>(value)};
   if (dtype == DType::Float32) return {dtype, std::bit_cast<uint32_t>(static_cast<float>(value))};
-  if (has_fraction(dtype)) return {dtype, format_of(dtype).encode(value)};
+  if (has_fraction(dtype)) return {dtype, NarrowFormat::of(dtype).encode(value)};
   if (dtype == DType::Bool) return {dtype, value != 0 ? 1 : 0};
   if (is_complex(dtype)) return from_parts(value, 0, dtype);
   if (dtype == DType::String) {
@@ -76,9 +67,8 @@ Scalar Scalar::from_integer(int64_t value, DType dtype) {
 }
 
 Scalar Scalar::from_parts(double real, double imaginary, DType dtype) {
-  Scalar number(dtype, from_real(real, real_type(dtype)).bits_);
-  number.imaginary_bits_ = from_real(imaginary, real_type(dtype)).bits_;
-  return number;
+  const DType part = real_type(dtype);
+  return {dtype, from_real(real, part).bits_, from_real(imaginary, part).bits_};
 }
 
 Scalar Scalar::lowest(DType dtype) {
@@ -101,9 +91,8 @@ Scalar Scalar::load(DType dtype, const std::byte* elements, int64_t position) {
     return {dtype, wrap(load_packed(elements, position, bit_width(dtype)), dtype)};
   }
   if (is_complex(dtype)) {
-    Scalar number(dtype, load(real_type(dtype), elements, 2 * position).bits_);
-    number.imaginary_bits_ = load(real_type(dtype), elements, 2 * position + 1).bits_;
-    return number;
+    return {dtype, load(real_type(dtype), elements, 2 * position).bits_,
+            load(real_type(dtype), elements, 2 * position + 1).bits_};
   }
   int64_t bits = 0;
   std::memcpy(&bits, elements + position * byte_width(dtype), byte_width(dtype));
@@ -138,7 +127,7 @@ double Scalar::real() const {
   if (is_complex(dtype_)) return Scalar(real_type(dtype_), bits_).real();
   if (dtype_ == DType::Float64) return std::bit_cast<double>(bits_);
   if (dtype_ == DType::Float32) return std::bit_cast<float>(static_cast<uint32_t>(bits_));
-  if (has_fraction(dtype_)) return format_of(dtype_).decode(static_cast<int>(bits_));
+  if (has_fraction(dtype_)) return NarrowFormat::of(dtype_).decode(static_cast<int>(bits_));
   if (dtype_ == DType::UInt64) return static_cast<double>(static_cast<uint64_t>(bits_));
   return static_cast<double>(bits_);
 }

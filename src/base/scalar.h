@@ -31,13 +31,14 @@ class Scalar {
   int64_t integer() const { return bits_; }
 
  private:
-  Scalar(DType dtype, int64_t bits) : dtype_(dtype), bits_(bits) {}
+  Scalar(DType dtype, int64_t bits, int64_t imaginary_bits = 0)
+      : dtype_(dtype), bits_(bits), imaginary_bits_(imaginary_bits) {}
 
   DType dtype_;
   /// The stored form, extended to 64 bits by its sign for a signed integer and by zeros otherwise.
   int64_t bits_;
   /// The imaginary part of a complex number, whose real part is in `bits_`.
-  int64_t imaginary_bits_ = 0;
+  int64_t imaginary_bits_;
 };
 
 /// Writes the number with every digit that it has.

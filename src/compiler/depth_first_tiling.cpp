@@ -65,7 +65,7 @@ class RowFinder {
       for (const int axis : reduction != nullptr ? reduction->axes : std::vector{count(at) - 1})
         tap(axis);
       waiting_.emplace_back(&Node::of(node.inputs[0]), at);
-      return !is_read_by(part(node.inputs, 1, count(node.inputs)));
+      return !is_read_by(part(node.inputs, 1));
     }
     const bool is_followed = node.as<Map>() != nullptr || node.as<Reindex>() != nullptr;
     return !is_read_by(is_followed ? Tensors() : node.inputs) &&

@@ -86,7 +86,7 @@ Tensor reduced(const Tensor& terms, MapOp op, int axes) {
   if (op == MapOp::Add) return sum(terms, over, false, terms.dtype());
   if (op == MapOp::Multiply) return prod(terms, over, false, terms.dtype());
   const Shape& shape = shape_of(terms);
-  return reshape(reduce(op, terms, leading), part(shape, axes, count(shape)));
+  return reshape(reduce(op, terms, leading), part(shape, axes));
 }
 
 /// A run of like reductions becomes one, over all their axes.

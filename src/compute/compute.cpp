@@ -92,7 +92,7 @@ Tensor compute(const SizeList& shape, const ElementFunction& element, const std:
   std::optional<OriginScope> scope;
   if (!name.empty()) scope.emplace(name);
   const Tensors indices = map_each(checked_shape(shape, "compute"), make_axis);
-  const PlaceholderScope tracing;
+  const ScopedValue<bool> tracing(is_in_formula, true);
   Tensor result = element(indices);
   for (auto index = indices.rbegin(); index != indices.rend(); ++index) {
     result = bind_axis(result, *index, std::nullopt);

@@ -46,7 +46,7 @@ class ReadGuard {
       return value;
     };
     Tensor source = renamed(node.inputs[0]);
-    Tensors places = renamed(part(node.inputs, 1, count(node.inputs)));
+    Tensors places = renamed(part(node.inputs, 1));
     for (int n = 0; n < count(places); ++n) {
       const std::optional<Expr> index = formula(node.inputs[n + 1]);
       if (index && open_window(source, lookup->axes[n], *index, facts, places[n])) continue;
@@ -54,8 +54,7 @@ class ReadGuard {
     }
     // Arithmetic on a discarded element may give a NaN, which must not flow back into the source.
     const Tensor element = gather(source, lookup->indices, lookup->axes, places);
-    return Tensors{is_float(element.dtype()) || is_complex(element.dtype()) ? where_needed(element)
-                                                                            : element};
+    return Tensors{is_inexact(element.dtype()) ? where_needed(element) : element};
   }
 
  private:

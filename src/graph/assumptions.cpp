@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "base/containers.h"
 #include "base/text.h"
 
 namespace plait {
@@ -24,9 +23,7 @@ Assumptions::Assumptions(std::optional<Sizes> example)
 Assumptions::Assumptions(std::optional<Sizes> example, std::optional<int> input_symbols)
     : example_(std::move(example)),
       input_symbols_(example_ ? count(*example_) : input_symbols),
-      previous_(std::exchange(innermost, this)) {}
-
-Assumptions::~Assumptions() { innermost = previous_; }
+      entered_(innermost, this) {}
 
 bool Assumptions::is_active() { return innermost != nullptr; }
 
@@ -80,9 +77,7 @@ int Assumptions::symbol_count() const {
   return input_symbols_ ? *input_symbols_ + late_symbols_ : 0;
 }
 
-NoAssumptionsScope::NoAssumptionsScope() : hidden_(std::exchange(innermost, nullptr)) {}
-
-NoAssumptionsScope::~NoAssumptionsScope() { innermost = hidden_; }
+NoAssumptionsScope::NoAssumptionsScope() : ScopedValue(innermost, nullptr) {}
 
 bool depends_on_data(const Expr& size) {
   return Assumptions::is_active() && Assumptions::current().depends_on_data(size);

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/containers.h"
 #include "base/shape.h"
 
 namespace plait {
@@ -23,9 +24,6 @@ class Assumptions {
   static Assumptions for_sole_specialization(int input_symbols) {
     return {std::nullopt, input_symbols};
   }
-  ~Assumptions();
-  Assumptions(const Assumptions&) = delete;
-  Assumptions& operator=(const Assumptions&) = delete;
 
   static bool is_active();
   static Assumptions& current();
@@ -55,20 +53,13 @@ class Assumptions {
   std::optional<int> input_symbols_;
   std::vector<Guard> guards_;
   int late_symbols_ = 0;
-  Assumptions* previous_;
+  const ScopedValue<Assumptions*> entered_;
 };
 
 /// Hides this thread's Assumptions while it lives. A program that is compiled in the middle of
 /// another's trace has symbols of its own, about which that trace's example says nothing.
-class NoAssumptionsScope {
- public:
+struct NoAssumptionsScope : ScopedValue<Assumptions*> {
   NoAssumptionsScope();
-  ~NoAssumptionsScope();
-  NoAssumptionsScope(const NoAssumptionsScope&) = delete;
-  NoAssumptionsScope& operator=(const NoAssumptionsScope&) = delete;
-
- private:
-  Assumptions* hidden_;
 };
 
 /// The `assume_` functions answer by proof where they can, and otherwise ask the current

@@ -2,7 +2,9 @@
 
 #include "base/terms.h"
 #include "graph/assumptions.h"
+#include "graph/pending.h"
 #include "graph/primitives.h"
+#include "graph/rows.h"
 
 namespace plait {
 namespace {
@@ -52,22 +54,33 @@ std::optional<Expr> fold_logic(MapOp op, const Values& x) {
   }
 }
 
+std::optional<Expr> combine(MapOp op, const Expr& x, const Expr& y) {
+  const bool can_divide = !y.has_indices() && y.bounds().low >= 1;
+  switch (op) {
+    case MapOp::Negate: return -x;
+    case MapOp::Add: return x + y;
+    case MapOp::Subtract: return x - y;
+    case MapOp::Multiply:
+      return x.has_indices() && y.has_indices() ? std::nullopt : std::optional(x * y);
+    case MapOp::FloorDivide: return can_divide ? std::optional(floor_divide(x, y)) : std::nullopt;
+    case MapOp::Modulo: return can_divide ? std::optional(modulo(x, y)) : std::nullopt;
+    case MapOp::Minimum: return minimum(x, y);
+    case MapOp::Maximum: return maximum(x, y);
+    default: return std::nullopt;
+  }
+}
+
 std::optional<Expr> fold_map(MapOp op, const Values& x, DType result) {
   switch (op) {
-    case MapOp::Negate: return -x[0];
     case MapOp::Abs: return maximum(x[0], -x[0]);
-    case MapOp::Add: return x[0] + x[1];
-    case MapOp::Subtract: return x[0] - x[1];
-    case MapOp::Multiply: return x[0] * x[1];
     case MapOp::FloorDivide:
     case MapOp::Modulo:
     case MapOp::Divide:
     case MapOp::Remainder: return fold_division(op, x[0], x[1]);
-    case MapOp::Maximum: return maximum(x[0], x[1]);
-    case MapOp::Minimum: return minimum(x[0], x[1]);
     case MapOp::Select: return x[0] * x[1] + (1 - x[0]) * x[2];
     default: break;
   }
+  if (std::optional<Expr> value = combine(op, x.front(), x.back())) return value;
   if (result == DType::Bool) return fold_logic(op, x);
   return op == MapOp::Cast ? std::optional(x[0]) : std::nullopt;
 }
@@ -141,16 +154,24 @@ struct Folder {
   Indices position;
 };
 
+/// Arithmetic on real sizes and positions stays far from overflow. A hash or a sentinel does not,
+/// and must wrap in a kernel.
+bool has_small_coefficients(const Expr& value) {
+  return std::ranges::all_of(all_terms(value), [](const Term& term) {
+    return term.coefficient == static_cast<int32_t>(term.coefficient);
+  });
+}
+
+bool is_modest(const Expr& value) {
+  const auto is_short = [](const Term& term) { return term.factors.size() <= 3; };
+  return !is_too_complex({value}) && has_small_coefficients(value) &&
+         std::ranges::all_of(value.terms(), is_short);
+}
+
 /// A number wraps when it is stored. An expression cannot, so it must fit.
 bool fits(const Expr& value, DType dtype) {
   if (value.constant() || dtype == DType::Bool) return true;
-  if (dtype == DType::Int64) {
-    // Arithmetic on real sizes stays far from overflow. A hash or a sentinel does not.
-    const auto is_modest = [](const Term& term) {
-      return term.coefficient == static_cast<int32_t>(term.coefficient);
-    };
-    return std::ranges::all_of(all_terms(value), is_modest);
-  }
+  if (dtype == DType::Int64) return has_small_coefficients(value);
   return is_at_least(value, Scalar::lowest(dtype).integer()) &&
          is_at_least(Scalar::highest(dtype).integer(), value);
 }
@@ -167,6 +188,26 @@ std::optional<Tensor> fold_elements(Folder& folder, const TensorType& type) {
     values.push_back(*value);
   } while (advance(position, sizes));
   return literal(type.dtype, sizes, std::move(values));
+}
+
+/// A short Iota is folded into its values as soon as it is made. This function finds its formula
+/// again.
+std::optional<Expr> fit_line(const Tensor& tensor) {
+  const std::optional<std::vector<Expr>> values = known_values(tensor);
+  if (!values || values->empty() || !std::ranges::all_of(*values, is_modest)) return std::nullopt;
+  const Shape& shape = shape_of(tensor);
+  const Shape strides = row_major_strides(shape);
+  Expr line = values->front();
+  for (const int axis : varying_axes(shape)) {
+    line = line +
+           ((*values)[strides[axis].offset()] - values->front()) * Expr::index(axis, shape[axis]);
+  }
+  for (int position = 0; position < count(*values); ++position) {
+    if (substitute_indices(line, unflatten_index(position, shape)) != (*values)[position]) {
+      return std::nullopt;
+    }
+  }
+  return line;
 }
 
 }  // namespace
@@ -192,6 +233,21 @@ std::optional<Tensor> fold_known_values(const Tensor& tensor) {
   } catch (const ArgumentError&) {
     return std::nullopt;  // The arithmetic overflowed. A kernel will do it, and wrap.
   }
+}
+
+std::optional<Expr> combine_formulas(MapOp op, const std::vector<Expr>& operands) {
+  if (!std::ranges::all_of(operands, is_modest)) return std::nullopt;
+  std::optional<Expr> result = combine(op, operands.front(), operands.back());
+  return result && is_modest(*result) ? result : std::nullopt;
+}
+
+std::optional<Expr> formula_of(const Tensor& tensor) {
+  if (tensor.dtype() != DType::Int64) return std::nullopt;
+  const auto lock = lock_graph(tensor);
+  if (const auto* positions = as<Iota>(tensor)) return positions->value;
+  const Reindex* view = as_view(tensor);
+  const std::optional<Expr> formula = fit_line(view != nullptr ? input_of(tensor) : tensor);
+  return formula && view != nullptr ? substitute_indices(*formula, view->indices) : formula;
 }
 
 }  // namespace plait

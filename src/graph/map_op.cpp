@@ -3,17 +3,17 @@
 #include <array>
 #include <limits>
 
-#include "base/narrow_types.h"
-
 namespace plait {
 namespace {
 
-constexpr unsigned bools = 1;
-constexpr unsigned integers = 2;
-constexpr unsigned floats = 4;
-constexpr unsigned complexes = 8;
-constexpr unsigned strings = 16;
-constexpr unsigned narrow_floats = 32;
+constexpr unsigned flag_of(TypeKind kind) { return 1U << static_cast<int>(kind); }
+
+constexpr unsigned bools = flag_of(TypeKind::Bool);
+constexpr unsigned integers = flag_of(TypeKind::Integer);
+constexpr unsigned floats = flag_of(TypeKind::Float);
+constexpr unsigned complexes = flag_of(TypeKind::Complex);
+constexpr unsigned strings = flag_of(TypeKind::String);
+constexpr unsigned narrow_floats = flag_of(TypeKind::NarrowFloat);
 constexpr unsigned bits = bools | integers;
 constexpr unsigned reals = integers | floats;
 constexpr unsigned inexact = floats | complexes;
@@ -97,19 +97,11 @@ static_assert(descriptions.size() == static_cast<size_t>(MapOp::Call) + 1);
 
 const Description& describe(MapOp op) { return descriptions[static_cast<size_t>(op)]; }
 
-unsigned kind_of(DType dtype) {
-  if (is_float(dtype)) return floats;
-  if (is_integer(dtype)) return integers;
-  if (is_complex(dtype)) return complexes;
-  if (is_narrow_float(dtype)) return narrow_floats;
-  return dtype == DType::Bool ? bools : strings;
-}
-
 }  // namespace
 
 int arity(MapOp op) { return describe(op).arity; }
 bool is_costly(MapOp op) { return describe(op).is_costly; }
-bool accepts(MapOp op, DType dtype) { return (describe(op).types & kind_of(dtype)) != 0; }
+bool accepts(MapOp op, DType dtype) { return (describe(op).types & flag_of(kind_of(dtype))) != 0; }
 std::string to_string(MapOp op) { return std::string(describe(op).name); }
 
 bool is_comparison(MapOp op) {

@@ -9,9 +9,45 @@
 namespace plait {
 namespace {
 
-thread_local int no_auto_eval_depth = 0;
+thread_local bool is_auto_eval_off = false;
+
+/// A node's backlog estimates what it costs to leave it uncomputed. Each node behind it counts 1,
+/// and so does each `bytes_per_unit` of the arrays that it keeps alive. A graph is measured when
+/// its estimate passes `backlog_limit`, and is computed if half of that is real.
+constexpr int64_t backlog_limit = 2048;
+constexpr int64_t bytes_per_unit = int64_t{32} << 10;
+
+/// A result with at most this many elements is always cheap to store.
+constexpr int64_t small_elements = 4096;
+
+int64_t result_elements(const Node& node) { return element_count(node.types[0].shape).offset(); }
 
 using Counts = std::unordered_map<const Node*, int64_t>;
+
+/// Finds the nodes of `order`, the graph behind `requested`, that something outside it refers to.
+std::unordered_set<const Node*> held_outside(const Nodes& order, const Tensors& requested) {
+  Counts inside;
+  for (const Tensor& tensor : requested) ++inside[&Node::of(tensor)];
+  const Counts about_to_be_evaluated = inside;
+  for (const Node* node : order) {
+    for (const Tensor& operand : node->inputs) ++inside[&Node::of(operand)];
+  }
+  std::unordered_set<const Node*> held;
+  for (auto node = order.rbegin(); node != order.rend(); ++node) {
+    if ((*node)->weak_from_this().use_count() > inside[*node]) held.insert(*node);
+    // A view that is about to be computed will not need its source.
+    if (held.contains(*node) && (*node)->as<Reindex>() != nullptr &&
+        !about_to_be_evaluated.contains(*node)) {
+      held.insert(&Node::of((*node)->inputs[0]));
+    }
+  }
+  return held;
+}
+
+/// Whether `node` is work that could be computed early and stored, which a view never is.
+bool is_stored_form(const Node& node) {
+  return !node.inputs.empty() && node.as<Reindex>() == nullptr && !node.is_traced;
+}
 
 /// Finds, for each node, the most elements of any value behind it that is in memory or must pass
 /// through.
@@ -48,13 +84,9 @@ void measure_backlog(const Nodes& order, const Tensor& tensor) {
   }
 }
 
-std::recursive_mutex& graph_mutex() {
-  static std::recursive_mutex mutex;
-  return mutex;
-}
-
 class SmallResults {
  public:
+  /// Keeps track of `node` if its result is small beside its backlog.
   void note(const Node& node) {
     constexpr int64_t least_backlog = 4;
     constexpr int64_t shrinkage = 16;
@@ -129,34 +161,9 @@ thread_local SmallResults small_results;
 
 }  // namespace
 
-GraphLock::GraphLock() : lock_(graph_mutex()) {}
-
 std::optional<GraphLock> lock_graph(const Tensor& tensor) {
   if (Node::of(tensor).is_traced) return std::nullopt;
   return std::optional<GraphLock>(std::in_place);
-}
-
-std::unordered_set<const Node*> held_outside(const Nodes& order, const Tensors& requested) {
-  Counts inside;
-  for (const Tensor& tensor : requested) ++inside[&Node::of(tensor)];
-  const Counts about_to_be_evaluated = inside;
-  for (const Node* node : order) {
-    for (const Tensor& operand : node->inputs) ++inside[&Node::of(operand)];
-  }
-  std::unordered_set<const Node*> held;
-  for (auto node = order.rbegin(); node != order.rend(); ++node) {
-    if ((*node)->weak_from_this().use_count() > inside[*node]) held.insert(*node);
-    // A view that is about to be computed will not need its source.
-    if (held.contains(*node) && (*node)->as<Reindex>() != nullptr &&
-        !about_to_be_evaluated.contains(*node)) {
-      held.insert(&Node::of((*node)->inputs[0]));
-    }
-  }
-  return held;
-}
-
-bool is_stored_form(const Node& node) {
-  return !node.inputs.empty() && node.as<Reindex>() == nullptr && !node.is_traced;
 }
 
 bool reads_borrowed_memory(const Tensor& tensor) {
@@ -203,8 +210,8 @@ void limit_backlog(const Tensor& tensor) {
   const Node& node = Node::of(tensor);
   if (!is_stored_form(node) || Assumptions::is_active()) return;
   compute_small_results();
-  note_small_result(node);
-  if (node.backlog < backlog_limit || NoAutoEvalScope::is_active()) return;
+  small_results.note(node);
+  if (node.backlog < backlog_limit || is_auto_eval_off) return;
   {
     const auto lock = lock_graph();
     const Nodes order = topological_order({tensor});
@@ -220,17 +227,13 @@ void limit_backlog(const Tensor& tensor) {
   eval({tensor});
 }
 
-NoAutoEvalScope::NoAutoEvalScope() { ++no_auto_eval_depth; }
-NoAutoEvalScope::~NoAutoEvalScope() { --no_auto_eval_depth; }
-bool NoAutoEvalScope::is_active() { return no_auto_eval_depth > 0; }
+NoAutoEvalScope::NoAutoEvalScope() : ScopedValue(is_auto_eval_off, true) {}
 
 int64_t add_to_backlog(const Array& array) {
   const int64_t backlog = std::ssize(array.bytes()) / bytes_per_unit;
   if (backlog > 0) small_results.note_array(backlog);
   return backlog;
 }
-
-void note_small_result(const Node& node) { small_results.note(node); }
 
 void note_small_results(const Tensors& results) {
   for (Tensor result : results) {
@@ -245,8 +248,7 @@ void note_small_results(const Tensors& results) {
 }
 
 void compute_small_results() {
-  if (!NoAutoEvalScope::is_active() && !Assumptions::is_active())
-    small_results.compute_if_pinning();
+  if (!is_auto_eval_off && !Assumptions::is_active()) small_results.compute_if_pinning();
 }
 
 }  // namespace plait

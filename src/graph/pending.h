@@ -11,38 +11,16 @@
 
 namespace plait {
 
-/// A node's backlog estimates what it costs to leave it uncomputed. Each node behind it counts 1,
-/// and so does each `bytes_per_unit` of the arrays that it keeps alive. A graph is measured when
-/// its estimate passes `backlog_limit`, and is computed if half of that is real.
-constexpr int64_t backlog_limit = 2048;
-constexpr int64_t bytes_per_unit = int64_t{32} << 10;
-
-/// A result with at most this many elements is always cheap to store.
-constexpr int64_t small_elements = 4096;
-
-inline int64_t result_elements(const Node& node) {
-  return element_count(node.types[0].shape).offset();
-}
-
 /// The lock on the edges of uncomputed nodes.
 class GraphLock {
- public:
-  GraphLock();
-
- private:
+  inline static std::recursive_mutex mutex_;
   ForkGuard guard_{ForkGuard::Kind::Section};
-  std::scoped_lock<std::recursive_mutex> lock_;
+  std::scoped_lock<std::recursive_mutex> lock_{mutex_};
 };
 
 /// Keeps other threads from computing `tensor`, or anything behind it, while its graph is read.
 std::optional<GraphLock> lock_graph(const Tensor& tensor);
 inline GraphLock lock_graph() { return {}; }
-
-/// Finds the nodes of `order`, the graph behind `requested`, that something outside it refers to.
-std::unordered_set<const Node*> held_outside(const Nodes& order, const Tensors& requested);
-
-/// Whether `node` is work that could be computed early and stored, which a view never is.
-bool is_stored_form(const Node& node);
 
 /// Finds the nodes that are held outside, and that are better stored than computed again.
 Nodes worth_keeping(const Nodes& order, const Tensors& requested);
@@ -57,14 +35,8 @@ bool reads_borrowed_memory(const Tensor& tensor);
 void limit_backlog(const Tensor& tensor);
 
 /// While this object lives, this thread computes no tensor unasked.
-class NoAutoEvalScope {
- public:
+struct NoAutoEvalScope : ScopedValue<bool> {
   NoAutoEvalScope();
-  ~NoAutoEvalScope();
-  NoAutoEvalScope(const NoAutoEvalScope&) = delete;
-  NoAutoEvalScope& operator=(const NoAutoEvalScope&) = delete;
-
-  static bool is_active();
 };
 
 // A lazy result can be far smaller than the arrays behind it, as each of a list of losses is. None
@@ -73,9 +45,6 @@ class NoAutoEvalScope {
 
 /// Counts a new array, and gives what holding on to it adds to a backlog.
 int64_t add_to_backlog(const Array& array);
-
-/// Keeps track of `node` if its result is small beside its backlog.
-void note_small_result(const Node& node);
 
 /// Notes results that were made without `limit_backlog`, as those of a transform are.
 void note_small_results(const Tensors& results);

@@ -48,6 +48,10 @@ using Definition = TensorFunction;
 
 /// Calls `definition` on placeholders of the given types.
 Function trace(const std::vector<TensorType>& types, const Definition& definition);
+/// Calls `definition` on placeholders of the types of `models`.
+inline Function trace_like(const Tensors& models, const Definition& definition) {
+  return trace(map_each(models, type_of), definition);
+}
 /// The name, attributes, parts and operand types must determine the body, which captures no tensor.
 Tensors composite(std::string name, CompositeAttributes attributes, Tensors operands,
                   const Definition& definition, std::vector<Function> parts = {},

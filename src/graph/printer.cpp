@@ -1,5 +1,7 @@
 #include "graph/printer.h"
 
+#include <array>
+
 #include "base/text.h"
 #include "graph/known_values.h"
 #include "graph/traversal.h"
@@ -91,46 +93,26 @@ std::string attribute_text(const Operation& operation) {
 }  // namespace
 
 std::string to_string(Schedule schedule) {
-  switch (schedule) {
-    case Schedule::Rows: return "rows";
-    case Schedule::Contraction: return "contraction";
-    case Schedule::Attention: return "attention";
-    case Schedule::Scan: return "scan";
-    case Schedule::Scatter: return "scatter";
-    case Schedule::Sort: return "sort";
-    case Schedule::Library: return "library";
-    case Schedule::InPlaceConcat: return "concat";
-    case Schedule::Interpreted: return "interpreted";
-  }
-  return {};
+  // The names are in the order of Schedule.
+  constexpr std::array names{"rows", "contraction", "attention", "scan",       "scatter",
+                             "sort", "library",     "concat",    "interpreted"};
+  static_assert(names.size() == static_cast<size_t>(Schedule::Interpreted) + 1);
+  return names[static_cast<size_t>(schedule)];
 }
 
 std::string operation_name(const Node& node) {
-  using Name = std::string;
-  return std::visit(Overloaded{
-                        [](const Input&) -> Name { return "input"; },
-                        [](const Constant&) -> Name { return "constant"; },
-                        [](const Literal&) -> Name { return "literal"; },
-                        [](const Iota&) -> Name { return "iota"; },
-                        [](const Map& map) { return to_string(map.op); },
-                        [](const Reindex&) -> Name { return "reindex"; },
-                        [](const Concat&) -> Name { return "concat"; },
-                        [](const Reduce& reduce) { return text("reduce_{}", reduce.op); },
-                        [](const Contract&) -> Name { return "contract"; },
-                        [](const Gather&) -> Name { return "gather"; },
-                        [](const Scan& scan) { return text("scan_{}", scan.op); },
-                        [](const Scatter& scatter) {
-                          return scatter.op ? text("scatter_{}", *scatter.op) : "scatter";
-                        },
-                        [](const Sort&) -> Name { return "sort"; },
-                        [](const Extern&) -> Name { return "extern"; },
-                        [](const Branch&) -> Name { return "branch"; },
-                        [](const While&) -> Name { return "while"; },
-                        [](const Bind&) -> Name { return "bind"; },
-                        [](const Composite& composite) { return composite.name; },
-                        [](const Group& group) { return to_string(group.schedule); },
-                    },
-                    node.operation);
+  // The names are in the order of Operation.
+  constexpr std::array kinds{"input",   "constant", "literal",   "iota",     "map",
+                             "reindex", "concat",   "reduce",    "contract", "gather",
+                             "scan",    "scatter",  "sort",      "extern",   "branch",
+                             "while",   "bind",     "composite", "group"};
+  static_assert(kinds.size() == std::variant_size_v<Operation>);
+  if (const auto* map = node.as<Map>()) return to_string(map->op);
+  if (const auto* composite = node.as<Composite>()) return composite->name;
+  if (const auto* group = node.as<Group>()) return to_string(group->schedule);
+  const char* kind = kinds[node.operation.index()];
+  const std::optional<MapOp> op = combining_op(node);
+  return op ? text("{}_{}", kind, *op) : kind;
 }
 
 std::string describe(const Node& node) {

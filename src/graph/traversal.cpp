@@ -30,6 +30,13 @@ std::optional<int> position_among(const Tensors& tensors, const Tensor& wanted) 
   return std::nullopt;
 }
 
+std::optional<MapOp> combining_op(const Node& node) {
+  if (const auto* reduction = node.as<Reduce>()) return reduction->op;
+  if (const auto* running = node.as<Scan>()) return running->op;
+  const auto* scatter = node.as<Scatter>();
+  return scatter != nullptr ? scatter->op : std::nullopt;
+}
+
 bool uses_symbols(const Node& node) {
   bool found = false;
   for_each_expression(node, [&](const Expr& value) {

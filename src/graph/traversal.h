@@ -67,6 +67,9 @@ std::vector<const Function*> nested_functions(const Node& node);
 /// Where `wanted` first occurs among `tensors`.
 std::optional<int> position_among(const Tensors& tensors, const Tensor& wanted);
 
+/// The operation by which a Reduce, a Scan or a Scatter combines elements, if it has one.
+std::optional<MapOp> combining_op(const Node& node);
+
 bool uses_symbols(const Node& node);
 
 /// Calls `visit` for each expression in a node's operation and types, but not in nested functions.

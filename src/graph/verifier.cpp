@@ -26,8 +26,15 @@ struct Checker {
     return is_valid && node.inputs[0].dtype() == type.dtype;
   }
 
-  bool matches(const Function& body) const {
-    return fit(body.inputs, map_each(node.inputs, type_of)) && fit(body.outputs, node.types);
+  /// Whether `body` takes the operands from number `first` on, and gives the node's results.
+  bool matches(const Function& body, int first = 0) const {
+    return fit(body.inputs, map_each(part(node.inputs, first), type_of)) &&
+           fit(body.outputs, node.types);
+  }
+
+  /// Whether the operands from number `first` on are positions of this shape, one for each axis.
+  bool has_positions(int first, const std::vector<int>& axes, const Shape& shape) const {
+    return fit(part(node.inputs, first), std::vector(axes.size(), TensorType{DType::Int64, shape}));
   }
 
   bool operator()(const Input& /*input*/) const { return inputs.contains(node.result()); }
@@ -43,10 +50,8 @@ struct Checker {
   bool operator()(const Bind& /*bind*/) const { return type == TensorType{DType::Int64, {}}; }
 
   bool operator()(const Branch& branch) const {
-    const Tensors operands = part(node.inputs, 1, count(node.inputs));
-    return std::ranges::all_of(branch.cases, [&](const Function& body) {
-      return fit(body.inputs, map_each(operands, type_of)) && fit(body.outputs, node.types);
-    });
+    return std::ranges::all_of(branch.cases,
+                               [&](const Function& body) { return matches(body, 1); });
   }
 
   bool operator()(const While& loop) const {
@@ -57,13 +62,9 @@ struct Checker {
   }
 
   bool operator()(const Scatter& scatter) const {
-    for (int position = 2; position < count(node.inputs); ++position) {
-      if (type_of(node.inputs[position]) != TensorType{DType::Int64, operand_shape(1)}) {
-        return false;
-      }
-    }
-    return node.inputs.size() == scatter.axes.size() + 2 && type_of(node.inputs[0]) == type &&
-           node.inputs[1].dtype() == type.dtype && scatter.indices.size() == type.shape.size();
+    return node.inputs.size() >= 2 && has_positions(2, scatter.axes, operand_shape(1)) &&
+           type_of(node.inputs[0]) == type && node.inputs[1].dtype() == type.dtype &&
+           scatter.indices.size() == type.shape.size();
   }
 
   bool operator()(const Literal& literal) const {
@@ -110,10 +111,8 @@ struct Checker {
   }
 
   bool operator()(const Gather& gather) const {
-    for (int position = 1; position < count(node.inputs); ++position) {
-      if (type_of(node.inputs[position]) != TensorType{DType::Int64, type.shape}) return false;
-    }
-    return node.inputs.size() == gather.axes.size() + 1 && reads_within_rank(gather.indices);
+    return !node.inputs.empty() && has_positions(1, gather.axes, type.shape) &&
+           reads_within_rank(gather.indices);
   }
 
   const Node& node;

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "autodiff/reverse.h"
 #include "graph/printer.h"
 #include "graph/traversal.h"
 #include "ops/core/core.h"

@@ -148,32 +148,6 @@ class Timeline {
   Clock::time_point origin_ = Clock::now();
 };
 
-/// Finds the steps of one run that did not run the code that they are named after.
-class FallbackLog {
- public:
-  explicit FallbackLog(const Executable& executable) : executable_(executable) {
-    for (int step = 0; step < count(executable.plan().steps); ++step) has_new_declines(step);
-  }
-
-  void finish_step(int step) {
-    reasons.push_back(has_new_declines(step) ? declines_of(executable_, step).latest_reason
-                                             : executable_.plan().steps[step].fallback);
-  }
-
-  /// The reason for each launch so far.
-  std::vector<std::string> reasons;
-
- private:
-  /// Equal steps share a kernel, and so its count.
-  bool has_new_declines(int step) {
-    const int64_t now = declines_of(executable_, step).launches;
-    return std::exchange(counts_[executable_.kernel(step).on_device.get()], now) != now;
-  }
-
-  const Executable& executable_;
-  std::map<const DeviceKernel*, int64_t> counts_;
-};
-
 /// Records the edges of the fused graph. A value between tiled steps is written anew for each row
 /// tile.
 void link_readers(const Plan& plan, const Placement& placement,
@@ -256,10 +230,19 @@ std::vector<KernelProfile> profile_steps(const Executable& executable,
   const auto near = map_each(inputs, [&](const Array& input) { return input.on(device); });
   if (device != nullptr) device->synchronize();
   Timeline timeline(threads);
-  FallbackLog fallbacks(executable);
+  // Equal steps share a kernel, and so its count of declines.
+  std::map<const DeviceKernel*, int64_t> declined;
+  const auto has_new_declines = [&](int step) {
+    const int64_t now = declines_of(executable, step).launches;
+    return std::exchange(declined[executable.kernel(step).on_device.get()], now) != now;
+  };
+  for (int step = 0; step < count(plan.steps); ++step) has_new_declines(step);
+  // Each launch that did not run the code that it is named after has a reason.
+  std::vector<std::string> fallbacks;
   const auto after_step = [&](int step, const Sizes& bound) {
     if (device != nullptr) {
-      fallbacks.finish_step(step);
+      fallbacks.push_back(has_new_declines(step) ? declines_of(executable, step).latest_reason
+                                                 : plan.steps[step].fallback);
       device->synchronize();
     }
     timeline.finish_step();
@@ -270,7 +253,7 @@ std::vector<KernelProfile> profile_steps(const Executable& executable,
                   .after_step = after_step,
                   .spread = std::bind_front(&Timeline::spread, &timeline)});
   std::vector<KernelProfile> profiles = profiles_of(plan, all_symbols, threads, timeline);
-  for (int n = 0; n < count(fallbacks.reasons); ++n) profiles[n].fallback = fallbacks.reasons[n];
+  for (int n = 0; n < count(fallbacks); ++n) profiles[n].fallback = fallbacks[n];
   return profiles;
 }
 

@@ -2,10 +2,9 @@
 
 #include <pthread.h>
 
-#include <mutex>
 #include <vector>
 
-#include "plait/error.h"
+#include "plait/threads.h"
 
 namespace plait {
 namespace {
@@ -15,6 +14,7 @@ enum class ForkPhase : uint8_t { None, Draining, Forking };
 std::atomic<ForkPhase> fork_phase = ForkPhase::None;
 std::atomic<int> guarded_threads = 0;
 thread_local int guard_depth = 0;
+std::atomic<void (*)(const std::function<void()>&)> waiting_hook = nullptr;
 
 std::vector<void (*)(bool)>& fork_handlers() {
   static auto* const handlers = new std::vector<void (*)(bool)>;
@@ -36,12 +36,12 @@ void unless_the_host_does() {
   if (waiting_hook == nullptr) Half();
 }
 
-void finish_in_parent() { ForkGuard::finish_fork(false); }
-void finish_in_child() { ForkGuard::finish_fork(true); }
+void finish_in_parent() { finish_fork(false); }
+void finish_in_child() { finish_fork(true); }
 
 }  // namespace
 
-std::atomic<void (*)(const std::function<void()>&)> waiting_hook = nullptr;
+void set_waiting_hook(void (*hook)(const std::function<void()>& wait)) { waiting_hook = hook; }
 
 void wait_for_others(const std::function<void()>& wait) {
   const auto hook = waiting_hook.load();
@@ -68,8 +68,11 @@ void ForkGuard::leave() {
   if (--guard_depth == 0) --guarded_threads;
 }
 
-/// From here to `finish_fork` this thread counts as having a guard, so that it may use Plait.
-void ForkGuard::prepare_fork() {
+NoForkScope::NoForkScope() { ForkGuard::enter(ForkGuard::Kind::Call); }
+NoForkScope::~NoForkScope() { ForkGuard::leave(); }
+
+/// From here to `finish_fork` only this thread counts as having a guard, so that it may use Plait.
+void prepare_fork() {
   const bool was_guarded = guard_depth++ > 0;
   // Two threads that fork at once, both from inside a call, must not wait for each other.
   if (was_guarded) --guarded_threads;
@@ -82,7 +85,7 @@ void ForkGuard::prepare_fork() {
   sleep_until([] { return guarded_threads == 0; });
 }
 
-void ForkGuard::finish_fork(bool is_child) {
+void finish_fork(bool is_child) {
   for (const auto handler : fork_handlers()) handler(is_child);
   if (is_child) guarded_threads = 0;
   if (--guard_depth > 0) ++guarded_threads;

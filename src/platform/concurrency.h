@@ -10,10 +10,8 @@
 
 namespace plait {
 
-/// The host's way to wait, if it has set one. `plait/threads.h` has the public form.
-extern std::atomic<void (*)(const std::function<void()>&)> waiting_hook;
-
-/// Runs `wait`, which blocks until another thread has done something, through the host's hook.
+/// Runs `wait`, which blocks until another thread has done something, through the hook that the
+/// host has given to `set_waiting_hook`.
 void wait_for_others(const std::function<void()>& wait);
 
 /// Remembers the thread that holds a lock under which a user's code may run.
@@ -57,10 +55,6 @@ class ForkGuard {
   static void enter(Kind kind);
   static void leave();
 
-  /// `prepare_fork` and `finish_fork` are the two halves of a fork. Between them no other thread
-  /// has a guard.
-  static void prepare_fork();
-  static void finish_fork(bool is_child);
   /// `handler` is called on both sides of each fork, before other threads go on.
   static void after_each_fork(void (*handler)(bool is_child));
 };

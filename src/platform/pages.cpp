@@ -3,26 +3,25 @@
 #include <malloc.h>
 #include <sys/mman.h>
 
-#include <memory>
-
 namespace plait {
 
-std::optional<Pages> Pages::map(int64_t bytes) {
+std::shared_ptr<std::byte> map_pages(int64_t bytes, void (*after_unmapping)(int64_t)) {
   constexpr int64_t huge_page_bytes = int64_t{2} << 20;
   const int64_t slack = bytes >= huge_page_bytes ? huge_page_bytes : 0;
   const auto length = static_cast<size_t>(bytes + slack);
   void* base = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (base == MAP_FAILED) return std::nullopt;
+  if (base == MAP_FAILED) return nullptr;
   void* start = base;
   if (slack > 0) {
     size_t space = length;
     std::align(huge_page_bytes, bytes, start, space);
     madvise(start, bytes, MADV_HUGEPAGE);
   }
-  return Pages{static_cast<std::byte*>(start), base, length};
+  return {static_cast<std::byte*>(start), [=](std::byte*) {
+            munmap(base, length);
+            after_unmapping(bytes);
+          }};
 }
-
-void Pages::unmap() const { munmap(base, length); }
 
 void trim_heap() { malloc_trim(0); }
 

@@ -2,22 +2,15 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
+#include <memory>
 
 namespace plait {
 
-/// Zeroed memory that comes straight from the system, and so goes back as soon as it is unmapped.
-struct Pages {
-  /// Gives nothing if the system refuses. A large mapping asks for huge pages, which spare the
-  /// faults of first use and the TLB misses of streaming through weights.
-  static std::optional<Pages> map(int64_t bytes);
-  void unmap() const;
-
-  /// The first byte to use. The mapping may begin earlier, so that this one starts a huge page.
-  std::byte* start;
-  void* base;
-  size_t length;
-};
+/// Gives zeroed memory that comes straight from the system, or null if the system refuses. It goes
+/// back as soon as it is freed, and `after_unmapping` is then called with `bytes`. A large mapping
+/// asks for huge pages, which spare the faults of first use and the TLB misses of streaming through
+/// weights.
+std::shared_ptr<std::byte> map_pages(int64_t bytes, void (*after_unmapping)(int64_t));
 
 /// Has the C library give the free memory of its heap back to the system.
 void trim_heap();

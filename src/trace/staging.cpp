@@ -9,12 +9,12 @@
 namespace plait {
 namespace {
 
+struct Frame;
+thread_local Frame* innermost_frame = nullptr;
+
 /// One call of `stage`. What it assigns to outside variables stays here until it is committed.
 struct Frame {
-  explicit Frame(const StagingOptions& chosen);
-  ~Frame();
-  Frame(const Frame&) = delete;
-  Frame& operator=(const Frame&) = delete;
+  explicit Frame(const StagingOptions& chosen) : options(chosen) {}
 
   bool is_outside(const Variable& variable) const {
     return Variable::Cell::of(variable).serial < start;
@@ -22,24 +22,15 @@ struct Frame {
 
   const StagingOptions options;
   const uint64_t start = Node::next_serial();
-  Frame* const outer;
+  Frame* const outer = innermost_frame;
   const NoAutoEvalScope allowed;
   std::unordered_map<const Variable::Cell*, Tensor> reads;
   std::unordered_map<const Variable::Cell*, Tensor> writes;
-  Variables read;
   Variables written;
   Tensors effects;
-  SettingValues settings;
-  SettingValues changed_settings;
-  std::vector<std::shared_ptr<UpdateLock>> locks;
+  Staged staged;
+  const ScopedValue<Frame*> entered{innermost_frame, this};
 };
-
-thread_local Frame* innermost_frame = nullptr;
-thread_local int placeholder_scopes = 0;
-
-Frame::Frame(const StagingOptions& chosen)
-    : options(chosen), outer(std::exchange(innermost_frame, this)) {}
-Frame::~Frame() { innermost_frame = outer; }
 
 /// Gives the value that the code of `frame` would have read before it assigned anything.
 Tensor value_around(const Variable& variable, Frame* frame);
@@ -63,7 +54,7 @@ Tensor value_around(const Variable& variable, Frame* frame) {
   Tensor& placeholder = frame->reads[&Variable::Cell::of(variable)];
   if (!Node::is_set(placeholder)) {
     placeholder = input("", type_of(outside));
-    frame->read.push_back(variable);
+    frame->staged.read.push_back(variable);
   }
   return placeholder;
 }
@@ -88,8 +79,8 @@ Tensor fitted(const Tensor& value, const Tensor& old) {
 }
 
 /// Replaces what `outputs` use from outside by further inputs.
-void close_over(Staged& staged, const Frame& frame, const Tensors& outputs) {
-  Function& function = staged.function;
+void close_over(Frame& frame, const Tensors& outputs) {
+  Function& function = frame.staged.function;
   const TensorSet own(function.inputs.begin(), function.inputs.end());
   TensorSet seen;
   Renaming renamed;
@@ -102,7 +93,7 @@ void close_over(Staged& staged, const Frame& frame, const Tensors& outputs) {
     const bool is_older = node.serial < frame.start && node.as<Literal>() == nullptr;
     if (!is_array && !is_older && node.as<Input>() == nullptr) return false;
     if (seen.insert(tensor).second) {
-      staged.captured.push_back(tensor);
+      frame.staged.captured.push_back(tensor);
       function.inputs.push_back(input("", type_of(tensor)));
       renamed.set({tensor}, {function.inputs.back()});
     }
@@ -121,7 +112,7 @@ Staged stage(const Tensors& placeholders, const Definition& definition,
              const StagingOptions& options) {
   Frame frame(options);
   const Tensors results = definition(placeholders);
-  Staged staged;
+  Staged& staged = frame.staged;
   staged.effect_count = count(frame.effects);
   staged.result_count = count(results);
   Tensors outputs = joined(frame.effects, results);
@@ -131,15 +122,10 @@ Staged stage(const Tensors& placeholders, const Definition& definition,
     staged.assigned.push_back(variable);
     outputs.push_back(value);
   }
-  staged.read = frame.read;
-  staged.locks = std::move(frame.locks);
-  staged.settings = frame.settings;
-  staged.changed_settings = frame.changed_settings;
-  staged.function.inputs = joined(placeholders, map_each(frame.read, [&](const Variable& variable) {
-                                    return value_around(variable, &frame);
-                                  }));
-  close_over(staged, frame, outputs);
-  return staged;
+  const auto placeholder = [&](const Variable& variable) { return value_around(variable, &frame); };
+  staged.function.inputs = joined(placeholders, map_each(staged.read, placeholder));
+  close_over(frame, outputs);
+  return std::move(staged);
 }
 
 Tensors Staged::commit(const Tensors& outputs) const {
@@ -155,12 +141,7 @@ Tensors collect_effects(const std::function<void()>& action) {
   return frame.effects;
 }
 
-PlaceholderScope::PlaceholderScope() { ++placeholder_scopes; }
-PlaceholderScope::~PlaceholderScope() { --placeholder_scopes; }
-
-bool is_staging() { return innermost_frame != nullptr || placeholder_scopes > 0; }
-
-bool is_in_formula() { return placeholder_scopes > 0; }
+bool is_staging() { return innermost_frame != nullptr || is_in_formula; }
 
 std::shared_ptr<UpdateLock> lock_until_committed(const Variable& variable) {
   if (innermost_frame == nullptr) return std::make_shared<UpdateLock>(Variables{variable});
@@ -168,7 +149,7 @@ std::shared_ptr<UpdateLock> lock_until_committed(const Variable& variable) {
   while (outermost->outer != nullptr) outermost = outermost->outer;
   const bool is_held = Variable::Cell::of(variable).updater == std::this_thread::get_id();
   if (compiled_frame() == nullptr && outermost->is_outside(variable) && !is_held)
-    outermost->locks.push_back(std::make_shared<UpdateLock>(Variables{variable}));
+    outermost->staged.locks.push_back(std::make_shared<UpdateLock>(Variables{variable}));
   return nullptr;
 }
 
@@ -319,19 +300,19 @@ Setting::Setting(int64_t value) : cell_(std::make_shared<Cell>()) { cell_->value
 int64_t Setting::get() const {
   Frame* frame = compiled_frame();
   if (frame == nullptr) return cell_->value;
-  if (const int64_t* changed = value_among(frame->changed_settings, *this)) return *changed;
-  if (const int64_t* read = value_among(frame->settings, *this)) return *read;
-  return frame->settings.emplace_back(*this, cell_->value).second;
+  if (const int64_t* changed = value_among(frame->staged.changed_settings, *this)) return *changed;
+  if (const int64_t* read = value_among(frame->staged.settings, *this)) return *read;
+  return frame->staged.settings.emplace_back(*this, cell_->value).second;
 }
 
 void Setting::set(int64_t value) const {
   Frame* frame = compiled_frame();
   if (frame == nullptr) {
     cell_->value = value;
-  } else if (int64_t* changed = value_among(frame->changed_settings, *this)) {
+  } else if (int64_t* changed = value_among(frame->staged.changed_settings, *this)) {
     *changed = value;
   } else {
-    frame->changed_settings.emplace_back(*this, value);
+    frame->staged.changed_settings.emplace_back(*this, value);
   }
 }
 

@@ -51,20 +51,11 @@ Staged stage(const Tensors& placeholders, const Definition& definition,
 /// Runs `action`, and returns the effects that it added instead of passing them on.
 Tensors collect_effects(const std::function<void()>& action);
 
-/// Marks code that works on placeholders without `stage`, as the formula of a `compute` does.
-class PlaceholderScope {
- public:
-  PlaceholderScope();
-  ~PlaceholderScope();
-  PlaceholderScope(const PlaceholderScope&) = delete;
-  PlaceholderScope& operator=(const PlaceholderScope&) = delete;
-};
+/// True while this thread builds the formula of a `compute`, on placeholders but without `stage`.
+inline thread_local bool is_in_formula = false;
 
-/// Whether this thread is inside `stage` or a PlaceholderScope.
+/// Whether this thread is inside `stage` or a formula.
 bool is_staging();
-
-/// Whether this thread is inside a PlaceholderScope.
-bool is_in_formula();
 
 /// Gives the lock for a read and an assignment of an outside variable. Inside a transform, whose
 /// assignments take effect only at its end, it gives null and the transform keeps the lock. A

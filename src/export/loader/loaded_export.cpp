@@ -100,7 +100,7 @@ class LoadedExport : public plait_model {
     const std::vector<Array> all = program_->run(joined(arrays, state_), symbols, {threads_});
     const int end = first_output() + count(outputs);
     std::vector<Array> results = part(all, first_output(), end);
-    if (lock) state_ = part(all, end, count(all));
+    if (lock) state_ = part(all, end);
     return results;
   }
 

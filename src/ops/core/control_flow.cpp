@@ -38,7 +38,7 @@ struct Outcome {
       token = token + sum_of(effect);
     }
     results = part(outputs, staged.effect_count, first_update);
-    updates = part(outputs, first_update, count(outputs));
+    updates = part(outputs, first_update);
   }
 
   static Tensor sum_of(const Tensor& effect) {
@@ -67,8 +67,7 @@ void refuse_late_results(const Tensors& results, const Tensors& operands, std::s
   }
   for (const Tensor& result : results) {
     const Expr size = element_count(shape_of(result));
-    if (Assumptions::is_active() && Assumptions::current().depends_on_data(size) &&
-        symbols_needed(size) > known) {
+    if (depends_on_data(size) && symbols_needed(size) > known) {
       fail<ArgumentError>("{}: the size of its result {} depends on data inside it", name,
                           type_of(result));
     }
@@ -97,7 +96,7 @@ Tensors cond(const Tensor& condition, const TensorFunction& if_true, const Tenso
 
   std::optional<Tensors> models;
   const auto make_case = [&](const Staged& staged, int first_captured) {
-    return trace(map_each(all, type_of), [&](const Tensors& inside) {
+    return trace_like(all, [&](const Tensors& inside) {
       const Outcome outcome(
           staged, joined(part(inside, 0, count(operands)),
                          part(inside, first_captured, first_captured + count(staged.captured))));
@@ -134,8 +133,7 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
     return {as_truth(condition(values), "while_loop")};
   };
   const Staged test = stage_body(carried, with_state(truth, state));
-  const Tensors assigned_by_test =
-      part(test.function.outputs, test.effect_count + 1, count(test.function.outputs));
+  const Tensors assigned_by_test = part(test.function.outputs, test.effect_count + 1);
   if (test.effect_count > 0 || step.assigned.size() != state.size() ||
       !std::ranges::equal(assigned_by_test,
                           part(test.function.inputs, count(initial), count(carried)), same)) {
@@ -158,9 +156,8 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
     return joined(joined({outcome.token}, alike(outcome.results, initial, "while_loop: the body")),
                   outcome.updates);
   };
-  const std::vector<TensorType> types = map_each(all, type_of);
-  const Tensors outputs =
-      repeat_while({trace(types, run_test), trace(types, run_step), end, max_iterations}, all);
+  const Tensors outputs = repeat_while(
+      {trace_like(all, run_test), trace_like(all, run_step), end, max_iterations}, all);
 
   if (step.effect_count > 0) add_effect(outputs[0]);
   for (int n = 0; n < count(state); ++n) state[n].assign(outputs[1 + count(initial) + n]);
@@ -169,7 +166,7 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
 
 Tensor stop_gradient(const Tensor& x) {
   // Only what is traced can be differentiated.
-  if (!x.is_traced() || !(is_float(x.dtype()) || is_complex(x.dtype()))) return x;
+  if (!x.is_traced() || !is_inexact(x.dtype())) return x;
   return composite("stop_gradient", {}, {x}, std::identity(), {},
                    [](const Backward&) { return Tensors(); })[0];
 }
@@ -177,7 +174,7 @@ Tensor stop_gradient(const Tensor& x) {
 Tensors ops::repeat_rounds(const Expr& rounds, const Tensors& initial, const Round& round) {
   const Tensors carried = joined({size_value(0)}, initial);
   const Staged step = stage(placeholders_like(carried), [&](const Tensors& before) {
-    Tensors after = joined({before[0] + 1}, round(before[0], part(before, 1, count(before))));
+    Tensors after = joined({before[0] + 1}, round(before[0], part(before, 1)));
     for (int n = 1; n < count(before); ++n) {
       after[n] = in_type_of(after[n], before[n], "the state of a loop");
     }
@@ -185,10 +182,10 @@ Tensors ops::repeat_rounds(const Expr& rounds, const Tensors& initial, const Rou
   });
   if (step.effect_count > 0) throw UnsupportedError("a size inside this loop depends on data");
   const Tensors operands = joined(carried, step.captured);
-  const Function always = trace(map_each(operands, type_of),
-                                [](const Tensors&) -> Tensors { return {to_tensor(true)}; });
+  const Function always =
+      trace_like(operands, [](const Tensors&) -> Tensors { return {to_tensor(true)}; });
   const Tensors results = repeat_while({always, step.function, count(carried), rounds}, operands);
-  return part(results, 1, count(results));
+  return part(results, 1);
 }
 
 }  // namespace plait

@@ -66,7 +66,7 @@ Tensor diagonal_numbers(const Shape& matrix) { return positions(matrix, 1) - pos
 
 Tensor triangle(const Tensor& x, const Operand& k, bool is_upper, std::string_view name) {
   if (rank_of(x) < 2) fail<ArgumentError>("{}: expected matrices, got {}", name, type_of(x));
-  const Shape matrix = part(shape_of(x), rank_of(x) - 2, rank_of(x));
+  const Shape matrix = part(shape_of(x), rank_of(x) - 2);
   // Kernels understand a plain comparison of positions best, and it is the usual causal mask.
   const bool is_main = plain_integer(k) == Expr(0);
   const Tensor place = is_main ? positions(matrix, 1) : diagonal_numbers(matrix);

@@ -1,5 +1,4 @@
 #include <array>
-#include <limits>
 
 #include "base/narrow_types.h"
 #include "ops/core/core.h"

@@ -71,8 +71,7 @@ Selection select_coordinates(const Tensor& x, const Tensor& indices, int64_t bat
   }
   const int first = static_cast<int>(batch_rank);
   const int last = static_cast<int>(batch_rank + depth);
-  const Shape shape =
-      joined(part(shape_of(indices), 0, outer), part(shape_of(x), last, rank_of(x)));
+  const Shape shape = joined(part(shape_of(indices), 0, outer), part(shape_of(x), last));
   check_rank(shape.size());
   const Indices identity = identity_indices(shape);
   const Tensor whole = as_int64(indices, name);

@@ -1,4 +1,3 @@
-
 #include <utility>
 
 #include "ops/core/core.h"

@@ -9,18 +9,9 @@ using namespace ops;
 
 namespace {
 
-/// An operand of a later kind decides the type over one of an earlier kind.
-enum class Kind : uint8_t { Bool, Integer, Float, Complex, NarrowFloat, String };
-
-Kind kind_of(DType dtype) {
-  if (is_float(dtype)) return Kind::Float;
-  if (is_integer(dtype)) return Kind::Integer;
-  if (is_complex(dtype)) return Kind::Complex;
-  if (is_narrow_float(dtype)) return Kind::NarrowFloat;
-  return dtype == DType::Bool ? Kind::Bool : Kind::String;
+DType inexact_type(DType dtype) {
+  return kind_of(dtype) < TypeKind::Float ? DType::Float32 : dtype;
 }
-
-DType inexact_type(DType dtype) { return kind_of(dtype) < Kind::Float ? DType::Float32 : dtype; }
 DType wider(DType first, DType second) {
   return bit_width(first) >= bit_width(second) ? first : second;
 }
@@ -38,8 +29,8 @@ std::optional<DType> join_integers(DType first, DType second) {
 std::optional<DType> join_types(DType first, DType second) {
   if (first == second) return first;
   if (kind_of(first) < kind_of(second)) std::swap(first, second);
-  if (kind_of(first) >= Kind::NarrowFloat) return std::nullopt;
-  if (is_complex(first) && kind_of(second) >= Kind::Float) {
+  if (kind_of(first) >= TypeKind::NarrowFloat) return std::nullopt;
+  if (is_complex(first) && kind_of(second) >= TypeKind::Float) {
     return complex_type(wider(real_type(first), real_type(second)));
   }
   if (kind_of(first) != kind_of(second)) return first;
@@ -158,7 +149,7 @@ Tensors ops::promote_inexact(const std::vector<Operand>& operands, std::string_v
 Tensor ops::inexact(const Tensor& x) { return cast(x, inexact_type(x.dtype())); }
 
 Tensor ops::as_real_float(const Tensor& x, std::string_view name) {
-  if (kind_of(x.dtype()) > Kind::Float) refuse_type(name, x.dtype());
+  if (kind_of(x.dtype()) > TypeKind::Float) refuse_type(name, x.dtype());
   return inexact(x);
 }
 

@@ -67,8 +67,6 @@ Tensor state_for(int64_t number) {
   return size_value(static_cast<int64_t>((static_cast<uint64_t>(number) + 1) * golden_ratio));
 }
 
-thread_local const Variable* scoped_state = nullptr;
-
 Variable current_state() { return scoped_state != nullptr ? *scoped_state : state(); }
 
 /// The forks since the last seed, and a digest of those that led to this process.
@@ -94,7 +92,7 @@ int replica = 0;
 /// takes them from a place far away from there.
 Words key_words(const std::optional<Tensor>& given, std::string_view name, int substream = 0) {
   if (!given) {
-    if (is_in_formula()) {
+    if (is_in_formula) {
       fail<ArgumentError>(
           "{}: a draw in a formula would be the same for every element: draw a tensor outside, and "
           "index it",
@@ -144,7 +142,7 @@ Tensor draw(std::string name, CompositeAttributes attributes, const Words& key,
             const Tensors& parameters,
             const std::function<Tensor(const Words& key, const Tensors& parameters)>& from_key) {
   const auto definition = [&](const Tensors& all) {
-    return Tensors{from_key({all[0], all[1]}, part(all, 2, count(all)))};
+    return Tensors{from_key({all[0], all[1]}, part(all, 2))};
   };
   return composite(std::move(name), std::move(attributes), joined({key.high, key.low}, parameters),
                    definition, {},
@@ -198,10 +196,6 @@ void seed(int64_t number) {
 }
 
 void set_replica(int number) { replica = number; }
-
-StreamScope::StreamScope(Variable state)
-    : state_(std::move(state)), outer_(std::exchange(scoped_state, &state_)) {}
-StreamScope::~StreamScope() { scoped_state = outer_; }
 
 Tensor split_stream(const Expr& streams) {
   return cast(to_uint64(generate({streams}, key_words(std::nullopt, "vmap"))), DType::Int64);

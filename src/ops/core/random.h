@@ -4,18 +4,8 @@
 
 namespace plait::random {
 
-/// While it lives, this thread's draws without a key advance `state` rather than the global one.
-class StreamScope {
- public:
-  explicit StreamScope(Variable state);
-  ~StreamScope();
-  StreamScope(const StreamScope&) = delete;
-  StreamScope& operator=(const StreamScope&) = delete;
-
- private:
-  Variable state_;
-  const Variable* outer_;
-};
+/// If this is set, this thread's draws without a key advance it rather than the global state.
+inline thread_local const Variable* scoped_state = nullptr;
 
 /// A vector of states for independent streams. It takes one draw from the current stream.
 Tensor split_stream(const Expr& streams);

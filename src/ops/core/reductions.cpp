@@ -1,5 +1,4 @@
 #include <cmath>
-#include <limits>
 
 #include "ops/core/core.h"
 #include "plait/control_flow.h"
@@ -77,8 +76,7 @@ Tensor summands(const Tensor& x, std::optional<DType> dtype, std::string_view na
 Tensor in_floats(const Tensor& x, std::string_view name,
                  const std::function<Tensor(const Tensor&)>& function) {
   check_numbers(x, name);
-  const bool is_inexact = is_float(x.dtype()) || is_complex(x.dtype());
-  const Tensor result = function(cast(x, is_inexact ? arithmetic_type(x.dtype()) : DType::Float32));
+  const Tensor result = function(is_inexact(x.dtype()) ? widen(x) : cast(x, DType::Float32));
   return is_half(x.dtype()) ? cast(result, x.dtype()) : result;
 }
 

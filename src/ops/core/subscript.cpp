@@ -153,7 +153,7 @@ std::optional<Tensor> fill_through_mask(const Tensor& x, const std::vector<Subsc
   const Tensor filled = where(reindex(mask, shape_of(x), at), reshape(value, {}), x);
   const std::vector<Subscript> before =
       joined(part(entries, 0, n), std::vector<Subscript>(rank_of(mask)));
-  const Selection region = select(x, joined(before, part(entries, n + 1, count(entries))));
+  const Selection region = select(x, joined(before, part(entries, n + 1)));
   return region.write(x, region.read(filled));
 }
 

@@ -243,7 +243,7 @@ Tensor flatten(const Tensor& x, int64_t start_axis, int64_t end_axis) {
     fail<ArgumentError>("flatten: axis {} comes after axis {}", start_axis, end_axis);
   }
   const Shape head = joined(part(shape, 0, begin), {element_count(part(shape, begin, end))});
-  return reshape(x, joined(head, part(shape, end, count(shape))));
+  return reshape(x, joined(head, part(shape, end)));
 }
 
 Tensor expand_dims(const Tensor& x, const Axes& axis) {

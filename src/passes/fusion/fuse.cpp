@@ -96,9 +96,8 @@ class InPlaceConcatenator {
         arguments.push_back(extract_group(copy, stored)[0]);
       }
     }
-    const Function body = trace(map_each(arguments, type_of), [&](const Tensors& pieces) {
-      return Node::of(whole).with_inputs(pieces);
-    });
+    const Function body = trace_like(
+        arguments, [&](const Tensors& pieces) { return Node::of(whole).with_inputs(pieces); });
     return Node::make(Group{Schedule::InPlaceConcat, body, {}, outline.reasons}, arguments,
                       {type_of(whole)})[0];
   }

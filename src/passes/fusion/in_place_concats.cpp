@@ -13,7 +13,7 @@ bool is_worth_concatenating_in_place(const Node& node) {
   const auto is_large = [&](const Tensor& piece) {
     const Shape& shape = shape_of(piece);
     return element_count(shape).bounds().high >= fewest_elements &&
-           element_count(part(shape, concat->axis, count(shape))).bounds().high >= shortest_line;
+           element_count(part(shape, concat->axis)).bounds().high >= shortest_line;
   };
   const auto is_computed = [](const Tensor& piece) {
     return !Node::of(piece).inputs.empty() && as<Reindex>(piece) == nullptr;

@@ -52,7 +52,7 @@ std::optional<int> query_axis(const Node& reader, const Tensor& stored) {
       as_composite(group.body.outputs[0], ops::attention_backward_name) != nullptr;
   const int first_extra = is_backward ? ops::first_backward_extra : ops::first_extra;
   std::optional<int> found;
-  topological_order(part(operands, first_extra, count(operands)), [&](const Tensor& tensor) {
+  topological_order(part(operands, first_extra), [&](const Tensor& tensor) {
     if (same(tensor, inside)) found = queries;
     if (const Reindex* view = as_view(tensor); view != nullptr && same(input_of(tensor), inside)) {
       const auto axis =

@@ -103,7 +103,7 @@ class AttentionMatcher {
       return false;
     }
     const Indices batch = part(read.indices, 0, rank - 2);
-    return part(read.indices, rank - 2, rank) == part(at_, count(at_) - 2, count(at_)) &&
+    return part(read.indices, rank - 2, rank) == part(at_, count(at_) - 2) &&
            !uses_index(batch, count(at_) - 2) && !uses_index(batch, count(at_) - 1);
   }
 

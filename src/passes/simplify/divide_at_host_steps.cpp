@@ -25,7 +25,7 @@ Function divide_at_host_steps(const Function& function) {
           return std::nullopt;
         }
         const auto alone = [&](const Tensors& operands) { return node.with_inputs(operands); };
-        return interpreted(trace(map_each(node.inputs, type_of), alone), renamed(node.inputs),
+        return interpreted(trace_like(node.inputs, alone), renamed(node.inputs),
                            "each node is a step");
       });
   for (Tensor& output : divided.outputs) {

@@ -24,10 +24,8 @@ bool is_special(DType dtype) {
   return is_complex(dtype) || unpacked_type(dtype) != dtype || dtype == DType::String;
 }
 
-bool has_special_type(const Tensor& tensor) { return is_special(tensor.dtype()); }
-
 bool touches_special_types(const Node& node) {
-  return std::ranges::any_of(joined(node.results(), node.inputs), has_special_type);
+  return std::ranges::any_of(joined(node.results(), node.inputs), is_special, &Tensor::dtype);
 }
 
 bool uses_special_types(const Function& function) {
@@ -229,13 +227,6 @@ class TypeLowering {
     if (op == MapOp::Equal) return part_of(node, 0) & part_of(node, 1);
     if (op != MapOp::Real && op != MapOp::Imag) refuse(node);
     return operands(node, op == MapOp::Real ? 0 : 1)[0];
-  }
-
-  static std::optional<MapOp> combining_op(const Node& node) {
-    if (const auto* reduction = node.as<Reduce>()) return reduction->op;
-    if (const auto* running = node.as<Scan>()) return running->op;
-    const auto* scatter = node.as<Scatter>();
-    return scatter != nullptr ? scatter->op : std::nullopt;
   }
 
   [[noreturn]] static void refuse(const Node& node) {

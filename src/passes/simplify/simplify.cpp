@@ -23,9 +23,8 @@ std::optional<Tensor> fold_positions(MapOp op, const Tensors& operands, const Te
   }
   if (op != MapOp::Less && op != MapOp::LessEqual) {
     const std::optional<Expr> result = combine_formulas(op, formulas);
-    if (!result || result->has_indices()) {
-      return result ? std::optional(iota(type.shape, *result)) : std::nullopt;
-    }
+    if (!result) return std::nullopt;
+    if (result->has_indices()) return iota(type.shape, *result);
     return reindex(ops::size_value(*result), type.shape, {});
   }
   const std::optional<Expr> gap = combine_formulas(MapOp::Subtract, {formulas[1], formulas[0]});

@@ -1,12 +1,9 @@
 #include "runtime/builtins/externs.h"
 
 #include <exception>
-#include <map>
-#include <mutex>
 #include <utility>
 
 #include "base/containers.h"
-#include "base/text.h"
 
 namespace plait {
 namespace {
@@ -20,7 +17,6 @@ struct Registry {
   }
 
   std::mutex mutex;
-  std::map<std::string, HostFunction> host_functions;
   std::map<std::string, ScalarEntry> scalars;
 };
 
@@ -63,19 +59,7 @@ void test_requirement(std::span<const Array> inputs, std::span<const Array> outp
 }  // namespace
 
 void register_host_function(const std::string& name, HostFunction function) {
-  Registry& registry = Registry::get();
-  const std::scoped_lock lock(registry.mutex);
-  std::swap(registry.host_functions[name], function);
-}
-
-HostFunction find_host_function(const std::string& name) {
-  Registry& registry = Registry::get();
-  const std::scoped_lock lock(registry.mutex);
-  const auto found = registry.host_functions.find(name);
-  if (found == registry.host_functions.end()) {
-    fail<ArgumentError>("no function {} is registered", quote(name));
-  }
-  return found->second;
+  FunctionRegistry<HostFunction>::get().set(name, std::move(function));
 }
 
 void register_scalar_body(const std::string& name, ScalarBody body, bool in_parallel) {

@@ -1,13 +1,17 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/text.h"
 #include "plait/attributes.h"
+#include "plait/error.h"
 #include "runtime/memory/array.h"
 
 // The functions that plans and kernels call by name. Registering a name again replaces its
@@ -15,12 +19,41 @@
 
 namespace plait {
 
+/// The process has one registry for each type of entry, and any thread may use it.
+template <class Entry>
+class FunctionRegistry {
+ public:
+  /// The registry is never destroyed: its functions may belong to an interpreter that has gone by
+  /// then.
+  static FunctionRegistry& get() {
+    static auto* const registry = new FunctionRegistry;
+    return *registry;
+  }
+
+  /// The old entry is destroyed after the lock is released, since that may run the user's code.
+  void set(const std::string& name, Entry entry) {
+    auto shared = std::make_shared<const Entry>(std::move(entry));
+    const std::scoped_lock lock(mutex_);
+    std::swap(entries_[name], shared);
+  }
+
+  std::shared_ptr<const Entry> find(const std::string& name) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = entries_.find(name);
+    if (found == entries_.end()) fail<ArgumentError>("no function {} is registered", quote(name));
+    return found->second;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, std::shared_ptr<const Entry>> entries_;
+};
+
 /// Fills `outputs`, which are allocated, from `inputs`.
 using HostFunction = std::function<void(std::span<const Array> inputs,
                                         std::span<const Array> outputs, const Attributes&)>;
 
 void register_host_function(const std::string& name, HostFunction function);
-HostFunction find_host_function(const std::string& name);
 
 using ScalarBody = std::function<double(std::span<const double>)>;
 

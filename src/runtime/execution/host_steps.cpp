@@ -44,8 +44,8 @@ struct HostStepRunner {
   }
 
   void invoke(const ExternStep& call, std::span<const Array> all) const {
-    find_host_function(call.name)(all.first(reads.size()), all.last(writes.size()),
-                                  call.attributes);
+    const auto function = FunctionRegistry<HostFunction>::get().find(call.name);
+    (*function)(all.first(reads.size()), all.last(writes.size()), call.attributes);
   }
 
   /// A step that is there for its effect counts as the device's own, so its operands lie there.
@@ -73,7 +73,7 @@ struct HostStepRunner {
     const Arrays spare = map_each(sequence(0, loop.carried), [&](int n) {
       return overwrites_input(*nested[1], n) ? writes[n] : spare_for(writes[n]);
     });
-    for (const Array& stack : part(writes, loop.carried, count(writes))) clear(stack);
+    for (const Array& stack : part(writes, loop.carried)) clear(stack);
     Arrays current = reads;
     Arrays next = writes;
     const int64_t rounds = loop.bound ? evaluate(*loop.bound, workspace.symbols()) : -1;

@@ -20,7 +20,8 @@ struct LoadedKernel {
 };
 
 /// Something to call in place of `parallel_for`.
-using ParallelFor = std::function<decltype(parallel_for)>;
+using ParallelFor =
+    std::function<void(int64_t tasks, int64_t grain, int threads, const TaskRange&)>;
 
 /// The working memory of one call of a plan, and the values of its symbols.
 class Workspace {

@@ -1,6 +1,5 @@
 #include "runtime/memory/array.h"
 
-#include <cstdlib>
 #include <utility>
 
 #include "base/containers.h"
@@ -22,17 +21,11 @@ constexpr int64_t impossible_bytes = int64_t{1} << 56;
   fail<Error>("out of memory: cannot allocate {}", describe_bytes(static_cast<double>(bytes)));
 }
 
-Memory map_pages(int64_t bytes) {
+Memory counted_pages(int64_t bytes) {
   claim_bytes(bytes);
-  const std::optional<Pages> pages = Pages::map(bytes);
-  if (!pages) {
-    return_bytes(bytes);
-    out_of_memory(bytes);
-  }
-  return {pages->start, [mapped = *pages, bytes](std::byte*) {
-            mapped.unmap();
-            return_bytes(bytes);
-          }};
+  if (Memory pages = map_pages(bytes, return_bytes)) return pages;
+  return_bytes(bytes);
+  out_of_memory(bytes);
 }
 
 /// Counts `bytes` for as long as its one block lives.
@@ -74,7 +67,7 @@ void check_byte_count(DType dtype, const Sizes& sizes, size_t given) {
 
 Memory allocate(int64_t bytes) {
   if (bytes < 0 || bytes >= impossible_bytes) out_of_memory(bytes);
-  if (bytes >= mapped_bytes) return map_pages(bytes);
+  if (bytes >= mapped_bytes) return counted_pages(bytes);
   // Aligning by hand is several times as fast as the C library's way, and saves a second block for
   // the count of references.
   const int64_t room = align_up(std::max<int64_t>(bytes, 1));

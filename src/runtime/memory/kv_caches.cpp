@@ -12,8 +12,7 @@ namespace {
 void copy_past(const Array& past, const Array& present, int axis, int64_t length, int threads) {
   constexpr int64_t bytes_per_thread = 32 << 10;
   const int64_t lines = Array{past.dtype, part(past.sizes, 0, axis), {}}.size();
-  const int64_t step =
-      checked_byte_count(past.dtype, part(past.sizes, axis + 1, count(past.sizes)));
+  const int64_t step = checked_byte_count(past.dtype, part(past.sizes, axis + 1));
   if (lines * length * step == 0) return;
   if (past.device != nullptr) {
     return past.device->copy({present.data(), past.data(), length * step, lines,

@@ -53,7 +53,7 @@ void Interruption::run(int64_t tasks, int64_t grain, int threads, int64_t tasks_
     }
   };
   try {
-    parallel_for_polling(tasks, grain, threads, std::cref(in_pieces), [this] { poll(); });
+    parallel_for(tasks, grain, threads, std::cref(in_pieces), [this] { poll(); });
   } catch (...) {
     // A kernel that is written in C++ leaves by throwing.
     if (!is_stopped_) throw;

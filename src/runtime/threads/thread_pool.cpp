@@ -239,12 +239,8 @@ ThreadTeamScope::ThreadTeamScope(ThreadTeam team) : team_(std::move(team)), prev
 
 ThreadTeamScope::~ThreadTeamScope() { scoped_team = previous_; }
 
-void parallel_for(int64_t tasks, int64_t grain, int threads, const TaskRange& run) {
-  parallel_for_polling(tasks, grain, threads, run, nullptr);
-}
-
-void parallel_for_polling(int64_t tasks, int64_t grain, int threads, const TaskRange& run,
-                          const std::function<void()>& poll) {
+void parallel_for(int64_t tasks, int64_t grain, int threads, const TaskRange& run,
+                  const std::function<void()>& poll) {
   if (tasks <= 0) return;
   const int useful = static_cast<int>(std::min<int64_t>(threads, tasks / grain));
   if (useful > 1 && scoped_team != nullptr) {

@@ -15,11 +15,10 @@ using TaskRange = std::function<void(int64_t begin, int64_t end, int thread)>;
 /// pieces of the others' shares (work stealing). The caller never waits for a worker to arrive, and
 /// works alone while the pool serves another caller. Inside a ThreadTeamScope, that team takes the
 /// place of the pool.
-void parallel_for(int64_t tasks, int64_t grain, int threads, const TaskRange& run);
-
-/// Does what `parallel_for` does, but once the caller has no task left, it calls `poll` every few
-/// milliseconds until the other threads have finished theirs. `poll` must not throw.
-void parallel_for_polling(int64_t tasks, int64_t grain, int threads, const TaskRange& run,
-                          const std::function<void()>& poll);
+///
+/// Once the caller has no task left, it calls any `poll` every few milliseconds until the other
+/// threads have finished theirs. `poll` must not throw.
+void parallel_for(int64_t tasks, int64_t grain, int threads, const TaskRange& run,
+                  const std::function<void()>& poll = nullptr);
 
 }  // namespace plait
