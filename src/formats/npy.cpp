@@ -7,6 +7,11 @@
 #include "base/text.h"
 #include "formats/file_kinds.h"
 #include "formats/numpy.h"
+#include "graph/evaluation.h"
+#include "graph/primitives.h"
+#include "plait/numpy_files.h"
+#include "platform/input_file.h"
+#include "platform/output_file.h"
 
 namespace plait {
 namespace {
@@ -152,6 +157,14 @@ std::string npy_header(const Array& array) {
   const std::string version_and_size{1, 0, static_cast<char>(fields.size() % 256),
                                      static_cast<char>(fields.size() / 256)};
   return std::string(magic) + version_and_size + fields;
+}
+
+Tensor load_npy(const std::filesystem::path& path) {
+  return constant(parse_npy(InputFile(path).map(), quote(path.string())));
+}
+
+void save_npy(const std::filesystem::path& path, const Tensor& tensor) {
+  write_file(path, {npy_header(elements_of(tensor)), as_text(tensor.bytes())});
 }
 
 }  // namespace plait

@@ -6,6 +6,9 @@
 #include "base/text.h"
 #include "formats/file_kinds.h"
 #include "formats/numpy.h"
+#include "graph/evaluation.h"
+#include "graph/primitives.h"
+#include "plait/numpy_files.h"
 #include "platform/input_file.h"
 #include "platform/output_file.h"
 
@@ -64,7 +67,7 @@ void write_entry(const OutputFile& file, zipFile archive, const std::string& nam
 
 }  // namespace
 
-std::map<std::string, Array> read_npz(const std::filesystem::path& path) {
+NamedTensors load_npz(const std::filesystem::path& path) {
   const std::string file_name = quote(path.string());
   InputFile file(path);
   refuse_other_kinds(file.map(), file_name, "a .npz file", FileKind::Npz);
@@ -73,21 +76,24 @@ std::map<std::string, Array> read_npz(const std::filesystem::path& path) {
     fail<FormatError>("{} is {}", file_name,
                       file.map().starts_with("PK") ? "truncated" : "not a .npz file");
   }
-  std::map<std::string, Array> arrays;
+  NamedTensors tensors;
   for (int status = unzGoToFirstFile(archive.get()); status != UNZ_END_OF_LIST_OF_FILE;
        status = unzGoToNextFile(archive.get())) {
     if (status != UNZ_OK) fail<FormatError>("{} is damaged, or holds no arrays", file_name);
     std::string name = current_entry_name(archive.get());
     const std::string place = text("{} in {}", quote(name), file_name);
     if (name.ends_with(extension)) name.resize(name.size() - extension.size());
-    if (!arrays.emplace(name, parse_npy(read_current_entry(archive.get(), place), place)).second) {
+    const Array array = parse_npy(read_current_entry(archive.get(), place), place);
+    if (!tensors.emplace(name, constant(array)).second) {
       fail<FormatError>("{} holds two arrays named {}", file_name, quote(name));
     }
   }
-  return arrays;
+  return tensors;
 }
 
-void write_npz(const std::filesystem::path& path, const std::map<std::string, Array>& arrays) {
+void save_npz(const std::filesystem::path& path, const NamedTensors& tensors) {
+  std::map<std::string, Array> arrays;
+  for (const auto& [name, tensor] : tensors) arrays.emplace(name, elements_of(tensor));
   OutputFile file(path);
   const auto close = [](zipFile open) { return zipClose(open, nullptr); };
   std::unique_ptr<void, decltype(close)> archive(

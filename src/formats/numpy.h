@@ -1,13 +1,11 @@
 #pragma once
 
-#include <filesystem>
-#include <map>
 #include <string>
 #include <string_view>
 
 #include "runtime/memory/array.h"
 
-// NumPy's two kinds of file.
+// NumPy's `.npy` format, which is also that of each entry of a `.npz` file.
 
 namespace plait {
 
@@ -16,8 +14,5 @@ Array parse_npy(std::string_view contents, std::string_view name);
 
 /// Gives the text that comes before the array's bytes in a `.npy` file.
 std::string npy_header(const Array& array);
-
-std::map<std::string, Array> read_npz(const std::filesystem::path& path);
-void write_npz(const std::filesystem::path& path, const std::map<std::string, Array>& arrays);
 
 }  // namespace plait

@@ -13,8 +13,6 @@ namespace {
 
 using namespace ops;
 
-Tensor with_axis_last(const Tensor& x, int axis) { return moveaxis(x, axis, -1); }
-
 /// Whether `x` is a view that repeats its source along some axis.
 bool is_broadcast(const Tensor& x) {
   return as_view(x) != nullptr && shape_before_broadcast({x}) != shape_of(x);
@@ -165,7 +163,7 @@ class AxisOrderer {
                         substitute_indices(padding->conditions, old), operands[1]);
     }
     for (int n = node.as<Gather>() != nullptr ? 1 : 0; n < count(operands); ++n) {
-      operands[n] = with_axis_last(operands[n], axis);
+      operands[n] = moveaxis(operands[n], axis, -1);
       // An operand that is reused, such as a depthwise filter, is worth transposing once.
       const bool is_reused = fixed_.contains(node.inputs[n]) || is_broadcast(operands[n]);
       if (is_reused && is_strided(operands[n])) operands[n] = with_own_memory(operands[n]);

@@ -16,12 +16,9 @@ Expr even_share(const Expr& total, int64_t most, int64_t multiple, const Expr& f
   return ceil_divide(units, maximum(pieces, 1)) * multiple;
 }
 
-/// Into how many blocks the rows must go for each thread to get `share` tasks.
-Expr pieces_to_share(const Product& product, const Expr& block_columns, const Expr& threads,
-                     const Expr& share) {
-  const Expr others =
-      element_count(extents_of(product.batch)) * ceil_divide(product.columns, block_columns);
-  return ceil_divide(threads * share, maximum(others, 1));
+/// How many tasks each block of rows makes.
+Expr tasks_per_row_block(const Product& product, const Expr& block_columns) {
+  return element_count(extents_of(product.batch)) * ceil_divide(product.columns, block_columns);
 }
 
 int64_t choose_k_block(const Product& product, const Expr& run, int64_t deepest, int multiple) {
@@ -48,7 +45,7 @@ BlockSizes streaming_blocks(const Product& product, const Expr& rows, const Expr
           ? std::clamp<int64_t>(deepest / k_block, 1, block_side_limit / product.tile.width)
           : 1;
   const Expr columns = even_share(product.columns, panels * product.tile.width, product.tile.width);
-  Expr pieces = pieces_to_share(product, columns, threads, 4);
+  Expr pieces = ceil_divide(threads * 4, maximum(tasks_per_row_block(product, columns), 1));
   // With few weights, a thread is better off keeping the rows that it has just written.
   const int64_t weight_bytes = byte_count(type_of(product.node.inputs[1])).offset();
   if (weight_bytes <= target.level2_bytes / 2) pieces = ceil_divide(pieces, threads) * threads;
@@ -83,20 +80,14 @@ BlockSizes packing_blocks(const Product& product, const Expr& all_rows, const Ex
   }
   const Expr block_columns = even_share(product.columns, columns, product.tile.width);
   // With so few tasks, one more for some threads than for others would show.
-  const Expr others =
-      element_count(extents_of(product.batch)) * ceil_divide(product.columns, block_columns);
+  const Expr others = tasks_per_row_block(product, block_columns);
   const Expr rounds = ceil_divide(others * ceil_divide(all_rows, rows), threads);
   return {even_share(all_rows, rows, target.lanes(product.form.accumulator),
-                     pieces_to_share(product, block_columns, threads, maximum(rounds, 1))),
+                     ceil_divide(threads * maximum(rounds, 1), maximum(others, 1))),
           block_columns, k_block};
 }
 
 }  // namespace
-
-int wide_tile_panels(const Product& product) {
-  // Decoding takes registers for each panel's codes and parameters.
-  return product.form.layout.has_codes() ? 2 : 4;
-}
 
 BlockSizes choose_blocks(const Product& product, const Expr& rows, const Expr& threads,
                          const LeftOperand& left, const RightOperand& right) {

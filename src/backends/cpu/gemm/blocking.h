@@ -11,9 +11,6 @@ inline bool streams_weights(const LeftOperand& left, const RightOperand& right) 
   return right.is_prepacked() && !left.is_packed();
 }
 
-/// How many panels a tile of one row takes at once.
-int wide_tile_panels(const Product& product);
-
 /// Chooses cache blocks for `rows` of the product's rows. The K blocks depend on K alone, and so
 /// does the order of the sums.
 BlockSizes choose_blocks(const Product& product, const Expr& rows, const Expr& threads,

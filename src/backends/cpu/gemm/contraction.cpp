@@ -42,7 +42,8 @@ class ContractionWriter : KernelWriter {
       panels_at_once_ = panels;
       write_tasks();
     };
-    const int panels = wide_tile_panels(product_);
+    // A tile of one row takes several panels. Decoding needs registers for each panel's codes.
+    const int panels = product_.form.layout.has_codes() ? 2 : 4;
     const auto write_usual = [&] { write_with(usual, 1); };
     if (right_.is_prepacked()) {
       either(
@@ -183,8 +184,12 @@ class ContractionWriter : KernelWriter {
     if (right_.is_prepacked()) return;
     Stretch columns = block_.columns;
     columns.first = columns.first + select(is_last_k_block(), columns.count, zero);
-    right_.prefetch_k_block({product_.k, next_k, builder_.integer(sizes_.k_block)}, columns,
-                            number(tile.in_block) + panel / type_.lanes, number(block_.rows.count));
+    prefetch(space_, evaluator_,
+             {product_.node.inputs[1],
+              product_.right_indices(),
+              {product_.k, next_k, builder_.integer(sizes_.k_block)},
+              columns},
+             number(tile.in_block) + panel / type_.lanes, number(block_.rows.count));
   }
 
   void prefetch_epilogue(const Tile& tile, Value panel) {

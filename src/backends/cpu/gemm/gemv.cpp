@@ -44,7 +44,7 @@ Gemv::Order Gemv::find_order() const {
       product_.rows.bounds().low > gemv_rows || product_.columns.bounds().high < type_.lanes) {
     return Order::Neither;
   }
-  const Indices at = joined(product_.batch, {product_.k, product_.column});
+  const Indices at = product_.right_indices();
   if (is_contiguous(1, at, product_.column)) return Order::AlongColumns;
   const bool has_dot_products = product_.depth.bounds().high >= type_.lanes &&
                                 is_contiguous(1, at, product_.k) &&
@@ -81,15 +81,15 @@ Value Gemv::left(int row) const {
 }
 
 Value Gemv::right() const {
-  const Indices at = joined(product_.batch, {product_.k, product_.column});
-  return convert(product_.evaluator.element(product_.node.inputs[1], at), type_.dtype);
+  return convert(product_.evaluator.element(product_.node.inputs[1], product_.right_indices()),
+                 type_.dtype);
 }
 
 /// Several rows keep the multipliers busy for so long that the hardware alone fetches too late.
 void Gemv::prefetch_right(Value k, Value column) const {
   space_.bind(product_.k, k);
   space_.bind(product_.column, column);
-  const Indices at = joined(product_.batch, {product_.k, product_.column});
+  const Indices at = product_.right_indices();
   for (const auto& read : product_.evaluator.reads(product_.node.inputs[1], at))
     product_.evaluator.prefetch(read);
 }

@@ -154,10 +154,6 @@ void LeftOperand::for_each_strip(const Block& block,
   });
 }
 
-Value LeftOperand::read_at(Value pointer, Value offset) const {
-  return product_.builder.reload({dtype_, product_.k_at_once}, {pointer, offset});
-}
-
 void LeftOperand::for_each_run(const Block& block, const Tile& tile,
                                const std::function<void(Value, Value, const Reader&)>& body) {
   IndexSpace& space = product_.space;
@@ -165,7 +161,9 @@ void LeftOperand::for_each_run(const Block& block, const Tile& tile,
   const Value zero = builder.integer(0);
   const auto one_run = [&](Value pointer, Value first, Value k_count, const auto& start_of_row) {
     const Values starts = map_each(sequence(0, tile.height), start_of_row);
-    body(first, k_count, [&](int row, Value k) { return read_at(pointer, starts[row] + k); });
+    body(first, k_count, [&](int row, Value k) {
+      return builder.reload({dtype_, product_.k_at_once}, {pointer, starts[row] + k});
+    });
   };
   if (is_packed()) {
     return one_run(strip_, zero, block.k.count,

@@ -56,7 +56,6 @@ class LeftOperand {
   /// Rewrites the source for the start of run number `run_number_`, if rows are runs this long.
   bool divide_into_runs(Source& source, const Expr& length);
   void fill_indirection_table(const Block& block);
-  kernel::Value read_at(kernel::Value pointer, kernel::Value offset) const;
   int64_t strip_stride() const;
 
   const Product& product_;

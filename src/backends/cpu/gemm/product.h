@@ -23,6 +23,7 @@ struct Product : kernel::ProductAxes {
         tile(TileShape::of(target, form.accumulator, columns)) {}
 
   Indices left_indices() const { return joined(leading, {k}); }
+  Indices right_indices() const { return joined(batch, {k, column}); }
   int k_per_pass() const { return k_at_once * tile.unrolling; }
 
   kernel::IndexSpace& space;

@@ -20,17 +20,13 @@ Value bit_field(Value bytes, int position, int fields) {
 
 }  // namespace
 
-Patch RightOperand::patch(const Stretch& k_range, const Stretch& columns) const {
-  return {tensor(), joined(product_.batch, {product_.k, product_.column}), k_range, columns};
-}
-
 int RightOperand::alignment() const {
   if (is_prepacked()) return layout_.k_group;
   const auto is_along_columns = [&](const Evaluator::Read& read) {
     return product_.space.is_contiguous(read.offset, product_.column, 1);
   };
   // Otherwise packing may take vectors along K.
-  const auto reads = product_.evaluator.reads(tensor(), patch({}, {}).indices);
+  const auto reads = product_.evaluator.reads(tensor(), product_.right_indices());
   return std::ranges::all_of(reads, is_along_columns) ? 1 : product_.tile.width;
 }
 
@@ -66,7 +62,8 @@ void RightOperand::start_k_block(const Block& block) {
   Builder& builder = product_.builder;
   const int width = product_.tile.width;
   if (!is_prepacked()) {
-    pack(product_.space, product_.evaluator, patch(block.k, block.columns),
+    pack(product_.space, product_.evaluator,
+         {tensor(), product_.right_indices(), block.k, block.columns},
          product_.target.lanes(product_.form.accumulator), width,
          [&](Value k, Value column) -> Address {
            return {panels_, scratch_row(column & -width, k).offset + (column & (width - 1))};
@@ -145,24 +142,19 @@ void RightOperand::decode(const Block& block, const Values& panels, const KLoop&
   });
 }
 
-void RightOperand::read_packed(const Block& block, const Values& panels, const KLoop& loop,
-                               const KBody& body) {
-  if (layout_.has_codes()) return decode(block, panels, loop, body);
-  for_each_k_unrolled(loop, [&](Value k) {
-    body(k - loop.begin, map_each(panels, [&](Value panel) {
-           return convert(packed_row(packed_offset(block, panel, k)), factor_type());
-         }));
-  });
-}
-
 void RightOperand::for_each_k(const Block& block, const Tile& tile, const Values& panels,
                               const KLoop& loop, const KBody& body) {
   const bool is_in_scratch =
       !is_prepacked() || (layout_.has_codes() && tile.height == product_.tile.rows);
-  if (!is_in_scratch) return read_packed(block, panels, loop, body);
+  if (!is_in_scratch && layout_.has_codes()) return decode(block, panels, loop, body);
   const Type type{product_.form.accumulator, product_.tile.width};
   for_each_k_unrolled(loop, [&](Value k) {
-    body(k - loop.begin, {product_.builder.reload(type, scratch_row(panels[0], k))});
+    if (is_in_scratch) {
+      return body(k - loop.begin, {product_.builder.reload(type, scratch_row(panels[0], k))});
+    }
+    body(k - loop.begin, map_each(panels, [&](Value panel) {
+           return convert(packed_row(packed_offset(block, panel, k)), factor_type());
+         }));
   });
 }
 
@@ -187,11 +179,6 @@ std::function<void(Value)> RightOperand::weight_prefetcher(const Block& block, c
                                 start + k * bytes_per_tile + line * buffer_alignment);
     }
   };
-}
-
-void RightOperand::prefetch_k_block(const Stretch& k_range, const Stretch& columns, Value share,
-                                    Value shares) {
-  prefetch(product_.space, product_.evaluator, patch(k_range, columns), share, shares);
 }
 
 }  // namespace plait::cpu

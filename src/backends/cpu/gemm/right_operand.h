@@ -31,12 +31,8 @@ class RightOperand {
   /// Work for each pass of a tile's loop, which fetches its share of the weights that come next.
   std::function<void(kernel::Value)> weight_prefetcher(const Block& block, const Tile& tile,
                                                        kernel::Value panel);
-  /// Fetches one of `shares` parts of the K block that is packed next.
-  void prefetch_k_block(const Stretch& k_range, const Stretch& columns, kernel::Value share,
-                        kernel::Value shares);
 
  private:
-  Patch patch(const Stretch& k_range, const Stretch& columns) const;
   const Tensor& tensor() const { return product_.node.inputs[1]; }
   /// The elements of one row of a packed panel, which covers one group along K.
   int packed_row_length() const;
@@ -44,8 +40,6 @@ class RightOperand {
   kernel::Value packed_row(kernel::Value offset) const;
   kernel::Address scratch_row(kernel::Value panel, kernel::Value k) const;
   kernel::Value parameter(int input, kernel::Value column, kernel::Value row) const;
-  void read_packed(const Block& block, const kernel::Values& panels, const KLoop& loop,
-                   const KBody& body);
   DType factor_type() const;
   void decode(const Block& block, const kernel::Values& panels, const KLoop& loop,
               const KBody& body);
