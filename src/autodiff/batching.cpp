@@ -1,5 +1,5 @@
 #include "autodiff/reverse.h"
-#include "autodiff/transforms.h"
+#include "autodiff/rules.h"
 #include "graph/traversal.h"
 #include "ops/attention/attention.h"
 #include "ops/core/core.h"

@@ -1,6 +1,5 @@
 #include "autodiff/reverse.h"
 #include "autodiff/rules.h"
-#include "autodiff/transforms.h"
 #include "graph/traversal.h"
 #include "passes/passes.h"
 

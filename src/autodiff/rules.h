@@ -2,7 +2,9 @@
 
 #include <string_view>
 
+#include "graph/node.h"
 #include "graph/primitives.h"
+#include "plait/transforms.h"
 
 // The reverse derivative of each kind of node. Rules are written with differentiable operators, so
 // they serve to any order. An unset tensor stands for zero throughout.
@@ -42,5 +44,20 @@ bool has_custom_derivative(const Tensor& tensor);
 
 /// True while this thread traces a function for `vmap`.
 inline thread_local bool is_inside_vmap = false;
+
+// The transforms of closed functions, besides reverse mode.
+
+// A batched tensor is told from a plain one by its rank: it has one more axis, in front.
+
+/// Applies `function` to each position of a batch of `size`. An output stays plain if all that it
+/// depends on is. The function's inputs may be any tensors of its graph.
+Tensors batch(const Function& function, const Tensors& arguments, const Expr& size);
+
+/// Does what `batch` does, and repeats the plain outputs along the batch axis.
+Tensors batch_all(const Function& function, const Tensors& arguments, const Expr& size);
+
+/// Runs `function` with a tangent beside each argument. Unset means zero.
+Pushforward push_forward(const Function& function, const Tensors& arguments,
+                         const Tensors& tangents);
 
 }  // namespace plait

@@ -1,5 +1,3 @@
-#include "autodiff/transforms.h"
-
 #include <utility>
 
 #include "autodiff/reverse.h"

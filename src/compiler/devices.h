@@ -1,10 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <set>
+#include <string>
 #include <string_view>
 
 #include "backends/backend.h"
 #include "plait/device.h"
+#include "runtime/execution/executable.h"
 
 namespace plait {
 
@@ -34,5 +37,19 @@ bool is_any_gpu_open();
 
 /// The device of this thread's innermost DeviceScope, if there is one.
 const std::optional<DeviceChoice>& scoped_device();
+
+/// Tells the user about the work that plans for a device leave to the CPU.
+class FallbackReporter {
+ public:
+  explicit FallbackReporter(bool is_strict) : is_strict_(is_strict) {}
+
+  /// Gives one warning for all reasons that are new to this reporter. A strict reporter throws
+  /// instead.
+  void report(const Executable& executable);
+
+ private:
+  bool is_strict_;
+  std::set<std::string> reported_;
+};
 
 }  // namespace plait

@@ -1,9 +1,8 @@
-#include "compiler/fallbacks.h"
-
 #include <iostream>
 
 #include "base/containers.h"
 #include "base/text.h"
+#include "compiler/devices.h"
 #include "plait/device.h"
 
 namespace plait {

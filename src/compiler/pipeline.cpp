@@ -8,7 +8,7 @@
 #include "graph/primitives.h"
 #include "graph/verifier.h"
 #include "inspect/report.h"
-#include "ops/nn/convolution.h"
+#include "ops/nn/windows.h"
 #include "ops/quantization/dequantize.h"
 #include "passes/fusion/in_place_concats.h"
 #include "passes/passes.h"

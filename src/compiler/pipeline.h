@@ -5,7 +5,6 @@
 
 #include "compiler/constant_folding.h"
 #include "compiler/devices.h"
-#include "compiler/fallbacks.h"
 #include "platform/concurrency.h"
 
 namespace plait {

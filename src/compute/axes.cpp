@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "autodiff/transforms.h"
+#include "autodiff/rules.h"
 #include "graph/known_values.h"
 #include "graph/pending.h"
 #include "ops/core/core.h"

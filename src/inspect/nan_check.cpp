@@ -1,9 +1,8 @@
-#include "inspect/nan_check.h"
-
 #include <utility>
 
 #include "graph/printer.h"
 #include "graph/traversal.h"
+#include "inspect/report.h"
 #include "ops/core/core.h"
 #include "plait/debug.h"
 

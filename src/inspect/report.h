@@ -1,8 +1,10 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
+#include "graph/node.h"
 #include "plait/jit.h"
 #include "runtime/execution/executable.h"
 
@@ -19,5 +21,22 @@ std::string describe(const Executable& executable, const Sizes& symbols, int thr
 std::vector<KernelProfile> profile_steps(const Executable& executable,
                                          std::span<const Array> inputs, const Sizes& symbols,
                                          int threads);
+
+/// Finds where a NaN in a function's outputs came from.
+class NanSearch {
+ public:
+  explicit NanSearch(Function function);
+
+  /// Gives the function with more outputs: for each of its values, whether that holds a NaN.
+  Function instrumented() const;
+
+  /// Takes the outputs that `instrumented` added, and throws if one of the function's own holds a
+  /// NaN.
+  void report(std::span<const Array> flags) const;
+
+ private:
+  Function function_;
+  Tensors values_;
+};
 
 }  // namespace plait

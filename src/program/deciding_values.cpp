@@ -1,4 +1,4 @@
-#include "backends/reference/interpreter.h"
+#include "backends/reference/backend.h"
 #include "compiler/constant_folding.h"
 #include "graph/known_values.h"
 #include "graph/traversal.h"

@@ -3,7 +3,7 @@
 #include "graph/pending.h"
 #include "graph/primitives.h"
 #include "plait/model.h"
-#include "runtime/memory/kv_caches.h"
+#include "runtime/memory/memory_planning.h"
 
 namespace plait {
 namespace {

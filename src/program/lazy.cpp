@@ -3,7 +3,6 @@
 #include "graph/evaluation.h"
 #include "graph/pending.h"
 #include "graph/printer.h"
-#include "inspect/nan_check.h"
 #include "inspect/report.h"
 #include "passes/passes.h"
 #include "plait/debug.h"

@@ -3,7 +3,7 @@
 #include "backends/cpu/backend.h"
 #include "base/text.h"
 #include "compiler/planner.h"
-#include "ops/nn/convolution.h"
+#include "ops/nn/windows.h"
 #include "passes/passes.h"
 #include "support.h"
 

@@ -1,6 +1,6 @@
 #include "backends/gpu/library_calls.h"
 #include "ops/core/core.h"
-#include "ops/nn/convolution.h"
+#include "ops/nn/windows.h"
 
 // Gives large convolutions, and the gradients of their weights, to a library, with the channels
 // last. The gradient of an input is a convolution too. Those in groups stay with generated kernels.

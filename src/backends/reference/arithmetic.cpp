@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/reference/interpreter.h"
+#include "backends/reference/backend.h"
 
 namespace plait::reference {
 namespace {

@@ -1,6 +1,5 @@
 #include "backends/reference/backend.h"
 
-#include "backends/reference/interpreter.h"
 #include "graph/traversal.h"
 
 namespace plait::reference {

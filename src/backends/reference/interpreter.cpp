@@ -1,8 +1,7 @@
-#include "backends/reference/interpreter.h"
-
 #include <array>
 #include <map>
 
+#include "backends/reference/backend.h"
 #include "graph/primitives.h"
 #include "graph/traversal.h"
 #include "platform/float_mode.h"

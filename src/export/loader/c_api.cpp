@@ -2,7 +2,7 @@
 
 #include "base/containers.h"
 #include "base/text.h"
-#include "export/loader/loaded_export.h"
+#include "export/loader/c_model.h"
 #include "platform/cores.h"
 #include "runtime/memory/accounting.h"
 

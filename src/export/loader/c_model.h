@@ -1,7 +1,9 @@
 #pragma once
 
 #include <deque>
+#include <filesystem>
 
+#include "export/loader/format.h"
 #include "plait/c_api.h"
 #include "plait/cancellation.h"
 #include "runtime/memory/array.h"
@@ -41,5 +43,12 @@ void require_pointer(const void* pointer, std::string_view name);
 
 /// Converts a thread count from C, where 0 asks for the default.
 std::optional<int> requested_threads(int threads);
+
+/// Joins an export with its weights. Threads may call it at once, but take turns if it has a state.
+std::unique_ptr<plait_model> load_export(const plait_export& code,
+                                         const std::filesystem::path& weights_path, int threads);
+
+/// Whether the runtime has a host function of this name without the compiler.
+bool is_built_in(std::string_view host_function);
 
 }  // namespace plait::exports

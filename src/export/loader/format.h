@@ -1,5 +1,8 @@
 #pragma once
 
+#include <array>
+#include <string>
+
 #include "runtime/builtins/externs.h"
 #include "runtime/builtins/sorting.h"
 #include "runtime/execution/signature.h"
@@ -63,6 +66,14 @@ Description decode(std::string_view bytes);
 
 /// Gives a digest of the weights, which their file names by their numbers.
 std::string digest_of_weights(const std::vector<Array>& weights);
+
+/// The targets that an export can be compiled for. Each of x86-64's levels includes those before
+/// it.
+constexpr std::array<std::string_view, 4> target_names{"x86-64-v2", "x86-64-v3", "x86-64-v4",
+                                                       "aarch64"};
+
+/// Names the features of the target that this CPU lacks, or gives an empty string.
+std::string missing_features(std::string_view target);
 
 }  // namespace plait::exports
 

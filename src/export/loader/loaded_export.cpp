@@ -1,8 +1,7 @@
-#include "export/loader/loaded_export.h"
-
 #include "base/containers.h"
 #include "base/text.h"
-#include "export/loader/targets.h"
+#include "export/loader/c_model.h"
+#include "export/loader/format.h"
 #include "formats/safetensors.h"
 #include "runtime/builtins/boxes.h"
 #include "runtime/execution/executable.h"

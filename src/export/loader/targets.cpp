@@ -1,8 +1,7 @@
-#include "export/loader/targets.h"
-
 #include <vector>
 
 #include "base/text.h"
+#include "export/loader/format.h"
 
 namespace plait::exports {
 

@@ -2,7 +2,7 @@
 
 #include "backends/cpu/backend.h"
 #include "base/text.h"
-#include "export/loader/targets.h"
+#include "export/loader/format.h"
 #include "export/writer/export_files.h"
 #include "graph/traversal.h"
 #include "plait/plait.h"

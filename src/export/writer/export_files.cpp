@@ -3,7 +3,7 @@
 #include "backends/cpu/llvm/machine_code.h"
 #include "base/narrow_types.h"
 #include "base/text.h"
-#include "export/loader/loaded_export.h"
+#include "export/loader/c_model.h"
 #include "formats/safetensors.h"
 #include "platform/input_file.h"
 #include "platform/output_file.h"

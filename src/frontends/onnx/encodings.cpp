@@ -1,6 +1,6 @@
 #include "frontends/onnx/encodings.h"
 
-#include "frontends/onnx/sequences.h"
+#include "frontends/onnx/values.h"
 #include "ops/core/core.h"
 #include "runtime/builtins/boxes.h"
 #include "trace/staging.h"

@@ -1,6 +1,5 @@
-#include "frontends/onnx/host_calls.h"
-
 #include "base/text.h"
+#include "frontends/onnx/operators.h"
 #include "graph/known_values.h"
 #include "trace/staging.h"
 

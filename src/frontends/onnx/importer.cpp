@@ -3,7 +3,7 @@
 #include "frontends/onnx/model_checks.h"
 #include "frontends/onnx/operators.h"
 #include "frontends/onnx/reader.h"
-#include "frontends/onnx/sequences.h"
+#include "frontends/onnx/values.h"
 #include "plait/random.h"
 #include "platform/cores.h"
 #include "program/model.h"

@@ -1,7 +1,7 @@
 #include "frontends/onnx/nesting.h"
 
 #include "frontends/onnx/encodings.h"
-#include "frontends/onnx/host_calls.h"
+#include "frontends/onnx/operators.h"
 #include "graph/known_values.h"
 #include "graph/traversal.h"
 #include "ops/core/core.h"

@@ -1,6 +1,5 @@
-#include "frontends/onnx/sequences.h"
-
-#include "frontends/onnx/host_calls.h"
+#include "frontends/onnx/operators.h"
+#include "frontends/onnx/values.h"
 #include "graph/known_values.h"
 #include "ops/core/core.h"
 #include "plait/sorting.h"

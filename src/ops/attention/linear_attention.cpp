@@ -1,5 +1,4 @@
-#include "ops/attention/linear_attention.h"
-
+#include "ops/attention/attention.h"
 #include "ops/attention/dot_product.h"
 #include "plait/linear_algebra.h"
 

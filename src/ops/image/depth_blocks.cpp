@@ -1,8 +1,7 @@
-#include "ops/image/depth_blocks.h"
-
 #include "base/text.h"
 #include "graph/assumptions.h"
 #include "graph/primitives.h"
+#include "ops/image/image.h"
 #include "plait/image.h"
 
 namespace plait {

@@ -1,5 +1,5 @@
 #include "ops/core/core.h"
-#include "ops/image/interpolation.h"
+#include "ops/image/image.h"
 #include "plait/image.h"
 
 namespace plait {

@@ -2,7 +2,7 @@
 #include <map>
 
 #include "ops/core/core.h"
-#include "ops/image/resampling.h"
+#include "ops/image/image.h"
 #include "plait/convolution.h"
 #include "plait/image.h"
 

@@ -1,6 +1,5 @@
-#include "ops/image/interpolation.h"
-
 #include "ops/core/core.h"
+#include "ops/image/image.h"
 #include "ops/nn/windows.h"
 
 namespace plait::ops {

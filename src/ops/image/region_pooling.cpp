@@ -1,6 +1,5 @@
 #include "ops/core/core.h"
-#include "ops/image/detection.h"
-#include "ops/image/interpolation.h"
+#include "ops/image/image.h"
 #include "ops/nn/windows.h"
 #include "trace/staging.h"
 

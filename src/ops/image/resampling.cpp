@@ -1,6 +1,5 @@
-#include "ops/image/resampling.h"
-
 #include "ops/core/core.h"
+#include "ops/image/image.h"
 
 namespace plait::ops {
 namespace {

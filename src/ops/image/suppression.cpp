@@ -3,7 +3,7 @@
 
 #include "graph/known_values.h"
 #include "ops/core/core.h"
-#include "ops/image/detection.h"
+#include "ops/image/image.h"
 #include "runtime/builtins/externs.h"
 #include "trace/staging.h"
 

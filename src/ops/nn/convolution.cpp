@@ -1,10 +1,9 @@
-#include "ops/nn/convolution.h"
-
 #include <numeric>
 #include <utility>
 
 #include "base/narrow_types.h"
 #include "ops/core/core.h"
+#include "ops/nn/windows.h"
 
 // A convolution ties three tensors together: an input, a weight and an output. Given any two, a
 // contraction gives the third or its gradient, so the derivatives of each of those three operators

@@ -1,7 +1,6 @@
-#include "ops/nn/patches.h"
-
 #include "ops/core/core.h"
-#include "ops/image/interpolation.h"
+#include "ops/image/image.h"
+#include "ops/nn/windows.h"
 #include "plait/linear_algebra.h"
 
 namespace plait::ops {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -59,5 +60,46 @@ Tensor windows_within(const Tensor& padded, const Window& window, const Shape& c
 
 /// `count` consecutive axes.
 Sizes axis_range(int first, int count);
+
+/// The operands of these composites are an input, a weight and an output. Of the one that is being
+/// computed, only the type matters.
+constexpr std::string_view convolution_name = "convolution";
+constexpr std::string_view convolution_weight_name = "convolution_weight";
+
+/// The attributes of a convolution's composites.
+struct Geometry {
+  Window window;
+  int64_t groups = 1;
+};
+inline std::string to_string(const Geometry& geometry) {
+  return text("{}, {} groups", join(geometry.window), geometry.groups);
+}
+
+/// `x` in memory as [batch, spatial..., channels], with the zeros that `counts` windows need.
+Tensor padded_channels_last(const Tensor& x, const Window& window, const Shape& counts);
+
+// Operators that handle the patches under a sliding window as data, which convolutions never store.
+
+/// Adds up `columns`, which is [batch, channels * taps, windows], in images with the spatial sizes
+/// `image`, one for each slide of `window`. PyTorch calls this `fold`.
+Tensor col2im(const Tensor& columns, const Shape& image, const Window& window);
+
+struct Deformation {
+  /// [batch, groups * taps * spatial axes, windows...]: how far each tap is moved.
+  Tensor offsets;
+  /// [batch, groups * taps, windows...]: a factor for each tap.
+  std::optional<Tensor> mask = {};
+  /// How many groups of input channels are moved differently.
+  int64_t groups = 1;
+};
+
+/// A convolution whose taps read between elements, by linear interpolation. `x` and `weight` have
+/// a spatial axis for each slide of `window`, and the taps of `window` are those of `weight`.
+Tensor deformable_convolution(const Tensor& x, const Tensor& weight, const Window& window,
+                              int64_t groups, const Deformation& deformation);
+
+/// x / (bias + alpha * mean of squares) ^ beta, where the mean is over `size` channels around each.
+/// An even size takes one more channel after than before, as in ONNX.
+Tensor local_response_norm(const Tensor& x, int64_t size, double alpha, double beta, double bias);
 
 }  // namespace plait::ops

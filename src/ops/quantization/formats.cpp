@@ -5,7 +5,6 @@
 #include "base/narrow_types.h"
 #include "ops/core/core.h"
 #include "ops/quantization/bit_fields.h"
-#include "ops/quantization/narrow_floats.h"
 
 namespace plait::ops {
 

@@ -1,9 +1,8 @@
-#include "ops/quantization/narrow_floats.h"
-
 #include <cmath>
 
 #include "base/narrow_types.h"
 #include "ops/core/core.h"
+#include "ops/quantization/bit_fields.h"
 
 namespace plait::ops {
 namespace {

@@ -3,8 +3,8 @@
 #include "base/narrow_types.h"
 #include "ops/core/core.h"
 #include "ops/linalg/linear_algebra.h"
+#include "ops/quantization/bit_fields.h"
 #include "ops/quantization/dequantize.h"
-#include "ops/quantization/narrow_floats.h"
 
 namespace plait {
 namespace ops {

@@ -3,7 +3,7 @@
 #include "graph/traversal.h"
 #include "graph/winograd_transform.h"
 #include "ops/core/core.h"
-#include "ops/nn/convolution.h"
+#include "ops/nn/windows.h"
 #include "passes/passes.h"
 #include "passes/quantization/codes.h"
 

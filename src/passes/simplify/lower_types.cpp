@@ -3,7 +3,6 @@
 #include "graph/traversal.h"
 #include "ops/core/core.h"
 #include "ops/quantization/bit_fields.h"
-#include "ops/quantization/narrow_floats.h"
 #include "passes/passes.h"
 #include "passes/simplify/complex_parts.h"
 

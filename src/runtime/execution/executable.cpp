@@ -4,7 +4,7 @@
 #include "platform/float_mode.h"
 #include "runtime/builtins/boxes.h"
 #include "runtime/builtins/strings.h"
-#include "runtime/memory/kv_caches.h"
+#include "runtime/memory/memory_planning.h"
 #include "runtime/threads/cancellation.h"
 
 namespace plait {

@@ -1,5 +1,3 @@
-#include "runtime/memory/kv_caches.h"
-
 #include "base/containers.h"
 #include "runtime/device/device.h"
 #include "runtime/memory/memory_planning.h"

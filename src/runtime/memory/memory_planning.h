@@ -2,9 +2,12 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <vector>
 
+#include "runtime/execution/plan.h"
 #include "runtime/execution/row_tiles.h"
+#include "runtime/memory/array.h"
 
 namespace plait {
 
@@ -112,5 +115,16 @@ int owner_of(const Plan& plan, int buffer);
 
 /// The size of everything that a step reads and writes.
 double bytes_touched(const Step& step, const Placement& placement);
+
+// The arrays of a plan's KvCaches. Along its axis, such an array may be longer than its value,
+// which is then its first part.
+
+/// The sizes of the value of a cache's output.
+Sizes present_sizes(const Plan& plan, const KvCache& cache, const Sizes& symbols);
+
+/// Gives each cache an output, unless it has one, and puts the input's value there, unless it lies
+/// there already. Returns the symbols, with the capacities.
+Sizes open_kv_caches(const Plan& plan, std::span<const Array> inputs, std::span<Array> outputs,
+                     Sizes symbols, int threads);
 
 }  // namespace plait

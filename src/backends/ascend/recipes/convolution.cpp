@@ -1,6 +1,5 @@
-#include "ops/nn/convolution.h"
-
 #include "backends/ascend/recipes/recipes.h"
+#include "ops/nn/windows.h"
 
 // The three convolutions. CANN pads both ends alike, so any other padding is stored. Its bias and
 // its unwanted gradients are not documented as optional, so they are given too.

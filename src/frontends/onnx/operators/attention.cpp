@@ -1,8 +1,8 @@
 #include "plait/attention.h"
 
 #include "frontends/onnx/operators/translations.h"
+#include "ops/attention/attention.h"
 #include "ops/attention/dot_product.h"
-#include "ops/attention/linear_attention.h"
 #include "ops/linalg/linear_algebra.h"
 #include "plait/activations.h"
 #include "plait/layers.h"

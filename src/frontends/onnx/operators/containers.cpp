@@ -1,7 +1,6 @@
-#include "frontends/onnx/host_calls.h"
 #include "frontends/onnx/model_checks.h"
 #include "frontends/onnx/operators.h"
-#include "frontends/onnx/sequences.h"
+#include "frontends/onnx/values.h"
 
 // Sequences and optionals.
 

@@ -1,6 +1,6 @@
 #include "frontends/onnx/nesting.h"
 #include "frontends/onnx/operators.h"
-#include "frontends/onnx/sequences.h"
+#include "frontends/onnx/values.h"
 #include "graph/known_values.h"
 
 namespace plait::onnx {

@@ -1,9 +1,8 @@
 #include <charconv>
 
 #include "base/narrow_types.h"
-#include "frontends/onnx/host_calls.h"
 #include "frontends/onnx/operators.h"
-#include "ops/quantization/narrow_floats.h"
+#include "ops/quantization/bit_fields.h"
 #include "runtime/builtins/strings.h"
 
 namespace plait::onnx {

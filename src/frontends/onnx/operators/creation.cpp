@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include "frontends/onnx/host_calls.h"
 #include "frontends/onnx/operators.h"
 #include "graph/known_values.h"
 

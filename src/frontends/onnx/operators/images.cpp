@@ -1,7 +1,5 @@
 #include "frontends/onnx/operators/translations.h"
-#include "ops/image/depth_blocks.h"
-#include "ops/image/detection.h"
-#include "ops/image/interpolation.h"
+#include "ops/image/image.h"
 #include "plait/image.h"
 
 namespace plait::onnx {

@@ -1,4 +1,4 @@
-#include "frontends/onnx/host_calls.h"
+#include "frontends/onnx/operators.h"
 #include "frontends/onnx/operators/translations.h"
 #include "plait/sorting.h"
 #include "runtime/builtins/strings.h"

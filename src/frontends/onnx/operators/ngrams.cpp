@@ -1,4 +1,4 @@
-#include "frontends/onnx/host_calls.h"
+#include "frontends/onnx/operators.h"
 #include "frontends/onnx/operators/translations.h"
 
 // Tokens become numbers, and the host walks a trie of the pool's n-grams from each of them.

@@ -1,7 +1,7 @@
 #include "ops/nn/normalization.h"
 
 #include "frontends/onnx/operators.h"
-#include "ops/nn/patches.h"
+#include "ops/nn/windows.h"
 
 namespace plait::onnx {
 namespace {

@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "frontends/onnx/operators.h"
-#include "ops/image/resampling.h"
+#include "ops/image/image.h"
 #include "trace/staging.h"
 
 namespace plait::onnx {

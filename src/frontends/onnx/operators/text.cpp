@@ -3,7 +3,7 @@
 #include <cwchar>
 #include <cwctype>
 
-#include "frontends/onnx/host_calls.h"
+#include "frontends/onnx/operators.h"
 #include "frontends/onnx/operators/translations.h"
 #include "runtime/builtins/strings.h"
 #include "trace/staging.h"

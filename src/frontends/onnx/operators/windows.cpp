@@ -1,5 +1,6 @@
+#include "ops/nn/windows.h"
+
 #include "frontends/onnx/operators/translations.h"
-#include "ops/nn/patches.h"
 #include "ops/nn/pooling.h"
 
 // Convolutions and pools, which share the attributes of a sliding window.
