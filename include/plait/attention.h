@@ -62,6 +62,36 @@ inline Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& ke
                                        .random_key = random_key});
 }
 
+/// The number of positions in a page of a KV cache.
+constexpr int64_t kv_page_size = 64;
+
+/// The keys and values of any number of texts, in a pool of pages of one float type.
+struct KvPages {
+  /// [pages, key heads, depth, kv_page_size]
+  Tensor keys;
+  /// [pages, key heads, kv_page_size, width]
+  Tensor values;
+};
+
+struct PagedAttentionOptions {
+  /// These three are as in AttentionOptions.
+  std::optional<double> scale = {};
+  std::optional<double> soft_cap = {};
+  std::optional<int64_t> left_window = {};
+};
+
+/// Causal attention of new tokens over their texts so far. Returns the results [texts, length,
+/// heads, width], and the pages with the new keys and values written to them.
+///
+/// The float32 operands are [texts, length, heads, depth], with fewer heads for `key` and `value`
+/// if they are shared. Row t of `page_table` [texts, pages] lists the pages of text t in order, and
+/// that text has `starts[t]` earlier tokens. Whatever the pages hold after those has no effect. On
+/// the CPU, a text's results have the same bits whatever the other texts are.
+PLAIT_API std::pair<Tensor, KvPages> paged_attention(const Tensor& query, const Tensor& key,
+                                                     const Tensor& value, const KvPages& pages,
+                                                     const Tensor& page_table, const Tensor& starts,
+                                                     const PagedAttentionOptions& options = {});
+
 /// Rotates pairs among the first `features` along the last axis, or among all, by angles whose
 /// cosines and sines broadcast to [..., features / 2]. A pair is two neighbours if `interleaved`,
 /// and otherwise one feature from each half.

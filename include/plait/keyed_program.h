@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "plait/jit.h"
+#include "plait/model.h"
 
 // `jit` for the bindings of other languages, whose functions also take and give values that are not
 // tensors. It may change in any release.
@@ -26,6 +26,8 @@ struct KeyedTrace {
   /// differ by scatters alone, the call writes those into the argument's memory once it can no
   /// longer fail, and the result then lies there.
   std::vector<std::pair<int, int>> donations = {};
+  /// If set, those writes wait for nothing, so a call that fails may have made some of them.
+  bool writes_at_once = false;
 };
 
 /// Is given the shape of each result, or nothing for one that is not to be allocated yet. Gives
@@ -42,6 +44,8 @@ struct KeyedCall {
   std::optional<int> threads = std::nullopt;
   /// This is used only for a program with plain results on the CPU.
   ResultAllocator allocate = nullptr;
+  /// If set, the named sizes of these inputs are symbols from the first call on.
+  const std::vector<TensorInfo>* inputs = nullptr;
 };
 
 using Redirections = std::vector<std::pair<Variable, Variable>>;

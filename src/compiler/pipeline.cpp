@@ -25,9 +25,11 @@ bool holds_host_steps(const Composite& composite) {
   });
 }
 
-/// Opens the composites that hide a branch, a loop or an extern, which no kernel can contain.
-Function expose_host_steps(const Function& function) {
-  return decompose(function, [](const Composite& whole) { return !holds_host_steps(whole); });
+/// Opens the composites that hide a branch, a loop or an extern, which no kernel can contain. One
+/// that the backend claims has a kernel that does without them.
+Function expose_host_steps(const Function& function, const Claims& claims) {
+  return decompose(
+      function, [&](const Composite& whole) { return claims(whole) || !holds_host_steps(whole); });
 }
 
 /// Showing a value or failing on one computes nothing, and only the host can do it.
@@ -66,7 +68,7 @@ class Compilation {
     const auto add_all = [&](const Passes& more) { passes = joined(std::move(passes), more); };
     const BackendPasses own = backend_.passes();
 
-    add("expose_host_steps", expose_host_steps);
+    add("expose_host_steps", expose_host_steps, claims());
     add("lower_types", lower_types, std::ref(strings_));
     if (backend_.is_interpreter()) {
       add("divide_at_host_steps", divide_at_host_steps);

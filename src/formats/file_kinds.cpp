@@ -63,7 +63,7 @@ std::pair<std::string_view, std::string_view> describe_kind(FileKind kind) {
     case Npz: return {"a .npz file", "load_npz or NumPy reads it"};
     case OrtModel:
       return {"a model in ONNX Runtime's .ort format", "load the .onnx file that it was made from"};
-    case Gguf: return {"a GGUF file", "use the model's ONNX or safetensors files"};
+    case Gguf: return {"a GGUF file", "lm.load or load_gguf reads it"};
     case PyTorch:
       return {"a PyTorch file", "load it with PyTorch, and save it as safetensors or ONNX"};
     case Pickle: return {"a Python pickle", "load it with the library that wrote it"};

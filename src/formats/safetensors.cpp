@@ -65,32 +65,19 @@ struct Entry {
   int64_t end;
 };
 
-/// Checks the whole header against the file's size before it allocates any tensor.
+/// Checks the whole header against the file's size.
 class Reader {
  public:
-  explicit Reader(const std::filesystem::path& path) : file_(path), name_(quote(path.string())) {}
+  explicit Reader(const std::filesystem::path& path)
+      : file_(std::make_shared<const InputFile>(path)), name_(quote(path.string())) {}
 
-  SafetensorsFile read(bool in_one_block) && {
+  OpenSafetensors open() && {
     const std::string header = read_header();
     const int64_t data_start = length_bytes + std::ssize(header);
     parse(header);
-    check_layout(file_.size() - data_start);
-    const auto type = [](const Entry& entry) {
-      return TensorType{entry.dtype, to_shape(entry.sizes)};
-    };
-    const auto own = [](const Entry& entry) {
-      return Array::uninitialized(entry.dtype, entry.sizes);
-    };
-    const std::vector<Array> arrays =
-        in_one_block ? allocate_together(map_each(entries_, type)) : map_each(entries_, own);
-    for (const Entry& entry : entries_) {
-      const Array& array = arrays[contents_.arrays.size()];
-      const std::span bytes(array.data(), array.bytes().size());
-      file_.read(data_start + entry.begin, bytes);
-      if (entry.dtype == DType::Bool) {
-        for (std::byte& truth : bytes) truth = std::min(truth, std::byte{1});
-      }
-      contents_.arrays.emplace(entry.name, array);
+    check_layout(file_->size() - data_start);
+    for (const auto& [name, dtype, sizes, begin, end] : entries_) {
+      contents_.arrays.emplace(name, StoredArray::in_file(file_, data_start + begin, dtype, sizes));
     }
     return std::move(contents_);
   }
@@ -101,15 +88,15 @@ class Reader {
   }
 
   std::string read_header() const {
-    refuse_other_kinds(file_.read_start(file_kind_bytes), name_, "a safetensors file",
+    refuse_other_kinds(file_->read_start(file_kind_bytes), name_, "a safetensors file",
                        FileKind::Safetensors);
-    if (file_.size() < length_bytes) refuse("it is truncated before its header");
+    if (file_->size() < length_bytes) refuse("it is truncated before its header");
     uint64_t length = 0;
-    file_.read(0, std::as_writable_bytes(std::span(&length, 1)));
+    file_->read(0, std::as_writable_bytes(std::span(&length, 1)));
     if (length > header_limit) refuse("the length of its header is past the limit of 100 MB");
-    if (std::cmp_greater(length, file_.size() - length_bytes)) refuse("its header is truncated");
+    if (std::cmp_greater(length, file_->size() - length_bytes)) refuse("its header is truncated");
     std::string header(length, '\0');
-    file_.read(length_bytes, std::as_writable_bytes(std::span(header)));
+    file_->read(length_bytes, std::as_writable_bytes(std::span(header)));
     return header;
   }
 
@@ -208,10 +195,10 @@ class Reader {
     if (position < available) refuse(text("{} bytes follow its last tensor", available - position));
   }
 
-  InputFile file_;
+  std::shared_ptr<const InputFile> file_;
   std::string name_;
   std::vector<Entry> entries_;
-  SafetensorsFile contents_;
+  OpenSafetensors contents_;
 };
 
 std::string_view spell_type(const std::string& name, DType dtype) {
@@ -228,8 +215,24 @@ bool safetensors_has_type(DType dtype) {
   return std::ranges::any_of(type_names, [&](const auto& known) { return known.first == dtype; });
 }
 
-SafetensorsFile read_safetensors(const std::filesystem::path& path, bool in_one_block) {
-  return Reader(path).read(in_one_block);
+OpenSafetensors open_safetensors(const std::filesystem::path& path) { return Reader(path).open(); }
+
+SafetensorsFile OpenSafetensors::load(bool in_one_block) const {
+  const auto type = [](const auto& named) {
+    return TensorType{named.second.dtype, to_shape(named.second.sizes)};
+  };
+  const auto own = [](const auto& named) {
+    return Array::uninitialized(named.second.dtype, named.second.sizes);
+  };
+  const std::vector<Array> places =
+      in_one_block ? allocate_together(map_each(arrays, type)) : map_each(arrays, own);
+  SafetensorsFile contents{.arrays = {}, .metadata = metadata};
+  for (const auto& [name, stored] : arrays) {
+    const Array& place = places[contents.arrays.size()];
+    stored.load_into(place);
+    contents.arrays.emplace(name, place);
+  }
+  return contents;
 }
 
 void write_safetensors(const std::filesystem::path& path, const SafetensorsFile& contents) {

@@ -77,14 +77,14 @@ void check_shard_path(const fs::path& folder, const fs::path& shard, const std::
   }
 }
 
-SafetensorsFile read_shards(const ShardIndex& index, const fs::path& folder,
+OpenSafetensors open_shards(const ShardIndex& index, const fs::path& folder,
                             const std::string& name) {
-  std::map<std::string, SafetensorsFile> shards;
+  std::map<std::string, OpenSafetensors> shards;
   for (const auto& [tensor, shard] : index.weight_map) shards[shard];
   for (const auto& [shard, contents] : shards) check_shard_path(folder, shard, name);
-  for (auto& [shard, contents] : shards) contents = read_safetensors(folder / shard);
+  for (auto& [shard, contents] : shards) contents = open_safetensors(folder / shard);
 
-  SafetensorsFile whole{.arrays = {}, .metadata = index.metadata};
+  OpenSafetensors whole{.arrays = {}, .metadata = index.metadata};
   for (const auto& [tensor, shard] : index.weight_map) {
     if (whole.arrays.insert(shards.at(shard).arrays.extract(tensor)).inserted) continue;
     fail<FormatError>("{} puts {} in the shard {}, which does not have it", name, quote(tensor),
@@ -109,14 +109,14 @@ SafetensorsFile read_shards(const ShardIndex& index, const fs::path& folder,
 
 }  // namespace
 
-SafetensorsFile read_safetensors_or_shards(const fs::path& path) {
+OpenSafetensors open_safetensors_or_shards(const fs::path& path) {
   std::error_code ignored;
   const fs::path location = fs::is_directory(path, ignored) ? index_in_folder(path) : path;
   const InputFile file(location);
   const FileKind kind = file_kind(file.read_start(file_kind_bytes));
-  if (kind != FileKind::ShardIndex && kind != FileKind::Json) return read_safetensors(location);
+  if (kind != FileKind::ShardIndex && kind != FileKind::Json) return open_safetensors(location);
   const std::string name = quote(location.string());
-  return read_shards(parse_shard_index(file, name), location.parent_path(), name);
+  return open_shards(parse_shard_index(file, name), location.parent_path(), name);
 }
 
 }  // namespace plait

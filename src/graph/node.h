@@ -234,7 +234,9 @@ struct Composite {
 enum class Schedule : uint8_t {
   Rows,
   Contraction,
+  PackedProduct,
   Attention,
+  PagedAttention,
   Scan,
   Scatter,
   Sort,

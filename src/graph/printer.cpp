@@ -94,8 +94,9 @@ std::string attribute_text(const Operation& operation) {
 
 std::string to_string(Schedule schedule) {
   // The names are in the order of Schedule.
-  constexpr std::array names{"rows", "contraction", "attention", "scan",       "scatter",
-                             "sort", "library",     "concat",    "interpreted"};
+  constexpr std::array names{
+      "rows",    "contraction", "packed_product", "attention", "paged_attention", "scan",
+      "scatter", "sort",        "library",        "concat",    "interpreted"};
   static_assert(names.size() == static_cast<size_t>(Schedule::Interpreted) + 1);
   return names[static_cast<size_t>(schedule)];
 }

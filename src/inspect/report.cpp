@@ -227,7 +227,14 @@ std::vector<KernelProfile> profile_steps(const Executable& executable,
   const Plan& plan = executable.plan();
   // A device's steps are timed from the host, so each is waited for, and so is what came before.
   Device* device = executable.device();
-  const auto near = map_each(inputs, [&](const Array& input) { return input.on(device); });
+  auto near = map_each(inputs, [&](const Array& input) { return input.on(device); });
+  // A write in place is timed as one, but goes to a copy, since a profile changes no state.
+  std::vector<Array> outputs(plan.outputs.size());
+  for (const Donation& donation : plan.donations) {
+    const Array host = inputs[donation.input].on(nullptr);
+    near[donation.input] = Array::copy_of(host.dtype, host.sizes, host.bytes()).on(device);
+    outputs[donation.output] = near[donation.input];
+  }
   if (device != nullptr) device->synchronize();
   Timeline timeline(threads);
   // Equal steps share a kernel, and so its count of declines.
@@ -251,7 +258,8 @@ std::vector<KernelProfile> profile_steps(const Executable& executable,
   executable.run(near, symbols,
                  {.threads = threads,
                   .after_step = after_step,
-                  .spread = std::bind_front(&Timeline::spread, &timeline)});
+                  .spread = std::bind_front(&Timeline::spread, &timeline)},
+                 std::move(outputs));
   std::vector<KernelProfile> profiles = profiles_of(plan, all_symbols, threads, timeline);
   for (int n = 0; n < count(fallbacks); ++n) profiles[n].fallback = fallbacks[n];
   return profiles;

@@ -43,8 +43,16 @@ enum class Opcode : uint8_t {
   Remainder,
   /// The multiplication and the addition are fused where the target has FMA.
   MultiplyAdd,
-  /// [int32 sums, left, right] Adds the products of two or four adjacent narrow lanes to each sum.
+  /// [sums, left, right] Adds the products of two or four adjacent narrow lanes to each sum. If the
+  /// sums are int16, the two products must add up to what that can hold.
   DotProduct,
+  /// [sums, left, right] In each 16 bytes, adds the product of the 2 by 8 int8 on the left with the
+  /// transpose of those on the right to 2 by 2 sums.
+  MatrixProduct,
+  /// [bytes, signs] Each byte, negated where its sign is negative, and 0 where that is 0.
+  ApplySign,
+  /// [table, positions] Looks bytes below 16 up in the table, which repeats every 16 lanes.
+  Lookup,
   Negate,
   Abs,
   Floor,

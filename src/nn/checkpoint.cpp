@@ -44,7 +44,7 @@ void save_safetensors(const std::filesystem::path& path, const NamedTensors& ten
 }
 
 Safetensors load_safetensors(const std::filesystem::path& path) {
-  SafetensorsFile contents = read_safetensors_or_shards(path);
+  SafetensorsFile contents = open_safetensors_or_shards(path).load();
   NamedTensors tensors;
   for (const auto& [name, array] : contents.arrays) tensors.emplace(name, constant(array));
   return {std::move(tensors), std::move(contents.metadata)};

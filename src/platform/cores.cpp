@@ -149,4 +149,12 @@ bool has_neon_dot_product() {
 #endif
 }
 
+bool has_neon_matrix_product() {
+#if defined(__aarch64__)
+  return (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+#else
+  return false;
+#endif
+}
+
 }  // namespace plait

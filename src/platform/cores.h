@@ -21,7 +21,9 @@ int choose_thread_count(std::optional<int> requested);
 /// The size of the data cache of level 1, 2 or 3. Arm and some virtual machines report none.
 std::optional<int64_t> data_cache_bytes(int level);
 
-/// Whether the system offers AArch64's instructions for dot products of bytes.
+/// Whether the system offers AArch64's instructions for dot products of bytes, and for products of
+/// their matrices.
 bool has_neon_dot_product();
+bool has_neon_matrix_product();
 
 }  // namespace plait

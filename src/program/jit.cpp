@@ -1,6 +1,6 @@
 #include "plait/jit.h"
 
-#include "program/program.h"
+#include "program/model.h"
 
 // The adapters of `jit` onto Program: one for C++, and one for the bindings of other languages.
 
@@ -55,14 +55,19 @@ namespace detail {
 namespace {
 
 Source source_of(const KeyedCall& call) {
-  return {call.key, [&call](Tracer& tracer) -> SourceTrace {
-            KeyedTrace traced;
-            Staged staged = stage_function(tracer, [&](const Tensors& arguments) {
-              traced = call.trace(arguments);
-              return traced.results;
-            });
-            return {std::move(staged), traced.attachment, traced.donations};
-          }};
+  Source source{call.key, [&call](Tracer& tracer) -> SourceTrace {
+                  KeyedTrace traced;
+                  Staged staged = stage_function(tracer, [&](const Tensors& arguments) {
+                    traced = call.trace(arguments);
+                    return traced.results;
+                  });
+                  return {std::move(staged), traced.attachment, traced.donations,
+                          traced.writes_at_once};
+                }};
+  if (call.inputs != nullptr) {
+    source.declared_signature = [&call] { return signature_of(*call.inputs); };
+  }
+  return source;
 }
 
 }  // namespace

@@ -100,7 +100,7 @@ Specialization::Specialization(const Source& source, Signature signature, const 
       .donations = donations_of_state(),
       .grows_caches = results.may_grow && may_grow_caches(graph.inputs, value_guards_)};
   for (const auto& [argument, result] : traced.donated_arguments) {
-    options.donations.push_back({argument, routes_[result].position});
+    options.donations.push_back({argument, routes_[result].position, traced.writes_at_once});
   }
   auto& [device_key, pipeline] = choose(device_of_state());
   device_key_ = device_key;

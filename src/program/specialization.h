@@ -19,9 +19,10 @@ namespace plait {
 /// What a front end makes of a program's placeholders.
 struct SourceTrace {
   Staged staged;
-  /// These two are as in a KeyedTrace.
+  /// These three are as in a KeyedTrace.
   std::shared_ptr<const void> attachment = nullptr;
   std::vector<std::pair<int, int>> donated_arguments = {};
+  bool writes_at_once = false;
 };
 
 /// A front end's side of one call.

@@ -3,6 +3,7 @@
 #include "compiler/kernel_cache.h"
 #include "formats/numpy.h"
 #include "formats/safetensors.h"
+#include "plait/gguf.h"
 #include "platform/input_file.h"
 #include "targets.h"
 
@@ -40,11 +41,22 @@ void npy_file(std::string_view bytes) {
 void safetensors_file(std::string_view bytes) {
   const std::filesystem::path path = scratch_folder() / "weights.safetensors";
   overwrite(path, bytes);
-  const SafetensorsFile file = read_safetensors(path, /*in_one_block=*/bytes.size() % 2 == 0);
+  const SafetensorsFile file = open_safetensors(path).load(/*in_one_block=*/bytes.size() % 2 == 0);
   for (const auto& [name, array] : file.arrays) {
     expect(array.dtype == DType::Bool || bytes.find(as_text(array.bytes())) != bytes.npos,
            "each tensor is a part of the file");
   }
+}
+
+void gguf_file(std::string_view bytes) {
+  const std::filesystem::path path = scratch_folder() / "model.gguf";
+  overwrite(path, bytes);
+  int64_t packed = 0;
+  for (const auto& [name, matrix] : load_gguf(path, /*threads=*/1).matrices) {
+    packed += matrix.byte_count();
+  }
+  // A matrix of one row fills a panel of 16.
+  expect(packed <= 20 * std::ssize(bytes), "the matrices take memory in proportion to the file");
 }
 
 /// The bytes serve as a file in an entry's place, and as a kernel with damage to do to its entry.

@@ -223,6 +223,55 @@ def test_constant_codes_leave_only_a_product():
     assert kernels(load(node.model), node.feed) in (["contraction"], ["cublas"])
 
 
+def int8_matmul_nbits(bits, block_size, has_zeros, dtype=f32, **options):
+    """Each 32 activations are whole numbers up to 127, so int8 holds them exactly."""
+    width, depth = 19, 300
+    blocks = -(-depth // block_size)
+    x = codes(np.int8, 2, 3, depth).clip(-127, 127).astype(dtype)
+    x[..., ::32] = 127
+    inputs = [
+        x,
+        codes(np.uint8, width, blocks, block_size // 8 * bits),
+        scales(width, blocks).astype(dtype),
+        codes(np.uint8, width, -(-blocks * bits // 8)) if has_zeros else None,
+    ]
+    options = {"K": depth, "N": width, "constants": range(1, 4), **options}
+    return microsoft("MatMulNBits", *inputs, bits=bits, block_size=block_size, **options)
+
+
+@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize(
+    ("bits", "block_size", "options"),
+    [
+        (2, 64, {}),
+        (4, 32, {"symbolic": True}),
+        (4, 128, {"constants": []}),
+        (4, 512, {}),
+        (8, 256, {}),
+    ],
+    ids=str,
+)
+def test_matmul_nbits_at_accuracy_level_4(bits, block_size, has_zeros, options):
+    node, exact = (
+        int8_matmul_nbits(bits, block_size, has_zeros, accuracy_level=level, **options)
+        for level in (4, 0)
+    )
+    assert relative_error(node.plait()[0], exact.onnxruntime()[0]) < 1e-5
+
+
+@pytest.mark.generated_kernels
+@pytest.mark.parametrize("dtype", [f32, np.float16])
+def test_accuracy_level_4_takes_the_packed_product(dtype, gpu):
+    node = int8_matmul_nbits(4, 32, True, dtype, accuracy_level=4)
+    explained = load(node.model).explain(node.feed)
+    assert "expanded" not in explained
+    assert ("packed_product" in explained) == (gpu is None)
+    node.feed["x0"] = reals(2, 3, 300).astype(dtype)
+    ours, theirs = node.plait()[0], node.onnxruntime()[0]
+    assert ours.dtype == dtype
+    assert relative_error(ours, theirs.astype(f32)) < (1e-2 if gpu else 2e-3)
+
+
 def test_an_empty_weight_leaves_the_bias():
     inputs = reals(2, 32), codes(np.uint8, 0, 2, 8), scales(0), None, None, reals(3)
     check(microsoft("MatMulNBits", *inputs, K=32, N=3, block_size=16))

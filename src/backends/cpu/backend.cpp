@@ -6,6 +6,8 @@
 #include "base/text.h"
 #include "graph/winograd_transform.h"
 #include "ops/attention/attention.h"
+#include "ops/attention/paged_attention.h"
+#include "ops/quantization/packed_matrix.h"
 #include "passes/passes.h"
 #include "runtime/builtins/sorting.h"
 
@@ -16,6 +18,8 @@ ScheduledKernel schedule_group(const kernel::Request& request, const Target& tar
   switch (request.group.schedule) {
     case Schedule::Contraction: return schedule_contraction(request, target);
     case Schedule::Attention: return schedule_attention(request, target);
+    case Schedule::PackedProduct: return schedule_packed_product(request, target);
+    case Schedule::PagedAttention: return schedule_paged_attention(request, target);
     case Schedule::Scan: return schedule_scan(request, target);
     case Schedule::Scatter: return schedule_scatter(request, target);
     default: return schedule_rows(request, target);
@@ -99,6 +103,8 @@ class CpuBackend : public Backend {
 
   std::optional<Schedule> claims(const Composite& composite) const override {
     if (composite.name == winograd_transform_name) return Schedule::Rows;
+    if (composite.name == ops::packed_product_name) return Schedule::PackedProduct;
+    if (composite.name == ops::paged_attention_name) return Schedule::PagedAttention;
     return ops::is_attention(composite) ? std::optional(Schedule::Attention) : std::nullopt;
   }
 

@@ -23,6 +23,8 @@ bool is_short_sum(const Group& group, const Node& reduction, const Target& targe
 ScheduledKernel schedule_short_sums(const kernel::Request& request, const Target& target,
                                     const Node& sum);
 ScheduledKernel schedule_contraction(const kernel::Request& request, const Target& target);
+ScheduledKernel schedule_packed_product(const kernel::Request& request, const Target& target);
+ScheduledKernel schedule_paged_attention(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_attention(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_attention_backward(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_scan(const kernel::Request& request, const Target& target);

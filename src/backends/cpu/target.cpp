@@ -50,6 +50,7 @@ Target native_target(const std::string& triple, const std::string& processor,
     target.dot_product_type = DType::UInt8;
   }
   if (has("dotprod")) target.dot_product_type = DType::Int8;
+  target.has_matrix_product = has("dotprod") && has("i8mm");
   return target;
 }
 
@@ -58,8 +59,9 @@ Target host_target() {
   for (const auto& entry : llvm::sys::getHostCPUFeatures()) {
     offered.emplace(entry.first().str(), entry.second);
   }
-  // LLVM does not list the dot product among the host's features.
+  // LLVM does not list these among the host's features.
   if (has_neon_dot_product()) offered["dotprod"] = true;
+  if (has_neon_matrix_product()) offered["i8mm"] = true;
   Target target =
       native_target(llvm::sys::getProcessTriple(), llvm::sys::getHostCPUName().str(), offered);
   if (has_vector_math_library()) {

@@ -27,6 +27,8 @@ struct Target {
   /// What the left operand of its best integer dot product is: pairs of int16, or else groups of
   /// four uint8 (VNNI) or int8 (NEON). The right one is signed.
   DType dot_product_type = DType::Int16;
+  /// Whether it multiplies small matrices of int8, as NEON's i8mm does.
+  bool has_matrix_product = false;
   /// A processor to schedule the instructions for, whose name implies no features.
   std::string tuned_for = {};
 };

@@ -51,36 +51,41 @@ struct BlockReader {
 
 namespace {
 
-template <int Start>
-Tensor half_at(const BlockReader& x) {
-  return x.real(Start);
-}
+using Pieces = std::vector<BitField>;
 
-Tensor q2_k_scales(const BlockReader& x) { return x.real(80) * (x.field({0, 8}) & 15); }
-Tensor q2_k_minimums(const BlockReader& x) { return -(x.real(82) * (x.field({0, 8}) >> 4)); }
-
-Tensor q3_k_scales(const BlockReader& x) {
-  return x.real(108) * (x.fields({{96, 4, 8}, {104, 2, 4}}) - 32);
+Pieces q2_k_scale(int group) { return {{group, 0, 4}}; }
+Pieces q2_k_minimum(int group) { return {{group, 4, 4}}; }
+Pieces q3_k_scale(int group) {
+  return {CodeField{96, 4, 8}.of(group), CodeField{104, 2, 4}.of(group)};
 }
 
 /// Q4_K and Q5_K have a scale and a minimum of six bits for each of eight groups. Those of the last
 /// four take their high bits from the spare ones of the first four.
-Tensor six_bit_factor(const BlockReader& x, int which) {
-  const Expr column = modulo(x.position, 4);
-  const Tensor early = x.field(4 + 4 * which, 8, column);
-  return where(iota(x.shape, x.position) < 4, early & 63,
-               x.field(12, 4, column * 2 + which) | (early >> 6 << 4));
+Pieces six_bit_factor(int group, int which) {
+  const int early = 4 + 4 * which + group % 4;
+  if (group < 4) return {{early, 0, 4}, {early, 4, 2}};
+  return {{8 + group, 4 * which, 4}, {early, 6, 2}};
 }
-Tensor six_bit_scales(const BlockReader& x) { return x.real(0) * six_bit_factor(x, 0); }
-Tensor six_bit_minimums(const BlockReader& x) { return -(x.real(2) * six_bit_factor(x, 1)); }
+Pieces six_bit_scale(int group) { return six_bit_factor(group, 0); }
+Pieces six_bit_minimum(int group) { return six_bit_factor(group, 1); }
 
-Tensor q6_k_scales(const BlockReader& x) {
-  return x.real(208) * cast(x.field({192, 8}), DType::Int8);
+Pieces q6_k_scale(int group) { return {{192 + group, 0, 8}}; }
+Pieces iq4_xs_scale(int group) { return {CodeField{4, 4}.of(group), CodeField{2, 2}.of(group)}; }
+
+Tensor read_factors(const BlockReader& x, const BlockScale& scale) {
+  const auto groups = map_each(sequence(0, static_cast<int>(x.shape[1].offset())), scale.factor);
+  Tensor number;
+  for (int n = 0, place = 0; n < count(groups[0]); place += groups[0][n++].bits) {
+    const auto listed = [&](int BitField::* member) {
+      return literal(DType::Int32, {count(groups)},
+                     map_each(groups, [&](const Pieces& all) { return Expr(all[n].*member); }));
+    };
+    const Tensor bytes = cast(take(x.bytes, listed(&BitField::byte), 1), DType::Int32);
+    const Tensor piece = (bytes >> listed(&BitField::shift)) & ((1 << groups[0][n].bits) - 1);
+    number = n == 0 ? piece : number | (piece << place);
+  }
+  return cast((number - scale.offset) * scale.sign, DType::Int8);
 }
-
-Tensor q8_k_scales(const BlockReader& x) { return x.real(0, DType::Float32); }
-
-Tensor iq4_xs_scales(const BlockReader& x) { return x.real(0) * (x.fields({{4, 4}, {2, 2}}) - 32); }
 
 /// A byte is a fraction of 256, and the codes are its leading digits in base 3.
 Tensor tq1_0_codes(const BlockReader& x) {
@@ -95,17 +100,20 @@ Tensor tq1_0_codes(const BlockReader& x) {
   return concat({section(0, 32, 5), section(32, 16, 5), section(48, 4, 4)}, 1);
 }
 
-/// The code table doubles each float4, so the scale is halved. The last exponent is not NaN here.
-Tensor mxfp4_scales(const BlockReader& x) {
-  const Tensor exponent = x.field({0, 8});
-  return where(exponent == 255, std::ldexp(1.0, 127),
-               decode_floats(exponent, DType::Float8E8M0) * 0.5);
-}
-
-/// The scale is an unsigned float8 with NaN for 0. The type with the next bias halves it.
-Tensor nvfp4_scales(const BlockReader& x) {
-  const Tensor code = x.field({0, 8});
-  return decode_floats(where(code == 127, 0, code & 127), DType::Float8E4M3FNUZ);
+/// The code table of the two float4 formats doubles each value, so their scales are halved.
+Tensor read_scales(const BlockReader& x, const BlockScale& scale) {
+  if (scale.type == DType::Float8E8M0) {
+    // The last exponent is not NaN here.
+    const Tensor exponent = x.field({scale.start, 8});
+    return where(exponent == 255, std::ldexp(1.0, 127), decode_floats(exponent, scale.type) * 0.5);
+  }
+  if (scale.type == DType::Float8E4M3FN) {
+    // Each group has an unsigned one with NaN for 0. The type with the next bias halves it.
+    const Tensor code = x.field({scale.start, 8});
+    return decode_floats(where(code == 127, 0, code & 127), DType::Float8E4M3FNUZ);
+  }
+  const Tensor shared = x.real(scale.start, scale.type);
+  return scale.factor != nullptr ? shared * read_factors(x, scale) : shared;
 }
 
 /// GGUF's other formats index codebooks of thousands of entries, which Plait does not carry.
@@ -114,30 +122,38 @@ std::vector<QuantizationFormat> block_formats() {
   const std::vector<Expr> nonlinear{-127, -104, -83, -65, -49, -35, -22, -10,
                                     1,    13,   25,  38,  53,  69,  89,  113};
   const std::vector<Expr> float4{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+  const BlockScale six_bit_scales{0, Float16, six_bit_scale};
+  const BlockScale six_bit_minimums{2, Float16, six_bit_minimum, 0, -1};
   // clang-format off
   return {
-    // name    block bytes fields                     scales      group offset minimums table
-    {"q1_0",   128,  18, {{2, 1}},                   half_at<0>,      0,  0, nullptr, {-1, 1}},
-    {"q2_0",    64,  18, {{2, 2}},                   half_at<0>,      0,  1},
-    {"q4_0",    32,  18, {{2, 4, 16}},               half_at<0>,      0,  8},
-    {"q4_1",    32,  20, {{4, 4, 16}},               half_at<0>,      0,  0, half_at<2>},
-    {"q5_0",    32,  22, {{6, 4, 16}, {2, 1}},       half_at<0>,      0, 16},
-    {"q5_1",    32,  24, {{8, 4, 16}, {4, 1}},       half_at<0>,      0,  0, half_at<2>},
-    {"q8_0",    32,  34, {{2, 8}},                   half_at<0>,      0,  0, nullptr, {}, Int8},
-    {"q8_1",    32,  36, {{4, 8}},                   half_at<0>,      0,  0, nullptr, {}, Int8},
-    {"q2_k",   256,  84, {{16, 2, 32}},              q2_k_scales,    16,  0, q2_k_minimums},
-    {"q3_k",   256, 110, {{32, 2, 32}, {0, 1, 32}},  q3_k_scales,    16,  4},
+    // name    block bytes fields                    scales        group offset minimums table
+    {"q1_0",   128,  18, {{2, 1}},                   {0},             0,  0, {}, {-1, 1}},
+    {"q2_0",    64,  18, {{2, 2}},                   {0},             0,  1},
+    {"q4_0",    32,  18, {{2, 4, 16}},               {0},             0,  8},
+    {"q4_1",    32,  20, {{4, 4, 16}},               {0},             0,  0, {2}},
+    {"q5_0",    32,  22, {{6, 4, 16}, {2, 1}},       {0},             0, 16},
+    {"q5_1",    32,  24, {{8, 4, 16}, {4, 1}},       {0},             0,  0, {2}},
+    {"q8_0",    32,  34, {{2, 8}},                   {0},             0,  0, {}, {}, Int8},
+    {"q8_1",    32,  36, {{4, 8}},                   {0},             0,  0, {}, {}, Int8},
+    {"q2_k",   256,  84, {{16, 2, 32}},              {80, Float16, q2_k_scale},
+                                                                     16,  0,
+     {82, Float16, q2_k_minimum, 0, -1}},
+    {"q3_k",   256, 110, {{32, 2, 32}, {0, 1, 32}},  {108, Float16, q3_k_scale, 32},
+                                                                     16,  4},
     {"q4_k",   256, 144, {{16, 4, 32}},              six_bit_scales, 32,  0, six_bit_minimums},
     {"q5_k",   256, 176, {{48, 4, 32}, {16, 1, 32}}, six_bit_scales, 32,  0, six_bit_minimums},
-    {"q6_k",   256, 210, {{0, 4, 64}, {128, 2, 32}}, q6_k_scales,    16, 32},
-    {"q8_k",   256, 292, {{4, 8}},                   q8_k_scales,     0,  0, nullptr, {}, Int8},
-    {"iq4_nl",  32,  18, {{2, 4, 16}},               half_at<0>,      0,  0, nullptr, nonlinear},
-    {"iq4_xs", 256, 136, {{8, 4, 16}},               iq4_xs_scales,  32,  0, nullptr, nonlinear},
-    {"tq1_0",  256,  54, {},                         half_at<52>,     0,  1, nullptr, {}, UInt2,
+    {"q6_k",   256, 210, {{0, 4, 64}, {128, 2, 32}}, {208, Float16, q6_k_scale},
+                                                                     16, 32},
+    {"q8_k",   256, 292, {{4, 8}},                   {0, Float32},    0,  0, {}, {}, Int8},
+    {"iq4_nl",  32,  18, {{2, 4, 16}},               {0},             0,  0, {}, nonlinear},
+    {"iq4_xs", 256, 136, {{8, 4, 16}},               {0, Float16, iq4_xs_scale, 32},
+                                                                     32,  0, {}, nonlinear},
+    {"tq1_0",  256,  54, {},                         {52},            0,  1, {}, {}, UInt2,
      tq1_0_codes},
-    {"tq2_0",  256,  66, {{0, 2, 32}},               half_at<64>,     0,  1},
-    {"mxfp4",   32,  17, {{1, 4, 16}},               mxfp4_scales,    0,  0, nullptr, float4},
-    {"nvfp4",   64,  36, {{4, 4, 8}},                nvfp4_scales,   16,  0, nullptr, float4},
+    {"tq2_0",  256,  66, {{0, 2, 32}},               {64},            0,  1},
+    {"mxfp4",   32,  17, {{1, 4, 16}},               {0, Float8E8M0}, 0,  0, {}, float4},
+    {"nvfp4",   64,  36, {{4, 4, 8}},                {0, Float8E4M3FN},
+                                                                     16,  0, {}, float4},
   };
   // clang-format on
 }
@@ -164,11 +180,23 @@ const QuantizationFormat* find_format(
 
 }  // namespace
 
+BitField CodeField::of(int position) const {
+  const int per_byte = 8 / bits;
+  return {start + position / (run * per_byte) * run + position % run,
+          position / run % per_byte * bits, bits};
+}
+
 const QuantizationFormat& QuantizationFormat::of(DType code_type) {
   const QuantizationFormat* found =
       find_format([&](const auto& row) { return row.block == 0 && row.code_type == code_type; });
   if (found != nullptr) return *found;
   fail<ArgumentError>("{} does not hold quantised values", dtype_name(code_type));
+}
+
+const QuantizationFormat& QuantizationFormat::of_float32() {
+  static const auto* const row =
+      new QuantizationFormat{.name = dtype_name(DType::Float32), .code_type = DType::Float32};
+  return *row;
 }
 
 const QuantizationFormat& QuantizationFormat::of_integers(int bits, bool is_signed) {
@@ -191,11 +219,12 @@ QuantizedParts QuantizedParts::of_blocks(const Tensor& bytes, const Quantization
   const Expr block_count = floor_divide(element_count(shape), format.block);
   const Tensor blocks = reshape(bytes, {block_count, format.block_bytes});
   const BlockReader elements(blocks, format.block);
-  const int group = format.group > 0 ? format.group : format.block;
+  const int group = format.group_size();
   const BlockReader groups(blocks, format.block / group);
-  const auto spread = [&](BlockDecoder decode) {
+  const auto spread = [&](const BlockScale& scale) {
     const Indices at{Expr::index(0, block_count), floor_divide(elements.position, group)};
-    return reshape(reindex(broadcast_to(decode(groups), groups.shape), elements.shape, at), shape);
+    const Tensor each = broadcast_to(read_scales(groups, scale), groups.shape);
+    return reshape(reindex(each, elements.shape, at), shape);
   };
   const Tensor codes =
       format.codes != nullptr ? format.codes(elements) : elements.fields(format.fields);
@@ -204,7 +233,7 @@ QuantizedParts QuantizedParts::of_blocks(const Tensor& bytes, const Quantization
   if (format.offset != 0) {
     parts.zero_point = broadcast_to(scalar_like(parts.scale, format.offset), shape);
   }
-  if (format.minimums != nullptr) parts.minimum = spread(format.minimums);
+  if (format.minimums.exists()) parts.minimum = spread(format.minimums);
   return parts;
 }
 

@@ -158,6 +158,11 @@ class FusionPlanner {
     if (std::ranges::any_of(uses_.users(node.result()), needs_memory)) {
       return "its reader is not generated code";
     }
+    // Of a packed product's operands, only the parts of the matrix have four axes.
+    const auto streams_it = [&](const Node* user) {
+      return own_schedule(*user) == Schedule::PackedProduct && rank_of(node.result()) == 4;
+    };
+    if (std::ranges::any_of(uses_.users(node.result()), streams_it)) return "it is a packed matrix";
     return reason_of_size(node, reads);
   }
 
@@ -410,8 +415,10 @@ class FusionPlanner {
     }
     // Attention copies its operands to scratch, so it reads them once in a long while. A
     // contraction reads its own again and again, and so may a lookup its table, or a checked
-    // Winograd transform its factors.
-    const bool is_reread = !has_own_schedule(node);
+    // Winograd transform its factors. So does each task of a packed product or of paged attention.
+    const std::optional<Schedule> schedule = own_schedule(node);
+    const bool is_reread = !has_own_schedule(node) || schedule == Schedule::PackedProduct ||
+                           schedule == Schedule::PagedAttention;
     return {read.kernel, identity_indices(shape_of(node.inputs[position])), is_reread, is_reread};
   }
 

@@ -68,9 +68,7 @@ int64_t block_along_k(const QuantizedOperand& weight) {
 /// Why no kernel can multiply by the packed weight, or nothing if one can.
 std::string packing_obstacle(const Node& product, const QuantizedOperand& weight) {
   const QuantizationFormat& format = *weight.format;
-  if (product.as<Contract>()->accumulator != format.activation_type) {
-    return text("its product is not in {}", dtype_name(format.activation_type));
-  }
+  if (product.as<Contract>()->accumulator != DType::Float32) return "its product is not in float32";
   if (is_half(format.code_type)) {
     return is_half(product.inputs[0].dtype()) ? "its product rounds it again" : "";
   }
@@ -81,12 +79,12 @@ std::string packing_obstacle(const Node& product, const QuantizedOperand& weight
               block, shortest_block);
 }
 
-Tensors multiply_by_codes(const Node& product, const Tensor& left, QuantizedOperand weight,
+Tensors multiply_by_codes(const Node& product, const Tensor& left, const QuantizedOperand& weight,
                           int width) {
   const DType accumulator = product.as<Contract>()->accumulator;
   const auto multiply = [&](const PackedLayout& layout, const Tensors& packed) {
-    return Node::make(Contract{accumulator, layout},
-                      joined({cast(left, weight.format->activation_type)}, packed), product.types);
+    return Node::make(Contract{accumulator, layout}, joined({cast(left, accumulator)}, packed),
+                      product.types);
   };
   if (is_half(weight.format->code_type)) {
     return multiply({Encoding::Values, width}, {pack_panels(weight.codes, width)});

@@ -99,7 +99,8 @@ struct Donation {
   int input = 0;
   int output = 0;
   /// Set for a value that a loop carries or a branch passes on. Only the call can see such a value,
-  /// so a failure may leave it half written. A state has to survive a failed call.
+  /// so a failure may leave it half written, as it may an argument whose caller allows that. A
+  /// state has to survive a failed call.
   bool is_carried = false;
   /// Set by the planner if scatters alone write the output, and leave its other elements alone.
   bool is_partial = false;

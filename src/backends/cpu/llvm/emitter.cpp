@@ -134,6 +134,12 @@ class Emitter {
         return emit_dot_product(ir_, machine_, first(),
                                 {operand(instruction, 1), operand_type(instruction, 1).dtype},
                                 {operand(instruction, 2), operand_type(instruction, 2).dtype});
+      case Opcode::MatrixProduct:
+        return emit_matrix_product(ir_, machine_, first(), operand(instruction, 1),
+                                   operand(instruction, 2));
+      case Opcode::ApplySign:
+        return emit_apply_sign(ir_, machine_, first(), operand(instruction, 1));
+      case Opcode::Lookup: return emit_lookup(ir_, machine_, first(), operand(instruction, 1));
       case Opcode::FirstTask: return function_->getArg(Begin);
       case Opcode::EndTask: return function_->getArg(End);
       case Opcode::Select:
@@ -222,6 +228,8 @@ class Emitter {
       case Opcode::Remainder:
         return is_signed ? ir_.CreateSRem(x[0], x[1]) : ir_.CreateURem(x[0], x[1]);
       case Opcode::Negate: return ir_.CreateNeg(x[0]);
+      case Opcode::Abs:
+        return ir_.CreateBinaryIntrinsic(llvm::Intrinsic::abs, x[0], ir_.getFalse());
       case Opcode::And: return ir_.CreateAnd(x[0], x[1]);
       case Opcode::Or: return ir_.CreateOr(x[0], x[1]);
       case Opcode::Xor: return ir_.CreateXor(x[0], x[1]);

@@ -25,6 +25,12 @@ struct DotOperand {
 /// as plain arithmetic. No form saturates.
 llvm::Value* emit_dot_product(llvm::IRBuilder<>& ir, const llvm::TargetMachine& machine,
                               llvm::Value* sums, DotOperand left, DotOperand right);
+llvm::Value* emit_matrix_product(llvm::IRBuilder<>& ir, const llvm::TargetMachine& machine,
+                                 llvm::Value* sums, llvm::Value* left, llvm::Value* right);
+llvm::Value* emit_apply_sign(llvm::IRBuilder<>& ir, const llvm::TargetMachine& machine,
+                             llvm::Value* bytes, llvm::Value* signs);
+llvm::Value* emit_lookup(llvm::IRBuilder<>& ir, const llvm::TargetMachine& machine,
+                         llvm::Value* table, llvm::Value* positions);
 
 /// Loads a vector of `type` from consecutive elements. Lanes that are masked off touch no memory,
 /// and read as zero.

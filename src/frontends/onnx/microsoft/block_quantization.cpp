@@ -3,6 +3,7 @@
 #include "ops/linalg/linear_algebra.h"
 #include "ops/quantization/bit_fields.h"
 #include "ops/quantization/dequantize.h"
+#include "ops/quantization/packed_matrix.h"
 
 namespace plait::onnx {
 namespace {
@@ -31,34 +32,54 @@ Tensor rows_of_input(const Call& call, int position, DType dtype, const Shape& s
                       type_of(x));
 }
 
-/// The weight of MatMulNBits, in float32 and with a row for each of the `width` outputs.
-Tensor dequantized_rows(const Call& call, int64_t width, int64_t depth, int bits,
-                        int64_t block_size) {
-  const Expr blocks = ceil_divide(Expr(depth), block_size);
-  const auto spread = [&](const Tensor& parameter) {
+/// The weight of MatMulNBits, which has a row for each of the `width` outputs.
+struct BlockWeight {
+  Expr blocks() const { return ceil_divide(Expr(depth), block_size); }
+
+  Tensor bytes(int position, const Expr& length) const {
+    return rows_of_input(call, position, DType::UInt8, {width, length});
+  }
+
+  Tensor reals(int position) const {
+    return cast(rows_of_input(call, position, call.input(0).dtype(), {width, blocks()}),
+                DType::Float32);
+  }
+
+  Tensor codes() const { return bytes(1, blocks() * (block_size / 8 * bits)); }
+
+  std::optional<Tensor> zero_points() const {
+    if (!call.has_input(3)) return std::nullopt;
+    if (call.input(3).dtype() != DType::UInt8) return reals(3);
+    return unpack_fields(bytes(3, ceil_divide(blocks() * bits, 8)), bits, blocks());
+  }
+
+  Tensor spread(const Tensor& parameter) const {
     if (!call.has_input(4)) return per_block(parameter, {width, depth}, 1, block_size);
     const Tensor groups = flatten(call.input(4));
     if (!assume_at_least(shape_of(groups)[0], depth)) {
       fail<ArgumentError>("g_idx needs {} elements, but is {}", depth, type_of(call.input(4)));
     }
     return take(parameter, narrow(groups, 0, 0, depth), 1);
-  };
-  const auto bytes = [&](int position, const Expr& length) {
-    return rows_of_input(call, position, DType::UInt8, {width, length});
-  };
-  const auto reals = [&](int position) {
-    return cast(rows_of_input(call, position, call.input(0).dtype(), {width, blocks}),
-                DType::Float32);
-  };
-  const auto zero_points = [&] {
-    if (!call.has_input(3)) return full({width, depth}, 1 << (bits - 1), DType::Float32);
-    if (call.input(3).dtype() != DType::UInt8) return spread(reals(3));
-    const Tensor packed = bytes(3, ceil_divide(blocks * bits, 8));
-    return spread(cast(unpack_fields(packed, bits, blocks), DType::Float32));
-  };
-  const Tensor codes = bytes(1, blocks * (block_size / 8 * bits));
-  return dequantize_fields(codes, bits, spread(reals(2)), zero_points());
-}
+  }
+
+  Tensor multiply(const Tensor& x, bool may_take_int8) const {
+    const std::optional<Tensor> zeros = zero_points();
+    if (may_take_int8 && packs_fields(block_size) && !call.has_input(4) &&
+        !(zeros && is_float(zeros->dtype())) && x.dtype() != DType::Float64) {
+      return multiply_fields(x, codes(), bits, reals(2), zeros);
+    }
+    const Tensor centers = zeros ? spread(cast(*zeros, DType::Float32))
+                                 : full({width, depth}, 1 << (bits - 1), DType::Float32);
+    const Tensor rows = dequantize_fields(codes(), bits, spread(reals(2)), centers);
+    return matmul(x, cast(matrix_transpose(rows), x.dtype()));
+  }
+
+  const Call& call;
+  int64_t width;
+  int64_t depth;
+  int bits;
+  int64_t block_size;
+};
 
 /// GatherBlockQuantized's table. Codes in uint8 are packed along the last axis.
 struct BlockTable {
@@ -117,8 +138,8 @@ Results translate_matmul_nbits(Call& call) {
   checked_byte_count(x.dtype(), {depth, width});
   const int bits = bits_per_code(call);
   const int64_t block_size = checked_block_size(call.required<int64_t>("block_size"));
-  // This attribute permits less accuracy, and demands none that floats lack.
-  call.ignore("accuracy_level");
+  // The lower levels permit half-precision floats, which would be no faster.
+  const bool may_take_int8 = call.integer("accuracy_level", 0) == 4;
   if (call.integer("weight_prepacked", 0) != 0) {
     throw UnsupportedError("weights that are prepacked for another runtime are not supported");
   }
@@ -128,8 +149,7 @@ Results translate_matmul_nbits(Call& call) {
   // An empty weight stands for a projection that is left out.
   const Tensor product =
       assume_at_least(element_count(shape_of(call.input(1))), 1)
-          ? matmul(x, cast(matrix_transpose(dequantized_rows(call, width, depth, bits, block_size)),
-                           x.dtype()))
+          ? BlockWeight{call, width, depth, bits, block_size}.multiply(x, may_take_int8)
           : zeros_of({x.dtype(), joined(part(shape_of(x), 0, rank_of(x) - 1), {width})});
   return call.has_input(5) ? product + rows_of_input(call, 5, x.dtype(), {width}) : product;
 }

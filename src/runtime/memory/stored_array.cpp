@@ -1,0 +1,34 @@
+#include "runtime/memory/stored_array.h"
+
+#include "platform/input_file.h"
+
+namespace plait {
+
+StoredArray StoredArray::in_file(std::shared_ptr<const InputFile> file, int64_t offset, DType dtype,
+                                 Sizes sizes) {
+  return {dtype, std::move(sizes),
+          [file = std::move(file), offset](int64_t first, std::span<std::byte> bytes) {
+            file->read(offset + first, bytes);
+          }};
+}
+
+StoredArray StoredArray::of(const Array& array) {
+  return {array.dtype, array.sizes, [array](int64_t first, std::span<std::byte> bytes) {
+            std::ranges::copy(array.bytes().subspan(first, bytes.size()), bytes.begin());
+          }};
+}
+
+void StoredArray::load_into(const Array& array) const {
+  const std::span bytes(array.data(), array.bytes().size());
+  read(0, bytes);
+  if (dtype != DType::Bool) return;
+  for (std::byte& truth : bytes) truth = std::min(truth, std::byte{1});
+}
+
+Array StoredArray::load() const {
+  Array array = Array::uninitialized(dtype, sizes);
+  load_into(array);
+  return array;
+}
+
+}  // namespace plait
