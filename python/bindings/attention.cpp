@@ -3,6 +3,31 @@
 #include "binding.h"
 
 namespace plait::python {
+namespace {
+
+void bind_paged_attention(nb::module_& module) {
+  module.def(
+      "paged_attention",
+      [](const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& key_pages,
+         const Tensor& value_pages, const Tensor& page_table, const Tensor& starts,
+         std::optional<double> scale, std::optional<double> soft_cap,
+         std::optional<int64_t> left_window) {
+        const auto [result, pages] =
+            paged_attention(query, key, value, {key_pages, value_pages}, page_table, starts,
+                            {scale, soft_cap, left_window});
+        return std::tuple(result, pages.keys, pages.values);
+      },
+      "query"_a, "key"_a, "value"_a, "key_pages"_a, "value_pages"_a, "page_table"_a, "starts"_a,
+      nb::kw_only(), "scale"_a = nb::none(), "soft_cap"_a = nb::none(),
+      "left_window"_a = nb::none(),
+      R"(Causal attention of new tokens over their texts. Returns the results and both new pools.
+
+The float32 operands are [texts, length, heads, depth], with fewer heads for `key` and `value` if
+they are shared. The pools are [pages, key heads, depth, 64] and [pages, key heads, 64, width]. Row t
+of `page_table` lists the pages of text t in order, and that text has `starts[t]` earlier tokens.)");
+}
+
+}  // namespace
 
 void bind_attention(nb::module_& module) {
   using MaybeTensor = const std::optional<Tensor>&;
@@ -37,6 +62,7 @@ axes, and hides all but so many of the first keys. A query that sees no key gets
 
 `sinks` broadcasts to the batch axes, and gives each row's softmax one more score, which has no
 value. `dropout` zeroes each weight with that probability, by `random_key` if there is one.)");
+  bind_paged_attention(module);
   module.def("rotary_embedding", &rotary_embedding, "x"_a, "cosine"_a, "sine"_a, nb::kw_only(),
              "interleaved"_a = false, "features"_a = nb::none(),
              R"(Rotates pairs among the first `features` along the last axis, or among all.

@@ -16,6 +16,7 @@
 #include <optional>
 
 #include "plait/cancellation.h"
+#include "plait/gguf.h"
 #include "plait/operand.h"
 #include "plait/threads.h"
 
@@ -81,6 +82,8 @@ nb::object to_python(const Tensor& tensor);
 nb::object to_python(const Size& size);
 nb::object to_python(const SizeList& sizes);
 nb::object to_python(DType dtype);
+nb::dict metadata_to_python(const GgufMetadata& metadata);
+nb::list profile_to_python(const std::vector<KernelProfile>& kernels);
 
 /// A Size that is not a plain number. Python's `Size` holds one.
 struct Formula {
@@ -167,6 +170,8 @@ void bind_jit(nb::module_& module);
 void bind_transforms(nb::module_& module);
 void bind_distributed(nb::module_& module);
 void bind_torch(nb::module_& module);
+void bind_packed_matrix(nb::module_& module);
+void bind_lm(nb::module_& module);
 
 /// A type caster made of one of the functions above and `to_python`.
 template <class T, std::optional<T> (*From)(nb::handle)>

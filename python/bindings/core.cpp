@@ -29,9 +29,10 @@ NB_MODULE(_core, module) {
     bind(module, tensor);
   }
   for (const auto bind :
-       {bind_creation, bind_sorting, bind_random, bind_attention, bind_layers, bind_images,
-        bind_fft, bind_special, bind_training, bind_devices, bind_threads, bind_open_files,
-        bind_model, bind_program, bind_jit, bind_transforms, bind_distributed, bind_torch}) {
+       {bind_creation,   bind_sorting,     bind_random,  bind_attention,     bind_layers,
+        bind_images,     bind_fft,         bind_special, bind_training,      bind_devices,
+        bind_threads,    bind_open_files,  bind_model,   bind_program,       bind_jit,
+        bind_transforms, bind_distributed, bind_torch,   bind_packed_matrix, bind_lm}) {
     bind(module);
   }
   tensor.attr("__module__") = "plait";

@@ -31,15 +31,6 @@ detail::ResultAllocator as_allocator(nb::handle allocate) {
   };
 }
 
-nb::list describe(const std::vector<KernelProfile>& kernels) {
-  nb::list rows;
-  for (const KernelProfile& kernel : kernels) {
-    rows.append(nb::make_tuple(kernel.name, kernel.operations, kernel.seconds,
-                               kernel.floating_point_operations, kernel.bytes, kernel.fallback));
-  }
-  return rows;
-}
-
 /// A KeyedProgram whose traces and attachments are Python's. `jit` and the PyTorch backend share
 /// it.
 struct PythonProgram {
@@ -138,6 +129,15 @@ struct PythonProgram {
 
 }  // namespace
 
+nb::list profile_to_python(const std::vector<KernelProfile>& kernels) {
+  nb::list rows;
+  for (const KernelProfile& kernel : kernels) {
+    rows.append(nb::make_tuple(kernel.name, kernel.operations, kernel.seconds,
+                               kernel.floating_point_operations, kernel.bytes, kernel.fallback));
+  }
+  return rows;
+}
+
 nb::object run_if_compiled(nb::handle program, const nb::bytes& key, const nb::list& leaves,
                            nb::handle turn) {
   try {
@@ -162,7 +162,7 @@ void bind_program(nb::module_& module) {
       .def("peak_memory", &PythonProgram::inspect<&KeyedProgram::peak_memory>)
       .def("profile",
            [](PythonProgram& self, nb::handle trace, const nb::bytes& key, const nb::list& leaves) {
-             return describe(self.inspect<&KeyedProgram::profile>(trace, key, leaves));
+             return profile_to_python(self.inspect<&KeyedProgram::profile>(trace, key, leaves));
            })
       .def("forget", &PythonProgram::forget)
       .def("redirect",

@@ -7,7 +7,7 @@ from typing import Any as _Any
 # First, so that an environment's own C++ runtime is loaded rather than the system's older one.
 import numpy as _np
 
-from . import _core, _devices, _dtypes, _processes, onnx as onnx
+from . import _core, _devices, _dtypes, _processes, lm as lm, onnx as onnx
 from ._arrays import asarray as asarray, from_dlpack as from_dlpack
 from ._cancellation import Cancellation as Cancellation
 from ._compute import (

@@ -33,6 +33,7 @@ const std::vector<Prefixes> folder_layers{
     {"compiler/"},
     {"program/"},
     {"export/writer/", "frontends/onnx/", "math/", "nn/"},
+    {"lm/"},
 };
 
 /// These folders may not include those headers, although they lie lower.
@@ -44,6 +45,9 @@ const std::vector<std::pair<Prefixes, Prefixes>> barred_includes{
     // Front ends and libraries leave rewriting to the compiler.
     {{"distributed/", "frontends/", "math/", "nn/"}, {"passes/"}},
     {{"math/", "nn/"}, {"program/"}},
+    // Language models are array programs, which a user could have written.
+    {{"lm/"},
+     {"graph/", "trace/", "ops/", "passes/", "kernel/", "backends/", "compiler/", "program/"}},
     // A backend gets a closed graph, whose derivatives have been taken.
     {{"backends/"}, {"trace/", "autodiff/"}},
     // The interpreter is the oracle, so it shares no code with what it checks.

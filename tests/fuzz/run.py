@@ -10,12 +10,13 @@ from pathlib import Path
 
 from tests.fuzz.seeds import SEEDS
 
-# For --quick: how many seeds a target gets, and how many inputs it tries.
+# For-- quick : how many seeds a target gets, and how many inputs it tries.
 QUICK = {
     "onnx": (60, 1500),
     "model": (25, 100),
     "npy": (60, 4000),
     "safetensors": (60, 800),
+    "gguf": (60, 1500),
     "cache": (60, 400),
 }
 LONGEST_INPUT = 8192

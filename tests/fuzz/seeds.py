@@ -3,12 +3,16 @@
 import collections
 import copy
 import io
+import tempfile
+from pathlib import Path
 
+import gguf
 import numpy as np
 import safetensors.numpy
 from onnx import numpy_helper
 
 from tests.support.encoders import Encoder
+from tests.support.language_models import finish
 from tests.support.onnx_suite import CASES, as_data
 
 CASES_PER_OPERATOR = 3
@@ -54,6 +58,19 @@ def safetensors_files():
         yield safetensors.numpy.save({"a.b": array, "é": np.ones(2)}, {"format": "np"})
 
 
+def gguf_files():
+    with tempfile.TemporaryDirectory() as folder:
+        for kind, (_, block_bytes) in gguf.GGML_QUANT_SIZES.items():
+            writer = gguf.GGUFWriter(Path(folder, "a.gguf"), "llama")
+            writer.add_array("words", ["a", "é"])
+            writer.add_array("numbers", [0.5])
+            writer.add_uint16("split.count", 1)
+            writer.add_tensor("a", np.ones((2, 3), np.float16))
+            writer.add_tensor("b", np.full((3, block_bytes), 57, np.uint8), raw_dtype=kind)
+            finish(writer)
+            yield Path(folder, "a.gguf").read_bytes()
+
+
 def cache_entries():
     return [b"", b"\x7fELF", bytes(range(256)) * 9]
 
@@ -63,5 +80,6 @@ SEEDS = {
     "model": models,
     "npy": npy_files,
     "safetensors": safetensors_files,
+    "gguf": gguf_files,
     "cache": cache_entries,
 }

@@ -225,7 +225,7 @@ def test_the_package_shows_only_its_own_names():
     assert [name for name in dir(plait) if name.startswith("_") and not name.endswith("__")] == []
     shown = shown_by(plait)
     modules = {name for name, value in shown.items() if inspect.ismodule(value)}
-    assert modules == {"distributed", "fft", "nn", "onnx", "optim", "random", "special"}
+    assert modules == {"distributed", "fft", "lm", "nn", "onnx", "optim", "random", "special"}
     types = {name for name, value in shown.items() if isinstance(value, np.dtype)}
     assert {"float32", "string", "bfloat16", "int4"} <= types
     others = {name for name, value in shown.items() if not callable(value)}

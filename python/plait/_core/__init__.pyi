@@ -12,6 +12,7 @@ import numpy.typing
 from numpy.typing import NDArray
 
 from plait._core import (
+    _lm as _lm,
     distributed as distributed,
     fft as fft,
     nn as nn,
@@ -641,115 +642,6 @@ def softshrink(x: TensorLike, lambd: float = 0.5) -> Tensor:
 def glu(x: TensorLike, axis: int = -1) -> Tensor:
     """The first half of an axis, times the sigmoid of the second."""
 
-def zeros(
-    shape: ShapeLike, *, dtype: numpy.typing.DTypeLike | None = None, device: object | None = None
-) -> Tensor:
-    """A tensor of zeros, by default float32."""
-
-def ones(
-    shape: ShapeLike, *, dtype: numpy.typing.DTypeLike | None = None, device: object | None = None
-) -> Tensor:
-    """A tensor of ones, by default float32."""
-
-def empty(
-    shape: ShapeLike, *, dtype: numpy.typing.DTypeLike | None = None, device: object | None = None
-) -> Tensor:
-    """The same as zeros, which takes no memory until computed."""
-
-def zeros_like(
-    x: TensorLike, *, dtype: numpy.typing.DTypeLike | None = None, device: object | None = None
-) -> Tensor:
-    """Zeros with the shape and element type of x."""
-
-def ones_like(
-    x: TensorLike, *, dtype: numpy.typing.DTypeLike | None = None, device: object | None = None
-) -> Tensor:
-    """Ones with the shape and element type of x."""
-
-def empty_like(
-    x: TensorLike, *, dtype: numpy.typing.DTypeLike | None = None, device: object | None = None
-) -> Tensor:
-    """The same as zeros_like."""
-
-def full(
-    shape: ShapeLike,
-    fill_value: TensorLike,
-    *,
-    dtype: numpy.typing.DTypeLike | None = None,
-    device: object | None = None,
-) -> Tensor:
-    """Repeats a number, or a tensor of one element."""
-
-def full_like(
-    x: TensorLike,
-    fill_value: TensorLike,
-    *,
-    dtype: numpy.typing.DTypeLike | None = None,
-    device: object | None = None,
-) -> Tensor:
-    """Repeats a value, with the shape and element type of x."""
-
-def arange(
-    start: TensorLike,
-    stop: TensorLike | None = None,
-    step: TensorLike = 1,
-    *,
-    dtype: numpy.typing.DTypeLike | None = None,
-    device: object | None = None,
-) -> Tensor:
-    """From start up to but not including stop, or from 0 up to start."""
-
-def linspace(
-    start: TensorLike,
-    stop: TensorLike,
-    num: SupportsIndex,
-    *,
-    dtype: numpy.typing.DTypeLike | None = None,
-    device: object | None = None,
-    endpoint: bool = True,
-) -> Tensor:
-    """num evenly spaced values. With endpoint, the last is stop."""
-
-def meshgrid(*arrays: typing.Any, indexing: str = "xy") -> tuple:
-    """
-    Spreads each vector over the grid of all. 'xy' swaps the first two axes, and 'ij' does not.
-    """
-
-def eye(
-    n_rows: SupportsIndex,
-    n_cols: SupportsIndex | None = None,
-    *,
-    k: TensorLike = 0,
-    dtype: numpy.typing.DTypeLike | None = None,
-    device: object | None = None,
-) -> Tensor:
-    """Ones on the diagonal k places above the main one, else zeros."""
-
-def tril(x: TensorLike, *, k: TensorLike = 0) -> Tensor:
-    """
-    Each matrix, with zeros above the diagonal k places above the main one.
-    """
-
-def triu(x: TensorLike, *, k: TensorLike = 0) -> Tensor:
-    """
-    Each matrix, with zeros below the diagonal k places above the main one.
-    """
-
-def one_hot(
-    indices: TensorLike, num_classes: SupportsIndex, *, dtype: numpy.typing.DTypeLike = "float32"
-) -> Tensor:
-    """Adds a last axis with a one at each index, else zeros."""
-
-def shape_as_tensor(x: TensorLike, *, dtype: numpy.typing.DTypeLike = "int64") -> Tensor:
-    """
-    The sizes of x as a vector. Inside jit, it does not tie the program to them.
-    """
-
-def shape_from_tensor(sizes: TensorLike) -> tuple[int, ...]:
-    """
-    The elements of an integer vector as a shape. Inside jit, they may depend on data.
-    """
-
 def reshape(x: TensorLike, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
     """
     The same elements in another shape, of which one size may be -1. Only with copy=True may the result be written to while x exists.
@@ -1051,6 +943,141 @@ def diff(
     Each element less the one before, n times over, after joining on prepend and append.
     """
 
+def matmul(
+    x1: TensorLike, x2: TensorLike, *, dtype: numpy.typing.DTypeLike | None = None
+) -> Tensor:
+    """
+    The matrix product. Vectors are promoted, and batch axes broadcast. A dtype is the type to multiply and sum in, such as int32 for bytes.
+    """
+
+@overload
+def tensordot(x1: TensorLike, x2: TensorLike, *, axes: int = 2) -> Tensor:
+    """Sums products over this many last axes of x1 and first axes of x2."""
+
+@overload
+def tensordot(
+    x1: TensorLike, x2: TensorLike, *, axes: tuple[int | Sequence[int], int | Sequence[int]]
+) -> Tensor:
+    """Sums products over these axes of x1 and of x2."""
+
+def vecdot(x1: TensorLike, x2: TensorLike, *, axis: int = -1) -> Tensor:
+    """The sum of conj(x1) * x2 along an axis. The other axes broadcast."""
+
+def outer(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """All products of two vectors' elements."""
+
+def einsum(equation: str, *operands: typing.Any) -> Tensor:
+    """Einstein's notation as NumPy reads it, such as '...ij,...jk->...ik'."""
+
+def zeros(
+    shape: ShapeLike, *, dtype: numpy.typing.DTypeLike | None = None, device: object | None = None
+) -> Tensor:
+    """A tensor of zeros, by default float32."""
+
+def ones(
+    shape: ShapeLike, *, dtype: numpy.typing.DTypeLike | None = None, device: object | None = None
+) -> Tensor:
+    """A tensor of ones, by default float32."""
+
+def empty(
+    shape: ShapeLike, *, dtype: numpy.typing.DTypeLike | None = None, device: object | None = None
+) -> Tensor:
+    """The same as zeros, which takes no memory until computed."""
+
+def zeros_like(
+    x: TensorLike, *, dtype: numpy.typing.DTypeLike | None = None, device: object | None = None
+) -> Tensor:
+    """Zeros with the shape and element type of x."""
+
+def ones_like(
+    x: TensorLike, *, dtype: numpy.typing.DTypeLike | None = None, device: object | None = None
+) -> Tensor:
+    """Ones with the shape and element type of x."""
+
+def empty_like(
+    x: TensorLike, *, dtype: numpy.typing.DTypeLike | None = None, device: object | None = None
+) -> Tensor:
+    """The same as zeros_like."""
+
+def full(
+    shape: ShapeLike,
+    fill_value: TensorLike,
+    *,
+    dtype: numpy.typing.DTypeLike | None = None,
+    device: object | None = None,
+) -> Tensor:
+    """Repeats a number, or a tensor of one element."""
+
+def full_like(
+    x: TensorLike,
+    fill_value: TensorLike,
+    *,
+    dtype: numpy.typing.DTypeLike | None = None,
+    device: object | None = None,
+) -> Tensor:
+    """Repeats a value, with the shape and element type of x."""
+
+def arange(
+    start: TensorLike,
+    stop: TensorLike | None = None,
+    step: TensorLike = 1,
+    *,
+    dtype: numpy.typing.DTypeLike | None = None,
+    device: object | None = None,
+) -> Tensor:
+    """From start up to but not including stop, or from 0 up to start."""
+
+def linspace(
+    start: TensorLike,
+    stop: TensorLike,
+    num: SupportsIndex,
+    *,
+    dtype: numpy.typing.DTypeLike | None = None,
+    device: object | None = None,
+    endpoint: bool = True,
+) -> Tensor:
+    """num evenly spaced values. With endpoint, the last is stop."""
+
+def meshgrid(*arrays: typing.Any, indexing: str = "xy") -> tuple:
+    """
+    Spreads each vector over the grid of all. 'xy' swaps the first two axes, and 'ij' does not.
+    """
+
+def eye(
+    n_rows: SupportsIndex,
+    n_cols: SupportsIndex | None = None,
+    *,
+    k: TensorLike = 0,
+    dtype: numpy.typing.DTypeLike | None = None,
+    device: object | None = None,
+) -> Tensor:
+    """Ones on the diagonal k places above the main one, else zeros."""
+
+def tril(x: TensorLike, *, k: TensorLike = 0) -> Tensor:
+    """
+    Each matrix, with zeros above the diagonal k places above the main one.
+    """
+
+def triu(x: TensorLike, *, k: TensorLike = 0) -> Tensor:
+    """
+    Each matrix, with zeros below the diagonal k places above the main one.
+    """
+
+def one_hot(
+    indices: TensorLike, num_classes: SupportsIndex, *, dtype: numpy.typing.DTypeLike = "float32"
+) -> Tensor:
+    """Adds a last axis with a one at each index, else zeros."""
+
+def shape_as_tensor(x: TensorLike, *, dtype: numpy.typing.DTypeLike = "int64") -> Tensor:
+    """
+    The sizes of x as a vector. Inside jit, it does not tie the program to them.
+    """
+
+def shape_from_tensor(sizes: TensorLike) -> tuple[int, ...]:
+    """
+    The elements of an integer vector as a shape. Inside jit, they may depend on data.
+    """
+
 def sort(x: TensorLike, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """Sorts along an axis, always stably. NaN counts as largest."""
 
@@ -1090,32 +1117,6 @@ def unique_all(x: TensorLike) -> tuple:
     The distinct values, their first indices, the inverse_indices and the counts.
     """
 
-def matmul(
-    x1: TensorLike, x2: TensorLike, *, dtype: numpy.typing.DTypeLike | None = None
-) -> Tensor:
-    """
-    The matrix product. Vectors are promoted, and batch axes broadcast. A dtype is the type to multiply and sum in, such as int32 for bytes.
-    """
-
-@overload
-def tensordot(x1: TensorLike, x2: TensorLike, *, axes: int = 2) -> Tensor:
-    """Sums products over this many last axes of x1 and first axes of x2."""
-
-@overload
-def tensordot(
-    x1: TensorLike, x2: TensorLike, *, axes: tuple[int | Sequence[int], int | Sequence[int]]
-) -> Tensor:
-    """Sums products over these axes of x1 and of x2."""
-
-def vecdot(x1: TensorLike, x2: TensorLike, *, axis: int = -1) -> Tensor:
-    """The sum of conj(x1) * x2 along an axis. The other axes broadcast."""
-
-def outer(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """All products of two vectors' elements."""
-
-def einsum(equation: str, *operands: typing.Any) -> Tensor:
-    """Einstein's notation as NumPy reads it, such as '...ij,...jk->...ik'."""
-
 def scaled_dot_product_attention(
     query: TensorLike,
     key: TensorLike,
@@ -1149,6 +1150,27 @@ def scaled_dot_product_attention(
 
     `sinks` broadcasts to the batch axes, and gives each row's softmax one more score, which has no
     value. `dropout` zeroes each weight with that probability, by `random_key` if there is one.
+    """
+
+def paged_attention(
+    query: TensorLike,
+    key: TensorLike,
+    value: TensorLike,
+    key_pages: TensorLike,
+    value_pages: TensorLike,
+    page_table: TensorLike,
+    starts: TensorLike,
+    *,
+    scale: float | None = None,
+    soft_cap: float | None = None,
+    left_window: int | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """
+    Causal attention of new tokens over their texts. Returns the results and both new pools.
+
+    The float32 operands are [texts, length, heads, depth], with fewer heads for `key` and `value` if
+    they are shared. The pools are [pages, key heads, depth, 64] and [pages, key heads, 64, width]. Row t
+    of `page_table` lists the pages of text t in order, and that text has `starts[t]` earlier tokens.
     """
 
 def rotary_embedding(
@@ -1734,20 +1756,6 @@ def _cuda_stream(arg: int, /) -> int: ...
 def _import_cuda(array: Annotated[NDArray, dict(writable=False)]) -> Tensor: ...
 def _export_cuda(arg0: TensorLike, arg1: int, arg2: int, /) -> object: ...
 def _own_copy(arg: TensorLike, /) -> Tensor: ...
-def _prepare_fork() -> None: ...
-def _finish_fork(is_child: bool) -> None: ...
-def _listen_for_opens(arg: object, /) -> None: ...
-
-class _Cancellation:
-    def __init__(self) -> None: ...
-    def cancel(self) -> None: ...
-    @property
-    def is_cancelled(self) -> bool: ...
-
-class _CancellationScope:
-    def __init__(self, arg: _Cancellation, /) -> None: ...
-    def close(self) -> None: ...
-
 def memory_in_use() -> int:
     """
     The bytes of the host's memory that tensors, weights and working memory take.
@@ -1760,6 +1768,20 @@ def set_memory_limit(bytes: int | None) -> None:
 
 def release_memory() -> None:
     """Gives back the memory that is only kept for later calls."""
+
+class _Cancellation:
+    def __init__(self) -> None: ...
+    def cancel(self) -> None: ...
+    @property
+    def is_cancelled(self) -> bool: ...
+
+class _CancellationScope:
+    def __init__(self, arg: _Cancellation, /) -> None: ...
+    def close(self) -> None: ...
+
+def _prepare_fork() -> None: ...
+def _finish_fork(is_child: bool) -> None: ...
+def _listen_for_opens(arg: object, /) -> None: ...
 
 class _Model:
     @property
@@ -1998,6 +2020,55 @@ def _cumulative_extreme(arg0: TensorLike, arg1: int, arg2: bool, /) -> tuple[Ten
 class _OpenMpScope:
     def __init__(self, arg0: int, arg1: int, arg2: int, /) -> None: ...
     def close(self) -> None: ...
+
+class PackedMatrix:
+    """
+    A constant matrix [rows, columns], or a stack of them, in the layout that its products read.
+    """
+
+    @staticmethod
+    def from_blocks(blocks: TensorLike, format: str, shape: Sequence[int]) -> PackedMatrix:
+        """
+        Packs bytes that hold each row as a GGUF file does, in a format such as 'q4_k'.
+        """
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The sizes of its axes."""
+
+    @property
+    def format(self) -> str:
+        """Such as 'q4_0' or 'bfloat16'."""
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it takes."""
+
+    def dequantize(self) -> Tensor:
+        """All its values, as float32."""
+
+    def rows(self, indices: TensorLike) -> Tensor:
+        """The rows that `indices` name, as float32. Only those are decoded."""
+
+    def multiply(self, x: TensorLike, choices: TensorLike | None = None) -> Tensor:
+        """
+        x @ matrix.T, for float32 x. On the CPU, a quantised format takes x as int8.
+
+        For a stack, `choices` names the matrix for each row of x, and broadcasts with its leading axes.
+        """
+
+def pack_matrix(matrix: TensorLike, format: str | None = None) -> PackedMatrix:
+    """
+    Packs floats as they are, or quantises them to 'q4_0', 'q4_1', 'q5_0', 'q5_1' or 'q8_0'.
+    """
+
+def load_gguf(path: str | os.PathLike) -> tuple[dict[str, Tensor | PackedMatrix], dict]:
+    """
+    Returns the named weights and the metadata of a GGUF file. Quantised matrices stay packed.
+    """
+
+def load_gguf_metadata(path: str | os.PathLike) -> dict:
+    """Returns the metadata of a GGUF file, and reads no tensor."""
 
 TensorLike: typing.TypeAlias = (
     Tensor | numpy.typing.NDArray[typing.Any] | numpy.generic | builtins.complex
