@@ -10,6 +10,7 @@ environment = $(CACHE)/$(1)-$(shell cat requirements/$(1).txt | cksum | cut -d' 
 VENV := $(call environment,development)
 TORCH_VENV := $(call environment,exporters)
 PEERS_VENV := $(call environment,peers)
+LLAMA_VENV := $(call environment,llama)
 BUNDLE_VENV := $(call environment,bundle)
 # The GPU bundle is for this Python.
 BUNDLE_PYTHON ?= python3.12
@@ -53,8 +54,8 @@ else
 SUITES := test-sanitized test-python test-cpp test-torch test-opencl test-cuda test-ascend
 endif
 
-.PHONY: build demo test $(SUITES) test-gpus test-nvidia test-npu test-all fuzz gpu-bundle onnx-score
-.PHONY: bench bench-models bench-products bench-training bench-calls
+.PHONY: build demo chat test $(SUITES) test-gpus test-nvidia test-npu test-all fuzz gpu-bundle onnx-score
+.PHONY: bench bench-models bench-products bench-training bench-calls bench-lm
 .PHONY: lint format wheel system test-tools configure package torch
 
 build: package test-tools
@@ -62,6 +63,9 @@ build: package test-tools
 
 demo: package
 	$(RUN) examples/rank_sentences.py
+
+chat: package
+	$(RUN) -m plait chat HuggingFaceTB/SmolLM2-360M-Instruct --quantize q4_0
 
 test: build
 	@echo "This run's samples are those of PLAIT_TEST_SAMPLE=$(PLAIT_TEST_SAMPLE)"
@@ -111,8 +115,9 @@ test-nvidia: build
 test-npu: package
 	$(PYTEST) --device=ascend --whole
 
-test-all: torch
-	PLAIT_TEST_ALL=1 TORCH_PYTHON=$(TORCH_PYTHON) $(MAKE) test PYTEST_OPTIONS='-m ""'
+test-all: torch $(LLAMA_VENV)/ready
+	PLAIT_TEST_ALL=1 TORCH_PYTHON=$(TORCH_PYTHON) LLAMA_PYTHON=$(LLAMA_VENV)/bin/python \
+	  $(MAKE) test PYTEST_OPTIONS='-m ""'
 
 onnx-score: package
 	$(RUN) tools/onnx_score.py $(SCORE_OPTIONS)
@@ -130,6 +135,10 @@ bench-products: package
 
 bench-training: package torch
 	$(BENCH) --only small-training --only compute $(BENCH_OPTIONS)
+
+bench-lm: package $(LLAMA_VENV)/ready
+	LLAMA_PYTHON=$(LLAMA_VENV)/bin/python $(BENCH) --only lm --only lm-start \
+	  --only lm-fidelity $(BENCH_OPTIONS)
 
 bench-calls: package torch
 	cmake --build $(BUILD) --target math_calls
@@ -183,9 +192,11 @@ test-tools: system
 $(VENV)/ready: REQUIREMENTS := development
 $(TORCH_VENV)/ready: REQUIREMENTS := exporters
 $(PEERS_VENV)/ready: REQUIREMENTS := peers
+$(LLAMA_VENV)/ready: REQUIREMENTS := llama
 $(BUNDLE_VENV)/ready: REQUIREMENTS := bundle
 $(BUNDLE_VENV)/ready: PYTHON := $(BUNDLE_PYTHON)
-$(sort $(VENV)/ready $(TORCH_VENV)/ready $(PEERS_VENV)/ready $(BUNDLE_VENV)/ready): | system
+$(sort $(VENV)/ready $(TORCH_VENV)/ready $(PEERS_VENV)/ready $(LLAMA_VENV)/ready \
+  $(BUNDLE_VENV)/ready): | system
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile --requirement requirements/$(REQUIREMENTS).txt
 	touch $@

@@ -22,6 +22,7 @@ from bench.suites import (
     decoding,
     front_ends,
     kernels,
+    language_models,
     models,
     products,
     published,
@@ -60,6 +61,9 @@ ON_REQUEST: dict[str, Suite] = {
     "chains": products.chains,
     "small-training": training.small,
     "compute": products.computed,
+    "lm": language_models.speed,
+    "lm-start": language_models.start,
+    "lm-fidelity": language_models.fidelity,
 }
 SUITES = WITH_TARGETS | ON_REQUEST
 
@@ -74,7 +78,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     keys = [*models.CASES, "gpt2", "gpt2-int4", *quantised.INT8_MODELS, *kernels.KERNELS]
     keys += [*attention.KINDS, *training.SMALL_MODELS, "smollm2", "t5", *GRAPHS, *PAST_LIMITS]
-    keys += front_ends.DECODERS
+    keys += [*front_ends.DECODERS, *language_models.KEYS]
     add = parser.add_argument
     add("--programs", type=Path, default=Path("build/bench"), help="the folder with fma_peak")
     add("--only", choices=SUITES, action="append", help=f"by default, up to {[*WITH_TARGETS][-1]}")

@@ -24,11 +24,12 @@ from numpy.typing import NDArray
 from bench.harness.workloads import cores
 from bench.models import FOLDER
 
-PEERS = ["onnxruntime", "openvino", "eager", "compiled", "jax"]
+PEERS = ["onnxruntime", "openvino", "eager", "compiled", "jax", "llama_cpp"]
 # A runtime that this environment lacks runs in the interpreter that a variable names.
 INTERPRETERS = {
     "openvino": "PEERS_PYTHON",
     "jax": "PEERS_PYTHON",
+    "llama_cpp": "LLAMA_PYTHON",
     "eager": "TORCH_PYTHON",
     "compiled": "TORCH_PYTHON",
     "backend": "TORCH_PYTHON",
