@@ -75,6 +75,7 @@ int run_command_line(int argc, char** argv) {
   CLI::App app("Compiles and runs ONNX models.", "plait");
   app.set_version_flag("--version", PLAIT_VERSION);
   app.require_subcommand(1);
+  app.footer("In the Python package, `plait chat MODEL` talks with a language model.");
   Arguments arguments;
   const auto set_report = [&](const std::string& path) { arguments.report = path; };
   CLI::App* run = add_command(app, "run", "Run a model on arrays from files", arguments);

@@ -21,6 +21,7 @@ FENCE = re.compile(r"^( *)```(.*)\n((?s:.*?))^\1```$", re.MULTILINE)
 # Shell lines that start like these cannot run here, for these reasons. Every other line runs.
 NOT_RUN = {
     "make demo": "builds Plait",
+    "make chat": "builds Plait, and waits for someone to type",
     "make test": "builds Plait, and runs this",
     "make wheel": "builds and installs Plait, as test_packaging.py does",
     "make bench": "takes many minutes",
