@@ -65,21 +65,24 @@ struct Entry {
   int64_t end;
 };
 
+struct Header {
+  std::vector<Entry> entries;
+  std::map<std::string, std::string> metadata;
+  int64_t data_start;
+};
+
 /// Checks the whole header against the file's size.
 class Reader {
  public:
-  explicit Reader(const std::filesystem::path& path)
-      : file_(std::make_shared<const InputFile>(path)), name_(quote(path.string())) {}
+  Reader(const InputFile& file, const std::filesystem::path& path)
+      : file_(file), name_(quote(path.string())) {}
 
-  OpenSafetensors open() && {
+  Header read() && {
     const std::string header = read_header();
     const int64_t data_start = length_bytes + std::ssize(header);
     parse(header);
-    check_layout(file_->size() - data_start);
-    for (const auto& [name, dtype, sizes, begin, end] : entries_) {
-      contents_.arrays.emplace(name, StoredArray::in_file(file_, data_start + begin, dtype, sizes));
-    }
-    return std::move(contents_);
+    check_layout(file_.size() - data_start);
+    return {std::move(entries_), std::move(metadata_), data_start};
   }
 
  private:
@@ -88,15 +91,15 @@ class Reader {
   }
 
   std::string read_header() const {
-    refuse_other_kinds(file_->read_start(file_kind_bytes), name_, "a safetensors file",
+    refuse_other_kinds(file_.read_start(file_kind_bytes), name_, "a safetensors file",
                        FileKind::Safetensors);
-    if (file_->size() < length_bytes) refuse("it is truncated before its header");
+    if (file_.size() < length_bytes) refuse("it is truncated before its header");
     uint64_t length = 0;
-    file_->read(0, std::as_writable_bytes(std::span(&length, 1)));
+    file_.read(0, std::as_writable_bytes(std::span(&length, 1)));
     if (length > header_limit) refuse("the length of its header is past the limit of 100 MB");
-    if (std::cmp_greater(length, file_->size() - length_bytes)) refuse("its header is truncated");
+    if (std::cmp_greater(length, file_.size() - length_bytes)) refuse("its header is truncated");
     std::string header(length, '\0');
-    file_->read(length_bytes, std::as_writable_bytes(std::span(header)));
+    file_.read(length_bytes, std::as_writable_bytes(std::span(header)));
     return header;
   }
 
@@ -134,7 +137,7 @@ class Reader {
     if (name == metadata_key && entry.is_null()) return;
     if (!entry.is_object()) refuse(text("the entry of {} is not an object", quote(name)));
     if (name == metadata_key) {
-      entry.get_to(contents_.metadata);
+      entry.get_to(metadata_);
       return;
     }
     const Sizes offsets = counts_in(entry, "data_offsets", name);
@@ -195,10 +198,10 @@ class Reader {
     if (position < available) refuse(text("{} bytes follow its last tensor", available - position));
   }
 
-  std::shared_ptr<const InputFile> file_;
+  const InputFile& file_;
   std::string name_;
   std::vector<Entry> entries_;
-  OpenSafetensors contents_;
+  std::map<std::string, std::string> metadata_;
 };
 
 std::string_view spell_type(const std::string& name, DType dtype) {
@@ -215,23 +218,37 @@ bool safetensors_has_type(DType dtype) {
   return std::ranges::any_of(type_names, [&](const auto& known) { return known.first == dtype; });
 }
 
-OpenSafetensors open_safetensors(const std::filesystem::path& path) { return Reader(path).open(); }
-
-SafetensorsFile OpenSafetensors::load(bool in_one_block) const {
-  const auto type = [](const auto& named) {
-    return TensorType{named.second.dtype, to_shape(named.second.sizes)};
-  };
-  const auto own = [](const auto& named) {
-    return Array::uninitialized(named.second.dtype, named.second.sizes);
-  };
-  const std::vector<Array> places =
-      in_one_block ? allocate_together(map_each(arrays, type)) : map_each(arrays, own);
-  SafetensorsFile contents{.arrays = {}, .metadata = metadata};
-  for (const auto& [name, stored] : arrays) {
-    const Array& place = places[contents.arrays.size()];
-    stored.load_into(place);
-    contents.arrays.emplace(name, place);
+SafetensorsFile read_safetensors_in_one_block(const std::filesystem::path& path) {
+  const InputFile file(path);
+  Header header = Reader(file, path).read();
+  const std::vector<Array> arrays =
+      allocate_together(map_each(header.entries, [](const Entry& entry) {
+        return TensorType{entry.dtype, to_shape(entry.sizes)};
+      }));
+  SafetensorsFile contents{.arrays = {}, .metadata = std::move(header.metadata)};
+  for (const Entry& entry : header.entries) {
+    const Array& array = arrays[contents.arrays.size()];
+    file.read(header.data_start + entry.begin, {array.data(), array.bytes().size()});
+    normalize_bools(array);
+    contents.arrays.emplace(entry.name, array);
   }
+  return contents;
+}
+
+OpenSafetensors open_safetensors(const std::filesystem::path& path) {
+  const auto file = std::make_shared<const InputFile>(path);
+  Header header = Reader(*file, path).read();
+  OpenSafetensors contents{.arrays = {}, .metadata = std::move(header.metadata)};
+  for (const auto& [name, dtype, sizes, begin, end] : header.entries) {
+    contents.arrays.emplace(name,
+                            StoredArray::in_file(file, header.data_start + begin, dtype, sizes));
+  }
+  return contents;
+}
+
+SafetensorsFile OpenSafetensors::load() const {
+  SafetensorsFile contents{.arrays = {}, .metadata = metadata};
+  for (const auto& [name, stored] : arrays) contents.arrays.emplace(name, stored.load());
   return contents;
 }
 

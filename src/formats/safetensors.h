@@ -17,8 +17,7 @@ struct SafetensorsFile {
 
 /// The same, before any elements are read. Its files stay open for as long as its arrays live.
 struct OpenSafetensors {
-  /// One block is faster to stream through, but is only freed with the last of its arrays.
-  SafetensorsFile load(bool in_one_block = false) const;
+  SafetensorsFile load() const;
 
   std::map<std::string, StoredArray> arrays;
   std::map<std::string, std::string> metadata;
@@ -26,6 +25,8 @@ struct OpenSafetensors {
 
 bool safetensors_has_type(DType dtype);
 
+/// One block is faster to stream through, but is only freed with the last of its arrays.
+SafetensorsFile read_safetensors_in_one_block(const std::filesystem::path& path);
 OpenSafetensors open_safetensors(const std::filesystem::path& path);
 void write_safetensors(const std::filesystem::path& path, const SafetensorsFile& contents);
 

@@ -41,7 +41,8 @@ void npy_file(std::string_view bytes) {
 void safetensors_file(std::string_view bytes) {
   const std::filesystem::path path = scratch_folder() / "weights.safetensors";
   overwrite(path, bytes);
-  const SafetensorsFile file = open_safetensors(path).load(/*in_one_block=*/bytes.size() % 2 == 0);
+  const SafetensorsFile file =
+      bytes.size() % 2 == 0 ? read_safetensors_in_one_block(path) : open_safetensors(path).load();
   for (const auto& [name, array] : file.arrays) {
     expect(array.dtype == DType::Bool || bytes.find(as_text(array.bytes())) != bytes.npos,
            "each tensor is a part of the file");

@@ -234,6 +234,7 @@ def test_the_package_shows_only_its_own_names():
         *("Error", "ArgumentError", "CancelledError", "FormatError", "UnsupportedError"),
         *("Cancellation", "Compiled", "FallbackWarning", "Model", "ModelMetadata", "Tensor"),
         *("DeviceInfo", "FloatInfo", "IntegerInfo", "KernelProfile", "TensorInfo"),
+        "PackedMatrix",
     }
     functions = {name: value for name, value in shown.items() if inspect.isfunction(value)}
     assert all(function.__module__.startswith("plait.") for function in functions.values())

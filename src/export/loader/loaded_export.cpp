@@ -23,7 +23,7 @@ Description read_description(const plait_export& code) {
 }
 
 std::vector<Array> read_weights(const std::filesystem::path& path, const std::string& expected) {
-  const SafetensorsFile file = open_safetensors(path).load(/*in_one_block=*/true);
+  const SafetensorsFile file = read_safetensors_in_one_block(path);
   const std::string name = quote(path.string());
   const auto declared = file.metadata.find(std::string(marker));
   if (declared == file.metadata.end()) fail<FormatError>("{} holds the weights of no export", name);

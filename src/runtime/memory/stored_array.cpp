@@ -4,6 +4,12 @@
 
 namespace plait {
 
+void normalize_bools(const Array& array) {
+  if (array.dtype != DType::Bool) return;
+  for (std::byte& truth : std::span(array.data(), array.bytes().size()))
+    truth = std::min(truth, std::byte{1});
+}
+
 StoredArray StoredArray::in_file(std::shared_ptr<const InputFile> file, int64_t offset, DType dtype,
                                  Sizes sizes) {
   return {dtype, std::move(sizes),
@@ -18,16 +24,10 @@ StoredArray StoredArray::of(const Array& array) {
           }};
 }
 
-void StoredArray::load_into(const Array& array) const {
-  const std::span bytes(array.data(), array.bytes().size());
-  read(0, bytes);
-  if (dtype != DType::Bool) return;
-  for (std::byte& truth : bytes) truth = std::min(truth, std::byte{1});
-}
-
 Array StoredArray::load() const {
   Array array = Array::uninitialized(dtype, sizes);
-  load_into(array);
+  read(0, {array.data(), array.bytes().size()});
+  normalize_bools(array);
   return array;
 }
 

@@ -8,6 +8,9 @@ namespace plait {
 
 class InputFile;
 
+/// If the elements are bools, makes each nonzero byte 1. A file may have any.
+void normalize_bools(const Array& array);
+
 /// An array whose elements are read on demand, so that it can be converted without being held.
 struct StoredArray {
   static StoredArray in_file(std::shared_ptr<const InputFile> file, int64_t offset, DType dtype,
@@ -15,8 +18,6 @@ struct StoredArray {
   static StoredArray of(const Array& array);
 
   int64_t byte_count() const { return checked_byte_count(dtype, sizes); }
-  /// Fills `array`, which has this type. Any nonzero bool becomes 1.
-  void load_into(const Array& array) const;
   Array load() const;
 
   DType dtype;

@@ -169,9 +169,8 @@ class PackedProductWriter : KernelWriter {
       visit([&](Values sums, const Values& records) {
         for (int row = 0; row < count(sums); ++row) {
           for (int n = 0; n < columns; ++n) {
-            const Address place{floats_of(records[row] + k * 4), builder_.integer(n)};
-            sums[row] =
-                multiply_add(builder_.reload({DType::Float32}, place), factors[n], sums[row]);
+            const Address own{floats_of(records[row] + k * 4), builder_.integer(n)};
+            sums[row] = multiply_add(builder_.reload({DType::Float32}, own), factors[n], sums[row]);
           }
         }
         return sums;
