@@ -190,8 +190,8 @@ void bind_module(nb::module_& module) {
       .def(
           "to_device",
           [](ModuleHandle self, const std::string& device) {
-            const Module module = Mirror::of(self);
-            without_gil([&] { module.to_device(device); });
+            const Module mirror = Mirror::of(self);
+            without_gil([&] { mirror.to_device(device); });
             return self;
           },
           "device"_a, nb::sig("def to_device(self, device: str) -> typing.Self"),

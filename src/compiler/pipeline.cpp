@@ -117,14 +117,19 @@ class Compilation {
   }
 
   Function run_passes(const Passes& passes, Function graph) {
+    bool is_simplified = false;
     for (const Pass& pass : passes) {
       poll_cancellation();
+      // Simplifying costs the most of all passes, and finds nothing new in its own result.
+      const bool simplifies = pass.name == "simplify";
+      if (simplifies && is_simplified) continue;
       const Dump::Clock::time_point start = Dump::Clock::now();
       Function result = pass.run(graph);
       // Nodes are immutable, so the same inputs and outputs are the graph that was last verified.
       const bool has_changed = !std::ranges::equal(result.inputs, graph.inputs, same) ||
                                !std::ranges::equal(result.outputs, graph.outputs, same);
       graph = std::move(result);
+      is_simplified = simplifies || (is_simplified && !has_changed);
       dump_.timing(pass.name, start);
       dump_.graph(pass.name, graph);
       if (!has_changed) continue;

@@ -115,20 +115,21 @@ Model load(const std::filesystem::path& path, const LoadOptions& options) {
   }
   Engine::Definition model{};
   Weights& weights = model.weights;
-  weights.metadata = is_folder ? read_hugging_face_config(path) : load_gguf_metadata(path);
+  std::vector<GgufFile> files = is_folder ? std::vector<GgufFile>() : open_gguf(path);
+  weights.metadata = is_folder ? read_hugging_face_config(path) : std::move(files[0].metadata);
   weights.architecture = weights.word("general.architecture", "");
   model.architecture = find_architecture(weights.architecture, options);
+  if (options.quantize && has_quantized_tensors(files)) {
+    fail<ArgumentError>("{} is quantised already, so load it without `quantize`",
+                        quote(path.string()));
+  }
   if (is_folder) {
     read_hugging_face_weights(path, weights);
   } else {
-    weights.metadata.clear();
-    auto [quantized, plain] = load_quantized_gguf_tensors(path, options.threads);
-    static_cast<Gguf&>(weights) = std::move(quantized);
+    auto [quantized, plain] = load_quantized_gguf_tensors(std::move(files), options.threads);
+    weights.matrices = std::move(quantized.matrices);
+    weights.tensors = std::move(quantized.tensors);
     for (const auto& [name, stored] : plain) weights.add(name, stored);
-  }
-  if (options.quantize && !weights.matrices.empty()) {
-    fail<ArgumentError>("{} is quantised already, so load it without `quantize`",
-                        quote(path.string()));
   }
   model.context_length = choose_context_length(weights, options.context_length);
   model.cache_type = options.cache_type;

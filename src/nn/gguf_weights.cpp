@@ -1,6 +1,5 @@
 #include <set>
 
-#include "formats/gguf.h"
 #include "nn/stored_weights.h"
 #include "ops/core/core.h"
 #include "ops/quantization/packed_matrix.h"
@@ -59,9 +58,8 @@ bool is_matrix_or_stack(const Sizes& sizes) { return sizes.size() == 2 || sizes.
 
 }  // namespace
 
-std::pair<Gguf, StoredArrays> load_quantized_gguf_tensors(const std::filesystem::path& path,
+std::pair<Gguf, StoredArrays> load_quantized_gguf_tensors(std::vector<GgufFile> files,
                                                           std::optional<int> threads) {
-  std::vector<GgufFile> files = open_gguf(path);
   check_gguf_layout(files);
   Gguf contents{std::move(files[0].metadata), {}, {}};
   StoredArrays plain;
@@ -98,8 +96,15 @@ std::pair<Gguf, StoredArrays> load_quantized_gguf_tensors(const std::filesystem:
   return {std::move(contents), std::move(plain)};
 }
 
+bool has_quantized_tensors(const std::vector<GgufFile>& files) {
+  return std::ranges::any_of(files, [](const GgufFile& file) {
+    return std::ranges::any_of(
+        file.entries, [&](const GgufEntry& entry) { return block_format_of(file, entry); });
+  });
+}
+
 Gguf load_gguf(const std::filesystem::path& path, std::optional<int> threads) {
-  auto [contents, plain] = load_quantized_gguf_tensors(path, threads);
+  auto [contents, plain] = load_quantized_gguf_tensors(open_gguf(path), threads);
   for (const auto& [name, stored] : plain) contents.tensors.emplace(name, load_tensor(stored));
   return std::move(contents);
 }

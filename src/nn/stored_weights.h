@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plait/gguf.h"
+#include "formats/gguf.h"
 #include "runtime/memory/stored_array.h"
 
 // Weights that wait in their files until it is known in which form they are wanted.
@@ -10,8 +10,10 @@ namespace plait {
 using StoredArrays = std::map<std::string, StoredArray>;
 
 /// As load_gguf, but leaves the tensors of plain element types unread, and gives those apart.
-std::pair<Gguf, StoredArrays> load_quantized_gguf_tensors(const std::filesystem::path& path,
+std::pair<Gguf, StoredArrays> load_quantized_gguf_tensors(std::vector<GgufFile> files,
                                                           std::optional<int> threads);
+
+bool has_quantized_tensors(const std::vector<GgufFile>& files);
 
 Tensor load_tensor(const StoredArray& stored);
 
