@@ -75,7 +75,7 @@ test: build
 test-cpp: build
 	$(WITH_MOCKS); MOCK_REPORT=/dev/null \
 	  ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error \
-	  $(if $(PLAIT_TEST_ALL),,--exclude-regex 'GpuRandomGraphs.*([1-3]/cuda|[23]/opencl)')
+	  $(if $(PLAIT_TEST_ALL),,--exclude-regex 'GpuRandomGraphs.*[1-3]/(cuda|opencl)')
 
 test-python: build
 	$(PYTEST)

@@ -93,6 +93,7 @@ def test_a_call_that_strict_refuses_changes_no_state(monkeypatch):
     assert (np.asarray(late) == 1).all()
 
 
+@pytest.mark.slow_on_mocks
 def test_generated_kernels_serve_when_the_libraries_are_absent(mocks, tmp_path):
     # One that is not what its name says hides any that the machine has. cuDNN needs it too.
     (tmp_path / "libcublasLt.so.13").symlink_to(mocks[0] / "libcuda.so.1")

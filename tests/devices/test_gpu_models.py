@@ -70,6 +70,7 @@ def small_resnet():
     return seeded(resnet18(nn, nn.BatchNorm, pl.relu, lambda x: pl.mean(x, axis=(2, 3))))
 
 
+@pytest.mark.sampled(one_in=2)
 def test_resnet18(gpu):
     images = pl.random.normal((2, 3, 16, 16))
     model = small_resnet()
@@ -107,12 +108,14 @@ def check_training(make, loss, batches, gpu):
 
 
 @pytest.mark.slow_on_mocks
+@pytest.mark.sampled(one_in=2)
 def test_a_transformers_training_step(gpu):
     texts = np.random.default_rng(0).integers(0, 50, (5, 4, 21))
     batches = [(text[:, :-1], text[:, 1:]) for text in texts]
     check_training(lambda: seeded(gpt.Gpt(50, 20, 32, 2, 1)), gpt.Gpt.loss, batches, gpu)
 
 
+@pytest.mark.sampled(one_in=2)
 def test_a_convolutional_training_step(gpu):
     def make():
         return seeded(

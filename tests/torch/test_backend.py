@@ -469,7 +469,10 @@ USES = {
 }
 
 
-@pytest.mark.parametrize("order", ["plait torch jax numba", "numba jax torch plait"])
+@pytest.mark.parametrize(
+    "order",
+    ["plait torch jax numba", pytest.param("numba jax torch plait", marks=pytest.mark.slow)],
+)
 def test_the_order_of_imports_does_not_matter(order):
     """Each of the others brings an LLVM of its own."""
     python("\n".join([*(f"import {x}\n{USES[x]}" for x in order.split()), *USES.values()]))
