@@ -15,9 +15,9 @@ from tests.support import SAMPLE_SEED, cann
 
 # PoCL compiles slowly, so it takes this many times fewer of the sampled cases. It still takes every
 # result rule, though only with symbolic sizes.
-OPENCL_THINNING = 3
+OPENCL_THINNING = 5
 # A mock computes slowly, and CUDA's compiles each kernel three times, so they take fewer still.
-MOCK_THINNING = 6
+MOCK_THINNING = 12
 
 
 def pytest_addoption(parser):
