@@ -150,7 +150,7 @@ lint: build
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
-	run-clang-tidy-19 -quiet -p $(BUILD) -j $(JOBS) -config-file .clang-tidy '/Unity/|$(CURDIR)/(bench|examples)/'
+	run-clang-tidy-19 -quiet -p $(BUILD) -j $(JOBS) -config-file .clang-tidy '/Unity/|$(CURDIR)/(bench|examples|src)/'
 
 format: package test-tools
 	$(RUN) tools/generate.py

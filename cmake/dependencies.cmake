@@ -45,12 +45,15 @@ find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
 plait_require(PROTOZERO_INCLUDE_DIR protozero libprotozero-dev)
 find_path(CLI11_INCLUDE_DIR CLI/CLI.hpp)
 plait_require(CLI11_INCLUDE_DIR CLI11 libcli11-dev)
+find_path(EIGEN_INCLUDE_DIR Eigen/Core PATH_SUFFIXES eigen3)
+plait_require(EIGEN_INCLUDE_DIR "Eigen 3.4 or newer" libeigen3-dev)
 # Only to build with: the loader, like NVIDIA's libraries, is opened at run time.
 find_path(OPENCL_INCLUDE_DIR CL/cl.h)
 plait_require(OPENCL_INCLUDE_DIR "the OpenCL headers" opencl-c-headers)
 
 add_library(plait_dependencies INTERFACE)
 target_include_directories(plait_dependencies SYSTEM INTERFACE
-  ${LLVM_INCLUDE_DIRS} ${PROTOZERO_INCLUDE_DIR} ${OPENCL_INCLUDE_DIR})
+  ${LLVM_INCLUDE_DIRS} ${PROTOZERO_INCLUDE_DIR} ${OPENCL_INCLUDE_DIR} ${EIGEN_INCLUDE_DIR})
+target_compile_definitions(plait_dependencies INTERFACE EIGEN_MPL2_ONLY EIGEN_NO_DEBUG)
 target_link_libraries(plait_dependencies INTERFACE
   plait_runtime_dependencies ${llvm_libraries} ${MINIZIP_LIBRARY} ${PCRE2_LIBRARY} ZLIB::ZLIB)

@@ -89,7 +89,7 @@ def stub_of(module: ModuleType) -> str:
 
 
 def stubs() -> dict[Path, str]:
-    submodules = ("_lm", "distributed", "fft", "nn", "optim", "random", "special")
+    submodules = ("_linalg", "_lm", "distributed", "fft", "nn", "optim", "random", "special")
     modules = {"__init__": _core, **{name: getattr(_core, name) for name in submodules}}
     paths = {Path(f"python/plait/_core/{name}.pyi"): module for name, module in modules.items()}
     with contextlib.ExitStack() as patches:

@@ -4,9 +4,10 @@
 set -eu
 
 programs="clang++-19 cmake ninja ccache git python3"
-packages="build-essential ca-certificates ccache clang-19 cmake git libcli11-dev libfmt-dev
-  libgtest-dev libminizip-dev libpcre2-dev libprotozero-dev libxxhash-dev libzstd-dev llvm-19-dev
-  ninja-build nlohmann-json3-dev opencl-c-headers pkg-config python3-dev python3-venv zlib1g-dev"
+packages="build-essential ca-certificates ccache clang-19 cmake git libcli11-dev libeigen3-dev
+  libfmt-dev libgtest-dev libminizip-dev libpcre2-dev libprotozero-dev libxxhash-dev libzstd-dev
+  llvm-19-dev ninja-build nlohmann-json3-dev opencl-c-headers pkg-config python3-dev python3-venv
+  zlib1g-dev"
 if [ "${1:-}" != --build-only ]; then
   programs="$programs clang-format-19 clang-tidy-19"
   packages="$packages clang-format-19 clang-tidy-19 libclang-rt-19-dev mpich ocl-icd-libopencl1
@@ -24,8 +25,8 @@ describe_needs() {
 Plait needs Linux with glibc, and:
   programs   clang++-19, clang-format-19, clang-tidy-19, CMake 3.22 or newer, Ninja, ccache, git,
              and Python 3.11 or newer with its headers and venv
-  libraries  LLVM 19 with its static libraries, fmt 9 or newer, CLI11, protozero, xxHash, minizip,
-             nlohmann-json, PCRE2, zlib, zstd and GoogleTest, each with its headers, the OpenCL
+  libraries  LLVM 19 with its static libraries, fmt 9 or newer, CLI11, Eigen, protozero, xxHash,
+             minizip, nlohmann-json, PCRE2, zlib, zstd and GoogleTest, each with its headers, the OpenCL
              headers, and for the tests an OpenCL driver such as PoCL, Open MPI and MPICH,
              Clang's sanitizer libraries, pkg-config, QEMU's user mode and a cross compiler for
              the other architecture

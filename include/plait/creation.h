@@ -4,15 +4,16 @@
 #include <string>
 
 #include "plait/operand.h"
+#include "plait/types.h"
 
 // Operators that make tensors out of numbers and sizes.
 
 namespace plait {
 
-PLAIT_API Tensor zeros(const SizeList& shape, DType dtype = DType::Float32);
-PLAIT_API Tensor ones(const SizeList& shape, DType dtype = DType::Float32);
+PLAIT_API Tensor zeros(const SizeList& shape, DType dtype = default_dtype());
+PLAIT_API Tensor ones(const SizeList& shape, DType dtype = default_dtype());
 /// Gives `zeros`, which takes no memory until it is computed.
-PLAIT_API Tensor empty(const SizeList& shape, DType dtype = DType::Float32);
+PLAIT_API Tensor empty(const SizeList& shape, DType dtype = default_dtype());
 /// Repeats a number, or a tensor of one element.
 PLAIT_API Tensor full(const SizeList& shape, const Operand& fill_value,
                       std::optional<DType> dtype = {});
@@ -33,7 +34,7 @@ PLAIT_API Tensor linspace(const Operand& start, const Operand& stop, const Size&
 
 /// Ones on the diagonal `k` places above the main one, and zeros elsewhere.
 PLAIT_API Tensor eye(const Size& n_rows, const std::optional<Size>& n_cols = {},
-                     const Operand& k = 0, DType dtype = DType::Float32);
+                     const Operand& k = 0, DType dtype = default_dtype());
 /// Each matrix, with zeros above or below the diagonal `k` places above the main one.
 PLAIT_API Tensor tril(const Tensor& x, const Operand& k = 0);
 PLAIT_API Tensor triu(const Tensor& x, const Operand& k = 0);
@@ -43,7 +44,7 @@ PLAIT_API Tensors meshgrid(const Tensors& arrays, const std::string& indexing = 
 
 /// Adds a last axis that has a one at each index, and zeros elsewhere.
 PLAIT_API Tensor one_hot(const Tensor& indices, const Size& num_classes,
-                         DType dtype = DType::Float32);
+                         DType dtype = default_dtype());
 
 /// The sizes of `x` as a vector. Inside `jit`, it does not tie the program to them.
 PLAIT_API Tensor shape_as_tensor(const Tensor& x, DType dtype = DType::Int64);

@@ -31,6 +31,12 @@ class PLAIT_API ArgumentError : public Error {
   using Error::Error;
 };
 
+/// An axis that a tensor does not have.
+class PLAIT_API AxisError : public ArgumentError {
+ public:
+  using ArgumentError::ArgumentError;
+};
+
 /// A call that was stopped through a Cancellation.
 class PLAIT_API CancelledError : public Error {
  public:

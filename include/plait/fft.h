@@ -4,9 +4,10 @@
 #include <string_view>
 
 #include "plait/tensor.h"
+#include "plait/types.h"
 
-// Discrete Fourier transforms of any length, as the array API standard defines them. Integers and
-// half types are transformed as float32.
+// Discrete Fourier transforms of any length, as the array API standard defines them. Half types
+// are transformed as float32, and integers in the default float type.
 //
 // `n` and `s` are lengths to crop the input to, or to pad it to with zeros. `norm` says which
 // direction divides by the number of points: "backward", "forward", or "ortho" for the root of that
@@ -44,8 +45,8 @@ PLAIT_API Tensor irfftn(const Tensor& x, const std::optional<SizeList>& s = {},
                         const Axes& axes = {}, std::string_view norm = "backward");
 
 /// The frequency of each bin of `fft` or of `rfft`, for `n` samples that are `d` apart.
-PLAIT_API Tensor fftfreq(const Size& n, double d = 1, DType dtype = DType::Float32);
-PLAIT_API Tensor rfftfreq(const Size& n, double d = 1, DType dtype = DType::Float32);
+PLAIT_API Tensor fftfreq(const Size& n, double d = 1, DType dtype = default_dtype());
+PLAIT_API Tensor rfftfreq(const Size& n, double d = 1, DType dtype = default_dtype());
 
 /// Moves frequency 0 to the middle of each of `axes`, and back.
 PLAIT_API Tensor fftshift(const Tensor& x, const Axes& axes = {});

@@ -21,6 +21,14 @@ struct Slice {
   int64_t step = 1;
 };
 
+/// `length` positions from `start`, which is an integer tensor of one element. Where a slice would
+/// stop short at an end of the axis, this is an error.
+struct DynamicSlice {
+  Tensor start;
+  Size length;
+  int64_t step = 1;
+};
+
 /// Python's `None`: an added axis of size 1.
 struct NewAxis {};
 
@@ -28,7 +36,12 @@ struct NewAxis {};
 struct Ellipsis {};
 
 /// One entry between Python's brackets. A tensor holds integer positions, or is a bool mask.
-using Subscript = std::variant<Slice, NewAxis, Ellipsis, Size, Tensor>;
+using Subscript = std::variant<Slice, NewAxis, Ellipsis, Size, Tensor, DynamicSlice>;
+
+/// Python's `start:stop:step`, whose ends may be integer tensors of one element. It is a
+/// DynamicSlice if the ends are traced and a known distance apart, as in `i : i + 2`.
+PLAIT_API Subscript slice_between(const std::optional<Operand>& start,
+                                  const std::optional<Operand>& stop, int64_t step = 1);
 
 /// NumPy's `x[indices]`: `index(x, {0, Slice{.stop = -1}, NewAxis{}, ids})`.
 PLAIT_API Tensor index(const Tensor& x, const std::vector<Subscript>& indices);

@@ -53,6 +53,10 @@ struct KernelProfile {
   std::vector<Share> shares = {};
   /// Why the CPU ran this step of a GPU's, or why a library declined it. Otherwise empty.
   std::string fallback = {};
+  /// How often a step inside a branch or a loop ran. Its time, operations and bytes are the totals.
+  int64_t launches = 1;
+  /// The steps of a branch or a loop that is not one kernel. Their time is a part of this step's.
+  std::vector<KernelProfile> inside = {};
 };
 
 struct JitOptions {

@@ -10,6 +10,7 @@
 #include "plait/convolution.h"
 #include "plait/model.h"
 #include "plait/recurrent.h"
+#include "plait/types.h"
 #include "plait/variable.h"
 
 // Layers that own their weights. The names, layouts and initial distributions of the weights are
@@ -80,7 +81,8 @@ PLAIT_API NamedGradients value_and_grad(const std::function<Tensor()>& loss,
 
 class PLAIT_API Linear : public Module {
  public:
-  Linear(int64_t in_features, int64_t out_features, bool bias = true, DType dtype = DType::Float32);
+  Linear(int64_t in_features, int64_t out_features, bool bias = true,
+         DType dtype = default_dtype());
   Tensor operator()(const Tensor& x) const;
 };
 
@@ -98,7 +100,7 @@ class PLAIT_API Conv : public Module {
 template <int Dimensions, bool IsTransposed>
 struct ConvOf : Conv {
   ConvOf(int64_t in_channels, int64_t out_channels, const PerAxis& kernel_size,
-         const ConvOptions& options = {}, bool bias = true, DType dtype = DType::Float32)
+         const ConvOptions& options = {}, bool bias = true, DType dtype = default_dtype())
       : Conv({Dimensions, IsTransposed}, in_channels, out_channels, kernel_size, options, bias,
              dtype) {}
 };
@@ -114,7 +116,7 @@ class PLAIT_API Embedding : public Module {
  public:
   /// The row `padding_idx` starts as zeros, and gets no gradient.
   Embedding(int64_t num_embeddings, int64_t embedding_dim, std::optional<int64_t> padding_idx = {},
-            DType dtype = DType::Float32);
+            DType dtype = default_dtype());
   Tensor operator()(const Tensor& indices) const;
 
  private:
@@ -127,7 +129,7 @@ struct NormOptions {
   /// Whether there is a learned scale, and with it a learned shift. RMSNorm never has the shift.
   bool affine = true;
   bool bias = true;
-  DType dtype = DType::Float32;
+  DType dtype = default_dtype();
 };
 
 class PLAIT_API LayerNorm : public Module {
@@ -185,7 +187,7 @@ class PLAIT_API Dropout : public Module {
 class PLAIT_API MultiheadAttention : public Module {
  public:
   MultiheadAttention(int64_t embed_dim, int64_t num_heads, double dropout = 0, bool bias = true,
-                     DType dtype = DType::Float32);
+                     DType dtype = default_dtype());
 
   /// The key is by default the query, and the value the key.
   Tensor operator()(const Tensor& query, const std::optional<Tensor>& key = {},
@@ -208,7 +210,7 @@ struct RecurrentLayerOptions {
   /// In training, dropout with this probability comes between the layers.
   double dropout = 0;
   bool bidirectional = false;
-  DType dtype = DType::Float32;
+  DType dtype = default_dtype();
 };
 
 /// A stack of recurrent layers over [steps, batch, features], or one sequence [steps, features].

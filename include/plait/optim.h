@@ -102,10 +102,58 @@ class PLAIT_API AdamW : public Optimizer {
   explicit AdamW(NamedVariables parameters, const LearningRate& learning_rate = 1e-3,
                  const AdamWOptions& options = {});
 
+ protected:
+  Update prepare(const Tensor& rate, const Tensor& number) const override;
+
+ private:
+  AdamWOptions options_;
+};
+
+struct AdamOptions {
+  std::pair<double, double> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 0;
+};
+
+/// Unlike AdamW, it adds the weight decay to the gradient.
+class PLAIT_API Adam : public AdamW {
+ public:
+  explicit Adam(NamedVariables parameters, const LearningRate& learning_rate = 1e-3,
+                const AdamOptions& options = {});
+
  private:
   Update prepare(const Tensor& rate, const Tensor& number) const override;
 
-  AdamWOptions options_;
+  double weight_decay_;
+};
+
+struct LBFGSOptions {
+  int64_t max_iterations = 100;
+  /// How many of the latest steps estimate the curvature.
+  int64_t history_size = 10;
+  /// It has converged once no element of the gradient is larger than this.
+  double tolerance = 1e-6;
+};
+
+struct Minimum {
+  Tensor loss;
+  Tensor iterations;
+  /// False if it ran out of iterations, or found no lower loss within the precision of its type.
+  Tensor converged;
+};
+
+/// The quasi-Newton method of limited memory, for a smooth loss without noise.
+class PLAIT_API LBFGS {
+ public:
+  explicit LBFGS(const NamedVariables& parameters, const LBFGSOptions& options = {});
+
+  /// Moves the parameters to a local minimum of `loss`, which reads them. The whole search is one
+  /// compiled loop, so `loss` is traced and not run.
+  Minimum minimize(const std::function<Tensor()>& loss) const;
+
+ private:
+  Variables parameters_;
+  LBFGSOptions options_;
 };
 
 }  // namespace plait::optim

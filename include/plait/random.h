@@ -4,6 +4,7 @@
 
 #include "plait/operand.h"
 #include "plait/sorting.h"
+#include "plait/types.h"
 
 // Random numbers from the counter-based generator Threefry-2x32-20. Each element is a function of
 // the key and its own position, so draws fuse, and do not depend on the number of threads.
@@ -21,13 +22,33 @@ PLAIT_API Variable state();
 PLAIT_API Tensor key(const Operand& number);
 /// `num` independent keys, one to a row. The old key should not be used again.
 PLAIT_API Tensor split(const Tensor& key, const Size& num = 2);
+/// A key for each integer, such as the number of a step.
+PLAIT_API Tensor fold_in(const Tensor& key, const Operand& number);
 
 /// From `low` up to but not including `high`. Here and below, the parameters broadcast to `shape`.
 PLAIT_API Tensor uniform(const SizeList& shape, const Operand& low = 0, const Operand& high = 1,
-                         DType dtype = DType::Float32, const std::optional<Tensor>& key = {});
+                         DType dtype = default_dtype(), const std::optional<Tensor>& key = {});
 PLAIT_API Tensor normal(const SizeList& shape, const Operand& mean = 0,
-                        const Operand& deviation = 1, DType dtype = DType::Float32,
+                        const Operand& deviation = 1, DType dtype = default_dtype(),
                         const std::optional<Tensor>& key = {});
+/// A standard normal number, given that it lies between the two bounds, which may be infinite.
+PLAIT_API Tensor truncated_normal(const SizeList& shape, const Operand& lower, const Operand& upper,
+                                  DType dtype = default_dtype(),
+                                  const std::optional<Tensor>& key = {});
+PLAIT_API Tensor exponential(const SizeList& shape, const Operand& scale = 1,
+                             DType dtype = default_dtype(), const std::optional<Tensor>& key = {});
+/// These two give NaN for a concentration that is not positive, and have no derivative for one.
+PLAIT_API Tensor gamma(const SizeList& shape, const Operand& concentration,
+                       const Operand& scale = 1, DType dtype = default_dtype(),
+                       const std::optional<Tensor>& key = {});
+PLAIT_API Tensor beta(const SizeList& shape, const Operand& a, const Operand& b,
+                      DType dtype = default_dtype(), const std::optional<Tensor>& key = {});
+/// Counts with this mean. One that is negative, NaN or past 2^53 gives -1.
+PLAIT_API Tensor poisson(const SizeList& shape, const Operand& rate, DType dtype = DType::Int64,
+                         const std::optional<Tensor>& key = {});
+/// Rows of a tensor, or for a number, integers below it. `p` has a weight for each.
+PLAIT_API Tensor choice(const Operand& x, const SizeList& shape, bool replace = true,
+                        const std::optional<Tensor>& p = {}, const std::optional<Tensor>& key = {});
 /// Integers from `low` up to but not including `high`.
 PLAIT_API Tensor randint(const SizeList& shape, const Operand& low, const Operand& high,
                          DType dtype = DType::Int64, const std::optional<Tensor>& key = {});

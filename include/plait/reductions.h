@@ -27,7 +27,7 @@ PLAIT_API Tensor any(const Tensor& x, const Axes& axis = {}, bool keepdims = fal
 PLAIT_API Tensor all(const Tensor& x, const Axes& axis = {}, bool keepdims = false);
 PLAIT_API Tensor count_nonzero(const Tensor& x, const Axes& axis = {}, bool keepdims = false);
 
-/// These give float32 for bool and integers.
+/// These give the default float type for bool and integers.
 PLAIT_API Tensor mean(const Tensor& x, const Axes& axis = {}, bool keepdims = false);
 /// The squared deviations, divided by their number less `correction`.
 PLAIT_API Tensor var(const Tensor& x, const Axes& axis = {}, bool keepdims = false,

@@ -16,6 +16,26 @@ PLAIT_API Tensor digamma(const Tensor& x);
 /// Derivative number `n` of `digamma`, for `n` from 0 to 8.
 PLAIT_API Tensor polygamma(int64_t n, const Tensor& x);
 
+/// The logarithm of the beta function's absolute value.
+PLAIT_API Tensor betaln(const Operand& a, const Operand& b);
+/// The logarithm of the gamma function of `dimensions` variables.
+PLAIT_API Tensor multigammaln(const Tensor& x, int64_t dimensions);
+
+/// The standard normal distribution function, and its logarithm, which does not underflow.
+PLAIT_API Tensor ndtr(const Tensor& x);
+PLAIT_API Tensor log_ndtr(const Tensor& x);
+/// The inverses of those two.
+PLAIT_API Tensor ndtri(const Tensor& x);
+PLAIT_API Tensor ndtri_exp(const Tensor& x);
+
+/// x * log(y) and x * log1p(y), which are 0 where `x` is, unless `y` is NaN.
+PLAIT_API Tensor xlogy(const Operand& x, const Operand& y);
+PLAIT_API Tensor xlog1py(const Operand& x, const Operand& y);
+/// -xlogy(x, x), or minus infinity for a negative `x`.
+PLAIT_API Tensor entr(const Tensor& x);
+/// The inverse of `sigmoid`.
+PLAIT_API Tensor logit(const Tensor& x);
+
 /// The modified Bessel functions of the first kind, of orders 0 and 1.
 PLAIT_API Tensor i0(const Tensor& x);
 PLAIT_API Tensor i1(const Tensor& x);

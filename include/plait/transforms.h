@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "plait/externs.h"
 #include "plait/variable.h"
 
 // Functions of functions. They nest in any order and to any depth, inside `jit` or outside. The
@@ -46,6 +47,25 @@ struct Pushforward {
 PLAIT_API Pushforward jvp(const TensorFunction& function, const Tensors& arguments,
                           const Tensors& tangents, const Variables& variables = {});
 
+/// For each result, its derivative for each argument. That has the result's axes, and then the
+/// argument's.
+using Jacobian = std::vector<Tensors>;
+using JacobianFunction = std::function<Jacobian(const Tensors&)>;
+
+/// Forward mode takes time for each element of the arguments, and reverse mode for each element of
+/// the results. Those elements must be real floats.
+PLAIT_API JacobianFunction jacfwd(TensorFunction function);
+PLAIT_API JacobianFunction jacrev(TensorFunction function);
+/// The Jacobian of the gradient.
+PLAIT_API JacobianFunction hessian(ScalarFunction function);
+
+/// The types of the results. Nothing is computed, and no Variable changes.
+PLAIT_API std::vector<TensorSpec> eval_shape(const TensorFunction& function,
+                                             const Tensors& arguments);
+
+/// The same function, of which a backward pass keeps only the arguments, and runs it again.
+PLAIT_API TensorFunction checkpoint(TensorFunction function);
+
 /// Maps `function` over an axis of each argument, by default the first, and stacks the results
 /// along a new first axis. An argument without an axis is passed whole. Each position
 /// draws other random numbers.
@@ -65,5 +85,12 @@ using BackwardRule = std::function<Tensors(const Tensors& arguments, const Tenso
 
 /// `function`, differentiated by `rule`.
 PLAIT_API TensorFunction custom_vjp(TensorFunction function, BackwardRule rule);
+
+/// Gives a tangent for each result, or an unset tensor for zero. It must be linear in `tangents`.
+using ForwardRule = std::function<Tensors(const Tensors& arguments, const Tensors& results,
+                                          const Tensors& tangents)>;
+
+/// `function`, differentiated by `rule` in both modes.
+PLAIT_API TensorFunction custom_jvp(TensorFunction function, ForwardRule rule);
 
 }  // namespace plait

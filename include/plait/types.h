@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -44,5 +45,23 @@ struct IntegerInfo {
 /// For a complex type, the limits of each part.
 PLAIT_API FloatInfo finfo(DType dtype);
 PLAIT_API IntegerInfo iinfo(DType dtype);
+
+/// The type of a plain float where nothing else decides, of new tensors and layers, and of the
+/// floats that integers turn into. It is float32 at first, and may be set to float64. It holds for
+/// all threads, but not inside ONNX models, PyTorch's graphs or language models.
+PLAIT_API DType default_dtype();
+PLAIT_API void set_default_dtype(DType dtype);
+
+/// While this object lives, this thread has a default type of its own.
+class PLAIT_API DefaultDtypeScope {
+ public:
+  explicit DefaultDtypeScope(DType dtype);
+  ~DefaultDtypeScope();
+  DefaultDtypeScope(const DefaultDtypeScope&) = delete;
+  DefaultDtypeScope& operator=(const DefaultDtypeScope&) = delete;
+
+ private:
+  std::optional<DType> outer_;
+};
 
 }  // namespace plait

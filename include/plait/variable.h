@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,18 +30,26 @@ class PLAIT_API Variable {
 
   /// Whether the two are the same place.
   bool is(const Variable& other) const { return cell_ == other.cell_; }
+  /// Variables that are the same have the same place, and while they live no other has it.
+  const void* place() const { return cell_.get(); }
 
   bool is_frozen() const;
 
   /// Whether a module has listed it among its parameters.
   bool is_parameter() const;
 
-  /// For languages in which a write to a slice is expected to reach what was sliced. The second
-  /// says whether `base`, or whatever that is a view of, still exists.
-  void mark_as_view_of(const Variable& base) const;
-  bool is_view_of_another() const;
+  /// Gives a whole tensor, after `update` has replaced some part of it.
+  using PartUpdater = std::function<Tensor(const Tensor& whole,
+                                           const std::function<Tensor(const Tensor&)>& update)>;
+  struct View;
+  /// For front ends whose users know NumPy's views: notes that this value was taken from `base`.
+  void mark_as_view_of(const Variable& base, PartUpdater updater = nullptr) const;
+  /// Gives nothing unless this is a view of a variable that still exists.
+  std::optional<View> view() const;
 
  private:
+  explicit Variable(std::shared_ptr<Cell> cell) : cell_(std::move(cell)) {}
+
   friend struct Cell;
 
   std::shared_ptr<Cell> cell_;
@@ -60,6 +70,13 @@ class PLAIT_API Setting {
   friend struct Cell;
 
   std::shared_ptr<Cell> cell_;
+};
+
+struct Variable::View {
+  /// This is not a view itself.
+  Variable base;
+  /// It is null unless every view on the way from `base` has one.
+  PartUpdater updater;
 };
 
 using Variables = std::vector<Variable>;

@@ -19,6 +19,7 @@
 #include "plait/gguf.h"
 #include "plait/operand.h"
 #include "plait/threads.h"
+#include "plait/types.h"
 
 // What the files of the extension share, such as how Plait's types cross to and from Python.
 
@@ -30,6 +31,11 @@ using namespace nb::literals;
 
 /// Python's tensors can be assigned to, so each is a Variable.
 using TensorClass = nb::class_<Variable>;
+
+/// The argument `dtype=float`, which stands for the default float type at the time of the call.
+inline auto default_float() {
+  return "dtype"_a.sig("float") = nb::handle(reinterpret_cast<PyObject*>(&PyFloat_Type));
+}
 
 /// Anything that `asarray` takes.
 Tensor to_tensor(nb::handle value);
@@ -145,13 +151,25 @@ bool is_augmented_subscript();
 nb::object run_if_compiled(nb::handle program, const nb::bytes& key, const nb::list& leaves,
                            nb::handle turn);
 
+/// Has all functions and methods under `scope` answer arguments that fit no overload with one
+/// sentence.
+void explain_wrong_arguments(nb::handle scope);
+
+/// Makes a class with `collections.namedtuple`, which lives as long as the process.
+inline nb::handle named_tuple(const char* name, const std::vector<const char*>& fields) {
+  return nb::module_::import_("collections").attr("namedtuple")(name, fields).release();
+}
+
 TensorClass bind_tensor(nb::module_& module);
 void bind_types(nb::module_& module, TensorClass& tensor);
 void bind_elementwise(nb::module_& module, TensorClass& tensor);
 void bind_manipulation(nb::module_& module, TensorClass& tensor);
 void bind_indexing(nb::module_& module, TensorClass& tensor);
-void bind_reductions(nb::module_& module, TensorClass& tensor);
+void bind_reductions(nb::module_& module);
 void bind_linear_algebra(nb::module_& module, TensorClass& tensor);
+void bind_methods(nb::module_& module, TensorClass& tensor);
+void bind_linalg(nb::module_& module);
+void bind_statistics(nb::module_& module);
 void bind_creation(nb::module_& module);
 void bind_sorting(nb::module_& module);
 void bind_random(nb::module_& module);

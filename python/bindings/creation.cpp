@@ -12,7 +12,7 @@ void bind_filled(nb::module_& module, const char* name, Tensor (*make)(const Siz
   module.def(
       name,
       [make](const SizeList& shape, OptionalType dtype, nb::handle device) {
-        return placed(make(shape, dtype.value_or(DType::Float32)), device);
+        return placed(make(shape, dtype.value_or(default_dtype())), device);
       },
       "shape"_a, nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(), doc);
 }
@@ -85,7 +85,7 @@ void bind_creation(nb::module_& module) {
       "eye",
       [](const Size& n_rows, const std::optional<Size>& n_cols, const Operand& k,
          OptionalType dtype, nb::handle device) {
-        return placed(eye(n_rows, n_cols, k, dtype.value_or(DType::Float32)), device);
+        return placed(eye(n_rows, n_cols, k, dtype.value_or(default_dtype())), device);
       },
       "n_rows"_a, "n_cols"_a = nb::none(), nb::kw_only(), "k"_a = 0, "dtype"_a = nb::none(),
       "device"_a = nb::none(), "Ones on the diagonal k places above the main one, else zeros.");
@@ -93,8 +93,8 @@ void bind_creation(nb::module_& module) {
              "Each matrix, with zeros above the diagonal k places above the main one.");
   module.def("triu", &triu, "x"_a, nb::kw_only(), "k"_a = 0,
              "Each matrix, with zeros below the diagonal k places above the main one.");
-  module.def("one_hot", &one_hot, "indices"_a, "num_classes"_a, nb::kw_only(),
-             "dtype"_a = "float32", "Adds a last axis with a one at each index, else zeros.");
+  module.def("one_hot", &one_hot, "indices"_a, "num_classes"_a, nb::kw_only(), default_float(),
+             "Adds a last axis with a one at each index, else zeros.");
   module.def("shape_as_tensor", &shape_as_tensor, "x"_a, nb::kw_only(), "dtype"_a = "int64",
              "The sizes of x as a vector. Inside jit, it does not tie the program to them.");
   module.def("shape_from_tensor", &shape_from_tensor, "sizes"_a, Unlocked(),

@@ -34,7 +34,7 @@ void bind_fft(nb::module_& module) {
     transforms.def(
         name,
         [function](const Size& n, double d, std::optional<DType> dtype, nb::handle device) {
-          return placed(function(n, d, dtype.value_or(DType::Float32)), device);
+          return placed(function(n, d, dtype.value_or(default_dtype())), device);
         },
         "n"_a, nb::kw_only(), "d"_a = 1.0, "dtype"_a = nb::none(), "device"_a = nb::none(), doc);
   };

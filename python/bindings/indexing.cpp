@@ -15,23 +15,32 @@ std::optional<Size> plain_size(nb::handle value) {
   return nb::isinstance<Variable>(value) ? std::nullopt : size_from(value);
 }
 
-std::optional<Size> slice_part(nb::handle value) {
+std::optional<Operand> slice_part(nb::handle value) {
   if (value.is_none()) return std::nullopt;
-  if (std::optional<Size> size = plain_size(value)) return size;
+  if (const std::optional<Size> size = plain_size(value)) return *size;
   if (!nb::isinstance<Variable>(value) || to_tensor(value).ndim() != 0) {
     throw nb::type_error("the parts of a slice must be integers or None");
   }
-  const Tensor number = flatten(to_tensor(value));
-  return without_gil([&] { return shape_from_tensor(number)[0]; });
+  return to_tensor(value);
+}
+
+Subscript to_slice(nb::handle entry) {
+  const std::optional<Operand> start = slice_part(entry.attr("start"));
+  const std::optional<Operand> stop = slice_part(entry.attr("stop"));
+  const Operand step = slice_part(entry.attr("step")).value_or(Size(1));
+  return without_gil([&] {
+    const auto* plain = std::get_if<Size>(&step.contents());
+    const Size size = plain != nullptr
+                          ? *plain
+                          : shape_from_tensor(flatten(std::get<Tensor>(step.contents())))[0];
+    return slice_between(start, stop, size.value());
+  });
 }
 
 Subscript to_index(nb::handle entry) {
   if (entry.is_none()) return NewAxis{};
   if (entry.is(nb::ellipsis())) return Ellipsis{};
-  if (nb::isinstance<nb::slice>(entry)) {
-    return Slice{slice_part(entry.attr("start")), slice_part(entry.attr("stop")),
-                 slice_part(entry.attr("step")).value_or(1).value()};
-  }
+  if (nb::isinstance<nb::slice>(entry)) return to_slice(entry);
   if (PyBool_Check(entry.ptr())) return to_tensor(entry);
   if (const std::optional<Size> size = plain_size(entry)) return *size;
   const Tensor listed = to_tensor(entry);
@@ -78,11 +87,15 @@ void bind_brackets(nb::module_& module, TensorClass& tensor) {
                  (positions->ndim() > 0 || positions->dtype() == DType::Bool);
         };
         if (std::ranges::none_of(indices, is_array) && chosen.value().ndim() > 0 &&
-            !is_augmented_subscript())
-          chosen.mark_as_view_of(x);
+            !is_augmented_subscript()) {
+          chosen.mark_as_view_of(x, [indices](const Tensor& whole, const auto& update) {
+            return index_put(whole, indices, update(index(whole, indices)));
+          });
+        }
         return chosen;
       },
-      "key"_a.none(), "The chosen elements, as in NumPy, but never a view that can be written.");
+      "key"_a.none(),
+      "The chosen elements, as in NumPy, but later writes to this tensor do not show in them.");
   tensor.def(
       "__setitem__",
       [subscript](const Variable& x, nb::handle key, nb::handle value) {

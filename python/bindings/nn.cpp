@@ -157,14 +157,42 @@ void register_buffer(ModuleHandle self, const nb::str& name, nb::handle value) {
   attributes_of(self).attr("setdefault")(buffer_names, nb::set()).attr("add")(name);
 }
 
+/// A layer keeps the arguments of its constructor, from which a copy or a pickle is made.
+struct RemembersArguments {
+  static void precall(PyObject** /*arguments*/, size_t /*count*/, nb::detail::cleanup_list*) {}
+  static void postcall(PyObject** arguments, size_t count, nb::handle result) {
+    if (!result) return;
+    nb::list given;
+    for (PyObject* value : std::span(arguments, count).subspan(1)) given.append(nb::handle(value));
+    attributes_of(arguments[0])["_arguments"] = nb::tuple(given);
+  }
+};
+using Remembered = nb::call_policy<RemembersArguments>;
+
+/// Gives the class a method that a function of the Python package carries out.
+void delegate_to_package(nb::class_<Module>& type, const char* name, const char* function,
+                         const char* signature) {
+  const auto method = [function](nb::handle self, const nb::args& arguments) {
+    return from_package("_modules", function)(self, *arguments);
+  };
+  type.def(name, method, nb::sig(signature));
+}
+
 void bind_module(nb::module_& module) {
+  module.def("_own_state", [](ModuleHandle self) { return native(self).state(); });
+  module.def("_set_own_training", [](ModuleHandle self, bool mode) { native(self).train(mode); });
   module.def("_mark_parameters_in_containers", &mark_parameters_in_containers);
-  nb::class_<Module>(
+  nb::class_<Module> type(
       module, "Module", nb::dynamic_attr(), nb::is_weak_referenceable(),
       "The base of models. A subclass sets attributes and defines `forward`.\n\n"
       "Modules and Tensors among the attributes belong to it, also inside lists, tuples and dicts. "
-      "A Tensor of floats is a parameter, and any other a buffer.")
-      .def(nb::init<>())
+      "A Tensor of floats is a parameter, and any other a buffer.");
+  delegate_to_package(type, "__reduce__", "reduce",
+                      "def __reduce__(self) -> tuple[typing.Any, ...]");
+  delegate_to_package(type, "__setstate__", "restore",
+                      "def __setstate__(self, state: typing.Any, /) -> None");
+  delegate_to_package(type, "__repr__", "represent", "def __repr__(self) -> str");
+  type.def(nb::init<>())
       .def("__setattr__", set_attribute, "name"_a, "value"_a.none())
       .def("__call__", call_forward,
            nb::sig("def __call__(self, *args: typing.Any, **kwargs: typing.Any) -> typing.Any"),
@@ -269,7 +297,8 @@ void bind_convolutions(nb::module_& module) {
                              bias, dtype);
           },
           "in_channels"_a, "out_channels"_a, "kernel_size"_a, "stride"_a = 1, "padding"_a = 0,
-          "dilation"_a = 1, "groups"_a = 1, "bias"_a = true, nb::kw_only(), "dtype"_a = "float32");
+          "dilation"_a = 1, "groups"_a = 1, "bias"_a = true, nb::kw_only(), default_float(),
+          Remembered());
   bind_layer<Transposed>(module, ("ConvTranspose" + suffix).c_str(), {"weight", "bias"},
                          "A transposed convolution of [batch, channels, spatial...].")
       .def(
@@ -284,7 +313,7 @@ void bind_convolutions(nb::module_& module) {
           },
           "in_channels"_a, "out_channels"_a, "kernel_size"_a, "stride"_a = 1, "padding"_a = 0,
           "output_padding"_a = 0, "groups"_a = 1, "bias"_a = true, "dilation"_a = 1, nb::kw_only(),
-          "dtype"_a = "float32");
+          default_float(), Remembered());
 }
 
 void bind_norm_layers(nb::module_& module) {
@@ -295,7 +324,7 @@ void bind_norm_layers(nb::module_& module) {
           [](nn::LayerNorm* self, const SizeList& shape, double eps, bool affine, bool bias,
              DType dtype) { new (self) nn::LayerNorm(shape, {eps, affine, bias, dtype}); },
           "normalized_shape"_a, "eps"_a = 1e-5, "elementwise_affine"_a = true, "bias"_a = true,
-          nb::kw_only(), "dtype"_a = "float32");
+          nb::kw_only(), default_float(), Remembered());
   bind_layer<nn::RMSNorm>(module, "RMSNorm", {"weight"},
                           "Divides the last axes by their root mean square, then scales.")
       .def(
@@ -303,7 +332,7 @@ void bind_norm_layers(nb::module_& module) {
           [](nn::RMSNorm* self, const SizeList& shape, std::optional<double> eps, bool affine,
              DType dtype) { new (self) nn::RMSNorm(shape, {eps, affine, false, dtype}); },
           "normalized_shape"_a, "eps"_a = nb::none(), "elementwise_affine"_a = true, nb::kw_only(),
-          "dtype"_a = "float32");
+          default_float(), Remembered());
   bind_layer<nn::GroupNorm>(module, "GroupNorm", {"weight", "bias"},
                             "Normalises each group of channels of each sample.")
       .def(
@@ -313,7 +342,7 @@ void bind_norm_layers(nb::module_& module) {
             new (self) nn::GroupNorm(groups, channels, {eps, affine, true, dtype});
           },
           "num_groups"_a, "num_channels"_a, "eps"_a = 1e-5, "affine"_a = true, nb::kw_only(),
-          "dtype"_a = "float32");
+          default_float(), Remembered());
   bind_layer<nn::BatchNorm>(
       module, "BatchNorm", {"weight", "bias", "running_mean", "running_var", "num_batches_tracked"},
       "Normalises each channel of [batch, channels, ...]. Training updates its running statistics.")
@@ -324,7 +353,7 @@ void bind_norm_layers(nb::module_& module) {
             new (self) nn::BatchNorm(features, momentum, {eps, affine, true, dtype});
           },
           "num_features"_a, "eps"_a = 1e-5, "momentum"_a = 0.1, "affine"_a = true, nb::kw_only(),
-          "dtype"_a = "float32");
+          default_float(), Remembered());
 }
 
 void bind_multihead_attention(nb::module_& module) {
@@ -333,7 +362,7 @@ void bind_multihead_attention(nb::module_& module) {
                                       "Attention over [batch..., length, embed_dim].");
   layer
       .def(nb::init<int64_t, int64_t, double, bool, DType>(), "embed_dim"_a, "num_heads"_a,
-           "dropout"_a = 0.0, "bias"_a = true, nb::kw_only(), "dtype"_a = "float32")
+           "dropout"_a = 0.0, "bias"_a = true, nb::kw_only(), default_float(), Remembered())
       .def("forward", &Attention::operator(), "query"_a, "key"_a = nb::none(),
            "value"_a = nb::none(), nb::kw_only(), "mask"_a = nb::none(), "is_causal"_a = false,
            "The key is by default the query, and the value the key.\n\n"
@@ -395,7 +424,7 @@ void bind_gated_layer(nb::module_& module, const char* name, const char* descrip
           },
           "input_size"_a, "hidden_size"_a, "num_layers"_a = 1, "bias"_a = true,
           "batch_first"_a = false, "dropout"_a = 0.0, "bidirectional"_a = false, nb::kw_only(),
-          "dtype"_a = "float32");
+          default_float(), Remembered());
 }
 
 void bind_recurrent_layers(nb::module_& module) {
@@ -413,7 +442,7 @@ void bind_recurrent_layers(nb::module_& module) {
           },
           "input_size"_a, "hidden_size"_a, "num_layers"_a = 1, "nonlinearity"_a = "tanh",
           "bias"_a = true, "batch_first"_a = false, "dropout"_a = 0.0, "bidirectional"_a = false,
-          nb::kw_only(), "dtype"_a = "float32");
+          nb::kw_only(), default_float(), Remembered());
   bind_gated_layer<nn::GRU, Tensor>(module, "GRU",
                                     "Gated recurrent units over [steps, batch, features].");
   bind_gated_layer<nn::LSTM, StatePair>(
@@ -471,13 +500,14 @@ void bind_nn(nb::module_ module) {
   bind_module(module);
   bind_layer<nn::Linear>(module, "Linear", {"weight", "bias"}, "x @ weight.T + bias.")
       .def(nb::init<int64_t, int64_t, bool, DType>(), "in_features"_a, "out_features"_a,
-           "bias"_a = true, nb::kw_only(), "dtype"_a = "float32");
+           "bias"_a = true, nb::kw_only(), default_float(), Remembered());
   bind_layer<nn::Embedding>(module, "Embedding", {"weight"}, "A learned vector for each index.")
       .def(nb::init<int64_t, int64_t, std::optional<int64_t>, DType>(), "num_embeddings"_a,
-           "embedding_dim"_a, "padding_idx"_a = nb::none(), nb::kw_only(), "dtype"_a = "float32");
+           "embedding_dim"_a, "padding_idx"_a = nb::none(), nb::kw_only(), default_float(),
+           Remembered());
   bind_layer<nn::Dropout>(module, "Dropout", {},
                           "In training, zeroes each element with probability `p`.")
-      .def(nb::init<double>(), "p"_a = 0.5);
+      .def(nb::init<double>(), "p"_a = 0.5, Remembered());
   bind_convolutions<1>(module);
   bind_convolutions<2>(module);
   bind_convolutions<3>(module);

@@ -133,7 +133,8 @@ nb::list profile_to_python(const std::vector<KernelProfile>& kernels) {
   nb::list rows;
   for (const KernelProfile& kernel : kernels) {
     rows.append(nb::make_tuple(kernel.name, kernel.operations, kernel.seconds,
-                               kernel.floating_point_operations, kernel.bytes, kernel.fallback));
+                               kernel.floating_point_operations, kernel.bytes, kernel.fallback,
+                               kernel.launches, profile_to_python(kernel.inside)));
   }
   return rows;
 }

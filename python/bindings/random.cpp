@@ -32,11 +32,30 @@ void bind_random(nb::module_& module) {
   draws.def("key", &random::key, "number"_a, "A key, two uint32 elements, from an integer.");
   draws.def("split", &random::split, "key"_a, "num"_a = 2, "num independent keys, one to a row.");
   draws.def("uniform", &random::uniform, "shape"_a = nb::tuple(), "low"_a = 0, "high"_a = 1,
-            nb::kw_only(), "dtype"_a = "float32", "key"_a = nb::none(), Keyless(), Unlocked(),
+            nb::kw_only(), default_float(), "key"_a = nb::none(), Keyless(), Unlocked(),
             "Floats from low up to but not including high, which broadcast to the shape.");
   draws.def("normal", &random::normal, "shape"_a = nb::tuple(), "mean"_a = 0, "deviation"_a = 1,
-            nb::kw_only(), "dtype"_a = "float32", "key"_a = nb::none(), Keyless(), Unlocked(),
+            nb::kw_only(), default_float(), "key"_a = nb::none(), Keyless(), Unlocked(),
             "Normally distributed floats. The parameters broadcast to the shape.");
+  draws.def("fold_in", &random::fold_in, "key"_a, "number"_a, "A key for each integer.");
+  draws.def("truncated_normal", &random::truncated_normal, "shape"_a, "lower"_a, "upper"_a,
+            nb::kw_only(), default_float(), "key"_a = nb::none(), Keyless(), Unlocked(),
+            "Standard normal floats, given that they lie between the bounds.");
+  draws.def("exponential", &random::exponential, "shape"_a = nb::tuple(), "scale"_a = 1,
+            nb::kw_only(), default_float(), "key"_a = nb::none(), Keyless(), Unlocked(),
+            "Exponentially distributed floats, whose mean is the scale.");
+  draws.def("gamma", &random::gamma, "shape"_a, "concentration"_a, "scale"_a = 1, nb::kw_only(),
+            default_float(), "key"_a = nb::none(), Keyless(), Unlocked(),
+            "Gamma distributed floats, or NaN where the concentration is not positive.");
+  draws.def("beta", &random::beta, "shape"_a, "a"_a, "b"_a, nb::kw_only(), default_float(),
+            "key"_a = nb::none(), Keyless(), Unlocked(),
+            "Beta distributed floats, or NaN where a or b is not positive.");
+  draws.def("poisson", &random::poisson, "shape"_a, "rate"_a, nb::kw_only(), "dtype"_a = "int64",
+            "key"_a = nb::none(), Keyless(), Unlocked(),
+            "Counts whose mean is the rate, or -1 where that is negative, NaN or past 2^53.");
+  draws.def("choice", &random::choice, "x"_a, "shape"_a = nb::tuple(), nb::kw_only(),
+            "replace"_a = true, "p"_a = nb::none(), "key"_a = nb::none(), Keyless(), Unlocked(),
+            "Rows of a tensor, or for a number, integers below it. p has a weight for each.");
   draws.def("randint", &random::randint, "shape"_a, "low"_a, "high"_a, nb::kw_only(),
             "dtype"_a = "int64", "key"_a = nb::none(), Keyless(), Unlocked(),
             "Integers from low up to but not including high, which broadcast to the shape.");

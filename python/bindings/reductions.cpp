@@ -29,14 +29,9 @@ void bind_running(nb::module_& module, const char* name, decltype(&cumulative_su
              "include_initial"_a = false, doc);
 }
 
-void bind_method(TensorClass& tensor, const char* name, decltype(&mean) reduction,
-                 const char* doc) {
-  tensor.def(name, reduction, "axis"_a = nb::none(), nb::kw_only(), "keepdims"_a = false, doc);
-}
-
 }  // namespace
 
-void bind_reductions(nb::module_& module, TensorClass& tensor) {
+void bind_reductions(nb::module_& module) {
   bind_typed(module, "sum", sum, "The sum. Bools and narrow integers widen to 64 bits.");
   bind_typed(module, "prod", prod, "The product. Bools and narrow integers widen to 64 bits.");
   bind_plain(module, "max", max, "The largest element, or NaN if there is one.");
@@ -46,7 +41,7 @@ void bind_reductions(nb::module_& module, TensorClass& tensor) {
   bind_plain(module, "any", any, "Whether any element is not zero.");
   bind_plain(module, "all", all, "Whether no element is zero.");
   bind_plain(module, "count_nonzero", count_nonzero, "How many elements are not zero.");
-  bind_plain(module, "mean", mean, "The mean. Bools and integers give float32.");
+  bind_plain(module, "mean", mean, "The mean. Bools and integers give the default float type.");
   bind_plain(module, "logsumexp", logsumexp, "log(sum(exp(x))), without overflow.");
   bind_tunable(module, "var", var, "correction"_a = 0.0,
                "The sum of squared deviations, divided by their number less correction.");
@@ -62,14 +57,6 @@ void bind_reductions(nb::module_& module, TensorClass& tensor) {
       "diff", &diff, "x"_a, nb::kw_only(), "axis"_a = -1, "n"_a = 1, "prepend"_a = nb::none(),
       "append"_a = nb::none(),
       "Each element less the one before, n times over, after joining on prepend and append.");
-
-  tensor.def("sum", &sum, "axis"_a = nb::none(), nb::kw_only(), "keepdims"_a = false,
-             "dtype"_a = nb::none(), "The same as plait.sum.");
-  bind_method(tensor, "mean", mean, "The same as plait.mean.");
-  bind_method(tensor, "max", max, "The same as plait.max.");
-  bind_method(tensor, "min", min, "The same as plait.min.");
-  bind_method(tensor, "any", any, "The same as plait.any.");
-  bind_method(tensor, "all", all, "The same as plait.all.");
 }
 
 }  // namespace plait::python

@@ -10,12 +10,12 @@ using Field = std::pair<const char*, Tensor Unique::*>;
 /// Defines a function that returns some members of `unique_all`, as a named tuple.
 void bind_unique(nb::module_& module, const char* name, const char* type_name,
                  const std::vector<Field>& fields, const char* doc) {
-  nb::list names;
-  for (const Field& field : fields) names.append(field.first);
-  nb::object type = nb::module_::import_("collections").attr("namedtuple")(type_name, names);
+  std::vector<const char*> names;
+  names.reserve(fields.size());
+  for (const Field& field : fields) names.push_back(field.first);
   module.def(
       name,
-      [fields, result_type = type.release()](const Tensor& x) {
+      [fields, result_type = named_tuple(type_name, names)](const Tensor& x) {
         const Unique unique = without_gil([&] { return unique_all(x); });
         Tensors members;
         for (const Field& field : fields) members.push_back(unique.*field.second);

@@ -10,6 +10,20 @@ void bind_special(nb::module_& module) {
       "special", "Special functions of real numbers, with the names of `torch.special`.");
   functions.def("gammaln", gammaln, "x"_a,
                 "The logarithm of the absolute value of the gamma function.");
+  functions.def("lgamma", gammaln, "x"_a, "The same as `gammaln`.");
+  functions.def("betaln", betaln, "a"_a, "b"_a,
+                "The logarithm of the beta function's absolute value.");
+  functions.def("multigammaln", multigammaln, "x"_a, "d"_a,
+                "The logarithm of the gamma function of `d` variables.");
+  functions.def("ndtr", ndtr, "x"_a, "The standard normal distribution function.");
+  functions.def("log_ndtr", log_ndtr, "x"_a, "log(ndtr(x)), which does not underflow.");
+  functions.def("ndtri", ndtri, "x"_a, "The inverse of `ndtr`.");
+  functions.def("ndtri_exp", ndtri_exp, "x"_a, "The inverse of `log_ndtr`.");
+  functions.def("xlogy", xlogy, "x"_a, "y"_a,
+                "x * log(y), which is 0 where x is, unless y is NaN.");
+  functions.def("xlog1py", xlog1py, "x"_a, "y"_a, "As `xlogy`, for log1p(y).");
+  functions.def("entr", entr, "x"_a, "-xlogy(x, x), or minus infinity for a negative x.");
+  functions.def("logit", logit, "x"_a, "The inverse of `sigmoid`.");
   functions.def("digamma", digamma, "x"_a, "The derivative of `gammaln`.");
   functions.def("i0", i0, "x"_a, "The modified Bessel function of the first kind, of order 0.");
   functions.def("i1", i1, "x"_a, "The modified Bessel function of the first kind, of order 1.");

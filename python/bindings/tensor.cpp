@@ -65,6 +65,9 @@ void bind_memory(nb::module_& module) {
   });
   module.def("_unborrowed", &unborrowed, Unlocked());
   module.def("_same_value", [](const Tensor& left, const Tensor& right) { return left.is(right); });
+  module.def("_place_number", [](const Variable& variable) {
+    return reinterpret_cast<uintptr_t>(variable.place());
+  });
   module.def("_same_place",
              [](const Variable& left, const Variable& right) { return left.is(right); });
 }
@@ -124,6 +127,8 @@ void bind_protocols(TensorClass& tensor) {
            "The elements, as nested lists.");
   delegate(tensor, "__dlpack_device__", "dlpack_device",
            "def __dlpack_device__(self) -> tuple[int, int]");
+  delegate(tensor, "__deepcopy__", "deep_copy",
+           "def __deepcopy__(self, memo: dict[typing.Any, typing.Any], /) -> Tensor");
   tensor.def("__copy__", &Variable::value);
   // NumPy's operators then leave `array + tensor` to the tensor.
   tensor.attr("__array_priority__") = 100;
@@ -155,7 +160,7 @@ TensorClass bind_tensor(nb::module_& module) {
       module, "Tensor", nb::is_weak_referenceable(),
       "A lazy array. Operators record what to compute, and reading elements computes it.\n\n"
       "`x += y` and `x[i] = y` give this object a new value. Tensors that were made from it,\n"
-      "and NumPy's views of it, keep the old one. Writing to a slice of a tensor is an error.");
+      "and NumPy's views of it, keep the old one. A write to a slice of it reaches it too.");
   tensor
       .def_prop_ro(
           "dtype", [](const Variable& self) { return self.value().dtype(); },

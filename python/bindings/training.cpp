@@ -37,7 +37,7 @@ LearningRate learning_rate_of(nb::handle optimizer, nb::handle rate) {
 
 void bind_optimizers(nb::module_& module) {
   nb::class_<Optimizer>(module, "Optimizer", nb::dynamic_attr(), nb::is_weak_referenceable(),
-                        "What SGD and AdamW have in common.")
+                        "What SGD, Adam and AdamW have in common.")
       .def("step", &Optimizer::step, "gradients"_a, Unlocked(),
            "Updates every parameter in place from the gradient of its name, or on failure none."
            "\n\nOther gradients are passed over, so several optimisers can share out one model.")
@@ -72,6 +72,43 @@ void bind_optimizers(nb::module_& module) {
           },
           "parameters"_a, "learning_rate"_a = 1e-3, "betas"_a = AdamWOptions().betas,
           "eps"_a = 1e-8, "weight_decay"_a = 0.01);
+  nb::class_<Adam, Optimizer>(module, "Adam",
+                              "As AdamW, but any weight decay is added to the gradient.")
+      .def(
+          "__init__",
+          [](nb::pointer_and_handle<Adam> self, nb::handle parameters, nb::handle rate,
+             std::pair<double, double> betas, double eps, double weight_decay) {
+            new (self.p) Adam(variables_of(parameters, "parameters"),
+                              learning_rate_of(self.h, rate), {betas, eps, weight_decay});
+          },
+          "parameters"_a, "learning_rate"_a = 1e-3, "betas"_a = AdamOptions().betas, "eps"_a = 1e-8,
+          "weight_decay"_a = 0.0);
+}
+
+void bind_lbfgs(nb::module_& module) {
+  nb::class_<LBFGS>(module, "LBFGS", nb::is_weak_referenceable(),
+                    "The quasi-Newton method of limited memory on a module or a dict of Tensors, "
+                    "for a smooth loss without noise.")
+      .def(
+          "__init__",
+          [](LBFGS* self, nb::handle parameters, int64_t iterations, int64_t history,
+             double tolerance) {
+            new (self)
+                LBFGS(variables_of(parameters, "parameters"), {iterations, history, tolerance});
+          },
+          "parameters"_a, nb::kw_only(), "max_iterations"_a = LBFGSOptions().max_iterations,
+          "history_size"_a = LBFGSOptions().history_size, "tolerance"_a = LBFGSOptions().tolerance)
+      .def(
+          "minimize",
+          [type = named_tuple("Minimum", {"loss", "iterations", "converged"})](
+              const LBFGS& self, const std::function<Tensor()>& loss) {
+            const Minimum found = without_gil([&] { return self.minimize(loss); });
+            return nb::borrow<nb::tuple>(type(found.loss, found.iterations, found.converged));
+          },
+          "loss"_a,
+          "Moves the parameters to a local minimum of `loss()`, which reads them, in one compiled "
+          "loop. Gives the loss, the number of iterations, and whether the gradient came within "
+          "the tolerance.");
 }
 
 void bind_schedules(nb::module_& module) {
@@ -147,6 +184,7 @@ void bind_training(nb::module_& module) {
   nb::module_ submodule =
       module.def_submodule("optim", "Optimisers, learning-rate schedules and gradient clipping.");
   bind_optimizers(submodule);
+  bind_lbfgs(submodule);
   bind_schedules(submodule);
   bind_clipping(submodule);
   bind_files(module);

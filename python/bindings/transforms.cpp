@@ -49,6 +49,30 @@ void bind_derivatives(nb::module_& module) {
         };
         return custom_vjp(function, backward)(arguments);
       });
+  module.def(
+      "_custom_jvp",
+      [](const TensorFunction& function,
+         const std::function<Optionals(const Tensors&, const Tensors&, const Tensors&)>& rule,
+         const Tensors& arguments) {
+        const auto forward = [rule](const Tensors& inputs, const Tensors& results,
+                                    const Tensors& tangents) {
+          return with_unset(rule(inputs, results, tangents));
+        };
+        return custom_jvp(function, forward)(arguments);
+      });
+  module.def("_checkpoint", [](const TensorFunction& function, const Tensors& arguments) {
+    return checkpoint(function)(arguments);
+  });
+  module.def("_jacobian",
+             [](const TensorFunction& function, const Tensors& arguments, bool is_forward) {
+               return (is_forward ? jacfwd : jacrev)(function)(arguments);
+             });
+  module.def("_eval_shape", [](const TensorFunction& function, const Tensors& arguments) {
+    std::vector<std::pair<DType, SizeList>> specs;
+    for (const auto& [dtype, shape] : eval_shape(function, arguments))
+      specs.emplace_back(dtype, shape);
+    return specs;
+  });
   module.def("_is_differentiated", &is_differentiated);
   module.def("_is_parameter", [](const Variable& variable) { return variable.is_parameter(); });
   module.def("_stop_gradient", &stop_gradient);
@@ -175,6 +199,22 @@ void bind_transforms(nb::module_& module) {
   module.def("_cond", &cond);
   module.def("_while_loop", &while_loop, "condition"_a, "body"_a, "initial"_a,
              "max_iterations"_a.none());
+  module.def("_switch", &switch_case);
+  module.def("_fori_loop", &fori_loop);
+  module.def("_associative_scan", &associative_scan);
+  using Pair = std::pair<Tensors, Tensors>;
+  module.def(
+      "_scan",
+      [](const std::function<Pair(const Tensors&, const Tensors&)>& body, const Tensors& initial,
+         const Tensors& xs, const std::optional<Size>& length, bool reverse) {
+        const auto round = [&](const Tensors& carry, const Tensors& x) -> Scanned {
+          const Pair next = body(carry, x);
+          return {next.first, next.second};
+        };
+        const Scanned last = scan(round, initial, xs, length, reverse);
+        return Pair(last.carry, last.ys);
+      },
+      "body"_a, "initial"_a, "xs"_a, "length"_a.none(), "reverse"_a);
 }
 
 }  // namespace plait::python

@@ -92,6 +92,13 @@ void bind_types(nb::module_& module, TensorClass& tensor) {
       "isdtype", is_of_kind, "dtype"_a, "kind"_a,
       R"(Whether `dtype` is of a kind: a name such as "real floating", a type, or a tuple.)");
   bind_limits(module);
+  module.def(
+      "default_dtype", &default_dtype,
+      "The type of Python's floats where nothing else decides, and of new tensors and layers.");
+  module.def("set_default_dtype", &set_default_dtype, "dtype"_a,
+             "Makes float32 or float64 the default, for all threads. ONNX models, PyTorch's graphs "
+             "and language models keep their own types.");
+  bind_scope<DefaultDtypeScope, DType>(module, "_DefaultDtypeScope");
 
   module.def("quantize", &quantize, "x"_a, "scale"_a, "zero_point"_a = nb::none(), nb::kw_only(),
              "dtype"_a = nb::none(), "axis"_a = -1, "block_size"_a = 0,

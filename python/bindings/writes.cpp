@@ -7,7 +7,8 @@
 namespace plait::python {
 
 void write_to(const Variable& target, const std::function<Tensor(const Tensor&)>& update) {
-  if (target.is_view_of_another()) {
+  const std::optional<Variable::View> view = target.view();
+  if (view && !view->updater) {
     throw ArgumentError(
         "this tensor is a view of another, which a write to it would not change: write to that "
         "one, as in `m[i, j] = v` or `m[i] += v`, or make this one a copy with "
@@ -15,8 +16,18 @@ void write_to(const Variable& target, const std::function<Tensor(const Tensor&)>
   }
   const Released released;
   // A trace only records the write.
-  const UpdateLock lock(runs_inline() ? Variables() : Variables{target});
-  target.assign(update(target.value()));
+  const UpdateLock lock(runs_inline() ? Variables() : Variables{view ? view->base : target});
+  if (!view) return target.assign(update(target.value()));
+  // As in NumPy, the write starts from what the base holds now.
+  Tensor part;
+  const Tensor whole = view->updater(view->base.value(), [&](const Tensor& old) {
+    // Assigning to a variable is what checks that the type and the shape stay.
+    const Variable checked(old);
+    checked.assign(update(old));
+    return part = checked.value();
+  });
+  view->base.assign(whole);
+  target.assign(part);
 }
 
 void mark_views(nb::handle views, nb::handle base) {

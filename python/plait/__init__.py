@@ -1,5 +1,6 @@
 """Plait compiles neural networks and array programs to native code, inside your process."""
 
+import copyreg as _copyreg
 import sys as _sys
 from math import e as e, inf as inf, nan as nan, pi as pi
 from typing import Any as _Any
@@ -7,7 +8,7 @@ from typing import Any as _Any
 # First, so that an environment's own C++ runtime is loaded rather than the system's older one.
 import numpy as _np
 
-from . import _core, _devices, _dtypes, _processes, lm as lm, onnx as onnx
+from . import _core, _devices, _dtypes, _processes, linalg as linalg, lm as lm, onnx as onnx
 from ._arrays import asarray as asarray, from_dlpack as from_dlpack
 from ._cancellation import Cancellation as Cancellation
 from ._compute import (
@@ -17,7 +18,14 @@ from ._compute import (
     reindex as reindex,
     reindex_reduce as reindex_reduce,
 )
-from ._control_flow import cond as cond, while_loop as while_loop
+from ._control_flow import (
+    associative_scan as associative_scan,
+    cond as cond,
+    fori_loop as fori_loop,
+    scan as scan,
+    switch as switch,
+    while_loop as while_loop,
+)
 from ._core import *  # noqa: F403
 from ._devices import (
     DeviceInfo as DeviceInfo,
@@ -43,14 +51,22 @@ from ._model import (
 )
 from ._namespace_info import __array_namespace_info__ as __array_namespace_info__
 from ._transforms import (
+    ShapeDtype as ShapeDtype,
+    checkpoint as checkpoint,
+    custom_jvp as custom_jvp,
     custom_vjp as custom_vjp,
+    eval_shape as eval_shape,
     grad as grad,
+    hessian as hessian,
+    jacfwd as jacfwd,
+    jacrev as jacrev,
     jvp as jvp,
     stop_gradient as stop_gradient,
     value_and_grad as value_and_grad,
     vjp as vjp,
     vmap as vmap,
 )
+from ._trees import tree_leaves as tree_leaves, tree_map as tree_map
 
 __array_api_version__ = "2025.12"
 newaxis = None
@@ -73,6 +89,8 @@ string = _dtypes.numpy_type("string")
 
 _devices.offer_wheels()
 _processes.start()
+# An operator is then copied and pickled by its name, as a Python function is.
+_copyreg.pickle(type(_core.relu), lambda function: function.__qualname__)
 
 # Registering the submodules makes `import plait.nn` and `from plait.optim import AdamW` work.
 for _name in ("distributed", "fft", "nn", "optim", "random", "special"):

@@ -1,7 +1,9 @@
 """The way of tensors to and from NumPy, DLPack and Python's own values."""
 
 import contextlib
+import operator
 import sys
+import weakref
 from typing import Any, cast
 
 import numpy as np
@@ -23,7 +25,7 @@ def asarray(
 ) -> Tensor:
     """A tensor with the value of an array, a number, or nested lists of them.
 
-    Python's floats become float32 and its integers int64. An array keeps its element type, and is
+    Python's floats get the default type, and its integers int64. An array keeps its type, and is
     copied, so that changing it later changes no tensor. With `copy=False` its memory is shared
     instead, and it is an error if that cannot be. One on a CUDA device stays there, unless `device`
     says otherwise.
@@ -124,8 +126,8 @@ def _from_python(value: Any, dtype: DTypeLike | None) -> NDArray[Any]:
         value = value[0]
     if dtype is not None or isinstance(value, NUMPY_TYPES):
         return array
-    narrower = {"float64": np.float32, "complex128": np.complex64}
-    return array.astype(narrower.get(array.dtype.name, array.dtype), copy=False)
+    kind = {"float64": float, "complex128": complex}.get(array.dtype.name)
+    return array if kind is None else array.astype(type_name(kind), copy=False)
 
 
 def view_dlpack(source: Any) -> NDArray[Any]:
@@ -256,8 +258,18 @@ def format_tensor(tensor: Tensor, specification: str) -> str:
     return format(item(tensor), specification) if specification else show(tensor)
 
 
+# Several objects may stand for one place, as a tied weight's do. A pickle has only one of them.
+_pickled: "weakref.WeakValueDictionary[int, Tensor]" = weakref.WeakValueDictionary()
+
+
 def reduce(tensor: Tensor) -> tuple[Any, ...]:
-    return asarray, (np.array(tensor),)
+    first = _pickled.setdefault(_core._place_number(tensor), tensor)
+    return (asarray, (np.array(tensor),)) if first is tensor else (operator.getitem, ([first], 0))
+
+
+def deep_copy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
+    copies: dict[int, tuple[Tensor, Tensor]] = memo.setdefault("plait", {})
+    return copies.setdefault(_core._place_number(tensor), (tensor, asarray(tensor, copy=True)))[1]
 
 
 def item(tensor: Tensor) -> Any:

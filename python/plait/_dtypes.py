@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from . import _core
+
 STANDARD = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float32", "float64", "complex64", "complex128"),
@@ -18,9 +20,6 @@ PACKED = {
 FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
 # These come from ml_dtypes, which takes longer to import than a model does to load.
 EXTENDED = ("bfloat16", *PACKED, *FLOAT8)
-
-# Python's own types stand for the default of their kind.
-_DEFAULTS: dict[object, str] = {float: "float32", complex: "complex64", "string": "string"}
 
 
 @functools.cache
@@ -36,7 +35,12 @@ def numpy_type(name: str) -> np.dtype[Any]:
 
 
 def type_name(dtype: DTypeLike) -> str:
-    if isinstance(dtype, type | str) and (dtype in _DEFAULTS or dtype in EXTENDED):
-        return _DEFAULTS.get(dtype, str(dtype))
+    """Python's `float` and `complex` stand for the default of their kind."""
+    if dtype is float:
+        return _core.default_dtype().name
+    if dtype is complex:
+        return np.promote_types(_core.default_dtype(), np.complex64).name
+    if isinstance(dtype, str) and (dtype == "string" or dtype in EXTENDED):
+        return dtype
     described = np.dtype(dtype)
     return "string" if described.kind in "UT" else described.name

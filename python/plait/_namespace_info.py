@@ -4,7 +4,7 @@ from typing import Any
 
 from . import _core
 from ._devices import devices
-from ._dtypes import STANDARD, numpy_type
+from ._dtypes import STANDARD, numpy_type, type_name
 
 
 class _NamespaceInfo:
@@ -22,8 +22,8 @@ class _NamespaceInfo:
     def default_dtypes(self, *, device: Any = None) -> dict[str, Any]:
         _core.empty((0,), device=device)  # Refuses a device that is not there.
         kinds = {
-            "real floating": "float32",
-            "complex floating": "complex64",
+            "real floating": type_name(float),
+            "complex floating": type_name(complex),
             "integral": "int64",
             "indexing": "int64",
         }

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _core
 from ._arrays import asarray
@@ -16,6 +16,7 @@ from ._trees import (
     map_tree,
     split,
     tensors_like,
+    tree_leaves,
 )
 
 Function = Callable[..., Any]
@@ -164,6 +165,16 @@ def _unit_cotangent(result: Any, has_aux: bool) -> Any:
     return (one, map_tree(lambda _: None, result[1])) if has_aux else one
 
 
+def _chosen_arguments(name: str, argnums: int | Sequence[int], count: int) -> list[int]:
+    positions = [argnums] if isinstance(argnums, int) else list(argnums)
+    if not all(-count <= position < count for position in positions):
+        raise ArgumentError(f"{name}: argnums is {argnums}, but {count} positional arguments came")
+    chosen = [position % count for position in positions]
+    if len(set(chosen)) < len(chosen):
+        raise ArgumentError(f"{name}: argnums {argnums} repeats an argument")
+    return chosen
+
+
 def value_and_grad(
     function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Function:
@@ -173,18 +184,10 @@ def value_and_grad(
     module is a dict with the names of its `parameters()`. With `has_aux`, `function` returns a
     pair, whose second part is passed on with the value.
     """
-    positions = [argnums] if isinstance(argnums, int) else list(argnums)
 
     @functools.wraps(function, updated=())
     def with_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        if not all(-len(args) <= position < len(args) for position in positions):
-            raise ArgumentError(
-                f"grad: argnums is {argnums}, but {len(args)} positional arguments came"
-            )
-        chosen = [position % len(args) for position in positions]
-        if len(set(chosen)) < len(chosen):
-            raise ArgumentError(f"grad: argnums {argnums} repeats an argument")
-
+        chosen = _chosen_arguments("grad", argnums, len(args))
         # A parameter that also comes as another argument is a constant there.
         _find_new_parameters([args[position] for position in chosen])
         others = _holding_parameters_fixed(args)
@@ -214,6 +217,48 @@ def grad(
         return (gradients, result[1]) if has_aux else gradients
 
     return gradient
+
+
+def _jacobian(function: Function, argnums: int | Sequence[int], *, is_forward: bool) -> Function:
+    name = "jacfwd" if is_forward else "jacrev"
+
+    @functools.wraps(function, updated=())
+    def jacobian(*args: Any, **kwargs: Any) -> Any:
+        chosen = _chosen_arguments(name, argnums, len(args))
+        primals = tuple(args[position] for position in chosen)
+        if any(is_module(leaf) or _is_parameter(leaf) for leaf in tree_leaves(primals)):
+            raise ArgumentError(f"{name}: a module's parameters need grad, vjp or jvp")
+        tensors, arguments = split(primals, _is_differentiable)
+
+        def of_chosen(*inside: Any) -> Any:
+            replaced = dict(zip(chosen, inside, strict=True))
+            return function(*(replaced.get(n, other) for n, other in enumerate(args)), **kwargs)
+
+        flat = FlatFunction(of_chosen, arguments, _is_differentiable)
+        blocks = _core._jacobian(flat, tensors, is_forward)
+        rows = [arguments.build(row, keep_others=False) for row in blocks]
+        is_one = isinstance(argnums, int)
+        return flat.result.build((row[0] if is_one else row for row in rows), keep_others=False)
+
+    return jacobian
+
+
+def jacfwd(function: Function, argnums: int | Sequence[int] = 0) -> Function:
+    """A function that returns the derivative of each result for each tensor of argument `argnums`.
+
+    That has the result's axes and then the argument's. It takes time for each argument's element.
+    """
+    return _jacobian(function, argnums, is_forward=True)
+
+
+def jacrev(function: Function, argnums: int | Sequence[int] = 0) -> Function:
+    """As `jacfwd`, but it takes time for each element of the results."""
+    return _jacobian(function, argnums, is_forward=False)
+
+
+def hessian(function: Function, argnums: int | Sequence[int] = 0) -> Function:
+    """A function that returns the second derivatives."""
+    return jacfwd(jacrev(function, argnums), argnums)
 
 
 def _spread_axes(axes: Any, tree: Any, what: str) -> list[int | None]:
@@ -290,3 +335,60 @@ def custom_vjp(
         return flat.result.build(results)
 
     return custom
+
+
+def custom_jvp(
+    function: Function, forward: Callable[[tuple[Any, ...], Any, tuple[Any, ...]], Any], /
+) -> Function:
+    """`function`, differentiated in both modes by `forward(arguments, result, tangents)`.
+
+    That returns the tangent of the result, and must be linear in `tangents`.
+    """
+
+    @functools.wraps(function, updated=())
+    def custom(*args: Any) -> Any:
+        tensors, arguments = split(args)
+        flat = FlatFunction(function, arguments)
+
+        def rule(
+            inputs: Sequence[Tensor], results: Sequence[Tensor], tangents: Sequence[Tensor]
+        ) -> list[Any]:
+            given = forward(
+                arguments.build(inputs),
+                flat.result.build(results),
+                arguments.build(tangents, keep_others=False),
+            )
+            return tensors_like(flat.result.leaves_of(given, "custom_jvp: the tangent"), results)
+
+        results = _core._custom_jvp(flat, rule, tensors)
+        return flat.result.build(results)
+
+    return custom
+
+
+def checkpoint(function: Function, /) -> Function:
+    """The same function, of which a backward pass keeps only the arguments, and runs it again."""
+
+    @functools.wraps(function, updated=())
+    def recomputed(*args: Any, **kwargs: Any) -> Any:
+        tensors, arguments = split((args, kwargs))
+        flat = FlatFunction(lambda given, named: function(*given, **named), arguments)
+        results = _core._checkpoint(flat, tensors)
+        return flat.result.build(results)
+
+    return recomputed
+
+
+class ShapeDtype(NamedTuple):
+    """A tensor without its elements."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+
+
+def eval_shape(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """What `function` returns, with a ShapeDtype for each tensor. Nothing runs or changes."""
+    tensors, arguments = split((args, kwargs))
+    flat = FlatFunction(lambda given, named: function(*given, **named), arguments)
+    specs = _core._eval_shape(flat, tensors)
+    return flat.result.build(ShapeDtype(shape, dtype) for dtype, shape in specs)

@@ -54,6 +54,24 @@ def map_tree(function: Callable[[Any], Any], tree: Any) -> Any:
     return _like(tree, [map_tree(function, child) for child in children])
 
 
+def tree_map(function: Callable[..., Any], tree: Any, /, *others: Any) -> Any:
+    """Applies `function` to each leaf of `tree`, and to what `others` have in the same place.
+
+    Lists, tuples, dicts and dataclasses are branches, None is an empty one, and all else is a leaf.
+    """
+    leaves: list[Any] = []
+    form = Structure(tree, lambda value: value is not None, leaves)
+    theirs = [form.leaves_of(other, "tree_map") for other in others]
+    return form.build(map(function, leaves, *theirs))
+
+
+def tree_leaves(tree: Any, /) -> list[Any]:
+    """The leaves that `tree_map` visits, in order."""
+    leaves: list[Any] = []
+    tree_map(leaves.append, tree)
+    return leaves
+
+
 class Structure:
     """A tree without its leaves. Whatever is neither a leaf nor a container stays in it."""
 

@@ -1,6 +1,6 @@
 #include "autodiff/reverse.h"
 #include "autodiff/rules.h"
-#include "graph/traversal.h"
+#include "graph/control_flow.h"
 #include "ops/attention/attention.h"
 #include "ops/core/core.h"
 #include "trace/staging.h"
@@ -10,20 +10,9 @@ namespace {
 
 using namespace ops;
 
-/// `value`, which stands for `plain`, with a batch axis.
-Tensor repeated(const Tensor& value, const Tensor& plain, const Expr& size) {
-  return broadcast_to(value, joined({size}, shape_of(plain)));
-}
-
-Tensors repeated(Tensors values, const Tensors& plain, const Expr& size) {
+Tensors all_repeated(Tensors values, const Tensors& plain, const Expr& size) {
   for (int n = 0; n < count(values); ++n) values[n] = repeated(values[n], plain[n], size);
   return values;
-}
-
-/// `chosen` where the batch's flag is set.
-Tensor choose(const Tensor& flags, const Tensor& chosen, const Tensor& otherwise) {
-  const Shape column = joined(shape_of(flags), Shape(rank_of(chosen) - 1, 1));
-  return where(reshape(flags, column), chosen, otherwise);
 }
 
 /// The attributes of a composite that wraps a batch of another.
@@ -70,7 +59,7 @@ struct BatchingRule {
   bool is_batched(int position) const {
     return rank_of(operands[position]) > rank_of(node.inputs[position]);
   }
-  Tensors all_batched() const { return repeated(operands, node.inputs, size); }
+  Tensors all_batched() const { return all_repeated(operands, node.inputs, size); }
   Shape widened_shape(const Shape& plain) const { return joined({size}, plain); }
 
   /// Expressions over the axes of `domain`, once that has a batch axis in front.
@@ -140,6 +129,7 @@ struct BatchingRule {
 
   Tensors operator()(const Composite& whole) const {
     if (whole.name == attention_name && node.types.size() == 1) return {batched_attention(whole)};
+    if (whole.batching) return whole.batching(operands, all_batched());
     if (!whole.derivative) return batch(whole.body, operands, size);
     const auto flags =
         map_each(sequence(0, count(operands)), [&](int n) { return is_batched(n) ? 1 : 0; });
@@ -158,85 +148,22 @@ struct BatchingRule {
     return attention({all[0], all[1], all[2], part(all, first_extra)}, score, undefined, has_sink);
   }
 
-  /// Where positions disagree, each case runs that some position takes.
   Tensors operator()(const Branch& choice) const {
-    const Tensors arguments = part(operands, 1);
-    if (!is_batched(0)) {
-      const auto batched = [&](const Function& body) {
-        return trace_like(arguments,
-                          [&](const Tensors& all) { return batch_all(body, all, size); });
-      };
-      return branch(operands[0], map_each(choice.cases, batched), arguments);
-    }
-    Tensors results;
-    for (int number = 0; number < count(choice.cases); ++number) {
-      const Function& body = choice.cases[number];
-      const Tensors all = joined({equal(operands[0], number)}, arguments);
-      const Function taken = trace_like(all, [&](const Tensors& inside) {
-        return batch_where(inside[0], body, part(inside, 1));
-      });
-      const Function skipped{taken.inputs, or_zeros({}, taken.outputs)};
-      const Tensors outputs = branch(cast(is_any(all[0]), DType::Int64), {skipped, taken}, all);
-      if (number == 0) results = outputs;
-      for (int n = 0; n < count(results) && number > 0; ++n) {
-        results[n] = choose(all[0], outputs[n], results[n]);
-      }
-    }
-    return results;
+    return batch_branch(choice, node, operands, size);
   }
-
-  static Tensor is_any(const Tensor& flags) {
-    return reshape(reduce(MapOp::Maximum, flags, {0}), {});
-  }
-
-  /// Positions whose flag is not set repeat the work of one that is. On their own values they might
-  /// read out of range, loop for ever or spoil a gradient.
-  Tensors batch_where(const Tensor& flags, const Function& body, Tensors arguments) const {
-    const Tensor numbers = where(flags, positions({size}, 0), 0);
-    const Tensor active = reduce(MapOp::Maximum, numbers, {0});
-    for (int n = 0; n < count(arguments); ++n) {
-      if (rank_of(arguments[n]) == rank_of(body.inputs[n])) continue;
-      arguments[n] = choose(flags, arguments[n], stop_gradient(take(arguments[n], active, 0)));
-    }
-    return batch_all(body, arguments, size);
-  }
-
-  /// The loop runs until all positions are done, and those that are keep their values.
-  Tensors operator()(const While& loop) const {
-    const Tensors all = joined(part(all_batched(), 0, loop.carried), part(operands, loop.carried));
-    const auto goes_on = [&](const Tensors& inside) {
-      return batch_all(loop.condition, inside, size)[0];
-    };
-    const auto condition = [&](const Tensors& inside) -> Tensors {
-      return {is_any(goes_on(inside))};
-    };
-    const auto body = [&](const Tensors& inside) {
-      const Tensor flags = goes_on(inside);
-      Tensors next = batch_where(flags, loop.body, inside);
-      for (int n = 0; n < count(next); ++n) {
-        next[n] = choose(flags, next[n], n < loop.carried ? inside[n] : zeros_of(type_of(next[n])));
-      }
-      return next;
-    };
-    Tensors results = repeat_while(
-        {trace_like(all, condition), trace_like(all, body), loop.carried, loop.bound}, all);
-    for (int n = loop.carried; n < count(results); ++n) results[n] = swapaxes(results[n], 0, 1);
-    return results;
-  }
+  Tensors operator()(const While& loop) const { return batch_loop(loop, node, operands, size); }
 
   /// A loop calls the function once for each position.
   Tensors operator()(const Extern& /*call*/) const {
     const Tensors all = joined({size_value(0)}, operands);
-    const auto condition = [](const Tensors& inside) -> Tensors { return {inside[0] >= 0}; };
     const auto body = [&](const Tensors& inside) {
       const Tensors arguments = map_each(sequence(0, count(operands)), [&](int n) {
         return is_batched(n) ? take(inside[n + 1], inside[0], 0) : inside[n + 1];
       });
       return joined({inside[0] + 1}, node.with_inputs(arguments));
     };
-    const Tensors stacks =
-        repeat_while({trace_like(all, condition), trace_like(all, body), 1, specialize(size)}, all);
-    return repeated(part(stacks, 1), node.results(), size);
+    const Tensors stacks = repeat_while({always_true(all), trace_like(all, body), 1, size}, all);
+    return all_repeated(part(stacks, 1), node.results(), size);
   }
 
   template <class Other>
@@ -251,24 +178,30 @@ struct BatchingRule {
 
 }  // namespace
 
+Tensor repeated(const Tensor& value, const Tensor& plain, const Expr& size) {
+  return broadcast_to(value, joined({size}, shape_of(plain)));
+}
+
+Tensors batch_node(const Node& node, const Tensors& operands, const Expr& size) {
+  const bool is_plain = std::ranges::equal(operands, node.inputs, {}, rank_of, rank_of);
+  const OriginScope scope(node.origin);
+  return is_plain ? node.with_inputs(operands)
+                  : std::visit(BatchingRule{node, operands, size}, node.operation);
+}
+
 Tensors batch(const Function& function, const Tensors& arguments, const Expr& size) {
   Renaming values;
   values.set(function.inputs, arguments);
   const TensorSet inputs(function.inputs.begin(), function.inputs.end());
   for (const Node* node : topological_order(
            function.outputs, [&](const Tensor& tensor) { return inputs.contains(tensor); })) {
-    const Tensors operands = values(node->inputs);
-    const bool is_plain = std::ranges::equal(operands, node->inputs, {}, rank_of, rank_of);
-    const OriginScope scope(node->origin);
-    values.set(node->results(),
-               is_plain ? node->with_inputs(operands)
-                        : std::visit(BatchingRule{*node, operands, size}, node->operation));
+    values.set(node->results(), batch_node(*node, values(node->inputs), size));
   }
   return values(function.outputs);
 }
 
 Tensors batch_all(const Function& function, const Tensors& arguments, const Expr& size) {
-  return repeated(batch(function, arguments, size), function.outputs, size);
+  return all_repeated(batch(function, arguments, size), function.outputs, size);
 }
 
 }  // namespace plait

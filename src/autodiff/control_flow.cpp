@@ -1,11 +1,14 @@
+#include "graph/control_flow.h"
+
 #include "autodiff/reverse.h"
 #include "autodiff/rules.h"
 #include "base/narrow_types.h"
-#include "graph/traversal.h"
 #include "ops/core/core.h"
+#include "passes/passes.h"
 
-// The reverse derivatives of branches and loops. Each runs its forward work again, inside a branch
-// or a loop of its own.
+// The reverse derivatives of branches and loops. That of a branch runs the forward work again. That
+// of a loop has a twin of the loop record what the rounds need, and `merge_loops` later makes one
+// loop of the two.
 
 namespace plait {
 namespace {
@@ -28,35 +31,11 @@ std::vector<int> positions_of(const std::vector<bool>& flags) {
   return positions;
 }
 
-Tensors pick(const Tensors& tensors, const std::vector<int>& positions) {
-  return map_each(positions, [&](int position) { return tensors[position]; });
-}
-
 /// The inverse of `pick`, with the other places unset.
 Tensors spread(const Tensors& tensors, const std::vector<int>& positions, int size) {
   Tensors all(size);
   for (int n = 0; n < count(positions); ++n) all[positions[n]] = tensors[n];
   return all;
-}
-
-/// Runs the loop again, and gives the number of its rounds and then what it carried into each.
-Tensors record_rounds(const While& loop, const Tensors& operands) {
-  const Tensors counted = joined({size_value(0)}, operands);
-  const auto own = [](const Tensors& all) { return part(all, 1); };
-  const auto condition = [&](const Tensors& all) { return call(loop.condition, own(all)); };
-  const auto body = [&](const Tensors& all) {
-    Tensors results = joined({all[0] + 1}, part(call(loop.body, own(all)), 0, loop.carried));
-    for (const Tensor& value : part(own(all), 0, loop.carried)) {
-      // Rounds of packed integers would not start on a byte.
-      const DType dtype = value.dtype();
-      results.push_back(is_integer(dtype) ? cast(value, unpacked_type(dtype)) : value);
-    }
-    return results;
-  };
-  const Tensors results = repeat_while(
-      {trace_like(counted, condition), trace_like(counted, body), loop.carried + 1, loop.bound},
-      counted);
-  return joined({results[0]}, part(results, loop.carried + 1));
 }
 
 /// Which carried values the given cotangents reach, in however many rounds. Any other would get a
@@ -75,39 +54,102 @@ std::vector<bool> reached_carries(const While& loop, const Tensors& cotangents) 
   return part(is_reached, 0, loop.carried);
 }
 
-/// Whether `term` is the cotangent of a lookup at one position. Updates that share a place must be
-/// summed among themselves first, or a large total would round each of them away.
-bool adds_one_row_to_zeros(const Tensor& term) {
-  const auto* scatter = as<Scatter>(term);
-  if (scatter == nullptr || scatter->op != MapOp::Add) return false;
-  const Tensors& operands = Node::of(term).inputs;
-  const std::optional<Scalar> base = repeated_constant(operands[0]);
-  const auto is_one_position = [](const Tensor& x) { return repeated_element(x).has_value(); };
-  const Indices own_places = identity_indices(shape_of(operands[1]));
-  const auto keeps_apart = [&](const Expr& index) {
-    return index.constant() || contains(scatter->indices, index);
-  };
-  return base && base->real() == 0 && std::ranges::all_of(own_places, keeps_apart) &&
-         std::all_of(operands.begin() + 2, operands.end(), is_one_position);
+/// Whether the backward pass should read a node's results from memory rather than compute them
+/// again. `varying` are the tensors that would have to be recorded for that.
+bool is_worth_recording(const Node& node, const TensorSet& varying) {
+  constexpr double fewest_terms = 16;
+  if (const auto* map = node.as<Map>()) return is_function_call(map->op);
+  if (node.as<Contract>() != nullptr) {
+    return estimate(shape_of(node.inputs[0]).back()) >= fewest_terms;
+  }
+  if (node.as<Reduce>() != nullptr || node.as<Gather>() != nullptr ||
+      node.as<Reindex>() != nullptr) {
+    const auto elements = [](const Tensor& x) { return estimate(element_count(shape_of(x))); };
+    return (node.as<Reduce>() != nullptr || varying.contains(node.inputs[0])) &&
+           elements(node.inputs[0]) >= fewest_terms * elements(node.result());
+  }
+  if (const auto* whole = node.as<Composite>()) {
+    const std::array cheap{any_position_name, repeat_active_name, stop_gradient_name};
+    return !contains(cheap, whole->name);
+  }
+  return node.as<Concat>() == nullptr && node.as<Scatter>() == nullptr;
 }
 
-/// Adds one round's cotangent to the total of all rounds. That of a lookup is a scatter into zeros,
-/// and scattering into the total instead lets the loop do it in place. A loop that reads one row of
-/// a sequence in each round then takes time in proportion to the length, and not to its square.
-Tensor add_to_carried(Tensor total, const Tensor& cotangent) {
-  if (!Node::is_set(total) || !Node::is_set(cotangent)) return accumulate(total, cotangent);
-  const auto add = [&](const Tensor& term) {
-    if (!adds_one_row_to_zeros(term)) return total + term;
-    Tensors operands = Node::of(term).inputs;
-    operands[0] = total;
-    return Node::of(term).with_inputs(operands)[0];
-  };
-  Tensor rest = cotangent;
-  for (; is_map(rest, MapOp::Add) && adds_one_row_to_zeros(input_of(rest, 1));
-       rest = Tensor(input_of(rest))) {
-    total = add(input_of(rest, 1));
+/// The values of a round that the backward pass would rather read than compute.
+TensorSet find_recordable(const While& loop, const Tensors& forward_outputs) {
+  TensorSet varying(loop.body.inputs.begin(), loop.body.inputs.begin() + loop.carried);
+  TensorSet recordable;
+  for (int n = 0; n < loop.carried; ++n) {
+    if (!counter_step(loop, n)) recordable.insert(loop.body.inputs[n]);
   }
-  return add(rest);
+  const auto is_varying = [&](const Tensor& tensor) { return varying.contains(tensor); };
+  for (const Node* node : topological_order(forward_outputs)) {
+    if (std::ranges::none_of(node->inputs, is_varying)) continue;
+    const Tensors results = node->results();
+    if (is_worth_recording(*node, varying)) recordable.insert(results.begin(), results.end());
+    varying.insert(results.begin(), results.end());
+  }
+  return recordable;
+}
+
+/// The backward pass of one round. Its inputs are those of the body, the cotangents of the body's
+/// outputs, and the recorded values.
+struct ReverseRound {
+  ReverseRound(const While& loop, const Tensors& cotangents, const std::vector<bool>& wanted) {
+    const Tape tape(loop.body, loop.body.inputs, wanted);
+    const Tensors given = joined(loop.body.inputs, or_placeholders(cotangents, loop.body.outputs));
+    const Tensors outputs =
+        pick(or_zeros(tape.pull_back(cotangents), loop.body.inputs), positions_of(wanted));
+    const TensorSet recordable = find_recordable(loop, tape.outputs());
+    Tensors candidates;
+    Renaming renamed;
+    const auto is_read = [&](const Tensor& tensor) {
+      if (!recordable.contains(tensor)) return false;
+      if (same(renamed(tensor), tensor)) {
+        candidates.push_back(tensor);
+        renamed.set({tensor}, {input("", type_of(tensor))});
+      }
+      return true;
+    };
+    for (const Node* node : topological_order(outputs, is_read)) {
+      const Tensors results = node->with_inputs(renamed(node->inputs));
+      for (int n = 0; n < count(results); ++n) {
+        if (!recordable.contains(node->result(n))) renamed.set({node->result(n)}, {results[n]});
+      }
+    }
+    // An inner branch or loop takes all its operands, until those that it has no use for are
+    // pruned.
+    function = prune_control_flow({joined(given, renamed(candidates)), renamed(outputs)});
+    const Uses uses(function);
+    std::erase_if(candidates, [&](const Tensor& x) { return uses.total(renamed(x)) == 0; });
+    function.inputs = joined(given, renamed(candidates));
+    recorded = candidates;
+  }
+
+  static Tensors or_placeholders(Tensors tensors, const Tensors& models) {
+    for (int n = 0; n < count(tensors); ++n) {
+      if (!Node::is_set(tensors[n])) tensors[n] = input("", type_of(models[n]));
+    }
+    return tensors;
+  }
+
+  Function function;
+  /// Tensors of the loop's body.
+  Tensors recorded;
+};
+
+/// Runs the loop again, and gives the number of its rounds and then a stack of each of `recorded`.
+Tensors record_rounds(While loop, const Tensors& operands, const Tensors& recorded) {
+  loop.body.outputs.resize(loop.carried);
+  loop.body.outputs.push_back(to_tensor(true));
+  for (const Tensor& value : recorded) {
+    // Rounds of packed integers would not start on a byte.
+    const DType dtype = value.dtype();
+    loop.body.outputs.push_back(is_integer(dtype) ? cast(value, unpacked_type(dtype)) : value);
+  }
+  Tensors stacks = part(repeat_while(loop, operands), loop.carried);
+  stacks[0] = is_counted(loop) ? size_value(loop.bound.value()) : sum(stacks[0]);
+  return stacks;
 }
 
 }  // namespace
@@ -137,44 +179,53 @@ Tensors branch_cotangents(const Branch& node, const Backward& backward) {
 Tensors while_cotangents(const While& loop, const Backward& backward) {
   if (!loop.bound) {
     throw UnsupportedError(
-        "while_loop cannot be differentiated in reverse without max_iterations, which bounds the "
-        "memory for its rounds: give one, or use jvp");
+        "a loop without a bound on its rounds cannot be differentiated in reverse: give while_loop "
+        "max_iterations, give fori_loop plain numbers, or use jvp");
   }
   check_repeatable(loop.body);
   const int operands = count(backward.inputs);
-  const std::vector<bool> wanted = joined(reached_carries(loop, backward.cotangents),
-                                          part(backward.wanted, loop.carried, operands));
+  const int results = count(backward.results);
+  const std::vector<bool> is_reached = reached_carries(loop, backward.cotangents);
+  const std::vector<bool> wanted = joined(is_reached, part(backward.wanted, loop.carried));
   const std::vector<int> tracked = positions_of(wanted);
-  const Tensors recorded = record_rounds(loop, backward.inputs);
-  const Tensors state =
-      joined({recorded[0]},
-             pick(or_zeros(part(backward.cotangents, 0, loop.carried), backward.inputs), tracked));
-  // The operands of each round, and then the cotangents of what the rounds stacked.
-  const Tensors outside = joined(
-      joined(part(recorded, 1), part(backward.inputs, loop.carried, operands)),
-      part(or_zeros(backward.cotangents, backward.results), loop.carried, count(backward.results)));
+  const std::vector<int> given = positions_of(
+      joined(is_reached, map_each(part(backward.cotangents, loop.carried), Node::is_set)));
+  const auto placeholder = [](const Tensor& model) { return input("", type_of(model)); };
+  const ReverseRound reverse(
+      loop, spread(map_each(pick(loop.body.outputs, given), placeholder), given, results), wanted);
+  const Tensors stacks = record_rounds(loop, backward.inputs, reverse.recorded);
 
-  const auto condition = [](const Tensors& all) -> Tensors { return {all[0] > 0}; };
-  const auto body = [&](const Tensors& all) {
-    const Tensor round = all[0] - 1;
-    const Tensors sums = spread(part(all, 1, count(state)), tracked, operands);
-    Tensors arguments = part(all, count(state), count(state) + operands);
+  const Tensors state =
+      joined({stacks[0]},
+             pick(or_zeros(part(backward.cotangents, 0, loop.carried), backward.inputs), tracked));
+  const Tensors stacked_cotangents =
+      part(or_zeros(backward.cotangents, backward.results), loop.carried);
+  const Tensors all =
+      joined(joined(state, backward.inputs), joined(stacked_cotangents, part(stacks, 1)));
+  const auto body = [&](const Tensors& inside) {
+    const Tensor round = inside[0] + -1;
+    const Tensors sums = spread(part(inside, 1, count(state)), tracked, operands);
+    Tensors arguments = part(inside, count(state), count(state) + operands);
     for (int n = 0; n < loop.carried; ++n) {
-      arguments[n] = cast(take(arguments[n], round, 0), backward.inputs[n].dtype());
+      if (const auto step = counter_step(loop, n)) arguments[n] = arguments[n] + round * *step;
     }
-    Tensors cotangents = part(sums, 0, loop.carried);
-    for (const Tensor& stack : part(all, count(state) + operands)) {
-      const bool is_given = Node::is_set(backward.cotangents[cotangents.size()]);
-      cotangents.push_back(is_given ? take(stack, round, 0) : Tensor());
+    arguments =
+        joined(arguments, or_zeros(part(sums, 0, loop.carried), part(arguments, 0, loop.carried)));
+    for (const Tensor& stack : part(inside, count(state) + operands)) {
+      const DType dtype = reverse.function.inputs[arguments.size()].dtype();
+      arguments.push_back(cast(take(stack, round, 0), dtype));
     }
-    Tensors next = pull_back(recognised(loop.body), arguments, cotangents, wanted);
-    for (int n = loop.carried; n < operands; ++n) next[n] = add_to_carried(sums[n], next[n]);
-    return joined({round}, pick(or_zeros(next, arguments), tracked));
+    Tensors next = call(reverse.function, arguments);
+    for (int n = 0; n < count(tracked); ++n) {
+      if (tracked[n] >= loop.carried) next[n] = add_in_parts(sums[tracked[n]], next[n]);
+    }
+    return joined({round}, next);
   };
-  const Tensors all = joined(state, outside);
-  const Tensors results = repeat_while(
-      {trace_like(all, condition), trace_like(all, body), count(state), loop.bound}, all);
-  return spread(part(results, 1), tracked, operands);
+  const auto has_rounds_left = [](const Tensors& inside) -> Tensors { return {inside[0] > 0}; };
+  const Function condition = is_counted(loop) ? always_true(all) : trace_like(all, has_rounds_left);
+  return spread(
+      part(repeat_while({condition, trace_like(all, body), count(state), loop.bound}, all), 1),
+      tracked, operands);
 }
 
 }  // namespace plait

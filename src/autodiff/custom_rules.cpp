@@ -1,3 +1,4 @@
+#include "autodiff/reverse.h"
 #include "autodiff/rules.h"
 #include "base/text.h"
 #include "graph/traversal.h"
@@ -120,6 +121,19 @@ TensorFunction custom_vjp(TensorFunction function, BackwardRule rule) {
                                     joined(arguments, joined(staged.captured, derivative.captured)),
                                     map_each(body.outputs, type_of)));
   };
+}
+
+/// The rule is linear in its tangents, so its reverse derivative for those is the function's.
+TensorFunction custom_jvp(TensorFunction function, ForwardRule rule) {
+  const auto transposed = [rule = std::move(rule)](const Tensors& arguments, const Tensors& results,
+                                                   const Tensors& cotangents) {
+    const auto linear = [&](const Tensors& tangents) {
+      return or_zeros(checked_like(rule(arguments, results, tangents), results, "tangent"),
+                      results);
+    };
+    return vjp(linear, or_zeros({}, arguments)).pull_back(cotangents);
+  };
+  return custom_vjp(std::move(function), transposed);
 }
 
 }  // namespace plait

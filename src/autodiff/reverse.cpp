@@ -20,13 +20,26 @@ bool is_always_reversed(const Node& node) {
          is_inexact(node.types.back().dtype);
 }
 
+Function with_derivatives_at_hand(const Function& function) {
+  return prepare_attention(decompose(function, [](const Composite& whole) {
+    return whole.derivative != nullptr || whole.name == attention_name ||
+           whole.name == average_pool_name;
+  }));
+}
+
+/// The loop that records for the backward pass can be merged with the forward one only if both have
+/// the body that is differentiated.
+std::optional<Tensors> with_prepared_body(const Node& node, const Renaming& renamed) {
+  if (node.as<While>() == nullptr || !node.as<While>()->bound) return std::nullopt;
+  While loop = *node.as<While>();
+  loop.body = with_derivatives_at_hand(recognised(loop.body));
+  return Node::make(std::move(loop), renamed(node.inputs), node.types);
+}
+
 }  // namespace
 
 Tape::Tape(const Function& function, const Tensors& arguments, const std::vector<bool>& wanted)
-    : function_(prepare_attention(decompose(function, [](const Composite& whole) {
-        return whole.derivative != nullptr || whole.name == attention_name ||
-               whole.name == average_pool_name;
-      }))) {
+    : function_(rewrite(with_derivatives_at_hand(function), with_prepared_body)) {
   for (int n = 0; n < count(wanted); ++n) {
     if (wanted[n] && is_inexact(arguments[n].dtype())) active_.insert(function_.inputs[n]);
   }
@@ -82,7 +95,9 @@ Tensors pull_back(const Function& function, const Tensors& arguments, const Tens
 
 Tensor accumulate(const Tensor& total, const Tensor& term) {
   if (!Node::is_set(term)) return total;
-  return Node::is_set(total) ? total + term : term;
+  if (!Node::is_set(total)) return term;
+  if (is_sum_of_parts(term)) return add_in_parts(total, term);
+  return is_sum_of_parts(total) ? add_in_parts(term, total) : total + term;
 }
 
 Tensors or_zeros(Tensors tensors, const Tensors& models) {

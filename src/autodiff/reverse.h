@@ -38,6 +38,11 @@ Function recognised(const Function& function);
 /// The sum of two cotangents, either of which may be unset.
 Tensor accumulate(const Tensor& total, const Tensor& term);
 
+/// `total + term`. The lookups' cotangents that `term` consists of are scattered into `total`.
+Tensor add_in_parts(const Tensor& total, Tensor term);
+/// Whether `term` is nothing but the cotangents of lookups.
+bool is_sum_of_parts(Tensor term);
+
 /// `tensors`, with zeros like those of `models` for the unset ones.
 Tensors or_zeros(Tensors tensors, const Tensors& models);
 

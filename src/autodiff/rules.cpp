@@ -154,10 +154,17 @@ struct ReverseRule {
   }
 
   Tensors operator()(const Gather& lookup) const {
-    return {widened(cotangent(), [&](const Tensor& wide) {
-      return scatter_into(zeros_of({wide.dtype(), shape_of(operand())}), wide,
-                          {MapOp::Add, lookup.indices, lookup.axes}, part(backward.inputs, 1));
-    })};
+    const Scatter adding{MapOp::Add, lookup.indices, lookup.axes};
+    const Tensors positions = part(backward.inputs, 1);
+    const auto add = [&](const Tensor& terms) {
+      return scatter_into(zeros_of({terms.dtype(), shape_of(operand())}), terms, adding, positions);
+    };
+    // Where nothing is summed, a half type needs no wider one, whose conversion would be whole.
+    if (is_half(result().dtype()) &&
+        has_distinct_places(adding, shape_of(operand()), shape_of(result()), positions)) {
+      return {add(cotangent())};
+    }
+    return {widened(cotangent(), add)};
   }
 
   Tensors operator()(const Scatter& scatter) const {
@@ -175,7 +182,10 @@ struct ReverseRule {
   Tensors overwritten(const Places& places) const {
     return each_wanted(2, [&](int position) {
       if (position == 0) return places.write(std::nullopt, cotangent(), zero_like(result()));
-      if (places.positions.empty()) return places.read(cotangent());
+      if (places.positions.empty() ||
+          has_distinct_places(places.scatter, shape_of(result()), places.shape, places.positions)) {
+        return places.read(cotangent());
+      }
       const Tensor number =
           iota(places.shape, flatten_index(identity_indices(places.shape), places.shape));
       const Tensor last =

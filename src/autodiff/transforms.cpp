@@ -15,30 +15,6 @@ using namespace ops;
 /// The placeholders that this thread's open transforms differentiate for.
 thread_local Tensors differentiated;
 
-/// Stages a function whose derivative for all of `primals` will be taken. `variables` hold the last
-/// of them while `function` runs on the others.
-Staged stage_for_derivative(const Tensors& primals, const TensorFunction& function,
-                            const Variables& variables) {
-  const auto with_variables = [&](const Tensors& all) {
-    const int first = count(all) - count(variables);
-    const Tensors before = map_each(variables, std::mem_fn(&Variable::value));
-    for (int n = 0; n < count(variables); ++n) {
-      if (!same(variables[n].value(), before[n])) {
-        throw ArgumentError("a variable to differentiate is listed twice");
-      }
-      variables[n].assign(all[first + n]);
-    }
-    Tensors results = function(part(all, 0, first));
-    for (int n = 0; n < count(variables); ++n) {
-      if (same(variables[n].value(), all[first + n])) variables[n].assign(before[n]);
-    }
-    return results;
-  };
-  const Tensors placeholders = stand_ins(primals);
-  const ScopedValue<Tensors> scope(differentiated, joined(differentiated, placeholders));
-  return stage(placeholders, with_variables, {.runs_once = true});
-}
-
 ValueAndGrad gradients_of(const Pullback& pullback) {
   const Tensor& value = pullback.results[0];
   if (!is_float(value.dtype()) || !assume_equal(element_count(shape_of(value)), 1)) {
@@ -106,6 +82,28 @@ Tensors map_over(const TensorFunction& function, Tensors arguments,
 
 }  // namespace
 
+Staged stage_for_derivative(const Tensors& primals, const TensorFunction& function,
+                            const Variables& variables) {
+  const auto with_variables = [&](const Tensors& all) {
+    const int first = count(all) - count(variables);
+    const Tensors before = map_each(variables, std::mem_fn(&Variable::value));
+    for (int n = 0; n < count(variables); ++n) {
+      if (!same(variables[n].value(), before[n])) {
+        throw ArgumentError("a variable to differentiate is listed twice");
+      }
+      variables[n].assign(all[first + n]);
+    }
+    Tensors results = function(part(all, 0, first));
+    for (int n = 0; n < count(variables); ++n) {
+      if (same(variables[n].value(), all[first + n])) variables[n].assign(before[n]);
+    }
+    return results;
+  };
+  const Tensors placeholders = stand_ins(primals);
+  const ScopedValue<Tensors> scope(differentiated, joined(differentiated, placeholders));
+  return stage(placeholders, with_variables, {.runs_once = true});
+}
+
 Pullback vjp(const TensorFunction& function, const Tensors& arguments, const Variables& variables) {
   compute_small_results();
   const NoAutoEvalScope allowed;
@@ -168,7 +166,7 @@ bool is_differentiated(const Tensor& x) {
   for (Tensors next{x}; !next.empty() && !found && !sources.empty();) {
     topological_order(std::exchange(next, {}), [&](const Tensor& tensor) {
       if (!tensor.is_traced() || !is_inexact(tensor.dtype()) || has_custom_derivative(tensor) ||
-          as_composite(tensor, "stop_gradient") != nullptr) {
+          as_composite(tensor, stop_gradient_name) != nullptr) {
         return true;
       }
       found |= sources.contains(tensor);

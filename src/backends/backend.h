@@ -32,6 +32,8 @@ class KernelSource {
 
 /// A backend's own passes, by their place in the list in src/compiler/pipeline.cpp.
 struct BackendPasses {
+  /// Passes that replace operators by calls of a library, before anything has opened them.
+  Passes libraries = {};
   /// Passes that choose an algorithm for each convolution, while convolutions are still whole.
   Passes convolutions = {};
   /// Passes that choose the order of axes and split long sums. Only claimed composites are left.

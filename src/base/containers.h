@@ -45,6 +45,12 @@ std::vector<Item> part(const std::vector<Item>& items, int begin) {
   return part(items, begin, count(items));
 }
 
+/// Copies the items at these positions.
+template <class Item>
+std::vector<Item> pick(const std::vector<Item>& items, const std::vector<int>& positions) {
+  return map_each(positions, [&](int position) -> Item { return items[position]; });
+}
+
 /// Lists the integers from `begin` up to `end`.
 inline std::vector<int> sequence(int begin, int end) {
   std::vector<int> numbers(std::max(end - begin, 0));

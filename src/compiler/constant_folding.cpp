@@ -105,7 +105,7 @@ class FoldingRun {
                        [](const Tensor& weight) { return stored_array_of(weight).on(nullptr); });
     std::vector<Array> outputs = allocate_together(map_each(values_, type_of));
     results_ = map_each(outputs, [](const Array& array) { return constant(array); });
-    executable->run_into(inputs_, outputs, {}, {threads, [&](int step, const Sizes&) {
+    executable->run_into(inputs_, outputs, {}, {threads, [&](int step, const Workspace&) {
                                                   release_after(plan, plan.steps[step]);
                                                 }});
     return results_;

@@ -1,6 +1,7 @@
 #include "compiler/in_place.h"
 
 #include "base/text.h"
+#include "graph/control_flow.h"
 #include "graph/printer.h"
 
 namespace plait {
@@ -11,7 +12,7 @@ bool runs_foreign_code(const Node& step) {
   const auto is_call = [](const Node* node) { return is_map(node->result(), MapOp::Call); };
   const auto* group = step.as<Group>();
   return (is_host_step(step) && !is_collective(step) && step.as<Bind>() == nullptr) ||
-         (group != nullptr && std::ranges::any_of(topological_order(group->body.outputs), is_call));
+         (group != nullptr && std::ranges::any_of(nodes_within(group->body), is_call));
 }
 
 /// Whether a step reads each element of `old` only to compute the same position of its results.
@@ -35,26 +36,6 @@ bool reads_in_step_with_writes(const Node& step, const Tensor& old) {
   const auto is_alike = [&](const TensorType& type) { return type.shape == shape_of(old); };
   return (group.schedule == Schedule::Rows || group.schedule == Schedule::Contraction) &&
          std::ranges::all_of(step.types, is_alike);
-}
-
-/// The position of the operand that `value` is a later version of: the base of a scatter, the
-/// initial value of a loop, or what every case of a branch writes parts of or passes on.
-std::optional<int> earlier_version(const Tensor& value) {
-  const int result = Node::result_of(value);
-  if (as<Scatter>(value) != nullptr) return 0;
-  if (const auto* loop = as<While>(value); loop != nullptr && result < loop->carried) return result;
-  const auto* branch = as<Branch>(value);
-  if (branch == nullptr) return std::nullopt;
-  std::optional<int> common;
-  for (const Function& body : branch->cases) {
-    Tensor first = body.outputs[result];
-    while (const std::optional<int> earlier = earlier_version(first))
-      first = input_of(first, *earlier);
-    const std::optional<int> input = position_among(body.inputs, first);
-    if (!input || common.value_or(*input + 1) != *input + 1) return std::nullopt;
-    common = *input + 1;
-  }
-  return common;
 }
 
 class InPlaceFinder {
@@ -101,8 +82,9 @@ class InPlaceFinder {
     if (!base || uses_.is_output(*base) || is_read_after(*base, Node::of(result))) return;
     // Only these steps' results are sure to be row-major, and no part of a concatenation.
     const Group* writer = as<Group>(*base);
-    if (writer != nullptr ? writer->schedule != Schedule::Scatter
-                          : nested_functions(Node::of(*base)).empty()) {
+    if (writer != nullptr
+            ? !contains(std::array{Schedule::Scatter, Schedule::Loop}, writer->schedule)
+            : nested_functions(Node::of(*base)).empty()) {
       return;
     }
     const auto onward = found_.last_values.find(result);
@@ -169,20 +151,30 @@ std::string describe_check(const Node& step, const Node& node, int number) {
   return words + print({{}, {positions}}, /*with_origins=*/false);
 }
 
+/// The input of a kernel that its result number `position` may overwrite. The tasks of a loop all
+/// read the initial value of what they share, so only what they divide can be overwritten.
+std::optional<int> overwritable_input(const Group& group, int position) {
+  const Tensor& result = group.body.outputs[position];
+  if (group.schedule == Schedule::Loop) {
+    const While& loop = *as<While>(result);
+    const std::vector<int>& axes = loop.batch_axes.value();
+    const bool is_shared = axes[position] == no_axis && std::ranges::max(axes) != no_axis;
+    if (position >= loop.carried || is_shared) return std::nullopt;
+  } else if (group.schedule != Schedule::Scatter || !as<Scatter>(result)->may_overwrite) {
+    return std::nullopt;
+  }
+  const Tensor& base = input_of(result, position);
+  return Uses(group.body).total(base) == 1 ? position_among(group.body.inputs, base) : std::nullopt;
+}
+
 }  // namespace
 
 std::optional<Tensor> overwritable_base(const Tensor& result) {
   const Node& step = Node::of(result);
-  std::optional<int> position;
-  if (const auto* group = step.as<Group>();
-      group != nullptr && group->schedule == Schedule::Scatter) {
-    const Tensor& scatter = group->body.outputs[0];
-    if (as<Scatter>(scatter)->may_overwrite && Uses(group->body).total(input_of(scatter)) == 1) {
-      position = position_among(group->body.inputs, input_of(scatter));
-    }
-  } else {
-    position = earlier_version(result);
-  }
+  const auto* group = step.as<Group>();
+  const std::optional<int> position = group != nullptr
+                                          ? overwritable_input(*group, Node::result_of(result))
+                                          : earlier_version(result);
   if (!position) return std::nullopt;
   const Tensor& base = step.inputs[*position];
   const auto is_base = [&](const Tensor& operand) { return same(operand, base); };
@@ -210,6 +202,8 @@ FailingSteps::FailingSteps(const Function& fused) {
   for (const Node* step : topological_order(fused.outputs)) {
     if (step->as<Group>() == nullptr) continue;
     if (step->as<Group>()->schedule == Schedule::Library) checks_[step].push_back({"library"});
+    // A loop checks positions of its own making, and must stay open to a cancellation.
+    if (step->as<Group>()->schedule == Schedule::Loop) checks_[step].push_back({"loop"});
     for (const Node* node : topological_order(step->as<Group>()->body.outputs)) {
       if (node->as<Scatter>() != nullptr && node->as<Scatter>()->is_checked) continue;
       for (int number = 0; number < count(indexed_axes(*node)); ++number) {

@@ -12,6 +12,7 @@
 #include "ops/quantization/dequantize.h"
 #include "passes/fusion/in_place_concats.h"
 #include "passes/passes.h"
+#include "plait/types.h"
 #include "platform/float_mode.h"
 #include "runtime/threads/cancellation.h"
 
@@ -68,6 +69,7 @@ class Compilation {
     const auto add_all = [&](const Passes& more) { passes = joined(std::move(passes), more); };
     const BackendPasses own = backend_.passes();
 
+    add_all(own.libraries);
     add("expose_host_steps", expose_host_steps, claims());
     add("lower_types", lower_types, std::ref(strings_));
     if (backend_.is_interpreter()) {
@@ -75,6 +77,15 @@ class Compilation {
       return passes;
     }
     add("decompose_dequantized_activations", decompose_dequantized_activations);
+    add("simplify", simplify);
+    add("merge_loops", merge_loops);
+    add("prune_control_flow", prune_control_flow);
+    add("hoist_invariants", hoist_invariants);
+    add("prune_control_flow", prune_control_flow);
+    // What has come out of a loop may be of the kinds that the first passes remove.
+    add_all(own.libraries);
+    add("expose_host_steps", expose_host_steps, claims());
+    add("lower_types", lower_types, std::ref(strings_));
     add("simplify", simplify);
     add("recognise", recognise);
     add("decompose", decompose, kept_whole(/*with_convolutions=*/true));
@@ -208,6 +219,7 @@ std::unique_ptr<Executable> Pipeline::compile(const Function& traced,
                                               const std::vector<Guard>& guards,
                                               const CompileOptions& options) {
   const DefaultFloatMode mode;
+  const DefaultDtypeScope types(DType::Float32);
   const NoAutoEvalScope allowed;
   // The guards are complete, so a pass must do with what the algebra can prove.
   const NoAssumptionsScope no_assumptions;

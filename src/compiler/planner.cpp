@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "compiler/in_place.h"
+#include "graph/control_flow.h"
 #include "graph/primitives.h"
 #include "graph/printer.h"
 #include "passes/fusion/in_place_concats.h"
@@ -178,7 +179,8 @@ class Planner {
 
   void add_kernel(const Node& node) {
     const Group& group = *node.as<Group>();
-    const Nodes inside = topological_order(group.body.outputs);
+    const Nodes inside = group.schedule == Schedule::Loop ? nodes_within(group.body)
+                                                          : topological_order(group.body.outputs);
     Step& step = add_step(node, inside, group.reasons);
     if (group.schedule == Schedule::Library) {
       step.operations =
@@ -190,6 +192,7 @@ class Planner {
       request.strides.push_back(layouts_.strides(stored));
     }
     for (const Node* member : inside) {
+      if (request.first_checks.contains(member)) continue;
       if (is_map(member->result(), MapOp::Call)) {
         step.scalar_functions.push_back(member->as<Map>()->function);
       }
@@ -219,7 +222,7 @@ class Planner {
                              call->declared.empty() ? stored : call->declared};
       step.operations = "extern " + quote(call->name);
     } else if (const auto* loop = node.as<While>()) {
-      step.host = WhileStep{loop->carried, loop->bound};
+      step.host = WhileStep{loop->carried, loop->bound, is_counted(*loop)};
     } else if (const auto* bind = node.as<Bind>()) {
       std::vector<Guard> due = requirements_;
       std::erase_if(

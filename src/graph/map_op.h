@@ -83,6 +83,10 @@ int arity(MapOp op);
 bool is_comparison(MapOp op);
 /// Whether `op` takes many instructions, so that a result is better kept than computed again.
 bool is_costly(MapOp op);
+/// Whether it is costly, and no single instruction either.
+inline bool is_function_call(MapOp op) {
+  return is_costly(op) && op != MapOp::Divide && op != MapOp::Sqrt;
+}
 bool accepts(MapOp op, DType dtype);
 /// The element type that `op` gives for operands of type `dtype`. A Cast may give any.
 DType result_type_of(MapOp op, DType dtype);

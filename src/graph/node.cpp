@@ -115,8 +115,8 @@ std::vector<int> indexed_axes(const Node& node) {
 }
 
 bool is_host_step(const Node& node) {
-  return node.as<Extern>() != nullptr || node.as<Branch>() != nullptr ||
-         node.as<While>() != nullptr || node.as<Bind>() != nullptr;
+  if (const auto* loop = node.as<While>()) return !loop->batch_axes;
+  return node.as<Extern>() != nullptr || node.as<Branch>() != nullptr || node.as<Bind>() != nullptr;
 }
 
 bool is_map(const Tensor& tensor, MapOp op) {

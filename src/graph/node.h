@@ -213,12 +213,20 @@ struct While {
   Function body;
   int carried;
   std::optional<Expr> bound;
+  /// Set if one kernel runs the whole loop. It has, for each result, the axis whose positions are
+  /// independent and go to lanes and threads, or `no_axis`.
+  std::optional<std::vector<int>> batch_axes = std::nullopt;
 };
+constexpr int no_axis = -1;
 
 /// Gives the symbol the value of its input, an int64 of rank 0, which is also its result.
 struct Bind {
   int symbol;
 };
+
+/// Gives an operator's results for a batch. Some of `operands` have the batch axis in front, and in
+/// `all_batched` the others are repeated along it.
+using Batching = std::function<Tensors(const Tensors& operands, const Tensors& all_batched)>;
 
 /// A named operator that keeps its definition until a backend has had the chance to claim it.
 struct Composite {
@@ -229,6 +237,8 @@ struct Composite {
   std::vector<Function> parts = {};
   /// The rule captures only attributes. If it is null, the body is differentiated.
   Derivative derivative = nullptr;
+  /// If this is null, the body is batched, and no backend knows the result by its name.
+  Batching batching = nullptr;
 };
 
 enum class Schedule : uint8_t {
@@ -240,6 +250,9 @@ enum class Schedule : uint8_t {
   Scan,
   Scatter,
   Sort,
+  Fourier,
+  /// All rounds of a While.
+  Loop,
   /// One call of a vendor's library.
   Library,
   /// A concatenation that runs no code: its inputs are written where they belong in its result.
@@ -348,6 +361,12 @@ std::vector<int> indexed_axes(const Node& node);
 
 /// Whether the runtime carries the node out itself, on operands that are in memory.
 bool is_host_step(const Node& node);
+
+/// Whether the node is a contraction whose right operand is not prepacked.
+inline bool is_plain_contraction(const Node& node) {
+  const auto* product = node.as<Contract>();
+  return product != nullptr && !product->layout.is_packed();
+}
 
 inline bool is_collective(const Node& node) {
   const auto* call = node.as<Extern>();

@@ -195,12 +195,12 @@ Function trace(const std::vector<TensorType>& types, const Definition& definitio
 }
 
 Tensors composite(std::string name, CompositeAttributes attributes, Tensors operands,
-                  const Definition& definition, std::vector<Function> parts,
-                  Derivative derivative) {
+                  const Definition& definition, std::vector<Function> parts, Derivative derivative,
+                  Batching batching) {
   Function body = trace_like(operands, definition);
   std::vector<TensorType> types = map_each(body.outputs, type_of);
   return Node::make(Composite{std::move(name), std::move(attributes), std::move(body),
-                              std::move(parts), std::move(derivative)},
+                              std::move(parts), std::move(derivative), std::move(batching)},
                     std::move(operands), std::move(types));
 }
 

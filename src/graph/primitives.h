@@ -55,10 +55,13 @@ inline Function trace_like(const Tensors& models, const Definition& definition) 
 /// The name, attributes, parts and operand types must determine the body, which captures no tensor.
 Tensors composite(std::string name, CompositeAttributes attributes, Tensors operands,
                   const Definition& definition, std::vector<Function> parts = {},
-                  Derivative derivative = nullptr);
+                  Derivative derivative = nullptr, Batching batching = nullptr);
 
 /// The name of a composite that has a user's derivative.
 constexpr std::string_view custom_name = "custom";
+
+/// The name of a composite that gives its operand, and has no derivative.
+constexpr std::string_view stop_gradient_name = "stop_gradient";
 
 /// The name of a composite that a backend has made for one call of a vendor's library. Its operands
 /// and results are in memory, so the views that the library can read are in its body.

@@ -76,8 +76,9 @@ std::string attribute_text(const Operation& operation) {
           [](const Extern& call) { return extern_text(call); },
           [](const Branch& branch) { return join(map_each(branch.cases, nested_text), ""); },
           [](const While& loop) {
-            return text("carries {}{}{}{}", loop.carried,
+            return text("carries {}{}{}{}{}", loop.carried,
                         loop.bound ? text(", at most {} rounds", *loop.bound) : "",
+                        loop.batch_axes ? text(", batch axes {}", join(*loop.batch_axes)) : "",
                         nested_text(loop.condition), nested_text(loop.body));
           },
           [](const Bind& bind) { return text("symbol {}", bind.symbol); },
@@ -95,8 +96,9 @@ std::string attribute_text(const Operation& operation) {
 std::string to_string(Schedule schedule) {
   // The names are in the order of Schedule.
   constexpr std::array names{
-      "rows",    "contraction", "packed_product", "attention", "paged_attention", "scan",
-      "scatter", "sort",        "library",        "concat",    "interpreted"};
+      "rows",    "contraction", "packed_product", "attention", "paged_attention",
+      "scan",    "scatter",     "sort",           "fourier",   "loop",
+      "library", "concat",      "interpreted"};
   static_assert(names.size() == static_cast<size_t>(Schedule::Interpreted) + 1);
   return names[static_cast<size_t>(schedule)];
 }

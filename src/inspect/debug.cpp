@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "graph/assumptions.h"
+#include "graph/control_flow.h"
 #include "graph/evaluation.h"
 #include "graph/printer.h"
 #include "graph/traversal.h"
@@ -20,16 +21,8 @@ constexpr int64_t shown_elements = 32;
 Function in_primitives(const Function& function) {
   const Function opened = simplify(decompose(function, [](const Composite&) { return false; }));
   return rewrite(opened, [](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
-    Operation operation = node.operation;
-    if (auto* branch = std::get_if<Branch>(&operation)) {
-      branch->cases = map_each(branch->cases, in_primitives);
-    } else if (auto* loop = std::get_if<While>(&operation)) {
-      loop->condition = in_primitives(loop->condition);
-      loop->body = in_primitives(loop->body);
-    } else {
-      return std::nullopt;
-    }
-    return Node::make(std::move(operation), renamed(node.inputs), node.types);
+    if (!is_control_flow(node)) return std::nullopt;
+    return Node::make(with_nested_functions(node, in_primitives), renamed(node.inputs), node.types);
   });
 }
 

@@ -166,8 +166,34 @@ void link_readers(const Plan& plan, const Placement& placement,
   }
 }
 
-std::vector<KernelProfile> profiles_of(const Plan& plan, const Sizes& symbols, int threads,
-                                       const Timeline& timeline) {
+/// The steps that ran inside a branch or a loop.
+std::vector<KernelProfile> profiles_inside(const Executable& executable, int position,
+                                           const NestedTimes& times) {
+  std::vector<KernelProfile> profiles;
+  for (const auto& nested : executable.nested(position)) {
+    for (int n = 0; n < count(nested->plan().steps); ++n) {
+      const auto found = times.find({nested.get(), n});
+      if (found == times.end()) continue;
+      const Step& step = nested->plan().steps[n];
+      const StepTotals& totals = found->second;
+      profiles.push_back({.name = step.launch.kernel,
+                          .operations = step.operations,
+                          .seconds = totals.seconds,
+                          .floating_point_operations = totals.floating_point_operations,
+                          .bytes = totals.bytes,
+                          .nodes = step.origins,
+                          .fallback = step.fallback,
+                          .launches = totals.launches,
+                          .inside = profiles_inside(*nested, n, times)});
+    }
+  }
+  return profiles;
+}
+
+std::vector<KernelProfile> profiles_of(const Executable& executable, const Sizes& symbols,
+                                       int threads, const Timeline& timeline,
+                                       const NestedTimes& nested_times) {
+  const Plan& plan = executable.plan();
   const Placement placement = place(plan, symbols, threads);
   const auto name = [&](int buffer) { return buffer_name(plan, buffer); };
   const auto value = [&](int buffer) {
@@ -189,6 +215,7 @@ std::vector<KernelProfile> profiles_of(const Plan& plan, const Sizes& symbols, i
     profile.nodes = step.origins;
     profile.reads = map_each(step.reads, name);
     profile.stores = map_each(step.writes, value);
+    profile.inside = profiles_inside(executable, launch.step, nested_times);
   }
   link_readers(plan, placement, profiles);
   return profiles;
@@ -246,21 +273,24 @@ std::vector<KernelProfile> profile_steps(const Executable& executable,
   for (int step = 0; step < count(plan.steps); ++step) has_new_declines(step);
   // Each launch that did not run the code that it is named after has a reason.
   std::vector<std::string> fallbacks;
-  const auto after_step = [&](int step, const Sizes& bound) {
+  const auto after_step = [&](int step, const Workspace& workspace) {
     if (device != nullptr) {
       fallbacks.push_back(has_new_declines(step) ? declines_of(executable, step).latest_reason
                                                  : plan.steps[step].fallback);
       device->synchronize();
     }
     timeline.finish_step();
-    all_symbols = bound;
+    all_symbols = workspace.symbols();
   };
+  NestedTimes nested_times;
   executable.run(near, symbols,
                  {.threads = threads,
                   .after_step = after_step,
-                  .spread = std::bind_front(&Timeline::spread, &timeline)},
+                  .spread = std::bind_front(&Timeline::spread, &timeline),
+                  .nested_times = &nested_times},
                  std::move(outputs));
-  std::vector<KernelProfile> profiles = profiles_of(plan, all_symbols, threads, timeline);
+  std::vector<KernelProfile> profiles =
+      profiles_of(executable, all_symbols, threads, timeline, nested_times);
   for (int n = 0; n < count(fallbacks); ++n) profiles[n].fallback = fallbacks[n];
   return profiles;
 }

@@ -180,7 +180,7 @@ void Builder::prefetch(Value pointer, Value byte_offset) {
 }
 
 void Builder::check(int number, Value failed, Value index) {
-  hoist({Opcode::Check, {}, ids_of(same_width({failed, index})), number},
+  hoist({check_opcode_, {}, ids_of(same_width({failed, index})), number},
         scopes_.back().guarded_depth);
 }
 

@@ -62,6 +62,8 @@ class Builder {
   void store(const Address& address, Value value, std::optional<Value> mask = std::nullopt);
   void prefetch(Value pointer, Value byte_offset);
   void check(int number, Value failed, Value index);
+  /// A loop whose lookup has failed might never end, so from now on a failed check ends the kernel.
+  void stop_at_failed_checks() { check_opcode_ = Opcode::Require; }
   void poll() { append({Opcode::Poll, {}}); }
   void barrier() { append({Opcode::Barrier, {}}); }
   Value warp_shuffle(Value value, int bits) {
@@ -101,6 +103,7 @@ class Builder {
   Kernel kernel_;
   std::vector<int> depths_;
   std::vector<Scope> scopes_;
+  Opcode check_opcode_ = Opcode::Check;
 };
 
 /// A scalar operand of the next functions is repeated to match a vector one.

@@ -110,6 +110,27 @@ std::vector<Evaluator::Read> Evaluator::reads(const Tensor& tensor, const Indice
   return found;
 }
 
+std::vector<Expr> Evaluator::interior_margins(const Tensor& tensor, const Indices& indices) const {
+  std::vector<Expr> margins;
+  walk(tensor, indices, [&](const Node& node, const Indices& at) {
+    if (const auto* view = node.as<Reindex>()) {
+      margins = joined(std::move(margins), substitute_indices(view->conditions, at));
+    }
+    const auto* concat = node.as<Concat>();
+    if (concat == nullptr) return true;
+    Expr position = at[concat->axis];
+    for (const Tensor& piece : node.inputs) {
+      const Expr& size = shape_of(piece)[concat->axis];
+      if (estimate(size) > 0.75 * estimate(node.types[0].shape[concat->axis])) {
+        margins.insert(margins.end(), {position, size - 1 - position});
+      }
+      position = position - size;
+    }
+    return false;
+  });
+  return margins;
+}
+
 void Evaluator::compute_together(const Tensor& tensor, const std::vector<Indices>& places) {
   suppliers_.erase(tensor);
   computed_.clear();
@@ -165,7 +186,7 @@ Value Evaluator::pointer(const Tensor& input) {
 }
 
 Value Evaluator::remember(const Tensor& tensor, const Indices& indices) {
-  const std::tuple key(&Node::of(tensor), indices, space_.condition_id());
+  const std::tuple key(&Node::of(tensor), Node::result_of(tensor), indices, space_.condition_id());
   if (const auto found = computed_.find(key); found != computed_.end()) return found->second;
   const auto supplier = suppliers_.find(tensor);
   const std::optional<Value> supplied =
@@ -305,9 +326,16 @@ Value Evaluator::read_pieces(const Node& node, const Indices& indices) {
   for (const Tensor& piece : node.inputs) {
     const Expr& size = shape_of(piece)[axis];
     const Value is_past_start = space_.holds(within[axis]);
-    const Value is_inside = is_past_start & space_.holds(size - 1 - within[axis]);
-    const Value value = remember_where(is_inside, piece, within);
-    result = result ? select(is_inside, value, *result) : value;
+    const Value is_before_end = space_.holds(size - 1 - within[axis]);
+    if (is_past_start.constant() == 1 && is_before_end.constant() == 1) {
+      return remember(piece, within);
+    }
+    const bool is_last = &piece == &node.inputs.back();
+    if ((is_past_start.constant() != 0 && is_before_end.constant() != 0) || (is_last && !result)) {
+      const Value is_inside = is_past_start & is_before_end;
+      const Value value = remember_where(is_inside, piece, within);
+      result = result ? select(is_inside, value, *result) : value;
+    }
     within[axis] = within[axis] - size;
   }
   return result.value_or(Value());
@@ -315,6 +343,10 @@ Value Evaluator::read_pieces(const Node& node, const Indices& indices) {
 
 Expr Evaluator::checked_position(const Node& node, int number, Value given) {
   const Expr& extent = shape_of(node.inputs[0])[indexed_axes(node)[number]];
+  if (const std::optional<int64_t> known = given.constant();
+      known && *known >= 0 && *known < extent.bounds().low) {
+    return *known;
+  }
   const Value size = space_.value(extent);
   const Value wrapped = select(given < 0, given + size, given);
   const Value unsigned_size = convert(size, DType::UInt64);

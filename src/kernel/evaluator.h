@@ -30,6 +30,10 @@ class Evaluator {
   void walk(const Tensor& tensor, const Indices& indices,
             const std::function<bool(const Node&, const Indices&)>& visit) const;
 
+  /// Finds what is not negative where an element reads no padding, and of each concatenation only a
+  /// piece that is most of it.
+  std::vector<Expr> interior_margins(const Tensor& tensor, const Indices& indices) const;
+
   /// Computes elements of one tensor with their common parts shared, and supplies them from now on.
   void compute_together(const Tensor& tensor, const std::vector<Indices>& places);
 
@@ -54,6 +58,8 @@ class Evaluator {
   void supply(const Tensor& tensor, Supplier supplier);
   /// Supplies the same value at whatever indices are asked for.
   void supply(const Tensor& tensor, Value value);
+  /// Has a tensor that was supplied be computed again.
+  void forget(const Tensor& tensor) { suppliers_.erase(tensor); }
 
   /// The memory of one of the group's inputs.
   Value pointer(const Tensor& input);
@@ -77,8 +83,8 @@ class Evaluator {
   const Request& request_;
   TensorMap<int> input_positions_;
   TensorMap<Supplier> suppliers_;
-  /// The values of the current call of element(), by node, indices and condition.
-  std::map<std::tuple<const Node*, Indices, int>, Value> computed_;
+  /// The values of the current call of element(), by node, result, indices and condition.
+  std::map<std::tuple<const Node*, int, Indices, int>, Value> computed_;
 };
 
 }  // namespace plait::kernel

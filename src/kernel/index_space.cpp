@@ -111,6 +111,11 @@ void IndexSpace::for_each_vector(const Expr& variable, int lanes, const Body& bo
   for_each_vector(variable, builder_.integer(0), value(extents_of({variable})[0]), lanes, body);
 }
 
+void IndexSpace::without_lanes(const Body& body) {
+  const ScopedValue<std::optional<Vector>> scalar(vector_, std::nullopt);
+  body();
+}
+
 void IndexSpace::for_each(const Indices& variables, const Body& body) {
   if (variables.empty()) return body();
   builder_.loop(value(extents_of(variables)[0]), [&](Value position) {
@@ -168,6 +173,7 @@ void IndexSpace::specialize_on(const std::vector<Expr>& margins, const Body& bod
   }
   Value all_hold = builder_.boolean(true);
   for (const auto& [varying, offset] : strictest) all_hold = all_hold & holds(varying + offset);
+  if (all_hold.lanes() > 1) all_hold = !any(!all_hold);
   assumed_ = strictest;
   builder_.when(all_hold, body);
   assumed_.clear();
@@ -178,6 +184,10 @@ Value IndexSpace::holds(const Expr& margin) {
   const auto assumed = assumed_.empty() ? assumed_.end() : assumed_.find(margin - margin.offset());
   if (assumed != assumed_.end() && assumed->second <= margin.offset()) {
     return builder_.boolean(true);
+  }
+  const auto opposite = assumed_.empty() ? assumed_.end() : assumed_.find(margin.offset() - margin);
+  if (opposite != assumed_.end() && opposite->second + margin.offset() < 0) {
+    return builder_.boolean(false);
   }
   if (!vector_ || !varies(margin)) return value(margin) >= 0;
   const int lanes = vector_->lanes;
@@ -237,6 +247,14 @@ Value IndexSpace::load(DType dtype, Value pointer, const Expr& offset, const Exp
 
 Value IndexSpace::reload(DType dtype, Value pointer, const Expr& offset) {
   return builder_.reload({dtype, lanes()}, address(pointer, offset), active());
+}
+
+Value IndexSpace::reload_element(DType dtype, Value pointer, const Expr& offset) {
+  const Address place = address(pointer, offset);
+  if (place.stride || place.offset.lanes() > 1) return reload(dtype, pointer, offset);
+  if (!condition_) return builder_.reload({dtype}, place);
+  return builder_.reload({dtype},
+                         {pointer, select(any(*active()), place.offset, builder_.integer(0))});
 }
 
 void IndexSpace::store(Value pointer, const Expr& offset, Value value) {

@@ -36,13 +36,15 @@ class IndexSpace {
   /// so is `end` unless it is the variable's extent.
   void for_each_vector(const Expr& variable, Value begin, Value end, int lanes, const Body& body);
   void for_each_vector(const Expr& variable, int lanes, const Body& body);
+  /// Writes scalar code in the middle of code for vectors.
+  void without_lanes(const Body& body);
   /// Writes a nest of scalar loops.
   void for_each(const Indices& variables, const Body& body);
   /// Runs `body` so that it touches no memory, and fails no check, where `condition` is false.
   void only_where(Value condition, const Body& body);
 
   /// Writes `body` twice: for where none of the margins is negative, without testing them again,
-  /// and for elsewhere. They are the same in all lanes.
+  /// and for where one is, in any lane.
   void specialize_on(const std::vector<Expr>& margins, const Body& body);
 
   /// The number of SIMD lanes, which is 1 in scalar code.
@@ -60,6 +62,8 @@ class IndexSpace {
   /// The result is a scalar if `offset` is the same in all lanes. The buffer has `elements`.
   Value load(DType dtype, Value pointer, const Expr& offset, const Expr& elements);
   Value reload(DType dtype, Value pointer, const Expr& offset);
+  /// As `reload`, but the result is a scalar if `offset` is the same in all lanes.
+  Value reload_element(DType dtype, Value pointer, const Expr& offset);
   void store(Value pointer, const Expr& offset, Value value);
 
   /// Whether the elements at `offset` are adjacent in each vector along `variable`.

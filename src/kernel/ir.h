@@ -96,6 +96,8 @@ enum class Opcode : uint8_t {
   Prefetch,
   /// [failed, index] Reports index check number `immediate` if it failed in any lane.
   Check,
+  /// On the CPU, does what Check does, and returns from the kernel if it failed.
+  Require,
   /// On the CPU, returns from the kernel if its launch is being stopped.
   Poll,
   /// Waits for the other threads of the block, and for their stores to its arrays.

@@ -102,6 +102,7 @@ void read_the_rest(Weights& weights, const Survey& survey, const LoadOptions& op
 }  // namespace
 
 Model load(const std::filesystem::path& path, const LoadOptions& options) {
+  const DefaultDtypeScope types(DType::Float32);
   // This refuses an unknown format before anything is read.
   pack_matrices({}, options.quantize, options.threads);
   std::error_code ignored;

@@ -26,6 +26,7 @@ std::optional<Tensor> optional_weight(const Step& step, const Weights& weights,
 }  // namespace
 
 Tensor Step::Trace::run(const std::shared_ptr<Trace>& trace, const Architecture& architecture) {
+  const DefaultDtypeScope types(DType::Float32);
   Tensor logits;
   try {
     logits = architecture(Step(trace));

@@ -189,10 +189,10 @@ AdamW::AdamW(NamedVariables parameters, const LearningRate& learning_rate,
       options_(options) {
   for (const double beta : {options.betas.first, options.betas.second}) {
     if (beta >= 0 && beta < 1) continue;
-    fail<ArgumentError>("AdamW: each beta must be at least 0 and below 1, not {}", beta);
+    fail<ArgumentError>("Adam: each beta must be at least 0 and below 1, not {}", beta);
   }
-  check_amount(options.eps, "AdamW: eps");
-  check_amount(options.weight_decay, "AdamW: weight_decay");
+  check_amount(options.eps, "Adam: eps");
+  check_amount(options.weight_decay, "Adam: weight_decay");
 }
 
 Optimizer::Update AdamW::prepare(const Tensor& rate, const Tensor& number) const {
@@ -208,6 +208,20 @@ Optimizer::Update AdamW::prepare(const Tensor& rate, const Tensor& number) const
     const Tensor direction = average / (sqrt(squares) * cast(correction, dtype) + options_.eps);
     return Tensors{parameter * cast(kept, dtype) - direction * cast(step_size, dtype), average,
                    squares};
+  };
+}
+
+Adam::Adam(NamedVariables parameters, const LearningRate& learning_rate, const AdamOptions& options)
+    : AdamW(std::move(parameters), learning_rate, {options.betas, options.eps, 0}),
+      weight_decay_(options.weight_decay) {
+  check_amount(options.weight_decay, "Adam: weight_decay");
+}
+
+Optimizer::Update Adam::prepare(const Tensor& rate, const Tensor& number) const {
+  return [this, update = AdamW::prepare(rate, number)](const Tensor& parameter, Tensor gradient,
+                                                       const Tensors& slots) {
+    if (weight_decay_ > 0) gradient += parameter * weight_decay_;
+    return update(parameter, gradient, slots);
   };
 }
 

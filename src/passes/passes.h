@@ -21,6 +21,9 @@ struct Pass {
 };
 using Passes = std::vector<Pass>;
 
+/// Has the CPU's library compute the factorisations of all but small matrices.
+Function call_factorizations(const Function& function);
+
 /// Rewrites complex, narrow and string values as plain types in the same memory. A string
 /// constant becomes plain addresses, which later passes may copy into code and into other
 /// constants. So its array is added to `strings`, which must live as long as whatever is made from
@@ -59,6 +62,18 @@ Function split_reductions(const Function& function, const ReductionSplit& split)
 
 /// Replaces each composite by its body, unless `keep` wants it whole.
 Function decompose(const Function& function, const std::function<bool(const Composite&)>& keep);
+
+/// Makes one loop of several that carry the same values, such as a forward pass and the loop that
+/// records it for the backward pass.
+Function merge_loops(const Function& function);
+
+/// Dead code elimination across branches and loops: drops the results, carried values and operands
+/// that no output depends on.
+Function prune_control_flow(const Function& function);
+
+/// Loop-invariant code motion: does before a loop what all its rounds would do alike. A view that a
+/// loop only looks rows up in moves the other way, so that it is never stored.
+Function hoist_invariants(const Function& function);
 
 /// Multiplies by several weight matrices at once when they share their left operand, as the
 /// projections to queries, keys and values do.
@@ -102,6 +117,9 @@ Function expand_quantized_weights(const Function& function, std::vector<std::str
 
 /// Packs the other constant right operands of contractions in panels.
 Function pack_weights(const Function& function, const ProductLayout& layout);
+
+/// Packs the right operands that stay the same in all rounds of a loop once, before it.
+Function pack_invariants(const Function& function, const ProductLayout& layout);
 
 /// Lets a scatter overwrite its base, where that is a donated input or the result of a scatter, a
 /// loop or a branch. Each of `donations` is the position of an input and of the output that

@@ -267,11 +267,24 @@ bool Variable::is_frozen() const { return cell_->is_frozen; }
 
 bool Variable::is_parameter() const { return cell_->is_parameter; }
 
-void Variable::mark_as_view_of(const Variable& base) const {
-  cell_->base = base.is_view_of_another() ? base.cell_->base : base.cell_;
+void Variable::mark_as_view_of(const Variable& base, PartUpdater updater) const {
+  const std::optional<View> outer = base.view();
+  cell_->base = outer ? outer->base.cell_ : base.cell_;
+  if (!outer || !updater) {
+    cell_->updater_of_base = std::move(updater);
+  } else if (outer->updater) {
+    cell_->updater_of_base = [first = outer->updater, second = std::move(updater)](
+                                 const Tensor& whole, const auto& update) {
+      return first(whole, [&](const Tensor& part) { return second(part, update); });
+    };
+  }
 }
 
-bool Variable::is_view_of_another() const { return !cell_->base.expired(); }
+std::optional<Variable::View> Variable::view() const {
+  std::shared_ptr<Cell> base = cell_->base.lock();
+  if (!base) return std::nullopt;
+  return View{Variable(std::move(base)), cell_->updater_of_base};
+}
 
 void assign(const Variables& variables, const Tensors& values) {
   if (variables.size() != values.size()) {

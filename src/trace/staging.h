@@ -96,6 +96,7 @@ struct Variable::Cell {
   std::atomic<bool> is_parameter = false;
   std::atomic<bool> is_frozen = false;
   std::weak_ptr<Cell> base = {};
+  PartUpdater updater_of_base = nullptr;
   /// This mutex is held while `value` is read or replaced, and while its memory is overwritten.
   std::mutex mutex = {};
   /// An UpdateLock holds this mutex, for the thread that `updater` names.

@@ -138,6 +138,29 @@ def test_control_flow_sorting_and_sizes_from_data(tmp_path):
             np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
+def test_whole_loops_with_their_gradients_solves_and_transforms(tmp_path):
+    def filtered(x):
+        def step(state, row):
+            state = pl.linalg.solve(pl.eye(3) * 4 + pl.tanh(state)[:, None], state + row[:3])
+            return state, state @ state
+
+        return pl.sum(pl.scan(step, pl.ones(3), x)[1])
+
+    def function(x):
+        return *pl.value_and_grad(filtered)(x), pl.abs(pl.fft.rfft(x))
+
+    calls = [[X], [np.tile(X, (30, 1))]]
+    results = export_and_run(function, tmp_path, calls, {"x": (pl.float32, ("rows", 7))})
+    for result, (x,) in zip(results, calls, strict=True):
+        for found, expected in zip(result.values(), function(pl.asarray(x)), strict=True):
+            np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+
+
+def test_a_factorization_from_a_library_is_refused(tmp_path):
+    with pytest.raises(pl.Error, match="eigh"):
+        pl.export(pl.linalg.eigvalsh, tmp_path / "model", {"x": (pl.float32, (3, 3))})
+
+
 GROWING = """
     grow (float[n] x, int64 rounds) => (y) {
         y = Loop <body = step (int64 i, bool go, float[] a) => (on, b) {

@@ -225,7 +225,7 @@ def test_the_package_shows_only_its_own_names():
     assert [name for name in dir(plait) if name.startswith("_") and not name.endswith("__")] == []
     shown = shown_by(plait)
     modules = {name for name, value in shown.items() if inspect.ismodule(value)}
-    assert modules == {"distributed", "fft", "lm", "nn", "onnx", "optim", "random", "special"}
+    assert " ".join(sorted(modules)) == "distributed fft linalg lm nn onnx optim random special"
     types = {name for name, value in shown.items() if isinstance(value, np.dtype)}
     assert {"float32", "string", "bfloat16", "int4"} <= types
     others = {name for name, value in shown.items() if not callable(value)}
@@ -234,7 +234,7 @@ def test_the_package_shows_only_its_own_names():
         *("Error", "ArgumentError", "CancelledError", "FormatError", "UnsupportedError"),
         *("Cancellation", "Compiled", "FallbackWarning", "Model", "ModelMetadata", "Tensor"),
         *("DeviceInfo", "FloatInfo", "IntegerInfo", "KernelProfile", "TensorInfo"),
-        "PackedMatrix",
+        *("AxisError", "PackedMatrix", "ShapeDtype"),
     }
     functions = {name: value for name, value in shown.items() if inspect.isfunction(value)}
     assert all(function.__module__.startswith("plait.") for function in functions.values())
@@ -242,6 +242,9 @@ def test_the_package_shows_only_its_own_names():
         *("asarray", "from_dlpack", "load", "export", "devices", "use_device", "freeze"),
         *("jit", "eval", "explain", "lower", "print", "debug_nans", "cond", "while_loop"),
         *("grad", "value_and_grad", "vjp", "jvp", "vmap", "custom_vjp", "stop_gradient"),
+        *("associative_scan", "checkpoint", "custom_jvp", "eval_shape", "fori_loop"),
+        *("hessian", "jacfwd", "jacrev", "scan", "switch"),
+        *("tree_leaves", "tree_map"),
         *("compute", "reindex", "reindex_reduce", "register_function", "register_scalar_function"),
     }
 

@@ -59,6 +59,47 @@ def test_a_loop_collects_a_sequence(joining, piece):
         model(n=integer(0), x=floats(2, 2))
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = SequenceInsert(s, piece)",
+        "half = SequenceInsert(s, piece)  t = SequenceInsert(half, x)",
+        "t = SequenceInsert(s, piece, zero)",
+        "last = SequenceAt(s, end)  sum = Add(last, piece)  t = SequenceInsert(s, sum)",
+        "t = SequenceConstruct(piece)",
+        """t = If(c) <then_branch = a () => (seq(float[?]) u) { u = SequenceInsert(s, piece) },
+                      else_branch = b () => (seq(float[?]) v) { v = Identity(s) }>""",
+    ],
+)
+def test_a_loop_goes_on_from_a_sequence(body):
+    compare(
+        f"""g (int64 n, seq(float[?]) start, float[a] x) => (seq(float[?]) all)
+          <bool yes = {{1}}, int64 zero = {{0}}, int64 end = {{-1}}> {{
+          all = Loop(n, yes, start) <body = round (int64 i, bool c, seq(float[?]) s)
+              => (bool d, seq(float[?]) t) {{
+            d = Identity(c)  scale = Cast<to = 1>(i)  piece = Mul(x, scale)
+            {body} }}>
+        }}""",
+        *({"n": integer(n), "start": [floats(2), floats(3)], "x": floats(3)} for n in (0, 1, 40)),
+    )
+
+
+def test_appending_copies_no_sequence():
+    model = load(
+        parse(
+            """g (int64 n, float[3] x) => (y) <bool yes = {1}> {
+              nothing = SequenceEmpty()
+              all = Loop(n, yes, nothing) <body = round (int64 i, bool c, seq(float[3]) s)
+                  => (bool d, seq(float[3]) t) { d = Identity(c)  t = SequenceInsert(s, x) }>
+              y = ConcatFromSequence<axis = 0>(all)
+            }"""
+        )
+    )
+    # A copy in each round would move six terabytes.
+    rounds, x = 10**6, floats(3)
+    np.testing.assert_array_equal(model(n=integer(rounds), x=x)["y"], np.tile(x, rounds))
+
+
 def test_a_split_of_any_length_is_mapped_in_the_plan():
     model = compare(
         """g (float[n, 3] x, float[3] bias) => (seq(float[3]) y) {

@@ -26,7 +26,7 @@ def test_generated_files_are_current():
 
 
 def test_every_public_function_has_a_docstring():
-    for module in (pl, pl.distributed, pl.fft, pl.nn, pl.optim, pl.random, pl.special):
+    for module in (pl, pl.distributed, pl.fft, pl.linalg, pl.nn, pl.optim, pl.random, pl.special):
         for name, value in vars(module).items():
             if callable(value) and not name.startswith("_"):
                 prose = [

@@ -222,13 +222,13 @@ tripled.register_fake(torch.empty_like)
 
 def test_a_missing_operator_runs_eagerly_and_is_reported_once():
     def function(x):
-        return torch.linalg.det(tripled(tripled(x.sin()).cos()) + 1).exp()
+        return torch.linalg.svdvals(tripled(tripled(x.sin()).cos()) + 1).exp()
 
     x, before = torch.randn(2, 2), plait.compile_count()
     with fallbacks() as messages:
         assert_matches(torch.compile(function, backend="plait")(x), function(x))
     assert sorted(message.split()[0] for message in messages) == [
-        "aten._linalg_det.default",
+        "aten._linalg_svd.default",
         "tests.tripled.default",
     ]
     assert plait.compile_count() - before == 4
@@ -300,8 +300,8 @@ def test_operands_that_eager_mode_refuses_too_leave_the_operator_with_plait():
 
 def test_options():
     x = torch.randn(2, 2)
-    with pytest.raises(Exception, match=r"cannot compile aten\._linalg_det"):
-        compiled(torch.linalg.det)(x)
+    with pytest.raises(Exception, match=r"cannot compile aten\._linalg_svd"):
+        compiled(torch.linalg.svdvals)(x)
     with pytest.raises(Exception, match=r"has the options .*, not \['fast'\]"):
         torch.compile(torch.sin, backend="plait", options={"fast": True})(x)
     assert_matches(torch.compile(torch.cos, backend="plait", mode="max-autotune")(x), x.cos())

@@ -10,11 +10,13 @@ from scipy import special
 import plait as pl
 from plait import nn
 
-VIEWS = {
+SLICES = {
     "a row": lambda m: m[0],
     "a slice of a slice": lambda m: m[1:][:, ::2],
     "a row at a tensor": lambda m: m[pl.asarray(1)],
     "an iteration": lambda m: next(iter(m)),
+}
+VIEWS = {
     "T": lambda m: m.T,
     "mT": lambda m: m.mT,
     "reshape": lambda m: m.reshape(-1),
@@ -29,6 +31,26 @@ WRITES = {
     "an operator": lambda x: operator.iadd(x, 1),
     "a compiled function": pl.jit(lambda x: operator.iadd(x, 1)),
 }
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("view", SLICES)
+def test_a_write_to_a_slice_reaches_its_base_as_in_numpy(view, write):
+    base, expected = pl.zeros((4, 4)), np.zeros((4, 4))
+    part, model = SLICES[view](base), SLICES[view](expected)
+    getattr(WRITES[write], "__wrapped__", WRITES[write])(model)
+    WRITES[write](part)
+    assert (base.tolist(), part.tolist()) == (expected.tolist(), model.tolist())
+
+
+def test_a_write_to_a_slice_starts_from_what_its_base_holds_now():
+    base = pl.zeros((2, 3))
+    row = base[1:][0]
+    base[1, 2] = 7
+    row[0] = 1
+    assert base.tolist() == [[0, 0, 0], [1, 0, 7]]
+    with pytest.raises(pl.ArgumentError, match="is a view of another"):
+        base.T[0][0] = 1
 
 
 @pytest.mark.parametrize("write", WRITES)
@@ -66,8 +88,8 @@ def test_writes_that_reach_their_tensor_go_on_working(wrap):
         [[3, 3], [0, -6]],
         5,
     )
-    with pytest.raises(pl.ArgumentError, match="is a view of another"):
-        wrap(chained)(m)
+    wrap(chained)(m)
+    assert m.tolist() == [[1, 2], [0, -2]]
 
 
 def assigned(shared, wrap):

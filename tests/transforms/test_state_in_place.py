@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import plait as pl
-from tests.support.checks import address
+from tests.support.checks import address, schedules
 from tests.support.onnx_graphs import load
 from tests.support.onnx_text import compare, parse
 
@@ -158,6 +158,28 @@ def test_a_state_is_written_in_place_after_a_size_from_data():
     assert "in place over input" in step.explain(x, pl.asarray(0))
 
 
+@pytest.fixture(params=["dispatched", "as the device chooses"])
+def is_dispatched(request, monkeypatch):
+    """A sort in its condition keeps a small loop from becoming one kernel."""
+    if request.param != "dispatched":
+        return False
+    plain = pl.while_loop
+
+    def with_a_sort(condition, body, initial, **options):
+        def sorting(state):
+            return pl.sort(pl.stack([condition(state) * 1, pl.asarray(1)]))[0] == 1
+
+        return plain(sorting, body, initial, **options)
+
+    monkeypatch.setattr(pl, "while_loop", with_a_sort)
+    return True
+
+
+def writes_in_place(report):
+    """A loop's kernel has one buffer for each table that it carries."""
+    return "in place over" in report or "loop" in schedules(report)
+
+
 def repeat(library, rounds, body, value):
     """Gives `body` the round's number and a copy of the value to write to."""
     if library is np:
@@ -172,7 +194,7 @@ def repeat(library, rounds, body, value):
 
 
 @pytest.mark.parametrize("write", WRITES)
-def test_a_loop_writes_in_place_but_not_over_its_initial_value(write):
+def test_a_loop_writes_in_place_but_not_over_its_initial_value(write, is_dispatched):
     def run(library, rounds, initial, row):
         def body(at, state):
             write(state, at, row)
@@ -185,7 +207,8 @@ def test_a_loop_writes_in_place_but_not_over_its_initial_value(write):
     for rounds in (0, 1, 2, 5):
         expected = run(np, rounds, some_state(), row)
         np.testing.assert_array_equal(compiled(pl.asarray(rounds), initial, row), expected)
-    assert "in place over input" in compiled.explain(pl.asarray(1), initial, row)
+    report = compiled.explain(pl.asarray(1), initial, row)
+    assert "in place over input" in report if is_dispatched else writes_in_place(report)
     if write not in (shift_rows, chain_rows):
         with pytest.raises(pl.ArgumentError, match="is out of range"):
             compiled(pl.asarray(70), initial, row)
@@ -251,13 +274,15 @@ def branch_that_cannot_write_in_place(library, table):
         (branch_that_cannot_write_in_place, "a later step reads the old value"),
     ],
 )
-def test_loops_and_branches_hand_a_carried_value_on(program, reason):
+def test_loops_and_branches_hand_a_carried_value_on(program, reason, is_dispatched):
     compiled, initial = pl.jit(lambda table: program(pl, table)), pl.asarray(some_state())
     np.testing.assert_array_equal(compiled(initial), program(np, some_state()))
     np.testing.assert_array_equal(initial, some_state())
     report = compiled.explain(initial)
-    assert "in place over input" in report
-    assert f"since {reason}" in report if reason else "new copy" not in report
+    assert writes_in_place(report)
+    if is_dispatched:
+        assert "in place over input" in report
+        assert f"since {reason}" in report if reason else "new copy" not in report
 
 
 def test_a_round_reads_the_old_row_before_it_writes_the_new():
@@ -308,10 +333,10 @@ def test_an_onnx_loop_writes_in_place():
         for n in (0, 1, 6)
     ]
     compare(FILLING, *feeds)
-    assert "in place over input" in load(parse(FILLING)).explain(feeds[0])
+    assert writes_in_place(load(parse(FILLING)).explain(feeds[0]))
 
 
-def test_a_loops_gradient_adds_to_the_rows_that_each_round_read():
+def test_a_loops_gradient_adds_to_the_rows_that_each_round_read(is_dispatched):
     def loss(rows):
         def body(state):
             n, total = state
@@ -329,7 +354,7 @@ def test_a_loops_gradient_adds_to_the_rows_that_each_round_read():
     rows = pl.asarray(np.linspace(-1, 1, 18, dtype=np.float32).reshape(6, 3))
     gradient = pl.jit(pl.grad(loss))
     np.testing.assert_allclose(gradient(rows), pl.grad(unrolled)(rows), rtol=1e-5, atol=1e-6)
-    assert "in place over" in gradient.explain(rows)
+    assert writes_in_place(gradient.explain(rows))
 
 
 @pytest.mark.cpu_only

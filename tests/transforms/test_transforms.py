@@ -78,7 +78,7 @@ def test_outside_jit_a_function_may_look_at_its_values():
         ),
         (lambda: pl.cond(True, lambda: (1, 2), lambda: 1), "expected a tuple of 2"),
         (
-            lambda: pl.while_loop(lambda n: n < 3, lambda n: n + 0.5, 0),
+            lambda: pl.while_loop(lambda n: n < 3, lambda n: n + 0.5, pl.asarray(0)),
             r"must be i64\[\], not f32\[\]",
         ),
     ],
@@ -259,7 +259,7 @@ def test_loops_run_inside_the_program(wrap):
 def test_loops_differentiate(wrap):
     x = pl.asarray(2.0)
     close(wrap(lambda x: pl.jvp(lambda x: power_until(x, 20), [x], [1.0]))(x), [32, 80])
-    with pytest.raises(pl.UnsupportedError, match="without max_iterations"):
+    with pytest.raises(pl.UnsupportedError, match="give while_loop max_iterations"):
         wrap(pl.grad(power_until))(x, 20)
     first = pl.grad(lambda x: power_until(x, 20, max_iterations=9))
     close([wrap(first)(x), wrap(pl.grad(first))(x)], [80, 160])

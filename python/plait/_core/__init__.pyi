@@ -12,6 +12,7 @@ import numpy.typing
 from numpy.typing import NDArray
 
 from plait._core import (
+    _linalg as _linalg,
     _lm as _lm,
     distributed as distributed,
     fft as fft,
@@ -30,7 +31,10 @@ class FormatError(Error):
 class UnsupportedError(Error):
     pass
 
-class ArgumentError(Error):
+class ArgumentError(Error, ValueError):
+    pass
+
+class AxisError(ArgumentError, IndexError):
     pass
 
 class CancelledError(Error):
@@ -41,7 +45,7 @@ class Tensor:
     A lazy array. Operators record what to compute, and reading elements computes it.
 
     `x += y` and `x[i] = y` give this object a new value. Tensors that were made from it,
-    and NumPy's views of it, keep the old one. Writing to a slice of a tensor is an error.
+    and NumPy's views of it, keep the old one. A write to a slice of it reaches it too.
     """
 
     @property
@@ -94,6 +98,7 @@ class Tensor:
         """The elements, as nested lists."""
 
     def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __deepcopy__(self, memo: dict[Any, Any], /) -> Tensor: ...
     def __copy__(self) -> Tensor: ...
 
     __array_priority__: int = 100
@@ -163,7 +168,7 @@ class Tensor:
 
     def __getitem__(self, key: object | None) -> Tensor:
         """
-        The chosen elements, as in NumPy, but never a view that can be written.
+        The chosen elements, as in NumPy, but later writes to this tensor do not show in them.
         """
 
     def __setitem__(self, key: object | None, value: object) -> None:
@@ -172,33 +177,171 @@ class Tensor:
     def __iter__(self) -> Iterator:
         """The slices along the first axis."""
 
+    def __matmul__(self, arg: TensorLike, /) -> Tensor: ...
+    def __rmatmul__(self, arg: TensorLike, /) -> Tensor: ...
+    def __imatmul__(self, arg: TensorLike, /) -> object: ...
     def sum(
         self,
         axis: int | Sequence[int] | None = None,
         *,
-        keepdims: bool = False,
         dtype: numpy.typing.DTypeLike | None = None,
+        out: object | None = None,
+        keepdims: bool = False,
     ) -> Tensor:
-        """The same as plait.sum."""
+        """As the function of this name."""
 
-    def mean(self, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Tensor:
-        """The same as plait.mean."""
+    def prod(
+        self,
+        axis: int | Sequence[int] | None = None,
+        *,
+        dtype: numpy.typing.DTypeLike | None = None,
+        out: object | None = None,
+        keepdims: bool = False,
+    ) -> Tensor:
+        """As the function of this name."""
 
-    def max(self, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Tensor:
-        """The same as plait.max."""
+    def mean(
+        self,
+        axis: int | Sequence[int] | None = None,
+        *,
+        dtype: numpy.typing.DTypeLike | None = None,
+        out: object | None = None,
+        keepdims: bool = False,
+    ) -> Tensor:
+        """As the function of this name."""
 
-    def min(self, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Tensor:
-        """The same as plait.min."""
+    def var(
+        self,
+        axis: int | Sequence[int] | None = None,
+        *,
+        dtype: numpy.typing.DTypeLike | None = None,
+        out: object | None = None,
+        ddof: float = 0.0,
+        keepdims: bool = False,
+    ) -> Tensor:
+        """As the function, whose correction is ddof."""
 
-    def any(self, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Tensor:
-        """The same as plait.any."""
+    def std(
+        self,
+        axis: int | Sequence[int] | None = None,
+        *,
+        dtype: numpy.typing.DTypeLike | None = None,
+        out: object | None = None,
+        ddof: float = 0.0,
+        keepdims: bool = False,
+    ) -> Tensor:
+        """As the function, whose correction is ddof."""
 
-    def all(self, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Tensor:
-        """The same as plait.all."""
+    def max(
+        self,
+        axis: int | Sequence[int] | None = None,
+        *,
+        out: object | None = None,
+        keepdims: bool = False,
+    ) -> Tensor:
+        """As the function of this name."""
 
-    def __matmul__(self, arg: TensorLike, /) -> Tensor: ...
-    def __rmatmul__(self, arg: TensorLike, /) -> Tensor: ...
-    def __imatmul__(self, arg: TensorLike, /) -> object: ...
+    def min(
+        self,
+        axis: int | Sequence[int] | None = None,
+        *,
+        out: object | None = None,
+        keepdims: bool = False,
+    ) -> Tensor:
+        """As the function of this name."""
+
+    def any(
+        self,
+        axis: int | Sequence[int] | None = None,
+        *,
+        out: object | None = None,
+        keepdims: bool = False,
+    ) -> Tensor:
+        """As the function of this name."""
+
+    def all(
+        self,
+        axis: int | Sequence[int] | None = None,
+        *,
+        out: object | None = None,
+        keepdims: bool = False,
+    ) -> Tensor:
+        """As the function of this name."""
+
+    def argmax(
+        self, axis: int | None = None, *, out: object | None = None, keepdims: bool = False
+    ) -> Tensor:
+        """As the function of this name."""
+
+    def argmin(
+        self, axis: int | None = None, *, out: object | None = None, keepdims: bool = False
+    ) -> Tensor:
+        """As the function of this name."""
+
+    def cumsum(
+        self,
+        axis: int | None = None,
+        *,
+        dtype: numpy.typing.DTypeLike | None = None,
+        out: object | None = None,
+    ) -> Tensor:
+        """The running results along an axis, or along the flattened tensor."""
+
+    def cumprod(
+        self,
+        axis: int | None = None,
+        *,
+        dtype: numpy.typing.DTypeLike | None = None,
+        out: object | None = None,
+    ) -> Tensor:
+        """The running results along an axis, or along the flattened tensor."""
+
+    def flatten(self) -> Tensor:
+        """The elements as a vector."""
+
+    def ravel(self) -> Tensor:
+        """The elements as a vector."""
+
+    def squeeze(self, axis: int | Sequence[int] | None = None) -> Tensor:
+        """Without these axes of size 1, or without all."""
+
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        """As the function of this name."""
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+        """As the function of this name."""
+
+    def copy(self) -> Tensor:
+        """A tensor that later writes to this one leave alone."""
+
+    def argsort(self, axis: int = -1) -> Tensor:
+        """As the function of this name."""
+
+    @property
+    def real(self) -> Tensor:
+        """The real parts."""
+
+    @property
+    def imag(self) -> Tensor:
+        """The imaginary parts."""
+
+    def conj(self) -> Tensor:
+        """The complex conjugates."""
+
+    def clip(
+        self,
+        min: TensorLike | None = None,
+        max: TensorLike | None = None,
+        *,
+        out: object | None = None,
+    ) -> Tensor:
+        """As the function of this name."""
+
+    def round(self, decimals: int = 0, *, out: object | None = None) -> Tensor:
+        """Rounds to this many decimals, and halves to even."""
+
+    def dot(self, other: TensorLike) -> Tensor:
+        """As the function of this name."""
 
 def _from_bytes(
     dtype: numpy.typing.DTypeLike,
@@ -220,6 +363,7 @@ def _value(arg: TensorLike, /) -> Tensor: ...
 def _assign(arg0: Tensor, arg1: TensorLike, /) -> None: ...
 def _unborrowed(arg: TensorLike, /) -> Tensor: ...
 def _same_value(arg0: TensorLike, arg1: TensorLike, /) -> bool: ...
+def _place_number(arg: Tensor, /) -> int: ...
 def _same_place(arg0: Tensor, arg1: Tensor, /) -> bool: ...
 
 class _Formula:
@@ -282,6 +426,20 @@ def finfo(type: object) -> FloatInfo:
 
 def iinfo(type: object) -> IntegerInfo:
     """The limits of an integer type."""
+
+def default_dtype() -> numpy.dtype[Any]:
+    """
+    The type of Python's floats where nothing else decides, and of new tensors and layers.
+    """
+
+def set_default_dtype(dtype: numpy.typing.DTypeLike) -> None:
+    """
+    Makes float32 or float64 the default, for all threads. ONNX models, PyTorch's graphs and language models keep their own types.
+    """
+
+class _DefaultDtypeScope:
+    def __init__(self, arg: numpy.typing.DTypeLike, /) -> None: ...
+    def close(self) -> None: ...
 
 def quantize(
     x: TensorLike,
@@ -799,6 +957,37 @@ def masked_scatter(x: TensorLike, mask: TensorLike, source: TensorLike) -> Tenso
 def select_input(inputs: Sequence[TensorLike], which: TensorLike) -> Tensor:
     """The one of inputs, which have one shape, that an integer tensor names."""
 
+def matmul(
+    x1: TensorLike, x2: TensorLike, *, dtype: numpy.typing.DTypeLike | None = None
+) -> Tensor:
+    """
+    The matrix product. Vectors are promoted, and batch axes broadcast. A dtype is the type to multiply and sum in, such as int32 for bytes.
+    """
+
+@overload
+def tensordot(x1: TensorLike, x2: TensorLike, *, axes: int = 2) -> Tensor:
+    """Sums products over this many last axes of x1 and first axes of x2."""
+
+@overload
+def tensordot(
+    x1: TensorLike, x2: TensorLike, *, axes: tuple[int | Sequence[int], int | Sequence[int]]
+) -> Tensor:
+    """Sums products over these axes of x1 and of x2."""
+
+def vecdot(x1: TensorLike, x2: TensorLike, *, axis: int = -1) -> Tensor:
+    """The sum of conj(x1) * x2 along an axis. The other axes broadcast."""
+
+def outer(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """All products of two vectors' elements."""
+
+def einsum(equation: str, *operands: typing.Any) -> Tensor:
+    """Einstein's notation as NumPy reads it, such as '...ij,...jk->...ik'."""
+
+def dot(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """
+    Sums products over the last axis of x1, and the only or second to last of x2.
+    """
+
 @overload
 def sum(
     x: TensorLike,
@@ -871,7 +1060,7 @@ def count_nonzero(
 def mean(
     x: TensorLike, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
 ) -> Tensor:
-    """The mean. Bools and integers give float32."""
+    """The mean. Bools and integers give the default float type."""
 
 def logsumexp(
     x: TensorLike, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
@@ -942,32 +1131,6 @@ def diff(
     """
     Each element less the one before, n times over, after joining on prepend and append.
     """
-
-def matmul(
-    x1: TensorLike, x2: TensorLike, *, dtype: numpy.typing.DTypeLike | None = None
-) -> Tensor:
-    """
-    The matrix product. Vectors are promoted, and batch axes broadcast. A dtype is the type to multiply and sum in, such as int32 for bytes.
-    """
-
-@overload
-def tensordot(x1: TensorLike, x2: TensorLike, *, axes: int = 2) -> Tensor:
-    """Sums products over this many last axes of x1 and first axes of x2."""
-
-@overload
-def tensordot(
-    x1: TensorLike, x2: TensorLike, *, axes: tuple[int | Sequence[int], int | Sequence[int]]
-) -> Tensor:
-    """Sums products over these axes of x1 and of x2."""
-
-def vecdot(x1: TensorLike, x2: TensorLike, *, axis: int = -1) -> Tensor:
-    """The sum of conj(x1) * x2 along an axis. The other axes broadcast."""
-
-def outer(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """All products of two vectors' elements."""
-
-def einsum(equation: str, *operands: typing.Any) -> Tensor:
-    """Einstein's notation as NumPy reads it, such as '...ij,...jk->...ik'."""
 
 def zeros(
     shape: ShapeLike, *, dtype: numpy.typing.DTypeLike | None = None, device: object | None = None
@@ -1064,7 +1227,7 @@ def triu(x: TensorLike, *, k: TensorLike = 0) -> Tensor:
     """
 
 def one_hot(
-    indices: TensorLike, num_classes: SupportsIndex, *, dtype: numpy.typing.DTypeLike = "float32"
+    indices: TensorLike, num_classes: SupportsIndex, *, dtype: numpy.typing.DTypeLike = float
 ) -> Tensor:
     """Adds a last axis with a one at each index, else zeros."""
 
@@ -1907,6 +2070,26 @@ def _custom_vjp(
     arg2: Sequence[TensorLike],
     /,
 ) -> list[Tensor]: ...
+def _custom_jvp(
+    arg0: Callable[[Sequence[Tensor]], Sequence[TensorLike]],
+    arg1: Callable[
+        [Sequence[Tensor], Sequence[Tensor], Sequence[Tensor]], Sequence[TensorLike | None]
+    ],
+    arg2: Sequence[TensorLike],
+    /,
+) -> list[Tensor]: ...
+def _checkpoint(
+    arg0: Callable[[Sequence[Tensor]], Sequence[TensorLike]], arg1: Sequence[TensorLike], /
+) -> list[Tensor]: ...
+def _jacobian(
+    arg0: Callable[[Sequence[Tensor]], Sequence[TensorLike]],
+    arg1: Sequence[TensorLike],
+    arg2: bool,
+    /,
+) -> list[list[Tensor]]: ...
+def _eval_shape(
+    arg0: Callable[[Sequence[Tensor]], Sequence[TensorLike]], arg1: Sequence[TensorLike], /
+) -> list[tuple[numpy.dtype[Any], tuple[int, ...]]]: ...
 def _is_differentiated(arg: TensorLike, /) -> bool: ...
 def _is_parameter(arg: Tensor, /) -> bool: ...
 def _stop_gradient(arg: TensorLike, /) -> Tensor: ...
@@ -1984,8 +2167,37 @@ def _while_loop(
     condition: Callable[[Sequence[Tensor]], TensorLike],
     body: Callable[[Sequence[Tensor]], Sequence[TensorLike]],
     initial: Sequence[TensorLike],
-    max_iterations: int | None,
+    max_iterations: SupportsIndex | None,
 ) -> list[Tensor]: ...
+def _switch(
+    arg0: TensorLike,
+    arg1: Sequence[Callable[[Sequence[Tensor]], Sequence[TensorLike]]],
+    arg2: Sequence[TensorLike],
+    /,
+) -> list[Tensor]: ...
+def _fori_loop(
+    arg0: TensorLike,
+    arg1: TensorLike,
+    arg2: Callable[[Tensor, Sequence[TensorLike]], Sequence[TensorLike]],
+    arg3: Sequence[TensorLike],
+    /,
+) -> list[Tensor]: ...
+def _associative_scan(
+    arg0: Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[TensorLike]],
+    arg1: Sequence[TensorLike],
+    arg2: bool,
+    arg3: int,
+    /,
+) -> list[Tensor]: ...
+def _scan(
+    body: Callable[
+        [Sequence[Tensor], Sequence[Tensor]], tuple[Sequence[TensorLike], Sequence[TensorLike]]
+    ],
+    initial: Sequence[TensorLike],
+    xs: Sequence[TensorLike],
+    length: SupportsIndex | None,
+    reverse: bool,
+) -> tuple[list[Tensor], list[Tensor]]: ...
 def _borrow_capsule(array: Annotated[NDArray, dict(device="cpu", writable=False)]) -> Tensor: ...
 def _lend_capsule(tensor: Tensor, order: Sequence[int], /) -> Any: ...
 
@@ -2069,6 +2281,77 @@ def load_gguf(path: str | os.PathLike) -> tuple[dict[str, Tensor | PackedMatrix]
 
 def load_gguf_metadata(path: str | os.PathLike) -> dict:
     """Returns the metadata of a GGUF file, and reads no tensor."""
+
+def isclose(
+    x1: TensorLike,
+    x2: TensorLike,
+    rtol: float = 1e-05,
+    atol: float = 1e-08,
+    equal_nan: bool = False,
+) -> Tensor:
+    """abs(x1 - x2) <= atol + rtol * abs(x2), or else x1 == x2."""
+
+def allclose(
+    x1: TensorLike,
+    x2: TensorLike,
+    rtol: float = 1e-05,
+    atol: float = 1e-08,
+    equal_nan: bool = False,
+) -> Tensor:
+    """Whether `isclose` holds everywhere."""
+
+def quantile(
+    x: TensorLike, q: object, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+) -> Tensor:
+    """
+    Interpolates linearly between the sorted elements. The axes of q come first.
+    """
+
+def median(
+    x: TensorLike, *, axis: int | Sequence[int] | None = None, keepdims: bool = False
+) -> Tensor:
+    """
+    The middle element, or the mean of the two. It is NaN if any element is.
+    """
+
+def segment_sum(
+    data: TensorLike, segment_ids: TensorLike, num_segments: SupportsIndex | None = None
+) -> Tensor:
+    """
+    The sum of the rows that have each number. One out of range is an error.
+    """
+
+def bincount(
+    x: TensorLike,
+    weights: TensorLike | None = None,
+    minlength: SupportsIndex = 0,
+    *,
+    length: SupportsIndex | None = None,
+) -> Tensor:
+    """
+    How often each integer from 0 on occurs. `length` fixes the size of the result.
+    """
+
+def histogram(
+    x: TensorLike,
+    bins: object = 10,
+    range: tuple[TensorLike, TensorLike] | None = None,
+    *,
+    weights: TensorLike | None = None,
+    density: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """
+    The counts and the edges, for a number of equal bins or for given edges.
+    """
+
+def interp(
+    x: TensorLike,
+    xp: TensorLike,
+    fp: TensorLike,
+    left: TensorLike | None = None,
+    right: TensorLike | None = None,
+) -> Tensor:
+    """The line through the points (xp, fp), whose xp ascend."""
 
 TensorLike: typing.TypeAlias = (
     Tensor | numpy.typing.NDArray[typing.Any] | numpy.generic | builtins.complex

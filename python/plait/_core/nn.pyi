@@ -9,6 +9,8 @@ import numpy.typing
 import plait._core
 from plait._core import ShapeLike, Tensor, TensorLike
 
+def _own_state(arg: Module, /) -> dict[str, plait._core.Tensor]: ...
+def _set_own_training(arg0: Module, arg1: bool, /) -> None: ...
 def _mark_parameters_in_containers() -> None: ...
 
 class Module:
@@ -19,6 +21,9 @@ class Module:
     """
 
     def __init__(self) -> None: ...
+    def __reduce__(self) -> tuple[Any, ...]: ...
+    def __setstate__(self, state: Any, /) -> None: ...
+    def __repr__(self) -> str: ...
     def __setattr__(self, name: str, value: object | None) -> None: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Calls `forward`."""
@@ -65,7 +70,7 @@ class Linear(Module):
         out_features: int,
         bias: bool = True,
         *,
-        dtype: numpy.typing.DTypeLike = "float32",
+        dtype: numpy.typing.DTypeLike = float,
     ) -> None: ...
     def forward(self, x: TensorLike) -> Tensor:
         """Applies the layer."""
@@ -95,7 +100,7 @@ class Embedding(Module):
         embedding_dim: int,
         padding_idx: int | None = None,
         *,
-        dtype: numpy.typing.DTypeLike = "float32",
+        dtype: numpy.typing.DTypeLike = float,
     ) -> None: ...
     def forward(self, x: TensorLike) -> Tensor:
         """Applies the layer."""
@@ -134,7 +139,7 @@ class Conv1d(Module):
         groups: int = 1,
         bias: bool = True,
         *,
-        dtype: numpy.typing.DTypeLike = "float32",
+        dtype: numpy.typing.DTypeLike = float,
     ) -> None: ...
     def forward(self, x: TensorLike) -> Tensor:
         """Applies the layer."""
@@ -170,7 +175,7 @@ class ConvTranspose1d(Module):
         bias: bool = True,
         dilation: int | Sequence[int] = 1,
         *,
-        dtype: numpy.typing.DTypeLike = "float32",
+        dtype: numpy.typing.DTypeLike = float,
     ) -> None: ...
     def forward(self, x: TensorLike) -> Tensor:
         """Applies the layer."""
@@ -205,7 +210,7 @@ class Conv2d(Module):
         groups: int = 1,
         bias: bool = True,
         *,
-        dtype: numpy.typing.DTypeLike = "float32",
+        dtype: numpy.typing.DTypeLike = float,
     ) -> None: ...
     def forward(self, x: TensorLike) -> Tensor:
         """Applies the layer."""
@@ -241,7 +246,7 @@ class ConvTranspose2d(Module):
         bias: bool = True,
         dilation: int | Sequence[int] = 1,
         *,
-        dtype: numpy.typing.DTypeLike = "float32",
+        dtype: numpy.typing.DTypeLike = float,
     ) -> None: ...
     def forward(self, x: TensorLike) -> Tensor:
         """Applies the layer."""
@@ -276,7 +281,7 @@ class Conv3d(Module):
         groups: int = 1,
         bias: bool = True,
         *,
-        dtype: numpy.typing.DTypeLike = "float32",
+        dtype: numpy.typing.DTypeLike = float,
     ) -> None: ...
     def forward(self, x: TensorLike) -> Tensor:
         """Applies the layer."""
@@ -312,7 +317,7 @@ class ConvTranspose3d(Module):
         bias: bool = True,
         dilation: int | Sequence[int] = 1,
         *,
-        dtype: numpy.typing.DTypeLike = "float32",
+        dtype: numpy.typing.DTypeLike = float,
     ) -> None: ...
     def forward(self, x: TensorLike) -> Tensor:
         """Applies the layer."""
@@ -343,7 +348,7 @@ class LayerNorm(Module):
         elementwise_affine: bool = True,
         bias: bool = True,
         *,
-        dtype: numpy.typing.DTypeLike = "float32",
+        dtype: numpy.typing.DTypeLike = float,
     ) -> None: ...
     def forward(self, x: TensorLike) -> Tensor:
         """Applies the layer."""
@@ -373,7 +378,7 @@ class RMSNorm(Module):
         eps: float | None = None,
         elementwise_affine: bool = True,
         *,
-        dtype: numpy.typing.DTypeLike = "float32",
+        dtype: numpy.typing.DTypeLike = float,
     ) -> None: ...
     def forward(self, x: TensorLike) -> Tensor:
         """Applies the layer."""
@@ -398,7 +403,7 @@ class GroupNorm(Module):
         eps: float = 1e-05,
         affine: bool = True,
         *,
-        dtype: numpy.typing.DTypeLike = "float32",
+        dtype: numpy.typing.DTypeLike = float,
     ) -> None: ...
     def forward(self, x: TensorLike) -> Tensor:
         """Applies the layer."""
@@ -431,7 +436,7 @@ class BatchNorm(Module):
         momentum: float = 0.1,
         affine: bool = True,
         *,
-        dtype: numpy.typing.DTypeLike = "float32",
+        dtype: numpy.typing.DTypeLike = float,
     ) -> None: ...
     def forward(self, x: TensorLike) -> Tensor:
         """Applies the layer."""
@@ -480,7 +485,7 @@ class MultiheadAttention(Module):
         dropout: float = 0.0,
         bias: bool = True,
         *,
-        dtype: numpy.typing.DTypeLike = "float32",
+        dtype: numpy.typing.DTypeLike = float,
     ) -> None: ...
     def forward(
         self,
@@ -539,7 +544,7 @@ class RNN(Module):
         dropout: float = 0.0,
         bidirectional: bool = False,
         *,
-        dtype: numpy.typing.DTypeLike = "float32",
+        dtype: numpy.typing.DTypeLike = float,
     ) -> None: ...
     def __setattr__(self, name: str, value: object | None) -> None: ...
     def forward(
@@ -564,7 +569,7 @@ class GRU(Module):
         dropout: float = 0.0,
         bidirectional: bool = False,
         *,
-        dtype: numpy.typing.DTypeLike = "float32",
+        dtype: numpy.typing.DTypeLike = float,
     ) -> None: ...
     def __setattr__(self, name: str, value: object | None) -> None: ...
     def forward(
@@ -591,7 +596,7 @@ class LSTM(Module):
         dropout: float = 0.0,
         bidirectional: bool = False,
         *,
-        dtype: numpy.typing.DTypeLike = "float32",
+        dtype: numpy.typing.DTypeLike = float,
     ) -> None: ...
     def __setattr__(self, name: str, value: object | None) -> None: ...
     def forward(

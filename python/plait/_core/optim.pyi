@@ -6,7 +6,7 @@ import plait._core
 from plait._core import Tensor, TensorLike
 
 class Optimizer:
-    """What SGD and AdamW have in common."""
+    """What SGD, Adam and AdamW have in common."""
 
     def step(self, gradients: Mapping[str, TensorLike]) -> None:
         """
@@ -55,6 +55,36 @@ class AdamW(Optimizer):
         eps: float = 1e-08,
         weight_decay: float = 0.01,
     ) -> None: ...
+
+class Adam(Optimizer):
+    """As AdamW, but any weight decay is added to the gradient."""
+
+    def __init__(
+        self,
+        parameters: object,
+        learning_rate: object = 0.001,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-08,
+        weight_decay: float = 0.0,
+    ) -> None: ...
+
+class LBFGS:
+    """
+    The quasi-Newton method of limited memory on a module or a dict of Tensors, for a smooth loss without noise.
+    """
+
+    def __init__(
+        self,
+        parameters: object,
+        *,
+        max_iterations: int = 100,
+        history_size: int = 10,
+        tolerance: float = 1e-06,
+    ) -> None: ...
+    def minimize(self, loss: Callable[[], TensorLike]) -> tuple:
+        """
+        Moves the parameters to a local minimum of `loss()`, which reads them, in one compiled loop. Gives the loss, the number of iterations, and whether the gradient came within the tolerance.
+        """
 
 def constant_schedule(rate: float) -> Callable[[Tensor], Tensor]:
     """Always `rate`."""

@@ -25,7 +25,7 @@ def uniform(
     low: TensorLike = 0,
     high: TensorLike = 1,
     *,
-    dtype: numpy.typing.DTypeLike = "float32",
+    dtype: numpy.typing.DTypeLike = float,
     key: TensorLike | None = None,
 ) -> Tensor:
     """
@@ -37,10 +37,77 @@ def normal(
     mean: TensorLike = 0,
     deviation: TensorLike = 1,
     *,
-    dtype: numpy.typing.DTypeLike = "float32",
+    dtype: numpy.typing.DTypeLike = float,
     key: TensorLike | None = None,
 ) -> Tensor:
     """Normally distributed floats. The parameters broadcast to the shape."""
+
+def fold_in(key: TensorLike, number: TensorLike) -> Tensor:
+    """A key for each integer."""
+
+def truncated_normal(
+    shape: ShapeLike,
+    lower: TensorLike,
+    upper: TensorLike,
+    *,
+    dtype: numpy.typing.DTypeLike = float,
+    key: TensorLike | None = None,
+) -> Tensor:
+    """Standard normal floats, given that they lie between the bounds."""
+
+def exponential(
+    shape: ShapeLike = (),
+    scale: TensorLike = 1,
+    *,
+    dtype: numpy.typing.DTypeLike = float,
+    key: TensorLike | None = None,
+) -> Tensor:
+    """Exponentially distributed floats, whose mean is the scale."""
+
+def gamma(
+    shape: ShapeLike,
+    concentration: TensorLike,
+    scale: TensorLike = 1,
+    *,
+    dtype: numpy.typing.DTypeLike = float,
+    key: TensorLike | None = None,
+) -> Tensor:
+    """
+    Gamma distributed floats, or NaN where the concentration is not positive.
+    """
+
+def beta(
+    shape: ShapeLike,
+    a: TensorLike,
+    b: TensorLike,
+    *,
+    dtype: numpy.typing.DTypeLike = float,
+    key: TensorLike | None = None,
+) -> Tensor:
+    """Beta distributed floats, or NaN where a or b is not positive."""
+
+def poisson(
+    shape: ShapeLike,
+    rate: TensorLike,
+    *,
+    dtype: numpy.typing.DTypeLike = "int64",
+    key: TensorLike | None = None,
+) -> Tensor:
+    """
+    Counts whose mean is the rate, or -1 where that is negative, NaN or past 2^53.
+    """
+
+def choice(
+    x: TensorLike,
+    shape: ShapeLike = (),
+    *,
+    replace: bool = True,
+    p: TensorLike | None = None,
+    key: TensorLike | None = None,
+) -> Tensor:
+    """
+    Rows of a tensor, or for a number, integers below it. p has a weight for each.
+    """
 
 def randint(
     shape: ShapeLike,

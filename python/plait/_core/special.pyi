@@ -5,6 +5,39 @@ from plait._core import Tensor, TensorLike
 def gammaln(x: TensorLike) -> Tensor:
     """The logarithm of the absolute value of the gamma function."""
 
+def lgamma(x: TensorLike) -> Tensor:
+    """The same as `gammaln`."""
+
+def betaln(a: TensorLike, b: TensorLike) -> Tensor:
+    """The logarithm of the beta function's absolute value."""
+
+def multigammaln(x: TensorLike, d: int) -> Tensor:
+    """The logarithm of the gamma function of `d` variables."""
+
+def ndtr(x: TensorLike) -> Tensor:
+    """The standard normal distribution function."""
+
+def log_ndtr(x: TensorLike) -> Tensor:
+    """log(ndtr(x)), which does not underflow."""
+
+def ndtri(x: TensorLike) -> Tensor:
+    """The inverse of `ndtr`."""
+
+def ndtri_exp(x: TensorLike) -> Tensor:
+    """The inverse of `log_ndtr`."""
+
+def xlogy(x: TensorLike, y: TensorLike) -> Tensor:
+    """x * log(y), which is 0 where x is, unless y is NaN."""
+
+def xlog1py(x: TensorLike, y: TensorLike) -> Tensor:
+    """As `xlogy`, for log1p(y)."""
+
+def entr(x: TensorLike) -> Tensor:
+    """-xlogy(x, x), or minus infinity for a negative x."""
+
+def logit(x: TensorLike) -> Tensor:
+    """The inverse of `sigmoid`."""
+
 def digamma(x: TensorLike) -> Tensor:
     """The derivative of `gammaln`."""
 

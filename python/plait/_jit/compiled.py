@@ -33,6 +33,14 @@ class KernelProfile(NamedTuple):
     bytes: float
     # Why the CPU ran this step of a GPU's, or why a library declined it. Otherwise empty.
     fallback: str
+    # How often a step inside a branch or a loop ran. Its time, operations and bytes are the totals.
+    launches: int
+    # The steps of a branch or a loop that is not one kernel. Their time is a part of this step's.
+    inside: "list[KernelProfile]"
+
+
+def to_profiles(rows: list[Any]) -> list[KernelProfile]:
+    return [KernelProfile._make((*row[:-1], to_profiles(row[-1]))) for row in rows]
 
 
 def _is_argument(value: Any) -> bool:
@@ -147,7 +155,7 @@ class Compiled(Generic[Result]):
 
     def profile(self, *args: Any, **kwargs: Any) -> list[KernelProfile]:
         """Runs once, without updating any state, and times each kernel."""
-        return [KernelProfile(*row) for row in self._dispatch("profile", args, kwargs)]
+        return to_profiles(self._dispatch("profile", args, kwargs))
 
     @property
     def compile_count(self) -> int:

@@ -8,7 +8,7 @@ from typing import Any, TypedDict, Unpack
 from numpy.typing import DTypeLike
 
 from .._core import ArgumentError, Tensor, _lm
-from .._jit.compiled import KernelProfile
+from .._jit.compiled import KernelProfile, to_profiles
 from ._sources import locate
 from ._tokenizer import (
     Message,
@@ -137,7 +137,7 @@ class Model:
 
     def profile(self, texts: int = 1, length: int = 1, earlier: int = 0) -> list[KernelProfile]:
         """Times each kernel of such a step, for texts that already have `earlier` tokens."""
-        return [KernelProfile(*row) for row in self._native.profile(texts, length, earlier)]
+        return to_profiles(self._native.profile(texts, length, earlier))
 
 
 def register_architecture(name: str, function: Architecture) -> None:

@@ -132,7 +132,8 @@ class Segment:
             frozen[n].value() if n in frozen else put_together(next(layouts), leaves)
             for n in range(len(frozen) + len(pattern.layouts))
         ]
-        results, checks = translate(self._graph, arguments)
+        with contextlib.closing(_core._DefaultDtypeScope("float32")):
+            results, checks = translate(self._graph, arguments)
         pairs = zip(results, self._outputs, strict=True)
         laid_out = [_core.permute_dims(result, output.order) for result, output in pairs]
         if not checks:

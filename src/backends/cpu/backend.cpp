@@ -3,11 +3,13 @@
 #include "backends/cpu/gemm/microkernel.h"
 #include "backends/cpu/llvm/machine_code.h"
 #include "backends/cpu/schedules.h"
+#include "backends/cpu/whole_loops/loop_nest.h"
 #include "base/text.h"
 #include "graph/winograd_transform.h"
 #include "ops/attention/attention.h"
 #include "ops/attention/paged_attention.h"
 #include "ops/quantization/packed_matrix.h"
+#include "ops/signal/signal.h"
 #include "passes/passes.h"
 #include "runtime/builtins/sorting.h"
 
@@ -22,6 +24,8 @@ ScheduledKernel schedule_group(const kernel::Request& request, const Target& tar
     case Schedule::PagedAttention: return schedule_paged_attention(request, target);
     case Schedule::Scan: return schedule_scan(request, target);
     case Schedule::Scatter: return schedule_scatter(request, target);
+    case Schedule::Loop: return schedule_loop(request, target);
+    case Schedule::Fourier: return schedule_fourier(request, target);
     default: return schedule_rows(request, target);
   }
 }
@@ -105,6 +109,7 @@ class CpuBackend : public Backend {
     if (composite.name == winograd_transform_name) return Schedule::Rows;
     if (composite.name == ops::packed_product_name) return Schedule::PackedProduct;
     if (composite.name == ops::paged_attention_name) return Schedule::PagedAttention;
+    if (composite.name == ops::fourier_name) return Schedule::Fourier;
     return ops::is_attention(composite) ? std::optional(Schedule::Attention) : std::nullopt;
   }
 
@@ -116,7 +121,10 @@ class CpuBackend : public Backend {
       return panel_width(DType::Float32, product.types[0].shape.back());
     };
     const ProductLayout layout{panel_width, target_.dot_product_type};
-    return {.convolutions = {{"use_winograd", use_winograd}},
+    // An export's runtime has no library of factorisations.
+    const Passes libraries{{"call_factorizations", call_factorizations}};
+    return {.libraries = is_for_export_ ? Passes() : libraries,
+            .convolutions = {{"use_winograd", use_winograd}},
             .layout_selection = {{"order_axes", order_axes},
                                  {"split_k", split_k},
                                  {"simplify", simplify},
@@ -125,6 +133,8 @@ class CpuBackend : public Backend {
                                {"pack_codes", pack_codes, float_panel_width},
                                {"merge_contractions", merge_contractions},
                                {"pack_weights", pack_weights, layout}},
+            .before_fusion = {{"claim_whole_loops", claim_whole_loops, target_},
+                              {"pack_invariants", pack_invariants, layout}},
             .scatters_in_place = true};
   }
 

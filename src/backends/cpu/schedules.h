@@ -29,6 +29,8 @@ ScheduledKernel schedule_attention(const kernel::Request& request, const Target&
 ScheduledKernel schedule_attention_backward(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_scan(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_scatter(const kernel::Request& request, const Target& target);
+ScheduledKernel schedule_loop(const kernel::Request& request, const Target& target);
+ScheduledKernel schedule_fourier(const kernel::Request& request, const Target& target);
 
 /// What every schedule writes with.
 class KernelWriter {

@@ -219,6 +219,7 @@ Model make_model(ModelProto read, const LoadOptions& options) {
   const bool draws_numbers = check_support(read);
   const auto model = std::make_shared<const ModelProto>(std::move(read));
   const auto build = [model](Tracer& tracer, const ModelTrace& trace) {
+    const DefaultDtypeScope types(DType::Float32);
     return import_model(*model, tracer, trace);
   };
   const GraphProto& graph = model->graph;

@@ -188,8 +188,8 @@ class LoopBuilder {
     const Tensors own{input("", {DType::Int64, {}}), number, goes_on};
     const Tensors own_next{round_->code.token(), number + 1, round_->results.goes_on};
     Function body{joined(own, state), joined(joined(own_next, next), stacked)};
-    Function condition{body.inputs,
-                       {loop_.limit && !rounds ? goes_on & (number < *loop_.limit) : goes_on}};
+    const Tensor is_due = loop_.limit ? goes_on & (number < *loop_.limit) : goes_on;
+    Function condition{body.inputs, {rounds ? to_tensor(true) : is_due}};
     const int carried = count(body.inputs);
     const Tensors captured = cut_out({&condition, &body}, round_->start);
 
@@ -206,6 +206,42 @@ class LoopBuilder {
   Encodings encodings_;
   std::optional<TracedRound> round_;
 };
+
+/// Runs a loop in which the sequences at these positions of the state are only appended to. What
+/// the rounds append is kept and joined on afterwards, so no round copies a sequence.
+Values loop_with_appends(Tracer& tracer, const LoopDefinition& loop,
+                         const std::map<int, uint64_t>& names) {
+  const int symbols = Assumptions::current().symbol_count();
+  LoopDefinition appending = loop;
+  for (const auto& [n, name] : names) appending.initial[n] = Value();
+  appending.round = [&](const Tensor& number, Values state) {
+    for (const auto& [n, name] : names) state[n] = Sequence{Tensors(), std::nullopt, name};
+    RoundResults results = loop.round(number, state);
+    for (const auto& [n, name] : names) {
+      const auto* added = std::get_if<Sequence>(&results.state[n].contents);
+      if (added == nullptr || added->appended_to != name || results.state[n].presence) {
+        throw NeedsWholeSequence{name};
+      }
+      const std::optional<Pattern> pattern = Encoding::of(Sequence{added->list}, symbols).pattern;
+      if (!pattern || !pattern->is_exact() || bit_width(pattern->dtype) < 8) {
+        throw NeedsWholeSequence{name};
+      }
+      results.kept.push_back(stack(*added->list));
+      results.state[n] = Value();
+    }
+    return results;
+  };
+  Values values = LoopBuilder(tracer, appending).build();
+  const int own = count(values) - count(names);
+  auto added = values.begin() + own;
+  for (const auto& [n, name] : names) {
+    const Tensor rounds = added++->tensor();
+    const Shape& shape = shape_of(rounds);
+    values[n] = extended(loop.initial[n].sequence(),
+                         reshape(rounds, joined({shape[0] * shape[1]}, part(shape, 2))));
+  }
+  return part(values, 0, own);
+}
 
 }  // namespace
 
@@ -235,6 +271,20 @@ Values branch_on(Tracer& tracer, const Tensor& condition, const std::function<Va
 }
 
 Values loop_over(Tracer& tracer, const LoopDefinition& loop) {
+  std::map<int, uint64_t> names;
+  for (int n = 0; n < count(loop.initial); ++n) {
+    if (std::holds_alternative<Sequence>(loop.initial[n].contents) && !loop.initial[n].presence) {
+      names.emplace(n, Node::next_serial());
+    }
+  }
+  while (!names.empty()) {
+    try {
+      return loop_with_appends(tracer, loop, names);
+    } catch (const NeedsWholeSequence& need) {
+      const auto is_it = [&](const auto& entry) { return entry.second == need.name; };
+      if (std::erase_if(names, is_it) == 0) throw;
+    }
+  }
   return LoopBuilder(tracer, loop).build();
 }
 

@@ -73,7 +73,4 @@ bool may_draw_numbers(const NodeProto& node, int64_t opset);
 Tensors call_host(std::string_view name, HostFunction function, Tensors inputs,
                   std::vector<TensorType> results, plait::Attributes attributes = {});
 
-/// Has the plan fail with `message` at this point, unless the bool `truth` of rank 0 holds.
-void require(const Tensor& truth, std::string_view message);
-
 }  // namespace plait::onnx

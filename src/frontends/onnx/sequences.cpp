@@ -81,9 +81,17 @@ Tensor join_along(const PackedSequence& packed, Shape shape, int axis) {
   return reshape(take(packed.elements, offsets), shape);
 }
 
+PackedSequence packed_slices(const Tensor& stacked) {
+  const Shape each = part(shape_of(stacked), 1);
+  return {reshape(stacked, {element_count(shape_of(stacked))}),
+          broadcast_to(size_list(each), {shape_of(stacked)[0], count(each)}),
+          {stacked.dtype(), {each.begin(), each.end()}}};
+}
+
 }  // namespace
 
 Expr length_of(const Sequence& sequence) {
+  if (sequence.appended_to != 0) throw NeedsWholeSequence{sequence.appended_to};
   return sequence.list ? count(*sequence.list) : shape_of(sequence.packed->shapes)[0];
 }
 
@@ -126,6 +134,9 @@ Tensor tensor_at(const Sequence& sequence, const Tensor& position) {
 
 Sequence inserted(const Sequence& sequence, const Tensor& tensor,
                   const std::optional<Tensor>& position) {
+  if (sequence.appended_to != 0 && !position) {
+    return {joined(*sequence.list, {tensor}), std::nullopt, sequence.appended_to};
+  }
   const Pattern pattern =
       pattern_of(sequence).value_or(Pattern::of(tensor)).widened(Pattern::of(tensor));
   const Tensor place_given = position.value_or(size_value(length_of(sequence)));
@@ -177,10 +188,18 @@ Tensor concatenated(const Sequence& sequence, int64_t axis, bool is_new_axis) {
 Sequence unstacked(const Tensor& stacked) {
   const Expr& length = shape_of(stacked)[0];
   if (length.constant() && length.offset() <= listed_length_limit) return {unstack(stacked)};
-  const Shape each = part(shape_of(stacked), 1, rank_of(stacked));
-  return {std::nullopt, PackedSequence{reshape(stacked, {element_count(shape_of(stacked))}),
-                                       broadcast_to(size_list(each), {length, count(each)}),
-                                       {stacked.dtype(), {each.begin(), each.end()}}}};
+  return {std::nullopt, packed_slices(stacked)};
+}
+
+Sequence extended(const Sequence& sequence, const Tensor& stacked) {
+  Sequence rest{std::nullopt, packed_slices(stacked)};
+  const std::optional<Pattern> own = pattern_of(sequence);
+  if (!own) return rest;
+  const Pattern pattern = own->widened(rest.packed->pattern);
+  const PackedSequence first = pack(sequence, pattern);
+  const PackedSequence second = pack(rest, pattern);
+  return {std::nullopt, PackedSequence{concat_pieces({first.elements, second.elements}, 0),
+                                       concat_pieces({first.shapes, second.shapes}, 0), pattern}};
 }
 
 }  // namespace plait::onnx

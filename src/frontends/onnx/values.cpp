@@ -37,6 +37,12 @@ const Tensor& Value::tensor() const {
 }
 
 const Sequence& Value::sequence() const {
+  const Sequence& held = sequence_to_append_to();
+  if (held.appended_to != 0) throw NeedsWholeSequence{held.appended_to};
+  return held;
+}
+
+const Sequence& Value::sequence_to_append_to() const {
   if (const auto* held = std::get_if<Sequence>(&contents)) return *held;
   fail_kind("a sequence", *this);
 }

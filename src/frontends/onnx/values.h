@@ -37,6 +37,14 @@ struct PackedSequence {
 struct Sequence {
   std::optional<Tensors> list;
   std::optional<PackedSequence> packed = std::nullopt;
+  /// If this is not 0, it names a sequence that a loop carries, and `list` has only what the
+  /// current round has appended to that.
+  uint64_t appended_to = 0;
+};
+
+/// Thrown at any use but appending of a sequence that has an `appended_to`.
+struct NeedsWholeSequence {
+  uint64_t name;
 };
 
 struct Value {
@@ -50,6 +58,8 @@ struct Value {
   /// These accessors throw for a value of another kind.
   const Tensor& tensor() const;
   const Sequence& sequence() const;
+  /// As `sequence`, for a caller that only appends to it.
+  const Sequence& sequence_to_append_to() const;
   /// A bool of rank 0.
   Tensor is_present() const;
 
@@ -74,6 +84,8 @@ PackedSequence pack(const Sequence& sequence, std::optional<Pattern> pattern = s
 Tensor tensor_at(const Sequence& sequence, const Tensor& position);
 Sequence inserted(const Sequence& sequence, const Tensor& tensor,
                   const std::optional<Tensor>& position);
+/// `sequence`, followed by the slices of `stacked` along its first axis.
+Sequence extended(const Sequence& sequence, const Tensor& stacked);
 Sequence erased(const Sequence& sequence, const Tensor& position);
 
 /// The tensors along an axis that they have, or along a new one.

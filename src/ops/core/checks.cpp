@@ -1,4 +1,7 @@
+#include "graph/known_values.h"
 #include "ops/core/core.h"
+#include "runtime/builtins/externs.h"
+#include "trace/staging.h"
 
 namespace plait::ops {
 
@@ -28,6 +31,18 @@ Tensor with_shape(const Tensor& x, const Shape& shape, std::string_view name,
                   std::string_view what) {
   check_shape(x, shape, name, what);
   return reindex(x, shape, identity_indices(shape));
+}
+
+void require(const Tensor& truth, std::string_view message) {
+  if (const auto known = known_values(truth); known && known->front() == 1) return;
+  register_requirement_function();
+  const std::string& origin = Node::of(truth).origin;
+  const Attributes attributes{
+      {"message",
+       origin.empty() ? std::string(message) : text("{} (node {})", message, quote(origin))},
+      {std::string(effect_mark), int64_t{1}}};
+  add_effect(
+      Node::make(Extern{std::string(require_truth), attributes}, {truth}, {{DType::Int64, {}}})[0]);
 }
 
 }  // namespace plait::ops

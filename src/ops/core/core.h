@@ -12,6 +12,7 @@
 #include "plait/indexing.h"
 #include "plait/manipulation.h"
 #include "plait/reductions.h"
+#include "plait/types.h"
 
 // What the other operators, the passes and the front ends build on, besides the public API. Each
 // part is defined in the file of its subject.
@@ -35,18 +36,21 @@ Tensor with_shape(const Tensor& x, const Shape& shape, std::string_view name,
 /// A condition, which must be one bool, in rank 0.
 Tensor as_truth(const Tensor& condition, std::string_view name);
 
+/// Has the plan fail with `message` at this point, unless the bool `truth` of rank 0 holds.
+void require(const Tensor& truth, std::string_view message);
+
 // How tensors and plain numbers come to one element type. `name` is the operator to blame.
 
-/// A number becomes a tensor of rank 0: by default a bool, int64, float32 or complex64. An integer
-/// that does not fit `dtype` is an error.
+/// A number becomes a tensor of rank 0: by default a bool, an int64, or of the default float type
+/// or its complex one. An integer that does not fit `dtype` is an error.
 Tensor to_tensor(const Operand& operand, std::optional<DType> dtype = {});
 
 /// The operands in their common type, each with its own shape.
 Tensors promote(const std::vector<Operand>& operands, std::string_view name);
-/// As `promote`, but float32 if the common type is an integer or bool.
+/// As `promote`, but of the default float type if the common type is an integer or bool.
 Tensors promote_inexact(const std::vector<Operand>& operands, std::string_view name);
 
-/// Integers and bools as float32, and anything else as it is.
+/// Integers and bools in the default float type, and anything else as it is.
 Tensor inexact(const Tensor& x);
 /// As `inexact`, but complex numbers and strings are an error.
 Tensor as_real_float(const Tensor& x, std::string_view name);

@@ -187,6 +187,17 @@ Tensors split(const Tensor& x, const SizeList& sizes, int64_t axis) {
   });
 }
 
+/// Where a roll divides an axis. Two slices are read in vectors, so a compiled function takes
+/// those, if the shift is known and within the axis.
+static std::optional<Expr> known_cut(const Expr& shift, const Expr& size) {
+  if (!Assumptions::is_active() || !shift.constant() || shift == 0) return std::nullopt;
+  const bool may_guard =
+      !Assumptions::current().is_for_sole_specialization() && !depends_on_data(size);
+  const Expr reach = shift.offset() > 0 ? shift : -shift;
+  if ((!size.constant() && !may_guard) || !assume_at_least(size - 1, reach)) return std::nullopt;
+  return shift.offset() > 0 ? size - shift : reach;
+}
+
 Tensor roll(const Tensor& x, const SizeList& shift, const Axes& axis) {
   if (!axis.listed()) return reshape(roll(flatten(x), shift, 0), shape_of(x));
   const Sizes axes = listed_axes(axis, rank_of(x));
@@ -198,9 +209,14 @@ Tensor roll(const Tensor& x, const SizeList& shift, const Axes& axis) {
   for (int n = 0; n < count(axes); ++n) {
     const int along = normalize_axis(axes[n], rank_of(x), "roll");
     const Expr& size = shape_of(x)[along];
-    // As a lookup, whose negative positions wrap, one program serves every shift.
     const Expr distance = modulo(shift[n % count(shift)].formula(), maximum(size, 1));
-    result = take(result, positions({size}, 0) - size_value(distance), along);
+    if (const std::optional<Expr> cut = known_cut(shift[n % count(shift)].formula(), size)) {
+      result =
+          concat({narrow(result, along, *cut, size - *cut), narrow(result, along, 0, *cut)}, along);
+    } else {
+      // As a lookup, whose negative positions wrap, one program serves every shift.
+      result = take(result, positions({size}, 0) - size_value(distance), along);
+    }
   }
   return result;
 }

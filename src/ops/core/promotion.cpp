@@ -10,7 +10,7 @@ using namespace ops;
 namespace {
 
 DType inexact_type(DType dtype) {
-  return kind_of(dtype) < TypeKind::Float ? DType::Float32 : dtype;
+  return kind_of(dtype) < TypeKind::Float ? default_dtype() : dtype;
 }
 DType wider(DType first, DType second) {
   return bit_width(first) >= bit_width(second) ? first : second;
@@ -43,10 +43,10 @@ DType own_type(const Operand& operand) {
   return std::visit(
       Overloaded{[](const Tensor& tensor) { return tensor.dtype(); },
                  [](bool) { return DType::Bool; }, [](int64_t) { return DType::Int64; },
-                 [](uint64_t) { return DType::Int64; }, [](double) { return DType::Float32; },
-                 [](std::complex<double>) { return DType::Complex64; },
+                 [](uint64_t) { return DType::Int64; }, [](double) { return default_dtype(); },
+                 [](std::complex<double>) { return complex_type(default_dtype()); },
                  [](const Size&) { return DType::Int64; },
-                 [](const Operand::Deferred&) { return DType::Float32; }},
+                 [](const Operand::Deferred&) { return default_dtype(); }},
       operand.contents());
 }
 
@@ -80,6 +80,8 @@ DType common_type(const std::vector<Operand>& operands, std::string_view name) {
   }
   if (!tensors || !numbers) return tensors.value_or(numbers.value_or(DType::Bool));
   const bool do_numbers_fit = kind_of(*numbers) <= kind_of(*tensors) && *tensors != DType::String;
+  // A complex number takes the precision of the floats beside it.
+  if (is_complex(*numbers) && is_float(*tensors)) numbers = DType::Complex64;
   return do_numbers_fit ? *tensors : joined_type(*tensors, *numbers, name);
 }
 

@@ -163,16 +163,6 @@ Tensor has_happened(const Words& words, const Tensor& chance) {
   return less(fraction(words, 24, DType::Float32), chance);
 }
 
-/// The type that a distribution of floats is computed in.
-DType working_type(DType dtype, std::string_view name) {
-  if (!is_float(dtype)) refuse_type(name, dtype);
-  return arithmetic_type(dtype);
-}
-
-Tensor parameter(const Operand& value, DType dtype, const Shape& shape, std::string_view name) {
-  return broadcast_operand(to_tensor(value, dtype), shape, name);
-}
-
 /// Any integer, signed or not, modulo 2^64.
 Tensor integer_bits(const Operand& value, std::string_view name) {
   const bool is_widest =
@@ -187,6 +177,20 @@ Tensor draw_position(const Tensor& logits, int axis, const Words& key) {
 }
 
 }  // namespace
+
+DType working_type(DType dtype, std::string_view name) {
+  if (!is_float(dtype)) refuse_type(name, dtype);
+  return arithmetic_type(dtype);
+}
+
+Tensor parameter(const Operand& value, DType dtype, const Shape& shape, std::string_view name) {
+  return broadcast_operand(to_tensor(value, dtype), shape, name);
+}
+
+Tensor key_or_next(const std::optional<Tensor>& key, std::string_view name) {
+  const Words words = key_words(key, name);
+  return stack({words.high, words.low});
+}
 
 void seed(int64_t number) {
   const Variable stream = current_state();
@@ -216,6 +220,18 @@ Tensor key(const Operand& number) {
 Tensor split(const Tensor& key, const Size& num) {
   const Words words = generate(checked_shape({num}, "split"), key_words(key, "split"));
   return stack({words.high, words.low}, 1);
+}
+
+/// The counter lies in the last stream, which no draw and no split uses.
+Tensor fold_in(const Tensor& key, const Operand& number) {
+  const Tensor whole = integer_bits(number, "fold_in");
+  if (rank_of(whole) != 0) {
+    fail<ArgumentError>("fold_in: expected one integer, got {}", type_of(whole));
+  }
+  const Words words = key_words(key, "fold_in");
+  const Words counter = to_words(whole);
+  return stack(composite(
+      "threefry", {}, {words.high, words.low, counter.high ^ 0xC0000000U, counter.low}, threefry));
 }
 
 Tensor uniform(const SizeList& shape, const Operand& low, const Operand& high, DType dtype,

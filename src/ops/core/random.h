@@ -18,4 +18,12 @@ void set_replica(int number);
 /// and the factor. It also gives the mask, so that its gradient never has to draw one.
 Tensor drop_elements(const Tensor& x, double p, const std::optional<Tensor>& key);
 
+/// The user's key, or else one from the current stream. `name` is the draw to blame.
+Tensor key_or_next(const std::optional<Tensor>& key, std::string_view name);
+
+/// The type that a distribution of floats is computed in.
+DType working_type(DType dtype, std::string_view name);
+/// A distribution's parameter, broadcast to the shape of the draw.
+Tensor parameter(const Operand& value, DType dtype, const Shape& shape, std::string_view name);
+
 }  // namespace plait::random

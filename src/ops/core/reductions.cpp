@@ -76,7 +76,7 @@ Tensor summands(const Tensor& x, std::optional<DType> dtype, std::string_view na
 Tensor in_floats(const Tensor& x, std::string_view name,
                  const std::function<Tensor(const Tensor&)>& function) {
   check_numbers(x, name);
-  const Tensor result = function(is_inexact(x.dtype()) ? widen(x) : cast(x, DType::Float32));
+  const Tensor result = function(is_inexact(x.dtype()) ? widen(x) : cast(x, default_dtype()));
   return is_half(x.dtype()) ? cast(result, x.dtype()) : result;
 }
 

@@ -99,6 +99,13 @@ Span span_of(const Slice& entry, const Expr& size) {
   return resolve_slice(size, formula(entry.start), formula(entry.stop), entry.step);
 }
 
+/// The first position of a window, or one that is out of range if it would wrap around the axis.
+Tensor window_start(const DynamicSlice& window, const Expr& size) {
+  const Tensor start = reshape(as_int64(window.start, "index"), {});
+  const Tensor last = start + size_value((window.length.formula() - 1) * window.step);
+  return where((start < 0) == (last < 0), start, size_value(window.step > 0 ? size : -size - 1));
+}
+
 Selection select(const Tensor& x, const std::vector<Subscript>& entries) {
   const std::vector<int> starts = starting_axes(x, entries);
   const Lookups lookups(x, entries, starts);
@@ -113,6 +120,8 @@ Selection select(const Tensor& x, const std::vector<Subscript>& entries) {
   };
   const int block_entry = entry_of_block(entries);
   int block_axis = 0;
+  // For each entry that is a window, the axis of the result that it makes.
+  std::map<int, int> windows;
   for (int n = 0; n < count(entries); ++n) {
     if (n == block_entry) {
       block_axis = count(shape);
@@ -123,6 +132,9 @@ Selection select(const Tensor& x, const std::vector<Subscript>& entries) {
       keep(axis, span_of(*range, shape_of(x)[axis]));
     } else if (const auto* position = std::get_if<Size>(&entries[n])) {
       indices[axis] = checked_position(x, axis, position->formula());
+    } else if (const auto* window = std::get_if<DynamicSlice>(&entries[n])) {
+      windows.emplace(n, count(shape));
+      shape.push_back(checked_shape({window->length}, "index")[0]);
     } else if (holds<NewAxis>(entries[n])) {
       shape.emplace_back(1);
     } else if (holds<Ellipsis>(entries[n])) {
@@ -134,7 +146,14 @@ Selection select(const Tensor& x, const std::vector<Subscript>& entries) {
   const Indices in_block =
       part(identity_indices(shape), block_axis, block_axis + count(lookups.block));
   const auto spread = [&](const Tensor& tensor) { return reindex(tensor, shape, in_block); };
-  return {shape, indices, lookups.axes, map_each(lookups.positions, spread)};
+  Selection selection{shape, indices, lookups.axes, map_each(lookups.positions, spread)};
+  for (const auto [n, along] : windows) {
+    const DynamicSlice& window = std::get<DynamicSlice>(entries[n]);
+    const Tensor steps = iota(shape, Expr::index(along, shape[along]) * window.step);
+    selection.axes.push_back(starts[n]);
+    selection.positions.push_back(window_start(window, shape_of(x)[starts[n]]) + steps);
+  }
+  return selection;
 }
 
 /// Writing one value through one mask is a choice for each element, whatever the mask holds.

@@ -106,7 +106,7 @@ Span span_from(const Expr& first, const Expr& size, const Expr& stop, int64_t st
 
 int ops::normalize_axis(int64_t axis, int rank, std::string_view name) {
   if (axis < -rank || axis >= rank) {
-    fail<ArgumentError>("{}: axis {} is out of range for rank {}", name, axis, rank);
+    fail<AxisError>("{}: axis {} is out of range for rank {}", name, axis, rank);
   }
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }

@@ -1,7 +1,7 @@
 #include "ops/linalg/linear_algebra.h"
 
 #include "base/narrow_types.h"
-#include "ops/core/core.h"
+#include "ops/linalg/factorizations.h"
 
 namespace plait {
 
@@ -12,8 +12,6 @@ namespace {
 [[noreturn]] void fail_matmul(const Tensor& left, const Tensor& right, std::string_view why) {
   fail<ArgumentError>("matmul: {}: {} x {}", why, type_of(left), type_of(right));
 }
-
-Shape batch_of(const Tensor& matrix) { return part(shape_of(matrix), 0, rank_of(matrix) - 2); }
 
 /// With one column there is nothing to put in a contraction's lanes, but a sum can use them.
 Tensor multiply_column(const Tensor& left, const Tensor& column) {
@@ -45,21 +43,6 @@ Tensors factors_of(const Tensor& left, const Tensor& right, std::string_view nam
   return factors;
 }
 
-/// One step of Gaussian elimination with partial pivoting. The state is the matrices, whose rows
-/// above `step` no longer matter, and the signed product of the pivots so far.
-Tensors eliminate_column(const Tensor& step, const Tensors& state) {
-  const Tensor& matrix = state[0];
-  const Tensor here = reshape(step, {1});
-  const Tensor column = take(matrix, here, -1);
-  const Tensor row = positions(shape_of(column), rank_of(column) - 2);
-  const Tensor best = argmax_over(where(row < step, -1, abs(column)), -2);
-  const Tensor pivot = take_along_axis(column, best, -2);
-  const Tensor swapped = where(row == best, take(matrix, here, -2), matrix);
-  const Tensor factor = where(pivot == 0, 0, take(swapped, here, -1) / pivot);
-  return {swapped - factor * take_along_axis(matrix, best, -2),
-          state[1] * cast(where(best == step, pivot, -pivot), DType::Float64)};
-}
-
 }  // namespace
 
 Tensor matmul(const Tensor& left, const Tensor& right, std::optional<DType> dtype) {
@@ -72,10 +55,11 @@ Tensor matmul(const Tensor& left, const Tensor& right, std::optional<DType> dtyp
   if (!assume_equal(depth, shape_of(columns).rbegin()[1])) {
     fail_matmul(left, right, "inner sizes differ");
   }
-  const std::optional<Shape> batch = broadcast_shapes(batch_of(rows), batch_of(columns));
+  const std::optional<Shape> batch = broadcast_shapes(batch_shape(rows), batch_shape(columns));
   if (!batch) fail_matmul(left, right, "the batch axes do not broadcast");
 
-  Shape right_batch = joined(Shape(batch->size() - batch_of(columns).size(), 1), batch_of(columns));
+  Shape right_batch =
+      joined(Shape(batch->size() - batch_shape(columns).size(), 1), batch_shape(columns));
   for (int axis = 0; axis < count(right_batch); ++axis) {
     if (right_batch[axis] != 1) right_batch[axis] = (*batch)[axis];
   }
@@ -117,7 +101,7 @@ Tensor ops::pack_panels(const Tensor& matrix, int width, int group) {
     const Expr& columns = shape_of(matrix).back();
     const Expr rows = floor_divide(shape_of(matrix)[axis], group);
     const Shape shape =
-        joined(batch_of(matrix), {ceil_divide(columns, width), rows, width * group});
+        joined(batch_shape(matrix), {ceil_divide(columns, width), rows, width * group});
     const Indices at = identity_indices(shape);
     const Expr row = at[axis + 1] * group + modulo(at[axis + 2], group);
     const Expr column = at[axis] * width + floor_divide(at[axis + 2], group);
@@ -136,19 +120,6 @@ Tensor ops::unpack_panels(const Node& packing, const Tensor& panels) {
   const Indices place{floor_divide(at.back(), width), floor_divide(row, group),
                       modulo(at.back(), width) * group + modulo(row, group)};
   return reindex(panels, shape, joined(part(at, 0, count(at) - 2), place));
-}
-
-Tensor ops::determinant(const Tensor& x) {
-  check_floats(x, "determinant");
-  const Shape& shape = shape_of(x);
-  if (count(shape) < 2 || !assume_equal(shape.back(), shape.rbegin()[1])) {
-    fail<ArgumentError>("determinant: expected square matrices, got {}", type_of(x));
-  }
-  const Shape batch = part(shape, 0, count(shape) - 2);
-  if (!assume_at_least(shape.back(), 1)) return ones(batch, x.dtype());
-  // In float64, the product does not overflow on the way to a result that fits.
-  const Tensors initial = {widen(x), ones(joined(batch, {1, 1}), DType::Float64)};
-  return cast(reshape(repeat_rounds(shape.back(), initial, eliminate_column)[1], batch), x.dtype());
 }
 
 }  // namespace plait

@@ -26,11 +26,6 @@ Tensor pack_panels(const Tensor& matrix, int width, int group = 1);
 /// Undoes `pack_panels`, given a tensor that equals its result.
 Tensor unpack_panels(const Node& packing, const Tensor& panels);
 
-// The operators on matrices that run as loops inside the plan.
-
-/// The determinant of each matrix, by Gaussian elimination with partial pivoting.
-Tensor determinant(const Tensor& x);
-
 /// The products of a mixture of experts. Each row of `x` [rows, in] is multiplied by the matrices
 /// of `weights` that its row of `choices` [rows, k] names, which gives [rows, k, out]. `weights` is
 /// [groups, in, out], or if transposed [groups, out, in], and `bias` is [groups, out].

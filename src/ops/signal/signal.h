@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/text.h"
 #include "graph/node.h"
 
 namespace plait::ops {
@@ -9,6 +10,22 @@ enum class FourierSign : int8_t { Forward = -1, Inverse = 1 };
 /// The first `bins` values of the discrete Fourier transform along the last axis, not scaled. `x`
 /// is float32, float64 or complex, and the result is complex.
 Tensor fourier_transform(const Tensor& x, const Expr& bins, FourierSign sign);
+
+/// (cosines, sines, real parts, and perhaps imaginary parts) -> (real parts, imaginary parts). It
+/// transforms short lines, of a length that has no factor but those of `fourier_radices`. The first
+/// two operands are the roots of unity for its sign.
+constexpr std::string_view fourier_name = "fourier";
+struct LineTransform {
+  FourierSign sign;
+  int64_t bins;
+};
+inline std::string to_string(const LineTransform& how) {
+  return text("sign {}, {} bins", static_cast<int>(how.sign), how.bins);
+}
+
+/// The sizes of the butterflies that transform `length` points, or nothing if it has a large
+/// factor.
+std::optional<Sizes> fourier_radices(int64_t length);
 
 /// How many bins of a real signal's transform are not the conjugates of others.
 inline Expr one_sided_bins(const Expr& length) { return floor_divide(length, 2) + 1; }

@@ -106,7 +106,7 @@ class InPlaceConcatenator {
   bool can_move(const Tensor& piece) {
     const auto needs_row_major = [](const Node* node) { return reads_memory_only(*node); };
     return !uses_.is_output(piece) && !needs_row_major(&Node::of(piece)) &&
-           as<Scatter>(piece) == nullptr &&
+           as<Scatter>(piece) == nullptr && as<While>(piece) == nullptr &&
            std::ranges::none_of(uses_.users(piece), needs_row_major) && moved_.insert(piece).second;
   }
 

@@ -117,6 +117,7 @@ class FusionPlanner {
     if (node.as<Scan>() != nullptr) return Schedule::Scan;
     if (node.as<Scatter>() != nullptr) return Schedule::Scatter;
     if (node.as<Sort>() != nullptr) return Schedule::Sort;
+    if (node.as<While>() != nullptr && !is_host_step(node)) return Schedule::Loop;
     const auto* whole = node.as<Composite>();
     if (whole == nullptr) return std::nullopt;
     const std::optional<Schedule> claimed = claims_ ? claims_(*whole) : std::nullopt;
@@ -415,10 +416,12 @@ class FusionPlanner {
     }
     // Attention copies its operands to scratch, so it reads them once in a long while. A
     // contraction reads its own again and again, and so may a lookup its table, or a checked
-    // Winograd transform its factors. So does each task of a packed product or of paged attention.
+    // Winograd transform its factors. So does each task of a packed product or of paged attention,
+    // each round of a loop, and a Fourier transform its roots of unity.
     const std::optional<Schedule> schedule = own_schedule(node);
     const bool is_reread = !has_own_schedule(node) || schedule == Schedule::PackedProduct ||
-                           schedule == Schedule::PagedAttention;
+                           schedule == Schedule::PagedAttention || schedule == Schedule::Loop ||
+                           (schedule == Schedule::Fourier && position < 2);
     return {read.kernel, identity_indices(shape_of(node.inputs[position])), is_reread, is_reread};
   }
 

@@ -42,7 +42,7 @@ Function split_k(const Function& function) {
   const TensorSet fixed = independent_of_inputs(function);
   return rewrite(
       function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
-        if (node.as<Contract>() == nullptr || fixed.contains(node.inputs[1])) return std::nullopt;
+        if (!is_plain_contraction(node) || fixed.contains(node.inputs[1])) return std::nullopt;
         const int64_t splits = split_count(node);
         if (splits == 1) return std::nullopt;
         const int last = rank_of(node.inputs[0]) - 1;

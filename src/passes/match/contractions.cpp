@@ -93,7 +93,7 @@ Function orient_contractions(const Function& function) {
   return rewrite(
       function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
         const Reindex* view = as_view(node.result());
-        if (view == nullptr || as<Contract>(node.inputs[0]) == nullptr ||
+        if (view == nullptr || !is_plain_contraction(Node::of(node.inputs[0])) ||
             uses.total(node.inputs[0]) > 1 || !transposes(node)) {
           return std::nullopt;
         }

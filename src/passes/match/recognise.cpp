@@ -99,7 +99,8 @@ class AttentionMatcher {
 
   bool is_query_key_product(const Reading& read) const {
     const int rank = count(read.indices);
-    if (as<Contract>(read.tensor) == nullptr || read.tensor.dtype() != mixing_.types[0].dtype) {
+    if (!is_plain_contraction(Node::of(read.tensor)) ||
+        read.tensor.dtype() != mixing_.types[0].dtype) {
       return false;
     }
     const Indices batch = part(read.indices, 0, rank - 2);
@@ -197,7 +198,7 @@ Function recognise(const Function& function) {
   const Function with_softmax = rewrite(find_contractions(function), recognise_softmax);
   const Uses uses(with_softmax);
   return rewrite(with_softmax, [&](const Node& node, const Renaming& renamed) {
-    if (node.as<Contract>() == nullptr) return std::optional<Tensors>();
+    if (!is_plain_contraction(node)) return std::optional<Tensors>();
     return AttentionMatcher(node, uses, renamed).match();
   });
 }

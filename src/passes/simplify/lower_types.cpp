@@ -1,6 +1,6 @@
 #include "base/narrow_types.h"
+#include "graph/control_flow.h"
 #include "graph/printer.h"
-#include "graph/traversal.h"
 #include "ops/core/core.h"
 #include "ops/quantization/bit_fields.h"
 #include "passes/passes.h"
@@ -87,17 +87,49 @@ Tensor pack(const Tensors& parts, const TensorType& type) {
 /// Rewrites an input or a host step for operands and results in their storage form.
 Operation on_stored_values(const Node& node, std::vector<Array>& strings) {
   const auto lowered = [&](const Function& nested) { return lower_types(nested, strings); };
+  if (is_control_flow(node)) return with_nested_functions(node, lowered);
   Operation operation = node.operation;
-  if (auto* branch = std::get_if<Branch>(&operation)) {
-    branch->cases = map_each(branch->cases, lowered);
-  } else if (auto* loop = std::get_if<While>(&operation)) {
-    loop->condition = lowered(loop->condition);
-    loop->body = lowered(loop->body);
-  } else if (auto* call = std::get_if<Extern>(&operation);
-             call != nullptr && call->declared.empty()) {
+  if (auto* call = std::get_if<Extern>(&operation); call != nullptr && call->declared.empty()) {
     call->declared = joined(map_each(node.inputs, type_of), node.types);
   }
   return operation;
+}
+
+Tensors as_parts(const Tensors& values) {
+  Tensors parts;
+  for (const Tensor& x : values) {
+    parts =
+        joined(std::move(parts), is_complex(x.dtype()) ? Tensors{real(x), imag(x)} : Tensors{x});
+  }
+  return parts;
+}
+
+Tensors from_parts(const Tensors& parts, const Tensors& models) {
+  auto next = parts.begin();
+  return map_each(models, [&](const Tensor& model) {
+    const Tensor& first = *next++;
+    return is_complex(model.dtype()) ? complex(first, *next++) : first;
+  });
+}
+
+/// A loop carries the parts of complex values apart, rather than interleave them in each round.
+std::optional<Tensors> with_parts_carried(const Node& node, const Renaming& renamed) {
+  const auto* loop = node.as<While>();
+  if (loop == nullptr || std::ranges::none_of(node.types, is_complex, &TensorType::dtype) ||
+      binds_within(node)) {
+    return std::nullopt;
+  }
+  const Tensors operands = as_parts(renamed(node.inputs));
+  const auto on_parts = [&](const Function& function) {
+    return trace_like(operands, [&](const Tensors& parts) {
+      return as_parts(call(function, from_parts(parts, node.inputs)));
+    });
+  };
+  const int carried = count(as_parts(part(node.inputs, 0, loop->carried)));
+  return from_parts(
+      repeat_while({on_parts(loop->condition), on_parts(loop->body), carried, loop->bound},
+                   operands),
+      node.results());
 }
 
 class TypeLowering {
@@ -241,8 +273,9 @@ class TypeLowering {
 
 Function lower_types(const Function& function, std::vector<Array>& strings) {
   if (!uses_special_types(function)) return function;
-  return TypeLowering(strings).run(decompose(
-      function, [](const Composite& composite) { return !uses_special_types(composite.body); }));
+  const Function opened = decompose(
+      function, [](const Composite& composite) { return !uses_special_types(composite.body); });
+  return TypeLowering(strings).run(rewrite(opened, with_parts_carried));
 }
 
 }  // namespace plait

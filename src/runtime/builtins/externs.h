@@ -53,6 +53,9 @@ class FunctionRegistry {
 using HostFunction = std::function<void(std::span<const Array> inputs,
                                         std::span<const Array> outputs, const Attributes&)>;
 
+/// How many threads the host function that runs on this one may use.
+inline thread_local int host_function_threads = 1;
+
 void register_host_function(const std::string& name, HostFunction function);
 
 using ScalarBody = std::function<double(std::span<const double>)>;

@@ -93,8 +93,12 @@ void Executable::run_into(std::span<const Array> inputs, std::span<Array> output
   workspace->await_checks();
   // Tiled steps with no rows are never launched.
   if (!plan_.tiled.empty()) allocate_outputs(outputs, plan_.outputs, workspace->symbols());
+  put_back(std::move(workspace), options.keeps_memory);
+}
+
+void Executable::put_back(std::unique_ptr<Workspace> workspace, bool keeps_memory) const {
   workspace->arena().release();
-  if (!options.keeps_memory) workspace->arena().trim();
+  if (!keeps_memory) workspace->arena().trim();
   const std::scoped_lock lock(mutex_);
   idle_workspaces_.push_back(std::move(workspace));
 }
@@ -117,7 +121,7 @@ void Executable::run_steps(std::span<const Array> inputs, std::span<Array> outpu
     const int position = workspace.enter(number);
     workspace.set_interruptible(position < first_overwrite_);
     if (position < first_overwrite_) {
-      poll_cancellation();
+      if (workspace.is_poll_due()) poll_cancellation();
     } else if (position == first_overwrite_ && position > 0) {
       if (options.donate) options.donate(outputs);
       allocate_outputs(outputs, plan_.outputs, workspace.symbols());
@@ -132,8 +136,8 @@ void Executable::run_steps(std::span<const Array> inputs, std::span<Array> outpu
     } else {
       workspace.launch(position, kernel(position), arguments.data(), options.spread);
     }
-    workspace.copies().drop_spent(position);
-    if (options.after_step) options.after_step(position, workspace.symbols());
+    if (device_ != nullptr) workspace.copies().drop_spent(position);
+    if (options.after_step) options.after_step(position, workspace);
   }
 }
 
@@ -205,6 +209,43 @@ std::unique_ptr<Workspace> Executable::take_workspace() const {
   std::unique_ptr<Workspace> workspace = std::move(idle_workspaces_.back());
   idle_workspaces_.pop_back();
   return workspace;
+}
+
+NestedRunner::NestedRunner(const Executable& executable, const Sizes& symbols,
+                           const RunOptions& options)
+    : executable_(executable),
+      symbols_(symbols),
+      options_{.threads = options.threads, .nested_times = options.nested_times},
+      keeps_workspace_(executable.device() == nullptr &&
+                       std::ranges::none_of(executable.plan().steps, binds_a_symbol)) {
+  if (options.nested_times == nullptr) return;
+  options_.after_step = [this](int step, const Workspace& workspace) {
+    if (executable_.device() != nullptr) executable_.device()->synchronize();
+    const auto now = std::chrono::steady_clock::now();
+    StepTotals& totals = (*options_.nested_times)[{&executable_, step}];
+    ++totals.launches;
+    totals.seconds += std::chrono::duration<double>(now - std::exchange(last_step_, now)).count();
+    totals.floating_point_operations += workspace.work().floating_point_operations;
+    totals.bytes += bytes_touched(executable_.plan().steps[step], workspace.placement());
+  };
+}
+
+NestedRunner::~NestedRunner() {
+  if (workspace_) executable_.put_back(std::move(workspace_), /*keeps_memory=*/true);
+}
+
+void NestedRunner::run(std::span<const Array> inputs, std::span<Array> outputs) {
+  if (options_.after_step) last_step_ = std::chrono::steady_clock::now();
+  if (!keeps_workspace_) return executable_.run_into(inputs, outputs, symbols_, options_);
+  // A round that fails drops the workspace, as a call does.
+  std::unique_ptr<Workspace> workspace = std::move(workspace_);
+  if (!workspace) {
+    workspace = executable_.take_workspace();
+    workspace->start(symbols_, options_.threads);
+    workspace->poll_seldom();
+  }
+  executable_.run_steps(inputs, outputs, *workspace, options_);
+  workspace_ = std::move(workspace);
 }
 
 }  // namespace plait

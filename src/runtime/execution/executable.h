@@ -1,7 +1,9 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -20,10 +22,19 @@ struct StepCode {
   std::vector<std::shared_ptr<const Executable>> nested = {};
 };
 
+/// What all launches of one step added up to.
+struct StepTotals {
+  int64_t launches = 0;
+  double seconds = 0;
+  double floating_point_operations = 0;
+  double bytes = 0;
+};
+using NestedTimes = std::map<std::pair<const Executable*, int>, StepTotals>;
+
 struct RunOptions {
   int threads = 1;
-  /// Called once each step has finished, with its position and the symbols bound so far.
-  std::function<void(int, const Sizes&)> after_step = nullptr;
+  /// Called once each step has finished, with its position.
+  std::function<void(int, const Workspace&)> after_step = nullptr;
   /// Whether the working memory waits for the next call.
   bool keeps_memory = true;
   /// If set, this spreads each kernel's tasks over the threads, and so can time them.
@@ -31,6 +42,8 @@ struct RunOptions {
   /// Called by `run` before the first step that may write in place, to give outputs the memory of
   /// their inputs. No poll for a cancellation comes after it, so it may take locks and keep them.
   std::function<void(std::span<Array> outputs)> donate = nullptr;
+  /// If set, this gets the time and the work of each step of the plans inside branches and loops.
+  NestedTimes* nested_times = nullptr;
 };
 
 /// A plan with its code and constants. Any number of threads may run it at once.
@@ -68,6 +81,9 @@ class Executable {
   int64_t peak_memory(const Sizes& symbols, int threads) const;
 
  private:
+  friend class NestedRunner;
+
+  void put_back(std::unique_ptr<Workspace> workspace, bool keeps_memory) const;
   void trim_idle(IdleMemory::Holders& holders) const;
   std::unique_ptr<Workspace> take_workspace() const;
   void run_steps(std::span<const Array> inputs, std::span<Array> outputs, Workspace& workspace,
@@ -90,6 +106,28 @@ class Executable {
   mutable std::atomic<bool> has_large_outputs_ = false;
   const std::shared_ptr<CachingAllocator> output_allocator_ = std::make_shared<CachingAllocator>();
   const IdleMemory idle_{[this](IdleMemory::Holders& holders) { trim_idle(holders); }};
+};
+
+/// Runs a plan that is nested in a step, as often as a loop needs. From the second time on, it
+/// neither plans nor allocates.
+class NestedRunner {
+ public:
+  /// `options` are those of the enclosing plan.
+  NestedRunner(const Executable& executable, const Sizes& symbols, const RunOptions& options);
+  ~NestedRunner();
+  NestedRunner(const NestedRunner&) = delete;
+  NestedRunner& operator=(const NestedRunner&) = delete;
+
+  /// All outputs have memory.
+  void run(std::span<const Array> inputs, std::span<Array> outputs);
+
+ private:
+  const Executable& executable_;
+  const Sizes& symbols_;
+  RunOptions options_;
+  bool keeps_workspace_;
+  std::unique_ptr<Workspace> workspace_;
+  std::chrono::steady_clock::time_point last_step_;
 };
 
 /// Carries out a step that has no kernel, on the memory in `workspace.arguments`.

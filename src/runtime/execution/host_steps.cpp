@@ -8,7 +8,9 @@ namespace {
 
 using Arrays = std::vector<Array>;
 
-int64_t only_integer(const Array& array) { return array.on(nullptr).at(0).integer(); }
+int64_t only_integer(const Array& array) {
+  return (array.device == nullptr ? array.at(0) : array.on(nullptr).at(0)).integer();
+}
 
 void clear(const Array& array) {
   const std::span bytes(array.data(), array.bytes().size());
@@ -45,6 +47,7 @@ struct HostStepRunner {
 
   void invoke(const ExternStep& call, std::span<const Array> all) const {
     const auto function = FunctionRegistry<HostFunction>::get().find(call.name);
+    const ScopedValue<int> threads(host_function_threads, options.threads);
     (*function)(all.first(reads.size()), all.last(writes.size()), call.attributes);
   }
 
@@ -63,7 +66,7 @@ struct HostStepRunner {
       const bool is_operand = std::ranges::count(reads, writes[n].data(), &Array::data) > 0;
       if (is_operand && !overwrites_input(*nested[chosen], n)) results[n] = spare_for(writes[n]);
     }
-    nested[chosen]->run_into(std::span(reads).subspan(1), results, workspace.symbols(), options);
+    runner_of(chosen).run(std::span(reads).subspan(1), results);
     deliver(results);
   }
 
@@ -73,20 +76,38 @@ struct HostStepRunner {
     const Arrays spare = map_each(sequence(0, loop.carried), [&](int n) {
       return overwrites_input(*nested[1], n) ? writes[n] : spare_for(writes[n]);
     });
-    for (const Array& stack : part(writes, loop.carried)) clear(stack);
+    const int64_t rounds = loop.bound ? evaluate(*loop.bound, workspace.symbols()) : -1;
+    const Sizes row_bytes = map_each(part(writes, loop.carried), [&](const Array& stack) {
+      if (!loop.is_counted) clear(stack);
+      return std::ssize(stack.bytes()) / std::max<int64_t>(rounds, 1);
+    });
     Arrays current = reads;
     Arrays next = writes;
-    const int64_t rounds = loop.bound ? evaluate(*loop.bound, workspace.symbols()) : -1;
-    for (int64_t round = 0; round != rounds && holds(current); ++round) {
-      for (int n = 0; n < count(writes); ++n) {
-        next[n] = n >= loop.carried                       ? slice(writes[n], round)
-                  : current[n].data() == writes[n].data() ? spare[n]
-                                                          : writes[n];
+    Array truth = spare_for({DType::Bool, {}, {}});
+    NestedRunner condition = runner_of(0);
+    NestedRunner body = runner_of(1);
+    for (int64_t round = 0; round != rounds; ++round) {
+      if (!loop.is_counted) {
+        condition.run(current, {&truth, 1});
+        if (only_integer(truth) == 0) break;
       }
-      nested[1]->run_into(current, next, workspace.symbols(), options);
-      std::copy_n(next.begin(), loop.carried, current.begin());
+      for (int n = 0; n < count(writes); ++n) {
+        std::byte* place = writes[n].data();
+        if (n >= loop.carried) {
+          place += round * row_bytes[n - loop.carried];
+        } else if (current[n].data() == place) {
+          place = spare[n].data();
+        }
+        next[n].memory = Memory(Memory(), place);
+      }
+      body.run(current, next);
+      for (int n = 0; n < loop.carried; ++n) current[n].memory = next[n].memory;
     }
     deliver(std::span(current).first(loop.carried));
+  }
+
+  NestedRunner runner_of(int64_t number) const {
+    return {*nested[number], workspace.symbols(), options};
   }
 
   Array spare_for(const Array& array) const {
@@ -115,25 +136,10 @@ struct HostStepRunner {
 
   void operator()(const InPlaceConcatStep& /*concat*/) const {}
 
-  bool holds(const Arrays& state) const {
-    std::byte truth{};
-    Array result{DType::Bool,
-                 {},
-                 device != nullptr ? device->allocate(1) : Memory(Memory(), &truth),
-                 device};
-    nested[0]->run_into(state, {&result, 1}, workspace.symbols(), options);
-    return only_integer(result) != 0;
-  }
-
-  static Array slice(const Array& stack, int64_t position) {
-    const int64_t bytes = std::ssize(stack.bytes()) / stack.sizes[0];
-    return {stack.dtype, {}, Memory(Memory(), stack.data() + position * bytes), stack.device};
-  }
-
   const std::vector<std::shared_ptr<const Executable>>& nested;
   Device* device;
   Workspace& workspace;
-  RunOptions options;
+  const RunOptions& options;
   Arrays reads;
   Arrays writes;
   int position;
@@ -155,7 +161,7 @@ void run_host_step(const Executable& executable, int position, Workspace& worksp
                  Memory(Memory(), *argument++), executable.device()};
   };
   HostStepRunner runner{
-      executable.nested(position), executable.device(),         workspace, {options.threads},
+      executable.nested(position), executable.device(),         workspace, options,
       map_each(step.reads, view),  map_each(step.writes, view), position,  !step.fallback.empty()};
   std::visit(runner, *step.host);
 }

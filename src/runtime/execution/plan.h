@@ -35,6 +35,8 @@ struct Launch {
   /// Each of the host's threads has scratch of its own. On a device, the whole launch shares one.
   Expr scratch_bytes = 0;
   Expr floating_point_operations = 0;
+  /// Set if a task may take far longer than its bytes and operations suggest, as a loop's may.
+  bool has_long_tasks = false;
 };
 
 /// An index that a kernel tests at run time.
@@ -61,6 +63,8 @@ struct BranchStep {};
 struct WhileStep {
   int carried = 0;
   std::optional<Expr> bound;
+  /// Set if the condition always holds.
+  bool is_counted = false;
 };
 
 /// A step that binds a symbol ends a segment of memory planning.

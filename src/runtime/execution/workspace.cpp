@@ -27,6 +27,7 @@ void Workspace::start(const Sizes& symbols, int threads) {
   symbols_ = symbols;
   set_symbol(symbols_, plan_.thread_symbol, threads);
   statuses_.resize(threads);
+  launches_per_poll_ = 1;
   next_segment_ = 0;
   start_segment();
 }
@@ -59,6 +60,12 @@ void Workspace::launch(int position, const LoadedKernel& kernel, std::byte* cons
                        const ParallelFor& spread) {
   const Step& step = plan_.steps[position];
   std::byte* scratch = arena_.data() + placement().temporary_bytes;
+  if (device_ == nullptr && is_short() && !spread && step.scalar_functions.empty()) {
+    kernel.function(buffers, symbols_.data(), 0, work_.tasks, scratch, statuses_.data(),
+                    kernel.context.get());
+    if (statuses_[0].failed_check != 0) report_failed_check(step);
+    return;
+  }
   if (device_ == nullptr) return run_tasks(step, kernel, buffers, scratch, spread);
   if (work_.tasks == 0) return;
   if (!kernel.on_device) return run_on_copies(position, kernel, buffers, spread);
@@ -134,8 +141,10 @@ void Workspace::run_tasks(const Step& step, const LoadedKernel& kernel, std::byt
   } else {
     parallel_for(tasks, grain, threads, std::cref(run));
   }
+  if (!step.checks.empty()) report_failed_check(step);
+}
 
-  if (step.checks.empty()) return;
+void Workspace::report_failed_check(const Step& step) const {
   for (const KernelStatus& status : statuses_) {
     if (status.failed_check == 0) continue;
     const IndexCheck& check = step.checks[status.failed_check - 1];

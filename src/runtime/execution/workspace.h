@@ -34,6 +34,19 @@ class Workspace {
   /// Makes launch `number` the current one, and gives its step.
   int enter(int number);
 
+  const Placement& placement() const { return planner_.placement(); }
+  const Placement::Work& work() const { return work_; }
+
+  /// Until the next `start`, most short launches go without a poll, which would cost more than
+  /// they.
+  void poll_seldom() { launches_per_poll_ = 64; }
+  /// Whether to poll for a cancellation before the current launch.
+  bool is_poll_due() {
+    if (is_short() && ++unpolled_launches_ < launches_per_poll_) return false;
+    unpolled_launches_ = 0;
+    return true;
+  }
+
   const Sizes& symbols() const { return symbols_; }
   void bind(int symbol, int64_t value) { symbols_[symbol] = value; }
   /// Plans the memory of the steps up to the next that binds a symbol. Temporaries may move.
@@ -64,16 +77,23 @@ class Workspace {
   std::vector<std::byte*> arguments;
 
  private:
-  const Placement& placement() const { return planner_.placement(); }
+  /// Whether the current launch is a kernel that is worth neither sharing nor interrupting.
+  bool is_short() const {
+    return work_.tasks > 0 && work_.tasks <= work_.grain && work_.tasks_per_poll == 0;
+  }
   std::byte* library_memory(int64_t bytes);
   void run_tasks(const Step& step, const LoadedKernel& kernel, std::byte* const* buffers,
                  std::byte* scratch, const ParallelFor& spread);
+  /// Throws if a check of the kernel that has just run failed.
+  void report_failed_check(const Step& step) const;
   void run_on_copies(int position, const LoadedKernel& kernel, std::byte* const* buffers,
                      const ParallelFor& spread);
 
   const Plan& plan_;
   Device* const device_;
   bool is_interruptible_ = false;
+  int launches_per_poll_ = 1;
+  int unpolled_launches_ = 0;
   Sizes symbols_;
   int next_segment_ = 0;
   Placement::Work work_;

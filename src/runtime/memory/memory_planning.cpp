@@ -17,6 +17,8 @@ constexpr double smallest_piece = 16'000;
 constexpr double effort_per_poll = 4'000'000;
 /// Arithmetic on integers does not count as effort, so the number of tasks has a limit too.
 constexpr double most_tasks_per_poll = 1024;
+/// A long task polls by itself, once it has run for a while.
+constexpr int64_t long_tasks_per_poll = 16;
 
 /// The values between tiled steps shrink to their largest tile.
 void add_row_tiles(const Plan& plan, const TiledSteps& steps, Placement& placement,
@@ -42,6 +44,7 @@ Placement::Work divide_work(const Step& step, const Placement& placement, const 
   const int64_t tasks = evaluate(step.launch.tasks, symbols);
   const auto operations =
       static_cast<double>(evaluate(step.launch.floating_point_operations, symbols));
+  if (step.launch.has_long_tasks) return {tasks, 1, operations, long_tasks_per_poll};
   const double effort = bytes_touched(step, placement) + operations;
   const double tasks_per_effort = static_cast<double>(tasks) / effort;
   const double per_poll = std::min(tasks_per_effort * effort_per_poll, most_tasks_per_poll);

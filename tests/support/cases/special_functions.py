@@ -47,6 +47,27 @@ CASES = [
     function("gammaln", special.gammaln, GAMMA_RANGES),
     function("digamma", special.digamma, GAMMA_RANGES),
     function("polygamma", polygamma, GAMMA_RANGES, 2),
+    function("ndtr", special.ndtr, (Drawn(), Drawn((17,), -9, -3))),
+    function("log_ndtr", special.log_ndtr, (Drawn(), Drawn((17,), -60, -3))),
+    function("ndtri", special.ndtri, (Drawn(low=0.02, high=0.98),)),
+    function("ndtri_exp", special.ndtri_exp, (Drawn(low=-3, high=-0.05), Drawn((17,), -900, -3))),
+    function("logit", special.logit, (Drawn(low=0.02, high=0.98),)),
+    function("entr", special.entr, (Drawn(low=0.05),)),
+    *[
+        Case(
+            f"special.{name}(x, y)",
+            getattr(pl.special, name),
+            getattr(special, name),
+            (Drawn(low=0.1), Drawn((17,), 0.1, 300)),
+        )
+        for name in ("xlogy", "xlog1py", "betaln")
+    ],
+    Case(
+        "special.multigammaln(x, d)",
+        lambda x: pl.special.multigammaln(x, 3),
+        lambda x: special.multigammaln(x, 3),
+        (Drawn(low=1.2),),
+    ),
     function("i0", special.i0, BESSEL_RANGES),
     function("i1", special.i1, BESSEL_RANGES),
     function("i0e", special.i0e, BESSEL_RANGES),

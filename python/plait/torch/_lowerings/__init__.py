@@ -8,6 +8,7 @@ from . import (  # noqa: F401
     images,
     indexing,
     layers,
+    linalg,
     norms,
     ordering,
     pooling,

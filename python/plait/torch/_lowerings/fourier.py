@@ -7,7 +7,8 @@ from plait import Tensor
 
 from .table import Call, RefusalError, Sizes, lowers
 
-# Plait's transforms are matrix products, so from about here on PyTorch's own are faster.
+# On a GPU, and for an open length, Plait's transforms are matrix products, so from about here on
+# PyTorch's own are faster.
 _LONGEST = 128
 # ATen's modes divide by nothing, by the root of the number of points, or by that number.
 _FORWARD_NORMS = ("backward", "ortho", "forward")

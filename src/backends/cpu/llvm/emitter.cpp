@@ -160,8 +160,7 @@ class Emitter {
       case Opcode::Store: store(instruction); return nullptr;
       case Opcode::Prefetch: return prefetch(ir_.CreatePtrAdd(first(), operand(instruction, 1)));
       case Opcode::Check:
-        check(first(), operand(instruction, 1), instruction.immediate);
-        return nullptr;
+      case Opcode::Require: check(instruction); return nullptr;
       case Opcode::Poll: poll(); return nullptr;
       case Opcode::Variable: return variable(type);
       case Opcode::Read: return ir_.CreateLoad(type, first());
@@ -464,15 +463,20 @@ class Emitter {
   }
 
   /// Fills in the KernelStatus.
-  void check(Value* failed, Value* index, int64_t number) {
+  void check(const Instruction& instruction) {
+    Value* failed = operand(instruction, 0);
+    Value* index = operand(instruction, 1);
     const bool is_vector = failed->getType()->isVectorTy();
     emit_if(is_vector ? ir_.CreateOrReduce(failed) : failed, rarely(), [&] {
       Value* lowest = llvm::ConstantInt::getSigned(index->getType(), INT64_MIN);
       Value* culprit =
           is_vector ? ir_.CreateIntMaxReduce(ir_.CreateSelect(failed, index, lowest), true) : index;
       Value* status = function_->getArg(Status);
-      ir_.CreateStore(ir_.getInt64(number + 1), status);
+      ir_.CreateStore(ir_.getInt64(instruction.immediate + 1), status);
       ir_.CreateStore(culprit, ir_.CreateConstGEP1_64(ir_.getInt64Ty(), status, 1));
+      if (instruction.opcode == Opcode::Check) return;
+      ir_.CreateRetVoid();
+      ir_.SetInsertPoint(new_block());
     });
   }
 

@@ -25,11 +25,14 @@ class ElementwiseWriter : KernelWriter {
     const Expr chunk = space_.variable(ceil_divide(length, elementwise_chunk));
     const Indices indices = joined(outer, unflatten_index(position, merged));
     const int lanes = fit_lanes(target_.lanes(DType::Float32), length);
+    const std::vector<Expr> margins = interior_of(indices, position, lanes);
+    const auto write_vector = [&] {
+      space_.specialize_on(margins, [&] { evaluator_.store_results(indices); });
+    };
     const auto write_chunk = [&] {
       const Value begin = space_.value(chunk * elementwise_chunk);
       const Value end = at_most(begin + elementwise_chunk, space_.value(length));
-      space_.for_each_vector(position, begin, end, lanes,
-                             [&] { evaluator_.store_results(indices); });
+      space_.for_each_vector(position, begin, end, lanes, write_vector);
     };
     if (outer.empty()) {
       for_each_task({chunk}, write_chunk);
@@ -43,6 +46,24 @@ class ElementwiseWriter : KernelWriter {
   int irregular_steps() const { return space_.irregular_steps(); }
 
  private:
+  /// A stencil over padded or rolled values needs masks only at its edges, so the vectors between
+  /// those get code of their own. That pays if most vectors are such, as they are at usual sizes.
+  std::vector<Expr> interior_of(const Indices& indices, const Expr& position, int lanes) const {
+    std::vector<Expr> margins = evaluator_.interior_margins(body_.outputs[0], indices);
+    const auto margin_at = [&](const Expr& margin, int eighths) {
+      return estimate(substitute(margin, [&](const Atom& atom) -> std::optional<Expr> {
+        if (atom.kind != Atom::Kind::Index) return std::nullopt;
+        return floor_divide(atom.left * eighths, 8);
+      }));
+    };
+    std::erase_if(margins, [&](const Expr& margin) {
+      return margin_at(margin, 1) < 0 || margin_at(margin, 7) < 0;
+    });
+    const auto varies = [&](const Expr& margin) { return uses_index(margin, position.atom()->id); };
+    const bool is_long = !position.constant() && estimate(position.atom()->left) >= 8 * lanes;
+    return is_long && std::ranges::any_of(margins, varies) ? margins : std::vector<Expr>();
+  }
+
   /// Short rows go several to a task, since finding a task's position takes divisions.
   void for_each_row(Indices outer, const Expr& chunk, int64_t rows_per_task,
                     const IndexSpace::Body& body) {

@@ -87,7 +87,8 @@ OperatorTable container_operators() {
        }},
       {"SequenceInsert",
        [](Call& call) {
-         return Value(inserted(first_sequence(call), call.input(1), call.optional_input(2)));
+         return Value(inserted(call.value(0).sequence_to_append_to(), call.input(1),
+                               call.optional_input(2)));
        }},
       {"SequenceLength", [](Call& call) { return size_value(length_of(first_sequence(call))); }},
       {"SplitToSequence", split_to_sequence},

@@ -163,7 +163,7 @@ Values map_in_loop(Tracer& tracer, const Expr& length, int outputs,
   const auto round = [&](const Tensor& number, Values mapped) -> RoundResults {
     const Tensors elements = elements_at(number);
     for (int n = 0; n < outputs; ++n) {
-      mapped[n] = inserted(mapped[n].sequence(), elements[n], std::nullopt);
+      mapped[n] = inserted(mapped[n].sequence_to_append_to(), elements[n], std::nullopt);
     }
     return {to_tensor(true), mapped};
   };

@@ -1,5 +1,6 @@
 #include "frontends/onnx/operators/translations.h"
 #include "ops/linalg/linear_algebra.h"
+#include "plait/linalg.h"
 
 namespace plait::onnx {
 namespace {
@@ -50,7 +51,11 @@ Tensor gemm(Call& call, const std::function<Tensor(const Tensor&)>& convert) {
 
 OperatorTable layer_operators() {
   return {
-      {"Det", [](Call& call) { return determinant(call.input(0)); }},
+      {"Det",
+       [](Call& call) {
+         check_floats(call.input(0), "determinant");
+         return linalg::det(call.input(0));
+       }},
       {"Einsum", translate_einsum},
       {"Gemm", translate_gemm},
       {"GroupedMatMul", translate_grouped_matmul},
