@@ -46,6 +46,13 @@ def test_poisson():
     assert figures("largest error:", run("poisson.py"))[0] < 0.01
 
 
+def test_fit_ode(tmp_path):
+    output = run("fit_ode.py", tmp_path / "fit.png")
+    fitted = [float(word) for word in output.split("fitted rates:")[1].split()[:4]]
+    assert fitted == pytest.approx([1.5, 1, 3, 1], rel=0.1)
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_custom_operator():
     assert figures("accuracy:", run("custom_operator.py"))[0] >= 95
 
