@@ -29,6 +29,7 @@ from bench.suites import (
     quantised,
     ranks,
     scaling,
+    scientific,
     serving,
     startup,
     training,
@@ -54,6 +55,7 @@ WITH_TARGETS: dict[str, Suite] = {
     "serving": serving.run,
     "backend-inference": backend.inference,
     "backend-training": backend.training,
+    "scientific": scientific.run,
     "ranks": ranks.run,
 }
 ON_REQUEST: dict[str, Suite] = {
@@ -78,7 +80,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     keys = [*models.CASES, "gpt2", "gpt2-int4", *quantised.INT8_MODELS, *kernels.KERNELS]
     keys += [*attention.KINDS, *training.SMALL_MODELS, "smollm2", "t5", *GRAPHS, *PAST_LIMITS]
-    keys += [*front_ends.DECODERS, *language_models.KEYS]
+    keys += [*front_ends.DECODERS, *language_models.KEYS, *scientific.KEYS]
     add = parser.add_argument
     add("--programs", type=Path, default=Path("build/bench"), help="the folder with fma_peak")
     add("--only", choices=SUITES, action="append", help=f"by default, up to {[*WITH_TARGETS][-1]}")

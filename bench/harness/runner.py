@@ -24,11 +24,12 @@ from numpy.typing import NDArray
 from bench.harness.workloads import cores
 from bench.models import FOLDER
 
-PEERS = ["onnxruntime", "openvino", "eager", "compiled", "jax", "llama_cpp"]
+PEERS = ["onnxruntime", "openvino", "eager", "compiled", "jax", "numba", "llama_cpp"]
 # A runtime that this environment lacks runs in the interpreter that a variable names.
 INTERPRETERS = {
     "openvino": "PEERS_PYTHON",
     "jax": "PEERS_PYTHON",
+    "numba": "PEERS_PYTHON",
     "llama_cpp": "LLAMA_PYTHON",
     "eager": "TORCH_PYTHON",
     "compiled": "TORCH_PYTHON",
@@ -99,10 +100,12 @@ class Process:
             "TORCHINDUCTOR_CACHE_DIR": os.environ.get(
                 "TORCHINDUCTOR_CACHE_DIR", str(FOLDER.with_name("inductor"))
             ),
-            # NumPy's own threads would otherwise spin on the cores while an engine starts.
-            "OPENBLAS_NUM_THREADS": "1",
             "JAX_PLATFORMS": "cpu",
         }
+        # NumPy's own threads would spin on the cores while an engine starts. But JAX factors
+        # matrices with OpenBLAS.
+        if engine.runtime != "jax":
+            settings["OPENBLAS_NUM_THREADS"] = "1"
         if engine.runtime in MALLOC_USERS:
             settings |= KEEP_FREED_MEMORY
         python = os.environ[variable] if variable else sys.executable
