@@ -154,7 +154,7 @@ Minimum LBFGS::minimize(const std::function<Tensor()>& loss) const {
   };
   const auto goes_on = [&](const Tensors& state) {
     const Search search = Search::of(state);
-    return (search.iterations < 0) | (!has_converged(search) & (search.trials < most_trials) &
+    return (search.iterations < 0) | ((!has_converged(search)) & (search.trials < most_trials) &
                                       (search.iterations < options_.max_iterations));
   };
   const auto try_one = [&](const Tensors& state) {

@@ -147,7 +147,7 @@ Selection select(const Tensor& x, const std::vector<Subscript>& entries) {
       part(identity_indices(shape), block_axis, block_axis + count(lookups.block));
   const auto spread = [&](const Tensor& tensor) { return reindex(tensor, shape, in_block); };
   Selection selection{shape, indices, lookups.axes, map_each(lookups.positions, spread)};
-  for (const auto [n, along] : windows) {
+  for (const auto& [n, along] : windows) {
     const DynamicSlice& window = std::get<DynamicSlice>(entries[n]);
     const Tensor steps = iota(shape, Expr::index(along, shape[along]) * window.step);
     selection.axes.push_back(starts[n]);
