@@ -244,13 +244,16 @@ class LoopWriter : KernelWriter {
         write_function(loop.condition);
         goes_on = decision(loop.condition.outputs[0]);
       }
+      // A variable leaves one branch for each round, where a select would add a second test.
+      const Value following = builder_.variable(limit);
       builder_.when(goes_on, [&] {
         read_variables();
         const std::vector<Values> next = write_round(open, round);
         for (int n = 0; n < count(next); ++n) write_all(variables[n], next[n]);
         poll_now_and_then();
+        builder_.write(following, counter + 1);
       });
-      return select(goes_on, counter + 1, limit);
+      return builder_.read(following);
     };
     // The checks that move out of the loop must not fail if it has no round.
     builder_.when(limit > 0,
