@@ -3,6 +3,7 @@
 Each takes a Library, and gives a function and its arguments.
 """
 
+import os
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
@@ -255,9 +256,12 @@ def on_plait(name: str) -> Workload:
     return Workload(step, evidence=lambda: _flat(step()))
 
 
-def on_jax(name: str) -> Workload:
+def on_jax(name: str, is_on_one_core: bool = False) -> Workload:
     import jax
 
+    if is_on_one_core:
+        # XLA has no setting for its threads. It starts one for each core that it may use.
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     jax.config.update("jax_enable_x64", True)
     # Handing each call to another thread would only add to its latency.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
