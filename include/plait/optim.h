@@ -103,6 +103,10 @@ class PLAIT_API AdamW : public Optimizer {
                  const AdamWOptions& options = {});
 
  protected:
+  /// `name` is the optimiser that an error blames.
+  AdamW(std::string_view name, NamedVariables parameters, const LearningRate& learning_rate,
+        const AdamWOptions& options);
+
   Update prepare(const Tensor& rate, const Tensor& number) const override;
 
  private:

@@ -185,14 +185,18 @@ Optimizer::Update SGD::prepare(const Tensor& rate, const Tensor& /*number*/) con
 
 AdamW::AdamW(NamedVariables parameters, const LearningRate& learning_rate,
              const AdamWOptions& options)
+    : AdamW("AdamW", std::move(parameters), learning_rate, options) {}
+
+AdamW::AdamW(std::string_view name, NamedVariables parameters, const LearningRate& learning_rate,
+             const AdamWOptions& options)
     : Optimizer(std::move(parameters), learning_rate, {"exp_avg", "exp_avg_sq"}),
       options_(options) {
   for (const double beta : {options.betas.first, options.betas.second}) {
     if (beta >= 0 && beta < 1) continue;
-    fail<ArgumentError>("Adam: each beta must be at least 0 and below 1, not {}", beta);
+    fail<ArgumentError>("{}: each beta must be at least 0 and below 1, not {}", name, beta);
   }
-  check_amount(options.eps, "Adam: eps");
-  check_amount(options.weight_decay, "Adam: weight_decay");
+  check_amount(options.eps, text("{}: eps", name));
+  check_amount(options.weight_decay, text("{}: weight_decay", name));
 }
 
 Optimizer::Update AdamW::prepare(const Tensor& rate, const Tensor& number) const {
@@ -212,7 +216,7 @@ Optimizer::Update AdamW::prepare(const Tensor& rate, const Tensor& number) const
 }
 
 Adam::Adam(NamedVariables parameters, const LearningRate& learning_rate, const AdamOptions& options)
-    : AdamW(std::move(parameters), learning_rate, {options.betas, options.eps, 0}),
+    : AdamW("Adam", std::move(parameters), learning_rate, {options.betas, options.eps, 0}),
       weight_decay_(options.weight_decay) {
   check_amount(options.weight_decay, "Adam: weight_decay");
 }

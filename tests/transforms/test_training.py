@@ -242,7 +242,8 @@ class Forgetful(nn.Linear):
         (lambda: optim.SGD({"w": pl.ones(2)}, 1, nesterov=True), "needs momentum"),
         (lambda: optim.SGD({"w": pl.ones(2)}, 1).step({}), '"w" has no gradient'),
         (lambda: optim.SGD({"w": pl.ones(2)}, 1).step({"w": pl.ones(1)}), r"shape \[2\]"),
-        (lambda: optim.AdamW({"w": pl.ones(2)}, betas=(1, 0.9)), "beta"),
+        (lambda: optim.AdamW({"w": pl.ones(2)}, betas=(1, 0.9)), "AdamW: each beta"),
+        (lambda: optim.Adam({"w": pl.ones(2)}, eps=-1), "Adam: eps"),
         (lambda: optim.cosine_schedule(1, 0), "at least one step"),
     ],
 )
