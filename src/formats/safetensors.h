@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 
 #include "runtime/memory/stored_array.h"
@@ -33,5 +34,7 @@ void write_safetensors(const std::filesystem::path& path, const SafetensorsFile&
 /// Opens one safetensors file, or all the shards that an index names. An index is a JSON file whose
 /// "weight_map" gives each tensor's shard. `path` may also be a folder that holds one.
 OpenSafetensors open_safetensors_or_shards(const std::filesystem::path& path);
+/// The names of the files in `folder` that are such indices.
+std::set<std::string> shard_indices_in(const std::filesystem::path& folder);
 
 }  // namespace plait

@@ -22,17 +22,8 @@ struct ShardIndex {
 };
 
 fs::path index_in_folder(const fs::path& folder) {
-  std::set<std::string> indices;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
-    // A variant of the weights has a name such as model.safetensors.index.fp16.json.
-    const bool is_index = name.find(".safetensors.index.") != std::string::npos;
-    if (is_index && name.ends_with(".json") && !name.starts_with('.')) indices.insert(name);
-  }
+  const std::set<std::string> indices = shard_indices_in(folder);
   const std::string name = quote(folder.string());
-  if (error) fail<FormatError>("cannot read {}: {}", name, error.message());
   if (indices.size() == 1) return folder / *indices.begin();
   if (indices.empty()) {
     fail<FormatError>("{} is a folder without a *.safetensors.index.json: name a file in it", name);
@@ -108,6 +99,20 @@ OpenSafetensors open_shards(const ShardIndex& index, const fs::path& folder,
 }
 
 }  // namespace
+
+std::set<std::string> shard_indices_in(const fs::path& folder) {
+  std::set<std::string> indices;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    // A variant of the weights has a name such as model.safetensors.index.fp16.json.
+    const bool is_index = name.find(".safetensors.index.") != std::string::npos;
+    if (is_index && name.ends_with(".json") && !name.starts_with('.')) indices.insert(name);
+  }
+  if (error) fail<FormatError>("cannot read {}: {}", quote(folder.string()), error.message());
+  return indices;
+}
 
 OpenSafetensors open_safetensors_or_shards(const fs::path& path) {
   std::error_code ignored;

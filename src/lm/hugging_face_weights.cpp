@@ -194,11 +194,7 @@ void settle_tied_output(Weights& weights) {
 void read_hugging_face_weights(const std::filesystem::path& folder, Weights& weights) {
   const std::filesystem::path single = folder / "model.safetensors";
   std::error_code ignored;
-  const auto is_index = [](const std::filesystem::directory_entry& entry) {
-    return entry.path().filename().string().find(".safetensors.index.") != std::string::npos;
-  };
-  if (!exists(single, ignored) &&
-      std::ranges::none_of(std::filesystem::directory_iterator(folder, ignored), is_index)) {
+  if (!exists(single, ignored) && shard_indices_in(folder).empty()) {
     fail<FormatError>("{} has neither a model.safetensors nor an index of shards",
                       quote(folder.string()));
   }
