@@ -111,8 +111,7 @@ TensorFunction custom_vjp(TensorFunction function, BackwardRule rule) {
     CustomRule derivative{rule, count(arguments), staged.effect_count, staged.result_count};
     // Elsewhere what a rule captures still has its value when the rule runs.
     if (is_inside_vmap || is_in_formula || !runs_once()) {
-      derivative.find_captures(arguments, part(body.outputs, staged.effect_count,
-                                               staged.effect_count + staged.result_count));
+      derivative.find_captures(arguments, staged.results_among(body.outputs));
     }
     body.inputs = joined(body.inputs, placeholders_like(derivative.captured));
     const Composite whole{

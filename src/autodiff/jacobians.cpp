@@ -34,8 +34,7 @@ std::pair<Tensors, std::function<Tensors(const Tensors& tangents)>> linearized(
     const TensorFunction& function, const Tensors& arguments) {
   const Staged staged = stage_for_derivative(arguments, function, {});
   const Tensors all = joined(arguments, staged.captured);
-  const Tensors outputs =
-      part(staged.function.outputs, staged.effect_count, staged.effect_count + staged.result_count);
+  const Tensors outputs = staged.results_among(staged.function.outputs);
   return {staged.commit(call(staged.function, all)),
           [pure = Function{staged.function.inputs, outputs}, all](const Tensors& tangents) {
             const Pushforward pushed = push_forward(pure, all, tangents);
@@ -81,9 +80,8 @@ JacobianFunction hessian(ScalarFunction function) { return jacfwd(grad(std::move
 
 std::vector<TensorSpec> eval_shape(const TensorFunction& function, const Tensors& arguments) {
   const Staged staged = stage(placeholders_like(arguments), function);
-  return map_each(
-      part(staged.function.outputs, staged.effect_count, staged.effect_count + staged.result_count),
-      [](const Tensor& result) { return TensorSpec{result.dtype(), result.sizes()}; });
+  return map_each(staged.results_among(staged.function.outputs),
+                  [](const Tensor& result) { return TensorSpec{result.dtype(), result.sizes()}; });
 }
 
 }  // namespace plait

@@ -81,6 +81,7 @@ class Compilation {
     add("merge_loops", merge_loops);
     add("prune_control_flow", prune_control_flow);
     add("hoist_invariants", hoist_invariants);
+    // The loops no longer need the operands that only the hoisted work read.
     add("prune_control_flow", prune_control_flow);
     // What has come out of a loop may be of the kinds that the first passes remove.
     add_all(own.libraries);

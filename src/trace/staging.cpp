@@ -132,7 +132,7 @@ Tensors Staged::commit(const Tensors& outputs) const {
   const int first_update = effect_count + result_count;
   for (const Tensor& token : part(outputs, 0, effect_count)) add_effect(token);
   for (int n = 0; n < count(assigned); ++n) assigned[n].assign(outputs[first_update + n]);
-  return part(outputs, effect_count, first_update);
+  return results_among(outputs);
 }
 
 Tensors collect_effects(const std::function<void()>& action) {

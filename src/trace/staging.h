@@ -27,6 +27,10 @@ struct Staged {
   /// Takes the `outputs` of a call of `function`, assigns the variables, passes the effects on to
   /// the enclosing trace, and returns the user's own results.
   Tensors commit(const Tensors& outputs) const;
+  /// Picks the user's own results from the `outputs` of `function` or of a call of it.
+  Tensors results_among(const Tensors& outputs) const {
+    return part(outputs, effect_count, effect_count + result_count);
+  }
 
   /// The closed graph. Its inputs are the arguments, then `read`, then `captured`. Its outputs are
   /// the effects, then the results, then the new values of `assigned`.

@@ -33,12 +33,11 @@ Variables united(Variables first, const Variables& second) {
 struct Outcome {
   Outcome(const Staged& staged, const Tensors& arguments) {
     const Tensors outputs = call(staged.function, arguments);
-    const int first_update = staged.effect_count + staged.result_count;
     for (const Tensor& effect : part(outputs, 0, staged.effect_count)) {
       token = token + sum_of(effect);
     }
-    results = part(outputs, staged.effect_count, first_update);
-    updates = part(outputs, first_update);
+    results = staged.results_among(outputs);
+    updates = part(outputs, staged.effect_count + staged.result_count);
   }
 
   static Tensor sum_of(const Tensor& effect) {

@@ -40,6 +40,7 @@ bool is_large_order(const Expr& order);
 /// Given one type of result, the last three compute only the values.
 Tensors call_routine(std::string_view name, const Tensors& operands,
                      const std::vector<TensorType>& results, const Factorization& how = {});
+bool is_routine(const Extern& call);
 
 /// `x` as float32, float64 or complex matrices. `name` is the function to blame.
 Tensor as_matrices(const Tensor& x, std::string_view name);

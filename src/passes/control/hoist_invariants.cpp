@@ -1,12 +1,13 @@
 #include "graph/control_flow.h"
 #include "graph/primitives.h"
+#include "ops/linalg/factorizations.h"
 #include "ops/quantization/dequantize.h"
 #include "passes/passes.h"
 
 namespace plait {
 namespace {
 
-double elements_of(const Tensor& tensor) { return estimate(element_count(shape_of(tensor))); }
+double estimated_size(const Tensor& tensor) { return estimate(element_count(shape_of(tensor))); }
 
 /// Whether `test` holds for the node, or for one nested in it.
 bool any_within(const Node& node, bool (*test)(const Node&)) {
@@ -16,9 +17,9 @@ bool any_within(const Node& node, bool (*test)(const Node&)) {
          });
 }
 
-/// A user can count the calls of a registered function.
-bool is_foreign(const Node& node) {
-  if (const auto* call = node.as<Extern>()) return !call->name.starts_with("plait.linalg.");
+/// A user can count the calls of a registered function, so they must stay in the loop.
+bool calls_user_code(const Node& node) {
+  if (const auto* call = node.as<Extern>()) return !ops::is_routine(*call);
   return is_map(node.result(), MapOp::Call) && !node.as<Map>()->function.starts_with("plait.");
 }
 
@@ -26,8 +27,8 @@ bool may_fail_or_hang(const Node& node) {
   return !indexed_axes(node).empty() || node.as<While>() != nullptr;
 }
 
-/// Whether the node only shows its operand in another form, which is no quicker to read.
-bool is_presentation(const Node& node) {
+/// The result of such a node is no quicker to read than its operand, so it is not worth hoisting.
+bool is_view_or_conversion(const Node& node) {
   const auto* whole = node.as<Composite>();
   return node.as<Reindex>() != nullptr || is_map(node.result(), MapOp::Cast) ||
          (whole != nullptr && ops::is_dequantize(*whole));
@@ -89,20 +90,20 @@ class InvariantMover {
       found.source_elements = std::max(found.source_elements, entry->second.source_elements);
     }
     const bool surely_runs = is_counted(loop_) && loop_.bound->bounds().low >= 1;
-    if (any_within(node, is_foreign) || (!surely_runs && any_within(node, may_fail_or_hang))) {
+    if (any_within(node, calls_user_code) || (!surely_runs && any_within(node, may_fail_or_hang))) {
       return std::nullopt;
     }
     // A large value that is made from small ones, such as all their differences, is better fused.
     constexpr double cached_elements = 1 << 16;
     const double most = std::max(16 * found.source_elements, cached_elements);
-    if (node.as<Map>() != nullptr && elements_of(node.result()) > most) return std::nullopt;
+    if (node.as<Map>() != nullptr && estimated_size(node.result()) > most) return std::nullopt;
     return found;
   }
 
   /// The invariant values that the rest of the loop reads, and that take work.
   Tensors find_hoisted() {
     for (int n = loop_.carried; n < count(operands_); ++n) {
-      invariants_.emplace(both_.inputs[n], Invariant{is_fixed_[n], elements_of(operands_[n])});
+      invariants_.emplace(both_.inputs[n], Invariant{is_fixed_[n], estimated_size(operands_[n])});
     }
     Tensors read = both_.outputs;
     for (const Node* node : topological_order(both_.outputs)) {
@@ -117,7 +118,7 @@ class InvariantMover {
     TensorSet seen;
     for (Tensor value : read) {
       if (!invariants_.contains(value)) continue;
-      while (is_presentation(Node::of(value))) value = Tensor(input_of(value));
+      while (is_view_or_conversion(Node::of(value))) value = Tensor(input_of(value));
       if (as<Input>(value) != nullptr || invariants_.at(value).is_fixed) continue;
       if (seen.insert(value).second) hoisted.push_back(value);
     }
@@ -151,14 +152,14 @@ class InvariantMover {
 }  // namespace
 
 Function hoist_invariants(const Function& function) {
-  const auto is_open = [](const Node* node) {
+  const auto is_candidate = [](const Node* node) {
     return node->as<While>() != nullptr && !binds_within(*node);
   };
-  if (std::ranges::none_of(topological_order(function.outputs), is_open)) return function;
+  if (std::ranges::none_of(topological_order(function.outputs), is_candidate)) return function;
   const TensorSet fixed = independent_of_inputs(function);
   return rewrite(
       function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
-        if (!is_open(&node)) return std::nullopt;
+        if (!is_candidate(&node)) return std::nullopt;
         const auto is_fixed = [&](const Tensor& operand) { return fixed.contains(operand); };
         return InvariantMover(*node.as<While>(), renamed(node.inputs),
                               map_each(node.inputs, is_fixed))

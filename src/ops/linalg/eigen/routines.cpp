@@ -285,4 +285,6 @@ Tensors call_routine(std::string_view name, const Tensors& operands,
   return Node::make(Extern{routine_name(name), attributes}, operands, results);
 }
 
+bool is_routine(const Extern& call) { return call.name.starts_with(routine_name("")); }
+
 }  // namespace plait::ops
