@@ -37,6 +37,14 @@ struct Slogdet {
 };
 PLAIT_API Slogdet slogdet(const Tensor& x);
 
+struct Lu {
+  Tensor p;
+  Tensor l;
+  Tensor u;
+};
+/// A square matrix as P L U, where P permutes the rows and L has ones on its diagonal.
+PLAIT_API Lu lu(const Tensor& x);
+
 struct Qr {
   Tensor q;
   Tensor r;

@@ -14,6 +14,13 @@ void bind_decompositions(nb::module_& module) {
   module.def("cholesky", &cholesky, "x"_a, nb::kw_only(), "upper"_a = false,
              "The triangular L with x = L L^H. It is all NaN unless x is positive definite.");
   module.def(
+      "lu",
+      [type = named_tuple("LUResult", {"P", "L", "U"})](const Tensor& x) {
+        const auto [p, l, u] = lu(x);
+        return filled(type, {p, l, u});
+      },
+      "x"_a, "(P, L, U) with x = P @ L @ U, for a square matrix.");
+  module.def(
       "qr",
       [type = named_tuple("QRResult", {"Q", "R"})](const Tensor& x, std::string_view mode) {
         const auto [q, r] = qr(x, mode);

@@ -6,6 +6,7 @@ import torch
 
 import plait as pl
 from tests.support import EVERYTHING
+from tests.torch.comparing import assert_matches, compiled
 
 
 def adjoint(x):
@@ -59,6 +60,7 @@ FUNCTIONS = {
     "inv": lambda xp, x: xp.linalg.inv(x),
     "det": lambda xp, x: xp.linalg.det(x),
     "slogdet": lambda xp, x: xp.multiply(*xp.linalg.slogdet(x)),
+    "lu": lambda xp, x: sum(xp.linalg.lu(x[..., [*range(1, x.shape[-1]), 0], :])),
     "qr": from_qr,
     "eigh": from_eigh,
     "eig": from_eig,
@@ -100,3 +102,16 @@ def test_a_value_and_its_gradient(name, is_complex, order):
     (_, value), gradient = pl.jit(pl.value_and_grad(lambda x: loss(pl, x), has_aux=True))(parts)
     for ours, theirs in [(value, expected.detach().resolve_conj()), (gradient, leaf.grad)]:
         np.testing.assert_allclose(ours, theirs, atol=1e-9 * float(theirs.abs().max()))
+
+
+@pytest.mark.parametrize("order", [3, 13])
+def test_the_backend_solves_and_inverts_with_lapacks_status(order):
+    def solutions(a, vectors):
+        ways = torch.linalg.inv_ex(a), torch.linalg.solve_ex(a, vectors)
+        return *ways, torch.linalg.solve_ex(a, vectors[:, None], left=False)
+
+    a, vectors = torch.randn(2, order, order) + order * torch.eye(order), torch.randn(2, order)
+    a[1, 1], a[1, :, 1] = 0, 0
+    for ours, eager in zip(compiled(solutions)(a, vectors), solutions(a, vectors), strict=True):
+        assert_matches(ours[0][0], eager[0][0])
+        assert ours[1].tolist() == eager[1].tolist() == [0, 2]

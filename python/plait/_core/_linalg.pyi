@@ -12,6 +12,9 @@ def cholesky(x: TensorLike, *, upper: bool = False) -> Tensor:
     The triangular L with x = L L^H. It is all NaN unless x is positive definite.
     """
 
+def lu(x: TensorLike) -> tuple:
+    """(P, L, U) with x = P @ L @ U, for a square matrix."""
+
 def qr(x: TensorLike, *, mode: str = "reduced") -> tuple:
     """(Q, R), with a square Q if mode is 'complete'."""
 

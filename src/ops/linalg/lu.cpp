@@ -2,8 +2,8 @@
 #include "plait/transforms.h"
 #include "plait/types.h"
 
-// What rests on Gaussian elimination with partial pivoting. The factors themselves have no
-// derivative. Each operator takes the matrix beside them, and its rule is in terms of that.
+// What rests on Gaussian elimination with partial pivoting. The elimination itself has no
+// derivative. Each operator takes the matrix beside its factors, and its rule is in terms of that.
 
 namespace plait {
 
@@ -61,15 +61,45 @@ struct Factored {
   static Factored among(const Tensors& all) { return {all[0], all[1], all[2], all[3]}; }
   Tensors all() const { return {matrix, lu, order, sign}; }
 
+  Tensor permutation() const {
+    const Tensor row = expand_dims(positions({rows_of(lu)}, 0), -1);
+    return cast(row == expand_dims(order, -2), real_type(lu.dtype()));
+  }
+
+  /// Gives L and U.
+  Tensors triangles() const {
+    const auto definition = [](const Tensors& operands) -> Tensors {
+      return {tril(operands[1], -1) + identity_like(operands[1]), triu(operands[1])};
+    };
+    const auto derivative = [](const Backward& backward) -> Tensors {
+      const auto given = [&](int n) {
+        const Tensor& cotangent = backward.cotangents[n];
+        return Node::is_set(cotangent) ? cotangent : zeros_like(backward.results[n]);
+      };
+      const Tensor lower = adjoint(backward.results[0]);
+      const Tensor& upper = backward.results[1];
+      const Tensor inner =
+          tril(matmul(lower, given(0)), -1) + triu(matmul(given(1), adjoint(upper)));
+      const Tensor half = triangular_solve(lower, inner, /*is_upper=*/true, true);
+      const Tensor mixed = adjoint(triangular_solve(upper, adjoint(half), /*is_upper=*/true));
+      return {among(backward.inputs).in_given_order(mixed)};
+    };
+    return composite("lu_triangles", {}, all(), definition, {}, derivative);
+  }
+
+  /// Moves each row from its place in the factors to its place in the matrix.
+  Tensor in_given_order(const Tensor& x) const {
+    return put_along_axis(zeros_like(x), expand_dims(order, -1), x, -2);
+  }
+
   Tensor substitute(const Tensor& b, bool is_adjoint) const {
-    const Tensor rows = expand_dims(order, -1);
     if (!is_adjoint) {
+      const Tensor rows = expand_dims(order, -1);
       const Tensor half = triangular_solve(lu, take_along_axis(b, rows, -2), false, true);
       return triangular_solve(lu, half, /*is_upper=*/true);
     }
     const Tensor half = triangular_solve(adjoint(lu), b, /*is_upper=*/false);
-    const Tensor mixed = triangular_solve(adjoint(lu), half, true, true);
-    return put_along_axis(zeros_like(mixed), rows, mixed, -2);
+    return in_given_order(triangular_solve(adjoint(lu), half, true, true));
   }
 
   /// Solves with the matrix, or with its conjugate transpose.
@@ -138,6 +168,18 @@ struct Factored {
 };
 
 }  // namespace
+
+linalg::Lu linalg::lu(const Tensor& x) {
+  const Tensor matrices = as_square_matrices(x, "lu");
+  if (!assume_at_least(rows_of(x), 1)) {
+    const Tensor empty = in_precision_of(x, matrices);
+    return {real(empty), empty, empty};
+  }
+  const Factored factored = Factored::of(matrices);
+  const Tensors both = factored.triangles();
+  return {in_precision_of(x, factored.permutation()), in_precision_of(x, both[0]),
+          in_precision_of(x, both[1])};
+}
 
 Tensor linalg::solve(const Tensor& a, const Tensor& b) {
   const LinearSystem system(a, b, "solve");

@@ -92,6 +92,13 @@ CASES = [
     case("inv(x)", lambda xp, x: xp.linalg.inv(regular(xp, x)), SQUARE),
     case("det(x)", lambda xp, x: xp.linalg.det(regular(xp, x)[:, ::-1]), SQUARE),
     case("slogdet(x)", lambda xp, x: tuple(xp.linalg.slogdet(regular(xp, x)[:, ::-1])), SQUARE),
+    Case(
+        "linalg.lu(x)",
+        lambda x: tuple(linalg.lu(pl.roll(regular(pl, x), 1, axis=1))),
+        lambda x: scipy.linalg.lu(np.roll(regular(np, x), 1, axis=1)),
+        (SQUARE,),
+        INEXACT,
+    ),
     case("qr(tall)", lambda xp, x: tuple(xp.linalg.qr(stretched(xp, x))), TALL),
     case("qr(wide)", lambda xp, x: tuple(xp.linalg.qr(stretched(xp, x))), WIDE),
     case("eigh(x)", eigh, SQUARE),

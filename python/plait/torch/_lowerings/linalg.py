@@ -1,4 +1,4 @@
-"""Factorisations and solvers. Those that must give LAPACK's pivots or iterate stay in PyTorch."""
+"""Factorisations and solvers. Those that must give LAPACK's pivots or signs stay in PyTorch."""
 
 from typing import Any
 
@@ -25,14 +25,53 @@ def qr(_: Call, x: Tensor, mode: str) -> tuple[Any, ...]:
     return linalg.qr(x, mode="reduced" if mode == "r" else mode)
 
 
-def _without_pivots(call: Call, *results: Tensor) -> tuple[Any, ...]:
-    if call.wants(len(results)) or call.wants(len(results) + 1):
+def _refuse_if_pivots_are_read(call: Call, first: int) -> None:
+    """Whether PyTorch's hidden factors are those of the matrix or of its transpose varies."""
+    if call.wants(first) or call.wants(first + 1):
         raise RefusalError("its backward pass needs LAPACK's pivots")
-    return (*results, None, None)
 
 
-lowers("_linalg_det")(lambda call, x: _without_pivots(call, linalg.det(x)))
-lowers("_linalg_slogdet")(lambda call, x: _without_pivots(call, *linalg.slogdet(x)))
+@lowers("_linalg_det")
+def det(call: Call, x: Tensor) -> tuple[Any, ...]:
+    _refuse_if_pivots_are_read(call, 1)
+    return linalg.det(x), None, None
+
+
+@lowers("_linalg_slogdet")
+def slogdet(call: Call, x: Tensor) -> tuple[Any, ...]:
+    _refuse_if_pivots_are_read(call, 2)
+    return *linalg.slogdet(x), None, None
+
+
+def _refuse_to_raise(check_errors: bool) -> None:
+    if check_errors:
+        raise RefusalError("it raises PyTorch's own error")
+
+
+def _first_zero_pivot(x: Tensor) -> Tensor:
+    """LAPACK's status: the position of that pivot, counted from 1, or 0 if there is none."""
+    order = x.shape[-1]
+    is_zero = linalg.diagonal(linalg.lu(x)[2]) == 0
+    regular = pl.sum(pl.cumulative_sum(pl.astype(is_zero, "int64"), axis=-1) == 0, axis=-1)
+    return pl.where(regular == order, 0, regular + 1)
+
+
+@lowers("linalg_inv_ex")
+def inv(_: Call, x: Tensor, *, check_errors: bool) -> tuple[Tensor, Tensor]:
+    _refuse_to_raise(check_errors)
+    return linalg.inv(x), _first_zero_pivot(x)
+
+
+@lowers("_linalg_solve_ex")
+def solve(call: Call, a: Tensor, b: Tensor, *, left: bool, check_errors: bool) -> tuple[Any, ...]:
+    _refuse_to_raise(check_errors)
+    _refuse_if_pivots_are_read(call, 1)
+    if not left:
+        return linalg.solve(a.mT, b.mT).mT, None, None, _first_zero_pivot(a.mT)
+    # PyTorch also takes a batch of vectors for one, if it has a vector for each matrix.
+    is_vectors = b.ndim == a.ndim - 1 and b.shape == a.shape[:-1]
+    solution = linalg.solve(a, b[..., None])[..., 0] if is_vectors else linalg.solve(a, b)
+    return solution, None, None, _first_zero_pivot(a)
 
 
 def _has_failed(factor: Tensor) -> Tensor:
@@ -58,8 +97,7 @@ def _first_indefinite_order(x: Tensor, upper: bool) -> Tensor:
 
 @lowers("linalg_cholesky_ex")
 def cholesky(_: Call, x: Tensor, *, upper: bool, check_errors: bool) -> tuple[Tensor, Tensor]:
-    if check_errors:
-        raise RefusalError("it raises PyTorch's own error")
+    _refuse_to_raise(check_errors)
     factor = linalg.cholesky(x, upper=upper)
     failed = _has_failed(factor)
     status = pl.cond(
