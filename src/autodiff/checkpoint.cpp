@@ -31,7 +31,7 @@ Tensors recomputing_cotangents(const Function& body, int arguments, const Backwa
   for (Tensor& argument : std::span(inputs).first(arguments)) {
     if (is_inexact(argument.dtype())) argument = where(has_arrived, argument, argument);
   }
-  return pull_back(recognised(body), inputs, backward.cotangents, backward.wanted);
+  return pull_back(recognised(body), inputs, backward.cotangents, backward.wanted, backward.totals);
 }
 
 }  // namespace
@@ -42,7 +42,7 @@ TensorFunction checkpoint(TensorFunction function) {
     const Staged staged = stage(stand_ins(arguments), function, {.runs_once = true});
     const Function& body = staged.function;
     if (body.outputs.empty()) return Tensors();
-    const Composite whole{"checkpoint",
+    const Composite whole{std::string(checkpoint_name),
                           CheckpointIdentity{Node::next_serial()},
                           body,
                           {},

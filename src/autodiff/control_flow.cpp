@@ -38,6 +38,10 @@ Tensors spread(const Tensors& tensors, const std::vector<int>& positions, int si
   return all;
 }
 
+Tensors totals_of(const Backward& backward) {
+  return backward.totals.empty() ? Tensors(backward.inputs.size()) : backward.totals;
+}
+
 /// Which carried values the given cotangents reach, in however many rounds. Any other would get a
 /// cotangent of zeros, and zero times an infinite slope is NaN.
 std::vector<bool> reached_carries(const While& loop, const Tensors& cotangents) {
@@ -64,9 +68,8 @@ bool is_worth_recording(const Node& node, const TensorSet& varying) {
   }
   if (node.as<Reduce>() != nullptr || node.as<Gather>() != nullptr ||
       node.as<Reindex>() != nullptr) {
-    const auto elements = [](const Tensor& x) { return estimate(element_count(shape_of(x))); };
     return (node.as<Reduce>() != nullptr || varying.contains(node.inputs[0])) &&
-           elements(node.inputs[0]) >= fewest_terms * elements(node.result());
+           estimated_size({node.inputs[0]}) >= fewest_terms * estimated_size({node.result()});
   }
   if (const auto* whole = node.as<Composite>()) {
     const std::array cheap{any_position_name, repeat_active_name, stop_gradient_name};
@@ -76,7 +79,8 @@ bool is_worth_recording(const Node& node, const TensorSet& varying) {
 }
 
 /// The values of a round that the backward pass would rather read than compute.
-TensorSet find_recordable(const While& loop, const Tensors& forward_outputs) {
+TensorSet find_recordable(const While& loop, const Tensors& forward_outputs,
+                          const Function& backward) {
   TensorSet varying(loop.body.inputs.begin(), loop.body.inputs.begin() + loop.carried);
   TensorSet recordable;
   for (int n = 0; n < loop.carried; ++n) {
@@ -89,18 +93,39 @@ TensorSet find_recordable(const While& loop, const Tensors& forward_outputs) {
     if (is_worth_recording(*node, varying)) recordable.insert(results.begin(), results.end());
     varying.insert(results.begin(), results.end());
   }
+  // What an inner branch or loop gathers for its own backward pass may be smaller than the operands
+  // that it would gather that from.
+  TensorSet late(backward.inputs.begin() + count(loop.body.inputs), backward.inputs.end());
+  for (const Node* node : topological_order(backward.outputs)) {
+    const Tensors results = node->results();
+    if (std::ranges::any_of(node->inputs, [&](const Tensor& x) { return late.contains(x); })) {
+      late.insert(results.begin(), results.end());
+    } else if (is_control_flow(*node)) {
+      const Tensors gathered =
+          part(results, node->as<While>() != nullptr ? node->as<While>()->carried : 0);
+      Tensors sources = node->inputs;
+      std::erase_if(sources, std::not_fn(is_varying));
+      if (estimated_size(gathered) < estimated_size(sources)) {
+        recordable.insert(gathered.begin(), gathered.end());
+      }
+    }
+  }
   return recordable;
 }
 
-/// The backward pass of one round. Its inputs are those of the body, the cotangents of the body's
-/// outputs, and the recorded values.
+/// The backward pass of one round. Its inputs are those of the body, the totals so far for the
+/// operands `looked_up`, the cotangents of the body's outputs, and the recorded values.
 struct ReverseRound {
-  ReverseRound(const While& loop, const Tensors& cotangents, const std::vector<bool>& wanted) {
+  ReverseRound(const While& loop, const Tensors& cotangents, const std::vector<bool>& wanted,
+               const std::vector<int>& looked_up) {
     const Tape tape(loop.body, loop.body.inputs, wanted);
-    const Tensors given = joined(loop.body.inputs, or_placeholders(cotangents, loop.body.outputs));
-    const Tensors outputs =
-        pick(or_zeros(tape.pull_back(cotangents), loop.body.inputs), positions_of(wanted));
-    const TensorSet recordable = find_recordable(loop, tape.outputs());
+    const Tensors totals =
+        or_placeholders(Tensors(looked_up.size()), pick(loop.body.inputs, looked_up));
+    const Tensors given =
+        joined(joined(loop.body.inputs, totals), or_placeholders(cotangents, loop.body.outputs));
+    const Tensors sums = tape.pull_back(cotangents, spread(totals, looked_up, count(wanted)));
+    const Tensors outputs = pick(or_zeros(sums, loop.body.inputs), positions_of(wanted));
+    const TensorSet recordable = find_recordable(loop, tape.outputs(), {given, outputs});
     Tensors candidates;
     Renaming renamed;
     const auto is_read = [&](const Tensor& tensor) {
@@ -157,20 +182,22 @@ Tensors record_rounds(While loop, const Tensors& operands, const Tensors& record
 Tensors branch_cotangents(const Branch& node, const Backward& backward) {
   const Tensors operands = part(backward.inputs, 1);
   const std::vector<bool> wanted = part(backward.wanted, 1);
-  const std::vector<int> given = positions_of(map_each(backward.cotangents, Node::is_set));
-  const Tensors all = joined(operands, pick(backward.cotangents, given));
+  const int outputs = count(backward.cotangents);
+  const Tensors incoming = joined(backward.cotangents, part(totals_of(backward), 1));
+  const std::vector<int> given = positions_of(map_each(incoming, Node::is_set));
+  const Tensors all = joined(operands, pick(incoming, given));
   const auto backward_case = [&](const Function& forward) {
     check_repeatable(forward);
     return trace_like(all, [&](const Tensors& inside) {
       const Tensors arguments = part(inside, 0, count(operands));
-      const Tensors cotangents =
-          spread(part(inside, count(operands)), given, count(forward.outputs));
-      return pick(
-          or_zeros(pull_back(recognised(forward), arguments, cotangents, wanted), arguments),
-          positions_of(wanted));
+      const Tensors passed = spread(part(inside, count(operands)), given, count(incoming));
+      const Tensors sums = pull_back(recognised(forward), arguments, part(passed, 0, outputs),
+                                     wanted, part(passed, outputs));
+      return pick(or_zeros(sums, arguments), positions_of(wanted));
     });
   };
-  const Tensors results = branch(backward.inputs[0], map_each(node.cases, backward_case), all);
+  const Tensors results = branch_with_lookups_apart(
+      backward.inputs[0], map_each(node.cases, backward_case), operands, pick(incoming, given));
   return joined({Tensor()}, spread(results, positions_of(wanted), count(operands)));
 }
 
@@ -190,14 +217,17 @@ Tensors while_cotangents(const While& loop, const Backward& backward) {
   const std::vector<int> tracked = positions_of(wanted);
   const std::vector<int> given = positions_of(
       joined(is_reached, map_each(part(backward.cotangents, loop.carried), Node::is_set)));
+  std::vector<int> looked_up = positions_of(looked_up_inputs(loop.body));
+  std::erase_if(looked_up, [&](int n) { return n < loop.carried || !wanted[n]; });
   const auto placeholder = [](const Tensor& model) { return input("", type_of(model)); };
   const ReverseRound reverse(
-      loop, spread(map_each(pick(loop.body.outputs, given), placeholder), given, results), wanted);
+      loop, spread(map_each(pick(loop.body.outputs, given), placeholder), given, results), wanted,
+      looked_up);
   const Tensors stacks = record_rounds(loop, backward.inputs, reverse.recorded);
 
-  const Tensors state =
-      joined({stacks[0]},
-             pick(or_zeros(part(backward.cotangents, 0, loop.carried), backward.inputs), tracked));
+  const Tensors initial =
+      joined(part(backward.cotangents, 0, loop.carried), part(totals_of(backward), loop.carried));
+  const Tensors state = joined({stacks[0]}, pick(or_zeros(initial, backward.inputs), tracked));
   const Tensors stacked_cotangents =
       part(or_zeros(backward.cotangents, backward.results), loop.carried);
   const Tensors all =
@@ -209,15 +239,16 @@ Tensors while_cotangents(const While& loop, const Backward& backward) {
     for (int n = 0; n < loop.carried; ++n) {
       if (const auto step = counter_step(loop, n)) arguments[n] = arguments[n] + round * *step;
     }
-    arguments =
-        joined(arguments, or_zeros(part(sums, 0, loop.carried), part(arguments, 0, loop.carried)));
+    const Tensors carried = or_zeros(part(sums, 0, loop.carried), part(arguments, 0, loop.carried));
+    arguments = joined(joined(arguments, pick(sums, looked_up)), carried);
     for (const Tensor& stack : part(inside, count(state) + operands)) {
       const DType dtype = reverse.function.inputs[arguments.size()].dtype();
       arguments.push_back(cast(take(stack, round, 0), dtype));
     }
     Tensors next = call(reverse.function, arguments);
     for (int n = 0; n < count(tracked); ++n) {
-      if (tracked[n] >= loop.carried) next[n] = add_in_parts(sums[tracked[n]], next[n]);
+      if (tracked[n] < loop.carried || contains(looked_up, tracked[n])) continue;
+      next[n] = add_in_parts(sums[tracked[n]], next[n]);
     }
     return joined({round}, next);
   };

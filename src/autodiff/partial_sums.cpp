@@ -1,3 +1,5 @@
+#include <set>
+
 #include "autodiff/reverse.h"
 #include "autodiff/rules.h"
 #include "graph/known_values.h"
@@ -5,7 +7,8 @@
 
 // The cotangent of a lookup is a scatter into zeros. Scattering into the running total instead can
 // be done in place, so a loop that reads one row of a sequence in each round takes time in
-// proportion to the length, and not to its square.
+// proportion to the length, and not to its square. For the same reason, the total is handed down
+// into the branches and inner loops where the lookups are.
 
 namespace plait {
 namespace {
@@ -32,27 +35,18 @@ std::optional<Expr> variation(const Tensor& positions, const Indices& at,
   return total;
 }
 
-/// Updates that share a place must be summed among themselves first, or a large total would round
-/// each of them away.
-bool adds_distinct_parts(const Tensor& term) {
-  const auto* scatter = term.is_traced() ? as<Scatter>(term) : nullptr;
-  if (scatter == nullptr || scatter->op != MapOp::Add) return false;
-  const Tensors& operands = Node::of(term).inputs;
-  return has_distinct_places(*scatter, shape_of(term), shape_of(operands[1]), part(operands, 2));
-}
-
-bool is_zeros(const Tensor& tensor) {
-  const std::optional<Scalar> element = repeated_constant(tensor);
-  return element ? element->real() == 0 : false;
-}
-
-}  // namespace
-
-bool has_distinct_places(const Scatter& scatter, const Shape& base, const Shape& updates,
-                         const Tensors& positions) {
+/// The axes of the updates along which only the positions can tell one place from another.
+std::vector<int> looked_up_axes(const Scatter& scatter, const Shape& updates) {
   const Indices at = identity_indices(updates);
-  std::vector<int> free = sequence(0, count(updates));
-  std::erase_if(free, [&](int n) { return at[n].constant() || contains(scatter.indices, at[n]); });
+  std::vector<int> axes = sequence(0, count(updates));
+  std::erase_if(axes, [&](int n) { return at[n].constant() || contains(scatter.indices, at[n]); });
+  return axes;
+}
+
+/// Whether updates that differ only along the axes `free` go to different places.
+bool is_distinct_along(const std::vector<int>& free, const Scatter& scatter, const Shape& base,
+                       const Shape& updates, const Tensors& positions) {
+  const Indices at = identity_indices(updates);
   const auto tells_apart = [&](int axis, int number) {
     const std::optional<Expr> formula = variation(positions[number], at, free);
     const std::optional<Expr> stride = formula ? stride_of(*formula, axis) : std::nullopt;
@@ -72,15 +66,68 @@ bool has_distinct_places(const Scatter& scatter, const Shape& base, const Shape&
   });
 }
 
+/// Many updates that share a place must be summed among themselves first, or a large total would
+/// round each of them away.
+bool can_add_to_total(const Tensor& term) {
+  const auto* scatter = term.is_traced() ? as<Scatter>(term) : nullptr;
+  if (scatter == nullptr || scatter->op != MapOp::Add) return false;
+  const Tensors& operands = Node::of(term).inputs;
+  const Shape& updates = shape_of(operands[1]);
+  const auto is_distinct = [&](const std::vector<int>& axes) {
+    return is_distinct_along(axes, *scatter, shape_of(term), updates, part(operands, 2));
+  };
+  std::vector<int> axes = looked_up_axes(*scatter, updates);
+  if (is_distinct(axes)) return true;
+  // Several windows may overlap, but each has at most one update for a place.
+  const auto window = std::ranges::find_if(axes, [&](int axis) { return is_distinct({axis}); });
+  if (window != axes.end()) axes.erase(window);
+  constexpr int64_t most_sharing = 128;
+  return is_nonnegative(most_sharing - element_count(pick(updates, axes)));
+}
+
+bool is_zeros(const Tensor& tensor) {
+  const std::optional<Scalar> element = repeated_constant(tensor);
+  return element ? element->real() == 0 : false;
+}
+
+}  // namespace
+
+bool has_distinct_places(const Scatter& scatter, const Shape& base, const Shape& updates,
+                         const Tensors& positions) {
+  return is_distinct_along(looked_up_axes(scatter, updates), scatter, base, updates, positions);
+}
+
+std::vector<bool> looked_up_inputs(const Function& function) {
+  TensorSet tables;
+  for (const Node* node : topological_order(function.outputs)) {
+    for (const int position : looked_up_operands(*node)) tables.insert(node->inputs[position]);
+  }
+  return map_each(function.inputs, [&](const Tensor& input) { return tables.contains(input); });
+}
+
+std::vector<int> looked_up_operands(const Node& node) {
+  if (node.as<Gather>() != nullptr) return {0};
+  const int first = node.as<While>() != nullptr ? node.as<While>()->carried : 0;
+  std::set<int> positions;
+  for (const Function* body : nested_functions(node)) {
+    const std::vector<bool> is_looked_up = looked_up_inputs(*body);
+    const int skipped = count(node.inputs) - count(is_looked_up);
+    for (int n = first; n < count(is_looked_up); ++n) {
+      if (is_looked_up[n]) positions.insert(skipped + n);
+    }
+  }
+  return {positions.begin(), positions.end()};
+}
+
 bool is_sum_of_parts(Tensor term) {
-  if (!adds_distinct_parts(term) || Node::of(term).inputs.size() == 2) return false;
-  while (adds_distinct_parts(term)) term = Tensor(input_of(term));
+  if (!can_add_to_total(term) || Node::of(term).inputs.size() == 2) return false;
+  while (can_add_to_total(term)) term = Tensor(input_of(term));
   return is_zeros(term);
 }
 
 Tensor add_in_parts(const Tensor& total, Tensor term) {
   Tensors parts;
-  for (; adds_distinct_parts(term); term = Tensor(input_of(term))) parts.push_back(term);
+  for (; can_add_to_total(term); term = Tensor(input_of(term))) parts.push_back(term);
   Tensor sum = is_zeros(term) ? total : total + term;
   for (auto next = parts.rbegin(); next != parts.rend(); ++next) {
     sum = Node::of(*next).with_inputs(joined({sum}, part(Node::of(*next).inputs, 1)))[0];

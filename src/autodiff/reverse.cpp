@@ -1,6 +1,7 @@
 #include "autodiff/reverse.h"
 
 #include "autodiff/rules.h"
+#include "graph/control_flow.h"
 #include "graph/pending.h"
 #include "ops/attention/attention.h"
 #include "ops/core/core.h"
@@ -20,6 +21,12 @@ bool is_always_reversed(const Node& node) {
          is_inexact(node.types.back().dtype);
 }
 
+/// Whether the node's rule adds to `Backward::totals`.
+bool takes_totals(const Node& node) {
+  const auto* whole = node.as<Composite>();
+  return is_control_flow(node) || (whole != nullptr && whole->name == checkpoint_name);
+}
+
 Function with_derivatives_at_hand(const Function& function) {
   return prepare_attention(decompose(function, [](const Composite& whole) {
     return whole.derivative != nullptr || whole.name == attention_name ||
@@ -33,7 +40,8 @@ std::optional<Tensors> with_prepared_body(const Node& node, const Renaming& rena
   if (node.as<While>() == nullptr || !node.as<While>()->bound) return std::nullopt;
   While loop = *node.as<While>();
   loop.body = with_derivatives_at_hand(recognised(loop.body));
-  return Node::make(std::move(loop), renamed(node.inputs), node.types);
+  const Tensors results = Node::make(std::move(loop), node.inputs, node.types);
+  return with_hoisted_tables(Node::of(results[0]), renamed(node.inputs));
 }
 
 }  // namespace
@@ -65,9 +73,10 @@ Tape::Tape(const Function& function, const Tensors& arguments, const std::vector
   outputs_ = values(function_.outputs);
 }
 
-Tensors Tape::pull_back(const Tensors& cotangents) const {
+Tensors Tape::pull_back(const Tensors& cotangents, const Tensors& totals) const {
   const NoAutoEvalScope allowed;
   TensorMap<Tensor> sums;
+  for (int n = 0; n < count(totals); ++n) sums[function_.inputs[n]] = totals[n];
   const auto add_all = [&](const Tensors& tensors, const Tensors& terms) {
     for (int n = 0; n < count(terms); ++n) {
       if (active_.contains(tensors[n])) sums[tensors[n]] = accumulate(sums[tensors[n]], terms[n]);
@@ -77,11 +86,17 @@ Tensors Tape::pull_back(const Tensors& cotangents) const {
   add_all(function_.outputs, cotangents);
   for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
     const Node& node = *entry->node;
-    const Backward backward{
+    Backward backward{
         entry->inputs, entry->results, map_each(node.results(), sum_for),
         map_each(node.inputs, [&](const Tensor& operand) { return active_.contains(operand); })};
     if (std::ranges::none_of(backward.cotangents, Node::is_set) && !is_always_reversed(node))
       continue;
+    if (takes_totals(node)) {
+      backward.totals.resize(node.inputs.size());
+      for (const int n : looked_up_operands(node)) {
+        if (backward.wanted[n]) backward.totals[n] = std::exchange(sums[node.inputs[n]], {});
+      }
+    }
     const OriginScope scope(node.origin);
     add_all(node.inputs, cotangents_of(node, backward));
   }
@@ -89,8 +104,8 @@ Tensors Tape::pull_back(const Tensors& cotangents) const {
 }
 
 Tensors pull_back(const Function& function, const Tensors& arguments, const Tensors& cotangents,
-                  const std::vector<bool>& wanted) {
-  return Tape(function, arguments, wanted).pull_back(cotangents);
+                  const std::vector<bool>& wanted, const Tensors& totals) {
+  return Tape(function, arguments, wanted).pull_back(cotangents, totals);
 }
 
 Tensor accumulate(const Tensor& total, const Tensor& term) {

@@ -28,6 +28,8 @@ Tensor transpose_view(const Reindex& original, const Shape& source, const Tensor
 bool has_distinct_places(const Scatter& scatter, const Shape& base, const Shape& updates,
                          const Tensors& positions);
 
+constexpr std::string_view checkpoint_name = "checkpoint";
+
 Tensors branch_cotangents(const Branch& node, const Backward& backward);
 Tensors while_cotangents(const While& loop, const Backward& backward);
 

@@ -180,6 +180,9 @@ struct Backward {
   Tensors cotangents;
   /// For each input, whether its cotangent will be used.
   std::vector<bool> wanted;
+  /// For a branch, a loop or a checkpoint, the cotangents that its inputs have so far. The rule
+  /// adds to those that are set.
+  Tensors totals = {};
 };
 
 /// Gives a cotangent for each input, and may leave it unset if it is zero or not wanted.

@@ -159,8 +159,20 @@ Tensor sorting_positions(const Tensor& source, bool descending) {
 }
 
 Tensors branch(const Tensor& selector, std::vector<Function> cases, const Tensors& operands) {
+  TensorMap<int> first_position;
+  std::vector<int> distinct;
+  for (int n = 0; n < count(operands); ++n) {
+    if (first_position.emplace(operands[n], n).second) distinct.push_back(n);
+  }
+  if (distinct.size() < operands.size()) {
+    const auto firsts = map_each(operands, [&](const Tensor& x) { return first_position.at(x); });
+    for (Function& body : cases) {
+      body = {pick(body.inputs, distinct), call(body, pick(body.inputs, firsts))};
+    }
+  }
   std::vector<TensorType> types = map_each(cases[0].outputs, type_of);
-  return Node::make(Branch{std::move(cases)}, joined({selector}, operands), std::move(types));
+  return Node::make(Branch{std::move(cases)}, joined({selector}, pick(operands, distinct)),
+                    std::move(types));
 }
 
 Tensors repeat_while(While loop, Tensors operands) {

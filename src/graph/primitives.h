@@ -39,7 +39,8 @@ Tensor scatter_into(const Tensor& base, const Tensor& updates, Scatter where,
                     const Tensors& positions = {});
 Tensor sorting_positions(const Tensor& source, bool descending);
 
-/// `operands` follow the selector.
+/// `operands` follow the selector. One that is repeated is passed once, so that all cases can
+/// update it in place.
 Tensors branch(const Tensor& selector, std::vector<Function> cases, const Tensors& operands);
 /// A value that the body passes on unchanged is not carried, and its result is its initial value.
 Tensors repeat_while(While loop, Tensors operands);

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "graph/assumptions.h"
+#include "graph/known_values.h"
 #include "graph/pending.h"
 
 namespace plait {
@@ -88,8 +89,9 @@ void close_over(Frame& frame, const Tensors& outputs) {
     if (own.contains(tensor)) return true;
     const Node& node = Node::of(tensor);
     const bool is_number = element_count(shape_of(tensor)) == 1 && tensor.dtype() != DType::String;
-    const bool is_array =
-        node.as<Constant>() != nullptr && (frame.options.captures_numbers || !is_number);
+    // A short range stays in the graph, where it shows that a window's positions are distinct.
+    const bool is_array = node.as<Constant>() != nullptr &&
+                          (frame.options.captures_numbers || !(is_number || formula_of(tensor)));
     const bool is_older = node.serial < frame.start && node.as<Literal>() == nullptr;
     if (!is_array && !is_older && node.as<Input>() == nullptr) return false;
     if (seen.insert(tensor).second) {

@@ -1,6 +1,8 @@
 """Loops against plain Python, whether they are one kernel or are dispatched round by round."""
 
+import re
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -214,6 +216,75 @@ def test_a_table_that_is_read_and_written_records_only_its_rows(width):
     ends = [float(pl.sum(fibonacci_like(rate + shift, width, 100))) for shift in (step, -step)]
     np.testing.assert_allclose(slope(rate, 100), (ends[0] - ends[1]) / (2 * step), rtol=1e-6)
     assert slope.peak_memory(rate, 2000) < 12 * 2000 * width * 8
+
+
+def smeared(t, i):
+    t = t.copy()
+    t[i + 1 : i + 4] = pl.tanh(t[i : i + 3])
+    return t
+
+
+def if_odd(i, if_true, if_false):
+    return pl.cond(pl.asarray(i % 2 == 1), if_true, if_false)
+
+
+# Each gives what round `i` takes from `x`. `loop` is `fori_loop`, or its equal in plain Python.
+LOOKUPS = {
+    "a window": lambda loop, x, i: x[i : i + 3],
+    "rows that repeat": lambda loop, x, i: x[i + pl.asarray([0, 2, 0])],
+    "a batch of windows": lambda loop, x, i: pl.vmap(lambda k: x[i + k : i + k + 3])(pl.arange(2)),
+    "a view": lambda loop, x, i: x.T[:, i],
+    "a derived table": lambda loop, x, i: (x * x)[i],
+    "a branch": lambda loop, x, i: if_odd(i, lambda: x[i], lambda: x[1:][i] * 2),
+    "an inner loop": lambda loop, x, i: loop(0, 9, lambda j, s: s * x[i + j % 2], x[i]),
+    "a checkpoint": lambda loop, x, i: pl.checkpoint(lambda: pl.sin(x[i]))(),
+}
+WRITES = {
+    "in the round": lambda loop, i, t: smeared(t, i),
+    "in a branch": lambda loop, i, t: if_odd(i, lambda: smeared(t, i), lambda: t),
+    "in an inner loop": lambda loop, i, t: loop(0, 9, lambda j, t: smeared(t, i + j % 2), t),
+}
+
+
+def plain_loop(lower, upper, body, state):
+    for i in range(lower, upper):
+        state = body(i, state)
+    return state
+
+
+def check_cost_of_rounds(run, width):
+    """The gradient is right, and no round makes a whole table other than by writing in place."""
+    slope, x = pl.jit(pl.grad(lambda x: run(pl.fori_loop, x))), pl.asarray(noise(9, width))
+    close(slope(x), pl.jit(pl.grad(lambda x: run(plain_loop, x)))(x))
+    large = pl.jit(pl.grad(lambda x: run(pl.fori_loop, x)))
+    assert large.peak_memory(noise(1009, width)) < 100 * 1009 * width * 8
+    report = large.explain(noise(1009, width))
+    inside = "\n".join(line for line in report.splitlines() if "|" in line)
+    for step in re.split(r"\| +\d+  ", inside):
+        if re.search(r"stores .*\b100[89]\b", step):
+            assert re.match("scatter|host|loop", step), report
+            assert "new copy" not in step, report
+
+
+@pytest.mark.parametrize("width", [2, 50])
+@pytest.mark.parametrize("name", LOOKUPS)
+def test_the_gradient_of_a_lookup_costs_only_its_rows(name, width):
+    def run(loop, x):
+        def body(i, s):
+            return pl.tanh(s / 2 + pl.mean(LOOKUPS[name](loop, x, i)))
+
+        return loop(0, x.shape[0] - 4, body, x[0, 0])
+
+    check_cost_of_rounds(run, width)
+
+
+@pytest.mark.parametrize("width", [2, 50])
+@pytest.mark.parametrize("name", WRITES)
+def test_the_gradient_of_a_write_to_a_window_costs_only_its_rows(name, width):
+    def run(loop, x):
+        return pl.sum(loop(0, x.shape[0] - 4, partial(WRITES[name], loop), x) ** 2)
+
+    check_cost_of_rounds(run, width)
 
 
 @pytest.mark.portable(one_in=2)
