@@ -108,6 +108,14 @@ Tensor dot(const Tensor& left, const Tensor& right) {
   return right.ndim() <= 2 ? matmul(left, right) : tensordot(left, right, -1, -2);
 }
 
+/// Scaling in the tensor's own type could overflow, and float32 would round a large integer.
+Tensor round_to_decimals(const Tensor& x, int decimals) {
+  if (decimals == 0 || (decimals > 0 && isdtype(x.dtype(), "integral"))) return round(x);
+  const Tensor wide = astype(x, result_type(x.dtype(), DType::Float64));
+  const double unit = std::pow(10.0, std::abs(decimals));
+  return astype(decimals > 0 ? round(wide * unit) / unit : round(wide / unit) * unit, x.dtype());
+}
+
 void bind_arithmetic_methods(nb::module_& module, TensorClass& tensor) {
   tensor.def_prop_ro(
       "real", [](const Variable& x) { return real(x); }, GivesView(), "The real parts.");
@@ -127,12 +135,7 @@ void bind_arithmetic_methods(nb::module_& module, TensorClass& tensor) {
       "round",
       [](const Variable& x, int decimals, nb::handle out) {
         refuse_out(out);
-        const Tensor value = x;
-        if (decimals == 0 || (decimals > 0 && isdtype(value.dtype(), "integral")))
-          return round(value);
-        const double unit = std::pow(10.0, std::abs(decimals));
-        return astype(decimals > 0 ? round(value * unit) / unit : round(value / unit) * unit,
-                      value.dtype());
+        return round_to_decimals(x, decimals);
       },
       "decimals"_a = 0, nb::kw_only(), no_out(),
       "Rounds to this many decimals, and halves to even.");

@@ -202,3 +202,9 @@ def test_lbfgs_finds_the_bottom_of_rosenbrocks_valley(size):
 def test_lbfgs_stops_at_a_loss_that_is_nan():
     x = pl.asarray([-1.0])
     assert not optim.LBFGS({"x": x}).minimize(lambda: pl.sum(pl.sqrt(x))).converged
+
+
+def test_rounding_to_decimals_neither_overflows_nor_loses_digits():
+    assert pl.asarray([123456789, 25, -15]).round(-1).tolist() == [123456790, 20, -20]
+    assert pl.asarray([100.0], dtype="float16").round(3).tolist() == [100]
+    assert pl.asarray([2.0**127]).round(2).tolist() == [2.0**127]
