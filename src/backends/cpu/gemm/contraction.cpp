@@ -87,7 +87,9 @@ class ContractionWriter : KernelWriter {
     reserve_buffers();
     const Expr row_block = space_.variable(ceil_divide(row_tile_.rows, sizes_.rows));
     const Expr column_block = space_.variable(ceil_divide(product_.columns, sizes_.columns));
-    for_each_task(joined(product_.batch, {row_block, column_block}), [&] {
+    const Indices outer = left_.shares_table() ? joined({row_block}, product_.batch)
+                                               : joined(product_.batch, {row_block});
+    for_each_task(joined(outer, {column_block}), [&] {
       block_.rows = stretch(product_.row, row_block, sizes_.rows, row_tile_.rows);
       block_.rows.first = block_.rows.first + space_.value(row_tile_.first);
       block_.columns = stretch(product_.column, column_block, sizes_.columns, product_.columns);
@@ -260,9 +262,10 @@ class ContractionWriter : KernelWriter {
   void write_epilogue(const Tile& tile, Value row) {
     space_.bind(product_.row, block_.rows.first + tile.in_block + row);
     for_each_panel([&](Value panel) {
-      const Type type{type_.dtype, product_.column.constant() ? 1 : type_.lanes};
+      // Narrow groups then store whole vectors, which is far faster than under a mask.
+      const Type type{type_.dtype, fit_lanes(type_.lanes, product_.columns)};
       store_results(block_.columns.first + panel, builder_.reload(type, sums_at(tile, row, panel)),
-                    type_.lanes);
+                    type.lanes);
     });
   }
 

@@ -36,8 +36,9 @@ LeftOperand::LeftOperand(const Product& product, int alignment)
     : product_(product),
       dtype_(product.k_at_once > 1 ? product.node.inputs[0].dtype() : product.form.accumulator),
       run_(product.depth) {
-  std::optional<Source> source = find_source();
-  if (!source) return;
+  std::optional<PaddedRead> source =
+      PaddedRead::of(product.evaluator, product.node.inputs[0], product.left_indices());
+  if (!source || source->input.dtype() != dtype_) return;
   const std::vector<Expr> indices = joined({source->offset}, source->conditions);
   for (const Expr& length : possible_run_lengths(product, indices, alignment)) {
     if (!divide_into_runs(*source, length)) continue;
@@ -45,42 +46,38 @@ LeftOperand::LeftOperand(const Product& product, int alignment)
         product.row.constant() || stride_of(source->offset, product.row.atom()->id);
     is_indirect_ = length != product.depth || !is_even || !source->conditions.empty();
     run_ = length;
+    if (is_indirect_) share_table_among_matrices(*source);
     source_ = std::move(source);
     return;
   }
 }
 
-std::optional<LeftOperand::Source> LeftOperand::find_source() const {
-  Source source{product_.node.inputs[0], 0, {}, {}};
-  Indices at = product_.left_indices();
-  while (const auto* view = as<Reindex>(source.input)) {
-    if (!view->conditions.empty()) {
-      if (!source.conditions.empty()) return std::nullopt;
-      source.conditions = substitute_indices(view->conditions, at);
-      source.fill = input_of(source.input, 1);
-    }
-    at = substitute_indices(view->indices, at);
-    source.input = input_of(source.input);
-  }
-  if (as<Input>(source.input) == nullptr || source.input.dtype() != dtype_) return std::nullopt;
-  source.offset = product_.evaluator.reads(source.input, at)[0].offset;
-  return source;
-}
-
-bool LeftOperand::divide_into_runs(Source& source, const Expr& length) {
+bool LeftOperand::divide_into_runs(PaddedRead& source, const Expr& length) {
   if (product_.k.constant()) return true;
   run_number_ =
       product_.space.variable(length == product_.depth ? 1 : floor_divide(product_.depth, length));
   const Expr within = product_.space.variable(length);
-  const auto divided = [&](const Expr& value) {
-    return replace_index(value, product_.k.atom()->id, run_number_ * length + within);
-  };
-  const Expr start = divided(source.offset) - within;
-  const std::vector<Expr> conditions = map_each(source.conditions, divided);
-  if (uses_index(joined({start}, conditions), within.atom()->id)) return false;
-  source.offset = start;
-  source.conditions = conditions;
+  PaddedRead start = source.with(product_.k, run_number_ * length + within);
+  start.offset = start.offset - within;
+  if (start.depends_on(within)) return false;
+  source = start;
   return true;
+}
+
+/// Filling the table costs as much as the products of a narrow group. The run of the fill grows by
+/// the distance between the matrices, so they must lie close together.
+void LeftOperand::share_table_among_matrices(PaddedRead& source) {
+  constexpr int64_t farthest_matrix = 1 << 13;
+  PaddedRead first = source;
+  for (const Expr& matrix : product_.batch) first = first.with(matrix, 0);
+  const PaddedRead apart{source.input, source.offset - first.offset};
+  const Interval distance = apart.offset.bounds();
+  if (first.conditions != source.conditions || apart.depends_on(product_.row) ||
+      apart.depends_on(run_number_) || distance.low < 0 || distance.high > farthest_matrix) {
+    return;
+  }
+  matrix_offset_ = apart.offset;
+  source = first;
 }
 
 /// A strip's rows are a little longer than they need be, so that they do not compete for sets of
@@ -97,25 +94,20 @@ void LeftOperand::reserve(const BlockSizes& sizes, KernelWriter& writer) {
   indirection_table_ =
       writer.reserve_scratch(DType::Int64, extents_of({run_number_})[0] * sizes.rows);
   tabled_rows_ = builder.variable(builder.integer(-1));
-  if (source_.value().conditions.empty()) return;
-  const int lanes = product_.tile.width;
-  // The table counts whole elements from the input, which may lie at any address. So the fill
-  // values are misaligned by as many bytes as the input is.
-  const Value room = writer.reserve_scratch(dtype_, run_ + lanes + 1);
-  const Value apart =
-      builder.pure(Opcode::Distance, {}, {room, product_.evaluator.pointer(source_.value().input)});
-  const Value skew = builder.pure(Opcode::And, {}, {apart, builder.integer(element_bytes() - 1)});
-  fill_ = builder.pure(Opcode::PointerAdd, {DType::UInt8}, {room, skew});
-  const Value fill = broadcast(product_.evaluator.element(source_.value().fill, {}), lanes);
-  builder.loop(builder.integer(0), product_.space.value(run_), lanes,
-               [&](Value first) { builder.store({fill_, first}, fill); });
+  const PaddedRead& source = source_.value();
+  if (source.conditions.empty()) return;
+  Evaluator& evaluator = product_.evaluator;
+  fill_offset_ =
+      reserve_fill(writer, product_.space, evaluator.pointer(source.input),
+                   evaluator.element(source.fill, {}), run_ + matrix_offset_.bounds().high);
 }
 
 /// Neighbouring tasks take other columns of the same rows, and so can use the same table.
 void LeftOperand::start_task(const Block& block) {
   if (!is_indirect_) return;
   Builder& builder = product_.builder;
-  const Expr matrix = flatten_index(product_.batch, extents_of(product_.batch));
+  const Expr matrix =
+      shares_table() ? 0 : flatten_index(product_.batch, extents_of(product_.batch));
   const Value rows = product_.space.value(matrix * product_.rows) + block.rows.first;
   builder.when(!equal(builder.read(tabled_rows_), rows), [&] { fill_indirection_table(block); });
   builder.write(tabled_rows_, rows);
@@ -124,17 +116,11 @@ void LeftOperand::start_task(const Block& block) {
 void LeftOperand::fill_indirection_table(const Block& block) {
   IndexSpace& space = product_.space;
   Builder& builder = product_.builder;
-  const Source& source = source_.value();
   builder.loop(block.rows.count, [&](Value row) {
     space.bind(product_.row, block.rows.first + row);
     space.for_each({run_number_}, [&] {
-      Value start = space.value(source.offset);
-      for (const Expr& condition : source.conditions) {
-        const Value input = product_.evaluator.pointer(source.input);
-        const Value outside = builder.pure(Opcode::Distance, {}, {input, fill_}) / element_bytes();
-        start = select(space.holds(condition), start, outside);
-      }
-      builder.store({indirection_table_, space.value(run_number_ * sizes_.rows) + row}, start);
+      builder.store({indirection_table_, space.value(run_number_ * sizes_.rows) + row},
+                    table_entry(space, source_.value(), fill_offset_));
     });
   });
 }
@@ -178,8 +164,9 @@ void LeftOperand::for_each_run(const Block& block, const Tile& tile,
   }
   const auto indirect_run = [&](Value first, Value k_count, Value number, Value skipped) {
     const Value entries = number * space.value(sizes_.rows) + tile.in_block;
+    const Value beyond = skipped + space.value(matrix_offset_);
     one_run(input, first, k_count, [&](int row) {
-      return builder.reload({}, {indirection_table_, entries + row}) + skipped;
+      return builder.reload({}, {indirection_table_, entries + row}) + beyond;
     });
   };
   if (run_number_.constant()) return indirect_run(zero, block.k.count, zero, block.k.first);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/gemm/product.h"
+#include "backends/cpu/indirection.h"
 
 namespace plait::cpu {
 
@@ -9,8 +10,7 @@ namespace plait::cpu {
 ///
 ///   in place   each row is adjacent elements, and the rows are evenly spaced
 ///   indirect   each row is a few runs of adjacent elements, as a convolution's patch is. This is
-///              an implicit GEMM: an indirection table says where each run starts, and sends those
-///              in the padding to a run of the fill, so no im2col buffer exists
+///              an implicit GEMM with an indirection table, so no im2col buffer exists
 ///   packed     a strip of rows at a time is computed into scratch memory
 class LeftOperand {
  public:
@@ -25,6 +25,9 @@ class LeftOperand {
 
   bool is_packed() const { return !source_; }
   bool is_in_place() const { return source_ && !is_indirect_; }
+  /// Whether all matrices of the batch use one indirection table, as the groups of a convolution
+  /// do.
+  bool shares_table() const { return matrix_offset_ != 0; }
   /// A K block is whole runs, or lies within one.
   const Expr& run() const { return run_; }
   int element_bytes() const { return byte_width(dtype_); }
@@ -43,33 +46,26 @@ class LeftOperand {
                       kernel::Value share, kernel::Value shares);
 
  private:
-  /// The buffer behind the operand's views, and the place of an element in it.
-  struct Source {
-    Tensor input;
-    Expr offset;
-    /// Where one is negative, the element is `fill`.
-    std::vector<Expr> conditions;
-    Tensor fill;
-  };
-
-  std::optional<Source> find_source() const;
   /// Rewrites the source for the start of run number `run_number_`, if rows are runs this long.
-  bool divide_into_runs(Source& source, const Expr& length);
+  bool divide_into_runs(PaddedRead& source, const Expr& length);
+  void share_table_among_matrices(PaddedRead& source);
   void fill_indirection_table(const Block& block);
   int64_t strip_stride() const;
 
   const Product& product_;
   const DType dtype_;
-  std::optional<Source> source_;
+  std::optional<PaddedRead> source_;
   bool is_indirect_ = false;
   Expr run_;
   Expr run_number_;
+  /// With a shared table, how far the current matrix lies past the first.
+  Expr matrix_offset_;
   BlockSizes sizes_;
 
   // Scratch: [rows, k] if packed, and [runs, rows] and one run of the fill if indirect.
   kernel::Value strip_;
   kernel::Value indirection_table_;
-  kernel::Value fill_;
+  kernel::Value fill_offset_;
   /// A kernel variable that says which rows the indirection table is for.
   kernel::Value tabled_rows_;
 };

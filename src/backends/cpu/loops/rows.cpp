@@ -1,5 +1,6 @@
 #include "graph/rows.h"
 
+#include "backends/cpu/loops/sliding_window.h"
 #include "backends/cpu/schedules.h"
 #include "kernel/elements.h"
 
@@ -166,6 +167,9 @@ class RowsWriter : KernelWriter {
 ScheduledKernel schedule_rows(const Request& request, const Target& target) {
   const Function& body = request.group.body;
   Nodes reductions = reductions_of(body);
+  if (reductions.size() == 1) {
+    if (auto kernel = schedule_sliding_window(request, target, *reductions[0])) return *kernel;
+  }
   if (is_stencil(request.group)) return schedule_stencil(request, target);
   if (is_elementwise(body)) return schedule_elementwise(request, target);
   if (reductions.size() == 1 && is_short_sum(request.group, *reductions[0], target)) {

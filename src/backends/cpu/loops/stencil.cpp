@@ -3,7 +3,7 @@
 #include "graph/winograd_transform.h"
 
 // The rows schedule for results that each come from a few neighbours, with the lanes along the last
-// axis: pooling, depthwise convolution, and Winograd's transforms. The neighbours are spelled out.
+// axis: Winograd's transforms, and windows that do not slide. The neighbours are spelled out.
 // A task takes some patches of the result, each of which is one position unless a WinogradTransform
 // unrolls it:
 //
