@@ -1,6 +1,6 @@
 #include "graph/traversal.h"
-#include "graph/winograd_transform.h"
 #include "ops/core/core.h"
+#include "passes/layout/inner_axes.h"
 #include "passes/passes.h"
 
 // A contraction writes its columns side by side. When a view moves that axis, as the one that shows
@@ -13,11 +13,6 @@ namespace {
 
 using namespace ops;
 
-/// Whether `x` is a view that repeats its source along some axis.
-bool is_broadcast(const Tensor& x) {
-  return as_view(x) != nullptr && shape_before_broadcast({x}) != shape_of(x);
-}
-
 /// Whether neighbours along the last axis are far apart in memory.
 bool is_strided(const Tensor& x) {
   const Reindex* view = as_view(x);
@@ -25,6 +20,25 @@ bool is_strided(const Tensor& x) {
   const Expr offset = flatten_index(view->indices, shape_of(input_of(x)));
   const std::optional<Expr> stride = stride_of(offset, rank_of(x) - 1);
   return stride != 0 && stride != 1;
+}
+
+/// Whether an index is clamped, reflected or wrapped around.
+bool folds(const Expr& index) {
+  return std::ranges::any_of(index.terms(), [](const Term& term) {
+    return std::ranges::any_of(term.factors, [](const AtomPointer& atom) {
+      if (atom->kind == Atom::Kind::FloorDivide) return folds(atom->left);
+      return !atom->is_variable() && (atom->left.has_indices() || atom->right.has_indices());
+    });
+  });
+}
+
+/// Whether `x` pads its source with elements of that. Finding those for each tap of a convolution
+/// would cost more than to store them once.
+bool pads_with_itself(const Tensor& x) {
+  const Reindex* view = as_view(x);
+  return view != nullptr && std::ranges::any_of(view->indices, folds) &&
+         estimate(element_count(shape_before_broadcast({x}))) >
+             estimate(element_count(shape_of(input_of(x))));
 }
 
 /// How far apart the first two elements along `axis` are in memory, as far as that is known.
@@ -66,39 +80,16 @@ Tensor with_own_memory(const Tensor& x) {
   return broadcast_to(stored_copy(reindex(x, core, identity_indices(core))), shape_of(x));
 }
 
-/// The values from which only elementwise work leads to the outputs. Those are row-major, so they
-/// may as well be reordered before that work, which may then update a state in place.
-TensorSet find_final_values(const Function& function, const Nodes& order) {
-  const Uses uses(function);
-  TensorSet found;
-  const auto is_final = [&](const Node* user) { return found.contains(user->result()); };
-  for (auto node = order.rbegin(); node != order.rend(); ++node) {
-    const bool is_elementwise =
-        ((*node)->as<Map>() != nullptr && !is_map((*node)->result(), MapOp::Copy)) ||
-        (*node)->as<Reindex>() != nullptr || (*node)->as<Concat>() != nullptr;
-    if (is_elementwise && std::ranges::all_of(uses.users((*node)->result()), is_final)) {
-      found.insert((*node)->result());
-    }
-  }
-  return found;
-}
-
 class AxisOrderer {
  public:
-  explicit AxisOrderer(const Function& function) : fixed_(independent_of_inputs(function)) {
-    const Nodes order = topological_order(function.outputs);
-    const TensorSet final_values = find_final_values(function, order);
-    right_operands_ = find_right_operands(order);
-    for (const Node* node : order) {
-      if (final_values.contains(node->result()) || fixed_.contains(node->result())) continue;
-      const std::optional<int> axis = find_inner_axis(*node);
-      if (axis) inner_axes_.emplace(node->result(), *axis);
-    }
-  }
+  explicit AxisOrderer(const Function& function)
+      : fixed_(independent_of_inputs(function)),
+        right_operands_(find_right_operands(topological_order(function.outputs))),
+        inner_axes_(function, fixed_) {}
 
   std::optional<Tensors> operator()(const Node& node, const Renaming& renamed) const {
     if (is_map(node.result(), MapOp::Copy)) return without_needless_copy(node, renamed);
-    const std::optional<int> axis = inner_axis(node.result());
+    const std::optional<int> axis = inner_axes_.of(node.result());
     if (const Reindex* view = as_view(node.result())) {
       return Tensors{reindex(renamed(node.inputs[0]), node.types[0].shape, view->indices)};
     }
@@ -107,46 +98,10 @@ class AxisOrderer {
   }
 
  private:
-  std::optional<int> inner_axis(const Tensor& tensor) const {
-    const auto found = inner_axes_.find(tensor);
-    return found == inner_axes_.end() ? std::nullopt : std::optional(found->second);
-  }
-
   static bool is_last(const Node& node, int axis) {
     const Shape& shape =
         node.as<Reduce>() != nullptr ? shape_of(node.inputs[0]) : node.types[0].shape;
     return element_count(part(shape, axis + 1, count(shape))) == 1;
-  }
-
-  std::optional<int> find_inner_axis(const Node& node) const {
-    const Shape& shape = node.types[0].shape;
-    if (node.as<Contract>() != nullptr || is_winograd_transform(node) || is_library_call(node)) {
-      return shape.back() == 1 ? std::nullopt : std::optional(count(shape) - 1);
-    }
-    if (const auto* view = node.as<Reindex>()) return mover_of_inner_axis(node, view->indices);
-    if (const auto* gather = node.as<Gather>()) return mover_of_inner_axis(node, gather->indices);
-    const bool keeps_axes = (node.as<Map>() != nullptr && !is_map(node.result(), MapOp::Copy)) ||
-                            node.as<Concat>() != nullptr || node.as<Reduce>() != nullptr;
-    if (!keeps_axes) return std::nullopt;
-    for (const Tensor& operand : node.inputs) {
-      const std::optional<int> axis = inner_axis(operand);
-      if (axis && shape_of(operand)[*axis] != 1 && !is_broadcast(operand)) return axis;
-    }
-    return std::nullopt;
-  }
-
-  /// The axis of the result that steps along the inner axis of the source.
-  std::optional<int> mover_of_inner_axis(const Node& node, const Indices& indices) const {
-    const std::optional<int> source_axis = inner_axis(node.inputs[0]);
-    if (!source_axis || contains(indexed_axes(node), *source_axis)) return std::nullopt;
-    const Expr& index = indices[*source_axis];
-    std::vector<int> movers = sequence(0, count(node.types[0].shape));
-    std::erase_if(movers, [&](int axis) { return !uses_index(index, axis); });
-    const Atom* division = index.atom();
-    const bool repeats_each = division != nullptr && division->kind == Atom::Kind::FloorDivide &&
-                              division->right.bounds().high <= 2;
-    if (!repeats_each) std::erase_if(movers, [&](int axis) { return stride_of(index, axis) != 1; });
-    return movers.empty() ? std::nullopt : std::optional(movers.back());
   }
 
   /// The node's result, with `axis` last.
@@ -182,7 +137,9 @@ class AxisOrderer {
   /// A value may already lie as its copy would, and a weight will be packed anyway.
   std::optional<Tensors> without_needless_copy(const Node& copy, const Renaming& renamed) const {
     const Tensor source = renamed(copy.inputs[0]);
-    if (!is_strided(source) || fixed_.contains(copy.result())) return Tensors{source};
+    if (fixed_.contains(copy.result()) || (!is_strided(source) && !pads_with_itself(source))) {
+      return Tensors{source};
+    }
     if (!right_operands_.contains(copy.result()) || !is_better_transposed(source))
       return std::nullopt;
     const Tensor swapped = swapaxes(source, -1, -2);
@@ -190,12 +147,15 @@ class AxisOrderer {
   }
 
   const TensorSet fixed_;
-  TensorSet right_operands_;
-  TensorMap<int> inner_axes_;
+  const TensorSet right_operands_;
+  const InnerAxes inner_axes_;
 };
 
 }  // namespace
 
-Function order_axes(const Function& function) { return rewrite(function, AxisOrderer(function)); }
+Function order_axes(const Function& function) {
+  const Function ungrouped = ungroup_channels(function);
+  return rewrite(ungrouped, AxisOrderer(ungrouped));
+}
 
 }  // namespace plait
