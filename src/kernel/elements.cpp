@@ -1,5 +1,8 @@
 #include "kernel/elements.h"
 
+#include <bit>
+#include <cmath>
+
 #include "kernel/vector_math.h"
 
 namespace plait::kernel {
@@ -80,9 +83,15 @@ Value shift(Opcode opcode, Value value, Value count) {
   return select(is_in_range, binary(opcode, value, count & (width - 1)), emptied);
 }
 
-Value extreme(Value left, Value right, Value is_left_beyond) {
-  return select(is_float(left.dtype()) ? is_left_beyond | is_nan(left) : is_left_beyond, left,
-                right);
+/// `is_beyond` says whether its first argument wins over its second.
+Value extreme(Value left, Value right, Value (*is_beyond)(Value, Value)) {
+  if (!is_float(left.dtype())) return select(is_beyond(left, right), left, right);
+  // A bound that is neither NaN nor a signed zero leaves just what one instruction of x86 does.
+  const Instruction& bound = right.builder->instruction(right);
+  if (bound.opcode == Opcode::Constant && std::abs(std::bit_cast<double>(bound.immediate)) > 0) {
+    return select(is_beyond(right, left), right, left);
+  }
+  return select(is_beyond(left, right) | is_nan(left), left, right);
 }
 
 /// The power is found by squaring, for as long as any lane has bits of its exponent left. A
@@ -162,8 +171,8 @@ Value compute(MapOp op, const Values& operands, DType result) {
     case MapOp::CopySign: return copy_sign(x, y);
     case MapOp::NextAfter: return next_after(x, y, result);
     case MapOp::Power: return is_real ? call("pow", operands) : integer_power(x, y);
-    case MapOp::Maximum: return extreme(x, y, x > y);
-    case MapOp::Minimum: return extreme(x, y, x < y);
+    case MapOp::Maximum: return extreme(x, y, [](Value a, Value b) { return a > b; });
+    case MapOp::Minimum: return extreme(x, y, [](Value a, Value b) { return a < b; });
     case MapOp::And: return x & y;
     case MapOp::Or: return x | y;
     case MapOp::Xor: return x ^ y;

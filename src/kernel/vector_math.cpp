@@ -41,13 +41,21 @@ Value remove_powers_of_two(Value x, Value n) {
 /// Below this argument, exp rounds to 0.
 constexpr double exp_underflow = -103.98;
 
+// These give exp between -ln 2 / 2 and ln 2 / 2. The longer one is right to the last bit or so.
+Value short_exp_series(Value x) {
+  return polynomial(x, {1, 1, 0.4999923, 0.16667116, 0.041890234, 0.008312453});
+}
+Value exp_series(Value x) {
+  return polynomial(x, {1, 1, 0.49999994, 0.16666521, 0.041668262, 0.008368673, 0.0013820995});
+}
+
 /// Computes exp(x) * 2^`bits` for an x of at most 0. The result is 0 below `lowest`, where it must
 /// still be a normal number.
-Value exp_nonpositive(Value x, int bits, double lowest) {
+Value exp_nonpositive(Value x, int bits, double lowest,
+                      Value (*near_zero)(Value) = short_exp_series) {
   const Value biased_rounder = like(x, rounder + exponent_bias + bits);
   const Value rounded = multiply_add(x, like(x, std::numbers::log2e), biased_rounder);
-  const Value series = polynomial(remove_powers_of_two(x, rounded - biased_rounder),
-                                  {1, 1, 0.4999923, 0.16667116, 0.041890234, 0.008312453});
+  const Value series = near_zero(remove_powers_of_two(x, rounded - biased_rounder));
   return select(x < lowest, like(x, 0), series * as_float(as_bits(rounded) << fraction_bits));
 }
 
@@ -88,9 +96,15 @@ Value cbrt(Value x) {
   return select(unary(Opcode::Abs, step) < infinity, root - step, root);
 }
 
+/// In float32 both sides of the quotient are scaled, so that only the division meets subnormals.
 Value sigmoid(Value x) {
-  const Value small = exp(-unary(Opcode::Abs, x));
-  return select(x < 0, small, like(x, 1)) / (small + 1);
+  const bool is_scaled = x.dtype() == DType::Float32;
+  const Value negative = -unary(Opcode::Abs, x);
+  const Value small = is_scaled
+                          ? exp_nonpositive(negative, exp_scale_bits, exp_underflow, exp_series)
+                          : exp(negative);
+  const Value one = like(x, is_scaled ? exp_scale : 1);
+  return select(x < 0, small, one) / (small + one);
 }
 
 Value exp(Value x) {
@@ -99,9 +113,7 @@ Value exp(Value x) {
   const Value vanishes = x < exp_underflow;
   const Value bounded = select(vanishes, like(x, 0), at_most(x, 89));
   const Value rounded = multiply_add(bounded, like(x, std::numbers::log2e), like(x, rounder));
-  const Value series =
-      polynomial(remove_powers_of_two(bounded, rounded - rounder),
-                 {1, 1, 0.49999994, 0.16666521, 0.041668262, 0.008368673, 0.0013820995});
+  const Value series = exp_series(remove_powers_of_two(bounded, rounded - rounder));
   // The scale is applied as two factors, since 2^n itself may be out of range where the result is
   // not.
   const Value n = as_bits(rounded) - as_bits(like(x, rounder));
