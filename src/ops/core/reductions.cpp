@@ -1,6 +1,8 @@
 #include <cmath>
+#include <limits>
 
 #include "ops/core/core.h"
+#include "ops/core/searching.h"
 #include "plait/control_flow.h"
 #include "plait/transforms.h"
 
@@ -45,13 +47,40 @@ Tensor extreme(MapOp op, const Tensor& x, const Reduction& over, std::string_vie
   return reduce_by(op, x, over.axes, name);
 }
 
-Tensor position_of_extreme(MapOp op, const Tensor& x, int64_t axis, std::string_view name) {
-  const int along = normalize_axis(axis, rank_of(x), name);
+/// Keeps the axis, which is not empty.
+Tensor sweep_for_extreme(MapOp op, const Tensor& x, int axis) {
   // With a NaN in the row the extreme is NaN, which equals nothing, so only the NaNs are found.
-  const Tensor is_extreme = equal(x, extreme(op, x, {x, along, true, name}, name));
-  const Tensor is_found = elementwise(MapOp::Or, {is_extreme, logical_not(equal(x, x))});
-  const Tensor nowhere = size_value(shape_of(x)[along]);
-  return min_over(where(is_found, positions(shape_of(x), along), nowhere), {along});
+  const Tensor is_extreme = equal(x, reduce_by(op, x, {axis}, "argmax"));
+  return first_true(elementwise(MapOp::Or, {is_extreme, logical_not(equal(x, x))}), axis);
+}
+
+/// A long last axis is read once, for the extreme of each block, and only the winning block is
+/// searched. The last block overlaps the one before, which wins any tie.
+Tensor search_by_blocks(MapOp op, const Tensor& x, int64_t longest_block) {
+  const int last = rank_of(x) - 1;
+  const Expr& length = shape_of(x)[last];
+  const Expr block = minimum(length, longest_block);
+  const Shape batch = part(shape_of(x), 0, last);
+  const Shape shape = joined(batch, {ceil_divide(length, longest_block), block});
+  const Indices at = identity_indices(shape);
+  const Expr place = minimum(at[last] * longest_block, length - block) + at[last + 1];
+  const Tensor blocks = reindex(x, shape, joined(part(at, 0, last), {place}));
+  const Tensor leaders = squeeze(reduce_by(op, blocks, {last + 1}, "argmax"), last + 1);
+  const Tensor start = minimum(sweep_for_extreme(op, leaders, last) * size_value(longest_block),
+                               size_value(length - block));
+  const Tensor winner = take_along_axis(x, start + positions(joined(batch, {block}), last), last);
+  return start + sweep_for_extreme(op, winner, last);
+}
+
+Tensor position_of_extreme(MapOp op, const Tensor& x, int64_t axis, std::string_view name) {
+  constexpr int64_t block = 512;
+  const int along = normalize_axis(axis, rank_of(x), name);
+  // This refuses the types that have no order, and an empty axis.
+  extreme(op, x, {x, along, true, name}, name);
+  const bool may_be_long = shape_of(x)[along].bounds().high >= 16 * block;
+  return may_be_long && along == rank_of(x) - 1 && rank_of(x) < maximum_rank
+             ? search_by_blocks(op, x, block)
+             : sweep_for_extreme(op, x, along);
 }
 
 Tensor search(MapOp op, const Tensor& x, std::optional<int64_t> axis, bool keepdims,
@@ -164,6 +193,15 @@ DType ops::summation_type(DType dtype) {
 
 Tensor ops::truth_of(const Tensor& x) {
   return x.dtype() == DType::Bool ? x : logical_not(equal(x, zeros({}, x.dtype())));
+}
+
+Tensor ops::first_true(const Tensor& mask, int axis) {
+  // A vector holds twice as many int32, and more instruction sets have their minimum.
+  const Expr& length = shape_of(mask)[axis];
+  const bool is_short = length.bounds().high <= std::numeric_limits<int32_t>::max();
+  const DType dtype = is_short ? DType::Int32 : DType::Int64;
+  const Tensor places = cast(positions(shape_of(mask), axis), dtype);
+  return cast(min_over(where(mask, places, size_as(length, dtype)), {axis}), DType::Int64);
 }
 
 Tensor ops::sum_over(const Tensor& x, const Sizes& axes) {

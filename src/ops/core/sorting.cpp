@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "ops/core/core.h"
+#include "ops/core/searching.h"
 #include "runtime/builtins/externs.h"
 #include "runtime/builtins/strings.h"
 
@@ -85,12 +86,27 @@ Tensor last_in_order(const Tensor& x, bool descending) {
   return constant(identity_of(descending ? MapOp::Maximum : MapOp::Minimum, x.dtype()));
 }
 
-/// The value of each row that a sort puts first. NaN is the largest there, but wins a minimum.
-Tensor first_in_order(const Tensor& rows, bool descending) {
-  if (descending) return max(rows, -1);
-  if (!is_float(rows.dtype())) return min(rows, -1);
-  return where(all(isnan(rows), -1), last_in_order(rows, false),
-               min(where(isnan(rows), infinity, rows), -1));
+/// The value along an axis that a sort puts first. NaN is the largest there, but wins a minimum.
+/// The axis stays.
+Tensor first_in_order(const Tensor& x, int axis, bool descending) {
+  if (descending) return max_over(x, {axis});
+  if (!is_float(x.dtype())) return min_over(x, {axis});
+  return where(min_over(isnan(x), {axis}), last_in_order(x, false),
+               min_over(where(isnan(x), infinity, x), {axis}));
+}
+
+/// The first `k` positions of a stable sort, each found by a search of what remains. That needs no
+/// sort, and its vectors may run along any axis.
+Tensor select_in_turn(const Tensor& x, int64_t k, int axis, bool descending) {
+  Tensors chosen;
+  Tensor remains = full(shape_of(x), constant(Scalar::from_integer(1, DType::Bool)));
+  while (count(chosen) < k) {
+    const Tensor best =
+        first_in_order(where(remains, x, last_in_order(x, descending)), axis, descending);
+    chosen.push_back(first_true(remains & is_same_value(x, best), axis));
+    remains = remains & (positions(shape_of(x), axis) != chosen.back());
+  }
+  return concat_pieces(chosen, axis);
 }
 
 /// A stable sort by each column, from the last to the first.
@@ -117,8 +133,8 @@ Tensor leading_positions(const Tensor& x, const Expr& k, bool descending) {
   const Shape batch = part(shape_of(x), 0, last);
   const Tensor padded =
       pad_axis(x, last, 0, blocks * ranking_block - length, last_in_order(x, descending));
-  const Tensor leaders =
-      first_in_order(reshape(padded, joined(batch, {blocks, ranking_block})), descending);
+  const Tensor by_block = reshape(padded, joined(batch, {blocks, ranking_block}));
+  const Tensor leaders = squeeze(first_in_order(by_block, last + 1, descending), last + 1);
   const Expr kept = minimum(k, blocks);
   // The blocks keep their original order, so that ties still go to the earlier element.
   const Tensor chosen = sort(narrow(argsort(leaders, last, descending), last, 0, kept));
@@ -127,6 +143,20 @@ Tensor leading_positions(const Tensor& x, const Expr& k, bool descending) {
               joined(batch, {kept * ranking_block}));
   const Tensor order = argsort(take_along_axis(padded, candidates), last, descending);
   return take_along_axis(candidates, narrow(order, last, 0, k));
+}
+
+Tensor top_positions(const Tensor& x, const Expr& k, int axis, bool largest) {
+  constexpr int64_t most_searches = 4;
+  constexpr int64_t longest_search = 1024;
+  if (!is_float(x.dtype()) && !is_integer(x.dtype())) {
+    return narrow(argsort(x, axis, largest), axis, 0, k);
+  }
+  const int64_t searches = k.constant().value_or(0);
+  if (searches > 0 && searches <= most_searches &&
+      shape_of(x)[axis].bounds().high <= longest_search) {
+    return select_in_turn(x, searches, axis, largest);
+  }
+  return swapaxes(leading_positions(swapaxes(x, axis, -1), k, largest), axis, -1);
 }
 
 }  // namespace
@@ -145,10 +175,7 @@ ValuesAndIndices top_k(const Tensor& x, const Size& k, int64_t axis, bool larges
   if (!assume_at_least(k.formula(), 0) || !assume_at_least(shape_of(x)[along], k.formula())) {
     fail<ArgumentError>("top_k: cannot take {} elements from axis {} of {}", k, along, type_of(x));
   }
-  const Tensor indices =
-      is_float(x.dtype()) || is_integer(x.dtype())
-          ? swapaxes(leading_positions(swapaxes(x, along, -1), k.formula(), largest), along, -1)
-          : narrow(argsort(x, along, largest), along, 0, k.formula());
+  const Tensor indices = top_positions(x, k.formula(), along, largest);
   return {take_along_axis(x, indices, along), indices};
 }
 
