@@ -2,6 +2,7 @@
 
 #include "binding.h"
 #include "plait/export.h"
+#include "plait/jit.h"
 #include "plait/onnx.h"
 
 namespace plait::python {
@@ -13,22 +14,47 @@ nb::object from_name(const std::string& name) {
 }
 
 std::string to_name(nb::handle name) {
-  const auto encoded = nb::cast<nb::bytes>(name.attr("encode")("utf-8", "surrogateescape"));
+  const auto encoded =
+      nb::steal<nb::bytes>(PyUnicode_AsEncodedString(name.ptr(), "utf-8", "surrogateescape"));
+  if (!encoded.is_valid()) throw nb::python_error();
   return {encoded.c_str(), encoded.size()};
 }
 
-template <class Named>
-Named to_named(const nb::dict& inputs) {
-  Named named;
-  for (const auto& [name, value] : inputs) {
-    auto& entry = named[to_name(name)];
-    if constexpr (std::is_same_v<Named, NamedValues>) {
-      if (nb::isinstance<nb::list>(value)) entry = nb::cast<Tensors>(value);
-      if (value.is_none() || nb::isinstance<nb::list>(value)) continue;
-    }
-    entry = nb::cast<Tensor>(value);
+/// Borrows a NumPy array that lies as a tensor would. A read-only one may show a KV cache, and a
+/// traced program outlasts the call, so those are left to Python.
+std::optional<Tensor> borrow_plain(nb::handle value) {
+  using Plain = nb::ndarray<nb::c_contig, nb::device::cpu>;
+  static const nb::handle array_class =
+      nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
+  Plain array;
+  if (!value.type().is(array_class) || runs_inline() || !nb::try_cast(value, array, false)) {
+    return std::nullopt;
   }
-  return named;
+  return Tensor::borrow(type_from_dlpack(array.dtype()),
+                        {array.shape_ptr(), array.shape_ptr() + array.ndim()},
+                        {static_cast<const std::byte*>(array.data()), array.nbytes()},
+                        std::make_shared<Plain>(array));
+}
+
+/// Shows a model's result as a writable array, or gives None unless it is plain numbers on the CPU.
+nb::object view_plain(nb::handle result) {
+  using enum DType;
+  if (!nb::isinstance<Variable>(result)) return nb::none();
+  const Tensor tensor = to_tensor(result);
+  constexpr std::array plain_types{Float32, Int64, Float16, Float64, Int32, Bool, UInt8, Int8};
+  if (std::ranges::count(plain_types, tensor.dtype()) == 0 || tensor.is_traced()) return nb::none();
+  const auto bytes = without_gil([&] {
+    const bool is_plain = !cache_storage(tensor) && device_of(tensor) == "cpu";
+    return is_plain ? tensor.bytes() : std::span<const std::byte>();
+  });
+  if (bytes.empty()) return nb::none();
+  const std::vector<int64_t> sizes = tensor.shape();
+  const std::vector<size_t> shape(sizes.begin(), sizes.end());
+  const nb::object view = nb::cast(
+      nb::ndarray<nb::numpy>(const_cast<std::byte*>(bytes.data()), shape.size(), shape.data(),
+                             owner_of(tensor), nullptr, dlpack_type(tensor.dtype())));
+  // It comes as `longlong`, whose scalar type is not NumPy's `int64`.
+  return tensor.dtype() == Int64 ? view.attr("view")("int64") : view;
 }
 
 nb::object describe_shape(const TensorInfo& info) {
@@ -59,8 +85,20 @@ nb::tuple describe(const ModelMetadata& metadata) {
                         from_name(metadata.graph_description), metadata.version, properties);
 }
 
-nb::list run_model(const Model& model, const nb::dict& inputs) {
-  const auto values = to_named<NamedValues>(inputs);
+/// `borrow(name, value)` converts the inputs that are not plain arrays.
+nb::list run_model(const Model& model, const nb::dict& inputs, const nb::callable& borrow) {
+  NamedValues values;
+  for (const auto& [name, value] : inputs) {
+    ModelValue& entry = values[to_name(nb::str(name))];
+    if (const std::optional<Tensor> plain = borrow_plain(value)) {
+      entry = *plain;
+    } else if (const nb::object borrowed = borrow(name, value);
+               nb::isinstance<nb::list>(borrowed)) {
+      entry = nb::cast<Tensors>(borrowed);
+    } else if (!borrowed.is_none()) {
+      entry = nb::cast<Tensor>(borrowed);
+    }
+  }
   const NamedValues named = without_gil([&] { return model.run(values); });
   nb::list outputs;
   for (const TensorInfo& output : model.outputs()) outputs.append(named.at(output.name));
@@ -71,7 +109,8 @@ nb::list run_model(const Model& model, const nb::dict& inputs) {
 template <class Result>
 auto on_tensors(Result (Model::*method)(const NamedTensors&) const) {
   return [method](const Model& model, const nb::dict& inputs) {
-    const auto tensors = to_named<NamedTensors>(inputs);
+    NamedTensors tensors;
+    for (const auto& [name, value] : inputs) tensors[to_name(name)] = nb::cast<Tensor>(value);
     return without_gil([&] { return (model.*method)(tensors); });
   };
 }
@@ -121,6 +160,7 @@ void bind_model(nb::module_& module) {
       .def("peak_memory", on_tensors(&Model::peak_memory))
       .def("check", on_tensors(&Model::check));
   module.def("_export", export_source);
+  module.def("_view_plain", view_plain, "result"_a.none());
   module.def("_cache_storage", &cache_storage);
   module.def("_register_onnx_operator", &onnx::register_operator);
   module.def(

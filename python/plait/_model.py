@@ -73,7 +73,7 @@ class Model:
         Each output is a Tensor. Both ways, a sequence is a list and an absent optional is None.
         Inside `jit` or a transform such as `grad`, it becomes part of the traced program.
         """
-        results = self._handle.run(self._borrow_all(inputs, named))
+        results = self._handle.run(self._merged(inputs, named), self._borrow_input)
         return {info.name: result for info, result in zip(self.outputs, results, strict=True)}
 
     def explain(self, inputs: Feed | None = None, /, **named: Input) -> str:
@@ -94,24 +94,28 @@ class Model:
         """How often the model has been compiled. A new batch size or length does not add to it."""
         return self._handle.compile_count
 
-    def _borrow_all(self, inputs: Feed | None, named: Feed) -> dict[str, Any]:
+    def _merged(self, inputs: Feed | None, named: Feed) -> dict[str, Any]:
         if inputs is not None and not hasattr(inputs, "items"):
             names = [info.name for info in self.inputs]
             raise _core.ArgumentError(
                 f"inputs go by name, not by position: the model takes {names}"
             )
-        values = {}
-        for name, value in (*(inputs.items() if inputs else ()), *named.items()):
+        values = dict(inputs.items()) if inputs else {}
+        for name, value in named.items():
             if name in values:
                 raise _core.ArgumentError(f"the input {name!r} is given twice")
-            try:
-                values[str(name)] = _borrow_value(value, self._declared.get(name))
-            except (ValueError, TypeError, OverflowError, _core.Error) as error:
-                raise _core.ArgumentError(f"input {name!r}: {error}") from None
+            values[name] = value
         return values
 
-    def _borrow_tensors(self, inputs: Feed | None, named: Feed) -> dict[str, Tensor]:
-        values = self._borrow_all(inputs, named)
+    def _borrow_input(self, name: str, value: Any) -> Tensor | list[Tensor] | None:
+        try:
+            return _borrow_value(value, self._declared.get(name))
+        except (ValueError, TypeError, OverflowError, _core.Error) as error:
+            raise _core.ArgumentError(f"input {name!r}: {error}") from None
+
+    def _borrow_tensors(self, inputs: Feed | None, named: Feed) -> dict[str, Any]:
+        given = self._merged(inputs, named)
+        values = {str(name): self._borrow_input(name, value) for name, value in given.items()}
         if any(isinstance(value, list) for value in values.values()):
             raise _core.UnsupportedError("a model that takes a sequence can only be run")
         return {name: value for name, value in values.items() if value is not None}

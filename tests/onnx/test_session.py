@@ -396,3 +396,17 @@ def test_an_output_type_that_takes_real_inputs_is_listed_as_unknown():
     session = plait.onnx.InferenceSession(source)
     assert session.get_outputs()[0].type == "tensor(undefined)"
     assert session.run(None, {"x": np.ones([1] * 7, np.int32)})[0].dtype == np.int32
+
+
+@pytest.mark.parametrize("name", ["float", "float16", "double", "int64", "int32", "uint8", "bool"])
+def test_arrays_of_any_layout_come_back_as_onnx_runtime_gives_them(name):
+    model = parse(f"g ({name}[N,M] x) => ({name}[M,N] y) {{ y = Transpose(x) }}")
+    x = X.astype(helper.tensor_dtype_to_np_dtype(model.graph.input[0].type.tensor_type.elem_type))
+    misaligned = np.frombuffer(bytearray(b"." + x.tobytes()), x.dtype, offset=1).reshape(x.shape)
+    session = plait.onnx.InferenceSession(model.SerializeToString())
+    swapped = x.astype(x.dtype.newbyteorder())
+    for given in (x, x.T, x[::2], x[:0], misaligned, swapped, np.broadcast_to(x[:1], (1, 2))):
+        (y,) = session.run(None, {"x": given})
+        assert (y.dtype.type, y.tolist()) == (x.dtype.type, given.T.tolist())
+        assert y.flags.writeable
+        assert not np.shares_memory(y, given)

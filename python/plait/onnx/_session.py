@@ -5,13 +5,13 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import to_numpy
-from .._core import ArgumentError, Error
+from .._core import ArgumentError, Error, _view_plain
 from .._model import ModelSource, TensorInfo, load
 from ._binding import IOBinding
 from ._caches import find_cache, view_cache
@@ -43,8 +43,9 @@ class ModelMetadata:
 
 def to_value(result: Any) -> Value:
     """One of a model's results, as arrays that the caller may change, a growing cache aside."""
-    if result is None:
-        return None
+    plain = _view_plain(result)
+    if plain is not None or result is None:
+        return cast(Value, plain)
     if isinstance(result, list):
         # A sequence may hold one tensor twice, so its elements are copied.
         return [_with_objects_for_strings(np.array(item)) for item in result]
@@ -91,6 +92,7 @@ class InferenceSession:
         self._path = path_or_bytes if isinstance(path_or_bytes, str | os.PathLike) else None
         self._load(path_or_bytes, cuda)
         self._outputs = {info.name: info for info in self._model.outputs}
+        self._positions = {info.name: n for n, info in enumerate(self._model.outputs)}
 
     def get_inputs(self) -> list[NodeArg]:
         return [self._describe(info) for info in self._model.inputs]
@@ -151,15 +153,15 @@ class InferenceSession:
         names = self._select(output_names)
         if getattr(run_options, "terminate", False):
             raise Error("the run was not started: its options say to terminate")
-        feed = {name: find_cache(unwrap(value)) for name, value in input_feed.items()}
+        feed = dict(input_feed.items())
         if self._fixed_sizes:
             self._check_fixed_sizes(feed)
         if isinstance(run_options, RunOptions):
             with run_options._cancellation.watch():
-                results = self._model(feed)
+                results = self._model._handle.run(feed, self._borrow_input)
         else:
-            results = self._model(feed)
-        return [to_value(results[name]) for name in names]
+            results = self._model._handle.run(feed, self._borrow_input)
+        return [to_value(results[self._positions[name]]) for name in names]
 
     def run_with_ort_values(
         self,
@@ -211,6 +213,9 @@ class InferenceSession:
         )
         self._cuda: dict[str, str] | None = cuda
 
+    def _borrow_input(self, name: str, value: Any) -> Any:
+        return self._model._borrow_input(name, find_cache(unwrap(value)))
+
     def _describe(self, info: TensorInfo) -> NodeArg:
         shape = () if info.is_sequence else info.shape or ()
         return NodeArg(info.name, _type_of(info), [self._fixed_sizes.get(x, x) for x in shape])
@@ -228,7 +233,8 @@ class InferenceSession:
         for info in self._model.inputs:
             if info.is_sequence or feed.get(info.name) is None:
                 continue
-            for symbol, size in zip(info.shape or (), np.shape(feed[info.name]), strict=False):
+            given = np.shape(unwrap(feed[info.name]))
+            for symbol, size in zip(info.shape or (), given, strict=False):
                 if self._fixed_sizes.get(symbol, size) != size:
                     raise ArgumentError(
                         f"input {info.name!r} has {symbol} = {size}, "
