@@ -29,4 +29,8 @@ PLAIT_API Tensor cumulative_logsumexp(const Tensor& x, int64_t axis);
 /// The running maximum or minimum of any real type, and the last position where it or a NaN stands.
 PLAIT_API std::pair<Tensor, Tensor> cumulative_extreme(const Tensor& x, int64_t axis, bool largest);
 
+/// Multiplies each row of `x` [rows, in] by the matrix of `weights` [groups, in, out] that its
+/// element of `groups` names.
+PLAIT_API Tensor matmul_by_group(const Tensor& x, const Tensor& weights, const Tensor& groups);
+
 }  // namespace plait::detail

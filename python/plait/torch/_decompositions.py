@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
+from ._foreach import foreach_decompositions
 from ._lowerings import find_lowering
 
 # Beyond those that lead to the Core ATen set.
@@ -20,5 +21,5 @@ _FURTHER = """
 @functools.cache
 def decompositions() -> dict[Any, Any]:
     further = get_decompositions([getattr(torch.ops.aten, name) for name in _FURTHER.split()])
-    table = {**core_aten_decompositions(), **further}
+    table = {**core_aten_decompositions(), **further, **foreach_decompositions()}
     return {operator: rule for operator, rule in table.items() if find_lowering(operator) is None}

@@ -17,6 +17,7 @@ from torch import fx
 
 from .._core import UnsupportedError
 from .._devices import FallbackWarning
+from ._branches import absorb_branches
 from ._draws import new_seed, operator_of
 from ._exchange import in_order
 from ._lowerings import why_not_lowered
@@ -42,6 +43,7 @@ class _Run:
 
 
 def schedule(module: Any, options: Options) -> Callable[..., Any]:
+    absorb_branches(module)
     division = _Division(module.graph, options)
     forward: Callable[..., Any] = _Assembler(module, division, options).assemble().forward
     return forward

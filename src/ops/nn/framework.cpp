@@ -1,6 +1,7 @@
 #include "plait/framework.h"
 
 #include "ops/core/core.h"
+#include "ops/linalg/linear_algebra.h"
 #include "ops/nn/normalization.h"
 
 namespace plait {
@@ -62,6 +63,10 @@ Tensor detail::cumulative_logsumexp(const Tensor& x, int64_t axis) {
 }
 
 // Each round doubles the run that an element covers.
+Tensor detail::matmul_by_group(const Tensor& x, const Tensor& weights, const Tensor& groups) {
+  return squeeze(grouped_matmul(x, weights, expand_dims(groups, 1), {}, false), 1);
+}
+
 std::pair<Tensor, Tensor> detail::cumulative_extreme(const Tensor& x, int64_t axis, bool largest) {
   const int along = normalize_axis(axis, rank_of(x), "cumulative_extreme");
   const Expr& length = shape_of(x)[along];

@@ -2,6 +2,7 @@
 
 from . import (  # noqa: F401
     attention,
+    bags,
     creation,
     elementwise,
     fourier,

@@ -78,6 +78,7 @@ pointwise("gelu")(pl.gelu)
 pointwise("sign")(lambda x: pl.where(pl.isnan(x), pl.zeros_like(x), pl.sign(x)))
 pointwise("add")(lambda x, y, alpha=1: x + _times(y, alpha))
 pointwise("sub")(lambda x, y, alpha=1: x - _times(y, alpha))
+pointwise("prims::fma")(lambda x, y, z: x * y + z)
 pointwise("rsub")(lambda x, y, alpha=1: y - _times(x, alpha))
 
 _SAME_NAMES_UNCONVERTED = """

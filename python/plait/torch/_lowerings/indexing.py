@@ -28,7 +28,7 @@ lowers("masked_select")(lambda _, x, mask: pl.masked_select(x, mask))
 lowers("take")(lambda _, x, indices: pl.take(x, indices))
 
 
-def _strict(indices: Tensor, size: int) -> Tensor:
+def without_wrapping(indices: Tensor, size: int) -> Tensor:
     """Moves a negative index out of range, where Plait would count it from the end."""
     indices = as_type(with_an_axis(indices), "int64")
     return pl.where(indices < 0, indices - size, indices)
@@ -67,13 +67,13 @@ def index_put(_: Call, x: Tensor, indices: Indices, values: Tensor, accumulate: 
 @lowers("index_select")
 def index_select(_: Call, x: Tensor, axis: int, indices: Tensor) -> Tensor:
     x = with_an_axis(x)
-    return pl.take(x, _strict(indices, x.shape[axis]), axis=axis)
+    return pl.take(x, without_wrapping(indices, x.shape[axis]), axis=axis)
 
 
 @lowers("gather")
 def gather(_: Call, x: Tensor, axis: int, indices: Tensor, sparse_grad: bool) -> Tensor:
     x = with_an_axis(x)
-    indices = _strict(indices, x.shape[axis])
+    indices = without_wrapping(indices, x.shape[axis])
     return pl.take_along_axis(x[_corner(x, indices.shape, axis)], indices, axis=axis)
 
 
@@ -90,7 +90,7 @@ def scatter(
     if indices.size == 0:
         return x
     x, values = with_an_axis(x), as_type(values, x.dtype)
-    indices = _strict(indices, x.shape[axis])
+    indices = without_wrapping(indices, x.shape[axis])
     values = values[_corner(values, indices.shape)] if values.ndim else values
     corner, mode = _corner(x, indices.shape, axis), _REDUCTIONS.get(reduce, str(reduce))
     written = pl.put_along_axis(
@@ -123,7 +123,7 @@ def index_add(
 ) -> Tensor:
     """Only `index_add` has an `alpha`."""
     x = with_an_axis(x)
-    key = on_axis(x, axis, _strict(indices, x.shape[axis]))
+    key = on_axis(x, axis, without_wrapping(indices, x.shape[axis]))
     scaled = values if alpha is None or alpha == 1 else as_type(wide(values) * alpha, x.dtype)
     return pl.index_put(x, key, scaled, accumulate=alpha is not None)
 

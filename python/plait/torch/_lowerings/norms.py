@@ -151,3 +151,14 @@ def batch_norm_backward(
         mean, factor = _running_statistics(x, running_mean, running_variance, eps)
         of_x = gradient * _affine(factor, weight)
     return of_x, *_parameter_gradients(gradient, (x - mean) * factor, axes)
+
+
+@lowers("_weight_norm_interface_backward")
+def weight_norm_backward(
+    _: Call, gradient: Tensor, direction: Tensor, length: Tensor, norm: Tensor, kept_axis: int
+) -> tuple[Tensor, Tensor]:
+    gradient, unit = wide(gradient), wide(direction) / norm
+    axes = tuple(n for n in range(unit.ndim) if n != kept_axis % unit.ndim)
+    of_length = pl.sum(gradient * unit, axis=axes, keepdims=True)
+    of_direction = (gradient - unit * of_length) * (wide(length) / norm)
+    return of_direction, pl.reshape(of_length, length.shape)

@@ -5,7 +5,7 @@ from typing import Any
 import plait as pl
 from plait import Tensor
 
-from .table import Call, RefusalError, as_type, lowers, with_an_axis
+from .table import Call, RefusalError, as_type, lowers, wide, with_an_axis
 
 Pair = tuple[Tensor, Tensor]
 
@@ -88,3 +88,30 @@ def search(
 
 
 lowers("bucketize")(lambda call, x, boundaries, **settings: search(call, boundaries, x, **settings))
+
+
+@lowers("_unique2")
+def unique(_: Call, x: Tensor, *_wanted: bool) -> tuple[Tensor, Tensor, Tensor]:
+    values, _firsts, inverse, counts = pl.unique_all(x)
+    return values, inverse, counts
+
+
+@lowers("bincount")
+def bincount(_: Call, x: Tensor, weights: Tensor | None, fewest: int) -> Tensor:
+    return pl.bincount(x, weights, fewest)
+
+
+@lowers("histc")
+def histogram(call: Call, x: Tensor, bins: int, first: Any, last: Any) -> Tensor:
+    """Equal limits stand for those of the data, and if they are equal too they move apart by 1."""
+    if not pl.isdtype(x.dtype, "real floating") or wide(x).dtype != x.dtype:
+        raise RefusalError("PyTorch rounds the edges of this type's bins")
+    x = pl.flatten(x)
+    low, high = as_type(first, x.dtype), as_type(last, x.dtype)
+    if first == last and x.shape[0] > 0:
+        low, high = pl.min(x), pl.max(x)
+    low, high = pl.where(low == high, low - 1, low), pl.where(low == high, high + 1, high)
+    call.require(pl.isfinite(low) & pl.isfinite(high) & (low < high), "the range is not finite")
+    place = pl.minimum(as_type((x - low) * bins / (high - low), "int64"), bins - 1)
+    # The elements outside all land in an extra last bin.
+    return pl.bincount(pl.where((x >= low) & (x <= high), place, bins), length=bins + 1)[:bins]

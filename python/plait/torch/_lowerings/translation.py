@@ -1,5 +1,6 @@
 """Walks a graph, and holds the result of each lowering to what tracing has found."""
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from torch import fx
 import plait as pl
 from plait import Tensor
 
+from .._branches import Branches
 from .._draws import SEED, operator_of
 from .._nodes import Node, is_item, is_number, is_view, tensors_of, traced_order, value_of
 from .table import TYPES, Call, Check, RefusalError, as_type, find_lowering
@@ -32,6 +34,7 @@ _KEEPING_STORAGE = (
 
 class NodeRefusedError(Exception):
     def __init__(self, node: Node, reason: str) -> None:
+        super().__init__(reason)
         self.node, self.reason = node, reason
 
 
@@ -42,7 +45,12 @@ def why_not_lowered(node: Node) -> str | None:
     if is_number(node):
         is_size = isinstance(value_of(node), torch.SymInt) and node.target in _ON_SIZES
         return _why_not_held(node.all_input_nodes) if is_size else "it gives a Python number"
-    if find_lowering(operator_of(node)) is None or not tensors_of(node):
+    if isinstance(node.target, Branches):
+        if reason := _why_not_whole(node.target):
+            return reason
+    elif find_lowering(operator_of(node)) is None:
+        return "Plait has no such operator"
+    if not tensors_of(node):
         return "Plait has no such operator"
     device = tensors_of(node)[0].device
     if any(x.device != device and x.ndim > 0 for y in node.all_input_nodes for x in tensors_of(y)):
@@ -54,6 +62,18 @@ def why_not_lowered(node: Node) -> str | None:
     if node.kwargs.get("pin_memory"):
         return "its result is pinned"
     return _why_not_held([node, *node.all_input_nodes])
+
+
+def _why_not_whole(branches: Branches) -> str | None:
+    """The reason why some node of the branches needs PyTorch."""
+    for node in (node for module in branches.modules for node in module.graph.nodes):
+        if node.op == "get_attr" and not node.users:
+            continue
+        if node.op == "get_attr" or "as_strided" in str(node.target):
+            return "a branch reads a constant tensor, or storage"
+        if node.op == "call_function" and not is_item(node) and (reason := why_not_lowered(node)):
+            return f"a branch has {operator_of(node)}: {reason}"
+    return None
 
 
 def _keeps_storage(node: Node) -> bool:
@@ -107,7 +127,18 @@ def translate(graph: Any, arguments: Sequence[Any]) -> tuple[list[Tensor], list[
             values[node] = _ON_SIZES[node.target](*given)
         else:
             values[node] = _lower(Call(node, named.get(SEED), checks), given, named)
-    return [values[node] for node in graph.output_node().args[0]], checks
+    return list(fx.map_arg(graph.output_node().args[0], values.__getitem__)), checks
+
+
+def _choose(branches: Branches, condition: Tensor, *operands: Any) -> Any:
+    def run(module: Any) -> list[Tensor]:
+        results, checks = translate(module.graph, operands)
+        if checks:
+            raise RefusalError("a branch must check its operands")
+        return results
+
+    if_true, if_false = (functools.partial(run, module) for module in branches.modules)
+    return pl.cond(pl.reshape(as_type(condition, bool), ()), if_true, if_false)
 
 
 def _lower(call: Call, given: Sequence[Any], named: dict[str, Any]) -> Any:
@@ -118,6 +149,8 @@ def _lower(call: Call, given: Sequence[Any], named: dict[str, Any]) -> Any:
     try:
         if all(map(_is_known_empty, fakes)):
             results = [None] * len(fakes)
+        elif isinstance(call.node.target, Branches):
+            results = _choose(call.node.target, *given)
         else:
             target = operator_of(call.node)
             lowering: Any = find_lowering(target)
@@ -126,7 +159,7 @@ def _lower(call: Call, given: Sequence[Any], named: dict[str, Any]) -> Any:
             results = [results] if is_single else results
         fitted = [_fitted(*pair) for pair in zip(results, fakes, strict=True)]
     except Exception as error:
-        is_expected = isinstance(error, RefusalError | pl.Error)
+        is_expected = isinstance(error, RefusalError | NodeRefusedError | pl.Error)
         raise NodeRefusedError(call.node, str(error) if is_expected else repr(error)) from error
     return fitted[0] if is_single else fitted
 
