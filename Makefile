@@ -12,6 +12,7 @@ TORCH_VENV := $(call environment,exporters)
 PEERS_VENV := $(call environment,peers)
 LLAMA_VENV := $(call environment,llama)
 BUNDLE_VENV := $(call environment,bundle)
+ZOO := $(call environment,zoo)
 # The GPU bundle is for this Python.
 BUNDLE_PYTHON ?= python3.12
 # Name an interpreter that already has requirements/exporters.txt to skip a 3 GB download.
@@ -122,9 +123,9 @@ test-all: torch $(LLAMA_VENV)/ready
 onnx-score: package
 	$(RUN) tools/onnx_score.py $(SCORE_OPTIONS)
 
-bench: package test-tools torch $(PEERS_VENV)/ready
+bench: package test-tools torch $(PEERS_VENV)/ready $(ZOO)/ready
 	cmake --build $(BUILD) --target fma_peak read_bandwidth
-	PEERS_PYTHON=$(PEERS_VENV)/bin/python $(BENCH) $(BENCH_OPTIONS)
+	PEERS_PYTHON=$(PEERS_VENV)/bin/python ZOO_PATH=$(ZOO) $(BENCH) $(BENCH_OPTIONS)
 
 bench-models: package torch
 	$(BENCH) --only published --rounds 3 $(BENCH_OPTIONS)
@@ -199,4 +200,10 @@ $(sort $(VENV)/ready $(TORCH_VENV)/ready $(PEERS_VENV)/ready $(LLAMA_VENV)/ready
   $(BUNDLE_VENV)/ready): | system
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile --requirement requirements/$(REQUIREMENTS).txt
+	touch $@
+
+# These packages lie apart, since Hugging Face's models would import torchvision in every test.
+$(ZOO)/ready: | torch
+	$(TORCH_PYTHON) -m pip install --quiet --no-compile --no-deps --upgrade --target $(@D) \
+	  --requirement requirements/zoo.txt
 	touch $@

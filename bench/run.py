@@ -14,8 +14,10 @@ from bench.harness import chart
 from bench.harness.report import Result, print_results
 from bench.harness.runner import PEERS, BenchmarkError, Harness
 from bench.harness.workloads import cores
+from bench.harness.workloads.searches import SEARCHES
 from bench.models.large_graphs import GRAPHS
 from bench.models.past_limits import PAST_LIMITS
+from bench.models.zoo import ZOO
 from bench.suites import (
     attention,
     backend,
@@ -31,14 +33,20 @@ from bench.suites import (
     scaling,
     scientific,
     serving,
+    small_work,
     startup,
     training,
+    wide,
 )
 
 Suite = Callable[[Harness], list[Result]]
 
 WITH_TARGETS: dict[str, Suite] = {
     "models": models.against_peers,
+    "wide": wide.speed,
+    "wide-start": wide.start,
+    "searches": small_work.searches,
+    "session": small_work.session_call,
     "training": training.resnet,
     "matmul": products.large,
     "decoding": decoding.run,
@@ -80,7 +88,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     keys = [*models.CASES, "gpt2", "gpt2-int4", *quantised.INT8_MODELS, *kernels.KERNELS]
     keys += [*attention.KINDS, *training.SMALL_MODELS, "smollm2", "t5", *GRAPHS, *PAST_LIMITS]
-    keys += [*front_ends.DECODERS, *language_models.KEYS, *scientific.KEYS]
+    keys += [*front_ends.DECODERS, *language_models.KEYS, *scientific.KEYS, *ZOO, *SEARCHES]
     add = parser.add_argument
     add("--programs", type=Path, default=Path("build/bench"), help="the folder with fma_peak")
     add("--only", choices=SUITES, action="append", help=f"by default, up to {[*WITH_TARGETS][-1]}")

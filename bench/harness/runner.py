@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from bench.harness.workloads import cores
 from bench.models import FOLDER
 
-PEERS = ["onnxruntime", "openvino", "eager", "compiled", "jax", "numba", "llama_cpp"]
+PEERS = ["onnxruntime", "openvino", "eager", "compiled", "jax", "numba", "numpy", "llama_cpp"]
 # A runtime that this environment lacks runs in the interpreter that a variable names.
 INTERPRETERS = {
     "openvino": "PEERS_PYTHON",

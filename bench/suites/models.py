@@ -23,8 +23,6 @@ from bench.models.real_models import checkpoint, exported, images, spectrogram
 from tests.support.encoders import download_minilm, padded_batch
 
 MEAN_TARGET = 1.25
-# A model that reaches this share of FMA peak has little left to gain, and counts as MEAN_TARGET.
-SUFFICIENT_SHARE = 0.85
 
 
 @dataclass(frozen=True)
@@ -73,27 +71,17 @@ def engines_for(harness: Harness, case: Case) -> list[Engine]:
     ]
 
 
-def judge(case: Case, benchmark: Benchmark) -> tuple[list[Result], list[float]]:
-    """Returns the model's rows, and the ratios that it adds to the mean."""
+def judge(case: Case, benchmark: Benchmark) -> list[Result]:
     operations = count_operations(case.path(), case.feed())
-    results = against_fastest(benchmark, 1)
-    counted = [median(result.ratios) for result in results]
-    if results and median(benchmark.shares(operations)) >= SUFFICIENT_SHARE:
-        counted = [max(*counted, MEAN_TARGET)]
-        results[0].target += f", or {SUFFICIENT_SHARE:.0%} of peak"
-        results[0].is_met = True
-    return [*results, share_of_peak(benchmark, operations, case.share_target)], counted
+    return [*against_fastest(benchmark, 1), share_of_peak(benchmark, operations, case.share_target)]
 
 
 def against_peers(harness: Harness) -> list[Result]:
     cases = chosen_cases(harness)
     benchmarks = [harness.run(x.label, engines_for(harness, x), probe="fma_peak") for x in cases]
     print_times(benchmarks)
-    judged = list(map(judge, cases, benchmarks))
-    counted = [ratio for _, ratios in judged for ratio in ratios]
-    subject = f"models, with {SUFFICIENT_SHARE:.0%} of peak counted as {MEAN_TARGET}x"
-    rows = [result for results, _ in judged for result in results]
-    return rows + mean_result(counted, subject, MEAN_TARGET)
+    rows = [result for results in map(judge, cases, benchmarks) for result in results]
+    return rows + mean_result([median(x.ratios) for x in rows if x.ratios], "models", MEAN_TARGET)
 
 
 def threads(harness: Harness) -> list[Result]:

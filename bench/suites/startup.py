@@ -40,10 +40,12 @@ def measure(harness: Harness, label: str, path: Path, feed: Feed) -> dict[str, l
     return openings
 
 
-def judge(label: str, openings: dict[str, list[Opening]]) -> list[Result]:
+def judge(
+    label: str, openings: dict[str, list[Opening]], cold_target: float = COLD_TARGET_SECONDS
+) -> list[Result]:
     seconds = {name: [x.seconds for x in runs] for name, runs in openings.items()}
-    is_met = median(seconds[COLD]) < COLD_TARGET_SECONDS
-    figure, target = spread(seconds[COLD], unit=" s"), f"under {COLD_TARGET_SECONDS} s"
+    is_met = median(seconds[COLD]) < cold_target
+    figure, target = spread(seconds[COLD], unit=" s"), f"under {cold_target} s"
     results = [Result(f"{label}, cold compile", figure, target, is_met)]
     if ORT in seconds:
         ratios = [theirs / ours for ours, theirs in zip(seconds[WARM], seconds[ORT], strict=True)]

@@ -1,5 +1,6 @@
 """ONNX files on Plait, ONNX Runtime and OpenVINO."""
 
+import importlib
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -113,3 +114,9 @@ def inference(runtime: str, path: str, feeds: list[Feed], settings: dict[str, An
         lambda: first_output(next(queue)),
         lambda: np.concatenate([first_output(feed).flatten() for feed in feeds]),
     )
+
+
+def plain_call(module: str, path: str, feed: Feed) -> Workload:
+    """`InferenceSession.run` as most programs call it, a hundred times in a step."""
+    session = importlib.import_module(module).InferenceSession(path)
+    return Workload(lambda: [session.run(None, feed)[0] for _ in range(100)][-1])
