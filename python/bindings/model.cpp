@@ -1,5 +1,8 @@
 #include "plait/model.h"
 
+#include <algorithm>
+#include <array>
+
 #include "binding.h"
 #include "plait/export.h"
 #include "plait/jit.h"
@@ -87,10 +90,12 @@ nb::tuple describe(const ModelMetadata& metadata) {
 
 /// `borrow(name, value)` converts the inputs that are not plain arrays.
 nb::list run_model(const Model& model, const nb::dict& inputs, const nb::callable& borrow) {
+  // Python explains an array that is given for a sequence.
+  const bool takes_sequences = std::ranges::any_of(model.inputs(), &TensorInfo::is_sequence);
   NamedValues values;
   for (const auto& [name, value] : inputs) {
     ModelValue& entry = values[to_name(nb::str(name))];
-    if (const std::optional<Tensor> plain = borrow_plain(value)) {
+    if (const auto plain = takes_sequences ? std::nullopt : borrow_plain(value)) {
       entry = *plain;
     } else if (const nb::object borrowed = borrow(name, value);
                nb::isinstance<nb::list>(borrowed)) {
