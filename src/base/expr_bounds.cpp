@@ -64,6 +64,26 @@ std::optional<Expr> bound_of_atom(const AtomPointer& atom, bool upper) {
                                            : maximum(*left, atom->right);
 }
 
+/// A size such as (n - 1) / 2 + 1 has a term that may be negative. But as the extent of an index it
+/// is positive wherever that index exists, and so is a stride that is a product of such extents.
+std::optional<Expr> bound_by_strides(const Expr& value, bool upper) {
+  const std::vector<Expr> indices = plain_indices(value);
+  Expr total = value;
+  for (const Expr& index : indices) {
+    const std::optional<Expr> stride = stride_of(value, index.atom()->id);
+    if (!stride || stride->has_indices()) return std::nullopt;
+    Expr rest = *stride;
+    for (const Expr& other : indices) {
+      const Expr& extent = other.atom()->left;
+      if (!extent.constant()) rest = exact_quotient(rest, extent).value_or(rest);
+    }
+    if (rest.bounds().low < 0 && rest.bounds().high > 0) return std::nullopt;
+    const Expr end = upper == (rest.bounds().low >= 0) ? index.atom()->left - 1 : 0;
+    total = total + *stride * (end - index);
+  }
+  return total.has_indices() ? std::nullopt : std::optional(total);
+}
+
 bool prove_nonnegative(const Expr& value, int depth);
 
 /// Tries to prove rest + coefficient * atom >= 0 from what the atom's operation guarantees.
@@ -147,7 +167,7 @@ std::optional<Expr> index_free_bound(const Expr& value, bool upper) {
     Expr product = term.coefficient;
     for (const AtomPointer& atom : term.factors) {
       const bool is_product = term.factors.size() > 1;
-      if (is_product && bounds_of(*atom).low < 0) return std::nullopt;
+      if (is_product && bounds_of(*atom).low < 0) return bound_by_strides(value, upper);
       const bool wants_upper = upper == (term.coefficient > 0);
       const std::optional<Expr> bound = bound_of_atom(atom, wants_upper);
       if (!bound || (is_product && !wants_upper && bound->bounds().low < 0)) return std::nullopt;

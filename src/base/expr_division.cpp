@@ -31,11 +31,6 @@ Split split_multiples(const Expr& value, const Expr& divisor) {
   return split;
 }
 
-std::optional<Expr> exact_quotient(const Expr& value, const Expr& divisor) {
-  const Split split = split_multiples(value, divisor);
-  return split.rest == 0 ? std::optional(split.quotient) : std::nullopt;
-}
-
 bool is_below(const Expr& value, const Expr& limit) {
   return is_nonnegative(value) && is_nonnegative(limit - 1 - value);
 }
@@ -57,15 +52,29 @@ struct Digits {
   Expr low;
 };
 
+std::optional<Digits> digits_in_base(const Expr& value, const Expr& divisor, const Expr& base) {
+  const std::optional<Expr> radix = base == 1 ? std::nullopt : exact_quotient(divisor, base);
+  if (!radix) return std::nullopt;
+  const auto [high, low] = split_multiples(value, base);
+  return low == 0 || is_below(low, base) ? std::optional(Digits{base, *radix, high, low})
+                                         : std::nullopt;
+}
+
 std::optional<Digits> split_digits(const Expr& value, const Expr& divisor) {
   const std::vector<Term> divisor_terms = all_terms(divisor);
+  if (divisor_terms.size() > 1) {
+    // The divisor is positive, and so is a base of which it is a positive multiple.
+    for (const Expr& index : plain_indices(value)) {
+      const Expr base = stride_of(value, index.atom()->id).value_or(0);
+      if (base.constant() || base.has_indices()) continue;
+      auto digits = digits_in_base(value, divisor, base);
+      if (digits && digits->radix.bounds().low > 0) return digits;
+    }
+  }
   if (divisor_terms.size() != 1 || divisor_terms.front().coefficient <= 0) return std::nullopt;
   for (const Term& term : value.terms()) {
-    const Expr base = common_factor(term, divisor_terms.front());
-    if (base == 1) continue;
-    const auto [high, low] = split_multiples(value, base);
-    const std::optional<Expr> radix = exact_quotient(divisor, base);
-    if (radix && (low == 0 || is_below(low, base))) return Digits{base, *radix, high, low};
+    if (auto digits = digits_in_base(value, divisor, common_factor(term, divisor_terms.front())))
+      return digits;
   }
   return std::nullopt;
 }
@@ -129,6 +138,23 @@ std::optional<Expr> rejoin_remainder(std::vector<Term> others, const Term& scale
 }
 
 }  // namespace
+
+std::optional<Expr> exact_quotient(const Expr& value, const Expr& divisor) {
+  const Split split = split_multiples(value, divisor);
+  return split.rest == 0 ? std::optional(split.quotient) : std::nullopt;
+}
+
+std::vector<Expr> plain_indices(const Expr& value) {
+  std::vector<Expr> indices;
+  for (const Term& term : value.terms()) {
+    for (const AtomPointer& atom : term.factors) {
+      if (atom->kind != Atom::Kind::Index) continue;
+      const Expr index = Expr::sum_of({{1, {atom}}});
+      if (!contains(indices, index)) indices.push_back(index);
+    }
+  }
+  return indices;
+}
 
 int64_t floor_quotient(int64_t dividend, int64_t divisor) {
   if (divisor <= 0) return dividend;

@@ -20,6 +20,10 @@ std::vector<Term> multiply(const Term& left, const Expr& right);
 std::optional<Term> divide_exactly(const Term& dividend, const Term& divisor);
 /// Removes `wanted` from `terms` if each of them is there.
 bool remove_terms(std::vector<Term>& terms, const std::vector<Term>& wanted);
+/// Gives nothing unless the terms of `value` are just those of a multiple of `divisor`.
+std::optional<Expr> exact_quotient(const Expr& value, const Expr& divisor);
+/// The indices that are factors of the terms, each once.
+std::vector<Expr> plain_indices(const Expr& value);
 
 Interval bounds_of(const Atom& atom);
 Interval bounds_of(std::span<const Term> terms, int64_t offset);

@@ -99,6 +99,17 @@ TEST(Expr, CancelsReshapeChains) {
   }
 }
 
+TEST(Expr, CancelsReshapesOfSizesThatFollowAStride) {
+  const Expr height = floor_divide(batch - 1, 2) + 1;
+  const Expr width = floor_divide(length - 1, 4) * 4 + 4;
+  const Shape image{192, height, width};
+  const Shape groups{32, height * width * 6};
+  const Indices start = identity_indices(image);
+  const Indices there = unflatten_index(flatten_index(start, image), groups);
+  EXPECT_EQ(there[0], floor_divide(start[0], 6));
+  EXPECT_EQ(join(unflatten_index(flatten_index(there, groups), image)), join(start));
+}
+
 TEST(Expr, DividesBySums) {
   const Expr total = batch + length;
   const Expr row = Expr::index(0, 7);
