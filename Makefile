@@ -124,7 +124,7 @@ onnx-score: package
 	$(RUN) tools/onnx_score.py $(SCORE_OPTIONS)
 
 bench: package test-tools torch $(PEERS_VENV)/ready $(ZOO)/ready
-	cmake --build $(BUILD) --target fma_peak read_bandwidth
+	cmake --build $(BUILD) --target fma_peak read_bandwidth task_times
 	PEERS_PYTHON=$(PEERS_VENV)/bin/python ZOO_PATH=$(ZOO) $(BENCH) $(BENCH_OPTIONS)
 
 bench-models: package torch

@@ -6,3 +6,6 @@ endforeach()
 
 add_executable(math_calls native/math_calls.cpp)
 target_link_libraries(math_calls PRIVATE plait::plait plait_warnings)
+
+add_executable(task_times EXCLUDE_FROM_ALL native/task_times.cpp)
+target_link_libraries(task_times PRIVATE plait_objects plait_warnings)

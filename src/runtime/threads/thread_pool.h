@@ -12,8 +12,8 @@ using TaskRange = std::function<void(int64_t begin, int64_t end, int thread)>;
 /// pool, in pieces of at least `grain` tasks, and rethrows the first exception.
 ///
 /// Each thread starts on a contiguous share, which keeps its reads sequential, and then takes
-/// pieces of the others' shares (work stealing). The caller never waits for a worker to arrive, and
-/// works alone while the pool serves another caller. Inside a ThreadTeamScope, that team takes the
+/// pieces of the others' shares (work stealing). The caller never waits for a worker to arrive.
+/// Concurrent callers get equal parts of the cores. Inside a ThreadTeamScope, that team takes the
 /// place of the pool.
 ///
 /// Once the caller has no task left, it calls any `poll` every few milliseconds until the other
