@@ -9,7 +9,9 @@
 //   d * (s * sum(level * q) - z * s * sum(q))  +  m * s * sum(q)
 //
 // Where z is the same for all weights, and there is no m, a record holds -z * s * sum(q). Otherwise
-// it holds s * sum(q), and -z * d becomes part of the minimum.
+// it holds s * sum(q), and -z * d becomes part of the minimum. A dot product of four takes a sum to
+// start from at no cost, so for that it holds the integer -z * sum(q), and nothing cancels in
+// floats.
 
 namespace plait::cpu {
 
@@ -49,6 +51,7 @@ QuantizedRun::QuantizedRun(Evaluator& evaluator, const Target& target,
       parts_(parts),
       records_(records),
       has_minimums_(format.minimums.exists() || format.has_zero_points),
+      starts_from_total_(!has_minimums_ && target.dot_product_type != DType::Int16),
       groups_(std::max(ops::run_length / format.group_size(), 1)) {
   int lowest = format.code_type == DType::Int8 ? -128 : 0;
   int highest = lowest + (1 << format.code_bits()) - 1;
@@ -86,7 +89,7 @@ void QuantizedRun::write_record(Value activations, Value record) const {
         builder_.pure(Opcode::Lanes, {DType::Int32, length}, {codes}, int64_t{group} * length);
     const Value total = fold_lanes(own, [](Value x, Value y) { return x + y; }) * factor;
     builder_.store(in_record(record, ops::run_length + 4 + 4 * group, DType::Float32),
-                   convert(total, DType::Float32) * scale);
+                   starts_from_total_ ? total : convert(total, DType::Float32) * scale);
   }
 }
 
@@ -162,9 +165,8 @@ Values QuantizedRun::multiply_matrices(const Values& levels, int first_quad,
   return {interleave(sums, 1), interleave(sums, -1)};
 }
 
-Value QuantizedRun::dot(const Values& levels, const Values& activations) const {
+Value QuantizedRun::dot(const Values& levels, const Values& activations, Value sums) const {
   const int lanes = levels[0].lanes() / 4;
-  Value sums = builder_.splat(0, {DType::Int32, lanes});
   if (target_.dot_product_type != DType::Int16) {
     for (int n = 0; n < count(levels); ++n) {
       sums = add_dot_product(sums, bitcast(levels[n], target_.dot_product_type), activations[n]);
@@ -205,15 +207,24 @@ RunMultiplier QuantizedRun::load(const RunPlace& place) const {
     const int quads = ops::quads_per_run / groups_;
     for (int group = 0; group < groups_; ++group) {
       const Values own = part(all, group * quads, (group + 1) * quads);
+      const auto start_of = [&](Value record) {
+        return starts_from_total_ && format_.offset + bias_ != 0
+                   ? read(record, ops::run_length + 4 + 4 * group, DType::Int32)
+                   : builder_.splat(0, {DType::Int32, lanes});
+      };
       const auto dot_row = [&](Value record) {
-        return dot(own, map_each(sequence(group * quads, (group + 1) * quads), [&](int n) {
-                     return bitcast(read(record, 4 * n, DType::Int32), DType::Int8);
-                   }));
+        return dot(own,
+                   map_each(sequence(group * quads, (group + 1) * quads),
+                            [&](int n) {
+                              return bitcast(read(record, 4 * n, DType::Int32), DType::Int8);
+                            }),
+                   start_of(record));
       };
       Values integers;
       while (target_.has_matrix_product && count(integers) + 2 <= count(records)) {
         const Values pair = part(records, count(integers), count(integers) + 2);
-        integers = joined(std::move(integers), multiply_matrices(own, group * quads, pair));
+        const Values both = multiply_matrices(own, group * quads, pair);
+        for (int n = 0; n < 2; ++n) integers.push_back(both[n] + start_of(pair[n]));
       }
       integers = joined(integers, map_each(part(records, count(integers)), dot_row));
       for (int row = 0; row < count(records); ++row) {
@@ -222,7 +233,7 @@ RunMultiplier QuantizedRun::load(const RunPlace& place) const {
         const auto total = [&] {
           return read(records[row], ops::run_length + 4 + 4 * group, DType::Float32);
         };
-        const bool is_centered = has_minimums_ || format_.offset + bias_ == 0;
+        const bool is_centered = has_minimums_ || starts_from_total_ || format_.offset + bias_ == 0;
         const Value term = is_centered ? products * scale : multiply_add(products, scale, total());
         sums[row] = multiply_add(term, scales[group], sums[row]);
         if (has_minimums_) sums[row] = multiply_add(total(), minimums[group], sums[row]);

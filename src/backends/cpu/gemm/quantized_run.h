@@ -44,7 +44,8 @@ class QuantizedRun {
   kernel::Value minimum(const RunPlace& place, int group, kernel::Value scale) const;
   kernel::Values multiply_matrices(const kernel::Values& levels, int first_quad,
                                    const kernel::Values& records) const;
-  kernel::Value dot(const kernel::Values& levels, const kernel::Values& activations) const;
+  kernel::Value dot(const kernel::Values& levels, const kernel::Values& activations,
+                    kernel::Value sums) const;
   kernel::Address in_record(kernel::Value record, int byte, DType dtype) const;
 
   kernel::Evaluator& evaluator_;
@@ -55,6 +56,7 @@ class QuantizedRun {
   const kernel::Value records_;
   /// Whether a group adds a multiple of its activations' sum that differs among the weights' rows.
   const bool has_minimums_;
+  const bool starts_from_total_;
   /// How many groups with scales of their own a run has.
   const int groups_;
   /// What is added to each level to make it unsigned, where the dot product can take it so.
