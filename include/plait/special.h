@@ -15,6 +15,11 @@ PLAIT_API Tensor gammaln(const Tensor& x);
 PLAIT_API Tensor digamma(const Tensor& x);
 /// Derivative number `n` of `digamma`, for `n` from 0 to 8.
 PLAIT_API Tensor polygamma(int64_t n, const Tensor& x);
+/// Hurwitz's zeta function: the sum of (q + k)^-s over all k from 0, for an `s` above 1.
+PLAIT_API Tensor zeta(const Operand& s, const Operand& q);
+/// The regularised lower and upper incomplete gamma functions. They have no derivative for `a`.
+PLAIT_API Tensor gammainc(const Operand& a, const Operand& x);
+PLAIT_API Tensor gammaincc(const Operand& a, const Operand& x);
 
 /// The logarithm of the beta function's absolute value.
 PLAIT_API Tensor betaln(const Operand& a, const Operand& b);
@@ -42,6 +47,16 @@ PLAIT_API Tensor i1(const Tensor& x);
 /// `i0` and `i1` times exp(-abs(x)), which do not overflow.
 PLAIT_API Tensor i0e(const Tensor& x);
 PLAIT_API Tensor i1e(const Tensor& x);
+/// The modified Bessel functions of the second kind, and those times exp(x).
+PLAIT_API Tensor modified_bessel_k0(const Tensor& x);
+PLAIT_API Tensor modified_bessel_k1(const Tensor& x);
+PLAIT_API Tensor scaled_modified_bessel_k0(const Tensor& x);
+PLAIT_API Tensor scaled_modified_bessel_k1(const Tensor& x);
+/// The Bessel functions of the first and the second kind, of orders 0 and 1.
+PLAIT_API Tensor bessel_j0(const Tensor& x);
+PLAIT_API Tensor bessel_j1(const Tensor& x);
+PLAIT_API Tensor bessel_y0(const Tensor& x);
+PLAIT_API Tensor bessel_y1(const Tensor& x);
 /// sin(x) / x, which is 1 at 0.
 PLAIT_API Tensor spherical_bessel_j0(const Tensor& x);
 

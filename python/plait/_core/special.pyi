@@ -53,6 +53,39 @@ def i0e(x: TensorLike) -> Tensor:
 def i1e(x: TensorLike) -> Tensor:
     """i1(x) * exp(-abs(x)), which does not overflow."""
 
+def bessel_j0(x: TensorLike) -> Tensor:
+    """The Bessel function of the first kind, of order 0."""
+
+def bessel_j1(x: TensorLike) -> Tensor:
+    """The Bessel function of the first kind, of order 1."""
+
+def bessel_y0(x: TensorLike) -> Tensor:
+    """The Bessel function of the second kind, of order 0."""
+
+def bessel_y1(x: TensorLike) -> Tensor:
+    """The Bessel function of the second kind, of order 1."""
+
+def modified_bessel_k0(x: TensorLike) -> Tensor:
+    """The modified Bessel function of the second kind, of order 0."""
+
+def modified_bessel_k1(x: TensorLike) -> Tensor:
+    """The modified Bessel function of the second kind, of order 1."""
+
+def scaled_modified_bessel_k0(x: TensorLike) -> Tensor:
+    """modified_bessel_k0(x) * exp(x), which does not underflow."""
+
+def scaled_modified_bessel_k1(x: TensorLike) -> Tensor:
+    """modified_bessel_k1(x) * exp(x), which does not underflow."""
+
+def zeta(s: TensorLike, q: TensorLike) -> Tensor:
+    """The sum of (q + k) ** -s over all k from 0, for an s above 1."""
+
+def gammainc(a: TensorLike, x: TensorLike) -> Tensor:
+    """The regularised lower incomplete gamma function."""
+
+def gammaincc(a: TensorLike, x: TensorLike) -> Tensor:
+    """1 - gammainc(a, x), which keeps its digits near 0."""
+
 def spherical_bessel_j0(x: TensorLike) -> Tensor:
     """sin(x) / x, which is 1 at 0."""
 

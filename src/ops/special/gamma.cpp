@@ -3,7 +3,9 @@
 #include <numbers>
 
 #include "ops/core/core.h"
+#include "ops/special/double_precision.h"
 #include "plait/special.h"
+#include "plait/transforms.h"
 
 // The gamma family. Each function is an asymptotic series, a recurrence that carries a small
 // argument to where the series is exact, and a reflection formula for the negative arguments.
@@ -103,6 +105,20 @@ Tensor polygamma_value(int order, const Tensor& x) {
   return where(x < 0, where(x == round(x), direction * infinity, -size - poles), size * direction);
 }
 
+/// Euler and Maclaurin's formula, for a positive `q`.
+Tensor zeta_of_positive(const Tensor& s, const Tensor& q) {
+  const Tensor z = q + series_start;
+  Tensor factor = s / z;
+  Tensor tail = z / (s - 1) + 0.5;
+  for (int k = 0; k < count(bernoulli); ++k) {
+    tail += factor * (bernoulli[k] / factorial(2 * k + 2));
+    factor *= (s + (2 * k + 1)) * (s + (2 * k + 2)) / (z * z);
+  }
+  const Tensor last = pow(z, -s);
+  const Tensor steps = cast(positions({series_start}, 0), DType::Float64);
+  return sum(pow(expand_dims(q, -1) + steps, -expand_dims(s, -1)), -1) + where(last == 0, 0, tail * last);
+}
+
 }  // namespace
 
 Tensor gammaln(const Tensor& x) {
@@ -124,6 +140,22 @@ Tensor polygamma(int64_t n, const Tensor& x) {
   if (n == 0) return digamma(x);
   const Tensor value = as_real_float(x, "polygamma");
   return cast(polygamma_value(static_cast<int>(n), cast(value, DType::Float64)), value.dtype());
+}
+
+Tensor zeta(const Operand& s, const Operand& q) {
+  return in_double_precision({s, q}, "zeta", [](const Tensors& given) {
+    const Tensors x = broadcast_together(given, "zeta");
+    const Tensor is_pole = (x[0] == 1) | ((x[0] > 1) & (x[1] <= 0) & (x[1] == floor(x[1])));
+    const Tensor is_mirrored = (x[1] < 0) & !is_pole;
+    // The terms with a negative base mirror those from 1 - fraction up to -q.
+    const Tensor fraction = where(is_mirrored, x[1] - floor(x[1]), 0.5);
+    const Tensor starts =
+        stack({where(is_mirrored, fraction, x[1]), 1 - fraction, where(is_mirrored, 1 - x[1], 0.5)});
+    const Tensors sums = unstack(zeta_of_positive(x[0], starts));
+    const Tensor sign = pow(scalar_like(x[0], -1), where(is_mirrored, stop_gradient(x[0]), 0));
+    const Tensor value = where(is_mirrored, sums[0] + sign * (sums[1] - sums[2]), sums[0]);
+    return where(is_pole, infinity, where(x[0] > 1, value, std::numeric_limits<double>::quiet_NaN()));
+  });
 }
 
 }  // namespace plait::special

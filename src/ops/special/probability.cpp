@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "ops/core/core.h"
+#include "ops/special/double_precision.h"
 #include "plait/special.h"
 
 // The special functions that probability densities are written in.
@@ -13,14 +14,6 @@ namespace {
 
 constexpr double root_of_half = 1 / std::numbers::sqrt2;
 constexpr double root_of_half_pi = 1.2533141373155003;
-
-Tensor in_double_precision(const std::vector<Operand>& operands, std::string_view name,
-                           const std::function<Tensor(const Tensors&)>& function) {
-  const Tensors given = promote_inexact(operands, name);
-  check_floats(given[0], name);
-  const auto wide = [](const Tensor& x) { return cast(x, DType::Float64); };
-  return cast(function(map_each(given, wide)), given[0].dtype());
-}
 
 /// The normal distribution function over the density, which neither underflows nor loses digits.
 Tensor mills_ratio(const Tensor& x) { return erfcx(x * -root_of_half) * root_of_half_pi; }

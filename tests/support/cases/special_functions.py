@@ -8,6 +8,7 @@ from . import Case, Drawn
 # These keep away from the poles, on the side of the series and on that of the reflection.
 GAMMA_RANGES = (Drawn(low=0.2, high=30), Drawn((17,), -2.8, -2.2))
 BESSEL_RANGES = (Drawn(low=-8, high=8), Drawn((17,), 15, 30))
+POSITIVE_RANGES = (Drawn(low=0.3, high=6), Drawn((17,), 15, 30))
 
 
 def function(name, oracle, ranges, *leading):
@@ -72,6 +73,22 @@ CASES = [
     function("i1", special.i1, BESSEL_RANGES),
     function("i0e", special.i0e, BESSEL_RANGES),
     function("i1e", special.i1e, BESSEL_RANGES),
+    function("bessel_j0", special.j0, BESSEL_RANGES),
+    function("bessel_j1", special.j1, BESSEL_RANGES),
+    function("bessel_y0", special.y0, POSITIVE_RANGES),
+    function("bessel_y1", special.y1, POSITIVE_RANGES),
+    function("modified_bessel_k0", special.k0, POSITIVE_RANGES[:1]),
+    function("modified_bessel_k1", special.k1, POSITIVE_RANGES[:1]),
+    function("scaled_modified_bessel_k0", special.k0e, POSITIVE_RANGES),
+    function("scaled_modified_bessel_k1", special.k1e, POSITIVE_RANGES),
+    function("gammainc", special.gammainc, POSITIVE_RANGES[:1], 2.5),
+    function("gammaincc", special.gammaincc, POSITIVE_RANGES[:1], 2.5),
+    Case(
+        "special.zeta(s, q)",
+        pl.special.zeta,
+        special.zeta,
+        (Drawn(low=1.5, high=4), Drawn((17,), 0.7, 20)),
+    ),
     function("spherical_bessel_j0", lambda x: np.sinc(x / np.pi), BESSEL_RANGES),
     function("erfcx", special.erfcx, (Drawn(low=-2), Drawn((17,), 20, 40))),
     polynomials("chebyshev_polynomial_t", special.eval_chebyt),
