@@ -26,6 +26,8 @@ CLI::App* add_command(CLI::App& app, const char* name, const char* help, Argumen
                       "One that `plait devices` lists; cpu by default");
   command->add_flag("--strict", arguments.load.device_options.strict,
                     "Fail rather than leave to the CPU what a GPU cannot run");
+  command->add_flag("--allow-bfloat16", arguments.load.device_options.allow_bfloat16,
+                    "Let a CPU round the operands of float32 matrix products to bfloat16");
   command->add_flag("--allow-tf32", arguments.load.device_options.allow_tf32,
                     "Let tensor cores multiply float32 with less precision");
   command->add_option("--threads", arguments.load.threads,

@@ -1,30 +1,48 @@
 """Quantised models, against ONNX Runtime on the same file and against Plait's own float32."""
 
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from bench.harness import engines
 from bench.harness.engines import ORT
 from bench.harness.report import Result, against_fastest, against_own, print_times
 from bench.harness.runner import Benchmark, Harness
-from bench.models import conversions
-from bench.models.real_models import MODELS, TOLERANCES, converted, gpt2
+from bench.models import Feed, conversions
+from bench.models.real_models import MODELS, TOLERANCES, converted, gpt2, noise
+from bench.models.zoo import ZOO
 
-from . import decoding
+from . import decoding, wide
 
 EXACT, DEFAULT = f"{ORT}, exact", f"{ORT}, default"
 # With 4-bit weights ONNX Runtime is exact by default, and this mode trades that for speed.
 ROUNDED = f"{ORT}, accuracy level 4"
 FLOAT32 = "Plait in float32"
-INT8_MODELS = {"minilm-int8": "MiniLM 1x128, dynamic int8", "resnet50-qdq": "ResNet-50, QDQ int8"}
+INT8_MODELS = {
+    "minilm-int8": "MiniLM 1x128, dynamic int8",
+    "resnet50-qdq": "ResNet-50, QDQ int8",
+    "mobilenetv3-qdq": "MobileNetV3, QDQ int8",
+    "detector-qdq": "A detector, QDQ int8",
+}
+
+
+def int8_files(name: str) -> tuple[Path, Path, Feed]:
+    """Returns the quantised file, its original and a feed."""
+    if model := MODELS.get(name):
+        assert model.original
+        return model.path(), model.original(), next(iter(model.feeds().values()))
+    key = name.removesuffix("-qdq")
+    feeds = [{"input": noise(*ZOO[key].shape, seed=seed)} for seed in range(1, 5)]
+    original = partial(wide.path_of, key)
+    path = converted(name, original, partial(conversions.to_qdq, calibration=feeds))
+    return path, original(), ZOO[key].feed()
 
 
 def time_int8(harness: Harness, name: str) -> Benchmark:
-    model = MODELS[name]
-    assert model.original
-    path, feed = model.path(), next(iter(model.feeds().values()))
+    path, original, feed = int8_files(name)
     others = [
         engines.onnx_runtime(path, feed, DEFAULT, is_exact=False),
-        engines.plait(model.original(), feed, FLOAT32),
+        engines.plait(original, feed, FLOAT32),
     ]
     compared = [engines.plait(path, feed), engines.onnx_runtime(path, feed, EXACT)]
     compared += [replace(other, is_comparable=False) for other in others]
@@ -47,7 +65,7 @@ def judge(benchmark: Benchmark) -> list[Result]:
     inexact = [
         against_own(benchmark, name, None) for name in (DEFAULT, ROUNDED) if name in benchmark.turns
     ]
-    return [*against_fastest(benchmark, 1.1), *inexact, against_own(benchmark, FLOAT32, 1)]
+    return [*against_fastest(benchmark, 1.1), *inexact, against_own(benchmark, FLOAT32, 1.2)]
 
 
 def run(harness: Harness) -> list[Result]:

@@ -31,6 +31,9 @@ struct DeviceOptions {
   bool native_random = false;
   /// If set, it takes the place of `allow_tf32` for cuDNN's convolutions.
   std::optional<bool> allow_tf32_in_convolutions = std::nullopt;
+  /// Whether a CPU may round the operands of float32 matrix products to bfloat16, which has 7 bits
+  /// of each fraction. It does so only if it has faster instructions for those.
+  bool allow_bfloat16 = false;
 };
 
 struct DeviceInfo {

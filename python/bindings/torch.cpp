@@ -87,6 +87,7 @@ void bind_torch(nb::module_& module) {
   module.def("_distances_backward", &detail::distances_backward);
   module.def("_cumulative_logsumexp", &detail::cumulative_logsumexp);
   module.def("_cumulative_extreme", &detail::cumulative_extreme);
+  module.def("_distinct_rows", &detail::group_equal_rows);
   module.def("_matmul_by_group", &detail::matmul_by_group);
   bind_scope<OpenMpScope, uintptr_t, uintptr_t, unsigned>(module, "_OpenMpScope");
 }

@@ -41,6 +41,7 @@ def use_device(
     allow_tf32: bool = False,
     cuda_graphs: bool = True,
     native_random: bool = False,
+    allow_bfloat16: bool = False,
 ) -> Iterator[None]:
     """Has this thread compute on "cpu", "cuda", "opencl", "ascend", or the slow "reference".
 
@@ -48,11 +49,15 @@ def use_device(
     warning, and so is a call that cuBLASLt or cuDNN declines. With `allow_tf32`, tensor cores may
     multiply float32 with 10 bits of each fraction. Without `cuda_graphs`, repeated calls are not
     recorded and replayed. With `native_random`, an NPU draws with its own generator, whose numbers
-    differ from other devices'.
+    differ from other devices'. With `allow_bfloat16`, a CPU that multiplies bfloat16 faster rounds
+    the operands of float32 matrix products to that type.
     """
     with contextlib.closing(
         _core._DeviceScope(
-            device, _core._DeviceOptions(strict, allow_tf32, cuda_graphs, native_random)
+            device,
+            _core._DeviceOptions(
+                strict, allow_tf32, cuda_graphs, native_random, allow_bfloat16=allow_bfloat16
+            ),
         )
     ):
         yield

@@ -169,13 +169,16 @@ def load(
     allow_tf32: bool = False,
     cuda_graphs: bool = True,
     native_random: bool = False,
+    allow_bfloat16: bool = False,
 ) -> Model:
     """Reads and compiles an ONNX model, given as a path or as its bytes.
 
     `device` and the keywords are as for `use_device`. A GPU keeps the outputs.
     `threads` defaults to PLAIT_THREADS, or else to every core that the process may use.
     """
-    options = _core._DeviceOptions(strict, allow_tf32, cuda_graphs, native_random)
+    options = _core._DeviceOptions(
+        strict, allow_tf32, cuda_graphs, native_random, allow_bfloat16=allow_bfloat16
+    )
     if isinstance(source, bytes | bytearray | memoryview):
         return Model(_core._load(bytes(source), False, device, threads, options))
     if not isinstance(source, str | os.PathLike):

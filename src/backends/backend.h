@@ -32,6 +32,9 @@ class KernelSource {
 
 /// A backend's own passes, by their place in the list in src/compiler/pipeline.cpp.
 struct BackendPasses {
+  /// Passes that trade precision for speed. They see the user's own operators, and none of the
+  /// products that later passes make of a factorisation or a convolution.
+  Passes precision = {};
   /// Passes that replace operators by calls of a library, before anything has opened them.
   Passes libraries = {};
   /// Passes that choose an algorithm for each convolution, while convolutions are still whole.
@@ -64,6 +67,10 @@ class Backend {
   virtual BackendPasses passes() const { return {}; }
   /// How large a value between two kernels may be and still be found in a cache. 0 for any size.
   virtual int64_t row_tile_bytes() const { return 0; }
+  /// Text that determines the plan for any graph, given the build of Plait. A backend that has it
+  /// gets its plans cached, and must be able to `load` a kernel from its compiled form alone.
+  virtual std::string identity() const { return {}; }
+  virtual LoadedKernel load(const std::string& /*compiled*/) const { return {}; }
   /// A device's backend throws UnsupportedError, with the reason, for a group that the CPU must
   /// run.
   virtual std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const = 0;

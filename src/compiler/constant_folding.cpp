@@ -1,6 +1,7 @@
 #include "compiler/constant_folding.h"
 
 #include <map>
+#include <tuple>
 #include <utility>
 
 #include "autodiff/rules.h"
@@ -64,14 +65,26 @@ std::optional<Tensor> undo_view(const Tensor& view, const Tensor& value) {
   return reindex(value, source, as_view(inverse)->indices);
 }
 
-/// Gives a recipe to each weight that `tensor` holds whole, given that `value` equals `tensor`.
-void record_recipes(const Tensor& tensor, const Tensor& value) {
-  std::vector<std::pair<Tensor, Tensor>> pending{{tensor, value}};
+/// Lists the views that lead from `source` to `tensor`, if nothing else does.
+std::optional<std::vector<PlainView>> views_between(const Tensor& source, Tensor tensor) {
+  std::vector<PlainView> views;
+  for (; as_view(tensor) != nullptr; tensor = Tensor(input_of(tensor))) {
+    views.insert(views.begin(), {shape_of(tensor), as_view(tensor)->indices});
+  }
+  return same(tensor, source) ? std::optional(views) : std::nullopt;
+}
+
+/// Finds a recipe for each of the releasable `inputs` that `value` holds whole.
+std::vector<WeightRecipe> find_recipes(const Tensor& value, const TensorMap<int>& inputs) {
+  const Tensor result = input("", type_of(value));
+  std::vector<WeightRecipe> recipes;
+  std::vector<std::pair<Tensor, Tensor>> pending{{value, result}};
   while (!pending.empty()) {
     const auto [packed, copy] = pending.back();
     pending.pop_back();
-    if (Weight* weight = weight_of(packed); weight != nullptr && weight->is_releasable) {
-      if (weight->array.memory && weight->array.size() > known_values_limit) weight->recipe = copy;
+    if (const Weight* weight = weight_of(packed); weight != nullptr && weight->is_releasable) {
+      if (!weight->array.memory || weight->array.size() <= known_values_limit) continue;
+      if (auto views = views_between(result, copy)) recipes.push_back({inputs.at(packed), *views});
     } else if (as_composite(packed, ops::pack_panels_name) != nullptr) {
       pending.emplace_back(input_of(packed), ops::unpack_panels(Node::of(packed), copy));
     } else if (is_map(packed, MapOp::Copy)) {
@@ -86,74 +99,22 @@ void record_recipes(const Tensor& tensor, const Tensor& value) {
       pending.emplace_back(input_of(packed), *source);
     }
   }
+  return recipes;
 }
 
-/// Computes `values`, and releases weights along the way.
-class FoldingRun {
- public:
-  FoldingRun(Tensors values, TensorSet still_needed)
-      : values_(std::move(values)), still_needed_(std::move(still_needed)) {}
-
-  Tensors run(const CompileFoldingPlan& compile, int threads) {
-    const std::unique_ptr<Executable> executable = compile(with_weights_as_inputs());
-    const Plan& plan = executable->plan();
-    remaining_reads_.resize(plan.buffers.size());
-    for (const Step& step : plan.steps) {
-      for (const int buffer : step.reads) ++remaining_reads_[buffer];
-    }
-    inputs_ = map_each(weights_,
-                       [](const Tensor& weight) { return stored_array_of(weight).on(nullptr); });
-    std::vector<Array> outputs = allocate_together(map_each(values_, type_of));
-    results_ = map_each(outputs, [](const Array& array) { return constant(array); });
-    executable->run_into(inputs_, outputs, {}, {threads, [&](int step, const Workspace&) {
-                                                  release_after(plan, plan.steps[step]);
-                                                }});
-    return results_;
-  }
-
- private:
-  /// Weights become inputs because an input can be dropped while the plan runs, and a constant
-  /// cannot.
-  Function with_weights_as_inputs() {
-    Tensors placeholders;
-    Function function = rewrite(restore_weights({{}, values_}),
-                                [&](const Node& node, const Renaming&) -> std::optional<Tensors> {
-                                  const Weight* weight = weight_of(node.result());
-                                  if (weight == nullptr || weight->array.size() <= 1) {
-                                    return std::nullopt;
-                                  }
-                                  weights_.push_back(node.result());
-                                  placeholders.push_back(input("", node.types[0]));
-                                  return Tensors{placeholders.back()};
-                                });
-    function.inputs = placeholders;
-    return function;
-  }
-
-  void release_after(const Plan& plan, const Step& step) {
-    for (const int buffer : step.writes) {
-      const PlanBuffer& written = plan.buffers[buffer];
-      if (written.role != PlanBuffer::Role::Output) continue;
-      record_recipes(values_[written.position], results_[written.position]);
-    }
-    for (const int buffer : step.reads) {
-      const PlanBuffer& read = plan.buffers[buffer];
-      if (--remaining_reads_[buffer] > 0 || read.role != PlanBuffer::Role::Input) continue;
-      const Tensor& original = weights_[read.position];
-      inputs_[read.position].memory.reset();
-      if (Node::is_set(weight_of(original)->recipe) && !still_needed_.contains(original)) {
-        weight_of(original)->array.memory.reset();
-      }
-    }
-  }
-
-  const Tensors values_;
-  const TensorSet still_needed_;
-  Tensors weights_;
-  std::vector<Array> inputs_;
-  std::vector<int> remaining_reads_;
-  Tensors results_;
-};
+/// Weights become inputs because an input can be dropped while the plan runs, and a constant
+/// cannot. They are added to `weights`.
+Function with_weights_as_inputs(const Tensors& values, Tensors& weights) {
+  Tensors placeholders;
+  const auto replace = [&](const Node& node, const Renaming&) -> std::optional<Tensors> {
+    const Weight* weight = weight_of(node.result());
+    if (weight == nullptr || weight->array.size() <= 1) return std::nullopt;
+    weights.push_back(node.result());
+    return Tensors{placeholders.emplace_back(input("", node.types[0]))};
+  };
+  const Tensors outputs = rewrite(restore_weights({{}, values}), replace).outputs;
+  return {placeholders, outputs};
+}
 
 /// The constants that the function reads by some other way than through `values`.
 TensorSet constants_outside(const Function& function, const Tensors& values) {
@@ -177,7 +138,7 @@ void move_weight(const Tensor& tensor, Device* device) {
 TensorMap<std::string> digests_of(const Tensors& values) {
   TensorMap<std::string> digests;
   for (const Node* node : topological_order(values)) {
-    std::string description = describe(*node);
+    std::string description = describe(*node, digest_of);
     for (const Tensor& operand : node->inputs) description += digests.at(operand);
     for (int n = 0; n < count(node->types); ++n) {
       digests.emplace(node->result(n), digest(text("{} {}", n, description)));
@@ -186,32 +147,37 @@ TensorMap<std::string> digests_of(const Tensors& values) {
   return digests;
 }
 
-/// The values that come from a weight which is known by its serial, and from no registered
-/// function, which could be replaced. Sharing any other would have one model hold on to another's
-/// memory.
-TensorSet worth_sharing(const Tensors& values) {
-  TensorSet weighty;
+/// Gives the first large weight that each value comes from. Sharing a value among programs that have
+/// no weight in common would have one model hold on to another's memory. A value has no anchor if it
+/// comes from a registered function, which could be replaced.
+TensorMap<Tensor> anchors_of(const Tensors& values) {
+  TensorMap<Tensor> anchors;
   TensorSet foreign;
   for (const Node* node : topological_order(values)) {
-    const auto reads = [&](const TensorSet& tensors) {
-      return std::ranges::any_of(node->inputs,
-                                 [&](const Tensor& x) { return tensors.contains(x); });
-    };
-    const Weight* weight = weight_of(node->result());
-    const Tensors results = node->results();
-    if (is_map(results[0], MapOp::Call) || reads(foreign)) {
-      foreign.insert(results.begin(), results.end());
-    } else if (weight != nullptr ? weight->array.size() > known_values_limit : reads(weighty)) {
-      weighty.insert(results.begin(), results.end());
+    const auto anchored =
+        std::ranges::find_if(node->inputs, [&](const Tensor& x) { return anchors.contains(x); });
+    const bool is_foreign =
+        is_map(node->result(), MapOp::Call) ||
+        std::ranges::any_of(node->inputs, [&](const Tensor& x) { return foreign.contains(x); });
+    for (const Tensor& result : node->results()) {
+      const Weight* weight = weight_of(result);
+      if (is_foreign) {
+        foreign.insert(result);
+      } else if (weight != nullptr && weight->array.size() > known_values_limit) {
+        anchors.emplace(result, result);
+      } else if (anchored != node->inputs.end()) {
+        anchors.emplace(result, anchors.at(*anchored));
+      }
     }
   }
-  return weighty;
+  return anchors;
 }
 
-/// The folded values that some program still has, by their device and their digest.
+/// The folded values that some program still has, by their device, their digest and the serial of
+/// their anchor.
 class FoldedValues {
  public:
-  using Key = std::pair<Device*, std::string>;
+  using Key = std::tuple<Device*, std::string, uint64_t>;
 
   /// The table is never destroyed, since other threads may still be compiling when the process
   /// exits.
@@ -241,32 +207,111 @@ class FoldedValues {
   std::map<Key, std::weak_ptr<const Node>> values_;
 };
 
+void give_recipes(const Folding& folding, int output, const Tensor& result) {
+  for (const auto& [position, views] : folding.values[output].recipes) {
+    Tensor recipe = result;
+    for (const auto& [shape, indices] : views) recipe = reindex(recipe, shape, indices);
+    weight_of(folding.inputs[position])->recipe = recipe;
+  }
+}
+
+Folding plan_folding(const Tensors& values, const TensorSet& still_needed,
+                     const TensorMap<std::string>& digests, const TensorMap<Tensor>& anchors,
+                     const FoldingSteps& steps) {
+  Folding folding;
+  folding.executable = steps.compile(with_weights_as_inputs(values, folding.inputs));
+  TensorMap<int> positions;
+  for (int n = 0; n < count(folding.inputs); ++n) {
+    positions.emplace(folding.inputs[n], n);
+    if (still_needed.contains(folding.inputs[n])) folding.still_needed.push_back(n);
+  }
+  for (const Tensor& value : values) {
+    std::optional<int> anchor;
+    if (anchors.contains(value)) {
+      // An anchor that has been released is no input of the plan, but still has its serial.
+      const auto [entry, is_new] = positions.emplace(anchors.at(value), count(folding.inputs));
+      if (is_new) folding.inputs.push_back(entry->first);
+      anchor = entry->second;
+    }
+    folding.values.push_back({find_recipes(value, positions), digests.at(value), anchor});
+  }
+  return folding;
+}
+
 }  // namespace
 
-Function fold_constants(const Function& function, const CompileFoldingPlan& compile, int threads,
-                        Device* device) {
+Tensors run_folding(const Folding& folding, int threads, Device* device) {
+  FoldedValues::get().forget_unused();
+  const Plan& plan = folding.executable->plan();
+  std::vector<int> remaining_reads(plan.buffers.size());
+  for (const Step& step : plan.steps) {
+    for (const int buffer : step.reads) ++remaining_reads[buffer];
+  }
+  std::vector<Array> inputs =
+      map_each(folding.inputs, [](const Tensor& x) {
+        const Array& array = weight_of(x)->array;
+        return array.memory ? array.on(nullptr) : Array();
+      });
+  std::vector<Array> outputs = allocate_together(plan.output_types);
+  Tensors results = map_each(outputs, [](const Array& array) { return constant(array); });
+  const auto release_after = [&](int position, const Workspace&) {
+    for (const int buffer : plan.steps[position].writes) {
+      const PlanBuffer& written = plan.buffers[buffer];
+      if (written.role != PlanBuffer::Role::Output) continue;
+      give_recipes(folding, written.position, results[written.position]);
+    }
+    for (const int buffer : plan.steps[position].reads) {
+      const PlanBuffer& read = plan.buffers[buffer];
+      if (--remaining_reads[buffer] > 0 || read.role != PlanBuffer::Role::Input) continue;
+      inputs[read.position].memory.reset();
+      Weight& original = *weight_of(folding.inputs[read.position]);
+      if (Node::is_set(original.recipe) &&
+          !std::ranges::binary_search(folding.still_needed, read.position)) {
+        original.array.memory.reset();
+      }
+    }
+  };
+  folding.executable->run_into(inputs, outputs, {}, {threads, release_after});
+  for (int n = 0; n < count(results); ++n) {
+    move_weight(results[n], device);
+    const FoldedValue& value = folding.values[n];
+    if (!value.anchor) continue;
+    const uint64_t serial = weight_of(folding.inputs[*value.anchor])->serial;
+    FoldedValues::get().add({device, value.digest, serial}, results[n]);
+  }
+  return results;
+}
+
+bool is_folded_already(const FoldedValue& value, const Tensor& anchor) {
+  return FoldedValues::get().find({nullptr, value.digest, weight_of(anchor)->serial}) != nullptr;
+}
+
+Array holding_its_node(const Tensor& weight) {
+  Array array = stored_array_of(weight);
+  array.memory =
+      Memory(std::make_shared<std::pair<Memory, Tensor>>(array.memory, weight), array.data());
+  return array;
+}
+
+Function fold_constants(const Function& function, const FoldingSteps& steps, Device* device) {
   const Tensors values = find_foldable_values(function);
   const TensorMap<std::string> digests = digests_of(values);
-  FoldedValues& known = FoldedValues::get();
-  known.forget_unused();
+  const TensorMap<Tensor> anchors = anchors_of(values);
   TensorMap<Tensor> folded;
   Tensors missing;
   for (const Tensor& value : values) {
-    if (const auto found = known.find({device, digests.at(value)})) {
+    const auto found = anchors.contains(value) ? FoldedValues::get().find({device, digests.at(value),
+                                        weight_of(anchors.at(value))->serial}) : nullptr;
+    if (found) {
       folded.emplace(value, found->result());
     } else {
       missing.push_back(value);
     }
   }
   if (!missing.empty()) {
-    const Tensors results =
-        FoldingRun(missing, constants_outside(function, values)).run(compile, threads);
-    const TensorSet shared = worth_sharing(missing);
-    for (int n = 0; n < count(missing); ++n) {
-      move_weight(results[n], device);
-      folded.emplace(missing[n], results[n]);
-      if (shared.contains(missing[n])) known.add({device, digests.at(missing[n])}, results[n]);
-    }
+    const Tensors results = steps.run(
+        plan_folding(missing, constants_outside(function, values), digests, anchors, steps));
+    for (int n = 0; n < count(missing); ++n) folded.emplace(missing[n], results[n]);
   }
   Function rest = restore_weights(rewrite(function, [&](const Node& node, const Renaming&) {
     const auto is_folded = [&](const Tensor& result) { return folded.contains(result); };

@@ -80,6 +80,7 @@ std::string DeviceChoice::key() const {
   std::string key = name;
   if (options.strict) key += " strict";
   if (options.allow_tf32) key += " tf32";
+  if (options.allow_bfloat16) key += " bfloat16";
   if (!options.cuda_graphs) key += " unrecorded";
   if (options.native_random) key += " native";
   if (options.allow_tf32_in_convolutions.value_or(options.allow_tf32)) key += " tf32 convolutions";
@@ -88,6 +89,10 @@ std::string DeviceChoice::key() const {
 
 std::shared_ptr<const Backend> backend_for(const DeviceChoice& choice) {
   static const std::shared_ptr<const Backend> host = cpu::make_backend(cpu::host_target());
+  if (choice.name == "cpu" && choice.options.allow_bfloat16) {
+    static const auto rounding = cpu::make_backend(cpu::host_target(), /*allow_bfloat16=*/true);
+    return rounding;
+  }
   if (is_host(choice.name)) return choice.name == "cpu" ? host : reference::make_backend();
   return parse_device(choice.name).first->make_backend(*device_named(choice.name), choice.options);
 }

@@ -8,7 +8,7 @@
 
 namespace plait {
 
-/// Compiled kernels on disk, shared by a user's processes. The cache never fails: whatever goes
+/// Compiled kernels and plans on disk, shared by a user's processes. The cache never fails: whatever goes
 /// wrong is a miss.
 class KernelCache {
  public:
@@ -22,6 +22,8 @@ class KernelCache {
 
   std::optional<std::string> find(const std::string& key) const;
   void store(const std::string& key, std::string_view compiled) const;
+  /// Trimming lists the whole cache, so only one store in 256 pays for it. Keys are hashes.
+  static bool is_trim_due_after(const std::string& key) { return key.starts_with("00"); }
   /// Removes what killed writers left, and the entries used longest ago until the rest fit the
   /// capacity.
   void trim() const;

@@ -47,8 +47,8 @@ struct KernelCompiler {
     if (launch.kernel.empty())
       launch.kernel = text("{}_{}", request.group.schedule, digest(identity).substr(0, 6));
     if (identity.empty()) return {launch, source.load({})};
-    return {launch,
-            source.load(find_or_compile(source, KernelCache::key_of(identity), launch.kernel))};
+    const std::string key = KernelCache::key_of(identity);
+    return {.launch = launch, .code = source.load(find_or_compile(source, key, launch.kernel)), .key = key};
   }
 
   std::string find_or_compile(const KernelSource& source, const std::string& key,
@@ -61,8 +61,7 @@ struct KernelCompiler {
     if (std::optional<std::string> found = cache.find(key)) return *std::move(found);
     std::string compiled = source.compile(nullptr);
     cache.store(key, compiled);
-    // Trimming lists the whole cache, so only one store in 256 pays for it. Keys are hashes.
-    if (key.starts_with("00")) is_trim_due = true;
+    if (KernelCache::is_trim_due_after(key)) is_trim_due = true;
     return compiled;
   }
 

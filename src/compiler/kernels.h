@@ -13,6 +13,8 @@ struct CompiledKernel {
   /// `fallback` and `spans` mean what they do in a Step.
   std::string fallback = {};
   std::vector<Expr> spans = {};
+  /// Where the KernelCache has the compiled form, if the kernel has one.
+  std::string key = {};
 };
 
 /// Gives one kernel for each request. Equal requests, such as those of repeated layers, share

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "compiler/kernels.h"
+#include "compiler/plan_cache.h"
 #include "compiler/planner.h"
 #include "graph/assumptions.h"
 #include "graph/pending.h"
@@ -43,8 +44,9 @@ std::string fallback_of(const HostStep& step) {
 /// One trip from a graph to an executable.
 class Compilation {
  public:
-  Compilation(const Backend& backend, int threads, CompileOptions options)
-      : backend_(backend), threads_(threads), options_(std::move(options)) {}
+  /// All that is compiled and folded is recorded in `entry`, unless that is null.
+  Compilation(const Backend& backend, int threads, CompileOptions options, PlanCacheEntry* entry)
+      : backend_(backend), threads_(threads), options_(std::move(options)), entry_(entry) {}
 
   std::unique_ptr<Executable> run(const Function& traced, const std::vector<Guard>& guards) {
     dump_.graph("traced", traced);
@@ -69,6 +71,7 @@ class Compilation {
     const auto add_all = [&](const Passes& more) { passes = joined(std::move(passes), more); };
     const BackendPasses own = backend_.passes();
 
+    add_all(own.precision);
     add_all(own.libraries);
     add("expose_host_steps", expose_host_steps, claims());
     add("lower_types", lower_types, std::ref(strings_));
@@ -101,7 +104,11 @@ class Compilation {
       add("expand_quantized_weights", expand_quantized_weights, std::ref(expanded_weights_));
       add("simplify", simplify);
       const auto compile = [this](const Function& work) { return compile_folding_plan(work); };
-      add("fold_constants", fold_constants, compile, threads_, backend_.device());
+      const auto fold = [this](const Folding& folding) {
+        return entry_ != nullptr ? entry_->record_and_run(folding, threads_)
+                                 : run_folding(folding, threads_, backend_.device());
+      };
+      add("fold_constants", fold_constants, FoldingSteps{compile, fold}, backend_.device());
     }
     add_all(own.before_fusion);
     if (own.scatters_in_place) {
@@ -120,7 +127,8 @@ class Compilation {
   /// is for, since the CPU's kernels compile far sooner than a GPU's.
   std::unique_ptr<Executable> compile_folding_plan(const Function& work) {
     if (backend_.device() != nullptr || backend_.is_for_export()) {
-      return Compilation(*backend_for({"cpu"}), threads_, options_).compile_folding_plan(work);
+      return Compilation(*backend_for({"cpu"}), threads_, options_, nullptr)
+          .compile_folding_plan(work);
     }
     const Passes passes{{"folding.decompose", decompose, kept_whole()},
                         {"folding.simplify", simplify},
@@ -166,16 +174,20 @@ class Compilation {
   }
 
   std::unique_ptr<Executable> build(Draft draft, std::string_view name) {
+    // A nested plan may release the weights.
+    std::vector<Array> constants = map_each(draft.constants, holding_its_node);
     const Dump::Clock::time_point start = Dump::Clock::now();
     std::vector<CompiledKernel> kernels =
         compile_kernels(draft.requests, backend_, threads_, dump_);
     dump_.timing("compile_kernels", start);
     auto kernel = kernels.begin();
     std::vector<StepCode> code;
+    std::vector<std::string> keys;
     for (Step& step : draft.plan.steps) {
       const std::vector<NestedFunction>& nested = draft.nested[code.size()];
       code.push_back(
           {{}, map_each(nested, [&](const NestedFunction& body) { return compile_nested(body); })});
+      keys.push_back(step.host ? "" : std::move(kernel->key));
       if (step.host) {
         if (backend_.device() != nullptr) step.fallback = fallback_of(*step.host);
         continue;
@@ -185,9 +197,10 @@ class Compilation {
       step.spans = std::move(kernel->spans);
       code.back().kernel = std::move(kernel++->code);
     }
-    auto executable = std::make_unique<Executable>(std::move(draft.plan), std::move(code),
-                                                   std::move(draft.constants), backend_.device(),
-                                                   backend_.records_launches());
+    auto executable =
+        std::make_unique<Executable>(std::move(draft.plan), std::move(code), std::move(constants),
+                                     backend_.device(), backend_.records_launches());
+    if (entry_ != nullptr) entry_->record(*executable, draft.constants, keys);
     if (dump_.is_enabled()) dump_.numbered(name, describe_steps(*executable));
     return executable;
   }
@@ -195,7 +208,7 @@ class Compilation {
   std::shared_ptr<const Executable> compile_nested(const NestedFunction& body) const {
     const auto compile = [&](const Function& function, bool folds_constants) {
       const CompileOptions options{options_.requirements, body.donations, folds_constants};
-      return Compilation(backend_, threads_, options).run(function, {});
+      return Compilation(backend_, threads_, options, entry_).run(function, {});
     };
     try {
       if (options_.folds_constants) return compile(body.function, true);
@@ -208,6 +221,7 @@ class Compilation {
   const Backend& backend_;
   const int threads_;
   const CompileOptions options_;
+  PlanCacheEntry* const entry_;
   Dump dump_;
   /// The string constants whose addresses `lower_types` has put in the graph.
   std::vector<Array> strings_;
@@ -224,12 +238,19 @@ std::unique_ptr<Executable> Pipeline::compile(const Function& traced,
   const NoAutoEvalScope allowed;
   // The guards are complete, so a pass must do with what the algebra can prove.
   const NoAssumptionsScope no_assumptions;
-  std::unique_ptr<Executable> executable;
+  // A dump shows the passes at work.
+  std::optional<PlanCacheEntry> entry =
+      Dump::is_requested() ? std::nullopt
+                           : PlanCacheEntry::of(traced, guards, options, *backend_, threads_);
+  std::unique_ptr<Executable> executable = entry ? entry->load(*backend_, threads_) : nullptr;
+  if (executable) return executable;
   try {
-    executable = Compilation(*backend_, threads_, options).run(traced, guards);
+    executable =
+        Compilation(*backend_, threads_, options, entry ? &*entry : nullptr).run(traced, guards);
   } catch (const NeedsExample&) {
     throw Error("internal error: a pass asked a question about sizes that needs a guard");
   }
+  if (entry) entry->store();
   if (device() != nullptr) fallbacks_.report(*executable);
   return executable;
 }

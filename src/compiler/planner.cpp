@@ -63,14 +63,6 @@ int symbols_in(const Function& function) {
   return found;
 }
 
-/// A later program finds a folded value by its node.
-Array holding_its_node(const Tensor& weight) {
-  Array array = stored_array_of(weight);
-  array.memory =
-      Memory(std::make_shared<std::pair<Memory, Tensor>>(array.memory, weight), array.data());
-  return array;
-}
-
 class Planner {
  public:
   Planner(const Function& fused, const std::vector<Donation>& donations,
@@ -108,7 +100,7 @@ class Planner {
       add_host_step(node);
     } else if (node.as<Constant>() != nullptr) {
       add_buffer(node.result(), PlanBuffer::Role::Constant, count(draft_.constants));
-      draft_.constants.push_back(holding_its_node(node.result()));
+      draft_.constants.push_back(node.result());
     }
   }
 

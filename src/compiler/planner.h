@@ -19,7 +19,7 @@ struct Draft {
   std::vector<kernel::Request> requests;
   /// For each step, the functions nested in it.
   std::vector<std::vector<NestedFunction>> nested;
-  std::vector<Array> constants;
+  Tensors constants;
 };
 
 /// Gives each value of a fused graph a buffer, and each of its nodes a step. Values between

@@ -92,8 +92,9 @@ constexpr auto descriptions = std::to_array<Description>({
     {"less_equal", 2, ordered | narrow_floats},
     {"select", 3, bools | numbers | strings | narrow_floats},
     {"call", 0, floats, costly},
+    {"table", 1, integers},
 });
-static_assert(descriptions.size() == static_cast<size_t>(MapOp::Call) + 1);
+static_assert(descriptions.size() == static_cast<size_t>(MapOp::Table) + 1);
 
 const Description& describe(MapOp op) { return descriptions[static_cast<size_t>(op)]; }
 

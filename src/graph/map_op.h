@@ -77,6 +77,8 @@ enum class MapOp : uint8_t {
   Select,
   /// A registered scalar function, of any number of operands.
   Call,
+  /// A function of one byte, given by its 256 values. It is no primitive: only a pass makes it.
+  Table,
 };
 
 int arity(MapOp op);

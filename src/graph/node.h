@@ -51,6 +51,8 @@ struct Weight {
   /// The host's copy of an array on a device, once something has read it.
   Array host_copy = {};
   std::shared_ptr<KvStorage> kv_storage = nullptr;
+  /// Empty until `digest_of` has been asked for it.
+  std::string digest = {};
 };
 
 struct Input {
@@ -78,7 +80,7 @@ struct Iota {
 /// An elementwise operation. All inputs have the result's shape.
 struct Map {
   MapOp op;
-  /// The name that a Call is registered under.
+  /// The name that a Call is registered under, or the values of a Table.
   std::string function = {};
 };
 
@@ -108,7 +110,7 @@ struct PackedLayout {
     None,
     /// Numbers, in any type that converts to the accumulator's.
     Values,
-    /// Bytes, of which an integer dot product multiplies a whole group at once.
+    /// Bytes or bfloat16, of which a dot product multiplies a whole group at once.
     DotProducts,
     /// Codes for (code - zero_point) * scale, one to a byte.
     ByteCodes,

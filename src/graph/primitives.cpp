@@ -9,6 +9,8 @@
 #include "graph/known_values.h"
 #include "graph/pending.h"
 #include "graph/reading.h"
+#include "platform/concurrency.h"
+#include "platform/input_file.h"
 
 namespace plait {
 namespace {
@@ -226,6 +228,21 @@ const Array& stored_array_of(const Tensor& tensor) {
     fail<ArgumentError>("the elements of this {} have not been computed", type_of(tensor));
   }
   return stored->weight->array;
+}
+
+std::string digest_of(const Tensor& tensor) {
+  static std::mutex mutex;
+  Weight& weight = *as<Constant>(tensor)->weight;
+  const auto remembered = [&](const std::string& found) {
+    const ForkGuard guard(ForkGuard::Kind::Section);
+    const std::scoped_lock lock(mutex);
+    if (weight.digest.empty()) weight.digest = found;
+    return weight.digest;
+  };
+  if (std::string known = remembered(""); !known.empty()) return known;
+  const Array& array = weight.array;
+  const bool is_readable = array.memory && array.device == nullptr && array.dtype != DType::String;
+  return remembered(is_readable ? digest(as_text(array.bytes())) : text("#{}", weight.serial));
 }
 
 const Array& array_of(const Tensor& tensor) {

@@ -73,6 +73,9 @@ bool is_library_call(const Node& node);
 const Array& stored_array_of(const Tensor& tensor);
 /// The elements of a Constant in the host's memory.
 const Array& array_of(const Tensor& tensor);
+/// A digest of the elements of a Constant, which is computed once. Elements that are not in the
+/// host's memory at that time go by their weight's serial.
+std::string digest_of(const Tensor& tensor);
 
 /// Gives the Reindex that makes `tensor`, if it never falls back on its second input.
 const Reindex* as_view(const Tensor& tensor);

@@ -9,18 +9,19 @@
 namespace plait {
 namespace {
 
-std::string constant_text(const Weight& weight) {
+std::string constant_text(const Node& node, const WeightNames& weight_names) {
+  const Weight& weight = *node.as<Constant>()->weight;
   const Array& array = weight.array;
   if (array.size() > known_values_limit || array.dtype == DType::String) {
-    return text("weight {}", weight.serial);
+    return weight_names ? weight_names(node.result()) : text("weight {}", weight.serial);
   }
   return join(map_each(sequence(0, static_cast<int>(array.size())),
                        [&](int position) { return array.at(position); }));
 }
 
-std::string nested_text(const Function& function) {
+std::string indented_text(const Function& function, const WeightNames& weight_names) {
   std::string nested = "\n";
-  for (const char letter : print(function, false)) {
+  for (const char letter : print(function, false, weight_names)) {
     if (nested.back() == '\n') nested += "    ";
     nested += letter;
   }
@@ -47,14 +48,17 @@ std::string scatter_text(const Scatter& scatter) {
                                     : text("{} if {} >= 0", place, join(scatter.conditions));
 }
 
-std::string attribute_text(const Operation& operation) {
+std::string attribute_text(const Node& node, const WeightNames& weight_names) {
+  const auto nested_text = [&](const Function& inner) { return indented_text(inner, weight_names); };
   return std::visit(
       Overloaded{
           [](const Input& input) { return quote(input.name); },
-          [](const Constant& constant) { return constant_text(*constant.weight); },
+          [&](const Constant&) { return constant_text(node, weight_names); },
           [](const Literal& literal) { return join(literal.values); },
           [](const Iota& iota) { return to_string(iota.value); },
-          [](const Map& map) { return map.op == MapOp::Call ? quote(map.function) : ""; },
+          [](const Map& map) { 
+ if (map.op == MapOp::Table) return digest(map.function);
+ return map.op == MapOp::Call ? quote(map.function) : ""; },
           [](const Reindex& view) {
             if (view.conditions.empty()) return join(view.indices);
             return text("{} if {} >= 0", join(view.indices), join(view.conditions));
@@ -74,21 +78,21 @@ std::string attribute_text(const Operation& operation) {
           [](const Scatter& scatter) { return scatter_text(scatter); },
           [](const Sort& sort) { return std::string(sort.descending ? "descending" : ""); },
           [](const Extern& call) { return extern_text(call); },
-          [](const Branch& branch) { return join(map_each(branch.cases, nested_text), ""); },
-          [](const While& loop) {
+          [&](const Branch& branch) { return join(map_each(branch.cases, nested_text), ""); },
+          [&](const While& loop) {
             return text("carries {}{}{}{}{}", loop.carried,
                         loop.bound ? text(", at most {} rounds", *loop.bound) : "",
                         loop.batch_axes ? text(", batch axes {}", join(*loop.batch_axes)) : "",
                         nested_text(loop.condition), nested_text(loop.body));
           },
           [](const Bind& bind) { return text("symbol {}", bind.symbol); },
-          [](const Composite& composite) {
+          [&](const Composite& composite) {
             return composite.attributes.printed() +
                    join(map_each(composite.parts, nested_text), "");
           },
-          [](const Group& group) { return join(group.row_axes) + nested_text(group.body); },
+          [&](const Group& group) { return join(group.row_axes) + nested_text(group.body); },
       },
-      operation);
+      node.operation);
 }
 
 }  // namespace
@@ -118,13 +122,13 @@ std::string operation_name(const Node& node) {
   return op ? text("{}_{}", kind, *op) : kind;
 }
 
-std::string describe(const Node& node) {
-  const std::string attributes = attribute_text(node.operation);
+std::string describe(const Node& node, const WeightNames& weight_names) {
+  const std::string attributes = attribute_text(node, weight_names);
   return text("{} = {}{}", join(node.types), operation_name(node),
               attributes.empty() ? "" : "{" + attributes + "}");
 }
 
-std::string print(const Function& function, bool with_origins) {
+std::string print(const Function& function, bool with_origins, const WeightNames& weight_names) {
   TensorMap<std::string> names;
   const auto list = [&](const Tensors& tensors) {
     return join(map_each(tensors, [&](const Tensor& tensor) { return names.at(tensor); }));
@@ -133,7 +137,7 @@ std::string print(const Function& function, bool with_origins) {
   for (const Node* node : topological_order(joined(function.inputs, function.outputs))) {
     const Tensors results = node->results();
     for (const Tensor& result : results) names.emplace(result, text("%{}", names.size()));
-    lines += text("{}: {}", list(results), describe(*node));
+    lines += text("{}: {}", list(results), describe(*node, weight_names));
     if (!node->inputs.empty()) lines += text("({})", list(node->inputs));
     if (with_origins && !node->origin.empty()) lines += "  // " + quote(node->origin);
     lines += '\n';

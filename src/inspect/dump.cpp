@@ -7,6 +7,8 @@
 
 namespace plait {
 
+bool Dump::is_requested() { return !environment_variable("PLAIT_DUMP").value_or("").empty(); }
+
 Dump::Dump() {
   const std::string root = environment_variable("PLAIT_DUMP").value_or("");
   if (root.empty()) return;

@@ -14,6 +14,8 @@ class Dump {
  public:
   using Clock = std::chrono::steady_clock;
 
+  static bool is_requested();
+
   Dump();
 
   bool is_enabled() const { return folder_.has_value(); }

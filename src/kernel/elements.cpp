@@ -91,7 +91,7 @@ Value extreme(Value left, Value right, Value (*is_beyond)(Value, Value)) {
   if (bound.opcode == Opcode::Constant && std::abs(std::bit_cast<double>(bound.immediate)) > 0) {
     return select(is_beyond(right, left), right, left);
   }
-  return select(is_beyond(left, right) | is_nan(left), left, right);
+  return select(is_nan(left), left, select(is_beyond(left, right), left, right));
 }
 
 /// The power is found by squaring, for as long as any lane has bits of its exponent left. A

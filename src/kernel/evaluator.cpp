@@ -219,6 +219,9 @@ Value Evaluator::compute(const Node& node, const Indices& indices) {
     const auto operand = [&](const Tensor& tensor) { return remember(tensor, indices); };
     const Values operands = map_each(node.inputs, operand);
     if (map->op == MapOp::Call) return call_registered(*map, operands, dtype);
+    if (map->op == MapOp::Table) {
+      return builder_.pure(Opcode::Table, operands[0].type(), operands, 0, map->function);
+    }
     return apply_map(map->op, operands, dtype);
   }
   if (node.as<Literal>() != nullptr) return pick_literal(node, indices);

@@ -14,7 +14,7 @@ constexpr auto opcode_names = std::to_array<std::string_view>({
     "distance",   "first_task", "end_task",     "thread",       "block",
     "repetition", "shared",     "add",          "subtract",     "multiply",
     "divide",     "remainder",  "multiply_add", "dot_product",  "matrix_product",
-    "apply_sign", "lookup",     "negate",       "abs",          "floor",
+    "apply_sign", "lookup", "table",   "negate",       "abs",          "floor",
     "ceil",       "trunc",      "round",        "sqrt",         "and",
     "or",         "xor",        "shift_left",   "shift_right",  "equal",
     "less",       "less_equal", "select",       "convert",      "bitcast",
@@ -30,6 +30,7 @@ std::string immediate_text(const Instruction& instruction) {
     return text(" {}", std::bit_cast<double>(instruction.immediate));
   }
   if (instruction.opcode == Opcode::Call) return " " + instruction.name;
+  if (instruction.opcode == Opcode::Table) return " " + digest(instruction.name);
   const bool has_number = instruction.immediate != 0 || instruction.opcode <= Opcode::Buffer;
   return has_number ? " " + std::to_string(instruction.immediate) : "";
 }

@@ -44,7 +44,8 @@ enum class Opcode : uint8_t {
   /// The multiplication and the addition are fused where the target has FMA.
   MultiplyAdd,
   /// [sums, left, right] Adds the products of two or four adjacent narrow lanes to each sum. If the
-  /// sums are int16, the two products must add up to what that can hold.
+  /// sums are int16, the two products must add up to what that can hold. If they are float32,
+  /// the lanes hold the bits of bfloat16, and subnormal numbers may count as zero.
   DotProduct,
   /// [sums, left, right] In each 16 bytes, adds the product of the 2 by 8 int8 on the left with the
   /// transpose of those on the right to 2 by 2 sums.
@@ -53,6 +54,8 @@ enum class Opcode : uint8_t {
   ApplySign,
   /// [table, positions] Looks bytes below 16 up in the table, which repeats every 16 lanes.
   Lookup,
+  /// [bytes] Looks each byte up in the 256 that `name` holds.
+  Table,
   Negate,
   Abs,
   Floor,

@@ -100,8 +100,25 @@ struct ProductLayout {
 /// Whether `node` is a contraction whose right operand can be packed once and for all.
 bool has_fixed_right_operand(const Node& node, const TensorSet& fixed);
 
+/// Pads the channels of a quantised convolution, such as an image's three, to whole dot products.
+Function pad_quantized_channels(const Function& function);
+
+/// Computes an elementwise operation on one element.
+using ScalarMap = std::function<Scalar(MapOp, std::span<const Scalar> operands, DType result)>;
+
+/// Replaces each long chain of maps from one byte to another, such as an activation between two
+/// quantisations, by a table.
+Function tabulate_bytes(const Function& function, const ScalarMap& apply);
+
 /// Multiplies the codes of quantised operands as integers, with the right one packed.
 Function use_integer_products(const Function& function, const ProductLayout& layout);
+
+/// Rounds the operands of float32 contractions to bfloat16, where `use_bfloat16_products` gains by it.
+Function round_products(const Function& function);
+
+/// Gives contractions of bfloat16 values their operands in that type, for dot products of pairs, and
+/// packs a constant right one so.
+Function use_bfloat16_products(const Function& function, const ProductLayout& layout);
 
 /// Packs quantised and half-precision weights as they are, for the kernel to decode. A
 /// contraction whose `panel_width` is 0 is left alone.

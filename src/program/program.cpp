@@ -113,6 +113,7 @@ DeviceChoice Program::choose_device(const std::optional<DeviceChoice>& scope,
   DeviceChoice choice = scope.value_or(DeviceChoice());
   choice.options.strict |= own.strict;
   choice.options.allow_tf32 |= own.allow_tf32;
+  choice.options.allow_bfloat16 |= own.allow_bfloat16;
   choice.options.cuda_graphs &= own.cuda_graphs;
   choice.options.native_random |= own.native_random;
   if (own.allow_tf32_in_convolutions) {

@@ -160,6 +160,20 @@ TEST(Instructions, OfAnIntegerProductAreDotProductsThatDoNotSaturate) {
       12 * 4);
 }
 
+TEST(Instructions, OfABFloat16ProductAreDotProductsWhereThoseAreFaster) {
+  const auto multiply = [](const Tensor& x) {
+    return matmul(x, weights(DType::BFloat16, {256, 256}));
+  };
+  const auto dot_products = [&](const std::string& name, bool is_amd) {
+    const cpu::Target target = cpu::native_target(
+        "x86_64-linux-gnu", name, {{"avx512f", true}, {"avx512bf16", true}, {"sse4a", is_amd}});
+    return matches(assembly_for(target, {DType::BFloat16, {rows, 256}}, multiply),
+                   "vdpbf16ps.*%zmm");
+  };
+  EXPECT_GE(dot_products("znver4", true), 16 * 4);
+  EXPECT_EQ(dot_products("sapphirerapids", false), 0);
+}
+
 TEST(Targets, UseNothingThatOnlyTheNameOfAnArmProcessorImplies) {
   const auto uses = [](const cpu::Target& target, const std::string& pattern) {
     const auto mixed = [](const Tensor& x) { return (x * x) ^ x ^ (x + x); };

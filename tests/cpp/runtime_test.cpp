@@ -1,4 +1,5 @@
 #include <cfenv>
+#include <latch>
 #include <thread>
 
 #include "ops/core/core.h"
@@ -35,6 +36,30 @@ TEST(ThreadPool, RunsEachTaskOnceForEachOfSeveralCallers) {
   };
   const std::array callers{std::jthread(call_often), std::jthread(call_often),
                            std::jthread(call_often)};
+}
+
+TEST(ThreadPool, RunsEachTaskOnceOnSeveralGroupsOfThreads) {
+  for (const int threads : {27, 9, 16, 2, 27}) {
+    std::vector<int> runs(1000);
+    parallel_for(count(runs), 3, threads, [&](int64_t begin, int64_t end, int thread) {
+      EXPECT_LT(thread, threads);
+      for (int64_t task = begin; task < end; ++task) ++runs[task];
+    });
+    EXPECT_EQ(runs, std::vector<int>(runs.size(), 1));
+  }
+}
+
+TEST(ThreadPool, GivesAWorkerToEachOfTwoCallersAtOnce) {
+  // No task ends until all four have begun, which takes two threads for each caller.
+  std::latch all_begun(4);
+  const auto call = [&] {
+    parallel_for(2, 1, 8, [&](int64_t begin, int64_t end, int /*thread*/) {
+      EXPECT_EQ(end - begin, 1);
+      all_begun.count_down(end - begin);
+      all_begun.wait();
+    });
+  };
+  const std::array callers{std::jthread(call), std::jthread(call)};
 }
 
 TEST(ThreadPool, PassesOnAFailureAndStaysUsable) {
@@ -84,12 +109,14 @@ TEST(Prepare, SharesPackedWeightsWhileSomeProgramHasThem) {
   const auto prepared = [&] {
     const Function graph =
         trace(matrix, [&](const Tensors& x) { return Tensors{matmul(x[0], exp(weights))}; });
+    const auto run_work = [](const Folding& folding) { return run_folding(folding, 1, nullptr); };
     const auto compile_work = [&](const Function& work) {
       ++prepare_plans;
       return Pipeline(DeviceChoice{"cpu"}, 1).compile(work, {}, {.folds_constants = false});
     };
     return Pipeline(DeviceChoice{"cpu"}, 1)
-        .compile(fold_constants(graph, compile_work, 1, nullptr), {}, {.folds_constants = false});
+        .compile(fold_constants(graph, {compile_work, run_work}, nullptr), {},
+                 {.folds_constants = false});
   };
   auto first = prepared();
   EXPECT_TRUE(agree(prepared()->run(inputs, {5}, {})[0], first->run(inputs, {5}, {})[0], 0));

@@ -9,6 +9,7 @@
 #include "passes/passes.h"
 #include "plait/activations.h"
 #include "plait/convolution.h"
+#include "plait/creation.h"
 #include "support.h"
 
 // Sizes large enough to cross the schedules' block boundaries, which random graphs stay below.
@@ -52,6 +53,54 @@ TEST(Contraction, ReadsTheOperandOfAFewRowsInEitherOrder) {
       {{1, 1, 1}, {2, 0, 9}, {3, 67, 17}, {4, 4101, 33}, {1, 261, 2051}, {5, 9, 9}});
   check_on_every_target(types(DType::Float64, 2), definition, {{2, 67, 17}});
   check_on_every_target(types(DType::Float16, 3), definition, {{3, 67, 17}}, 1e-3);
+}
+
+TEST(Contraction, MultipliesPairsOfBFloat16HoweverTheyLie) {
+  constexpr DType half = DType::BFloat16;
+  const Tensor weights = constant(random_values(half, {202, 35}, 0));
+  const Tensor filters = constant(random_values(half, {9, 6, 3, 3}, 1));
+  const Definition definition = [&](const Tensors& x) {
+    const auto wide = [](const Tensor& narrow) { return cast(narrow, DType::Float32); };
+    return Tensors{matmul(wide(x[0]), wide(weights)),
+                   matmul(x[0], x[1]),
+                   matmul(x[0], swapaxes(x[2], 0, 1)),
+                   matmul(swapaxes(x[1], 0, 1), x[1]),
+                   matmul(x[0], narrow(x[1], 1, 0, 1)),
+                   conv2d(x[3], filters, {}, {.padding = {.before = {1}}})};
+  };
+  const std::vector<TensorType> types{
+      {half, {rows, 202}}, {half, {202, depth}}, {half, {depth, 202}}, {half, {1, 6, 5, depth}}};
+  // Where the host lacks the instruction, it is spelled out.
+  cpu::Target target = with_tiny_caches(cpu::host_target());
+  target.has_bfloat16_dot_product = true;
+  CompiledFunction function = compile(types, definition, target);
+  for (const Sizes& symbols : {Sizes{1, 1}, Sizes{9, 17}, Sizes{53, 67}}) {
+    const auto inputs = map_each(sequence(0, 4), [&](int n) {
+      return random_values(half, evaluate(types[n].shape, symbols), n);
+    });
+    expect_matches_reference(function, types, definition, inputs, 1e-2);
+  }
+}
+
+TEST(Contraction, RoundsFloat32ToBFloat16OnlyOnRequest) {
+  const TensorType type{DType::Float32, {16, 16}};
+  const GraphBuilder build = [](Tracer& tracer) {
+    return Tensors{matmul(tracer.inputs()[0], eye(16, 16, 0, DType::Float32) + tracer.inputs()[1])};
+  };
+  Array zero = Array::uninitialized(DType::Float32, {});
+  Scalar::from_real(0, DType::Float32).store(zero.data(), 0);
+  const std::vector<Array> inputs{random_floats({16, 16}, 0), zero};
+  const Scalar first = inputs[0].at(0);
+  for (const bool has_instruction : {false, true}) {
+    for (const bool is_allowed : {false, true}) {
+      cpu::Target target = cpu::host_target();
+      target.has_bfloat16_dot_product = has_instruction;
+      CompiledFunction function(signature_of({type, zero.type()}), build,
+                                cpu::make_backend(target, is_allowed), 1);
+      EXPECT_EQ(function(inputs)[0].at(0).real(),
+                (has_instruction && is_allowed ? first.cast(DType::BFloat16) : first).real());
+    }
+  }
 }
 
 TEST(Contraction, PacksALeftOperandThatIsTransposedOrPadded) {
@@ -104,6 +153,34 @@ TEST(Attention, BackwardRunsOverSeveralBlocksOfKeysAndQueries) {
     check_on_every_target(types, backward, {{1, 1, 1}, {2, 0, 3}, {67, 53, 18}},
                           is_half(dtype) ? 1e-2 : 1e-5);
     if (!is_exhaustive()) break;
+  }
+}
+
+TEST(Attention, BackwardDividesALongHeadAndKeepsItsBits) {
+  const Definition forward = [](const Tensors& x) {
+    const auto causal = [](const Tensor& products, const Tensors& /*extras*/) {
+      const Shape& shape = shape_of(products);
+      return where(positions(shape, 2) <= positions(shape, 1), products,
+                   scalar_like(products, -INFINITY));
+    };
+    return Tensors{attention({x[0], x[1], x[2], {}}, causal, UndefinedRow::ZeroIfMasked)};
+  };
+  const std::vector<TensorType> types{{DType::Float32, {1, rows, 7}},
+                                      {DType::Float32, {1, 7, depth}},
+                                      {DType::Float32, {1, depth, 9}},
+                                      {DType::Float32, {1, rows, 9}}};
+  const Definition backward = [&](const Tensors& x) {
+    return pull_back(trace(part(types, 0, 3), forward), part(x, 0, 3), {x[3]}, {true, true, true});
+  };
+  CompiledFunction alone = compile(types, backward, cpu::host_target(), 1);
+  CompiledFunction shared = compile(types, backward, cpu::host_target(), 3);
+  for (const Sizes& symbols : {Sizes{300, 300}, Sizes{5, 200}, Sizes{210, 100}}) {
+    const auto inputs = map_each(
+        sequence(0, 4), [&](int n) { return random_floats(evaluate(types[n].shape, symbols), n); });
+    expect_matches_reference(shared, types, backward, inputs, 1e-5);
+    const std::vector<Array> expected = alone(inputs);
+    const std::vector<Array> found = shared(inputs);
+    for (int n = 0; n < 3; ++n) EXPECT_TRUE(agree(found[n], expected[n], 0));
   }
 }
 

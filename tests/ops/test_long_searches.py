@@ -59,10 +59,31 @@ def test_the_few_best_of_a_short_axis(dtype, largest):
 @pytest.mark.parametrize("name", ["argmax", "argmin"])
 def test_a_long_search_takes_the_first_nan_or_tie_wherever_blocks_end(name):
     search = pl.jit(lambda x: getattr(pl, name)(x, axis=1))
-    for length in (8200, 1, 511, 512, 513, 1030):
-        places = np.minimum([0, 511, 512, length - 512, length - 2, length], length - 1).clip(0)
+    for length in (8200, 1, 2047, 2048, 2049, 4100):
+        places = np.minimum([0, 2047, 2048, length - 2048, length - 2, length], length - 1).clip(0)
         x = np.zeros((2, len(places), length), np.float32)
         for row, place in enumerate(places):
             x[0, row, place:] = 1 if name == "argmax" else -1
             x[1, row, [place, -1]] = np.nan
         np.testing.assert_array_equal(search(x.reshape(-1, length)), [*places, *places])
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("dtype", ["i4", "u4", "i8", "u8", "f4", "f8"])
+def test_sorted_values_have_the_bits_that_a_stable_order_gives(dtype, descending):
+    sort = pl.jit(lambda x: pl.sort(x, axis=0, descending=descending))
+    for length in (64, 0, 1, 257, 5000):
+        x = with_ties((2, length), dtype)
+        expected = np.take_along_axis(x, stable_order(x, descending), -1)
+        assert np.asarray(sort(x.T)).T.tobytes() == expected.tobytes()
+    assert "plait.sort" in sort.explain(x.T)
+
+
+@pytest.mark.parametrize("share", [0, 0.03, 0.5, 1])
+def test_nonzero_of_a_long_mask(share):
+    find = pl.jit(lambda mask: pl.nonzero(mask)[0])
+    for length in (64, 0, 3, 67, 1001):
+        mask = np.random.default_rng(length).random(length) < share
+        # Any byte but 0 is true in NumPy's bools.
+        given = (mask * np.uint8(128)).view(bool)
+        np.testing.assert_array_equal(find(given), np.nonzero(mask)[0])

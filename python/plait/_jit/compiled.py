@@ -124,9 +124,12 @@ class Compiled(Generic[Result]):
         allow_tf32: bool = False,
         cuda_graphs: bool = True,
         native_random: bool = False,
+        allow_bfloat16: bool = False,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        options = _core._DeviceOptions(strict, allow_tf32, cuda_graphs, native_random)
+        options = _core._DeviceOptions(
+            strict, allow_tf32, cuda_graphs, native_random, allow_bfloat16=allow_bfloat16
+        )
         self._program = _core._Program(device, threads, options, False, _CAPACITY)
         self._patterns: dict[tuple[Any, ...], weakref.ref[_Pattern]] = {}
         # The guards, the key and the turn with which the extension serves a call by itself.
@@ -327,6 +330,7 @@ def jit(
     allow_tf32: bool = False,
     cuda_graphs: bool = True,
     native_random: bool = False,
+    allow_bfloat16: bool = False,
 ) -> Compiled[Result]:
     """Compiles a function of tensors, in any nesting of lists, tuples and dicts, when it is called.
 
@@ -334,7 +338,7 @@ def jit(
     and a float argument is an input from the start. Where Python itself needs such a value, the
     program is tied to it. The function may read the tensors around it and update them in place.
 
-    `device` defaults to that of `use_device`, which also explains the last four keywords, or
+    `device` defaults to that of `use_device`, which also explains the last five keywords, or
     else to a GPU that holds any of the function's tensors, or else to the CPU. `threads` defaults
     to PLAIT_THREADS, or else to every core that the process may use.
     """
@@ -348,4 +352,5 @@ def jit(
         allow_tf32=allow_tf32,
         cuda_graphs=cuda_graphs,
         native_random=native_random,
+        allow_bfloat16=allow_bfloat16,
     )

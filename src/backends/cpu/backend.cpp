@@ -1,9 +1,11 @@
 #include "backends/cpu/backend.h"
 
 #include "backends/cpu/gemm/microkernel.h"
+#include "backends/cpu/library/searches.h"
 #include "backends/cpu/llvm/machine_code.h"
 #include "backends/cpu/schedules.h"
 #include "backends/cpu/whole_loops/loop_nest.h"
+#include "backends/reference/backend.h"
 #include "base/text.h"
 #include "graph/winograd_transform.h"
 #include "ops/attention/attention.h"
@@ -100,8 +102,10 @@ std::optional<ReductionBlocks> reduction_blocks(int64_t results, bool reduces_la
 
 class CpuBackend : public Backend {
  public:
-  CpuBackend(Target target, bool is_for_export)
-      : target_(std::move(target)), is_for_export_(is_for_export) {}
+  CpuBackend(Target target, bool is_for_export, bool allow_bfloat16)
+      : target_(std::move(target)),
+        is_for_export_(is_for_export),
+        allow_bfloat16_(allow_bfloat16) {}
 
   bool is_for_export() const override { return is_for_export_; }
 
@@ -121,25 +125,40 @@ class CpuBackend : public Backend {
       return panel_width(DType::Float32, product.types[0].shape.back());
     };
     const ProductLayout layout{panel_width, target_.dot_product_type};
-    // An export's runtime has no library of factorisations.
-    const Passes libraries{{"call_factorizations", call_factorizations}};
-    return {.libraries = is_for_export_ ? Passes() : libraries,
-            .convolutions = {{"use_winograd", use_winograd}},
-            .layout_selection = {{"order_axes", order_axes},
-                                 {"split_k", split_k},
-                                 {"simplify", simplify},
-                                 {"split_reductions", split_reductions, reduction_blocks}},
-            .weight_packing = {{"use_integer_products", use_integer_products, layout},
-                               {"pack_codes", pack_codes, float_panel_width},
-                               {"merge_contractions", merge_contractions},
-                               {"pack_weights", pack_weights, layout}},
-            .before_fusion = {{"claim_whole_loops", claim_whole_loops, target_},
-                              {"pack_invariants", pack_invariants, layout}},
-            .scatters_in_place = true};
+    // An export's runtime has neither of these libraries.
+    const Passes libraries{{"call_factorizations", call_factorizations},
+                           {"call_searches", call_searches}};
+    BackendPasses passes{
+        .libraries = is_for_export_ ? Passes() : libraries,
+        .convolutions = {{"use_winograd", use_winograd},
+                         {"pad_quantized_channels", pad_quantized_channels}},
+        .layout_selection = {{"order_axes", order_axes},
+                             {"split_k", split_k},
+                             {"simplify", simplify},
+                             {"split_reductions", split_reductions, reduction_blocks}},
+        .weight_packing = {{"use_integer_products", use_integer_products, layout},
+                           {"pack_codes", pack_codes, float_panel_width},
+                           {"merge_contractions", merge_contractions},
+                           {"pack_weights", pack_weights, layout}},
+        .before_fusion = {{"tabulate_bytes", tabulate_bytes, reference::apply_map},
+                          {"claim_whole_loops", claim_whole_loops, target_},
+                          {"pack_invariants", pack_invariants, layout}},
+        .scatters_in_place = true};
+    if (!target_.has_bfloat16_dot_product) return passes;
+    passes.weight_packing = joined(Passes{{"use_bfloat16_products", use_bfloat16_products, layout}},
+                                   passes.weight_packing);
+    if (allow_bfloat16_) passes.precision = {{"round_products", round_products}};
+    return passes;
   }
 
   /// Other cores, and the steps' other operands, have a claim on the cache too.
   int64_t row_tile_bytes() const override { return target_.level3_bytes / 4; }
+
+  std::string identity() const override {
+    return is_for_export_ ? "" : text("{} {}", target_, allow_bfloat16_);
+  }
+
+  LoadedKernel load(const std::string& compiled) const override { return load_object(compiled); }
 
   std::unique_ptr<KernelSource> schedule(const kernel::Request& request) const override {
     if (request.group.schedule == Schedule::Sort)
@@ -151,16 +170,20 @@ class CpuBackend : public Backend {
  private:
   Target target_;
   bool is_for_export_;
+  bool allow_bfloat16_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Backend> make_backend(Target target) {
-  return std::make_shared<CpuBackend>(std::move(target), /*is_for_export=*/false);
+std::shared_ptr<const Backend> make_backend(Target target, bool allow_bfloat16) {
+  // A cached plan calls them without any pass having run.
+  register_search_routines();
+  return std::make_shared<CpuBackend>(std::move(target), /*is_for_export=*/false, allow_bfloat16);
 }
 
 std::shared_ptr<const Backend> make_export_backend(Target target) {
-  return std::make_shared<CpuBackend>(std::move(target), /*is_for_export=*/true);
+  return std::make_shared<CpuBackend>(std::move(target), /*is_for_export=*/true,
+                                      /*allow_bfloat16=*/false);
 }
 
 }  // namespace plait::cpu

@@ -5,7 +5,7 @@
 
 namespace plait::cpu {
 
-std::shared_ptr<const Backend> make_backend(Target target);
+std::shared_ptr<const Backend> make_backend(Target target, bool allow_bfloat16 = false);
 std::shared_ptr<const Backend> make_export_backend(Target target);
 
 }  // namespace plait::cpu

@@ -51,7 +51,16 @@ Target native_target(const std::string& triple, const std::string& processor,
   }
   if (has("dotprod")) target.dot_product_type = DType::Int8;
   target.has_matrix_product = has("dotprod") && has("i8mm");
+  // Only AMD's processors, which SSE4a marks, start as many of these as of FMAs in a cycle.
+  target.has_bfloat16_dot_product = has("avx512bf16") && has("sse4a");
   return target;
+}
+
+std::string to_string(const Target& target) {
+  const auto& [triple, processor, features, bytes, registers, level1, level2, level3, library_bytes,
+               dot_type, has_matrix_product, tuned_for, has_bfloat16] = target;
+  return text("{} {} {} {} {} {} {} {} {} {} {} {} {}", triple, processor, features, bytes, registers, level1, level2,
+              level3, library_bytes, dot_type, has_matrix_product, tuned_for, has_bfloat16);
 }
 
 Target host_target() {

@@ -31,7 +31,12 @@ struct Target {
   bool has_matrix_product = false;
   /// A processor to schedule the instructions for, whose name implies no features.
   std::string tuned_for = {};
+  /// Whether it multiplies pairs of bfloat16 faster than it would the float32 that they widen to.
+  bool has_bfloat16_dot_product = false;
 };
+
+/// The text shows every member.
+std::string to_string(const Target& target);
 
 constexpr const char* vector_math_library = "libmvec.so.1";
 

@@ -2,6 +2,7 @@
 
 #include "graph/known_values.h"
 #include "ops/core/core.h"
+#include "ops/core/searching.h"
 #include "trace/staging.h"
 
 // The named lookups, scatters and masks. Python's brackets are in subscript.cpp.
@@ -150,7 +151,7 @@ Tensor true_positions(const Tensor& mask, const Expr& found) {
                   positions(shape_of(mask), 0));
     return {narrow(slots, 0, 1, found)};
   };
-  return composite("nonzero", {}, {mask}, definition)[0];
+  return composite(std::string(true_positions_name), {}, {mask}, definition)[0];
 }
 
 /// The operands are a tensor, a mask of its shape, and a vector of replacements.

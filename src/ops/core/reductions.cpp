@@ -73,11 +73,11 @@ Tensor search_by_blocks(MapOp op, const Tensor& x, int64_t longest_block) {
 }
 
 Tensor position_of_extreme(MapOp op, const Tensor& x, int64_t axis, std::string_view name) {
-  constexpr int64_t block = 512;
+  constexpr int64_t block = 2048;
   const int along = normalize_axis(axis, rank_of(x), name);
   // This refuses the types that have no order, and an empty axis.
   extreme(op, x, {x, along, true, name}, name);
-  const bool may_be_long = shape_of(x)[along].bounds().high >= 16 * block;
+  const bool may_be_long = shape_of(x)[along].bounds().high >= 4 * block;
   return may_be_long && along == rank_of(x) - 1 && rank_of(x) < maximum_rank
              ? search_by_blocks(op, x, block)
              : sweep_for_extreme(op, x, along);

@@ -162,7 +162,10 @@ Tensor top_positions(const Tensor& x, const Expr& k, int axis, bool largest) {
 }  // namespace
 
 Tensor sort(const Tensor& x, int64_t axis, bool descending) {
-  return take_along_axis(x, argsort(x, axis, descending), axis);
+  const int along = normalize_axis(axis, rank_of(x), "sort");
+  // A backend can tell from this form that only the values are wanted.
+  const Tensor rows = swapaxes(x, along, -1);
+  return swapaxes(take_along_axis(rows, order_of_rows(rows, descending)), along, -1);
 }
 
 Tensor argsort(const Tensor& x, int64_t axis, bool descending) {

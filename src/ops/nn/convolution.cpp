@@ -329,6 +329,10 @@ Tensor convolve_complex(const Convolution& convolve, const Tensor& x, const Tens
 
 }  // namespace
 
+Tensor ops::convolve_with(const Geometry& geometry, const Tensor& x, const Tensor& weight, const TensorType& result) {
+  return solve_for(output_role, {x, weight, zeros_of(result)}, geometry);
+}
+
 Tensor ops::padded_channels_last(const Tensor& x, const Window& window, const Shape& counts) {
   const Tensor moved = moveaxis(x, 1, -1);
   const auto padded = [&](const Tensor& source) {

@@ -63,6 +63,11 @@ Tensor detail::cumulative_logsumexp(const Tensor& x, int64_t axis) {
 }
 
 // Each round doubles the run that an element covers.
+std::tuple<Tensor, Tensor, Tensor> detail::group_equal_rows(const Tensor& matrix) {
+  const ops::DistinctRows rows = ops::distinct_rows(matrix);
+  return {rows.firsts, rows.numbers, rows.counts};
+}
+
 Tensor detail::matmul_by_group(const Tensor& x, const Tensor& weights, const Tensor& groups) {
   return squeeze(grouped_matmul(x, weights, expand_dims(groups, 1), {}, false), 1);
 }

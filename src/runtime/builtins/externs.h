@@ -37,6 +37,11 @@ class FunctionRegistry {
     std::swap(entries_[name], shared);
   }
 
+  bool contains(const std::string& name) {
+    const std::scoped_lock lock(mutex_);
+    return entries_.contains(name);
+  }
+
   std::shared_ptr<const Entry> find(const std::string& name) {
     const std::scoped_lock lock(mutex_);
     const auto found = entries_.find(name);

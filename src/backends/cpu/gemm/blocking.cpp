@@ -57,13 +57,13 @@ BlockSizes streaming_blocks(const Product& product, const Expr& rows, const Expr
 /// Each operand is packed once for each block along the other's side. So blocks are as large as the
 /// cache allows, and give way only while there are too few of them to share out.
 BlockSizes packing_blocks(const Product& product, const Expr& all_rows, const Expr& threads,
-                          const LeftOperand& left) {
+                          const LeftOperand& left, const RightOperand& right) {
   const Target& target = product.target;
   const int64_t element_bytes = byte_width(product.form.accumulator);
   const int64_t deepest = std::min(
       target.level1_bytes / (left.is_packed() ? 32 : 16) / element_bytes, 2 * block_side_limit);
   const int64_t k_block = choose_k_block(product, left.run(), deepest,
-                                         std::max(product.tile.width, product.form.layout.k_group));
+                                         std::max(product.tile.width, right.alignment()));
   const int64_t fitting =
       target.level2_bytes / (left.is_packed() ? 2 : 4) / (k_block * element_bytes);
   // Rows that are read in place take no scratch of their own, so a block can have more of them.
@@ -92,7 +92,7 @@ BlockSizes packing_blocks(const Product& product, const Expr& all_rows, const Ex
 BlockSizes choose_blocks(const Product& product, const Expr& rows, const Expr& threads,
                          const LeftOperand& left, const RightOperand& right) {
   return streams_weights(left, right) ? streaming_blocks(product, rows, threads, left, right)
-                                      : packing_blocks(product, rows, threads, left);
+                                      : packing_blocks(product, rows, threads, left, right);
 }
 
 }  // namespace plait::cpu

@@ -214,7 +214,8 @@ class ContractionWriter : KernelWriter {
       return TileSums(Values(tile.height, builder_.splat(0, type_)));
     });
     // Unrolling repays its time to compile only in the tiles that do nearly all the work.
-    const bool is_unrolled = tile.height * count(panels) >= product_.tile.rows / 2;
+    const bool is_unrolled =
+        tile.height * count(panels) >= product_.tile.rows / (is_image() ? 1 : 2);
     const int pass = is_unrolled ? product_.k_per_pass() : product_.k_at_once;
     const bool is_whole = modulo(left_.run(), pass) == 0;
     const bool prefetches = streams_weights(left_, right_) && panels.size() == 1;

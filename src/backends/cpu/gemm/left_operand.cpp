@@ -4,6 +4,7 @@
 
 #include "graph/primitives.h"
 #include "graph/rows.h"
+#include "kernel/elements.h"
 
 namespace plait::cpu {
 namespace {
@@ -89,7 +90,7 @@ int64_t LeftOperand::strip_stride() const {
 void LeftOperand::reserve(const BlockSizes& sizes, KernelWriter& writer) {
   sizes_ = sizes;
   Builder& builder = product_.builder;
-  if (is_packed()) strip_ = writer.reserve_scratch(dtype_, strip_rows * strip_stride());
+  if (is_packed()) strip_ = writer.reserve_scratch(memory_type(dtype_), strip_rows * strip_stride());
   if (!is_indirect_) return;
   indirection_table_ =
       writer.reserve_scratch(DType::Int64, extents_of({run_number_})[0] * sizes.rows);
@@ -99,7 +100,7 @@ void LeftOperand::reserve(const BlockSizes& sizes, KernelWriter& writer) {
   Evaluator& evaluator = product_.evaluator;
   fill_offset_ =
       reserve_fill(writer, product_.space, evaluator.pointer(source.input),
-                   evaluator.element(source.fill, {}), run_ + matrix_offset_.bounds().high);
+                   to_memory(evaluator.element(source.fill, {}), dtype_), run_ + matrix_offset_.bounds().high);
 }
 
 /// Neighbouring tasks take other columns of the same rows, and so can use the same table.
@@ -135,7 +136,8 @@ void LeftOperand::for_each_strip(const Block& block,
     pack(product_.space, product_.evaluator,
          {product_.node.inputs[0], product_.left_indices(), rows, block.k},
          product_.target.lanes(dtype_), product_.tile.width,
-         [&](Value row, Value k) -> Address { return {strip_, row * strip_stride() + k}; });
+         [&](Value row, Value k) -> Address { return {strip_, row * strip_stride() + k}; },
+ dtype_ == DType::BFloat16 ? PackedForm::BFloat16 : PackedForm::Values);
     body(start, rows.count);
   });
 }
@@ -148,7 +150,7 @@ void LeftOperand::for_each_run(const Block& block, const Tile& tile,
   const auto one_run = [&](Value pointer, Value first, Value k_count, const auto& start_of_row) {
     const Values starts = map_each(sequence(0, tile.height), start_of_row);
     body(first, k_count, [&](int row, Value k) {
-      return builder.reload({dtype_, product_.k_at_once}, {pointer, starts[row] + k});
+      return builder.reload({memory_type(dtype_), product_.k_at_once}, {pointer, starts[row] + k});
     });
   };
   if (is_packed()) {

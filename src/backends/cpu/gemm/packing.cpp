@@ -5,7 +5,17 @@ namespace {
 
 using namespace kernel;
 
+/// A bfloat16 is the upper half of the float32 that has its value.
+Value upper_half(Value single) { return bitcast(single, DType::UInt32) >> 16; }
+
 struct Packer {
+  int rows_per_element() const { return form == PackedForm::BFloat16Pairs ? 2 : 1; }
+
+  void store(Value row, Value column, Value vector) const {
+    const bool narrows = form == PackedForm::BFloat16;
+    space.builder().store(place(row, column), narrows ? convert(upper_half(vector), DType::UInt16) : vector);
+  }
+
   int contiguous_reads(const Stretch& along, int lanes) const {
     return static_cast<int>(std::ranges::count_if(reads, [&](const Evaluator::Read& read) {
       return space.is_contiguous(read.offset, along.variable, lanes);
@@ -48,21 +58,24 @@ struct Packer {
 
   void copy(int lanes) const {
     for_each(patch.columns, lanes == width ? patch.columns.count : filled_columns(), lanes,
-             patch.rows.count, 1, [&](Value column, Value row) {
-               space.builder().store(place(row, column), vector_at(patch.rows, row, lanes));
+             patch.rows.count, rows_per_element(), [&](Value column, Value row) {
+               const Value vector = vector_at(patch.rows, row, lanes);
+               if (rows_per_element() == 1) return store(row, column, vector);
+               const Value next = vector_at(patch.rows, row + 1, lanes);
+               store(row, column, upper_half(vector) | (upper_half(next) << 16));
              });
   }
 
   void copy_transposed(int side) const {
-    for_each(
-        patch.rows, patch.rows.count, side, filled_columns(), side, [&](Value row, Value column) {
-          const Values square = transpose(map_each(sequence(0, side), [&](int n) {
-            return vector_at(patch.columns, at_most(column + n, patch.columns.count - 1), side);
-          }));
-          for (int n = 0; n < side; ++n) {
-            space.builder().store(place(row + n, column), square[n]);
-          }
-        });
+    const int lanes = side * rows_per_element();
+    const auto read = [&](Value column) {
+      const Value vector = vector_at(patch.columns, at_most(column, patch.columns.count - 1), lanes);
+      return lanes == side ? vector : bitcast(convert(upper_half(vector), DType::UInt16), DType::UInt32);
+    };
+    for_each(patch.rows, patch.rows.count, lanes, filled_columns(), side, [&](Value row, Value column) {
+      const Values square = transpose(map_each(sequence(0, side), [&](int n) { return read(column + n); }));
+      for (int n = 0; n < side; ++n) store(row + n * rows_per_element(), column, square[n]);
+    });
   }
 
   IndexSpace& space;
@@ -70,14 +83,15 @@ struct Packer {
   const Patch& patch;
   int width;
   const Placing& place;
+  PackedForm form;
   std::vector<Evaluator::Read> reads = evaluator.reads(patch.source, patch.indices);
 };
 
 }  // namespace
 
 void pack(IndexSpace& space, Evaluator& evaluator, const Patch& patch, int side, int width,
-          const Placing& place) {
-  const Packer packer{space, evaluator, patch, width, place};
+          const Placing& place, PackedForm form) {
+  const Packer packer{space, evaluator, patch, width, place, form};
   const int along_columns = packer.contiguous_reads(patch.columns, side);
   if (packer.contiguous_reads(patch.rows, side) > along_columns) {
     return packer.copy_transposed(side);

@@ -19,8 +19,14 @@ struct Product : kernel::ProductAxes {
         target(machine),
         node(contraction),
         form(*node.as<Contract>()),
-        k_at_once(form.layout.has_codes() ? 1 : form.layout.k_group),
+        k_at_once(takes_bfloat16_pairs() ? 2 : form.layout.has_codes() ? 1 : form.layout.k_group),
         tile(TileShape::of(target, form.accumulator, columns)) {}
+
+  bool takes_bfloat16_pairs() const {
+    const auto is_bfloat16 = [](const Tensor& x) { return x.dtype() == DType::BFloat16; };
+    return target.has_bfloat16_dot_product && std::ranges::all_of(node.inputs, is_bfloat16) &&
+           depth.constant().value_or(1) % 2 == 0;
+  }
 
   Indices left_indices() const { return joined(leading, {k}); }
   Indices right_indices() const { return joined(batch, {k, column}); }

@@ -27,7 +27,7 @@ int RightOperand::alignment() const {
   };
   // Otherwise packing may take vectors along K.
   const auto reads = product_.evaluator.reads(tensor(), product_.right_indices());
-  return std::ranges::all_of(reads, is_along_columns) ? 1 : product_.tile.width;
+  return std::ranges::all_of(reads, is_along_columns) ? product_.k_at_once : product_.k_at_once * product_.tile.width;
 }
 
 int RightOperand::packed_row_length() const {
@@ -36,6 +36,7 @@ int RightOperand::packed_row_length() const {
 
 DType RightOperand::factor_type() const {
   if (product_.k_at_once == 1) return product_.form.accumulator;
+  if (product_.takes_bfloat16_pairs()) return DType::UInt16;
   return product_.k_at_once == 2 ? DType::Int16 : DType::Int8;
 }
 
@@ -55,7 +56,7 @@ void RightOperand::reserve(const BlockSizes& sizes, KernelWriter& writer) {
 /// Panels are a row longer than they need be, so that they do not compete for sets of the cache.
 Address RightOperand::scratch_row(Value panel, Value k) const {
   const int width = product_.tile.width;
-  return {panels_, panel * (align_up(sizes_.k_block, width) + 1) + k * width};
+  return {panels_, panel * (align_up(sizes_.k_block, width) + 1) + k * (width / product_.k_at_once)};
 }
 
 void RightOperand::start_k_block(const Block& block) {
@@ -67,7 +68,7 @@ void RightOperand::start_k_block(const Block& block) {
          product_.target.lanes(product_.form.accumulator), width,
          [&](Value k, Value column) -> Address {
            return {panels_, scratch_row(column & -width, k).offset + (column & (width - 1))};
-         });
+         }, product_.takes_bfloat16_pairs() ? PackedForm::BFloat16Pairs : PackedForm::Values);
   }
   if (!layout_.has_codes() || sizes_.rows.bounds().high < product_.tile.rows) return;
   builder.when(block.rows.count >= product_.tile.rows, [&] {
@@ -92,8 +93,8 @@ Value RightOperand::packed_offset(const Block& block, Value panel, Value k) cons
 Value RightOperand::packed_row(Value offset) const {
   const DType dtype = tensor().dtype();
   const Address address{product_.evaluator.pointer(tensor()), offset};
-  return from_memory(product_.builder.load({memory_type(dtype), packed_row_length()}, address),
-                     dtype);
+  const Value row = product_.builder.load({memory_type(dtype), packed_row_length()}, address);
+  return product_.takes_bfloat16_pairs() ? row : from_memory(row, dtype);
 }
 
 /// A row of a panel of the zeros or of the scales.
@@ -150,7 +151,8 @@ void RightOperand::for_each_k(const Block& block, const Tile& tile, const Values
   const Type type{product_.form.accumulator, product_.tile.width};
   for_each_k_unrolled(loop, [&](Value k) {
     if (is_in_scratch) {
-      return body(k - loop.begin, {product_.builder.reload(type, scratch_row(panels[0], k))});
+      const Value row = product_.builder.reload(type, scratch_row(panels[0], k));
+      return body(k - loop.begin, {bitcast(row, factor_type())});
     }
     body(k - loop.begin, map_each(panels, [&](Value panel) {
            return convert(packed_row(packed_offset(block, panel, k)), factor_type());

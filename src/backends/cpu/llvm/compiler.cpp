@@ -43,6 +43,10 @@ void register_targets() {
   // The machine combiner shortens a tile's chains of integer additions, for which there are no
   // spare registers.
   set_option("x86-machine-combiner", "false");
+  // These two take an eighth of the time. The processors reorder instructions themselves, and masks
+  // are vectors from the start.
+  set_option("disable-post-ra", "true");
+  set_option("disable-x86-domain-reassignment", "true");
 }
 
 std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
@@ -56,6 +60,17 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   return std::unique_ptr<llvm::TargetMachine>(found->createTargetMachine(
       target.triple, target.processor, target.features, llvm::TargetOptions(), llvm::Reloc::PIC_,
       llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+}
+
+/// Making a machine takes longer than compiling a small kernel, so each thread keeps its last one.
+llvm::TargetMachine& machine_for(const Target& target) {
+  thread_local std::string known;
+  thread_local std::unique_ptr<llvm::TargetMachine> machine;
+  if (std::string wanted = to_string(target); wanted != known) {
+    machine = make_machine(target);
+    known = std::move(wanted);
+  }
+  return *machine;
 }
 
 void promote_variables(llvm::Function& function) {
@@ -123,12 +138,12 @@ using FillModule = std::function<void(llvm::Module&, const llvm::TargetMachine&)
 
 std::string generate(const FillModule& fill, const Target& target, llvm::CodeGenFileType kind,
                      const DumpSink& dump) {
-  const std::unique_ptr<llvm::TargetMachine> machine = make_machine(target);
+  llvm::TargetMachine& machine = machine_for(target);
   llvm::LLVMContext context;
   llvm::Module module("plait", context);
   module.setTargetTriple(target.triple);
-  module.setDataLayout(machine->createDataLayout());
-  fill(module, *machine);
+  module.setDataLayout(machine.createDataLayout());
+  fill(module, machine);
   if (dump) {
     std::string listing;
     llvm::raw_string_ostream(listing) << module;
@@ -137,7 +152,7 @@ std::string generate(const FillModule& fill, const Target& target, llvm::CodeGen
   llvm::SmallString<0> output;
   llvm::raw_svector_ostream stream(output);
   llvm::legacy::PassManager passes;
-  if (machine->addPassesToEmitFile(passes, stream, nullptr, kind)) {
+  if (machine.addPassesToEmitFile(passes, stream, nullptr, kind)) {
     fail<UnsupportedError>("cannot generate code for {}", target.triple);
   }
   passes.run(module);

@@ -140,6 +140,7 @@ class Emitter {
       case Opcode::ApplySign:
         return emit_apply_sign(ir_, machine_, first(), operand(instruction, 1));
       case Opcode::Lookup: return emit_lookup(ir_, machine_, first(), operand(instruction, 1));
+      case Opcode::Table: return emit_table(ir_, machine_, instruction.name, first());
       case Opcode::FirstTask: return function_->getArg(Begin);
       case Opcode::EndTask: return function_->getArg(End);
       case Opcode::Select:

@@ -31,6 +31,8 @@ llvm::Value* emit_apply_sign(llvm::IRBuilder<>& ir, const llvm::TargetMachine& m
                              llvm::Value* bytes, llvm::Value* signs);
 llvm::Value* emit_lookup(llvm::IRBuilder<>& ir, const llvm::TargetMachine& machine,
                          llvm::Value* table, llvm::Value* positions);
+llvm::Value* emit_table(llvm::IRBuilder<>& ir, const llvm::TargetMachine& machine,
+                        llvm::StringRef table, llvm::Value* bytes);
 
 /// Loads a vector of `type` from consecutive elements. Lanes that are masked off touch no memory,
 /// and read as zero.

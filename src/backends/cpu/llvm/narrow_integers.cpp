@@ -8,19 +8,20 @@
 #include "backends/cpu/llvm/emitter.h"
 #include "base/containers.h"
 
-// The operations on narrow integers that LLVM would not select the best instruction for, if they
+// The operations on narrow numbers that LLVM would not select the best instruction for, if they
 // were spelled out. They are spelled out only where a processor has no such instruction.
 
 namespace plait::cpu {
 namespace {
 
 enum class NarrowOperation : uint8_t {
-  /// Dot products: four of uint8 or of int8 with int8 into int32, two of int16 into int32, and two
-  /// of uint8 with int8 into int16.
+  /// Dot products: four of uint8 or of int8 with int8 into int32, two of int16 into int32, two of
+  /// uint8 with int8 into int16, and two of bfloat16 into float32.
   UnsignedQuads,
   SignedQuads,
   ShortPairs,
   BytePairs,
+  BFloatPairs,
   MatrixProduct,
   ApplySign,
   Lookup,
@@ -51,6 +52,7 @@ constexpr auto narrow_instructions = [] {
       {BytePairs, x86, "+avx512bw", 64, x86_avx512_pmaddubs_w_512},
       {BytePairs, x86, "+avx2", 32, x86_avx2_pmadd_ub_sw},
       {BytePairs, x86, "+ssse3", 16, x86_ssse3_pmadd_ub_sw_128},
+      {BFloatPairs, x86, "+avx512bf16", 64, x86_avx512bf16_dpbf16ps_512},
       {MatrixProduct, arm, "+i8mm", 16, aarch64_neon_smmla},
       {ApplySign, x86, "+avx2", 32, x86_avx2_psign_b},
       {ApplySign, x86, "+ssse3", 16, x86_ssse3_psign_b_128},
@@ -99,17 +101,23 @@ llvm::Value* on_bytes(llvm::IRBuilder<>& ir, const llvm::TargetMachine& machine,
 
 llvm::Value* spelled_out(llvm::IRBuilder<>& ir, llvm::Value* sums, DotOperand left,
                          DotOperand right) {
+  const bool is_real = sums->getType()->isFPOrFPVectorTy();
   const auto widened = [&](DotOperand operand) {
     const unsigned bits = sums->getType()->getScalarSizeInBits();
+    if (is_real) {
+      llvm::Type* words = operand.value->getType()->getWithNewBitWidth(bits);
+      return ir.CreateBitCast(ir.CreateShl(ir.CreateZExt(operand.value, words), 16),
+                              words->getWithNewType(ir.getFloatTy()));
+    }
     return ir.CreateIntCast(operand.value, operand.value->getType()->getWithNewBitWidth(bits),
                             is_signed_integer(operand.dtype));
   };
   llvm::Value* left_factors = widened(left);
-  llvm::Value* products = ir.CreateMul(left_factors, widened(right));
+  llvm::Value* products = ir.CreateBinOp(is_real ? llvm::Instruction::FMul : llvm::Instruction::Mul, left_factors, widened(right));
   const int lanes = lanes_of(sums);
   const int group = lanes_of(products) / lanes;
   for (int n = 0; n < group; ++n) {
-    sums = ir.CreateAdd(sums,
+    sums = ir.CreateBinOp(is_real ? llvm::Instruction::FAdd : llvm::Instruction::Add, sums,
                         ir.CreateShuffleVector(products, llvm::createStrideMask(n, group, lanes)));
   }
   return sums;
@@ -123,6 +131,7 @@ llvm::Value* emit_dot_product(llvm::IRBuilder<>& ir, const llvm::TargetMachine& 
   NarrowOperation operation = left.dtype == DType::UInt8 ? UnsignedQuads : SignedQuads;
   if (left.dtype == DType::Int16) operation = ShortPairs;
   if (sums->getType()->getScalarSizeInBits() == 16) operation = BytePairs;
+  if (sums->getType()->isFPOrFPVectorTy()) operation = BFloatPairs;
   const auto emit = [&](llvm::Intrinsic::ID id, Operands x) -> llvm::Value* {
     llvm::Type* type = x[0]->getType();
     if (operation == ShortPairs || operation == BytePairs) {
@@ -130,6 +139,11 @@ llvm::Value* emit_dot_product(llvm::IRBuilder<>& ir, const llvm::TargetMachine& 
     }
     if (operation == UnsignedQuads) {
       for (llvm::Value*& operand : x) operand = ir.CreateBitCast(operand, type);
+    }
+    if (operation == BFloatPairs) {
+      for (llvm::Value*& operand : std::span(x).subspan(1)) {
+        operand = ir.CreateBitCast(operand, operand->getType()->getWithNewType(ir.getBFloatTy()));
+      }
     }
     return ir.CreateIntrinsic(type, id, x);
   };
@@ -174,6 +188,34 @@ llvm::Value* emit_lookup(llvm::IRBuilder<>& ir, const llvm::TargetMachine& machi
     result = ir.CreateSelect(is_it, ir.CreateShuffleVector(table, std::vector(lanes_of(table), n)),
                              result);
   }
+  return result;
+}
+
+llvm::Value* emit_table(llvm::IRBuilder<>& ir, const llvm::TargetMachine& machine,
+                        llvm::StringRef table, llvm::Value* bytes) {
+  const auto entries = [&](size_t first, size_t number) {
+    return llvm::ArrayRef(table.bytes_begin() + first, number);
+  };
+  const int lanes = bytes->getType()->isVectorTy() ? lanes_of(bytes) : 1;
+  if (lanes > 1 && lanes <= 64 && machine.getTargetTriple().isX86() &&
+      machine.getMCSubtargetInfo()->checkFeatures("+avx512vbmi")) {
+    llvm::Value* all = ir.CreateShuffleVector(bytes, llvm::createSequentialMask(0, lanes, 64 - lanes));
+    const auto half = [&](size_t first) {
+      return ir.CreateIntrinsic(all->getType(), llvm::Intrinsic::x86_avx512_vpermi2var_qi_512,
+                                {llvm::ConstantDataVector::get(ir.getContext(), entries(first, 64)), all,
+                                 llvm::ConstantDataVector::get(ir.getContext(), entries(first + 64, 64))});
+    };
+    llvm::Value* low = half(0);
+    llvm::Value* high = half(128);
+    return ir.CreateShuffleVector(ir.CreateSelect(ir.CreateIsNeg(all), high, low), sequence(0, lanes));
+  }
+  llvm::Value* stored = ir.CreateGlobalString(table, "", 0, nullptr, /*AddNull=*/false);
+  const auto entry = [&](llvm::Value* byte) {
+    return ir.CreateLoad(ir.getInt8Ty(), ir.CreatePtrAdd(stored, ir.CreateZExt(byte, ir.getInt64Ty())));
+  };
+  if (lanes == 1) return entry(bytes);
+  llvm::Value* result = bytes;
+  for (int n = 0; n < lanes; ++n) result = ir.CreateInsertElement(result, entry(ir.CreateExtractElement(bytes, n)), n);
   return result;
 }
 
