@@ -222,13 +222,13 @@ tripled.register_fake(torch.empty_like)
 
 def test_a_missing_operator_runs_eagerly_and_is_reported_once():
     def function(x):
-        return torch.linalg.svdvals(tripled(tripled(x.sin()).cos()) + 1).exp()
+        return torch.mode(tripled(tripled(x.sin()).cos()) + 1).values.exp()
 
     x, before = torch.randn(2, 2), plait.compile_count()
     with fallbacks() as messages:
         assert_matches(torch.compile(function, backend="plait")(x), function(x))
     assert sorted(message.split()[0] for message in messages) == [
-        "aten._linalg_svd.default",
+        "aten.mode.default",
         "tests.tripled.default",
     ]
     assert plait.compile_count() - before == 4
@@ -269,7 +269,7 @@ def test_an_eager_backward_gets_the_strides_that_it_was_traced_with():
         def forward(self, x):
             features = super().forward(x).sin()
             smaller = functional.interpolate(features, 3, mode="lanczos", antialias=True)
-            return smaller.sum() + torch.linalg.svdvals(features.view(2, -1)).sum()
+            return smaller.sum() + torch.mode(features.view(2, -1)).values.sum()
 
     model, inputs = Resized(3, 4, 3), [torch.randn(2, 3, 8, 8)]
     with fallbacks():
@@ -300,8 +300,8 @@ def test_operands_that_eager_mode_refuses_too_leave_the_operator_with_plait():
 
 def test_options():
     x = torch.randn(2, 2)
-    with pytest.raises(Exception, match=r"cannot compile aten\._linalg_svd"):
-        compiled(torch.linalg.svdvals)(x)
+    with pytest.raises(Exception, match=r"cannot compile aten\.mode"):
+        compiled(lambda x: torch.mode(x))(x)
     with pytest.raises(Exception, match=r"has the options .*, not \['fast'\]"):
         torch.compile(torch.sin, backend="plait", options={"fast": True})(x)
     assert_matches(torch.compile(torch.cos, backend="plait", mode="max-autotune")(x), x.cos())

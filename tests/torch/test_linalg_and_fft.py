@@ -6,7 +6,7 @@ import torch
 
 import plait as pl
 from tests.support import EVERYTHING
-from tests.torch.comparing import assert_matches, compiled
+from tests.torch.comparing import assert_matches, compiled, fallbacks
 
 
 def adjoint(x):
@@ -115,3 +115,27 @@ def test_the_backend_solves_and_inverts_with_lapacks_status(order):
     for ours, eager in zip(compiled(solutions)(a, vectors), solutions(a, vectors), strict=True):
         assert_matches(ours[0][0], eager[0][0])
         assert ours[1].tolist() == eager[1].tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_the_backend_gives_backward_passes_the_factors_that_they_expect(dtype, is_transposed):
+    def loss(a, b):
+        parts = torch.linalg.solve(a, b), torch.linalg.det(a), torch.linalg.slogdet(a)[1]
+        return sum(part.abs().sum() for part in parts) + torch.linalg.svdvals(a)[..., 0].sum()
+
+    torch.manual_seed(0)
+    a, b = torch.randn(2, 4, 4, dtype=dtype), torch.randn(2, 4, 3, dtype=dtype)
+    a = (a.mT if is_transposed else a).requires_grad_()
+    found, expected = (torch.autograd.grad(f(a, b), a) for f in (compiled(loss), loss))
+    assert_matches(found, expected)
+
+
+def test_singular_vectors_that_a_graph_shows_have_lapacks_signs():
+    def first_vector(x):
+        return torch.linalg.svd(x * 2)[0][:, 0] + 1
+
+    x = torch.randn(5, 5, requires_grad=True)
+    with fallbacks() as messages:
+        assert_matches(torch.compile(first_vector, backend="plait")(x), first_vector(x))
+    assert any("signs" in message for message in messages)

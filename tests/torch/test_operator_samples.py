@@ -28,18 +28,18 @@ def test_a_sample_has_no_wrong_result(name):
 
 
 def test_most_of_the_sample_runs_in_plait():
-    """An entry that falls back is right whatever Plait does. Five in six of all entries do not."""
+    """An entry that falls back is right whatever Plait does. 19 in 20 of all entries do not."""
     compiled = [
         name for name in SAMPLE if outcome_of(name).traced and not outcome_of(name).fallbacks
     ]
-    assert len(compiled) > len(SAMPLE) / 2
+    assert len(compiled) > len(SAMPLE) * 2 / 3
 
 
 @pytest.mark.skipif(not EVERYTHING, reason="it takes long")
-def test_no_result_is_wrong_and_85_percent_of_the_entries_need_no_fallback():
+def test_no_result_is_wrong_and_95_percent_of_the_entries_need_no_fallback():
     outcomes = list(run_entries(list(entries())))
     print(summary(outcomes))
     assert [(x.name, x.wrong) for x in outcomes if x.wrong] == []
     traced = [x for x in outcomes if x.traced]
     assert len(traced) > 0.9 * len(outcomes)
-    assert sum(not x.fallbacks for x in traced) >= 0.85 * len(traced)
+    assert sum(not x.fallbacks for x in traced) >= 0.95 * len(traced)

@@ -7,6 +7,7 @@ import torch
 import transformers
 from torch.nn import functional
 
+import plait
 from tests.torch.comparing import assert_matches, compiled, fallbacks
 
 
@@ -119,3 +120,39 @@ def test_a_mixture_of_experts():
     heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
     config = transformers.MixtralConfig(**sizes, **heads, initializer_range=0.3, use_cache=False)
     check_module(transformers.MixtralForCausalLM(config), torch.randint(30, (2, 5)), lambda y: y[0])
+
+
+@pytest.mark.parametrize("replaces", [False, True])
+def test_multinomial_draws_by_its_weights(replaces):
+    weights = torch.tensor([0.0, 1.0, 3.0, 0.0, 4.0]).expand(20_000, 5)
+    draw = compiled(lambda weights: torch.multinomial(weights, 3, replaces))
+    torch.manual_seed(0)
+    found = draw(weights)
+    shares = torch.bincount(found[:, 0], minlength=5) / len(found)
+    assert torch.allclose(shares, weights[0] / 8, atol=0.02)
+    assert set(found.flatten().tolist()) == {1, 2, 4}
+    assert (found[:, 0] == found[:, 1]).any() == replaces
+    with pytest.raises(plait.ArgumentError, match="a weight is negative"):
+        draw(weights - 1)
+
+
+def test_a_random_slope_is_also_the_gradient():
+    x = torch.linspace(-2, 2, 1000, requires_grad=True)
+    y = compiled(lambda x: functional.rrelu(x, 0.1, 0.3, training=True))(x)
+    y.sum().backward()
+    assert_matches(x.grad, (y / x).detach())
+    assert 0.1 <= x.grad[:500].min() < 0.11 < 0.29 < x.grad[:500].max() <= 0.3
+    assert (x.grad[500:] == 1).all()
+
+
+def test_products_follow_the_switch_for_bfloat16():
+    a, b = torch.randn(2, 64, 64)
+    multiply, exact = compiled(lambda a, b: a @ b), a.double() @ b.double()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        rounded = multiply(a, b)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    expected = plait.jit(plait.matmul, allow_bfloat16=True)(a.numpy(), b.numpy())
+    assert_matches(rounded, torch.from_dlpack(expected))
+    assert_matches(multiply(a, b), exact.float())

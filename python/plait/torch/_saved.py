@@ -25,9 +25,17 @@ def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **hints: Any) ->
             "plait_is_only_saved": True,
             "plait_is_saved_image": node in images,
         }
+    for node in reversed(forward.graph.nodes):
+        if all(node in saved if x.op == "output" else _is_hidden_view(x) for x in node.users):
+            node.meta = {**node.meta, "plait_is_hidden": True}
     for node in backward.graph.find_nodes(op="placeholder"):
         node.meta = {**node.meta, "plait_may_be_reordered": True}
     return forward, backward
+
+
+def _is_hidden_view(node: Node) -> bool:
+    """Only the backward pass reads a hidden value."""
+    return is_view(node) and "plait_is_hidden" in node.meta
 
 
 def _images(graph: Any) -> set[Node]:

@@ -25,7 +25,8 @@ from ._nodes import Node, is_item, is_number, is_tensor, is_view, tensors_of, tr
 from ._segment import Segment
 
 # PyTorch runs these, but they compute nothing that Plait could.
-_BOOKKEEPING = ("aten._assert", "aten.sym_constrain_range", "aten._local_scalar_dense", "_c10d_")
+_ASSERTIONS = ("aten._assert", "aten.sym_constrain_range", "aten._linalg_check_errors")
+_BOOKKEEPING = (*_ASSERTIONS, "aten._local_scalar_dense", "_c10d_")
 _reported: set[str] = set()
 
 

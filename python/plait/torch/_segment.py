@@ -10,6 +10,7 @@ import torch
 
 from .. import _core
 from .._core import ArgumentError, Tensor
+from .._devices import use_device
 from .._program import Delivery, Trace, new_key
 from ._exchange import Layout, on_threads_of_torch, put_together, take_apart
 from ._lowerings import NodeRefusedError, translate
@@ -34,7 +35,10 @@ def tf32_switches() -> tuple[bool, bool]:
 
 def _follow_switches(device: str | None) -> contextlib.AbstractContextManager[Any]:
     if device is None:
-        return contextlib.nullcontext()
+        products = getattr(torch.backends.mkldnn, "matmul", None)  # From PyTorch 2.9 on.
+        if products is None or products.fp32_precision != "bf16":
+            return contextlib.nullcontext()
+        return use_device("cpu", allow_bfloat16=True)
     in_products, in_convolutions = tf32_switches()
     options = _core._DeviceOptions(
         False, in_products, cuda_graphs=False, allow_tf32_in_convolutions=in_convolutions

@@ -6,10 +6,12 @@ from . import (  # noqa: F401
     creation,
     elementwise,
     fourier,
+    histograms,
     images,
     indexing,
     layers,
     linalg,
+    lu,
     norms,
     ordering,
     pooling,
@@ -17,6 +19,7 @@ from . import (  # noqa: F401
     random,
     reductions,
     special,
+    spectra,
     views,
 )
 from .table import RefusalError as RefusalError, find_lowering as find_lowering

@@ -8,7 +8,6 @@ from plait import Tensor
 
 from .table import (
     Call,
-    RefusalError,
     Sizes,
     along,
     as_type,
@@ -183,7 +182,10 @@ def nonzero_static(_: Call, x: Tensor, size: int, fill_value: int) -> Tensor:
 
 
 @lowers("repeat_interleave.Tensor")
-def repeat_interleave(_: Call, counts: Tensor, output_size: int | None) -> Tensor:
+def repeat_interleave(call: Call, counts: Tensor, output_size: int | None) -> Tensor:
     if output_size is not None:
-        raise RefusalError("it must check its `output_size`")
+        call.require(counts >= 0, "a count is negative")
+        call.require(pl.sum(counts) == output_size, "the counts do not add up to `output_size`")
+        found = pl.searchsorted(pl.cumulative_sum(counts), pl.arange(output_size), side="right")
+        return pl.minimum(found, counts.shape[0] - 1)
     return pl.repeat(pl.arange(counts.shape[0]), counts)

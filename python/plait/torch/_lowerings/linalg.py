@@ -1,4 +1,4 @@
-"""Factorisations and solvers. Those that must give LAPACK's pivots or signs stay in PyTorch."""
+"""Triangular solvers, and the factorisations of Cholesky and Householder."""
 
 from typing import Any
 
@@ -6,6 +6,19 @@ import plait as pl
 from plait import Tensor, linalg
 
 from .table import Call, RefusalError, lowers
+
+# Past this size, an algorithm that takes one column at a time is slower than LAPACK's.
+_LARGEST_UNBLOCKED = 32
+
+
+def adjoint(x: Tensor) -> Tensor:
+    return pl.conj(x).mT
+
+
+def refuse_to_raise(check_errors: bool) -> None:
+    if check_errors:
+        raise RefusalError("it raises PyTorch's own error")
+
 
 lowers("linalg_matrix_exp")(lambda _, x: linalg.expm(x))
 lowers("cholesky_solve")(lambda _, b, factor, upper: linalg.cho_solve(factor, b, lower=not upper))
@@ -25,53 +38,64 @@ def qr(_: Call, x: Tensor, mode: str) -> tuple[Any, ...]:
     return linalg.qr(x, mode="reduced" if mode == "r" else mode)
 
 
-def _refuse_if_pivots_are_read(call: Call, first: int) -> None:
-    """Whether PyTorch's hidden factors are those of the matrix or of its transpose varies."""
-    if call.wants(first) or call.wants(first + 1):
-        raise RefusalError("its backward pass needs LAPACK's pivots")
+@lowers("triangular_solve")
+def triangular_solve(
+    call: Call, b: Tensor, a: Tensor, upper: bool, transposes: bool, unitriangular: bool
+) -> tuple[Tensor, Tensor]:
+    matrix = a.mT if transposes else a
+    solution = solve_triangular(
+        call, matrix, b, upper=upper != transposes, left=True, unitriangular=unitriangular
+    )
+    return solution, pl.broadcast_to(a, (*solution.shape[:-2], *a.shape[-2:]))
 
 
-@lowers("_linalg_det")
-def det(call: Call, x: Tensor) -> tuple[Any, ...]:
-    _refuse_if_pivots_are_read(call, 1)
-    return linalg.det(x), None, None
+@lowers("geqrf")
+def householder_factors(_: Call, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Gives R with LAPACK's reflectors below it, and their scales."""
+    if max(x.shape[-2:]) > _LARGEST_UNBLOCKED or pl.isdtype(x.dtype, "complex floating"):
+        raise RefusalError(f"it is complex, or larger than {_LARGEST_UNBLOCKED}")
+    row, column = pl.arange(x.shape[-2])[:, None], pl.arange(x.shape[-1])
+
+    def reflect(matrix: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
+        own = matrix[..., step, None]
+        head, tail = own[..., step, None, :], pl.where(row > step, own, 0)
+        rest = pl.sum(tail * tail, axis=-2, keepdims=True)
+        first = pl.where(rest == 0, head, -pl.copysign(pl.sqrt(head * head + rest), head))
+        scale = pl.where(rest == 0, 0, (first - head) / first)
+        v = pl.where(row == step, 1, tail / pl.where(rest == 0, 1, head - first))
+        later = matrix - v * scale * pl.sum(v * matrix, axis=-2, keepdims=True)
+        finished = pl.where(row > step, v, pl.where(row == step, first, own))
+        matrix = pl.where(column == step, finished, pl.where(column > step, later, matrix))
+        return matrix, scale[..., 0, 0]
+
+    factors, scales = pl.scan(reflect, pl.astype(x, "float64"), pl.arange(min(x.shape[-2:])))
+    return factors, pl.moveaxis(scales, 0, -1)
 
 
-@lowers("_linalg_slogdet")
-def slogdet(call: Call, x: Tensor) -> tuple[Any, ...]:
-    _refuse_if_pivots_are_read(call, 2)
-    return *linalg.slogdet(x), None, None
+def _reflect(reflectors: Tensor, scales: Tensor, x: Tensor, *, is_adjoint: bool) -> Tensor:
+    """Multiplies `x` by Q = I - V T V^H, where the inverse of T is a triangle of V^H V."""
+    rows, count = reflectors.shape[-2], scales.shape[-1]
+    v = pl.tril(reflectors[..., :count], k=-1) + pl.eye(rows, count, dtype=x.dtype)
+    # Each row is multiplied by its scale, since that may be 0.
+    system = pl.triu(adjoint(v) @ v, k=1) * scales[..., None]
+    diagonal = pl.eye(count, dtype=x.dtype) * scales[..., None]
+    t = linalg.solve_triangular(system, diagonal, unit_diagonal=True)
+    return x - v @ ((adjoint(t) if is_adjoint else t) @ (adjoint(v) @ x))
 
 
-def _refuse_to_raise(check_errors: bool) -> None:
-    if check_errors:
-        raise RefusalError("it raises PyTorch's own error")
+@lowers("linalg_householder_product")
+def householder_product(_: Call, reflectors: Tensor, scales: Tensor) -> Tensor:
+    identity = pl.eye(*reflectors.shape[-2:], dtype=reflectors.dtype)
+    return _reflect(reflectors, scales, identity, is_adjoint=False)
 
 
-def _first_zero_pivot(x: Tensor) -> Tensor:
-    """LAPACK's status: the position of that pivot, counted from 1, or 0 if there is none."""
-    order = x.shape[-1]
-    is_zero = linalg.diagonal(linalg.lu(x)[2]) == 0
-    regular = pl.sum(pl.cumulative_sum(pl.astype(is_zero, "int64"), axis=-1) == 0, axis=-1)
-    return pl.where(regular == order, 0, regular + 1)
-
-
-@lowers("linalg_inv_ex")
-def inv(_: Call, x: Tensor, *, check_errors: bool) -> tuple[Tensor, Tensor]:
-    _refuse_to_raise(check_errors)
-    return linalg.inv(x), _first_zero_pivot(x)
-
-
-@lowers("_linalg_solve_ex")
-def solve(call: Call, a: Tensor, b: Tensor, *, left: bool, check_errors: bool) -> tuple[Any, ...]:
-    _refuse_to_raise(check_errors)
-    _refuse_if_pivots_are_read(call, 1)
-    if not left:
-        return linalg.solve(a.mT, b.mT).mT, None, None, _first_zero_pivot(a.mT)
-    # PyTorch also takes a batch of vectors for one, if it has a vector for each matrix.
-    is_vectors = b.ndim == a.ndim - 1 and b.shape == a.shape[:-1]
-    solution = linalg.solve(a, b[..., None])[..., 0] if is_vectors else linalg.solve(a, b)
-    return solution, None, None, _first_zero_pivot(a)
+@lowers("ormqr")
+def multiply_by_q(
+    _: Call, reflectors: Tensor, scales: Tensor, x: Tensor, left: bool, transposes: bool
+) -> Tensor:
+    if left:
+        return _reflect(reflectors, scales, x, is_adjoint=transposes)
+    return adjoint(_reflect(reflectors, scales, adjoint(x), is_adjoint=not transposes))
 
 
 def _has_failed(factor: Tensor) -> Tensor:
@@ -97,7 +121,7 @@ def _first_indefinite_order(x: Tensor, upper: bool) -> Tensor:
 
 @lowers("linalg_cholesky_ex")
 def cholesky(_: Call, x: Tensor, *, upper: bool, check_errors: bool) -> tuple[Tensor, Tensor]:
-    _refuse_to_raise(check_errors)
+    refuse_to_raise(check_errors)
     factor = linalg.cholesky(x, upper=upper)
     failed = _has_failed(factor)
     status = pl.cond(
@@ -106,3 +130,16 @@ def cholesky(_: Call, x: Tensor, *, upper: bool, check_errors: bool) -> tuple[Te
         lambda: pl.zeros_like(failed, dtype="int64"),
     )
     return factor, status
+
+
+@lowers("cholesky")
+def cholesky_or_raise(call: Call, x: Tensor, upper: bool) -> Tensor:
+    factor = linalg.cholesky(x, upper=upper)
+    call.require(~_has_failed(factor), "a matrix is not positive-definite")
+    return factor
+
+
+@lowers("cholesky_inverse")
+def cholesky_inverse(call: Call, factor: Tensor, upper: bool) -> Tensor:
+    call.require(linalg.diagonal(factor) != 0, "a factor has 0 on its diagonal")
+    return linalg.cho_solve(factor, pl.eye(factor.shape[-1], dtype=factor.dtype), lower=not upper)

@@ -3,9 +3,9 @@
 from typing import Any
 
 import plait as pl
-from plait import Tensor
+from plait import Tensor, _core
 
-from .table import Call, RefusalError, as_type, lowers, wide, with_an_axis
+from .table import Call, RefusalError, as_type, lowers, with_an_axis
 
 Pair = tuple[Tensor, Tensor]
 
@@ -16,7 +16,7 @@ def _sorted(x: Tensor, axis: int, descending: bool = False) -> Pair:
     return pl.take_along_axis(x, order, axis=axis), order
 
 
-def _count_below(boundaries: Tensor, x: Tensor, *, inclusive: bool) -> Tensor:
+def count_below(boundaries: Tensor, x: Tensor, *, inclusive: bool) -> Tensor:
     """A binary search along the last axis, which fixes one bit of the result at a time."""
     size = boundaries.shape[-1]
     look_up = pl.take if boundaries.ndim == 1 else pl.take_along_axis
@@ -84,7 +84,7 @@ def search(
     if sorter is not None:
         boundaries = pl.take_along_axis(boundaries, sorter)
     boundaries, x = (as_type(y, call.common_dtype) for y in (boundaries, x))
-    return _count_below(boundaries, x, inclusive=right or side == "right")
+    return count_below(boundaries, x, inclusive=right or side == "right")
 
 
 lowers("bucketize")(lambda call, x, boundaries, **settings: search(call, boundaries, x, **settings))
@@ -96,22 +96,33 @@ def unique(_: Call, x: Tensor, *_wanted: bool) -> tuple[Tensor, Tensor, Tensor]:
     return values, inverse, counts
 
 
-@lowers("bincount")
-def bincount(_: Call, x: Tensor, weights: Tensor | None, fewest: int) -> Tensor:
-    return pl.bincount(x, weights, fewest)
+@lowers("_unique")
+def unique_with_inverse(call: Call, x: Tensor, *_wanted: bool) -> tuple[Tensor, ...]:
+    return unique(call, x)[:2]
 
 
-@lowers("histc")
-def histogram(call: Call, x: Tensor, bins: int, first: Any, last: Any) -> Tensor:
-    """Equal limits stand for those of the data, and if they are equal too they move apart by 1."""
-    if not pl.isdtype(x.dtype, "real floating") or wide(x).dtype != x.dtype:
-        raise RefusalError("PyTorch rounds the edges of this type's bins")
-    x = pl.flatten(x)
-    low, high = as_type(first, x.dtype), as_type(last, x.dtype)
-    if first == last and x.shape[0] > 0:
-        low, high = pl.min(x), pl.max(x)
-    low, high = pl.where(low == high, low - 1, low), pl.where(low == high, high + 1, high)
-    call.require(pl.isfinite(low) & pl.isfinite(high) & (low < high), "the range is not finite")
-    place = pl.minimum(as_type((x - low) * bins / (high - low), "int64"), bins - 1)
-    # The elements outside all land in an extra last bin.
-    return pl.bincount(pl.where((x >= low) & (x <= high), place, bins), length=bins + 1)[:bins]
+def _as_rows(x: Tensor, axis: int) -> Tensor:
+    return pl.flatten(pl.moveaxis(x, axis, 0)[..., None], 1)
+
+
+@lowers("unique_dim")
+def unique_slices(_: Call, x: Tensor, axis: int, *_wanted: bool) -> tuple[Tensor, ...]:
+    # Slices with NaN have no order, and eager mode's result for them follows none.
+    firsts, numbers, counts = _core._distinct_rows(_as_rows(x, axis))
+    return pl.take(x, firsts, axis=axis), numbers, counts
+
+
+@lowers("unique_consecutive")
+def unique_runs(
+    _: Call, x: Tensor, _inverse: bool, _counts: bool, axis: int | None
+) -> tuple[Tensor, ...]:
+    source = pl.flatten(x) if axis is None else x
+    rows = _as_rows(source, axis or 0)
+    is_first = pl.any(rows != pl.roll(rows, 1, axis=0), axis=1) | (pl.arange(rows.shape[0]) == 0)
+    firsts = pl.nonzero(is_first)[0]
+    numbers = pl.cumulative_sum(is_first) - 1
+    return (
+        pl.take(source, firsts, axis=axis or 0),
+        pl.reshape(numbers, x.shape) if axis is None else numbers,
+        pl.segment_sum(pl.ones_like(numbers), numbers, firsts.shape[0]),
+    )

@@ -1,11 +1,12 @@
 """Pools, and their backward operators."""
 
+import math
 from typing import Any
 
 import plait as pl
 from plait import Tensor
 
-from .table import Call, Sizes, along, lowers, per_axis, pull_back
+from .table import Call, Sizes, along, as_type, lowers, per_axis, pull_back
 
 
 def _axes_of(call: Call) -> int:
@@ -79,3 +80,27 @@ def adaptive_average_pool_backward(call: Call, gradient: Tensor, x: Tensor) -> T
 @lowers("adaptive_max_pool2d adaptive_max_pool3d")
 def adaptive_max_pool(call: Call, x: Tensor, sizes: Sizes) -> Any:
     return getattr(pl, f"adaptive_max_pool{_axes_of(call)}d")(x, sizes, return_indices=True)
+
+
+@lowers("fractional_max_pool2d fractional_max_pool3d")
+def fractional_max_pool(
+    call: Call, x: Tensor, kernel: Sizes, sizes: Sizes, shifts: Tensor
+) -> tuple[Tensor, Tensor]:
+    axes = _axes_of(call)
+    planes = pl.reshape(x, (-1, math.prod(x.shape[-axes:])))
+    # In two dimensions, PyTorch gives the first shift to the last axis.
+    shifts = pl.reshape(shifts, (-1, axes))[: planes.shape[0], :: -1 if axes == 2 else 1]
+    starts, offsets = pl.zeros(planes.shape[:1], dtype="int64"), pl.zeros((), dtype="int64")
+    windows = zip(x.shape[-axes:], per_axis(kernel, axes), per_axis(sizes, axes), strict=True)
+    for axis, (length, taps, count) in enumerate(windows):
+        number, shift = pl.arange(count), shifts[:, axis, None]
+        stride = as_type(length - taps, x.dtype) / max(count - 1, 1)
+        own = as_type((as_type(number, x.dtype) + shift) * stride, "int64")
+        own = pl.where(number == count - 1, length - taps, own - as_type(shift * stride, "int64"))
+        starts = starts[..., None] * length + pl.reshape(own, (-1, *[1] * axis, count))
+        offsets = offsets[..., None] * length + pl.arange(taps)
+    places = pl.flatten(starts, 1)[..., None] + pl.flatten(offsets)
+    best = pl.argmax(pl.take_along_axis(planes[:, None], places), axis=-1, keepdims=True)
+    indices = pl.take_along_axis(places, best)[..., 0]
+    shape = (*x.shape[:-axes], *starts.shape[1:])
+    return pl.reshape(pl.take_along_axis(planes, indices), shape), pl.reshape(indices, shape)

@@ -5,6 +5,7 @@ from typing import Any
 import plait as pl
 from plait import Tensor
 
+from .ordering import count_below
 from .table import Call, Sizes, as_type, lowers, wide
 
 
@@ -66,3 +67,28 @@ def dropout(call: Call, x: Tensor, p: float, is_training: bool | None) -> tuple[
     is_kept = pl.random.bernoulli(x.shape, 1 - p, key=call.key())
     scale = 0 if p == 1 else 1 / (1 - p)
     return wide(x) * (as_type(is_kept, call.wide_dtype) * scale), is_kept
+
+
+@lowers("multinomial")
+def multinomial(call: Call, weights: Tensor, count: int, replaces: bool) -> Tensor:
+    weights = as_type(weights, "float64")
+    call.require(pl.isfinite(weights) & (weights >= 0), "a weight is negative or not finite")
+    call.require(pl.sum(weights, axis=-1) > 0, "the weights add up to 0")
+    if not replaces:
+        # The first of some exponential clocks to ring are a sample without replacement.
+        waits = pl.random.exponential(weights.shape, dtype="float64", key=call.key())
+        return pl.top_k(pl.where(weights > 0, weights / waits, -1), count)[1]
+    totals = pl.cumulative_sum(weights, axis=-1)
+    shares = pl.random.uniform((*weights.shape[:-1], count), dtype="float64", key=call.key())
+    found = count_below(totals / totals[..., -1:], shares, inclusive=True)
+    return pl.minimum(found, weights.shape[-1] - 1)
+
+
+@lowers("rrelu_with_noise_functional")
+def random_relu(
+    call: Call, x: Tensor, noise: Tensor, low: Any, high: Any, is_training: bool, _generator: Any
+) -> tuple[Tensor, Tensor]:
+    if not is_training:
+        return pl.where(x > 0, x, x * ((low + high) / 2)), noise
+    slopes = pl.where(x <= 0, _uniform(call, x.shape, low, high), 1)
+    return x * slopes, slopes

@@ -95,3 +95,28 @@ def distances_backward(
     _: Call, gradient: Tensor, x: Tensor, y: Tensor, order: float, result: Tensor
 ) -> Tensor:
     return _core._distances_backward(wide(gradient), wide(x), wide(y), order, wide(result))
+
+
+def _pair_numbers(points: int) -> Tensor:
+    """The place of each two points among the pairs, or the one after the last if they are none."""
+    first, second = pl.arange(points)[:, None], pl.arange(points)
+    place = first * (2 * points - first - 3) // 2 + second - 1
+    return pl.where(first < second, place, points * (points - 1) // 2)
+
+
+@lowers("_pdist_forward")
+def pair_distances(_: Call, x: Tensor, order: float) -> Tensor:
+    points = x.shape[0]
+    distances = _core._distances(wide(x), wide(x), order)
+    places = pl.flatten(_pair_numbers(points))
+    blank = pl.zeros((points * (points - 1) // 2 + 1,), dtype=distances.dtype)
+    return pl.put_along_axis(blank, places, pl.flatten(distances))[:-1]
+
+
+@lowers("_pdist_backward")
+def pair_distances_backward(
+    call: Call, gradient: Tensor, x: Tensor, order: float, _result: Tensor
+) -> Tensor:
+    upper = pl.take(pl.pad(gradient, [(0, 1)]), _pair_numbers(x.shape[0]))
+    distances = _core._distances(wide(x), wide(x), order)
+    return distances_backward(call, upper + upper.mT, x, x, order, distances)
