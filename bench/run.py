@@ -88,7 +88,8 @@ def positive(text: str) -> int:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    keys = [*models.CASES, "gpt2", "gpt2-int4", *quantised.INT8_MODELS, *kernels.KERNELS]
+    keys = [*models.CASES, "gpt2", "gpt2-int4", "bert-bfloat16", *quantised.INT8_MODELS]
+    keys += kernels.KERNELS
     keys += [*attention.KINDS, *training.SMALL_MODELS, "smollm2", "t5", *GRAPHS, *PAST_LIMITS]
     keys += [*front_ends.DECODERS, *language_models.KEYS, *scientific.KEYS, *ZOO, *SEARCHES]
     add = parser.add_argument

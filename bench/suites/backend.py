@@ -16,7 +16,7 @@ from .training import TOLERANCE
 
 INDUCTOR = "Inductor"
 PACKED, FROZEN = "Plait, pack_weights", "Inductor, freezing"
-MEAN_TARGET, LEAST_TARGET = 1.2, 1.0
+MEAN_TARGETS, LEAST_TARGET = {"inference": 1.4, "training": 1.3}, 1.0
 # Plait's compile may add at most this share of the time that Inductor's adds to tracing.
 COMPILE_TARGET = 0.2
 TRAINING_SAMPLES = {"vit": 2, "resnet50": 8}
@@ -58,11 +58,11 @@ def with_frozen_weights(benchmark: Benchmark) -> Benchmark:
     return replace(benchmark, label=f"{benchmark.label}, pack_weights", engines=ours + peers)
 
 
-def judge_speed(benchmarks: list[Benchmark], subject: str) -> list[Result]:
+def judge_speed(benchmarks: list[Benchmark], subject: str, target: float) -> list[Result]:
     speeds = [
         result for benchmark in benchmarks for result in against_fastest(benchmark, LEAST_TARGET)
     ]
-    return [*speeds, *mean_result([median(x.ratios) for x in speeds], subject, MEAN_TARGET)]
+    return [*speeds, *mean_result([median(x.ratios) for x in speeds], subject, target)]
 
 
 def compile_seconds(start: Start, later_call: float) -> float:
@@ -101,11 +101,15 @@ def run_work(harness: Harness, work: str) -> list[Result]:
     if starts:
         rows = [[label, *(f"{x:.1f}" for x in seconds)] for label, seconds in starts.items()]
         print_table(["Seconds to compile, cold", "aot_eager", "Plait", INDUCTOR], rows)
-    speeds = judge_speed([with_defaults(benchmark) for benchmark, _ in measured], f"models, {work}")
+    speeds = judge_speed(
+        [with_defaults(benchmark) for benchmark, _ in measured],
+        f"models, {work}",
+        MEAN_TARGETS[work],
+    )
     frozen = [
         with_frozen_weights(benchmark) for benchmark, _ in measured if PACKED in benchmark.turns
     ]
-    speeds += judge_speed(frozen, f"models, {work}, pack_weights")
+    speeds += judge_speed(frozen, f"models, {work}, pack_weights", MEAN_TARGETS[work])
     return [*speeds, *(judge_compile(label, *seconds) for label, seconds in starts.items())]
 
 

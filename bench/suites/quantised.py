@@ -13,6 +13,7 @@ from bench.models.real_models import MODELS, TOLERANCES, converted, gpt2, noise
 from bench.models.zoo import ZOO
 
 from . import decoding, wide
+from .models import CASES
 
 EXACT, DEFAULT = f"{ORT}, exact", f"{ORT}, default"
 # With 4-bit weights ONNX Runtime is exact by default, and this mode trades that for speed.
@@ -61,6 +62,13 @@ def time_int4(harness: Harness) -> Benchmark:
     return decoding.time_decoders(harness, "GPT-2 decoding, 4-bit", compared)
 
 
+def time_bfloat16(harness: Harness) -> Benchmark:
+    case = CASES["bert"]
+    rounding = engines.plait(case.path(), case.feed(), allow_bfloat16=True)
+    exact = engines.plait(case.path(), case.feed(), FLOAT32)
+    return harness.run(f"{case.label}, allow_bfloat16", [rounding, exact], TOLERANCES["int8"])
+
+
 def judge(benchmark: Benchmark) -> list[Result]:
     inexact = [
         against_own(benchmark, name, None) for name in (DEFAULT, ROUNDED) if name in benchmark.turns
@@ -74,5 +82,9 @@ def run(harness: Harness) -> list[Result]:
     if harness.wants("gpt2-int4"):
         benchmarks.append(time_int4(harness))
         shares.append(decoding.share_of_bandwidth(benchmarks[-1], MODELS["gpt2-int4"].path(), None))
+    results = [result for benchmark in benchmarks for result in judge(benchmark)]
+    if harness.wants("bert-bfloat16"):
+        benchmarks.append(time_bfloat16(harness))
+        results.append(against_own(benchmarks[-1], FLOAT32, None))
     print_times(benchmarks)
-    return [result for benchmark in benchmarks for result in judge(benchmark)] + shares
+    return results + shares

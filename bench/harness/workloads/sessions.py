@@ -15,10 +15,10 @@ from . import Workload, cores
 Session = Callable[[dict[str, Any]], dict[str, Any]]
 
 
-def open_plait(path: str, threads: int | None = None) -> Session:
+def open_plait(path: str, **options: Any) -> Session:
     import plait
 
-    return plait.load(path, threads=threads)
+    return plait.load(path, **options)
 
 
 def ort_options(threads: int | None, sizes: dict[str, int], is_exact: bool, spins: bool) -> Any:

@@ -82,12 +82,15 @@ void sort_each_row(const Array& input, const Array& output, bool descending) {
     }
   };
   const int64_t grain = 1 + keys_per_piece / input.sizes.back();
-  Interruption().run(input.size() / input.sizes.back(), grain, host_function_threads, 64 * grain, sort);
+  Interruption().run(input.size() / input.sizes.back(), grain, host_function_threads, 64 * grain,
+                     sort);
 }
 
-void sort_values(std::span<const Array> inputs, std::span<const Array> outputs, const Attributes& attributes) {
+void sort_values(std::span<const Array> inputs, std::span<const Array> outputs,
+                 const Attributes& attributes) {
   if (inputs[0].size() == 0) return;
-  const auto sort = byte_width(inputs[0].dtype) == 4 ? sort_each_row<int32_t> : sort_each_row<int64_t>;
+  const auto sort =
+      byte_width(inputs[0].dtype) == 4 ? sort_each_row<int32_t> : sort_each_row<int64_t>;
   sort(inputs[0], outputs[0], std::get<bool>(attributes.at("descending")));
 }
 
@@ -114,15 +117,24 @@ void find_true_positions(std::span<const Array> inputs, std::span<const Array> o
   const int64_t* const end = next + outputs[0].size();
   const int64_t size = inputs[0].size();
   int64_t first = 0;
-  // Four positions are written for each four elements, and those that count stay, so nothing branches.
-  for (; first + 4 <= size && end - next >= 4; first += 4) {
-    uint32_t bytes = 0;
-    std::memcpy(&bytes, mask + first, sizeof bytes);
-    // Any byte but 0 is true.
-    const uint32_t ones = ((((bytes & 0x7f7f7f7f) + 0x7f7f7f7f) | bytes) >> 7) & 0x01010101;
-    const SetBits& found = set_bits_of[(ones * 0x10204080) >> 28];
-    for (int n = 0; n < 4; ++n) next[n] = first + found.positions[n];
-    next += (ones * 0x01010101) >> 24;
+  // Four positions are written for each four elements, and those that count stay. So only a group
+  // that is all false takes a branch of its own.
+  constexpr int group = 16;
+  for (; first + group <= size && end - next >= group; first += group) {
+    std::array<uint32_t, group / 4> words{};
+    std::memcpy(words.data(), mask + first, group);
+    if ((words[0] | words[1] | words[2] | words[3]) == 0) continue;
+    constexpr int positions_ahead = 512;
+    __builtin_prefetch(next + std::min<ptrdiff_t>(end - next, positions_ahead), /*rw=*/1);
+#pragma GCC unroll 4
+    for (int word = 0; word < count(words); ++word) {
+      // Any byte but 0 is true.
+      const uint32_t ones =
+          ((((words[word] & 0x7f7f7f7f) + 0x7f7f7f7f) | words[word]) >> 7) & 0x01010101;
+      const SetBits& found = set_bits_of[(ones * 0x10204080) >> 28];
+      for (int n = 0; n < 4; ++n) next[n] = first + int64_t{4} * word + found.positions[n];
+      next += (ones * 0x01010101) >> 24;
+    }
   }
   for (; first < size && next < end; ++first) {
     if (mask[first] != 0) *next++ = first;
@@ -134,41 +146,49 @@ const Sort* sort_behind(const Node& node, const Uses& uses) {
   const auto* lookup = node.as<Gather>();
   if (lookup == nullptr || node.inputs.size() != 2) return nullptr;
   const Tensor& order = node.inputs[1];
-  if (as<Sort>(order) == nullptr || uses.total(order) > 1 || !same(input_of(order), node.inputs[0])) {
+  if (as<Sort>(order) == nullptr || uses.total(order) > 1 ||
+      !same(input_of(order), node.inputs[0])) {
     return nullptr;
   }
   const int last = rank_of(order) - 1;
-  const bool keeps_rows = lookup->axes == std::vector{last} &&
+  const bool keeps_rows =
+      lookup->axes == std::vector{last} &&
       part(lookup->indices, 0, last) == part(identity_indices(shape_of(order)), 0, last);
   return keeps_rows ? as<Sort>(order) : nullptr;
 }
 
-bool is_long(const Tensor& rows) { return shape_of(rows).back().bounds().high >= shortest_for_routine; }
+bool is_long(const Tensor& rows) {
+  return shape_of(rows).back().bounds().high >= shortest_for_routine;
+}
 
 }  // namespace
 
 Function call_searches(const Function& function) {
   const auto is_search = [](const Node* node) {
-    return node->as<Sort>() != nullptr || as_composite(node->result(), ops::true_positions_name) != nullptr;
+    return node->as<Sort>() != nullptr ||
+           as_composite(node->result(), ops::true_positions_name) != nullptr;
   };
   if (std::ranges::none_of(topological_order(function.outputs), is_search)) return function;
   const Uses uses(function);
   // Constant folding runs no routines.
   const TensorSet fixed = independent_of_inputs(function);
-  return rewrite(function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
-    if (fixed.contains(node.result())) return std::nullopt;
-    if (as_composite(node.result(), ops::true_positions_name) != nullptr && is_long(node.inputs[0])) {
-      return Node::make(Extern{std::string(true_positions_routine)}, renamed(node.inputs), node.types);
-    }
-    const Sort* order = sort_behind(node, uses);
-    const DType dtype = node.types[0].dtype;
-    if (order == nullptr || !is_long(node.result()) || byte_width(dtype) < 4 ||
-        !(is_float(dtype) || is_integer(dtype))) {
-      return std::nullopt;
-    }
-    return Node::make(Extern{std::string(sort_routine), {{"descending", order->descending}}},
-                      {renamed(node.inputs[0])}, node.types);
-  });
+  return rewrite(
+      function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+        if (fixed.contains(node.result())) return std::nullopt;
+        if (as_composite(node.result(), ops::true_positions_name) != nullptr &&
+            is_long(node.inputs[0])) {
+          return Node::make(Extern{std::string(true_positions_routine)}, renamed(node.inputs),
+                            node.types);
+        }
+        const Sort* order = sort_behind(node, uses);
+        const DType dtype = node.types[0].dtype;
+        if (order == nullptr || !is_long(node.result()) || byte_width(dtype) < 4 ||
+            !(is_float(dtype) || is_integer(dtype))) {
+          return std::nullopt;
+        }
+        return Node::make(Extern{std::string(sort_routine), {{"descending", order->descending}}},
+                          {renamed(node.inputs[0])}, node.types);
+      });
 }
 
 void register_search_routines() {
