@@ -34,8 +34,8 @@ PLAIT_API std::pair<Tensor, Tensor> cumulative_extreme(const Tensor& x, int64_t 
 /// element of `groups` names.
 PLAIT_API Tensor matmul_by_group(const Tensor& x, const Tensor& weights, const Tensor& groups);
 
-/// Groups the equal rows of a matrix, in lexicographic order. Gives the first row of each group, the
-/// group of each row, and the size of each group.
+/// Groups the equal rows of a matrix, in lexicographic order. Gives the first row of each group,
+/// the group of each row, and the size of each group.
 PLAIT_API std::tuple<Tensor, Tensor, Tensor> group_equal_rows(const Tensor& matrix);
 
 }  // namespace plait::detail

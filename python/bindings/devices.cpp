@@ -78,8 +78,9 @@ void bind_devices(nb::module_& module) {
   set_warning_handler(warn_in_python);
   set_out_of_memory_handler(empty_caches_in_python);
   nb::class_<DeviceOptions>(module, "_DeviceOptions")
-      .def(nb::init<bool, bool, bool, bool, std::optional<bool>, bool>(), "strict"_a, "allow_tf32"_a,
-           "cuda_graphs"_a, "native_random"_a = false, "allow_tf32_in_convolutions"_a = nb::none(), "allow_bfloat16"_a = false);
+      .def(nb::init<bool, bool, bool, bool, std::optional<bool>, bool>(), "strict"_a,
+           "allow_tf32"_a, "cuda_graphs"_a, "native_random"_a = false,
+           "allow_tf32_in_convolutions"_a = nb::none(), "allow_bfloat16"_a = false);
   module.def("_is_cuda_installed", &is_cuda_installed, Unlocked());
   module.def("_devices", [] {
     nb::list all;

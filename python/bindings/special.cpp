@@ -29,17 +29,28 @@ void bind_special(nb::module_& module) {
   functions.def("i1", i1, "x"_a, "The modified Bessel function of the first kind, of order 1.");
   functions.def("i0e", i0e, "x"_a, "i0(x) * exp(-abs(x)), which does not overflow.");
   functions.def("i1e", i1e, "x"_a, "i1(x) * exp(-abs(x)), which does not overflow.");
-  functions.def("bessel_j0", bessel_j0, "x"_a, "The Bessel function of the first kind, of order 0.");
-  functions.def("bessel_j1", bessel_j1, "x"_a, "The Bessel function of the first kind, of order 1.");
-  functions.def("bessel_y0", bessel_y0, "x"_a, "The Bessel function of the second kind, of order 0.");
-  functions.def("bessel_y1", bessel_y1, "x"_a, "The Bessel function of the second kind, of order 1.");
-  functions.def("modified_bessel_k0", modified_bessel_k0, "x"_a, "The modified Bessel function of the second kind, of order 0.");
-  functions.def("modified_bessel_k1", modified_bessel_k1, "x"_a, "The modified Bessel function of the second kind, of order 1.");
-  functions.def("scaled_modified_bessel_k0", scaled_modified_bessel_k0, "x"_a, "modified_bessel_k0(x) * exp(x), which does not underflow.");
-  functions.def("scaled_modified_bessel_k1", scaled_modified_bessel_k1, "x"_a, "modified_bessel_k1(x) * exp(x), which does not underflow.");
-  functions.def("zeta", zeta, "s"_a, "q"_a, "The sum of (q + k) ** -s over all k from 0, for an s above 1.");
-  functions.def("gammainc", gammainc, "a"_a, "x"_a, "The regularised lower incomplete gamma function.");
-  functions.def("gammaincc", gammaincc, "a"_a, "x"_a, "1 - gammainc(a, x), which keeps its digits near 0.");
+  functions.def("bessel_j0", bessel_j0, "x"_a,
+                "The Bessel function of the first kind, of order 0.");
+  functions.def("bessel_j1", bessel_j1, "x"_a,
+                "The Bessel function of the first kind, of order 1.");
+  functions.def("bessel_y0", bessel_y0, "x"_a,
+                "The Bessel function of the second kind, of order 0.");
+  functions.def("bessel_y1", bessel_y1, "x"_a,
+                "The Bessel function of the second kind, of order 1.");
+  functions.def("modified_bessel_k0", modified_bessel_k0, "x"_a,
+                "The modified Bessel function of the second kind, of order 0.");
+  functions.def("modified_bessel_k1", modified_bessel_k1, "x"_a,
+                "The modified Bessel function of the second kind, of order 1.");
+  functions.def("scaled_modified_bessel_k0", scaled_modified_bessel_k0, "x"_a,
+                "modified_bessel_k0(x) * exp(x), which does not underflow.");
+  functions.def("scaled_modified_bessel_k1", scaled_modified_bessel_k1, "x"_a,
+                "modified_bessel_k1(x) * exp(x), which does not underflow.");
+  functions.def("zeta", zeta, "s"_a, "q"_a,
+                "The sum of (q + k) ** -s over all k from 0, for an s above 1.");
+  functions.def("gammainc", gammainc, "a"_a, "x"_a,
+                "The regularised lower incomplete gamma function.");
+  functions.def("gammaincc", gammaincc, "a"_a, "x"_a,
+                "1 - gammainc(a, x), which keeps its digits near 0.");
   functions.def("spherical_bessel_j0", spherical_bessel_j0, "x"_a, "sin(x) / x, which is 1 at 0.");
   functions.def("erfcx", erfcx, "x"_a, "exp(x * x) * erfc(x), which does not underflow.");
   functions.def("polygamma", polygamma, "n"_a, "x"_a,

@@ -147,9 +147,9 @@ TensorMap<std::string> digests_of(const Tensors& values) {
   return digests;
 }
 
-/// Gives the first large weight that each value comes from. Sharing a value among programs that have
-/// no weight in common would have one model hold on to another's memory. A value has no anchor if it
-/// comes from a registered function, which could be replaced.
+/// Gives the first large weight that each value comes from. Sharing a value among programs that
+/// have no weight in common would have one model hold on to another's memory. A value has no anchor
+/// if it comes from a registered function, which could be replaced.
 TensorMap<Tensor> anchors_of(const Tensors& values) {
   TensorMap<Tensor> anchors;
   TensorSet foreign;
@@ -247,11 +247,10 @@ Tensors run_folding(const Folding& folding, int threads, Device* device) {
   for (const Step& step : plan.steps) {
     for (const int buffer : step.reads) ++remaining_reads[buffer];
   }
-  std::vector<Array> inputs =
-      map_each(folding.inputs, [](const Tensor& x) {
-        const Array& array = weight_of(x)->array;
-        return array.memory ? array.on(nullptr) : Array();
-      });
+  std::vector<Array> inputs = map_each(folding.inputs, [](const Tensor& x) {
+    const Array& array = weight_of(x)->array;
+    return array.memory ? array.on(nullptr) : Array();
+  });
   std::vector<Array> outputs = allocate_together(plan.output_types);
   Tensors results = map_each(outputs, [](const Array& array) { return constant(array); });
   const auto release_after = [&](int position, const Workspace&) {
@@ -300,8 +299,10 @@ Function fold_constants(const Function& function, const FoldingSteps& steps, Dev
   TensorMap<Tensor> folded;
   Tensors missing;
   for (const Tensor& value : values) {
-    const auto found = anchors.contains(value) ? FoldedValues::get().find({device, digests.at(value),
-                                        weight_of(anchors.at(value))->serial}) : nullptr;
+    const auto found = anchors.contains(value)
+                           ? FoldedValues::get().find(
+                                 {device, digests.at(value), weight_of(anchors.at(value))->serial})
+                           : nullptr;
     if (found) {
       folded.emplace(value, found->result());
     } else {

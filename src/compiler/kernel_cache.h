@@ -8,8 +8,8 @@
 
 namespace plait {
 
-/// Compiled kernels and plans on disk, shared by a user's processes. The cache never fails: whatever goes
-/// wrong is a miss.
+/// Compiled kernels and plans on disk, shared by a user's processes. The cache never fails:
+/// whatever goes wrong is a miss.
 class KernelCache {
  public:
   /// Opens the cache in PLAIT_CACHE_DIR, or else in the user's cache folder.

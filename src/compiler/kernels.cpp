@@ -48,7 +48,9 @@ struct KernelCompiler {
       launch.kernel = text("{}_{}", request.group.schedule, digest(identity).substr(0, 6));
     if (identity.empty()) return {launch, source.load({})};
     const std::string key = KernelCache::key_of(identity);
-    return {.launch = launch, .code = source.load(find_or_compile(source, key, launch.kernel)), .key = key};
+    return {.launch = launch,
+            .code = source.load(find_or_compile(source, key, launch.kernel)),
+            .key = key};
   }
 
   std::string find_or_compile(const KernelSource& source, const std::string& key,

@@ -20,7 +20,8 @@ constexpr int64_t most_literal_bytes = int64_t{1} << 20;
 bool depends_on_process(const Node* node) {
   const auto* stored = node->as<Constant>();
   if (stored != nullptr) {
-    if (stored->weight->array.device != nullptr || Node::is_set(stored->weight->recipe)) return true;
+    if (stored->weight->array.device != nullptr || Node::is_set(stored->weight->recipe))
+      return true;
   }
   return is_map(node->result(), MapOp::Call) ||
          std::ranges::count(node->types, DType::String, &TensorType::dtype) > 0;
@@ -115,16 +116,18 @@ class Replay {
     const auto array_for = [&](const StoredWeight& weight) {
       const int* position = std::get_if<int>(&weight);
       if (position == nullptr) return std::get<Array>(weight);
-      return held_.contains(*position) ? held_.at(*position) : holding_its_node(weights_.at(*position));
+      return held_.contains(*position) ? held_.at(*position)
+                                       : holding_its_node(weights_.at(*position));
     };
     return std::make_unique<Executable>(std::move(stored.plan), map_each(stored.steps, code_of),
                                         map_each(stored.constants, array_for));
   }
 
   void fold(StoredFolding stored, int threads) {
-    const Folding folding{std::move(executables_.back()),
-                          map_each(stored.inputs, [&](const StoredWeight& x) { return tensor_of(x); }),
-                          std::move(stored.still_needed), std::move(stored.values)};
+    const Folding folding{
+        std::move(executables_.back()),
+        map_each(stored.inputs, [&](const StoredWeight& x) { return tensor_of(x); }),
+        std::move(stored.still_needed), std::move(stored.values)};
     weights_ = joined(std::move(weights_), run_folding(folding, threads, nullptr));
   }
 
@@ -169,7 +172,8 @@ std::unique_ptr<Executable> PlanCacheEntry::load(const Backend& backend, int thr
   return Replay(weights_, *std::move(kernels)).run(std::move(stored), threads);
 }
 
-/// The passes would share what another program has folded, and register the functions that they call.
+/// The passes would share what another program has folded, and register the functions that they
+/// call.
 bool PlanCacheEntry::can_replay(const StoredCompilation& stored) const {
   for (const StoredFolding& folding : stored.foldings) {
     for (const FoldedValue& value : folding.values) {
@@ -204,11 +208,13 @@ void PlanCacheEntry::record(const Executable& executable, const Tensors& constan
   StoredPlan stored{executable.plan(), {}, {}};
   for (int n = 0; n < count(kernel_keys); ++n) {
     StoredStep& step = stored.steps.emplace_back();
-    for (const auto& inner : executable.nested(n)) step.nested.push_back(plan_positions_.at(inner.get()));
+    for (const auto& inner : executable.nested(n))
+      step.nested.push_back(plan_positions_.at(inner.get()));
     if (const LoadedKernel& kernel = executable.kernel(n); kernel.function == sort_rows) {
       step.sort = *static_cast<const SortedRows*>(kernel.context.get());
     } else if (!kernel_keys[n].empty()) {
-      const auto [entry, is_new] = kernel_positions_.emplace(kernel_keys[n], count(kernel_positions_));
+      const auto [entry, is_new] =
+          kernel_positions_.emplace(kernel_keys[n], count(kernel_positions_));
       if (is_new) recorded_.kernel_keys.push_back(kernel_keys[n]);
       step.kernel = entry->second;
     }
@@ -221,9 +227,12 @@ void PlanCacheEntry::record(const Executable& executable, const Tensors& constan
 }
 
 Tensors PlanCacheEntry::record_and_run(const Folding& folding, int threads) {
-  const auto stored_input = [&](const Tensor& x) { return stored_form(x, as<Constant>(x)->weight->array); };
+  const auto stored_input = [&](const Tensor& x) {
+    return stored_form(x, as<Constant>(x)->weight->array);
+  };
   StoredFolding stored{plan_positions_.at(folding.executable.get()),
-                       map_each(folding.inputs, stored_input), folding.still_needed, folding.values};
+                       map_each(folding.inputs, stored_input), folding.still_needed,
+                       folding.values};
   Tensors results = run_folding(folding, threads, nullptr);
   recorded_.foldings.push_back(std::move(stored));
   for (const Tensor& result : results) add_weight(result);

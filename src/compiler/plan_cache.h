@@ -7,8 +7,8 @@
 namespace plait {
 
 /// The entry of the disk cache for one graph. It has the plans that the passes made of the graph,
-/// those that prepack its weights among them, and refers to their kernels by key. It holds no weight
-/// but the small ones that the passes made.
+/// those that prepack its weights among them, and refers to their kernels by key. It holds no
+/// weight but the small ones that the passes made.
 ///
 /// Passes read the elements of weights, so the key has a digest of each.
 class PlanCacheEntry {

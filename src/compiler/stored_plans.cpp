@@ -15,10 +15,10 @@ template <class T, class Struct>
 concept Like = std::same_as<std::remove_const_t<T>, Struct>;
 
 // A structured binding must name all members, so one that is added cannot be forgotten here.
-#define PLAIT_MEMBERS(Struct, ...)                \
-  auto members_of(Like<Struct> auto& stored) {    \
-    auto& [__VA_ARGS__] = stored;                 \
-    return std::tie(__VA_ARGS__);                 \
+#define PLAIT_MEMBERS(Struct, ...)             \
+  auto members_of(Like<Struct> auto& stored) { \
+    auto& [__VA_ARGS__] = stored;              \
+    return std::tie(__VA_ARGS__);              \
   }
 
 PLAIT_MEMBERS(TensorType, dtype, shape)
@@ -31,13 +31,15 @@ PLAIT_MEMBERS(IndexCheck, extent, origin)
 PLAIT_MEMBERS(ExternStep, name, attributes, types)
 PLAIT_MEMBERS(WhileStep, carried, bound, is_counted)
 PLAIT_MEMBERS(BindStep, symbol, requirements)
-PLAIT_MEMBERS(Step, launch, reads, writes, checks, operations, origins, scalars, host, fallback, spans)
+PLAIT_MEMBERS(Step, launch, reads, writes, checks, operations, origins, scalars, host, fallback,
+              spans)
 PLAIT_MEMBERS(Donation, input, output, is_carried, is_partial)
 PLAIT_MEMBERS(UnusedDonation, donation, reason)
 PLAIT_MEMBERS(KvCache, input, output, axis, past_length, capacity_symbol)
 PLAIT_MEMBERS(TiledSteps::Reach, first, end)
 PLAIT_MEMBERS(TiledSteps, first_step, rows, reaches, tile_bytes)
-PLAIT_MEMBERS(Plan, buffers, steps, outputs, output_types, donations, unused_donations, guards, caches, tiled, expanded_weights, thread_symbol, row_tile_symbol)
+PLAIT_MEMBERS(Plan, buffers, steps, outputs, output_types, donations, unused_donations, guards,
+              caches, tiled, expanded_weights, thread_symbol, row_tile_symbol)
 PLAIT_MEMBERS(SortedRows, dtype, length, descending)
 PLAIT_MEMBERS(PlainView, shape, indices)
 PLAIT_MEMBERS(WeightRecipe, input, views)

@@ -49,16 +49,19 @@ std::string scatter_text(const Scatter& scatter) {
 }
 
 std::string attribute_text(const Node& node, const WeightNames& weight_names) {
-  const auto nested_text = [&](const Function& inner) { return indented_text(inner, weight_names); };
+  const auto nested_text = [&](const Function& inner) {
+    return indented_text(inner, weight_names);
+  };
   return std::visit(
       Overloaded{
           [](const Input& input) { return quote(input.name); },
           [&](const Constant&) { return constant_text(node, weight_names); },
           [](const Literal& literal) { return join(literal.values); },
           [](const Iota& iota) { return to_string(iota.value); },
-          [](const Map& map) { 
- if (map.op == MapOp::Table) return digest(map.function);
- return map.op == MapOp::Call ? quote(map.function) : ""; },
+          [](const Map& map) {
+            if (map.op == MapOp::Table) return digest(map.function);
+            return map.op == MapOp::Call ? quote(map.function) : "";
+          },
           [](const Reindex& view) {
             if (view.conditions.empty()) return join(view.indices);
             return text("{} if {} >= 0", join(view.indices), join(view.conditions));

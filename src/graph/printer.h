@@ -19,7 +19,7 @@ std::string describe(const Node& node, const WeightNames& weight_names = nullptr
 
 /// Prints one line for each node. Without origins, the text identifies what the function computes.
 std::string print(const Function& function, bool with_origins,
- const WeightNames& weight_names = nullptr);
+                  const WeightNames& weight_names = nullptr);
 
 std::string to_string(Schedule schedule);
 

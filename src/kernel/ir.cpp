@@ -14,14 +14,14 @@ constexpr auto opcode_names = std::to_array<std::string_view>({
     "distance",   "first_task", "end_task",     "thread",       "block",
     "repetition", "shared",     "add",          "subtract",     "multiply",
     "divide",     "remainder",  "multiply_add", "dot_product",  "matrix_product",
-    "apply_sign", "lookup", "table",   "negate",       "abs",          "floor",
-    "ceil",       "trunc",      "round",        "sqrt",         "and",
-    "or",         "xor",        "shift_left",   "shift_right",  "equal",
-    "less",       "less_equal", "select",       "convert",      "bitcast",
-    "call",       "broadcast",  "lane_numbers", "lanes",        "interleave",
-    "any",        "load",       "store",        "prefetch",     "check",
-    "require",    "poll",       "barrier",      "warp_shuffle", "variable",
-    "read",       "write",      "loop",         "if",
+    "apply_sign", "lookup",     "table",        "negate",       "abs",
+    "floor",      "ceil",       "trunc",        "round",        "sqrt",
+    "and",        "or",         "xor",          "shift_left",   "shift_right",
+    "equal",      "less",       "less_equal",   "select",       "convert",
+    "bitcast",    "call",       "broadcast",    "lane_numbers", "lanes",
+    "interleave", "any",        "load",         "store",        "prefetch",
+    "check",      "require",    "poll",         "barrier",      "warp_shuffle",
+    "variable",   "read",       "write",        "loop",         "if",
 });
 static_assert(opcode_names.size() == static_cast<size_t>(Opcode::If) + 1);
 

@@ -113,11 +113,12 @@ Function tabulate_bytes(const Function& function, const ScalarMap& apply);
 /// Multiplies the codes of quantised operands as integers, with the right one packed.
 Function use_integer_products(const Function& function, const ProductLayout& layout);
 
-/// Rounds the operands of float32 contractions to bfloat16, where `use_bfloat16_products` gains by it.
+/// Rounds the operands of float32 contractions to bfloat16, where `use_bfloat16_products` gains by
+/// it.
 Function round_products(const Function& function);
 
-/// Gives contractions of bfloat16 values their operands in that type, for dot products of pairs, and
-/// packs a constant right one so.
+/// Gives contractions of bfloat16 values their operands in that type, for dot products of pairs,
+/// and packs a constant right one so.
 Function use_bfloat16_products(const Function& function, const ProductLayout& layout);
 
 /// Packs quantised and half-precision weights as they are, for the kernel to decode. A

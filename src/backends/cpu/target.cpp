@@ -59,8 +59,9 @@ Target native_target(const std::string& triple, const std::string& processor,
 std::string to_string(const Target& target) {
   const auto& [triple, processor, features, bytes, registers, level1, level2, level3, library_bytes,
                dot_type, has_matrix_product, tuned_for, has_bfloat16] = target;
-  return text("{} {} {} {} {} {} {} {} {} {} {} {} {}", triple, processor, features, bytes, registers, level1, level2,
-              level3, library_bytes, dot_type, has_matrix_product, tuned_for, has_bfloat16);
+  return text("{} {} {} {} {} {} {} {} {} {} {} {} {}", triple, processor, features, bytes,
+              registers, level1, level2, level3, library_bytes, dot_type, has_matrix_product,
+              tuned_for, has_bfloat16);
 }
 
 Target host_target() {

@@ -329,7 +329,8 @@ Tensor convolve_complex(const Convolution& convolve, const Tensor& x, const Tens
 
 }  // namespace
 
-Tensor ops::convolve_with(const Geometry& geometry, const Tensor& x, const Tensor& weight, const TensorType& result) {
+Tensor ops::convolve_with(const Geometry& geometry, const Tensor& x, const Tensor& weight,
+                          const TensorType& result) {
   return solve_for(output_role, {x, weight, zeros_of(result)}, geometry);
 }
 

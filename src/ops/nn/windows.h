@@ -76,7 +76,8 @@ inline std::string to_string(const Geometry& geometry) {
 }
 
 /// The composite for a convolution whose operands are known to fit each other and the result.
-Tensor convolve_with(const Geometry& geometry, const Tensor& x, const Tensor& weight, const TensorType& result);
+Tensor convolve_with(const Geometry& geometry, const Tensor& x, const Tensor& weight,
+                     const TensorType& result);
 
 /// `x` in memory as [batch, spatial..., channels], with the zeros that `counts` windows need.
 Tensor padded_channels_last(const Tensor& x, const Window& window, const Shape& counts);

@@ -5,8 +5,8 @@
 #include "plait/special.h"
 
 // The Bessel functions J, Y and K. Near 0 they are power series. Farther out they are a wave or a
-// decay, times the integral of exp(-u^2) u^(2n) (1 + u^2 / 2z)^(n - 1/2), where z is x for K and -ix
-// for the others. The trapezoid rule gives such an integral to the last digit.
+// decay, times the integral of exp(-u^2) u^(2n) (1 + u^2 / 2z)^(n - 1/2), where z is x for K and
+// -ix for the others. The trapezoid rule gives such an integral to the last digit.
 
 namespace plait::special {
 
@@ -67,8 +67,11 @@ Tensor decay_value(const Tensor& given) {
   const Tensor x = cast(given, DType::Float64);
   const Tensor near = series_near_zero(x, Order, 1).singular * (Order == 0 ? -1 : 1);
   const Tensor root = sqrt(node_ratios(x) + 1);
-  const Tensor far = integrate_nodes(Order == 0 ? 1 / root : root, Order) * sqrt(std::numbers::pi / 2 / x);
-  return cast(where(x < decay_start, IsScaled ? near * exp(x) : near, IsScaled ? far : far * exp(-x)), given.dtype());
+  const Tensor far =
+      integrate_nodes(Order == 0 ? 1 / root : root, Order) * sqrt(std::numbers::pi / 2 / x);
+  return cast(
+      where(x < decay_start, IsScaled ? near * exp(x) : near, IsScaled ? far : far * exp(-x)),
+      given.dtype());
 }
 
 template <int Order, bool IsSecondKind>
@@ -86,59 +89,64 @@ Tensor wave_value(const Tensor& given) {
   // Subtracting the phase from a large x would round it.
   const Tensor cosine = Order == 0 ? sin(x) + cos(x) : sin(x) - cos(x);
   const Tensor sine = Order == 0 ? sin(x) - cos(x) : -sin(x) - cos(x);
-  const Tensor far = (IsSecondKind ? p * sine + q * cosine : p * cosine - q * sine) * rsqrt(x) * std::numbers::inv_sqrtpi;
-  const Tensor value = where(x < wave_start, IsSecondKind ? near.singular * (2 / std::numbers::pi) : near.regular, far);
-  return cast(Order == 1 && !IsSecondKind ? where(signed_x < 0, -value, value) : value, given.dtype());
+  const Tensor far = (IsSecondKind ? p * sine + q * cosine : p * cosine - q * sine) * rsqrt(x) *
+                     std::numbers::inv_sqrtpi;
+  const Tensor value = where(
+      x < wave_start, IsSecondKind ? near.singular * (2 / std::numbers::pi) : near.regular, far);
+  return cast(Order == 1 && !IsSecondKind ? where(signed_x < 0, -value, value) : value,
+              given.dtype());
 }
 
 }  // namespace
 
 Tensor bessel_j0(const Tensor& x) {
-  return with_slope("bessel_j0", x, wave_value<0, false>, [](const Tensor& wide, const Tensor& /*result*/) {
-    return -bessel_j1(wide);
-  });
+  return with_slope("bessel_j0", x, wave_value<0, false>,
+                    [](const Tensor& wide, const Tensor& /*result*/) { return -bessel_j1(wide); });
 }
 
 Tensor bessel_j1(const Tensor& x) {
-  return with_slope("bessel_j1", x, wave_value<1, false>, [](const Tensor& wide, const Tensor& result) {
-    return bessel_j0(wide) - where(wide == 0, 0.5, result / where(wide == 0, 1, wide));
-  });
+  return with_slope(
+      "bessel_j1", x, wave_value<1, false>, [](const Tensor& wide, const Tensor& result) {
+        return bessel_j0(wide) - where(wide == 0, 0.5, result / where(wide == 0, 1, wide));
+      });
 }
 
 Tensor bessel_y0(const Tensor& x) {
-  return with_slope("bessel_y0", x, wave_value<0, true>, [](const Tensor& wide, const Tensor& /*result*/) {
-    return -bessel_y1(wide);
-  });
+  return with_slope("bessel_y0", x, wave_value<0, true>,
+                    [](const Tensor& wide, const Tensor& /*result*/) { return -bessel_y1(wide); });
 }
 
 Tensor bessel_y1(const Tensor& x) {
-  return with_slope("bessel_y1", x, wave_value<1, true>, [](const Tensor& wide, const Tensor& result) {
-    return bessel_y0(wide) - result / wide;
-  });
+  return with_slope(
+      "bessel_y1", x, wave_value<1, true>,
+      [](const Tensor& wide, const Tensor& result) { return bessel_y0(wide) - result / wide; });
 }
 
 Tensor modified_bessel_k0(const Tensor& x) {
-  return with_slope("modified_bessel_k0", x, decay_value<0, false>, [](const Tensor& wide, const Tensor& /*result*/) {
-    return -modified_bessel_k1(wide);
-  });
+  return with_slope(
+      "modified_bessel_k0", x, decay_value<0, false>,
+      [](const Tensor& wide, const Tensor& /*result*/) { return -modified_bessel_k1(wide); });
 }
 
 Tensor modified_bessel_k1(const Tensor& x) {
-  return with_slope("modified_bessel_k1", x, decay_value<1, false>, [](const Tensor& wide, const Tensor& result) {
-    return -modified_bessel_k0(wide) - result / wide;
-  });
+  return with_slope("modified_bessel_k1", x, decay_value<1, false>,
+                    [](const Tensor& wide, const Tensor& result) {
+                      return -modified_bessel_k0(wide) - result / wide;
+                    });
 }
 
 Tensor scaled_modified_bessel_k0(const Tensor& x) {
-  return with_slope("scaled_modified_bessel_k0", x, decay_value<0, true>, [](const Tensor& wide, const Tensor& result) {
-    return result - scaled_modified_bessel_k1(wide);
-  });
+  return with_slope("scaled_modified_bessel_k0", x, decay_value<0, true>,
+                    [](const Tensor& wide, const Tensor& result) {
+                      return result - scaled_modified_bessel_k1(wide);
+                    });
 }
 
 Tensor scaled_modified_bessel_k1(const Tensor& x) {
-  return with_slope("scaled_modified_bessel_k1", x, decay_value<1, true>, [](const Tensor& wide, const Tensor& result) {
-    return result - scaled_modified_bessel_k0(wide) - result / wide;
-  });
+  return with_slope("scaled_modified_bessel_k1", x, decay_value<1, true>,
+                    [](const Tensor& wide, const Tensor& result) {
+                      return result - scaled_modified_bessel_k0(wide) - result / wide;
+                    });
 }
 
 }  // namespace plait::special

@@ -116,7 +116,8 @@ Tensor zeta_of_positive(const Tensor& s, const Tensor& q) {
   }
   const Tensor last = pow(z, -s);
   const Tensor steps = cast(positions({series_start}, 0), DType::Float64);
-  return sum(pow(expand_dims(q, -1) + steps, -expand_dims(s, -1)), -1) + where(last == 0, 0, tail * last);
+  return sum(pow(expand_dims(q, -1) + steps, -expand_dims(s, -1)), -1) +
+         where(last == 0, 0, tail * last);
 }
 
 }  // namespace
@@ -149,12 +150,13 @@ Tensor zeta(const Operand& s, const Operand& q) {
     const Tensor is_mirrored = (x[1] < 0) & !is_pole;
     // The terms with a negative base mirror those from 1 - fraction up to -q.
     const Tensor fraction = where(is_mirrored, x[1] - floor(x[1]), 0.5);
-    const Tensor starts =
-        stack({where(is_mirrored, fraction, x[1]), 1 - fraction, where(is_mirrored, 1 - x[1], 0.5)});
+    const Tensor starts = stack(
+        {where(is_mirrored, fraction, x[1]), 1 - fraction, where(is_mirrored, 1 - x[1], 0.5)});
     const Tensors sums = unstack(zeta_of_positive(x[0], starts));
     const Tensor sign = pow(scalar_like(x[0], -1), where(is_mirrored, stop_gradient(x[0]), 0));
     const Tensor value = where(is_mirrored, sums[0] + sign * (sums[1] - sums[2]), sums[0]);
-    return where(is_pole, infinity, where(x[0] > 1, value, std::numeric_limits<double>::quiet_NaN()));
+    return where(is_pole, infinity,
+                 where(x[0] > 1, value, std::numeric_limits<double>::quiet_NaN()));
   });
 }
 

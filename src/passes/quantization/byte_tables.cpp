@@ -27,7 +27,8 @@ class Tabulator {
     if (found) functions_.emplace(result, *found);
     if (!found || found->depth < fewest_tabulated_maps || !holds_bytes(result)) return std::nullopt;
     std::string table;
-    for (const Scalar& value : values_of(result)) table.push_back(static_cast<char>(value.integer()));
+    for (const Scalar& value : values_of(result))
+      table.push_back(static_cast<char>(value.integer()));
     const Tensor bytes = ops::cast(renamed(found->bytes), result.dtype());
     return Node::make(Map{MapOp::Table, table}, {bytes}, node.types);
   }
@@ -58,10 +59,13 @@ class Tabulator {
       operands = map_each(Node::of(tensor).inputs, [&](const Tensor& x) { return &values_of(x); });
     }
     return values_[tensor] = map_each(sequence(0, 256), [&](int byte) {
-      if (operands.empty()) return number.value_or(Scalar::from_integer(byte, DType::UInt8).cast(tensor.dtype()));
-      const auto given = map_each(operands, [&](const auto* values) { return (*values)[byte]; });
-      return apply_(as<Map>(tensor)->op, given, tensor.dtype());
-    });
+             if (operands.empty())
+               return number.value_or(
+                   Scalar::from_integer(byte, DType::UInt8).cast(tensor.dtype()));
+             const auto given =
+                 map_each(operands, [&](const auto* values) { return (*values)[byte]; });
+             return apply_(as<Map>(tensor)->op, given, tensor.dtype());
+           });
   }
 
   const ScalarMap& apply_;

@@ -100,27 +100,30 @@ Tensor multiply_integers(const Node& node, const IntegerOperand& left, const Int
 
 Function pad_quantized_channels(const Function& function) {
   constexpr int group = 4;
-  return rewrite(function, [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
-    if (as_composite(node.result(), convolution_name) == nullptr) return std::nullopt;
-    const Tensors operands = renamed(node.inputs);
-    const Geometry& geometry = attributes_of<Geometry>(node);
-    const int64_t channels = shape_of(operands[1])[1].constant().value_or(0);
-    // A single channel would be three quarters padding.
-    if (geometry.groups > 1 || channels < 2 || channels % group == 0 ||
-        !has_byte_codes(operands[0]) || !has_byte_codes(operands[1])) {
-      return std::nullopt;
-    }
-    const int64_t added = group - channels % group;
-    const Tensor x = pad_axis(operands[0], 1, 0, added, scalar_like(operands[0], 0));
-    if (!has_byte_codes(x)) return std::nullopt;
-    // The added channels meet zeros, so the weight may repeat its last, whatever its zero points.
-    Shape shape = shape_of(operands[1]);
-    shape[1] = channels + added;
-    Indices at = identity_indices(shape);
-    at[1] = minimum(at[1], channels - 1);
-    const Tensor weight = reindex(operands[1], shape, at);
-    return Tensors{convolve_with(geometry, x, weight, node.types[0])};
-  });
+  return rewrite(function,
+                 [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+                   if (as_composite(node.result(), convolution_name) == nullptr)
+                     return std::nullopt;
+                   const Tensors operands = renamed(node.inputs);
+                   const Geometry& geometry = attributes_of<Geometry>(node);
+                   const int64_t channels = shape_of(operands[1])[1].constant().value_or(0);
+                   // A single channel would be three quarters padding.
+                   if (geometry.groups > 1 || channels < 2 || channels % group == 0 ||
+                       !has_byte_codes(operands[0]) || !has_byte_codes(operands[1])) {
+                     return std::nullopt;
+                   }
+                   const int64_t added = group - channels % group;
+                   const Tensor x = pad_axis(operands[0], 1, 0, added, scalar_like(operands[0], 0));
+                   if (!has_byte_codes(x)) return std::nullopt;
+                   // The added channels meet zeros, so the weight may repeat its last, whatever its
+                   // zero points.
+                   Shape shape = shape_of(operands[1]);
+                   shape[1] = channels + added;
+                   Indices at = identity_indices(shape);
+                   at[1] = minimum(at[1], channels - 1);
+                   const Tensor weight = reindex(operands[1], shape, at);
+                   return Tensors{convolve_with(geometry, x, weight, node.types[0])};
+                 });
 }
 
 Function use_integer_products(const Function& function, const ProductLayout& layout) {

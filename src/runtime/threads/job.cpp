@@ -37,7 +37,8 @@ void Job::work(int thread) {
 
 /// Takes pieces that shrink as the share does, so that all threads finish close together.
 void Job::drain(int share, int thread) {
-  std::atomic<int64_t>& next = groups_[share / threads_per_group].next[share % threads_per_group].value;
+  std::atomic<int64_t>& next =
+      groups_[share / threads_per_group].next[share % threads_per_group].value;
   const int64_t share_begin = tasks_ * share / threads_;
   const int64_t share_end = tasks_ * (share + 1) / threads_;
   for (;;) {

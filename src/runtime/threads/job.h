@@ -16,7 +16,9 @@ namespace plait {
 /// and no thread reads a line of each of the others.
 constexpr int threads_per_group = 8;
 
-constexpr int groups_of(int threads) { return (threads + threads_per_group - 1) / threads_per_group; }
+constexpr int groups_of(int threads) {
+  return (threads + threads_per_group - 1) / threads_per_group;
+}
 
 /// The tasks of one call of `parallel_for` after another, which are balanced by work stealing.
 class Job {
@@ -29,8 +31,8 @@ class Job {
   void rethrow_failure();
 
  private:
-  /// The tasks are numbered on from those of the earlier calls. What those left in a counter is then
-  /// too low to count, so opening a job writes to no thread's line.
+  /// The tasks are numbered on from those of the earlier calls. What those left in a counter is
+  /// then too low to count, so opening a job writes to no thread's line.
   struct alignas(buffer_alignment) Counter {
     std::atomic<int64_t> value = 0;
   };

@@ -93,11 +93,15 @@ class ThreadPool {
     const Clock::time_point now = Clock::now();
     Seat* seat = take_seat(now);
     if (seat == nullptr) return body(0, tasks, 0);
-    const auto leave = [](Seat* taken) { taken->busy_until = Clock::now() + pause_between_kernels; };
+    const auto leave = [](Seat* taken) {
+      taken->busy_until = Clock::now() + pause_between_kernels;
+    };
     const std::unique_ptr<Seat, decltype(leave)> held(seat);
-    const auto callers = std::ranges::count_if(std::span(seats_).first(seats_in_use_),
-                                               [&](const Seat& x) { return x.busy_until.load() > now; });
-    useful = std::min(useful, std::max(cores_, threads) / static_cast<int>(std::max<int64_t>(callers, 1)));
+    const auto callers =
+        std::ranges::count_if(std::span(seats_).first(seats_in_use_),
+                              [&](const Seat& x) { return x.busy_until.load() > now; });
+    useful = std::min(useful,
+                      std::max(cores_, threads) / static_cast<int>(std::max<int64_t>(callers, 1)));
     const ScopedValue<bool> inside(is_in_pool, true);
     if (useful <= 1) return body(0, tasks, 0);
     if (!seat->crew) seat->crew = std::make_unique<Crew>();
@@ -107,7 +111,8 @@ class ThreadPool {
  private:
   using Clock = std::chrono::steady_clock;
 
-  /// A caller keeps its part of the cores for this long after a job, as it will likely bring another.
+  /// A caller keeps its part of the cores for this long after a job, as it will likely bring
+  /// another.
   static constexpr std::chrono::microseconds pause_between_kernels{100};
   static constexpr int most_callers = 256;
 

@@ -11,8 +11,9 @@
 //       find the weights again, and from them the cotangents of the products
 //       add to the cotangents of the query block's queries, and of the key block's keys and values
 //
-// With few heads, a task owns a part of a head's queries and a part of its keys, and visits the pairs
-// of blocks of which it owns either. That finds most weights twice, but every sum keeps its order.
+// With few heads, a task owns a part of a head's queries and a part of its keys, and visits the
+// pairs of blocks of which it owns either. That finds most weights twice, but every sum keeps its
+// order.
 
 namespace plait::cpu {
 namespace {
@@ -52,8 +53,8 @@ class AttentionBackwardWriter : QueryBlockWriter {
   }
 
  private:
-  /// Two parts of a head take three fifths of its time each, so a head stays whole unless that would
-  /// leave half of the threads idle.
+  /// Two parts of a head take three fifths of its time each, so a head stays whole unless that
+  /// would leave half of the threads idle.
   Expr parts_per_head() const {
     const Expr heads = maximum(element_count(extents_of(batch_)), 1);
     return maximum(minimum(floor_divide(threads_, heads), ceil_divide(keys_, keys_per_block)), 1);

@@ -62,8 +62,8 @@ BlockSizes packing_blocks(const Product& product, const Expr& all_rows, const Ex
   const int64_t element_bytes = byte_width(product.form.accumulator);
   const int64_t deepest = std::min(
       target.level1_bytes / (left.is_packed() ? 32 : 16) / element_bytes, 2 * block_side_limit);
-  const int64_t k_block = choose_k_block(product, left.run(), deepest,
-                                         std::max(product.tile.width, right.alignment()));
+  const int64_t k_block =
+      choose_k_block(product, left.run(), deepest, std::max(product.tile.width, right.alignment()));
   const int64_t fitting =
       target.level2_bytes / (left.is_packed() ? 2 : 4) / (k_block * element_bytes);
   // Rows that are read in place take no scratch of their own, so a block can have more of them.

@@ -90,7 +90,8 @@ int64_t LeftOperand::strip_stride() const {
 void LeftOperand::reserve(const BlockSizes& sizes, KernelWriter& writer) {
   sizes_ = sizes;
   Builder& builder = product_.builder;
-  if (is_packed()) strip_ = writer.reserve_scratch(memory_type(dtype_), strip_rows * strip_stride());
+  if (is_packed())
+    strip_ = writer.reserve_scratch(memory_type(dtype_), strip_rows * strip_stride());
   if (!is_indirect_) return;
   indirection_table_ =
       writer.reserve_scratch(DType::Int64, extents_of({run_number_})[0] * sizes.rows);
@@ -98,9 +99,9 @@ void LeftOperand::reserve(const BlockSizes& sizes, KernelWriter& writer) {
   const PaddedRead& source = source_.value();
   if (source.conditions.empty()) return;
   Evaluator& evaluator = product_.evaluator;
-  fill_offset_ =
-      reserve_fill(writer, product_.space, evaluator.pointer(source.input),
-                   to_memory(evaluator.element(source.fill, {}), dtype_), run_ + matrix_offset_.bounds().high);
+  fill_offset_ = reserve_fill(writer, product_.space, evaluator.pointer(source.input),
+                              to_memory(evaluator.element(source.fill, {}), dtype_),
+                              run_ + matrix_offset_.bounds().high);
 }
 
 /// Neighbouring tasks take other columns of the same rows, and so can use the same table.
@@ -133,11 +134,12 @@ void LeftOperand::for_each_strip(const Block& block,
   builder.loop(builder.integer(0), block.rows.count, strip_rows, [&](Value start) {
     const Stretch rows{product_.row, block.rows.first + start,
                        at_most(block.rows.count - start, strip_rows)};
-    pack(product_.space, product_.evaluator,
-         {product_.node.inputs[0], product_.left_indices(), rows, block.k},
-         product_.target.lanes(dtype_), product_.tile.width,
-         [&](Value row, Value k) -> Address { return {strip_, row * strip_stride() + k}; },
- dtype_ == DType::BFloat16 ? PackedForm::BFloat16 : PackedForm::Values);
+    pack(
+        product_.space, product_.evaluator,
+        {product_.node.inputs[0], product_.left_indices(), rows, block.k},
+        product_.target.lanes(dtype_), product_.tile.width,
+        [&](Value row, Value k) -> Address { return {strip_, row * strip_stride() + k}; },
+        dtype_ == DType::BFloat16 ? PackedForm::BFloat16 : PackedForm::Values);
     body(start, rows.count);
   });
 }

@@ -13,7 +13,8 @@ struct Packer {
 
   void store(Value row, Value column, Value vector) const {
     const bool narrows = form == PackedForm::BFloat16;
-    space.builder().store(place(row, column), narrows ? convert(upper_half(vector), DType::UInt16) : vector);
+    space.builder().store(place(row, column),
+                          narrows ? convert(upper_half(vector), DType::UInt16) : vector);
   }
 
   int contiguous_reads(const Stretch& along, int lanes) const {
@@ -69,13 +70,18 @@ struct Packer {
   void copy_transposed(int side) const {
     const int lanes = side * rows_per_element();
     const auto read = [&](Value column) {
-      const Value vector = vector_at(patch.columns, at_most(column, patch.columns.count - 1), lanes);
-      return lanes == side ? vector : bitcast(convert(upper_half(vector), DType::UInt16), DType::UInt32);
+      const Value vector =
+          vector_at(patch.columns, at_most(column, patch.columns.count - 1), lanes);
+      return lanes == side ? vector
+                           : bitcast(convert(upper_half(vector), DType::UInt16), DType::UInt32);
     };
-    for_each(patch.rows, patch.rows.count, lanes, filled_columns(), side, [&](Value row, Value column) {
-      const Values square = transpose(map_each(sequence(0, side), [&](int n) { return read(column + n); }));
-      for (int n = 0; n < side; ++n) store(row + n * rows_per_element(), column, square[n]);
-    });
+    for_each(patch.rows, patch.rows.count, lanes, filled_columns(), side,
+             [&](Value row, Value column) {
+               const Values square =
+                   transpose(map_each(sequence(0, side), [&](int n) { return read(column + n); }));
+               for (int n = 0; n < side; ++n)
+                 store(row + n * rows_per_element(), column, square[n]);
+             });
   }
 
   IndexSpace& space;

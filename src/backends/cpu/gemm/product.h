@@ -19,7 +19,9 @@ struct Product : kernel::ProductAxes {
         target(machine),
         node(contraction),
         form(*node.as<Contract>()),
-        k_at_once(takes_bfloat16_pairs() ? 2 : form.layout.has_codes() ? 1 : form.layout.k_group),
+        k_at_once(takes_bfloat16_pairs()    ? 2
+                  : form.layout.has_codes() ? 1
+                                            : form.layout.k_group),
         tile(TileShape::of(target, form.accumulator, columns)) {}
 
   bool takes_bfloat16_pairs() const {

@@ -27,7 +27,8 @@ int RightOperand::alignment() const {
   };
   // Otherwise packing may take vectors along K.
   const auto reads = product_.evaluator.reads(tensor(), product_.right_indices());
-  return std::ranges::all_of(reads, is_along_columns) ? product_.k_at_once : product_.k_at_once * product_.tile.width;
+  return std::ranges::all_of(reads, is_along_columns) ? product_.k_at_once
+                                                      : product_.k_at_once * product_.tile.width;
 }
 
 int RightOperand::packed_row_length() const {
@@ -56,19 +57,22 @@ void RightOperand::reserve(const BlockSizes& sizes, KernelWriter& writer) {
 /// Panels are a row longer than they need be, so that they do not compete for sets of the cache.
 Address RightOperand::scratch_row(Value panel, Value k) const {
   const int width = product_.tile.width;
-  return {panels_, panel * (align_up(sizes_.k_block, width) + 1) + k * (width / product_.k_at_once)};
+  return {panels_,
+          panel * (align_up(sizes_.k_block, width) + 1) + k * (width / product_.k_at_once)};
 }
 
 void RightOperand::start_k_block(const Block& block) {
   Builder& builder = product_.builder;
   const int width = product_.tile.width;
   if (!is_prepacked()) {
-    pack(product_.space, product_.evaluator,
-         {tensor(), product_.right_indices(), block.k, block.columns},
-         product_.target.lanes(product_.form.accumulator), width,
-         [&](Value k, Value column) -> Address {
-           return {panels_, scratch_row(column & -width, k).offset + (column & (width - 1))};
-         }, product_.takes_bfloat16_pairs() ? PackedForm::BFloat16Pairs : PackedForm::Values);
+    pack(
+        product_.space, product_.evaluator,
+        {tensor(), product_.right_indices(), block.k, block.columns},
+        product_.target.lanes(product_.form.accumulator), width,
+        [&](Value k, Value column) -> Address {
+          return {panels_, scratch_row(column & -width, k).offset + (column & (width - 1))};
+        },
+        product_.takes_bfloat16_pairs() ? PackedForm::BFloat16Pairs : PackedForm::Values);
   }
   if (!layout_.has_codes() || sizes_.rows.bounds().high < product_.tile.rows) return;
   builder.when(block.rows.count >= product_.tile.rows, [&] {

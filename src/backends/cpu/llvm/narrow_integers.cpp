@@ -113,12 +113,14 @@ llvm::Value* spelled_out(llvm::IRBuilder<>& ir, llvm::Value* sums, DotOperand le
                             is_signed_integer(operand.dtype));
   };
   llvm::Value* left_factors = widened(left);
-  llvm::Value* products = ir.CreateBinOp(is_real ? llvm::Instruction::FMul : llvm::Instruction::Mul, left_factors, widened(right));
+  llvm::Value* products = ir.CreateBinOp(is_real ? llvm::Instruction::FMul : llvm::Instruction::Mul,
+                                         left_factors, widened(right));
   const int lanes = lanes_of(sums);
   const int group = lanes_of(products) / lanes;
   for (int n = 0; n < group; ++n) {
-    sums = ir.CreateBinOp(is_real ? llvm::Instruction::FAdd : llvm::Instruction::Add, sums,
-                        ir.CreateShuffleVector(products, llvm::createStrideMask(n, group, lanes)));
+    sums =
+        ir.CreateBinOp(is_real ? llvm::Instruction::FAdd : llvm::Instruction::Add, sums,
+                       ir.CreateShuffleVector(products, llvm::createStrideMask(n, group, lanes)));
   }
   return sums;
 }
@@ -199,23 +201,28 @@ llvm::Value* emit_table(llvm::IRBuilder<>& ir, const llvm::TargetMachine& machin
   const int lanes = bytes->getType()->isVectorTy() ? lanes_of(bytes) : 1;
   if (lanes > 1 && lanes <= 64 && machine.getTargetTriple().isX86() &&
       machine.getMCSubtargetInfo()->checkFeatures("+avx512vbmi")) {
-    llvm::Value* all = ir.CreateShuffleVector(bytes, llvm::createSequentialMask(0, lanes, 64 - lanes));
+    llvm::Value* all =
+        ir.CreateShuffleVector(bytes, llvm::createSequentialMask(0, lanes, 64 - lanes));
     const auto half = [&](size_t first) {
-      return ir.CreateIntrinsic(all->getType(), llvm::Intrinsic::x86_avx512_vpermi2var_qi_512,
-                                {llvm::ConstantDataVector::get(ir.getContext(), entries(first, 64)), all,
-                                 llvm::ConstantDataVector::get(ir.getContext(), entries(first + 64, 64))});
+      return ir.CreateIntrinsic(
+          all->getType(), llvm::Intrinsic::x86_avx512_vpermi2var_qi_512,
+          {llvm::ConstantDataVector::get(ir.getContext(), entries(first, 64)), all,
+           llvm::ConstantDataVector::get(ir.getContext(), entries(first + 64, 64))});
     };
     llvm::Value* low = half(0);
     llvm::Value* high = half(128);
-    return ir.CreateShuffleVector(ir.CreateSelect(ir.CreateIsNeg(all), high, low), sequence(0, lanes));
+    return ir.CreateShuffleVector(ir.CreateSelect(ir.CreateIsNeg(all), high, low),
+                                  sequence(0, lanes));
   }
   llvm::Value* stored = ir.CreateGlobalString(table, "", 0, nullptr, /*AddNull=*/false);
   const auto entry = [&](llvm::Value* byte) {
-    return ir.CreateLoad(ir.getInt8Ty(), ir.CreatePtrAdd(stored, ir.CreateZExt(byte, ir.getInt64Ty())));
+    return ir.CreateLoad(ir.getInt8Ty(),
+                         ir.CreatePtrAdd(stored, ir.CreateZExt(byte, ir.getInt64Ty())));
   };
   if (lanes == 1) return entry(bytes);
   llvm::Value* result = bytes;
-  for (int n = 0; n < lanes; ++n) result = ir.CreateInsertElement(result, entry(ir.CreateExtractElement(bytes, n)), n);
+  for (int n = 0; n < lanes; ++n)
+    result = ir.CreateInsertElement(result, entry(ir.CreateExtractElement(bytes, n)), n);
   return result;
 }
 
