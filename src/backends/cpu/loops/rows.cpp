@@ -99,7 +99,9 @@ class RowsWriter : KernelWriter {
     const auto accumulate = [&] {
       keep();
       const Value term = evaluator_.element(reduction.inputs[0], at);
-      builder_.write(partial, combine(builder_.read(partial), space_.masked(term, identity)));
+      // A maximum tests its left operand for NaN, which for the term is off the chain of
+      // dependencies.
+      builder_.write(partial, combine(space_.masked(term, identity), builder_.read(partial)));
     };
     const bool is_long_sum =
         op == MapOp::Add && dtype == DType::Float32 &&
