@@ -1,6 +1,5 @@
 #include "compiler/stored_plans.h"
 
-#include <cstring>
 #include <tuple>
 
 #include "platform/input_file.h"
@@ -129,7 +128,7 @@ class PlanReader {
   template <class T>
   void read(T& value) {
     if constexpr (std::is_scalar_v<T>) {
-      std::memcpy(&value, take(sizeof value).data(), sizeof value);
+      take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     } else if constexpr (std::ranges::range<T>) {
       value.resize(next<size_t>());
       for (auto& item : value) read(item);

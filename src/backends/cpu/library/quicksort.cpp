@@ -146,7 +146,10 @@ constexpr auto set_lanes_first = [] {
 template <class Key>
 [[gnu::target("avx2,popcnt")]] Key* partition_avx2(Partition<Key> partition) {
   constexpr int lanes = 32 / sizeof(Key);
-  auto [from, pivot, low, high] = partition;
+  const Key* from = partition.from;
+  const Key pivot = partition.pivot;
+  Key* low = partition.low;
+  Key* high = partition.high;
   // The whole vector is stored at both ends, so those must lie two vectors apart.
   for (; high - low >= 2 * lanes; from += lanes) {
     const __m256i keys = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
