@@ -36,6 +36,12 @@ class Crew {
     job_.rethrow_failure();
   }
 
+  /// A poll may fork in the middle of a job, and the child must not wait for the parent's workers.
+  void forget_workers() {
+    for (BusyWorkers& group : busy_) group.number = 0;
+    new (&worker_left_) Signal;
+  }
+
  private:
   struct alignas(buffer_alignment) BusyWorkers {
     std::atomic<int> number = 0;
@@ -108,6 +114,13 @@ class ThreadPool {
     seat->crew->run(tasks, grain, useful, body, poll);
   }
 
+  void start_anew_in_child() {
+    for (Seat& seat : seats_) {
+      if (seat.crew) seat.crew.release()->forget_workers();
+      seat.busy_until = Clock::time_point();
+    }
+  }
+
  private:
   using Clock = std::chrono::steady_clock;
 
@@ -147,7 +160,7 @@ class ThreadPool {
 /// starts anew.
 ThreadPool& process_pool() {
   static ThreadPool* pool = [] {
-    call_in_forked_child([] { new (&process_pool()) ThreadPool; });
+    call_in_forked_child([] { process_pool().start_anew_in_child(); });
     return new ThreadPool;
   }();
   return *pool;
