@@ -18,7 +18,7 @@ BUNDLE_PYTHON ?= python3.12
 # Name an interpreter that already has requirements/exporters.txt to skip a 3 GB download.
 TORCH_PYTHON ?= $(TORCH_VENV)/bin/python
 
-CXX_FILES = $(shell find bench cli examples include python src tests -name '*.cpp' -o -name '*.[ch]')
+CXX_FILES = $(shell find bench cli examples include python src tests tools -name '*.cpp' -o -name '*.[ch]')
 SITE := $(abspath $(BUILD))/site
 # `tests` and `bench` are imported from the root. Some of their modules import examples.
 WITH_MODULES := PYTHONPATH=$(SITE):$(CURDIR):$(CURDIR)/examples
@@ -151,7 +151,7 @@ lint: build
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
-	run-clang-tidy-19 -quiet -p $(BUILD) -j $(JOBS) -config-file .clang-tidy '/Unity/|$(CURDIR)/(bench|examples|src)/'
+	run-clang-tidy-19 -quiet -p $(BUILD) -j $(JOBS) -config-file .clang-tidy '/Unity/|$(CURDIR)/(bench|examples|src|tools)/'
 
 format: package test-tools
 	$(RUN) tools/generate.py

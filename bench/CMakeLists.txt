@@ -7,5 +7,6 @@ endforeach()
 add_executable(math_calls native/math_calls.cpp)
 target_link_libraries(math_calls PRIVATE plait::plait plait_warnings)
 
-add_executable(task_times EXCLUDE_FROM_ALL native/task_times.cpp)
+# This one looks inside the runtime, which no benchmark of the public interface may.
+add_executable(task_times EXCLUDE_FROM_ALL ../tools/task_times.cpp)
 target_link_libraries(task_times PRIVATE plait_objects plait_warnings)

@@ -48,6 +48,8 @@ struct BackendPasses {
   Passes before_fusion = {};
   /// Whether the scatter kernels skip the copy of a base that has the result's address.
   bool scatters_in_place = false;
+  /// Whether the kernels can compute a `MapOp::Table`.
+  bool has_byte_tables = false;
 };
 
 class Backend {

@@ -1,5 +1,6 @@
 #include "compiler/pipeline.h"
 
+#include "backends/reference/backend.h"
 #include "base/text.h"
 #include "compiler/kernels.h"
 #include "compiler/plan_cache.h"
@@ -110,6 +111,7 @@ class Compilation {
       };
       add("fold_constants", fold_constants, FoldingSteps{compile, fold}, backend_.device());
     }
+    if (own.has_byte_tables) add("tabulate_bytes", tabulate_bytes, reference::apply_map);
     add_all(own.before_fusion);
     if (own.scatters_in_place) {
       const auto positions = [](const Donation& x) { return std::pair(x.input, x.output); };

@@ -57,8 +57,9 @@ const std::vector<std::pair<Prefixes, Prefixes>> barred_includes{
 };
 
 /// Outside src/platform, a header in angle brackets is the standard library's or one of these.
-const Prefixes portable_libraries{"CL/",       "Eigen/", "fmt/",       "llvm/",   "minizip/",
-                                  "nlohmann/", "plait/", "protozero/", "pcre2.h", "xxhash.h"};
+const Prefixes portable_libraries{"CL/",        "Eigen/",   "fmt/",      "immintrin.h",
+                                  "llvm/",      "minizip/", "nlohmann/", "plait/",
+                                  "protozero/", "pcre2.h",  "xxhash.h"};
 
 /// The standard headers declare these calls of the operating system, so only their symbols show
 /// them.

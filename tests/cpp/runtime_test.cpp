@@ -1,3 +1,6 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <cfenv>
 #include <latch>
 #include <thread>
@@ -60,6 +63,25 @@ TEST(ThreadPool, GivesAWorkerToEachOfTwoCallersAtOnce) {
     });
   };
   const std::array callers{std::jthread(call), std::jthread(call)};
+}
+
+TEST(ThreadPool, AChildThatForksInAJobDoesNotWaitForTheParentsWorkers) {
+  std::latch both_begun(2);
+  std::latch has_forked(1);
+  const auto task = [&](int64_t /*begin*/, int64_t /*end*/, int thread) {
+    both_begun.arrive_and_wait();
+    if (thread > 0) has_forked.wait();
+  };
+  pid_t child = -1;
+  parallel_for(2, 1, 8, task, [&] {
+    if (child >= 0) return;
+    child = fork();
+    has_forked.count_down();
+  });
+  if (child == 0) _exit(0);
+  int status = -1;
+  EXPECT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
 }
 
 TEST(ThreadPool, PassesOnAFailureAndStaysUsable) {

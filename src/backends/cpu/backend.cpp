@@ -5,7 +5,6 @@
 #include "backends/cpu/llvm/machine_code.h"
 #include "backends/cpu/schedules.h"
 #include "backends/cpu/whole_loops/loop_nest.h"
-#include "backends/reference/backend.h"
 #include "base/text.h"
 #include "graph/winograd_transform.h"
 #include "ops/attention/attention.h"
@@ -140,10 +139,10 @@ class CpuBackend : public Backend {
                            {"pack_codes", pack_codes, float_panel_width},
                            {"merge_contractions", merge_contractions},
                            {"pack_weights", pack_weights, layout}},
-        .before_fusion = {{"tabulate_bytes", tabulate_bytes, reference::apply_map},
-                          {"claim_whole_loops", claim_whole_loops, target_},
+        .before_fusion = {{"claim_whole_loops", claim_whole_loops, target_},
                           {"pack_invariants", pack_invariants, layout}},
-        .scatters_in_place = true};
+        .scatters_in_place = true,
+        .has_byte_tables = true};
     if (!target_.has_bfloat16_dot_product) return passes;
     passes.weight_packing = joined(Passes{{"use_bfloat16_products", use_bfloat16_products, layout}},
                                    passes.weight_packing);
