@@ -19,8 +19,8 @@ void check_sorts(int vector_bytes) {
   for (const int size : joined(sequence(0, 300), {1000, 9000})) {
     for (const auto& pattern : patterns) {
       std::vector<Key> expected = map_each(sequence(0, size), pattern);
-      const FencedArray keys(DType::UInt8, {size * int64_t{sizeof(Key)}});
-      const FencedArray spare(DType::UInt8, keys.array.sizes);
+      const FencedArray keys(sizeof(Key) == 4 ? DType::Int32 : DType::Int64, {size});
+      const FencedArray spare(keys.array.dtype, keys.array.sizes);
       const std::span sorted(reinterpret_cast<Key*>(keys.array.data()), size);
       std::ranges::copy(expected, sorted.begin());
       cpu::quicksort(sorted, reinterpret_cast<Key*>(spare.array.data()), vector_bytes);
