@@ -190,8 +190,9 @@ template <class Key, bool has_room>
     const __m512i backwards =
         _mm512_set_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
     _mm512_storeu_si512(low, lower);
-    _mm512_storeu_si512(high - lanes, _mm512_permutexvar_epi32(
-                                          backwards ^ _mm512_set1_epi32(16 / lanes - 1), higher));
+    _mm512_storeu_si512(high - lanes,
+                        _mm512_maskz_permutexvar_epi32(
+                            words(lanes), backwards ^ _mm512_set1_epi32(16 / lanes - 1), higher));
   } else {
     _mm512_mask_storeu_epi32(low, words(lows), lower);
     _mm512_mask_storeu_epi32(high - (size - lows), words(size - lows), higher);
