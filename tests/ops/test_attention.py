@@ -182,6 +182,7 @@ def test_a_range_of_positions_is_the_same_as_its_numbers(first):
     )
 
 
+@pytest.mark.generated_kernels
 def test_the_gradients_of_all_options_store_no_scores():
     arrays = drawn((2, 301, 8), (2, 307, 8), (2, 307, 8), (2,))
     behind = np.arange(301)[:, None] - np.arange(307)
