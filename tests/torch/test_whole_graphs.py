@@ -156,3 +156,12 @@ def test_products_follow_the_switch_for_bfloat16():
     expected = plait.jit(plait.matmul, allow_bfloat16=True)(a.numpy(), b.numpy())
     assert_matches(rounded, torch.from_dlpack(expected))
     assert_matches(multiply(a, b), exact.float())
+
+
+def test_slices_with_a_nan_are_all_distinct():
+    def distinct(x):
+        return torch.unique(x, dim=0, return_counts=True)
+
+    x = torch.tensor([[1.0, 2.0], [1.0, 2.0], [3.0, torch.nan], [3.0, torch.nan]])
+    assert distinct(x)[1].tolist() == [2, 1, 1]
+    assert_matches(compiled(distinct, fullgraph=True)(x), distinct(x))

@@ -107,8 +107,13 @@ def _as_rows(x: Tensor, axis: int) -> Tensor:
 
 @lowers("unique_dim")
 def unique_slices(_: Call, x: Tensor, axis: int, *_wanted: bool) -> tuple[Tensor, ...]:
-    # Slices with NaN have no order, and eager mode's result for them follows none.
-    firsts, numbers, counts = _core._distinct_rows(_as_rows(x, axis))
+    rows = _as_rows(x, axis)
+    if pl.isdtype(x.dtype, "real floating"):
+        # In PyTorch a slice with a NaN equals no other, so it gets its own number as a last column.
+        own = pl.arange(rows.shape[0], dtype="float64")[:, None]
+        last = pl.where(pl.any(pl.isnan(rows), axis=1, keepdims=True), own, 0)
+        rows = pl.concat([as_type(rows, "float64"), last], axis=1)
+    firsts, numbers, counts = _core._distinct_rows(rows)
     return pl.take(x, firsts, axis=axis), numbers, counts
 
 
