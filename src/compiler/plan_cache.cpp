@@ -107,11 +107,8 @@ class Replay {
   }
 
   std::unique_ptr<Executable> link(StoredPlan stored) const {
-    const auto code_of = [&](const StoredStep& step) {
-      StepCode code{{}, pick(executables_, step.nested)};
-      if (step.kernel) code.kernel = kernels_[*step.kernel];
-      if (step.sort) code.kernel = {sort_rows, std::make_shared<SortedRows>(*step.sort)};
-      return code;
+    const auto code_of = [&](const StepLinks& step) {
+      return step.resolve([&](int n) { return kernels_[n]; }, executables_);
     };
     const auto array_for = [&](const StoredWeight& weight) {
       const int* position = std::get_if<int>(&weight);
@@ -207,7 +204,7 @@ void PlanCacheEntry::record(const Executable& executable, const Tensors& constan
                             const std::vector<std::string>& kernel_keys) {
   StoredPlan stored{executable.plan(), {}, {}};
   for (int n = 0; n < count(kernel_keys); ++n) {
-    StoredStep& step = stored.steps.emplace_back();
+    StepLinks& step = stored.steps.emplace_back();
     for (const auto& inner : executable.nested(n))
       step.nested.push_back(plan_positions_.at(inner.get()));
     if (const LoadedKernel& kernel = executable.kernel(n); kernel.function == sort_rows) {

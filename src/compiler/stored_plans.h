@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/constant_folding.h"
-#include "runtime/builtins/sorting.h"
+#include "runtime/execution/step_links.h"
 
 // What the plan cache keeps of one compilation. Only the build of Plait that wrote an entry reads
 // it, so the encoding may change freely.
@@ -12,17 +12,9 @@ namespace plait {
 /// folded, or else by its elements.
 using StoredWeight = std::variant<int, Array>;
 
-struct StoredStep {
-  /// The position of the kernel's key.
-  std::optional<int> kernel;
-  std::optional<SortedRows> sort;
-  /// The positions of the nested plans.
-  std::vector<int> nested;
-};
-
 struct StoredPlan {
   Plan plan;
-  std::vector<StoredStep> steps;
+  std::vector<StepLinks> steps;
   std::vector<StoredWeight> constants;
 };
 

@@ -7,10 +7,16 @@
 
 namespace plait {
 
-bool Dump::is_requested() { return !environment_variable("PLAIT_DUMP").value_or("").empty(); }
+namespace {
+
+std::string dump_root() { return environment_variable("PLAIT_DUMP").value_or(""); }
+
+}  // namespace
+
+bool Dump::is_requested() { return !dump_root().empty(); }
 
 Dump::Dump() {
-  const std::string root = environment_variable("PLAIT_DUMP").value_or("");
+  const std::string root = dump_root();
   if (root.empty()) return;
   std::error_code error;
   std::filesystem::create_directories(root, error);

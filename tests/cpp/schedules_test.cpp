@@ -82,6 +82,29 @@ TEST(Contraction, MultipliesPairsOfBFloat16HoweverTheyLie) {
   }
 }
 
+TEST(Contraction, OfBFloat16KeepsSubnormalOperandsAndSums) {
+  const auto filled = [](const Sizes& shape, double last) {
+    Array array = Array::uninitialized(DType::BFloat16, shape);
+    for (int64_t n = 0; n < array.size(); ++n)
+      Scalar::from_real(n == array.size() - 1 ? last : 0, DType::BFloat16).store(array.data(), n);
+    return array;
+  };
+  for (const auto& [left, right] : {std::pair{-130, 100}, {100, -130}, {-65, -65}}) {
+    const Array weights = filled({70, 35}, std::ldexp(1, right));
+    const GraphBuilder build = [&](Tracer& tracer) {
+      const Tensors x = tracer.inputs();
+      return Tensors{matmul(x[0], constant(weights)), matmul(x[0], x[1])};
+    };
+    CompiledFunction function(signature_of({{DType::BFloat16, {rows, 70}}, weights.type()}), build,
+                              cpu::make_backend(cpu::host_target()), 1);
+    for (const int64_t height : {1, 4, 16, 19}) {
+      const std::array inputs{filled({height, 70}, std::ldexp(1, left)), weights};
+      for (const Array& product : function(inputs))
+        EXPECT_EQ(product.at(product.size() - 1).real(), std::ldexp(1, left + right));
+    }
+  }
+}
+
 TEST(Contraction, RoundsFloat32ToBFloat16OnlyOnRequest) {
   const TensorType type{DType::Float32, {16, 16}};
   const GraphBuilder build = [](Tracer& tracer) {

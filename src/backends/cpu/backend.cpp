@@ -9,6 +9,7 @@
 #include "graph/winograd_transform.h"
 #include "ops/attention/attention.h"
 #include "ops/attention/paged_attention.h"
+#include "ops/linalg/factorizations.h"
 #include "ops/quantization/packed_matrix.h"
 #include "ops/signal/signal.h"
 #include "passes/passes.h"
@@ -177,6 +178,7 @@ class CpuBackend : public Backend {
 std::shared_ptr<const Backend> make_backend(Target target, bool allow_bfloat16) {
   // A cached plan calls them without any pass having run.
   register_search_routines();
+  ops::register_factorization_routines();
   return std::make_shared<CpuBackend>(std::move(target), /*is_for_export=*/false, allow_bfloat16);
 }
 

@@ -93,6 +93,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorType, dtype, shape)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Guard, value, relation)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Parameter, name, type)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SortedRows, dtype, length, descending)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepLinks, kernel, sort, nested)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlanBuffer, role, position, type, parent, start)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Launch, tasks, scratch_bytes,
                                                 floating_point_operations, has_long_tasks)
@@ -142,7 +143,6 @@ static void from_json(const nlohmann::json& in, Plan& plan) {
 
 namespace exports {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepLinks, kernel, sort, nested)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LinkedPlan, plan, links, constants)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Description, target, weights_digest, inputs, output_names, plans,
                                    state, scalar_functions)

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "runtime/builtins/externs.h"
-#include "runtime/builtins/sorting.h"
 #include "runtime/execution/signature.h"
+#include "runtime/execution/step_links.h"
 
 // This header describes what an export's object file holds. Users keep these files, so a change to
 // the meaning of anything here, or of a Plan or a kernel's signature, needs a new version that
@@ -24,14 +24,6 @@ constexpr std::string_view description_mark = "weights_digest";
 struct ScalarSlot {
   double (*enter)(ScalarSlot* self, const double* arguments, int64_t count);
   ScalarEntry* entry;
-};
-
-/// The code that a step of a plan runs: a kernel by its number, a sort, plans by theirs, or
-/// nothing.
-struct StepLinks {
-  std::optional<int> kernel = std::nullopt;
-  std::optional<SortedRows> sort = std::nullopt;
-  std::vector<int> nested = {};
 };
 
 struct LinkedPlan {

@@ -59,10 +59,7 @@ std::shared_ptr<const Executable> link_plans(std::vector<LinkedPlan> plans,
                                              const std::vector<Array>& weights) {
   std::vector<std::shared_ptr<const Executable>> linked;
   const auto link_step = [&](const StepLinks& links) {
-    StepCode step{{}, map_each(links.nested, [&](int plan) { return linked.at(plan); })};
-    if (links.kernel) step.kernel.function = code.kernels[*links.kernel];
-    if (links.sort) step.kernel = {sort_rows, std::make_shared<SortedRows>(*links.sort)};
-    return step;
+    return links.resolve([&](int n) { return LoadedKernel{code.kernels[n], nullptr}; }, linked);
   };
   for (LinkedPlan& entry : plans) {
     linked.push_back(std::make_shared<Executable>(

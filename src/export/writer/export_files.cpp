@@ -51,10 +51,10 @@ class ExportLinker {
   std::vector<Array> weights;
 
  private:
-  exports::StepLinks link_step(const Executable& executable, int position) {
+  StepLinks link_step(const Executable& executable, int position) {
     const Step& step = executable.plan().steps[position];
     check_functions(step);
-    exports::StepLinks links;
+    StepLinks links;
     for (const auto& nested : executable.nested(position))
       links.nested.push_back(add_plan(*nested));
     const LoadedKernel& code = executable.kernel(position);

@@ -36,6 +36,8 @@ inline std::string to_string(const Factorization& how) {
 constexpr int64_t largest_factored_block = 96;
 bool is_large_order(const Expr& order);
 
+void register_factorization_routines();
+
 /// Calls one of the routines of src/ops/linalg/eigen: those above, and "eigh", "eig" and "svd".
 /// Given one type of result, the last three compute only the values.
 Tensors call_routine(std::string_view name, const Tensors& operands,

@@ -18,7 +18,7 @@ namespace {
 thread_local bool is_in_pool = false;
 
 /// Workers that serve one caller at a time.
-class Crew {
+class SubPool {
  public:
   void run(int64_t tasks, int64_t grain, int threads, const TaskRange& body,
            const std::function<void()>& poll) {
@@ -55,7 +55,7 @@ class Crew {
     while (count(wakers_) < wanted) {
       Signal& signal = wakers_.emplace_back().signal;
       try {
-        std::thread(&Crew::serve, this, count(wakers_), std::ref(signal)).detach();
+        std::thread(&SubPool::serve, this, count(wakers_), std::ref(signal)).detach();
       } catch (const std::exception&) {
         return wakers_.pop_back();  // The threads that exist do the work.
       }
@@ -90,34 +90,34 @@ class Crew {
   Signal worker_left_;
 };
 
-/// Gives each concurrent caller a crew, and an equal part of the cores. Callers prefer the first
-/// crews, so crew number n only ever needs workers for an n-th of the cores.
+/// Gives each concurrent caller a sub-pool, and an equal part of the cores. Callers prefer the
+/// first sub-pools, so number n only ever needs workers for an n-th of the cores.
 class ThreadPool {
  public:
   void run(int64_t tasks, int64_t grain, int threads, int useful, const TaskRange& body,
            const std::function<void()>& poll) {
     const Clock::time_point now = Clock::now();
-    Seat* seat = take_seat(now);
-    if (seat == nullptr) return body(0, tasks, 0);
-    const auto leave = [](Seat* taken) {
+    CallerSlot* slot = take_slot(now);
+    if (slot == nullptr) return body(0, tasks, 0);
+    const auto leave = [](CallerSlot* taken) {
       taken->busy_until = Clock::now() + pause_between_kernels;
     };
-    const std::unique_ptr<Seat, decltype(leave)> held(seat);
+    const std::unique_ptr<CallerSlot, decltype(leave)> held(slot);
     const auto callers =
-        std::ranges::count_if(std::span(seats_).first(seats_in_use_),
-                              [&](const Seat& x) { return x.busy_until.load() > now; });
+        std::ranges::count_if(std::span(slots_).first(slots_in_use_),
+                              [&](const CallerSlot& x) { return x.busy_until.load() > now; });
     useful = std::min(useful,
                       std::max(cores_, threads) / static_cast<int>(std::max<int64_t>(callers, 1)));
     const ScopedValue<bool> inside(is_in_pool, true);
     if (useful <= 1) return body(0, tasks, 0);
-    if (!seat->crew) seat->crew = std::make_unique<Crew>();
-    seat->crew->run(tasks, grain, useful, body, poll);
+    if (!slot->workers) slot->workers = std::make_unique<SubPool>();
+    slot->workers->run(tasks, grain, useful, body, poll);
   }
 
   void start_anew_in_child() {
-    for (Seat& seat : seats_) {
-      if (seat.crew) seat.crew.release()->forget_workers();
-      seat.busy_until = Clock::time_point();
+    for (CallerSlot& slot : slots_) {
+      if (slot.workers) slot.workers.release()->forget_workers();
+      slot.busy_until = Clock::time_point();
     }
   }
 
@@ -129,31 +129,31 @@ class ThreadPool {
   static constexpr std::chrono::microseconds pause_between_kernels{100};
   static constexpr int most_callers = 256;
 
-  struct alignas(buffer_alignment) Seat {
+  struct alignas(buffer_alignment) CallerSlot {
     /// This is the end of time while a job runs.
     std::atomic<Clock::time_point> busy_until;
     std::atomic<std::thread::id> caller;
-    std::unique_ptr<Crew> crew;
+    std::unique_ptr<SubPool> workers;
   };
 
-  Seat* take_seat(Clock::time_point now) {
+  CallerSlot* take_slot(Clock::time_point now) {
     const std::thread::id self = std::this_thread::get_id();
     for (int n = 0; n < most_callers; ++n) {
-      Seat& seat = seats_[n];
-      Clock::time_point until = seat.busy_until;
-      if (until == Clock::time_point::max() || (until > now && seat.caller != self)) continue;
-      if (!seat.busy_until.compare_exchange_strong(until, Clock::time_point::max())) continue;
-      seat.caller.store(self, std::memory_order_relaxed);
-      int known = seats_in_use_;
-      while (known <= n && !seats_in_use_.compare_exchange_weak(known, n + 1)) continue;
-      return &seat;
+      CallerSlot& slot = slots_[n];
+      Clock::time_point until = slot.busy_until;
+      if (until == Clock::time_point::max() || (until > now && slot.caller != self)) continue;
+      if (!slot.busy_until.compare_exchange_strong(until, Clock::time_point::max())) continue;
+      slot.caller.store(self, std::memory_order_relaxed);
+      int known = slots_in_use_;
+      while (known <= n && !slots_in_use_.compare_exchange_weak(known, n + 1)) continue;
+      return &slot;
     }
     return nullptr;
   }
 
   const int cores_ = available_cores();
-  std::atomic<int> seats_in_use_ = 0;
-  std::array<Seat, most_callers> seats_;
+  std::atomic<int> slots_in_use_ = 0;
+  std::array<CallerSlot, most_callers> slots_;
 };
 
 /// The pool is never destroyed, since its workers outlive main. A forked child has none of them and

@@ -1,3 +1,4 @@
+#include "backends/cpu/gemm/bfloat16_pairs.h"
 #include "backends/cpu/gemm/blocking.h"
 #include "backends/cpu/gemm/gemv.h"
 #include "backends/cpu/schedules.h"
@@ -99,9 +100,15 @@ class ContractionWriter : KernelWriter {
           builder_.rarely(block_.k.first > deepest_without_polls, [&] { builder_.poll(); });
         }
         right_.start_k_block(block_);
+        if (flushes_subnormals()) right_is_tiny_ = has_tiny_element(product_, right_, block_);
         left_.for_each_strip(block_, [&](Value start, Value rows) { write_strip(start, rows); });
       });
     });
+  }
+
+  /// A GEMV waits for memory, so it gains nothing by the instruction that does.
+  bool flushes_subnormals() const {
+    return product_.takes_bfloat16_pairs() && panels_at_once_ == 1;
   }
 
   bool has_one_k_block() const { return product_.depth.bounds().high <= sizes_.k_block; }
@@ -148,12 +155,20 @@ class ContractionWriter : KernelWriter {
   void write_strip(Value start, Value rows) {
     if (panels_at_once_ > 1) return builder_.loop(rows, [&](Value row) { write_wide_tile(row); });
     const auto multiply_tile_rows = [&](Value first, int height) {
-      for_each_panel([&](Value panel) {
-        const Tile tile{first, start + first, height};
-        if (!streams_weights(left_, right_)) prefetch_operands(tile, panel);
-        prefetch_epilogue(tile, panel);
-        write_microkernel(tile, {panel});
-      });
+      const Tile tile{first, start + first, height};
+      const auto multiply = [&](TileSums::Accumulate accumulate) {
+        for_each_panel([&](Value panel) {
+          if (!streams_weights(left_, right_)) prefetch_operands(tile, panel);
+          prefetch_epilogue(tile, panel);
+          write_microkernel(tile, {panel}, accumulate);
+        });
+      };
+      if (!flushes_subnormals()) return multiply(dot_product);
+      // A low tile waits for its sums, and so would not repay the search.
+      if (height <= 2) return multiply(multiply_add_pairs);
+      const Value is_tiny = right_is_tiny_ | has_tiny_element(product_, left_, block_, tile);
+      builder_.when(!is_tiny, [&] { multiply(dot_product); });
+      builder_.rarely(is_tiny, [&] { multiply(multiply_add_pairs); });
     };
     for_each_tile(product_.tile, rows, multiply_tile_rows, [&](Value first, Value height) {
       builder_.when(is_last_k_block(), [&] {
@@ -166,9 +181,11 @@ class ContractionWriter : KernelWriter {
   void write_wide_tile(Value row) {
     const Value last = (block_.columns.count - 1) & -type_.lanes;
     const Tile tile{row, row, 1};
-    write_microkernel(tile, map_each(sequence(0, panels_at_once_), [&](int n) {
-                        return at_most(builder_.integer(int64_t{n} * type_.lanes), last);
-                      }));
+    write_microkernel(
+        tile,
+        map_each(sequence(0, panels_at_once_),
+                 [&](int n) { return at_most(builder_.integer(int64_t{n} * type_.lanes), last); }),
+        product_.takes_bfloat16_pairs() ? multiply_add_pairs : dot_product);
     builder_.when(is_last_k_block(), [&] { write_epilogue(tile, builder_.integer(0)); });
   }
 
@@ -209,7 +226,7 @@ class ContractionWriter : KernelWriter {
     return {sums_, place * space_.value(sizes_.columns) + panel};
   }
 
-  void write_microkernel(const Tile& tile, const Values& panels) {
+  void write_microkernel(const Tile& tile, const Values& panels, TileSums::Accumulate accumulate) {
     const auto sums = map_each(panels, [&](Value /*panel*/) {
       return TileSums(Values(tile.height, builder_.splat(0, type_)));
     });
@@ -221,11 +238,12 @@ class ContractionWriter : KernelWriter {
     const bool prefetches = streams_weights(left_, right_) && panels.size() == 1;
     const auto each_pass = prefetches ? right_.weight_prefetcher(block_, tile, panels[0]) : nullptr;
     left_.for_each_run(
-        block_, tile, [&](Value first, Value k_count, const LeftOperand::Reader& left) {
+        block_, tile, [&](Value first, Value k_count, const LeftOperand::Locator& place) {
           const KLoop loop{first, first + k_count, is_whole, product_.k_at_once, pass, each_pass};
           right_.for_each_k(block_, tile, panels, loop, [&](Value k, const Values& right) {
             for (int n = 0; n < count(sums); ++n)
-              sums[n].add([&](int row) { return left(row, k); }, right[n]);
+              sums[n].add([&](int row) { return left_.factor_at(place(row, k)); }, right[n],
+                          accumulate);
           });
         });
     for (int n = 0; n < count(sums); ++n) {
@@ -281,6 +299,8 @@ class ContractionWriter : KernelWriter {
   /// Scratch: [rows, columns].
   Value sums_;
   Block block_;
+  /// Whether the right operand's block has a tiny element, if `flushes_subnormals()`.
+  Value right_is_tiny_;
 };
 
 }  // namespace

@@ -145,15 +145,13 @@ void LeftOperand::for_each_strip(const Block& block,
 }
 
 void LeftOperand::for_each_run(const Block& block, const Tile& tile,
-                               const std::function<void(Value, Value, const Reader&)>& body) {
+                               const std::function<void(Value, Value, const Locator&)>& body) {
   IndexSpace& space = product_.space;
   Builder& builder = product_.builder;
   const Value zero = builder.integer(0);
   const auto one_run = [&](Value pointer, Value first, Value k_count, const auto& start_of_row) {
     const Values starts = map_each(sequence(0, tile.height), start_of_row);
-    body(first, k_count, [&](int row, Value k) {
-      return builder.reload({memory_type(dtype_), product_.k_at_once}, {pointer, starts[row] + k});
-    });
+    body(first, k_count, [&](int row, Value k) -> Address { return {pointer, starts[row] + k}; });
   };
   if (is_packed()) {
     return one_run(strip_, zero, block.k.count,

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/gemm/product.h"
 #include "backends/cpu/indirection.h"
+#include "kernel/elements.h"
 
 namespace plait::cpu {
 
@@ -17,8 +18,8 @@ class LeftOperand {
   /// A multiple of every tile height and of the lanes of every register, and of a cache line's.
   static constexpr int strip_rows = 48;
 
-  /// Gives the elements for one multiplication, at a k that counts from the start of its run.
-  using Reader = std::function<kernel::Value(int row, kernel::Value k)>;
+  /// Gives the place of an element, at a k that counts from the start of its run.
+  using Locator = std::function<kernel::Address(int row, kernel::Value k)>;
 
   /// A K block may start at any multiple of `alignment`.
   LeftOperand(const Product& product, int alignment);
@@ -40,7 +41,11 @@ class LeftOperand {
                       const std::function<void(kernel::Value, kernel::Value)>& body);
   /// `body` gets a run's first k, counted from the K block's, and its length.
   void for_each_run(const Block& block, const Tile& tile,
-                    const std::function<void(kernel::Value, kernel::Value, const Reader&)>& body);
+                    const std::function<void(kernel::Value, kernel::Value, const Locator&)>& body);
+  /// Loads the elements for one multiplication.
+  kernel::Value factor_at(const kernel::Address& address) const {
+    return product_.builder.reload({kernel::memory_type(dtype_), product_.k_at_once}, address);
+  }
   /// Fetches one of `shares` parts of the strip that is packed next.
   void prefetch_strip(const Block& block, const Tile& tile, kernel::Value next_k,
                       kernel::Value share, kernel::Value shares);

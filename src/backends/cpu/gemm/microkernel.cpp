@@ -75,7 +75,8 @@ void for_each_k_unrolled(const KLoop& loop, const std::function<void(Value)>& bo
 TileSums::TileSums(const Values& start)
     : cells_(map_each(start, [](Value sum) { return sum.builder->variable(sum); })) {}
 
-void TileSums::add(const std::function<Value(int row)>& left, Value right) const {
+void TileSums::add(const std::function<Value(int row)>& left, Value right,
+                   Accumulate dot_product) const {
   Builder& builder = *right.builder;
   const auto accumulate = right.lanes() > cells_[0].lanes() ? dot_product : multiply_add;
   for (int row = 0; row < count(cells_); ++row) {

@@ -43,8 +43,11 @@ class TileSums {
  public:
   explicit TileSums(const kernel::Values& start);
 
+  using Accumulate = kernel::Value (*)(kernel::Value left, kernel::Value right, kernel::Value sums);
+
   /// Adds the outer product at one k, or one dot product's worth if `right` has more lanes.
-  void add(const std::function<kernel::Value(int row)>& left, kernel::Value right) const;
+  void add(const std::function<kernel::Value(int row)>& left, kernel::Value right,
+           Accumulate dot_product = kernel::dot_product) const;
   kernel::Values values() const;
 
  private:

@@ -266,8 +266,7 @@ void register_routine(std::string_view name, Routine real, Routine complex) {
 
 }  // namespace
 
-Tensors call_routine(std::string_view name, const Tensors& operands,
-                     const std::vector<TensorType>& results, const Factorization& how) {
+void register_factorization_routines() {
   static std::once_flag once;
   std::call_once(once, [] {
     register_routine(cholesky_name, run_cholesky<double>, run_cholesky<Complex>);
@@ -279,6 +278,11 @@ Tensors call_routine(std::string_view name, const Tensors& operands,
     register_routine("eig", run_eig<double>, run_eig<Complex>);
     register_routine("svd", run_svd<double>, run_svd<Complex>);
   });
+}
+
+Tensors call_routine(std::string_view name, const Tensors& operands,
+                     const std::vector<TensorType>& results, const Factorization& how) {
+  register_factorization_routines();
   const Attributes attributes{{"is_upper", how.is_upper},
                               {"has_unit_diagonal", how.has_unit_diagonal},
                               {"is_complete", how.is_complete}};
