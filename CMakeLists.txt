@@ -63,8 +63,8 @@ file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS
   src/formats/file_kinds.cpp src/formats/safetensors.cpp)
 plait_add_objects(plait_runtime_objects plait_runtime_dependencies ${runtime_sources})
 target_compile_options(plait_runtime_objects PRIVATE -ffunction-sections -fdata-sections)
-# These run once for each file that is opened, and their JSON templates are a quarter of the runtime.
-set_source_files_properties(src/export/loader/format.cpp src/formats/safetensors.cpp
+# These run once for each file that is opened, and their templates are a quarter of the runtime.
+set_source_files_properties(src/export/loader/format.cpp src/formats/safetensors.cpp src/platform/cores.cpp
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -Os)
 add_library(plait_runtime STATIC $<TARGET_OBJECTS:plait_runtime_objects>)
 add_library(plait::runtime ALIAS plait_runtime)

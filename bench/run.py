@@ -37,6 +37,7 @@ from bench.suites import (
     small_work,
     startup,
     training,
+    trees,
     wide,
 )
 
@@ -48,6 +49,7 @@ WITH_TARGETS: dict[str, Suite] = {
     "wide-start": wide.start,
     "searches": small_work.searches,
     "session": small_work.session_call,
+    "trees": trees.run,
     "training": training.resnet,
     "matmul": products.large,
     "decoding": decoding.run,

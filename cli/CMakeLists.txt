@@ -1,5 +1,5 @@
 add_executable(plait_command
-  main.cpp inputs.cpp measure.cpp reports.cpp trace.cpp
+  main.cpp info.cpp inputs.cpp json.cpp measure.cpp progress.cpp reports.cpp sizes.cpp trace.cpp
   markup.cpp page.cpp page_graph.cpp page_roofline.cpp page_style.cpp)
 plait_group_by_folder(plait_command)
 set_target_properties(plait_command PROPERTIES

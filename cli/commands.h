@@ -3,6 +3,7 @@
 #include <plait/plait.h>
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -19,14 +20,35 @@ struct InputOptions {
 };
 
 NamedTensors read_inputs(const Model& model, const InputOptions& options);
-/// Reads the inputs, and makes up those that no file gives.
+/// Reads the inputs, and makes up those that no file gives, at sizes that the model can run.
 NamedTensors read_or_make_inputs(const Model& model, const InputOptions& options);
 
-/// The dimensions that the options set.
-std::map<std::string, int64_t> given_sizes(const Model& model, const InputOptions& options);
+/// The sizes of open dimensions. An unnamed one goes by its input and axis, as in `x[0]`.
+using DimensionSizes = std::map<std::string, int64_t>;
+std::string dimension_name(const TensorInfo& input, size_t axis);
+/// The sizes that the options set.
+DimensionSizes given_sizes(const Model& model, const InputOptions& options);
+/// Ways to give the other open dimensions a size too, the most realistic first.
+std::vector<DimensionSizes> guess_sizes(const Model& model, const NamedTensors& given,
+                                        const InputOptions& options);
 
-/// Describes a tensor as in `"name": float32[1, 16, 384]`.
-std::string describe(const std::string& name, const Tensor& tensor);
+/// An input or an output, with a type such as `float32[1, 16, 384]`.
+struct TypedName {
+  std::string text() const;
+
+  std::string name;
+  std::string type;
+};
+TypedName describe(const std::string& name, const Tensor& tensor);
+TypedName describe(const TensorInfo& info);
+/// Prints a line for each value. Many whose names differ only in their numbers share one.
+void print_values(std::string_view role, const std::vector<TypedName>& values);
+
+void print_summary(const ModelSummary& summary);
+std::string summary_json(const ModelSummary& summary);
+
+/// Runs `work`. If that takes long, a terminal shows `activity` and the seconds so far.
+void with_progress(std::string_view activity, const std::function<void()>& work);
 
 /// Saves the outputs to `destination`, or lists them if that is empty.
 void run(const Model& model, const NamedTensors& inputs, const std::string& destination);
@@ -45,6 +67,7 @@ struct Total {
     floating_point_operations += launch.floating_point_operations;
     bytes += launch.bytes;
     ++launches;
+    nodes.insert(nodes.end(), launch.nodes.begin(), launch.nodes.end());
   }
 
   /// A nanosecond replaces a time that the clock could not tell from none.
@@ -61,6 +84,7 @@ struct Total {
   double seconds = 0;
   double floating_point_operations = 0;
   double bytes = 0;
+  std::vector<std::string> nodes = {};
 };
 
 struct Measurement {
@@ -87,6 +111,8 @@ Measurement measure(const Model& model, const NamedTensors& inputs, double secon
 Roofs measure_roofs(const LoadOptions& options);
 
 void print_times(const Measurement& measurement);
+std::string times_json(const NamedTensors& inputs, const Measurement& measurement);
+std::string explanation_json(const Model& model, const NamedTensors& inputs);
 /// Writes the launches in Chrome's trace event format.
 std::string trace_json(const std::string& title, const Launches& launches);
 
@@ -107,7 +133,11 @@ extern const std::string_view page_style;
 
 /// Escapes valid UTF-8 as the text of an element, or of an attribute in double quotes.
 std::string escaped(std::string_view text);
-/// Escapes a name of any bytes, with backslashes where `explain` has them.
+/// A name of any bytes, with backslashes where `explain` has them.
+std::string printable(const std::string& name);
+/// Lists the first names, and counts the rest.
+std::string first_few(const std::vector<std::string>& names);
+/// Escapes a printable name.
 std::string escaped_name(const std::string& name);
 /// Writes a value with an SI prefix, as in "1.5 MB" or "120 µs".
 std::string quantity(double value, std::string_view unit);

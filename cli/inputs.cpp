@@ -1,17 +1,12 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
-#include <charconv>
 #include <cstring>
 #include <random>
-#include <ranges>
 
 #include "commands.h"
 
 namespace plait::cli {
 namespace {
-
-using DimensionSizes = std::map<std::string, int64_t>;
 
 constexpr size_t largest_input_bytes = size_t{1} << 40;
 
@@ -36,43 +31,6 @@ std::optional<size_t> name_length(const Model& model, const std::string& argumen
   return length;
 }
 
-/// An unnamed dimension goes by its input and axis, as in `x[0]`.
-std::string dimension_name(const TensorInfo& input, const Dimension& dimension, size_t axis) {
-  return dimension.name.empty() ? fmt::format("{}[{}]", input.name, axis) : dimension.name;
-}
-
-/// Lists every dimension that can vary, at the size that the given inputs have, or else at 1.
-DimensionSizes default_sizes(const Model& model, const NamedTensors& given) {
-  DimensionSizes sizes;
-  for (const TensorInfo& input : model.inputs()) {
-    const std::vector<int64_t> actual =
-        given.contains(input.name) ? given.at(input.name).shape() : std::vector<int64_t>();
-    const std::vector<Dimension> shape = input.shape.value_or(std::vector<Dimension>());
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis].size) continue;
-      int64_t& size = sizes.emplace(dimension_name(input, shape[axis], axis), 1).first->second;
-      if (axis < actual.size()) size = actual[axis];
-    }
-  }
-  return sizes;
-}
-
-void set_size(DimensionSizes& sizes, const std::string& setting) {
-  const size_t split = setting.rfind('=');
-  int64_t size = -1;
-  const char* end = setting.data() + setting.size();
-  if (split == std::string::npos ||
-      std::from_chars(setting.data() + split + 1, end, size).ptr != end || size < 0) {
-    throw ArgumentError(fmt::format("--dim takes NAME=SIZE, not {:?}", setting));
-  }
-  const auto found = sizes.find(setting.substr(0, split));
-  if (found == sizes.end()) {
-    throw ArgumentError(fmt::format("the model has no dimension {:?}: it has {}",
-                                    setting.substr(0, split), std::views::keys(sizes)));
-  }
-  found->second = size;
-}
-
 /// Floats are random, of either sign and between 1/2 and 1. Integers are 1, which makes a token id,
 /// a token type and an open mask.
 uint64_t made_up_bits(DType dtype, std::mt19937_64& random) {
@@ -95,7 +53,7 @@ Tensor make_input(const TensorInfo& input, const DimensionSizes& sizes) {
   size_t byte_count = width;
   for (const Dimension& dimension : *input.shape) {
     shape.push_back(dimension.size ? *dimension.size
-                                   : sizes.at(dimension_name(input, dimension, shape.size())));
+                                   : sizes.at(dimension_name(input, shape.size())));
     if (__builtin_mul_overflow(byte_count, shape.back(), &byte_count) ||
         byte_count > largest_input_bytes) {
       throw ArgumentError(fmt::format("the input {:?} would be too large", input.name));
@@ -130,22 +88,23 @@ NamedTensors read_inputs(const Model& model, const InputOptions& options) {
   return inputs;
 }
 
-std::map<std::string, int64_t> given_sizes(const Model& model, const InputOptions& options) {
-  DimensionSizes sizes = default_sizes(model, {});
-  for (auto& [name, size] : sizes) size = -1;
-  for (const std::string& setting : options.dimensions) set_size(sizes, setting);
-  std::erase_if(sizes, [](const auto& entry) { return entry.second < 0; });
-  return sizes;
-}
-
 NamedTensors read_or_make_inputs(const Model& model, const InputOptions& options) {
-  NamedTensors inputs = read_inputs(model, options);
-  DimensionSizes sizes = default_sizes(model, inputs);
-  for (const std::string& setting : options.dimensions) set_size(sizes, setting);
-  for (const TensorInfo& input : model.inputs()) {
-    if (!inputs.contains(input.name)) inputs.emplace(input.name, make_input(input, sizes));
+  const NamedTensors given = read_inputs(model, options);
+  std::optional<std::string> first_fault;
+  for (const DimensionSizes& sizes : guess_sizes(model, given, options)) {
+    NamedTensors inputs = given;
+    for (const TensorInfo& input : model.inputs()) {
+      if (!inputs.contains(input.name)) inputs.emplace(input.name, make_input(input, sizes));
+    }
+    try {
+      model.explain(inputs);
+      return inputs;
+    } catch (const ArgumentError& error) {
+      if (!first_fault) first_fault = error.what();
+    }
   }
-  return inputs;
+  throw ArgumentError(first_fault.value() +
+                      ". Give the inputs in files, or their sizes with --dim");
 }
 
 }  // namespace plait::cli

@@ -14,6 +14,7 @@ struct Arguments {
   std::optional<std::string> report;
   double seconds = 1;
   bool checks = false;
+  bool prints_json = false;
   std::string target;
 };
 
@@ -43,7 +44,11 @@ void bench_model(const plait::Model& model, const plait::NamedTensors& inputs,
                  const Arguments& arguments) {
   using namespace plait::cli;
   const Measurement measurement = measure(model, inputs, arguments.seconds);
-  print_times(measurement);
+  if (arguments.prints_json) {
+    std::cout << times_json(inputs, measurement);
+  } else {
+    print_times(measurement);
+  }
   if (!arguments.report) return;
   plait::save_bytes(*arguments.report, trace_json(title_of(arguments), measurement.typical));
 }
@@ -52,7 +57,8 @@ void explain_model(const plait::Model& model, const plait::NamedTensors& inputs,
                    const Arguments& arguments) {
   using namespace plait::cli;
   const std::string explanation = model.explain(inputs);
-  std::cout << explanation << std::flush;
+  std::cout << (arguments.prints_json ? explanation_json(model, inputs) : explanation)
+            << std::flush;
   if (!arguments.report) return;
   plait::save_bytes(*arguments.report, page_html({title_of(arguments), model, inputs, explanation,
                                                   measure(model, inputs, arguments.seconds),
@@ -73,16 +79,51 @@ CLI::App* add_export_command(CLI::App& app, Arguments& arguments) {
   return command;
 }
 
+/// Gives the exit status.
+int show_info(const Arguments& arguments) {
+  const plait::ModelSummary summary = plait::read_summary(arguments.model);
+  if (arguments.prints_json) {
+    std::cout << plait::cli::summary_json(summary);
+  } else {
+    plait::cli::print_summary(summary);
+  }
+  return summary.unsupported.empty() ? 0 : 1;
+}
+
+plait::Model load_model(const Arguments& arguments) {
+  std::optional<plait::Model> model;
+  plait::cli::with_progress("compiling",
+                            [&] { model = plait::load(arguments.model, arguments.load); });
+  return model.value();
+}
+
+plait::NamedTensors prepare_inputs(const plait::Model& model, const Arguments& arguments) {
+  using namespace plait::cli;
+  plait::NamedTensors inputs;
+  with_progress("compiling", [&] { inputs = read_or_make_inputs(model, arguments.inputs); });
+  std::vector<TypedName> values;
+  for (const auto& [name, tensor] : inputs) values.push_back(describe(name, tensor));
+  if (!arguments.prints_json) print_values("input", values);
+  return inputs;
+}
+
 int run_command_line(int argc, char** argv) {
   CLI::App app("Compiles and runs ONNX models.", "plait");
   app.set_version_flag("--version", PLAIT_VERSION);
   app.require_subcommand(1);
-  app.footer("In the Python package, `plait chat MODEL` talks with a language model.");
+  app.footer(
+      "In the Python package, a model may be owner/name/file.onnx on the Hugging Face hub,\n"
+      "and `plait chat MODEL` talks with a language model.");
   Arguments arguments;
   const auto set_report = [&](const std::string& path) { arguments.report = path; };
   CLI::App* run = add_command(app, "run", "Run a model on arrays from files", arguments);
   CLI::App* bench = add_command(app, "bench", "Time a model and each of its kernels", arguments);
   CLI::App* explain = add_command(app, "explain", "Show a model's kernels and memory", arguments);
+  CLI::App* info = app.add_subcommand("info", "List a model's inputs, outputs and operators");
+  info->add_option("model", arguments.model, "An ONNX file")->required();
+  for (CLI::App* command : {info, bench, explain}) {
+    command->add_flag("--json", arguments.prints_json, "Print JSON");
+  }
   const CLI::App* exporting = add_export_command(app, arguments);
   const CLI::App* devices =
       app.add_subcommand("devices", "List the devices, and why any kind is missing");
@@ -100,7 +141,7 @@ int run_command_line(int argc, char** argv) {
         ->check(CLI::PositiveNumber);
     command
         ->add_option("--dim", arguments.inputs.dimensions,
-                     "NAME=SIZE for made-up inputs; 1 by default")
+                     "NAME=SIZE for made-up inputs; by default a usual size")
         ->allow_extra_args(false);
   }
   explain->get_option("--seconds")->needs(html);
@@ -110,11 +151,13 @@ int run_command_line(int argc, char** argv) {
     plait::cli::print_devices();
     return 0;
   }
+  if (info->parsed()) return show_info(arguments);
   if (arguments.report) plait::check_writable(*arguments.report);
-  const plait::Model model = plait::load(arguments.model, arguments.load);
+  const plait::Model model = load_model(arguments);
   if (exporting->parsed()) {
-    plait::export_model(model, arguments.output,
-                        {arguments.target, given_sizes(model, arguments.inputs)});
+    const plait::ExportOptions options{arguments.target, given_sizes(model, arguments.inputs)};
+    plait::cli::with_progress("exporting",
+                              [&] { plait::export_model(model, arguments.output, options); });
     return 0;
   }
   if (run->parsed()) {
@@ -122,10 +165,7 @@ int run_command_line(int argc, char** argv) {
     plait::cli::run(model, given, arguments.output);
     return !arguments.checks || plait::cli::check(model, given) ? 0 : 1;
   }
-  const plait::NamedTensors inputs = read_or_make_inputs(model, arguments.inputs);
-  for (const auto& [name, tensor] : inputs) {
-    std::cout << "input " << plait::cli::describe(name, tensor) << '\n';
-  }
+  const plait::NamedTensors inputs = prepare_inputs(model, arguments);
   if (bench->parsed()) bench_model(model, inputs, arguments);
   if (explain->parsed()) explain_model(model, inputs, arguments);
   return 0;

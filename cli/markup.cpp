@@ -20,9 +20,18 @@ std::string escaped(std::string_view text) {
   return result;
 }
 
-std::string escaped_name(const std::string& name) {
+std::string printable(const std::string& name) {
   const std::string in_quotes = fmt::format("{:?}", name);
-  return escaped(in_quotes.substr(1, in_quotes.size() - 2));
+  return in_quotes.substr(1, in_quotes.size() - 2);
+}
+
+std::string escaped_name(const std::string& name) { return escaped(printable(name)); }
+
+std::string first_few(const std::vector<std::string>& names) {
+  const size_t shown = std::min<size_t>(names.size(), 3);
+  std::string list;
+  for (size_t n = 0; n < shown; ++n) list += fmt::format("{}{:?}", n == 0 ? "" : ", ", names[n]);
+  return shown == names.size() ? list : fmt::format("{} and {} more", list, names.size() - shown);
 }
 
 std::string quantity(double value, std::string_view unit) {

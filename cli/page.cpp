@@ -27,7 +27,7 @@ std::string summary_html(const PageContents& page) {
                quantity(measured.all.bytes, "B") + " read and written");
   html += R"(</div><ul class="facts">)";
   for (const auto& [name, tensor] : page.inputs) {
-    html += fmt::format("<li>input {}</li>", escaped(describe(name, tensor)));
+    html += fmt::format("<li>input {}</li>", escaped(describe(name, tensor).text()));
   }
   return html + fmt::format("<li>{}</li></ul>", escaped(last_line(page.explanation)));
 }

@@ -84,7 +84,7 @@ std::multimap<size_t, GraphRow> input_rows(const PageContents& page) {
       if (std::ranges::count(launches[n].reads, buffer) > 0) edge.readers.push_back(n);
     }
     if (edge.readers.empty()) continue;
-    const std::string text = escaped(describe(input.name, page.inputs.at(input.name)));
+    const std::string text = escaped(describe(input.name, page.inputs.at(input.name)).text());
     rows.emplace(edge.readers[0], GraphRow{R"(class="input")", text, input_height, {edge}});
   }
   return rows;

@@ -8,10 +8,6 @@
 
 namespace plait::cli {
 
-std::string describe(const std::string& name, const Tensor& tensor) {
-  return fmt::format("{:?}: {}{}", name, dtype_name(tensor.dtype()), tensor.shape());
-}
-
 void run(const Model& model, const NamedTensors& inputs, const std::string& destination) {
   const bool is_single = destination.ends_with(".npy");
   if (!destination.empty() && !is_single && !destination.ends_with(".npz")) {
@@ -22,17 +18,20 @@ void run(const Model& model, const NamedTensors& inputs, const std::string& dest
     throw ArgumentError(
         fmt::format("the model has {} outputs, so they need a .npz file", model.outputs().size()));
   }
-  const NamedTensors outputs = model(inputs);
+  NamedTensors outputs;
+  with_progress("running", [&] { outputs = model(inputs); });
   if (is_single && outputs.empty()) throw ArgumentError("the output is an absent optional");
   if (is_single) {
     save_npy(destination, outputs.begin()->second);
   } else if (!destination.empty()) {
     save_npz(destination, outputs);
   }
+  std::vector<TypedName> present;
   for (const TensorInfo& output : model.outputs()) {
-    if (!outputs.contains(output.name)) continue;
-    fmt::print("output {}\n", describe(output.name, outputs.at(output.name)));
+    if (outputs.contains(output.name))
+      present.push_back(describe(output.name, outputs.at(output.name)));
   }
+  print_values("output", present);
 }
 
 bool check(const Model& model, const NamedTensors& inputs) {
@@ -53,7 +52,10 @@ void print_times(const Measurement& measurement) {
                1e3 * total.seconds, 100 * total.share_of(measurement.all),
                total.operation_rate() / 1e9, total.byte_rate() / 1e9, total.operations);
   };
-  for (const Total& kernel : measurement.kernels) print_row(kernel);
+  for (const Total& kernel : measurement.kernels) {
+    print_row(kernel);
+    if (!kernel.nodes.empty()) fmt::print("  for {}\n", first_few(kernel.nodes));
+  }
   print_row(measurement.all);
   std::map<std::pair<std::string, std::string>, int> replaced;
   for (const KernelProfile& launch : measurement.launches) {

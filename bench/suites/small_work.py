@@ -25,10 +25,10 @@ def session_call(harness: Harness) -> list[Result]:
         return []
     feed = {"x": noise(1, 4)}
     path = save_graph(harness.folder / "tiny.onnx", lambda op, x: op("Relu", x), feed)
-    job = {"path": str(path), "feed": feed}
+    job = {"path": str(path), "feeds": [feed] * 100}
     compared = [
-        Engine("Plait", "plait", "sessions.plain_call", job | {"module": "plait.onnx"}),
-        Engine(ORT, "onnxruntime", "sessions.plain_call", job | {"module": "onnxruntime"}),
+        Engine("Plait", "plait", "sessions.plain_calls", job | {"module": "plait.onnx"}),
+        Engine(ORT, "onnxruntime", "sessions.plain_calls", job | {"module": "onnxruntime"}),
     ]
     benchmark = harness.run("100 calls of a tiny model", compared)
     print_times([benchmark])

@@ -14,6 +14,9 @@ namespace plait {
 /// How many programs this process has compiled for `jit` and for lazy tensors.
 PLAIT_API int64_t compile_count();
 
+/// `handler` is told each time that a call of a model has to compile, and why.
+PLAIT_API void set_log_handler(std::function<void(const std::string&)> handler);
+
 /// The kernels that computing these tensors would run, and why each value would be stored.
 PLAIT_API std::string explain(const Tensors& tensors);
 

@@ -18,18 +18,29 @@ namespace plait {
 
 using NamedTensors = std::map<std::string, Tensor>;
 
-/// An absent optional, a tensor, or a sequence of tensors.
-using ModelValue = std::variant<std::monostate, Tensor, Tensors>;
+/// A map from a vector of distinct `keys` to a vector of `values`. In a sequence of maps, which all
+/// have the same keys, `values` has a row for each.
+struct Mapping {
+  Tensor keys;
+  Tensor values;
+};
+
+/// An absent optional, a tensor, a sequence of tensors, or a map or a sequence of maps.
+using ModelValue = std::variant<std::monostate, Tensor, Tensors, Mapping>;
 using NamedValues = std::map<std::string, ModelValue>;
 
 /// One axis of a model's input or output: a fixed size, a named one, or neither.
 struct Dimension {
   std::optional<int64_t> size;
   std::string name;
+  /// What the file has in place of a name for an axis that is free, such as "?".
+  std::string placeholder = {};
 };
 
 /// What a model declares about one of its inputs or outputs.
 struct TensorInfo {
+  bool is_plain_tensor() const { return !is_sequence && !is_optional && !key_dtype; }
+
   std::string name;
   DType dtype = DType::Float32;
   /// Empty when the model does not state the rank.
@@ -40,6 +51,8 @@ struct TensorInfo {
   /// False for an output whose element type the model neither declares nor shows without real
   /// inputs. Then `dtype` means nothing, and the result of a call has the type.
   bool has_dtype = true;
+  /// Set for a map or a sequence of maps, whose values then have `dtype`.
+  std::optional<DType> key_dtype = std::nullopt;
 };
 
 /// What a model's file says about it.
@@ -59,6 +72,11 @@ struct LoadOptions {
   /// Unset means PLAIT_THREADS, or else every core that the process may use.
   std::optional<int> threads = std::nullopt;
   DeviceOptions device_options = {};
+  /// A call that would take `Model::compile_count` past this throws UnsupportedError, with the
+  /// reason.
+  std::optional<int> max_compiles = std::nullopt;
+  /// The seed of the random operators that have none of their own. Unset means a new one.
+  std::optional<int64_t> seed = std::nullopt;
 };
 
 /// A compiled model. Copies share it, and any number of threads may call it at once.
@@ -69,7 +87,7 @@ class PLAIT_API Model {
 
   /// Runs the model. The outputs own their memory. On traced tensors, it becomes part of the trace.
   NamedTensors operator()(const NamedTensors& inputs) const;
-  /// Runs a model that takes or gives sequences or optionals.
+  /// Runs a model that takes or gives sequences, maps or optionals.
   NamedValues run(const NamedValues& inputs) const;
 
   const std::vector<TensorInfo>& inputs() const;
@@ -103,6 +121,22 @@ class PLAIT_API Model {
 /// the tensor that it is the first part of along one axis, so that it can be shown without a copy.
 /// The other elements are undefined.
 PLAIT_API std::optional<Tensor> cache_storage(const Tensor& tensor);
+
+/// What an ONNX file holds, whether or not Plait can run it.
+struct ModelSummary {
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  ModelMetadata metadata;
+  /// The version of each domain. The default one is "".
+  std::map<std::string, int64_t> opsets;
+  /// The number of nodes of each operator.
+  std::map<std::string, int64_t> operators;
+  /// The operators that Plait lacks, each with its opset, and the names of their nodes.
+  std::map<std::string, std::vector<std::string>> unsupported;
+};
+
+/// Reads an ONNX file, and compiles nothing.
+PLAIT_API ModelSummary read_summary(const std::filesystem::path& path);
 
 /// Reads and compiles an ONNX file. The model does not need its files afterwards.
 PLAIT_API Model load(const std::filesystem::path& path, const LoadOptions& options = {});

@@ -43,7 +43,8 @@ struct CallDescription {
     if (PyList_Check(object) || PyTuple_Check(object)) {
       key.push_back(nb::int_(Py_SIZE(object)));
       for (Py_ssize_t n = 0; n < Py_SIZE(object); ++n) {
-        add(PySequence_Fast_GET_ITEM(object, n), depth + 1);
+        add(PyList_Check(object) ? PyList_GetItem(object, n) : PyTuple_GetItem(object, n),
+            depth + 1);
       }
     } else if (PyDict_Check(object)) {
       key.push_back(nb::int_(nb::len(value)));
@@ -66,7 +67,7 @@ struct CallDescription {
     auto tuple = nb::steal<nb::tuple>(PyTuple_New(std::ssize(key)));
     if (!tuple.is_valid()) throw nb::python_error();
     for (size_t n = 0; n < key.size(); ++n) {
-      PyTuple_SET_ITEM(tuple.ptr(), n, key[n].release().ptr());
+      PyTuple_SetItem(tuple.ptr(), n, key[n].release().ptr());
     }
     return tuple;
   }
@@ -77,20 +78,23 @@ struct CallDescription {
 
 /// Each guard is a container, a key and what was found there. See _jit/captures.py.
 bool is_unchanged(const nb::list& guards) {
+  static const nb::handle cell_type =
+      nb::object(nb::module_::import_("types").attr("CellType")).release();
+  static const nb::handle cell_contents = PyUnicode_InternFromString("cell_contents");
   for (const nb::handle guard : guards) {
-    PyObject* place = PyTuple_GET_ITEM(guard.ptr(), 0);
-    PyObject* key = PyTuple_GET_ITEM(guard.ptr(), 1);
-    PyObject* expected = PyTuple_GET_ITEM(guard.ptr(), 2);
+    PyObject* place = PyTuple_GetItem(guard.ptr(), 0);
+    PyObject* key = PyTuple_GetItem(guard.ptr(), 1);
+    PyObject* expected = PyTuple_GetItem(guard.ptr(), 2);
     bool holds = true;
-    if (PyCell_Check(place)) {
-      holds = PyCell_GET(place) == expected;
+    if (nb::handle(place).type().is(cell_type)) {
+      holds = nb::getattr(place, cell_contents, nb::handle()).is(expected);
     } else if (key == Py_Ellipsis) {
       holds = PyObject_Size(place) == PyLong_AsSsize_t(expected);
     } else if (PyDict_Check(place)) {
       holds = PyDict_GetItem(place, key) == expected;
     } else if (PyList_Check(place)) {
       const Py_ssize_t position = PyLong_AsSsize_t(key);
-      holds = position < PyList_GET_SIZE(place) && PyList_GET_ITEM(place, position) == expected;
+      holds = position < PyList_Size(place) && PyList_GetItem(place, position) == expected;
     } else if (!PyTuple_Check(place)) {
       holds = nb::handle(place).attr("get")(nb::handle(key)).is(expected);
     }
@@ -113,7 +117,7 @@ nb::object call_if_ready(nb::handle program, const nb::dict& shortcuts, nb::hand
   if (runs_inline()) return nb::not_implemented();
   CallDescription description = describe_call(arguments, named);
   const auto shortcut = nb::borrow(PyDict_GetItem(shortcuts.ptr(), description.take_key().ptr()));
-  const auto part = [&](int n) { return nb::handle(PyTuple_GET_ITEM(shortcut.ptr(), n)); };
+  const auto part = [&](int n) { return nb::handle(PyTuple_GetItem(shortcut.ptr(), n)); };
   if (!shortcut.is_valid() || !is_unchanged(nb::borrow<nb::list>(part(0)))) {
     return nb::not_implemented();
   }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "binding.h"
+#include "plait/debug.h"
 #include "plait/export.h"
 #include "plait/jit.h"
 #include "plait/onnx.h"
@@ -60,11 +61,12 @@ nb::object view_plain(nb::handle result) {
   return tensor.dtype() == Int64 ? view.attr("view")("int64") : view;
 }
 
-nb::object describe_shape(const TensorInfo& info) {
+nb::object describe_shape(const TensorInfo& info, bool with_placeholders) {
   if (!info.shape) return nb::none();
   nb::list shape;
-  for (const auto& [size, name] : *info.shape) {
-    shape.append(size || name.empty() ? nb::cast(size) : from_name(name));
+  for (const auto& [size, name, placeholder] : *info.shape) {
+    const std::string shown = with_placeholders ? name + placeholder : name;
+    shape.append(size || shown.empty() ? nb::cast(size) : from_name(shown));
   }
   return nb::tuple(shape);
 }
@@ -73,8 +75,9 @@ nb::list describe(const std::vector<TensorInfo>& infos) {
   nb::list descriptions;
   for (const TensorInfo& info : infos) {
     const nb::object dtype = info.has_dtype ? nb::cast(info.dtype) : nb::none();
-    descriptions.append(nb::make_tuple(from_name(info.name), dtype, describe_shape(info),
-                                       info.is_sequence, info.is_optional));
+    descriptions.append(nb::make_tuple(from_name(info.name), dtype, describe_shape(info, false),
+                                       info.is_sequence, info.is_optional, info.key_dtype,
+                                       describe_shape(info, true)));
   }
   return descriptions;
 }
@@ -88,25 +91,43 @@ nb::tuple describe(const ModelMetadata& metadata) {
                         from_name(metadata.graph_description), metadata.version, properties);
 }
 
-/// `borrow(name, value)` converts the inputs that are not plain arrays.
-nb::list run_model(const Model& model, const nb::dict& inputs, const nb::callable& borrow) {
-  // Python explains an array that is given for a sequence.
-  const bool takes_sequences = std::ranges::any_of(model.inputs(), &TensorInfo::is_sequence);
+/// `borrow(name, value)` converts the inputs that are not plain arrays. It gives a map as a tuple
+/// of its keys and its values, and maps come back in that form.
+NamedValues to_model_values(const Model& model, const nb::dict& inputs,
+                            const nb::callable& borrow) {
+  // Python explains an array that is given for a sequence or a map.
+  const bool takes_arrays = std::ranges::all_of(model.inputs(), [](const TensorInfo& input) {
+    return !input.is_sequence && !input.key_dtype;
+  });
   NamedValues values;
   for (const auto& [name, value] : inputs) {
     ModelValue& entry = values[to_name(nb::str(name))];
-    if (const auto plain = takes_sequences ? std::nullopt : borrow_plain(value)) {
+    if (const auto plain = takes_arrays ? borrow_plain(value) : std::nullopt) {
       entry = *plain;
     } else if (const nb::object borrowed = borrow(name, value);
                nb::isinstance<nb::list>(borrowed)) {
       entry = nb::cast<Tensors>(borrowed);
+    } else if (nb::isinstance<nb::tuple>(borrowed)) {
+      entry = Mapping{nb::cast<Tensor>(borrowed[0]), nb::cast<Tensor>(borrowed[1])};
     } else if (!borrowed.is_none()) {
       entry = nb::cast<Tensor>(borrowed);
     }
   }
+  return values;
+}
+
+nb::list run_model(const Model& model, const nb::dict& inputs, const nb::callable& borrow) {
+  const NamedValues values = to_model_values(model, inputs, borrow);
   const NamedValues named = without_gil([&] { return model.run(values); });
   nb::list outputs;
-  for (const TensorInfo& output : model.outputs()) outputs.append(named.at(output.name));
+  const auto add = [&]<class Kind>(const Kind& value) {
+    if constexpr (std::is_same_v<Kind, Mapping>) {
+      outputs.append(nb::make_tuple(value.keys, value.values));
+    } else {
+      outputs.append(value);
+    }
+  };
+  for (const TensorInfo& output : model.outputs()) std::visit(add, named.at(output.name));
   return outputs;
 }
 
@@ -118,6 +139,23 @@ auto on_tensors(Result (Model::*method)(const NamedTensors&) const) {
     for (const auto& [name, value] : inputs) tensors[to_name(name)] = nb::cast<Tensor>(value);
     return without_gil([&] { return (model.*method)(tensors); });
   };
+}
+
+/// Gives the name, the operations, the nodes, the start and the seconds of each kernel.
+nb::list time_kernels(const Model& model, const nb::dict& inputs) {
+  nb::list rows;
+  for (const KernelProfile& kernel : on_tensors (&Model::profile)(model, inputs)) {
+    nb::list nodes;
+    for (const std::string& node : kernel.nodes) nodes.append(from_name(node));
+    rows.append(
+        nb::make_tuple(kernel.name, kernel.operations, nodes, kernel.start, kernel.seconds));
+  }
+  return rows;
+}
+
+void log_in_python(const std::string& message) {
+  const nb::gil_scoped_acquire acquired;
+  from_package("_model", "log")(from_name(message));
 }
 
 /// Each input is a name, a type and a shape, whose sizes are numbers, names or None.
@@ -154,6 +192,7 @@ void export_source(nb::handle source, const nb::list& inputs, const nb::bytes& s
 }  // namespace
 
 void bind_model(nb::module_& module) {
+  set_log_handler(log_in_python);
   nb::class_<Model>(module, "_Model")
       .def_prop_ro("inputs", [](const Model& model) { return describe(model.inputs()); })
       .def_prop_ro("outputs", [](const Model& model) { return describe(model.outputs()); })
@@ -163,6 +202,7 @@ void bind_model(nb::module_& module) {
       .def("run", run_model)
       .def("explain", on_tensors(&Model::explain))
       .def("peak_memory", on_tensors(&Model::peak_memory))
+      .def("time_kernels", time_kernels)
       .def("check", on_tensors(&Model::check));
   module.def("_export", export_source);
   module.def("_view_plain", view_plain, "result"_a.none());
@@ -171,16 +211,18 @@ void bind_model(nb::module_& module) {
   module.def(
       "_load",
       [](const nb::bytes& source, bool is_path, const std::string& device,
-         std::optional<int> threads, const DeviceOptions& options) {
+         std::optional<int> threads, const DeviceOptions& device_options,
+         std::optional<int> max_compiles, std::optional<int64_t> seed) {
+        const LoadOptions options{device, threads, device_options, max_compiles, seed};
         const std::string_view contents(source.c_str(), source.size());
         if (is_path) report_reading(contents);
         return without_gil([&] {
-          if (is_path) return load(std::filesystem::path(contents), {device, threads, options});
-          return load(std::as_bytes(std::span(contents)), {device, threads, options});
+          if (is_path) return load(std::filesystem::path(contents), options);
+          return load(std::as_bytes(std::span(contents)), options);
         });
       },
       nb::arg("source"), nb::arg("is_path"), nb::arg("device"), nb::arg("threads").none(),
-      nb::arg("options"));
+      nb::arg("options"), nb::arg("max_compiles").none(), nb::arg("seed").none());
 }
 
 }  // namespace plait::python

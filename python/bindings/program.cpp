@@ -78,7 +78,7 @@ struct PythonProgram {
     detail::KeyedResults results = without_gil([&] { return keyed.run(call); });
     if (keyed.compile_count() != compiled_before) release_unused();
     const auto& delivery = *static_cast<const nb::object*>(results.attachment.get());
-    const nb::handle unflatten = PyTuple_GET_ITEM(delivery.ptr(), 0);
+    const nb::handle unflatten = PyTuple_GetItem(delivery.ptr(), 0);
     if (unflatten.is_none()) return to_python(results.tensors[0]);
     if (unflatten.is(reinterpret_cast<PyObject*>(&PyTuple_Type))) {
       return nb::tuple(nb::cast(std::move(results.tensors)));

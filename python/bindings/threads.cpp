@@ -62,8 +62,17 @@ void stop_other_threads() {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
+bool holds_gil() {
+#ifdef Py_LIMITED_API
+  // From Python 3.12 on, a thread has a current state only while it holds the lock.
+  return PyThreadState_GetDict() != nullptr;
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
+
 void wait_without_gil(const std::function<void()>& wait) {
-  if (Py_IsInitialized() == 0 || PyGILState_Check() == 0) return wait();
+  if (Py_IsInitialized() == 0 || !holds_gil()) return wait();
   const nb::gil_scoped_release released;
   wait();
 }

@@ -32,8 +32,8 @@ bool is_of_kind(DType dtype, nb::handle kind) {
     const nb::handle next = pending.back();
     pending.pop_back();
     if (nb::isinstance<nb::tuple>(next)) {
-      for (Py_ssize_t n = PyTuple_GET_SIZE(next.ptr()) - 1; n >= 0; --n) {
-        pending.emplace_back(PyTuple_GET_ITEM(next.ptr(), n));
+      for (Py_ssize_t n = PyTuple_Size(next.ptr()) - 1; n >= 0; --n) {
+        pending.emplace_back(PyTuple_GetItem(next.ptr(), n));
       }
     } else if (nb::isinstance<nb::str>(next)) {
       is_any |= isdtype(dtype, nb::cast<std::string>(next));

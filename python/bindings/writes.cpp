@@ -42,7 +42,10 @@ void mark_views(nb::handle views, nb::handle base) {
 bool is_augmented_subscript() {
   static const auto copy = nb::cast<uint8_t>(nb::module_::import_("opcode").attr("opmap")["COPY"]);
   PyFrameObject* frame = PyEval_GetFrame();
-  const int position = frame != nullptr ? PyFrame_GetLasti(frame) : 0;
+  const int position =
+      frame != nullptr
+          ? nb::cast<int>(nb::handle(reinterpret_cast<PyObject*>(frame)).attr("f_lasti"))
+          : 0;
   if (position < 2) return false;
   const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
   const nb::bytes instructions(code.attr("co_code"));

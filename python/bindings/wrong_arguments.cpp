@@ -1,6 +1,8 @@
 #include <array>
 
 #include "binding.h"
+// This needs Python.h first.
+#include "structmember.h"
 
 // nanobind answers arguments that fit no overload with a list of all signatures, and has no hook
 // for that. So each function's vectorcall slot is given a wrapper, which costs one jump.
@@ -39,9 +41,21 @@ PyObject* explaining(PyObject* function, PyObject* const* arguments, size_t flag
 constexpr std::array wrappers{explaining<0>, explaining<1>, explaining<2>, explaining<3>,
                               explaining<4>, explaining<5>, explaining<6>, explaining<7>};
 
-void wrap_dispatcher(nb::handle function) {
-  auto& slot = *reinterpret_cast<vectorcallfunc*>(reinterpret_cast<char*>(function.ptr()) +
-                                                  Py_TYPE(function.ptr())->tp_vectorcall_offset);
+/// Gives null for anything but a function of nanobind's.
+vectorcallfunc* find_vectorcall_slot(nb::handle function) {
+  const auto* member =
+      static_cast<const PyMemberDef*>(PyType_GetSlot(Py_TYPE(function.ptr()), Py_tp_members));
+  for (; member != nullptr && member->name != nullptr; ++member) {
+    if (std::string_view(member->name) == "__vectorcalloffset__" &&
+        nb::hasattr(function, "__nb_signature__")) {
+      return reinterpret_cast<vectorcallfunc*>(reinterpret_cast<char*>(function.ptr()) +
+                                               member->offset);
+    }
+  }
+  return nullptr;
+}
+
+void wrap_dispatcher(vectorcallfunc& slot) {
   if (std::ranges::count(wrappers, slot) > 0) return;
   auto* known = std::ranges::find_if(
       dispatchers, [&](vectorcallfunc entry) { return entry == nullptr || entry == slot; });
@@ -55,9 +69,8 @@ void explain_wrong_arguments(nb::handle scope) {
   for (const nb::handle member : scope.attr("__dict__").attr("values")()) {
     if ((member.is_type() && nb::type_check(member)) || PyModule_Check(member.ptr()) != 0) {
       explain_wrong_arguments(member);
-    } else if (std::string_view(Py_TYPE(member.ptr())->tp_name).starts_with("nanobind.nb_") &&
-               nb::hasattr(member, "__nb_signature__")) {
-      wrap_dispatcher(member);
+    } else if (vectorcallfunc* slot = find_vectorcall_slot(member)) {
+      wrap_dispatcher(*slot);
     }
   }
 }

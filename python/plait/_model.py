@@ -1,5 +1,6 @@
 """Loading and calling models."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,8 +13,10 @@ from ._arrays import from_dlpack, from_numpy, is_on_cuda
 from ._core import Tensor
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
-Input = ArrayLike | Sequence[ArrayLike] | None
+Input = ArrayLike | Sequence[ArrayLike] | Mapping[Any, Any] | None
 Feed = Mapping[str, Input]
+# A map goes to the library as its keys and its values.
+_Borrowed = Tensor | list[Tensor] | tuple[Tensor, Tensor] | None
 
 
 class _TensorFields(NamedTuple):
@@ -27,11 +30,15 @@ class TensorInfo(_TensorFields):
 
     Each size in `shape` is a number, a name, or None. `shape` is None if the rank is open too.
     For a sequence, they describe each of its tensors. `dtype` is None for an output whose type the
-    model neither declares nor shows without real inputs.
+    model neither declares nor shows without real inputs. A map, or a sequence of maps, has keys of
+    `key_dtype` and values of `dtype`.
     """
 
     is_sequence = False
     is_optional = False
+    key_dtype: np.dtype[Any] | None = None
+    # This keeps what the file calls a free axis, such as "?".
+    _written_shape: tuple[int | str | None, ...] | None = None
 
 
 class ModelMetadata(NamedTuple):
@@ -49,8 +56,20 @@ class ModelMetadata(NamedTuple):
 def _infos(described: list[Any]) -> tuple[TensorInfo, ...]:
     infos = tuple(TensorInfo(*fields[:3]) for fields in described)
     for info, fields in zip(infos, described, strict=True):
-        info.is_sequence, info.is_optional = fields[3:]
+        info.is_sequence, info.is_optional, info.key_dtype, info._written_shape = fields[3:]
     return infos
+
+
+def log(message: str) -> None:
+    logging.getLogger("plait").info("%s", message)
+
+
+def to_dicts(keys: Tensor, values: Tensor) -> dict[Any, Any] | list[dict[Any, Any]]:
+    """A map, or a list of maps if `values` has a row for each."""
+    names, rows = np.asarray(keys).tolist(), np.asarray(values).tolist()
+    if values.ndim == 1:
+        return dict(zip(names, rows, strict=True))
+    return [dict(zip(names, row, strict=True)) for row in rows]
 
 
 class Model:
@@ -70,11 +89,15 @@ class Model:
     def __call__(self, inputs: Feed | None = None, /, **named: Input) -> dict[str, Any]:
         """Runs the model on inputs given by keyword, or in a mapping, or both.
 
-        Each output is a Tensor. Both ways, a sequence is a list and an absent optional is None.
-        Inside `jit` or a transform such as `grad`, it becomes part of the traced program.
+        Each output is a Tensor. Both ways, a sequence is a list, a map is a dict, and an absent
+        optional is None. Inside `jit` or a transform such as `grad`, it becomes part of the traced
+        program.
         """
         results = self._handle.run(self._merged(inputs, named), self._borrow_input)
-        return {info.name: result for info, result in zip(self.outputs, results, strict=True)}
+        return {
+            info.name: to_dicts(*result) if isinstance(result, tuple) else result
+            for info, result in zip(self.outputs, results, strict=True)
+        }
 
     def explain(self, inputs: Feed | None = None, /, **named: Input) -> str:
         """For such inputs: the kernels, what each fused, why values are stored, and peak memory."""
@@ -107,7 +130,7 @@ class Model:
             values[name] = value
         return values
 
-    def _borrow_input(self, name: str, value: Any) -> Tensor | list[Tensor] | None:
+    def _borrow_input(self, name: str, value: Any) -> _Borrowed:
         try:
             return _borrow_value(value, self._declared.get(name))
         except (ValueError, TypeError, OverflowError, _core.Error) as error:
@@ -116,21 +139,33 @@ class Model:
     def _borrow_tensors(self, inputs: Feed | None, named: Feed) -> dict[str, Any]:
         given = self._merged(inputs, named)
         values = {str(name): self._borrow_input(name, value) for name, value in given.items()}
-        if any(isinstance(value, list) for value in values.values()):
-            raise _core.UnsupportedError("a model that takes a sequence can only be run")
+        if any(isinstance(value, list | tuple) for value in values.values()):
+            raise _core.UnsupportedError("a model that takes a sequence or a map can only be run")
         return {name: value for name, value in values.items() if value is not None}
 
 
-def _borrow_value(value: Any, info: TensorInfo | None) -> Tensor | list[Tensor] | None:
+def _borrow_value(value: Any, info: TensorInfo | None) -> _Borrowed:
     if info is None:
         return None
     if value is None and info.is_optional:
         return None
+    if info.key_dtype is not None:
+        return _borrow_map(value, info.key_dtype, info.dtype)
     if not info.is_sequence:
         return _borrow(value, info.dtype)
     if not isinstance(value, list | tuple):
         raise TypeError(f"a sequence is a list of arrays, not {type(value).__name__}")
     return [_borrow(item, info.dtype) for item in value]
+
+
+def _borrow_map(value: Any, key_dtype: np.dtype[Any], dtype: np.dtype[Any]) -> _Borrowed:
+    # ONNX Runtime also takes a batch that consists of one map.
+    if isinstance(value, list | np.ndarray) and len(value) == 1:
+        value = value[0]
+    if not isinstance(value, Mapping):
+        raise TypeError(f"a map is one dict, not {type(value).__name__}")
+    keys = list(value) or np.empty(0, key_dtype)
+    return _borrow(keys, key_dtype), _borrow(list(value.values()) or np.empty(0, dtype), dtype)
 
 
 def _borrow(value: ArrayLike, expected: np.dtype[Any]) -> Tensor:
@@ -170,17 +205,21 @@ def load(
     cuda_graphs: bool = True,
     native_random: bool = False,
     allow_bfloat16: bool = False,
+    max_compiles: int | None = None,
+    seed: int | None = None,
 ) -> Model:
     """Reads and compiles an ONNX model, given as a path or as its bytes.
 
     `device` and the keywords are as for `use_device`. A GPU keeps the outputs.
     `threads` defaults to PLAIT_THREADS, or else to every core that the process may use.
+    A call that would take `compile_count` past `max_compiles` raises UnsupportedError instead.
+    `seed` seeds the random operators that have no seed of their own.
     """
     options = _core._DeviceOptions(
         strict, allow_tf32, cuda_graphs, native_random, allow_bfloat16=allow_bfloat16
     )
-    if isinstance(source, bytes | bytearray | memoryview):
-        return Model(_core._load(bytes(source), False, device, threads, options))
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
         raise _core.ArgumentError(f"expected a path or bytes, got {type(source).__name__}")
-    return Model(_core._load(os.fsencode(source), True, device, threads, options))
+    is_path = isinstance(source, str | os.PathLike)
+    given = os.fsencode(source) if isinstance(source, str | os.PathLike) else bytes(source)
+    return Model(_core._load(given, is_path, device, threads, options, max_compiles, seed))

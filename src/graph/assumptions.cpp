@@ -17,13 +17,23 @@ Guard negated(const Guard& guard) {
 
 }  // namespace
 
-Assumptions::Assumptions(std::optional<Sizes> example)
-    : Assumptions(std::move(example), std::nullopt) {}
+std::optional<int64_t> KnownSymbols::evaluate(const Expr& value) const {
+  bool is_known = example.has_value();
+  for_each_variable(value, [&](const Atom& symbol) {
+    is_known = is_known && symbol.id < count(*example) && (*example)[symbol.id] >= 0;
+  });
+  return is_known ? std::optional(plait::evaluate(value, example.value())) : std::nullopt;
+}
 
-Assumptions::Assumptions(std::optional<Sizes> example, std::optional<int> input_symbols)
-    : example_(std::move(example)),
-      input_symbols_(example_ ? count(*example_) : input_symbols),
-      entered_(innermost, this) {}
+std::optional<bool> KnownSymbols::holds(const Guard& guard) const {
+  return evaluate(guard.value) ? std::optional(guard.holds(example.value())) : std::nullopt;
+}
+
+Assumptions::Assumptions(const std::optional<Sizes>& example)
+    : Assumptions({example ? std::optional(count(*example)) : std::nullopt, example}, {}) {}
+
+Assumptions::Assumptions(KnownSymbols known, std::vector<Guard> guards)
+    : known_(std::move(known)), guards_(std::move(guards)), entered_(innermost, this) {}
 
 bool Assumptions::is_active() { return innermost != nullptr; }
 
@@ -33,34 +43,40 @@ Assumptions& Assumptions::current() {
 }
 
 bool Assumptions::decide(const Guard& likely) {
-  const bool holds = !example_ || depends_on_data(likely.value) || likely.holds(*example_);
+  const bool holds = known_.holds(likely).value_or(true);
   const Guard guard = holds ? likely : negated(likely);
-  if (!contains(guards_, guard)) guards_.push_back(guard);
+  if (contains(guards_, guard)) return holds;
+  guards_.push_back(guard);
+  if (depends_on_data(guard.value)) late_decisions_.push_back(guard);
   return holds;
 }
 
 int64_t Assumptions::specialize(const Expr& value) {
+  if (const std::optional<int64_t> number = known_.evaluate(value)) {
+    decide({value - *number, Guard::Relation::Zero});
+    return *number;
+  }
   if (depends_on_data(value)) {
+    // No size is this large, so a model's call stops where it has measured the value.
+    decide({value - (int64_t{1} << 62), Guard::Relation::Zero});
     throw ArgumentError("a size that depends on data has no value while it is traced");
   }
-  if (is_for_sole_specialization()) {
-    fail<UnsupportedError>("{} decides the form of the program, so an export needs its size",
-                           value);
-  }
-  if (!example_) throw NeedsExample();
-  const int64_t number = evaluate(value, *example_);
-  decide({value - number, Guard::Relation::Zero});
-  return number;
+  if (!known_.is_sole) throw NeedsExample();
+  fail<UnsupportedError>("{} decides the form of the program, so an export needs its size", value);
 }
 
-Expr Assumptions::new_symbol() {
-  if (!input_symbols_) throw NeedsExample();
+Expr Assumptions::new_late_symbol() {
+  if (!known_.early) throw NeedsExample();
   const int number = late_symbols_++;
-  return Expr::symbol(*input_symbols_ + number, "count" + std::to_string(number));
+  return Expr::symbol(*known_.early + number, "count" + std::to_string(number));
 }
 
 bool Assumptions::depends_on_data(const Expr& value) const {
-  return input_symbols_ && symbols_needed(value) > *input_symbols_;
+  return known_.early && symbols_needed(value) > *known_.early;
+}
+
+bool Assumptions::has_guessed_about_data() const {
+  return std::ranges::any_of(late_decisions_, [&](const Guard& x) { return !known_.holds(x); });
 }
 
 std::vector<Guard> Assumptions::take_requirements(int first, int symbols) {
@@ -73,9 +89,7 @@ std::vector<Guard> Assumptions::take_requirements(int first, int symbols) {
   return requirements;
 }
 
-int Assumptions::symbol_count() const {
-  return input_symbols_ ? *input_symbols_ + late_symbols_ : 0;
-}
+int Assumptions::symbol_count() const { return known_.early ? *known_.early + late_symbols_ : 0; }
 
 NoAssumptionsScope::NoAssumptionsScope() : ScopedValue(innermost, nullptr) {}
 

@@ -14,44 +14,60 @@ class NeedsExample : public Error {
   NeedsExample() : Error("compiling this graph takes example inputs") {}
 };
 
+/// What a trace knows about its symbols. The *early* ones have their values before the plan runs,
+/// and the *late* ones, which follow them, are bound from data on its way.
+struct KnownSymbols {
+  /// Gives nothing if `value` has a symbol whose value is not known.
+  std::optional<int64_t> evaluate(const Expr& value) const;
+  std::optional<bool> holds(const Guard& guard) const;
+
+  /// The number of early symbols. Without it, there can be no late ones.
+  std::optional<int> early;
+  /// The values in the call that is being compiled for. Those of late symbols are there only if
+  /// another specialisation has measured them, and are -1 otherwise.
+  std::optional<Sizes> example;
+  /// Whether the program has no other specialisation to turn to.
+  bool is_sole = false;
+};
+
 /// Collects the guards of the trace that runs on this thread while it lives.
 class Assumptions {
  public:
   /// `example` holds the value of each symbol in the call that is being compiled for, if any.
-  explicit Assumptions(std::optional<Sizes> example);
-  /// Makes the assumptions of a program that has no other specialisation to turn to, and whose
-  /// inputs have `input_symbols` symbols.
-  static Assumptions for_sole_specialization(int input_symbols) {
-    return {std::nullopt, input_symbols};
-  }
+  explicit Assumptions(const std::optional<Sizes>& example);
+  Assumptions(KnownSymbols known, std::vector<Guard> guards);
 
   static bool is_active();
   static Assumptions& current();
-  bool is_for_sole_specialization() const { return !example_ && input_symbols_; }
+  bool is_for_sole_specialization() const { return known_.is_sole; }
+  const KnownSymbols& known() const { return known_; }
+  /// Gives an early symbol its value in the example.
+  void define(int symbol, int64_t value) { known_.example.value().at(symbol) = value; }
 
-  /// Decides whether `likely` holds for the example. It is taken to hold if there is no example, or
-  /// if it depends on data. Either answer becomes a guard.
+  /// Decides whether `likely` holds for the example. It is taken to hold if that does not tell.
+  /// Either answer becomes a guard.
   bool decide(const Guard& likely);
 
   /// Gives the value in the example, which becomes a guard.
   int64_t specialize(const Expr& value);
 
-  /// Symbols past those of the inputs are bound while the plan runs.
-  Expr new_symbol();
+  Expr new_late_symbol();
   bool depends_on_data(const Expr& value) const;
 
   const std::vector<Guard>& guards() const { return guards_; }
+  /// All guards on late symbols, with those that `take_requirements` has removed.
+  const std::vector<Guard>& late_decisions() const { return late_decisions_; }
+  /// Whether any of those was made without the symbols' values.
+  bool has_guessed_about_data() const;
   /// Removes and returns the guards from number `first` on that depend on data, and on no symbol
   /// from `symbols` on.
   std::vector<Guard> take_requirements(int first, int symbols);
   int symbol_count() const;
 
  private:
-  Assumptions(std::optional<Sizes> example, std::optional<int> input_symbols);
-
-  std::optional<Sizes> example_;
-  std::optional<int> input_symbols_;
+  KnownSymbols known_;
   std::vector<Guard> guards_;
+  std::vector<Guard> late_decisions_;
   int late_symbols_ = 0;
   const ScopedValue<Assumptions*> entered_;
 };
@@ -68,8 +84,8 @@ bool assume_equal(const Expr& left, const Expr& right);
 bool assume_at_least(const Expr& left, const Expr& right);
 int64_t specialize(const Expr& value);
 
-/// Whether `size` has a symbol that the plan binds on its way. What is assumed about such a size
-/// cannot choose a specialisation: if it turns out false, the call fails.
+/// Whether `size` has a late symbol. If what is assumed about such a size turns out false, a model
+/// starts the call again with another specialisation, and any other program fails.
 bool depends_on_data(const Expr& size);
 
 }  // namespace plait

@@ -256,6 +256,7 @@ enum class Schedule : uint8_t {
   Scatter,
   Sort,
   Fourier,
+  TreeWalk,
   /// All rounds of a While.
   Loop,
   /// One call of a vendor's library.

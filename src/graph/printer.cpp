@@ -103,9 +103,9 @@ std::string attribute_text(const Node& node, const WeightNames& weight_names) {
 std::string to_string(Schedule schedule) {
   // The names are in the order of Schedule.
   constexpr std::array names{
-      "rows",    "contraction", "packed_product", "attention", "paged_attention",
-      "scan",    "scatter",     "sort",           "fourier",   "loop",
-      "library", "concat",      "interpreted"};
+      "rows", "contraction", "packed_product", "attention",  "paged_attention",
+      "scan", "scatter",     "sort",           "fourier",    "tree_walk",
+      "loop", "library",     "concat",         "interpreted"};
   static_assert(names.size() == static_cast<size_t>(Schedule::Interpreted) + 1);
   return names[static_cast<size_t>(schedule)];
 }

@@ -1,6 +1,7 @@
 #include "backends/reference/backend.h"
 #include "compiler/constant_folding.h"
 #include "graph/known_values.h"
+#include "graph/printer.h"
 #include "graph/traversal.h"
 #include "ops/core/core.h"
 #include "program/tracer.h"
@@ -13,6 +14,9 @@ namespace {
 /// A value guard is interpreted on every call, so it must be small.
 constexpr int64_t guard_element_limit = 1 << 16;
 constexpr int64_t static_element_limit = 1 << 10;
+/// A longer list, or a larger number, is no size but a table or a marker such as "to the end".
+constexpr int64_t derived_element_limit = 2 * maximum_rank;
+constexpr int64_t derived_value_limit = int64_t{1} << 40;
 /// How far back one element of a list of sizes is followed.
 constexpr int element_depth_limit = 32;
 
@@ -32,10 +36,6 @@ bool is_direct(const Node& node) {
          node.as<Concat>() != nullptr || node.as<Gather>() != nullptr;
 }
 
-bool is_fixed(const Tensor& tensor) {
-  return !tensor.is_traced() && independent_of_inputs({{}, {tensor}}).contains(tensor);
-}
-
 std::optional<Sizes> as_position(const Indices& indices, const Tensor& source) {
   if (!is_static(indices) || !is_static(shape_of(source))) return std::nullopt;
   for (int axis = 0; axis < count(indices); ++axis) {
@@ -47,14 +47,40 @@ std::optional<Sizes> as_position(const Indices& indices, const Tensor& source) {
 
 bool may_guard_values() { return !Assumptions::current().is_for_sole_specialization(); }
 
+const Sizes& example_symbols() { return Assumptions::current().known().example.value(); }
+
+/// Gives nothing for inputs at which the function is too large or fails. Those need another graph,
+/// whose trace reports any fault.
+std::optional<Array> interpret_if_small(const Function& function, std::span<const Array> inputs,
+                                        const Sizes& symbols) {
+  for (const Node* node : topological_order(function.outputs)) {
+    if (!is_within(*node, guard_element_limit, symbols)) return std::nullopt;
+  }
+  try {
+    return reference::interpret(function, inputs, symbols)[0];
+  } catch (const ArgumentError&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 bool ValueGuard::holds(std::span<const Array> inputs, const Sizes& symbols) const {
-  for (const Node* node : topological_order(function.outputs)) {
-    if (!is_within(*node, guard_element_limit, symbols)) return false;
-  }
-  const Array actual = reference::interpret(function, inputs, symbols)[0];
-  return actual.sizes == expected.sizes && std::ranges::equal(actual.bytes(), expected.bytes());
+  const std::optional<Array> actual = interpret_if_small(function, inputs, symbols);
+  return actual && actual->sizes == expected.sizes &&
+         std::ranges::equal(actual->bytes(), expected.bytes());
+}
+
+std::optional<int64_t> DerivedSymbol::value(std::span<const Array> inputs,
+                                            const Sizes& symbols) const {
+  const std::optional<Array> result = interpret_if_small(function, inputs, symbols);
+  if (!result) return std::nullopt;
+  const int64_t stored = is_negative ? -1 - result->at(0).integer() : result->at(0).integer();
+  return stored >= 0 && stored < derived_value_limit ? std::optional(stored) : std::nullopt;
+}
+
+bool Tracer::is_fixed(const Tensor& tensor) {
+  return !tensor.is_traced() && independent_of_inputs({{}, {tensor}}).contains(tensor);
 }
 
 bool Tracer::is_guessing() const {
@@ -69,7 +95,7 @@ bool Tracer::is_interpretable(const Tensor& tensor, int64_t element_limit) const
         is_possible && !is_host_step(node) && !uses_late_symbols(node) &&
         (node.as<Input>() == nullptr || position_among(inputs_, source)) &&
         (example_ == nullptr ? element_count(shape_of(source)).bounds().low <= element_limit
-                             : is_within(node, element_limit, example_->symbols));
+                             : is_within(node, element_limit, example_symbols()));
     return !is_possible;
   });
   return is_possible;
@@ -108,7 +134,7 @@ Array Tracer::value_of(const Tensor& tensor) {
         type_of(tensor), guard_element_limit);
   }
   const Function function = with_own_weights({inputs_, {tensor}});
-  Array value = reference::interpret(function, example_->inputs, example_->symbols)[0];
+  Array value = reference::interpret(function, example_->inputs, example_symbols())[0];
   // The result may be one of the caller's arrays, which the guard outlives.
   value_guards_.push_back({function, Array::copy_of(value.dtype, value.sizes, value.bytes())});
   return value;
@@ -162,6 +188,27 @@ Expr Tracer::symbol_for(const Tensor& element) {
   return bindings.symbols.at(element);
 }
 
+Expr Tracer::derive(const Tensor& element) {
+  const auto guarded = [&] { return value_of(element).at(0).integer(); };
+  if (is_fixed(element) || !first_derived_) return guarded();
+  DerivedSymbol derived{with_own_weights({inputs_, {element}})};
+  const std::string key = print(derived.function, /*with_origins=*/false, digest_of);
+  if (derived_by_text_.contains(key)) return derived_by_text_.at(key);
+  const int number = count(derived_symbols_);
+  const int id = *first_derived_ + number;
+  if (id == Assumptions::current().known().early) throw NeedsMoreSymbols();
+  if (example_ != nullptr) {
+    std::optional<int64_t> value = derived.value(example_->inputs, example_symbols());
+    derived.is_negative = !value;
+    if (!value) value = derived.value(example_->inputs, example_symbols());
+    if (!value) return guarded();
+    Assumptions::current().define(id, *value);
+  }
+  derived_symbols_.push_back(derived);
+  const Expr symbol = Expr::symbol(id, text("size{}", number));
+  return derived_by_text_[key] = derived.is_negative ? -1 - symbol : symbol;
+}
+
 Tensors Tracer::elements_of(const Tensor& tensor) {
   if (!is_integer(tensor.dtype())) {
     fail<ArgumentError>("sizes and axes must be integers, not {}", type_of(tensor));
@@ -173,7 +220,8 @@ Tensors Tracer::elements_of(const Tensor& tensor) {
   }
   Tensors elements;
   if (contains(sizes, 0)) return elements;
-  if (is_static_value(tensor)) {
+  if (is_fixed(tensor) || (element_count(to_shape(sizes)).offset() > derived_element_limit &&
+                           is_static_value(tensor))) {
     const Array value = value_of(tensor);
     for (int64_t n = 0; n < value.size(); ++n) {
       elements.push_back(ops::size_value(value.at(n).integer()));
@@ -183,8 +231,8 @@ Tensors Tracer::elements_of(const Tensor& tensor) {
   Sizes position(sizes.size());
   do {
     const Tensor element = ops::cast(element_at(tensor, position, 0), DType::Int64);
-    const bool is_guarded = !known_values(element) && is_static_value(element);
-    elements.push_back(is_guarded ? constant(value_of(element).at(0)) : element);
+    const bool is_derived = !known_values(element) && is_static_value(element);
+    elements.push_back(is_derived ? ops::size_value(derive(element)) : element);
   } while (advance(position, sizes));
   return elements;
 }

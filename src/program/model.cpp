@@ -40,7 +40,7 @@ Source Model::Implementation::source_for(const Feed::Counts& counts) const {
   return {
       as_text(std::as_bytes(std::span(counts))),
       [&](Tracer& tracer) -> SourceTrace { return {stage_closed(tracer, builder_for(counts))}; },
-      [&] { return signature_for(counts); }};
+      [&] { return signature_for(counts); }, /*may_restart=*/true};
 }
 
 Tensors Model::Implementation::call_inline(const Feed& feed) {
@@ -77,7 +77,7 @@ int Model::compile_count() const { return implementation_->program.compile_count
 NamedValues Model::run(const NamedValues& inputs) const {
   return reporting_exhaustion([&] {
     Implementation& model = *implementation_;
-    const Feed feed = model.feed_of(inputs);
+    const Feed feed = model.feed_of(inputs, /*is_run=*/true);
     if (is_staging()) return model.outputs_from(model.call_inline(feed));
     return model.outputs_from(
         model.program.run(model.source_for(feed.counts), feed.tensors).tensors);
@@ -87,8 +87,8 @@ NamedValues Model::run(const NamedValues& inputs) const {
 NamedTensors Model::operator()(const NamedTensors& inputs) const {
   NamedTensors tensors;
   for (const auto& [name, value] : run(as_values(inputs))) {
-    if (std::holds_alternative<Tensors>(value)) {
-      fail<ArgumentError>("the output {} is a sequence, which only Model::run can give",
+    if (std::holds_alternative<Tensors>(value) || std::holds_alternative<Mapping>(value)) {
+      fail<ArgumentError>("the output {} is a sequence or a map, which only Model::run can give",
                           quote(name));
     }
     if (const auto* tensor = std::get_if<Tensor>(&value)) tensors.emplace(name, *tensor);

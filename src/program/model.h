@@ -27,7 +27,7 @@ struct ModelDefinition {
   bool is_random = false;
   /// Gives the outputs as tensors. An optional one starts with a bool that says whether it is
   /// there. A sequence is a vector of all its elements, and an int64 matrix with the sizes of one
-  /// tensor in each row, filled up with -1.
+  /// tensor in each row, filled up with -1. Maps are their values, and then their keys.
   std::function<Tensors(Tracer&, const ModelTrace&)> build;
 };
 
@@ -51,7 +51,8 @@ class Model::Implementation {
 
   Implementation(ModelDefinition given, const LoadOptions& options);
 
-  Feed feed_of(const NamedValues& given);
+  /// Only a run moves on in the series of random numbers.
+  Feed feed_of(const NamedValues& given, bool is_run = false);
   Signature signature_for(const Feed::Counts& counts) const;
   /// The inverse of `feed_of`, for placeholders.
   ModelTrace trace_for(const Feed::Counts& counts, const Tensors& tensors) const;
@@ -67,7 +68,7 @@ class Model::Implementation {
 
  private:
   GraphBuilder builder_for(const Feed::Counts& counts) const;
-  Tensor next_draw();
+  Tensor next_draw(bool is_run);
 
   /// The inputs and then the overridable initializers.
   const std::vector<TensorInfo> feedable_;

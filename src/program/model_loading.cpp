@@ -1,6 +1,8 @@
 #include <random>
 #include <ranges>
 
+#include "base/text.h"
+#include "plait/debug.h"
 #include "program/model.h"
 
 // Loading a model compiles it if that takes no real inputs, and finds the types of its outputs.
@@ -12,7 +14,26 @@ namespace {
 constexpr std::array likely_ranks{1, 2, 4, 3, 0, 5};
 constexpr int64_t made_up_byte_limit = int64_t{1} << 24;
 
-bool is_plain_tensor(const TensorInfo& info) { return !info.is_sequence && !info.is_optional; }
+std::mutex log_mutex;
+/// The handler is never destroyed, since it may belong to an interpreter that is gone by then.
+auto& log_handler() {
+  static auto* const handler = new std::function<void(const std::string&)>;
+  return *handler;
+}
+
+/// Logs a compile that comes after `earlier` ones, or refuses it.
+void announce_compile(int earlier, std::optional<int> limit, const std::string& reason) {
+  if (limit && earlier >= *limit) {
+    fail<UnsupportedError>("max_compiles is {}, and the model would have to compile again: {}",
+                           *limit, reason);
+  }
+  std::unique_lock lock(log_mutex);
+  const auto handler = log_handler();
+  lock.unlock();
+  if (handler) handler(text("compile {} of the model, in a call: {}", earlier + 1, reason));
+}
+
+bool is_counted_by_call(const TensorInfo& info) { return info.is_sequence || info.is_optional; }
 
 Signature with_rank(Signature signature, int rank) {
   const Array model{DType::Bool, Sizes(rank, 1), nullptr};
@@ -64,7 +85,7 @@ std::optional<std::vector<TensorType>> infer_result_types(const Signature& signa
 void take_element_types(std::vector<TensorInfo>& outputs, const std::vector<TensorType>& results) {
   auto next = results.rbegin();
   for (TensorInfo& output : outputs | std::views::reverse) {
-    if (output.is_sequence) ++next;
+    if (output.is_sequence || output.key_dtype) ++next;
     const TensorType& elements = *next++;
     if (output.is_optional) ++next;
     // What stands in for an absent value or an empty sequence may have any type.
@@ -76,6 +97,11 @@ void take_element_types(std::vector<TensorInfo>& outputs, const std::vector<Tens
 
 }  // namespace
 
+void set_log_handler(std::function<void(const std::string&)> handler) {
+  const std::scoped_lock lock(log_mutex);
+  std::swap(log_handler(), handler);
+}
+
 ProgramOptions options_for_model(const DeviceChoice& device, std::optional<int> threads) {
   return {{.threads = threads, .device_options = device.options},
           backend_for(device),
@@ -85,13 +111,21 @@ ProgramOptions options_for_model(const DeviceChoice& device, std::optional<int> 
 Model::Implementation::Implementation(ModelDefinition given, const LoadOptions& options)
     : definition(std::move(given)),
       device{options.device, options.device_options},
-      program(options_for_model(device, options.threads)),
+      program([&] {
+        ProgramOptions own = options_for_model(device, options.threads);
+        own.before_compile = [this, limit = options.max_compiles](const std::string& reason) {
+          announce_compile(program.compile_count(), limit, reason);
+        };
+        return own;
+      }()),
       feedable_(joined(definition.inputs, definition.overridable)),
-      seed_(definition.is_random ? std::random_device()() : 0) {
-  Feed::Counts usual(definition.inputs.size(), 1);
+      seed_(options.seed.value_or(definition.is_random ? std::random_device()() : 0)) {
+  if (options.max_compiles.value_or(1) < 1) throw ArgumentError("max_compiles must be at least 1");
+  Feed::Counts usual =
+      map_each(definition.inputs, [](const TensorInfo& input) { return input.key_dtype ? 2 : 1; });
   usual.resize(feedable_.size(), -1);
   const std::shared_ptr<const Executable> executable =
-      std::ranges::all_of(definition.inputs, is_plain_tensor)
+      std::ranges::none_of(definition.inputs, is_counted_by_call)
           ? program.compile_ahead(source_for(usual))
           : nullptr;
   if (executable) {

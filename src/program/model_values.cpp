@@ -19,6 +19,14 @@ std::string list_names(const std::vector<TensorInfo>& infos) {
 /// Nothing for an absent value.
 std::optional<Tensors> tensors_in(const ModelValue& value, const TensorInfo& input) {
   if (std::holds_alternative<std::monostate>(value)) return std::nullopt;
+  const auto* map = std::get_if<Mapping>(&value);
+  if ((map != nullptr) != input.key_dtype.has_value()) {
+    fail<ArgumentError>("input {} is {} map", quote(input.name), input.key_dtype ? "a" : "no");
+  }
+  if (map != nullptr) {
+    if (shape_of(map->keys) == shape_of(map->values)) return Tensors{map->keys, map->values};
+    fail<ArgumentError>("input {}: there must be a value for each key", quote(input.name));
+  }
   if (std::holds_alternative<Tensors>(value) != input.is_sequence) {
     fail<ArgumentError>("input {}: expected a {}", quote(input.name),
                         input.is_sequence ? "sequence, got a tensor" : "tensor, got a sequence");
@@ -52,7 +60,7 @@ Tensors cut_into_sequence(const Tensor& elements, const Tensor& shapes) {
 
 }  // namespace
 
-Feed Model::Implementation::feed_of(const NamedValues& given) {
+Feed Model::Implementation::feed_of(const NamedValues& given, bool is_run) {
   const std::vector<TensorInfo>& inputs = definition.inputs;
   Feed feed;
   size_t used = 0;
@@ -75,14 +83,14 @@ Feed Model::Implementation::feed_of(const NamedValues& given) {
     fail<ArgumentError>("the input {} is missing: the model takes {}", quote(missing->name),
                         list_names(inputs));
   }
-  if (definition.is_random) feed.tensors.push_back(next_draw());
+  if (definition.is_random) feed.tensors.push_back(next_draw(is_run));
   return feed;
 }
 
 /// A traced program is run many times, so there the numbers come from the library's random state.
-Tensor Model::Implementation::next_draw() {
+Tensor Model::Implementation::next_draw(bool is_run) {
   if (is_staging()) return random::randint({2}, 0, std::numeric_limits<int64_t>::max());
-  return Tensor({2}, std::vector<int64_t>{calls_++, seed_});
+  return Tensor({2}, std::vector<int64_t>{is_run ? calls_++ : calls_.load(), seed_});
 }
 
 Signature signature_of(const std::vector<TensorInfo>& inputs) {
@@ -90,7 +98,7 @@ Signature signature_of(const std::vector<TensorInfo>& inputs) {
   int symbols = 0;
   return map_each(inputs, [&](const TensorInfo& input) {
     Shape shape;
-    for (const auto& [size, name] : input.shape.value_or(std::vector<Dimension>())) {
+    for (const auto& [size, name, placeholder] : input.shape.value_or(std::vector<Dimension>())) {
       if (size) {
         shape.emplace_back(*size);
       } else if (name.empty()) {
@@ -108,6 +116,12 @@ Signature Model::Implementation::signature_for(const Feed::Counts& counts) const
   std::vector<TensorInfo> given;
   for (int n = 0; n < count(counts); ++n) {
     const TensorInfo& input = feedable_[n];
+    if (input.key_dtype && counts[n] > 0) {
+      const std::vector<Dimension> entries{{std::nullopt, text("entries of {}", input.name)}};
+      given.push_back({input.name + ".keys", *input.key_dtype, entries});
+      given.push_back({input.name + ".values", input.dtype, entries});
+      continue;
+    }
     for (int position = 0; position < counts[n]; ++position) {
       given.push_back(input.is_sequence ? TensorInfo{text("{}[{}]", input.name, position),
                                                      input.dtype, std::nullopt}
@@ -124,9 +138,14 @@ ModelTrace Model::Implementation::trace_for(const Feed::Counts& counts,
   ModelTrace trace;
   for (int n = 0, first = 0; n < count(counts); ++n) {
     if (counts[n] < 0) continue;
-    trace.inputs[feedable_[n].name] = feedable_[n].is_sequence
-                                          ? ModelValue(part(tensors, first, first + counts[n]))
-                                          : ModelValue(tensors[first]);
+    ModelValue& value = trace.inputs[feedable_[n].name];
+    if (feedable_[n].key_dtype) {
+      value = Mapping{tensors[first], tensors[first + 1]};
+    } else if (feedable_[n].is_sequence) {
+      value = part(tensors, first, first + counts[n]);
+    } else {
+      value = tensors[first];
+    }
     first += counts[n];
   }
   if (definition.is_random) trace.draw = tensors.back();
@@ -139,7 +158,11 @@ NamedValues Model::Implementation::outputs_from(const Tensors& results) const {
   for (const TensorInfo& output : definition.outputs | std::views::reverse) {
     const Tensor& last = *next++;
     ModelValue value = last;
-    if (output.is_sequence) value = cut_into_sequence(*next++, last);
+    if (output.key_dtype) {
+      value = Mapping{last, *next++};
+    } else if (output.is_sequence) {
+      value = cut_into_sequence(*next++, last);
+    }
     if (output.is_optional && !next++->item<bool>()) value = {};
     named[output.name] = std::move(value);
   }

@@ -5,6 +5,7 @@
 #include "plait/debug.h"
 #include "platform/cores.h"
 #include "platform/float_mode.h"
+#include "runtime/builtins/externs.h"
 
 namespace plait {
 namespace {
@@ -35,20 +36,23 @@ std::mutex& Program::compile_mutex() {
   return compile_mutex_;
 }
 
-Program::BoundCall Program::bind(const Source& source, const Tensors& arguments) {
-  BoundCall call{CallArguments(arguments)};
+Program::BoundCall Program::bind(const Source& source, const Tensors& arguments,
+                                 const Sizes& measured) {
+  BoundCall call{.arguments = CallArguments(arguments), .measured = measured};
   do {
     if (find(source, call)) continue;
     const CompileLock lock(*this);
     // Another thread may have compiled it meanwhile.
     if (find(source, call)) continue;
     const std::vector<Array>& arrays = call.arguments.arrays;
-    const Signature signature = source.declared_signature
-                                    ? fill_in_ranks(source.declared_signature(), arrays)
-                                    : infer_signature(source.key, arrays);
-    const Example example{arrays, bind_symbols(signature, arrays)};
+    const Signature signature =
+        source.declared_signature
+            ? separate_differing_sizes(fill_in_ranks(source.declared_signature(), arrays), arrays)
+            : infer_signature(source.key, arrays);
+    const Example example{arrays, bind_symbols(signature, arrays), measured};
+    if (options_.before_compile) options_.before_compile(why_none_fits(source, call));
     call.specialization = compile(source, signature, arguments, &example);
-    call.symbols = example.symbols;
+    call.symbols = call.specialization->guards().traced_symbols();
     if (!call.specialization->settings_hold()) {
       throw ArgumentError("a setting changed while a function that reads it was being compiled");
     }
@@ -58,7 +62,7 @@ Program::BoundCall Program::bind(const Source& source, const Tensors& arguments)
 
 bool Program::find(const Source& source, BoundCall& call) {
   call.specialization = specializations_.find(source.key, [&](const Specialization& candidate) {
-    std::optional<Sizes> symbols = candidate.match(call.arguments.arrays);
+    std::optional<Sizes> symbols = candidate.match(call.arguments.arrays, call.measured);
     if (!symbols) return false;
     call.symbols = *std::move(symbols);
     const std::optional<DeviceChoice>& scope = scoped_device();
@@ -67,6 +71,41 @@ bool Program::find(const Source& source, BoundCall& call) {
     return choose_device(scope, call.arguments.tensors(), of_state).key() == candidate.device_key();
   });
   return call.specialization != nullptr;
+}
+
+std::string Program::why_none_fits(const Source& source, const BoundCall& call) {
+  std::string why = compile_count_ == 0
+                        ? "its form depends on its inputs"
+                        : "the call gives other inputs, or a sequence of a new length";
+  specializations_.find(source.key, [&](const Specialization& earlier) {
+    earlier.guards().match(call.arguments.arrays, call.measured, &why);
+    return false;
+  });
+  return why;
+}
+
+template <class Action>
+auto Program::with_restarts(const Source& source, const Tensors& arguments, const Action& action) {
+  std::vector<std::shared_ptr<const Specialization>> tried;
+  std::exception_ptr failure;
+  Sizes measured;
+  while (true) {
+    BoundCall call = bind(source, arguments, measured);
+    // The rounds of one loop may need different specialisations, and then none will do.
+    if (contains(tried, call.specialization)) std::rethrow_exception(failure);
+    try {
+      return action(call);
+    } catch (const BrokenAssumption& error) {
+      if (!source.may_restart) throw;
+      failure = std::current_exception();
+      tried.push_back(call.specialization);
+      measured.clear();
+      for (const auto& [symbol, value] : error.measured) {
+        measured.resize(symbol - count(call.symbols), -1);
+        measured.push_back(value);
+      }
+    }
+  }
 }
 
 /// A size stays fixed as long as all calls with these element types and ranks have agreed on it.
@@ -140,15 +179,16 @@ std::shared_ptr<const Executable> Program::compile_ahead(const Source& source) {
 detail::KeyedResults Program::run(const Source& source, const Tensors& arguments,
                                   std::optional<int> threads,
                                   const detail::ResultAllocator& allocate) {
-  return reporting_exhaustion([&]() -> detail::KeyedResults {
-    auto [bound, chosen, symbols] = bind(source, arguments);
+  const auto run_bound = [&](BoundCall& call) -> detail::KeyedResults {
+    const Specialization& chosen = *call.specialization;
     std::vector<Array> placed;
-    if (allocate) placed = chosen->place_results(bound.arrays, symbols, allocate);
-    return {
-        chosen->run(std::move(bound), symbols, threads ? choose_thread_count(threads) : threads_,
-                    kv_caches_, std::move(placed)),
-        chosen->attachment()};
-  });
+    if (allocate) placed = chosen.place_results(call.arguments.arrays, call.symbols, allocate);
+    return {chosen.run(std::move(call.arguments), call.symbols,
+                       threads ? choose_thread_count(threads) : threads_, kv_caches_,
+                       std::move(placed)),
+            chosen.attachment()};
+  };
+  return reporting_exhaustion([&] { return with_restarts(source, arguments, run_bound); });
 }
 
 std::string Program::explain(const Source& source, const Tensors& arguments) {
@@ -169,10 +209,11 @@ std::vector<KernelProfile> Program::profile(const Source& source, const Tensors&
   return reporting_exhaustion([&] {
     // This compacts any KV cache, which the run then does not append to.
     eval(arguments);
-    const BoundCall call = bind(source, arguments);
-    const Tensors operands = call.specialization->operands(arguments);
-    return profile_steps(*call.specialization->executable(), map_each(operands, stored_array_of),
-                         call.symbols, threads_);
+    return with_restarts(source, arguments, [&](const BoundCall& call) {
+      const Tensors operands = call.specialization->operands(arguments);
+      return profile_steps(*call.specialization->executable(), map_each(operands, stored_array_of),
+                           call.symbols, threads_);
+    });
   });
 }
 

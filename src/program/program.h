@@ -16,6 +16,8 @@ struct ProgramOptions {
   ResultOptions results = {};
   /// The number of specialisations to keep.
   size_t capacity = 128;
+  /// If this is set, it is told why a call needs a compile, and may refuse by throwing.
+  std::function<void(const std::string& reason)> before_compile = nullptr;
 };
 
 /// A computation that compiles a specialisation of itself whenever a call fits none that it has.
@@ -29,12 +31,14 @@ class Program {
     CallArguments arguments;
     std::shared_ptr<const Specialization> specialization = nullptr;
     Sizes symbols = {};
+    /// This is as in an Example.
+    Sizes measured = {};
   };
 
   explicit Program(ProgramOptions options);
 
   /// Finds or compiles the specialisation for a call. `arguments` must outlive the result.
-  BoundCall bind(const Source& source, const Tensors& arguments);
+  BoundCall bind(const Source& source, const Tensors& arguments, const Sizes& measured = {});
 
   /// Compiles a declared signature for the usual case. Gives null if that takes example inputs.
   std::shared_ptr<const Executable> compile_ahead(const Source& source);
@@ -67,6 +71,11 @@ class Program {
 
  private:
   bool find(const Source& source, BoundCall& call);
+  std::string why_none_fits(const Source& source, const BoundCall& call);
+  /// Calls `action` with the bound call, and again with others while sizes from data turn out to be
+  /// not as assumed.
+  template <class Action>
+  auto with_restarts(const Source& source, const Tensors& arguments, const Action& action);
   Signature infer_signature(std::string_view key, std::span<const Array> arguments);
   std::shared_ptr<const Specialization> compile(const Source& source, Signature signature,
                                                 const Tensors& arguments, const Example* example);

@@ -31,16 +31,11 @@ Lock claim_memory(const Variable& variable, Tensor& operand, const Array& array)
 
 /// A KV cache has gaps, which no guard on its values would know about, and special types are stored
 /// in other shapes.
-bool may_grow_caches(const Tensors& inputs, const std::vector<ValueGuard>& guards) {
+bool may_grow_caches(const Tensors& inputs, const ArgumentGuards& guards) {
   const auto is_special = [](const Tensor& input) {
     return is_complex(input.dtype()) || input.dtype() == DType::String || is_packed(input.dtype());
   };
-  const auto reads_open_sizes = [](const ValueGuard& guard) {
-    return std::ranges::any_of(topological_order(guard.function.outputs), [](const Node* node) {
-      return node->as<Input>() != nullptr && !is_static(node->types[0].shape);
-    });
-  };
-  return std::ranges::none_of(inputs, is_special) && std::ranges::none_of(guards, reads_open_sizes);
+  return std::ranges::none_of(inputs, is_special) && !guards.reads_open_arguments();
 }
 
 }  // namespace
@@ -80,15 +75,14 @@ void bind_constants(Staged& staged, bool freezes_state) {
 
 Specialization::Specialization(const Source& source, Signature signature, const Example* example,
                                const ResultOptions& results,
-                               const std::function<NamedPipeline&(Device*)>& choose)
-    : signature_(std::move(signature)), symbol_count_(symbol_count(signature_)) {
+                               const std::function<NamedPipeline&(Device*)>& choose) {
   SourceTrace traced;
   const auto build = [&](Tracer& tracer) {
     traced = source.trace(tracer);
     return traced.staged.function.outputs;
   };
-  const Trace trace = trace_graph(signature_, build, example);
-  value_guards_ = trace.value_guards;
+  const Trace trace = trace_graph(signature, build, example);
+  guards_ = ArgumentGuards(std::move(signature), trace);
   attachment_ = std::move(traced.attachment);
   staged_ = std::move(traced.staged);
   eval(staged_.captured);
@@ -98,7 +92,7 @@ Specialization::Specialization(const Source& source, Signature signature, const 
   CompileOptions options{
       .requirements = trace.requirements,
       .donations = donations_of_state(),
-      .grows_caches = results.may_grow && may_grow_caches(graph.inputs, value_guards_)};
+      .grows_caches = results.may_grow && may_grow_caches(graph.inputs, guards_)};
   for (const auto& [argument, result] : traced.donated_arguments) {
     options.donations.push_back({argument, routes_[result].position, traced.writes_at_once});
   }
@@ -133,7 +127,7 @@ std::vector<Donation> Specialization::donations_of_state() const {
   std::vector<Donation> donations;
   for (int n = 0; n < count(staged_.assigned); ++n) {
     const Route& route = routes_[staged_.result_count + n];
-    const int operand = count(signature_) + position_among(staged_.read, staged_.assigned[n]);
+    const int operand = count(signature()) + position_among(staged_.read, staged_.assigned[n]);
     const auto passes_on = [&](const Route& other) {
       return other.kind == Route::Kind::Operand && other.position == operand;
     };
@@ -153,28 +147,11 @@ Device* Specialization::device_of_state() const {
   return nullptr;
 }
 
-std::optional<Sizes> Specialization::match(std::span<const Array> arguments) const {
-  if (arguments.size() != signature_.size()) return std::nullopt;
-  Sizes symbols(symbol_count_, -1);
-  for (int n = 0; n < count(arguments); ++n) {
-    const Array& given = arguments[n];
-    const auto& [dtype, shape] = signature_[n].type;
-    if (given.dtype != dtype || given.sizes.size() != shape.size()) return std::nullopt;
-    for (int axis = 0; axis < count(shape); ++axis) {
-      const Atom* symbol = shape[axis].atom();
-      if (symbol != nullptr && symbols[symbol->id] < 0) symbols[symbol->id] = given.sizes[axis];
-      const int64_t expected = symbol != nullptr ? symbols[symbol->id] : shape[axis].offset();
-      if (given.sizes[axis] != expected) return std::nullopt;
-    }
-  }
-  const auto holds = [&](const Guard& guard) { return guard.holds(symbols); };
-  const auto value_holds = [&](const ValueGuard& guard) { return guard.holds(arguments, symbols); };
-  if (!settings_hold() || std::ranges::any_of(staged_.read, &Variable::is_frozen) ||
-      !std::ranges::all_of(executable_->plan().guards, holds) ||
-      !std::ranges::all_of(value_guards_, value_holds)) {
+std::optional<Sizes> Specialization::match(std::span<const Array> arguments,
+                                           const Sizes& measured) const {
+  if (!settings_hold() || std::ranges::any_of(staged_.read, &Variable::is_frozen))
     return std::nullopt;
-  }
-  return symbols;
+  return guards_.match(arguments, measured, nullptr);
 }
 
 bool Specialization::settings_hold() const {
@@ -202,7 +179,7 @@ void Specialization::append_state(const Tensors& operands, std::vector<Array>& a
   }
   Device* device = executable_->device();
   for (int n = 0; device != nullptr && n < count(staged_.read); ++n) {
-    const int position = count(signature_) + n;
+    const int position = count(signature()) + n;
     if (arrays[position].device == device ||
         position_among(staged_.assigned, staged_.read[n]) < count(staged_.assigned)) {
       continue;
@@ -227,7 +204,7 @@ std::vector<Array> Specialization::place_results(std::span<const Array> argument
     const Array& argument = arguments[donation.input];
     if (argument.is_aligned()) outputs[donation.output] = argument;
   }
-  const auto is_bound = [&](const Expr& size) { return symbols_needed(size) <= symbol_count_; };
+  const auto is_bound = [&](const Expr& size) { return symbols_needed(size) <= count(symbols); };
   const int first = staged_.effect_count;
   const auto shapes = map_each(sequence(first, first + staged_.result_count), [&](int n) {
     const Shape& shape = plan.output_types[n].shape;
@@ -255,7 +232,7 @@ Tensors Specialization::run(CallArguments arguments, const Sizes& symbols, int t
   append_state(given, inputs);
   Device* device = executable_->device();
   const auto variable_of = [&](const Donation& donation) -> const Variable& {
-    return staged_.read[donation.input - count(signature_)];
+    return staged_.read[donation.input - count(signature())];
   };
   std::vector<Lock> locks;
   std::vector<Donation> claimed;
@@ -263,7 +240,7 @@ Tensors Specialization::run(CallArguments arguments, const Sizes& symbols, int t
   const auto donate = [&](std::span<Array> reused) {
     for (const Donation& donation : executable_->plan().donations) {
       Tensor& old = given[donation.input];
-      if (donation.input < count(signature_) || stored_array_of(old).device != device) continue;
+      if (donation.input < count(signature()) || stored_array_of(old).device != device) continue;
       Lock lock = claim_memory(variable_of(donation), old, inputs[donation.input]);
       if (!lock) continue;
       reused[donation.output] = inputs[donation.input];

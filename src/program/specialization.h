@@ -5,7 +5,7 @@
 #include "compiler/pipeline.h"
 #include "plait/keyed_program.h"
 #include "program/growing_caches.h"
-#include "program/tracer.h"
+#include "program/guards.h"
 
 // Each input of a program's graph has one of three roles:
 //
@@ -32,6 +32,9 @@ struct Source {
   std::function<SourceTrace(Tracer&)> trace;
   /// Without this, each size of an argument is fixed until it changes, and symbolic from then on.
   std::function<Signature()> declared_signature = nullptr;
+  /// Whether a call may start again, with another specialisation, once it has found that sizes from
+  /// data are not as assumed. The program must have no effect that would then come twice.
+  bool may_restart = false;
 };
 
 /// Gives the size of `variables` if `wanted` is not among them.
@@ -60,7 +63,8 @@ class Specialization {
                  const ResultOptions& results,
                  const std::function<NamedPipeline&(Device*)>& choose);
 
-  const Signature& signature() const { return signature_; }
+  const Signature& signature() const { return guards_.signature(); }
+  const ArgumentGuards& guards() const { return guards_; }
   const std::shared_ptr<const Executable>& executable() const { return executable_; }
   const std::string& device_key() const { return device_key_; }
   const std::shared_ptr<const void>& attachment() const { return attachment_; }
@@ -68,8 +72,8 @@ class Specialization {
   /// A GPU that holds any of the state or the constants, as things are now.
   Device* device_of_state() const;
 
-  /// The values of the symbols, if all guards hold for these arguments.
-  std::optional<Sizes> match(std::span<const Array> arguments) const;
+  /// The values of the early symbols, if all guards hold. `measured` is as in an Example.
+  std::optional<Sizes> match(std::span<const Array> arguments, const Sizes& measured) const;
   bool settings_hold() const;
 
   /// The inputs of the plan: the arguments, then the state, then the captured strings.
@@ -107,9 +111,7 @@ class Specialization {
   void append_state(const Tensors& operands, std::vector<Array>& arrays) const;
   Tensors commit(const Tensors& operands, const Tensors& outputs) const;
 
-  Signature signature_;
-  int symbol_count_ = 0;
-  std::vector<ValueGuard> value_guards_;
+  ArgumentGuards guards_;
   /// The graph itself is dropped once it is compiled.
   Staged staged_;
   /// There is one route for each result, and then one for each assigned variable.

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "ops/core/core.h"
 
 namespace plait {
 namespace {
@@ -35,50 +36,94 @@ Equalities find_equalities(const std::vector<Guard>& guards) {
   return equalities;
 }
 
-/// ", where batch = 2, length = 7"
-std::string describe_sizes(const Signature& signature, const Example& example) {
+/// ", where batch = 2, length = 7". Of the other symbols, it has those that `message` names.
+std::string describe_sizes(const Signature& signature, const KnownSymbols& known,
+                           std::string_view message) {
+  const Sizes& values = known.example.value();
   std::vector<std::string> equations;
   for (const Parameter& parameter : signature) {
     for (const Expr& size : parameter.type.shape) {
-      const std::string equation = text("{} = {}", size, evaluate(size, example.symbols));
+      const std::string equation = text("{} = {}", size, evaluate(size, values));
       if (!size.constant() && !contains(equations, equation)) equations.push_back(equation);
     }
+  }
+  for (int first = symbol_count(signature), early = known.early.value(), id = first;
+       id < count(values); ++id) {
+    const std::string name = id < early ? text("size{}", id - first) : text("count{}", id - early);
+    if (values[id] >= 0 && message.find(name) != std::string::npos)
+      equations.push_back(text("{} = {}", name, values[id]));
   }
   return equations.empty() ? "" : ", where " + join(equations);
 }
 
-Trace trace_once(const Signature& signature, const GraphBuilder& build, const Example* example,
-                 const Equalities& equalities, const Assumptions& assumptions) {
-  const Tensors inputs = map_each(signature, [&](const Parameter& parameter) {
-    const auto size = [&](const Expr& declared) { return with_equalities(declared, equalities); };
-    return input(parameter.name, {parameter.type.dtype, map_each(parameter.type.shape, size)});
-  });
-  Tracer tracer(inputs, example);
-  try {
-    Trace trace{{inputs, build(tracer)}, {}, {}, tracer.value_guards()};
+/// Traces a graph, as often as it takes to learn what its symbols are.
+struct TraceRequest {
+  /// If the first attempt finds symbols equal, a second builds the graph with one name for them, so
+  /// that the passes can see which shapes agree.
+  Trace run() {
+    Trace first = with_enough_symbols({}, {});
+    std::vector<Guard> guards = first.guards;
+    std::erase_if(guards, [&](const Guard& x) { return symbols_needed(x.value) > input_symbols; });
+    const Equalities equalities = find_equalities(guards);
+    return equalities.empty() ? first : with_enough_symbols(equalities, guards);
+  }
+
+  /// The late symbols come after the derived ones, so room for those is made before the trace.
+  Trace with_enough_symbols(const Equalities& equalities, const std::vector<Guard>& guards) {
+    while (true) {
+      try {
+        return once(equalities, Assumptions(known_symbols(), guards));
+      } catch (const NeedsMoreSymbols&) {
+        derived_room = std::max(4 * derived_room, 16);
+      }
+    }
+  }
+
+  KnownSymbols known_symbols() const {
+    KnownSymbols known{input_symbols + derived_room, std::nullopt, is_sole};
+    if (example != nullptr) {
+      known.example = joined(joined(example->symbols, Sizes(derived_room)), example->measured);
+    }
+    return known;
+  }
+
+  Trace once(const Equalities& equalities, const Assumptions& assumptions) const {
+    const Tensors inputs = map_each(signature, [&](const Parameter& parameter) {
+      const auto size = [&](const Expr& declared) { return with_equalities(declared, equalities); };
+      return input(parameter.name, {parameter.type.dtype, map_each(parameter.type.shape, size)});
+    });
+    Tracer tracer(inputs, example, input_symbols);
+    Trace trace;
+    try {
+      trace.function = {inputs, build(tracer)};
+    } catch (const ArgumentError& error) {
+      if (example != nullptr) {
+        throw ArgumentError(error.what() +
+                            describe_sizes(signature, assumptions.known(), error.what()));
+      }
+      // The fault may lie with a guess.
+      if (!is_sole && (!assumptions.guards().empty() || derived_room > 0)) throw NeedsExample();
+      throw;
+    }
     for (const Guard& guard : assumptions.guards()) {
       (assumptions.depends_on_data(guard.value) ? trace.requirements : trace.guards)
           .push_back(guard);
     }
+    trace.value_guards = tracer.value_guards();
+    trace.derived_symbols = tracer.derived_symbols();
+    trace.late_decisions = assumptions.late_decisions();
+    trace.symbols = assumptions.known().example.value_or(Sizes());
+    trace.symbols.resize(input_symbols + derived_room);
     return trace;
-  } catch (const ArgumentError& error) {
-    if (example != nullptr) throw ArgumentError(error.what() + describe_sizes(signature, *example));
-    // The fault may lie with a guess.
-    if (!assumptions.guards().empty() && !assumptions.is_for_sole_specialization())
-      throw NeedsExample();
-    throw;
   }
-}
 
-/// If the first attempt finds symbols equal, a second builds the graph with one name for them, so
-/// that the passes can see which shapes agree.
-Trace trace_with_merged_symbols(const Signature& signature, const GraphBuilder& build,
-                                const Example* example, const Assumptions& assumptions) {
-  Trace first = trace_once(signature, build, example, {}, assumptions);
-  const Equalities equalities = find_equalities(first.guards);
-  return equalities.empty() ? first
-                            : trace_once(signature, build, example, equalities, assumptions);
-}
+  const Signature& signature;
+  const GraphBuilder& build;
+  const Example* example;
+  bool is_sole;
+  int input_symbols = symbol_count(signature);
+  int derived_room = 0;
+};
 
 }  // namespace
 
@@ -88,7 +133,17 @@ Staged stage_function(const Tracer& tracer, const TensorFunction& function) {
 
 Staged stage_closed(Tracer& tracer, const GraphBuilder& build) {
   Tensors results;
-  const Tensors effects = collect_effects([&] { results = build(tracer); });
+  const Tensors effects = collect_effects([&] {
+    try {
+      results = build(tracer);
+    } catch (const ArgumentError& error) {
+      if (tracer.is_guessing() || Assumptions::current().is_for_sole_specialization() ||
+          !Assumptions::current().has_guessed_about_data()) {
+        throw;
+      }
+      ops::require_assumed(ops::to_tensor(false), error.what());
+    }
+  });
   Staged staged;
   staged.function = {tracer.inputs(), joined(effects, results)};
   staged.effect_count = count(effects);
@@ -103,14 +158,11 @@ GraphBuilder with_effects_first(GraphBuilder build) {
 }
 
 Trace trace_graph(const Signature& signature, const GraphBuilder& build, const Example* example) {
-  const Assumptions assumptions(example != nullptr ? std::optional(example->symbols)
-                                                   : std::nullopt);
-  return trace_with_merged_symbols(signature, build, example, assumptions);
+  return TraceRequest{signature, build, example, /*is_sole=*/false}.run();
 }
 
 Trace trace_sole_specialization(const Signature& signature, const GraphBuilder& build) {
-  const Assumptions assumptions = Assumptions::for_sole_specialization(symbol_count(signature));
-  return trace_with_merged_symbols(signature, build, nullptr, assumptions);
+  return TraceRequest{signature, build, nullptr, /*is_sole=*/true}.run();
 }
 
 }  // namespace plait

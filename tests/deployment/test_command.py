@@ -1,7 +1,10 @@
 """The `plait` command and the files that it reads and writes."""
 
+import json
 import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ import plait
 from tests.support.checks import command
 from tests.support.encoders import padded_batch
 from tests.support.onnx_graphs import build, load
+from tests.support.onnx_text import parse
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 
@@ -104,7 +108,9 @@ def test_a_bad_dimension_is_an_error(small_encoder, setting, cause):
 
 
 def test_explain_gives_kernels_reasons_and_memory(small_encoder):
-    printed = command("explain", small_encoder, "--dim", "batch_size=100").stdout
+    printed = command(
+        "explain", small_encoder, "--dim", "batch_size=100", "--dim", "sequence_length=1"
+    ).stdout
     assert re.search(r"contraction_\w+: contract, add x2, divide, erf, multiply x2", printed)
     assert "f32[batch_size, sequence_length, 144], because it ends the epilogue" in printed
     assert re.search(r"peak memory: .*weights .*outputs 19.2 kB", printed)
@@ -160,3 +166,88 @@ def test_names_stay_text(tmp_path):
         r"../a\"b\n<script>{}%s" in report and "\n<script>" not in report for report in reports
     )
     assert not any("script" in path.read_text() for path in work.glob("dump/*/rows_*"))
+
+
+DECODER = """g (int64[batch_size, sequence_length] ids,
+  float[batch_size, "past_sequence_length + 1"] mask,
+  float[batch_size, past_sequence_length] past_0, float[batch_size, past_sequence_length] past_1,
+  float[batch_size, past_sequence_length] past_10) => (float[batch_size, ?] y) {
+  new = Cast<to = 1>(ids)
+  old = Sum(past_0, past_1, past_10)
+  all = Concat<axis = 1>(old, new)
+  [masking] y = Mul(all, mask)
+}"""
+
+
+@pytest.fixture
+def decoder(tmp_path):
+    (tmp_path / "decoder.onnx").write_bytes(parse(DECODER).SerializeToString())
+    return tmp_path / "decoder.onnx"
+
+
+def test_info_lists_a_model_that_cannot_run(tmp_path):
+    graph = "g (seq(float[n]) x) => (float[2, ?] y) { [odd] y = example.Unknown(x) }"
+    (tmp_path / "model.onnx").write_bytes(
+        parse(graph, domains=', "example": 3').SerializeToString()
+    )
+    done = command("info", tmp_path / "model.onnx")
+    assert done.returncode == 1
+    assert 'input "x": sequence of float32' in done.stdout
+    assert 'output "y": float32[2, ?]' in done.stdout
+    assert re.search('unsupported: .*Unknown.*"odd"', done.stdout)
+    summary = json.loads(command("info", tmp_path / "model.onnx", "--json").stdout)
+    assert summary["opsets"] == {"": 21, "example": 3}
+    assert summary["outputs"][0]["shape"] == [2, None]
+    assert list(summary["unsupported"].values()) == [["odd"]]
+
+
+def test_bench_takes_a_step_of_decoding_and_names_the_nodes(decoder):
+    assert command("info", decoder).returncode == 0
+    printed = command("bench", decoder, "--seconds", 0.01).stdout
+    assert 'input "mask": float32[1, 129]\n3 inputs "past_*": float32[1, 128]\n' in printed
+    assert re.search(r"^  for .*(masking|and \d more)", printed, re.MULTILINE)
+
+
+def test_bench_and_explain_print_json(decoder):
+    times = json.loads(
+        command("bench", decoder, "--seconds", 0.01, "--json", "--dim", "batch_size=3").stdout
+    )
+    assert times["inputs"][0] == {"name": "ids", "dtype": "int64", "shape": [3, 1]}
+    assert 0 < times["seconds"]["p10"] <= times["seconds"]["median"]
+    explained = json.loads(command("explain", decoder, "--json").stdout)
+    assert "masking" in explained["steps"][-1]["nodes"]
+    assert explained["peak_memory"] >= 129 * 4
+
+
+def test_made_up_sizes_give_way_to_ones_that_the_model_takes(tmp_path):
+    graph = """g (float[n, 3, height, width] x) => (float[] y) <int64[2] rows = {-1, 4096}> {
+      y = Reshape(x, rows)
+    }"""
+    (tmp_path / "model.onnx").write_bytes(parse(graph).SerializeToString())
+    assert "float32[1, 3, 256, 256]" in command("explain", tmp_path / "model.onnx").stdout
+
+
+@pytest.mark.usefixtures("minilm")
+def test_a_model_by_its_name_on_the_hub(tmp_path):
+    done = command("info", "Xenova/all-MiniLM-L6-v2/onnx/model.onnx", cwd=tmp_path)
+    assert 'output "last_hidden_state"' in done.stdout
+    (tmp_path / "models").mkdir()
+    assert "is no file or folder" in command("info", "models/new/typo.onnx", cwd=tmp_path).stderr
+
+
+def test_a_terminal_shows_how_long_the_work_has_taken(tmp_path):
+    graph = """g () => (float y) <float start = {0.5}, bool always = {1}> {
+      y = Loop("", always, start) <body = b (int64 n, bool go, float x) => (bool on, float next) {
+        on = Identity(go)
+        next = Cos(x)
+      }>
+    }"""
+    (tmp_path / "endless.onnx").write_bytes(parse(graph).SerializeToString())
+    screen, terminal = os.openpty()
+    words = [sys.executable, "-m", "plait", "run", tmp_path / "endless.onnx"]
+    with subprocess.Popen(words, stderr=terminal) as process:
+        os.close(terminal)
+        shown = os.read(screen, 100)
+        process.kill()
+    os.close(screen)
+    assert re.match(rb"\r(compiling|running): 1 s", shown)

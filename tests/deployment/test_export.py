@@ -57,6 +57,18 @@ def assert_encodes(results, expected):
         assert relative_error(result["last_hidden_state"], states) < 1e-5
 
 
+def test_a_detector_exports_with_its_suppression(tmp_path):
+    graph = """g (float[1, n, 4] boxes, float[1, 1, n] scores) => (int64[k, 3] y)
+      <int64[1] most = {10}, float[1] overlap = {0.5}> {
+      y = NonMaxSuppression(boxes, scores, most, overlap)
+    }"""
+    boxes = np.float32([[[0, 0, 1, 1], [0, 0, 1, 0.9], [2, 2, 3, 3]]])
+    scores = np.float32([[[0.8, 0.9, 0.7]]])
+    calls = [[boxes[:, :size], scores[..., :size]] for size in (3, 1, 0)]
+    results = export_and_run(load(parse(graph)), tmp_path, calls)
+    assert [result["y"][:, 2].tolist() for result in results] == [[1, 2], [0], []]
+
+
 def test_the_example_runs_minilm_at_two_lengths_on_a_small_runtime(minilm, tmp_path):
     command("export", minilm, "-o", tmp_path / "minilm").check_returncode()
     source, code = ROOT / "examples" / "run_export.c", tmp_path / "minilm.o"

@@ -60,7 +60,7 @@ def test_any_layout_gives_the_same_result(adder, layout):
         ({"a": X, "b": X.astype("f8")}, r'"b": expected f32\[n, 4\], got f64\[3, 4\]'),
         ({"a": X, "b": X[0]}, "rank must be 2, not 1"),
         ({"a": X, "b": X[:, :3]}, "axis 1 must have size 4, not 3"),
-        ({"a": X, "b": X[:2]}, 'n is 2 here but 3 in input "a"'),
+        ({"a": X, "b": X[:2]}, r"do not broadcast.*where n = 3, b\[0\] = 2"),
         ({"a": X, "b": X.astype("c8")}, '"b".*must be float32, not complex64'),
         ({"a": X, "b": X.astype("m8[s]")}, "'b'.*timedelta64"),
         ({"a": X, "b": None}, "'b'.*not numbers"),
@@ -99,8 +99,6 @@ def test_bad_options_are_errors(small_encoder, monkeypatch):
         plait.load(small_encoder, device="cuda")
     with pytest.raises(plait.ArgumentError, match="threads must be from 1"):
         plait.load(small_encoder, threads=0)
-    with pytest.raises(plait.ArgumentError, match="CUDAExecutionProvider"):
-        plait.onnx.InferenceSession(small_encoder, providers=["CUDAExecutionProvider"])
     monkeypatch.setenv("PLAIT_THREADS", "many")
     with pytest.raises(plait.ArgumentError, match=r'PLAIT_THREADS.*"many"'):
         plait.load(small_encoder)
@@ -259,9 +257,10 @@ def test_the_submodules_show_only_their_own_names():
         plait.special,
     ):
         assert {value.__module__ for value in shown_by(module).values()} == {module.__name__}
-    assert shown_by(plait.onnx).keys() == {*plait.onnx.__all__, "backend"}
+    assert shown_by(plait.onnx).keys() == {*plait.onnx.__all__, "backend", "capi"}
     assert {name for name in plait.onnx.__all__ if not hasattr(onnxruntime, name)} == {
-        "register_operator"
+        "install",
+        "register_operator",
     }
     assert shown_by(plait.onnx.backend).keys() == {
         *("Backend", "BackendRep", "is_compatible", "prepare"),

@@ -154,7 +154,7 @@ BYTES = np.zeros(18, np.uint8)
         ("Pack", [BYTES], {"bits": 0}, "from 1 to 8"),
         ("Pack", [BYTES], {"bits": 2, "radix": 3}, "excludes"),
         ("Pack", [BYTES], {"radix": 2, "group_size": 2**62}, "out of range"),
-        ("Unpack", [BYTES, np.int64(5)], {"bits": 4}, "5 codes take 3 words"),
+        ("Unpack", [BYTES, np.int64(5)], {"bits": 4}, "words along axis 0.*where size0 = 5"),
         ("Unpack", [BYTES, np.int64(-1)], {"bits": 4}, "negative"),
         ("DequantizePacked", [BYTES], {"format": "gguf:q4_0", "shape": [64]}, r"u8\[36\]"),
         ("DequantizePacked", [BYTES], {"format": "gguf:q4_0", "shape": [2, 16]}, "whole blocks"),

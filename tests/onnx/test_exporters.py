@@ -1,10 +1,11 @@
-"""Encoders from both of PyTorch's exporters, against PyTorch."""
+"""Models from PyTorch's exporters."""
 
 import os
 import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import plait
@@ -38,3 +39,22 @@ def test_matches_pytorch_with_fused_attention(exported, family, exporter):
     if "bert" in family.split("-") or family in ("roberta", "distilbert", "mpnet"):
         first, second = (n for n, kind in enumerate(launched) if kind == "attention")
         assert second - first <= 7
+
+
+def test_faster_r_cnn_compiles_once_for_all_sizes_of_image(tmp_path):
+    path, script = tmp_path / "detector.onnx", Path(__file__).with_name("export_detector.py")
+    settings = os.environ | {"PYTHONPATH": os.environ["ZOO_PATH"]}
+    subprocess.run([os.environ["TORCH_PYTHON"], script, path], check=True, env=settings)
+    model, peer = plait.load(path), onnxruntime.InferenceSession(path)
+    random = np.random.default_rng(0)
+    for height, width in [(480, 640), (320, 320), (100, 900), *random.integers(120, 700, (17, 2))]:
+        feed = {"image": random.random((3, height, width), np.float32)}
+        ours, theirs = (
+            np.column_stack([np.asarray(boxes) / 100, labels, scores])
+            for boxes, labels, scores in (model(feed).values(), peer.run(None, feed))
+        )
+        # A last bit may order two boxes differently, or decide whether one suppresses another.
+        distances = np.abs(ours[:, None] - theirs).max(2)
+        assert len(theirs) > 10
+        assert min(np.mean(distances.min(axis) < 1e-3) for axis in (0, 1)) >= 0.95
+    assert model.compile_count == 1

@@ -202,7 +202,7 @@ def test_half_precision():
     [
         ({"last": integers(3)}, "out of range"),
         ({"last": integers(-1)}, "out of range"),
-        ({"total": np.int32(9)}, "came out as 9"),
+        ({"total": np.int32(9)}, "do not make count0.*count0 = 9"),
         ({"total": np.int32(-1)}, "negative"),
         ({"kv_num_heads": 0}, "kv_num_heads"),
         ({"num_heads": 3}, "does not divide"),

@@ -227,7 +227,7 @@ SAMPLE = np.float32([[0, 1, 2]])
 @pytest.mark.parametrize(
     ("node", "message"),
     [
-        (Node("TopK", SAMPLE, [4]), "cannot take 4"),
+        (Node("TopK", SAMPLE, [4]), "cannot take size0.*size0 = 4"),
         (Node("TopK", SAMPLE, [1, 1]), "one element"),
         (Node("ScatterND", SAMPLE, [[1]], SAMPLE), "out of range"),
         (Node("ScatterElements", SAMPLE, [[0, 0]], SAMPLE), "updates"),

@@ -144,8 +144,8 @@ def test_a_length_outside_the_sequence_is_an_error(length):
         ({"activations": ["Tanh", "Swish"]}, "Swish"),
         ({"direction": "sideways"}, "sideways"),
         ({"clip": -1.0}, "cannot clip"),
-        ({"inputs": recurrent_inputs("RNN", 2, 2)}, "must have the shape"),
-        ({"inputs": recurrent_inputs("GRU", 2, 2, directions=2)}, "must have the shape"),
+        ({"inputs": recurrent_inputs("RNN", 2, 2)}, "to have the shape"),
+        ({"inputs": recurrent_inputs("GRU", 2, 2, directions=2)}, "to have the shape"),
         ({"inputs": [floats(2, 5)] * 3}, "must have rank 3"),
     ],
 )

@@ -59,7 +59,7 @@ GRAPHS = {
     "long step": (lambda op, x: op("Slice", x, [2], [LAST], [0], [2**59]), 1),
     "crops": (crops, 1),
     "differences": (differences, 1),
-    "chosen end": (chosen_end, 2),
+    "chosen end": (chosen_end, 3),
     "less the last": (less_the_last, 1),
     "less the first": (less_the_first, 1),
     "strided, less the last": (strided_less_the_last, 1),

@@ -386,7 +386,7 @@ FILTERS = normal(4, 4, 3, 3)
         ("blocksize", "DepthToSpace", [], {"blocksize": 0}),
         ("does not divide", "SpaceToDepth", [], {"blocksize": 2}),
         ("either scales or sizes", "Resize", [], {}),
-        ("expected 4 scales", "Resize", [None, floats(2, 2)], {}),
+        ("scales to have the shape .4.", "Resize", [None, floats(2, 2)], {}),
         ("a scale must be", "Resize", [None, floats(1, 1, np.nan, 0)], {}),
         ("negative", "Resize", [None, None, ints(2, 4, -1, 3)], {}),
         ("no grid", "GridSample", [normal(2, 3, 3, 3)], {}),

@@ -116,7 +116,10 @@ def inference(runtime: str, path: str, feeds: list[Feed], settings: dict[str, An
     )
 
 
-def plain_call(module: str, path: str, feed: Feed) -> Workload:
-    """`InferenceSession.run` as most programs call it, a hundred times in a step."""
-    session = importlib.import_module(module).InferenceSession(path)
-    return Workload(lambda: [session.run(None, feed)[0] for _ in range(100)][-1])
+def plain_calls(module: str, path: str, feeds: list[Feed], threads: int = 0) -> Workload:
+    """`InferenceSession.run` as most programs call it. A step takes all of the feeds."""
+    runtime = importlib.import_module(module)
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = runtime.InferenceSession(path, options)
+    return Workload(lambda: [session.run(None, feed)[-1] for feed in feeds][-1])

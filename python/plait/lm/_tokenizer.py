@@ -17,7 +17,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._core import ArgumentError, FormatError, Tensor, UnsupportedError, load_gguf_metadata
-from ._sources import library, locate
+from .._hub import library
+from ._sources import locate
 from ._vocabulary import Vocabulary
 
 Message = Mapping[str, Any]

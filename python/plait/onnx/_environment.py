@@ -1,5 +1,6 @@
 """What ONNX Runtime tells about, and lets one set for, the whole process."""
 
+import operator
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +14,18 @@ CUDA_PROVIDER = "CUDAExecutionProvider"
 
 Providers = Sequence[str | tuple[str, Mapping[Any, Any]]] | None
 ProviderOptions = Sequence[Mapping[Any, Any]] | None
+
+_seed: int | None = None
+
+
+def set_seed(seed: int) -> None:
+    """Seeds the random operators of the sessions that are made from now on."""
+    global _seed
+    _seed = operator.index(seed)
+
+
+def get_seed() -> int | None:
+    return _seed
 
 
 def get_version_string() -> str:
@@ -38,13 +51,13 @@ def _has_gpu() -> bool:
 
 
 def set_default_logger_severity(severity: int) -> None:
-    """Has no effect: Plait keeps no log."""
+    """Has no effect: Plait logs through Python's `logging`, as "plait"."""
     if severity not in range(5):
         raise ArgumentError(f"a severity is from 0 to 4, not {severity!r}")
 
 
 def set_default_logger_verbosity(verbosity: int) -> None:
-    """Has no effect: Plait keeps no log."""
+    """Has no effect: Plait logs through Python's `logging`, as "plait"."""
 
 
 def enable_telemetry_events() -> None:
@@ -64,16 +77,14 @@ def preload_dlls(
 def choose_provider(providers: Providers, options: ProviderOptions) -> dict[str, str] | None:
     """The options of the CUDA provider if that comes first, and None for the CPU.
 
-    A list of providers is an order of preference, so only one of them has to be there.
+    A list of providers is an order of preference, which ends in the CPU.
     """
     entries = [providers] if isinstance(providers, str) else providers or ()
     names = [entry if isinstance(entry, str) else entry[0] for entry in entries]
     if names and options and len(options) != len(names):
         raise ValueError(f"there are {len(names)} providers, but options for {len(options)}")
     available = get_all_providers() if CUDA_PROVIDER in names and _has_gpu() else [CPU_PROVIDER]
-    present = [name for name in names or [CPU_PROVIDER] if name in available]
-    if not present:
-        raise ArgumentError(f"none of the providers {names} is there: use {CPU_PROVIDER}")
+    present = [name for name in (*names, CPU_PROVIDER) if name in available]
     if absent := [name for name in names if name not in available]:
         warnings.warn(f"the providers {absent} are not there: using {present[0]}", stacklevel=3)
     if present[0] == CPU_PROVIDER:

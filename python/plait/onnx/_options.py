@@ -59,7 +59,8 @@ class _Options:
 
 
 class SessionOptions(_Options):
-    """Plait reads `intra_op_num_threads`, and the sizes that are given to named dimensions."""
+    """Plait reads the number of threads, the options for profiling, the sizes that are given to
+    named dimensions, and the entry "plait.max_compiles"."""
 
     enable_cpu_mem_arena = True
     enable_mem_pattern = True

@@ -35,9 +35,21 @@ def type_number(dtype: np.dtype[Any]) -> int:
     return _NUMBERED.index(_numpy_name(dtype)) + 1
 
 
-def tensor_type(dtype: np.dtype[Any]) -> str:
+def element_name(dtype: np.dtype[Any]) -> str:
     name = _numpy_name(dtype)
-    return f"tensor({_RENAMED.get(name, name.replace('_', ''))})"
+    return _RENAMED.get(name, name.replace("_", ""))
+
+
+def tensor_type(dtype: np.dtype[Any]) -> str:
+    return f"tensor({element_name(dtype)})"
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    """The inverse of `tensor_type`."""
+    for number in range(1, len(_NUMBERED) + 1):
+        if tensor_type(to_dtype(number)) == name:
+            return to_dtype(number)
+    raise ValueError(f"{name!r} is no type of a tensor")
 
 
 def element_bits(dtype: np.dtype[Any]) -> int:

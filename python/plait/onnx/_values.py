@@ -11,8 +11,8 @@ from .._core import ArgumentError
 from ._environment import check_device
 from ._types import element_bits, raw_dtype, tensor_type, to_dtype, type_number
 
-# A tensor, a sequence, or an optional without a value.
-Value = NDArray[Any] | list[NDArray[Any]] | None
+# A tensor, a sequence, a map, or an optional without a value.
+Value = NDArray[Any] | list[Any] | dict[Any, Any] | None
 
 
 class OrtValue:

@@ -11,11 +11,12 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from .._core import ArgumentError, UnsupportedError
-from .._devices import devices
-from .._model import Model, load
-from ._session import to_value
-from ._types import type_number
+# This module also runs as `onnxruntime.backend`, so its imports are absolute.
+from plait._core import ArgumentError, UnsupportedError
+from plait._devices import devices
+from plait._model import Model, load
+from plait.onnx._session import to_value
+from plait.onnx._types import type_number
 
 __all__ = [
     "Backend",

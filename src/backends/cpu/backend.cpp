@@ -9,6 +9,7 @@
 #include "graph/winograd_transform.h"
 #include "ops/attention/attention.h"
 #include "ops/attention/paged_attention.h"
+#include "ops/classical/trees.h"
 #include "ops/linalg/factorizations.h"
 #include "ops/quantization/packed_matrix.h"
 #include "ops/signal/signal.h"
@@ -27,6 +28,7 @@ ScheduledKernel schedule_group(const kernel::Request& request, const Target& tar
     case Schedule::Scan: return schedule_scan(request, target);
     case Schedule::Scatter: return schedule_scatter(request, target);
     case Schedule::Loop: return schedule_loop(request, target);
+    case Schedule::TreeWalk: return schedule_tree_walk(request, target);
     case Schedule::Fourier: return schedule_fourier(request, target);
     default: return schedule_rows(request, target);
   }
@@ -113,6 +115,7 @@ class CpuBackend : public Backend {
     if (composite.name == winograd_transform_name) return Schedule::Rows;
     if (composite.name == ops::packed_product_name) return Schedule::PackedProduct;
     if (composite.name == ops::paged_attention_name) return Schedule::PagedAttention;
+    if (composite.name == ops::tree_walk_name) return Schedule::TreeWalk;
     if (composite.name == ops::fourier_name) return Schedule::Fourier;
     return ops::is_attention(composite) ? std::optional(Schedule::Attention) : std::nullopt;
   }

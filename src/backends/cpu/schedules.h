@@ -30,6 +30,7 @@ ScheduledKernel schedule_attention_backward(const kernel::Request& request, cons
 ScheduledKernel schedule_scan(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_scatter(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_loop(const kernel::Request& request, const Target& target);
+ScheduledKernel schedule_tree_walk(const kernel::Request& request, const Target& target);
 ScheduledKernel schedule_fourier(const kernel::Request& request, const Target& target);
 
 /// What every schedule writes with.

@@ -4,6 +4,7 @@
 #include "export/loader/format.h"
 #include "formats/safetensors.h"
 #include "runtime/builtins/boxes.h"
+#include "runtime/builtins/suppression.h"
 #include "runtime/execution/executable.h"
 
 namespace plait::exports {
@@ -75,6 +76,7 @@ class LoadedExport : public plait_model {
       : description_(read_description(code)), threads_(threads) {
     register_box_functions();
     register_requirement_function();
+    register_suppression_function();
     for (int n = 0; n < count(description_.scalar_functions); ++n) {
       link_scalar_function(*code.scalar_slots[n], description_.scalar_functions[n]);
     }
@@ -132,7 +134,9 @@ class LoadedExport : public plait_model {
 }  // namespace
 
 bool is_built_in(std::string_view host_function) {
-  return contains(std::array{add_to_box, measure_box, open_box, require_truth}, host_function);
+  return contains(
+      std::array{add_to_box, measure_box, open_box, require_truth, non_max_suppression_name},
+      host_function);
 }
 
 std::unique_ptr<plait_model> load_export(const plait_export& code,

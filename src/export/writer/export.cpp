@@ -25,7 +25,7 @@ struct ExportedTrace {
 };
 
 void require_plain(const TensorInfo& info) {
-  if (!info.is_sequence && !info.is_optional) return;
+  if (info.is_plain_tensor()) return;
   fail<UnsupportedError>("an export takes and gives plain tensors, and {} is none",
                          quote(info.name));
 }
@@ -39,7 +39,7 @@ Signature export_signature(std::vector<TensorInfo> inputs, const ExportOptions& 
       fail<UnsupportedError>("an export needs the rank of the input {}", quote(input.name));
     check_rank(input.shape->size());
     for (int axis = 0; axis < count(*input.shape); ++axis) {
-      auto& [size, own_name] = input.shape->at(axis);
+      auto& [size, own_name, placeholder] = input.shape->at(axis);
       const std::string name = own_name.empty() ? text("{}[{}]", input.name, axis) : own_name;
       if (const auto given = options.dimensions.find(name); given != options.dimensions.end()) {
         if (size && size != given->second) {

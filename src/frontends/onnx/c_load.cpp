@@ -12,7 +12,7 @@ class CompiledModel : public plait_model {
  public:
   explicit CompiledModel(Model model) : model_(std::move(model)) {
     const auto described = [&](const TensorInfo& info) {
-      if (info.is_sequence || info.is_optional) {
+      if (!info.is_plain_tensor()) {
         fail<UnsupportedError>("{} is no plain tensor, which is all that the C API takes",
                                quote(info.name));
       }

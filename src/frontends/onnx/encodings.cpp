@@ -56,6 +56,9 @@ Tensor take_out(const Tensor& box, const Pattern& pattern, bool with_count) {
 }
 
 Encoding Encoding::of(const Value& value, int symbols) {
+  if (std::holds_alternative<Mapping>(value.contents)) {
+    throw UnsupportedError("a map cannot be the result of a loop, or of a branch on data");
+  }
   Encoding encoding{static_cast<Kind>(value.contents.index()), std::nullopt,
                     value.presence.has_value()};
   if (encoding.kind == Kind::Nothing) return {};

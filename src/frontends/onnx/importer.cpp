@@ -172,6 +172,13 @@ Tensors output_tensors(const Value& value, const TensorInfo& declared) {
       declared.is_optional && std::holds_alternative<std::monostate>(value.contents);
   Tensors tensors = declared.is_optional ? Tensors{value.is_present()} : Tensors();
   try {
+    if (declared.key_dtype) {
+      const Mapping& map = value.mapping();
+      if (rank_of(map.values) == (declared.is_sequence ? 2 : 1)) {
+        return joined(tensors, {map.values, map.keys});
+      }
+      throw ArgumentError("one is a map, and the other a sequence of maps");
+    }
     if (!declared.is_sequence) {
       return joined(tensors,
                     {is_filled_in ? ops::zeros_of({declared.dtype, {0}}) : value.tensor()});
@@ -198,6 +205,8 @@ Tensors import_model(const ModelProto& model, Tracer& tracer, const ModelTrace& 
   for (const auto& [name, given] : trace.inputs) {
     if (const auto* list = std::get_if<Tensors>(&given)) {
       importer.define(name, Sequence{*list});
+    } else if (const auto* map = std::get_if<Mapping>(&given)) {
+      importer.define(name, *map);
     } else {
       importer.define(name, std::get<Tensor>(given));
     }
@@ -233,6 +242,15 @@ Model make_model(ModelProto read, const LoadOptions& options) {
 }  // namespace plait::onnx
 
 namespace plait {
+
+ModelSummary read_summary(const std::filesystem::path& path) {
+  return reporting_exhaustion([&]() -> ModelSummary {
+    const onnx::ModelProto model = onnx::read_file(path, choose_thread_count(std::nullopt));
+    const onnx::OperatorUse use = onnx::find_operator_use(model);
+    return {model.graph.inputs, model.graph.outputs, model.metadata,
+            model.opsets,       use.node_counts,     use.unsupported};
+  });
+}
 
 Model load(const std::filesystem::path& path, const LoadOptions& options) {
   return reporting_exhaustion([&] {

@@ -34,21 +34,9 @@ class SupportChecker {
  public:
   explicit SupportChecker(const ModelProto& model) : model_(model) {}
 
-  bool check() {
+  OperatorUse check() && {
     measure(model_.graph, model_.opsets, 0);
-    if (unsupported_.empty()) return draws_numbers_;
-    std::string message = "the model uses operators that are not supported:";
-    for (const auto& [description, nodes] : unsupported_) {
-      const int shown = std::min(count(nodes), names_per_operator);
-      message += text("\n  {} at {}", description, join(map_each(part(nodes, 0, shown), quote)));
-      if (shown < count(nodes)) message += text(" and {} more", count(nodes) - shown);
-    }
-    if (message.find("\"com.microsoft.nchwc.") != std::string::npos) {
-      message +=
-          "\nONNX Runtime saved it in the layout of one CPU: load the original, or save it "
-          "at the level ORT_ENABLE_EXTENDED";
-    }
-    throw UnsupportedError(message);
+    return std::move(use_);
   }
 
  private:
@@ -76,17 +64,22 @@ class SupportChecker {
       if (function != nullptr && !(opsets.contains(node.domain) && find_custom_operator(node))) {
         include(function->body, function->opsets.empty() ? model_.opsets : function->opsets);
       } else if (find_operator(node, opsets) == nullptr) {
-        unsupported_[describe(node, opsets)].push_back(node.label());
+        use_.unsupported[describe(node, opsets)].push_back(node.label());
       } else if (may_draw_numbers(node, opsets.at(node.domain))) {
-        draws_numbers_ = true;
+        use_.draws_numbers = true;
       }
+      ++use_.node_counts[full_name(node)];
       for (const GraphProto* subgraph : subgraphs_of(node)) include(*subgraph, opsets);
     }
     return extents_[&graph] = extent;
   }
 
+  static std::string full_name(const NodeProto& node) {
+    return node.domain.empty() ? node.type : node.domain + "." + node.type;
+  }
+
   static std::string describe(const NodeProto& node, const Opsets& opsets) {
-    const std::string name = quote(node.domain.empty() ? node.type : node.domain + "." + node.type);
+    const std::string name = quote(full_name(node));
     const auto version = opsets.find(node.domain);
     if (version == opsets.end()) return name + " (the model imports no opset for it)";
     const int64_t newest = newest_opset(node.domain);
@@ -97,9 +90,8 @@ class SupportChecker {
   }
 
   const ModelProto& model_;
-  bool draws_numbers_ = false;
+  OperatorUse use_;
   std::map<const GraphProto*, Extent> extents_;
-  std::map<std::string, std::vector<std::string>> unsupported_;
 };
 
 }  // namespace
@@ -115,6 +107,23 @@ void check_limits(Message model) {
   });
 }
 
-bool check_support(const ModelProto& model) { return SupportChecker(model).check(); }
+OperatorUse find_operator_use(const ModelProto& model) { return SupportChecker(model).check(); }
+
+bool check_support(const ModelProto& model) {
+  const OperatorUse use = find_operator_use(model);
+  if (use.unsupported.empty()) return use.draws_numbers;
+  std::string message = "the model uses operators that are not supported:";
+  for (const auto& [description, nodes] : use.unsupported) {
+    const int shown = std::min(count(nodes), names_per_operator);
+    message += text("\n  {} at {}", description, join(map_each(part(nodes, 0, shown), quote)));
+    if (shown < count(nodes)) message += text(" and {} more", count(nodes) - shown);
+  }
+  if (message.find("\"com.microsoft.nchwc.") != std::string::npos) {
+    message +=
+        "\nONNX Runtime saved it in the layout of one CPU: load the original, or save it "
+        "at the level ORT_ENABLE_EXTENDED";
+  }
+  throw UnsupportedError(message);
+}
 
 }  // namespace plait::onnx

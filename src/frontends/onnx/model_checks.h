@@ -27,4 +27,14 @@ std::vector<const GraphProto*> subgraphs_of(const NodeProto& node);
 /// functions nest too deep or expand to too many nodes. Returns whether it may draw random numbers.
 bool check_support(const ModelProto& model);
 
+/// The members mean what those of a ModelSummary do.
+struct OperatorUse {
+  std::map<std::string, int64_t> node_counts;
+  std::map<std::string, std::vector<std::string>> unsupported;
+  bool draws_numbers = false;
+};
+
+/// Does what `check_support` does, but lists the unsupported operators instead of refusing them.
+OperatorUse find_operator_use(const ModelProto& model);
+
 }  // namespace plait::onnx

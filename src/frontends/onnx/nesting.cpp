@@ -46,8 +46,8 @@ class NestedCode {
     // What the code assumes about sizes from outside must hold only if it runs.
     const Tensors checks = collect_effects([&] {
       for (const Guard& need : needs) {
-        require(holds(need),
-                text("sizes that depend on data do not fit: the model needs {}", need));
+        require_assumed(holds(need),
+                        text("sizes that depend on data do not fit: the model needs {}", need));
       }
     });
     effects_ = joined(joined(std::move(effects_), checks), added);

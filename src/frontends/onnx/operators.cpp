@@ -20,7 +20,6 @@ OperatorTable all_operators() {
                             image_operators,
                             indexing_operators,
                             layer_operators,
-                            machine_learning_operators,
                             normalization_operators,
                             quantization_operators,
                             random_operators,
@@ -32,7 +31,12 @@ OperatorTable all_operators() {
                             text_operators,
                             training_operators,
                             window_operators,
+                            ml_feature_operators,
+                            ml_predictor_operators,
+                            ml_tree_operators,
                             microsoft_attention_operators,
+                            microsoft_expert_operators,
+                            microsoft_text_operators,
                             microsoft_layer_operators,
                             microsoft_quantization_operators}) {
     table.merge(family());

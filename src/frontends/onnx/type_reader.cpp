@@ -18,7 +18,7 @@ Dimension read_dimension(Message message) {
   // Some exporters write these for "any size", and do not mean the sizes to be equal.
   if (dimension.size < 0) dimension.size.reset();
   if (dimension.name == "?" || dimension.name == "-1" || dimension.name == "None") {
-    dimension.name.clear();
+    std::swap(dimension.name, dimension.placeholder);
   }
   return dimension;
 }
@@ -37,7 +37,7 @@ void read_tensor_type(Message message, TensorInfo& info, bool needs_type) {
   if (info.has_dtype) info.dtype = element_type(code);
 }
 
-/// A tensor, a sequence of tensors, or an optional of either.
+/// A tensor or a map, a sequence of either, or an optional of any of those.
 void read_type(std::optional<Message> type, TensorInfo& info, bool needs_type) {
   const auto unwrap = [&](uint32_t field) {
     const std::optional<Message> wrapper = type ? type->find<Message>(field) : std::nullopt;
@@ -46,10 +46,17 @@ void read_type(std::optional<Message> type, TensorInfo& info, bool needs_type) {
   };
   info.is_optional = unwrap(9);
   info.is_sequence = unwrap(4);
+  if (const std::optional<Message> map = type ? type->find<Message>(5) : std::nullopt) {
+    if (needs_type && info.is_sequence)
+      throw UnsupportedError("no operator takes a sequence of maps");
+    info.key_dtype = element_type(map->find<int64_t>(1).value_or(0));
+    type = map->find<Message>(2);
+  }
   if (const std::optional<Message> tensor = type ? type->find<Message>(1) : std::nullopt) {
     read_tensor_type(*tensor, info, needs_type);
   } else if (needs_type) {
-    throw UnsupportedError("only tensors, and sequences and optionals of them, are supported");
+    throw UnsupportedError(
+        "only tensors, and sequences, maps and optionals of them, are supported");
   }
 }
 

@@ -6,7 +6,7 @@ namespace plait::onnx {
 namespace {
 
 [[noreturn]] void fail_kind(std::string_view expected, const Value& value) {
-  constexpr std::array kinds{"an absent optional", "a tensor", "a sequence"};
+  constexpr std::array kinds{"an absent optional", "a tensor", "a sequence", "a map"};
   fail<ArgumentError>("expected {}, got {}", expected, kinds[value.contents.index()]);
 }
 
@@ -45,6 +45,11 @@ const Sequence& Value::sequence() const {
 const Sequence& Value::sequence_to_append_to() const {
   if (const auto* held = std::get_if<Sequence>(&contents)) return *held;
   fail_kind("a sequence", *this);
+}
+
+const Mapping& Value::mapping() const {
+  if (const auto* held = std::get_if<Mapping>(&contents)) return *held;
+  fail_kind("a map", *this);
 }
 
 Tensor Value::is_present() const {

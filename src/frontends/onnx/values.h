@@ -4,9 +4,10 @@
 #include <variant>
 
 #include "graph/node.h"
+#include "plait/model.h"
 
-// What flows along the edges of an ONNX graph. Sequences and optionals exist only while a model is
-// imported: the graph that comes of it holds nothing but tensors.
+// What flows along the edges of an ONNX graph. Sequences, maps and optionals exist only while a
+// model is imported: the graph that comes of it holds nothing but tensors.
 
 namespace plait::onnx {
 
@@ -53,17 +54,19 @@ struct Value {
   // NOLINTBEGIN(google-explicit-constructor)
   Value(Tensor tensor) : contents(std::move(tensor)) {}
   Value(Sequence sequence) : contents(std::move(sequence)) {}
+  Value(Mapping mapping) : contents(std::move(mapping)) {}
   // NOLINTEND(google-explicit-constructor)
 
   /// These accessors throw for a value of another kind.
   const Tensor& tensor() const;
   const Sequence& sequence() const;
+  const Mapping& mapping() const;
   /// As `sequence`, for a caller that only appends to it.
   const Sequence& sequence_to_append_to() const;
   /// A bool of rank 0.
   Tensor is_present() const;
 
-  std::variant<std::monostate, Tensor, Sequence> contents;
+  std::variant<std::monostate, Tensor, Sequence, Mapping> contents;
   /// Set for an optional that may turn out absent at run time, although it has contents.
   std::optional<Tensor> presence;
 };

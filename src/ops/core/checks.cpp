@@ -4,6 +4,20 @@
 #include "trace/staging.h"
 
 namespace plait::ops {
+namespace {
+
+void add_check(const Tensor& truth, std::string_view message, Attributes attributes) {
+  if (const auto known = known_values(truth); known && known->front() == 1) return;
+  register_requirement_function();
+  const std::string& origin = Node::of(truth).origin;
+  attributes["message"] =
+      origin.empty() ? std::string(message) : text("{} (node {})", message, quote(origin));
+  attributes[std::string(effect_mark)] = int64_t{1};
+  add_effect(
+      Node::make(Extern{std::string(require_truth), attributes}, {truth}, {{DType::Int64, {}}})[0]);
+}
+
+}  // namespace
 
 void refuse_type(std::string_view name, DType dtype) {
   fail<ArgumentError>("{}: not defined for {}", name, dtype_name(dtype));
@@ -33,16 +47,10 @@ Tensor with_shape(const Tensor& x, const Shape& shape, std::string_view name,
   return reindex(x, shape, identity_indices(shape));
 }
 
-void require(const Tensor& truth, std::string_view message) {
-  if (const auto known = known_values(truth); known && known->front() == 1) return;
-  register_requirement_function();
-  const std::string& origin = Node::of(truth).origin;
-  const Attributes attributes{
-      {"message",
-       origin.empty() ? std::string(message) : text("{} (node {})", message, quote(origin))},
-      {std::string(effect_mark), int64_t{1}}};
-  add_effect(
-      Node::make(Extern{std::string(require_truth), attributes}, {truth}, {{DType::Int64, {}}})[0]);
+void require(const Tensor& truth, std::string_view message) { add_check(truth, message, {}); }
+
+void require_assumed(const Tensor& truth, std::string_view message) {
+  add_check(truth, message, {{std::string(assumption_mark), int64_t{1}}});
 }
 
 }  // namespace plait::ops

@@ -38,6 +38,8 @@ Tensor as_truth(const Tensor& condition, std::string_view name);
 
 /// Has the plan fail with `message` at this point, unless the bool `truth` of rank 0 holds.
 void require(const Tensor& truth, std::string_view message);
+/// As `require`, for what the trace has assumed about sizes from data.
+void require_assumed(const Tensor& truth, std::string_view message);
 
 // How tensors and plain numbers come to one element type. `name` is the operator to blame.
 

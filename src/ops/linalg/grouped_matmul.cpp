@@ -7,6 +7,8 @@
 namespace plait::ops {
 namespace {
 
+constexpr std::string_view grouped_name = "grouped_matmul";
+
 /// A tile of this many rows repays reading a matrix.
 constexpr int64_t tallest_group_tile = 96;
 
@@ -45,16 +47,25 @@ struct GroupTiles {
 
 Tensor grouped_matmul(const Tensor& x, const Tensor& weights, const Tensor& choices,
                       const std::optional<Tensor>& bias, bool is_transposed) {
-  constexpr std::string_view name = "grouped_matmul";
   if (!is_float(x.dtype()) || weights.dtype() != x.dtype() || rank_of(x) != 2 ||
       rank_of(weights) != 3 || rank_of(choices) != 2) {
     fail<ArgumentError>(
         "{}: expected rows and matrices of one float type, and a matrix of choices, got {}, {} and "
         "{}",
-        name, type_of(x), type_of(weights), type_of(choices));
+        grouped_name, type_of(x), type_of(weights), type_of(choices));
   }
-  const Expr& groups = shape_of(weights)[0];
-  const Expr& width = shape_of(weights)[is_transposed ? 1 : 2];
+  // Transposed outside the loop, all the groups would be copied on each call.
+  const auto matrix_of = [&](const Tensor& group) {
+    const Tensor matrix = take(weights, group, 0);
+    return is_transposed ? matrix_transpose(matrix) : matrix;
+  };
+  return grouped_matmul(x, {shape_of(weights)[0], matrix_of}, choices, bias);
+}
+
+Tensor grouped_matmul(const Tensor& x, const GroupMatrices& weights, const Tensor& choices,
+                      const std::optional<Tensor>& bias) {
+  constexpr std::string_view name = grouped_name;
+  const Expr& groups = weights.groups;
   const Shape selections{shape_of(x)[0], shape_of(choices)[1]};
   const Tensor chosen =
       without_wrapping(flatten(with_shape(choices, selections, name, "choices")), groups);
@@ -63,12 +74,11 @@ Tensor grouped_matmul(const Tensor& x, const Tensor& weights, const Tensor& choi
   const Tensor rows = tiles.arranged(flatten(positions(selections, 0)));
   const Tensor owners = squeeze(narrow(tiles.arranged(chosen), 1, 0, 1), 1);
   const auto multiply_tile = [&](const Tensor& tile, const Tensors& /*state*/) -> Tensors {
-    // Transposed outside the loop, all the groups would be copied on each call.
-    const Tensor matrix = widen(take(weights, take(owners, tile, 0), 0));
     return {matmul(widen(take(x, take(rows, tile, 0), 0)),
-                   is_transposed ? matrix_transpose(matrix) : matrix)};
+                   widen(weights.matrix_of(take(owners, tile, 0))))};
   };
   const Tensor products = repeat_rounds(tiles.number, {}, multiply_tile)[0];
+  const Expr width = shape_of(products).back();
   Tensor result = take(flatten(products, 0, 1), tiles.slots, 0);
   if (bias) {
     check_floats(*bias, name);

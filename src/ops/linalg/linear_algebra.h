@@ -32,4 +32,13 @@ Tensor unpack_panels(const Node& packing, const Tensor& panels);
 Tensor grouped_matmul(const Tensor& x, const Tensor& weights, const Tensor& choices,
                       const std::optional<Tensor>& bias, bool is_transposed);
 
+/// The matrices of such products, which need not lie in memory as floats.
+struct GroupMatrices {
+  Expr groups;
+  /// Gives the [in, out] matrix of one group, whose number is an int64 of rank 0.
+  std::function<Tensor(const Tensor& group)> matrix_of;
+};
+Tensor grouped_matmul(const Tensor& x, const GroupMatrices& weights, const Tensor& choices,
+                      const std::optional<Tensor>& bias);
+
 }  // namespace plait::ops

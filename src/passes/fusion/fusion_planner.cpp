@@ -6,6 +6,7 @@
 #include "graph/primitives.h"
 #include "graph/rows.h"
 #include "graph/winograd_transform.h"
+#include "ops/classical/trees.h"
 #include "passes/fusion/in_place_concats.h"
 #include "passes/fusion/value_traits.h"
 #include "runtime/threads/cancellation.h"
@@ -157,7 +158,7 @@ class FusionPlanner {
     }
     const auto needs_memory = [](const Node* user) { return reads_memory_only(*user); };
     if (std::ranges::any_of(uses_.users(node.result()), needs_memory)) {
-      return "its reader is not generated code";
+      return "its reader takes its operands from memory";
     }
     // Of a packed product's operands, only the parts of the matrix have four axes.
     const auto streams_it = [&](const Node* user) {
@@ -443,7 +444,9 @@ class FusionPlanner {
 }  // namespace
 
 bool reads_memory_only(const Node& node) {
-  return is_host_step(node) || node.as<Sort>() != nullptr || is_library_call(node);
+  const auto* composite = node.as<Composite>();
+  return is_host_step(node) || node.as<Sort>() != nullptr || is_library_call(node) ||
+         (composite != nullptr && composite->name == ops::tree_walk_name);
 }
 
 bool is_immediate(const Tensor& tensor) {

@@ -15,7 +15,7 @@ struct Box {
 };
 
 /// Host steps run on the caller's thread.
-thread_local std::map<int64_t, Box> boxes;
+thread_local std::map<int64_t, Box> open_boxes;
 thread_local int64_t next_box_handle = 1;
 
 void store_integer(int64_t value, const Array& array, int64_t position = 0) {
@@ -27,7 +27,7 @@ void fill_box(std::span<const Array> inputs, std::span<const Array> outputs,
   const int64_t given = inputs[0].at(0).integer();
   const int64_t handle = given != 0 ? given : next_box_handle++;
   const Array& tensor = inputs[1];
-  Box& box = boxes[handle];
+  Box& box = open_boxes[handle];
   if (box.tensors > 0 && box.sizes != tensor.sizes) {
     fail<ArgumentError>("the rounds of a loop give [{}] and then [{}], which cannot be stacked",
                         join(box.sizes), join(tensor.sizes));
@@ -40,16 +40,16 @@ void fill_box(std::span<const Array> inputs, std::span<const Array> outputs,
 
 void report_box_sizes(std::span<const Array> inputs, std::span<const Array> outputs,
                       const Attributes& /*attributes*/) {
-  const auto found = boxes.find(inputs[0].at(0).integer());
+  const auto found = open_boxes.find(inputs[0].at(0).integer());
   for (int64_t n = 0; n < outputs[0].size(); ++n) {
     const auto size = [&](const Box& box) { return n == 0 ? box.tensors : box.sizes[n - 1]; };
-    store_integer(found == boxes.end() ? 0 : size(found->second), outputs[0], n);
+    store_integer(found == open_boxes.end() ? 0 : size(found->second), outputs[0], n);
   }
 }
 
 void empty_box(std::span<const Array> inputs, std::span<const Array> outputs,
                const Attributes& /*attributes*/) {
-  const auto entry = boxes.extract(inputs[0].at(0).integer());
+  const auto entry = open_boxes.extract(inputs[0].at(0).integer());
   const auto bytes = entry ? std::span(entry.mapped().bytes) : std::span<std::byte>();
   if (bytes.size() != outputs[0].bytes().size()) {
     fail<Error>("internal error: a box of {} bytes is opened as {}", bytes.size(),
@@ -73,7 +73,8 @@ void register_box_functions() {
 BoxScope::BoxScope() : first_handle_(next_box_handle) {}
 
 BoxScope::~BoxScope() {
-  if (next_box_handle != first_handle_) boxes.erase(boxes.lower_bound(first_handle_), boxes.end());
+  if (next_box_handle != first_handle_)
+    open_boxes.erase(open_boxes.lower_bound(first_handle_), open_boxes.end());
 }
 
 }  // namespace plait

@@ -51,7 +51,9 @@ ScalarEntry& entry_named(const std::string& name) {
 void test_requirement(std::span<const Array> inputs, std::span<const Array> outputs,
                       const Attributes& attributes) {
   if (inputs[0].at(0).integer() == 0) {
-    throw ArgumentError(std::get<std::string>(attributes.at("message")));
+    const auto& message = std::get<std::string>(attributes.at("message"));
+    if (attributes.contains(std::string(assumption_mark))) throw BrokenAssumption(message);
+    throw ArgumentError(message);
   }
   Scalar::from_integer(0, DType::Int64).store(outputs[0].data(), 0);
 }

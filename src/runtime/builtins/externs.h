@@ -101,8 +101,19 @@ constexpr std::string_view scalar_symbol_prefix = "plait_scalar_";
 ScalarEntry* find_scalar_entry(const std::string& symbol);
 double call_scalar(const std::string& name, std::span<const double> arguments);
 
+/// A plan throws this error when sizes from data are not as it has assumed.
+class BrokenAssumption : public ArgumentError {
+ public:
+  using ArgumentError::ArgumentError;
+
+  /// The value of each symbol that the plan had bound by then.
+  std::map<int, int64_t> measured;
+};
+
 /// truth -> token. The function fails the call with its attribute "message" unless the truth holds.
+/// With the attribute `assumption_mark`, the error is a BrokenAssumption.
 constexpr std::string_view require_truth = "plait.require";
+constexpr std::string_view assumption_mark = "is_assumption";
 
 void register_requirement_function();
 

@@ -128,8 +128,8 @@ struct HostStepRunner {
     copy_elements(reads[0], writes[0]);
     for (const Guard& requirement : bind.requirements) {
       if (requirement.holds(workspace.symbols())) continue;
-      fail<ArgumentError>("a size that depends on data came out as {}, but the program needs {}",
-                          size, requirement);
+      fail<BrokenAssumption>("a size that depends on data came out as {}, but the program needs {}",
+                             size, requirement);
     }
     workspace.start_segment();
   }
@@ -163,7 +163,15 @@ void run_host_step(const Executable& executable, int position, Workspace& worksp
   HostStepRunner runner{
       executable.nested(position), executable.device(),         workspace, options,
       map_each(step.reads, view),  map_each(step.writes, view), position,  !step.fallback.empty()};
-  std::visit(runner, *step.host);
+  try {
+    std::visit(runner, *step.host);
+  } catch (BrokenAssumption& error) {
+    for (const Step& earlier : std::span(executable.plan().steps).first(position + 1)) {
+      const auto* bind = earlier.host ? std::get_if<BindStep>(&*earlier.host) : nullptr;
+      if (bind != nullptr) error.measured.emplace(bind->symbol, workspace.symbols()[bind->symbol]);
+    }
+    throw;
+  }
 }
 
 std::vector<int> double_buffered(const Executable& executable, int position) {

@@ -51,6 +51,27 @@ Signature fill_in_ranks(Signature signature, std::span<const Array> inputs) {
   return signature;
 }
 
+Signature separate_differing_sizes(Signature signature, std::span<const Array> inputs) {
+  int symbols = symbol_count(signature);
+  std::vector<std::vector<std::pair<int, int>>> places(symbols);
+  for (int position = 0; position < count(signature); ++position) {
+    check_type_and_rank(signature[position], inputs[position]);
+    for (int axis = 0; const Expr& size : signature[position].type.shape) {
+      if (!size.constant()) places[size.atom()->id].emplace_back(position, axis);
+      ++axis;
+    }
+  }
+  const auto size_at = [&](const auto& place) { return inputs[place.first].sizes[place.second]; };
+  for (const auto& sharing : places) {
+    if (std::ranges::adjacent_find(sharing, std::not_equal_to(), size_at) == sharing.end())
+      continue;
+    for (const auto& [position, axis] : part(sharing, 1)) {
+      signature[position].type.shape[axis] = axis_symbol(symbols++, signature[position].name, axis);
+    }
+  }
+  return signature;
+}
+
 Sizes bind_symbols(const Signature& signature, std::span<const Array> inputs) {
   Sizes symbols;
   std::vector<const Parameter*> bound_by;

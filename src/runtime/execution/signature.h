@@ -26,6 +26,9 @@ int symbol_count(const Signature& signature);
 /// Gives each parameter of any rank a new symbol for each axis that its input has.
 Signature fill_in_ranks(Signature signature, std::span<const Array> inputs);
 
+/// Where the axes that share a symbol differ in size, gives each of them a symbol of its own.
+Signature separate_differing_sizes(Signature signature, std::span<const Array> inputs);
+
 /// Checks `inputs` against the signature and returns the value of each symbol.
 Sizes bind_symbols(const Signature& signature, std::span<const Array> inputs);
 

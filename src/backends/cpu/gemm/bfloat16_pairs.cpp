@@ -12,9 +12,11 @@ class LeastMagnitude {
       : builder_(builder),
         least_(builder.variable(builder.splat(0xffff, {DType::UInt16, lanes}))) {}
 
-  /// Subtracting 1 makes zero the largest number.
-  void add(Value bits) {
-    builder_.write(least_, at_most(builder_.read(least_), (bits & 0x7fff) - 1));
+  /// Subtracting 1 makes zero the largest number. Only the last step waits for the previous call.
+  void add(const Values& vectors) {
+    Value least = (vectors[0] & 0x7fff) - 1;
+    for (const Value bits : part(vectors, 1)) least = at_most(least, (bits & 0x7fff) - 1);
+    builder_.write(least_, at_most(builder_.read(least_), least));
   }
 
   /// A bfloat16 of at least 2^-56 is a multiple of 2^-63, so products of two such, and their sums,
@@ -40,8 +42,8 @@ Value has_tiny_element(const Product& product, LeftOperand& left, const Block& b
   left.for_each_run(block, tile, [&](Value, Value k_count, const LeftOperand::Locator& place) {
     builder.loop(builder.integer(0), k_count, type.lanes, [&](Value k) {
       const Value in_run = lanes < convert(k_count - k, DType::Int32);
-      for (int row = 0; row < tile.height; ++row)
-        least.add(builder.reload(type, place(row, k), in_run));
+      least.add(map_each(sequence(0, tile.height),
+                         [&](int row) { return builder.reload(type, place(row, k), in_run); }));
     });
   });
   return least.is_tiny();
@@ -53,7 +55,7 @@ Value has_tiny_element(const Product& product, RightOperand& right, const Block&
   LeastMagnitude least(builder, 2 * product.tile.width);
   builder.loop(zero, block.columns.count, product.tile.width, [&](Value panel) {
     right.for_each_k(block, {}, {panel}, {zero, block.k.count, true, 2, 2},
-                     [&](Value, const Values& rows) { least.add(rows[0]); });
+                     [&](Value, const Values& rows) { least.add(rows); });
   });
   return least.is_tiny();
 }

@@ -154,6 +154,34 @@ Results translate_matmul_nbits(Call& call) {
   return call.has_input(5) ? product + rows_of_input(call, 5, x.dtype(), {width}) : product;
 }
 
+/// The weight is one vector of codes for a table of 16 levels, with the first of two in the high
+/// half of its byte. Each block has a scale.
+Results translate_matmul_bnb4(Call& call) {
+  static const std::vector<float> small_floats = [] {
+    const std::vector<float> magnitudes{0, 0.0625, 8, 12, 4, 6, 2, 3};
+    return joined(map_each(magnitudes, [](float x) { return x / 12; }),
+                  map_each(magnitudes, [](float x) { return -x / 12; }));
+  }();
+  // These are the levels of NF4, from Dettmers and others, "QLoRA" (2023).
+  static const std::vector<float> normal_quantiles{
+      -1.0F,         -0.6961928F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F,
+      -0.091050036F, 0.0F,        0.079580300F, 0.16093020F,  0.24611230F,  0.33791524F,
+      0.44070983F,   0.56261700F, 0.72295684F,  1.0F};
+  call.ignore("training_mode");
+  const Tensor& x = float_input(call);
+  const Shape shape{counting_attribute(call, "N"), counting_attribute(call, "K")};
+  const Expr size = element_count(shape);
+  const int64_t block_size = checked_block_size(call.required<int64_t>("block_size"));
+  const Tensor bytes = rows_of_input(call, 1, DType::UInt8, {ceil_divide(size, 2)});
+  const Tensor scales = rows_of_input(call, 2, x.dtype(), {ceil_divide(size, block_size)});
+  const Tensor codes = unpack_fields((bytes >> 4) | (bytes << 4), 4, size);
+  const Tensor levels =
+      constant_list(call.required<int64_t>("quant_type") == 0 ? small_floats : normal_quantiles);
+  const Tensor values = take(levels, codes, 0) * per_block(scales, {size}, 0, block_size);
+  const Tensor rows = reshape(cast(values, x.dtype()), shape);
+  return matmul(x, call.flag("transB", true) ? matrix_transpose(rows) : rows);
+}
+
 Results translate_gather_block_quantized(Call& call) {
   const BlockTable table(call);
   const Expr& rows = table.shape[table.gather_axis];

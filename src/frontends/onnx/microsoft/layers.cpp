@@ -2,6 +2,7 @@
 #include "ops/linalg/linear_algebra.h"
 #include "ops/nn/normalization.h"
 #include "plait/activations.h"
+#include "plait/linalg.h"
 
 // The layers that ONNX Runtime's optimisers fuse. They are taken apart again here, and Plait's own
 // fusion decides what runs together.
@@ -60,37 +61,67 @@ Translation skip_layer_norm(bool is_simplified) {
   };
 }
 
-Tensor summed_embeddings(const Call& call) {
+/// Gives the numbers that some of the elements of the input at a position stand for.
+using Decoder = std::function<Tensor(int position, const Tensor& elements)>;
+
+Tensor summed_embeddings(const Call& call, const std::optional<Tensor>& places,
+                         const Decoder& decode) {
   const Shape tokens = shape_of(input_of_rank(call, 0, 2));
   const Expr width = shape_of(input_of_rank(call, 2, 2))[1];
-  const auto table = [&](int position) {
-    return input_of_shape(call, position, {shape_of(input_of_rank(call, position, 2))[0], width});
-  };
   const auto look_up = [&](int position, const Tensor& ids) {
-    const Tensor rows = table(position);
-    const Tensor places = without_wrapping(broadcast_to(ids, tokens), shape_of(rows)[0]);
-    return computed_floats(take(rows, places, 0));
+    const Expr length = shape_of(input_of_rank(call, position, 2))[0];
+    const Tensor rows = input_of_shape(call, position, {length, width});
+    return decode(position, take(rows, without_wrapping(broadcast_to(ids, tokens), length), 0));
   };
   const Tensor total =
-      look_up(2, call.input(0)) + look_up(3, call.optional_input(8).value_or(positions(tokens, 1)));
+      look_up(2, call.input(0)) + look_up(3, places.value_or(positions(tokens, 1)));
   if (call.has_input(1) != call.has_input(4)) {
     throw FormatError("segment_ids and segment_embedding must be given together");
   }
   return call.has_input(1) ? total + look_up(4, call.input(1)) : total;
 }
 
-Results translate_embed_layer_norm(Call& call) {
-  // The attribute only tells shape inference whether the second output is used.
-  call.ignore("mask_index_type");
-  const Tensor total = summed_embeddings(call);
+/// Gives the normalised embeddings, the length of each text, and the embeddings before the norm.
+Tensors embed_and_normalize(Call& call, const std::optional<Tensor>& places,
+                            const Decoder& decode) {
+  const Tensor total = summed_embeddings(call, places, decode);
+  const auto parameter = [&](int position) {
+    return decode(position, input_of_shape(call, position, {shape_of(total)[2]}));
+  };
   const Tensor normal = standardize(total, {2}, call.real("epsilon", 1e-12F)).value;
-  const Tensor result = normal * per_feature(call, 5, total) + per_feature(call, 6, total);
   const Shape& tokens = shape_of(call.input(0));
   const Tensor lengths = call.has_input(7)
                              ? sum(input_of_shape(call, 7, tokens) == 1, 1, false, DType::Int32)
                              : zeros({tokens[0]}, DType::Int32);
+  return {normal * parameter(5) + parameter(6), lengths, total};
+}
+
+Results translate_embed_layer_norm(Call& call) {
+  // The attribute only tells shape inference whether the second output is used.
+  call.ignore("mask_index_type");
+  const Tensors results = embed_and_normalize(
+      call, call.optional_input(8),
+      [](int /*position*/, const Tensor& elements) { return computed_floats(elements); });
   const DType dtype = call.input(2).dtype();
-  return Tensors{cast(result, dtype), lengths, cast(total, dtype)};
+  return Tensors{cast(results[0], dtype), results[1], cast(results[2], dtype)};
+}
+
+/// The five tables and vectors are followed by their scales, and those by their zero points.
+Results translate_quantized_embed_layer_norm(Call& call) {
+  const auto decode = [&](int position, const Tensor& codes) {
+    const Quantized whole = quantized_input(call, position, position + 6, position + 11);
+    return Quantized{codes, per_tensor(whole.scale), per_tensor(whole.zero_point)}.values();
+  };
+  return part(embed_and_normalize(call, std::nullopt, decode), 0, 2);
+}
+
+Results translate_distances(Call& call) {
+  call.check_one_element_type();
+  const Tensor difference =
+      expand_dims(computed_floats(input_of_rank(call, 0, 2)), 1) - input_of_rank(call, 1, 2);
+  const Tensor squares = sum(difference * difference, 2);
+  const bool is_squared = call.choice("metric", {"sqeuclidean", "euclidean"}) == "sqeuclidean";
+  return cast(is_squared ? squares : sqrt(squares), call.input(0).dtype());
 }
 
 Results translate_fused_matmul(Call& call) {
@@ -135,15 +166,20 @@ OperatorTable microsoft_layer_operators() {
   return {
       {"com.microsoft::BiasGelu", biased_gelu("none")},
       {"com.microsoft::BiasSplitGelu", translate_bias_split_gelu},
+      {"com.microsoft::CDist", translate_distances},
       {"com.microsoft::EmbedLayerNormalization", translate_embed_layer_norm},
       {"com.microsoft::FastGelu", biased_gelu("tanh")},
       {"com.microsoft::FusedConv", translate_fused_conv},
       {"com.microsoft::FusedGemm", translate_fused_gemm},
       {"com.microsoft::FusedMatMul", translate_fused_matmul},
       {"com.microsoft::Gelu", translate_microsoft_gelu},
+      {"com.microsoft::Inverse",
+       [](Call& call) { return widened(float_input(call), linalg::inv); }},
+      {"com.microsoft::QEmbedLayerNormalization", translate_quantized_embed_layer_norm},
       {"com.microsoft::QuickGelu", translate_quick_gelu},
       {"com.microsoft::SkipLayerNormalization", skip_layer_norm(false)},
       {"com.microsoft::SkipSimplifiedLayerNormalization", skip_layer_norm(true)},
+      {"com.microsoft::TransposeMatMul", translate_fused_matmul},
   };
 }
 

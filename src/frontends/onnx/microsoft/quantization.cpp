@@ -116,15 +116,34 @@ Results translate_qgemm(Call& call) {
   return requantize_sums(sums, unit, call.input(7), call.input(8));
 }
 
+/// Only the weights stay quantised. The activations keep their precision.
+Results translate_dynamic_quantize_lstm(Call& call) {
+  const auto weights = [&](int codes_at, int scale_at) {
+    const Expr directions = shape_of(input_of_rank(call, codes_at, 3))[0];
+    const auto for_columns = [&](const Tensor& parameter) {
+      const Tensor rows = reshape(parameter, {directions, 1, -1});
+      return broadcast_operand(rows, shape_of(call.input(codes_at)), "a scale or a zero point");
+    };
+    const Quantized w = quantized_input(call, codes_at, scale_at, scale_at + 1);
+    return matrix_transpose(
+        Quantized{w.codes, for_columns(w.scale), for_columns(call.input(scale_at + 1))}.values());
+  };
+  return lstm_with_weights(call, weights(1, 8), weights(2, 10));
+}
+
 }  // namespace
 
 OperatorTable microsoft_quantization_operators() {
   return {
       {"com.microsoft::DequantizeLinear", translate_dequantize_linear},
+      {"com.microsoft::DynamicQuantizeLSTM", translate_dynamic_quantize_lstm},
       {"com.microsoft::DynamicQuantizeMatMul", translate_dynamic_quantize_matmul},
       {"com.microsoft::GatherBlockQuantized", translate_gather_block_quantized},
+      {"com.microsoft::MatMulBnb4", translate_matmul_bnb4},
       {"com.microsoft::MatMulIntegerToFloat", translate_matmul_integer_to_float},
       {"com.microsoft::MatMulNBits", translate_matmul_nbits},
+      {"com.microsoft::NhwcMaxPool",
+       [](Call& call) { return moveaxis(max_pool(call, moveaxis(call.input(0), -1, 1)), 1, -1); }},
       {"com.microsoft::QGemm", translate_qgemm},
       {"com.microsoft::QLinearAdd", qlinear_binary(MapOp::Add)},
       {"com.microsoft::QLinearAveragePool", qlinear_unary([](Call& call, const Tensor& x) {

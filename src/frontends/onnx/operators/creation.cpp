@@ -84,10 +84,7 @@ Results float_range(const Call& call) {
     return cast(integer_range(*wholes[0], *wholes[1], specialize(*wholes[2])),
                 call.input(0).dtype());
   }
-  const auto is_static_value = [&](const Tensor& input) {
-    return call.tracer().is_static_value(input);
-  };
-  if (!std::ranges::all_of(call.inputs(), is_static_value)) return range_from_data(call);
+  if (!std::ranges::all_of(call.inputs(), Tracer::is_fixed)) return range_from_data(call);
   const Scalar start = call.scalar(0);
   const Scalar step = call.scalar(2);
   const DType wide = arithmetic_type(start.dtype());

@@ -102,8 +102,8 @@ Results translate_unique(Call& call) {
 
 Expr one_hot_depth(const Call& call) {
   if (!is_float(call.input(1).dtype())) return single_size_input(call, 1, 0);
-  const int64_t depth = call.scalar(1).cast(DType::Int64).integer();
-  if (depth < 0) fail<ArgumentError>("the depth {} is negative", depth);
+  Expr depth = call.tracer().sizes_of(cast(call.input_of_one_element(1), DType::Int64))[0];
+  if (!assume_at_least(depth, 0)) fail<ArgumentError>("the depth {} is negative", depth);
   return depth;
 }
 

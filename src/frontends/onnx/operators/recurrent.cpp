@@ -40,16 +40,26 @@ struct RecurrentInputs {
   }
 
   Tensor parameter(int position, int direction, const Shape& shape) const {
-    return squeeze(
-        narrow(input_of_shape(call, position, joined({directions}, shape)), 0, direction, 1), 0);
+    return of_direction(input_of_shape(call, position, joined({directions}, shape)), direction);
+  }
+
+  Tensor weights_of(int which, int direction, const Shape& shape) const {
+    const Shape all = joined({directions}, shape);
+    return of_direction(
+        with_shape(matrices[which], all, "recurrent layer", which == 0 ? "weights W" : "weights R"),
+        direction);
+  }
+
+  static Tensor of_direction(const Tensor& x, int direction) {
+    return squeeze(narrow(x, 0, direction, 1), 0);
   }
 
   RecurrentResult run(RecurrentCell cell, int direction, bool is_reversed) const {
     const Tensor x = swapped_if_batch_first(computed_floats(input_of_rank(call, 0, 3)));
     const Expr& batch = shape_of(x)[1];
     const Expr all = width * cell.gate_count();
-    RecurrentWeights weights{parameter(1, direction, {all, shape_of(x)[2]}),
-                             parameter(2, direction, {all, width})};
+    RecurrentWeights weights{weights_of(0, direction, {all, shape_of(x)[2]}),
+                             weights_of(1, direction, {all, width})};
     if (call.has_input(3)) {
       const Tensor biases = parameter(3, direction, {all * 2});
       weights.bias_ih = narrow(biases, 0, 0, all);
@@ -62,8 +72,8 @@ struct RecurrentInputs {
         is_batch_first ? Shape{batch, directions, width} : Shape{directions, batch, width};
     const Tensors initial = map_each(sequence(5, 5 + cell.state_count()), [&](int position) {
       if (!call.has_input(position)) return zeros({batch, width}, x.dtype());
-      const Tensor given = swapped_if_batch_first(input_of_shape(call, position, states));
-      return squeeze(narrow(given, 0, direction, 1), 0);
+      return of_direction(swapped_if_batch_first(input_of_shape(call, position, states)),
+                          direction);
     });
     std::optional<Tensor> lengths;
     if (call.has_input(4)) lengths = input_of_shape(call, 4, {batch});
@@ -76,17 +86,19 @@ struct RecurrentInputs {
   }
 
   const Call& call;
+  /// The weights of the input and of the state.
+  Tensors matrices;
   int directions;
   bool is_batch_first;
   Expr width;
 };
 
 /// Gives the hidden state after each step, and then the last of each state.
-Tensors translate_recurrent(Call& call, RecurrentCell cell,
+Tensors translate_recurrent(Call& call, const Tensors& matrices, RecurrentCell cell,
                             const std::vector<std::string>& default_activations) {
   const std::string way = call.choice("direction", {"forward", "reverse", "bidirectional"});
-  const RecurrentInputs inputs{call, way == "bidirectional" ? 2 : 1, call.flag("layout"),
-                               shape_of(input_of_rank(call, 2, 3))[2]};
+  const RecurrentInputs inputs{call, matrices, way == "bidirectional" ? 2 : 1, call.flag("layout"),
+                               shape_of(matrices[1])[2]};
   // The attribute only says whether the first output is optional.
   if (call.opset() < 7) call.ignore("output_sequence");
   const std::optional<int64_t> stated = call.find<int64_t>("hidden_size");
@@ -114,22 +126,33 @@ Tensors translate_recurrent(Call& call, RecurrentCell cell,
   return results;
 }
 
-Results translate_rnn(Call& call) { return translate_recurrent(call, {}, {"Tanh"}); }
+Tensors plain_weights(const Call& call) { return {call.input(1), input_of_rank(call, 2, 3)}; }
+
+Results translate_rnn(Call& call) {
+  return translate_recurrent(call, plain_weights(call), {}, {"Tanh"});
+}
 
 Results translate_gru(Call& call) {
   using enum RecurrentCell::Kind;
   return translate_recurrent(
-      call, {call.flag("linear_before_reset") ? GruResettingProduct : GruResettingState},
+      call, plain_weights(call),
+      {call.flag("linear_before_reset") ? GruResettingProduct : GruResettingState},
       {"Sigmoid", "Tanh"});
 }
 
 Results translate_lstm(Call& call) {
-  return translate_recurrent(
-      call, {.kind = RecurrentCell::Kind::Lstm, .couples_gates = call.flag("input_forget")},
-      {"Sigmoid", "Tanh", "Tanh"});
+  const Tensors weights = plain_weights(call);
+  return lstm_with_weights(call, weights[0], weights[1]);
 }
 
 }  // namespace
+
+Tensors lstm_with_weights(Call& call, const Tensor& input_weights, const Tensor& state_weights) {
+  return translate_recurrent(
+      call, {input_weights, state_weights},
+      {.kind = RecurrentCell::Kind::Lstm, .couples_gates = call.flag("input_forget")},
+      {"Sigmoid", "Tanh", "Tanh"});
+}
 
 OperatorTable recurrent_operators() {
   return {{"GRU", translate_gru}, {"LSTM", translate_lstm}, {"RNN", translate_rnn}};

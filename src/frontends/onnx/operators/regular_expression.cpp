@@ -65,28 +65,54 @@ bool matches_whole(const pcre2_code* code, pcre2_match_data* scratch, const std:
               describe_pcre2_error(outcome));
 }
 
-}  // namespace
-
-std::function<bool(const std::string&)> compile_regular_expression(const std::string& pattern) {
-  constexpr uint32_t options = PCRE2_UTF | PCRE2_MATCH_INVALID_UTF | PCRE2_DOLLAR_ENDONLY |
-                               PCRE2_ALT_CIRCUMFLEX | PCRE2_NEVER_BACKSLASH_C | PCRE2_ANCHORED |
-                               PCRE2_ENDANCHORED;
+std::shared_ptr<pcre2_code> compile_pattern(const std::string& pattern, uint32_t options) {
+  options |= PCRE2_UTF | PCRE2_DOLLAR_ENDONLY | PCRE2_ALT_CIRCUMFLEX | PCRE2_NEVER_BACKSLASH_C;
   // Backtracking may take this many KiB.
   const std::string source = "(*LIMIT_HEAP=1048576)" + in_pcre2_syntax(pattern);
   int problem = 0;
   PCRE2_SIZE offset = 0;
-  const std::shared_ptr<pcre2_code> code(
-      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(), options, &problem,
-                    &offset, nullptr),
-      pcre2_code_free);
-  if (!code) {
-    fail<FormatError>("the pattern {} is not valid: {}", quote(pattern),
-                      describe_pcre2_error(problem));
-  }
-  const std::shared_ptr<pcre2_match_data> scratch(pcre2_match_data_create(1, nullptr),
-                                                  pcre2_match_data_free);
-  return
-      [=](const std::string& subject) { return matches_whole(code.get(), scratch.get(), subject); };
+  pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(),
+                                   options, &problem, &offset, nullptr);
+  if (code != nullptr) return {code, pcre2_code_free};
+  fail<FormatError>("the pattern {} is not valid: {}", quote(pattern),
+                    describe_pcre2_error(problem));
+}
+
+std::shared_ptr<pcre2_match_data> new_match_data() {
+  return {pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
+}
+
+}  // namespace
+
+std::function<bool(const std::string&)> compile_regular_expression(const std::string& pattern) {
+  const auto code =
+      compile_pattern(pattern, PCRE2_MATCH_INVALID_UTF | PCRE2_ANCHORED | PCRE2_ENDANCHORED);
+  return [code, scratch = new_match_data()](const std::string& subject) {
+    return matches_whole(code.get(), scratch.get(), subject);
+  };
+}
+
+/// PCRE2's other matcher follows all alternatives at once, and so finds the longest.
+Search compile_search(const std::string& pattern) {
+  constexpr int64_t states_per_character = 64;
+  std::vector<int> states(1024 + states_per_character * pattern.size());
+  return [code = compile_pattern(pattern, 0), scratch = new_match_data(), states](
+             std::string_view subject, size_t from) mutable -> std::optional<std::string_view> {
+    const int outcome = pcre2_dfa_match(code.get(), reinterpret_cast<PCRE2_SPTR>(subject.data()),
+                                        subject.size(), from, PCRE2_NO_UTF_CHECK, scratch.get(),
+                                        nullptr, states.data(), states.size());
+    if (outcome == PCRE2_ERROR_NOMATCH) return std::nullopt;
+    if (outcome < 0) fail<Error>("cannot search a string: {}", describe_pcre2_error(outcome));
+    const PCRE2_SIZE* ends = pcre2_get_ovector_pointer(scratch.get());
+    return subject.substr(ends[0], ends[1] - ends[0]);
+  };
+}
+
+void check_utf8(std::string_view subject) {
+  static const std::shared_ptr<pcre2_code> anything = compile_pattern("", 0);
+  const int outcome = pcre2_match(anything.get(), reinterpret_cast<PCRE2_SPTR>(subject.data()),
+                                  subject.size(), 0, 0, new_match_data().get(), nullptr);
+  if (outcome < 0) fail<ArgumentError>("a string is not valid: {}", describe_pcre2_error(outcome));
 }
 
 }  // namespace plait::onnx

@@ -95,13 +95,8 @@ Resampling read_resampling(Call& call) {
   };
 }
 
-std::vector<double> read_scales(const Call& call, int position) {
-  check_floats(call.input(position), "resize");
-  check_rank(specialize(element_count(shape_of(call.input(position)))));
-  const Array values = call.tracer().value_of(call.input(position));
-  return map_each(sequence(0, static_cast<int>(values.size())),
-                  [&](int n) { return values.at(n).real(); });
-}
+/// Those axes are hardly ever resized.
+bool is_batch_or_channel(const Tensor& x, int axis) { return axis < 2 && rank_of(x) > 3; }
 
 std::vector<ResizedAxis> axes_by_scales(const Tensor& x, const std::vector<int>& axes,
                                         const std::vector<double>& scales) {
@@ -114,12 +109,51 @@ std::vector<ResizedAxis> axes_by_scales(const Tensor& x, const std::vector<int>&
   });
 }
 
+/// Each scale gets two symbols: the size that it leads to, and itself as a fixed-point number.
+std::vector<ResizedAxis> axes_by_changing_scales(Tracer& tracer, const Tensor& x,
+                                                 const std::vector<int>& axes,
+                                                 const Tensor& scales) {
+  // That holds every float32 from 2^-9 on exactly.
+  constexpr int64_t unit = int64_t{1} << 32;
+  check_shape(scales, {count(axes)}, "resize", "scales");
+  const auto whole_part = [&](const Tensor& value) {
+    return tracer.sizes_of(cast(value, DType::Int64))[0];
+  };
+  return map_each(sequence(0, count(axes)), [&](int n) -> ResizedAxis {
+    const Tensor scale = cast(reindex(scales, {}, {n}), DType::Float32);
+    const Expr& length = shape_of(x)[axes[n]];
+    const Expr to = whole_part(cast(scale, DType::Float64) * static_cast<double>(unit));
+    if (!assume_at_least(to, unit >> 30) || !assume_at_least(unit << 30, to)) {
+      throw ArgumentError("a scale must be from 2^-30 to 2^30");
+    }
+    if (is_batch_or_channel(x, axes[n]) && assume_equal(to, unit))
+      return {axes[n], length, {1, 1, true}};
+    return {
+        axes[n], whole_part(scale * cast(size_value(length), DType::Float32)), {to, unit, true}};
+  });
+}
+
+std::vector<ResizedAxis> axes_by_scales_input(const Call& call, const std::vector<int>& axes,
+                                              int position) {
+  const Tensor& scales = call.input(position);
+  check_floats(scales, "resize");
+  check_rank(element_count(shape_of(scales)).constant().value_or(0));
+  if (!Tracer::is_fixed(scales)) {
+    return axes_by_changing_scales(call.tracer(), call.input(0), axes, scales);
+  }
+  const Array values = call.tracer().value_of(scales);
+  return axes_by_scales(call.input(0), axes,
+                        map_each(sequence(0, static_cast<int>(values.size())),
+                                 [&](int n) { return values.at(n).real(); }));
+}
+
 /// ONNX Runtime and PyTorch copy a tensor whose scales are too near 1 to change any size. With
 /// antialiasing, ONNX Runtime does so for each axis alone.
 void note_growth(std::vector<ResizedAxis>& targets, const Tensor& x, bool antialias) {
   const auto growth = [&](const ResizedAxis& target) -> Expr {
-    const int64_t whole_copies = target.scale.to.offset() / target.scale.from.offset();
-    return whole_copies == 1 ? target.size - shape_of(x)[target.axis] : 1;
+    const Expr change = target.size - shape_of(x)[target.axis];
+    if (!target.scale.to.constant()) return maximum(change, -change);
+    return target.scale.to.offset() / target.scale.from.offset() == 1 ? change : 1;
   };
   Expr total = 0;
   for (const ResizedAxis& target : targets) total = total + growth(target);
@@ -170,14 +204,13 @@ Tensor resize_changed_axes(const Tensor& x, std::vector<ResizedAxis> targets,
     if (target.growth == 0) return true;
     const Expr change = target.scale.to - target.scale.from;
     // A list of sizes may spell the batch and the channels otherwise than the input does.
-    const bool is_likely_kept = target.axis < 2 && rank_of(x) > 3 && !depends_on_data(change);
+    const bool is_likely_kept = is_batch_or_channel(x, target.axis) && !depends_on_data(change);
     return target.region.empty() && (is_likely_kept ? assume_equal(change, 0) : change == 0);
   });
   return resample_axes(x, std::move(targets), resampling);
 }
 
 std::vector<double> read_upsample_scales(Call& call) {
-  if (call.opset() >= 9) return read_scales(call, 1);
   if (call.opset() >= 7) return call.required<std::vector<double>>("scales");
   return {1, 1, call.required<double>("height_scale"), call.required<double>("width_scale")};
 }
@@ -187,8 +220,11 @@ Results translate_upsample(Call& call) {
   using enum InterpolationFilter::Kind;
   const Tensor& x = call.input(0);
   const bool is_nearest = call.choice("mode", {"nearest", "linear", "bilinear"}) == "nearest";
+  const std::vector<int> axes = sequence(0, rank_of(x));
   return resize_changed_axes(x,
-                             axes_by_scales(x, sequence(0, rank_of(x)), read_upsample_scales(call)),
+                             call.opset() >= 9
+                                 ? axes_by_scales_input(call, axes, 1)
+                                 : axes_by_scales(x, axes, read_upsample_scales(call)),
                              {.filter = {is_nearest ? Nearest : Linear}});
 }
 
@@ -208,7 +244,7 @@ Results translate_resize(Call& call) {
   const bool has_scales = is_given(2);
   if (has_scales == is_given(3)) throw ArgumentError("expected either scales or sizes");
   std::vector<ResizedAxis> targets =
-      has_scales ? axes_by_scales(x, axes, read_scales(call, 2))
+      has_scales ? axes_by_scales_input(call, axes, 2)
                  : axes_by_sizes(x, axes, checked_shape(call.shape(3), "resize"), policy);
   if (call.has_input(1) && resampling.alignment == Resampling::Alignment::Crop) {
     add_resize_regions(targets, call.input(1));

@@ -13,17 +13,6 @@ namespace {
 
 using namespace ops;
 
-const Tensor& string_input(const Call& call, int position) {
-  const Tensor& x = call.input(position);
-  if (x.dtype() != DType::String) fail<ArgumentError>("expected strings, got {}", type_of(x));
-  return x;
-}
-
-void store_string(const Array& array, int64_t position, std::string string) {
-  reinterpret_cast<const std::string**>(array.data())[position] =
-      string.empty() ? nullptr : keep_string(std::move(string));
-}
-
 void concatenate_strings(std::span<const Array> inputs, std::span<const Array> outputs,
                          const plait::Attributes& /*settings*/) {
   for (int64_t n = 0, size = outputs[0].size(); n < size; ++n) {
@@ -184,6 +173,17 @@ Results translate_regex_full_match(Call& call) {
 }
 
 }  // namespace
+
+const Tensor& string_input(const Call& call, int position) {
+  const Tensor& x = call.input(position);
+  if (x.dtype() != DType::String) fail<ArgumentError>("expected strings, got {}", type_of(x));
+  return x;
+}
+
+void store_string(const Array& array, int64_t position, std::string string) {
+  reinterpret_cast<const std::string**>(array.data())[position] =
+      string.empty() ? nullptr : keep_string(std::move(string));
+}
 
 OperatorTable text_operators() {
   return {

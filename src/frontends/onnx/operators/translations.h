@@ -24,6 +24,25 @@ Results translate_tf_idf_vectorizer(Call& call);
 /// A bad pattern throws FormatError, and a test that takes too many steps throws Error.
 std::function<bool(const std::string&)> compile_regular_expression(const std::string& pattern);
 
+/// Gives the longest of the matches that start first, at or after a position, in valid UTF-8.
+using Search =
+    std::function<std::optional<std::string_view>(std::string_view subject, size_t from)>;
+/// As `compile_regular_expression`, for a search.
+Search compile_search(const std::string& pattern);
+/// Throws ArgumentError unless `subject` is valid UTF-8.
+void check_utf8(std::string_view subject);
+
+/// An input that must hold strings.
+const Tensor& string_input(const Call& call, int position);
+/// Sets an element of a host function's result.
+void store_string(const Array& array, int64_t position, std::string string);
+
+/// MaxPool with the attributes of `call`.
+Tensor max_pool(Call& call, const Tensor& x);
+
+/// LSTM with the attributes and the other inputs of `call`, on these weights.
+Tensors lstm_with_weights(Call& call, const Tensor& input_weights, const Tensor& state_weights);
+
 /// The codes, their scale and their zero point, which are the inputs at these positions.
 ops::Quantized quantized_input(const Call& call, int codes_at, int scale_at, int zero_point_at);
 
@@ -38,6 +57,7 @@ Sizes read_axis_list(Call& call, std::string_view name, int length, int64_t othe
 // ONNX Runtime's operators on weights that have a scale for each block of elements.
 
 Results translate_matmul_nbits(Call& call);
+Results translate_matmul_bnb4(Call& call);
 Results translate_gather_block_quantized(Call& call);
 
 /// An activation function that an attribute names, as in LSTM and FusedGemm. It comes with the

@@ -262,6 +262,11 @@ Sizes read_axis_list(Call& call, std::string_view name, int length, int64_t othe
   fail<ArgumentError>("{} must have {} numbers, but is [{}]", name, length, join(values));
 }
 
+Tensor max_pool(Call& call, const Tensor& x) {
+  const auto [maxima, places] = pool_maxima(x, read_pool(call, x), "max_pool");
+  return maxima;
+}
+
 Tensor average_pool(Call& call, const Tensor& x) {
   check_floats(x, "average_pool");
   return pool_averages(x, read_pool(call, x), call.flag("count_include_pad"));

@@ -1,0 +1,44 @@
+"""Libraries that were written for ONNX Runtime give the same results on Plait."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.slow
+
+SCRIPT = Path(__file__).with_name("use_library.py")
+
+
+@pytest.fixture(scope="module")
+def python_without_onnxruntime(tmp_path_factory):
+    """An environment with links to all of the libraries' packages but ONNX Runtime."""
+    python, folder = Path(os.environ["LIBRARIES_PYTHON"]), tmp_path_factory.mktemp("environment")
+    subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True)
+    (packages,) = folder.glob("lib/python*/site-packages")
+    for package in python.parents[1].glob("lib/python*/site-packages/*"):
+        if not package.name.startswith("onnxruntime"):
+            (packages / package.name).symlink_to(package)
+    return folder / "bin" / "python"
+
+
+def results_of(python, library, runtime, folder):
+    subprocess.run([python, "-P", SCRIPT, library, runtime, folder / "results.npz"], check=True)
+    return dict(np.load(folder / "results.npz"))
+
+
+@pytest.mark.parametrize(
+    "library", ["fastembed", "sentence_transformers", "rapidocr", "silero_vad", "magika"]
+)
+def test_a_library_with_onnxruntime_beside_it_and_gone(
+    library, python_without_onnxruntime, tmp_path
+):
+    python = os.environ["LIBRARIES_PYTHON"]
+    expected = results_of(python, library, "onnxruntime", tmp_path)
+    for environment in (python, python_without_onnxruntime):
+        actual = results_of(environment, library, "plait", tmp_path)
+        assert actual.keys() == expected.keys()
+        for name, value in expected.items():
+            np.testing.assert_allclose(actual[name], value, rtol=1e-4, atol=2e-5, err_msg=name)
