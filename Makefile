@@ -11,10 +11,13 @@ VENV := $(call environment,development)
 TORCH_VENV := $(call environment,exporters)
 PEERS_VENV := $(call environment,peers)
 LLAMA_VENV := $(call environment,llama)
+LIBRARIES_VENV := $(call environment,libraries)
 BUNDLE_VENV := $(call environment,bundle)
 ZOO := $(call environment,zoo)
 # The GPU bundle is for this Python.
 BUNDLE_PYTHON ?= python3.12
+# A wheel for older systems takes conda-forge's glibc and Debian 12's libraries.
+WHEEL_ARCHITECTURE ?= $(shell command -v micromamba >/dev/null && grep -qs bookworm /etc/os-release && uname -m)
 # Name an interpreter that already has requirements/exporters.txt to skip a 3 GB download.
 TORCH_PYTHON ?= $(TORCH_VENV)/bin/python
 
@@ -116,9 +119,9 @@ test-nvidia: build
 test-npu: package
 	$(PYTEST) --device=ascend --whole
 
-test-all: torch $(LLAMA_VENV)/ready
+test-all: torch $(LLAMA_VENV)/ready $(LIBRARIES_VENV)/ready $(ZOO)/ready
 	PLAIT_TEST_ALL=1 TORCH_PYTHON=$(TORCH_PYTHON) LLAMA_PYTHON=$(LLAMA_VENV)/bin/python \
-	  $(MAKE) test PYTEST_OPTIONS='-m ""'
+	  LIBRARIES_PYTHON=$(LIBRARIES_VENV)/bin/python ZOO_PATH=$(ZOO) $(MAKE) test PYTEST_OPTIONS='-m ""'
 
 onnx-score: package
 	$(RUN) tools/onnx_score.py $(SCORE_OPTIONS)
@@ -158,8 +161,8 @@ format: package test-tools
 	clang-format-19 -i $(CXX_FILES)
 	$(VENV)/bin/ruff format
 
-wheel: $(VENV)/ready
-	tools/build_wheel.sh $(VENV)/bin/python dist
+wheel: system
+	tools/wheel/build.sh $(PYTHON) dist $(WHEEL_ARCHITECTURE)
 
 gpu-bundle: torch $(BUNDLE_VENV)/ready
 	rm -rf $(BUNDLE) && mkdir -p $(BUNDLE)/models
@@ -194,10 +197,11 @@ $(VENV)/ready: REQUIREMENTS := development
 $(TORCH_VENV)/ready: REQUIREMENTS := exporters
 $(PEERS_VENV)/ready: REQUIREMENTS := peers
 $(LLAMA_VENV)/ready: REQUIREMENTS := llama
+$(LIBRARIES_VENV)/ready: REQUIREMENTS := libraries
 $(BUNDLE_VENV)/ready: REQUIREMENTS := bundle
 $(BUNDLE_VENV)/ready: PYTHON := $(BUNDLE_PYTHON)
 $(sort $(VENV)/ready $(TORCH_VENV)/ready $(PEERS_VENV)/ready $(LLAMA_VENV)/ready \
-  $(BUNDLE_VENV)/ready): | system
+  $(LIBRARIES_VENV)/ready $(BUNDLE_VENV)/ready): | system
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile --requirement requirements/$(REQUIREMENTS).txt
 	touch $@

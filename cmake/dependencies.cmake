@@ -30,10 +30,13 @@ if(PLAIT_RUNTIME_ONLY)
   return()
 endif()
 
-find_package(LLVM 19.1 CONFIG QUIET HINTS /usr/lib/llvm-19 /usr/lib64/llvm19)
-plait_require(LLVM_FOUND "LLVM 19 with its static libraries" llvm-19-dev)
-llvm_map_components_to_libnames(llvm_libraries
-  OrcJIT X86CodeGen X86Desc X86Info AArch64CodeGen AArch64Desc AArch64Info)
+# A toolchain file may name LLVM's files itself.
+if(NOT PLAIT_LLVM_LIBRARIES)
+  find_package(LLVM 19.1 CONFIG QUIET HINTS /usr/lib/llvm-19 /usr/lib64/llvm19)
+  plait_require(LLVM_FOUND "LLVM 19 with its static libraries" llvm-19-dev)
+  llvm_map_components_to_libnames(PLAIT_LLVM_LIBRARIES
+    OrcJIT X86CodeGen X86Desc X86Info AArch64CodeGen AArch64Desc AArch64Info)
+endif()
 
 find_package(ZLIB QUIET)
 plait_require(ZLIB_FOUND zlib zlib1g-dev)
@@ -56,4 +59,5 @@ target_include_directories(plait_dependencies SYSTEM INTERFACE
   ${LLVM_INCLUDE_DIRS} ${PROTOZERO_INCLUDE_DIR} ${OPENCL_INCLUDE_DIR} ${EIGEN_INCLUDE_DIR})
 target_compile_definitions(plait_dependencies INTERFACE EIGEN_MPL2_ONLY EIGEN_NO_DEBUG)
 target_link_libraries(plait_dependencies INTERFACE
-  plait_runtime_dependencies ${llvm_libraries} ${MINIZIP_LIBRARY} ${PCRE2_LIBRARY} ZLIB::ZLIB)
+  plait_runtime_dependencies ${PLAIT_LLVM_LIBRARIES} ${MINIZIP_LIBRARY} ${PCRE2_LIBRARY}
+  ZLIB::ZLIB)

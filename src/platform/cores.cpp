@@ -151,7 +151,9 @@ bool has_neon_dot_product() {
 
 bool has_neon_matrix_product() {
 #if defined(__aarch64__)
-  return (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+  // The headers of an old system lack HWCAP2_I8MM.
+  constexpr uint64_t i8mm = 1U << 13;
+  return (getauxval(AT_HWCAP2) & i8mm) != 0;
 #else
   return false;
 #endif

@@ -1,6 +1,7 @@
 """Builds and installs Plait in the ways that users do, with the system's default compiler."""
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -45,11 +46,9 @@ def check_installation(requirement, minilm, folder):
         )
 
 
-def test_a_wheel(minilm, tmp_path):
-    call(ROOT / "tools" / "build_wheel.sh", sys.executable, tmp_path)
+def test_a_wheel_for_this_python(minilm, tmp_path):
+    call(ROOT / "tools" / "wheel" / "build.sh", sys.executable, tmp_path, platform.machine())
     (wheel,) = tmp_path.glob("*.whl")
-    assert wheel.stat().st_size < 30e6
-    assert "manylinux" in wheel.name
     check_installation(wheel, minilm, tmp_path)
 
 

@@ -1,4 +1,4 @@
-"""Libraries that were written for ONNX Runtime give the same results on Plait."""
+"""Other libraries give the same results on Plait as on what they were written for."""
 
 import os
 import subprocess
@@ -42,3 +42,25 @@ def test_a_library_with_onnxruntime_beside_it_and_gone(
         assert actual.keys() == expected.keys()
         for name, value in expected.items():
             np.testing.assert_allclose(actual[name], value, rtol=1e-4, atol=2e-5, err_msg=name)
+
+
+TRAINING = """
+import sys, torch, transformers, plait
+def train(backend):
+    torch.manual_seed(0)
+    sizes = dict(vocab_size=50, n_embd=16, n_layer=1, n_head=2)
+    sizes |= dict(resid_pdrop=0, embd_pdrop=0, attn_pdrop=0)
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes))
+    if backend:
+        model.compile(backend=backend)
+    rows = [{"input_ids": row, "labels": row} for row in torch.randint(50, (16, 9))]
+    options = transformers.TrainingArguments(sys.argv[1], learning_rate=0.01, report_to=[])
+    return transformers.Trainer(model, options, train_dataset=rows).train().training_loss, model
+(expected, eager), (loss, model) = train(None), train("plait")
+assert abs(loss - expected) < 1e-3 and plait.compile_count() > 0
+assert model.state_dict().keys() == eager.state_dict().keys()
+"""
+
+
+def test_hugging_faces_trainer(tmp_path):
+    subprocess.run([os.environ["LIBRARIES_PYTHON"], "-c", TRAINING, tmp_path], check=True)

@@ -259,7 +259,7 @@ class InferenceSession:
             raise
         self._cuda: dict[str, str] | None = cuda
         on_gpu = {} if cuda is None else {CUDA_PROVIDER: dict(cuda)}
-        self._provider_options = on_gpu | {CPU_PROVIDER: {}}
+        self._provider_options: dict[str, dict[str, str]] = on_gpu | {CPU_PROVIDER: {}}
         self._providers = list(self._provider_options)
 
     def _run_profiled(self, feed: dict[str, Any], borrow: Callable[..., Any]) -> list[Any]:
