@@ -11,6 +11,7 @@ VENV := $(call environment,development)
 TORCH_VENV := $(call environment,exporters)
 PEERS_VENV := $(call environment,peers)
 LLAMA_VENV := $(call environment,llama)
+LLAMA_SERVER := $(LLAMA_VENV)-server/llama-server
 LIBRARIES_VENV := $(call environment,libraries)
 BUNDLE_VENV := $(call environment,bundle)
 ZOO := $(call environment,zoo)
@@ -140,9 +141,10 @@ bench-products: package
 bench-training: package torch
 	$(BENCH) --only small-training --only compute $(BENCH_OPTIONS)
 
-bench-lm: package $(LLAMA_VENV)/ready
-	LLAMA_PYTHON=$(LLAMA_VENV)/bin/python $(BENCH) --only lm --only lm-start \
-	  --only lm-fidelity $(BENCH_OPTIONS)
+bench-lm: package $(LLAMA_VENV)/ready $(LLAMA_SERVER) $(LIBRARIES_VENV)/ready
+	LLAMA_PYTHON=$(LLAMA_VENV)/bin/python LLAMA_SERVER=$(LLAMA_SERVER) \
+	  LIBRARIES_PYTHON=$(LIBRARIES_VENV)/bin/python $(BENCH) --only lm --only lm-start \
+	  --only lm-fidelity --only lm-serving --only finetuning $(BENCH_OPTIONS)
 
 bench-calls: package torch
 	cmake --build $(BUILD) --target math_calls
@@ -211,3 +213,6 @@ $(ZOO)/ready: | torch
 	$(TORCH_PYTHON) -m pip install --quiet --no-compile --no-deps --upgrade --target $(@D) \
 	  --requirement requirements/zoo.txt
 	touch $@
+
+$(LLAMA_SERVER): | $(VENV)/ready
+	tools/build_llama_server.sh $(VENV)/bin/python $(@D)

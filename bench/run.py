@@ -22,9 +22,11 @@ from bench.suites import (
     attention,
     backend,
     decoding,
+    finetuning,
     front_ends,
     kernels,
     language_models,
+    lm_serving,
     many_cores,
     models,
     products,
@@ -76,6 +78,8 @@ ON_REQUEST: dict[str, Suite] = {
     "small-training": training.small,
     "compute": products.computed,
     "lm": language_models.speed,
+    "lm-serving": lm_serving.run,
+    "finetuning": finetuning.run,
     "lm-start": language_models.start,
     "lm-fidelity": language_models.fidelity,
 }
@@ -94,6 +98,7 @@ def parse_options() -> argparse.Namespace:
     keys += kernels.KERNELS
     keys += [*attention.KINDS, *training.SMALL_MODELS, "smollm2", "t5", *GRAPHS, *PAST_LIMITS]
     keys += [*front_ends.DECODERS, *language_models.KEYS, *scientific.KEYS, *ZOO, *SEARCHES]
+    keys += trees.MODELS
     add = parser.add_argument
     add("--programs", type=Path, default=Path("build/bench"), help="the folder with fma_peak")
     add("--only", choices=SUITES, action="append", help=f"by default, up to {[*WITH_TARGETS][-1]}")

@@ -113,7 +113,7 @@ int run_command_line(int argc, char** argv) {
   app.require_subcommand(1);
   app.footer(
       "In the Python package, a model may be owner/name/file.onnx on the Hugging Face hub,\n"
-      "and `plait chat MODEL` talks with a language model.");
+      "and `plait chat`, `plait serve` and `plait finetune` work with language models.");
   Arguments arguments;
   const auto set_report = [&](const std::string& path) { arguments.report = path; };
   CLI::App* run = add_command(app, "run", "Run a model on arrays from files", arguments);

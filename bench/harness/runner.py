@@ -24,13 +24,24 @@ from numpy.typing import NDArray
 from bench.harness.workloads import cores
 from bench.models import FOLDER
 
-PEERS = ["onnxruntime", "openvino", "eager", "compiled", "jax", "numba", "numpy", "llama_cpp"]
+PEERS = [
+    "onnxruntime",
+    "openvino",
+    "eager",
+    "compiled",
+    "jax",
+    "numba",
+    "numpy",
+    "llama_cpp",
+    "peft",
+]
 # A runtime that this environment lacks runs in the interpreter that a variable names.
 INTERPRETERS = {
     "openvino": "PEERS_PYTHON",
     "jax": "PEERS_PYTHON",
     "numba": "PEERS_PYTHON",
     "llama_cpp": "LLAMA_PYTHON",
+    "peft": "LIBRARIES_PYTHON",
     "eager": "TORCH_PYTHON",
     "compiled": "TORCH_PYTHON",
     "backend": "TORCH_PYTHON",
@@ -40,7 +51,7 @@ INTERPRETERS = {
 LIBRARIES = {name: ["torch._dynamo"] for name in ("eager", "compiled", "backend")}
 # These runtimes have no arena. Unless malloc keeps what they free, each call would fault its pages
 # in again.
-MALLOC_USERS = {"eager", "compiled", "backend", "jax"}
+MALLOC_USERS = {"eager", "compiled", "backend", "jax", "peft"}
 KEEP_FREED_MEMORY = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),

@@ -87,6 +87,8 @@ struct LoadOptions {
   std::optional<int> threads = {};
   /// Further architectures, by the name that files give them. These come before Plait's own.
   std::map<std::string, Architecture> architectures = {};
+  /// A folder with a LoRA adapter, as PEFT saves one.
+  std::optional<std::filesystem::path> adapter = {};
 };
 
 struct GenerationOptions {
@@ -102,6 +104,18 @@ struct GenerationOptions {
   std::optional<uint64_t> seed = {};
   /// Whether end tokens are given like any others.
   bool ignore_eos = false;
+};
+
+/// A text to train on. Each token that is marked is predicted from those before it.
+struct Example {
+  Tokens tokens;
+  std::vector<bool> is_learned;
+};
+
+struct AdapterLoss {
+  /// The mean cross-entropy of the learned tokens.
+  double loss = 0;
+  NamedTensors gradients = {};
 };
 
 class Engine;
@@ -158,6 +172,14 @@ class PLAIT_API Model {
   /// Appends tokens to each text, and gives the logits after the last, as [texts, vocabulary].
   Tensor extend(const std::vector<Text>& texts, const std::vector<Tokens>& tokens) const;
 
+  /// The weights of a LoRA adapter that changes nothing yet, under PEFT's names. It covers the
+  /// attention and feed-forward layers, and is drawn by the library's random state.
+  NamedTensors new_adapter(int64_t rank) const;
+  /// The loss with an adapter whose updates are multiplied by `scale`. The model's own matrices
+  /// stay packed, and examples of all sizes share one compile.
+  AdapterLoss adapter_loss(const NamedTensors& adapter, double scale,
+                           const std::vector<Example>& examples, bool with_gradients) const;
+
   /// For a step of so many texts and tokens each: as Compiled's functions of these names.
   std::string explain(int64_t texts = 1, int64_t length = 1) const;
   std::vector<KernelProfile> profile(int64_t texts = 1, int64_t length = 1,
@@ -165,6 +187,8 @@ class PLAIT_API Model {
   int compile_count() const;
 
  private:
+  friend class Scheduler;
+
   std::shared_ptr<Engine> engine_;
 };
 

@@ -27,6 +27,7 @@
 #include "plait/linalg.h"
 #include "plait/linear_algebra.h"
 #include "plait/lm.h"
+#include "plait/lm_scheduler.h"
 #include "plait/manipulation.h"
 #include "plait/math.h"
 #include "plait/memory.h"

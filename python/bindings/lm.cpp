@@ -3,6 +3,7 @@
 #include <nanobind/stl/filesystem.h>
 
 #include "binding.h"
+#include "plait/lm_scheduler.h"
 
 // plait.lm adds downloads and text to these.
 
@@ -69,6 +70,19 @@ void bind_language_model(nb::module_& module) {
       .def("generate_batch", &Model::generate_batch, Unlocked())
       .def("new_text", &Model::new_text)
       .def("extend", &Model::extend, Unlocked())
+      .def("new_adapter", &Model::new_adapter, Unlocked())
+      .def("adapter_loss",
+           [](const Model& model, const NamedTensors& adapter, double scale,
+              const std::vector<std::pair<lm::Tokens, std::vector<bool>>>& pairs,
+              bool with_gradients) {
+             std::vector<lm::Example> examples;
+             examples.reserve(pairs.size());
+             for (const auto& [tokens, is_learned] : pairs)
+               examples.push_back({tokens, is_learned});
+             const lm::AdapterLoss found = without_gil(
+                 [&] { return model.adapter_loss(adapter, scale, examples, with_gradients); });
+             return std::pair(found.loss, found.gradients);
+           })
       .def("explain", &Model::explain, Unlocked())
       .def("profile",
            [](const Model& model, int64_t texts, int64_t length, int64_t earlier) {
@@ -83,14 +97,60 @@ void bind_language_model(nb::module_& module) {
       "_load",
       [](const std::filesystem::path& path, const std::optional<std::string>& quantize,
          std::optional<int64_t> context_length, DType cache_type, const std::string& device,
-         std::optional<int> threads, const std::map<std::string, lm::Architecture>& architectures) {
+         std::optional<int> threads, const std::map<std::string, lm::Architecture>& architectures,
+         const std::optional<std::filesystem::path>& adapter) {
         report_reading(path);
-        const lm::LoadOptions options{quantize, context_length, cache_type,
-                                      device,   threads,        architectures};
+        const lm::LoadOptions options{quantize, context_length, cache_type, device,
+                                      threads,  architectures,  adapter};
         return without_gil([&] { return lm::load(path, options); });
       },
       "path"_a, "quantize"_a.none(), "context_length"_a.none(), "cache_type"_a, "device"_a,
-      "threads"_a.none(), "architectures"_a);
+      "threads"_a.none(), "architectures"_a, "adapter"_a.none());
+}
+
+void bind_scheduler(nb::module_& module) {
+  using lm::Event;
+  using lm::Scheduler;
+  using lm::SchedulerLoad;
+  nb::class_<Event>(module, "_Event")
+      .def_ro("request", &Event::request)
+      .def_ro("token", &Event::token)
+      .def_prop_ro("finish",
+                   [](const Event& event) {
+                     constexpr std::array names{"", "stop", "length", "error"};
+                     return names.at(static_cast<size_t>(event.finish));
+                   })
+      .def_ro("error", &Event::error)
+      .def_ro("cached_tokens", &Event::cached_tokens)
+      .def_ro("logprob", &Event::logprob)
+      .def_ro("top_logprobs", &Event::top_logprobs);
+  nb::class_<SchedulerLoad>(module, "_SchedulerLoad")
+      .def_ro("running", &SchedulerLoad::running)
+      .def_ro("waiting", &SchedulerLoad::waiting)
+      .def_ro("cache_bytes", &SchedulerLoad::cache_bytes)
+      .def_ro("preemptions", &SchedulerLoad::preemptions);
+  nb::class_<lm::RequestOptions>(module, "_RequestOptions")
+      .def(nb::init<lm::GenerationOptions, std::optional<int64_t>, double, double,
+                    std::map<int64_t, double>>(),
+           "generation"_a, "top_logprobs"_a = nb::none(), "presence_penalty"_a = 0.0,
+           "frequency_penalty"_a = 0.0, "logit_bias"_a = std::map<int64_t, double>());
+  nb::class_<Scheduler>(module, "_Scheduler")
+      .def(
+          "__init__",
+          [](Scheduler* self, const lm::Model& model, int64_t slots, int64_t cache_bytes) {
+            new (self) Scheduler(model, {slots, cache_bytes});
+          },
+          "model"_a, "slots"_a, "cache_bytes"_a)
+      .def("context_length", &Scheduler::context_length)
+      .def("submit", &Scheduler::submit)
+      .def("restrict_next_token",
+           [](Scheduler& scheduler, int64_t request, const nb::bytes& mask) {
+             scheduler.restrict_next_token(request,
+                                           std::as_bytes(std::span(mask.c_str(), mask.size())));
+           })
+      .def("cancel", &Scheduler::cancel)
+      .def("step", &Scheduler::step, Unlocked())
+      .def("load", &Scheduler::load);
 }
 
 }  // namespace
@@ -99,6 +159,7 @@ void bind_lm(nb::module_& module) {
   nb::module_ submodule = module.def_submodule("_lm", "The native half of plait.lm.");
   bind_step(submodule);
   bind_language_model(submodule);
+  bind_scheduler(submodule);
 }
 
 }  // namespace plait::python

@@ -35,6 +35,12 @@ Function expose_host_steps(const Function& function, const Claims& claims) {
       function, [&](const Composite& whole) { return claims(whole) || !holds_host_steps(whole); });
 }
 
+Function open_transients(const Function& function) {
+  const Function opened =
+      decompose(function, [](const Composite& whole) { return whole.name != transient_name; });
+  return std::ranges::equal(opened.outputs, function.outputs, same) ? function : simplify(opened);
+}
+
 /// Showing a value or failing on one computes nothing, and only the host can do it.
 std::string fallback_of(const HostStep& step) {
   const auto* call = std::get_if<ExternStep>(&step);
@@ -110,6 +116,7 @@ class Compilation {
                                  : run_folding(folding, threads_, backend_.device());
       };
       add("fold_constants", fold_constants, FoldingSteps{compile, fold}, backend_.device());
+      add("open_transients", open_transients);
     }
     if (own.has_byte_tables) add("tabulate_bytes", tabulate_bytes, reference::apply_map);
     add_all(own.before_fusion);
@@ -165,10 +172,11 @@ class Compilation {
   Claims claims() const { return std::bind_front(&Backend::claims, &backend_); }
 
   /// Chooses the composites that `decompose` leaves, which are those that the backend claims and
-  /// the quantised weights that it may pack.
+  /// those that decide how weights are packed and folded.
   std::function<bool(const Composite&)> kept_whole(bool with_convolutions = false) const {
     return [this, with_convolutions](const Composite& whole) {
-      if (ops::is_dequantize(whole)) return options_.folds_constants;
+      if (ops::is_dequantize(whole) || whole.name == transient_name)
+        return options_.folds_constants;
       const bool is_convolution =
           whole.name == ops::convolution_name || whole.name == ops::convolution_weight_name;
       return backend_.claims(whole) || (with_convolutions && is_convolution);

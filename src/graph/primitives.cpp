@@ -82,6 +82,10 @@ Tensor map(const Map& operation, Tensors operands, DType result) {
 
 Tensor stored_copy(const Tensor& source) { return map(MapOp::Copy, {source}, source.dtype()); }
 
+Tensor transient(const Tensor& source) {
+  return composite(std::string(transient_name), {}, {source}, std::identity())[0];
+}
+
 Tensor reindex(const Tensor& source, Shape shape, Indices indices) {
   Reading read{source, std::move(indices)};
   const Tensor& shown = read.tensor;

@@ -61,6 +61,11 @@ Tensors composite(std::string name, CompositeAttributes attributes, Tensors oper
 /// The name of a composite that has a user's derivative.
 constexpr std::string_view custom_name = "custom";
 
+/// The name of a composite that gives its operand. What is computed from it is not folded, but
+/// computed on each call, which saves the memory of keeping it.
+constexpr std::string_view transient_name = "transient";
+Tensor transient(const Tensor& source);
+
 /// The name of a composite that gives its operand, and has no derivative.
 constexpr std::string_view stop_gradient_name = "stop_gradient";
 

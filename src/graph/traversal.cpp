@@ -2,6 +2,8 @@
 
 #include <bitset>
 
+#include "graph/primitives.h"
+
 namespace plait {
 namespace {
 
@@ -142,6 +144,7 @@ TensorSet independent_of_inputs(const Function& function) {
   for (const Node* node : topological_order(function.outputs)) {
     if (node->as<Input>() != nullptr || !std::ranges::all_of(node->inputs, is_found)) continue;
     if (uses_symbols(*node) || is_host_step(*node)) continue;
+    if (node->as<Composite>() != nullptr && node->as<Composite>()->name == transient_name) continue;
     for (const Tensor& result : node->results()) found.insert(result);
   }
   return found;

@@ -15,6 +15,21 @@ bool CachePool::has_recurrent_states() const {
   return !std::ranges::all_of(types_, &CacheType::is_paged);
 }
 
+int64_t CachePool::page_bytes() const {
+  int64_t bytes = 0;
+  for (const auto& [is_paged, dtype, shape] : types_)
+    bytes += is_paged ? checked_byte_count(dtype, shape) : 0;
+  return bytes;
+}
+
+void CachePool::reserve(bool is_page, int64_t wanted) {
+  const Stock& stock = stocks_[is_page ? 1 : 0];
+  std::unique_lock lock(mutex_);
+  const int64_t lacking = wanted - std::ssize(stock.free);
+  lock.unlock();
+  if (lacking > 0) grow(is_page, stock.capacity + lacking);
+}
+
 int64_t CachePool::take(bool is_page) {
   Stock& stock = stocks_[is_page ? 1 : 0];
   std::unique_lock lock(mutex_);

@@ -17,7 +17,12 @@ class CachePool {
   /// Any thread may call this at any time. All else is for the thread whose turn it is.
   void give_back(bool is_page, std::span<const int64_t> numbers);
 
+  /// Grows the caches until so many pages or slots are free.
+  void reserve(bool is_page, int64_t wanted);
+
   bool has_recurrent_states() const;
+  /// The memory of one page of each KV cache.
+  int64_t page_bytes() const;
 
   /// The current value of each cache, which a step overwrites.
   Tensors caches;

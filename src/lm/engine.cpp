@@ -10,9 +10,6 @@
 namespace plait::lm {
 namespace {
 
-/// Longer steps would be no faster, and would take more working memory.
-constexpr int64_t longest_step = 512;
-
 std::vector<TensorInfo> step_inputs(const std::vector<CacheType>& caches) {
   const auto open = [](const char* name) { return Dimension{std::nullopt, name}; };
   const Dimension texts = open("texts");
@@ -29,11 +26,16 @@ std::vector<TensorInfo> step_inputs(const std::vector<CacheType>& caches) {
   return inputs;
 }
 
-std::shared_ptr<Step::Trace> start_trace(Engine::Definition& model, bool is_surveying,
+std::shared_ptr<Step::Trace> start_trace(Engine::Definition& model, Purpose purpose,
                                          const Tensors& arguments) {
+  const auto update = [&](const std::string& layer, const Tensor& x) -> std::optional<Tensor> {
+    const auto found = model.adapter.find(layer);
+    if (found == model.adapter.end()) return std::nullopt;
+    return found->second[1].multiply(found->second[0].multiply(x));
+  };
   return std::make_shared<Step::Trace>(
-      Step::Trace{model.weights, model.survey, is_surveying, model.context_length, model.cache_type,
-                  part(arguments, 0, StepInputCount), part(arguments, StepInputCount)});
+      Step::Trace{model.weights, model.survey, purpose, model.context_length, model.cache_type,
+                  part(arguments, 0, StepInputCount), part(arguments, StepInputCount), update});
 }
 
 Tensor integer_list(const std::vector<int64_t>& values) { return {{std::ssize(values)}, values}; }
@@ -70,8 +72,8 @@ void Engine::survey(Definition& definition) {
       {},
       {example({2, 5}), example({2}), example({2, 1}), example({2}), example({3})},
       [&](const Tensors& arguments) -> detail::KeyedTrace {
-        const Tensor logits =
-            Step::Trace::run(start_trace(definition, true, arguments), definition.architecture);
+        const Tensor logits = Step::Trace::run(start_trace(definition, Purpose::Survey, arguments),
+                                               definition.architecture);
         definition.survey.vocabulary_size = logits.size(2).value();
         throw Surveyed();
       }};
@@ -86,6 +88,7 @@ void Engine::survey(Definition& definition) {
 Engine::Engine(Definition given, const JitOptions& options)
     : definition(std::move(given)),
       pool(definition.survey.caches),
+      loss_program(options, /*plain_results=*/true, /*capacity=*/8),
       inputs_(step_inputs(definition.survey.caches)),
       program_(options, /*plain_results=*/true, /*capacity=*/16),
       turn_(integer_list({0})) {}
@@ -160,7 +163,7 @@ detail::KeyedCall Engine::prepare_step(const States& texts, int64_t length, bool
                        integer_list(wanted)};
 
   const auto trace_step = [this](const Tensors& arguments) {
-    const auto trace = start_trace(definition, false, arguments);
+    const auto trace = start_trace(definition, Purpose::Inference, arguments);
     const Tensor logits = Step::Trace::run(trace, definition.architecture);
     detail::KeyedTrace traced{.results = joined({logits}, trace->caches), .writes_at_once = true};
     for (int n = 0; n < count(trace->caches); ++n) {
@@ -196,8 +199,7 @@ Tensor Engine::logits(const Tokens& tokens) {
   const UpdateLock turn = take_turn();
   while (text.pending() > 0) {
     const int64_t first = text.computed;
-    rows.set(first,
-             run_step({&text}, std::min(text.pending(), longest_step), true).values<float>());
+    rows.set(first, run_step({&text}, chunk_length(text.pending()), true).values<float>());
   }
   return rows.finish();
 }
@@ -252,7 +254,7 @@ Tensor Engine::replace_tokens(const States& texts, const std::vector<const Token
       continue;
     }
     while (text.pending() > 0) {
-      rows.set(n, run_step({&text}, std::min(text.pending(), longest_step), false).values<float>());
+      rows.set(n, run_step({&text}, chunk_length(text.pending()), false).values<float>());
     }
   }
   for (int first = 0; first < count(singles); first += longest_step) {

@@ -1,9 +1,19 @@
 #pragma once
 
+#include "lm/adapter.h"
 #include "lm/cache_pool.h"
 #include "plait/keyed_program.h"
 
 namespace plait::lm {
+
+/// Longer steps would be no faster, and would take more working memory.
+constexpr int64_t longest_step = 512;
+
+/// How many of a text's `pending` tokens its next step takes. It leaves no single one, whose bits
+/// would differ.
+inline int64_t chunk_length(int64_t pending, int64_t most = longest_step) {
+  return pending <= most ? pending : std::min(most, pending - 2);
+}
 
 /// A loaded model: one compiled step, whose sizes are all symbols, and the caches that it works on.
 class Engine : public std::enable_shared_from_this<Engine> {
@@ -16,6 +26,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
     int64_t context_length;
     DType cache_type;
     Tokens end_tokens;
+    PackedAdapter adapter;
   };
 
   /// Fills in the survey of a definition whose matrices need not be packed yet.
@@ -35,20 +46,23 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   std::string explain(int64_t texts, int64_t length);
   std::vector<KernelProfile> profile(int64_t texts, int64_t length, int64_t earlier);
-  int compile_count() const { return program_.compile_count(); }
+  int compile_count() const { return program_.compile_count() + loss_program.compile_count(); }
+
+  using States = std::vector<Text::State*>;
+  UpdateLock take_turn() const;
+  /// Computes the first `length` of each text's pending tokens. The caller must have the turn.
+  Tensor run_step(const States& texts, int64_t length, bool wants_all);
 
   Definition definition;
   CachePool pool;
+  /// The program behind `Model::adapter_loss`.
+  const detail::KeyedProgram loss_program;
 
  private:
-  using States = std::vector<Text::State*>;
-
-  UpdateLock take_turn() const;
   States states_of(const std::vector<Text>& texts) const;
   void set_tokens(Text::State& text, const Tokens& tokens) const;
   Tensor replace_tokens(const States& texts, const std::vector<const Tokens*>& tokens);
   detail::KeyedCall prepare_step(const States& texts, int64_t length, bool wants_all);
-  Tensor run_step(const States& texts, int64_t length, bool wants_all);
   detail::KeyedCall prepare_trial(int64_t texts, int64_t length, int64_t earlier);
 
   const std::vector<TensorInfo> inputs_;

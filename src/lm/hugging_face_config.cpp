@@ -90,22 +90,6 @@ constexpr auto rope_names = std::to_array<KeyPair>({
     {"short_factor", "rope.scaling.short_factors"},
 });
 
-Json read_json(const std::filesystem::path& path) {
-  constexpr int64_t byte_limit = 10'000'000;
-  const InputFile file(path);
-  const auto refuse = [&](std::string_view why) {
-    fail<FormatError>("{} is not a model's settings: {}", quote(path.string()), why);
-  };
-  if (file.size() > byte_limit) refuse("it is past the limit of 10 MB");
-  const auto check_depth = [&](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
-    if (depth > 64) refuse("it is nested more than 64 deep");
-    return true;
-  };
-  Json json = Json::parse(file.read_all(), check_depth, /*allow_exceptions=*/false);
-  if (!json.is_object()) refuse("it is no JSON object, or is truncated or damaged");
-  return json;
-}
-
 std::optional<GgufValue> as_setting(const Json& value) {
   const auto all_are = [&](bool (Json::*is_kind)() const noexcept) {
     return value.is_array() && std::all_of(value.begin(), value.end(), std::mem_fn(is_kind));
@@ -219,12 +203,28 @@ class ConfigConverter {
 
 }  // namespace
 
+Json read_settings(const std::filesystem::path& path) {
+  constexpr int64_t byte_limit = 10'000'000;
+  const InputFile file(path);
+  const auto refuse = [&](std::string_view why) {
+    fail<FormatError>("{} is not a model's settings: {}", quote(path.string()), why);
+  };
+  if (file.size() > byte_limit) refuse("it is past the limit of 10 MB");
+  const auto check_depth = [&](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
+    if (depth > 64) refuse("it is nested more than 64 deep");
+    return true;
+  };
+  Json json = Json::parse(file.read_all(), check_depth, /*allow_exceptions=*/false);
+  if (!json.is_object()) refuse("it is no JSON object, or is truncated or damaged");
+  return json;
+}
+
 GgufMetadata read_hugging_face_config(const std::filesystem::path& folder) {
   const std::filesystem::path generation = folder / "generation_config.json";
   std::error_code ignored;
   try {
-    return ConfigConverter(read_json(folder / "config.json"))
-        .convert(exists(generation, ignored) ? read_json(generation) : Json::object());
+    return ConfigConverter(read_settings(folder / "config.json"))
+        .convert(exists(generation, ignored) ? read_settings(generation) : Json::object());
   } catch (const Json::exception& error) {
     fail<FormatError>("{} is not a model's settings: {}", quote((folder / "config.json").string()),
                       quote(error.what()));

@@ -128,8 +128,7 @@ class WeightRenamer {
   explicit WeightRenamer(Weights& weights) : weights_(weights) {}
 
   void add(std::string_view name, StoredArray tensor) {
-    while (strip(name, "model.") || strip(name, "language_model.") || strip(name, "transformer.")) {
-    }
+    name = without_wrappers(name);
     if (is_beside_the_text(name)) return;
     std::optional<int> block = strip_number(name, "layers.");
     if (!block) block = strip_number(name, "h.");
@@ -190,6 +189,27 @@ void settle_tied_output(Weights& weights) {
 }
 
 }  // namespace
+
+std::string_view without_wrappers(std::string_view name) {
+  while (strip(name, "base_model.") || strip(name, "model.") || strip(name, "language_model.") ||
+         strip(name, "transformer.")) {
+  }
+  return name;
+}
+
+std::string hugging_face_name(const Weights& weights, int64_t block, std::string_view layer) {
+  const bool is_gpt2 = weights.architecture == "gpt2";
+  const bool holds_gate =
+      !is_gpt2 && layer == "ffn_up" && !weights.has(text("blk.{}.ffn_gate.weight", block));
+  const auto* found = std::ranges::find_if(layer_names, [&](const auto& names) {
+    const auto has = [&](std::string_view part) {
+      return names.first.find(part) != std::string_view::npos;
+    };
+    return names.second == layer && has(".c_") == is_gpt2 && has("gate_up") == holds_gate;
+  });
+  return text("{}.{}.{}", is_gpt2 ? "transformer.h" : "model.layers", block,
+              found != layer_names.end() ? found->first : layer);
+}
 
 void read_hugging_face_weights(const std::filesystem::path& folder, Weights& weights) {
   const std::filesystem::path single = folder / "model.safetensors";

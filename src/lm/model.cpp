@@ -138,6 +138,7 @@ Model load(const std::filesystem::path& path, const LoadOptions& options) {
   Engine::survey(model);
   check_all_are_used(weights, model.survey);
   read_the_rest(weights, model.survey, options);
+  if (options.adapter) model.adapter = read_adapter(*options.adapter, weights);
   const auto engine =
       std::make_shared<Engine>(std::move(model), JitOptions{options.device, options.threads});
   // The first step compiles the one program, which serves every later one.

@@ -36,18 +36,17 @@ Tensor Step::Trace::run(const std::shared_ptr<Trace>& trace, const Architecture&
   }
   trace->has_ended = true;
   if (logits.dtype() != DType::Float32 || logits.ndim() != 3 ||
-      logits.size(0) != trace->inputs[TokensInput].size(0) ||
+      logits.size(0) != (trace->is_training() ? 1 : trace->inputs[TokensInput].size(0)) ||
       logits.size(1) != trace->inputs[WantedInput].size(0)) {
     throw ArgumentError(
         "an architecture must give float32 logits [texts, positions, vocabulary], for the "
-        "positions "
-        "that `wanted` keeps");
+        "positions that `wanted` keeps");
   }
   return logits;
 }
 
 int Step::Trace::take_caches(const std::vector<CacheType>& types) {
-  if (is_surveying) survey.caches = joined(std::move(survey.caches), types);
+  if (is_surveying()) survey.caches = joined(std::move(survey.caches), types);
   caches_taken += count(types);
   if (caches_taken > count(survey.caches)) {
     throw ArgumentError("an architecture must have the same layers each time that it is called");
@@ -84,7 +83,7 @@ bool Step::has(const std::string& layer) const { return trace().weights.has(laye
 Tensor Step::weight(const std::string& name) const {
   const Weights& weights = trace().weights;
   const std::vector<int64_t> shape = weights.shape_of(name);
-  if (trace().is_surveying) {
+  if (trace().is_surveying()) {
     trace().survey.small_weights.insert(name);
     return zeros(shape);
   }
@@ -94,7 +93,7 @@ Tensor Step::weight(const std::string& name) const {
 
 Tensor Step::embed(const std::string& layer, const Tensor& indices) const {
   const std::string name = layer + ".weight";
-  if (!trace().is_surveying) return trace().weights.matrices.at(name).rows(indices);
+  if (!trace().is_surveying()) return trace().weights.matrices.at(name).rows(indices);
   const std::vector<int64_t> shape = trace().weights.shape_of(name);
   if (shape.size() != 2) fail<FormatError>("{} is [{}], not a matrix", quote(name), join(shape));
   trace().survey.matrices.insert(name);
@@ -106,7 +105,7 @@ Tensor Step::linear(const std::string& layer, const Tensor& x,
   const Weights& weights = trace().weights;
   const std::string name = layer + ".weight";
   Tensor product;
-  if (trace().is_surveying) {
+  if (trace().is_surveying()) {
     const std::vector<int64_t> shape = weights.shape_of(name);
     if (shape.size() != (choices ? 3 : 2) || x.size(-1) != shape.back()) {
       fail<FormatError>("{} is [{}], which does not fit rows of {}{}", quote(name), join(shape),
@@ -117,6 +116,7 @@ Tensor Step::linear(const std::string& layer, const Tensor& x,
     product = zeros(choices ? broadcast_shapes({sizes, expand_dims(*choices, -1).sizes()}) : sizes);
   } else {
     product = weights.matrices.at(name).multiply(x, choices);
+    if (const std::optional<Tensor> update = trace().update(layer, x)) product = product + *update;
   }
   const std::optional<Tensor> bias = optional_weight(*this, weights, layer + ".bias");
   if (!bias) return product;
@@ -158,12 +158,21 @@ Tensor Step::rotate(const Tensor& x, bool interleaved, std::optional<double> bas
 Tensor Step::attend(const Tensor& query, const Tensor& key, const Tensor& value,
                     const PagedAttentionOptions& options) const {
   Trace& own = trace();
+  if (own.is_training()) {
+    const AttentionOptions whole{.is_causal = true,
+                                 .scale = options.scale,
+                                 .soft_cap = options.soft_cap,
+                                 .left_window = options.left_window};
+    return swapaxes(scaled_dot_product_attention(swapaxes(query, 1, 2), swapaxes(key, 1, 2),
+                                                 swapaxes(value, 1, 2), whole),
+                    1, 2);
+  }
   const int64_t heads = key.size(2).value();
   const int64_t width = value.size(3).value();
   const int first =
       own.take_caches({{true, own.cache_type, {heads, key.size(3).value(), kv_page_size}},
                        {true, own.cache_type, {heads, kv_page_size, width}}});
-  if (own.is_surveying) return zeros(with_last(query.sizes(), width));
+  if (own.is_surveying()) return zeros(with_last(query.sizes(), width));
   const auto [result, pages] =
       paged_attention(query, key, value, {own.caches[first], own.caches[first + 1]},
                       own.inputs[PageTableInput], own.inputs[StartsInput], options);
@@ -178,7 +187,7 @@ Tensor Step::recur(const std::vector<int64_t>& shape,
   const int position = own.take_caches({{false, DType::Float32, shape}});
   SizeList sizes = shape;
   sizes.insert(sizes.begin(), tokens().size(0));
-  if (own.is_surveying) return update(zeros(sizes)).first;
+  if (own.purpose != Purpose::Inference) return update(zeros(sizes)).first;
   const Tensor& slots = own.inputs[SlotsInput];
   SizeList column(std::vector<int64_t>(sizes.size(), 1));
   column[0] = sizes[0];
@@ -188,6 +197,9 @@ Tensor Step::recur(const std::vector<int64_t>& shape,
   return result;
 }
 
-Tensor Step::wanted(const Tensor& x) const { return take(x, trace().inputs[WantedInput], 1); }
+Tensor Step::wanted(const Tensor& x) const {
+  return take(trace().is_training() ? expand_dims(flatten(x, 0, 1), 0) : x,
+              trace().inputs[WantedInput], 1);
+}
 
 }  // namespace plait::lm

@@ -38,6 +38,10 @@ enum StepInput : uint8_t {
   StepInputCount,
 };
 
+/// A trace for training takes whole texts, and has no caches. Its wanted positions count through
+/// all of the texts, and its logits are [1, wanted, vocabulary].
+enum class Purpose : uint8_t { Survey, Inference, Training };
+
 struct Step::Trace {
   /// Traces the architecture, and gives its logits. `caches` then has the new values.
   static Tensor run(const std::shared_ptr<Trace>& trace, const Architecture& architecture);
@@ -45,13 +49,18 @@ struct Step::Trace {
   /// The positions in `caches` of the next layer's, which a survey records instead.
   int take_caches(const std::vector<CacheType>& types);
 
+  bool is_surveying() const { return purpose == Purpose::Survey; }
+  bool is_training() const { return purpose == Purpose::Training; }
+
   const Weights& weights;
   Survey& survey;
-  bool is_surveying;
+  Purpose purpose;
   int64_t context_length;
   DType cache_type;
   Tensors inputs;
   Tensors caches;
+  /// What an adapter adds to a layer's product with `x`, if anything.
+  std::function<std::optional<Tensor>(const std::string& layer, const Tensor& x)> update;
   int caches_taken = 0;
   /// The cosines and sines, by the depth of a head and any base.
   std::map<std::pair<int64_t, std::optional<double>>, std::pair<Tensor, Tensor>> rotations = {};

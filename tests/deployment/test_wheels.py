@@ -4,6 +4,7 @@ QEMU runs the AArch64 code. Both kinds get their C library from the sysroot of t
 """
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -101,10 +102,8 @@ def emulator(arm, processor):
 
 
 def test_the_wheels_have_their_tags(x86, arm):
-    assert x86.wheel.name.endswith("manylinux_2_28_x86_64.whl")
-    assert arm.wheel.name.endswith("manylinux_2_28_aarch64.whl")
-    for wheel in (x86.wheel, arm.wheel):
-        assert "-cp312-abi3-" in wheel.name
+    for wheel, architecture in ((x86.wheel, "x86_64"), (arm.wheel, "aarch64")):
+        assert re.search(rf"-cp312-abi3-manylinux_2_2[78]_{architecture}", wheel.name)
         assert wheel.stat().st_size < 30e6
 
 

@@ -1,3 +1,5 @@
+import functools
+
 import gguf
 import ml_dtypes
 import numpy as np
@@ -161,3 +163,16 @@ def test_a_product_has_a_gradient_for_its_rows():
 def test_bad_operands_are_named(action, message):
     with pytest.raises(pl.Error, match=message):
         action()
+
+
+@pytest.mark.cpu_only("it is about the CPU's memory")
+def test_a_gradient_keeps_no_matrix_as_floats():
+    weights = np.random.default_rng(0).standard_normal((6, 256, 256), np.float32) / 16
+    matrices = [pl.pack_matrix(x, "q4_0") for x in weights]
+    step = pl.jit(
+        pl.grad(
+            lambda x: pl.sum(functools.reduce(lambda y, m: pl.tanh(m.multiply(y)), matrices, x))
+        )
+    )
+    assert "expanded" not in step.explain(pl.ones((2, 256)))
+    assert step.peak_memory(pl.ones((2, 256))) < 2 * weights[0].nbytes

@@ -7,7 +7,8 @@ import torch
 
 import plait as pl
 from plait import lm
-from tests.support import manual
+from plait._core import _lm
+from tests.support import EVERYTHING, SAMPLE_SEED, manual
 from tests.support.language_models import convert
 from tests.support.transformers_models import MODELS, save_random_model
 
@@ -83,3 +84,40 @@ def test_the_manuals_architecture_matches_transformers(tmp_path):
     model = lm.load(tmp_path, cache_dtype="float32")
     assert error_of(model.logits(TOKENS), expected) < 1e-4
     assert model.compile_count == 1
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_an_architecture_is_served_and_differentiated_as_it_generates(name, tmp_path):
+    if not EVERYTHING and name != list(MODELS)[SAMPLE_SEED % len(MODELS)]:
+        pytest.skip("the sample has another architecture")
+    theirs = save_random_model(*MODELS[name], tmp_path)
+    model = lm.load(tmp_path, context_length=512)
+    scheduler, options = (
+        _lm._Scheduler(model._native, 2, 1 << 24),
+        {"max_tokens": 9, "ignore_eos": True},
+    )
+    lengths = [150, 3, 130]
+    for length in lengths:
+        scheduler.submit(TOKENS[:length], _lm._RequestOptions(_lm._GenerationOptions(**options)))
+    events = [event for _ in range(30) for event in scheduler.step()]
+    for number, length in enumerate(lengths, 1):
+        assert [x.token for x in events if x.request == number] == list(
+            model.generate(TOKENS[:length], **options)
+        )
+
+    # While B is zero, its gradient is that of the layer's weight, times A transposed.
+    adapter = model._native.new_adapter(2)
+    loss, gradients = model._native.adapter_loss(
+        adapter, 1, [(TOKENS[:60], [False] + [True] * 59)], True
+    )
+    expected = theirs(tokens := torch.tensor([TOKENS[:60]]), labels=tokens).loss
+    expected.backward()
+    assert loss == pytest.approx(expected.item(), rel=1e-4)
+    for key in (key for key in adapter if "lora_B" in key):
+        whole = theirs.get_parameter(
+            key.removeprefix("base_model.model.").replace(".lora_B", "")
+        ).grad.numpy()
+        product = (whole.T if name == "gpt2" else whole) @ np.asarray(
+            adapter[key.replace("_B", "_A")]
+        ).T
+        assert error_of(gradients[key], product) < 1e-3

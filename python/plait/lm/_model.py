@@ -156,10 +156,12 @@ def load(
     cache_dtype: DTypeLike = "float16",
     threads: int | None = None,
     device: str = "cpu",
+    adapter: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Loads and compiles a GGUF file, a Hugging Face folder, or `owner/name` from that hub.
 
     `quantize` is "q4_0", "q4_1", "q5_0", "q5_1" or "q8_0", for a model whose weights are floats.
+    `adapter` is the folder of a LoRA adapter, as `plait finetune` or PEFT saves one.
     """
     path = locate(source)
     native = _lm._load(
@@ -170,6 +172,7 @@ def load(
         device,
         threads,
         _architectures,
+        None if adapter is None else os.path.expanduser(adapter),
     )
     # The model does not need its files afterwards.
     return Model(native, read_tokenizer_files(path) if path.is_dir() else None)

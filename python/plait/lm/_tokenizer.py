@@ -10,7 +10,7 @@ import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -46,6 +46,17 @@ def _to_json(value: Any, **options: Any) -> str:
     return json.dumps(value, **{"ensure_ascii": False, **options})
 
 
+@lru_cache(maxsize=8)
+def _compile_template(source: str) -> Any:
+    environment = library("jinja2.sandbox").ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    environment.filters["tojson"] = _to_json
+    environment.globals["raise_exception"] = _refuse
+    environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
+    return environment.from_string(source)
+
+
 class Tokenizer:
     """A model's vocabulary and chat template. `load_tokenizer` and `Model.tokenizer` give one."""
 
@@ -75,8 +86,9 @@ class Tokenizer:
         spellings = "|".join(re.escape(token["content"]) for token in special) or "(?!)"
         self._special_start = re.compile(f"(?=(?:{spellings})).", re.DOTALL)
         tokenizers = library("tokenizers")
+        self._description = json.dumps(description)
         try:
-            parsed = tokenizers.Tokenizer.from_str(json.dumps(description))
+            parsed = tokenizers.Tokenizer.from_str(self._description)
             # Version 1 compiles a tokenizer first. `transformers` still needs an earlier one.
             self._tokenizer = parsed.compile() if hasattr(parsed, "compile") else parsed
         except Exception as error:
@@ -86,6 +98,8 @@ class Tokenizer:
         numbers = [*known.values()] if isinstance(known, dict) else [len(known) - 1]
         numbers += [token["id"] for token in description.get("added_tokens", [])]
         self.vocabulary_size = max(numbers) + 1
+        spelled = known if isinstance(known, dict) else [entry[0] for entry in known]
+        self._longest_token = max(map(len, [*spelled, *self._verbatim.values()]))
 
     def _as_plain_text(self, value: Any) -> Any:
         """Hides the special tokens in every string of `value`."""
@@ -129,28 +143,10 @@ class Tokenizer:
 
     def decode_stream(self, tokens: Iterable[int]) -> Iterator[str]:
         """Decodes tokens as they come. A character of several tokens waits for its last."""
-        # Each piece is decoded after the one before it, on which a leading space may depend.
-        window: list[int] = []
-        shown = 0
-        for token in tokens:
-            window.append(token)
-            before, text = self.decode(window[:shown]), self.decode(window)
-            if len(text) > len(before) and not text.endswith("\ufffd"):
-                yield text[len(before) :]
-                window = window[shown:]
-                shown = len(window)
-        if rest := self.decode(window)[len(self.decode(window[:shown])) :]:
+        decoder = StreamDecoder(self)
+        yield from filter(None, map(decoder.add, tokens))
+        if rest := decoder.finish():
             yield rest
-
-    @cached_property
-    def _environment(self) -> Any:
-        environment = library("jinja2.sandbox").ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        environment.filters["tojson"] = _to_json
-        environment.globals["raise_exception"] = _refuse
-        environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
-        return environment
 
     def encode_chat(self, messages: Iterable[Message], **variables: Any) -> list[int]:
         """The prompt for the reply to `messages`. `variables`, such as tools, go to the template.
@@ -164,13 +160,35 @@ class Tokenizer:
             raise ArgumentError('expected messages such as [{"role": "user", "content": "Hello"}]')
         given = self._as_plain_text({"messages": messages, **variables})
         try:
-            template = self._environment.from_string(self.chat_template)
+            template = _compile_template(self.chat_template)
             prompt = template.render({"add_generation_prompt": True, **self._roles, **given})
         except (TypeError, library("jinja2").UndefinedError) as error:
             _refuse(f'{error}. Most templates need a str as the "content" of each')
         except library("jinja2").TemplateError as error:
             raise FormatError(f"the model's chat template failed: {error}") from error
         return self.encode(prompt, add_special=False, parse_special=True)
+
+
+class StreamDecoder:
+    """Each piece is decoded after the one before it, on which a leading space may depend."""
+
+    def __init__(self, tokenizer: Tokenizer, earlier: Iterable[int] = ()) -> None:
+        self._decode = tokenizer.decode
+        self._window = list(earlier)
+        self._shown = len(self._window)
+
+    def add(self, token: int) -> str:
+        self._window.append(token)
+        piece = self.finish()
+        if not piece or piece.endswith("\ufffd"):
+            return ""
+        del self._window[: self._shown]
+        self._shown = len(self._window)
+        return piece
+
+    def finish(self) -> str:
+        """What has not been given yet."""
+        return self._decode(self._window)[len(self._decode(self._window[: self._shown])) :]
 
 
 def tokenizer_of_metadata(metadata: Mapping[str, Any]) -> Tokenizer:

@@ -110,6 +110,23 @@ Tensor define_packed_product(const PackedProductAttributes& attributes, const Te
   return squeeze(grouped_matmul(operands[0], weights, choices, {}, /*is_transposed=*/true), 1);
 }
 
+/// The cotangent of the rows that a constant matrix multiplies. The matrix is decoded for each
+/// call, a panel's rows side by side as they lie, so that its floats are never all there at once.
+Tensors pull_back_rows(const PackedProductAttributes& attributes, const Backward& backward) {
+  const auto& [format, sizes] = attributes;
+  PackedParts parts = parts_among(backward.inputs, *format);
+  for (Tensor& part : parts) {
+    if (Node::is_set(part)) part = matrix_transpose(squeeze(transient(part), 0));
+  }
+  const Tensor panels =
+      RowDecoder{*format, parts, {shape_of(parts[Codes])[0], panel_rows, sizes[1]}}.values();
+  const Tensor transposed = flatten(stored_copy(permute(panels, {2, 0, 1})), 1);
+  Tensors cotangents(backward.inputs.size());
+  cotangents[0] =
+      matmul(backward.cotangents[0], matrix_transpose(narrow(transposed, 1, 0, sizes[0])));
+  return cotangents;
+}
+
 }  // namespace
 
 std::string ops::to_string(const PackedProductAttributes& attributes) {
@@ -174,9 +191,11 @@ Tensor PackedMatrix::multiply(const Tensor& x, const std::optional<Tensor>& choi
     operands.push_back(integers_below(reshape(broadcast_to(*choices, *leading), {rows}), sizes[0]));
   }
   const PackedProductAttributes attributes{storage_->format, sizes};
+  const bool is_constant_matrix = !choices && std::ranges::all_of(part(operands, 1), as<Constant>);
   const Tensor product = composite(
       std::string(packed_product_name), attributes, operands,
-      [&](const Tensors& inside) { return Tensors{define_packed_product(attributes, inside)}; })[0];
+      [&](const Tensors& inside) { return Tensors{define_packed_product(attributes, inside)}; }, {},
+      is_constant_matrix ? std::bind_front(pull_back_rows, attributes) : Derivative())[0];
   return reshape(product, joined(*leading, {sizes.rbegin()[1]}));
 }
 

@@ -1,0 +1,1 @@
+"""`plait serve`: a language model behind OpenAI's protocol."""
