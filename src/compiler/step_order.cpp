@@ -184,6 +184,36 @@ Nodes with_readers_first(const Function& fused, const Nodes& plain) {
   return order;
 }
 
+/// A kernel that reads only constants, as one that decodes a weight does, waits for its first
+/// reader. Otherwise the results of all such kernels might take memory at once.
+Nodes with_constant_work_late(const Function& fused, const Nodes& plain,
+                              const FailingSteps& failing) {
+  std::unordered_set<const Node*> waiting;
+  const auto is_constant = [&](const Tensor& x) {
+    return as<Constant>(x) != nullptr || waiting.contains(&Node::of(x));
+  };
+  const TensorSet outputs(fused.outputs.begin(), fused.outputs.end());
+  const auto is_output = [&](const Tensor& x) { return outputs.contains(x); };
+  const std::unordered_set<const Node*> may_fail = failing.in(plain);
+  Nodes order;
+  for (const Node* node : plain) {
+    if (node->as<Group>() != nullptr && !node->inputs.empty() &&
+        std::ranges::all_of(node->inputs, is_constant) && !may_fail.contains(node) &&
+        std::ranges::none_of(node->results(), is_output)) {
+      waiting.insert(node);
+      continue;
+    }
+    const auto is_placed = [&](const Tensor& x) { return !waiting.contains(&Node::of(x)); };
+    for (const Node* needed :
+         waiting.empty() ? Nodes() : topological_order(node->inputs, is_placed)) {
+      waiting.erase(needed);
+      order.push_back(needed);
+    }
+    order.push_back(node);
+  }
+  return order;
+}
+
 }  // namespace
 
 Nodes order_steps(const Function& fused, std::vector<Donation> donations,
@@ -194,9 +224,10 @@ Nodes order_steps(const Function& fused, std::vector<Donation> donations,
   const Nodes plain = topological_order(fused.outputs);
   // Effects and the symbols that steps bind rely on the order of the outputs.
   if (std::ranges::any_of(plain, [](const Node* node) { return is_host_step(*node); })) {
-    return donations.empty() ? plain : with_readers_first(fused, plain);
+    return with_constant_work_late(
+        fused, donations.empty() ? plain : with_readers_first(fused, plain), failing);
   }
-  return StepOrderer(fused, donations, failing).order();
+  return with_constant_work_late(fused, StepOrderer(fused, donations, failing).order(), failing);
 }
 
 }  // namespace plait

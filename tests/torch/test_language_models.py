@@ -108,9 +108,9 @@ def test_an_architecture_is_served_and_differentiated_as_it_generates(name, tmp_
     # While B is zero, its gradient is that of the layer's weight, times A transposed.
     adapter = model._native.new_adapter(2)
     loss, gradients = model._native.adapter_loss(
-        adapter, 1, [(TOKENS[:60], [False] + [True] * 59)], True
+        adapter, 1, [(TOKENS[:90], [False] + [True] * 89)], True
     )
-    expected = theirs(tokens := torch.tensor([TOKENS[:60]]), labels=tokens).loss
+    expected = theirs(tokens := torch.tensor([TOKENS[:90]]), labels=tokens).loss
     expected.backward()
     assert loss == pytest.approx(expected.item(), rel=1e-4)
     for key in (key for key in adapter if "lora_B" in key):

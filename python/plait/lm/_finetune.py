@@ -103,7 +103,7 @@ def main(words: Sequence[str]) -> None:
     given.output.mkdir(parents=True, exist_ok=True)
     model = load_model(given)
     if (longest := max(len(tokens) for tokens, _ in training + held_out)) > model.context_length:
-        raise FormatError(f"an example has {longest} tokens, which is more than the context holds")
+        raise FormatError(f"an example has {longest} tokens, more than the context holds")
     steps = given.epochs * math.ceil(len(training) / given.batch_size)
     tell(f"{len(training)} examples, {len(held_out)} held out, {steps} steps")
     _core.random.seed(given.seed)
