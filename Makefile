@@ -13,6 +13,7 @@ PEERS_VENV := $(call environment,peers)
 LLAMA_VENV := $(call environment,llama)
 LLAMA_SERVER := $(LLAMA_VENV)-server/llama-server
 LIBRARIES_VENV := $(call environment,libraries)
+PADDLE_VENV := $(call environment,paddle)
 BUNDLE_VENV := $(call environment,bundle)
 ZOO := $(call environment,zoo)
 # The GPU bundle is for this Python.
@@ -60,7 +61,7 @@ SUITES := test-sanitized test-python test-cpp test-torch test-opencl test-cuda t
 endif
 
 .PHONY: build demo chat test $(SUITES) test-gpus test-nvidia test-npu test-all fuzz gpu-bundle onnx-score
-.PHONY: bench bench-models bench-products bench-training bench-calls bench-lm
+.PHONY: bench bench-models bench-products bench-training bench-calls bench-lm bench-paddle
 .PHONY: lint format wheel system test-tools configure package torch
 
 build: package test-tools
@@ -120,9 +121,10 @@ test-nvidia: build
 test-npu: package
 	$(PYTEST) --device=ascend --whole
 
-test-all: torch $(LLAMA_VENV)/ready $(LIBRARIES_VENV)/ready $(ZOO)/ready
+test-all: torch $(LLAMA_VENV)/ready $(LIBRARIES_VENV)/ready $(PADDLE_VENV)/ready $(ZOO)/ready
 	PLAIT_TEST_ALL=1 TORCH_PYTHON=$(TORCH_PYTHON) LLAMA_PYTHON=$(LLAMA_VENV)/bin/python \
-	  LIBRARIES_PYTHON=$(LIBRARIES_VENV)/bin/python ZOO_PATH=$(ZOO) $(MAKE) test PYTEST_OPTIONS='-m ""'
+	  LIBRARIES_PYTHON=$(LIBRARIES_VENV)/bin/python PADDLE_PYTHON=$(PADDLE_VENV)/bin/python \
+	  ZOO_PATH=$(ZOO) $(MAKE) test PYTEST_OPTIONS='-m ""'
 
 onnx-score: package
 	$(RUN) tools/onnx_score.py $(SCORE_OPTIONS)
@@ -145,6 +147,9 @@ bench-lm: package $(LLAMA_VENV)/ready $(LLAMA_SERVER) $(LIBRARIES_VENV)/ready
 	LLAMA_PYTHON=$(LLAMA_VENV)/bin/python LLAMA_SERVER=$(LLAMA_SERVER) \
 	  LIBRARIES_PYTHON=$(LIBRARIES_VENV)/bin/python $(BENCH) --only lm --only lm-start \
 	  --only lm-fidelity --only lm-serving --only finetuning $(BENCH_OPTIONS)
+
+bench-paddle: package $(PADDLE_VENV)/ready
+	PADDLE_PYTHON=$(PADDLE_VENV)/bin/python $(BENCH) --only paddle $(BENCH_OPTIONS)
 
 bench-calls: package torch
 	cmake --build $(BUILD) --target math_calls
@@ -200,10 +205,11 @@ $(TORCH_VENV)/ready: REQUIREMENTS := exporters
 $(PEERS_VENV)/ready: REQUIREMENTS := peers
 $(LLAMA_VENV)/ready: REQUIREMENTS := llama
 $(LIBRARIES_VENV)/ready: REQUIREMENTS := libraries
+$(PADDLE_VENV)/ready: REQUIREMENTS := paddle
 $(BUNDLE_VENV)/ready: REQUIREMENTS := bundle
 $(BUNDLE_VENV)/ready: PYTHON := $(BUNDLE_PYTHON)
 $(sort $(VENV)/ready $(TORCH_VENV)/ready $(PEERS_VENV)/ready $(LLAMA_VENV)/ready \
-  $(LIBRARIES_VENV)/ready $(BUNDLE_VENV)/ready): | system
+  $(LIBRARIES_VENV)/ready $(PADDLE_VENV)/ready $(BUNDLE_VENV)/ready): | system
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile --requirement requirements/$(REQUIREMENTS).txt
 	touch $@

@@ -29,6 +29,7 @@ from bench.suites import (
     lm_serving,
     many_cores,
     models,
+    paddle_programs,
     products,
     published,
     quantised,
@@ -77,6 +78,7 @@ ON_REQUEST: dict[str, Suite] = {
     "chains": products.chains,
     "small-training": training.small,
     "compute": products.computed,
+    "paddle": paddle_programs.run,
     "lm": language_models.speed,
     "lm-serving": lm_serving.run,
     "finetuning": finetuning.run,
@@ -98,7 +100,7 @@ def parse_options() -> argparse.Namespace:
     keys += kernels.KERNELS
     keys += [*attention.KINDS, *training.SMALL_MODELS, "smollm2", "t5", *GRAPHS, *PAST_LIMITS]
     keys += [*front_ends.DECODERS, *language_models.KEYS, *scientific.KEYS, *ZOO, *SEARCHES]
-    keys += trees.MODELS
+    keys += [*trees.MODELS, *paddle_programs.MODELS]
     add = parser.add_argument
     add("--programs", type=Path, default=Path("build/bench"), help="the folder with fma_peak")
     add("--only", choices=SUITES, action="append", help=f"by default, up to {[*WITH_TARGETS][-1]}")

@@ -20,7 +20,8 @@ struct Arguments {
 
 CLI::App* add_command(CLI::App& app, const char* name, const char* help, Arguments& arguments) {
   CLI::App* command = app.add_subcommand(name, help);
-  command->add_option("model", arguments.model, "An ONNX file")->required();
+  command->add_option("model", arguments.model, "An ONNX file, or a saved program of Paddle")
+      ->required();
   command->add_option("inputs", arguments.inputs.files,
                       "NAME=FILE.npy, FILE.npz, or FILE.npy for a model with one input");
   command->add_option("--device", arguments.load.device,
@@ -67,7 +68,8 @@ void explain_model(const plait::Model& model, const plait::NamedTensors& inputs,
 
 CLI::App* add_export_command(CLI::App& app, Arguments& arguments) {
   CLI::App* command = app.add_subcommand("export", "Compile a model for a C program to link");
-  command->add_option("model", arguments.model, "An ONNX file")->required();
+  command->add_option("model", arguments.model, "An ONNX file, or a saved program of Paddle")
+      ->required();
   command
       ->add_option("-o,--output", arguments.output, "STEM for STEM.o, STEM.h and STEM.safetensors")
       ->required();
@@ -108,7 +110,7 @@ plait::NamedTensors prepare_inputs(const plait::Model& model, const Arguments& a
 }
 
 int run_command_line(int argc, char** argv) {
-  CLI::App app("Compiles and runs ONNX models.", "plait");
+  CLI::App app("Compiles and runs ONNX and Paddle models.", "plait");
   app.set_version_flag("--version", PLAIT_VERSION);
   app.require_subcommand(1);
   app.footer(
@@ -120,7 +122,8 @@ int run_command_line(int argc, char** argv) {
   CLI::App* bench = add_command(app, "bench", "Time a model and each of its kernels", arguments);
   CLI::App* explain = add_command(app, "explain", "Show a model's kernels and memory", arguments);
   CLI::App* info = app.add_subcommand("info", "List a model's inputs, outputs and operators");
-  info->add_option("model", arguments.model, "An ONNX file")->required();
+  info->add_option("model", arguments.model, "An ONNX file, or a saved program of Paddle")
+      ->required();
   for (CLI::App* command : {info, bench, explain}) {
     command->add_flag("--json", arguments.prints_json, "Print JSON");
   }

@@ -34,6 +34,7 @@ PEERS = [
     "numpy",
     "llama_cpp",
     "peft",
+    "paddle",
 ]
 # A runtime that this environment lacks runs in the interpreter that a variable names.
 INTERPRETERS = {
@@ -42,6 +43,7 @@ INTERPRETERS = {
     "numba": "PEERS_PYTHON",
     "llama_cpp": "LLAMA_PYTHON",
     "peft": "LIBRARIES_PYTHON",
+    "paddle": "PADDLE_PYTHON",
     "eager": "TORCH_PYTHON",
     "compiled": "TORCH_PYTHON",
     "backend": "TORCH_PYTHON",

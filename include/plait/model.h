@@ -122,7 +122,7 @@ class PLAIT_API Model {
 /// The other elements are undefined.
 PLAIT_API std::optional<Tensor> cache_storage(const Tensor& tensor);
 
-/// What an ONNX file holds, whether or not Plait can run it.
+/// What a model's file holds, whether or not Plait can run it.
 struct ModelSummary {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
@@ -135,10 +135,11 @@ struct ModelSummary {
   std::map<std::string, std::vector<std::string>> unsupported;
 };
 
-/// Reads an ONNX file, and compiles nothing.
+/// Reads what `load` takes, and compiles nothing.
 PLAIT_API ModelSummary read_summary(const std::filesystem::path& path);
 
-/// Reads and compiles an ONNX file. The model does not need its files afterwards.
+/// Reads and compiles an ONNX file, or a program of Paddle 3 by its JSON file or its folder. The
+/// model does not need its files afterwards.
 PLAIT_API Model load(const std::filesystem::path& path, const LoadOptions& options = {});
 
 /// Loads an ONNX model from memory, which cannot have external data.

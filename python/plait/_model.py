@@ -208,7 +208,7 @@ def load(
     max_compiles: int | None = None,
     seed: int | None = None,
 ) -> Model:
-    """Reads and compiles an ONNX model, given as a path or as its bytes.
+    """Reads and compiles an ONNX model by its path or its bytes, or a Paddle 3 one by its path.
 
     `device` and the keywords are as for `use_device`. A GPU keeps the outputs.
     `threads` defaults to PLAIT_THREADS, or else to every core that the process may use.

@@ -32,8 +32,9 @@ const std::vector<Prefixes> folder_layers{
      "distributed/", "inspect/"},
     {"compiler/"},
     {"program/"},
-    {"export/writer/", "frontends/onnx/", "math/", "nn/"},
-    {"lm/"},
+    {"export/writer/", "frontends/", "math/", "nn/"},
+    {"frontends/onnx/", "frontends/paddle/", "lm/"},
+    {"frontends/loading/"},
 };
 
 /// These folders may not include those headers, although they lie lower.

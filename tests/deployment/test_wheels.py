@@ -31,7 +31,7 @@ def call(*words, **settings):
 
 
 def install_python(folder, version, platform="linux-64"):
-    choice = ["--channel", "conda-forge", "--platform", platform, f"python={version}"]
+    choice = ["--channel", "conda-forge", "--platform", platform, f"python={version}", "libstdcxx"]
     call("micromamba", "create", "--quiet", "--yes", "--prefix", folder, *choice)
     return folder / "bin" / f"python{version}"
 

@@ -20,9 +20,10 @@ namespace {
 using Target = void (*)(std::string_view);
 
 const std::map<std::string_view, Target> targets{
-    {"--target=onnx", onnx_file}, {"--target=model", whole_model},
-    {"--target=npy", npy_file},   {"--target=safetensors", safetensors_file},
-    {"--target=gguf", gguf_file}, {"--target=cache", cache_entry}};
+    {"--target=onnx", onnx_file},       {"--target=model", whole_model},
+    {"--target=npy", npy_file},         {"--target=safetensors", safetensors_file},
+    {"--target=gguf", gguf_file},       {"--target=cache", cache_entry},
+    {"--target=paddle", paddle_program}};
 Target chosen = nullptr;
 
 struct ScratchFolder {
@@ -61,7 +62,7 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char* const* const* argume
   for (const std::string_view argument : std::span(*arguments, *count)) {
     if (targets.contains(argument)) chosen = targets.at(argument);
   }
-  expect(chosen != nullptr, "--target= is onnx, model, npy, safetensors, gguf or cache");
+  expect(chosen != nullptr, "--target= is onnx, model, npy, safetensors, gguf, paddle or cache");
   setenv("PLAIT_CACHE_DIR", scratch_folder().c_str(), 1);
   // A few bytes may rightly ask for terabytes, which must end in an error.
   set_memory_limit(int64_t{16} << 20);

@@ -1,4 +1,5 @@
 #include <chrono>
+#include <fstream>
 
 #include "base/containers.h"
 #include "base/shape.h"
@@ -20,20 +21,13 @@ Tensor made_up(const TensorInfo& input) {
   return broadcast_to(astype(Tensor({}, std::vector<float>{1}), input.dtype), sizes);
 }
 
-}  // namespace
-
-/// Reading alone is far faster, so it has a target of its own.
-void onnx_file(std::string_view bytes) {
-  onnx::check_support(onnx::read_model({bytes}, "the input"));
-}
-
-void whole_model(std::string_view bytes) {
+void load_and_run(const std::function<Model()>& load_it) {
   // A loop may rightly never end.
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
   const CancellationScope in_time([&] {
     if (std::chrono::steady_clock::now() > deadline) throw CancelledError("its time is up");
   });
-  const Model model = load(std::as_bytes(std::span(bytes)), {.threads = 1});
+  const Model model = load_it();
   NamedValues feed;
   for (const TensorInfo& input : model.inputs()) {
     const Tensor tensor = made_up(input);
@@ -43,6 +37,26 @@ void whole_model(std::string_view bytes) {
   for (const TensorInfo& output : model.outputs()) {
     expect(results.contains(output.name), "a call gives every output");
   }
+}
+
+}  // namespace
+
+/// Reading alone is far faster, so it has a target of its own.
+void onnx_file(std::string_view bytes) {
+  onnx::check_support(onnx::read_model({bytes}, "the input"));
+}
+
+void whole_model(std::string_view bytes) {
+  load_and_run([&] { return load(std::as_bytes(std::span(bytes)), {.threads = 1}); });
+}
+
+/// The input is the JSON, and after a null byte the weights.
+void paddle_program(std::string_view bytes) {
+  const size_t end = std::min(bytes.find('\0'), bytes.size());
+  std::ofstream(scratch_folder() / "inference.json", std::ios::binary) << bytes.substr(0, end);
+  std::ofstream(scratch_folder() / "inference.pdiparams", std::ios::binary)
+      << bytes.substr(std::min(end + 1, bytes.size()));
+  load_and_run([] { return load(scratch_folder() / "inference.json", {.threads = 1}); });
 }
 
 }  // namespace plait::fuzz

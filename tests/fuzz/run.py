@@ -17,6 +17,7 @@ QUICK = {
     "npy": (60, 4000),
     "safetensors": (60, 800),
     "gguf": (60, 1500),
+    "paddle": (9, 300),
     "cache": (60, 400),
 }
 LONGEST_INPUT = 8192

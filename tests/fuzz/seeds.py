@@ -3,6 +3,7 @@
 import collections
 import copy
 import io
+import json
 import tempfile
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 import safetensors.numpy
 from onnx import numpy_helper
 
+from tests.support import ROOT
 from tests.support.encoders import Encoder
 from tests.support.language_models import finish
 from tests.support.onnx_suite import CASES, as_data
@@ -71,6 +73,18 @@ def gguf_files():
             yield Path(folder, "a.gguf").read_bytes()
 
 
+def paddle_programs():
+    """The starts of the saved programs, since an input must be short."""
+    for folder in sorted((ROOT / "tests" / "paddle" / "saved").iterdir()):
+        whole = json.loads((folder / "inference.json").read_text())
+        weights = b"".join(path.read_bytes() for path in folder.glob("*.pdiparams"))
+        block = whole["program"]["regions"][0]["blocks"][0]
+        operations = block["ops"]
+        for length in range(1, len(operations) + 1):
+            block["ops"] = operations[:length]
+            yield json.dumps(whole, separators=",:").encode() + b"\0" + weights
+
+
 def cache_entries():
     return [b"", b"\x7fELF", bytes(range(256)) * 9]
 
@@ -81,5 +95,6 @@ SEEDS = {
     "npy": npy_files,
     "safetensors": safetensors_files,
     "gguf": gguf_files,
+    "paddle": paddle_programs,
     "cache": cache_entries,
 }

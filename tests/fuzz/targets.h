@@ -14,6 +14,7 @@ void whole_model(std::string_view bytes);
 void npy_file(std::string_view bytes);
 void safetensors_file(std::string_view bytes);
 void gguf_file(std::string_view bytes);
+void paddle_program(std::string_view bytes);
 void cache_entry(std::string_view bytes);
 
 /// Changes one field at any depth, and keeps the lengths around it right.

@@ -5,10 +5,12 @@
 #include <utility>
 
 #include "frontends/onnx/proto.h"
-#include "frontends/onnx/values.h"
+#include "frontends/values.h"
 #include "program/tracer.h"
 
 namespace plait::onnx {
+
+using namespace frontends;  // NOLINT(google-build-using-namespace)
 
 using Subgraph = std::function<Values(const Values& inputs)>;
 

@@ -1,13 +1,11 @@
-#include <bit>
+#include "frontends/onnx/importer.h"
 
 #include "frontends/onnx/model_checks.h"
 #include "frontends/onnx/operators.h"
 #include "frontends/onnx/reader.h"
-#include "frontends/onnx/values.h"
-#include "plait/random.h"
+#include "frontends/values.h"
 #include "platform/cores.h"
 #include "program/model.h"
-#include "runtime/threads/cancellation.h"
 
 // Makes a Model of an ONNX file, whose graph is translated anew for each specialisation.
 
@@ -15,20 +13,15 @@ namespace plait::onnx {
 namespace {
 
 /// What all the graphs of one model share while it is imported.
-struct Import {
+struct OnnxImport : Import {
   const ModelProto& model;
-  Tracer& tracer;
-  const ModelTrace& trace;
-  /// The body of a loop is imported again when its state widens, so this can outgrow the file.
-  int64_t nodes = 0;
-  int64_t random_keys = 0;
 };
 
 /// Translates one graph: the model's, a branch, or the body of a function at one call.
 class GraphImporter : Surroundings {
  public:
   /// `arguments` are the attributes of the function call that the graph is in, if any.
-  GraphImporter(Import& import, const Opsets& opsets, const Attributes& arguments,
+  GraphImporter(OnnxImport& import, const Opsets& opsets, const Attributes& arguments,
                 const GraphImporter* parent)
       : import_(import), opsets_(opsets), arguments_(arguments), parent_(parent) {}
 
@@ -70,16 +63,7 @@ class GraphImporter : Surroundings {
   }
 
   /// The generator scrambles its key, so the parts only need to give different numbers.
-  Tensor random_key(std::optional<double> seed) override {
-    constexpr int64_t odd_factor = 0x5851F42D4C957F2D;
-    const Tensor& draw = import_.trace.draw;
-    Tensor number = seed ? ops::size_value(std::bit_cast<int64_t>(*seed))
-                         : draw(1) + (++import_.random_keys << 32);
-    for (const Tensor& counter : joined({draw(0)}, import_.tracer.bindings.counters)) {
-      number = number * odd_factor + counter;
-    }
-    return random::key(number);
-  }
+  Tensor random_key(std::optional<double> seed) override { return import_.random_key(seed); }
 
   std::optional<Value> find(const std::string& name) const {
     if (name.empty()) return std::nullopt;
@@ -88,28 +72,7 @@ class GraphImporter : Surroundings {
   }
 
   void import_node(const NodeProto& node) {
-    const OriginScope scope(node.label());
-    const auto located = [&](const Error& error) {
-      return text("{} ({})", error.what(), describe_node(node));
-    };
-    if (++import_.nodes > 2 * node_limit) {
-      fail<UnsupportedError>("with its loops traced, the model is past the limit of {} nodes",
-                             node_limit);
-    }
-    poll_cancellation();
-    try {
-      define_outputs(node, translate(node));
-    } catch (const ArgumentError& error) {
-      throw ArgumentError(located(error));
-    } catch (const FormatError& error) {
-      throw FormatError(located(error));
-    } catch (const UnsupportedError& error) {
-      throw UnsupportedError(located(error));
-    }
-  }
-
-  static std::string describe_node(const NodeProto& node) {
-    return text("{} node {}", quote(node.type), quote(node.label()));
+    import_.at_node(node.type, node.label(), [&] { define_outputs(node, translate(node)); });
   }
 
   Values translate(const NodeProto& node) {
@@ -153,11 +116,12 @@ class GraphImporter : Surroundings {
       if (n >= count(results)) fail<FormatError>("there is no output {}", n);
       define(node.outputs[n], results[n]);
       const auto* tensor = std::get_if<Tensor>(&results[n].contents);
-      if (is_watched_ && tensor != nullptr) import_.trace.observe(describe_node(node), *tensor);
+      if (is_watched_ && tensor != nullptr)
+        import_.trace.observe(describe_node(node.type, node.label()), *tensor);
     }
   }
 
-  Import& import_;
+  OnnxImport& import_;
   const Opsets& opsets_;
   const Attributes& arguments_;
   const GraphImporter* parent_;
@@ -197,7 +161,7 @@ Tensors output_tensors(const Value& value, const TensorInfo& declared) {
 
 /// Builds the graph of a model that has passed check_support, and returns its outputs.
 Tensors import_model(const ModelProto& model, Tracer& tracer, const ModelTrace& trace) {
-  Import import{model, tracer, trace};
+  OnnxImport import{{tracer, trace}, model};
   const Attributes no_arguments;
   GraphImporter importer(import, model.opsets, no_arguments, nullptr);
   importer.watch();
@@ -224,7 +188,7 @@ ModelProto read_file(const std::filesystem::path& path, int threads) {
   return read_model({file.map(), &file, path.parent_path(), threads}, quote(path.string()));
 }
 
-Model make_model(ModelProto read, const LoadOptions& options) {
+ModelDefinition definition_of(ModelProto read) {
   const bool draws_numbers = check_support(read);
   const auto model = std::make_shared<const ModelProto>(std::move(read));
   const auto build = [model](Tracer& tracer, const ModelTrace& trace) {
@@ -232,35 +196,24 @@ Model make_model(ModelProto read, const LoadOptions& options) {
     return import_model(*model, tracer, trace);
   };
   const GraphProto& graph = model->graph;
-  return Model(std::make_shared<Model::Implementation>(
-      ModelDefinition{graph.inputs, graph.overridable, graph.outputs, model->metadata,
-                      draws_numbers, build},
-      options));
+  return {graph.inputs, graph.overridable, graph.outputs, model->metadata, draws_numbers, build};
 }
 
 }  // namespace
+
+ModelSummary summarize(const std::filesystem::path& path) {
+  const ModelProto model = read_file(path, choose_thread_count(std::nullopt));
+  const OperatorUse use = find_operator_use(model);
+  return {model.graph.inputs, model.graph.outputs, model.metadata,
+          model.opsets,       use.node_counts,     use.unsupported};
+}
+
+ModelDefinition define_model(const std::filesystem::path& path, int threads) {
+  return definition_of(read_file(path, threads));
+}
+
+ModelDefinition define_model(std::span<const std::byte> bytes) {
+  return definition_of(read_model({as_text(bytes)}, "the model"));
+}
+
 }  // namespace plait::onnx
-
-namespace plait {
-
-ModelSummary read_summary(const std::filesystem::path& path) {
-  return reporting_exhaustion([&]() -> ModelSummary {
-    const onnx::ModelProto model = onnx::read_file(path, choose_thread_count(std::nullopt));
-    const onnx::OperatorUse use = onnx::find_operator_use(model);
-    return {model.graph.inputs, model.graph.outputs, model.metadata,
-            model.opsets,       use.node_counts,     use.unsupported};
-  });
-}
-
-Model load(const std::filesystem::path& path, const LoadOptions& options) {
-  return reporting_exhaustion([&] {
-    return onnx::make_model(onnx::read_file(path, choose_thread_count(options.threads)), options);
-  });
-}
-
-Model load(std::span<const std::byte> bytes, const LoadOptions& options) {
-  return reporting_exhaustion(
-      [&] { return onnx::make_model(onnx::read_model({as_text(bytes)}, "the model"), options); });
-}
-
-}  // namespace plait

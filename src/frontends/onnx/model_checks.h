@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "frontends/importing.h"
 #include "frontends/onnx/proto.h"
 #include "frontends/onnx/wire.h"
 
@@ -9,8 +10,8 @@
 
 namespace plait::onnx {
 
-constexpr int64_t node_limit = 1'000'000;
-constexpr int nesting_limit = 64;
+using frontends::nesting_limit;
+using frontends::node_limit;
 
 /// Throws UnsupportedError if a ModelProto has too many nodes or nests its graphs too deep. It only
 /// skims the bytes, so a refusal takes no memory, and a reader that comes after it may recurse.

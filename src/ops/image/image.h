@@ -64,6 +64,12 @@ struct ResizeScale {
   bool is_rounded = false;
 };
 
+/// A float32 as the fraction that it is exactly, whose denominator is a power of two.
+ResizeScale scale_as_fraction(double scale);
+/// The floor of the float32 product of `size` and such a scale, as ONNX Runtime and Paddle have it.
+/// The rounding matters: 640 times float32 0.7 is just under 448, and rounds to it.
+Expr scaled_size(const Expr& size, const ResizeScale& scale);
+
 struct ResizedAxis {
   int axis = 0;
   Expr size;

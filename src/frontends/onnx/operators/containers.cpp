@@ -1,6 +1,6 @@
 #include "frontends/onnx/model_checks.h"
 #include "frontends/onnx/operators.h"
-#include "frontends/onnx/values.h"
+#include "frontends/values.h"
 
 // Sequences and optionals.
 

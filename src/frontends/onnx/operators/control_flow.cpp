@@ -1,6 +1,6 @@
-#include "frontends/onnx/nesting.h"
+#include "frontends/nesting.h"
 #include "frontends/onnx/operators.h"
-#include "frontends/onnx/values.h"
+#include "frontends/values.h"
 #include "graph/known_values.h"
 #include "trace/staging.h"
 
@@ -9,36 +9,11 @@ namespace {
 
 using namespace ops;
 
-/// Decides a flag, which is a formula that is 0 or 1. Without an example, it guesses typical sizes.
-bool decide_flag(const Expr& flag) {
-  if (Assumptions::current().is_for_sole_specialization()) return specialize(flag) != 0;
-  return estimate(flag) != 0 ? assume_at_least(flag, 1) : !assume_equal(flag, 0);
-}
-
-/// A branch on sizes or static values is chosen while tracing, and each outcome is a
-/// specialisation. So is one on data whose sides have nothing in common.
 Results translate_if(Call& call) {
-  const Tensor condition = as_truth(call.input(0), "If");
   const Subgraph if_true = call.subgraph("then_branch");
   const Subgraph if_false = call.subgraph("else_branch");
-  const auto chosen = [&](bool truth) { return (truth ? if_true : if_false)({}); };
-  Tracer& tracer = call.tracer();
-  const auto known = known_values(condition);
-  if (known && !depends_on_data(known->front())) return chosen(decide_flag(known->front()));
-  try {
-    if (!tracer.is_static_value(condition)) {
-      return branch_on(
-          tracer, condition, [&] { return chosen(true); }, [&] { return chosen(false); });
-    }
-  } catch (const NeedsExample&) {
-    throw;
-  } catch (const CancelledError&) {
-    throw;
-  } catch (const Error&) {
-    if (Assumptions::current().is_for_sole_specialization()) throw;
-  }
-  if (tracer.has_value(condition)) return chosen(tracer.value_of(condition).at(0).integer() != 0);
-  return chosen(decide_flag(known ? known->front() : bind_size(cast(condition, DType::Int64))));
+  return choose_branch(call.tracer(), as_truth(call.input(0), "If"),
+                       [&](bool truth) { return (truth ? if_true : if_false)({}); });
 }
 
 Tensors tensors_among(const Values& values, int first) {

@@ -6,10 +6,10 @@
 #include "graph/node.h"
 #include "plait/model.h"
 
-// What flows along the edges of an ONNX graph. Sequences, maps and optionals exist only while a
+// What flows along the edges of a model's graph. Sequences, maps and optionals exist only while a
 // model is imported: the graph that comes of it holds nothing but tensors.
 
-namespace plait::onnx {
+namespace plait::frontends {
 
 /// What several tensors have in common: those of a sequence, or one value's over a loop's rounds.
 struct Pattern {
@@ -96,4 +96,4 @@ Tensor concatenated(const Sequence& sequence, int64_t axis, bool is_new_axis);
 /// The slices of `stacked` along its first axis.
 Sequence unstacked(const Tensor& stacked);
 
-}  // namespace plait::onnx
+}  // namespace plait::frontends

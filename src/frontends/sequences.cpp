@@ -1,11 +1,10 @@
-#include "frontends/onnx/operators.h"
-#include "frontends/onnx/values.h"
+#include "frontends/values.h"
 #include "graph/known_values.h"
 #include "ops/core/core.h"
 #include "plait/sorting.h"
 #include "trace/staging.h"
 
-namespace plait::onnx {
+namespace plait::frontends {
 namespace {
 
 using namespace ops;
@@ -202,4 +201,4 @@ Sequence extended(const Sequence& sequence, const Tensor& stacked) {
                                        concat_pieces({first.shapes, second.shapes}, 0), pattern}};
 }
 
-}  // namespace plait::onnx
+}  // namespace plait::frontends

@@ -1,8 +1,8 @@
-#include "frontends/onnx/values.h"
+#include "frontends/values.h"
 
 #include "ops/core/core.h"
 
-namespace plait::onnx {
+namespace plait::frontends {
 namespace {
 
 [[noreturn]] void fail_kind(std::string_view expected, const Value& value) {
@@ -56,4 +56,4 @@ Tensor Value::is_present() const {
   return presence ? *presence : ops::to_tensor(!std::holds_alternative<std::monostate>(contents));
 }
 
-}  // namespace plait::onnx
+}  // namespace plait::frontends

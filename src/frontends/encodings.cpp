@@ -1,11 +1,11 @@
-#include "frontends/onnx/encodings.h"
+#include "frontends/encodings.h"
 
-#include "frontends/onnx/values.h"
+#include "frontends/values.h"
 #include "ops/core/core.h"
 #include "runtime/builtins/boxes.h"
 #include "trace/staging.h"
 
-namespace plait::onnx {
+namespace plait::frontends {
 namespace {
 
 using namespace ops;
@@ -141,4 +141,4 @@ Values restore_all(const Encodings& encodings, Tensors::const_iterator& carriers
   return map_each(encodings, [&](const Encoding& encoding) { return encoding.restore(carriers); });
 }
 
-}  // namespace plait::onnx
+}  // namespace plait::frontends

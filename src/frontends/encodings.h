@@ -1,11 +1,11 @@
 #pragma once
 
-#include "frontends/onnx/values.h"
+#include "frontends/values.h"
 
-// The results of a branch or a loop are tensors of fixed types, while ONNX's may be sequences, be
-// absent, or change their sizes. An Encoding says how one such value travels as plain tensors.
+// The results of a branch or a loop are tensors of fixed types, while a model's may be sequences,
+// be absent, or change their sizes. An Encoding says how one such value travels as plain tensors.
 
-namespace plait::onnx {
+namespace plait::frontends {
 
 struct Encoding {
   enum class Kind : uint8_t { Nothing, Tensor, Sequence };
@@ -39,4 +39,4 @@ Tensor add_to(const Tensor& box, const Tensor& tensor);
 /// What a box holds: its one tensor of this pattern, or `with_count` all along a new first axis.
 Tensor take_out(const Tensor& box, const Pattern& pattern, bool with_count);
 
-}  // namespace plait::onnx
+}  // namespace plait::frontends

@@ -1,13 +1,12 @@
-#include "frontends/onnx/nesting.h"
+#include "frontends/nesting.h"
 
-#include "frontends/onnx/encodings.h"
-#include "frontends/onnx/operators.h"
+#include "frontends/encodings.h"
 #include "graph/known_values.h"
 #include "graph/traversal.h"
 #include "ops/core/core.h"
 #include "trace/staging.h"
 
-namespace plait::onnx {
+namespace plait::frontends {
 namespace {
 
 using namespace ops;
@@ -243,6 +242,12 @@ Values loop_with_appends(Tracer& tracer, const LoopDefinition& loop,
   return part(values, 0, own);
 }
 
+/// Decides a flag, which is a formula that is 0 or 1. Without an example, it guesses typical sizes.
+bool decide_flag(const Expr& flag) {
+  if (Assumptions::current().is_for_sole_specialization()) return specialize(flag) != 0;
+  return estimate(flag) != 0 ? assume_at_least(flag, 1) : !assume_equal(flag, 0);
+}
+
 }  // namespace
 
 Values branch_on(Tracer& tracer, const Tensor& condition, const std::function<Values()>& if_true,
@@ -270,6 +275,26 @@ Values branch_on(Tracer& tracer, const Tensor& condition, const std::function<Va
   return restore_all(encodings, carrier);
 }
 
+Values choose_branch(Tracer& tracer, const Tensor& condition,
+                     const std::function<Values(bool)>& chosen) {
+  const auto known = known_values(condition);
+  if (known && !depends_on_data(known->front())) return chosen(decide_flag(known->front()));
+  try {
+    if (!tracer.is_static_value(condition)) {
+      return branch_on(
+          tracer, condition, [&] { return chosen(true); }, [&] { return chosen(false); });
+    }
+  } catch (const NeedsExample&) {
+    throw;
+  } catch (const CancelledError&) {
+    throw;
+  } catch (const Error&) {
+    if (Assumptions::current().is_for_sole_specialization()) throw;
+  }
+  if (tracer.has_value(condition)) return chosen(tracer.value_of(condition).at(0).integer() != 0);
+  return chosen(decide_flag(known ? known->front() : bind_size(cast(condition, DType::Int64))));
+}
+
 Values loop_over(Tracer& tracer, const LoopDefinition& loop) {
   std::map<int, uint64_t> names;
   for (int n = 0; n < count(loop.initial); ++n) {
@@ -288,4 +313,4 @@ Values loop_over(Tracer& tracer, const LoopDefinition& loop) {
   return LoopBuilder(tracer, loop).build();
 }
 
-}  // namespace plait::onnx
+}  // namespace plait::frontends
