@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from dataclasses import replace
 from statistics import median
 
 import numpy as np
@@ -27,7 +28,9 @@ def run(harness: Harness) -> list[Result]:
         feed = dict(np.load(folder / "inputs0.npz"))
         compared = [
             engines.plait(folder, feed),
-            engines.plait(folder / "primitives", feed, "Plait, decomposed"),
+            replace(
+                engines.plait(folder / "primitives", feed, "Plait, decomposed"), is_comparable=False
+            ),
             Engine(
                 "Paddle",
                 "paddle",

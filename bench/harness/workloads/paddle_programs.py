@@ -8,13 +8,14 @@ from . import Workload, cores
 
 
 def predictor(folder: str, feed: Feed) -> Workload:
-    from paddle import inference, set_flags
+    from paddle import inference
 
-    # Paddle 3.3 fails on an attribute of this kernel, and then has to use its own.
-    set_flags({"FLAGS_pir_onednn_kernel_blacklist": "nearest_interp"})
     config = inference.Config(*(str(Path(folder, f"inference.{x}")) for x in ("json", "pdiparams")))
     config.disable_glog_info()
     config.enable_onednn()
+    # Paddle 3.3's oneDNN kernels fail on any resize. Without this pass, only its fused ones run.
+    if "_interp" in Path(folder, "inference.json").read_text():
+        config.delete_pass("onednn_placement_pass")
     config.set_cpu_math_library_num_threads(cores())
     session = inference.create_predictor(config)
 

@@ -119,10 +119,8 @@ def main(words: Sequence[str]) -> None:
         loss = trainer.step(batch)
         # The first step also compiles.
         seconds = [*seconds[-20:], time.monotonic() - start]
-        left = np.median(seconds) * (steps - step)
-        tell(
-            f"step {step} of {steps}: loss {loss:.4f}, {seconds[-1]:.1f} s, {left / 60:.1f} min left"
-        )
+        left = np.median(seconds) * (steps - step) / 60
+        tell(f"step {step} of {steps}: loss {loss:.4f}, {seconds[-1]:.1f} s, {left:.1f} min left")
         if step % given.save_every == 0 or step == steps:
             _core.save_checkpoint(
                 given.output / _CHECKPOINT,
