@@ -14,10 +14,10 @@ LLAMA_VENV := $(call environment,llama)
 LLAMA_SERVER := $(LLAMA_VENV)-server/llama-server
 LIBRARIES_VENV := $(call environment,libraries)
 PADDLE_VENV := $(call environment,paddle)
-BUNDLE_VENV := $(call environment,bundle)
 ZOO := $(call environment,zoo)
 # The GPU bundle is for this Python.
 BUNDLE_PYTHON ?= python3.12
+BUNDLE_VENV := $(call environment,bundle)-$(notdir $(BUNDLE_PYTHON))
 # A wheel for older systems takes conda-forge's glibc and Debian 12's libraries.
 WHEEL_ARCHITECTURE ?= $(shell command -v micromamba >/dev/null && grep -qs bookworm /etc/os-release && uname -m)
 # Name an interpreter that already has requirements/exporters.txt to skip a 3 GB download.
@@ -55,12 +55,13 @@ export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_f
 
 # Longest first. Each keeps about one core busy, so `make test` runs them side by side.
 ifdef PLAIT_TEST_ALL
-SUITES := test-opencl test-cuda test-python test-torch test-cpp test-sanitized test-ascend
+SUITES := test-opencl test-cuda test-python test-torch test-cpp test-sanitized test-ascend \
+  test-bundle
 else
 SUITES := test-sanitized test-python test-cpp test-torch test-opencl test-cuda test-ascend
 endif
 
-.PHONY: build demo chat test $(SUITES) test-gpus test-nvidia test-npu test-all fuzz gpu-bundle onnx-score
+.PHONY: build demo chat test $(SUITES) test-bundle test-gpus test-nvidia test-npu test-all fuzz gpu-bundle onnx-score
 .PHONY: bench bench-models bench-products bench-training bench-calls bench-lm bench-paddle
 .PHONY: lint format wheel system test-tools configure package torch
 
@@ -99,6 +100,13 @@ test-cuda: build
 
 test-ascend: build
 	$(WITH_CANN_MOCK) $(ON_GPU) --device=ascend
+
+# The benchmarks of the bundle need PyTorch's build for CUDA, so only its checks run on the mocks.
+test-bundle: build
+	$(MAKE) gpu-bundle BUNDLE_PYTHON=$(PYTHON) BUNDLE=$(abspath $(BUILD))/plait-gpu
+	tar --extract --file $(BUILD)/plait-gpu.tar.xz --directory $(BUILD)
+	$(WITH_MOCKS); if [ -n "$$PLAIT_TEST_CUDA" ]; then $(VENV)/bin/python $(BUILD)/plait-gpu/run_all.py \
+	  --only devices --only operators --only weights --one-in 30 --patience 30; fi
 
 test-sanitized: $(VENV)/ready test-tools
 	$(call build_preset,quick)

@@ -71,6 +71,7 @@ void print_summary(const ModelSummary& summary) {
     print_values(role, values);
   }
   std::vector<std::string> counted;
+  counted.reserve(summary.operators.size());
   for (const auto& [name, nodes] : summary.operators)
     counted.push_back(fmt::format("{} {}", nodes, printable(name)));
   fmt::print("operators: {}\n", fmt::join(counted, ", "));

@@ -42,7 +42,7 @@ struct KeyedCall {
   /// This is called only if no specialisation serves.
   std::function<KeyedTrace(const Tensors&)> trace;
   std::optional<int> threads = std::nullopt;
-  /// This is used only for a program with plain results on the CPU.
+  /// This is for a program with plain results, and is called only on the CPU.
   ResultAllocator allocate = nullptr;
   /// If set, the named sizes of these inputs are symbols from the first call on.
   const std::vector<TensorInfo>* inputs = nullptr;

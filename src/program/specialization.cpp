@@ -198,12 +198,16 @@ std::vector<Array> Specialization::place_results(std::span<const Array> argument
                                                  const detail::ResultAllocator& allocate) const {
   const Plan& plan = executable_->plan();
   std::vector<Array> outputs(plan.outputs.size());
-  if (executable_->device() != nullptr) return outputs;
+  const Device* device = executable_->device();
   for (const Donation& donation : plan.donations) {
     if (donation.input >= count(arguments) || !donation.is_partial) continue;
     const Array& argument = arguments[donation.input];
-    if (argument.is_aligned()) outputs[donation.output] = argument;
+    // A device reports a failure only at the end of a call, so it takes no write that must wait.
+    const bool may_write = device == nullptr ? argument.is_aligned()
+                                             : donation.is_carried && argument.device == device;
+    if (may_write) outputs[donation.output] = argument;
   }
+  if (device != nullptr) return outputs;
   const auto is_bound = [&](const Expr& size) { return symbols_needed(size) <= count(symbols); };
   const int first = staged_.effect_count;
   const auto shapes = map_each(sequence(first, first + staged_.result_count), [&](int n) {

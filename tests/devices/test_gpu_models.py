@@ -2,19 +2,26 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 import gpt
 import numpy as np
 import pytest
+import safetensors.numpy
+from gguf import GGMLQuantizationType, dequantize, quantize
 
 import plait as pl
 from bench.harness.workloads.training import initial_weight, resnet18
-from plait import nn, optim
+from plait import lm, nn, optim
+from plait.lm._sources import locate
 from tests.support.checks import relative_error
 from tests.support.encoders import padded_batch
+from tests.support.language_models import write_random_decoder
 
 pytestmark = pytest.mark.needs_device
+
+Q8_0 = GGMLQuantizationType.Q8_0
 
 
 @pytest.fixture(autouse=True)
@@ -136,3 +143,42 @@ def test_a_convolutional_training_step(gpu):
         for _ in range(3)
     ]
     check_training(make, lambda model, x, y: pl.cross_entropy(model(x), y), batches, gpu)
+
+
+def check_language_model(folder, gpu, prompt, count, scratch):
+    """The CPU gets the same Q8_0 weights as floats, or it would round the activations to int8."""
+    weights = safetensors.numpy.load_file(folder / "model.safetensors")
+    for name, weight in weights.items():
+        if weight.ndim == 2:
+            weights[name] = dequantize(quantize(np.float32(weight), Q8_0), Q8_0)
+    safetensors.numpy.save_file(weights, scratch / "model.safetensors")
+    shutil.copy(folder / "config.json", scratch)
+    model, on_cpu = lm.load(folder, quantize="q8_0", device=gpu), lm.load(scratch)
+    settings = {"max_tokens": count, "ignore_eos": True}
+    assert list(model.generate(prompt, **settings)) == list(on_cpu.generate(prompt, **settings))
+    assert [step.name for step in model.profile() if step.fallback] == []
+    assert "expanded" not in model.explain()
+    assert model.compile_count == 1
+    return model
+
+
+@pytest.mark.generated_kernels
+@pytest.mark.slow
+def test_a_small_language_model(gpu, tmp_path):
+    sizes = {
+        "hidden_size": 128,
+        "intermediate_size": 256,
+        "num_attention_heads": 8,
+        "num_hidden_layers": 1,
+    }
+    folder = write_random_decoder(tmp_path / "model", **sizes)
+    model = check_language_model(folder, gpu, [5, 9, 33, 7] * 15, 8, tmp_path)
+    assert model.explain().count("in place") == 2
+
+
+@pytest.mark.needs_device("opencl")
+@pytest.mark.slow
+def test_smollm(gpu, tmp_path):
+    folder = locate("HuggingFaceTB/SmolLM2-135M-Instruct")
+    prompt = lm.load_tokenizer(folder).encode("The capital of France is")
+    check_language_model(folder, gpu, prompt, 32, tmp_path)

@@ -49,7 +49,7 @@ def passes(device: str, name: str) -> bool:
 def main() -> int:
     device = sys.argv[1]
     pl.zeros(1, device=device)  # One clear error, if it is not there.
-    names = list(checks_for(device))
+    names = list(checks_for(device))[:: int(sys.argv[2])]
     # Compiling takes the time, and each process has a core for it.
     os.environ["PLAIT_THREADS"] = "1"
     workers = min(len(os.sched_getaffinity(0)), 16)

@@ -24,7 +24,7 @@ class Part(NamedTuple):
     commands: list[list[str | Path]]
 
 
-def parts_for(device: str) -> dict[str, Part]:
+def parts_for(device: str, one_in: int = 1) -> dict[str, Part]:
     python = sys.executable
     kind = device.partition(":")[0]
     suites = [f"GpuRandomGraphs.*{shard}" for shard in range(4)] + [
@@ -39,7 +39,7 @@ def parts_for(device: str) -> dict[str, Part]:
 
     return {
         "devices": Part(5, [[ROOT / "site/plait/plait", "devices"]]),
-        "operators": Part(80, [[python, ROOT / "check.py", device]]),
+        "operators": Part(80, [[python, ROOT / "check.py", device, str(one_in)]]),
         "pytorch": Part(40, [[python, ROOT / "check_torch.py", device]] if kind == "cuda" else []),
         "graphs": Part(
             35,
@@ -100,6 +100,7 @@ def main() -> int:
         help="a part; those after `weights` need it",
     )
     parser.add_argument("--patience", type=float, default=1, help="a factor on the deadlines")
+    parser.add_argument("--one-in", type=int, default=1, help="a sample of the operators")
     options = parser.parse_args()
     outcomes = {}
     with tempfile.TemporaryDirectory() as cache:
@@ -110,7 +111,7 @@ def main() -> int:
             # A missing device must fail the C++ tests, not skip them.
             "PLAIT_TEST_CUDA": "device",
         }
-        for name, part in parts_for(options.device).items():
+        for name, part in parts_for(options.device, options.one_in).items():
             if options.only and name not in options.only:
                 continue
             print(f"\n## {name}\n", flush=True)

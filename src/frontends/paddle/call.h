@@ -79,6 +79,7 @@ using OperatorTable = std::map<std::string, Translation, std::less<>>;
 
 OperatorTable math_operators();
 OperatorTable shape_operators();
+OperatorTable indexing_operators();
 OperatorTable layer_operators();
 
 }  // namespace plait::paddle

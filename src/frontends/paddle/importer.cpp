@@ -12,8 +12,7 @@ namespace {
 const Translation* find_translation(std::string_view type) {
   static const OperatorTable table = [] {
     OperatorTable all = math_operators();
-    all.merge(shape_operators());
-    all.merge(layer_operators());
+    for (auto* more : {shape_operators, indexing_operators, layer_operators}) all.merge(more());
     return all;
   }();
   // An operator that works in place has the name of the other, and an underscore.

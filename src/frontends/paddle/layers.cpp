@@ -79,6 +79,10 @@ Translation pool_of(int dimensions) {
   });
 }
 
+void check_inference(bool holds) {
+  if (!holds) throw UnsupportedError("the model was saved in training: call its eval() first");
+}
+
 Tensor per_channel(const Call& call, int position, const Tensor& x, double otherwise) {
   return call.optional_input(position).value_or(full({shape_of(x)[1]}, otherwise, x.dtype()));
 }
@@ -86,9 +90,8 @@ Tensor per_channel(const Call& call, int position, const Tensor& x, double other
 Tensor translate_batch_norm(Call& call, const Tensor& x) {
   call.ignore({"momentum"});
   const bool is_test = call.flag("is_test");
-  const bool is_trainable = call.flag("trainable_statistics");
-  if (!call.flag("use_global_stats") && (!is_test || is_trainable))
-    throw UnsupportedError("the model was saved in training: call its eval() first");
+  const bool is_frozen = !call.flag("trainable_statistics");
+  check_inference(call.flag("use_global_stats") || (is_test && is_frozen));
   return folded_batch_norm(x, per_channel(call, 3, x, 1), per_channel(call, 4, x, 0), call.input(1),
                            call.input(2), call.real("epsilon"));
 }
@@ -105,8 +108,7 @@ Results translate_layer_norm(Call& call) {
 
 Results translate_dropout(Call& call) {
   call.ignore({"seed", "fix_seed"});
-  if (!call.flag("is_test"))
-    throw UnsupportedError("the model was saved in training: call its eval() first");
+  check_inference(call.flag("is_test"));
   const Tensor& x = call.input(0);
   return call.word("mode") == "upscale_in_train" ? x : x * cast(1 - call.scalar(2), x.dtype());
 }
@@ -166,8 +168,7 @@ Translation interpolation_of(InterpolationFilter::Kind kind) {
 /// The list has two matrices for each direction of each layer, and then as many pairs of biases.
 Results translate_rnn(Call& call) {
   call.ignore({"dropout_prob", "hidden_size", "input_size", "seed"});
-  if (!call.flag("is_test"))
-    throw UnsupportedError("the model was saved in training: call its eval() first");
+  check_inference(call.flag("is_test"));
   const std::string mode = call.word("mode");
   const int directions = call.flag("is_bidirec") ? 2 : 1;
   const Tensors& all = call.list(2);

@@ -39,12 +39,6 @@ Results translate_scale(Call& call) {
   return call.flag("bias_after_scale") ? x * factor + bias : (x + bias) * factor;
 }
 
-Results translate_divide(Call& call) {
-  return (is_integer(call.input(0).dtype()) && is_integer(call.input(1).dtype())
-              ? trunc_divide
-              : divide)(call.input(0), call.input(1));
-}
-
 Results translate_round(Call& call) {
   const double unit = call.has_attribute("decimals") ? std::pow(10, call.real("decimals")) : 1;
   return unit == 1 ? round(call.input(0))
@@ -157,6 +151,30 @@ Results translate_top_p_sampling(Call& call) {
   return Values{{reshape(values, {-1, 1})}, {reshape(places, {-1, 1})}};
 }
 
+OperatorTable plain_operators() {
+  // clang-format off
+  return {
+      {"abs", unary(abs)}, {"bitwise_not", unary(bitwise_invert)}, {"ceil", unary(ceil)},
+      {"cos", unary(cos)}, {"erf", unary(erf)}, {"exp", unary(exp)}, {"floor", unary(floor)},
+      {"hardswish", unary(hardswish)}, {"log", unary(log)}, {"logical_not", unary(logical_not)},
+      {"reciprocal", unary(reciprocal)}, {"relu", unary(relu)}, {"rsqrt", unary(rsqrt)},
+      {"sigmoid", unary(sigmoid)}, {"sign", unary(sign)}, {"silu", unary(silu)},
+      {"sin", unary(sin)}, {"sqrt", unary(sqrt)}, {"square", unary(square)},
+      {"swish", unary(silu)}, {"tanh", unary(tanh)},
+
+      {"add", binary(add)}, {"bitwise_and", binary(bitwise_and)},
+      {"bitwise_or", binary(bitwise_or)}, {"bitwise_xor", binary(bitwise_xor)},
+      {"elementwise_pow", binary(pow)}, {"equal", binary(equal)},
+      {"floor_divide", binary(floor_divide)}, {"greater_equal", binary(greater_equal)},
+      {"greater_than", binary(greater)}, {"less_equal", binary(less_equal)},
+      {"less_than", binary(less)}, {"logical_and", binary(logical_and)},
+      {"logical_or", binary(logical_or)}, {"logical_xor", binary(logical_xor)},
+      {"maximum", binary(maximum)}, {"minimum", binary(minimum)}, {"multiply", binary(multiply)},
+      {"not_equal", binary(not_equal)}, {"remainder", binary(remainder)},
+      {"subtract", binary(subtract)}};
+  // clang-format on
+}
+
 }  // namespace
 
 OperatorTable math_operators() {
@@ -177,7 +195,8 @@ OperatorTable math_operators() {
                      cast(x.scalar(2), x.input(0).dtype()));
        }},
       {"cumsum", translate_cumsum},
-      {"divide", translate_divide},
+      {"divide",
+       [](Call& x) { return binary(is_float(x.input(0).dtype()) ? divide : trunc_divide)(x); }},
       {"elu", [](Call& x) { return elu(x.input(0), x.real("alpha")); }},
       {"gelu", [](Call& x) { return gelu(x.input(0), x.flag("approximate") ? "tanh" : "none"); }},
       {"hardsigmoid",
@@ -213,27 +232,7 @@ OperatorTable math_operators() {
        })},
       {"where", [](Call& x) { return where(x.input(0), x.input(1), x.input(2)); }},
   };
-  // clang-format off
-  table.insert({
-      {"abs", unary(abs)}, {"bitwise_not", unary(bitwise_invert)}, {"ceil", unary(ceil)},
-      {"cos", unary(cos)}, {"erf", unary(erf)}, {"exp", unary(exp)}, {"floor", unary(floor)},
-      {"hardswish", unary(hardswish)}, {"log", unary(log)}, {"logical_not", unary(logical_not)},
-      {"reciprocal", unary(reciprocal)}, {"relu", unary(relu)}, {"rsqrt", unary(rsqrt)},
-      {"sigmoid", unary(sigmoid)}, {"sign", unary(sign)}, {"silu", unary(silu)},
-      {"sin", unary(sin)}, {"sqrt", unary(sqrt)}, {"square", unary(square)},
-      {"swish", unary(silu)}, {"tanh", unary(tanh)},
-
-      {"add", binary(add)}, {"bitwise_and", binary(bitwise_and)},
-      {"bitwise_or", binary(bitwise_or)}, {"bitwise_xor", binary(bitwise_xor)},
-      {"elementwise_pow", binary(pow)}, {"equal", binary(equal)},
-      {"floor_divide", binary(floor_divide)}, {"greater_equal", binary(greater_equal)},
-      {"greater_than", binary(greater)}, {"less_equal", binary(less_equal)},
-      {"less_than", binary(less)}, {"logical_and", binary(logical_and)},
-      {"logical_or", binary(logical_or)}, {"logical_xor", binary(logical_xor)},
-      {"maximum", binary(maximum)}, {"minimum", binary(minimum)}, {"multiply", binary(multiply)},
-      {"not_equal", binary(not_equal)}, {"remainder", binary(remainder)},
-      {"subtract", binary(subtract)}});
-  // clang-format on
+  table.merge(plain_operators());
   return table;
 }
 

@@ -48,7 +48,7 @@ void check_limits(std::string_view json) {
     if (json.substr(at).starts_with("\"O\"") && ++operations > frontends::node_limit) {
       fail<UnsupportedError>("the model is past the limit of {} nodes", frontends::node_limit);
     }
-    while (++at < json.size() && json[at] != '"') at += json[at] == '\\' ? 1 : 0;
+    for (++at; at < json.size() && json[at] != '"'; ++at) at += json[at] == '\\' ? 1 : 0;
   }
 }
 

@@ -198,13 +198,6 @@ Results translate_pad3d(Call& call) {
                     mode == "constant" ? std::optional<Operand>(value) : std::nullopt);
 }
 
-Results translate_list_slice(Call& call) {
-  const int64_t position = call.integer("index");
-  if (position < 0 || position >= count(call.list(0)))
-    throw FormatError("the list has no such element");
-  return call.list(0)[position];
-}
-
 Tensor filled(Call& call, const Tensor& value, const Shape& shape, DType usual) {
   return broadcast_to(cast(value, call.dtype().value_or(usual)), shape);
 }
@@ -220,7 +213,10 @@ OperatorTable shape_operators() {
        [](Call& x) {
          return Values{map_each(sequence(0, count(x.inputs)), [&](int n) { return x.input(n); })};
        }},
-      {"builtin.slice", translate_list_slice},
+      {"builtin.slice",
+       [](Call& x) {
+         return x.list(0)[normalize_axis(x.integer("index"), count(x.list(0)), "slice")];
+       }},
       {"builtin.split",
        [](Call& x) { return map_each(x.list(0), [](const Tensor& one) { return Tensors{one}; }); }},
       {"builtin.unsaved_parameter",
@@ -230,7 +226,6 @@ OperatorTable shape_operators() {
        }},
       {"cast", [](Call& x) { return cast(x.input(0), x.dtype().value_or(x.input(0).dtype())); }},
       {"concat", [](Call& x) { return concat(x.list(0), x.integer(1)); }},
-      {"embedding", translate_embedding},
       {"expand", translate_expand},
       {"expand_as",
        [](Call& x) {
@@ -251,12 +246,35 @@ OperatorTable shape_operators() {
        [](Call& x) { return filled(x, x.scalar(1), shape_of(x.input(0)), x.input(0).dtype()); }},
       {"full_with_tensor",
        [](Call& x) { return filled(x, x.scalar(0), x.sizes(1), DType::Float32); }},
+      {"numel", [](Call& x) { return size_value(element_count(shape_of(x.input(0)))); }},
+      {"reshape", translate_reshape},
+      {"roll", translate_roll},
+      {"shape", [](Call& x) { return shape_as_tensor(x.input(0), DType::Int32); }},
+      {"shape64", [](Call& x) { return shape_as_tensor(x.input(0)); }},
+      {"split",
+       [](Call& x) { return Values{split(x.input(0), SizeList(x.sizes(1)), x.integer(2))}; }},
+      {"split_with_num",
+       [](Call& x) { return Values{split(x.input(0), Size(x.integer("num")), x.integer(1))}; }},
+      {"squeeze", translate_squeeze},
+      {"stack", [](Call& x) { return stack(x.list(0), x.integer("axis")); }},
+      {"tile", [](Call& x) { return tile(x.input(0), x.sizes(1)); }},
+      {"transpose", [](Call& x) { return permute_dims(x.input(0), x.integers("perm")); }},
+      {"tril", [](Call& x) { return tril(x.input(0), x.integer("diagonal")); }},
+      {"triu", [](Call& x) { return triu(x.input(0), x.integer("diagonal")); }},
+      {"unbind", translate_unstack},
+      {"unsqueeze", translate_unsqueeze},
+      {"unstack", translate_unstack},
+  };
+}
+
+OperatorTable indexing_operators() {
+  return {
+      {"embedding", translate_embedding},
       {"gather", [](Call& x) { return take(x.input(0), as_places(x.input(1)), x.integer(2)); }},
       {"gather_nd", [](Call& x) { return gather_nd(x.input(0), x.input(1)); }},
       {"index_select",
        [](Call& x) { return take(x.input(0), as_places(x.input(1)), x.integer("axis")); }},
       {"nonzero", [](Call& x) { return stack(nonzero(x.input(0)), 1); }},
-      {"numel", [](Call& x) { return size_value(element_count(shape_of(x.input(0)))); }},
       {"one_hot", [](Call& x) { return one_hot(x.input(0), x.integer(1), DType::Float32); }},
       {"pad",
        [](Call& x) {
@@ -265,8 +283,6 @@ OperatorTable shape_operators() {
        }},
       {"pad3d", translate_pad3d},
       {"put_along_axis", translate_put_along_axis},
-      {"reshape", translate_reshape},
-      {"roll", translate_roll},
       {"scatter",
        [](Call& x) {
          return scatter(x.input(0), as_places(x.input(1)), x.input(2), x.flag("overwrite"));
@@ -279,25 +295,10 @@ OperatorTable shape_operators() {
        }},
       {"set_value", translate_set_value},
       {"set_value_with_tensor", [](Call& x) { return set_slice(x, 2, x.input(1)); }},
-      {"shape", [](Call& x) { return shape_as_tensor(x.input(0), DType::Int32); }},
-      {"shape64", [](Call& x) { return shape_as_tensor(x.input(0)); }},
       {"slice", translate_slice},
-      {"split",
-       [](Call& x) { return Values{split(x.input(0), SizeList(x.sizes(1)), x.integer(2))}; }},
-      {"split_with_num",
-       [](Call& x) { return Values{split(x.input(0), Size(x.integer("num")), x.integer(1))}; }},
-      {"squeeze", translate_squeeze},
-      {"stack", [](Call& x) { return stack(x.list(0), x.integer("axis")); }},
       {"strided_slice", translate_slice},
       {"take_along_axis",
        [](Call& x) { return gather_elements(x.input(0), x.input(1), x.integer("axis")); }},
-      {"tile", [](Call& x) { return tile(x.input(0), x.sizes(1)); }},
-      {"transpose", [](Call& x) { return permute_dims(x.input(0), x.integers("perm")); }},
-      {"tril", [](Call& x) { return tril(x.input(0), x.integer("diagonal")); }},
-      {"triu", [](Call& x) { return triu(x.input(0), x.integer("diagonal")); }},
-      {"unbind", translate_unstack},
-      {"unsqueeze", translate_unsqueeze},
-      {"unstack", translate_unstack},
   };
 }
 

@@ -17,7 +17,8 @@ bool starts_character(char byte) { return (static_cast<uint8_t>(byte) & 0xC0) !=
 
 /// The end of the character at `position`, which may lie just past the text.
 size_t after_character(std::string_view subject, size_t position) {
-  while (++position < subject.size() && !starts_character(subject[position])) continue;
+  ++position;
+  while (position < subject.size() && !starts_character(subject[position])) ++position;
   return position;
 }
 
