@@ -21,8 +21,9 @@ struct Pass {
 };
 using Passes = std::vector<Pass>;
 
-/// Has the CPU's library compute the factorisations of all but small matrices.
-Function call_factorizations(const Function& function);
+/// Has the CPU's library compute the factorisations of all but small matrices, or with
+/// `only_large` of those that are worth copying from a device.
+Function call_factorizations(const Function& function, bool only_large);
 
 /// Rewrites complex, narrow and string values as plain types in the same memory. A string
 /// constant becomes plain addresses, which later passes may copy into code and into other

@@ -206,3 +206,14 @@ def test_numpy_takes_a_copy_through_dlpack(gpu):
     np.testing.assert_array_equal(np.from_dlpack(x, device="cpu"), X + 1)
     with pytest.raises(BufferError, match="only as a copy"):
         np.from_dlpack(x, device="cpu", copy=False)
+
+
+@pytest.mark.generated_kernels
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cholesky", "inv"])
+def test_a_large_factorization_goes_to_the_cpu_with_a_warning(gpu, name):
+    root = np.random.default_rng(0).standard_normal((130, 130), np.float32)
+    matrix = root @ root.T / 130 + np.eye(130, dtype=np.float32)
+    with pytest.warns(pl.FallbackWarning):
+        result = pl.jit(getattr(pl.linalg, name), device=gpu)(pl.asarray(matrix))
+    np.testing.assert_allclose(result, getattr(np.linalg, name)(matrix), atol=1e-5)

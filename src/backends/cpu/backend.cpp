@@ -129,7 +129,7 @@ class CpuBackend : public Backend {
     };
     const ProductLayout layout{panel_width, target_.dot_product_type};
     // An export's runtime has neither of these libraries.
-    const Passes libraries{{"call_factorizations", call_factorizations},
+    const Passes libraries{{"call_factorizations", call_factorizations, /*only_large=*/false},
                            {"call_searches", call_searches}};
     BackendPasses passes{
         .libraries = is_for_export_ ? Passes() : libraries,

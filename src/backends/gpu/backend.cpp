@@ -21,7 +21,8 @@ BackendPasses GpuBackend::passes() const {
         reduces_last ? 32 * block_threads : 8 * block_threads / std::min<int64_t>(results, 8);
     return ReductionBlocks{terms, 4 * terms * results};
   };
-  return {.layout_selection = {{"order_axes", order_axes},
+  return {.libraries = {{"call_factorizations", call_factorizations, /*only_large=*/true}},
+          .layout_selection = {{"order_axes", order_axes},
                                {"simplify", simplify},
                                {"split_reductions", split_reductions, blocks}},
           .weight_packing = {{"pack_narrow_weights", pack_narrow_weights},

@@ -64,36 +64,40 @@ Tensor cholesky_by_blocks(const Tensor& x, const Factorization& how, int depth) 
                        last - 1);
 }
 
-bool is_large_factorization(const Node* node) {
+bool is_for_library(const Node* node, bool only_large) {
   constexpr std::array names{cholesky_name, triangular_solve_name, lu_name, qr_name};
   const auto* whole = node->as<Composite>();
   if (whole == nullptr || !contains(names, whole->name)) return false;
-  const Tensor& x = node->inputs[0];
-  return maximum(rows_of(x), columns_of(x)).bounds().high > largest_generated_order;
+  const Expr order = maximum(rows_of(node->inputs[0]), columns_of(node->inputs[0]));
+  if (!only_large) return order.bounds().high > largest_generated_order;
+  return order.bounds().low > largest_factored_block ||
+         attributes_of<Factorization>(*node).is_large;
 }
 
 }  // namespace
 
-Function call_factorizations(const Function& function) {
-  return rewrite(function, [](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
-    const auto* whole = node.as<Composite>();
-    if (whole == nullptr) return std::nullopt;
-    const Tensors operands = renamed(node.inputs);
-    if (!is_large_factorization(&node)) {
-      if (std::ranges::none_of(nodes_within(whole->body), is_large_factorization)) {
-        return std::nullopt;
-      }
-      return call(call_factorizations(whole->body), operands);
-    }
-    const auto& how = attributes_of<Factorization>(node);
-    if (whole->name == cholesky_name) {
-      return Tensors{all_nan_if_failed(cholesky_by_blocks(operands[0], how, 0))};
-    }
-    if (whole->name != triangular_solve_name) {
-      return call_routine(whole->name, operands, node.types, how);
-    }
-    return Tensors{solve_by_blocks(operands[0], operands[1], how, 0)};
-  });
+Function call_factorizations(const Function& function, bool only_large) {
+  const auto is_called = [&](const Node* node) { return is_for_library(node, only_large); };
+  return rewrite(function,
+                 [&](const Node& node, const Renaming& renamed) -> std::optional<Tensors> {
+                   const auto* whole = node.as<Composite>();
+                   if (whole == nullptr) return std::nullopt;
+                   const Tensors operands = renamed(node.inputs);
+                   if (!is_called(&node)) {
+                     if (std::ranges::none_of(nodes_within(whole->body), is_called)) {
+                       return std::nullopt;
+                     }
+                     return call(call_factorizations(whole->body, only_large), operands);
+                   }
+                   const auto& how = attributes_of<Factorization>(node);
+                   if (whole->name == cholesky_name) {
+                     return Tensors{all_nan_if_failed(cholesky_by_blocks(operands[0], how, 0))};
+                   }
+                   if (whole->name != triangular_solve_name) {
+                     return call_routine(whole->name, operands, node.types, how);
+                   }
+                   return Tensors{solve_by_blocks(operands[0], operands[1], how, 0)};
+                 });
 }
 
 }  // namespace plait

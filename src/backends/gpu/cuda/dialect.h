@@ -32,7 +32,8 @@ __device__ __forceinline__ u16 round_to_half(float value) {
   return result;
 }
 )cuda",
-    .kernel_head = R"(extern "C" __global__ void __launch_bounds__({0}) {1})",
+    // Without the second bound, ptxas may spill to fit more blocks on a multiprocessor.
+    .kernel_head = R"(extern "C" __global__ void __launch_bounds__({0}, 1) {1})",
     .pointer_parameters = "char* {0}",
     .pointer_statement = "",
     .global = "",

@@ -63,7 +63,8 @@ std::string host_source(std::string source) {
     if (line.starts_with(kernel_start)) {
       std::istringstream rest(line.substr(kernel_start.size()));
       std::string bound, name;
-      std::getline(rest, bound, ')');
+      std::getline(rest, bound, ',');
+      std::getline(rest, name, ')');
       std::getline(rest >> std::ws, name, '(');
       text << "#undef MOCK_SECTION\n#define MOCK_SECTION \"shared_" << name << "\"\n#line "
            << number << '\n';
