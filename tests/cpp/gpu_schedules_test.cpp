@@ -150,8 +150,9 @@ TEST_P(GpuSchedules, MemoryMovesInVectorsAndIndicesHave32Bits) {
   EXPECT_NE(source.find(GetParam() == "cuda" ? "Vector<float, 4> run;" : "VECTOR(float, 4) run;"),
             std::string::npos)
       << source;
-  EXPECT_EQ(source.find("const i64"), std::string::npos) << source;
-  EXPECT_EQ(source.find("const u64"), std::string::npos) << source;
+  EXPECT_NE(source.find("  i32 v"), std::string::npos) << source;
+  EXPECT_EQ(source.find("  i64 v"), std::string::npos) << source;
+  EXPECT_EQ(source.find("  u64 v"), std::string::npos) << source;
 }
 
 TEST_P(GpuSchedules, IndicesThatOutgrow32BitsGetAKernelOfTheirOwn) {

@@ -92,7 +92,7 @@ TEST(Contraction, OfBFloat16KeepsSubnormalOperandsAndSums) {
   for (const auto& [left, right] : {std::pair{-130, 100}, {100, -130}, {-65, -65}}) {
     const Array weights = filled({70, 35}, std::ldexp(1, right));
     const GraphBuilder build = [&](Tracer& tracer) {
-      const Tensors x = tracer.inputs();
+      const Tensors& x = tracer.inputs();
       return Tensors{matmul(x[0], constant(weights)), matmul(x[0], x[1])};
     };
     CompiledFunction function(signature_of({{DType::BFloat16, {rows, 70}}, weights.type()}), build,

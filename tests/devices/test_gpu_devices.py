@@ -130,10 +130,10 @@ SUPPRESSION = """
 def test_a_models_host_operator_is_named(gpu, tmp_path):
     proto = parse(SUPPRESSION)
     proto.graph.node[1].name = "choose"
-    model = load(proto, device=gpu)
-    corners = np.float32([[[0, 0, 1, 1], [0, 0, 1, 1], [5, 5, 6, 6]]])
     with pytest.warns(pl.FallbackWarning, match=r'node "choose"'):
-        kept = model(corners=corners, scores=np.float32([[[1, 3, 2]]]))["kept"]
+        model = load(proto, device=gpu)
+    corners = np.float32([[[0, 0, 1, 1], [0, 0, 1, 1], [5, 5, 6, 6]]])
+    kept = model(corners=corners, scores=np.float32([[[1, 3, 2]]]))["kept"]
     assert kept[:, 2].tolist() == [1, 2]
     (path := tmp_path / "model.onnx").write_bytes(proto.SerializeToString())
     assert (
@@ -217,3 +217,14 @@ def test_a_large_factorization_goes_to_the_cpu_with_a_warning(gpu, name):
     with pytest.warns(pl.FallbackWarning):
         result = pl.jit(getattr(pl.linalg, name), device=gpu)(pl.asarray(matrix))
     np.testing.assert_allclose(result, getattr(np.linalg, name)(matrix), atol=1e-5)
+
+
+@pytest.mark.generated_kernels
+def test_a_long_chain_of_choices_compiles(gpu):
+    def exchange(xp, key, a, b):
+        for level in range(48):
+            a, b = xp.where(key > level, b, a), xp.where(key > level, a, b)
+        return a, b
+
+    compiled = pl.jit(lambda x: exchange(pl, x, -x, x + 1), device=gpu)
+    np.testing.assert_array_equal(compiled(pl.asarray(X)), exchange(np, X, -X, X + 1))

@@ -99,10 +99,12 @@ class StagePrinter {
     });
   }
 
+  /// The variables are not `const`, because Clang follows both arms of a choice through the
+  /// initialisers of constants, which takes exponential time in a chain of choices.
   void define(int id, const std::function<std::string(int lane)>& value) {
     name_lanes(id);
     for (const int n : lanes(id))
-      line("const {} {} = {};", type_name(held_as(id)), names_[id][n], value(n));
+      line("{} {} = {};", type_name(held_as(id)), names_[id][n], value(n));
   }
 
   void print_block(const std::vector<int>& block) {
