@@ -102,11 +102,13 @@ test-ascend: build
 	$(WITH_CANN_MOCK) $(ON_GPU) --device=ascend
 
 # The benchmarks of the bundle need PyTorch's build for CUDA, so only its checks run on the mocks.
+# They run apart from PyTorch, whose packages bring a real NVRTC that the mock driver cannot serve.
 test-bundle: build
 	$(MAKE) gpu-bundle BUNDLE_PYTHON=$(PYTHON) BUNDLE=$(abspath $(BUILD))/plait-gpu
 	tar --extract --file $(BUILD)/plait-gpu.tar.xz --directory $(BUILD)
 	$(WITH_MOCKS); if [ -n "$$PLAIT_TEST_CUDA" ]; then $(VENV)/bin/python $(BUILD)/plait-gpu/run_all.py \
-	  --only devices --only operators --only weights --one-in 30 --patience 30; fi
+	  --only devices --only operators --one-in 30 --patience 30; fi
+	$(TORCH_PYTHON) $(BUILD)/plait-gpu/run_all.py --only weights --patience 30
 
 test-sanitized: $(VENV)/ready test-tools
 	$(call build_preset,quick)
