@@ -196,6 +196,19 @@ def held_out_losses(printed):
     return [float(x) for x in re.findall(r"held-out loss (\S+)", printed)]
 
 
+def test_a_run_does_not_resume_on_other_weights_of_the_same_name(folder, tmp_path):
+    model = shutil.copytree(folder, tmp_path / "model")
+    data = write_task(tmp_path / "data.jsonl", 4)
+    words = [str(x) for x in (model, data, "-o", tmp_path / "adapter", "--epochs", 1)]
+    _finetune.main(words)
+    weights = model / "model.safetensors"
+    changed = bytearray(weights.read_bytes())
+    changed[-4] ^= 1
+    weights.write_bytes(changed)
+    with pytest.raises(pl.ArgumentError, match="differs in model"):
+        _finetune.main(words)
+
+
 def test_a_run_that_is_stopped_goes_on_bit_for_bit(folder, tmp_path, monkeypatch, capsys):
     data = write_task(tmp_path / "data.jsonl", 40)
 

@@ -15,7 +15,7 @@ from .._core import ArgumentError, FormatError
 from ._arguments import load_model, new_parser, positive, tell
 from ._examples import Example, read_conversations
 from ._lora import Trainer
-from ._model import Model
+from ._sources import locate, model_files
 from ._tokenizer import load_tokenizer
 
 _CHECKPOINT = "checkpoint.safetensors"
@@ -68,16 +68,24 @@ def _batches(examples: list[Example], given: argparse.Namespace) -> Iterator[lis
             yield [examples[n] for n in order[first : first + given.batch_size]]
 
 
-def _describe_run(
-    given: argparse.Namespace, model: Model, examples: list[Example]
-) -> dict[str, str]:
+def _digest_model(source: str) -> str:
+    digest = hashlib.sha256()
+    for path in model_files(locate(source)):
+        # A run may write into the model's own folder.
+        if path.name != _CHECKPOINT and not path.name.startswith("adapter_"):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def _describe_run(given: argparse.Namespace, examples: list[Example]) -> dict[str, str]:
     """All that a checkpoint must have in common with the run that resumes from it."""
     data = hashlib.sha256()
     for example in examples:
         data.update(json.dumps(example).encode())
     return {f"--{name.replace('_', '-')}": str(getattr(given, name)) for name in _SETTINGS} | {
         "data": data.hexdigest(),
-        "model": f"{Path(given.model).name}, {model.vocabulary_size} tokens",
+        "model": _digest_model(given.model),
     }
 
 
@@ -108,7 +116,7 @@ def main(words: Sequence[str]) -> None:
     tell(f"{len(training)} examples, {len(held_out)} held out, {steps} steps")
     _core.random.seed(given.seed)
     trainer = Trainer(model, given.rank, given.alpha, given.learning_rate, steps)
-    run = _describe_run(given, model, training)
+    run = _describe_run(given, training)
     done = _resume(trainer, given.output, run)
     print(f"step {done}: held-out loss {trainer.loss(held_out):.4f}", flush=True)
     seconds: list[float] = []

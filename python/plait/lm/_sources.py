@@ -25,3 +25,13 @@ def locate(source: str | os.PathLike[str], has_weights: bool = True) -> Path:
         return download(found[0], found["repository"], [_SPLIT_NUMBER.sub("-*", file)]) / file
     patterns = ["*.json", "*.jinja", *(["model*.safetensors"] if has_weights else [])]
     return download(found[0], found["repository"], patterns, ["*/*"])
+
+
+def model_files(path: Path) -> list[Path]:
+    """The files that may hold the settings and weights of the model at `path`."""
+    if path.is_dir():
+        return sorted([*path.glob("config.json"), *path.glob("*.safetensors")])
+    whole = _SPLIT_NUMBER.sub("", path.name)
+    if whole == path.name:
+        return [path]
+    return sorted(x for x in path.parent.iterdir() if _SPLIT_NUMBER.sub("", x.name) == whole)
