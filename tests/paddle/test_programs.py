@@ -94,26 +94,6 @@ def write_program(folder, *operations):
 INPUT = operation("1.feed", [], [1], name="x")
 
 
-def test_primitives_that_only_paddles_passes_and_gpu_builds_write(tmp_path):
-    program = write_program(
-        tmp_path,
-        INPUT,
-        operation("1.exp", [1], [2]),
-        operation("0.combine", [1, 2], [3]),
-        operation("0.slice", [3], [4], index=1),
-        operation("1.full", [], [5], shape=[1], value=1, dtype="int32"),
-        operation("1.select_input", [5, 1, 4], [6]),
-        operation("0.shadow_output", [6], [], output_name="chosen"),
-        operation("1.full", [], [7], shape=[2], value=0.4, dtype="float32"),
-        operation("1.top_p_sampling", [1, 7, 0, 0], [8, 9], seed=-1, k=0, mode="truncated"),
-        operation("0.shadow_output", [9], [], output_name="drawn"),
-    )
-    x = np.float32([[0.2, 0.5, 0.3], [0.1, 0.1, 0.8]])
-    chosen, drawn = pl.load(program)(x=x).values()
-    np.testing.assert_allclose(chosen, np.exp(x), rtol=1e-6)
-    assert drawn.tolist() == [[1], [2]]
-
-
 def nested(depth):
     block = {"blocks": [{"args": [], "ops": [nested(depth - 1)] if depth else []}]}
     return operation("1.if", [1], []) | {"regions": [block]}
@@ -129,6 +109,11 @@ def nested(depth):
         ),
         ([operation("1.exp", [1], [2], base=2)], pl.UnsupportedError, 'attribute "base"'),
         ([operation("1.exp", [9], [2])], pl.FormatError, "%9 is not defined"),
+        (
+            [operation("0.combine", [1, 1], [2]), operation("1.exp", [2], [3])],
+            pl.FormatError,
+            "input 0 is a list",
+        ),
         ([operation("1.softmax", [1], [2], axis="last")], pl.FormatError, '"axis".*"softmax"'),
         ([{"#": "1.exp"}], pl.FormatError, "is damaged"),
         ([nested(65)], pl.UnsupportedError, "limit of 64"),
@@ -168,22 +153,28 @@ def test_operators(fresh, name, form):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("path", ["by_hand", "by_hand/optimized", "selection"])
+def test_programs_that_were_built_optimised_or_translated(fresh, path):
+    check_elements(pl.load(fresh / path), fresh / Path(path).parts[0])
+
+
+@pytest.mark.slow
+def test_top_p_sampling(fresh):
+    """Paddle's build for CPUs cannot run it, so the shares of the draws are checked."""
+    x = np.float32([[0.2, 0.5, 0.3]]).repeat(4000, 0)
+    model = pl.load(fresh / "top_p", seed=0)
+    values, places = map(np.asarray, model(x=x, ps=np.full((4000, 1), 0.7, "f")).values())
+    np.testing.assert_array_equal(values, np.take_along_axis(x, places, 1))
+    assert set(places.flat) == {1, 2}
+    assert np.mean(places == 1) == pytest.approx(0.5 / 0.8, abs=0.03)
+
+
+@pytest.mark.slow
 def test_paddle_saves_no_other_primitives_than_those_that_were_run(fresh):
-    """The program that was built by hand also set a parameter, which saving has left out."""
-    check_elements(pl.load(fresh / "by_hand"), fresh / "by_hand")
-    listed = (command("info", path, "--json").stdout for path in fresh.glob("**/inference.json"))
+    """`by_hand` sets a parameter and the predictor folds its constants, but no file shows that."""
+    listed = (command("info", path, "--json").stdout for path in fresh.glob("**/*.json"))
     seen = {name for summary in listed for name in json.loads(summary)["operators"]}
-    by_other_writers = {
-        "builtin.slice",
-        "builtin.shadow_output",
-        "feed",
-        "select_input",
-        "top_p_sampling",
-    }
-    assert set(PRIMITIVES.split()) - seen <= by_other_writers | {
-        "builtin.constant",
-        "builtin.set_parameter",
-    }
+    assert set(PRIMITIVES.split()) - seen == {"builtin.constant", "builtin.set_parameter"}
 
 
 @pytest.mark.slow

@@ -7,6 +7,11 @@ const Tensors& Call::list(int position) const {
   return inputs[position];
 }
 
+const Tensor& Call::input(int position) const {
+  if (list(position).size() > 1) fail<FormatError>("input {} is a list, not a tensor", position);
+  return list(position)[0];
+}
+
 Tensors Call::elements(int position) const {
   Tensors all;
   for (const Tensor& piece : list(position))
@@ -50,10 +55,6 @@ double Call::real(std::string_view name) {
 std::optional<DType> Call::dtype() {
   const std::string name = has_attribute("dtype") ? word("dtype") : "Undefined";
   return name.starts_with("Undefined") ? std::nullopt : std::optional(dtype_named(name));
-}
-
-void Call::ignore(std::initializer_list<const char*> names) {
-  for (const char* name : names) unread_.erase(name);
 }
 
 void Call::finish() {

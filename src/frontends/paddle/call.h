@@ -16,11 +16,9 @@ class Call {
   Call(const Operation& operation, Values given, frontends::Import& own_import)
       : inputs(std::move(given)), import(own_import), unread_(operation.attributes) {}
 
-  bool has_input(int position) const {
-    return position < count(inputs) && !inputs[position].empty();
-  }
+  bool has_input(int n) const { return n < count(inputs) && !inputs[n].empty(); }
   const Tensors& list(int position) const;
-  const Tensor& input(int position) const { return list(position)[0]; }
+  const Tensor& input(int position) const;
   std::optional<Tensor> optional_input(int position) const {
     return has_input(position) ? std::optional(input(position)) : std::nullopt;
   }
@@ -44,7 +42,9 @@ class Call {
   /// The attribute "dtype", unless it leaves the type open.
   std::optional<DType> dtype();
   bool has_attribute(std::string_view name) const { return unread_.contains(name); }
-  void ignore(std::initializer_list<const char*> names);
+  void ignore(std::initializer_list<const char*> names) {
+    for (const char* name : names) unread_.erase(name);
+  }
   void finish();
 
   const Values inputs;

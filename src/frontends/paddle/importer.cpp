@@ -28,9 +28,8 @@ bool is_parameter(const Operation& x) { return x.type == "builtin.parameter"; }
 
 std::string name_in(const Operation& operation) {
   for (const char* key : {"name", "output_name", "parameter_name"}) {
-    const auto found = operation.attributes.find(key);
-    if (found != operation.attributes.end() && std::holds_alternative<std::string>(found->second))
-      return std::get<std::string>(found->second);
+    if (!operation.attributes.contains(key)) continue;
+    if (const auto* name = std::get_if<std::string>(&operation.attributes.at(key))) return *name;
   }
   fail<FormatError>("{} lacks its name", frontends::describe_node(operation.type, operation.label));
 }

@@ -180,7 +180,7 @@ OperatorTable plain_operators() {
 OperatorTable math_operators() {
   OperatorTable table{
       {"add_n",
-       [](Call& x) { return std::accumulate(x.list(0).begin() + 1, x.list(0).end(), x.input(0)); }},
+       [](Call& x) { return std::reduce(x.list(0).begin() + 1, x.list(0).end(), x.list(0)[0]); }},
       {"all", reduction(all)},
       {"amax", reduction(max)},
       {"amin", reduction(min)},
