@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "base/containers.h"
 #include "base/text.h"
 #include "lm/engine.h"
@@ -119,9 +121,11 @@ AdapterLoss Model::adapter_loss(const NamedTensors& adapter, double scale,
   for (const auto& [name, weight] : adapter) {
     key += text(" {} {}[{}]", quote(name), dtype_name(weight.dtype()), join(weight.shape()));
     weights.push_back(weight);
-    if (with_gradients)
-      sums.emplace_back(weight.shape(),
-                        std::vector<float>(weight.bytes().size() / byte_width(weight.dtype())));
+    if (!with_gradients) continue;
+    // Stored zeros need no kernel, as `zeros` would.
+    const auto shape = weight.shape();
+    const int64_t size = std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+    sums.emplace_back(shape, std::vector<float>(size));
   }
   const auto named = [&](const Tensors& tensors) {
     NamedTensors all;

@@ -209,6 +209,17 @@ def test_a_run_does_not_resume_on_other_weights_of_the_same_name(folder, tmp_pat
         _finetune.main(words)
 
 
+def test_every_part_of_a_split_model_tells_it_from_another(tmp_path):
+    first, second, other = (tmp_path / f"{x}-0000{n}-of-00002.gguf" for x, n in ("a1", "a2", "b1"))
+    for path in (first, second, other):
+        path.write_text(path.name)
+    before = _finetune._digest_model(str(first))
+    other.write_text("changed")
+    assert _finetune._digest_model(str(second)) == before
+    second.write_text("changed")
+    assert _finetune._digest_model(str(first)) != before
+
+
 def test_a_run_that_is_stopped_goes_on_bit_for_bit(folder, tmp_path, monkeypatch, capsys):
     data = write_task(tmp_path / "data.jsonl", 40)
 
