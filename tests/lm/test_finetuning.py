@@ -192,6 +192,76 @@ def test_a_bad_line_is_an_error_with_its_number(folder, tmp_path, line, message)
         read_conversations(tmp_path / "data", lm.load_tokenizer(folder), 99)
 
 
+CALL = {"name": "time", "arguments": '{"zone": 1}'}
+ASKED = {"role": "user", "content": "Hi"}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {
+            "messages": [
+                {"role": "system", "content": "Be brief"},
+                ASKED,
+                {"role": "assistant", "tool_calls": [{"type": "function", "function": CALL}]},
+            ],
+            "tools": [{"type": "function", "function": {"name": "time"}}],
+        },
+        {
+            "system": "Be brief",
+            "messages": [ASKED, {"role": "assistant", "content": "", "function_call": CALL}],
+            "functions": [{"name": "time"}],
+        },
+        {
+            "system": "Be brief",
+            "messages": None,
+            "conversations": [ASKED, {"role": None, "from": "gpt", "tool_calls": [CALL]}],
+            "tools": '[{"name": "time"}]',
+        },
+    ],
+)
+def test_systems_tools_and_calls_are_learned_in_any_form(folder, tmp_path, record):
+    tokenizer = lm.load_tokenizer(folder)
+    tokenizer.chat_template = (
+        "{{ tools[0].function.name }}{% for m in messages %}|{{ m.content }}{%- generation %}"
+        "{% for x in m.tool_calls %}{{ x.function.arguments | tojson }}{% endfor %}"
+        "{% endgeneration -%}{% endfor %}"
+    )
+    (tmp_path / "data").write_text(json.dumps(record))
+    ([(tokens, _)],) = read_conversations(tmp_path / "data", tokenizer, 99)
+    assert tokenizer.decode(tokens) == 'time|Be brief|Hi|{"zone": 1}'
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (json.dumps([json.loads(LINE)]).encode(), "line 1.*one conversation"),
+        (json.dumps([ASKED, ASKED | {"weight": "0"}]).encode(), "line 1.*0 or 1"),
+        (LINE.encode("utf-16")[:-1], "data is cut short"),
+    ],
+)
+def test_a_file_that_is_unclear_is_an_error(folder, tmp_path, contents, message):
+    (tmp_path / "data").write_bytes(contents)
+    with pytest.raises(pl.FormatError, match=message):
+        read_conversations(tmp_path / "data", lm.load_tokenizer(folder), 99)
+
+
+def test_a_run_overwrites_no_other_adapter(folder, tmp_path):
+    output = tmp_path / "adapter"
+    words = [str(x) for x in (folder, write_task(tmp_path / "data", 4), "-o", output)]
+    with _finetune._sole_use_of(output), pytest.raises(pl.ArgumentError, match="another run"):
+        _finetune.main(words)
+    _finetune.main(words)
+    weights = output / "adapter_model.safetensors"
+    learned = weights.read_bytes()
+    weights.write_text("another")
+    _finetune.main(words)
+    assert weights.read_text() == "another"
+    weights.unlink()
+    _finetune.main(words)
+    assert weights.read_bytes() == learned
+
+
 def held_out_losses(printed):
     return [float(x) for x in re.findall(r"held-out loss (\S+)", printed)]
 

@@ -1,6 +1,7 @@
 """OpenAI's own client, against a real server."""
 
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import SimpleNamespace
@@ -13,11 +14,12 @@ import scipy.special
 
 import plait
 from plait import lm
+from plait.lm._server.encoder import Encoder
 from plait.lm._server.grammars import Grammars
 from plait.lm._server.protocol import Function
 from plait.lm._server.replies import Reply
-from plait.lm._server.tools import schema_of_calls
 from plait.lm._tokenizer import StreamDecoder
+from tests.support.encoders import MINILM, download
 from tests.support.serving import serving, write_chat_model
 
 HELLO = [{"role": "user", "content": "Héllo"}]
@@ -180,10 +182,61 @@ def test_tool_calls(client):
     assert after.prompt_tokens > before.prompt_tokens + len('{"name": "time", "arguments": {}}noon')
 
 
+@pytest.mark.parametrize("value", ["a<|end|>b", "<|user|>", {"$ref": "#/x"}])
+def test_a_literal_in_a_schema_stays_text(client, value):
+    schema = {
+        "$id": "urn:example:one",
+        "properties": {"a": {"$ref": "#/$defs/a"}},
+        "required": ["a"],
+        "additionalProperties": False,
+        "$defs": {"a": {"const": value}},
+    }
+    form = {"type": "json_schema", "json_schema": {"schema": schema | {"type": "object"}}}
+    assert json.loads(chat(client, response_format=form).choices[0].message.content) == {"a": value}
+    tools = [{"type": "function", "function": {"name": "é", "parameters": schema}}]
+    (call,) = chat(client, tools=tools, tool_choice="required").choices[0].message.tool_calls
+    assert (call.function.name, json.loads(call.function.arguments)) == ("é", {"a": value})
+
+
+def test_results_of_tools_are_matched_to_calls_by_their_ids(client):
+    def likelihood(*results):
+        function = {"name": "time", "arguments": "{}"}
+        calls = [{"id": x, "type": "function", "function": function} for x in "ab"]
+        answers = [{"role": "tool", "tool_call_id": x, "content": y} for x, y in results]
+        messages = [*HELLO, {"role": "assistant", "tool_calls": calls}, *answers]
+        return chat(client, messages, max_tokens=1, logprobs=True).choices[0].logprobs
+
+    assert likelihood("a1", "b2") == likelihood("b2", "a1") != likelihood("a2", "b1")
+
+
+def test_a_special_token_as_a_stop_string(client):
+    (choice,) = chat(client, max_tokens=5, logit_bias={1: 100}, stop="<|user|>").choices
+    assert (choice.message.content, choice.finish_reason) == ("", "stop")
+
+
+def test_a_share_of_zero_and_older_functions(client):
+    nucleus, greedy = (chat(client, max_tokens=9, **x) for x in ({"top_p": 0}, {"temperature": 0}))
+    assert nucleus.choices == greedy.choices
+    with pytest.raises(openai.BadRequestError, match="give them as tools"):
+        chat(client, functions=[{"name": "time"}])
+
+
+def test_a_tokenizer_with_more_tokens_than_the_model(folder, tmp_path):
+    file = shutil.copytree(folder, tmp_path / "tiny") / "tokenizer.json"
+    description = json.loads(file.read_text())
+    description["added_tokens"].append(
+        description["added_tokens"][0] | {"id": 260, "content": "<i>"}
+    )
+    file.write_text(json.dumps(description))
+    form = {"type": "json_schema", "json_schema": {"schema": {"const": "<i>"}}}
+    with serving(file.parent) as server:
+        assert chat(server.client(), response_format=form).choices[0].message.content == '"<i>"'
+
+
 def test_a_model_that_chooses_to_call_two_tools(model):
     """Seeded weights never write the tag, so these tokens are given."""
     grammars, call = Grammars(model), '<tool_call>\n{"name": "time", "arguments": {}}\n</tool_call>'
-    matcher = grammars.for_call(schema_of_calls([Function(name="time")]))
+    matcher = grammars.for_call([Function(name="time")])
     reply = Reply(
         0,
         StreamDecoder(model.tokenizer),
@@ -236,6 +289,8 @@ def test_embeddings(folder, minilm):
         alone = create(input=texts[1], encoding_format="float", dimensions=64).data[0].embedding
         with pytest.raises(openai.BadRequestError, match="limit of 512 tokens"):
             create(input="word " * 600)
+        with pytest.raises(openai.BadRequestError, match="send text"):
+            create(input=[9906, 1917])
     tokens = np.int64([lm.load_tokenizer(minilm.parents[1]).encode(texts[1])])
     (states,) = plait.load(minilm)(
         input_ids=tokens, attention_mask=tokens**0, token_type_ids=0 * tokens
@@ -244,3 +299,12 @@ def test_embeddings(folder, minilm):
     np.testing.assert_allclose(vectors[1], mean / np.linalg.norm(mean), atol=1e-5)
     np.testing.assert_allclose(alone, mean[:64] / np.linalg.norm(mean[:64]), atol=1e-5)
     assert vectors[0] @ vectors[2] > 0.5 > vectors[0] @ vectors[1]
+
+
+def test_an_encoder_with_layers_outside_its_file_is_refused(minilm, tmp_path):
+    (tmp_path / "model.onnx").symlink_to(minilm)
+    shutil.copy(download(MINILM, "tokenizer.json"), tmp_path)
+    modules = [{"type": f"sentence_transformers.models.{x}"} for x in ("Pooling", "Dense")]
+    (tmp_path / "modules.json").write_text(json.dumps(modules))
+    with pytest.raises(plait.UnsupportedError, match="a Dense module"):
+        Encoder(str(tmp_path), None)

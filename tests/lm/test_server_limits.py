@@ -185,3 +185,12 @@ def test_a_key_and_an_orderly_end(folder):
         assert len(list(stream)) == 1500
         assert server.process.wait(60) in (0, -signal.SIGTERM)
         assert SECRET not in server.log.read_text()
+
+
+@pytest.mark.slow
+def test_a_client_that_stops_reading_does_not_keep_the_server_alive(folder):
+    wordy = {"max_tokens": 2000, "n": 8, "logprobs": 20, "stream": True, "ignore_eos": True}
+    with serving(folder) as server, open_request(server, GOOD | wordy) as connection:
+        connection.recv(100)
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(300) in (0, -signal.SIGTERM)

@@ -11,6 +11,7 @@ from huggingface_hub import snapshot_download
 
 import plait as pl
 from plait import lm
+from plait.lm._tokenizer import StreamDecoder
 from tests.support import EVERYTHING
 from tests.support.language_models import finish, write_vocabulary
 
@@ -76,6 +77,13 @@ def test_sentence_pieces_merge_by_score_and_fall_back_on_bytes(tmp_path):
     assert tokens == [1, 258, 259, 262, 264, 2 + 0xC3, 2 + 0xA9]
     assert list(tokenizer.decode_stream(tokens)) == ["a", "bc", " ab", "é"]
     assert 1 not in tokenizer.encode("<s>", add_special=False)
+
+
+@pytest.mark.parametrize("earlier", ["a", "aé", "a😀"])
+def test_a_stream_goes_on_after_a_character_of_several_tokens(earlier, tmp_path):
+    tokenizer = sentence_pieces(tmp_path / "a.gguf")
+    for token, text in ((2 + ord("\n"), "\n"), (264, " ab")):
+        assert StreamDecoder(tokenizer, tokenizer.encode(earlier)).add(token) == text
 
 
 @pytest.mark.parametrize(("name", "rest"), [("pieces", [258, 2 + 10, 263]), ("Phi-3 mini", [264])])

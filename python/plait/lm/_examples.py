@@ -6,6 +6,7 @@ from typing import Any
 
 from .._core import ArgumentError, FormatError
 from ._tokenizer import Tokenizer
+from ._tool_calls import for_template
 
 # The tokens, and for each whether it is learned.
 Example = tuple[list[int], list[bool]]
@@ -17,6 +18,16 @@ _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer"
 def _message(given: Any) -> dict[str, Any]:
     if not isinstance(given, dict):
         raise FormatError('a message must be an object with "role" and "content"')
+    # A table that was saved as JSON has null for each field that only other rows use.
+    given = {key: value for key, value in given.items() if value is not None}
+    if "role" not in given and "from" not in given:
+        raise FormatError('a message lacks its "role". Each line must be one conversation')
+    if "function_call" in given:
+        given["tool_calls"] = [given.pop("function_call")]
+    if not isinstance(given.get("tool_calls", []), list):
+        raise FormatError('"tool_calls" must be a list')
+    if given.get("weight", 1) not in (0, 1):
+        raise FormatError('the "weight" of a message must be the number 0 or 1')
     role = str(given.get("role", given.get("from"))).strip().lower()
     role = _ROLES.get(role, role)
     if role not in ("system", "user", "assistant", "tool"):
@@ -30,20 +41,40 @@ def _message(given: Any) -> dict[str, Any]:
         content = ""
     if not isinstance(content, str):
         raise FormatError(f'the "content" of a message from the {role} must be text')
-    return {k: v for k, v in given.items() if v is not None} | {"role": role, "content": content}
+    return {**given, "role": role, "content": content}
+
+
+def _tools(fields: dict[str, Any]) -> list[Any]:
+    """ShareGPT's files hold them as a string of JSON, and OpenAI's older ones as "functions"."""
+    tools = fields.get("tools") or fields.get("functions") or []
+    try:
+        tools = json.loads(tools) if isinstance(tools, str) else tools
+    except ValueError:
+        raise FormatError('"tools" is not JSON') from None
+    if not isinstance(tools, list) or not all(isinstance(tool, dict) for tool in tools):
+        raise FormatError('"tools" must be a list of objects')
+    return [x if "function" in x else {"type": "function", "function": x} for x in tools]
 
 
 def _conversation(record: Any) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """The messages, and the variables for the chat template."""
     fields = record if isinstance(record, dict) else {"messages": record}
-    listed = fields.get("messages", fields.get("conversations"))
+    listed = fields.get("messages") or fields.get("conversations")
     if listed is None and "prompt" in fields and "completion" in fields:
         listed = []
         for role, part in (("user", fields["prompt"]), ("assistant", fields["completion"])):
             listed += part if isinstance(part, list) else [{"role": role, "content": part}]
     if not isinstance(listed, list):
         raise FormatError('expected {"messages": [...]}, or a "prompt" and a "completion"')
-    return [_message(x) for x in listed], {"tools": fields["tools"]} if fields.get("tools") else {}
+    messages = for_template([_message(x) for x in listed])
+    if fields.get("system"):
+        system = _message({"role": "system", "content": fields["system"]})
+        if not messages or messages[0]["role"] != "system":
+            messages.insert(0, system)
+        elif messages[0]["content"] != system["content"]:
+            raise FormatError('it has a "system" field and another system message')
+    tools = _tools(fields)
+    return messages, {"tools": tools} if tools else {}
 
 
 def _examples_of(record: Any, tokenizer: Tokenizer, longest: int) -> list[Example]:
@@ -77,7 +108,10 @@ def read_conversations(path: Path, tokenizer: Tokenizer, longest: int) -> list[l
     """The examples of each line."""
     contents = path.read_bytes()
     # A byte that does not decode becomes a lone surrogate, which the tokenizer reports.
-    text = contents.decode(json.detect_encoding(contents), "surrogateescape")
+    try:
+        text = contents.decode(json.detect_encoding(contents), "surrogateescape")
+    except UnicodeDecodeError as error:
+        raise FormatError(f"{path} is cut short, or mixes encodings: {error}") from None
     conversations = []
     for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
         # Files that were joined may have a byte order mark at any line.

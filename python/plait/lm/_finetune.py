@@ -1,11 +1,14 @@
 """`plait finetune`: a run of LoRA training, which goes on from its last checkpoint."""
 
 import argparse
+import fcntl
 import hashlib
 import json
 import math
+import os
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -105,10 +108,23 @@ def _resume(trainer: Trainer, folder: Path, run: dict[str, str]) -> int:
     )
 
 
-def main(words: Sequence[str]) -> None:
-    given = _parse(words)
-    training, held_out = _read_examples(given)
-    given.output.mkdir(parents=True, exist_ok=True)
+@contextmanager
+def _sole_use_of(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ArgumentError(
+                f"another run writes to {folder}: choose another --output"
+            ) from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _train(given: argparse.Namespace, training: list[Example], held_out: list[Example]) -> None:
     model = load_model(given)
     if (longest := max(len(tokens) for tokens, _ in training + held_out)) > model.context_length:
         raise FormatError(f"an example has {longest} tokens, more than the context holds")
@@ -129,6 +145,9 @@ def main(words: Sequence[str]) -> None:
         seconds = [*seconds[-20:], time.monotonic() - start]
         left = np.median(seconds) * (steps - step) / 60
         tell(f"step {step} of {steps}: loss {loss:.4f}, {seconds[-1]:.1f} s, {left:.1f} min left")
+        if step == steps:
+            # A run whose last checkpoint exists then has nothing left to write.
+            trainer.save_adapter(given.output, given.model)
         if step % given.save_every == 0 or step == steps:
             _core.save_checkpoint(
                 given.output / _CHECKPOINT,
@@ -136,8 +155,16 @@ def main(words: Sequence[str]) -> None:
                 trainer.optimizer,
                 run | {"step": str(step)},
             )
-            trainer.save_adapter(given.output, given.model)
+            if step < steps:
+                trainer.save_adapter(given.output, given.model)
             print(f"step {step}: held-out loss {trainer.loss(held_out):.4f}", flush=True)
-    if done == steps:
+    if not any(given.output.glob("adapter_model.*")):
         trainer.save_adapter(given.output, given.model)
+
+
+def main(words: Sequence[str]) -> None:
+    given = _parse(words)
+    training, held_out = _read_examples(given)
+    with _sole_use_of(given.output):
+        _train(given, training, held_out)
     tell(f"The adapter is in {given.output}")

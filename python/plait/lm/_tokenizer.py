@@ -7,7 +7,7 @@ import os
 import re
 import reprlib
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
@@ -22,6 +22,8 @@ from ._sources import locate
 from ._vocabulary import Vocabulary
 
 Message = Mapping[str, Any]
+
+_GENERATION_TAG = re.compile(r"(\{%[-+]?\s*(?:end)?)generation(?=\s*[-+]?%\})")
 
 
 def token_numbers(tokens: Iterable[int]) -> list[int]:
@@ -54,7 +56,8 @@ def _compile_template(source: str) -> Any:
     environment.filters["tojson"] = _to_json
     environment.globals["raise_exception"] = _refuse
     environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
-    return environment.from_string(source)
+    # `transformers` has a block that marks the assistant's text, and renders it as it is.
+    return environment.from_string(_GENERATION_TAG.sub(r"\1with", source))
 
 
 class Tokenizer:
@@ -74,6 +77,7 @@ class Tokenizer:
         description["normalizer"] = {"type": "Sequence", "normalizers": steps}
         description["truncation"] = description["padding"] = None
         special = [token for token in description.get("added_tokens", []) if token["special"]]
+        self._special_tokens: dict[str, int] = {token["content"]: token["id"] for token in special}
         for token in special:
             token["normalized"] = False
         # An added token is spelled as it is, but a byte-level decoder would take "ü" for one byte.
@@ -172,9 +176,11 @@ class Tokenizer:
 class StreamDecoder:
     """Each piece is decoded after the one before it, on which a leading space may depend."""
 
-    def __init__(self, tokenizer: Tokenizer, earlier: Iterable[int] = ()) -> None:
+    def __init__(self, tokenizer: Tokenizer, earlier: Sequence[int] = ()) -> None:
         self._decode = tokenizer.decode
-        self._window = list(earlier)
+        # The window starts with a whole character, which may take four tokens.
+        ends = (list(earlier[-length:]) for length in range(1, 5))
+        self._window = next((end for end in ends if "\ufffd" not in self._decode(end)), [])
         self._shown = len(self._window)
 
     def add(self, token: int) -> str:

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +30,21 @@ def _find_file(source: str) -> Path:
     return next((file for file in candidates if file.is_file()), path)
 
 
-def _settings(path: Path) -> dict[str, Any]:
+def _settings(path: Path, read: Callable[[Any], dict[str, Any]] = dict) -> dict[str, Any]:
     try:
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
-    except (TypeError, ValueError) as error:
+        return read(json.loads(path.read_bytes())) if path.exists() else {}
+    except (KeyError, TypeError, ValueError) as error:
         raise FormatError(f"{str(path)!r} is damaged: {error}") from None
+
+
+def _check_modules(folder: Path) -> None:
+    """sentence-transformers may add layers after the pooling, which the ONNX file then lacks."""
+    modules = _settings(folder / "modules.json", lambda listed: {str(x["type"]): x for x in listed})
+    for kind in (name.rpartition(".")[2] for name in modules):
+        if kind not in ("Transformer", "Pooling", "Normalize"):
+            raise UnsupportedError(
+                f"the encoder has a {kind} module, so its ONNX file must give sentence_embedding"
+            )
 
 
 class Encoder:
@@ -58,6 +69,8 @@ class Encoder:
         self._pooling = pooling.get("pooling_mode") or "+".join(modes) or "mean"
         if self._pooling not in ("mean", "mean_tokens", "cls", "cls_token", "lasttoken"):
             raise UnsupportedError(f"the encoder pools by {self._pooling}, which Plait does not")
+        if all(output.name != "sentence_embedding" for output in self._model.outputs):
+            _check_modules(folder)
         self._embed([self._tokenizer.encode("A trial.")])
 
     def answer(self, request: Embedding) -> dict[str, Any]:
@@ -92,9 +105,15 @@ class Encoder:
         }
 
     def _tokens(self, item: str | list[int]) -> list[int]:
+        if not isinstance(item, str):
+            raise RefusalError(
+                400,
+                "send text: token numbers would be those of OpenAI's vocabulary, not the encoder's",
+                param="input",
+            )
         if len(item) > self._longest * self._tokenizer._longest_token:
             raise too_long(self._longest)
-        tokens = self._tokenizer.encode(item) if isinstance(item, str) else item
+        tokens = self._tokenizer.encode(item)
         if len(tokens) > self._longest:
             raise too_long(self._longest)
         if not item or not tokens:

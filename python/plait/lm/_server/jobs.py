@@ -32,6 +32,7 @@ class Planner:
         if request.n * (1 if isinstance(request, Chat) else len(request.prompt)) > MOST_CHOICES:
             raise RefusalError(400, f"a request can have at most {MOST_CHOICES} choices", param="n")
         reply = Reply(0, StreamDecoder(self._tokenizer), self.grammars, request.stop)
+        reply.spellings = self._spellings(request.stop)
         if (schema := request.response_format.definition()) is not None:
             if request.stop or request.ignore_eos:
                 raise RefusalError(
@@ -50,7 +51,7 @@ class Planner:
             if len(prompt) > self._context_length:
                 raise too_long(self._context_length)
             # A completion's first piece may begin with a space, which decoding alone would drop.
-            earlier = prompt[-1:] if isinstance(request, Completion) else []
+            earlier = prompt if isinstance(request, Completion) else []
             for n in range(request.n):
                 own = replace(
                     reply, index=len(choices), decoder=StreamDecoder(self._tokenizer, earlier)
@@ -58,6 +59,11 @@ class Planner:
                 own.matcher = reply.matcher and reply.matcher.deep_copy()
                 choices.append(Choice(prompt, _options(request, n, most, top_logprobs), own))
         return choices
+
+    def _spellings(self, strings: list[str]) -> dict[int, str]:
+        """Those of the strings that spell a special token, by its number."""
+        special = self._tokenizer._special_tokens
+        return {special[string]: string for string in strings if string in special}
 
     def _check_length(self, value: Any) -> None:
         """Refuses what cannot fit, without the time that tokenising it would take."""
@@ -79,11 +85,11 @@ class Planner:
             raise RefusalError(
                 400, "with a response_format, tool_choice cannot be auto", param="tool_choice"
             )
-        reply.call_matcher = self.grammars.for_call(tools.schema_of_calls(functions))
+        reply.call_matcher = self.grammars.for_call(functions)
         reply.allows_more_calls = chat.parallel_tool_calls and not isinstance(
             chat.tool_choice, Tool
         )
-        reply.opening_token = self._opening[0] if len(self._opening) == 1 else None
+        reply.spellings |= self._spellings([tools.OPENING])
         if chat.tool_choice == "auto":
             return prompt
         reply.is_in_call, reply.matcher = True, reply.call_matcher
@@ -94,10 +100,10 @@ def _options(
     request: Generation, n: int, most: int | None, top_logprobs: int | None
 ) -> _lm._RequestOptions:
     seed = None if request.seed is None else (request.seed + n) % 2**64
+    # A share of 0 leaves the likeliest token.
+    top_k, top_p = (request.top_k, request.top_p) if request.top_p > 0 else (1, 1.0)
     return _lm._RequestOptions(
-        _lm._GenerationOptions(
-            most, request.temperature, request.top_k, request.top_p, seed, request.ignore_eos
-        ),
+        _lm._GenerationOptions(most, request.temperature, top_k, top_p, seed, request.ignore_eos),
         top_logprobs,
         request.presence_penalty,
         request.frequency_penalty,

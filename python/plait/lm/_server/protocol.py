@@ -51,9 +51,15 @@ def _as_list(value: Any) -> Any:
 def _as_text(content: Any) -> Any:
     if not isinstance(content, list):
         return content
-    if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+    texts: list[Any] = [isinstance(x, dict) and x.get("text", x.get("refusal")) for x in content]
+    if not all(isinstance(text, str) for text in texts):
         raise ValueError("the model takes only parts of text")
-    return "\n".join(part["text"] for part in content)
+    return "\n".join(texts)
+
+
+def _refuse_functions(functions: Any) -> None:
+    if functions:
+        raise ValueError("this older field is not supported: give them as tools")
 
 
 # Validation ends at the first wrong item, or a body would get an error for each of its bytes.
@@ -89,7 +95,7 @@ class Generation(Part):
     model: str
     max_tokens: int | None = Field(None, ge=1, lt=2**31)
     temperature: float = Field(1, ge=0, le=2)
-    top_p: float = Field(1, gt=0, le=1)
+    top_p: float = Field(1, ge=0, le=1)
     top_k: int | None = Field(None, ge=1, lt=2**31)
     seed: int | None = None
     n: int = Field(1, ge=1)
@@ -136,6 +142,7 @@ class Invocation(Part):
 
 
 class ToolCall(Part):
+    id: str | None = None
     function: Invocation
 
 
@@ -143,6 +150,7 @@ class Message(Part):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[str, BeforeValidator(_as_text)] = ""
     tool_calls: list[ToolCall] = Field([], fail_fast=True)
+    tool_call_id: str | None = None
 
 
 class Chat(Generation):
@@ -153,6 +161,7 @@ class Chat(Generation):
     tools: list[Tool] = Field([], max_length=128, fail_fast=True)
     tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
     parallel_tool_calls: bool = True
+    functions: Annotated[None, BeforeValidator(_refuse_functions)] = None
 
 
 class Embedding(Part):

@@ -45,8 +45,8 @@ class Reply:
     call_matcher: LLMatcher | None = None
     is_in_call: bool = False
     allows_more_calls: bool = False
-    # Some vocabularies have a special token for the tag, which decodes to nothing.
-    opening_token: int | None = None
+    # A stop string or the tag may be a special token, which decodes to nothing.
+    spellings: dict[int, str] = field(default_factory=dict)
     _calls: int = 0
     # This is the call so far, or else text that may yet turn out to be a stop string or a tag.
     _pending: str = ""
@@ -55,8 +55,7 @@ class Reply:
         if self.matcher is None:
             return None
         mask = self.matcher.compute_bitmask()
-        if self.matcher.is_error():
-            raise RefusalError(400, f"the schema is too hard: {self.matcher.get_error()[:300]}")
+        self._check_matcher()
         return mask
 
     def add(self, event: _lm._Event) -> Piece:
@@ -66,9 +65,10 @@ class Reply:
         if event.token is not None:
             piece.events.append(event)
             text = self.decoder.add(event.token)
-            self._pending += OPENING if event.token == self.opening_token and not text else text
+            self._pending += text or self.spellings.get(event.token, "")
             if self.matcher:
                 self.matcher.consume_token(event.token)
+                self._check_matcher()
         # Once nothing more can come, a character that is still held back is whole.
         if event.finish or self._is_complete():
             self._pending += self.decoder.finish()
@@ -82,10 +82,12 @@ class Reply:
             piece.finish = "tool_calls" if self._calls and not self.is_in_call else event.finish
         return piece
 
+    def _check_matcher(self) -> None:
+        if self.matcher and self.matcher.is_error():
+            raise RefusalError(400, f"the schema is too hard: {self.matcher.get_error()[:300]}")
+
     def _is_complete(self) -> bool:
-        return (
-            self.matcher is not None and self.matcher.is_stopped() and not self.matcher.is_error()
-        )
+        return self.matcher is not None and self.matcher.is_stopped()
 
     def _continue_text(self, piece: Piece, is_last: bool) -> None:
         strings = [*self.stops, *([OPENING] if self.call_matcher else [])]

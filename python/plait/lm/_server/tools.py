@@ -3,7 +3,9 @@
 import json
 from typing import Any
 
-from .protocol import Chat, Function, Message, RefusalError, Tool
+from ..._core import FormatError
+from .._tool_calls import for_template
+from .protocol import Chat, Function, RefusalError, Tool
 
 OPENING, CLOSING = "<tool_call>", "</tool_call>"
 _INSTRUCTIONS = (
@@ -23,60 +25,23 @@ def callable_functions(chat: Chat) -> list[Function]:
     return functions
 
 
-def _moved(schema: Any, place: str) -> Any:
-    """The schema, with references that still hold once it lies at `place` in another."""
-    if isinstance(schema, list):
-        return [_moved(item, place) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    moved = {key: _moved(value, place) for key, value in schema.items()}
-    if isinstance(target := moved.get("$ref"), str) and target.startswith("#"):
-        moved["$ref"] = place + target[1:]
-    return moved
-
-
-def schema_of_calls(functions: list[Function]) -> dict[str, Any]:
-    def one(n: int, function: Function) -> dict[str, Any]:
-        properties = {"name": {"const": function.name}, "arguments": {"$ref": f"#/$defs/tool{n}"}}
-        return {
-            "type": "object",
-            "properties": properties,
-            "required": [*properties],
-            "additionalProperties": False,
-        }
-
-    arguments = {
-        f"tool{n}": {"type": "object"} | _moved(x.parameters, f"#/$defs/tool{n}")
-        for n, x in enumerate(functions)
-    }
-    return {"anyOf": [one(n, function) for n, function in enumerate(functions)], "$defs": arguments}
-
-
-def _calls_of(message: Message) -> list[dict[str, Any]]:
+def _messages_of(chat: Chat) -> list[dict[str, Any]]:
     try:
-        return [
-            {"name": x.function.name, "arguments": json.loads(x.function.arguments or "{}")}
-            for x in message.tool_calls
-        ]
-    except (ValueError, RecursionError):
-        raise RefusalError(
-            400, "the arguments of a tool call are not JSON", param="messages"
-        ) from None
+        return for_template([message.model_dump(exclude_none=True) for message in chat.messages])
+    except FormatError as error:
+        raise RefusalError(400, str(error), param="messages") from None
 
 
 def template_inputs(chat: Chat, template: str) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """The messages and variables. Tools are spelled out for a template of another form, or none."""
     knows_tools = OPENING in template and "<function=" not in template
     messages: list[dict[str, Any]] = []
-    for message in chat.messages:
-        role, content = message.role.replace("developer", "system"), message.content
-        calls = _calls_of(message)
+    for message in _messages_of(chat):
+        role, content = message["role"].replace("developer", "system"), message["content"]
         if knows_tools:
-            made = [{"type": "function", "function": call} for call in calls]
-            messages.append(
-                {"role": role, "content": content} | ({"tool_calls": made} if made else {})
-            )
+            messages.append(message | {"role": role})
             continue
+        calls = [call["function"] for call in message.get("tool_calls", [])]
         content += "".join(
             f"{OPENING}\n{json.dumps(x, ensure_ascii=False)}\n{CLOSING}" for x in calls
         )
