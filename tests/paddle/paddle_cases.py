@@ -354,6 +354,77 @@ def interpolations(image):
     ]
 
 
+def ramp(length):
+    return paddle.arange(length, dtype="float32").reshape([1, 1, 1, length])
+
+
+def rounded_resizing(image):
+    """Paddle finds sizes in float64, and coordinates in float32."""
+    results = [F.interpolate(ramp(n), [1, m]) for n, m in [(480, 224), (720, 224), (3, 123)]]
+    for mode in ("nearest", "bilinear", "bicubic"):
+        results += [
+            F.interpolate(ramp(length), None, [1, scale], mode)
+            for length, scale in [(90, 1.3), (180, 0.35), (20, 0.6), (5, 1.1), (5, 2.1), (3, 0.5)]
+        ]
+        results += [F.interpolate(image, size, None, mode) for size in ([1, 3], [1, 1])]
+        results += [F.interpolate(image, None, scale, mode) for scale in (1.05, 1.1, 0.7)]
+    return results
+
+
+def overhanging_pools(image, volume):
+    results = [F.adaptive_max_pool3d(volume, 2), F.max_pool2d(image[:, :, :2], 3, 2)]
+    for exclusive in (True, False):
+        results += [
+            F.avg_pool2d(image, 3, 2, padding, exclusive=exclusive)
+            for padding in ("SAME", [0, 2, 2, 1])
+        ]
+        results += [
+            F.avg_pool2d(image, 4, 3, 1, True, exclusive),
+            F.avg_pool2d(image[:, :, :2], [3, 2], exclusive=exclusive),
+        ]
+    # The last window of this one may hold only padding.
+    return [*results, F.max_pool2d(image, 2, 2, 1, ceil_mode=True).clip(-9, 9)]
+
+
+def exact_numbers(i):
+    powers = [
+        _C_ops.pow(i + 4097, 2),
+        _C_ops.pow(i.cast("int64") + 94906267, 2),
+        _C_ops.pow(i, 0.5),
+    ]
+    ranges = [paddle.arange(*ends) for ends in [(0, 2.1, 0.7), (1, 1.3, 0.1), (0, 0.09, 0.01)]]
+    return [*powers, *ranges, (i * 30).cast("uint8").sum(1), i.mean(1), paddle.round(i * 7, -1)]
+
+
+def rarer_functions(x, volume):
+    gaps = paddle.log(x) / (x < 1).cast("float32")
+    return [
+        *(f(x) for f in (paddle.atan, F.hardtanh, F.log_sigmoid)),
+        *(f(x.abs()) for f in (paddle.log2, paddle.log10, paddle.log1p)),
+        *(f(gaps) for f in (paddle.isnan, paddle.isinf, paddle.isfinite)),
+        paddle.tan(x / 4),
+        x.detach() * 2,
+        x.masked_fill(x[0] > 0, -7.0),
+        F.conv3d_transpose(volume, fixed(2, 3, 2, 2, 2), stride=2),
+    ]
+
+
+def aliases(x):
+    doubled = x * 2
+    detached = doubled.detach()
+    doubled[0] = 0.0
+    return [detached * 2, doubled * 3]
+
+
+def loop_with_a_temporary(x, rounds):
+    number = paddle.zeros([], "int64")
+    while number < rounds:
+        half = x * 0.5
+        x = x + paddle.sin(half)
+        number += 1
+    return [x * 2]
+
+
 def control_flow(x, rounds):
     number, rows = paddle.zeros([], "int64"), x
     while number < rounds:
@@ -374,4 +445,4 @@ CASES = {
     for name, value in dict(globals()).items()
     if getattr(value, "__module__", "") == __name__
 }
-del CASES["fixed"]
+del CASES["fixed"], CASES["ramp"]

@@ -16,7 +16,8 @@ from tests.support.checks import command, relative_error
 # `save_programs.py tests/paddle/saved tiny control_flow` writes these, and their decomposed forms.
 SAVED = Path(__file__).with_name("saved")
 CASES = "arithmetic integers reductions views creation indexing padding products activations"
-CASES += " convolutions pools norms interpolations control_flow sampling"
+CASES += " convolutions pools norms interpolations control_flow sampling rounded_resizing"
+CASES += " overhanging_pools exact_numbers rarer_functions aliases loop_with_a_temporary"
 MODELS = ["resnet18", "mobilenet_v3", "encoder", "detector", "recognizer", "loop"]
 PRIMITIVES = """
 arange add subtract multiply divide less_than less_equal equal not_equal greater_equal greater_than

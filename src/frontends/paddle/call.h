@@ -22,6 +22,9 @@ class Call {
   std::optional<Tensor> optional_input(int position) const {
     return has_input(position) ? std::optional(input(position)) : std::nullopt;
   }
+  Tensors inputs_from(int first) const {
+    return map_each(sequence(first, count(inputs)), [&](int n) { return input(n); });
+  }
   /// An input of one element, in rank 0.
   Tensor scalar(int position) const { return reshape(input(position), {}); }
   /// The integers of an input, which may be a list, as tensors of rank 0 or as formulas.

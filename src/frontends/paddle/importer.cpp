@@ -96,10 +96,11 @@ class BlockImporter {
       : import_(import), weights_(weights), parent_(parent) {}
 
   /// Gives what the block yields, or the outputs of the program.
-  Tensors run(const Block& block, const Tensors& arguments) {
+  Tensors run(const Block& block, const frontends::Values& arguments) {
     if (arguments.size() != block.arguments.size())
       throw FormatError("a block has the wrong number of arguments");
-    for (int n = 0; n < count(arguments); ++n) values_[block.arguments[n]] = {arguments[n]};
+    for (int n = 0; n < count(arguments); ++n)
+      values_[block.arguments[n].first] = {arguments[n].tensor()};
     Tensors outputs;
     for (const Operation& operation : block.operations) {
       import_.at_node(operation.type, operation.label, [&] {
@@ -109,23 +110,17 @@ class BlockImporter {
         if (operation.type != "cf.yield")
           return define(operation, translate(operation, call).values);
         if (parent_ == nullptr) throw FormatError("there is nothing to yield to");
-        outputs = tensors_from(call, 0);
+        outputs = call.inputs_from(0);
       });
     }
     return outputs;
   }
 
  private:
-  static Tensors tensors_from(const Call& call, int first) {
-    return map_each(sequence(first, count(call.inputs)), [&](int n) { return call.input(n); });
-  }
-
-  static Tensors tensors_of(const frontends::Values& values) {
-    return map_each(values, [](const frontends::Value& value) { return value.tensor(); });
-  }
+  int64_t owner_of(int64_t id) const { return owners_.contains(id) ? owners_.at(id) : id; }
 
   Tensors find(int64_t id) const {
-    if (const auto found = values_.find(id); found != values_.end()) return found->second;
+    if (values_.contains(id)) return values_.at(owner_of(id));
     if (parent_ != nullptr) return parent_->find(id);
     if (id != 0) fail<FormatError>("the value %{} is not defined, or serves only a gradient", id);
     return {};
@@ -139,14 +134,15 @@ class BlockImporter {
         import_.trace.observe(frontends::describe_node(operation.type, operation.label), tensor);
     }
     // What a batch norm has in place is its statistics, which inference leaves alone.
-    if (!operation.type.ends_with('_') || operation.type == "batch_norm_" ||
-        operation.inputs.empty() || results.empty())
-      return;
-    if (!values_.contains(operation.inputs[0]))
-      throw UnsupportedError("a branch or a loop cannot change a value from outside in place");
-    if (parameters_.contains(operation.inputs[0]))
-      throw UnsupportedError("a program cannot change its parameters");
-    values_[operation.inputs[0]] = results[0];
+    if (!operation.type.ends_with('_') || operation.type == "batch_norm_") return;
+    if (operation.inputs.empty() || operation.results.empty()) return;
+    const int64_t target = owner_of(operation.inputs[0]);
+    if (values_.contains(target) && !parameters_.contains(target)) {
+      values_[target] = results.at(0);
+      owners_[operation.results[0]] = target;
+    } else if (operation.type != "share_data_") {
+      throw UnsupportedError("a parameter, or a value from outside a block, cannot be changed");
+    }
   }
 
   Results translate(const Operation& operation, Call& call) {
@@ -160,7 +156,7 @@ class BlockImporter {
         throw FormatError("a region is missing");
       const frontends::Values values =
           operation.type == "if" ? translate_if(operation, call) : translate_while(operation, call);
-      return map_each(tensors_of(values), [](const Tensor& x) { return Tensors{x}; });
+      return map_each(values, [](const frontends::Value& x) { return Tensors{x.tensor()}; });
     }
     Results results = (*find_translation(operation.type))(call);
     call.finish();
@@ -180,14 +176,20 @@ class BlockImporter {
   frontends::Values translate_while(const Operation& operation, const Call& call) const {
     const auto round = [&](const Tensor& /*number*/,
                            const frontends::Values& state) -> frontends::RoundResults {
-      const Tensors next =
-          BlockImporter(import_, weights_, this).run(operation.blocks[0], tensors_of(state));
+      const Tensors next = BlockImporter(import_, weights_, this).run(operation.blocks[0], state);
       if (next.size() != state.size() + 1)
         throw FormatError("the loop yields another number of values than it takes");
       return {ops::as_truth(next[0], "while"), {next.begin() + 1, next.end()}};
     };
     const Tensor starts = ops::as_truth(call.input(0), "while");
-    const Tensors initial = tensors_from(call, 1);
+    Tensors initial = call.inputs_from(1);
+    // A variable that the body is the first to assign starts as a number, whatever its rank.
+    for (int n = 0; n < std::min(count(initial), count(operation.blocks[0].arguments)); ++n) {
+      const std::optional<TensorInfo>& declared = operation.blocks[0].arguments[n].second;
+      if (!declared || rank_of(initial[n]) > 0) continue;
+      const auto size = [](const Dimension& axis) { return axis.size.value_or(1); };
+      initial[n] = broadcast_to(initial[n], map_each(declared->shape.value(), size));
+    }
     return frontends::loop_over(import_.tracer,
                                 {std::nullopt, starts, {initial.begin(), initial.end()}, round});
   }
@@ -196,6 +198,8 @@ class BlockImporter {
   const NamedTensors& weights_;
   const BlockImporter* parent_;
   std::unordered_map<int64_t, Tensors> values_;
+  /// The result of an operation in place is another name for its input.
+  std::unordered_map<int64_t, int64_t> owners_;
   std::unordered_set<int64_t> parameters_;
 };
 
@@ -215,10 +219,8 @@ std::optional<std::filesystem::path> find_program(const std::filesystem::path& p
   }
   const bool is_paddles = file.extension() == ".pdiparams" || file.extension() == ".pdmodel";
   if (file.extension() == ".pdiparams") file.replace_extension(".json");
-  if (is_paddles &&
-      (file.extension() == ".pdmodel" ||
-       (!exists(file, ignored) &&
-        exists(std::filesystem::path(file).replace_extension(".pdmodel"), ignored)))) {
+  const auto old = std::filesystem::path(file).replace_extension(".pdmodel");
+  if (is_paddles && (file == old || (!exists(file, ignored) && exists(old, ignored)))) {
     fail<FormatError>(
         "{} is in the old format of Paddle 2, .pdmodel: save the model again with paddle.jit.save "
         "of Paddle 3, which writes a .json",

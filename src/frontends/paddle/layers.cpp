@@ -1,6 +1,7 @@
 #include "frontends/paddle/call.h"
 #include "ops/image/image.h"
 #include "ops/nn/normalization.h"
+#include "ops/nn/pooling.h"
 #include "plait/activations.h"
 #include "plait/convolution.h"
 #include "plait/image.h"
@@ -44,10 +45,10 @@ Translation convolution_of(Convolution convolve) {
     // Paddle drops the dilation of a padding that keeps the size.
     if (options.padding.is_same) options.dilation = {1};
     if (!convolve.is_transposed) return convolve(x, call.input(1), {}, options);
-    if (options.padding.is_same || (call.has_input(2) && !call.elements(2).empty())) {
-      throw UnsupportedError(
-          "a transposed convolution must have explicit padding, and no output_size");
-    }
+    const bool is_sized =
+        call.has_input(2) ? !call.elements(2).empty() : !call.integers("output_size").empty();
+    if (options.padding.is_same || is_sized)
+      throw UnsupportedError("a transposed convolution cannot have SAME padding or an output_size");
     if (const Sizes more = call.integers("output_padding"); !more.empty())
       options.output_padding = more;
     return convolve(x, call.input(1), {}, options);
@@ -55,22 +56,21 @@ Translation convolution_of(Convolution convolve) {
 }
 
 Tensor pool(Call& call, const Tensor& x, int dimensions, bool is_mean) {
-  Sizes window =
+  if (rank_of(x) != dimensions + 2) fail<ArgumentError>("cannot pool {}", type_of(x));
+  const Sizes taps =
       call.has_attribute("kernel_size") ? call.integers("kernel_size") : call.integers(1);
-  const PoolOptions options{call.integers("strides"),
-                            read_padding(call, dimensions),
-                            {1},
-                            call.flag("ceil_mode"),
-                            is_mean && !call.flag("exclusive")};
-  call.ignore({"exclusive"});
-  const bool is_global = call.flag("global_pooling");
-  if (is_global) window = {1};
-  if (call.flag("adaptive") || is_global) {
-    return is_mean ? AdaptiveAveragePooling{dimensions}(x, window)
-                   : AdaptiveMaxPooling{dimensions}(x, window);
+  const Padding padding = read_padding(call, dimensions);
+  if (const bool is_global = call.flag("global_pooling"); call.flag("adaptive") || is_global) {
+    call.ignore({"strides", "ceil_mode", "exclusive"});
+    const Sizes sizes = is_global ? Sizes{1} : taps;
+    return is_mean ? AdaptiveAveragePooling{dimensions}(x, sizes)
+                   : AdaptiveMaxPooling{dimensions}(x, sizes);
   }
-  return is_mean ? AveragePooling{dimensions}(x, window, options)
-                 : MaxPooling{dimensions}(x, window, options);
+  const PoolOptions options{call.integers("strides"), padding, {1}, call.flag("ceil_mode")};
+  const Pool pool = Pool::truncating(x, taps, options, "pool");
+  const bool is_exclusive = call.has_attribute("exclusive") && call.flag("exclusive");
+  if (!is_mean) return pool_maxima(x, pool, "pool").first;
+  return is_exclusive ? pool_averages(x, pool, false) : pool_averages_with_even_padding(x, pool);
 }
 
 Translation pool_of(int dimensions) {
@@ -90,8 +90,10 @@ Tensor per_channel(const Call& call, int position, const Tensor& x, double other
 Tensor translate_batch_norm(Call& call, const Tensor& x) {
   call.ignore({"momentum"});
   const bool is_test = call.flag("is_test");
-  const bool is_frozen = !call.flag("trainable_statistics");
-  check_inference(call.flag("use_global_stats") || (is_test && is_frozen));
+  const bool is_global = call.flag("use_global_stats");
+  check_inference(is_global || is_test);
+  if (call.flag("trainable_statistics") && !is_global)
+    throw UnsupportedError("a batch norm cannot have use_global_stats=False");
   return folded_batch_norm(x, per_channel(call, 3, x, 1), per_channel(call, 4, x, 0), call.input(1),
                            call.input(2), call.real("epsilon"));
 }
@@ -119,49 +121,38 @@ Tensor translate_prelu(Call& call, const Tensor& x) {
   return prelu(x, flatten(call.input(1)));
 }
 
-/// The sizes are a list of tensors, a tensor or attributes. A scale also sets the step.
-std::vector<ResizedAxis> resized_axes(Call& call, const Tensor& x) {
-  const int dimensions = rank_of(x) - 2;
-  std::vector<double> scales = call.reals("scale");
-  if (call.has_input(3)) {
-    const Array given = call.import.tracer.value_of(cast(call.input(3), DType::Float64));
-    scales = map_each(sequence(0, static_cast<int>(given.size())),
-                      [&](int n) { return given.at(n).real(); });
-  }
-  if (scales.size() == 1) scales.resize(dimensions, scales[0]);
-  const Shape attributes{call.integer("out_d"), call.integer("out_h"), call.integer("out_w")};
-  const bool has_sizes = call.has_input(1) || call.has_input(2);
-  const Shape sizes = has_sizes ? call.sizes(call.has_input(2) ? 2 : 1)
-                                : part(attributes, std::max(3 - dimensions, 0));
-  if (count(sizes) != dimensions || (!scales.empty() && count(scales) != dimensions))
-    throw FormatError("each axis needs a size or a scale");
-  return map_each(sequence(0, dimensions), [&](int n) -> ResizedAxis {
-    const Expr& length = shape_of(x)[2 + n];
-    if (scales.empty() || has_sizes) return {2 + n, sizes[n], {sizes[n], length}};
-    const ResizeScale scale = scale_as_fraction(scales[n]);
-    return {2 + n, scaled_size(length, scale), scale};
-  });
+/// The floor of the float64 product. That is a formula of the size only if the product is exact.
+Expr scaled_length(Tracer& tracer, const Expr& length, double scale) {
+  const ResizeScale near = scale_as_fraction(scale);
+  if (scale * 1024 == std::floor(scale * 1024)) return floor_divide(length * near.to, near.from);
+  return tracer.sizes_of(cast(size_as_float(length, DType::Float64) * scale, DType::Int64))[0];
 }
 
+/// The sizes are a list of tensors, a tensor or attributes, or else they follow from scales.
 Translation interpolation_of(InterpolationFilter::Kind kind) {
   return with_channels_first([=](Call& call, const Tensor& x) {
-    using enum Resampling::Alignment;
+    using enum InterpolationFilter::Kind;
     call.ignore({"interp_method"});
-    const bool has_corners = call.flag("align_corners");
-    const bool is_centered =
-        (call.integer("align_mode") == 0 && kind == InterpolationFilter::Kind::Linear) ||
-        kind == InterpolationFilter::Kind::Cubic;
-    std::vector<ResizedAxis> axes = resized_axes(call, x);
-    for (ResizedAxis& axis : axes) {
-      if (!assume_at_least(axis.size, 1) || !assume_at_least(shape_of(x)[axis.axis], 1))
-        throw ArgumentError("an image cannot be empty");
-      if (has_corners) axis.scale = {axis.size, shape_of(x)[axis.axis]};
+    const int dimensions = rank_of(x) - 2;
+    std::vector<double> scales = call.reals("scale");
+    if (call.has_input(3)) {
+      const Array given = call.import.tracer.value_of(call.input(3));
+      scales = map_each(sequence(0, static_cast<int>(given.size())),
+                        [&](int n) { return given.at(n).real(); });
     }
-    const auto alignment = has_corners ? AlignCorners : is_centered ? HalfPixel : Asymmetric;
-    return resample_axes(x, axes,
-                         {{kind},
-                          alignment,
-                          has_corners ? Resampling::Rounding::HalfUp : Resampling::Rounding::Down});
+    if (scales.size() == 1) scales.resize(dimensions, scales[0]);
+    const Shape attributes{call.integer("out_d"), call.integer("out_h"), call.integer("out_w")};
+    Shape sizes = part(attributes, std::max(3 - dimensions, 0));
+    if (call.has_input(1) || call.has_input(2)) {
+      sizes = call.sizes(call.has_input(2) ? 2 : 1);
+      scales.clear();
+    }
+    if (count(sizes) != dimensions || (!scales.empty() && count(scales) != dimensions))
+      throw FormatError("each axis needs a size or a scale");
+    for (int n = 0; n < count(scales); ++n)
+      sizes[n] = scaled_length(call.import.tracer, shape_of(x)[2 + n], scales[n]);
+    const bool is_centered = (call.integer("align_mode") == 0 && kind == Linear) || kind == Cubic;
+    return resize_by_steps(x, sizes, {kind, call.flag("align_corners"), is_centered, scales});
   });
 }
 
@@ -206,6 +197,7 @@ OperatorTable layer_operators() {
       {"conv2d", convolution_of(conv2d)},
       {"conv2d_transpose", convolution_of(conv_transpose2d)},
       {"conv3d", convolution_of(conv3d)},
+      {"conv3d_transpose", convolution_of(conv_transpose3d)},
       {"depthwise_conv2d", convolution_of(conv2d)},
       {"depthwise_conv2d_transpose", convolution_of(conv_transpose2d)},
       {"dropout", translate_dropout},
@@ -220,6 +212,7 @@ OperatorTable layer_operators() {
       {"layer_norm", translate_layer_norm},
       {"linear_interp", interpolation_of(Linear)},
       {"max_pool2d_with_index", [](Call& call) { return pool(call, call.input(0), 2, false); }},
+      {"max_pool3d_with_index", [](Call& call) { return pool(call, call.input(0), 3, false); }},
       {"nearest_interp", interpolation_of(Nearest)},
       {"pixel_shuffle", with_channels_first([](Call& call, const Tensor& x) {
          return pixel_shuffle(x, call.integer("upscale_factor"));

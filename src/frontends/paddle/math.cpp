@@ -29,20 +29,23 @@ Operand factor_of(const Call& call, int position) {
   return call.integer(position);
 }
 
+/// Beside integers, Paddle truncates such an attribute.
+Operand number_for(Call& call, std::string_view name) {
+  if (is_float(call.input(0).dtype())) return call.real(name);
+  return Scalar::from_real(call.real(name), DType::Int64).integer();
+}
+
 Results translate_scale(Call& call) {
   const Tensor& x = call.input(0);
   const Operand factor = factor_of(call, 1);
-  const double real = call.real("bias");
-  const Operand bias = is_float(x.dtype())
-                           ? Operand(real)
-                           : Operand(Scalar::from_real(real, DType::Int64).integer());
+  const Operand bias = number_for(call, "bias");
   return call.flag("bias_after_scale") ? x * factor + bias : (x + bias) * factor;
 }
 
 Results translate_round(Call& call) {
   const double unit = call.has_attribute("decimals") ? std::pow(10, call.real("decimals")) : 1;
-  return unit == 1 ? round(call.input(0))
-                   : cast(round(call.input(0) * unit) / unit, call.input(0).dtype());
+  const Tensor& x = call.input(0);
+  return !is_float(x.dtype()) ? x : unit == 1 ? round(x) : round(x * unit) / unit;
 }
 
 Results translate_softplus(Call& call) {
@@ -81,7 +84,8 @@ Translation reduction(Tensor (*reduce)(const Tensor&, const Axes&, bool)) {
 }
 
 Tensor sum_in_type(const Tensor& x, const Axes& axes, bool keeps, Call& call) {
-  const std::optional<DType> dtype = call.dtype();
+  const bool widens = x.dtype() == DType::Bool || x.dtype() == DType::Int32;
+  const DType dtype = call.dtype().value_or(widens ? DType::Int64 : x.dtype());
   return dtype == DType::Bool ? any(x, axes, keeps) : sum(x, axes, keeps, dtype);
 }
 
@@ -154,13 +158,16 @@ Results translate_top_p_sampling(Call& call) {
 OperatorTable plain_operators() {
   // clang-format off
   return {
-      {"abs", unary(abs)}, {"bitwise_not", unary(bitwise_invert)}, {"ceil", unary(ceil)},
-      {"cos", unary(cos)}, {"erf", unary(erf)}, {"exp", unary(exp)}, {"floor", unary(floor)},
-      {"hardswish", unary(hardswish)}, {"log", unary(log)}, {"logical_not", unary(logical_not)},
+      {"abs", unary(abs)}, {"atan", unary(atan)}, {"bitwise_not", unary(bitwise_invert)},
+      {"ceil", unary(ceil)}, {"cos", unary(cos)}, {"erf", unary(erf)}, {"exp", unary(exp)},
+      {"floor", unary(floor)}, {"hardswish", unary(hardswish)}, {"isfinite", unary(isfinite)},
+      {"isinf", unary(isinf)}, {"isnan", unary(isnan)}, {"log", unary(log)},
+      {"log10", unary(log10)}, {"log1p", unary(log1p)}, {"log2", unary(log2)},
+      {"logical_not", unary(logical_not)}, {"logsigmoid", unary(logsigmoid)},
       {"reciprocal", unary(reciprocal)}, {"relu", unary(relu)}, {"rsqrt", unary(rsqrt)},
       {"sigmoid", unary(sigmoid)}, {"sign", unary(sign)}, {"silu", unary(silu)},
       {"sin", unary(sin)}, {"sqrt", unary(sqrt)}, {"square", unary(square)},
-      {"swish", unary(silu)}, {"tanh", unary(tanh)},
+      {"swish", unary(silu)}, {"tan", unary(tan)}, {"tanh", unary(tanh)},
 
       {"add", binary(add)}, {"bitwise_and", binary(bitwise_and)},
       {"bitwise_or", binary(bitwise_or)}, {"bitwise_xor", binary(bitwise_xor)},
@@ -201,18 +208,20 @@ OperatorTable math_operators() {
       {"gelu", [](Call& x) { return gelu(x.input(0), x.flag("approximate") ? "tanh" : "none"); }},
       {"hardsigmoid",
        [](Call& x) { return hardsigmoid(x.input(0), x.real("slope"), x.real("offset")); }},
+      {"hardtanh", [](Call& x) { return clip(x.input(0), x.real("t_min"), x.real("t_max")); }},
       {"increment",
        [](Call& x) { return x.input(0) + to_tensor(x.real("value"), x.input(0).dtype()); }},
       {"leaky_relu", [](Call& x) { return leaky_relu(x.input(0), x.real("negative_slope")); }},
       {"log_softmax", [](Call& x) { return log_softmax(x.input(0), x.integer("axis")); }},
       {"logsumexp", reduction(logsumexp)},
+      {"masked_fill", [](Call& x) { return where(x.input(1), x.input(2), x.input(0)); }},
       {"matmul", translate_matmul},
       {"max", reduction(max)},
-      {"mean", reduction(mean)},
+      {"mean", [](Call& x) { return cast(reduction(mean)(x).values[0][0], x.input(0).dtype()); }},
       {"min", reduction(min)},
       {"mish", translate_mish},
       {"p_norm", translate_norm},
-      {"pow", [](Call& x) { return cast(pow(x.input(0), x.real("y")), x.input(0).dtype()); }},
+      {"pow", [](Call& x) { return pow(x.input(0), number_for(x, "y")); }},
       {"prod", reduction([](const Tensor& x, const Axes& axes, bool keeps, Call&) {
          return prod(x, axes, keeps, x.dtype());
        })},

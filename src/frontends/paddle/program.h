@@ -27,7 +27,8 @@ struct Operation {
 };
 
 struct Block {
-  Sizes arguments;
+  /// Each has its number, and its type if it is a tensor.
+  std::vector<std::pair<int64_t, std::optional<TensorInfo>>> arguments;
   std::vector<Operation> operations;
 };
 

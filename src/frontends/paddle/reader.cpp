@@ -113,8 +113,9 @@ Operation read_operation(const Json& json) {
   if (!results.empty()) operation.declared = read_type(results.at(0).at("TT"));
   if (is_short) {
     // A parameter that is not persistable, such as the state of dropout, is not among the weights.
-    if (json.contains("OA") && json["OA"].at(0) == 0) operation.type = "builtin.unsaved_parameter";
-    operation.attributes["parameter_name"] = json.at("A").at(3).get<std::string>();
+    const bool is_saved = !json.contains("OA") || json["OA"].at(0) != 0;
+    if (is_saved) operation.attributes["parameter_name"] = json.at("A").at(3).get<std::string>();
+    if (!is_saved) operation.type = "builtin.unsaved_parameter";
   } else {
     for (const Json& input : json.at("I")) operation.inputs.push_back(input.at("%"));
     for (const Json& entry : json.at("A"))
@@ -135,7 +136,8 @@ Block read_block(const Json& region) {
   if (region.at("blocks").empty()) return block;
   if (region["blocks"].size() > 1) throw UnsupportedError("a region can have only one block");
   const Json& json = region["blocks"].at(0);
-  for (const Json& argument : json.at("args")) block.arguments.push_back(argument.at("#"));
+  for (const Json& argument : json.at("args"))
+    block.arguments.emplace_back(argument.at("#"), read_type(argument.at("TT")));
   for (const Json& operation : json.at("ops"))
     block.operations.push_back(read_operation(operation));
   return block;

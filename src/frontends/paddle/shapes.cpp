@@ -29,13 +29,13 @@ Results translate_assign_value(Call& call) {
 
 Results translate_arange(Call& call) {
   const DType dtype = call.dtype().value_or(DType::Int64);
-  const auto end = [&](int n) {
-    return cast(call.scalar(n), is_integer(dtype) ? DType::Int64 : DType::Float64);
-  };
+  const DType real = dtype == DType::Float32 ? dtype : DType::Float64;
+  const DType wide = is_integer(dtype) ? DType::Int64 : real;
+  const auto end = [&](int n) { return cast(call.scalar(n), wide); };
   const Tensor distance = end(1) - end(0);
   const bool counts_up = is_integer(dtype) && Tracer::is_fixed(end(2)) && call.integer(2) == 1;
   const Tensor length =
-      counts_up ? distance : cast(ceil(cast(distance, DType::Float64) / end(2)), DType::Int64);
+      counts_up ? distance : cast(ceil(cast(distance, real) / end(2)), DType::Int64);
   return cast(end(0) + positions(call.import.tracer.sizes_of(maximum(length, 0)), 0) * end(2),
               dtype);
 }
@@ -209,21 +209,14 @@ OperatorTable shape_operators() {
       {"arange", translate_arange},
       {"assign", [](Call& x) { return x.input(0); }},
       {"assign_value", translate_assign_value},
-      {"builtin.combine",
-       [](Call& x) {
-         return Values{map_each(sequence(0, count(x.inputs)), [&](int n) { return x.input(n); })};
-       }},
+      {"builtin.combine", [](Call& x) { return Values{x.inputs_from(0)}; }},
       {"builtin.slice",
        [](Call& x) {
          return x.list(0)[normalize_axis(x.integer("index"), count(x.list(0)), "slice")];
        }},
       {"builtin.split",
        [](Call& x) { return map_each(x.list(0), [](const Tensor& one) { return Tensors{one}; }); }},
-      {"builtin.unsaved_parameter",
-       [](Call& x) {
-         x.ignore({"parameter_name"});
-         return Values(1);
-       }},
+      {"builtin.unsaved_parameter", [](Call&) { return Values(1); }},
       {"cast", [](Call& x) { return cast(x.input(0), x.dtype().value_or(x.input(0).dtype())); }},
       {"concat", [](Call& x) { return concat(x.list(0), x.integer(1)); }},
       {"expand", translate_expand},
@@ -251,6 +244,7 @@ OperatorTable shape_operators() {
       {"roll", translate_roll},
       {"shape", [](Call& x) { return shape_as_tensor(x.input(0), DType::Int32); }},
       {"shape64", [](Call& x) { return shape_as_tensor(x.input(0)); }},
+      {"share_data", [](Call& x) { return x.input(0); }},
       {"split",
        [](Call& x) { return Values{split(x.input(0), SizeList(x.sizes(1)), x.integer(2))}; }},
       {"split_with_num",
@@ -289,10 +283,7 @@ OperatorTable indexing_operators() {
        }},
       {"scatter_nd_add",
        [](Call& x) { return scatter_nd_add(x.input(0), x.input(1), x.input(2)); }},
-      {"select_input",
-       [](Call& x) {
-         return select_input({x.input(1), x.input(2)}, cast(x.scalar(0), DType::Int64));
-       }},
+      {"select_input", [](Call& x) { return select_input({x.input(1), x.input(2)}, x.scalar(0)); }},
       {"set_value", translate_set_value},
       {"set_value_with_tensor", [](Call& x) { return set_slice(x, 2, x.input(1)); }},
       {"slice", translate_slice},

@@ -66,7 +66,7 @@ struct ResizeScale {
 
 /// A float32 as the fraction that it is exactly, whose denominator is a power of two.
 ResizeScale scale_as_fraction(double scale);
-/// The floor of the float32 product of `size` and such a scale, as ONNX Runtime and Paddle have it.
+/// The floor of the float32 product of `size` and such a scale, as ONNX Runtime has it.
 /// The rounding matters: 640 times float32 0.7 is just under 448, and rounds to it.
 Expr scaled_size(const Expr& size, const ResizeScale& scale);
 
@@ -78,6 +78,9 @@ struct ResizedAxis {
   Tensors region = {};
   /// In a call where this is 0, the axis is copied whatever its scale.
   Expr growth = 1;
+  /// If set, the distance in the source between two elements of the result, as a float32 of rank 0.
+  /// Coordinates are then float32 products of it.
+  std::optional<Tensor> step = {};
 };
 
 struct Resampling {
@@ -104,6 +107,20 @@ struct Resampling {
 };
 
 Tensor resample_axes(const Tensor& x, std::vector<ResizedAxis> axes, const Resampling& resampling);
+
+/// The settings of Paddle's `interpolate`.
+struct SteppedResize {
+  InterpolationFilter::Kind kind = InterpolationFilter::Kind::Linear;
+  bool aligns_corners = false;
+  /// Whether elements lie at half-integer coordinates, if the corners are not aligned.
+  bool is_centered = false;
+  /// The factors that gave the sizes, if any did. They then set the step.
+  std::vector<double> scales = {};
+};
+
+/// Resizes the axes after the channels by a step that is rounded to float32, as Paddle does. That
+/// picks other elements than exact arithmetic would, as for 480 to 224.
+Tensor resize_by_steps(const Tensor& x, const Shape& sizes, const SteppedResize& resize);
 
 // Trades the channels of [..., channels, height, width] for square blocks of pixels.
 

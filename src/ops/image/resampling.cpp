@@ -77,6 +77,8 @@ class AxisResampler {
     const auto& [to, from, is_rounded] = target_.scale;
     const std::optional<int64_t> copies = floor_divide(to, from).constant();
     if (!copies || *copies < 1 || from * *copies != to) return std::nullopt;
+    // Up to a ninth, no float32 reciprocal is less than the exact one.
+    if (target_.step && *copies > 9) return std::nullopt;
     const bool is_centered = contains(std::array{HalfPixel, HalfPixelSymmetric, PytorchHalfPixel},
                                       settings_.alignment) &&
                              contains(std::array{HalfDown, HalfUp}, settings_.rounding);
@@ -112,6 +114,10 @@ class AxisResampler {
 
   Tensor aligned(const Tensor& place) const {
     using enum Resampling::Alignment;
+    if (target_.step) {
+      const double half = settings_.alignment == HalfPixel ? 0.5 : 0;
+      return to_float32((place + half) * cast(*target_.step, DType::Float64)) - half;
+    }
     const Tensor size = exactly(target_.size);
     const Tensor last = exactly(length_ - 1);
     const Tensor gaps = exactly(maximum(target_.size - 1, 1));

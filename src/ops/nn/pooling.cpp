@@ -11,13 +11,17 @@ using namespace ops;
 
 namespace {
 
+Window window_from_options(const Tensor& x, const PerAxis& kernel_size, const PoolOptions& options,
+                           std::string_view name) {
+  return make_window(for_each_axis(kernel_size, rank_of(x) - 2, 1, name, "kernel size"),
+                     options.stride.empty() ? kernel_size : options.stride, options.dilation,
+                     options.padding, name);
+}
+
 /// The windows that PyTorch's settings give over `x`, which has a batch axis.
 Pool pool_from_options(const Tensor& x, const PerAxis& kernel_size, const PoolOptions& options,
                        const std::string& name) {
-  const Window window =
-      make_window(for_each_axis(kernel_size, rank_of(x) - 2, 1, name, "kernel size"),
-                  options.stride.empty() ? kernel_size : options.stride, options.dilation,
-                  options.padding, name);
+  const Window window = window_from_options(x, kernel_size, options, name);
   for (const Slide& slide : window) {
     if (std::max(slide.before, slide.after) < slide.span()) continue;
     fail<ArgumentError>("{}: the padding must be less than the window's span of {}", name,
@@ -76,6 +80,12 @@ Tensor count_terms(const Tensor& x, const Pool& pool, bool include_padding) {
   return terms.has_indices() ? iota(pool.counts, terms) : size_value(terms);
 }
 
+Tensor average_windows(const Tensor& x, const Pool& pool, const Tensor& terms) {
+  check_floats(x, "avg_pool");
+  const Tensor sums = sum_over(pool.windows(x, scalar_like(x, 0)), pool.tap_axes());
+  return squeeze(sums, pool.tap_axes()) / cast(terms, x.dtype());
+}
+
 /// Window w of `outputs` covers floor(w * size / outputs) up to ceil((w + 1) * size / outputs).
 Tensor average_adaptively(const Tensor& x, const Shape& outputs) {
   const Shape sizes = spatial_shape(x);
@@ -128,6 +138,20 @@ ops::Pool::Pool(const Tensor& x, Window slides, Fit rule, std::string_view name)
   }
 }
 
+ops::Pool ops::Pool::truncating(const Tensor& x, const PerAxis& kernel_size,
+                                const PoolOptions& options, std::string_view name) {
+  Window slides = window_from_options(x, kernel_size, options, name);
+  if (options.padding.is_same) return {x, std::move(slides), Fit::SameUpper, name};
+  for (int axis = 0; axis < count(slides); ++axis) {
+    Slide& slide = slides[axis];
+    if (options.ceil_mode) slide.after += slide.stride - 1;
+    if (!assume_at_least(shape_of(x)[axis + 2] + slide.before + slide.after, slide.span())) {
+      slide.after += slide.stride - 1;
+    }
+  }
+  return {x, std::move(slides), Fit::Floor, name};
+}
+
 Tensor ops::Pool::padded(const Tensor& x, const Tensor& fill) const {
   Shape ends(2);
   for (int axis = 0; axis < count(window); ++axis) {
@@ -166,14 +190,20 @@ std::pair<Tensor, Tensor> ops::pool_maxima(const Tensor& x, const Pool& pool,
 
 Tensor ops::pool_averages(const Tensor& x, const Pool& pool, bool include_padding) {
   const auto definition = [&](const Tensors& operands) -> Tensors {
-    const Tensor& wide = operands[0];
-    const Tensor sums = sum_over(pool.windows(wide, scalar_like(wide, 0)), pool.tap_axes());
-    return {squeeze(sums, pool.tap_axes()) /
-            cast(count_terms(x, pool, include_padding), wide.dtype())};
+    return {average_windows(operands[0], pool, count_terms(x, pool, include_padding))};
   };
   return widened(x, [&](const Tensor& wide) {
     return composite(std::string(average_pool_name),
                      PoolAttributes{pool.window, pool.fit, include_padding}, {wide}, definition)[0];
+  });
+}
+
+Tensor ops::pool_averages_with_even_padding(const Tensor& x, const Pool& pool) {
+  if (pool.after == pool.before) return pool_averages(x, pool, /*include_padding=*/true);
+  Pool counted = pool;
+  counted.after = pool.before;
+  return widened(x, [&](const Tensor& wide) {
+    return average_windows(wide, pool, count_terms(x, counted, true));
   });
 }
 

@@ -19,6 +19,10 @@ enum class Fit : uint8_t {
 /// The windows over one [batch, channels, spatial...]. "Same" padding is a formula of its sizes.
 struct Pool {
   Pool(const Tensor& x, Window slides, Fit rule, std::string_view name);
+  /// Counts as Paddle does, by a division that truncates. So `ceil_mode` keeps a window that starts
+  /// past the input, and an axis that is a little too short has one window.
+  static Pool truncating(const Tensor& x, const PerAxis& kernel_size, const PoolOptions& options,
+                         std::string_view name);
 
   /// `x` with enough of `fill` around it to hold every window.
   Tensor padded(const Tensor& x, const Tensor& fill) const;
@@ -53,5 +57,7 @@ constexpr std::string_view average_pool_name = "average_pool";
 /// input, the positions and the cotangent.
 std::pair<Tensor, Tensor> pool_maxima(const Tensor& x, const Pool& pool, std::string_view name);
 Tensor pool_averages(const Tensor& x, const Pool& pool, bool include_padding);
+/// Counts as much padding after the input as there is before it, as Paddle does.
+Tensor pool_averages_with_even_padding(const Tensor& x, const Pool& pool);
 
 }  // namespace plait::ops
