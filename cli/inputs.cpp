@@ -44,6 +44,10 @@ uint64_t made_up_bits(DType dtype, std::mt19937_64& random) {
 }
 
 Tensor make_input(const TensorInfo& input, const DimensionSizes& sizes) {
+  if (input.is_sequence || input.key_dtype) {
+    throw UnsupportedError(fmt::format(
+        "the input {:?} is a sequence or a map, which the command cannot give", input.name));
+  }
   if (!input.shape) {
     throw ArgumentError(
         fmt::format("the model gives no shape for {:?}, so it must come from a file", input.name));
@@ -59,6 +63,8 @@ Tensor make_input(const TensorInfo& input, const DimensionSizes& sizes) {
       throw ArgumentError(fmt::format("the input {:?} would be too large", input.name));
     }
   }
+  if (input.dtype == DType::String)
+    return {shape, std::vector<std::string>(byte_count / width, "1")};
   if (bit_width(input.dtype) < 8) byte_count = (byte_count * bit_width(input.dtype) + 7) / 8;
   std::vector<std::byte> bytes(byte_count);
   std::mt19937_64 random(byte_count);

@@ -95,7 +95,8 @@ double quantile(std::vector<double> values, double fraction) {
 
 Measurement measure(const Model& model, const NamedTensors& inputs, double seconds) {
   Measurement measurement;
-  measurement.calls = time_calls(seconds / 2, [&] { model(inputs); });
+  const NamedValues values(inputs.begin(), inputs.end());
+  measurement.calls = time_calls(seconds / 2, [&] { model.run(values); });
   time_launches(model, inputs, seconds / 2, measurement);
   measurement.kernels = totals_by_kernel(measurement.launches);
   for (const KernelProfile& launch : measurement.launches) measurement.all.add(launch);

@@ -7,6 +7,29 @@
 // What `run`, `bench` and `devices` print.
 
 namespace plait::cli {
+namespace {
+
+/// A map gives its keys and its values, a sequence its elements, and an absent optional nothing.
+std::vector<std::pair<std::string, Tensor>> tensors_of(const Model& model,
+                                                       const NamedValues& values) {
+  std::vector<std::pair<std::string, Tensor>> tensors;
+  for (const TensorInfo& output : model.outputs()) {
+    const ModelValue& value = values.at(output.name);
+    if (const auto* tensor = std::get_if<Tensor>(&value)) {
+      tensors.emplace_back(output.name, *tensor);
+    } else if (const auto* map = std::get_if<Mapping>(&value)) {
+      tensors.emplace_back(output.name + ".keys", map->keys);
+      tensors.emplace_back(output.name + ".values", map->values);
+    } else if (const auto* sequence = std::get_if<Tensors>(&value)) {
+      for (size_t n = 0; n < sequence->size(); ++n) {
+        tensors.emplace_back(fmt::format("{}[{}]", output.name, n), (*sequence)[n]);
+      }
+    }
+  }
+  return tensors;
+}
+
+}  // namespace
 
 void run(const Model& model, const NamedTensors& inputs, const std::string& destination) {
   const bool is_single = destination.ends_with(".npy");
@@ -18,19 +41,21 @@ void run(const Model& model, const NamedTensors& inputs, const std::string& dest
     throw ArgumentError(
         fmt::format("the model has {} outputs, so they need a .npz file", model.outputs().size()));
   }
-  NamedTensors outputs;
-  with_progress("running", [&] { outputs = model(inputs); });
-  if (is_single && outputs.empty()) throw ArgumentError("the output is an absent optional");
+  NamedValues values;
+  with_progress("running", [&] { values = model.run({inputs.begin(), inputs.end()}); });
+  const auto outputs = tensors_of(model, values);
+  if (is_single && outputs.size() != 1) {
+    throw ArgumentError(
+        fmt::format("the output has {} tensors, so it needs a .npz file", outputs.size()));
+  }
   if (is_single) {
-    save_npy(destination, outputs.begin()->second);
+    save_npy(destination, outputs[0].second);
   } else if (!destination.empty()) {
-    save_npz(destination, outputs);
+    save_npz(destination, {outputs.begin(), outputs.end()});
   }
   std::vector<TypedName> present;
-  for (const TensorInfo& output : model.outputs()) {
-    if (outputs.contains(output.name))
-      present.push_back(describe(output.name, outputs.at(output.name)));
-  }
+  present.reserve(outputs.size());
+  for (const auto& [name, tensor] : outputs) present.push_back(describe(name, tensor));
   print_values("output", present);
 }
 

@@ -251,3 +251,22 @@ def test_a_terminal_shows_how_long_the_work_has_taken(tmp_path):
         process.kill()
     os.close(screen)
     assert re.match(rb"\r(compiling|running): 1 s", shown)
+
+
+def test_a_model_with_strings_a_map_and_a_sequence(tmp_path):
+    graph = """g (float[n, 2] x) => (seq(map(int64, float)) shares, seq(float[?, 1]) columns) {
+      shares = ai.onnx.ml.ZipMap<classlabels_int64s = [7, 9]>(x)
+      columns = SplitToSequence<axis = 1>(x)
+    }"""
+    path = save(parse(graph, domains=', "ai.onnx.ml": 1'), tmp_path / "classifier.onnx")
+    np.save(tmp_path / "x.npy", X[0, :, :2])
+    command("run", path, tmp_path / "x.npy", "-o", tmp_path / "out.npz")
+    assert {name: x.tolist() for name, x in np.load(tmp_path / "out.npz").items()} == {
+        "shares.keys": [7, 9],
+        "shares.values": [[0, 1], [4, 5], [8, 9]],
+        "columns[0]": [[0], [4], [8]],
+        "columns[1]": [[1], [5], [9]],
+    }
+    reader = parse("g (string[n] x) => (float[n] y) { y = Cast<to = 1>(x) }")
+    for model in (path, save(reader, tmp_path / "reader.onnx")):
+        assert "whole model" in command("bench", model, "--seconds", 0.01).stdout
