@@ -191,8 +191,16 @@ def _borrow(value: ArrayLike, expected: np.dtype[Any]) -> Tensor:
 
 def _as_text(array: NDArray[Any]) -> NDArray[Any]:
     """ONNX's strings come as `str` or as UTF-8 bytes, often in an array of objects."""
-    strings = [item.decode() if isinstance(item, bytes) else item for item in array.flat]
-    return np.array(strings, np.dtypes.StringDType(coerce=False)).reshape(array.shape)
+    return np.array([*map(_as_string, array.flat)], np.dtypes.StringDType()).reshape(array.shape)
+
+
+def _as_string(item: object) -> str:
+    if isinstance(item, bytes):
+        return item.decode()
+    # pandas has these for a missing string, and converted pipelines expect them spelled out.
+    if isinstance(item, str) or item is None or (isinstance(item, float) and np.isnan(item)):
+        return str(item)
+    raise TypeError(f"it holds {type(item).__name__} among its strings")
 
 
 def load(

@@ -130,8 +130,10 @@ class LoopBuilder {
  public:
   LoopBuilder(Tracer& tracer, const LoopDefinition& loop)
       : loop_(loop), encodings_(NestedCode(tracer).encodings_of(loop.initial)) {
+    const int first_symbol = Assumptions::current().symbol_count();
     // Encodings only ever widen, so this ends.
     for (Encodings tried; !round_ || tried != encodings_;) {
+      Assumptions::current().discard_late_symbols(first_symbol);
       tried = encodings_;
       round_.emplace(tracer, loop, tried);
       encodings_ = widened_encodings(tried, round_->code.encodings_of(round_->results.state));
@@ -243,9 +245,31 @@ Values loop_with_appends(Tracer& tracer, const LoopDefinition& loop,
 }
 
 /// Decides a flag, which is a formula that is 0 or 1. Without an example, it guesses typical sizes.
-bool decide_flag(const Expr& flag) {
-  if (Assumptions::current().is_for_sole_specialization()) return specialize(flag) != 0;
-  return estimate(flag) != 0 ? assume_at_least(flag, 1) : !assume_equal(flag, 0);
+bool decide_flag(Tracer& tracer, const Expr& flag) {
+  const Assumptions& assumptions = Assumptions::current();
+  if (assumptions.is_for_sole_specialization()) return specialize(flag) != 0;
+  const bool is_guess = depends_on_data(flag) && !assumptions.known().evaluate(flag);
+  tracer.guessed_branches += is_guess ? 1 : 0;
+  const bool expects_true = (estimate(flag) != 0) != (is_guess && tracer.doubts_branches);
+  return expects_true ? assume_at_least(flag, 1) : !assume_equal(flag, 0);
+}
+
+/// Gives nothing if one program cannot hold both branches.
+std::optional<Values> try_both_branches(Tracer& tracer, const Tensor& condition,
+                                        const std::function<Values(bool)>& chosen) {
+  const int first_symbol = Assumptions::current().symbol_count();
+  try {
+    return branch_on(
+        tracer, condition, [&] { return chosen(true); }, [&] { return chosen(false); });
+  } catch (const NeedsExample&) {
+    throw;
+  } catch (const CancelledError&) {
+    throw;
+  } catch (const Error&) {
+    if (Assumptions::current().is_for_sole_specialization()) throw;
+  }
+  Assumptions::current().discard_late_symbols(first_symbol);
+  return std::nullopt;
 }
 
 }  // namespace
@@ -278,21 +302,20 @@ Values branch_on(Tracer& tracer, const Tensor& condition, const std::function<Va
 Values choose_branch(Tracer& tracer, const Tensor& condition,
                      const std::function<Values(bool)>& chosen) {
   const auto known = known_values(condition);
-  if (known && !depends_on_data(known->front())) return chosen(decide_flag(known->front()));
-  try {
-    if (!tracer.is_static_value(condition)) {
-      return branch_on(
-          tracer, condition, [&] { return chosen(true); }, [&] { return chosen(false); });
+  if (known && !depends_on_data(known->front())) return chosen(decide_flag(tracer, known->front()));
+  if (!tracer.is_static_value(condition)) {
+    const int guesses = tracer.guessed_branches;
+    if (auto values = try_both_branches(tracer, condition, chosen)) return *std::move(values);
+    // An inner branch that cannot run at all may be one that is never taken. Giving up on that
+    // account would cost a specialisation for each outcome of this condition.
+    if (tracer.guessed_branches > guesses && !tracer.doubts_branches) {
+      const ScopedValue<bool> doubting(tracer.doubts_branches, true);
+      if (auto values = try_both_branches(tracer, condition, chosen)) return *std::move(values);
     }
-  } catch (const NeedsExample&) {
-    throw;
-  } catch (const CancelledError&) {
-    throw;
-  } catch (const Error&) {
-    if (Assumptions::current().is_for_sole_specialization()) throw;
   }
   if (tracer.has_value(condition)) return chosen(tracer.value_of(condition).at(0).integer() != 0);
-  return chosen(decide_flag(known ? known->front() : bind_size(cast(condition, DType::Int64))));
+  return chosen(
+      decide_flag(tracer, known ? known->front() : bind_size(cast(condition, DType::Int64))));
 }
 
 Values loop_over(Tracer& tracer, const LoopDefinition& loop) {
@@ -302,12 +325,14 @@ Values loop_over(Tracer& tracer, const LoopDefinition& loop) {
       names.emplace(n, Node::next_serial());
     }
   }
+  const int first_symbol = Assumptions::current().symbol_count();
   while (!names.empty()) {
     try {
       return loop_with_appends(tracer, loop, names);
     } catch (const NeedsWholeSequence& need) {
       const auto is_it = [&](const auto& entry) { return entry.second == need.name; };
       if (std::erase_if(names, is_it) == 0) throw;
+      Assumptions::current().discard_late_symbols(first_symbol);
     }
   }
   return LoopBuilder(tracer, loop).build();

@@ -1,5 +1,6 @@
 #include "graph/assumptions.h"
 
+#include <span>
 #include <utility>
 
 #include "base/text.h"
@@ -27,6 +28,10 @@ std::optional<int64_t> KnownSymbols::evaluate(const Expr& value) const {
 
 std::optional<bool> KnownSymbols::holds(const Guard& guard) const {
   return evaluate(guard.value) ? std::optional(guard.holds(example.value())) : std::nullopt;
+}
+
+void KnownSymbols::add_late_symbol(const SizeOrigin& origin) {
+  if (example) example->push_back(measured.contains(origin) ? measured.at(origin) : -1);
 }
 
 Assumptions::Assumptions(const std::optional<Sizes>& example)
@@ -65,10 +70,18 @@ int64_t Assumptions::specialize(const Expr& value) {
   fail<UnsupportedError>("{} decides the form of the program, so an export needs its size", value);
 }
 
-Expr Assumptions::new_late_symbol() {
+Expr Assumptions::new_late_symbol(const std::string& origin) {
   if (!known_.early) throw NeedsExample();
-  const int number = late_symbols_++;
+  const int number = count(late_origins_);
+  known_.add_late_symbol(late_origins_.emplace_back(origin, symbols_by_origin_[origin]++));
   return Expr::symbol(*known_.early + number, "count" + std::to_string(number));
+}
+
+void Assumptions::discard_late_symbols(int first) {
+  for (auto& [origin, number] :
+       std::span(late_origins_).subspan(first - known_.early.value_or(0))) {
+    if (std::exchange(number, -1) >= 0) --symbols_by_origin_[origin];
+  }
 }
 
 bool Assumptions::depends_on_data(const Expr& value) const {
@@ -89,7 +102,9 @@ std::vector<Guard> Assumptions::take_requirements(int first, int symbols) {
   return requirements;
 }
 
-int Assumptions::symbol_count() const { return known_.early ? *known_.early + late_symbols_ : 0; }
+int Assumptions::symbol_count() const {
+  return known_.early ? *known_.early + count(late_origins_) : 0;
+}
 
 NoAssumptionsScope::NoAssumptionsScope() : ScopedValue(innermost, nullptr) {}
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/containers.h"
@@ -14,20 +16,30 @@ class NeedsExample : public Error {
   NeedsExample() : Error("compiling this graph takes example inputs") {}
 };
 
+/// Tells a size from data across traces, whose late symbols may be numbered differently. It is the
+/// origin of the node that binds the size, and how many others with that origin came before.
+using SizeOrigin = std::pair<std::string, int>;
+/// The sizes from data that a run has found.
+using MeasuredSizes = std::map<SizeOrigin, int64_t>;
+
 /// What a trace knows about its symbols. The *early* ones have their values before the plan runs,
 /// and the *late* ones, which follow them, are bound from data on its way.
 struct KnownSymbols {
   /// Gives nothing if `value` has a symbol whose value is not known.
   std::optional<int64_t> evaluate(const Expr& value) const;
   std::optional<bool> holds(const Guard& guard) const;
+  /// Gives the next late symbol its value in the example, if there is one.
+  void add_late_symbol(const SizeOrigin& origin);
 
   /// The number of early symbols. Without it, there can be no late ones.
   std::optional<int> early;
-  /// The values in the call that is being compiled for. Those of late symbols are there only if
-  /// another specialisation has measured them, and are -1 otherwise.
+  /// The values in the call that is being compiled for. Those of late symbols come from `measured`,
+  /// and are -1 otherwise.
   std::optional<Sizes> example;
   /// Whether the program has no other specialisation to turn to.
   bool is_sole = false;
+  /// What another specialisation has found in the same call.
+  MeasuredSizes measured = {};
 };
 
 /// Collects the guards of the trace that runs on this thread while it lives.
@@ -51,7 +63,10 @@ class Assumptions {
   /// Gives the value in the example, which becomes a guard.
   int64_t specialize(const Expr& value);
 
-  Expr new_late_symbol();
+  Expr new_late_symbol(const std::string& origin);
+  /// The symbols from `first` on belong to code that is thrown away, so others get their origins.
+  void discard_late_symbols(int first);
+  const std::vector<SizeOrigin>& late_origins() const { return late_origins_; }
   bool depends_on_data(const Expr& value) const;
 
   const std::vector<Guard>& guards() const { return guards_; }
@@ -68,7 +83,8 @@ class Assumptions {
   KnownSymbols known_;
   std::vector<Guard> guards_;
   std::vector<Guard> late_decisions_;
-  int late_symbols_ = 0;
+  std::vector<SizeOrigin> late_origins_;
+  std::map<std::string, int> symbols_by_origin_;
   const ScopedValue<Assumptions*> entered_;
 };
 

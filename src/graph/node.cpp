@@ -15,6 +15,8 @@ constexpr int64_t largest_backlog = int64_t{1} << 40;
 
 }  // namespace
 
+const std::string& OriginScope::current() { return current_origin; }
+
 OriginScope::OriginScope(std::string origin)
     : previous_(std::exchange(current_origin, std::move(origin))) {}
 

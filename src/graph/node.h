@@ -349,6 +349,8 @@ struct Node : std::enable_shared_from_this<Node> {
 /// Gives its name to the nodes that this thread makes while it lives.
 class OriginScope {
  public:
+  static const std::string& current();
+
   explicit OriginScope(std::string origin);
   ~OriginScope();
   OriginScope(const OriginScope&) = delete;

@@ -34,7 +34,8 @@ ArgumentGuards::ArgumentGuards(Signature signature, const Trace& trace)
       size_guards_(trace.derived_symbols.size() + 1),
       derived_symbols_(trace.derived_symbols),
       value_guards_(trace.value_guards),
-      late_decisions_(trace.late_decisions) {
+      late_decisions_(trace.late_decisions),
+      late_origins_(trace.late_origins) {
   for (const Guard& guard : trace.guards) {
     size_guards_[std::max(symbols_needed(guard.value) - input_symbols_, 0)].push_back(guard);
   }
@@ -70,8 +71,8 @@ bool ArgumentGuards::bind_signature(std::span<const Array> arguments, Sizes& sym
   return true;
 }
 
-std::optional<Sizes> ArgumentGuards::match(std::span<const Array> arguments, const Sizes& measured,
-                                           std::string* why) const {
+std::optional<Sizes> ArgumentGuards::match(std::span<const Array> arguments,
+                                           const MeasuredSizes& measured, std::string* why) const {
   Sizes symbols(traced_symbols_.size());
   std::fill_n(symbols.begin(), input_symbols_, -1);
   if (!bind_signature(arguments, symbols, why)) return std::nullopt;
@@ -93,12 +94,21 @@ std::optional<Sizes> ArgumentGuards::match(std::span<const Array> arguments, con
                     why != nullptr ? describe_sources(guard.function) : "");
   }
   if (measured.empty()) return symbols;
-  const KnownSymbols known{count(symbols), joined(symbols, measured)};
+  KnownSymbols known{.early = count(symbols), .example = symbols, .measured = measured};
+  for (const SizeOrigin& origin : late_origins_) known.add_late_symbol(origin);
   for (const Guard& guard : late_decisions_) {
     if (known.holds(guard).value_or(true)) continue;
     return no_match(why, "it had assumed {} of a size that comes from data", guard);
   }
   return symbols;
+}
+
+MeasuredSizes ArgumentGuards::by_origin(const std::map<int, int64_t>& late_symbols) const {
+  MeasuredSizes measured;
+  for (const auto& [symbol, value] : late_symbols) {
+    measured.emplace(late_origins_.at(symbol - count(traced_symbols_)), value);
+  }
+  return measured;
 }
 
 }  // namespace plait

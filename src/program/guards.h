@@ -17,9 +17,12 @@ class ArgumentGuards {
   bool reads_open_arguments() const;
 
   /// Gives the values of the early symbols, if all guards hold. Otherwise it says in `why`, unless
-  /// that is null, which one does not. `measured` is as in an Example.
-  std::optional<Sizes> match(std::span<const Array> arguments, const Sizes& measured,
+  /// that is null, which one does not.
+  std::optional<Sizes> match(std::span<const Array> arguments, const MeasuredSizes& measured,
                              std::string* why) const;
+
+  /// Puts the values that a run gave to late symbols under their origins.
+  MeasuredSizes by_origin(const std::map<int, int64_t>& late_symbols) const;
 
  private:
   bool bind_signature(std::span<const Array> arguments, Sizes& symbols, std::string* why) const;
@@ -32,6 +35,7 @@ class ArgumentGuards {
   std::vector<DerivedSymbol> derived_symbols_;
   std::vector<ValueGuard> value_guards_;
   std::vector<Guard> late_decisions_;
+  std::vector<SizeOrigin> late_origins_;
 };
 
 }  // namespace plait

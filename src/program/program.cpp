@@ -37,7 +37,7 @@ std::mutex& Program::compile_mutex() {
 }
 
 Program::BoundCall Program::bind(const Source& source, const Tensors& arguments,
-                                 const Sizes& measured) {
+                                 const MeasuredSizes& measured) {
   BoundCall call{.arguments = CallArguments(arguments), .measured = measured};
   do {
     if (find(source, call)) continue;
@@ -88,7 +88,7 @@ template <class Action>
 auto Program::with_restarts(const Source& source, const Tensors& arguments, const Action& action) {
   std::vector<std::shared_ptr<const Specialization>> tried;
   std::exception_ptr failure;
-  Sizes measured;
+  MeasuredSizes measured;
   while (true) {
     BoundCall call = bind(source, arguments, measured);
     // The rounds of one loop may need different specialisations, and then none will do.
@@ -99,11 +99,10 @@ auto Program::with_restarts(const Source& source, const Tensors& arguments, cons
       if (!source.may_restart) throw;
       failure = std::current_exception();
       tried.push_back(call.specialization);
-      measured.clear();
-      for (const auto& [symbol, value] : error.measured) {
-        measured.resize(symbol - count(call.symbols), -1);
-        measured.push_back(value);
-      }
+      // What earlier attempts found still holds, and this one may have had no symbol for it.
+      MeasuredSizes found = call.specialization->guards().by_origin(error.measured);
+      found.merge(measured);
+      measured = std::move(found);
     }
   }
 }

@@ -31,14 +31,14 @@ class Program {
     CallArguments arguments;
     std::shared_ptr<const Specialization> specialization = nullptr;
     Sizes symbols = {};
-    /// This is as in an Example.
-    Sizes measured = {};
+    MeasuredSizes measured = {};
   };
 
   explicit Program(ProgramOptions options);
 
   /// Finds or compiles the specialisation for a call. `arguments` must outlive the result.
-  BoundCall bind(const Source& source, const Tensors& arguments, const Sizes& measured = {});
+  BoundCall bind(const Source& source, const Tensors& arguments,
+                 const MeasuredSizes& measured = {});
 
   /// Compiles a declared signature for the usual case. Gives null if that takes example inputs.
   std::shared_ptr<const Executable> compile_ahead(const Source& source);

@@ -148,7 +148,7 @@ Device* Specialization::device_of_state() const {
 }
 
 std::optional<Sizes> Specialization::match(std::span<const Array> arguments,
-                                           const Sizes& measured) const {
+                                           const MeasuredSizes& measured) const {
   if (!settings_hold() || std::ranges::any_of(staged_.read, &Variable::is_frozen))
     return std::nullopt;
   return guards_.match(arguments, measured, nullptr);

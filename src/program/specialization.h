@@ -73,7 +73,7 @@ class Specialization {
   Device* device_of_state() const;
 
   /// The values of the early symbols, if all guards hold. `measured` is as in an Example.
-  std::optional<Sizes> match(std::span<const Array> arguments, const Sizes& measured) const;
+  std::optional<Sizes> match(std::span<const Array> arguments, const MeasuredSizes& measured) const;
   bool settings_hold() const;
 
   /// The inputs of the plan: the arguments, then the state, then the captured strings.

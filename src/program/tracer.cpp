@@ -82,7 +82,8 @@ struct TraceRequest {
   KnownSymbols known_symbols() const {
     KnownSymbols known{input_symbols + derived_room, std::nullopt, is_sole};
     if (example != nullptr) {
-      known.example = joined(joined(example->symbols, Sizes(derived_room)), example->measured);
+      known.example = joined(example->symbols, Sizes(derived_room));
+      known.measured = example->measured;
     }
     return known;
   }
@@ -112,6 +113,7 @@ struct TraceRequest {
     trace.value_guards = tracer.value_guards();
     trace.derived_symbols = tracer.derived_symbols();
     trace.late_decisions = assumptions.late_decisions();
+    trace.late_origins = assumptions.late_origins();
     trace.symbols = assumptions.known().example.value_or(Sizes());
     trace.symbols.resize(input_symbols + derived_room);
     return trace;

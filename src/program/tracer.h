@@ -35,8 +35,7 @@ struct Example {
   std::span<const Array> inputs;
   /// The values of the signature's symbols.
   Sizes symbols;
-  /// The values of the late symbols, as far as another specialisation has found them, or else -1.
-  Sizes measured = {};
+  MeasuredSizes measured = {};
 };
 
 /// A Tracer throws this when it has used up the numbers that are set aside for derived symbols.
@@ -58,6 +57,10 @@ class Tracer {
   /// Whether a failure may lie with a guess about the inputs, so that it is for a call to report.
   bool is_guessing() const;
   bool has_made_up_inputs = false;
+  /// How often a branch was chosen by a size from data that had not been measured.
+  int guessed_branches = 0;
+  /// While this is set, such a guess takes the less likely branch.
+  bool doubts_branches = false;
 
   /// Whether `tensor` depends on no input and on no size.
   static bool is_fixed(const Tensor& tensor);
@@ -127,6 +130,7 @@ struct Trace {
   std::vector<DerivedSymbol> derived_symbols;
   /// The requirements, and those that branches and loops check for themselves.
   std::vector<Guard> late_decisions;
+  std::vector<SizeOrigin> late_origins;
   /// The values of the early symbols in the example, or else zeros.
   Sizes symbols;
 };

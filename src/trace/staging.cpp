@@ -212,7 +212,7 @@ Expr size_from_data(const Tensor& count) {
 }
 
 Expr bind_size(const Tensor& count) {
-  Expr symbol = Assumptions::current().new_late_symbol();
+  Expr symbol = Assumptions::current().new_late_symbol(OriginScope::current());
   add_effect(Node::make(Bind{symbol.atom()->id}, {count}, {type_of(count)})[0]);
   return symbol;
 }

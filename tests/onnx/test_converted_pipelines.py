@@ -249,3 +249,40 @@ def test_xgboost(target):
     labels = TARGETS[target] // 10 if target == "three" else TARGETS[target]
     model = kind(**FEW, n_jobs=1).fit(WITH_GAPS, labels)
     check_booster(model, onnxmltools.convert_xgboost(model, initial_types=BOOSTING_INPUT))
+
+
+def both_sessions(model, x, **options):
+    converted = skl2onnx.to_onnx(model, x[:1], target_opset=18, options=options or None)
+    kinds = (plait.onnx.InferenceSession, onnxruntime.InferenceSession)
+    return [kind(converted.SerializeToString()) for kind in kinds]
+
+
+def test_the_leaves_and_paths_of_a_forest_with_three_classes():
+    forest = ensemble.RandomForestClassifier(3, max_depth=3, random_state=0).fit(
+        X, TARGETS["three"]
+    )
+    ours, theirs = both_sessions(forest, X, zipmap=False, decision_leaf=True, decision_path=True)
+    names = ["decision_leaf", "decision_path"]
+    leaves, paths = ours.run(iter(names), {"X": X})
+    np.testing.assert_array_equal(leaves, forest.apply(X))
+    np.testing.assert_array_equal(paths, theirs.run(names, {"X": X})[1])
+
+
+def test_an_imputer_by_neighbours_compiles_once_for_all_patterns_of_gaps():
+    imputer = impute.KNNImputer().fit(WITH_GAPS[:40])
+    ours, _ = both_sessions(imputer, X)
+    for rows in np.array_split(WITH_GAPS[40:70], 20):
+        (filled,) = ours.run(None, {"X": rows})
+        np.testing.assert_allclose(filled, imputer.transform(rows), rtol=1e-4, atol=1e-5)
+    assert ours._model.compile_count == 1
+
+
+@pytest.mark.parametrize(
+    "known", [np.float32([[0], [1], [2]]), np.array([["a"], ["b"], ["c"]], object)]
+)
+@pytest.mark.parametrize("missing", [None, np.nan])
+def test_a_missing_value_is_no_category(known, missing):
+    encoder = preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False).fit(known)
+    ours, _ = both_sessions(encoder, known.astype(str) if known.dtype == object else known)
+    (found,) = ours.run(None, {"X": np.array([[missing], known[1]], known.dtype)})
+    assert found.tolist() == [[0, 0, 0], [0, 1, 0]]

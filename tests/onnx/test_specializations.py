@@ -137,3 +137,16 @@ def test_more_compiles_can_be_forbidden():
     assert session.run(None, matches(2, 2))[0].shape == (2,)
     with pytest.raises(plait.ArgumentError, match="at least 1"):
         load(BY_AXIS, max_compiles=0)
+
+
+def test_a_measured_size_is_recognised_when_an_earlier_one_is_no_longer_data():
+    """The sum of one element is no reduction, so the second trace binds one size fewer."""
+    graph = """g (float[n] x, float[m] y) => (float[] z) <float zero = {0}, float one = {1}> {
+      total = ReduceSum<keepdims = 0>(x)
+      steps = Range(zero, total, one)
+      is_positive = Greater(y, zero)
+      kept = Compress<axis = 0>(y, is_positive)
+      moved = Add(steps, x)
+      z = Mul(moved, kept)
+    }"""
+    compare(graph, *({"x": np.float32([3]), "y": np.float32(y)} for y in ([2], [2, 4, 5], [7, -1])))

@@ -4,7 +4,7 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -281,10 +281,11 @@ class InferenceSession:
         shape = () if info.is_sequence or info.key_dtype is not None else info._written_shape or ()
         return NodeArg(info.name, _type_of(info), [self._fixed_sizes.get(x, x) for x in shape])
 
-    def _select(self, names: Sequence[str] | None) -> Sequence[str]:
+    def _select(self, names: Iterable[str] | None) -> list[str]:
         if isinstance(names, str):
             raise TypeError(f"the outputs are named in a list, as in [{names!r}]")
-        for name in names or ():
+        names = list(names or ())
+        for name in names:
             if name not in self._outputs:
                 known = list(self._outputs)
                 raise ArgumentError(f"the model has no output {name!r}: its outputs are {known}")

@@ -45,10 +45,20 @@ Tensor default_label(Call& call, DType dtype) {
   return cast(is_float(dtype) ? constant_list(std::vector{number}) : size_list({whole}), dtype);
 }
 
+/// Converters cast a float feature to an integer to look it up. That makes NaN 0, but a missing
+/// value is no category.
+Tensor category_of(const Tensor& x, const Tensor& categories) {
+  Tensor places = position_among(x, categories);
+  const Map* step = as<Map>(x);
+  if (!is_integer(x.dtype()) || step == nullptr || step->op != MapOp::Cast) return places;
+  const Tensor& source = Node::of(x).inputs[0];
+  return is_float(source.dtype()) ? where(isnan(source), -1, places) : places;
+}
+
 Tensor encode_labels(Call& call, const Tensor& keys, const Tensor& values) {
   if (shape_of(keys) != shape_of(values)) throw FormatError("there must be a value for each key");
   const Tensor table = concat({default_label(call, values.dtype()), values});
-  return take(table, position_among(call.input(0), keys) + 1, 0);
+  return take(table, category_of(call.input(0), keys) + 1, 0);
 }
 
 Results translate_label_encoder(Call& call) {
@@ -73,7 +83,7 @@ Results translate_one_hot_encoder(Call& call) {
   const Tensor categories = strings_or_integers(call, "cats_strings", "cats_int64s");
   const Tensor& x = call.input(0);
   const Tensor places =
-      position_among(x.dtype() == DType::String ? x : cast(x, DType::Int64), categories);
+      category_of(x.dtype() == DType::String ? x : cast(x, DType::Int64), categories);
   if (!call.flag("zeros", true)) require(all(places >= 0), "a value is none of the categories");
   return cast(expand_dims(places, -1) == positions(shape_of(categories), 0), DType::Float32);
 }

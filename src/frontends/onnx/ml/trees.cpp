@@ -179,10 +179,13 @@ void read_votes(Call& call, std::string_view prefix, const NodeNumbers& numbers,
   const Sizes owners = tree_list(call, text("{}_treeids", prefix), size);
   const Sizes nodes = tree_list(call, text("{}_nodeids", prefix), size);
   const Sizes targets = tree_list(call, text("{}_ids", prefix), size, trees.targets);
+  std::unordered_set<int64_t> voted;
   for (int64_t n = 0; n < size; ++n) {
     // Some converters give weights to splits too, where no row ends.
     const int64_t branch = numbers.branch_to(owners[n], nodes[n]);
-    if (branch < 0) trees.votes.push_back({-1 - branch, targets[n], weights[n]});
+    // With one target ONNX Runtime counts only a leaf's first vote, and skl2onnx relies on that.
+    if (branch >= 0 || (trees.targets == 1 && !voted.insert(branch).second)) continue;
+    trees.votes.push_back({-1 - branch, targets[n], weights[n]});
   }
 }
 
