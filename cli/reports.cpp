@@ -51,7 +51,12 @@ void run(const Model& model, const NamedTensors& inputs, const std::string& dest
   if (is_single) {
     save_npy(destination, outputs[0].second);
   } else if (!destination.empty()) {
-    save_npz(destination, {outputs.begin(), outputs.end()});
+    NamedTensors named;
+    for (const auto& [name, tensor] : outputs) {
+      if (named.emplace(name, tensor).second) continue;
+      throw ArgumentError(fmt::format("two outputs would be saved as {:?}: rename one", name));
+    }
+    save_npz(destination, named);
   }
   std::vector<TypedName> present;
   present.reserve(outputs.size());

@@ -270,3 +270,13 @@ def test_a_model_with_strings_a_map_and_a_sequence(tmp_path):
     reader = parse("g (string[n] x) => (float[n] y) { y = Cast<to = 1>(x) }")
     for model in (path, save(reader, tmp_path / "reader.onnx")):
         assert "whole model" in command("bench", model, "--seconds", 0.01).stdout
+
+
+def test_an_output_with_the_name_of_a_sequences_element_is_not_lost(tmp_path):
+    model = parse(
+        "g (float[2] x) => (seq(float[1]) a, float[2] b) { a = SplitToSequence(x) b = Neg(x) }"
+    )
+    model.graph.output[1].name = model.graph.node[1].output[0] = "a[0]"
+    np.save(tmp_path / "x.npy", X[0, 0, :2])
+    done = command("run", save(model, tmp_path / "m.onnx"), "x.npy", "-o", "y.npz", cwd=tmp_path)
+    assert 'two outputs would be saved as "a[0]"' in done.stderr
