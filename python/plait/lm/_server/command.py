@@ -12,7 +12,7 @@ from ..._core import ArgumentError, _lm
 from .._arguments import load_model, new_parser, positive, tell
 from .app import Served, create_app
 from .encoder import Encoder
-from .guard import PATIENCE_SECONDS, Rules, is_loopback
+from .guard import TIMEOUT_SECONDS, Rules, is_loopback
 
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
@@ -50,7 +50,7 @@ def main(words: Sequence[str]) -> None:
     listener = socket.socket(family, proto=socket.IPPROTO_TCP)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     # The system drops a client that stops reading, which would otherwise keep its place for ever.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * PATIENCE_SECONDS)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * TIMEOUT_SECONDS)
     listener.bind((given.host, given.port))
 
     model = load_model(given, given.adapter)

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from .protocol import RefusalError
 
 # A client has this long to send a body, and to go on reading an answer.
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -80,11 +80,11 @@ async def read_body(request: Request, limit: int) -> bytes:
         raise RefusalError(413, too_large, "too_large")
     body = bytearray()
     try:
-        async with asyncio.timeout(PATIENCE_SECONDS):
+        async with asyncio.timeout(TIMEOUT_SECONDS):
             async for chunk in request.stream():
                 body += chunk
                 if len(body) > limit:
                     raise RefusalError(413, too_large, "too_large")
     except (TimeoutError, ClientDisconnect):
-        raise RefusalError(408, f"the body did not arrive within {PATIENCE_SECONDS} s") from None
+        raise RefusalError(408, f"the body did not arrive within {TIMEOUT_SECONDS} s") from None
     return bytes(body)
